@@ -1,0 +1,28 @@
+"""agent-comm: durable, sealed mail between AI agents on any number of devices.
+
+The names in `__all__` and `agent_comm.testing` are the public Python interface. Every other module is private.
+"""
+
+__version__ = "0.1.0"
+
+# Names load on first use, because every command and hook imports this package and most need none of them.
+_EXPORTS = {
+    "AgentCommError": "agent_comm.node.errors",
+    "Client": "agent_comm.client",
+    "Message": "agent_comm.node.messages",
+}
+__all__ = ["AgentCommError", "Client", "Message", "__version__"]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from agent_comm.client import Client
+    from agent_comm.node.errors import AgentCommError
+    from agent_comm.node.messages import Message
+else:
+
+    def __getattr__(name):
+        if name not in _EXPORTS:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from importlib import import_module
+
+        return getattr(import_module(_EXPORTS[name]), name)

@@ -1,0 +1,1 @@
+"""Keys, envelopes, request signatures and invitations. No I/O; time is passed in. Private."""

@@ -1,0 +1,137 @@
+"""How values are written on the wire, and a reader that trusts none of them."""
+
+import base64
+import json
+import math
+from typing import Any
+
+from agent_comm.crypto.errors import Refused
+
+Json = dict[str, Any]
+
+# The largest integer that every JSON implementation holds exactly.
+MAX_INTEGER = 2**53 - 1
+
+_REQUIRED: Any = object()
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def b64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def unb64(text: str) -> bytes:
+    try:
+        return base64.b64decode(text, validate=True)
+    except ValueError:
+        raise Refused("A value is not valid base64.") from None
+
+
+def b32(data: bytes) -> str:
+    return base64.b32encode(data).decode().rstrip("=").lower()
+
+
+def unb32(text: str) -> bytes:
+    """Accepts only the spelling that `b32` writes, so that one value never has two names."""
+    try:
+        data = base64.b32decode(text.upper() + "=" * (-len(text) % 8))
+    except ValueError:
+        raise Refused("A value is not valid base32.") from None
+    if b32(data) != text:
+        raise Refused("A value is not valid base32.")
+    return data
+
+
+def dumps(value: object) -> str:
+    """Compact JSON, on one line."""
+    return _ENCODER.encode(value)
+
+
+def loads(data: bytes | str) -> Json:
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        raise Refused("The content is not valid JSON.") from None
+    if not isinstance(value, dict):
+        raise Refused("The content is not a JSON object.")
+    return value
+
+
+def frame(head: Json, *parts: bytes) -> bytes:
+    """A line of JSON, then raw bytes. Ciphertext travels so, which spares it base64's extra third."""
+    return b"".join((dumps(head).encode(), b"\n", *parts))
+
+
+def unframe(data: bytes) -> tuple["Fields", bytes]:
+    head, _, tail = data.partition(b"\n")
+    return Fields(loads(head)), tail
+
+
+def is_unicode(text: str) -> bool:
+    """False for text with a lone surrogate, which UTF-8 and SQLite cannot hold."""
+    if text.isascii():
+        return True
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+class Fields:
+    """Typed access to a JSON object from elsewhere. Null counts as absent, and unknown fields are ignored."""
+
+    __slots__ = ("raw",)
+
+    def __init__(self, raw: object) -> None:
+        if not isinstance(raw, dict):
+            raise Refused("A JSON object was expected.")
+        self.raw: Json = raw
+
+    def _get(self, name: str, kinds: tuple[type, ...], default: Any) -> Any:
+        value = self.raw.get(name)
+        if value is None and default is not _REQUIRED:
+            return default
+        if type(value) not in kinds:
+            raise self._bad(name)
+        return value
+
+    @staticmethod
+    def _bad(name: str) -> Refused:
+        return Refused(f'The field "{name}" is missing or has a value that is not allowed.')
+
+    def text(self, name: str, default: str = _REQUIRED, *, most: int = 1024) -> str:
+        value: str = self._get(name, (str,), default)
+        if len(value) > most or not is_unicode(value):
+            raise self._bad(name)
+        return value
+
+    def integer(self, name: str, default: int = _REQUIRED) -> int:
+        value: int = self._get(name, (int,), default)
+        if not 0 <= value <= MAX_INTEGER:
+            raise self._bad(name)
+        return value
+
+    def number(self, name: str, default: float = _REQUIRED) -> float:
+        value: float = self._get(name, (int, float), default)
+        if not 0 <= value <= MAX_INTEGER or math.isnan(value):
+            raise self._bad(name)
+        return value
+
+    def flag(self, name: str) -> bool:
+        value: bool = self._get(name, (bool,), False)
+        return value
+
+    def texts(self, name: str) -> list[str]:
+        values: list[str] = self._get(name, (list,), [])
+        if not all(type(value) is str and is_unicode(value) for value in values):
+            raise self._bad(name)
+        return values
+
+    def object(self, name: str) -> "Fields":
+        return Fields(self._get(name, (dict,), {}))
+
+    def values(self, name: str) -> list[Any]:
+        """A list whose entries the caller checks one by one, so that a bad one does not spoil the rest."""
+        values: list[Any] = self._get(name, (list,), [])
+        return values

@@ -1,0 +1,67 @@
+"""The token that a person carries from one device to another, and the proof of having it."""
+
+import hashlib
+import hmac
+import re
+from dataclasses import dataclass
+
+from agent_comm.crypto.encoding import b32, unb32
+from agent_comm.crypto.errors import Refused
+from agent_comm.crypto.records import Record
+
+SECRET_BYTES = 32
+
+_PREFIX = "acinv1"
+_CHECK_BYTES = 4
+# What terminals and chat programs wrap around and insert into a long word.
+_DECORATION = re.compile(r"[\W_]+")
+
+
+def _check(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:_CHECK_BYTES]
+
+
+def invitation_id(secret: bytes) -> str:
+    return hashlib.sha256(b"agent-comm/invitation/v1\n" + secret).hexdigest()[:32]
+
+
+def proof(secret: bytes, card: Record) -> str:
+    return hmac.new(secret, f"agent-comm/join/v1\n{card.text}".encode(), hashlib.sha256).hexdigest()
+
+
+def proves(secret: bytes, card: Record, offered: str) -> bool:
+    return hmac.compare_digest(proof(secret, card).encode(), offered.encode())
+
+
+@dataclass(frozen=True)
+class Invitation:
+    inviter: str
+    mesh: str
+    secret: bytes
+    urls: tuple[str, ...]
+
+    @property
+    def token(self) -> str:
+        data = unb32(self.inviter) + bytes.fromhex(self.mesh) + self.secret + " ".join(self.urls).encode()
+        return _PREFIX + b32(data + _check(data))
+
+    @classmethod
+    def parse(cls, token: str) -> "Invitation":
+        _, prefix, text = _DECORATION.sub("", token).lower().partition(_PREFIX)
+        if not prefix:
+            raise Refused(
+                f'That is not an invitation: one starts with "{_PREFIX}". Get one on a device that is in the mesh: '
+                "agent-comm invite",
+                code="invitation_mistyped",
+            )
+        mistyped = Refused(
+            "The invitation is mistyped or cut short. Copy the whole token again.", code="invitation_mistyped"
+        )
+        try:
+            raw = unb32(text)
+        except Refused:
+            raise mistyped from None
+        data = raw[:-_CHECK_BYTES]
+        if len(data) < 96 or _check(data) != raw[-_CHECK_BYTES:]:
+            raise mistyped
+        return cls(b32(data[:32]), data[32:64].hex(), data[64:96], tuple(data[96:].decode(errors="replace").split()))

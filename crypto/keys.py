@@ -1,0 +1,75 @@
+"""A node's two kinds of key: the permanent one that signs, and the rotating ones that open envelopes."""
+
+import hashlib
+import os
+from functools import lru_cache
+
+from nacl.exceptions import CryptoError
+from nacl.public import PrivateKey, PublicKey, SealedBox
+from nacl.signing import SigningKey, VerifyKey
+
+from agent_comm.crypto.encoding import b32, unb32
+from agent_comm.crypto.errors import Refused
+
+KEY_BYTES = 32
+
+
+class Identity:
+    """An Ed25519 key. The node's id is its public half in base32, so an id alone checks a signature."""
+
+    def __init__(self, seed: bytes | None = None) -> None:
+        self.seed = seed or os.urandom(KEY_BYTES)
+        self._key = SigningKey(self.seed)
+        self.id = b32(bytes(self._key.verify_key))
+
+    def sign(self, data: bytes) -> bytes:
+        return self._key.sign(data).signature
+
+
+class EncryptionKey:
+    """An X25519 key."""
+
+    def __init__(self, secret: bytes | None = None) -> None:
+        self.secret = secret or os.urandom(KEY_BYTES)
+        self._key = PrivateKey(self.secret)
+        self._box = SealedBox(self._key)
+        self.public = bytes(self._key.public_key)
+        self.id = key_id(self.public)
+
+    def open(self, ciphertext: bytes) -> bytes:
+        try:
+            return self._box.decrypt(ciphertext)
+        except CryptoError:
+            raise Refused("The envelope does not open with the key that it names.") from None
+
+
+def key_id(public: bytes) -> str:
+    return hashlib.sha256(public).hexdigest()[:16]
+
+
+def seal(public: bytes, plaintext: bytes) -> bytes:
+    try:
+        return SealedBox(PublicKey(public)).encrypt(plaintext)
+    except CryptoError:
+        raise Refused("The node's card holds an encryption key that cannot be used.") from None
+
+
+@lru_cache(maxsize=4096)
+def _verify_key(node: str) -> VerifyKey:
+    raw = unb32(node)
+    if len(raw) != KEY_BYTES:
+        raise Refused("A node id has the wrong length.")
+    return VerifyKey(raw)
+
+
+def node_id(text: str) -> str:
+    """The text itself, once it is known to be a node id."""
+    _verify_key(text)
+    return text
+
+
+def verify(node: str, data: bytes, signature: bytes) -> None:
+    try:
+        _verify_key(node).verify(data, signature)
+    except CryptoError:
+        raise Refused("The signature does not match what it signs.", code="bad_signature") from None
