@@ -1,0 +1,1 @@
+"""The rules: messages, the spool, the registry and membership. No network. Private."""

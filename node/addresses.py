@@ -1,0 +1,150 @@
+"""From an address as it was typed to the inboxes that it means. This happens once, when a message is sent."""
+
+import random
+from dataclasses import dataclass
+
+from agent_comm.node import names, registry, values
+from agent_comm.node.directory import Directory
+from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.messages import POSTMASTER
+from agent_comm.node.spool import Row
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    node: str
+    agent: str
+    warning: str | None = None
+
+
+def normalise(address: object) -> str:
+    text = values.text(address, "The recipient")
+    if len(text) > 1024 or not text.strip():
+        raise InvalidInput(f"The recipient cannot be {quote(text)}. Give an address such as bob or bob@desk.")
+    return "@".join(part.strip() for part in names.fold(text).split("@"))
+
+
+def resolve(directory: Directory, address: str, sender: str, parent: Row | None = None) -> list[Target]:
+    """`address` is normalised, and `parent` is the message that is being answered."""
+    if address == "*":
+        return _everyone(directory, sender)
+    if address.startswith("cap:"):
+        return [_capable(directory, address.removeprefix("cap:").strip(), sender)]
+    return [resolve_one(directory, address, parent)]
+
+
+def resolve_one(directory: Directory, address: str, parent: Row | None = None) -> Target:
+    """For `bob` and `bob@desk`."""
+    name, at, node = address.partition("@")
+    agent = names.key(name, "The recipient")
+    if parent is not None and parent["sender"] == agent and _means_origin(directory, agent, node, parent["origin"]):
+        return _at(directory, parent["origin"], agent, has_written=True)
+    return _at(directory, resolve_node(directory, node), agent) if at else _bare(directory, agent)
+
+
+def resolve_node(directory: Directory, text: str) -> str:
+    """The id of the one node in the mesh with that name; the empty string for this one."""
+    nodes = directory.nodes_named(text)
+    if len(nodes) == 1:
+        return nodes[0]
+    if nodes:
+        choices = ", ".join(directory.node_name(node) for node in nodes)
+        raise AgentCommError(f"Several nodes are named {quote(text)}. Use one of: {choices}.", code="ambiguous_address")
+    name, _, prefix = text.partition("~")
+    for peer in directory.peers.values():
+        if peer.name == name and peer.id.startswith(prefix):
+            raise _gone(directory, peer.id)
+    known = [directory.name, *(peer.name for peer in directory.peers.values() if peer.admitted)]
+    raise AgentCommError(
+        f"No node named {quote(text)} is in this mesh.{_suggest(name, {n: [n] for n in known})} See: agent-comm peers",
+        code="unknown_node",
+    )
+
+
+def _means_origin(directory: Directory, agent: str, node: str, origin: str) -> bool:
+    """A reply goes to the very node that wrote, even if its name has since become ambiguous or someone else's."""
+    if not node:
+        return not origin or directory.nodes_with(agent) != [""]
+    name, _, prefix = node.partition("~")
+    peer = directory.peers.get(origin)
+    return peer is not None and peer.name == name and peer.id.startswith(prefix)
+
+
+def _gone(directory: Directory, node: str) -> AgentCommError:
+    return AgentCommError(
+        f"The node {directory.node_name(node)} is no longer in a mesh with this one. See: agent-comm peers",
+        code="unknown_node",
+    )
+
+
+def _at(directory: Directory, node: str, agent: str, has_written: bool = False) -> Target:
+    if node and not (node in directory.peers and directory.peers[node].admitted):
+        raise _gone(directory, node)
+    if agent == POSTMASTER:
+        return Target(node, agent, f"Nobody reads mail to {POSTMASTER}: it only sends notices.")
+    if node:
+        known = has_written or directory.db.row("SELECT 1 FROM remote_agents WHERE name = ? AND node = ?", agent, node)
+    else:
+        known = directory.db.row("SELECT 1 FROM agents WHERE name = ?", agent)
+    if known:
+        return Target(node, agent)
+    return Target(node, agent, f"No agent {agent} is registered on {directory.node_name(node)}. The mail will wait.")
+
+
+def _bare(directory: Directory, agent: str) -> Target:
+    nodes = directory.nodes_with(agent)
+    if len(nodes) == 1:
+        return Target(nodes[0], agent)
+    if nodes:
+        choices = ", ".join(directory.full_address(node, agent) for node in nodes)
+        raise AgentCommError(
+            f"Several agents are named {quote(agent)}. Use one of: {choices}.", code="ambiguous_address"
+        )
+    # A name that stands as the sender of a message can be answered, though its agent has deregistered.
+    if agent == POSTMASTER or directory.db.row(
+        "SELECT 1 FROM messages WHERE origin = '' AND sender = ? AND NOT cleaned LIMIT 1", agent
+    ):
+        return _at(directory, "", agent)
+    known: dict[str, list[str]] = {}
+    for other in registry.all_agents(directory):
+        known.setdefault(other.name, []).append(other.address if other.node else directory.address("", other.name))
+    raise AgentCommError(
+        f"No agent named {quote(agent)}.{_suggest(agent, known)} See: agent-comm agents", code="unknown_agent"
+    )
+
+
+def _suggest(typed: str, known: dict[str, list[str]]) -> str:
+    import difflib
+
+    nearest = [shown for name in difflib.get_close_matches(typed, known, 3, 0.5) for shown in known[name]]
+    return f" Did you mean {' or '.join(nearest[:5])}?" if nearest else ""
+
+
+def _on_member_nodes(directory: Directory) -> list[registry.Agent]:
+    if directory.db.meta("role") == "guest":
+        raise AgentCommError(
+            "This node is a guest in its mesh, so its agents may address only named agents, such as bob@desk.",
+            code="not_allowed",
+        )
+    return [agent for agent in registry.all_agents(directory) if not agent.guest]
+
+
+def _everyone(directory: Directory, sender: str) -> list[Target]:
+    targets = [Target(a.node, a.name) for a in _on_member_nodes(directory) if (a.node, a.name) != ("", sender)]
+    if not targets:
+        raise AgentCommError("There is no other agent to send to. See: agent-comm agents", code="unknown_agent")
+    return targets
+
+
+def _capable(directory: Directory, capability: str, sender: str) -> Target:
+    """Someone else before the sender, an active agent before an idle one, and among equals any."""
+    capable = [agent for agent in _on_member_nodes(directory) if agent.can(capability)]
+    live = [agent for agent in capable if agent.status != "offline"]
+    if not live:
+        offline = f" Offline, but able: {', '.join(a.address for a in capable[:5])}." if capable else ""
+        raise AgentCommError(
+            f"No live agent has the capability {quote(capability)}.{offline} See: agent-comm agents",
+            code="unknown_agent",
+        )
+    best = min(live, key=lambda a: ((a.node, a.name) == ("", sender), a.status != "active", random.random()))
+    return Target(best.node, best.name)

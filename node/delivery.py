@@ -1,0 +1,206 @@
+"""The life of one message for one recipient. No I/O: the time is handed in.
+
+The rules:
+- `acked` is final, and an ack counts however late it comes.
+- Only the node that holds the inbox says `failed` or `expired`. When the sender's patience ends without a word from
+  there, it says `unconfirmed`, and any later receipt corrects that.
+- A message that is being worked on does not expire under its reader.
+- Nothing assigns a status but `Delivery._move`, from the table below. An event without an entry changes nothing.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from agent_comm.node.settings import DAY
+
+Status = Literal["outbound", "relayed", "queued", "leased", "unconfirmed", "failed", "expired", "acked"]
+
+# Least advanced first. A message's own status is the first of these that one of its deliveries has.
+STATUSES: tuple[Status, ...] = ("outbound", "relayed", "queued", "leased", "unconfirmed", "failed", "expired", "acked")
+IN_TRANSIT: tuple[Status, ...] = ("outbound", "relayed")
+UNDELIVERED: tuple[Status, ...] = ("unconfirmed", "failed", "expired")
+REPORTED: tuple[Status, ...] = ("queued", "acked", "failed", "expired")
+
+_NOT_ACKED: tuple[Status, ...] = ("outbound", "relayed", "queued", "unconfirmed", "failed", "expired")
+
+# event: (the statuses in which it counts, the status that follows)
+TRANSITIONS: dict[str, tuple[tuple[Status, ...], Status]] = {
+    # Where the inbox is
+    "lease": (("queued",), "leased"),
+    "ack": (("queued", "leased", "failed", "expired"), "acked"),
+    "return": (("leased",), "queued"),
+    "exhaust": (("leased",), "failed"),
+    "expire": (("queued", "leased"), "expired"),
+    "requeue": (("failed", "expired"), "queued"),
+    # Where the sender is, if that is another node
+    "hub_holds": (("outbound",), "relayed"),
+    "hub_lost": (("relayed",), "outbound"),
+    "give_up": (IN_TRANSIT, "unconfirmed"),
+    "destination_lost": (("relayed", "queued"), "outbound"),
+    "resend": (UNDELIVERED, "outbound"),
+    "receipt_queued": (_NOT_ACKED, "queued"),
+    "receipt_acked": (_NOT_ACKED, "acked"),
+    "receipt_failed": (_NOT_ACKED, "failed"),
+    "receipt_expired": (_NOT_ACKED, "expired"),
+}
+
+# A sender asks about a delivery at doubling intervals from the first, and for this long after its TTL.
+FIRST_ASK_SECONDS = 300.0
+ASK_FOR_SECONDS = 30 * DAY
+
+
+@dataclass(slots=True)
+class Delivery:
+    """Each event returns whether it changed anything."""
+
+    id: int
+    message: int
+    origin: str
+    node: str
+    agent: str
+    status: Status
+    attempt: int
+    max_attempts: int
+    lease_until: float | None
+    available_at: float | None
+    expires_at: float
+    generation: int
+    revision: int
+    noticed: bool
+    last_error: str | None
+    created_at: float
+    updated_at: float
+
+    def _move(self, event: str) -> bool:
+        sources, target = TRANSITIONS[event]
+        if self.status not in sources:
+            return False
+        self.status = target
+        self.lease_until = self.available_at = None
+        return True
+
+    @property
+    def reported(self) -> Status:
+        """What a sender on another node is told."""
+        return "queued" if self.status == "leased" else self.status
+
+    @property
+    def due_at(self) -> float | None:
+        """When the clock alone will change it."""
+        if self.status == "leased":
+            return self.lease_until
+        if self.status in IN_TRANSIT or (self.status == "queued" and not self.node):
+            return self.expires_at
+        return None
+
+    def next_ask(self, now: float) -> float | None:
+        """When the sender should ask its destination again, in case a receipt was lost."""
+        if not self.node or self.status in (*IN_TRANSIT, "acked") or now > self.expires_at + ASK_FOR_SECONDS:
+            return None
+        return now + max(FIRST_ASK_SECONDS, now - self.created_at)
+
+    def tick(self, now: float) -> bool:
+        due = self.due_at
+        if due is None or due > now:
+            return False
+        if self.status == "leased":
+            return self._take_back(now, "The lease ran out before an ack.")
+        if self.node:
+            return self.give_up("The TTL ended with no word from the destination.")
+        return self._move("expire")
+
+    def lease(self, now: float, seconds: float) -> bool:
+        if not self._move("lease"):
+            return False
+        self.attempt += 1
+        self.lease_until = now + seconds
+        return True
+
+    def renew(self, now: float, seconds: float) -> bool:
+        if self.lease_until is None:
+            return False
+        self.lease_until = max(self.lease_until, now + seconds)
+        return True
+
+    def release(self, attempt: int) -> bool:
+        """Undoes a lease whose message never reached its reader."""
+        if attempt != self.attempt or not self._move("return"):
+            return False
+        self.attempt -= 1
+        return True
+
+    def ack(self) -> bool:
+        return self.attempt > 0 and self._move("ack")
+
+    def nack(self, now: float, error: str | None, attempt: int | None = None, delay: float = 0) -> bool:
+        if self.status != "leased" or (attempt is not None and attempt < self.attempt):
+            return False
+        self._take_back(now, error)
+        if delay and self.due_at is not None:
+            self.available_at = now + delay
+        return True
+
+    def _take_back(self, now: float, error: str | None) -> bool:
+        self.last_error = error
+        if self.attempt >= self.max_attempts:
+            return self._move("exhaust")
+        return self._move("expire" if self.expires_at <= now else "return")
+
+    def retry(self, expires_at: float, attempts: int) -> bool:
+        """Attempts count on, so that a nack from before the retry is still known to be old."""
+        if not self._move("resend" if self.node else "requeue"):
+            return False
+        self.expires_at = expires_at
+        self.max_attempts = self.attempt + attempts
+        self.noticed = False
+        if self.node:
+            self.generation += 1
+            self.revision = 0
+        return True
+
+    def repeated(self, generation: int, expires_at: float, attempts: int) -> bool:
+        """The message arrived again. Only a higher generation, which is the sender's retry, is news."""
+        if generation <= self.generation:
+            return False
+        self.generation = generation
+        if not self.retry(expires_at, attempts):
+            self.expires_at = max(self.expires_at, expires_at)
+        return True
+
+    def hub_holds(self) -> bool:
+        return self._move("hub_holds")
+
+    def hub_lost(self) -> bool:
+        return self._move("hub_lost")
+
+    def give_up(self, why: str) -> bool:
+        if not self._move("give_up"):
+            return False
+        self.last_error = why
+        return True
+
+    def destination_lost(self) -> None:
+        """The destination was restored: what it said before no longer holds, and its revisions start again."""
+        self.revision = 0
+        self._move("destination_lost")
+
+    def receive(self, receipt: "Receipt") -> bool:
+        """An ack is true whenever it was said. For the rest, the newest word wins."""
+        newer = (receipt.generation, receipt.revision) > (self.generation, self.revision)
+        if not (newer or receipt.status == "acked") or not self._move(f"receipt_{receipt.status}"):
+            return False
+        self.generation, self.revision = receipt.generation, receipt.revision
+        self.attempt, self.max_attempts, self.last_error = receipt.attempt, receipt.max_attempts, receipt.error
+        return True
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """A delivery's whole state, as its destination tells it."""
+
+    status: Status
+    generation: int
+    revision: int
+    attempt: int
+    max_attempts: int
+    error: str | None

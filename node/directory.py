@@ -1,0 +1,116 @@
+"""From the keys and node ids in the spool to the names that people read and can send to."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from agent_comm.node import sessions
+from agent_comm.node.spool import Snapshot
+
+# A relay vouches that a peer is online for this long at a time, so that its word lapses if it hangs or sleeps.
+ONLINE_SECONDS = 60.0
+
+_ID_PREFIX = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    id: str
+    name: str
+    role: str
+    admitted: bool
+    hub: bool
+    online_until: float
+    last_heard: float | None
+    via: str | None
+    last_error: str | None
+    url: str | None
+
+    @property
+    def member(self) -> bool:
+        return self.admitted and self.role == "member"
+
+
+class Directory:
+    """Good for one snapshot. It reads only what it is asked for, so local mail never loads the peers."""
+
+    def __init__(self, db: Snapshot) -> None:
+        self.db = db
+        self._addresses: dict[tuple[str, str], str] = {}
+
+    @cached_property
+    def name(self) -> str:
+        return self.db.meta("name")
+
+    @cached_property
+    def id(self) -> str:
+        return self.db.meta("node")
+
+    @cached_property
+    def relay_running(self) -> bool:
+        return sessions.relay_is_running(self.db.home)
+
+    def is_online(self, peer: Peer) -> bool:
+        return 0 < peer.online_until - self.db.now <= 2 * ONLINE_SECONDS and self.relay_running
+
+    @cached_property
+    def peers(self) -> dict[str, Peer]:
+        """Every node that this one has known, since old mail still names them."""
+        return {
+            row["id"]: Peer(
+                *(row["id"], row["name"], row["role"], bool(row["admitted"]), bool(row["hub"])),
+                online_until=row["online_until"] or 0,
+                last_heard=row["last_heard"],
+                via=row["via"],
+                last_error=row["last_error"],
+                url=row["pinned_url"] or row["good_url"],
+            )
+            for row in self.db.rows("SELECT * FROM peers ORDER BY name, id")
+        }
+
+    def nodes_named(self, text: str) -> list[str]:
+        """The nodes in the mesh that `name` or `name~idprefix` could mean. This node is the empty string."""
+        name, _, prefix = text.partition("~")
+        own = [""] if name == self.name and self.id.startswith(prefix) else []
+        return own + [p.id for p in self.peers.values() if p.admitted and p.name == name and p.id.startswith(prefix)]
+
+    def node_name(self, node: str) -> str:
+        if node and node not in self.peers:
+            return f"unknown~{node[:_ID_PREFIX]}"
+        name, id = (self.peers[node].name, node) if node else (self.name, self.id)
+        others = [other or self.id for other in self.nodes_named(name) if other != node]
+        if not others:
+            return name
+        length = _ID_PREFIX
+        while any(other.startswith(id[:length]) for other in others):
+            length += _ID_PREFIX
+        return f"{name}~{id[:length]}"
+
+    def spelling(self, node: str, agent: str) -> str:
+        found: str | None = (
+            self.db.value("SELECT spelling FROM remote_agents WHERE name = ? AND node = ?", agent, node)
+            if node
+            else self.db.value("SELECT spelling FROM agents WHERE name = ?", agent)
+        )
+        return found or agent
+
+    def full_address(self, node: str, agent: str) -> str:
+        return f"{self.spelling(node, agent)}@{self.node_name(node)}"
+
+    def address(self, node: str, agent: str) -> str:
+        """Bare for a local agent, unless the bare name could mean someone else."""
+        if (node, agent) not in self._addresses:
+            bare = not node and self.nodes_with(agent) in ([], [""])
+            self._addresses[node, agent] = self.spelling(node, agent) if bare else self.full_address(node, agent)
+        return self._addresses[node, agent]
+
+    def nodes_with(self, agent: str) -> list[str]:
+        """The nodes that a bare name could mean. An agent that only ever sent does not hide a remote one."""
+        implicit = self.db.value("SELECT implicit FROM agents WHERE name = ?", agent)
+        if implicit == 0:
+            return [""]
+        remote = self.db.rows(
+            """SELECT node FROM remote_agents a JOIN peers p ON p.id = a.node
+            WHERE a.name = ? AND p.admitted AND p.role = 'member' ORDER BY p.name""",
+            agent,
+        )
+        return ([""] if implicit else []) + [row[0] for row in remote]

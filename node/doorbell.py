@@ -1,0 +1,117 @@
+"""Waking whoever waits for mail: an empty datagram on loopback, sent after the commit.
+
+A waiter leaves a file named after its topic and port beside the spool. Waiters also look once a second, so a ring
+that is lost, or cannot be set up at all, only delays.
+"""
+
+import contextlib
+import os
+import select
+import socket
+import time
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Self, TypeVar
+
+LOOK_SECONDS = 1.0
+RELAY = "relay"
+EVERYTHING = "all"
+
+_LOOPBACK = "127.0.0.1"
+T = TypeVar("T")
+
+
+def inbox(agent: str) -> str:
+    """Two agents that share a topic only wake each other for nothing."""
+    return f"{zlib.crc32(agent.encode()):08x}"
+
+
+def ring(folder: Path, topics: Iterable[str]) -> None:
+    with contextlib.suppress(OSError):
+        ports = [port for topic, port in _waiters(folder) if topic in topics or topic == EVERYTHING]
+        if ports:
+            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+                for port in ports:
+                    sender.sendto(b"", (_LOOPBACK, port))
+
+
+def _waiters(folder: Path) -> list[tuple[str, int]]:
+    names = (name.partition(".") for name in os.listdir(folder))
+    return [(topic, int(port)) for topic, _, port in names if port.isdecimal() and int(port) < 65536]
+
+
+def _forget_the_dead(folder: Path) -> None:
+    """A port that can be bound has nobody behind it."""
+    for topic, port in _waiters(folder):
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe, contextlib.suppress(OSError):
+            probe.bind((_LOOPBACK, port))
+            (folder / f"{topic}.{port}").unlink()
+
+
+class Doorbell:
+    def __init__(self, folder: Path, topic: str) -> None:
+        self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
+        self._file: Path | None = None
+        with contextlib.suppress(OSError):
+            folder.mkdir(mode=0o700, exist_ok=True)
+            _forget_the_dead(folder)
+            self._socket.bind((_LOOPBACK, 0))
+            self._file = folder / f"{topic}.{self._socket.getsockname()[1]}"
+        self._announce()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._file is not None:
+            with contextlib.suppress(OSError):
+                self._file.unlink()
+        self._socket.close()
+
+    def wait(self, seconds: float = LOOK_SECONDS) -> None:
+        ready, _, _ = select.select([self._socket], [], [], min(seconds, LOOK_SECONDS))
+        self._settle(bool(ready))
+
+    async def wait_async(self, seconds: float = LOOK_SECONDS) -> None:
+        import asyncio
+
+        rung = False
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(seconds, LOOK_SECONDS)):
+                await asyncio.get_running_loop().sock_recv(self._socket, 1)
+                rung = True
+        self._settle(rung)
+
+    def until(self, look: Callable[[], T], seconds: float) -> T:
+        """Looks until something is found or the time is up, and returns the last look's result."""
+        deadline = time.monotonic() + seconds
+        while not (found := look()) and (left := deadline - time.monotonic()) > 0:
+            self.wait(left)
+        return found
+
+    async def until_async(self, look: Callable[[], T], seconds: float) -> T:
+        """The same, with each look in a thread. A look should change nothing, since cancelling drops its result."""
+        import asyncio
+
+        deadline = time.monotonic() + seconds
+        while not (found := await asyncio.to_thread(look)) and (left := deadline - time.monotonic()) > 0:
+            await self.wait_async(left)
+        return found
+
+    def _settle(self, rung: bool) -> None:
+        if not rung:
+            self._announce()
+            return
+        with contextlib.suppress(OSError):
+            for _ in range(1024):
+                self._socket.recv(1)
+
+    def _announce(self) -> None:
+        if self._file is not None and not self._file.exists():
+            with contextlib.suppress(OSError):
+                self._file.touch(0o600)

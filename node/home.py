@@ -1,0 +1,66 @@
+"""Where a node keeps its files."""
+
+import os
+from pathlib import Path
+
+from agent_comm.node.errors import AgentCommError
+
+StrPath = str | os.PathLike[str]
+
+
+class Home:
+    def __init__(self, path: StrPath, spool: StrPath | None = None) -> None:
+        self.path = _absolute(path)
+        self.spool = _absolute(spool) if spool else self.path / "coordination.db"
+        self.keys = self.path / "keys"
+        self.config = self.path / "config.toml"
+
+    @classmethod
+    def locate(cls, home: StrPath | None = None, project_root: StrPath | None = None) -> "Home":
+        """An argument beats a variable; between equals, a home beats a project root."""
+        if home:
+            return cls(home)
+        if project_root:
+            return cls(_absolute(project_root) / "data")
+        spool = _variable("AGENT_COMM_DB_PATH")
+        if path := _variable("AGENT_COMM_HOME"):
+            return cls(path, spool)
+        if root := _variable("AGENT_COMM_PROJECT_ROOT"):
+            return cls(_absolute(root) / "data", spool)
+        return cls("~/.agent-comm", spool)
+
+    def beside_spool(self, suffix: str) -> Path:
+        """For what every user of one spool must share, even if they reach it through different homes or links."""
+        return Path(os.path.realpath(self.spool) + suffix)
+
+    def create(self) -> None:
+        try:
+            for folder in (self.path, self.spool.parent):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # A folder that already holds other things is not ours to close; keys/ inside it is closed in any case.
+            if not any(self.path.iterdir()):
+                self.path.chmod(0o700)
+        except OSError as error:
+            cause = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
+            raise AgentCommError(
+                f"Cannot use {error.filename} as a folder: {cause}. Choose another home with --home or "
+                "AGENT_COMM_HOME.",
+                code="home_unusable",
+            ) from None
+
+
+def _variable(name: str) -> str:
+    """Without the spaces and quotes that Windows' `set` and JSON configs leave in a value."""
+    return os.environ.get(name, "").strip().strip('"')
+
+
+def _absolute(path: StrPath) -> Path:
+    text = os.fspath(path)
+    expanded = os.path.expanduser(text)
+    if text.startswith(("~/", "~\\")) and (expanded == text or os.environ.get("HOME") == ""):
+        raise AgentCommError(
+            "Cannot tell where your home folder is, because HOME is not set. Set it, or name a folder with --home or "
+            "AGENT_COMM_HOME.",
+            code="home_unusable",
+        )
+    return Path(os.path.abspath(expanded))

@@ -1,0 +1,167 @@
+"""What a recipient does: lease mail, then acknowledge it or give it back."""
+
+from collections.abc import Callable, Iterable
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import doorbell, ledger, messages, reading, registry, values
+from agent_comm.node.delivery import Delivery
+from agent_comm.node.directory import Directory
+from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node.messages import Message
+from agent_comm.node.spool import Snapshot, Spool, Transaction
+
+READY = "d.node = '' AND d.status = 'queued' AND d.agent = ? AND ifnull(d.available_at, 0) <= ?"
+_ORDER = " ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
+_ERROR_CHARACTERS = 1000
+
+
+def bell(spool: Spool, agent: str) -> doorbell.Doorbell:
+    with spool.read() as db:
+        return spool.doorbell(doorbell.inbox(registry.local_name(db, agent)))
+
+
+def has_mail(spool: Spool, agent: str) -> bool:
+    """Whether a poll would find something. It leases nothing, but counts as a sign of life."""
+    with spool.read() as db:
+        name = registry.local_name(db, agent)
+        if not (ledger.is_due(db) or registry.needs_touch(db, name)):
+            return _any_ready(db, name)
+    with spool.write() as tx:
+        _attend(tx, name)
+        return _any_ready(tx, name)
+
+
+def _any_ready(db: Snapshot, name: str) -> bool:
+    return db.row(f"SELECT 1 FROM deliveries d WHERE {READY} LIMIT 1", name, db.now) is not None
+
+
+def _attend(tx: Transaction, name: str) -> None:
+    ledger.settle(tx)
+    if registry.needs_touch(tx, name):
+        registry.touch(tx, name)
+
+
+def count_waiting(spool: Spool, agent: str) -> int:
+    with spool.read() as db:
+        return int(db.value(f"SELECT count(*) FROM deliveries d WHERE {READY}", registry.local_name(db, agent), db.now))
+
+
+def outcome(spool: Spool, agent: str, shown: list[Json]) -> Json:
+    """A poll's result, as tools and `--json` give it."""
+    return {"count": len(shown), "messages": shown, "remaining": count_waiting(spool, agent)}
+
+
+def lease_length(spool: Spool, seconds: float | None) -> float:
+    return values.positive(spool.settings.lease_seconds if seconds is None else seconds, "The lease in seconds")
+
+
+def poll(
+    spool: Spool,
+    agent: str,
+    limit: int = 10,
+    lease_seconds: float | None = None,
+    wait: float = 0,
+    fits: Callable[[Message], bool] | None = None,
+) -> list[Message]:
+    """Leases up to `limit` messages, and stops before the first that `fits` turns down."""
+    limit, seconds = values.integer(limit, "The limit", least=1), lease_length(spool, lease_seconds)
+    wait = values.number(wait, "The wait in seconds")
+
+    def look() -> list[Message]:
+        if not has_mail(spool, agent):
+            return []
+        with spool.write() as tx:
+            name, directory, taken = registry.local_name(tx, agent), Directory(tx), []
+            ledger.settle(tx)
+            for delivery in ledger.find(tx, READY + _ORDER, name, tx.now, limit):
+                if fits is not None and not fits(reading.message(directory, delivery)):
+                    break
+                ledger.change(tx, delivery, lambda d: d.lease(tx.now, seconds))
+                taken.append(reading.message(directory, delivery))
+            return taken
+
+    if (found := look()) or not wait:
+        return found
+    with bell(spool, agent) as waiting:
+        return waiting.until(look, wait)
+
+
+def ack(spool: Spool, agent: str, ids: Iterable[str]) -> None:
+    """One commit: if one id is refused, none is acknowledged."""
+    with spool.write() as tx:
+        name = registry.local_name(tx, agent)
+        for id in ids:
+            ledger.change(tx, _handed(tx, name, id), Delivery.ack)
+        # After the acks, so that one that comes a moment late causes no notice.
+        _attend(tx, name)
+
+
+def nack(
+    spool: Spool,
+    agent: str,
+    id: str,
+    error: str | None = None,
+    attempt: int | None = None,
+    delay_seconds: float | None = None,
+) -> None:
+    reason = values.text(error, "The error")[:_ERROR_CHARACTERS] if error else None
+    attempt = None if attempt is None else values.integer(attempt, "The attempt", least=1)
+    delay = values.number(delay_seconds or 0, "The delay in seconds")
+    with spool.write() as tx:
+        name = registry.local_name(tx, agent)
+        ledger.change(tx, _handed(tx, name, id), lambda d: d.nack(tx.now, reason, attempt, delay))
+        _attend(tx, name)
+
+
+def heartbeat(spool: Spool, agent: str, id: str | None = None) -> None:
+    """A sign of life, which also renews the lease on one message."""
+    with spool.write() as tx:
+        name = registry.heartbeat(tx, agent)
+        if not id:
+            return
+        delivery = _handed(tx, name, id)
+        if not ledger.change(tx, delivery, lambda d: d.renew(tx.now, tx.settings.lease_seconds)):
+            raise AgentCommError(
+                f"The lease on {quote(id)} has ended, and the message is {delivery.status}. An ack still counts.",
+                code="not_leased",
+            )
+
+
+def renew(spool: Spool, agent: str, held: Iterable[Message], seconds: float | None = None) -> list[Message]:
+    """Extends those leases that are still the caller's, and returns their messages."""
+    length = lease_length(spool, seconds)
+    return _each_held(spool, agent, held, lambda d, now, attempt: d.attempt == attempt and d.renew(now, length))
+
+
+def release(spool: Spool, agent: str, held: Iterable[Message]) -> None:
+    """Gives back messages that never reached their reader, at no cost in attempts."""
+    _each_held(spool, agent, held, lambda d, now, attempt: d.release(attempt))
+
+
+def _each_held(
+    spool: Spool, agent: str, held: Iterable[Message], event: Callable[[Delivery, float, int], bool]
+) -> list[Message]:
+    with spool.write() as tx:
+        name = registry.local_name(tx, agent)
+
+        def apply(message: Message) -> bool:
+            found = ledger.find(tx, "m.id = ? AND d.node = '' AND d.agent = ?", message.id, name)
+            return any(ledger.change(tx, delivery, lambda d: event(d, tx.now, message.attempt)) for delivery in found)
+
+        return [message for message in held if apply(message)]
+
+
+def _handed(db: Snapshot, name: str, id: str) -> Delivery:
+    """The agent's delivery of a message that it has been handed at least once."""
+    id = messages.checked_id(id)
+    deliveries = ledger.find(db, "m.id = ? AND d.node = '' AND d.agent = ?", id, name)
+    if not deliveries:
+        if db.row("SELECT 1 FROM messages WHERE id = ?", id) is None:
+            raise reading.unknown_message(id)
+        raise AgentCommError(
+            f"The message {quote(id)} is not in the inbox of {name}. Only its recipient can ack or nack it.",
+            code="wrong_agent",
+        )
+    if not deliveries[0].attempt:
+        raise AgentCommError(f"{name} has not been handed the message {quote(id)}. Poll first.", code="not_leased")
+    return deliveries[0]

@@ -1,0 +1,210 @@
+"""Messages and deliveries in the spool.
+
+Every change to a delivery goes through `change`, which commits it together with what must follow from it: the
+receipt, the outbox row, the notice and the ring.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from agent_comm.crypto.encoding import dumps
+from agent_comm.node import doorbell, messages, outbox, values
+from agent_comm.node.delivery import IN_TRANSIT, UNDELIVERED, Delivery, Status
+from agent_comm.node.directory import Directory
+from agent_comm.node.errors import LimitExceeded
+from agent_comm.node.messages import Content
+from agent_comm.node.spool import Snapshot, Spool, Transaction
+
+_SELECT = """
+    SELECT d.id, d.message, m.origin, d.node, d.agent, d.status, d.attempt, d.max_attempts, d.lease_until,
+        d.available_at, d.expires_at, d.generation, d.revision, d.noticed, d.last_error, d.created_at, d.updated_at
+    FROM deliveries d JOIN messages m ON m.seq = d.message WHERE
+"""
+_NOTICE_TTL_HOURS = 30 * 24.0
+
+
+def find(db: Snapshot, where: str, *parameters: Any) -> list[Delivery]:
+    """`where` may speak of the delivery `d` and its message `m`."""
+    return [Delivery(*row) for row in db.execute(_SELECT + where, parameters).fetchall()]
+
+
+def add_message(
+    tx: Transaction,
+    content: Content,
+    *,
+    origin: str = "",
+    position: int | None = None,
+    key: str | None = None,
+    notice: bool = False,
+    guest: bool = False,
+) -> int:
+    # Other nodes order our mail by `seq`. Tied to the clock, it goes on rising after a restore.
+    seq: int = max(int(tx.now * 1e6), tx.value("SELECT ifnull(max(seq), 0) + 1 FROM messages"))
+    c = content
+    tx.run(
+        """INSERT INTO messages (seq, id, origin, position, sender, address, priority, timestamp, conversation_id,
+            reply_to, depth, ttl_hours, notice, guest, idempotency_key, digest, size, cleaned, payload_type, subject,
+            metadata, payload_data, body)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?, ?)""",
+        *(seq, c.id, origin, seq if position is None else position, c.sender, c.address, c.priority, c.timestamp),
+        *(c.conversation_id, c.reply_to, c.depth, c.ttl_hours, notice, guest, key, c.digest(), c.size),
+        *(c.payload_type, c.subject, c.metadata, c.payload_data, c.body),
+    )
+    return seq
+
+
+def add_delivery(
+    tx: Transaction,
+    message: int,
+    node: str,
+    agent: str,
+    expires_at: float,
+    *,
+    origin: str = "",
+    generation: int = 0,
+    place: int | None = None,
+) -> Delivery:
+    status: Status = "outbound" if node else "queued"
+    attempts, revision = tx.settings.max_attempts, _next_revision(tx, 0) if origin else 0
+    cursor = tx.run(
+        """INSERT INTO deliveries (message, node, agent, priority, place, position, status, attempt, max_attempts,
+            expires_at, due_at, generation, revision, noticed, created_at, updated_at)
+        SELECT seq, ?, ?, priority, ?, position, ?, 0, ?, ?, ?, ?, ?, 0, ?, ? FROM messages WHERE seq = ?""",
+        *(node, agent, place or message, status, attempts, expires_at, expires_at, generation, revision),
+        *(tx.now, tx.now, message),
+    )
+    id = cursor.lastrowid or 0
+    if node:
+        outbox.queue(tx, node, outbox.MESSAGE, id)
+    else:
+        tx.ring(doorbell.inbox(agent))
+    if origin:
+        outbox.queue(tx, origin, outbox.RECEIPT, id)
+    return Delivery(
+        *(id, message, origin, node, agent, status, 0, attempts, None, None, expires_at, generation, revision),
+        *(False, None, tx.now, tx.now),
+    )
+
+
+def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool]) -> bool:
+    d = delivery
+    was, told = d.status, (d.reported, d.generation, d.last_error)
+    if not event(d):
+        return False
+    if d.origin and told != (d.reported, d.generation, d.last_error):
+        d.revision = _next_revision(tx, d.revision)
+        outbox.queue(tx, d.origin, outbox.RECEIPT, d.id)
+    if not d.node:
+        if d.status == "queued":
+            tx.ring(doorbell.inbox(d.agent))
+    elif d.status not in IN_TRANSIT:
+        outbox.withdraw(tx, d.id)
+    elif was not in IN_TRANSIT:
+        outbox.queue(tx, d.node, outbox.MESSAGE, d.id)
+    if d.status in UNDELIVERED and not d.origin and not d.noticed:
+        d.noticed = True
+        _notify(tx, d)
+    d.updated_at = tx.now
+    # Until a destination has spoken, it is asked as soon as it can be reached.
+    ask_at = tx.now if d.status == "unconfirmed" and was != d.status else d.next_ask(tx.now)
+    tx.run(
+        """UPDATE deliveries SET status = ?, attempt = ?, max_attempts = ?, lease_until = ?, available_at = ?,
+            expires_at = ?, due_at = ?, ask_at = ?, generation = ?, revision = ?, noticed = ?, last_error = ?,
+            updated_at = ? WHERE id = ?""",
+        *(d.status, d.attempt, d.max_attempts, d.lease_until, d.available_at, d.expires_at, d.due_at, ask_at),
+        *(d.generation, d.revision, d.noticed, d.last_error, d.updated_at, d.id),
+    )
+    return True
+
+
+def _next_revision(tx: Transaction, revision: int) -> int:
+    """Tied to the clock, so that it goes on rising after a restore that nobody noticed. 1 is for refusals."""
+    return max(revision + 1, int(tx.now * 1000), 2)
+
+
+def is_due(db: Snapshot) -> bool:
+    return db.row("SELECT 1 FROM deliveries WHERE due_at <= ? LIMIT 1", db.now) is not None
+
+
+def settle(tx: Transaction) -> None:
+    """Ends the leases and TTLs whose time has come. Whoever reads or changes a status does this first."""
+    while due := find(tx, "d.due_at <= ? LIMIT 1000", tx.now):
+        for delivery in due:
+            change(tx, delivery, lambda d: d.tick(tx.now))
+
+
+def catch_up(spool: Spool) -> None:
+    """`settle` for readers: it takes the write lock only if something is due."""
+    with spool.read() as db:
+        due = is_due(db)
+    if due:
+        with spool.write() as tx:
+            settle(tx)
+
+
+def check_room(tx: Transaction, agent: str) -> None:
+    """An inbox cannot have grown by more than the deliveries added since it was counted, so counting is rare."""
+    limit = tx.settings.limits.inbox_messages
+    newest: int = tx.value("SELECT ifnull(max(id), 0) FROM deliveries")
+    waiting, counted_at = tx.spool.inbox_counts.get(agent, (0, 0))
+    if counted_at <= newest and waiting + newest - counted_at < limit:
+        return
+    waiting = tx.value("SELECT count(*) FROM deliveries WHERE node = '' AND status = 'queued' AND agent = ?", agent)
+    tx.spool.inbox_counts[agent] = (waiting, newest)
+    if waiting >= limit:
+        raise LimitExceeded(
+            f"The inbox of {agent} is full: {limit:,} messages wait there.", "inbox_messages", "Let it read some"
+        )
+
+
+def _notify(tx: Transaction, delivery: Delivery) -> None:
+    about = tx.rows("SELECT id, sender, notice, conversation_id FROM messages WHERE seq = ?", delivery.message)[0]
+    if about["notice"] or about["sender"] == messages.POSTMASTER:
+        return
+    to = Directory(tx).address(delivery.node, delivery.agent)
+    what = {
+        "failed": "failed",
+        "expired": "expired before it was acknowledged",
+        "unconfirmed": "is unconfirmed: it may or may not have arrived",
+    }[delivery.status]
+    reason = f" Last error: {dumps(delivery.last_error)}" if delivery.last_error else ""
+    notify(
+        tx,
+        about["sender"],
+        f"Delivery {delivery.status}: {about['id']}",
+        f"Your message {about['id']} to {to} {what}.{reason}\nTo try again: agent-comm retry {about['id']}",
+        {"message_id": about["id"], "to": to, "status": delivery.status, "error": delivery.last_error},
+        conversation_id=about["conversation_id"],
+        reply_to=about["id"],
+    )
+
+
+def notify(
+    tx: Transaction,
+    agent: str,
+    subject: str,
+    body: str,
+    data: dict[str, Any],
+    *,
+    conversation_id: str | None = None,
+    reply_to: str | None = None,
+) -> None:
+    """Puts a word from the node itself into a local inbox. It never causes another."""
+    id = messages.new_id(tx.now)
+    content = Content(
+        id=id,
+        sender=messages.POSTMASTER,
+        address=agent,
+        priority=messages.priority_rank("normal"),
+        timestamp=values.iso(tx.now),
+        conversation_id=conversation_id or id,
+        reply_to=reply_to,
+        depth=0,
+        ttl_hours=_NOTICE_TTL_HOURS,
+        payload_type="status_response",
+        subject=subject,
+        metadata=None,
+        payload_data=dumps(data),
+        body=body,
+    )
+    add_delivery(tx, add_message(tx, content, notice=True), "", agent, tx.now + _NOTICE_TTL_HOURS * 3600)

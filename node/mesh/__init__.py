@@ -1,0 +1,1 @@
+"""Membership and the protocol between nodes, without the network that carries it."""

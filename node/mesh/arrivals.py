@@ -1,0 +1,215 @@
+"""Applying the items of an opened envelope. A bad item is answered or dropped, and never holds up the rest."""
+
+import json
+import logging
+from functools import cached_property
+
+from agent_comm.crypto.encoding import MAX_INTEGER, Fields
+from agent_comm.node import ledger, messages, names, outbox, values
+from agent_comm.node.delivery import IN_TRANSIT, REPORTED, Receipt
+from agent_comm.node.errors import AgentCommError, LimitExceeded
+from agent_comm.node.mesh import events, items, kinds
+from agent_comm.node.mesh.membership import GUEST
+from agent_comm.node.messages import Content
+from agent_comm.node.settings import DAY
+from agent_comm.node.spool import Row, Transaction
+
+log = logging.getLogger(__name__)
+
+_ERROR_CHARACTERS = 2000
+# What a stored message costs besides its body and payload, roughly.
+_ROW_BYTES = 512
+
+
+class Arrivals:
+    """The items of one envelope from `peer`, which a hub has held for `held` seconds."""
+
+    def __init__(self, tx: Transaction, peer: Row, held: float) -> None:
+        self._tx = tx
+        self._origin: str = peer["id"]
+        self._epoch: str | None = peer["epoch"]
+        self._guest = peer["role"] == GUEST
+        self._held = held
+        self._added_bytes = 0
+
+    def apply(self, batch: list[object]) -> None:
+        handlers = {outbox.MESSAGE: self._message, outbox.RECEIPT: self._receipt, outbox.ASK: self._ask}
+        for raw in batch:
+            try:
+                item = Fields(raw)
+                handlers.get(item.text("kind"), self._event)(item, messages.checked_id(item.text("id")))
+            except AgentCommError as error:
+                log.warning("Dropped an item from %s that cannot be answered: %s", self._origin, error)
+
+    def _seconds_left(self, item: Fields) -> float:
+        return min(item.number("ttl"), self._tx.settings.limits.remote_ttl_days * DAY) - self._held
+
+    def _message(self, item: Fields, id: str) -> None:
+        to, generation = item.text("to"), item.integer("generation", 0)
+        try:
+            self._accept(item, id, names.key(to), generation)
+        except AgentCommError as error:
+            # Nothing was stored. The lowest revision lets any later acceptance outrank this.
+            refusal = {"status": "failed", "generation": generation, "revision": 1, "error": error.message}
+            outbox.queue_receipt(self._tx, self._origin, {"id": id, "to": to, **refusal})
+
+    def _accept(self, item: Fields, id: str, agent: str, generation: int) -> None:
+        """Every check comes before the first write."""
+        tx = self._tx
+        content = self._content(id, agent, item.object("content"))
+        position, expires_at = item.integer("position", 0), tx.now + self._seconds_left(item)
+        known = tx.row("SELECT seq, origin, digest, cleaned FROM messages WHERE id = ?", id)
+        if known and (known["origin"] != self._origin or known["digest"] != content.digest()):
+            raise AgentCommError("The destination already has a different message with this id.", code="conflict")
+        found = ledger.find(tx, "d.message = ? AND d.node = '' AND d.agent = ?", known["seq"], agent) if known else []
+        if found:
+            delivery = found[0]
+            ledger.change(tx, delivery, lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts))
+            outbox.queue(tx, self._origin, outbox.RECEIPT, delivery.id)
+        else:
+            self._check_welcome(content, agent)
+            if known:
+                seq = known["seq"]
+            else:
+                seq = ledger.add_message(tx, content, origin=self._origin, position=position, guest=self._guest)
+            delivery = ledger.add_delivery(
+                tx,
+                seq,
+                "",
+                agent,
+                expires_at,
+                origin=self._origin,
+                generation=generation,
+                place=self._place(agent, position),
+            )
+        if known and known["cleaned"] and delivery.status == "queued":
+            tx.run(
+                "UPDATE messages SET cleaned = 0, subject = ?, metadata = ?, payload_data = ?, body = ? WHERE seq = ?",
+                *(content.subject, content.metadata, content.payload_data, content.body, known["seq"]),
+            )
+        ledger.change(tx, delivery, lambda d: d.tick(tx.now))
+
+    def _place(self, agent: str, position: int) -> int | None:
+        """A message that was overtaken on the way stands before the next one from its origin."""
+        place: int | None = self._tx.value(
+            """SELECT d.place FROM messages m JOIN deliveries d ON d.message = m.seq AND d.node = '' AND d.agent = ?
+            WHERE m.origin = ? AND m.origin != '' AND m.position > ? ORDER BY m.position LIMIT 1""",
+            *(agent, self._origin, position),
+        )
+        return place
+
+    def _content(self, id: str, agent: str, fields: Fields) -> Content:
+        limits = self._tx.settings.limits
+        group, priority, reply_to = fields.text("group", ""), fields.text("priority", ""), fields.text("reply_to", "")
+        payload_type = fields.text("payload_type", "", most=64) or None
+        if group not in ("", "*"):
+            group = "#" + "/".join(names.key(part, "A group") for part in group.removeprefix("#").split("/", 1))
+        return Content(
+            id=id,
+            sender=names.key(fields.text("from")),
+            address=group or agent,
+            priority=messages.priority_rank(priority if priority in messages.PRIORITIES else "normal"),
+            timestamp=messages.utc_timestamp(fields.text("timestamp")),
+            conversation_id=messages.checked_id(fields.text("conversation_id", id)),
+            reply_to=messages.checked_id(reply_to) if reply_to else None,
+            depth=fields.integer("depth", 0),
+            ttl_hours=min(fields.number("ttl_hours", self._tx.settings.ttl_hours), values.LONGEST_SECONDS / 3600),
+            payload_type=payload_type,
+            subject=fields.text("subject", "", most=MAX_INTEGER) or None,
+            metadata=messages.metadata_text(fields.object("metadata").raw, limits),
+            payload_data=payload_type and messages.payload(None, fields.object("payload_data").raw, limits)[1],
+            body=fields.text("body", most=MAX_INTEGER),
+        )
+
+    def _check_welcome(self, content: Content, agent: str) -> None:
+        content.check(self._tx.settings.limits)
+        ledger.check_room(self._tx, agent)
+        if content.sender == messages.POSTMASTER:
+            raise AgentCommError("Only the destination itself writes notices.", code="not_allowed")
+        if not self._guest:
+            return
+        if content.address == "*":
+            raise AgentCommError("A guest's agents may address only named agents.", code="not_allowed")
+        size, limit = content.size + len(content.metadata or "") + _ROW_BYTES, self._tx.settings.limits.origin_bytes
+        if self._guest_bytes + self._added_bytes + size > limit:
+            raise LimitExceeded(
+                f"The destination keeps at most {limit:,} bytes of a guest's unread mail.", "origin_bytes", "Wait"
+            )
+        self._added_bytes += size
+
+    @cached_property
+    def _guest_bytes(self) -> float:
+        return float(
+            self._tx.value(
+                """SELECT total(m.size + ifnull(length(m.metadata), 0) + ?) FROM messages m
+                JOIN deliveries d ON d.message = m.seq
+                WHERE m.origin = ? AND m.origin != '' AND NOT m.cleaned AND d.status != 'acked'""",
+                *(_ROW_BYTES, self._origin),
+            )
+        )
+
+    def _ask(self, item: Fields, id: str) -> None:
+        to = item.text("to")
+        found = ledger.find(self._tx, "m.id = ? AND m.origin = ? AND d.agent = ?", id, self._origin, names.key(to))
+        if found:
+            outbox.queue(self._tx, self._origin, outbox.RECEIPT, found[0].id)
+        else:
+            outbox.queue_receipt(self._tx, self._origin, {"id": id, "to": to, "status": items.UNKNOWN})
+
+    def _receipt(self, item: Fields, id: str) -> None:
+        tx, to, status = self._tx, item.text("to", ""), item.text("status")
+        error = item.text("error", "", most=MAX_INTEGER)[:_ERROR_CHARACTERS] or None
+        if not to:
+            self._event_answered(id, status, error)
+            return
+        # What was said in another epoch no longer holds, except that an ack stays true.
+        if item.text("epoch") != self._epoch and status != "acked":
+            return
+        # Only the node that a delivery went to can speak of it.
+        for delivery in ledger.find(tx, "m.id = ? AND d.node = ? AND d.agent = ?", id, self._origin, names.key(to)):
+            if status == items.UNKNOWN and delivery.status in ("queued", "unconfirmed"):
+                outbox.queue(tx, self._origin, outbox.MESSAGE, delivery.id)
+            elif status in REPORTED:
+                receipt = Receipt(
+                    *(REPORTED[REPORTED.index(status)], item.integer("generation"), item.integer("revision")),
+                    *(item.integer("attempt", 0), item.integer("max_attempts", delivery.max_attempts), error),
+                )
+                changed = ledger.change(tx, delivery, lambda d, receipt=receipt: d.receive(receipt))  # type: ignore[misc]
+                if not changed and delivery.status not in IN_TRANSIT:
+                    outbox.withdraw(tx, delivery.id)
+
+    def _event(self, item: Fields, id: str) -> None:
+        tx, after = self._tx, item.text("after", "")
+        handled = "SELECT status, error FROM handled WHERE origin = ? AND id = ?"
+        first = tx.row(handled, self._origin, id)
+        if first is not None:
+            status, error = first
+        else:
+            fleeting = item.raw.get("ttl") is not None
+            # No receipt in either case: the one is out of time, and the other will be repeated after its forerunner.
+            if (fleeting and self._seconds_left(item) <= 0) or (after and not tx.row(handled, self._origin, after)):
+                return
+            status, error = self._handle(item, id)
+            drop_at = tx.now + (tx.settings.limits.remote_ttl_days + 1) * DAY if fleeting else None
+            tx.run("INSERT INTO handled VALUES (?, ?, ?, ?, ?)", self._origin, id, status, error, drop_at)
+        outbox.queue_receipt(tx, self._origin, {"id": id, "status": status, "error": error})
+
+    def _handle(self, item: Fields, id: str) -> tuple[str, str | None]:
+        kind = kinds.known().get(item.text("kind"))
+        if kind is None:
+            return events.UNSUPPORTED, "The destination runs an agent-comm that does not know this. Upgrade it."
+        try:
+            with self._tx.savepoint():
+                kind.apply(self._tx, self._origin, id, item.object("data"))
+        except AgentCommError as error:
+            return events.REFUSED, error.message
+        return events.DONE, None
+
+    def _event_answered(self, id: str, status: str, error: str | None) -> None:
+        tx = self._tx
+        for name, content in tx.rows(
+            "DELETE FROM outbox WHERE item_id = ? AND +node = ? RETURNING kind, content", id, self._origin
+        ):
+            if name in kinds.known() and (answered := kinds.known()[name].answered):
+                with tx.savepoint():
+                    answered(tx, events.Outcome(self._origin, id, Fields(json.loads(content)), status, error))

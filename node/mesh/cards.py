@@ -1,0 +1,112 @@
+"""A node's signed, versioned statement about itself: how to reach it, what to seal to, and which agents it has."""
+
+import contextlib
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from agent_comm.crypto import keys
+from agent_comm.crypto.encoding import Fields, Json, b64, dumps, unb64
+from agent_comm.crypto.errors import Refused
+from agent_comm.crypto.records import MAX_RECORD_BYTES, Record
+from agent_comm.node import names, registry, urls, values
+from agent_comm.node.directory import Directory
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mesh.keyring import Keyring
+from agent_comm.node.spool import Snapshot
+
+CARD = "card"
+MOST_URLS = 16
+
+_METADATA_DEPTH = 128
+
+
+@dataclass(frozen=True)
+class Card:
+    record: Record
+    version: int
+    name: str
+    epoch: str
+    run: str
+    key: bytes
+    urls: tuple[str, ...]
+    hub: bool
+
+    def outranks(self, other: "Card | None") -> bool:
+        return other is None or (self.version, self.record.id) > (other.version, other.record.id)
+
+    def agent_rows(self) -> list[tuple[Any, ...]]:
+        """For the remote_agents table. An entry that cannot be read is left out, and spoils nothing else."""
+        rows = []
+        for entry in self.record.fields.values("agents"):
+            with contextlib.suppress(AgentCommError):
+                agent = Fields(entry)
+                status = agent.text("status")
+                rows.append((
+                    *(names.key(agent.text("name")), self.record.signer, names.spelling(agent.text("name"))),
+                    *(status if status in registry.STATUSES else "idle", agent.number("last_seen", 0)),
+                    *(agent.text("transport", "sqlite"), agent.text("device", "") or None),
+                    dumps(agent.texts("capabilities")),
+                    values.json_object(agent.object("metadata").raw, "The metadata", _METADATA_DEPTH)[1],
+                ))  # fmt: skip
+        return rows
+
+
+@lru_cache(maxsize=1024)
+def parse(record: Record) -> Card:
+    fields = record.fields
+    key = unb64(fields.text("key"))
+    if record.kind != CARD or len(key) != keys.KEY_BYTES:
+        raise Refused("The record is not a card with an encryption key.")
+    fields.values("agents")
+    usable = []
+    for url in fields.texts("urls")[:MOST_URLS]:
+        with contextlib.suppress(AgentCommError):
+            usable.append(urls.base_url(url))
+    return Card(
+        *(record, fields.integer("version"), names.key(fields.text("name")), fields.text("epoch", most=64)),
+        *(fields.text("run", ""), key, tuple(usable), fields.flag("hub")),
+    )
+
+
+def describe(db: Snapshot, keyring: Keyring, most_bytes: int = MAX_RECORD_BYTES - 16384) -> Json:
+    """What this node's card should say now, but for its mesh and version. If not all agents fit, the latest do."""
+    agents, used = [], 0
+    for agent in sorted(registry.local_agents(Directory(db)), key=lambda a: -a.last_seen):
+        entry = {
+            "name": agent.spelling,
+            "status": agent.status,
+            "last_seen": max(int(agent.last_seen), 0),
+            "capabilities": agent.capabilities,
+            "transport": agent.transport,
+            "device": agent.device,
+            "metadata": agent.metadata,
+        }
+        used += len(dumps(entry).encode()) + 1
+        if used > most_bytes:
+            break
+        agents.append(entry)
+    return {
+        "name": db.meta("name"),
+        "epoch": db.meta("epoch"),
+        "run": db.meta("run"),
+        "key": b64(keyring.current.public),
+        "urls": json.loads(db.meta("urls") or "[]"),
+        "hub": bool(db.meta("hub")),
+        "agents": sorted(agents, key=lambda entry: str(entry["name"])),
+    }
+
+
+def sign(keyring: Keyring, mesh: str, version: int, description: Json) -> Record:
+    return Record.sign(keyring.identity, CARD, {"mesh": mesh, "version": version, **description})
+
+
+def says(card: Card | None, description: Json, *, ignoring_last_seen: bool = False) -> bool:
+    def form(source: Json) -> Json:
+        picked = {name: source.get(name) for name in description}
+        if ignoring_last_seen:
+            picked["agents"] = [{**agent, "last_seen": 0} for agent in picked["agents"] or []]
+        return picked
+
+    return card is not None and form(card.record.fields.raw) == form(description)

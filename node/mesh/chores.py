@@ -1,0 +1,101 @@
+"""The writing that a relay does besides storing what arrives. None of it is on the way of outgoing mail."""
+
+import json
+import math
+
+from agent_comm.node import ledger, upkeep
+from agent_comm.node.directory import ONLINE_SECONDS
+from agent_comm.node.mesh import cards, hub, identity, marks, recovery
+from agent_comm.node.mesh.exchange import Exchange, Presence
+from agent_comm.node.settings import DAY
+from agent_comm.node.spool import Snapshot, Spool, Transaction
+
+# A card whose only news is that its agents are still there waits this long for the next.
+_HEARTBEAT_CARD_SECONDS = 5.0
+_TIDY_SECONDS = 3600.0
+
+
+def start(spool: Spool, urls: list[str], *, is_hub: bool) -> None:
+    """Tells the mesh that this relay has started, and where it is."""
+    with spool.write() as tx:
+        keys = identity.load_keys(tx)
+        tx.set_meta("run", identity.nonce())
+        tx.set_meta("hub", "1" if is_hub else "")
+        tx.run("UPDATE peers SET online_until = NULL, via = NULL, last_error = NULL")
+        _set_urls(tx, urls)
+        identity.ensure_mesh(tx, keys)
+        identity.publish_card(tx, keys)
+
+
+def _set_urls(tx: Transaction, urls: list[str]) -> None:
+    tx.set_meta("urls", json.dumps(urls[: cards.MOST_URLS]))
+
+
+def moved(spool: Spool, urls: list[str]) -> None:
+    with spool.write() as tx:
+        _set_urls(tx, urls)
+        identity.publish_card(tx, identity.load_keys(tx))
+
+
+class Chores:
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._presence: dict[str, Presence] = {}
+        self._presence_at = self._card_at = -math.inf
+        self._tidied_at = exchange.timer() - _TIDY_SECONDS + 60
+
+    def run(self, presence: dict[str, Presence]) -> None:
+        """Takes the write lock only if there is something to write. It may run beside the exchange, in a thread."""
+        spool, pending, now = self._exchange.spool, self._exchange.courier.marks, self._exchange.timer()
+        with spool.read() as db:
+            card_due = self._card_is_due(db, now)
+            vouched = abs(db.now - self._presence_at) < ONLINE_SECONDS / 3 or not any(
+                p.online for p in presence.values()
+            )
+            presence_due = presence != self._presence or not vouched
+            dropping = db.row("SELECT 1 FROM outbox WHERE drop_at <= ? LIMIT 1", db.now)
+            due = pending or card_due or presence_due or dropping or ledger.is_due(db) or recovery.asks_are_due(db)
+        if due:
+            with spool.write() as tx:
+                for _ in range(len(pending)):
+                    marks.write(tx, pending.popleft())
+                ledger.settle(tx)
+                recovery.queue_asks(tx)
+                tx.run("DELETE FROM outbox WHERE drop_at <= ?", tx.now)
+                if card_due:
+                    identity.publish_card(tx, identity.load_keys(tx))
+                    self._card_at = now
+                if presence_due:
+                    self._write_presence(tx, presence)
+            if presence_due:
+                self._presence, self._presence_at = presence, tx.now
+        if now - self._tidied_at > _TIDY_SECONDS:
+            self._tidied_at = now
+            _tidy(spool)
+
+    def _card_is_due(self, db: Snapshot, now: float) -> bool:
+        known = self._exchange.roster
+        if not known.inside:
+            return False
+        recent = now - self._card_at < _HEARTBEAT_CARD_SECONDS
+        description = cards.describe(db, self._exchange.keys)
+        return not cards.says(known.cards.get(known.me), description, ignoring_last_seen=recent)
+
+    def _write_presence(self, tx: Transaction, presence: dict[str, Presence]) -> None:
+        for node, p in presence.items():
+            seen = p.online or (node in self._presence and self._presence[node].online)
+            tx.run(
+                """UPDATE peers SET online_until = ?, last_heard = ifnull(?, last_heard), via = ?, last_error = ?,
+                good_url = ifnull(?, good_url) WHERE id = ? AND admitted""",
+                *(tx.now + ONLINE_SECONDS if p.online else None, tx.now if seen else None, p.via, p.error, p.url, node),
+            )
+
+
+def _tidy(spool: Spool) -> None:
+    with spool.write() as tx:
+        identity.tidy(tx)
+        hub.drop_old(tx)
+        tx.run("DELETE FROM handled WHERE drop_at <= ?", tx.now)
+        tx.run("DELETE FROM invitations WHERE expires_at <= ?", tx.now - 30 * DAY)
+        tx.run("DELETE FROM outbox WHERE node IN (SELECT id FROM peers WHERE NOT admitted)")
+    upkeep.cleanup(spool, spool.settings.keep_days * DAY)

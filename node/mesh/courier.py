@@ -1,0 +1,279 @@
+"""Choosing and sealing what goes to a peer next. It only reads the spool, so a busy writer never holds it up.
+
+A *lane* is one stream of rows to one peer, with its cursor in memory: the peer's own part of the outbox, the part of
+an absent node (if the peer is a hub), or what this node holds for the peer (if this node is one). A peer has one
+*flight* of envelopes unanswered at a time, which keeps the order and makes batches grow under load.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.crypto.envelopes import Envelope, envelope_id
+from agent_comm.crypto.errors import Refused
+from agent_comm.node.mesh import items
+from agent_comm.node.mesh.keyring import Keyring
+from agent_comm.node.mesh.links import backoff
+from agent_comm.node.mesh.marks import Mark
+from agent_comm.node.mesh.roster import Roster
+from agent_comm.node.mesh.sync import Carried, Verdicts
+from agent_comm.node.spool import Snapshot
+
+BATCH_ROWS = 512
+BATCH_BYTES = 1024 * 1024
+# A row that is still there this long after it was handed over goes again. For a hub, marks then hold it back further.
+_REPEAT_SECONDS = 20.0
+_HUB_REPEAT_SECONDS = 120.0
+# An envelope's head, the sealed box and the JSON around the items
+_ENVELOPE_BYTES = 1024
+
+_HELD = ""
+_UNMARKED = "NOT EXISTS (SELECT 1 FROM relayed WHERE item = seq AND hub = ?2 AND again_at > ?3)"
+
+
+def patience(size: int) -> float:
+    """How long an answer may take: enough for a slow disk, and for the bytes at 20 kB/s."""
+    return 15.0 + size / 20_000
+
+
+@dataclass(slots=True)
+class _Lane:
+    peer: str
+    destination: str
+    cursor: int = 0
+    checked: int = 0
+    check_at: float = 0
+    paused_until: float = -math.inf
+    refusals: int = 0
+    error: str | None = None
+
+    def select(self, db: Snapshot, columns: str, after: int, limit: int) -> tuple[str, tuple[object, ...]]:
+        if self.destination == _HELD:
+            source = "held WHERE destination = ?2"
+        else:
+            source = f"outbox WHERE node = ?1 AND {'1' if self.destination == self.peer else _UNMARKED}"
+        return f"SELECT {columns} FROM {source} AND seq > ?4 ORDER BY seq LIMIT ?5", (
+            *(self.destination, self.peer, db.now, after, limit),
+        )
+
+
+@dataclass(slots=True)
+class _Parcel:
+    id: str
+    lane: _Lane
+    rows: list[int]
+    carried: Carried | None
+
+
+@dataclass(slots=True)
+class _Flight:
+    parcels: list[_Parcel]
+    in_response: bool
+    deadline: float
+
+
+@dataclass(slots=True)
+class _Route:
+    lanes: dict[str, _Lane] = field(default_factory=dict)
+    flight: _Flight | None = None
+    # Given up on, but a late answer still counts: otherwise a very slow link would repeat one batch for ever.
+    overdue: deque[_Parcel] = field(default_factory=lambda: deque(maxlen=64))
+
+
+class Courier:
+    def __init__(self) -> None:
+        self.marks: deque[Mark] = deque()
+        self._routes: dict[str, _Route] = {}
+        self._outbox_top: dict[str, int] = {}
+        self._held_top: dict[str, int] = {}
+
+    def look(self, db: Snapshot) -> list[str]:
+        """Notices new rows, and returns the nodes that they are for."""
+        news = []
+        for tops, table, column in ((self._outbox_top, "outbox", "node"), (self._held_top, "held", "destination")):
+            sql = f"SELECT {column}, max(seq) FROM {table} NOT INDEXED WHERE seq > ? GROUP BY {column}"
+            for node, top in db.rows(sql, max(tops.values(), default=0)):
+                tops[node] = top
+                news.append(node)
+        return news
+
+    def _top(self, lane: _Lane) -> int:
+        return (
+            self._held_top.get(lane.peer, 0) if lane.destination == _HELD else self._outbox_top.get(lane.destination, 0)
+        )
+
+    def _ready(self, known: Roster, peer: str, absent: Iterable[str], now: float) -> list[_Lane]:
+        route = self._routes.setdefault(peer, _Route())
+        if route.flight is not None:
+            if now < route.flight.deadline:
+                return []
+            self.lose(peer)
+        ready = []
+        for destination in (peer, _HELD, *absent):
+            lane = route.lanes.get(destination) or route.lanes.setdefault(destination, _Lane(peer, destination))
+            sealable = destination == _HELD or destination in known.cards
+            if sealable and self._top(lane) > lane.cursor and lane.paused_until <= now:
+                ready.append(lane)
+        return ready
+
+    def has_work(self, known: Roster, peer: str, absent: Iterable[str], now: float) -> bool:
+        """`absent` are the nodes whose mail this peer, a hub, should be given."""
+        return bool(self._ready(known, peer, absent, now))
+
+    def load(
+        self,
+        db: Snapshot,
+        keys: Keyring,
+        known: Roster,
+        peer: str,
+        absent: Iterable[str],
+        now: float,
+        room: int,
+        *,
+        in_response: bool,
+    ) -> list[Carried]:
+        parcels: list[_Parcel] = []
+        size = 0
+        # The lane that is furthest behind goes first, so that a flood in one starves no other.
+        for lane in sorted(self._ready(known, peer, absent, now), key=lambda lane: lane.cursor):
+            space = _Space(min(BATCH_BYTES, room) - size, room, alone=not parcels)
+            found = (
+                self._held(db, lane, space)
+                if lane.destination == _HELD
+                else self._seal(db, keys, known, lane, space, now)
+            )
+            parcels += found
+            size += sum(len(parcel.carried.envelope) for parcel in found if parcel.carried)
+        carried = [parcel.carried for parcel in parcels if parcel.carried]
+        for parcel in parcels:
+            parcel.carried = None
+        if parcels:
+            self._routes[peer].flight = _Flight(parcels, in_response, now + patience(size))
+        return carried
+
+    def _held(self, db: Snapshot, lane: _Lane, space: "_Space") -> list[_Parcel]:
+        parcels: list[_Parcel] = []
+        rows = db.execute(*lane.select(db, "seq, id, created_at, size", lane.cursor, BATCH_ROWS)).fetchall()
+        for seq, id, created_at, size in rows:
+            if space.could_ever_hold(size):
+                if not space.take(size):
+                    return parcels
+                envelope = db.value("SELECT envelope FROM held WHERE seq = ?", seq)
+                parcels.append(_Parcel(id, lane, [seq], Carried(envelope, max(db.now - created_at, 0))))
+            lane.cursor = seq
+        if len(rows) < BATCH_ROWS:
+            lane.cursor = max(lane.cursor, self._top(lane))
+        return parcels
+
+    def _seal(
+        self, db: Snapshot, keys: Keyring, known: Roster, lane: _Lane, space: "_Space", now: float
+    ) -> list[_Parcel]:
+        batch: dict[int, Json] = {}
+        rows = db.execute(*lane.select(db, "*", lane.cursor, BATCH_ROWS)).fetchall()
+        for row in rows:
+            item = items.build(db, row, known.epoch)
+            if item is None:
+                self.marks.append(Mark("spent", [row["seq"]]))
+            elif not space.could_ever_hold(size := len(dumps(item).encode()) + 1):
+                lane.error = f"{item['id']} is larger than that node accepts. Raise its limits.request_bytes."
+            elif space.take(size):
+                batch[row["seq"]] = item
+            else:
+                break
+            lane.cursor = row["seq"]
+        else:
+            if len(rows) < BATCH_ROWS:
+                lane.cursor = max(lane.cursor, self._top(lane))
+        if not batch:
+            return []
+        key = known.cards[lane.destination].key
+        try:
+            data = Envelope.seal(keys.identity, known.mesh, lane.destination, key, list(batch.values())).to_bytes()
+        except Refused as error:
+            self._pause(lane, min(batch), error.message, now)
+            return []
+        return [_Parcel(envelope_id(data), lane, list(batch), Carried(data))]
+
+    def answered(self, peer: str, epoch: str, verdicts: Verdicts, now: float, *, closes: bool | None) -> None:
+        """`closes` says which flight these verdicts are the last word on: one sent in a response, or in a request."""
+        route = self._routes.setdefault(peer, _Route())
+        confirmed, refused = set(verdicts.confirmed), {refusal.id: refusal for refusal in verdicts.refused}
+        flying = route.flight.parcels if route.flight else []
+        for parcel in [p for p in (*route.overdue, *flying) if p.id in confirmed or p.id in refused]:
+            (flying if parcel in flying else route.overdue).remove(parcel)
+            lane, refusal = parcel.lane, refused.get(parcel.id)
+            if lane.destination == _HELD:
+                if refusal is None or not refusal.retry:
+                    self.marks.append(Mark("collected", parcel.rows))
+            elif refusal is not None:
+                self._pause(lane, parcel.rows[0], refusal.message, now)
+            else:
+                lane.refusals, lane.error = 0, None
+                self.marks.append(
+                    Mark("delivered" if lane.destination == peer else "relayed", parcel.rows, peer, epoch)
+                )
+        if route.flight is not None and (not flying or route.flight.in_response == closes):
+            for parcel in flying:
+                self._pause(parcel.lane, parcel.rows[0], None, now)
+            self.lose(peer)
+
+    @staticmethod
+    def _pause(lane: _Lane, first: int, error: str | None, now: float) -> None:
+        lane.cursor = min(lane.cursor, first - 1)
+        lane.paused_until, lane.error = now + (backoff(lane.refusals) if lane.refusals or error else 0), error
+        lane.refusals += 1
+
+    def lose(self, peer: str, *, in_response: bool | None = None) -> None:
+        """The flight will not be answered, so its rows go again."""
+        route = self._routes.setdefault(peer, _Route())
+        if route.flight is not None and in_response in (None, route.flight.in_response):
+            for parcel in route.flight.parcels:
+                parcel.lane.cursor = min(parcel.lane.cursor, parcel.rows[0] - 1)
+            route.overdue.extend(route.flight.parcels)
+            route.flight = None
+
+    def restart(self, node: str) -> None:
+        """Everything to or through a node goes again, at once."""
+        for route in self._routes.values():
+            for lane in route.lanes.values():
+                if node in (lane.peer, lane.destination):
+                    lane.cursor, lane.refusals, lane.paused_until = 0, 0, -math.inf
+
+    def forget(self, node: str) -> None:
+        self._routes.pop(node, None)
+
+    def repeat_unanswered(self, db: Snapshot, now: float) -> None:
+        """Rewinds each lane whose oldest row had already been handed over at the last check."""
+        for route in self._routes.values():
+            for lane in route.lanes.values():
+                if now < lane.check_at or route.flight is not None:
+                    continue
+                lane.check_at = now + (
+                    _REPEAT_SECONDS if lane.destination in (lane.peer, _HELD) else _HUB_REPEAT_SECONDS
+                )
+                oldest = db.execute(*lane.select(db, "seq", 0, 1)).fetchone() if lane.cursor else None
+                if oldest is not None and oldest[0] <= lane.checked:
+                    lane.cursor = 0
+                lane.checked = lane.cursor
+
+    def error(self, peer: str) -> str | None:
+        lanes = self._routes[peer].lanes.values() if peer in self._routes else ()
+        return next((lane.error for lane in lanes if lane.error), None)
+
+
+class _Space:
+    """The bytes left in a flight. One item may exceed a batch if it travels alone."""
+
+    def __init__(self, left: int, room: int, *, alone: bool) -> None:
+        self._left, self._room, self._alone = left - _ENVELOPE_BYTES, room - _ENVELOPE_BYTES, alone
+
+    def could_ever_hold(self, size: int) -> bool:
+        return size <= self._room
+
+    def take(self, size: int) -> bool:
+        if size > self._left and not self._alone:
+            return False
+        self._left, self._alone = self._left - size, False
+        return True

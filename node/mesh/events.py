@@ -1,0 +1,45 @@
+"""Items other than mail: repeated until their receipt comes, applied once, and within a stream in order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from agent_comm.crypto.encoding import Fields, Json, dumps
+from agent_comm.node import doorbell, messages
+from agent_comm.node.spool import Transaction
+
+DONE = "done"
+REFUSED = "refused"
+UNSUPPORTED = "unsupported"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """The receipt for an event that this node sent."""
+
+    node: str
+    id: str
+    data: Fields
+    status: str
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Both run inside the relay's transaction, so they must be quick and do no other I/O."""
+
+    apply: Callable[[Transaction, str, str, Fields], None]
+    """Given the origin, the event's id and its data. An AgentCommError undoes it, and is the receipt's error."""
+    answered: Callable[[Transaction, Outcome], None] | None = None
+
+
+def post(
+    tx: Transaction, node: str, kind: str, data: Json, *, stream: str | None = None, seconds: float | None = None
+) -> str:
+    """Queues an event for another node and returns its id. With `seconds` it is dropped, unreported, after that."""
+    id = messages.new_id(tx.now, "evt")
+    tx.run(
+        "INSERT INTO outbox (node, kind, item_id, stream, drop_at, content) VALUES (?, ?, ?, ?, ?, ?)",
+        *(node, kind, id, stream, None if seconds is None else tx.now + seconds, dumps(data)),
+    )
+    tx.ring(doorbell.RELAY)
+    return id

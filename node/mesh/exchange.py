@@ -1,0 +1,250 @@
+"""One node's side of the protocol, without a network: what to say to a peer, and what to make of what it says.
+
+A relay drives this with HTTP, and the simulation with a list of packets. Use it from one thread; only `take_in`, which
+may wait for the write lock, may run in another.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from agent_comm.crypto.encoding import dumps
+from agent_comm.node.mesh import identity, intake
+from agent_comm.node.mesh.calls import UNKNOWN_CALLER, Caller, Declined, Gate
+from agent_comm.node.mesh.cards import Card
+from agent_comm.node.mesh.courier import Courier
+from agent_comm.node.mesh.links import Link
+from agent_comm.node.mesh.roster import Roster
+from agent_comm.node.mesh.sync import Sync, Verdicts
+from agent_comm.node.spool import Snapshot, Spool
+
+_RECORD_BYTES = 512 * 1024
+_HEAD_BYTES = 64 * 1024
+_OFFER_AGAIN_SECONDS = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Presence:
+    online: bool
+    via: str | None
+    error: str | None
+    url: str | None
+
+
+class Exchange:
+    def __init__(self, spool: Spool, timer: Callable[[], float] = time.monotonic) -> None:
+        self.spool = spool
+        self.timer = timer
+        self.links: dict[str, Link] = {}
+        self.courier = Courier()
+        self._offers_cleared = timer()
+        self._known_urls: dict[str, tuple[str | None, str | None]] = {}
+        with spool.read() as db:
+            self.keys, self._keys_stamp = identity.load_keys(db), db.meta("keys")
+            self.gate = Gate(self.keys.identity)
+            self.roster = Roster(db)
+            self._reload(db)
+
+    def refresh(self) -> None:
+        """Notices what this and other processes have committed."""
+        now = self.timer()
+        with self.spool.read() as db:
+            if db.meta("roster") != self.roster.stamp:
+                self._reload(db)
+            for node in self.courier.look(db):
+                if node in self.links:
+                    self.links[node].dial_soon(now)
+
+    def tick(self) -> None:
+        """Call it about once a second."""
+        now = self.timer()
+        with self.spool.read() as db:
+            self.courier.repeat_unanswered(db, now)
+        if now - self._offers_cleared > _OFFER_AGAIN_SECONDS:
+            self._offers_cleared = now
+            for link in self.links.values():
+                link.offered.clear()
+
+    def _reload(self, db: Snapshot) -> None:
+        before, after = self.roster, Roster(db)
+        if (after.me, db.meta("keys")) != (before.me, self._keys_stamp):
+            self.keys, self._keys_stamp = identity.load_keys(db), db.meta("keys")
+        if after.me != before.me:
+            self.gate = Gate(self.keys.identity)
+        self.roster = after
+        for node in [node for node in self.links if node not in after.peers or after.me != before.me]:
+            del self.links[node]
+            self.courier.forget(node)
+        pinned = {node: urls[0] for node, urls in self._known_urls.items()}
+        self._known_urls = {row[0]: (row[1], row[2]) for row in db.rows("SELECT id, pinned_url, good_url FROM peers")}
+        for node in after.peers:
+            link = self.links.setdefault(node, Link(Caller(self.keys.identity, node)))
+            moved = _vitals(before.cards.get(node)) != _vitals(after.cards.get(node))
+            if moved or before.peers != after.peers or before.epoch != after.epoch:
+                self.courier.restart(node)
+            if moved or pinned.get(node) != self._known_urls[node][0]:
+                link.dial_now()
+
+    def urls(self, peer: str) -> list[str]:
+        """In the order in which to try them: the pinned one, the last good one, then the card's."""
+        card = self.roster.cards.get(peer)
+        pinned, good = self._known_urls.get(peer, (None, None))
+        ordered = (pinned, self.links[peer].url or good, *(card.urls if card else ()))
+        return list(dict.fromkeys(url for url in ordered if url))
+
+    def _absent(self, hub: str) -> list[str]:
+        if not self.roster.is_hub(hub):
+            return []
+        now = self.timer()
+        return [node for node, link in self.links.items() if node != hub and link.needs_hub(now)]
+
+    def _lacking(self, link: Link) -> list[str]:
+        if link.have is None:
+            return []
+        return [id for id in self.roster.records if id not in link.have and id not in link.offered]
+
+    def _direct(self) -> frozenset[str]:
+        now = self.timer()
+        return frozenset(node for node, link in self.links.items() if link.is_direct(now))
+
+    def has_news(self, peer: str) -> bool:
+        """Whether something is worth an exchange with this peer now."""
+        link = self.links.get(peer)
+        if link is None or link.have is None:
+            return False
+        if not self.roster.urgent <= link.have and self.roster.urgent - link.have - link.offered:
+            return True
+        return self.courier.has_work(self.roster, peer, self._absent(peer), self.timer())
+
+    def should_answer(self, peer: str) -> bool:
+        """Whether a request that waits for mail should end now."""
+        link = self.links.get(peer)
+        if link is None or self.has_news(peer):
+            return True
+        return self.roster.is_hub(self.roster.me) and link.told_online != self._direct()
+
+    def lacks_records(self, peer: str) -> bool:
+        return peer in self.links and bool(self._lacking(self.links[peer]))
+
+    def _say(self, peer: str, *, give: bool, in_response: bool) -> Sync:
+        link, limit = self.links[peer], self.spool.settings.limits.request_bytes
+        sync = Sync(self.roster.epoch, limit, list(self.roster.records))
+        if link.unknown_to_it and not in_response:
+            sync.have, sync.records = [], [record.to_wire() for record in self.roster.membership.chain(self.roster.me)]
+            return sync
+        room = (link.limit or limit) - _HEAD_BYTES
+        used = 0
+        for id in self._lacking(link):
+            wire = self.roster.records[id].to_wire()
+            size = len(dumps(wire).encode())
+            if used and used + size > min(_RECORD_BYTES, room):
+                # Envelopes wait until the peer has every record, since one may admit their origin or change a key.
+                return sync
+            used += size
+            link.offered.add(id)
+            sync.records.append(wire)
+        if give and link.have is not None and used < _HEAD_BYTES // 2:
+            with self.spool.read() as db:
+                sync.carried = self.courier.load(
+                    db, self.keys, self.roster, peer, self._absent(peer), self.timer(), room, in_response=in_response
+                )
+        return sync
+
+    # Calling a peer. Giving and taking are separate requests, so that storing what comes in never delays what goes out.
+
+    def greeting(self, peer: str) -> Sync:
+        """Small enough for a node that does not know this one yet."""
+        self.links[peer].have = None
+        return self._say(peer, give=False, in_response=False)
+
+    def giving(self, peer: str) -> Sync:
+        return self._say(peer, give=True, in_response=False)
+
+    def taking(self, peer: str, wait: float) -> Sync:
+        link, sync = self.links[peer], self._say(peer, give=False, in_response=False)
+        sync.take, sync.wait, sync.verdicts, link.owed = True, 0 if sync.records else wait, link.owed, Verdicts()
+        return sync
+
+    def got_response(self, peer: str, request: Sync, response: Sync) -> None:
+        """Then `take_in`, then `owe`."""
+        if link := self._hear(peer, response):
+            link.unknown_to_it = False
+            closes = False if request.carried else None
+            self.courier.answered(peer, response.epoch, response.verdicts, self.timer(), closes=closes)
+
+    def owe(self, peer: str, verdicts: Verdicts) -> None:
+        if peer in self.links:
+            self.links[peer].owed.confirmed += verdicts.confirmed
+            self.links[peer].owed.refused += verdicts.refused
+
+    def got_refusal(self, peer: str, refusal: Declined) -> bool:
+        """Whether another greeting may succeed. Pass its records to `take_records` in any case."""
+        link = self.links.get(peer)
+        if link is None or refusal.code != UNKNOWN_CALLER or link.unknown_to_it:
+            return False
+        link.unknown_to_it = True
+        return True
+
+    def call_failed(self, peer: str, error: str) -> None:
+        if peer in self.links:
+            self.links[peer].fail(self.timer(), error)
+            self.courier.lose(peer, in_response=False)
+
+    # Being called: `take_in`, then `got_request`, then perhaps a wait, then `response`.
+
+    def got_request(self, peer: str, request: Sync) -> None:
+        if link := self._hear(peer, request):
+            now = self.timer()
+            if request.take:
+                link.called(now)
+            self.courier.answered(peer, request.epoch, request.verdicts, now, closes=True if request.take else None)
+            if not request.take and not request.carried:
+                link.told_online = None
+
+    def response(self, peer: str, request: Sync, verdicts: Verdicts) -> Sync:
+        intake.check_standing(self.roster, peer)
+        sync = self._say(peer, give=request.take, in_response=True)
+        sync.verdicts = verdicts
+        if request.take:
+            link = self.links[peer]
+            link.called_at = self.timer()
+            if self.roster.is_hub(self.roster.me):
+                link.told_online = self._direct()
+                sync.online = sorted(link.told_online)
+        return sync
+
+    def _hear(self, peer: str, sync: Sync) -> Link | None:
+        link = self.links.get(peer)
+        if link is None:
+            return None
+        if sync.epoch != link.epoch or not sync.have:
+            link.offered.clear()
+        link.have, link.limit, link.epoch = frozenset(sync.have), sync.limit, sync.epoch
+        if sync.online is not None:
+            for node in self.links.keys() & (set(sync.online) - link.vouches_for):
+                self.links[node].dial_now()
+            link.vouches_for = frozenset(sync.online)
+        return link
+
+    def take_in(self, peer: str, sync: Sync) -> Verdicts:
+        return intake.take_in(self.spool, self.keys, self.roster, peer, sync)
+
+    def take_records(self, peer: str, records: list[Any]) -> None:
+        intake.take_records(self.spool, self.keys, self.roster, peer, records)
+
+    def presence(self) -> dict[str, Presence]:
+        """A peer is online if it is in touch with this node, or with a hub that is."""
+        direct, found = self._direct(), {}
+        hubs = sorted(node for node in direct if self.roster.is_hub(node))
+        for node, link in self.links.items():
+            via = None if node in direct else next((hub for hub in hubs if node in self.links[hub].vouches_for), None)
+            online = node in direct or via is not None
+            error = self.courier.error(node) if online else link.dial_error
+            found[node] = Presence(online, via, error, link.url)
+        return found
+
+
+def _vitals(card: Card | None) -> object:
+    """The parts of a card whose change is a reason to try again at once."""
+    return card and (card.epoch, card.run, card.key, card.urls, card.hub)

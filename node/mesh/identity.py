@@ -1,0 +1,157 @@
+"""This node's own standing: its keys, name, epoch and card, and the mesh that it founds."""
+
+import os
+import socket
+
+from agent_comm.crypto.records import Record
+from agent_comm.node import names
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mesh import cards, keyring, recovery, roster
+from agent_comm.node.mesh.keyring import Keyring
+from agent_comm.node.mesh.membership import MEMBER, Admission
+from agent_comm.node.mesh.roster import Roster
+from agent_comm.node.settings import DAY
+from agent_comm.node.spool import Snapshot, Spool, Transaction
+
+# Restored this often within an hour, a node is really two copies that each take the other's card for a restore.
+_CLONE_RESTORES = 3
+_CLONE_SECONDS = 3600.0
+_CLONE_WARNING = (
+    "Another device is running a copy of this node, so mail may reach either. On the copy, stop the relay and delete "
+    "the keys folder, then run: agent-comm leave"
+)
+
+
+def nonce() -> str:
+    return os.urandom(8).hex()
+
+
+def adopt(spool: Spool) -> None:
+    """Ties a new spool to its home's keys, which it makes if need be. A node that lost its spool keeps its mesh."""
+    with spool.write() as tx:
+        if tx.meta("node"):
+            return
+        node = keyring.ensure(tx.home).id
+        anchor = keyring.read_anchor(tx.home)
+        anchor = anchor if anchor.get("node") == node else {}
+        tx.set_meta("node", node)
+        tx.set_meta("epoch", nonce())
+        tx.set_meta("name", names.derive(str(anchor.get("name") or socket.gethostname().partition(".")[0]), "node"))
+        if _serves_another_spool(tx):
+            return
+        tx.set_meta("mesh", str(anchor.get("mesh") or ""))
+        roster.merge(tx, Roster(tx).news_in(anchor.get("admissions") or []))
+        anchor_self(tx)
+
+
+def _serves_another_spool(db: Snapshot) -> bool:
+    served = db.home.path / str(keyring.read_anchor(db.home).get("spool") or db.home.spool)
+    return served.exists() and not served.samefile(db.home.spool)
+
+
+def anchor_self(tx: Transaction) -> None:
+    inside = tx.home.spool.is_relative_to(tx.home.path)
+    current = Roster(tx)
+    keyring.write_anchor(
+        tx.home,
+        {
+            "node": current.me,
+            "name": tx.meta("name"),
+            "spool": str(tx.home.spool.relative_to(tx.home.path) if inside else tx.home.spool),
+            "mesh": current.mesh,
+            "admissions": [record.to_wire() for record in current.membership.chain(current.me)],
+        },
+    )
+
+
+def check_spool(db: Snapshot) -> None:
+    if _serves_another_spool(db):
+        raise AgentCommError(
+            f"The home {db.home.path} already serves another spool than {db.home.spool}, and two spools cannot be one "
+            "node. Unset AGENT_COMM_DB_PATH, or give this spool a home of its own with AGENT_COMM_HOME.",
+            code="wrong_spool",
+        )
+
+
+def load_keys(db: Snapshot) -> Keyring:
+    """Refuses a spool and a home that do not belong together."""
+    check_spool(db)
+    return keyring.load(db.home, db.meta("node"))
+
+
+def rename(tx: Transaction, name: str) -> None:
+    key = names.key(name, "A node's name")
+    if key == tx.meta("name"):
+        return
+    if Roster(tx).peers:
+        raise AgentCommError(
+            f"This node was admitted to its mesh as {tx.meta('name')}, which fixes its name. To change it: agent-comm "
+            "leave, then init and join again.",
+            code="already_in_mesh",
+        )
+    check_spool(tx)
+    tx.set_meta("name", key)
+    roster.reset(tx, "")
+    anchor_self(tx)
+
+
+def ensure_mesh(tx: Transaction, keys: Keyring) -> None:
+    """A node that has joined no mesh is the founder of its own."""
+    if not tx.meta("mesh"):
+        founding = Admission.sign(keys.identity, "", keys.identity.id, tx.meta("name"), MEMBER, nonce())
+        roster.reset(tx, founding.id)
+        roster.merge(tx, [founding])
+    anchor_self(tx)
+
+
+def publish_card(tx: Transaction, keys: Keyring, above: int = 0) -> None:
+    """Signs a new card if the last one is out of date, or if another with version `above` must be outranked."""
+    current = Roster(tx)
+    card, description = current.cards.get(current.me), cards.describe(tx, keys)
+    if current.inside and (above or not cards.says(card, description)):
+        version = max(above, card.version if card else 0) + 1
+        roster.merge(tx, [cards.sign(keys, current.mesh, version, description)])
+
+
+def draw_epoch(tx: Transaction, keys: Keyring, above: int = 0) -> None:
+    """After a restore. Peers send again what is still open, and this node asks after what it sent."""
+    tx.set_meta("epoch", nonce())
+    tx.run("DELETE FROM relayed")
+    recovery.ask_again(tx)
+    roster.touch(tx)
+    publish_card(tx, keys, above)
+
+
+def met_own_card(tx: Transaction, keys: Keyring, record: Record) -> None:
+    """A card of this node that it does not remember signing: it was restored by hand, or it has a clone."""
+    recent = [t for t in map(float, tx.meta("restores").split()) if abs(tx.now - t) < _CLONE_SECONDS]
+    if len(recent) >= _CLONE_RESTORES:
+        # Outbidding the other copy for ever would flood the mesh.
+        tx.set_meta("warning", _CLONE_WARNING)
+        return
+    tx.set_meta("restores", " ".join(map(str, (*recent, tx.now))))
+    draw_epoch(tx, keys, above=cards.parse(record).version)
+
+
+def rotate_key(spool: Spool) -> str:
+    with spool.write() as tx:
+        load_keys(tx)
+        keyring.rotate(tx.home, tx.now)
+        keys = load_keys(tx)
+        publish_card(tx, keys)
+        _keys_changed(tx)
+        return keys.current.id
+
+
+def _keys_changed(tx: Transaction) -> None:
+    tx.set_meta("keys", nonce())
+    roster.touch(tx)
+
+
+def tidy(tx: Transaction) -> None:
+    """Forgets keys that no mail can still be sealed to, and a clone that has gone quiet."""
+    if keyring.forget_retired(tx.home, tx.now - (tx.settings.limits.remote_ttl_days + 1) * DAY):
+        _keys_changed(tx)
+    restores = map(float, tx.meta("restores").split())
+    if tx.meta("warning") == _CLONE_WARNING and all(abs(tx.now - t) > _CLONE_SECONDS for t in restores):
+        tx.set_meta("warning", "")

@@ -1,0 +1,108 @@
+"""Storing what a peer handed over. This is the part of an exchange that may wait for the write lock."""
+
+from typing import Any
+
+from agent_comm.crypto.envelopes import Envelope, envelope_id
+from agent_comm.crypto.errors import Refused
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mesh import hub, identity, roster
+from agent_comm.node.mesh.arrivals import Arrivals
+from agent_comm.node.mesh.calls import UNKNOWN_CALLER, Declined
+from agent_comm.node.mesh.cards import CARD
+from agent_comm.node.mesh.keyring import Keyring
+from agent_comm.node.mesh.roster import Roster
+from agent_comm.node.mesh.sync import Carried, Refusal, Sync, Verdicts
+from agent_comm.node.spool import Spool, Transaction
+
+# Refusals that time or a record on its way can mend. A hub keeps an envelope that is refused so.
+_PASSING = ("unknown_origin", "unknown_destination", "over_quota", "not_a_hub")
+
+
+def take_in(spool: Spool, keys: Keyring, known: Roster, peer: str, sync: Sync) -> Verdicts:
+    """Records first, since they may admit the peer or an envelope's origin. Raises if the peer is not in the mesh."""
+    known = take_records(spool, keys, known, peer, sync.records)
+    check_standing(known, peer)
+    verdicts = Verdicts()
+    opened: list[tuple[str, Carried, Envelope, list[Any] | None]] = []
+    for carried in sync.carried:
+        id = envelope_id(carried.envelope)
+        try:
+            opened.append((id, carried, *_open(keys, known, peer, carried.envelope)))
+        except Refused as error:
+            verdicts.refused.append(_refusal(id, error))
+    if not opened:
+        return verdicts
+    stored = Verdicts()
+    try:
+        with spool.write() as tx:
+            for id, carried, envelope, items in opened:
+                try:
+                    _store(tx, id, carried, envelope, items)
+                    stored.confirmed.append(id)
+                except Refused as error:
+                    stored.refused.append(_refusal(id, error))
+    except AgentCommError as error:
+        stored = Verdicts([], [_refusal(id, error) for id, *_ in opened])
+    return Verdicts(stored.confirmed, verdicts.refused + stored.refused)
+
+
+def take_records(spool: Spool, keys: Keyring, known: Roster, peer: str, offered: list[Any]) -> Roster:
+    """Revocations are taken only from a node that is in the mesh now, which is what keeps a thief from staying in."""
+    news = known.news_in(offered) if known.inside else []
+    if not news or (peer not in known.peers and not known.introduces(peer, news)):
+        return known
+    with spool.write() as tx:
+        current = Roster(tx)
+        if current.mesh != known.mesh:
+            return current
+        if peer not in current.peers:
+            return roster.merge(tx, current.introduces(peer, news))
+        own = [record for record in news if record.kind == CARD and record.signer == current.me]
+        roster.merge(tx, [record for record in news if record not in own])
+        for record in current.news_in(record.to_wire() for record in own[-1:]):
+            identity.met_own_card(tx, keys, record)
+        return Roster(tx)
+
+
+def check_standing(known: Roster, peer: str) -> None:
+    if peer in known.peers:
+        return
+    if not known.inside:
+        raise Declined("That node is no longer in the mesh.", code="left", records=known.evidence_against(known.me))
+    if peer in known.membership.revoked:
+        raise Declined("The caller was revoked from the mesh.", code="revoked", records=known.evidence_against(peer))
+    raise Declined(
+        "That node does not know this one as part of its mesh.",
+        code=UNKNOWN_CALLER,
+        records=known.evidence_against(peer),
+    )
+
+
+def _open(keys: Keyring, known: Roster, peer: str, data: bytes) -> tuple[Envelope, list[Any] | None]:
+    """The envelope and its items, or None for one that is only to be held."""
+    envelope = Envelope.from_bytes(data)
+    if envelope.mesh != known.mesh:
+        raise Refused("The envelope belongs to another mesh.", code="wrong_mesh")
+    if envelope.origin in known.membership.revoked:
+        raise Refused("The envelope's origin was revoked.", code="revoked_origin")
+    if envelope.destination != known.me:
+        if envelope.origin != peer:
+            raise Refused("A hub makes one hop, so it takes envelopes only from their origin.", code="second_hop")
+        return envelope, None
+    if envelope.key not in keys.by_id:
+        raise Refused("The envelope is sealed to a key that the destination does not have.", code="unknown_key")
+    return envelope, envelope.open(keys.by_id[envelope.key])
+
+
+def _store(tx: Transaction, id: str, carried: Carried, envelope: Envelope, items: list[Any] | None) -> None:
+    origin = tx.row("SELECT id, role, epoch FROM peers WHERE id = ? AND admitted", envelope.origin)
+    if origin is None:
+        raise Refused("The envelope's origin is not known yet.", code="unknown_origin")
+    if items is None:
+        hub.hold(tx, id, envelope, carried.envelope)
+    else:
+        Arrivals(tx, origin, carried.held).apply(items)
+
+
+def _refusal(id: str, error: AgentCommError) -> Refusal:
+    return Refusal(id, error.code, error.message, retry=not isinstance(error, Refused) or error.code in _PASSING)

@@ -1,0 +1,135 @@
+"""Who is in a mesh: a pure function of its admissions and revocations, in whatever order they were learnt.
+
+- The mesh's id is the id of its founder's admission of itself.
+- A node was *ever a member* if a chain of `member` admissions leads to it from the founder.
+- A revocation counts if its signer was ever a member, or revokes itself. It is permanent.
+- It lists the revoked node's admissions that stay. Several lists intersect, and the rest are void.
+- An admission stands if it is not void and its signer has a `member` admission that stands.
+- The mesh is the nodes that have a standing admission and are not revoked.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from agent_comm.crypto import keys
+from agent_comm.crypto.errors import Refused
+from agent_comm.crypto.records import Record
+from agent_comm.node import names
+
+ADMISSION = "admission"
+REVOCATION = "revocation"
+MEMBER = "member"
+GUEST = "guest"
+
+
+@dataclass(frozen=True)
+class Admission:
+    record: Record
+    node: str
+    name: str
+    role: str
+
+    @classmethod
+    def sign(cls, identity: keys.Identity, mesh: str, node: str, name: str, role: str, nonce: str) -> Record:
+        """Without a mesh, it founds one. The nonce keeps a new admission apart from a void one with the same words."""
+        fields = {"node": node, "name": name, "role": role, "nonce": nonce}
+        return Record.sign(identity, ADMISSION, {"mesh": mesh, **fields} if mesh else fields)
+
+
+@dataclass(frozen=True)
+class Revocation:
+    record: Record
+    node: str
+    keep: frozenset[str]
+
+    @classmethod
+    def sign(cls, identity: keys.Identity, mesh: str, node: str, keep: Iterable[str]) -> Record:
+        return Record.sign(identity, REVOCATION, {"mesh": mesh, "node": node, "keep": sorted(keep)})
+
+
+@lru_cache(maxsize=4096)
+def parse(record: Record) -> Admission | Revocation:
+    fields = record.fields
+    node = keys.node_id(fields.text("node"))
+    if record.kind == REVOCATION:
+        return Revocation(record, node, frozenset(fields.texts("keep")))
+    if record.kind != ADMISSION:
+        raise Refused("The record is of an unknown kind.")
+    # A role from a later release gets the fewest rights.
+    return Admission(record, node, names.key(fields.text("name")), MEMBER if fields.text("role") == MEMBER else GUEST)
+
+
+def belongs_to(record: Record, mesh: str) -> bool:
+    return record.id == mesh or record.fields.text("mesh", "") == mesh
+
+
+class Membership:
+    def __init__(self, mesh: str, records: Iterable[Record]) -> None:
+        parsed = [parse(record) for record in sorted(records, key=lambda r: r.id) if belongs_to(record, mesh)]
+        admissions = [entry for entry in parsed if isinstance(entry, Admission)]
+        self._roots = [a for a in admissions if a.record.id == mesh and a.node == a.record.signer]
+        self.signed_by: dict[str, list[Admission]] = defaultdict(list)
+        for admission in admissions:
+            if admission.record.id != mesh:
+                self.signed_by[admission.record.signer].append(admission)
+
+        # Both are by node, in an order in which every admission follows its signer's.
+        self.ever = self._walk(lambda admission: True)
+        self.revocations = [r for r in parsed if isinstance(r, Revocation) and self._counts(r)]
+        self.revoked: dict[str, frozenset[str]] = {}
+        for revocation in self.revocations:
+            self.revoked[revocation.node] = self.revoked.get(revocation.node, revocation.keep) & revocation.keep
+        self._standing = self._walk(self._is_kept)
+        self.nodes = frozenset(self._standing.keys() - self.revoked.keys())
+
+    def _walk(self, counts: Callable[[Admission], bool]) -> dict[str, list[Admission]]:
+        found: dict[str, list[Admission]] = {}
+        pending = list(self._roots)
+        for admission in pending:
+            earlier = found.setdefault(admission.node, [])
+            if admission.role == MEMBER and _role(earlier) != MEMBER:
+                pending += filter(counts, self.signed_by[admission.node])
+            earlier.append(admission)
+        return found
+
+    def _counts(self, revocation: Revocation) -> bool:
+        signer = revocation.record.signer
+        return signer in self.ever and (signer == revocation.node or _role(self.ever[signer]) == MEMBER)
+
+    def _is_kept(self, admission: Admission) -> bool:
+        keep = self.revoked.get(admission.record.signer)
+        return keep is None or admission.record.id in keep
+
+    def _admissions(self, node: str) -> list[Admission]:
+        return self._standing.get(node) or self.ever.get(node, [])
+
+    def role(self, node: str) -> str:
+        """Of several admissions the higher role counts, so that nobody can demote another node."""
+        return _role(self._admissions(node))
+
+    def name(self, node: str, claimed: str = "") -> str:
+        """Of several admissions, the one that the node's own card agrees with, so that nobody can rename it."""
+        admitted = [admission.name for admission in self._admissions(node)]
+        return claimed if claimed in admitted else admitted[0]
+
+    def records(self) -> list[Record]:
+        """Those that count for something. The others are noise, such as a guest's attempt to admit."""
+        admissions = [admission.record for group in self.ever.values() for admission in group]
+        return admissions + [revocation.record for revocation in self.revocations]
+
+    def chain(self, node: str) -> list[Record]:
+        """The admissions that lead from the founder to a node."""
+        found: dict[str, Record] = {}
+        pending = [node]
+        for current in pending:
+            for admission in self._admissions(current):
+                if admission.record.id not in found:
+                    found[admission.record.id] = admission.record
+                    pending.append(admission.record.signer)
+        return list(reversed(found.values()))
+
+
+def _role(admissions: list[Admission]) -> str:
+    return MEMBER if any(admission.role == MEMBER for admission in admissions) else GUEST

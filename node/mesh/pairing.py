@@ -1,0 +1,191 @@
+"""Entering a mesh: the invitation, the joiner's request, and the inviter's answer."""
+
+import json
+import os
+from dataclasses import dataclass
+
+from agent_comm.crypto import invitations
+from agent_comm.crypto.encoding import Fields, Json, dumps, loads
+from agent_comm.crypto.errors import Refused
+from agent_comm.crypto.invitations import Invitation
+from agent_comm.crypto.records import Record
+from agent_comm.node import names, sessions, values
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mesh import cards, identity, membership, roster
+from agent_comm.node.mesh.keyring import Keyring
+from agent_comm.node.mesh.membership import GUEST, MEMBER, Admission
+from agent_comm.node.mesh.roster import Roster
+from agent_comm.node.spool import Snapshot, Spool
+
+INVITATION_SECONDS = 15 * 60.0
+
+# A joiner is a stranger, so its request must be small. Its other agents follow on its next card.
+_JOIN_CARD_BYTES = 16 * 1024
+_ANSWER_CARD_BYTES = 1024 * 1024
+_ASK_AGAIN = "Get a new one: agent-comm invite"
+
+
+def require_member(current: Roster, act: str) -> None:
+    if not current.inside:
+        raise AgentCommError(
+            f"This node is not in a mesh, so it cannot {act}. See: agent-comm peers", code="not_allowed"
+        )
+    if current.membership.role(current.me) != MEMBER:
+        raise AgentCommError(f"This node is a guest, so it cannot {act}. Do it on a member.", code="not_allowed")
+
+
+def invite(spool: Spool, *, guest: bool = False) -> Json:
+    if not sessions.relay_is_running(spool.home):
+        raise AgentCommError(
+            f"This node's relay is not running, so nobody could join it. {sessions.SERVE_HINT}",
+            code="relay_not_running",
+        )
+    return issue(spool, GUEST if guest else MEMBER)
+
+
+def issue(spool: Spool, role: str) -> Json:
+    with spool.write() as tx:
+        keys = identity.load_keys(tx)
+        identity.ensure_mesh(tx, keys)
+        identity.publish_card(tx, keys)
+        current = Roster(tx)
+        require_member(current, "invite")
+        urls = tuple(json.loads(tx.meta("urls") or "[]"))
+        if not urls:
+            raise AgentCommError(
+                "This node's relay has no address to be reached at. Invite from a node that listens, such as a hub, or "
+                "serve with --advertise URL.",
+                code="not_listening",
+            )
+        secret, expires_at = os.urandom(invitations.SECRET_BYTES), tx.now + INVITATION_SECONDS
+        tx.run(
+            "INSERT INTO invitations (id, secret, role, expires_at) VALUES (?, ?, ?, ?)",
+            *(invitations.invitation_id(secret), secret, role, expires_at),
+        )
+    token = Invitation(current.me, current.mesh, secret, urls).token
+    return {"token": token, "expires_at": values.iso(expires_at), "role": role}
+
+
+@dataclass(frozen=True)
+class Application:
+    """A join in progress. The joiner stores nothing until it is answered."""
+
+    invitation: Invitation
+    keys: Keyring
+    card: Record
+
+    @property
+    def body(self) -> bytes:
+        secret = self.invitation.secret
+        fields = {"invitation": invitations.invitation_id(secret), "proof": invitations.proof(secret, self.card)}
+        return dumps({**fields, "card": self.card.to_wire()}).encode()
+
+
+def apply(spool: Spool, token: str, name: str | None = None) -> Application:
+    invitation = Invitation.parse(values.text(token, "The invitation"))
+    with spool.read() as db:
+        keys, current = identity.load_keys(db), Roster(db)
+        _check_free(db, current, invitation)
+        description = cards.describe(db, keys, _JOIN_CARD_BYTES)
+    if name:
+        description["name"] = names.key(name, "A node's name")
+    last = current.cards.get(current.me) if current.mesh == invitation.mesh else None
+    return Application(
+        invitation, keys, cards.sign(keys, invitation.mesh, last.version + 1 if last else 1, description)
+    )
+
+
+def _check_free(db: Snapshot, current: Roster, invitation: Invitation) -> None:
+    if invitation.inviter == current.me:
+        raise AgentCommError("This node made that invitation. Run join on the other device.", code="invitation_own")
+    if current.peers and current.mesh != invitation.mesh:
+        raise AgentCommError(
+            f"{db.meta('name')} is already in another mesh. Invite the other device into this one instead, or first "
+            "run: agent-comm leave",
+            code="already_in_mesh",
+        )
+
+
+def admit(spool: Spool, keys: Keyring, caller: str, body: bytes) -> bytes:
+    """The inviter's side. A refusal leaves the invitation unused."""
+    request = Fields(loads(body))
+    record = Record.from_wire(request.raw.get("card"))
+    card = cards.parse(record)
+    with spool.write() as tx:
+        current = Roster(tx)
+        row = tx.row("SELECT * FROM invitations WHERE id = ?", request.text("invitation"))
+        if row is None or not invitations.proves(row["secret"], record, request.text("proof")):
+            raise Refused(f"The inviting node does not know this invitation. {_ASK_AGAIN}", code="invitation_unknown")
+        if record.signer != caller or not membership.belongs_to(record, current.mesh):
+            raise Refused("The card is not the caller's own card for this mesh.", code="wrong_card")
+        if caller in current.membership.revoked:
+            raise Refused("This node was revoked for good. Get new keys, then join: agent-comm leave", code="revoked")
+        if row["used_by"] != caller or caller not in current.peers:
+            _check_unused(row["used_by"], row["expires_at"] - tx.now)
+            require_member(current, "admit")
+            tx.run("UPDATE invitations SET used_by = ? WHERE id = ?", caller, row["id"])
+            current = roster.merge(tx, _admission(current, keys, caller, card.name, row["role"]))
+        if card.name != current.membership.name(caller, card.name):
+            raise Refused(f"This node is already in the mesh, as {current.name(caller)}.", code="already_in_mesh")
+        current = roster.merge(tx, [record])
+    return dumps({"records": [record.to_wire() for record in _welcome(current)]}).encode()
+
+
+def _check_unused(used_by: str | None, seconds_left: float) -> None:
+    if used_by:
+        raise Refused(
+            f"The invitation has already been used, and works only once. {_ASK_AGAIN}", code="invitation_used"
+        )
+    if not 0 < seconds_left <= INVITATION_SECONDS:
+        raise Refused(f"The invitation has expired: it lasts 15 minutes. {_ASK_AGAIN}", code="invitation_expired")
+
+
+def _admission(current: Roster, keys: Keyring, node: str, name: str, role: str) -> list[Record]:
+    if any(current.name(other) == name for other in current.membership.nodes - {node}):
+        raise Refused(
+            f"The name {name} is taken in this mesh. Join with the same invitation and --name OTHER; or, if this "
+            f"device replaces that node, first run on a member: agent-comm peers revoke {name}",
+            code="name_taken",
+        )
+    if node in current.peers:
+        if role == GUEST or current.membership.role(node) == MEMBER:
+            return []
+        name = current.name(node)
+    return [Admission.sign(keys.identity, current.mesh, node, name, role, identity.nonce())]
+
+
+def _welcome(current: Roster) -> list[Record]:
+    """Every admission and revocation, the inviter's card, and as many other cards as fit."""
+    records, used = current.membership.records(), 0
+    for node in sorted(current.membership.nodes & current.cards.keys(), key=lambda node: node != current.me):
+        used += len(current.cards[node].record.text)
+        if used <= _ANSWER_CARD_BYTES:
+            records.append(current.cards[node].record)
+    return records
+
+
+def complete(spool: Spool, application: Application, answer: bytes, url: str) -> Json:
+    """The joiner's side, once the inviter's signature on the answer has been checked."""
+    invitation, keys = application.invitation, application.keys
+    with spool.write() as tx:
+        _check_free(tx, Roster(tx), invitation)
+        if tx.meta("mesh") != invitation.mesh:
+            roster.reset(tx, invitation.mesh)
+        tx.set_meta("name", cards.parse(application.card).name)
+        news = Roster(tx).news_in(Fields(loads(answer)).values("records"))
+        current = roster.merge(tx, [*news, application.card])
+        if invitation.inviter not in current.peers:
+            raise Refused(f"The inviter's answer does not admit this node. {_ASK_AGAIN}", code="not_admitted")
+        tx.run("UPDATE peers SET good_url = ? WHERE id = ?", url, invitation.inviter)
+        identity.publish_card(tx, keys)
+        identity.anchor_self(tx)
+        result = {
+            "success": True,
+            "name": current.name(current.me),
+            "id": current.me,
+            "role": current.membership.role(current.me),
+            "peers": sorted(map(current.name, current.peers)),
+        }
+    if not sessions.relay_is_running(spool.home):
+        result["warning"] = f"Mail will move once this node's relay runs. {sessions.SERVE_HINT}"
+    return result

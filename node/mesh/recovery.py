@@ -1,0 +1,62 @@
+"""What a sender does when a peer, a hub or the node itself has lost what it knew. Custody never left the sender."""
+
+from agent_comm.node import ledger, outbox
+from agent_comm.node.delivery import IN_TRANSIT, Delivery
+from agent_comm.node.spool import Snapshot, Transaction
+
+
+def ask_again(tx: Transaction, node: str | None = None) -> None:
+    """About every delivery whose receipt could still change: those to one node, or all."""
+    tx.run("UPDATE deliveries SET ask_at = ?1 WHERE ask_at IS NOT NULL AND node = ifnull(?2, node)", tx.now, node)
+
+
+def asks_are_due(db: Snapshot) -> bool:
+    return db.row("SELECT 1 FROM deliveries WHERE ask_at <= ? LIMIT 1", db.now) is not None
+
+
+def queue_asks(tx: Transaction) -> None:
+    for delivery in ledger.find(tx, "d.ask_at <= ? LIMIT 2000", tx.now):
+        tx.run("UPDATE deliveries SET ask_at = ? WHERE id = ?", delivery.next_ask(tx.now), delivery.id)
+        # A message that is being repeated gets the same answer as a question would.
+        repeating = tx.row("SELECT 1 FROM outbox WHERE delivery = ? AND kind = ?", delivery.id, outbox.MESSAGE)
+        if not repeating:
+            outbox.queue(tx, delivery.node, outbox.ASK, delivery.id)
+
+
+def node_restored(tx: Transaction, node: str, *, was_hub: bool) -> None:
+    """It has a new epoch, so whatever is still open goes to it again."""
+
+    def lost(delivery: Delivery) -> bool:
+        delivery.destination_lost()
+        return True
+
+    tx.run("DELETE FROM relayed WHERE item IN (SELECT seq FROM outbox WHERE node = ?)", node)
+    for delivery in ledger.find(tx, "d.node = ? AND d.status != 'acked' AND NOT m.cleaned ORDER BY d.id", node):
+        ledger.change(tx, delivery, lost)
+        if delivery.status in IN_TRANSIT:
+            outbox.queue(tx, node, outbox.MESSAGE, delivery.id)
+    ask_again(tx, node)
+    if was_hub:
+        hub_emptied(tx, node)
+
+
+def hub_emptied(tx: Transaction, hub: str) -> None:
+    """Its copies can no longer be counted on, nor the receipts that it held for this node."""
+    tx.run("DELETE FROM relayed WHERE hub = ?", hub)
+    for delivery in ledger.find(
+        tx,
+        """d.due_at IS NOT NULL AND d.status = 'relayed'
+        AND NOT EXISTS (SELECT 1 FROM outbox o JOIN relayed r ON r.item = o.seq WHERE o.delivery = d.id)""",
+    ):
+        ledger.change(tx, delivery, Delivery.hub_lost)
+    ask_again(tx)
+
+
+def node_gone(tx: Transaction, node: str) -> None:
+    """It was revoked or it left, or this node did."""
+    for delivery in ledger.find(tx, "d.due_at IS NOT NULL AND d.node = ?", node):
+        ledger.change(tx, delivery, lambda d: d.give_up("The destination is no longer in the mesh."))
+    tx.run("DELETE FROM outbox WHERE node = ?", node)
+    tx.run("DELETE FROM held WHERE ?1 IN (origin, destination)", node)
+    if tx.value("SELECT hub FROM peers WHERE id = ?", node):
+        hub_emptied(tx, node)

@@ -1,0 +1,180 @@
+"""The membership records in the spool: reading them, merging others' into them, and what follows from a change."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+
+from agent_comm.crypto.records import Record
+from agent_comm.node import doorbell
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mesh import cards, membership, recovery
+from agent_comm.node.mesh.cards import CARD, Card
+from agent_comm.node.mesh.membership import ADMISSION, Membership
+from agent_comm.node.spool import Snapshot, Transaction
+
+# Enough of a record's id to tell which ones a peer has.
+SHORT_ID = 16
+
+
+@lru_cache(maxsize=2048)
+def _record(kind: str, text: str, signature: str) -> Record:
+    """The same object for the same row, so that it is hashed and parsed once."""
+    return Record(kind, text, signature)
+
+
+class Roster:
+    """What this node knows of its mesh at one moment. It never changes, so threads may share it."""
+
+    def __init__(self, db: Snapshot) -> None:
+        self.stamp = db.meta("roster")
+        self.me = db.meta("node")
+        self.mesh = db.meta("mesh")
+        self.epoch = db.meta("epoch")
+        records = [_record(*row) for row in db.rows("SELECT kind, text, signature FROM records")]
+        self.membership = Membership(self.mesh, (record for record in records if record.kind != CARD))
+        self.cards = {record.signer: cards.parse(record) for record in records if record.kind == CARD}
+        self.inside = self.me in self.membership.nodes
+        self.peers = self.membership.nodes - {self.me} if self.inside else frozenset()
+
+    def name(self, node: str) -> str:
+        return self.membership.name(node, self.cards[node].name if node in self.cards else "")
+
+    def is_hub(self, node: str) -> bool:
+        return node in self.cards and self.cards[node].hub
+
+    @cached_property
+    def records(self) -> dict[str, Record]:
+        """What is passed on, by short id: each admission after its signer's, then revocations, then cards."""
+        current = [card.record for node, card in self.cards.items() if node in self.membership.nodes]
+        return {record.id[:SHORT_ID]: record for record in (*self.membership.records(), *current)}
+
+    @cached_property
+    def urgent(self) -> frozenset[str]:
+        """The records worth an exchange of their own. A node spreads its own card, and a hub everyone's."""
+        hub = self.is_hub(self.me)
+        return frozenset(id for id, r in self.records.items() if hub or r.kind != CARD or r.signer == self.me)
+
+    def evidence_against(self, node: str) -> list[Record]:
+        """What shows a node that was once admitted why it is out."""
+        if node not in self.membership.ever:
+            return []
+        involved = {node, *(record.signer for record in self.membership.chain(node))}
+        revocations = [r.record for r in self.membership.revocations if r.node in involved]
+        return [link for record in revocations for link in (*self.membership.chain(record.signer), record)]
+
+    def news_in(self, offered: Iterable[object]) -> list[Record]:
+        """The well-formed records of this mesh that are not known yet. One bad record spoils no other."""
+        news = []
+        for wire in offered:
+            with contextlib.suppress(AgentCommError):
+                record = Record.from_wire(wire)
+                if record.id[:SHORT_ID] in self.records or not membership.belongs_to(record, self.mesh):
+                    continue
+                if record.kind != CARD:
+                    membership.parse(record)
+                elif not self._is_new(cards.parse(record)):
+                    continue
+                news.append(record)
+        return news
+
+    def _is_new(self, card: Card) -> bool:
+        known = self.cards.get(card.record.signer)
+        if known is not None and card.record.signer == self.me:
+            return card.version >= known.version and card.record.id != known.record.id
+        return card.outranks(known)
+
+    def with_records(self, records: Iterable[Record]) -> Membership:
+        return Membership(self.mesh, {*self.membership.records(), *(r for r in records if r.kind != CARD)})
+
+    def introduces(self, node: str, records: Iterable[Record]) -> list[Record]:
+        """From a caller that is not known, only its own chain of admissions is taken, and only if it holds."""
+        extended = self.with_records(record for record in records if record.kind == ADMISSION)
+        return extended.chain(node) if node in extended.nodes else []
+
+
+def merge(tx: Transaction, records: list[Record]) -> Roster:
+    """The records have passed `Roster.news_in`, or were made here."""
+    before = Roster(tx)
+    merged = before.with_records(records)
+    for record in merged.records():
+        _insert(tx, record)
+    newest = dict(before.cards)
+    for card in (cards.parse(record) for record in records if record.kind == CARD):
+        node = card.record.signer
+        if node in merged.nodes and card.outranks(newest.get(node)):
+            newest[node] = card
+            tx.run("DELETE FROM records WHERE kind = ? AND signer = ?", CARD, node)
+            _insert(tx, card.record)
+    return _project(tx, before)
+
+
+def reset(tx: Transaction, mesh: str) -> None:
+    """Forgets every record, to start on another mesh or none."""
+    before = Roster(tx)
+    tx.run("DELETE FROM records")
+    tx.run("DELETE FROM invitations")
+    tx.set_meta("mesh", mesh)
+    tx.set_meta("warning", "")
+    _project(tx, before)
+
+
+def touch(tx: Transaction) -> None:
+    """Makes a running relay read the roster and the peers' addresses again."""
+    tx.set_meta("roster", os.urandom(8).hex())
+    tx.ring(doorbell.RELAY)
+
+
+def _insert(tx: Transaction, record: Record) -> None:
+    tx.run(
+        "INSERT OR IGNORE INTO records (id, kind, signer, signature, text) VALUES (?, ?, ?, ?, ?)",
+        *(record.id, record.kind, record.signer, record.signature, record.text),
+    )
+
+
+def _project(tx: Transaction, before: Roster) -> Roster:
+    """Copies the outcome into plain tables, from which senders resolve addresses without any cryptography."""
+    touch(tx)
+    after = Roster(tx)
+    for node in before.peers - after.peers:
+        tx.run("UPDATE peers SET admitted = 0, online_until = NULL WHERE id = ?", node)
+        tx.run("DELETE FROM remote_agents WHERE node = ?", node)
+        recovery.node_gone(tx, node)
+    for node in after.peers:
+        old, new = before.cards.get(node) if node in before.peers else None, after.cards.get(node)
+        tx.run(
+            """INSERT INTO peers (id, name, role, admitted, hub) VALUES (?1, ?2, ?3, 1, ?4)
+            ON CONFLICT (id) DO UPDATE SET name = ?2, role = ?3, admitted = 1, hub = ?4""",
+            *(node, after.name(node), after.membership.role(node), after.is_hub(node)),
+        )
+        if new is not None and new != old:
+            _card_changed(tx, old, new)
+    tx.set_meta("role", after.membership.role(after.me) if after.inside else "")
+    if after.inside != before.inside:
+        tx.set_meta("warning", _why_outside(after))
+    return after
+
+
+def _card_changed(tx: Transaction, old: Card | None, new: Card) -> None:
+    node = new.record.signer
+    tx.run("DELETE FROM remote_agents WHERE node = ?", node)
+    tx.run_many(
+        """INSERT OR IGNORE INTO remote_agents (name, node, spelling, status, last_seen, transport, device,
+        capabilities, metadata) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        new.agent_rows(),
+    )
+    epoch = tx.value("SELECT epoch FROM peers WHERE id = ?", node)
+    tx.run("UPDATE peers SET epoch = ? WHERE id = ?", new.epoch, node)
+    if epoch not in (None, new.epoch):
+        recovery.node_restored(tx, node, was_hub=new.hub or (old is not None and old.hub))
+    elif old is None or old.run != new.run:
+        # It may have been restored by hand while it was stopped, without knowing.
+        recovery.ask_again(tx, node)
+
+
+def _why_outside(roster: Roster) -> str:
+    if roster.inside or roster.me not in roster.membership.ever:
+        return ""
+    if roster.me in roster.membership.revoked:
+        return "This node was revoked from its mesh. To come back with new keys: agent-comm leave, then join."
+    return "This node's admission is void, because the node that admitted it was revoked. Join with a new invitation."

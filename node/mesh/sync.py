@@ -1,0 +1,91 @@
+"""The body of a `sync` request or response. Both directions have the same shape."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_comm.crypto.encoding import MAX_INTEGER, Fields, frame, unframe
+from agent_comm.crypto.errors import Refused
+
+SYNC_PATH = "/federation/v1/sync"
+JOIN_PATH = "/federation/v1/join"
+
+# The longest that a request waits for mail: under the idle time-outs of common proxies and NATs.
+WAIT_SECONDS = 25.0
+
+
+@dataclass(frozen=True, slots=True)
+class Carried:
+    envelope: bytes
+    held: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    id: str
+    error: str
+    message: str
+    retry: bool
+
+
+@dataclass(slots=True)
+class Verdicts:
+    """What became of the envelopes that the other side handed over."""
+
+    confirmed: list[str] = field(default_factory=list)
+    refused: list[Refusal] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Sync:
+    epoch: str
+    limit: int
+    have: list[str]
+    records: list[Any] = field(default_factory=list)
+    carried: list[Carried] = field(default_factory=list)
+    verdicts: Verdicts = field(default_factory=Verdicts)
+    take: bool = False
+    wait: float = 0
+    online: list[str] | None = None
+
+    def encode(self) -> bytes:
+        optional = {
+            "records": self.records,
+            "envelopes": [{"size": len(c.envelope), "held": round(c.held, 3)} for c in self.carried],
+            "confirmed": self.verdicts.confirmed,
+            "refused": [
+                {"id": r.id, "error": r.error, "message": r.message, "retry": r.retry} for r in self.verdicts.refused
+            ],
+            "take": self.take,
+            "wait": self.wait,
+        }
+        head = {"epoch": self.epoch, "limit": self.limit, "have": self.have}
+        head |= {name: value for name, value in optional.items() if value}
+        if self.online is not None:
+            head["online"] = self.online
+        return frame(head, *(c.envelope for c in self.carried))
+
+    @classmethod
+    def decode(cls, body: bytes) -> "Sync":
+        head, tail = unframe(body)
+        carried, start = [], 0
+        for entry in map(Fields, head.values("envelopes")):
+            end = start + entry.integer("size")
+            if end == start or end > len(tail):
+                raise Refused("The sizes of the envelopes do not match the body.")
+            carried.append(Carried(tail[start:end], entry.number("held", 0)))
+            start = end
+        refused = [
+            Refusal(r.text("id"), r.text("error"), r.text("message", "", most=MAX_INTEGER)[:1000], r.flag("retry"))
+            for r in map(Fields, head.values("refused"))
+        ]
+        return cls(
+            epoch=head.text("epoch"),
+            limit=head.integer("limit"),
+            have=head.texts("have"),
+            records=head.values("records"),
+            carried=carried,
+            verdicts=Verdicts(head.texts("confirmed"), refused),
+            take=head.flag("take"),
+            wait=min(head.number("wait", 0), WAIT_SECONDS),
+            online=None if head.raw.get("online") is None else head.texts("online"),
+        )

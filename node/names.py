@@ -1,0 +1,52 @@
+"""Names of agents, nodes and spaces."""
+
+import unicodedata
+from functools import lru_cache
+
+from agent_comm.node.errors import InvalidInput, quote
+
+MOST = 64
+
+
+def spelling(name: object, what: str = "An agent's name") -> str:
+    """The name as its owner wrote it, for display."""
+    if not isinstance(name, str):
+        raise InvalidInput(f"{what} must be text, not {type(name).__name__}.", code="invalid_name")
+    key(name, what)
+    return unicodedata.normalize("NFKC", name.strip())
+
+
+def key(name: object, what: str = "An agent's name") -> str:
+    """The form in which names are stored and compared: letter case, Unicode form and outer spaces do not matter."""
+    folded = _fold(name) if isinstance(name, str) and len(name) <= 16 * MOST else None
+    if folded is None:
+        raise InvalidInput(
+            f'{what} cannot be {quote(name)}. Use 1 to {MOST} letters, digits, ".", "_" or "-", starting with a '
+            "letter or digit.",
+            code="invalid_name",
+        )
+    return folded
+
+
+def fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text.strip()).casefold())
+
+
+def derive(text: str, fallback: str) -> str:
+    """The nearest valid name to a host or folder name."""
+    kept = "".join(c if _allowed(c) else "-" for c in fold(text))
+    while kept and not kept[0].isalnum():
+        kept = kept[1:]
+    return kept[:MOST].rstrip("-") or fallback
+
+
+def _allowed(character: str) -> bool:
+    # Many scripts write their vowels as marks.
+    return character.isalnum() or character in "._-" or unicodedata.category(character) in ("Mn", "Mc")
+
+
+@lru_cache(maxsize=4096)
+def _fold(name: str) -> str | None:
+    folded = fold(name)
+    valid = 0 < len(folded) <= MOST and folded[0].isalnum() and all(map(_allowed, folded))
+    return folded if valid else None

@@ -1,0 +1,34 @@
+"""What this node still has to tell others.
+
+A row that names a delivery is filled in from that delivery when it leaves, so it always tells the current state, and
+a delivery needs one row at most. Queueing again gives a new `seq`, which is how the relay's cursors notice.
+"""
+
+from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.node import doorbell
+from agent_comm.node.settings import DAY
+from agent_comm.node.spool import Transaction
+
+MESSAGE = "message"
+RECEIPT = "receipt"
+ASK = "ask"
+
+# A receipt that belongs to no delivery is given again whenever its item is repeated, so it need not last.
+_LOOSE_RECEIPT_SECONDS = 7 * DAY
+
+
+def queue(tx: Transaction, node: str, kind: str, delivery: int) -> None:
+    tx.run("INSERT OR REPLACE INTO outbox (node, kind, delivery) VALUES (?, ?, ?)", node, kind, delivery)
+    tx.ring(doorbell.RELAY)
+
+
+def withdraw(tx: Transaction, delivery: int) -> None:
+    tx.run("DELETE FROM outbox WHERE delivery = ?", delivery)
+
+
+def queue_receipt(tx: Transaction, node: str, receipt: Json) -> None:
+    tx.run(
+        "INSERT INTO outbox (node, kind, drop_at, content) VALUES (?, ?, ?, ?)",
+        *(node, RECEIPT, tx.now + _LOOSE_RECEIPT_SECONDS, dumps(receipt)),
+    )
+    tx.ring(doorbell.RELAY)

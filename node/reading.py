@@ -1,0 +1,38 @@
+"""Stored messages as their readers see them."""
+
+import json
+
+from agent_comm.node import messages
+from agent_comm.node.delivery import Delivery
+from agent_comm.node.directory import Directory
+from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node.messages import Message
+
+
+def message(directory: Directory, delivery: Delivery) -> Message:
+    row = directory.db.rows("SELECT * FROM messages WHERE seq = ?", delivery.message)[0]
+    group = messages.is_group(row["address"])
+    return Message(
+        id=row["id"],
+        from_agent=directory.address(row["origin"], row["sender"]),
+        to_agent=row["address"] if group else directory.address(delivery.node, delivery.agent),
+        subject=row["subject"],
+        body=row["body"] or "",
+        priority=messages.PRIORITIES[row["priority"]],
+        timestamp=row["timestamp"],
+        conversation_id=row["conversation_id"],
+        reply_to=row["reply_to"],
+        payload_type=row["payload_type"],
+        payload_data=row["payload_data"] and json.loads(row["payload_data"]),
+        ttl_hours=row["ttl_hours"],
+        metadata=json.loads(row["metadata"]) if row["metadata"] else {},
+        attempt=delivery.attempt,
+        notice=bool(row["notice"]),
+        guest=bool(row["guest"]),
+    )
+
+
+def unknown_message(id: str) -> AgentCommError:
+    return AgentCommError(
+        f"This node has no message {quote(id)}. Check the id, which send and poll print.", code="unknown_message"
+    )

@@ -1,0 +1,200 @@
+"""The agents on this node, and those that other nodes' cards list."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.node import doorbell, names, sessions, values
+from agent_comm.node.directory import Directory
+from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.messages import POSTMASTER
+from agent_comm.node.spool import Row, Snapshot, Spool, Transaction
+
+TRANSPORTS = ("sqlite", "file", "http")
+STATUSES = ("active", "idle", "offline")
+
+ACTIVE_SECONDS = 300.0
+IDLE_SECONDS = 3600.0
+# Every agent travels on its node's card, so each must stay small.
+MOST_BYTES = 8192
+# Sends and polls count as signs of life, but need not each cost a write.
+_TOUCH_SECONDS = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    node: str
+    name: str
+    spelling: str
+    address: str
+    status: str
+    last_seen: float
+    transport: str
+    device: str | None
+    capabilities: list[str]
+    metadata: Json
+    guest: bool = False
+
+    def can(self, capability: str) -> bool:
+        return names.fold(capability) in map(names.fold, self.capabilities)
+
+    def to_dict(self) -> Json:
+        return {
+            "agent_id": self.spelling,
+            "capabilities": self.capabilities,
+            "transport": self.transport,
+            "device": self.device,
+            "status": self.status,
+            "last_seen": values.iso(self.last_seen),
+            "metadata": self.metadata,
+            "address": self.address,
+            **({"guest": True} if self.guest else {}),
+        }
+
+
+def local_name(db: Snapshot, agent: object) -> str:
+    """The key of an agent that acts on this node. Its full address names it too."""
+    if isinstance(agent, str) and "@" in agent:
+        name, _, node = agent.partition("@")
+        if "" not in Directory(db).nodes_named(names.fold(node)):
+            raise InvalidInput(
+                f"{quote(agent)} is not on this node, which is called {db.meta('name')}. Act as an agent of this "
+                "node, or run this on that one.",
+                code="invalid_name",
+            )
+        return names.key(name)
+    return names.key(agent)
+
+
+def register(
+    spool: Spool,
+    agent: str,
+    capabilities: str | Iterable[str] | None = None,
+    transport: str | None = None,
+    device: str | None = None,
+    metadata: Json | str | None = None,
+) -> Agent:
+    """What is left out stays as it was."""
+    with spool.write() as tx:
+        name = enrol(tx, agent, implicit=False)
+        changes: dict[str, str] = {}
+        if capabilities is not None:
+            changes["capabilities"] = dumps(_capabilities(capabilities))
+        if transport:
+            changes["transport"] = values.choice(transport, "The transport", TRANSPORTS)
+        if device:
+            changes["device"] = values.label(device, "The device")
+        if metadata not in (None, ""):
+            changes["metadata"] = values.json_object(metadata, "The metadata", tx.settings.limits.json_depth)[1]
+        for column, value in changes.items():
+            tx.run(f"UPDATE agents SET {column} = ? WHERE name = ?", value, name)
+        row = tx.rows("SELECT * FROM agents WHERE name = ?", name)[0]
+        if len((row["capabilities"] + row["metadata"]).encode()) > MOST_BYTES:
+            raise InvalidInput(
+                f"An agent's capabilities and metadata may take {MOST_BYTES:,} bytes. Send longer things as mail.",
+                code="limit_exceeded",
+            )
+        return _local(Directory(tx), row)
+
+
+def _capabilities(given: str | Iterable[str]) -> list[str]:
+    if isinstance(given, dict) or not isinstance(given, Iterable):
+        raise InvalidInput('Capabilities must be a list of words, such as ["code", "research"].')
+    words = given.split(",") if isinstance(given, str) else [values.text(word, "A capability") for word in given]
+    checked = [values.label(word, "A capability", 128) for word in words if word.strip()]
+    return list({names.fold(word): word for word in checked}.values())
+
+
+def enrol(tx: Transaction, agent: str, *, implicit: bool) -> str:
+    """Makes sure that the agent is registered and counts as seen. `implicit` is for one that merely sends."""
+    name = local_name(tx, agent)
+    if implicit and needs_touch(tx, name) is False:
+        return name
+    if name == POSTMASTER:
+        raise InvalidInput(f"The name {POSTMASTER} is kept for notices. Choose another.", code="invalid_name")
+    tx.run(
+        """INSERT INTO agents (name, spelling, implicit, in_session, last_seen, transport, capabilities, metadata)
+        VALUES (?, ?, ?, 0, ?, 'sqlite', '[]', '{}')
+        ON CONFLICT (name) DO UPDATE SET implicit = implicit AND excluded.implicit""",
+        *(name, names.spelling(agent.partition("@")[0]), implicit, tx.now),
+    )
+    touch(tx, name)
+    return name
+
+
+def needs_touch(db: Snapshot, name: str) -> bool | None:
+    """None for an agent that is not registered."""
+    row = db.row("SELECT last_seen, in_session FROM agents WHERE name = ?", name)
+    if row is None:
+        return None
+    return abs(db.now - row[0]) > _TOUCH_SECONDS or (bool(row[1]) and not sessions.is_live(db.home, name))
+
+
+def touch(tx: Transaction, name: str) -> bool:
+    live = sessions.is_live(tx.home, name)
+    tx.ring(doorbell.RELAY)
+    return tx.run("UPDATE agents SET last_seen = ?, in_session = ? WHERE name = ?", tx.now, live, name).rowcount > 0
+
+
+def attach(spool: Spool, candidates: Iterable[str], *, exclusive: bool = False) -> sessions.Session:
+    """Registers an agent that is there while this process lives: the first, or if `exclusive` the first free one."""
+    with spool.write() as tx:
+        agent = next(a for a in candidates if not (exclusive and sessions.is_live(tx.home, local_name(tx, a))))
+        session = sessions.Session(tx.home, local_name(tx, agent))
+        try:
+            enrol(tx, agent, implicit=False)
+        except BaseException:
+            session.close()
+            raise
+        return session
+
+
+def heartbeat(tx: Transaction, agent: str) -> str:
+    name = local_name(tx, agent)
+    if not touch(tx, name):
+        raise _unregistered(agent)
+    return name
+
+
+def deregister(spool: Spool, agent: str) -> None:
+    """Its mail stays."""
+    with spool.write() as tx:
+        if not tx.run("DELETE FROM agents WHERE name = ?", local_name(tx, agent)).rowcount:
+            raise _unregistered(agent)
+        tx.ring(doorbell.RELAY)
+
+
+def _unregistered(agent: str) -> AgentCommError:
+    return AgentCommError(
+        f"No agent named {quote(agent)} is registered on this node. See: agent-comm agents", code="unknown_agent"
+    )
+
+
+def local_agents(directory: Directory) -> list[Agent]:
+    return [_local(directory, row) for row in directory.db.rows("SELECT * FROM agents ORDER BY name")]
+
+
+def all_agents(directory: Directory) -> list[Agent]:
+    """A remote agent is as its own node last said, while that node is online."""
+    agents = local_agents(directory)
+    for row in directory.db.rows("SELECT * FROM remote_agents ORDER BY name, node"):
+        peer = directory.peers[row["node"]]
+        if peer.admitted:
+            status = row["status"] if directory.is_online(peer) else "offline"
+            agents.append(_agent(directory, peer.id, row, status, guest=not peer.member))
+    return agents
+
+
+def _local(directory: Directory, row: Row) -> Agent:
+    quiet = directory.db.now - row["last_seen"]
+    there = sessions.is_live(directory.db.home, row["name"]) if row["in_session"] else quiet < IDLE_SECONDS
+    return _agent(directory, "", row, "offline" if not there else "active" if quiet < ACTIVE_SECONDS else "idle")
+
+
+def _agent(directory: Directory, node: str, row: Row, status: str, guest: bool = False) -> Agent:
+    return Agent(
+        *(node, row["name"], row["spelling"], f"{row['spelling']}@{directory.node_name(node)}", status),
+        *(row["last_seen"], row["transport"], row["device"], json.loads(row["capabilities"])),
+        *(json.loads(row["metadata"]), guest),
+    )

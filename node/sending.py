@@ -1,0 +1,144 @@
+"""Accepting mail from a local agent. It needs neither cryptography nor a network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import addresses, ledger, messages, registry, sessions, values
+from agent_comm.node.addresses import Target
+from agent_comm.node.delivery import STATUSES, Status
+from agent_comm.node.directory import Directory
+from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node.messages import Content, Draft
+from agent_comm.node.settings import DAY
+from agent_comm.node.spool import Row, Snapshot, Spool, Transaction
+
+
+@dataclass(frozen=True, slots=True)
+class Sent:
+    id: str
+    to: str
+    status: Status
+    warning: str | None
+    duplicate: bool = False
+
+    def to_dict(self) -> Json:
+        warning = {"warning": self.warning} if self.warning else {}
+        return {"success": True, "message_id": self.id, "to": self.to, "status": self.status, **warning}
+
+
+def send(spool: Spool, sender: str, draft: Draft) -> Sent:
+    return send_many(spool, sender, [draft])[0]
+
+
+def send_many(spool: Spool, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
+    """One commit: all of them are stored, or none."""
+    with spool.write() as tx:
+        name = registry.enrol(tx, sender, implicit=True)
+        post = Post(tx)
+        return [post.accept(name, draft) for draft in drafts]
+
+
+def lifetime(db: Snapshot, node: str, ttl_hours: float) -> float:
+    """In seconds. Between nodes it is cut to the time for which hubs hold mail and old keys are kept."""
+    return min(ttl_hours * 3600, db.settings.limits.remote_ttl_days * DAY) if node else ttl_hours * 3600
+
+
+class Post:
+    """Accepts drafts inside one transaction."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+        self._directory = Directory(tx)
+
+    def accept(self, sender: str, draft: Draft, targets: list[Target] | None = None) -> Sent:
+        """`targets` is for a caller that has resolved the address in its own way."""
+        tx = self._tx
+        reply_to = messages.checked_id(draft.reply_to, "reply_to") if draft.reply_to else None
+        parent = tx.row(_PARENT, reply_to) if reply_to else None
+        content = self._content(sender, draft, reply_to, parent)
+        key = values.label(draft.idempotency_key, "The idempotency key") if draft.idempotency_key else None
+        if (key or draft.id) and (repeat := self._repeat(content, key, parent)):
+            return repeat
+        targets = targets or addresses.resolve(self._directory, content.address, sender, parent)
+        seq = ledger.add_message(tx, content, key=key)
+        for target in targets:
+            if not target.node:
+                ledger.check_room(tx, target.agent)
+            ledger.add_delivery(
+                tx, seq, target.node, target.agent, tx.now + lifetime(tx, target.node, content.ttl_hours)
+            )
+        warnings = [target.warning for target in targets]
+        if reply_to and parent is None:
+            warnings.append(f"This node has no message {quote(reply_to)}, so the reply did not join its conversation.")
+        remote = next((target.node for target in targets if target.node), "")
+        if remote:
+            warnings += self._remote_warnings(remote, content)
+        to = self._shown(content, targets[0].node, targets[0].agent)
+        return Sent(content.id, to, "outbound" if remote else "queued", " ".join(filter(None, warnings)) or None)
+
+    def _content(self, sender: str, draft: Draft, reply_to: str | None, parent: Row | None) -> Content:
+        tx, limits = self._tx, self._tx.settings.limits
+        id = messages.checked_id(draft.id) if draft.id else messages.new_id(tx.now)
+        if draft.conversation_id:
+            conversation = messages.checked_id(draft.conversation_id, "The conversation id")
+        else:
+            conversation = parent["conversation_id"] if parent else id
+        ttl_hours = tx.settings.ttl_hours if draft.ttl_hours is None else draft.ttl_hours
+        payload_type, payload_data = messages.payload(draft.payload_type, draft.payload_data, limits)
+        content = Content(
+            id=id,
+            sender=sender,
+            address=addresses.normalise(draft.to),
+            priority=messages.priority_rank("normal" if draft.priority in (None, "") else draft.priority),
+            timestamp=messages.utc_timestamp(draft.timestamp) if draft.timestamp else values.iso(tx.now),
+            conversation_id=conversation,
+            reply_to=reply_to,
+            depth=parent["depth"] + 1 if parent else 0,
+            ttl_hours=values.positive(ttl_hours, "The TTL in hours", most=values.LONGEST_SECONDS / 3600),
+            payload_type=payload_type,
+            subject=None if draft.subject in (None, "") else values.text(draft.subject, "The subject"),
+            metadata=messages.metadata_text(draft.metadata, limits),
+            payload_data=payload_data,
+            body=values.text(draft.body, "The body"),
+        )
+        content.check(limits)
+        return content
+
+    def _repeat(self, content: Content, key: str | None, parent: Row | None) -> Sent | None:
+        """The first send's result, if this one repeats its key or id."""
+        first = self._tx.row(
+            """SELECT seq, id, origin, address, digest FROM messages
+            WHERE id = ? OR (sender = ? AND idempotency_key = ?)""",
+            *(content.id, content.sender, key),
+        )
+        if first is None:
+            return None
+        ledger.settle(self._tx)
+        deliveries = ledger.find(self._tx, "d.message = ?", first["seq"])
+        same = not first["origin"] and first["digest"] == content.digest()
+        if same and first["address"] != content.address:
+            targets = addresses.resolve(self._directory, content.address, content.sender, parent)
+            same = {(t.node, t.agent) for t in targets} == {(d.node, d.agent) for d in deliveries}
+        if not same:
+            what = f"id {quote(content.id)}" if first["id"] == content.id else f"idempotency key {quote(key)}"
+            raise AgentCommError(
+                f"The {what} was already used for a different message, so this one was not sent. Use a new one.",
+                code="conflict",
+            )
+        status = min((delivery.status for delivery in deliveries), key=STATUSES.index)
+        return Sent(first["id"], self._shown(content, deliveries[0].node, deliveries[0].agent), status, None, True)
+
+    def _shown(self, content: Content, node: str, agent: str) -> str:
+        return content.address if messages.is_group(content.address) else self._directory.address(node, agent)
+
+    def _remote_warnings(self, node: str, content: Content) -> list[str]:
+        warnings = []
+        if lifetime(self._tx, node, content.ttl_hours) < content.ttl_hours * 3600:
+            warnings.append(f"Between nodes the TTL is cut to {self._tx.settings.limits.remote_ttl_days:g} days.")
+        if not self._directory.relay_running:
+            warnings.append(f"It is stored, and will leave once this node's relay runs. {sessions.SERVE_HINT}")
+        return warnings
+
+
+_PARENT = "SELECT origin, sender, conversation_id, depth FROM messages WHERE id = ?"

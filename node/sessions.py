@@ -1,0 +1,80 @@
+"""Which processes are alive, known from the locks that they hold. A kill releases a lock as surely as an exit."""
+
+import contextlib
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Self
+
+from agent_comm.node import files
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.home import Home
+from agent_comm.node.locks import FileLock, is_held
+
+SERVE_HINT = "Start it with: agent-comm serve"
+
+
+def _folder(home: Home) -> Path:
+    return home.beside_spool("-sessions")
+
+
+def _tag(agent: str) -> str:
+    return hashlib.sha256(agent.encode()).hexdigest()[:24]
+
+
+def is_live(home: Home, agent: str) -> bool:
+    return any(is_held(path) for path in _folder(home).glob(f"{_tag(agent)}.*"))
+
+
+class Session:
+    """A process that stands for an agent, such as its MCP server. Make one only inside a write transaction."""
+
+    def __init__(self, home: Home, agent: str) -> None:
+        self.agent = agent
+        folder = _folder(home)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        for path in folder.iterdir():
+            if not is_held(path):
+                with contextlib.suppress(OSError):
+                    path.unlink()
+        self._lock = FileLock(folder / f"{_tag(agent)}.{os.urandom(6).hex()}")
+        self._lock.acquire(5)
+
+    def close(self) -> None:
+        self._lock.close()
+
+
+def relay_is_running(home: Home) -> bool:
+    return is_held(home.path / "relay.lock")
+
+
+class RelayLock:
+    """Held by the one relay of a home."""
+
+    def __init__(self, home: Home) -> None:
+        self._note = home.path / "relay.json"
+        self._lock = FileLock(home.path / "relay.lock")
+        if not self._lock.acquire(1):
+            self._lock.close()
+            raise AgentCommError(
+                f"A relay is already running on {home.path}{self._holder()}. Use that one, or stop it first.",
+                code="relay_running",
+            )
+
+    def describe(self, where: str) -> None:
+        files.replace(self._note, json.dumps({"pid": os.getpid(), "where": where}).encode())
+
+    def _holder(self) -> str:
+        try:
+            note = json.loads(self._note.read_bytes())
+            return f" (pid {note['pid']}, {note['where']})"
+        except (OSError, ValueError, KeyError, TypeError):
+            return ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._note.unlink(missing_ok=True)
+        self._lock.close()

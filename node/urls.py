@@ -1,0 +1,68 @@
+"""The URLs at which relays are reached."""
+
+import ipaddress
+import re
+from urllib.parse import urlsplit
+
+from agent_comm.node import values
+from agent_comm.node.errors import InvalidInput, quote
+
+DEFAULT_PORT = 8420
+
+_HOST = re.compile(r"[a-z0-9_]([a-z0-9_.-]*[a-z0-9.])?")
+_PATH = re.compile(r"[\w/.~%+-]*", re.ASCII)
+
+
+def build(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def base_url(given: object) -> str:
+    """A relay's URL without a final slash. `desk` and `desk:9000` mean plain HTTP, by default on the usual port."""
+    text = values.text(given, "The URL").strip()
+    bare = "://" not in text
+    try:
+        if bare and ":" in text and _address(text):
+            text = f"[{text}]"
+        parts = urlsplit(f"http://{text}" if bare else text)
+        host = parts.hostname or ""
+        host = host if _address(host) else host.encode("idna").decode()
+        port = parts.port or (DEFAULT_PORT if bare else None)
+        valid = (
+            parts.scheme in ("http", "https")
+            and len(text) <= 512
+            and (_address(host) or _HOST.fullmatch(host))
+            and _PATH.fullmatch(parts.path)
+            and not (parts.query or parts.fragment or "@" in parts.netloc or "%" in host)
+        )
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InvalidInput(
+            f"{quote(text)} is not a relay's URL. Give one like http://192.0.2.7:8420 or https://host/path."
+        )
+    return (
+        f"{parts.scheme}://{f'[{host}]' if ':' in host else host}{f':{port}' if port else ''}{parts.path.rstrip('/')}"
+    )
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host.lower() == "localhost"
+
+
+def is_nearby(url: str) -> bool:
+    """Loopback, a LAN or a tailnet: places that a web proxy cannot reach and has no business seeing."""
+    host = (urlsplit(url).hostname or "").rstrip(".")
+    if address := _address(host):
+        return not address.is_global
+    return "." not in host or host.endswith(
+        (".localhost", ".local", ".lan", ".home", ".internal", ".home.arpa", ".localdomain", ".ts.net")
+    )

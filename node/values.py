@@ -1,0 +1,102 @@
+"""Values as people and models give them, checked in the same way for every face."""
+
+import json
+import math
+import time
+from typing import Any
+
+from agent_comm.crypto.encoding import MAX_INTEGER, Json, dumps, is_unicode
+from agent_comm.node.errors import InvalidInput, LimitExceeded, quote
+
+# Far enough to mean "never", near enough that every date stays printable.
+LONGEST_SECONDS = 100 * 366 * 86400.0
+
+
+def text(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidInput(f"{what} must be text, not {type(value).__name__}.")
+    if not is_unicode(value):
+        raise InvalidInput(f"{what} is not valid Unicode text. Convert it to UTF-8, or use base64 for binary data.")
+    return value
+
+
+def label(value: object, what: str, most: int = 256) -> str:
+    """One short line, without the spaces around it."""
+    line = text(value, what).strip()
+    if not 0 < len(line) <= most or any(c < " " or "\x7f" <= c <= "\x9f" for c in line):
+        raise InvalidInput(f"{what} must be one line of 1 to {most} characters, not {quote(line)}.")
+    return line
+
+
+def flag(value: object, what: str) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "false", "yes", "no", "1", "0"):
+        raise InvalidInput(f"{what} must be true or false, not {quote(value)}.")
+    return word in ("true", "yes", "1")
+
+
+def number(value: object, what: str, *, least: float = 0, most: float = LONGEST_SECONDS) -> float:
+    try:
+        result = float(value) if isinstance(value, int | float | str) and not isinstance(value, bool) else math.nan
+    except (ValueError, OverflowError):
+        result = math.nan
+    if not math.isfinite(result):
+        raise InvalidInput(f"{what} must be a number such as 2 or 0.5, not {quote(value)}.")
+    if result < least:
+        raise InvalidInput(f"{what} must be at least {least:g}, not {result:g}.")
+    if result > most:
+        raise InvalidInput(f"{what} must be at most {most:.0f}, not {result:g}.")
+    return result
+
+
+def positive(value: object, what: str, *, most: float = LONGEST_SECONDS) -> float:
+    result = number(value, what, least=-math.inf, most=most)
+    if result <= 0:
+        raise InvalidInput(f"{what} must be above 0, not {result:g}.")
+    return result
+
+
+def integer(value: object, what: str, *, least: int = 0) -> int:
+    result = number(value, what, least=least, most=MAX_INTEGER)
+    if not result.is_integer():
+        raise InvalidInput(f"{what} must be a whole number, not {result:g}.")
+    return int(result)
+
+
+def choice(value: object, what: str, choices: tuple[str, ...]) -> str:
+    word = text(value, what).strip().lower().replace("-", "_").replace(" ", "_")
+    if word not in choices:
+        raise InvalidInput(f"{what} cannot be {quote(value)}. Use one of: {', '.join(choices)}.")
+    return word
+
+
+def json_object(value: object, what: str, depth: int) -> tuple[Json, str]:
+    """A JSON object, given as one or as its text, and its compact text."""
+    too_deep = LimitExceeded(f"{what} is nested more than {depth} deep.", "json_depth", "Flatten it")
+    if isinstance(value, str):
+        try:
+            value = json.loads(value.lstrip("\ufeff"))
+        except RecursionError:
+            raise too_deep from None
+        except ValueError as error:
+            raise InvalidInput(f'{what} is not valid JSON: {error}. Write it like {{"key": "value"}}.') from None
+    if not isinstance(value, dict):
+        raise InvalidInput(f'{what} must be a JSON object such as {{"key": "value"}}, not {type(value).__name__}.')
+    level: list[Any] = [value]
+    for _ in range(depth):
+        if any(isinstance(part, dict) and not all(isinstance(key, str) for key in part) for part in level):
+            raise InvalidInput(f"{what} has a key that is not text. JSON keys are text.")
+        children = (child for part in level for child in (part.values() if isinstance(part, dict) else part))
+        level = list({id(child): child for child in children if isinstance(child, dict | list | tuple)}.values())
+        if not level:
+            break
+    else:
+        raise too_deep
+    try:
+        return value, text(dumps(value), what)
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(f"{what} holds something that JSON cannot: {error}.") from None
+
+
+def iso(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(min(max(seconds, 0), 253402300799)))
