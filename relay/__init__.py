@@ -1,0 +1,1 @@
+"""The daemon behind `agent-comm serve`. Private."""

@@ -1,0 +1,91 @@
+"""Starting and stopping a relay."""
+
+import asyncio
+import contextlib
+import signal
+import socket
+from collections.abc import Callable, Iterator, Sequence
+
+import uvicorn
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import urls
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mesh import chores
+from agent_comm.node.packages import modules_in
+from agent_comm.node.sessions import RelayLock
+from agent_comm.node.spool import Spool
+from agent_comm.relay import listening, services
+from agent_comm.relay.state import Options, Relay
+
+Service = Callable[[Relay], contextlib.AbstractAsyncContextManager[None]]
+
+
+def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: Sequence[Service] = ()) -> None:
+    """Runs until SIGINT or SIGTERM. `extra` is for services that live above this layer."""
+    with RelayLock(spool.home) as lock, contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(s) for s in listening.bind(options)] if options.listen else []
+        port = sockets[0].getsockname()[1] if sockets else None
+        lock.describe(f"at {urls.build(*sockets[0].getsockname()[:2])}" if sockets else "with no open port")
+        advertised = listening.advertised(options, port)
+        chores.start(spool, advertised, is_hub=options.hub)
+        with spool.read() as db:
+            facts = {
+                "name": db.meta("name"),
+                "id": db.meta("node"),
+                "port": port,
+                "urls": advertised,
+                "hub": options.hub,
+            }
+        try:
+            asyncio.run(_run(Relay(spool, options, port), sockets, extra, lambda: ready(facts)))
+        except BaseExceptionGroup as group:
+            raise _sole_cause(group) from None
+
+
+def _sole_cause(group: BaseExceptionGroup[BaseException]) -> BaseException:
+    first: BaseException = group
+    while isinstance(first, BaseExceptionGroup):
+        first = first.exceptions[0]
+    return first if isinstance(first, AgentCommError) else group
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The relay handles them, so that it can end its waiting requests first."""
+        yield
+
+
+async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Service], ready: Callable[[], None]) -> None:
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(relay.stop))
+    async with contextlib.AsyncExitStack() as stack:
+        for service in (*(module.service for module in modules_in(services.__name__)), *extra):
+            await stack.enter_async_context(service(relay))
+        if not sockets:
+            ready()
+            await relay.stopping.wait()
+            return
+        config = uvicorn.Config(
+            relay.app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=2,
+        )
+        server = _Server(config)
+        serving = asyncio.create_task(server.serve(sockets))
+        serving.add_done_callback(lambda _: relay.stop())
+        try:
+            ready()
+            await relay.stopping.wait()
+        finally:
+            server.should_exit = True
+            relay.stop()
+            await serving

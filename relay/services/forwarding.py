@@ -1,0 +1,83 @@
+"""The forwarding loop: it watches the spool, keeps a dialer for each peer, and has the chores done."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+
+from agent_comm.node import doorbell
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mesh.chores import Chores
+from agent_comm.node.mesh.exchange import Presence
+from agent_comm.relay.dialer import Dialer
+from agent_comm.relay.services import running
+from agent_comm.relay.state import Relay
+
+log = logging.getLogger(__name__)
+
+# Lets marks gather, so that they take few turns at the write lock.
+_CHORE_PAUSE_SECONDS = 0.1
+
+
+@contextlib.asynccontextmanager
+async def service(relay: Relay) -> AsyncIterator[None]:
+    chores = Chores(relay.exchange)
+    with relay.spool.doorbell(doorbell.RELAY) as bell:
+        async with running(_watch(relay, bell), _dial(relay), _do_chores(relay, chores)):
+            yield
+    with contextlib.suppress(AgentCommError):
+        chores.run({})
+
+
+async def _watch(relay: Relay, bell: doorbell.Doorbell) -> None:
+    ticked = 0.0
+    while True:
+        if relay.exchange.timer() - ticked >= doorbell.LOOK_SECONDS / 2:
+            ticked = relay.exchange.timer()
+            relay.exchange.tick()
+        relay.refresh()
+        relay.chores_wanted.set()
+        await bell.wait_async()
+
+
+async def _dial(relay: Relay) -> None:
+    exchange = relay.exchange
+    dialers: dict[str, tuple[Dialer, asyncio.Task[None]]] = {}
+    async with asyncio.TaskGroup() as group:
+        while True:
+            known = exchange.roster
+            for node, (dialer, task) in list(dialers.items()):
+                if exchange.links.get(node) is not dialer.link:
+                    task.cancel()
+                    del dialers[node]
+            for node in exchange.links.keys() - dialers.keys():
+                dialer = Dialer(relay, node, exchange.links[node])
+                dialers[node] = dialer, group.create_task(dialer.run())
+            await relay.until(lambda known=known: exchange.roster is not known)  # type: ignore[misc]
+
+
+async def _do_chores(relay: Relay, chores: Chores) -> None:
+    told: dict[str, Presence] = {}
+    trouble = ""
+    while True:
+        await relay.chores_wanted.wait()
+        relay.chores_wanted.clear()
+        presence = relay.exchange.presence()
+        _log_changes(relay, told, presence)
+        told = presence
+        try:
+            await asyncio.to_thread(chores.run, presence)
+            trouble = ""
+        except AgentCommError as error:
+            if error.message != trouble:
+                log.warning("%s", error)
+            trouble = error.message
+        await asyncio.sleep(_CHORE_PAUSE_SECONDS)
+
+
+def _log_changes(relay: Relay, before: dict[str, Presence], after: dict[str, Presence]) -> None:
+    for node, now in after.items():
+        was = before.get(node, Presence(False, None, None, None))
+        if (was.online, was.error) != (now.online, now.error):
+            state = "online" if now.online else "offline"
+            log.info("%s is %s.%s", relay.exchange.roster.name(node), state, f" {now.error}" if now.error else "")

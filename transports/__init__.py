@@ -1,0 +1,1 @@
+"""Ways to carry things between nodes, and to find their addresses. Private."""

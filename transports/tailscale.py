@@ -1,0 +1,62 @@
+"""Address hints from `tailscale status --json`. They are only places to try: a node still has to prove who it is."""
+
+import contextlib
+import ipaddress
+import json
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+from agent_comm.node import files, names, urls
+from agent_comm.node.errors import AgentCommError
+
+# On macOS the command may exist only inside the app.
+_IN_APP = "/Applications/Tailscale.app/Contents/MacOS/Tailscale"
+
+
+@dataclass(frozen=True)
+class Machine:
+    names: frozenset[str]
+    dns_name: str
+    addresses: tuple[str, ...]
+
+
+def machines() -> list[Machine]:
+    """None if Tailscale is absent, stopped or broken."""
+    command = shutil.which("tailscale") or (_IN_APP if os.path.exists(_IN_APP) else None)
+    if command is None:
+        return []
+    try:
+        done = subprocess.run([command, "status", "--json"], stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return parse(done.stdout)
+
+
+def parse(output: bytes) -> list[Machine]:
+    try:
+        status = json.loads(files.decode(output))
+        # The command succeeds in any state, and lists stale peers when it is logged out or stopped.
+        peers = list((status.get("Peer") or {}).values()) if status.get("BackendState") == "Running" else []
+    except (ValueError, AttributeError, RecursionError):
+        return []
+    found = []
+    for peer in peers:
+        with contextlib.suppress(ValueError, AttributeError, TypeError):
+            dns_name = (peer.get("DNSName") or "").rstrip(".")
+            labels = (name.partition(".")[0] for name in (peer.get("HostName") or "", dns_name))
+            addresses = tuple(str(ipaddress.ip_address(address)) for address in peer.get("TailscaleIPs") or ())
+            found.append(Machine(frozenset(names.derive(label, "") for label in labels), dns_name, addresses))
+    return found
+
+
+def hints(tailnet: list[Machine], node_name: str, ports: list[int]) -> list[str]:
+    """For every machine of that name, since host names are not unique; `tailscale serve`'s URL comes last."""
+    found = []
+    for machine in tailnet:
+        if node_name in machine.names:
+            found += [urls.build(address, port) for address in machine.addresses for port in ports]
+            with contextlib.suppress(AgentCommError):
+                found.append(urls.base_url(f"https://{machine.dns_name}"))
+    return found

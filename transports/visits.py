@@ -1,0 +1,82 @@
+"""The two calls that a command makes itself, with or without a running relay: joining a mesh, and leaving it."""
+
+import asyncio
+import contextlib
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import urls
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mesh import admin, identity, pairing
+from agent_comm.node.mesh.calls import Caller, Declined
+from agent_comm.node.mesh.exchange import Exchange
+from agent_comm.node.mesh.sync import JOIN_PATH, SYNC_PATH, Sync
+from agent_comm.node.spool import Spool
+from agent_comm.transports import peer
+
+_SECONDS = 40.0
+_FAREWELL_SECONDS = 10.0
+
+
+def join(spool: Spool, token: str, name: str | None = None, url: str | None = None) -> Json:
+    application = pairing.apply(spool, token, name)
+    candidates = [urls.base_url(given) for given in ([url] if url else application.invitation.urls)]
+    caller = Caller(application.keys.identity, application.invitation.inviter)
+
+    async def call() -> tuple[bytes, str]:
+        try:
+            connection = await peer.connect(caller, candidates, spool.settings.limits.request_bytes)
+        except AgentCommError as error:
+            raise AgentCommError(
+                f"Cannot reach the inviting node. {error.message} Check that its relay runs and that no firewall is in "
+                "the way, or give another of its addresses with --url.",
+                code=error.code,
+            ) from None
+        try:
+            return await connection.call(JOIN_PATH, application.body, _SECONDS), connection.url
+        finally:
+            await connection.close()
+
+    return pairing.complete(spool, application, *asyncio.run(call()))
+
+
+def leave(spool: Spool) -> Json:
+    """Tells whichever peers can be reached, who tell the rest. It leaves even if none can."""
+    with spool.read() as db:
+        identity.check_spool(db)
+        name = db.meta("name")
+        had_peers = db.row("SELECT 1 FROM peers WHERE admitted") is not None
+    told: list[str] = []
+    # Without its keys a node cannot say goodbye, and starting afresh is the very remedy for that.
+    with contextlib.suppress(AgentCommError):
+        told = asyncio.run(_say_goodbye(Exchange(spool)))
+    result = {"success": True, "name": name, "id": admin.start_afresh(spool), "told": told}
+    if had_peers and not told:
+        result["warning"] = (
+            f"No peer could be told, so they still list this node. On one: agent-comm peers revoke {name}"
+        )
+    return result
+
+
+async def _say_goodbye(exchange: Exchange) -> list[str]:
+    known, limit = exchange.roster, exchange.spool.settings.limits.request_bytes
+    if not known.peers:
+        return []
+    records = [*known.membership.records(), admin.revocation(known, exchange.keys, known.me)]
+    body = Sync(known.epoch, limit, [], [record.to_wire() for record in records]).encode()
+
+    async def tell(node: str) -> bool:
+        try:
+            connection = await peer.connect(exchange.links[node].caller, exchange.urls(node), limit)
+            try:
+                await connection.call(SYNC_PATH, body, _FAREWELL_SECONDS)
+            finally:
+                await connection.close()
+        except AgentCommError as error:
+            # A peer that has taken the revocation refuses the very request that brought it.
+            return isinstance(error, Declined) and error.code == "revoked"
+        return False
+
+    nodes = sorted(known.peers)
+    return sorted(
+        known.name(node) for node, heard in zip(nodes, await asyncio.gather(*map(tell, nodes)), strict=True) if heard
+    )
