@@ -1,0 +1,55 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+ASSEMBLED := build/assembled
+INTEROP := build/interop
+
+.PHONY: demo test check format interop bench clean
+
+demo: $(VENV)/.runtime
+	$(BIN)/agent-comm demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 3 $(ARGS)
+
+# mypy and import-linter cannot follow the package-dir mapping, so they read a copy laid out as it installs.
+check: $(VENV)/.dev
+	$(BIN)/ruff check --output-format concise .
+	$(BIN)/ruff format --check .
+	rm -rf $(ASSEMBLED) && mkdir -p $(ASSEMBLED)
+	cp -Rp app $(ASSEMBLED)/agent_comm
+	cp -Rp relay transports node crypto $(ASSEMBLED)/agent_comm
+	cp -Rp agent_comm_mcp pyproject.toml $(ASSEMBLED)
+	cd $(ASSEMBLED) && $(BIN)/mypy --cache-dir ../mypy -p agent_comm -p agent_comm_mcp
+	cd $(ASSEMBLED) && $(BIN)/lint-imports --no-cache --no-logo
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+# Other people's clients, for the tests that are skipped without them. It needs npm.
+interop: $(INTEROP)/installed
+
+$(INTEROP)/installed: Makefile
+	rm -rf $(INTEROP) && mkdir -p $(INTEROP)
+	npm install --silent --no-audit --no-fund --prefix $(INTEROP) "@modelcontextprotocol/sdk@1" @openai/codex @google/gemini-cli
+	$(PYTHON) -m venv $(INTEROP)/mcp1
+	$(INTEROP)/mcp1/bin/python -m pip install --quiet "mcp>=1.20,<2"
+	touch $@
+
+bench: $(VENV)/.runtime
+	for script in bench/[a-z]*.py; do $(BIN)/python $$script || exit 1; done
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet -e .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	touch $@ $(VENV)/.runtime

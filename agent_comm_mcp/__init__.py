@@ -1,0 +1,1 @@
+"""Lets MCP configs written for agentspool start agent-comm's server unchanged."""

@@ -1,0 +1,1 @@
+"""The command line. Its commands only translate between a terminal and node/."""

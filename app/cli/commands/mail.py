@@ -1,0 +1,112 @@
+"""Sending and receiving."""
+
+from typing import Annotated
+
+import typer
+
+from agent_comm.cli import output
+from agent_comm.cli.context import AgentName, JsonFlag, MessageId, read_stdin, spool_of
+from agent_comm.node import asking, inbox, sending
+from agent_comm.node.messages import Draft
+
+app = typer.Typer()
+_PANEL = "Mail"
+
+
+@app.command(rich_help_panel=_PANEL)
+def send(
+    ctx: typer.Context,
+    sender: Annotated[str, typer.Argument(metavar="FROM", help="An agent on this node; sending registers it.")],
+    to: Annotated[str, typer.Argument(metavar="TO", help="bob, bob@desk, cap:research or '*'.")],
+    body: Annotated[str, typer.Argument(metavar="BODY", help="The text, or - to read it from stdin.")],
+    subject: Annotated[str | None, typer.Option("--subject", "-s")] = None,
+    priority: Annotated[str, typer.Option("--priority", "-p", help="low, normal, high or urgent.")] = "normal",
+    reply_to: Annotated[str | None, typer.Option(metavar="ID", help="The message that this answers.")] = None,
+    conversation: Annotated[
+        str | None, typer.Option(metavar="ID", help="By default a reply's, else a new one.")
+    ] = None,
+    payload_type: Annotated[str | None, typer.Option(help="Such as task_assignment or task_result.")] = None,
+    payload_data: Annotated[str | None, typer.Option(metavar="JSON", help="A JSON object.")] = None,
+    ttl: Annotated[float | None, typer.Option(metavar="HOURS", help="How long it may wait. Default: 24.")] = None,
+    key: Annotated[str | None, typer.Option(help="Repeating a send with the same key stores one copy.")] = None,
+    wait: Annotated[float, typer.Option(metavar="SECONDS", help="Wait this long for the reply, and print it.")] = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Send a message. It is on disk when this prints its id."""
+    spool, seconds = spool_of(ctx), asking.wait_length(wait)
+    text = read_stdin() if body == "-" else body
+    sent = sending.send(
+        spool, sender, Draft(to, text, subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key)
+    )
+    if not as_json:
+        output.result(sent.to_dict(), False, f"Sent: {sent.id}\nTo: {sent.to} ({sent.status})")
+    reply = asking.await_reply(spool, sender, sent.id, seconds) if seconds else None
+    result = asking.outcome(spool, sent, reply, seconds)
+    if as_json:
+        output.json(result)
+    elif reply is not None:
+        print()
+        output.message(reply)
+    elif seconds:
+        output.warn(asking.no_reply(spool, sent.id, seconds).message)
+    if reply is not None:
+        inbox.ack(spool, sender, [reply.id])
+
+
+@app.command(rich_help_panel=_PANEL)
+def poll(
+    ctx: typer.Context,
+    agent: AgentName,
+    limit: Annotated[int, typer.Option("--limit", "-l", help="At most this many.")] = 10,
+    lease: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time to ack in. Default: 60.")] = None,
+    wait: Annotated[float, typer.Option(metavar="SECONDS", help="Wait this long for mail to come.")] = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Fetch waiting mail. What is not acknowledged before its lease ends is offered again."""
+    spool = spool_of(ctx)
+    messages = inbox.poll(spool, agent, limit, lease, wait)
+    if as_json:
+        output.json(inbox.outcome(spool, agent, [message.to_dict() for message in messages]))
+    elif not messages:
+        print(f"No messages for {output.line(agent)}")
+    else:
+        for message in messages:
+            output.message(message)
+
+
+@app.command(rich_help_panel=_PANEL)
+def ack(ctx: typer.Context, id: MessageId, agent: AgentName, as_json: JsonFlag = False) -> None:
+    """Mark a message as done."""
+    inbox.ack(spool_of(ctx), agent, [id])
+    output.result({"success": True, "message_id": id.strip()}, as_json, f"Acknowledged: {id.strip()}")
+
+
+@app.command(rich_help_panel=_PANEL)
+def nack(
+    ctx: typer.Context,
+    id: MessageId,
+    agent: AgentName,
+    error: Annotated[str | None, typer.Option("--error", "-e", help="Why; the sender can read it.")] = None,
+    attempt: Annotated[int | None, typer.Option(help="Do nothing if the message has been offered again since.")] = None,
+    delay: Annotated[float, typer.Option(metavar="SECONDS", help="Offer it again only after this long.")] = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give a message back, to be offered again or, after its last attempt, to fail."""
+    inbox.nack(spool_of(ctx), agent, id, error, attempt, delay)
+    output.result({"success": True, "message_id": id.strip()}, as_json, f"Nacked: {id.strip()}")
+
+
+@app.command(rich_help_panel=_PANEL)
+def watch(
+    ctx: typer.Context,
+    agent: Annotated[str | None, typer.Argument(metavar="[AGENT]", help="Only mail to or from this agent.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value a line.")] = False,
+) -> None:
+    """Show this node's mail as it comes and goes, until interrupted. It leases nothing."""
+    from agent_comm.node import watching
+
+    for message in watching.follow(spool_of(ctx), agent):
+        if as_json:
+            output.json(message.to_dict())
+        else:
+            output.message(message)

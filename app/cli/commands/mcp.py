@@ -1,0 +1,26 @@
+"""The MCP server on stdio."""
+
+from typing import Annotated
+
+import typer
+
+from agent_comm.cli.context import JsonFlag, spool_of
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Agents")
+def mcp(
+    ctx: typer.Context,
+    agent: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Act only as this agent; auto picks a free CLIENT-FOLDER name.")
+    ] = None,
+    toolsets: Annotated[str, typer.Option(metavar="A,B", help="Which tools to offer.")] = "comm",
+    as_json: JsonFlag = False,
+) -> None:
+    """Serve the MCP tools on stdin and stdout."""
+    from agent_comm.cli import logs
+    from agent_comm.mcp import stdio, tools
+
+    logs.start()
+    stdio.serve(spool_of(ctx), tools.load(toolsets), agent)

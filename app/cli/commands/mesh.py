@@ -1,0 +1,149 @@
+"""This node, and the others in its mesh."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from agent_comm.cli import output
+from agent_comm.cli.context import JsonFlag, read_stdin, spool_of
+from agent_comm.node import reports, urls
+
+app = typer.Typer()
+peers_app = typer.Typer()
+keys_app = typer.Typer(help="This node's keys.", no_args_is_help=True)
+_PANEL = "Mesh"
+app.add_typer(peers_app, name="peers", rich_help_panel=_PANEL)
+app.add_typer(keys_app, name="keys", rich_help_panel=_PANEL)
+
+NodeName = Annotated[str, typer.Argument(metavar="NODE", help="A node's name, name~idprefix or id.")]
+
+
+@app.command(rich_help_panel=_PANEL)
+def init(
+    ctx: typer.Context,
+    name: Annotated[str | None, typer.Option(metavar="NODE", help="Default: the host name.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Create this node, or name it before it joins a mesh. Optional: any command creates it."""
+    from agent_comm.node.mesh import identity
+
+    with spool_of(ctx).write() as tx:
+        if name is not None:
+            identity.rename(tx, name)
+        node = {"success": True, "name": tx.meta("name"), "id": tx.meta("node"), "home": str(tx.home.path)}
+    output.result(node, as_json, f"Node: {node['name']}\nID: {node['id']}\nHome: {node['home']}")
+
+
+@app.command(rich_help_panel=_PANEL)
+def invite(
+    ctx: typer.Context,
+    guest: Annotated[
+        bool, typer.Option("--guest", help="For someone else's machine: it cannot admit or revoke.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Print a token that lets one device join, within 15 minutes."""
+    from agent_comm.node.mesh import pairing
+
+    invitation = pairing.invite(spool_of(ctx), guest=guest)
+    output.result(invitation, as_json, invitation["token"])
+    if not as_json:
+        print("On the other device, within 15 minutes: agent-comm join TOKEN", file=sys.stderr)
+
+
+@app.command(rich_help_panel=_PANEL)
+def join(
+    ctx: typer.Context,
+    token: Annotated[list[str], typer.Argument(metavar="TOKEN", help="From invite, or - to read it from stdin.")],
+    name: Annotated[str | None, typer.Option(metavar="NODE", help="Join under this name.")] = None,
+    url: Annotated[str | None, typer.Option(help="Reach the inviter here instead of at the token's addresses.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Join the mesh of the device that made a token."""
+    from agent_comm.transports import visits
+
+    # A token that was wrapped on its way arrives as several words.
+    joined = visits.join(spool_of(ctx), read_stdin() if token == ["-"] else "".join(token), name, url)
+    output.result(
+        joined, as_json, f"Joined as {joined['name']} ({joined['role']}). Peers: {', '.join(joined['peers'])}"
+    )
+
+
+@app.command(rich_help_panel=_PANEL)
+def leave(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+    """Leave the mesh and start afresh with new keys. Agents and mail stay."""
+    from agent_comm.transports import visits
+
+    left = visits.leave(spool_of(ctx))
+    output.result(left, as_json, "Left the mesh." + (f" Told: {', '.join(left['told'])}" if left["told"] else ""))
+
+
+@peers_app.callback(invoke_without_command=True)
+def peers(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+    """List the other nodes, and why one cannot be reached."""
+    if ctx.invoked_subcommand is not None:
+        return
+    found = reports.peers(spool_of(ctx))
+    if as_json:
+        output.json(found)
+        return
+    if found["peers"]:
+        output.table(
+            ("NAME", "ROLE", "STATE", "ID", "LAST ERROR"),
+            (
+                (
+                    p["name"],
+                    p["role"] + ", hub" * p["hub"],
+                    "offline" if not p["online"] else f"online via {p['via']}" if p["via"] else "online",
+                    p["id"][:8],
+                    p["last_error"],
+                )
+                for p in found["peers"]
+            ),
+        )
+    else:
+        print("No peers. Add a device with: agent-comm invite")
+    output.warn(found.get("warning"))
+
+
+@peers_app.command()
+def revoke(
+    ctx: typer.Context,
+    node: NodeName,
+    with_invited: Annotated[bool, typer.Option("--with-invited", help="Also void the nodes that it admitted.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Put a node out of the mesh, for good."""
+    from agent_comm.node.mesh import admin
+
+    done = admin.revoke(spool_of(ctx), node, with_invited=with_invited)
+    lines = [f"Revoked: {done['name']}"]
+    if done["voided"]:
+        lines.append(f"Out with it, until invited again: {', '.join(done['voided'])}")
+    if done["kept"]:
+        lines.append(f"It admitted these, which stay; revoke any that you do not know: {', '.join(done['kept'])}")
+    output.result(done, as_json, "\n".join(lines))
+
+
+@peers_app.command("set-url")
+def set_url(
+    ctx: typer.Context,
+    node: NodeName,
+    url: Annotated[str, typer.Argument(metavar="URL", help="Such as http://192.0.2.7:8420; empty to undo.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Try this address for a node before any other."""
+    from agent_comm.node.mesh import admin
+
+    done = admin.set_url(spool_of(ctx), node, urls.base_url(url) if url.strip() else None)
+    output.result(done, as_json, f"{done['name']}: {done['url'] or 'the addresses on its card'}")
+
+
+@keys_app.command()
+def rotate(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+    """Replace the encryption key. Mail on its way still opens, and the node's id stays."""
+    from agent_comm.node.mesh import identity
+
+    key = identity.rotate_key(spool_of(ctx))
+    output.result({"success": True, "key_id": key}, as_json, f"New encryption key: {key}")

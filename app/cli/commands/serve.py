@@ -1,0 +1,42 @@
+"""The relay."""
+
+from typing import Annotated
+
+import typer
+
+from agent_comm.cli import output
+from agent_comm.cli.context import JsonFlag, spool_of
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import urls
+from agent_comm.node.errors import InvalidInput
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Mesh")
+def serve(
+    ctx: typer.Context,
+    host: Annotated[str, typer.Option(help="The address to listen on; by default every one.")] = "0.0.0.0",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = urls.DEFAULT_PORT,
+    advertise: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="Give peers this URL instead of this device's addresses.")
+    ] = None,
+    hub: Annotated[bool, typer.Option("--hub", help="Also hold sealed mail for nodes that are away.")] = False,
+    no_listen: Annotated[bool, typer.Option("--no-listen", help="Open no port: only call others.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run the relay, which moves mail between nodes. Local mail does not need it."""
+    from agent_comm.cli import logs
+    from agent_comm.relay import daemon
+    from agent_comm.relay.state import Options
+
+    if no_listen and advertise:
+        raise InvalidInput("A relay with --no-listen has no address to advertise. Leave out one of the two.")
+    options = Options(host, port, tuple(map(urls.base_url, advertise or ())), hub, not no_listen)
+
+    def ready(facts: Json) -> None:
+        where = f"at {' '.join(facts['urls'])}" if facts["urls"] else "with no open port"
+        output.result(facts, as_json, f"Serving {facts['name']}{', a hub,' * hub} {where}")
+
+    logs.start()
+    daemon.serve(spool_of(ctx), options, ready)

@@ -1,0 +1,125 @@
+"""What became of the mail."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from agent_comm.cli import output
+from agent_comm.cli.context import JsonFlag, MessageId, spool_of
+from agent_comm.node import reading, reports, upkeep
+
+app = typer.Typer()
+_PANEL = "Status"
+
+
+@app.command(rich_help_panel=_PANEL)
+def status(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
+    """Show where a message is. JSON when stdout is not a terminal."""
+    found = reports.status(spool_of(ctx), id)
+    if as_json or not sys.stdout.isatty():
+        output.json(found, indent=None if as_json else 2)
+    elif found["found"]:
+        print(f"{output.line(found['message_id'])}: {found['status']}")
+        output.table(
+            ("RECIPIENT", "STATUS", "ATTEMPT", "UPDATED", "LAST ERROR"),
+            (
+                (
+                    d["recipient_agent_id"],
+                    d["status"],
+                    f"{d['attempt']}/{d['max_attempts']}",
+                    d["updated_at"],
+                    d["last_error"],
+                )
+                for d in found["deliveries"]
+            ),
+        )
+    if not found["found"] and not as_json:
+        raise reading.unknown_message(id)
+
+
+@app.command(rich_help_panel=_PANEL)
+def stats(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+    """Count the mail by status. JSON when stdout is not a terminal."""
+    found = reports.stats(spool_of(ctx))
+    if as_json or not sys.stdout.isatty():
+        output.json(found, indent=None if as_json else 2)
+        return
+    online = sum(peer["online"] for peer in found["peers"])
+    print(f"Messages: {found['total_messages']}\nPeers online: {online} of {len(found['peers'])}")
+    output.table(("STATUS", "DELIVERIES"), found["deliveries"].items())
+
+
+@app.command(rich_help_panel=_PANEL)
+def conversation(
+    ctx: typer.Context,
+    id: Annotated[str, typer.Argument(metavar="ID", help="A conversation's id; by default its first message's.")],
+    limit: Annotated[int | None, typer.Option("--limit", "-l", help="At most this many.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="ID", help="Start after this message.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show a conversation, oldest first. It leases nothing."""
+    from agent_comm.node import history
+
+    if as_json:
+        output.json(history.conversation(spool_of(ctx), id, limit, after))
+        return
+    messages = history.conversation_messages(spool_of(ctx), id, limit, after)
+    for message in messages:
+        output.message(message)
+    if not messages:
+        print(f"No messages in conversation {output.line(id)}")
+
+
+@app.command(rich_help_panel=_PANEL)
+def search(
+    ctx: typer.Context,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="Plain text; letter case does not matter.")],
+    limit: Annotated[int, typer.Option("--limit", "-l", help="At most this many.")] = 50,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find mail by its subject, body or payload, newest first."""
+    from agent_comm.node import history
+
+    found = history.search(spool_of(ctx), text, limit)
+    if as_json:
+        output.json(found)
+    elif not found["count"]:
+        print("No messages found")
+    else:
+        rows = ((m["id"], m["from"], m["to"], (m["subject"] or m["body"])[:60]) for m in found["messages"])
+        output.table(("ID", "FROM", "TO", "ABOUT"), rows)
+
+
+@app.command(rich_help_panel=_PANEL)
+def failed(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+    """List the mail that failed, expired or is unconfirmed."""
+    from agent_comm.node import history
+
+    found = history.failed(spool_of(ctx))
+    if as_json:
+        output.json(found)
+    elif not found["count"]:
+        print("No failed messages")
+    else:
+        output.table(
+            ("ID", "FROM", "TO", "STATUS", "LAST ERROR"),
+            (
+                (d["message_id"], d["from"], d["recipient_agent_id"], d["status"], d["last_error"])
+                for d in found["deliveries"]
+            ),
+        )
+
+
+@app.command(rich_help_panel=_PANEL)
+def retry(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
+    """Give a failed, expired or unconfirmed message new attempts and a new TTL."""
+    count = upkeep.retry(spool_of(ctx), id)
+    output.result({"success": True, "message_id": id.strip(), "retried": count}, as_json, f"Retrying: {id.strip()}")
+
+
+@app.command(rich_help_panel=_PANEL)
+def cleanup(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+    """Remove the text of mail that has ended and whose TTL is over. Waiting mail is never touched."""
+    count = upkeep.cleanup(spool_of(ctx))
+    output.result({"success": True, "removed_count": count}, as_json, f"Removed {count} expired messages")

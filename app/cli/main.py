@@ -1,0 +1,84 @@
+"""The top of the command line: its global flags, and the one handler for its errors."""
+
+import contextlib
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from agent_comm import __version__
+from agent_comm.cli import commands, output
+from agent_comm.cli.context import Context
+from agent_comm.node.errors import AgentCommError, as_json
+from agent_comm.node.packages import modules_in
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"agent-comm {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    ctx: typer.Context,
+    home: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The node's folder. Default: AGENT_COMM_HOME, else ~/.agent-comm.")
+    ] = None,
+    project_root: Annotated[str | None, typer.Option(metavar="DIR", help="Use DIR/data as the home.")] = None,
+    transport: Annotated[str | None, typer.Option(metavar="sqlite|file", help="Where local mail is kept.")] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show it.")] = False,
+) -> None:
+    """Durable, sealed mail between AI agents, on one device or many. To see it work: agent-comm demo"""
+    ctx.obj = Context(home, project_root, transport)
+    ctx.call_on_close(ctx.obj.close)
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        name="agent-comm",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for module in modules_in(commands.__name__):
+        app.add_typer(module.app)
+    return app
+
+
+def run(arguments: list[str]) -> int:
+    # Pipes carry UTF-8 on every system; a terminal keeps its own encoding.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
+    wants_json = "--json" in arguments[: arguments.index("--") if "--" in arguments else None]
+    try:
+        status = build()(arguments, prog_name="agent-comm", standalone_mode=False)
+        sys.stdout.flush()
+    except AgentCommError as error:
+        return _report(error, wants_json, 1)
+    except typer.TyperException as error:
+        if not (text := error.format_message()):
+            return error.exit_code
+        path = getattr(getattr(error, "ctx", None), "command_path", "agent-comm")
+        return _report(
+            AgentCommError(f"{text.rstrip('.')}. See: {path} --help", code="usage"), wants_json, error.exit_code
+        )
+    except (typer.Abort, KeyboardInterrupt):
+        return 130
+    except BrokenPipeError:
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        return _report(AgentCommError(f"{error}. Check the path and its permissions.", code="os_error"), wants_json, 1)
+    return status if isinstance(status, int) else 0
+
+
+def _report(error: AgentCommError, wants_json: bool, status: int) -> int:
+    if wants_json:
+        output.json(as_json(error))
+    print(f"Error: {output.text(error.message)}", file=sys.stderr)
+    return status

@@ -1,0 +1,76 @@
+"""Printing. Mail and names are other people's text, so nothing in them reaches a terminal as a control code."""
+
+import json as _json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node.messages import Message
+
+# C0 and C1 controls, Unicode's line separators, and the marks that reverse the order of what follows
+_ACTIVE = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
+_IN_LINE = re.compile(f"[\x00-\x1f{_ACTIVE}]")
+_IN_TEXT = re.compile(f"[\x00-\x08\x0b-\x1f{_ACTIVE}]")
+_IN_JSON = re.compile(f"[{_ACTIVE}]")
+
+
+def _escape(match: re.Match[str]) -> str:
+    return ascii(match[0])[1:-1]
+
+
+def line(value: object) -> str:
+    return _IN_LINE.sub(_escape, "" if value is None else str(value))
+
+
+def text(value: str) -> str:
+    return _IN_TEXT.sub(_escape, value.replace("\r\n", "\n"))
+
+
+def json(value: object, *, indent: int | None = None) -> None:
+    plain = (sys.stdout.encoding or "").lower().replace("-", "") != "utf8"
+    encoded = _json.dumps(value, ensure_ascii=plain, indent=indent)
+    print(_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded), flush=True)
+
+
+def result(value: Json, as_json: bool, summary: str) -> None:
+    """A command's outcome: the JSON, or a sentence and any warning."""
+    if as_json:
+        json(value)
+        return
+    print(text(summary), flush=True)
+    warn(value.get("warning"))
+
+
+def warn(warning: str | None) -> None:
+    if warning:
+        print(f"Warning: {line(warning)}", file=sys.stderr)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Cells are never cut or folded, so that an id or address can be copied whole."""
+    from rich.cells import cell_len
+
+    cells = [list(headings), *([line(cell) for cell in row] for row in rows)]
+    widths = [max(cell_len(row[column]) for row in cells) for column in range(len(headings))]
+    for row in cells:
+        print(
+            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
+
+
+def message(mail: Message) -> None:
+    """A body's further lines are indented, so that none can pass for a heading or another message."""
+    payload = mail.payload_type and f"{mail.payload_type} {_json.dumps(mail.payload_data, ensure_ascii=False)}"
+    optional = {
+        "Priority": mail.priority != "normal" and mail.priority,
+        "Conversation": mail.conversation_id != mail.id and mail.conversation_id,
+        "Reply to": mail.reply_to,
+        "Attempt": mail.attempt > 1 and mail.attempt,
+        "Origin": mail.guest and "a guest's machine",
+        "Payload": payload,
+    }
+    headings = {"ID": mail.id, "From": mail.from_agent, "To": mail.to_agent, "Subject": mail.subject}
+    for name, value in (headings | {name: value for name, value in optional.items() if value}).items():
+        print(f"{name}: {line(value)}")
+    print("Body: " + text(mail.body).removesuffix("\n").replace("\n", "\n      "), end="\n\n", flush=True)

@@ -1,0 +1,160 @@
+"""The Python face: one agent's mailbox on this node."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from agent_comm.node import asking, inbox, registry, reports, sending, upkeep
+from agent_comm.node.directory import Directory
+from agent_comm.node.errors import InvalidInput, quote
+from agent_comm.node.home import Home
+from agent_comm.node.messages import Draft, Message
+from agent_comm.node.opening import open_spool
+
+_SEND_OPTIONS = (
+    *("subject", "priority", "payload_type", "payload_data"),
+    *("reply_to", "conversation_id", "ttl_hours", "idempotency_key"),
+)
+
+
+class Client:
+    """Registers the agent `name` in `home` (by default AGENT_COMM_HOME, else ~/.agent-comm).
+
+    A call that returns has been committed to disk; one that raises AgentCommError stored nothing. Threads may share
+    a client.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        capabilities: Iterable[str] | None = None,
+        device: str | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        self._spool = open_spool(Home.locate(home))
+        try:
+            self._name = registry.register(self._spool, name, capabilities, None, device, metadata).spelling
+        except BaseException:
+            self._spool.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """The agent stays registered, and its mail waits."""
+        self._spool.close()
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def address(self) -> str:
+        """`name@node`, which works from any node of the mesh."""
+        with self._spool.read() as db:
+            return Directory(db).full_address("", registry.local_name(db, self._name))
+
+    def send(
+        self,
+        to: str,
+        body: str,
+        *,
+        subject: str | None = None,
+        priority: str = "normal",
+        payload_type: str | None = None,
+        payload_data: dict[str, Any] | None = None,
+        reply_to: str | None = None,
+        conversation_id: str | None = None,
+        ttl_hours: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> str:
+        """Returns the message's id. A warning, such as that no relay runs, goes to the `agent_comm` logger."""
+        options = subject, priority, payload_type, payload_data, reply_to, conversation_id, ttl_hours, idempotency_key
+        return self._send([Draft(to, body, *options)])[0]
+
+    def send_many(self, messages: Iterable[Mapping[str, Any]]) -> list[str]:
+        """Each is a dict of `to`, `body` and any of `send`'s options. All are stored in one commit, or none."""
+        return self._send([_draft(fields) for fields in messages])
+
+    def _send(self, drafts: list[Draft]) -> list[str]:
+        results = sending.send_many(self._spool, self._name, drafts)
+        for warning in {sent.warning for sent in results if sent.warning}:
+            import logging
+
+            logging.getLogger("agent_comm").warning("%s", warning)
+        return [sent.id for sent in results]
+
+    def reply(self, message: Message, body: str, **options: Any) -> str:
+        """Answers in the same conversation, with `send`'s options. It does not acknowledge `message`."""
+        if not isinstance(message, Message):
+            raise InvalidInput(
+                "reply takes a Message, as poll returns it. With only an id, use send(..., reply_to=id)."
+            )
+        return self._send([_draft({**options, "to": message.from_agent, "body": body, "reply_to": message.id})])[0]
+
+    def ask(self, to: str, body: str, *, timeout: float = 30, **options: Any) -> Message:
+        """Sends, and returns the reply, already acknowledged. Other mail stays in the inbox.
+
+        Raises with the code `timeout` if none comes in time, or `undelivered` if the question failed or expired.
+        """
+        seconds = asking.wait_length(timeout)
+        id = self._send([_draft({**options, "to": to, "body": body})])[0]
+        answer = asking.await_reply(self._spool, self._name, id, seconds)
+        if answer is None:
+            raise asking.no_reply(self._spool, id, seconds)
+        self.ack(answer.id)
+        return answer
+
+    def poll(self, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
+        """Leases waiting mail, most urgent first. What is not acknowledged before its lease ends is offered again."""
+        return inbox.poll(self._spool, self._name, limit, lease_seconds, wait)
+
+    def ack(self, *ids: str) -> None:
+        """Marks messages as done, in one commit."""
+        if ids:
+            inbox.ack(self._spool, self._name, ids)
+
+    def nack(self, id: str, error: str | None = None, *, attempt: int | None = None, delay_seconds: float = 0) -> None:
+        """Gives a message back, to be offered again or, after its last attempt, to fail."""
+        inbox.nack(self._spool, self._name, id, error, attempt, delay_seconds)
+
+    def heartbeat(self, message_id: str | None = None) -> None:
+        """Shows the agent as active, and renews the lease on one message."""
+        inbox.heartbeat(self._spool, self._name, message_id)
+
+    def status(self, id: str) -> dict[str, Any]:
+        """comm_message_status's result."""
+        return reports.status(self._spool, id)
+
+    def retry(self, id: str) -> None:
+        """Gives a failed, expired or unconfirmed message new attempts and a new TTL."""
+        upkeep.retry(self._spool, id)
+
+    def discover(self, capability: str | None = None) -> list[dict[str, Any]]:
+        """The agents of the whole mesh, as comm_discover_agents lists them."""
+        agents: list[dict[str, Any]] = reports.agents(self._spool, capability)["agents"]
+        return agents
+
+    def conversation(self, id: str) -> list[Message]:
+        """Oldest first. Reading it leases nothing."""
+        from agent_comm.node import history
+
+        return history.conversation_messages(self._spool, id)
+
+    def deregister(self) -> None:
+        """Takes the agent out of the registry. Its mail stays."""
+        registry.deregister(self._spool, self._name)
+
+
+def _draft(fields: Mapping[str, Any]) -> Draft:
+    if not isinstance(fields, Mapping) or not {"to", "body"} <= fields.keys():
+        raise InvalidInput('A message is a dict with "to" and "body", such as {"to": "bob", "body": "hello"}.')
+    for key in fields.keys() - {"to", "body", *_SEND_OPTIONS}:
+        raise InvalidInput(f"A message has no option {quote(key)}. The options are: {', '.join(_SEND_OPTIONS)}.")
+    return Draft(**fields)

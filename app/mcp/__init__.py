@@ -1,0 +1,1 @@
+"""The MCP face: tools, and the server that offers them."""

@@ -1,0 +1,61 @@
+"""The tools as an MCP server, whichever transport carries it. This is the one handler for their errors."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+
+from agent_comm import __version__
+from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.mcp.session import AgentSession
+from agent_comm.mcp.tools import Call, Tool
+from agent_comm.node.errors import AgentCommError, as_json, quote
+
+log = logging.getLogger(__name__)
+
+Context = ServerRequestContext[Any, Any]
+
+
+def build(tools: Sequence[Tool], session_of: Callable[[Context], AgentSession]) -> Server[Any]:
+    by_name = {tool.name: tool for tool in tools}
+
+    async def list_tools(ctx: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
+        bound = session_of(ctx).agent is not None
+        return types.ListToolsResult(tools=[_listed(tool, bound) for tool in tools])
+
+    async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            if params.name not in by_name:
+                raise AgentCommError(
+                    f"There is no tool {quote(params.name)}. The tools are: {', '.join(by_name)}.", code="unknown_tool"
+                )
+            call = Call(session_of(ctx), str(ctx.request_id))
+            result, failed = await _run(by_name[params.name], call, params.arguments or {}), False
+        except AgentCommError as error:
+            result, failed = as_json(error), True
+        except Exception as error:
+            log.exception("%s failed", params.name)
+            result, failed = as_json(AgentCommError(f"Unexpected failure: {error!r}", code="internal")), True
+        return types.CallToolResult(content=[types.TextContent(type="text", text=dumps(result))], is_error=failed)
+
+    return Server("agent-comm", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+def _listed(tool: Tool, bound: bool) -> types.Tool:
+    hints = types.ToolAnnotations(read_only_hint=True) if tool.read_only else None
+    return types.Tool(
+        name=tool.name, description=tool.description, input_schema=tool.schema(bound=bound), annotations=hints
+    )
+
+
+async def _run(tool: Tool, call: Call, given: Json) -> Any:
+    arguments = tool.read(given, call.session.agent)
+    if tool.actor in arguments:
+        call.session.check_actor(arguments[tool.actor])
+    if tool.is_async:
+        return await tool.run(call, **arguments)
+    return await asyncio.to_thread(tool.run, call, **arguments)

@@ -1,0 +1,1 @@
+"""Each module here is a toolset of that name, with its tools in `TOOLS`."""

@@ -1,0 +1,72 @@
+"""What the benchmarks share: throw-away nodes with real relays on loopback, and a way to report."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+
+class Node:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.command = [sys.executable, "-m", "agent_comm", "--home", str(home)]
+        self.relay: subprocess.Popen[bytes] | None = None
+
+    def run(self, *arguments: str) -> Any:
+        return json.loads(
+            subprocess.run([*self.command, *arguments, "--json"], check=True, stdout=subprocess.PIPE).stdout
+        )
+
+    def serve(self) -> None:
+        command = [*self.command, "serve", "--host", "127.0.0.1", "--port", "0", "--json"]
+        self.relay = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        if not (self.relay.stdout and self.relay.stdout.readline()):
+            raise SystemExit(f"The relay of {self.home} did not start.")
+
+    def stop(self) -> None:
+        if self.relay is not None:
+            self.relay.terminate()
+            self.relay.communicate()
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder on the disk that TMPDIR names, with none of the user's settings in force."""
+    for name in [name for name in os.environ if name.startswith("AGENT_COMM_") or name == "PYTHONDONTWRITEBYTECODE"]:
+        del os.environ[name]
+    with tempfile.TemporaryDirectory(prefix="agent-comm-bench-") as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def mesh(*names: str) -> Iterator[list[Node]]:
+    """Nodes that have joined the first, and all see each other online."""
+    with scratch() as folder, contextlib.ExitStack() as stack:
+        nodes = [Node(folder / name) for name in names]
+        for node in nodes:
+            node.run("init", "--name", node.home.name)
+            if node is not nodes[0]:
+                node.run("join", nodes[0].run("invite")["token"])
+            stack.callback(node.stop)
+            node.serve()
+        for node in nodes:
+            wait(lambda node=node: sum(peer["online"] for peer in node.run("peers")["peers"]) == len(nodes) - 1)
+        yield nodes
+
+
+def wait(condition: Callable[[], object], seconds: float = 120) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise SystemExit(f"Gave up waiting after {seconds:g} s.")
+        time.sleep(0.02)
+
+
+def report(what: str, figure: str) -> None:
+    print(f"{what:<62} {figure}", flush=True)

@@ -1,0 +1,98 @@
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from agent_comm.node.home import Home
+from agent_comm.node.opening import open_spool
+from support import Clock
+from support.network import Network
+from support.nodes import Node
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=200, help="how many seeds the mesh simulation runs")
+
+
+@pytest.fixture(autouse=True)
+def scratch_environment(monkeypatch, tmp_path_factory):
+    """No test sees the user's home, settings or proxies."""
+    for name in list(os.environ):
+        if (
+            name.startswith(("AGENT_COMM_", "XDG_"))
+            or name.lower().endswith("_proxy")
+            or name == "PYTHONDONTWRITEBYTECODE"
+        ):
+            monkeypatch.delenv(name)
+    home = tmp_path_factory.mktemp("user")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("USERPROFILE", str(home))
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def spool(tmp_path, clock):
+    """A real spool on a clock that the test moves."""
+    with contextlib.closing(open_spool(Home(tmp_path / "home"), clock)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def make_node(tmp_path):
+    nodes = []
+
+    def make(name):
+        nodes.append(Node(tmp_path / f"{name}-{len(nodes)}", name))
+        return nodes[-1]
+
+    yield make
+    for node in nodes:
+        node.close()
+    for node in nodes:
+        assert not node.log.exists() or "Traceback" not in node.log.read_text(), node.log.read_text()
+
+
+@pytest.fixture
+def node(make_node):
+    return make_node("laptop")
+
+
+@pytest.fixture
+def pair(make_node):
+    """laptop and desk, paired, with their relays running."""
+    laptop, desk = make_node("laptop").serve(), make_node("desk")
+    desk.join(laptop).serve()
+    laptop.await_online("desk")
+    desk.await_online("laptop")
+    return laptop, desk
+
+
+@pytest.fixture
+def network(tmp_path):
+    with contextlib.closing(Network(tmp_path)) as made:
+        yield made
+
+
+@pytest.fixture
+def interop():
+    """The folder in which `make interop` has installed other people's clients."""
+    folder = Path(os.environ.get("INTEROP_DIR") or Path(__file__).parent.parent / "build" / "interop")
+    if not (folder / "installed").exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("other clients are not installed: run `make interop`")
+    return folder

@@ -1,0 +1,40 @@
+"""What the tests share: real nodes (nodes.py), and the real protocol on a network in memory (network.py)."""
+
+import contextlib
+import time
+
+import pytest
+
+from agent_comm import AgentCommError
+
+
+def wait_until(condition, seconds=30.0):
+    """Returns the first true value that `condition` gives."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s: {condition.__code__}"
+        time.sleep(0.02)
+    return value
+
+
+@contextlib.contextmanager
+def refused(code, *words):
+    """The block must raise an AgentCommError with this code, whose text has all these words."""
+    with pytest.raises(AgentCommError) as caught:
+        yield caught
+    assert caught.value.code == code, caught.value.message
+    for word in words:
+        assert word in caught.value.message
+
+
+class Clock:
+    """A wall clock that moves only when told to."""
+
+    def __init__(self, now=1_800_000_000.0):
+        self.now = now
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, seconds):
+        self.now += seconds
