@@ -1,0 +1,50 @@
+"""The tables behind reading an agent's state, in the terms of tables.py."""
+
+from sqlmodel import Field, SQLModel
+
+
+class StateShareRow(SQLModel, table=True):
+    __tablename__ = "state_shares"
+    agent: str = Field(primary_key=True)
+    folder: str  # absolute; its links are resolved at each read
+    readers: str  # a JSON list of [node, agent or "*"]; empty for everyone on member nodes
+
+
+class StateQueryRow(SQLModel, table=True):
+    """A query from another node that the relay has yet to answer."""
+
+    __tablename__ = "state_queries"
+    origin: str = Field(primary_key=True)
+    id: str = Field(primary_key=True)
+    arrived_at: float
+    data: str  # the item's data, as JSON
+
+
+class StateAskRow(SQLModel, table=True):
+    """A query that this node sent, and in time its result or refusal."""
+
+    __tablename__ = "state_asks"
+    id: str = Field(primary_key=True)
+    node: str
+    agent: str
+    asker: str  # empty for one that acts as no agent
+    question: str  # a JSON list: tool, path, repoRoot
+    n: int
+    asked_at: float
+    good: int | None  # its result may be given again, as a stale answer
+    error: str | None
+    message: str | None
+    result: str | None
+
+
+class StateTallyRow(SQLModel, table=True):
+    """How far a long tick log has been counted. Losing a row only costs a new count."""
+
+    __tablename__ = "state_tallies"
+    file: str = Field(primary_key=True)  # device and inode
+    size: int
+    modified_ns: str  # text, since a file's time can exceed 64 bits
+    counted: int  # the offset of a line's end
+    fingerprint: bytes  # see state/lines.py
+    ticks: int
+    skipped: int

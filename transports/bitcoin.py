@@ -1,0 +1,156 @@
+"""Fetching the pulse from bitcoind or a mempool.space server. Messages name no URL or password, since they travel."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import httpx
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import files, values
+from agent_comm.node.settings import MIB
+from agent_comm.node.spool import Spool
+from agent_comm.node.state import fields, pulse
+from agent_comm.node.state.queries import Query, Unreadable
+from agent_comm.transports.peer import explain, http_client
+
+BITCOIND = "bitcoind-rpc"
+MEMPOOL = "mempool.space"
+
+# Within how many blocks each tier hopes to confirm
+_BLOCKS = {"fastest": 1, "halfHour": 3, "hour": 6, "economy": 144}
+_SAT_VB_PER_BTC_KVB = 100_000
+# A failure is remembered too, so that eager askers do not hammer a server that is down.
+_FAILURE_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Config:
+    """The [pulse] table of config.toml."""
+
+    bitcoind_url: str = ""
+    bitcoind_user: str = ""
+    bitcoind_password: str = field(default="", repr=False)
+    bitcoind_cookie_file: str = ""
+    mempool_url: str = "https://mempool.space"
+    fallback: bool = True
+    timeout_seconds: float = 3.0
+    cache_seconds: float = 30.0
+
+
+_cache: WeakKeyDictionary[Spool, tuple[float, Json]] = WeakKeyDictionary()
+
+
+async def fetch(spool: Spool, query: Query) -> Json:
+    config = spool.settings.table("pulse", Config())
+    if spool in _cache:
+        fetched_at, result = _cache[spool]
+        seconds = min(config.cache_seconds, _FAILURE_SECONDS) if "error" in result else config.cache_seconds
+        if 0 <= spool.clock() - fetched_at < seconds:
+            return result
+    result = await _first_that_answers(spool, config, query)
+    _cache[spool] = spool.clock(), result
+    return result
+
+
+async def _first_that_answers(spool: Spool, config: Config, query: Query) -> Json:
+    sources: dict[str, Callable[[Config], Awaitable[Json]]] = {BITCOIND: _bitcoind} if config.bitcoind_url else {}
+    if config.fallback or not sources:
+        sources[MEMPOOL] = _mempool
+    failures: list[str] = []
+    for source, ask in sources.items():
+        try:
+            async with asyncio.timeout(config.timeout_seconds):
+                found = await ask(config)
+        except TimeoutError:
+            failures.append(f"{source} did not answer within {config.timeout_seconds:g} s.")
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol):
+            failures.append(f"{source} has a URL that is not valid.")
+        except (httpx.HTTPError, OSError, ValueError, ImportError) as error:
+            failures.append(f"{source} failed: {explain(error)}.")
+        else:
+            warning = {"warning": " ".join(failures)} if failures else {}
+            return found | warning | {"observed_at": values.iso(spool.clock()), "source": source}
+    trouble = Unreadable("unreachable", f"{' '.join(failures)} Check the network, and [pulse] in config.toml.")
+    return query.envelope(trouble, spool.clock(), list(sources)[-1])
+
+
+def _url(given: str) -> httpx.URL:
+    url = httpx.URL(given.strip() if "://" in given else f"http://{given.strip()}")
+    if not url.host or not 0 <= (url.port or 0) < 65536:
+        raise httpx.InvalidURL("no host or port")
+    return url
+
+
+async def _text(client: httpx.AsyncClient, method: str, url: httpx.URL, **options: Any) -> str:
+    async with client.stream(method, url, **options) as reply:
+        if reply.status_code == 401:
+            raise ValueError("it refused the user name and password (HTTP 401)")
+        if reply.status_code != 200:
+            raise ValueError(f"it answered with HTTP {reply.status_code}")
+        body = bytearray()
+        async for chunk in reply.aiter_bytes():
+            body += chunk
+            if len(body) > MIB:
+                raise ValueError("its answer is too large")
+        return body.decode(errors="replace")
+
+
+def _json(text: str) -> Any:
+    try:
+        return fields.parse(text)
+    except ValueError:
+        raise ValueError("its answer is not JSON") from None
+
+
+async def _mempool(config: Config) -> Json:
+    url = _url(config.mempool_url)
+    api = url.path.rstrip("/").removesuffix("/api") + "/api/"
+    paths = ("blocks/tip/height", "blocks/tip/hash", "v1/fees/recommended", "mempool")
+    async with http_client(str(url)) as client:
+        answers = await asyncio.gather(
+            *(_text(client, "GET", url.copy_with(path=api + path)) for path in paths), return_exceptions=True
+        )
+    for answer in answers:
+        if isinstance(answer, BaseException):
+            raise answer
+    height, hash, fees, mempool = map(str, answers)
+    return pulse.build(height, hash, _json(fees), pulse.members(_json(mempool)).get("count"))
+
+
+async def _bitcoind(config: Config) -> Json:
+    calls: dict[str, tuple[str, list[int]]] = {"chain": ("getblockchaininfo", []), "mempool": ("getmempoolinfo", [])}
+    calls |= {tier: ("estimatesmartfee", [blocks]) for tier, blocks in _BLOCKS.items()}
+    batch = [{"jsonrpc": "1.0", "id": id, "method": method, "params": params} for id, (method, params) in calls.items()]
+    url = _url(config.bitcoind_url)
+    async with http_client(str(url)) as client:
+        answers = _json(await _text(client, "POST", url, json=batch, auth=_credentials(config)))
+    by_id = {str(a.get("id")): a for a in map(pulse.members, answers if isinstance(answers, list) else [])}
+    if error := pulse.members(by_id.get("chain", {}).get("error")):
+        raise ValueError(f"it says: {(fields.text(error.get('message')) or '')[:200]}")
+    results = {id: pulse.members(by_id.get(id, {}).get("result")) for id in calls}
+    chain, mempool = results["chain"], results["mempool"]
+    # A node that has seen too few blocks answers with `errors` and no rate.
+    rates = {tier: results[tier].get("feerate") for tier in _BLOCKS} | {"minimum": mempool.get("mempoolminfee")}
+    fees = {tier: btc * _SAT_VB_PER_BTC_KVB for tier, rate in rates.items() if (btc := fields.number(rate)) is not None}
+    found = pulse.build(chain.get("blocks"), chain.get("bestblockhash"), fees, mempool.get("size"))
+    syncing = {"warning": "bitcoind is still catching up, so this is not the network's tip."}
+    return found | syncing if chain.get("initialblockdownload") is True else found
+
+
+def _credentials(config: Config) -> tuple[str, str] | None:
+    """None leaves any that the URL has. bitcoind writes a new cookie at each start, so it is read each time."""
+    if not config.bitcoind_cookie_file:
+        return (config.bitcoind_user, config.bitcoind_password) if config.bitcoind_user else None
+    try:
+        cookie = files.decode(Path(os.path.expanduser(config.bitcoind_cookie_file)).read_bytes())
+    except (OSError, ValueError) as error:
+        why = error.strerror if isinstance(error, OSError) else "it is not text"
+    else:
+        user, _, password = cookie.strip().partition(":")
+        return user, password
+    raise ValueError(f"its cookie file cannot be read ({why})")

@@ -1,0 +1,82 @@
+"""Getting the answer to a state query from wherever it is: a folder here, a Bitcoin server, or another node."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import addresses, registry
+from agent_comm.node.addresses import Target
+from agent_comm.node.directory import Directory
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.sessions import SERVE_HINT
+from agent_comm.node.spool import Spool
+from agent_comm.node.state import asks, readers, shares
+from agent_comm.node.state.folder import Folder
+from agent_comm.node.state.queries import PULSE, Query
+
+# Reading can take seconds, and must not use up the threads that store mail.
+_READERS = ThreadPoolExecutor(4, "state")
+# A node that is known to be away gets only long enough to show that it is back.
+_ABSENT_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Config:
+    """The [state] table of config.toml."""
+
+    wait_seconds: float = 7.0
+
+
+async def ask(spool: Spool, query: Query, agent: str | None = None, asker: str | None = None) -> Json:
+    """`agent` is an address on any node, and `asker` the agent of this node that asks, if any."""
+    with spool.read() as db:
+        who = shares.Asker("", registry.local_name(db, asker) if asker else "")
+        directory, named = Directory(db), {}
+        if agent and agent.strip():
+            target = addresses.resolve_one(directory, addresses.normalise(agent))
+            named = {"agent": directory.full_address(target.node, target.agent)}
+            folder = None if target.node else shares.folder_of(db, target.agent, who)
+        else:
+            target, folder = Target("", ""), shares.own_folder(db, who)
+    if target.node:
+        return await _ask_node(spool, target, who.agent, query) | named
+    return await read(spool, folder, query) | named
+
+
+async def read(spool: Spool, folder: Folder | None, query: Query) -> Json:
+    """Only the pulse needs no folder, and it comes from the network unless the folder has its own."""
+    if folder is not None:
+        result = await asyncio.get_running_loop().run_in_executor(_READERS, readers.read, spool, folder, query)
+        if query.tool != PULSE or result.get("cause") != "missing":
+            return result
+    elif query.tool != PULSE or query.root:
+        raise AgentCommError(
+            f"There is no folder to read. Set {shares.ROOT_VARIABLE} to the agent's folder, or name an agent whose "
+            "folder was shared with: agent-comm state share AGENT DIR",
+            code="no_folder",
+        )
+    from agent_comm.transports import bitcoin
+
+    return await bitcoin.fetch(spool, query)
+
+
+async def _ask_node(spool: Spool, target: Target, asker: str, query: Query) -> Json:
+    seconds = min(spool.settings.table("state", Config()).wait_seconds, 50)
+    deadline = time.monotonic() + seconds
+    with spool.read() as db:
+        directory = Directory(db)
+        running, node = directory.relay_running, directory.node_name(target.node)
+    why = f"No relay is running on this node. {SERVE_HINT}"
+    if running:
+        why = f"{node} did not answer: it may be asleep, or its relay stopped. See: agent-comm peers"
+        with spool.doorbell(asks.BELL) as bell:
+            id = await asyncio.to_thread(asks.post, spool, target, asker, query, seconds)
+            found = await bell.until_async(lambda: asks.outcome(spool, id), min(seconds, _ABSENT_SECONDS))
+            if not found and asks.is_online(spool, target.node):
+                found = await bell.until_async(lambda: asks.outcome(spool, id), deadline - time.monotonic())
+        if found:
+            return found | {"stale": False}
+    with spool.read() as db:
+        return asks.last_answer(db, target, asker, query, why)
