@@ -28,6 +28,11 @@ def resolve(directory: Directory, address: str, sender: str, parent: Row | None 
     """`address` is normalised, and `parent` is the message that is being answered."""
     if address == "*":
         return _everyone(directory, sender)
+    if address.startswith("#"):
+        # Imported here so that other mail does not pay for loading it.
+        from agent_comm.node.team import posts
+
+        return [Target(*party) for party in posts.recipients(directory, address, sender)]
     if address.startswith("cap:"):
         return [_capable(directory, address.removeprefix("cap:").strip(), sender)]
     return [resolve_one(directory, address, parent)]

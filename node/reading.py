@@ -7,15 +7,15 @@ from agent_comm.node.delivery import Delivery
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.messages import Message
+from agent_comm.node.spool import Row
 
 
 def message(directory: Directory, delivery: Delivery) -> Message:
     row = directory.db.rows("SELECT * FROM messages WHERE seq = ?", delivery.message)[0]
-    group = messages.is_group(row["address"])
     return Message(
         id=row["id"],
         from_agent=directory.address(row["origin"], row["sender"]),
-        to_agent=row["address"] if group else directory.address(delivery.node, delivery.agent),
+        to_agent=_recipient(directory, row, delivery),
         subject=row["subject"],
         body=row["body"] or "",
         priority=messages.PRIORITIES[row["priority"]],
@@ -30,6 +30,15 @@ def message(directory: Directory, delivery: Delivery) -> Message:
         notice=bool(row["notice"]),
         guest=bool(row["guest"]),
     )
+
+
+def _recipient(directory: Directory, row: Row, delivery: Delivery) -> str:
+    address: str = row["address"]
+    if address.startswith("#"):
+        from agent_comm.node.team import posts
+
+        return posts.shown(directory, row, row["sender"] if delivery.node else delivery.agent)
+    return address if messages.is_group(address) else directory.address(delivery.node, delivery.agent)
 
 
 def unknown_message(id: str) -> AgentCommError:

@@ -49,6 +49,8 @@ class Arrivals:
         try:
             self._accept(item, id, names.key(to), generation)
         except AgentCommError as error:
+            if isinstance(error, events.NotYet) and self._seconds_left(item) > 0:
+                return
             # Nothing was stored. The lowest revision lets any later acceptance outrank this.
             refusal = {"status": "failed", "generation": generation, "revision": 1, "error": error.message}
             outbox.queue_receipt(self._tx, self._origin, {"id": id, "to": to, **refusal})
@@ -68,6 +70,8 @@ class Arrivals:
             outbox.queue(tx, self._origin, outbox.RECEIPT, delivery.id)
         else:
             self._check_welcome(content, agent)
+            if content.address.startswith("#"):
+                self._admit_post(content, agent, item.object("content").object("space"))
             if known:
                 seq = known["seq"]
             else:
@@ -88,6 +92,11 @@ class Arrivals:
                 *(content.subject, content.metadata, content.payload_data, content.body, known["seq"]),
             )
         ledger.change(tx, delivery, lambda d: d.tick(tx.now))
+
+    def _admit_post(self, content: Content, agent: str, mark: Fields) -> None:
+        from agent_comm.node.team import moves, posts
+
+        posts.admit(self._tx, moves.Party(self._origin, content.sender), agent, content.address, mark, self._held)
 
     def _place(self, agent: str, position: int) -> int | None:
         """A message that was overtaken on the way stands before the next one from its origin."""
@@ -189,7 +198,10 @@ class Arrivals:
             # No receipt in either case: the one is out of time, and the other will be repeated after its forerunner.
             if (fleeting and self._seconds_left(item) <= 0) or (after and not tx.row(handled, self._origin, after)):
                 return
-            status, error = self._handle(item, id)
+            try:
+                status, error = self._handle(item, id)
+            except events.NotYet:
+                return
             drop_at = tx.now + (tx.settings.limits.remote_ttl_days + 1) * DAY if fleeting else None
             tx.run("INSERT INTO handled VALUES (?, ?, ?, ?, ?)", self._origin, id, status, error, drop_at)
         outbox.queue_receipt(tx, self._origin, {"id": id, "status": status, "error": error})
@@ -199,8 +211,13 @@ class Arrivals:
         if kind is None:
             return events.UNSUPPORTED, "The destination runs an agent-comm that does not know this. Upgrade it."
         try:
+            data = item.object("data")
+            if item.raw.get("age") is not None:
+                data = Fields({**data.raw, "age": item.number("age") + self._held})
             with self._tx.savepoint():
-                kind.apply(self._tx, self._origin, id, item.object("data"))
+                kind.apply(self._tx, self._origin, id, data)
+        except events.NotYet:
+            raise
         except AgentCommError as error:
             return events.REFUSED, error.message
         return events.DONE, None

@@ -2,14 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from agent_comm.crypto.encoding import Fields, Json, dumps
 from agent_comm.node import doorbell, messages
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool import Transaction
 
 DONE = "done"
 REFUSED = "refused"
 UNSUPPORTED = "unsupported"
+
+# In the outbox, the time from which an event's age is counted. It never travels.
+SINCE = "$since"
+
+PeerNews = Literal["started", "restored", "gone"]
+
+
+class NotYet(AgentCommError):
+    """An item cannot be judged before other news has come. It gets no receipt, so its origin repeats it."""
+
+    code = "not_yet"
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,17 +38,31 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Kind:
-    """Both run inside the relay's transaction, so they must be quick and do no other I/O."""
+    """These run inside the relay's transaction, so they must be quick and do no other I/O."""
 
     apply: Callable[[Transaction, str, str, Fields], None]
     """Given the origin, the event's id and its data. An AgentCommError undoes it, and is the receipt's error."""
     answered: Callable[[Transaction, Outcome], None] | None = None
+    peer_changed: Callable[[Transaction, str, PeerNews], None] | None = None
+    """Given a node that is new or has started its relay, has a new epoch, or is out of the mesh."""
 
 
 def post(
-    tx: Transaction, node: str, kind: str, data: Json, *, stream: str | None = None, seconds: float | None = None
+    tx: Transaction,
+    node: str,
+    kind: str,
+    data: Json,
+    *,
+    stream: str | None = None,
+    seconds: float | None = None,
+    since: float | None = None,
 ) -> str:
-    """Queues an event for another node and returns its id. With `seconds` it is dropped, unreported, after that."""
+    """Queues an event for another node and returns its id. With `seconds` it is dropped, unreported, after that.
+
+    With `since`, a time on this node's clock, its data arrives with `age`: the seconds that have passed since then.
+    """
+    if since is not None:
+        data = {**data, SINCE: since}
     id = messages.new_id(tx.now, "evt")
     tx.run(
         "INSERT INTO outbox (node, kind, item_id, stream, drop_at, content) VALUES (?, ?, ?, ?, ?, ?)",

@@ -5,6 +5,7 @@ import json
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import ledger, messages, outbox
 from agent_comm.node.delivery import Delivery
+from agent_comm.node.mesh import events
 from agent_comm.node.spool import Row, Snapshot
 
 UNKNOWN = "unknown"
@@ -57,6 +58,10 @@ def _message(db: Snapshot, delivery: Delivery) -> Json | None:
         "metadata": m["metadata"] and json.loads(m["metadata"]),
         "body": m["body"],
     }
+    if m["address"].startswith("#"):
+        from agent_comm.node.team import posts
+
+        content |= posts.marking(db, m["seq"], delivery.created_at)
     return {
         "kind": outbox.MESSAGE,
         "id": m["id"],
@@ -70,6 +75,8 @@ def _message(db: Snapshot, delivery: Delivery) -> Json | None:
 
 def _event(db: Snapshot, row: Row) -> Json:
     item = {"kind": row["kind"], "id": row["item_id"], "data": json.loads(row["content"])}
+    if (since := item["data"].pop(events.SINCE, None)) is not None:
+        item["age"] = round(max(db.now - since, 0), 3)
     if row["drop_at"] is not None:
         item["ttl"] = _left(db, row["drop_at"])
     # Only an event that still awaits its receipt is named, so a destination never waits for one that will not come.

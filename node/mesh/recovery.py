@@ -2,12 +2,21 @@
 
 from agent_comm.node import ledger, outbox
 from agent_comm.node.delivery import IN_TRANSIT, Delivery
+from agent_comm.node.mesh import events, kinds
 from agent_comm.node.spool import Snapshot, Transaction
 
 
 def ask_again(tx: Transaction, node: str | None = None) -> None:
     """About every delivery whose receipt could still change: those to one node, or all."""
     tx.run("UPDATE deliveries SET ask_at = ?1 WHERE ask_at IS NOT NULL AND node = ifnull(?2, node)", tx.now, node)
+    if node is not None:
+        _tell_kinds(tx, node, "started")
+
+
+def _tell_kinds(tx: Transaction, node: str, news: events.PeerNews) -> None:
+    for kind in kinds.known().values():
+        if kind.peer_changed:
+            kind.peer_changed(tx, node, news)
 
 
 def asks_are_due(db: Snapshot) -> bool:
@@ -35,6 +44,7 @@ def node_restored(tx: Transaction, node: str, *, was_hub: bool) -> None:
         ledger.change(tx, delivery, lost)
         if delivery.status in IN_TRANSIT:
             outbox.queue(tx, node, outbox.MESSAGE, delivery.id)
+    _tell_kinds(tx, node, "restored")
     ask_again(tx, node)
     if was_hub:
         hub_emptied(tx, node)
@@ -56,6 +66,7 @@ def node_gone(tx: Transaction, node: str) -> None:
     """It was revoked or it left, or this node did."""
     for delivery in ledger.find(tx, "d.due_at IS NOT NULL AND d.node = ?", node):
         ledger.change(tx, delivery, lambda d: d.give_up("The destination is no longer in the mesh."))
+    _tell_kinds(tx, node, "gone")
     tx.run("DELETE FROM outbox WHERE node = ?", node)
     tx.run("DELETE FROM held WHERE ?1 IN (origin, destination)", node)
     if tx.value("SELECT hub FROM peers WHERE id = ?", node):

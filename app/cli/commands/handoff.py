@@ -1,0 +1,163 @@
+"""Handoffs."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from agent_comm.cli import output, teamwork
+from agent_comm.cli.context import AgentName, JsonFlag, read_stdin, spool_of
+from agent_comm.cli.teamwork import Viewer
+from agent_comm.crypto.encoding import Json
+
+app = typer.Typer()
+group = typer.Typer(no_args_is_help=True, help="Work with one owner at a time, and all that the owner needs to know.")
+app.add_typer(group, name="handoff", rich_help_panel=teamwork.PANEL)
+
+_WHOM = "bob, bob@desk, '#space', '#space/seat', cap:research, or several parted by commas."
+
+HandoffId = Annotated[str, typer.Argument(metavar="ID", help="A handoff's id.")]
+Note = Annotated[str | None, typer.Option("--note", "-n", metavar="TEXT", help="A word to the others.")]
+File = Annotated[
+    str | None, typer.Option("--file", "-f", metavar="BATON", help="Fields as JSON, TOML or Markdown; - reads stdin.")
+]
+NextAction = Annotated[str | None, typer.Option(metavar="TEXT", help="What to do first.")]
+
+
+def _fields(file: str | None, next_action: str | None) -> Json:
+    from agent_comm.node.team import baton
+
+    read = {} if file is None else baton.parse(read_stdin()) if file == "-" else baton.read(Path(file).expanduser())
+    return read if next_action is None else read | {"next_action": next_action}
+
+
+def _print_baton(fields: Json) -> None:
+    for name, value in fields.items():
+        teamwork.field(name.replace("_", " ").capitalize(), value)
+
+
+def _move(ctx: typer.Context, id: str, agent: str, as_json: bool, **options: Any) -> None:
+    from agent_comm.node.team import handoffs
+
+    what = ctx.command.name or ""
+    result = handoffs.move(spool_of(ctx), what, id, agent, **options)
+    done = f"Handoff: {result['handoff_id']}\nState: {result['state']}\nOwner: {result['owner'] or 'nobody'}"
+    teamwork.moved(result, as_json, done, f"{what} of {result['handoff_id']}")
+    if not as_json:
+        _print_baton(result.get("baton", {}))
+
+
+@group.command()
+def offer(
+    ctx: typer.Context,
+    sender: Annotated[str, typer.Argument(metavar="FROM", help="An agent on this node.")],
+    to: Annotated[str, typer.Argument(metavar="TO", help=_WHOM)],
+    objective: Annotated[str | None, typer.Argument(metavar="OBJECTIVE", help="What the work is for.")] = None,
+    deliverable: Annotated[str | None, typer.Option(metavar="TEXT", help="What must come back.")] = None,
+    proof_bar: Annotated[str | None, typer.Option(metavar="TEXT", help="What a submission must show.")] = None,
+    next_action: NextAction = None,
+    file: File = None,
+    note: Note = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Offer work. The first to accept owns it. It needs an objective and a deliverable, here or in the file."""
+    from agent_comm.node.team import handoffs
+
+    terms = {"objective": objective, "deliverable": deliverable, "proof_bar": proof_bar}
+    result = handoffs.offer(spool_of(ctx), sender, to, _fields(file, next_action), note, **terms)
+    output.result(result, as_json, f"Offered: {result['handoff_id']}")
+
+
+@group.command("accept", help="Take on work that is offered to AGENT, and print its baton.")
+@group.command("approve", help="As its creator, close work that was submitted.")
+@group.command("cancel", help="As its creator, call the work off.")
+def _plain(ctx: typer.Context, id: HandoffId, agent: AgentName, note: Note = None, as_json: JsonFlag = False) -> None:
+    _move(ctx, id, agent, as_json, note=note)
+
+
+@group.command("decline", help="Turn down an offer or, as its owner, abandon the work.")
+@group.command("update", help="Report progress or change the baton. An owner's update ends a block.")
+@group.command("block", help="As its owner, say that the work cannot go on, and why.")
+def _with_baton(
+    ctx: typer.Context,
+    id: HandoffId,
+    agent: AgentName,
+    note: Note = None,
+    next_action: NextAction = None,
+    file: File = None,
+    as_json: JsonFlag = False,
+) -> None:
+    _move(ctx, id, agent, as_json, note=note, fields=_fields(file, next_action))
+
+
+@group.command("pass", help="As its owner, offer it to another agent. AGENT owns it until that one accepts.")
+@group.command("reopen", help="As its creator, send it back to its owner, or offer it anew.")
+def _with_recipient(
+    ctx: typer.Context,
+    id: HandoffId,
+    agent: AgentName,
+    to: Annotated[str | None, typer.Option("--to", metavar="WHOM", help=_WHOM)] = None,
+    note: Note = None,
+    next_action: NextAction = None,
+    file: File = None,
+    as_json: JsonFlag = False,
+) -> None:
+    _move(ctx, id, agent, as_json, to=to, note=note, fields=_fields(file, next_action))
+
+
+@group.command()
+def submit(
+    ctx: typer.Context,
+    id: HandoffId,
+    agent: AgentName,
+    proof: Annotated[str | None, typer.Option(metavar="TEXT", help="How the proof bar is met.")] = None,
+    note: Note = None,
+    file: File = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """As its owner, hand the work in for approval."""
+    _move(ctx, id, agent, as_json, proof=proof, note=note, fields=_fields(file, None))
+
+
+@group.command()
+def show(ctx: typer.Context, id: HandoffId, agent: Viewer = None, as_json: JsonFlag = False) -> None:
+    """Show a handoff's state, owner, baton and events."""
+    from agent_comm.node.team import handoffs
+
+    found = handoffs.show(spool_of(ctx), id, agent)
+    if as_json:
+        output.json(found)
+        return
+    head = {"handoff": found["handoff_id"], **{name: found[name] for name in ("state", "owner", "creator", "home")}}
+    whole = head | {"offered_to": ", ".join(found["offered_to"])} | found["baton"] | {"proof": found["proof"]}
+    _print_baton({name: value for name, value in whole.items() if value})
+    print()
+    teamwork.history(found)
+
+
+@group.command("list")
+def listing(
+    ctx: typer.Context,
+    agent: Viewer = None,
+    state: Annotated[str | None, typer.Option("--state", metavar="STATE", help="Only those in this state.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List handoffs, newest first."""
+    from agent_comm.node.team import handoffs
+
+    found = handoffs.listing(spool_of(ctx), agent, state)
+    if as_json:
+        output.json(found)
+    elif not found["count"]:
+        print("No handoffs. See: agent-comm handoff offer --help")
+    else:
+        output.table(
+            ("ID", "STATE", "OWNER", "CREATOR", "OBJECTIVE"),
+            (
+                (
+                    *(h["handoff_id"], h["state"] + " (pending)" * h["pending"] + " (ended)" * ("ended" in h)),
+                    *(h["owner"], h["creator"], h["objective"].partition("\n")[0]),
+                )
+                for h in found["handoffs"]
+            ),
+        )

@@ -1,0 +1,178 @@
+"""Spaces and presence."""
+
+from typing import Annotated, Any
+
+import typer
+
+from agent_comm.cli import output, teamwork
+from agent_comm.cli.context import AgentName, JsonFlag, spool_of
+from agent_comm.cli.teamwork import Viewer
+
+app = typer.Typer()
+group = typer.Typer(no_args_is_help=True, help="Groups of agents across devices. To post, send to '#NAME'.")
+app.add_typer(group, name="space", rich_help_panel=teamwork.PANEL)
+
+SpaceName = Annotated[str, typer.Argument(metavar="SPACE", help="Its name, or NAME@HOME if several have it.")]
+Whom = Annotated[str, typer.Argument(metavar="WHOM", help="An address, or several parted by commas.")]
+SeatName = Annotated[str, typer.Argument(metavar="SEAT", help="A role, such as reviewer.")]
+Seat = Annotated[str | None, typer.Option("--seat", metavar="SEAT", help="Also hold this seat, such as reviewer.")]
+Take = Annotated[bool, typer.Option("--take", help="Take the seat even if it is held. Its holder is told.")]
+
+
+def _move(ctx: typer.Context, as_json: bool, done: str, what: str, space: str, agent: str, **options: Any) -> None:
+    from agent_comm.node.team import spaces
+
+    result = spaces.move(spool_of(ctx), what, space, agent, **options)
+    teamwork.moved(result, as_json, f"{done} {result['space']}", f"{what} in {result['space']}")
+
+
+@group.command()
+def create(
+    ctx: typer.Context,
+    space: SpaceName,
+    agent: AgentName,
+    open: Annotated[bool, typer.Option("--open", help="Let any agent on a member node see and join it.")] = False,
+    seat: Seat = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Create an invite-only space, with this node as its home and AGENT as its owner."""
+    from agent_comm.node.team import spaces
+
+    result = spaces.create(spool_of(ctx), space, agent, open=open, seat=seat)
+    output.result(result, as_json, f"Created: {result['space']}")
+
+
+@group.command()
+def invite(ctx: typer.Context, space: SpaceName, agent: AgentName, whom: Whom, as_json: JsonFlag = False) -> None:
+    """As the member AGENT, let WHOM join."""
+    _move(ctx, as_json, f"Invited: {whom.strip()} to", "invite", space, agent, whom=whom)
+
+
+@group.command()
+def join(
+    ctx: typer.Context,
+    space: SpaceName,
+    agent: AgentName,
+    seat: Seat = None,
+    take: Take = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Join a space that is open, or that AGENT was invited to."""
+    _move(ctx, as_json, "Joined:", "join", space, agent, seat=seat, take=take)
+
+
+@group.command()
+def leave(ctx: typer.Context, space: SpaceName, agent: AgentName, as_json: JsonFlag = False) -> None:
+    """Leave a space, or turn down its invitation."""
+    _move(ctx, as_json, "Left:", "leave", space, agent)
+
+
+@group.command()
+def remove(ctx: typer.Context, space: SpaceName, agent: AgentName, whom: Whom, as_json: JsonFlag = False) -> None:
+    """As the owner AGENT, put WHOM out until it is invited again."""
+    _move(ctx, as_json, f"Removed: {whom.strip()} from", "remove", space, agent, whom=whom)
+
+
+@group.command("seat")
+def sit(
+    ctx: typer.Context,
+    space: SpaceName,
+    agent: AgentName,
+    seat: SeatName,
+    take: Take = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Hold a seat, so that mail to '#SPACE/SEAT' comes to AGENT."""
+    _move(ctx, as_json, f"Seated: {seat.strip()} in", "seat", space, agent, seat=seat, take=take)
+
+
+@group.command()
+def release(ctx: typer.Context, space: SpaceName, agent: AgentName, seat: SeatName, as_json: JsonFlag = False) -> None:
+    """Give up a seat."""
+    _move(ctx, as_json, f"Released: {seat.strip()} in", "release", space, agent, seat=seat)
+
+
+@group.command()
+def status(
+    ctx: typer.Context,
+    agent: AgentName,
+    state: Annotated[str | None, typer.Option(metavar="TEXT", help="A word or two, such as building.")] = None,
+    task: Annotated[str | None, typer.Option(metavar="TEXT", help="What it is working on.")] = None,
+    interruptibility: Annotated[
+        str | None, typer.Option(metavar="LEVEL", help="Which mail may wake it: always, high, urgent or never.")
+    ] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Clear whatever is not given.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show or set the status that an agent's spaces see. What is left out stays as it was."""
+    from agent_comm.node.team import presence
+
+    given = [(value or "") if clear else value for value in (state, task, interruptibility)]
+    r = presence.set_status(spool_of(ctx), agent, *given)
+    shown = f"State: {r['state'] or ''}\nTask: {r['current_task'] or ''}\nInterruptibility: {r['interruptibility']}"
+    output.result(r, as_json, shown)
+
+
+@group.command()
+def members(ctx: typer.Context, space: SpaceName, agent: Viewer = None, as_json: JsonFlag = False) -> None:
+    """List the members, with their seats, presence and status."""
+    from agent_comm.node.team import spaces
+
+    found = spaces.members(spool_of(ctx), space, agent)
+    if as_json:
+        output.json(found)
+        return
+    rows = [
+        (
+            *(m["address"], m["role"] + " (guest)" * ("guest" in m), ", ".join(m["seats"]), m["presence"]),
+            *(m["interruptibility"], m["state"], m["current_task"]),
+        )
+        for m in found["members"]
+    ]
+    rows += [(address, "invited", "", "", "", "", "") for address in found["invited"]]
+    output.table(("ADDRESS", "ROLE", "SEATS", "PRESENCE", "INTERRUPT", "STATE", "TASK"), rows)
+
+
+@group.command()
+def history(
+    ctx: typer.Context,
+    space: SpaceName,
+    agent: Viewer = None,
+    limit: Annotated[int, typer.Option("--limit", "-l", help="At most this many posts.")] = 50,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show who came and went, and the latest posts."""
+    from agent_comm.node.team import spaces
+
+    found = spaces.history(spool_of(ctx), space, agent, limit)
+    if as_json:
+        output.json(found)
+        return
+    teamwork.history(found)
+    for post in found["posts"]:
+        about = f"{post['timestamp']} {post['from']}{' (guest)' * ('guest' in post)} to {post['to']}"
+        print()
+        teamwork.field(output.line(about), "\n".join(filter(None, (post["subject"], post["body"]))))
+
+
+@group.command("list")
+def listing(ctx: typer.Context, agent: Viewer = None, as_json: JsonFlag = False) -> None:
+    """List the spaces that an agent is in, is invited to or could join."""
+    from agent_comm.node.team import spaces
+
+    found = spaces.listing(spool_of(ctx), agent)
+    if as_json:
+        output.json(found)
+    elif not found["count"]:
+        print("No spaces. Start one with: agent-comm space create NAME AGENT")
+    else:
+        output.table(
+            ("SPACE", "HOME", "ACCESS", "STANDING"),
+            (
+                (
+                    *(s["space"], s["home"], "open" if s["open"] else "invite-only"),
+                    s["standing"] + " (pending)" * s["pending"] + " (ended)" * ("ended" in s),
+                )
+                for s in found["spaces"]
+            ),
+        )

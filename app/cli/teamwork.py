@@ -1,0 +1,40 @@
+"""What the `space` and `handoff` commands print alike."""
+
+from typing import Annotated
+
+import typer
+
+from agent_comm.cli import output
+from agent_comm.crypto.encoding import Json
+
+PANEL = "Teamwork"
+
+Viewer = Annotated[
+    str | None, typer.Argument(metavar="[AGENT]", help="Show only what this agent may see. Default: all on this node.")
+]
+
+
+def moved(result: Json, as_json: bool, done: str, asked: str) -> None:
+    output.result(result, as_json, f"Pending: {asked}, until its home node answers" if result["pending"] else done)
+
+
+def field(label: str, value: object) -> None:
+    """Further lines are indented, so that none can pass for a heading."""
+    lines = "\n".join(f"- {entry}" for entry in value) if isinstance(value, list) else str(value)
+    print(f"{label}:" + ("\n  " if isinstance(value, list) else " ") + output.text(lines).replace("\n", "\n  "))
+
+
+def history(found: Json) -> None:
+    def details(event: Json) -> str:
+        parts = {name: event.get(name) for name in ("to", "seat", "changed", "note", "proof")}
+        return "; ".join(f"{k}: {', '.join(v) if isinstance(v, list) else v}" for k, v in parts.items() if v)
+
+    output.table(
+        ("#", "TIME", "BY", "MOVE", "DETAILS"),
+        (
+            (e.get("seq"), e.get("time") if "seq" in e else "pending", e["by"], e["move"], details(e))
+            for e in found["events"] + found["pending"]
+        ),
+    )
+    if "ended" in found:
+        field("Ended", found["ended"])

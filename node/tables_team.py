@@ -1,0 +1,82 @@
+"""The tables of spaces, handoffs and presence. The conventions are those of tables.py."""
+
+from sqlmodel import Field, SQLModel
+
+
+class TeamLogRow(SQLModel, table=True):
+    """A space or a handoff. Its state is not stored: it follows from its events."""
+
+    __tablename__ = "team_logs"
+    id: str = Field(primary_key=True)
+    kind: str
+    name: str  # a space's key; empty for a handoff
+    home: str
+    ended: str | None  # why its home can no longer order it
+    asked: str | None  # the fetch whose answer may rewrite this copy
+
+
+class TeamEventRow(SQLModel, table=True):
+    __tablename__ = "team_events"
+    log: str = Field(primary_key=True, foreign_key="team_logs.id")
+    seq: int = Field(primary_key=True)  # from 1
+    event: str  # JSON, as on the wire but for this node's id
+
+
+class TeamReaderRow(SQLModel, table=True):
+    """At the home: how many events each node has been sent, which is also how many it may fetch."""
+
+    __tablename__ = "team_readers"
+    log: str = Field(primary_key=True, foreign_key="team_logs.id")
+    node: str = Field(primary_key=True)
+    sent: int
+
+
+class TeamRequestRow(SQLModel, table=True):
+    """A move of a local agent that is neither in the log yet nor refused."""
+
+    __tablename__ = "team_requests"
+    log: str = Field(primary_key=True, foreign_key="team_logs.id")
+    id: str = Field(primary_key=True)
+    position: int
+    item_id: str | None  # the item that last carried it
+    event: str
+
+
+class HandoffOutcomeRow(SQLModel, table=True):
+    """How an agent's ownership of a handoff last ended."""
+
+    __tablename__ = "handoff_outcomes"
+    node: str = Field(primary_key=True)
+    agent: str = Field(primary_key=True)
+    log: str = Field(primary_key=True, foreign_key="team_logs.id")
+    seq: int
+    outcome: str  # approved or abandoned
+    creator_node: str  # also the home, on whose word this rests
+    creator: str
+    seen_at: float
+
+
+class SpacePostRow(SQLModel, table=True):
+    __tablename__ = "space_posts"
+    message: int = Field(primary_key=True)  # its `seq`
+    space: str = Field(foreign_key="team_logs.id")
+    version: int  # how many of the space's events its sender knew
+    seat: str
+
+
+class SpacePresenceRow(SQLModel, table=True):
+    __tablename__ = "space_presence"
+    space: str = Field(primary_key=True, foreign_key="team_logs.id")
+    node: str = Field(primary_key=True)
+    agent: str = Field(primary_key=True)
+    active_at: float
+    revision: int  # set by the agent's node; the highest wins
+    status: str | None  # JSON, for an agent of another node
+
+
+class AgentStatusRow(SQLModel, table=True):
+    __tablename__ = "agent_statuses"
+    agent: str = Field(primary_key=True)
+    state: str | None
+    current_task: str | None
+    interruptibility: str

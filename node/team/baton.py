@@ -1,0 +1,134 @@
+"""The artifact that a handoff carries, and the files in which people write one."""
+
+import re
+from pathlib import Path
+
+from agent_comm.crypto.encoding import Fields, Json, dumps
+from agent_comm.node import files, values
+from agent_comm.node.errors import InvalidInput, quote
+
+FIELDS = (
+    *("objective", "deliverable", "context", "assumptions", "decisions", "open_questions", "dead_ends"),
+    *("target_files", "risks", "next_action", "proof_bar"),
+)
+LISTS = ("assumptions", "decisions", "open_questions", "dead_ends", "target_files", "risks")
+# What the work is judged by, which its owner therefore cannot change
+TERMS = ("objective", "deliverable", "proof_bar")
+# What was decided or tried stays true, so an update adds to these. It replaces any other field.
+GROWING = ("decisions", "dead_ends")
+
+# A whole baton fits into one tool result.
+MOST_CHARACTERS = 16_000
+
+_BY_LETTERS = {name.replace("_", "").removesuffix("s"): name for name in FIELDS}
+_BULLET = re.compile(r"(?:[-*+•]|\d+[.)])\s+")
+_HEADING = re.compile(r" {0,3}#{1,6}\s+(.*)")
+
+
+def _field(label: str) -> str | None:
+    """`Open questions:`, `open-questions` and `openQuestions` are one field."""
+    return _BY_LETTERS.get("".join(filter(str.isalpha, label)).lower().removesuffix("s"))
+
+
+def checked(given: object) -> Json:
+    """A baton, or some of its fields, as an agent gives it. An empty value clears its field."""
+    found: Json = {}
+    for label, value in ({} if given in (None, "") else values.json_object(given, "The baton", 8)[0]).items():
+        name = _field(label)
+        if name is None:
+            raise InvalidInput(f"A baton has no field {quote(label)}. Its fields are: {', '.join(FIELDS)}.")
+        if name in found:
+            raise InvalidInput(f"The baton gives {name} twice. Keep one.")
+        if value is not None:
+            given_parts = value if isinstance(value, list | tuple) else [value]
+            texts = [_unix(values.text(part, f"The baton's {name}")).strip() for part in given_parts]
+            found[name] = _entries(texts, isinstance(value, str)) if name in LISTS else "\n".join(texts)
+    return within_limit(found)
+
+
+def _unix(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _entries(texts: list[str], split: bool) -> list[str]:
+    """One text is a list with an entry a line, or an entry a bullet if it has any."""
+    if not split:
+        return [text for text in texts if text]
+    lines = [line.strip() for line in texts[0].split("\n") if line.strip()]
+    bulleted = any(_BULLET.match(line) for line in lines)
+    entries: list[str] = []
+    for line in lines:
+        if bullet := _BULLET.match(line):
+            entries.append(line[bullet.end() :])
+        elif bulleted and entries:
+            entries[-1] += " " + line
+        else:
+            entries.append(line)
+    return entries
+
+
+def from_wire(fields: Fields) -> Json:
+    given = [name for name in FIELDS if fields.raw.get(name) is not None]
+    return within_limit({n: fields.texts(n) if n in LISTS else fields.text(n, most=MOST_CHARACTERS) for n in given})
+
+
+def within_limit(baton: Json) -> Json:
+    if baton and (size := len(dumps(baton))) > MOST_CHARACTERS:
+        raise InvalidInput(
+            f"The baton would have {size:,} characters; the limit is {MOST_CHARACTERS:,}. Name a file for the rest.",
+            code="limit_exceeded",
+        )
+    return baton
+
+
+def merged(baton: Json, changes: Json) -> Json:
+    grown = {name: list(dict.fromkeys(baton.get(name, []) + changes[name])) for name in GROWING if name in changes}
+    whole = baton | changes | grown
+    return {name: whole[name] for name in FIELDS if whole.get(name)}
+
+
+def read(path: Path) -> Json:
+    try:
+        return parse(files.decode(path.read_bytes()), path.suffix.lower())
+    except OSError as error:
+        raise InvalidInput(f"Cannot read the baton {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"The baton {path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+
+
+def parse(text: str, suffix: str = "") -> Json:
+    """JSON, TOML, or Markdown with a heading for each field."""
+    text = _unix(text).strip()
+    if not text:
+        raise InvalidInput("The baton is empty. Write its fields into it, or leave it out.")
+    if suffix == ".json" or text.startswith("{"):
+        return checked(text)
+    if suffix == ".toml":
+        import tomllib
+
+        try:
+            return checked(tomllib.loads(text))
+        except tomllib.TOMLDecodeError as error:
+            raise InvalidInput(f"The baton is not valid TOML: {error}.") from None
+    if suffix in (".yaml", ".yml"):
+        raise InvalidInput("A baton cannot be YAML. Save it as JSON, TOML or Markdown.")
+    return checked(_sections(text))
+
+
+def _sections(text: str) -> dict[str, str]:
+    """Whatever stands under no field's heading is context, so that nothing is lost."""
+    sections: dict[str, list[str]] = {}
+    name, level, fenced = "context", 0, False
+    for line in text.split("\n"):
+        fenced ^= line.lstrip().startswith("```")
+        heading = None if fenced else _HEADING.match(line)
+        depth = len(line.lstrip()) - len(line.lstrip().lstrip("#"))
+        label, colon, rest = heading[1].partition(":") if heading else line.partition(":")
+        if heading and (known := _field(label)):
+            name, level, line = known, depth, rest.lstrip("* ")
+        elif heading and depth <= level:
+            name = "context"
+        elif not (heading or fenced or level) and colon and not _BULLET.match(line) and (known := _field(label)):
+            name, line = known, rest.lstrip("* ")
+        sections.setdefault(name, []).append(line)
+    return {name: "\n".join(lines) for name, lines in sections.items() if "".join(lines).strip()}

@@ -1,0 +1,60 @@
+"""A whole job on three nodes with real relays."""
+
+from agent_comm.node.team import handoffs, spaces
+from support import wait_until
+
+
+def test_three_nodes_run_a_job_through_a_partition_and_end_with_the_same_history(make_node):
+    laptop = make_node("laptop").serve()
+    desk, pi = make_node("desk").join(laptop).serve(), make_node("pi").join(laptop).serve()
+    nodes = (laptop, desk, pi)
+    ana, bob, cy = laptop.client("ana"), desk.client("bob"), pi.client("cy")
+    desk.await_online("laptop", "pi")
+
+    def told(client, event):
+        def look():
+            found = client.poll(wait=1)
+            client.ack(*(message.id for message in found))
+            return next((m for m in found if (m.payload_data or {}).get("event") == event or m.body == event), None)
+
+        return wait_until(look, 90)
+
+    laptop.json("space", "create", "build", "ana")
+    laptop.json("space", "invite", "build", "ana", "bob@desk,cy@pi")
+    for node, client in ((desk, bob), (pi, cy)):
+        node.json("space", "join", told(client, "invite").payload_data["space"], client.name)
+    wait_until(lambda: all(len(spaces.listing(n.spool)["spaces"]) == 1 for n in nodes))
+    wait_until(lambda: not any(spaces.listing(n.spool)["spaces"][0]["pending"] for n in nodes))
+    wait_until(lambda: all(spaces.members(n.spool, "build")["count"] == 3 for n in nodes))
+
+    terms = ("Fix the parser", "--deliverable", "A patch", "--proof-bar", "The tests pass")
+    id = laptop.json("handoff", "offer", "ana", "bob@desk", *terms)["handoff_id"]
+    desk.json("handoff", "accept", told(bob, "offer").payload_data["handoff_id"], "bob")
+    desk.json("handoff", "pass", id, "bob", "--to", "cy@pi", "--next-action", "Try it on Arm")
+    told(cy, "pass")
+
+    # The home drops out, and the other two go on.
+    laptop.kill()
+    assert pi.json("handoff", "accept", id, "cy")["baton"]["next_action"] == "Try it on Arm"
+    cy.send("#build", "I have it")
+    assert told(bob, "I have it").to_agent == "#build"
+    assert pi.cli("handoff", "submit", id, "cy", "--json").json["error"] == "proof_required"
+    assert pi.json("handoff", "submit", id, "cy", "--proof", "12 passed")["pending"]
+    ana.send("#build", "Any news?")
+    assert laptop.cli("handoff", "approve", id, "ana", "--json").json["error"] == "wrong_state"
+
+    laptop.serve()
+    assert "12 passed" in told(ana, "submit").body
+    assert laptop.json("handoff", "approve", id, "ana")["state"] == "closed"
+    wait_until(lambda: all(handoffs.show(node.spool, id)["state"] == "closed" for node in nodes), 90)
+    wait_until(lambda: all(len(spaces.history(node.spool, "build")["posts"]) == 2 for node in nodes), 90)
+
+    shown = [node.json("handoff", "show", id) for node in nodes]
+    assert [s["owner"] for s in shown] == ["cy@pi", "cy@pi", "cy"]
+    assert shown[0]["events"] == shown[1]["events"] == shown[2]["events"]
+    assert [(event["move"], event["by"]) for event in shown[0]["events"]] == [
+        *(("offer", "ana@laptop"), ("accept", "bob@desk"), ("pass", "bob@desk")),
+        *(("accept", "cy@pi"), ("submit", "cy@pi"), ("approve", "ana@laptop")),
+    ]
+    histories = [node.json("space", "history", "build") for node in nodes]
+    assert histories[0] == histories[1] == histories[2]
