@@ -8,13 +8,15 @@ __version__ = "0.1.0"
 # Names load on first use, because every command and hook imports this package and most need none of them.
 _EXPORTS = {
     "AgentCommError": "agent_comm.node.errors",
+    "AsyncClient": "agent_comm.async_client",
     "Client": "agent_comm.client",
     "Message": "agent_comm.node.messages",
 }
-__all__ = ["AgentCommError", "Client", "Message", "__version__"]
+__all__ = ["AgentCommError", "AsyncClient", "Client", "Message", "__version__"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from agent_comm.async_client import AsyncClient
     from agent_comm.client import Client
     from agent_comm.node.errors import AgentCommError
     from agent_comm.node.messages import Message

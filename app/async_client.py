@@ -1,0 +1,174 @@
+"""Client for asyncio. Short calls run in a thread; waits hold no thread and lease nothing, so they can be cancelled."""
+
+import asyncio
+import functools
+import inspect
+import logging
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
+
+from agent_comm.client import Client
+from agent_comm.node import asking, inbox
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.messages import Message
+
+log = logging.getLogger("agent_comm")
+
+P = ParamSpec("P")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class _Method(Protocol[P, R_co]):
+    def __call__(_, self: Client, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+
+def _arguments_of(
+    model: Callable[P, Client],
+) -> "Callable[[Callable[..., None]], Callable[Concatenate[AsyncClient, P], None]]":
+    """Shows the constructor to people and type checkers with Client's arguments."""
+    return lambda construct: functools.wraps(Client.__init__)(construct)
+
+
+def _threaded(model: _Method[P, R]) -> "Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, R]]":
+    """A method of Client that does not wait for mail, with the same arguments and documentation."""
+
+    @functools.wraps(model)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await self._run(lambda client: model(client, *args, **kwargs))
+
+    return method
+
+
+class AsyncClient:
+    """Client, with every method awaited. It opens the home and registers its agent on entry, or on first use.
+
+    Cancelling `poll` or `ask` loses no mail. Any other call that is cancelled may still take effect.
+    """
+
+    @_arguments_of(Client)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        inspect.signature(Client).bind(*args, **kwargs)
+        self._make = functools.partial(Client, *args, **kwargs)
+        self._client: Client | None = None
+        self._opening = threading.Lock()
+        self._closed = False
+        self._unfinished: set[asyncio.Task[None]] = set()
+
+    async def __aenter__(self) -> Self:
+        await self._run(lambda client: None)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """The agent stays registered, and its mail waits."""
+        await self._catch_up()
+        await asyncio.to_thread(self._close)
+
+    @property
+    def name(self) -> str:
+        return self._opened().name
+
+    @property
+    def address(self) -> str:
+        """`name@node`, which works from any node of the mesh."""
+        return self._opened().address
+
+    send = _threaded(Client.send)
+    send_many = _threaded(Client.send_many)
+    reply = _threaded(Client.reply)
+    ack = _threaded(Client.ack)
+    nack = _threaded(Client.nack)
+    heartbeat = _threaded(Client.heartbeat)
+    status = _threaded(Client.status)
+    retry = _threaded(Client.retry)
+    discover = _threaded(Client.discover)
+    conversation = _threaded(Client.conversation)
+    deregister = _threaded(Client.deregister)
+
+    async def poll(self, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
+        """Leases waiting mail, most urgent first. What is not acknowledged before its lease ends is offered again."""
+        deadline = time.monotonic() + asking.wait_length(wait)
+        while not (taken := await self._lease(lambda client: client.poll(limit, lease_seconds))):
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            await self._until(lambda client: inbox.has_mail(client._spool, client.name), left)
+        return taken
+
+    async def ask(self, to: str, body: str, *, timeout: float = 30, **options: Any) -> Message:
+        """Sends, and returns the reply, which needs no ack. Other mail stays in the inbox.
+
+        Raises with the code `timeout` if none comes in time, or `undelivered` if the question failed or expired.
+        """
+        seconds = asking.wait_length(timeout)
+        (id,) = await self.send_many([{**options, "to": to, "body": body}])
+        await self._until(lambda client: asking.is_over(client._spool, client.name, id), seconds)
+
+        def take(client: Client) -> list[Message]:
+            if answer := asking.take_reply(client._spool, client.name, id):
+                return [answer]
+            raise asking.no_reply(client._spool, id, seconds)
+
+        (answer,) = await self._lease(take)
+        # An ack cannot be undone, so no await, at which a cancellation could drop the reply, may follow it.
+        self._finish_later(asyncio.to_thread(self._opened().ack, answer.id))
+        return answer
+
+    def _opened(self) -> Client:
+        with self._opening:
+            if self._client is None:
+                if self._closed:
+                    raise AgentCommError("This client has been closed. Open a new one.", code="closed")
+                self._client = self._make()
+            return self._client
+
+    def _close(self) -> None:
+        with self._opening:
+            self._closed = True
+        if self._client is not None:
+            self._client.close()
+
+    async def _run(self, work: Callable[[Client], R]) -> R:
+        await self._catch_up()
+        return await asyncio.to_thread(lambda: work(self._opened()))
+
+    async def _until(self, look: Callable[[Client], bool], seconds: float) -> None:
+        client = self._opened()
+        with inbox.bell(client._spool, client.name) as bell:
+            await bell.until_async(lambda: look(client), seconds)
+
+    async def _lease(self, take: Callable[[Client], list[Message]]) -> list[Message]:
+        """A thread cannot be cancelled, so what it leases for a caller that has gone is given back."""
+        await self._catch_up()
+        taking = asyncio.get_running_loop().run_in_executor(None, lambda: take(self._opened()))
+
+        async def give_back() -> None:
+            (taken,) = await asyncio.gather(taking, return_exceptions=True)
+            if taken and isinstance(taken, list):
+                await asyncio.to_thread(inbox.release, self._opened()._spool, self.name, taken)
+
+        try:
+            return await asyncio.shield(taking)
+        except asyncio.CancelledError:
+            self._finish_later(give_back())
+            raise
+
+    def _finish_later(self, work: Coroutine[Any, Any, None]) -> None:
+        """This client's next call waits for it. If it never happens, a lease runs out and mail is offered again."""
+
+        def finished(task: asyncio.Task[None]) -> None:
+            self._unfinished.discard(task)
+            if not task.cancelled() and task.exception():
+                log.warning("%s", task.exception())
+
+        task = asyncio.create_task(work)
+        self._unfinished.add(task)
+        task.add_done_callback(finished)
+
+    async def _catch_up(self) -> None:
+        if self._unfinished:
+            await asyncio.wait(self._unfinished)
