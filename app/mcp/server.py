@@ -20,7 +20,12 @@ log = logging.getLogger(__name__)
 Context = ServerRequestContext[Any, Any]
 
 
-def build(tools: Sequence[Tool], session_of: Callable[[Context], AgentSession]) -> Server[Any]:
+def build(
+    tools: Sequence[Tool],
+    session_of: Callable[[Context], AgentSession],
+    shown: Callable[[AgentCommError], AgentCommError] = lambda error: error,
+) -> Server[Any]:
+    """`shown` gives an error as the client may see it."""
     by_name = {tool.name: tool for tool in tools}
 
     async def list_tools(ctx: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
@@ -36,10 +41,10 @@ def build(tools: Sequence[Tool], session_of: Callable[[Context], AgentSession]) 
             call = Call(session_of(ctx), str(ctx.request_id))
             result, failed = await _run(by_name[params.name], call, params.arguments or {}), False
         except AgentCommError as error:
-            result, failed = as_json(error), True
+            result, failed = as_json(shown(error)), True
         except Exception as error:
             log.exception("%s failed", params.name)
-            result, failed = as_json(AgentCommError(f"Unexpected failure: {error!r}", code="internal")), True
+            result, failed = as_json(shown(AgentCommError(f"Unexpected failure: {error!r}", code="internal"))), True
         return types.CallToolResult(content=[types.TextContent(type="text", text=dumps(result))], is_error=failed)
 
     return Server("agent-comm", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)

@@ -77,6 +77,10 @@ class AgentSession:
                 return
         inbox.release(self.spool, agent, messages)
 
+    @property
+    def holds_mail(self) -> bool:
+        return bool(self._handed)
+
     def cancel(self, request: object) -> None:
         """The client will not look at this request's result, so what it carried goes back to the inbox."""
         with self._lock:

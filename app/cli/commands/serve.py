@@ -27,6 +27,7 @@ def serve(
 ) -> None:
     """Run the relay, which moves mail between nodes. Local mail does not need it."""
     from agent_comm.cli import logs
+    from agent_comm.mcp import http
     from agent_comm.relay import daemon
     from agent_comm.relay.state import Options
 
@@ -39,4 +40,4 @@ def serve(
         output.result(facts, as_json, f"Serving {facts['name']}{', a hub,' * hub} {where}")
 
     logs.start()
-    daemon.serve(spool_of(ctx), options, ready)
+    daemon.serve(spool_of(ctx), options, ready, extra=[http.service])

@@ -1,0 +1,89 @@
+"""The tools as a token's holder gets them. It is not the device's user, so it reaches only its own agent's mail."""
+
+import itertools
+import pkgutil
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.mcp import budget, tools, toolsets
+from agent_comm.mcp.tools import Call, Tool
+from agent_comm.node import own_mail, values
+from agent_comm.node.errors import AgentCommError
+
+# These act as the caller or list the agents. A mail tool that is neither here nor narrowed below is withheld: cleanup
+# removes others' mail, and a secret would outlive the token that made it.
+_AS_THEY_ARE = (
+    *("comm_send", "comm_poll", "comm_ack", "comm_nack"),
+    *("comm_discover_agents", "comm_heartbeat", "comm_deregister"),
+)
+_MOST_LISTED = 100
+
+
+def toolset_names(given: str) -> tuple[str, ...]:
+    known = tuple(sorted(module.name for module in pkgutil.iter_modules(toolsets.__path__)))
+    words = given.replace(",", " ").split() or [""]
+    return tuple(dict.fromkeys(values.choice(word, "A toolset", known) for word in words))
+
+
+def load(names: Iterable[str], agent: str) -> list[Tool]:
+    offered = []
+    for name in names:
+        for tool in tools.load(name):
+            if name != "comm" or tool.name in _AS_THEY_ARE:
+                offered.append(tool)
+            elif narrowed := getattr(_Narrowed(tool, agent), tool.name, None):
+                offered.append(replace(tool, run=narrowed))
+    return offered
+
+
+class _Narrowed:
+    """Each method stands in for the tool of its name."""
+
+    def __init__(self, tool: Tool, agent: str) -> None:
+        self._whole = tool.run
+        self._agent = agent
+
+    def comm_register_agent(self, call: Call, **details: Any) -> Json:
+        """A route would have this device call a URL of the holder's choice, even after the token is revoked."""
+        metadata = values.json_object(
+            details.get("metadata", {}), "The metadata", call.spool.settings.limits.json_depth
+        )
+        if "relay_url" in metadata[0] or details.get("transport", "").strip().lower() not in ("", "sqlite"):
+            raise AgentCommError(
+                "A token cannot change where an agent's mail goes. Leave out transport and relay_url.",
+                code="not_allowed",
+            )
+        return dict(self._whole(call, **details))
+
+    def comm_message_status(self, call: Call, message_id: str, **options: Any) -> Json:
+        """Someone else's message looks like one that does not exist, and a recipient sees no other recipient."""
+        if own_mail.has_sent(call.spool, self._agent, message_id):
+            return dict(self._whole(call, message_id=message_id, **options))
+        delivery = own_mail.received(call.spool, self._agent, message_id)
+        if delivery is None:
+            return {"found": False, "message_id": message_id.strip(), "deliveries": []}
+        found = self._whole(call, message_id=message_id, **options)
+        own = {"status": delivery["status"], "deliveries": [delivery]}
+        return {key: value for key, value in found.items() if key not in ("truncated", "total")} | own
+
+    def comm_get_conversation(
+        self, call: Call, conversation_id: str, limit: int = _MOST_LISTED, after: str | None = None
+    ) -> Json:
+        limit, room = min(values.integer(limit, "limit", least=1), _MOST_LISTED), budget.Budget()
+        shown: list[Json] = []
+        more = {}
+        with call.spool.read() as db:
+            for message in itertools.islice(own_mail.conversation(db, self._agent, conversation_id, after), limit + 1):
+                if len(shown) == limit or not room.admits(message.to_dict()):
+                    more = {"next": shown[-1]["id"]}
+                    break
+                shown.append(budget.cut(message.to_dict()))
+        return {"count": len(shown), "conversation_id": conversation_id.strip(), "messages": shown, **more}
+
+    def comm_spool_stats(self, call: Call) -> Json:
+        """A peer's last error names addresses on the owner's networks."""
+        found = self._whole(call)
+        peers = [peer | {"last_error": None} for peer in found["peers"]]
+        return {"success": True, **own_mail.stats(call.spool, self._agent), "peers": peers}
