@@ -1,0 +1,145 @@
+"""`bridge --a2a`: each message becomes a task, and each sender's conversation one context."""
+
+import asyncio
+import contextlib
+import os
+import uuid
+from pathlib import Path
+
+from agent_comm.bridges.a2a_wire import Connection, Declined, Throttled, mapping, mappings
+from agent_comm.bridges.target import Failed, Hopeless, Target
+from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.node import answering, files
+from agent_comm.node.answering import Reply
+from agent_comm.node.errors import InvalidInput
+from agent_comm.node.messages import Message
+from agent_comm.node.spool import Spool
+
+_RUNNING = ("submitted", "working")
+_INTERRUPTED = ("input_required", "auth_required")
+_FIRST_LOOK_SECONDS = 0.2
+# OpenClaw allows 30 requests a minute.
+_LONGEST_LOOK_SECONDS = 5.0
+
+
+def read_token(file: str | None) -> str:
+    """Never from the command line, where other users could read it."""
+    try:
+        text = files.decode(Path(file).expanduser().read_bytes()) if file else os.getenv("AGENT_COMM_A2A_TOKEN", "")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InvalidInput(f"Cannot read the token file: {error}. Save the token alone, as UTF-8 text.") from None
+    token = text.strip().strip("\"'").removeprefix("Bearer ").strip()
+    if (file and not token) or not all("!" <= character <= "~" for character in token):
+        raise InvalidInput(f"{file or 'AGENT_COMM_A2A_TOKEN'} must hold the token alone: one word of ASCII.")
+    return token
+
+
+class A2A(Target):
+    stops_when_cancelled = False
+
+    def __init__(self, spool: Spool, agent: str, url: str, token: str) -> None:
+        self._spool = spool
+        self._agent = agent
+        self._connection = Connection(url, token, spool.settings.limits.request_bytes)
+        self.description = f"the A2A agent at {self._connection.url}"
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def check(self) -> None:
+        """Asking after a task that does not exist tries the endpoint and the token, and starts no work."""
+        with contextlib.suppress(Declined):
+            await self._connection.task(str(uuid.uuid4()))
+
+    def _key(self, *parts: object) -> str:
+        return str(uuid.uuid5(uuid.NAMESPACE_URL, dumps([str(self._connection.url), self._agent, *parts])))
+
+    async def answer(self, message: Message) -> Reply | None:
+        # With the sender in the key, nobody enters another's context by naming their conversation.
+        thread, own = self._key("thread", message.from_agent, message.conversation_id), self._key("mail", message.id)
+        note = answering.recall(self._spool, own)
+        failures = note.get("failures", 0)
+        result = await self._resume(note.get("task")) or await self._start(message, thread, failures)
+        if _state(result) in _RUNNING:
+            answering.remember(self._spool, own, {"failures": failures, "task": str(result.get("id"))})
+            result = await self._follow(result)
+        state = _state(result)
+        asking = result.get("id") if state in _INTERRUPTED else None
+        answering.remember(self._spool, thread, {"contextId": result.get("contextId"), "taskId": asking})
+        said = _text(mapping(mapping(result.get("status")).get("message")))
+        if "parts" in result:
+            said = _text(result)
+        elif state == "completed":
+            said = "\n".join(filter(None, map(_text, mappings(result.get("artifacts"))))) or said or _last_word(result)
+        elif state in _INTERRUPTED:
+            said = said or f"The task waits: {state.replace('_', ' ')}."
+        else:
+            answering.remember(self._spool, own, {"failures": failures + 1})
+            failure = Failed if state == "failed" else Hopeless
+            raise failure(f"The A2A task ended as {state[:40] or 'unknown'}{f': {said[:400]}' if said else '.'}")
+        return Reply(said) if said.strip() else None
+
+    async def _resume(self, task: str | None) -> Json | None:
+        """The task that an earlier attempt left running, if the agent still has it."""
+        try:
+            return await self._connection.task(task) if task else None
+        except Declined as error:
+            if not error.no_such_task:
+                raise
+            return None
+
+    async def _start(self, message: Message, thread: str, failures: int) -> Json:
+        """The id changes only after a task is known to have failed, so an agent that drops repeats works once."""
+        parts: list[Json] = [{"text": f"Subject: {message.subject}"}] if message.subject else []
+        parts.append({"text": message.body})
+        if message.payload_data:
+            parts.append({"data": message.payload_data})
+        about = {key: value for key, value in message.to_dict().items() if key not in ("body", "payload_data")}
+        sent = {
+            "messageId": self._key("task", message.id, failures),
+            "role": "ROLE_USER",
+            "parts": parts,
+            "metadata": {"agent-comm": about},
+        }
+        known = {key: value for key, value in answering.recall(self._spool, thread).items() if value}
+        try:
+            return await self._connection.send(sent | known)
+        except Declined:
+            # The agent may have forgotten the task or the context, so the next attempt names one less.
+            if known:
+                answering.remember(self._spool, thread, {"contextId": known.get("taskId") and known.get("contextId")})
+            raise
+
+    async def _follow(self, task: Json) -> Json:
+        pause = _FIRST_LOOK_SECONDS
+        while _state(task) in _RUNNING:
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_LOOK_SECONDS)
+            with contextlib.suppress(Throttled):
+                task = await self._connection.task(str(task.get("id")))
+        return task
+
+
+def _state(task: Json) -> str:
+    """1.0's TASK_STATE_INPUT_REQUIRED and 0.3's input-required are both input_required."""
+    return str(mapping(task.get("status")).get("state", "")).lower().removeprefix("task_state_").replace("-", "_")
+
+
+def _last_word(task: Json) -> str:
+    """Some agents leave their answer only in the history."""
+    last = (mappings(task.get("history")) or [{}])[-1]
+    return _text(last) if last.get("role") in ("ROLE_AGENT", "agent") else ""
+
+
+def _text(holder: Json) -> str:
+    return "\n".join(filter(None, map(_part, mappings(holder.get("parts")))))
+
+
+def _part(part: Json) -> str:
+    if "text" in part:
+        return str(part["text"] or "")
+    if "data" in part:
+        return dumps(part["data"])
+    file = mapping(part.get("file"))
+    link, name = part.get("url") or file.get("uri"), part.get("filename") or file.get("name") or "unnamed"
+    return f"[File: {name}, {f'at {link}' if link else 'not forwarded'}]"

@@ -1,0 +1,182 @@
+"""Finding an A2A agent and calling it: version 1.0 over JSON-RPC or HTTP+JSON, and 0.3 over JSON-RPC."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote as percent_encode
+
+import httpx
+
+from agent_comm.bridges.target import Failed, Hopeless, Unavailable
+from agent_comm.crypto.encoding import Json
+from agent_comm.node.errors import InvalidInput, quote
+from agent_comm.transports.peer import explain, http_client
+
+_CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+_CONNECT_SECONDS = 15.0
+_TASK_NOT_FOUND = -32001
+_NO_SUCH_METHOD = -32601
+
+
+class Declined(Failed):
+    """The agent answered with an error."""
+
+    def __init__(self, error: Json, status: int) -> None:
+        super().__init__(f"The A2A agent answered with an error: {str(error.get('message', status))[:400]}")
+        self.no_such_task = error.get("code") == _TASK_NOT_FOUND or status == 404
+
+
+class Throttled(Unavailable):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    url: httpx.URL
+    rest: bool = False
+    old: bool = False
+    tenant: str = ""
+
+
+def mapping(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def mappings(value: object) -> list[Json]:
+    return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []
+
+
+def _checked_url(given: str) -> httpx.URL:
+    text = given.strip()
+    try:
+        url = httpx.URL(text if "://" in text else f"http://{text}")
+        if url.scheme in ("http", "https") and url.host and not url.userinfo and (url.port or 0) < 65536:
+            return url
+    except (httpx.InvalidURL, UnicodeError):
+        pass
+    raise InvalidInput("--a2a takes a URL with no password in it, such as http://127.0.0.1:18789.")
+
+
+class Connection:
+    """Mail and token go only to the host that the user named, whatever a card or a redirect says."""
+
+    def __init__(self, url: str, token: str, most_bytes: int) -> None:
+        self.url = _checked_url(url)
+        self._headers = {"authorization": f"Bearer {token}"} if token else {}
+        self._most_bytes = most_bytes
+        self._client = http_client(str(self.url))
+        self._endpoint: Endpoint | None = None
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def endpoint(self) -> Endpoint:
+        if self._endpoint is None:
+            try:
+                self._endpoint = await self._discover()
+            except Failed as error:
+                raise Unavailable(error.message) from None
+        return self._endpoint
+
+    async def _discover(self) -> Endpoint:
+        path = self.url.path.rstrip("/")
+        for place in [path] if path.endswith(".json") else [path + card for card in _CARDS]:
+            if offered := await self._offered(place):
+                return offered[0]
+        if not path or path.endswith(".json"):
+            raise Unavailable(f"{self.url} has no A2A agent card. Give the agent's base URL, its card or its endpoint.")
+        return next((e for e in await self._offered(_CARDS[0]) if e.url.path.rstrip("/") == path), Endpoint(self.url))
+
+    async def _offered(self, path: str) -> list[Endpoint]:
+        status, card = await self._request("GET", self.url.copy_with(path=path), _CONNECT_SECONDS)
+        interfaces = mappings(card.get("supportedInterfaces"))
+        if isinstance(card.get("url"), str):
+            first = {"url": card["url"], "transport": card.get("preferredTransport", "JSONRPC")}
+            interfaces += [
+                {"url": entry.get("url"), "protocolBinding": entry.get("transport"), "protocolVersion": "0.3"}
+                for entry in (first, *mappings(card.get("additionalInterfaces")))
+            ]
+        if status != 200 or not interfaces:
+            return []
+        usable = [endpoint for entry in interfaces if (endpoint := self._usable(entry))]
+        if not usable:
+            raise Unavailable(f"{self.url} offers neither JSON-RPC nor A2A 1.0's HTTP+JSON. Turn one of them on there.")
+        return sorted(usable, key=lambda endpoint: endpoint.old)
+
+    def _usable(self, interface: Json) -> Endpoint | None:
+        binding = str(interface.get("protocolBinding")).upper()
+        old = str(interface.get("protocolVersion")).startswith("0.")
+        if not isinstance(interface.get("url"), str) or not (
+            binding == "JSONRPC" or (binding == "HTTP+JSON" and not old)
+        ):
+            return None
+        try:
+            url = self.url.copy_with(raw_path=self.url.join(interface["url"]).raw_path)
+        except (httpx.InvalidURL, ValueError):
+            return None
+        return Endpoint(url, binding != "JSONRPC", old, str(interface.get("tenant") or ""))
+
+    async def send(self, message: Json) -> Json:
+        """`message` is in 1.0's form. Returns the task or the message that the agent answers with."""
+        if (await self.endpoint()).old:
+            parts = [{"kind": next(iter(part)), **part} for part in message["parts"]]
+            older = {**message, "kind": "message", "role": "user", "parts": parts}
+            return await self._call("message/send", {"message": older, "configuration": {"blocking": True}})
+        result = await self._call("SendMessage", {"message": message}, "message:send")
+        return mapping(result.get("task") or result.get("message"))
+
+    async def task(self, id: str) -> Json:
+        method = "tasks/get" if (await self.endpoint()).old else "GetTask"
+        return await self._call(method, {"id": id}, f"tasks/{percent_encode(id, safe='')}")
+
+    async def _call(self, method: str, params: Json, route: str = "") -> Json:
+        endpoint = await self.endpoint()
+        version = {"a2a-version": "0.3" if endpoint.old else "1.0"}
+        if endpoint.rest:
+            base = "/".join(filter(None, (str(endpoint.url).rstrip("/"), percent_encode(endpoint.tenant, safe=""))))
+            verb, body = ("POST", params) if "message" in params else ("GET", None)
+            status, answer = await self._request(verb, httpx.URL(f"{base}/{route}"), None, version, body)
+        else:
+            params = {**params, "tenant": endpoint.tenant} if endpoint.tenant else params
+            body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            status, answer = await self._request("POST", endpoint.url, None, version, body)
+        error = mapping(answer.get("error"))
+        # OpenClaw's refusal for too many requests comes with HTTP 200.
+        if status == 429 or "rate limit" in str(error.get("message")).lower().replace("-", " "):
+            raise Throttled(f"{self.url} is limiting the rate of requests.")
+        if status in (502, 503) or 300 <= status < 400 or (status in (404, 405) and not error):
+            self._endpoint = None
+            raise Unavailable(f"{endpoint.url} answered HTTP {status}. Check the URL, and that the agent is running.")
+        if error.get("code") == _NO_SUCH_METHOD:
+            raise Unavailable(f"{endpoint.url} does not know {quote(method)}. Give the URL of the agent's card.")
+        if error:
+            raise Declined(error, status)
+        result = answer if endpoint.rest else mapping(answer.get("result"))
+        if status != 200 or not result:
+            raise Failed(f"The A2A agent's answer (HTTP {status}) is not A2A.")
+        return result
+
+    async def _request(
+        self, verb: str, url: httpx.URL, seconds: float | None, headers: Json | None = None, body: Any = None
+    ) -> tuple[int, Json]:
+        data, timeout = bytearray(), httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
+        headers = self._headers | (headers or {})
+        try:
+            async with self._client.stream(verb, url, headers=headers, json=body, timeout=timeout) as response:
+                async for chunk in response.aiter_bytes():
+                    data += chunk
+                    if len(data) > self._most_bytes:
+                        raise Hopeless(f"The answer is more than {self._most_bytes:,} bytes (limits.request_bytes).")
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            raise Unavailable(f"Cannot reach {self.url}: {explain(error)}. Check that the agent is running.") from None
+        except httpx.HTTPError as error:
+            raise Failed(f"The call to the A2A agent broke off: {explain(error)}.") from None
+        if response.status_code in (401, 403):
+            raise Unavailable(
+                f"{self.url} answered HTTP {response.status_code}. Give its bearer token in AGENT_COMM_A2A_TOKEN or "
+                "with --token-file."
+            )
+        try:
+            return response.status_code, mapping(json.loads(data))
+        except (ValueError, RecursionError):
+            return response.status_code, {}

@@ -1,0 +1,97 @@
+"""`bridge --exec`: the body on stdin, the other fields in variables, and stdout is the reply."""
+
+import logging
+import os
+import shlex
+from collections.abc import Mapping
+
+from agent_comm.bridges import programs
+from agent_comm.bridges.target import Failed, Hopeless, Target
+from agent_comm.crypto.encoding import dumps
+from agent_comm.node import files
+from agent_comm.node.answering import Reply
+from agent_comm.node.errors import InvalidInput, quote
+from agent_comm.node.messages import Message
+from agent_comm.node.spool import Spool
+
+log = logging.getLogger(__name__)
+
+_SHELL_WORDS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1")
+# Windows allows a variable 32,767 characters, and Linux 128 KiB.
+_MOST_VARIABLE_CHARACTERS = 30_000
+
+
+def split(line: str) -> list[str]:
+    """Into words, by a shell's rules for quotes. On Windows a backslash is part of a path."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "" if os.name == "nt" else "\\"
+    try:
+        words = list(lexer)
+    except ValueError as error:
+        raise InvalidInput(f"Cannot split {quote(line)} into words: {str(error).lower()}. Mend its quotes.") from None
+    if not words or not words[0]:
+        raise InvalidInput("--exec is empty. Give a command, such as --exec 'python bot.py'.")
+    for word in words:
+        if word in _SHELL_WORDS and f" {word} " in f"{line} ":
+            raise InvalidInput(
+                f"--exec uses no shell, so {quote(word)} would be a plain argument. Put the line in a script, or "
+                "write --exec 'sh -c \"...\"'."
+            )
+    return words
+
+
+class Command(Target):
+    def __init__(self, spool: Spool, agent: str, line: str, variables: Mapping[str, str]) -> None:
+        self._words = split(line)
+        self._most_bytes = spool.settings.limits.request_bytes
+        own = {"HOME": str(spool.home.path), "DB_PATH": str(spool.home.spool), "AGENT": agent}
+        self._environment = {**os.environ, **_prefixed(own), **variables}
+        self.description = f"the command {self._words[0]}"
+
+    def _program(self) -> str:
+        return programs.locate(self._words[0], self._environment, "Give --exec the path of an executable file.")
+
+    async def check(self) -> None:
+        self._program()
+
+    async def answer(self, message: Message) -> Reply | None:
+        with programs.private_file("message.json", dumps(message.to_dict())) as whole:
+            environment = self._environment | _prefixed(_fields(message) | {"MESSAGE_FILE": str(whole)})
+            arguments = [self._program(), *self._words[1:]]
+            done = await programs.run(arguments, message.body.encode(), environment, self._most_bytes)
+        if done.stderr.strip():
+            log.info("stderr for %s: %s", message.id, done.stderr.strip())
+        if done.status:
+            raise Failed(done.failure("The command"))
+        try:
+            text = files.decode(done.stdout)
+        except UnicodeDecodeError as error:
+            raise Hopeless(
+                f"The command's output is not UTF-8 or UTF-16 text (byte {error.start}). Make it print UTF-8."
+            ) from None
+        if not text.strip():
+            return None
+        return Reply(text[:-1].removesuffix("\r") if text.endswith("\n") else text)
+
+
+def _fields(message: Message) -> dict[str, str]:
+    payload = dumps(message.payload_data) if message.payload_type else ""
+    return {
+        "MESSAGE_ID": message.id,
+        "FROM": message.from_agent,
+        "TO": message.to_agent,
+        "SUBJECT": (message.subject or "")[:_MOST_VARIABLE_CHARACTERS],
+        "PRIORITY": message.priority,
+        "TIMESTAMP": message.timestamp,
+        "CONVERSATION_ID": message.conversation_id,
+        "REPLY_TO": message.reply_to or "",
+        "PAYLOAD_TYPE": message.payload_type or "",
+        "PAYLOAD_DATA": payload if len(payload) <= _MOST_VARIABLE_CHARACTERS else "",
+        "ATTEMPT": str(message.attempt),
+        "GUEST": "1" if message.guest else "",
+    }
+
+
+def _prefixed(fields: Mapping[str, str]) -> dict[str, str]:
+    """No variable can hold a NUL."""
+    return {f"AGENT_COMM_{name}": value.replace("\0", "\ufffd") for name, value in fields.items()}

@@ -1,0 +1,210 @@
+"""The one loop of every bridge: lease, renew while the target works, then reply and ack, or nack.
+
+Nothing else runs on its event loop, so the spool is called directly. A stop can therefore never fall between a
+lease and the note that it is held.
+"""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from agent_comm.bridges.target import Failed, Hopeless, Target, Unavailable
+from agent_comm.node import answering, inbox
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.messages import Message
+from agent_comm.node.spool import Spool
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE_SECONDS = 60.0
+_CHECK_SECONDS = 60.0
+# Troubles of the spool that pass by themselves or with a little help
+_PASSING = ("spool_busy", "disk_full")
+
+
+@dataclass
+class Tally:
+    processed: int = 0
+    replied: int = 0
+    failed: int = 0
+
+
+class Runner:
+    def __init__(self, spool: Spool, agent: str, target: Target, *, timeout: float = 600, pause: float = 5) -> None:
+        self.tally = Tally()
+        self._spool = spool
+        self._agent = agent
+        self._target = target
+        self._timeout = timeout
+        self._pause = pause
+        self._held: dict[str, Message] = {}
+
+    async def once(self) -> None:
+        """Deals with what waits now. Failures go back only at the end, so each message is tried once."""
+        failures: list[tuple[Message, str]] = []
+        with self._renewing():
+            try:
+                inbox.has_mail(self._spool, self._agent)
+                for _ in range(inbox.count_waiting(self._spool, self._agent)):
+                    await self._next(lambda message, reason: failures.append((message, reason)))
+            finally:
+                for message, reason in failures:
+                    self._nack(message, reason)
+
+    async def forever(self) -> None:
+        pause = self._pause
+        with self._renewing(), inbox.bell(self._spool, self._agent) as bell:
+            while True:
+                try:
+                    if not await self._next(lambda message, reason: self._nack(message, reason, self._pause)):
+                        await bell.wait_async()
+                    pause = self._pause
+                except AgentCommError as error:
+                    if not isinstance(error, Unavailable) and error.code not in _PASSING:
+                        raise
+                    self._held.clear()
+                    log.warning("%s Mail waits; trying again in %g s.", error, pause)
+                    await asyncio.sleep(pause)
+                    pause = max(self._pause, min(pause * 2, _LONGEST_PAUSE_SECONDS))
+
+    async def _next(self, try_later: Callable[[Message, str], None]) -> bool:
+        """Whether there was a message."""
+        # A target that never waits, such as the echo, would otherwise keep a stop from being heard.
+        await asyncio.sleep(0)
+        taken = inbox.poll(self._spool, self._agent, 1)
+        if not taken:
+            return False
+        message = self._held[taken[0].id] = taken[0]
+        try:
+            await self._deal_with(message)
+        except asyncio.CancelledError:
+            self._nack(message, "The bridge was stopped while it worked on this.")
+            raise
+        except Unavailable:
+            inbox.release(self._spool, self._agent, [self._held.pop(message.id)])
+            raise
+        except Failed as error:
+            self.tally.failed += 1
+            log.warning("%s from %s, attempt %d: %s", message.id, message.from_agent, message.attempt, error)
+            if isinstance(error, Hopeless):
+                answering.give_up(self._spool, self._agent, self._held.pop(message.id), error.message)
+            else:
+                try_later(message, error.message)
+        else:
+            self.tally.processed += 1
+            del self._held[message.id]
+        return True
+
+    async def _deal_with(self, message: Message) -> None:
+        reply = None
+        if message.notice:
+            log.warning("Notice: %s", message.body)
+        else:
+            with _refusal_is_final(""):
+                answering.check_chain(self._spool, self._agent, message)
+            reply = await self._ask(message)
+        if reply is None:
+            inbox.ack(self._spool, self._agent, [message.id])
+            return
+        with _refusal_is_final("The work was done, but its reply was refused. "):
+            sent = answering.answer(self._spool, self._agent, message, reply)
+        if sent:
+            self.tally.replied += 1
+            log.info("Answered %s from %s. %s", message.id, message.from_agent, sent.warning or "")
+
+    async def _ask(self, message: Message) -> answering.Reply | None:
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await self._target.answer(message)
+        except TimeoutError:
+            late = f"No answer came within {self._timeout:g} s (the bridge's --timeout)."
+            if self._target.stops_when_cancelled:
+                raise Failed(late) from None
+            raise Hopeless(f"{late} The work may still be going on, so it was not started again.") from None
+        except AgentCommError:
+            raise
+        except OSError as error:
+            raise Unavailable(f"{error}. Check this device's temporary folder.") from None
+        except Exception as error:
+            # One odd message or answer must not end the bridge for all the others.
+            log.exception("The bridge failed on %s", message.id)
+            raise Failed(f"The bridge failed unexpectedly ({type(error).__name__}). See its log.") from None
+
+    def _nack(self, message: Message, reason: str, delay: float = 0) -> None:
+        del self._held[message.id]
+        inbox.nack(self._spool, self._agent, message.id, reason, message.attempt, delay)
+
+    @contextlib.contextmanager
+    def _renewing(self) -> Iterator[None]:
+        async def renew() -> None:
+            while True:
+                await asyncio.sleep(min(self._spool.settings.lease_seconds / 4, 60))
+                try:
+                    if self._held:
+                        inbox.renew(self._spool, self._agent, self._held.values())
+                        inbox.has_mail(self._spool, self._agent)
+                except AgentCommError as error:
+                    log.warning("%s", error)
+
+        task = asyncio.create_task(renew())
+        try:
+            yield
+        finally:
+            task.cancel()
+
+
+@contextlib.contextmanager
+def _refusal_is_final(preface: str) -> Iterator[None]:
+    """What the node refuses to send now, it would refuse again. A fault of the spool is no refusal."""
+    try:
+        yield
+    except AgentCommError as error:
+        if error.code in _PASSING or error.code.startswith("spool_"):
+            raise
+        raise Hopeless(preface + error.message) from None
+
+
+async def check(target: Target) -> None:
+    try:
+        async with asyncio.timeout(_CHECK_SECONDS):
+            await target.check()
+    except TimeoutError:
+        raise Unavailable(f"No answer came within {_CHECK_SECONDS:g} s. Check that the target is running.") from None
+    except Failed as error:
+        raise Unavailable(error.message) from None
+
+
+def run(target: Target, work: Coroutine[Any, Any, None]) -> bool:
+    """Whether the work came to its end, rather than being stopped by a signal."""
+
+    async def main() -> bool:
+        task = asyncio.create_task(work)
+        try:
+            with _stopped_by_signals(task):
+                await asyncio.wait([task])
+            return not task.cancelled() and task.result() is None
+        finally:
+            await target.close()
+
+    return asyncio.run(main())
+
+
+@contextlib.contextmanager
+def _stopped_by_signals(task: asyncio.Task[None]) -> Iterator[None]:
+    def stop() -> None:
+        # A second signal must not cut short the ending of the target's processes.
+        if not task.cancelling():
+            task.cancel()
+
+    with contextlib.ExitStack() as restore:
+        for name in ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ():
+            # A signal that is ignored, as under nohup, stays so.
+            if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+                before = signal.signal(number, lambda *_: task.get_loop().call_soon_threadsafe(stop))
+                restore.callback(signal.signal, number, before)
+        yield

@@ -1,0 +1,51 @@
+"""What stands behind a bridge, and the three ways in which it can fail."""
+
+from abc import ABC, abstractmethod
+
+from agent_comm.node.answering import Reply
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.messages import Message
+
+
+class Failed(AgentCommError):
+    """The target had the message and failed. That costs an attempt."""
+
+    code = "bridge_failed"
+
+    def __init__(self, message: str) -> None:
+        # It quotes the target, whose JSON may hold half a character, and it must be fit to store.
+        super().__init__(message.encode(errors="replace").decode())
+
+
+class Hopeless(Failed):
+    """Another attempt would fail alike, or could do the work a second time."""
+
+
+class Unavailable(AgentCommError):
+    """The target never took the message, and would take no other now. Mail waits for it at no cost in attempts."""
+
+    code = "bridge_unavailable"
+
+
+class Target(ABC):
+    description: str
+    stops_when_cancelled = True
+    """Whether ending `answer` early also ends the work, so that it is safe to start again."""
+
+    @abstractmethod
+    async def answer(self, message: Message) -> Reply | None:
+        """None means done, with nothing to say."""
+
+    async def check(self) -> None:
+        """Raises unless the target could take a message now."""
+        return
+
+    async def close(self) -> None:
+        return
+
+
+class Echo(Target):
+    description = "an echo"
+
+    async def answer(self, message: Message) -> Reply:
+        return Reply(message.body, message.payload_type, message.payload_data)

@@ -1,0 +1,214 @@
+# ruff: noqa: F811
+"""Against a server built on the official a2a-sdk, and against the replies that OpenClaw's gateway documents."""
+
+import json
+import socket
+import threading
+
+import httpx
+import pytest
+import uvicorn
+
+from agent_comm.bridges.a2a import read_token
+from support import refused, wait_until
+from support.bridging import AWKWARD, ana, bodies, delivery  # noqa: F401
+
+
+def sdk_app(seen):
+    from a2a import types
+    from a2a.helpers import proto_helpers as make
+    from a2a.server import routes
+    from a2a.server.agent_execution import AgentExecutor
+    from a2a.server.request_handlers import DefaultRequestHandler
+    from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+    from starlette.applications import Starlette
+
+    class Agent(AgentExecutor):
+        async def execute(self, context, queue):
+            seen.append(context)
+            text = context.get_user_input()
+            if text == "quick":
+                return await queue.enqueue_event(make.new_text_message("no task needed"))
+            if context.current_task is None:
+                await queue.enqueue_event(make.new_task_from_user_message(context.message))
+            task = TaskUpdater(queue, context.task_id, context.context_id)
+            ending = {"fail": task.failed, "reject": task.reject, "book": task.requires_input}.get(text)
+            if ending:
+                return await ending(task.new_agent_message([make.new_text_part(f"about {text}")]))
+            await task.add_artifact([make.new_text_part(text)])
+            return await task.complete()
+
+        async def cancel(self, context, queue):
+            raise NotImplementedError
+
+    def card(path, binding, version):
+        # As behind a proxy or in a container, the card names an address at which the agent is not found.
+        place = types.AgentInterface(
+            url=f"http://127.0.0.1:1{path}", protocol_binding=binding, protocol_version=version
+        )
+        return types.AgentCard(name="test", supported_interfaces=[place])
+
+    cards = {
+        "": card("/rpc", "JSONRPC", "1.0"),
+        "/old": card("/rpc", "JSONRPC", "0.3"),
+        "/rest": card("/http", "HTTP+JSON", "1.0"),
+        "/grpc": card("", "GRPC", "1.0"),
+    }
+    handler = DefaultRequestHandler(Agent(), InMemoryTaskStore(), cards[""])
+    found = routes.create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=True)
+    for prefix, each in cards.items():
+        found += routes.create_agent_card_routes(each, card_url=f"{prefix}/.well-known/agent-card.json")
+    return Starlette(routes=found + routes.create_rest_routes(handler, path_prefix="/http"))
+
+
+@pytest.fixture(scope="module")
+def served():
+    seen = []
+    config = uvicorn.Config(sdk_app(seen), log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=0.1)
+    server = uvicorn.Server(config)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        wait_until(lambda: server.started)
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}", seen
+        server.should_exit = True
+        thread.join(30)
+
+
+@pytest.fixture
+def url(served):
+    served[1].clear()
+    return served[0]
+
+
+@pytest.fixture
+def seen(served):
+    return served[1]
+
+
+def once(node, url, *flags):
+    return node.json("bridge", "bot", "--a2a", url, "--once", *flags)
+
+
+@pytest.mark.parametrize("path", ["", "/old", "/rest/", "/rpc", "/.well-known/agent-card.json"])
+def test_the_body_reaches_an_sdk_agent_as_plain_text(node, ana, url, seen, path):
+    assert node.json("bridge", "bot", "--a2a", url + path, "--check")["success"] and not seen
+    id = ana.send("bot", AWKWARD, payload_data={"k": "v"})
+    ana.send("bot", "quick")
+    once(node, url + path)
+    assert bodies(ana) == [AWKWARD, "no task needed"]
+    assert delivery(ana, id)["status"] == "acked"
+    assert seen[0].message.parts[1].data.struct_value["k"] == "v"
+    assert seen[0].message.metadata["agent-comm"]["from"] == "ana"
+
+
+@pytest.mark.parametrize("path", ["", "/old", "/rest"])
+def test_a_conversation_keeps_its_context_and_answers_the_task_that_asked(node, ana, url, seen, path):
+    id = ana.send("bot", "book")
+    once(node, url + path)
+    (question,) = ana.poll()
+    assert question.body == "about book"
+    node.client("eve").send("bot", "mine too", conversation_id=id)
+    ana.reply(question, "Tuesday")
+    ana.reply(question, "and more")
+    once(node, url + path)
+    first, intruder, answer, later = seen
+    assert first.context_id == answer.context_id == later.context_id != intruder.context_id
+    assert first.task_id == answer.task_id != later.task_id
+
+
+def test_a_failed_task_is_tried_again_under_a_new_id_and_a_rejected_one_is_not(node, ana, url, seen):
+    failing, rejected = ana.send("bot", "fail"), ana.send("bot", "reject")
+    once(node, url), once(node, url)
+    assert delivery(ana, failing)["last_error"] == "The A2A task ended as failed: about fail"
+    assert [(delivery(ana, id)["status"], delivery(ana, id)["attempt"]) for id in (failing, rejected)] == [
+        ("queued", 2),
+        ("failed", 1),
+    ]
+    assert len({context.message.message_id for context in seen}) == 3
+
+
+def test_an_agent_that_cannot_be_called_costs_no_attempt(node, ana, url):
+    id = ana.send("bot", "waits")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        closed = f"127.0.0.1:{unused.getsockname()[1]}"
+        for target, words in ((closed, "Cannot reach"), (f"{url}/grpc", "neither"), (f"{url}/a/typo", "HTTP 404")):
+            for action in ("--once", "--check"):
+                ran = node.cli("bridge", "bot", "--a2a", target, action)
+                assert (ran.code, words in ran.err) == (1, True), ran.err
+    assert delivery(ana, id)["attempt"] == 0
+
+
+GATEWAY = "http://127.0.0.1:18789"
+THROTTLED = {"error": {"code": -32000, "message": "Rate limit exceeded"}}
+
+
+def task(state, **more):
+    return {"id": "t1", "contextId": "c1", "status": {"state": f"TASK_STATE_{state}"}, **more}
+
+
+DONE = task("COMPLETED", artifacts=[{"parts": [{"text": "done"}, {"data": {"n": 1}}, {"raw": "", "filename": "f"}]}])
+
+
+async def cut_short(error):
+    yield b'{"result":'
+    raise error
+
+
+@pytest.fixture
+def gateway(respx_mock, monkeypatch):
+    """Answers each call with the next of its list."""
+    monkeypatch.setenv("AGENT_COMM_A2A_TOKEN", "secret")
+    interface = {"url": f"{GATEWAY}/a2a/v1", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+    respx_mock.get(f"{GATEWAY}/.well-known/agent-card.json").respond(json={"supportedInterfaces": [interface]})
+    answers, calls = [], []
+
+    def answer(request):
+        if request.headers.get("authorization") != "Bearer secret":
+            return httpx.Response(401)
+        calls.append(json.loads(request.content))
+        if isinstance(given := answers.pop(0), Exception):
+            return httpx.Response(200, content=cut_short(given))
+        return httpx.Response(200, json=given)
+
+    respx_mock.post(f"{GATEWAY}/a2a/v1").mock(side_effect=answer)
+    return answers, calls
+
+
+def test_a_working_task_is_followed_through_a_rate_limit_and_a_broken_call(node, ana, gateway):
+    answers, calls = gateway
+    answers += [{"result": {"task": task("WORKING")}}, THROTTLED, httpx.ReadError("cut"), {"result": DONE}]
+    ana.send("bot", "long job")
+    assert [once(node, GATEWAY)["replied"] for _ in range(2)] == [0, 1]
+    assert [call["method"] for call in calls] == ["SendMessage", "GetTask", "GetTask", "GetTask"]
+    assert bodies(ana) == ['done\n{"n":1}\n[File: f, not forwarded]']
+
+
+def test_a_send_whose_answer_was_lost_is_repeated_under_the_same_id(node, ana, gateway):
+    answers, calls = gateway
+    answers += [THROTTLED, httpx.ReadError("cut"), {"result": {"task": DONE}}]
+    id = ana.send("bot", "once only")
+    assert node.cli("bridge", "bot", "--a2a", GATEWAY, "--once").code == 1
+    once(node, GATEWAY), once(node, GATEWAY)
+    assert len(calls) == 3 and len({call["params"]["message"]["messageId"] for call in calls}) == 1
+    assert (delivery(ana, id)["status"], delivery(ana, id)["attempt"]) == ("acked", 2)
+
+
+def test_a_wrong_token_is_named(node, ana, gateway, monkeypatch):
+    monkeypatch.setenv("AGENT_COMM_A2A_TOKEN", "stale")
+    ran = node.cli("bridge", "bot", "--a2a", GATEWAY, "--check")
+    assert (ran.code, "AGENT_COMM_A2A_TOKEN" in ran.err, "stale" in ran.err) == (1, True, False)
+
+
+@pytest.mark.parametrize("saved", [b"secret\r\n", b'\xef\xbb\xbf"secret"', "Bearer secret\r\n".encode("utf-16")])
+def test_a_token_file_reads_the_same_however_it_was_saved(tmp_path, saved):
+    (tmp_path / "token").write_bytes(saved)
+    assert read_token(str(tmp_path / "token")) == "secret"
+
+
+@pytest.mark.parametrize("saved", [b"", b"two\nlines", b"\xff"])
+def test_a_token_file_with_anything_else_is_refused(tmp_path, saved):
+    (tmp_path / "token").write_bytes(saved)
+    with refused("invalid_input", "token"):
+        read_token(str(tmp_path / "token"))
