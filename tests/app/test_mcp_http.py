@@ -124,13 +124,18 @@ def test_sizes_are_limited_and_nonsense_is_refused(relay):
     assert holder.http.get(holder.url, headers=headers).status_code == 405
 
 
-def test_a_url_can_only_choose_among_the_tokens_toolsets(relay):
-    holder = Holder(relay, "picky")
-    assert holder.post("tools/list", query="?toolsets=COMM").json()["result"]["tools"]
-    assert holder.post("tools/list", query="?toolsets=nope").status_code == 400
-    with relay.spool.write() as tx:
-        tx.run("UPDATE mcp_tokens SET toolsets = 'other' WHERE agent = 'picky'")
-    assert holder.post("tools/list", query="?toolsets=comm").status_code == 403
+def test_a_token_opts_in_to_toolsets_and_a_url_can_only_choose_among_them(relay):
+    def offered(holder, query=""):
+        return {tool["name"] for tool in holder.post("tools/list", query=query).json()["result"]["tools"]}
+
+    plain = Holder(relay, "picky")
+    rich = Holder(relay, "picky", relay.json("token", "create", "picky", "--toolsets", "comm, Team,state")["token"])
+    assert offered(rich) == offered(plain) | {tool.name for tool in tools.load("team,state")}
+    assert offered(rich, "?toolsets=COMM") == offered(plain)
+    assert plain.post("tools/list", query="?toolsets=team").status_code == 403
+    assert plain.post("tools/list", query="?toolsets=nope").status_code == 400
+    assert rich("team_status", agent_id="ana", state="forged")["error"] == "wrong_agent"
+    assert all(tool.actor for tool in tools.load("team"))
 
 
 def test_only_the_tools_for_the_whole_node_are_withheld():
