@@ -4,9 +4,16 @@ import sys
 
 
 def main() -> None:
+    arguments = sys.argv[1:]
+    # A hook runs on every turn of an agent, and loading the command line would be most of its cost.
+    if "hook" in arguments:
+        from agent_comm.wake import hook
+
+        if (status := hook.main(arguments)) is not None:
+            sys.exit(status)
     from agent_comm.cli.main import run
 
-    sys.exit(run(sys.argv[1:]))
+    sys.exit(run(arguments))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import time
 from pathlib import Path
 from typing import Self
 
@@ -38,8 +39,13 @@ class Session:
             if not is_held(path):
                 with contextlib.suppress(OSError):
                     path.unlink()
-        self._lock = FileLock(folder / f"{_tag(agent)}.{os.urandom(6).hex()}")
+        self._path = folder / f"{_tag(agent)}.{time.time_ns():016x}{os.urandom(4).hex()}"
+        self._lock = FileLock(self._path)
         self._lock.acquire(5)
+
+    def is_superseded(self) -> bool:
+        """Whether a later session stands for the same agent."""
+        return any(path > self._path and is_held(path) for path in self._path.parent.glob(f"{self._path.stem}.*"))
 
     def close(self) -> None:
         self._lock.close()

@@ -16,11 +16,15 @@ def mcp(
         str | None, typer.Option(metavar="NAME", help="Act only as this agent; auto picks a free CLIENT-FOLDER name.")
     ] = None,
     toolsets: Annotated[str, typer.Option(metavar="A,B", help="Which tools to offer.")] = "comm",
+    client: Annotated[
+        str | None, typer.Option("--client", metavar="CLIENT", help="The client that runs it. Default: as it says.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Serve the MCP tools on stdin and stdout."""
     from agent_comm.cli import logs
     from agent_comm.mcp import stdio, tools
+    from agent_comm.wake import clients
 
     logs.start()
-    stdio.serve(spool_of(ctx), tools.load(toolsets), agent)
+    stdio.serve(spool_of(ctx), tools.load(toolsets), agent, clients.named(client) if client else None)

@@ -1,0 +1,35 @@
+"""Claude Code's channel: a notification that starts a turn, if the user launched it with channels on."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from mcp import types
+from mcp.shared.message import SessionMessage
+
+from agent_comm.node import inbox, waking
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.spool import Spool
+
+log = logging.getLogger(__name__)
+
+
+CAPABILITY = "claude/channel"
+
+
+async def push(spool: Spool, agent: str, send: Callable[[SessionMessage], Awaitable[None]]) -> None:
+    """Runs until it is cancelled."""
+    with inbox.bell(spool, agent) as bell:
+        while True:
+            try:
+                await bell.until_async(lambda: waking.is_due(spool, agent, "push"), float("inf"))
+                await asyncio.sleep(waking.GATHER_SECONDS)
+                wake = await asyncio.to_thread(waking.claim, spool, agent, "push")
+            except AgentCommError as error:
+                log.warning("%s", error)
+                await asyncio.sleep(60)
+                continue
+            if wake is not None:
+                params = {"content": wake.text, "meta": {"count": str(wake.count)}}
+                method = "notifications/claude/channel"
+                await send(SessionMessage(types.JSONRPCNotification(jsonrpc="2.0", method=method, params=params)))

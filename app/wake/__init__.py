@@ -1,0 +1,1 @@
+"""Telling an agent, through its MCP client, that mail waits. Private."""
