@@ -1,0 +1,123 @@
+"""Plugging agent-comm into an MCP client, and the hooks that the client then runs."""
+
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent_comm.cli import output
+from agent_comm.cli.context import JsonFlag
+from agent_comm.node import names, values
+from agent_comm.node.errors import InvalidInput
+from agent_comm.node.home import Home
+from agent_comm.node.messages import POSTMASTER
+from agent_comm.wake import clients
+
+if TYPE_CHECKING:
+    from agent_comm.install.targets import Target
+
+app = typer.Typer()
+
+_NEXT = {
+    "codex": "Restart Codex, and trust the new hooks when it asks (or under /hooks).",
+    "gemini": "Restart Gemini CLI. It starts servers only in folders that you trust.",
+}
+
+
+@app.command(rich_help_panel="Agents")
+def install(
+    ctx: typer.Context,
+    client: Annotated[str, typer.Argument(metavar="CLIENT", help=f"One of: {', '.join(clients.CLIENTS)}.")],
+    agent: Annotated[
+        str, typer.Option(metavar="NAME", help="The agent that it acts as; auto gives each window its own.")
+    ] = clients.AUTO,
+    toolsets: Annotated[str | None, typer.Option(metavar="A,B", help="Which tools to offer. Default: comm.")] = None,
+    show: Annotated[bool, typer.Option("--print", help="Only show what would be added.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Take agent-comm out again.")] = False,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="With --print: reach this relay over HTTP instead.")
+    ] = None,
+    token: Annotated[
+        str | None, typer.Option("--token", metavar="TOKEN", help="With --url: from `agent-comm token create AGENT`.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add the MCP server and the hooks that wake an agent to a client's config."""
+    from agent_comm.install import saving, targets
+
+    if (show and remove) or (url is not None and not show) or (token is not None and url is None):
+        raise typer.BadParameter("--url goes with --print, --token with --url, and --remove with none of them")
+    client, home = clients.named(client), ctx.obj.home
+    agent = clients.AUTO if clients.is_auto(agent) else names.spelling(agent)
+    if not remove and url is None:
+        _check(home, agent, toolsets)
+    found = targets.of(targets.Launch(client, home, agent, toolsets))
+    if url is not None:
+        server = targets.over_http(client, url, values.label(token or "TOKEN", "The token", 1024))
+        _show(client, [replace(found[0], server=server, hooks={})], as_json)
+        if not token:
+            print("For TOKEN, run on the relay's device: agent-comm token create AGENT", file=sys.stderr)
+        return
+    if show:
+        _show(client, found, as_json)
+        return
+    changes = [saving.plan(target, client, remove=remove) for target in found]
+    saving.apply(changes)
+    changed = [change for change in changes if change.action != "unchanged"]
+    lines = [f"{c.action.title()} {c.path}" + (f" (backup: {c.backup.name})" if c.backup else "") for c in changed]
+    if not changed:
+        lines.append(f"Nothing to change: agent-comm is {'not' if remove else 'already'} installed in {client}.")
+    else:
+        lines.append(_NEXT[client] if client in _NEXT and not remove else f"Restart {client} for it to take effect.")
+    listed = [{"path": str(c.path), "action": c.action, "backup": c.backup and str(c.backup)} for c in changes]
+    result = {"success": True, "client": client, "changed": bool(changed), "files": listed}
+    output.result(result, as_json, "\n".join(lines))
+
+
+def _check(home: Home, agent: str, toolsets: str | None) -> None:
+    """What would otherwise fail only later, inside the client."""
+    if names.key(agent) == POSTMASTER:
+        raise InvalidInput(f"The name {POSTMASTER} is kept for notices. Choose another.", code="invalid_name")
+    if home.spool != Home(home.path).spool:
+        raise InvalidInput(
+            "AGENT_COMM_DB_PATH is set, but clients do not pass it on, so they would open another spool. Unset it, "
+            "and name the spool's folder with --home."
+        )
+    values.text(str(home.path), "The home's path")
+    if toolsets:
+        from agent_comm.mcp import tools
+
+        tools.load(toolsets)
+
+
+def _show(client: str, found: "list[Target]", as_json: bool) -> None:
+    from agent_comm.install import merging
+
+    shown = [{"path": str(target.path), "snippet": merging.snippet(target)} for target in found]
+    if as_json:
+        output.json({"success": True, "client": client, "files": shown})
+        return
+    for file in shown:
+        print(f"For {output.line(file['path'])}:", file=sys.stderr, flush=True)
+        print(file["snippet"], end="", flush=True)
+
+
+# Started as a program, a hook skips the command line: see wake/hook.py. Nothing here may exit with status 2.
+@app.command(rich_help_panel="Agents")
+def hook(
+    ctx: typer.Context,
+    event: Annotated[
+        str | None,
+        typer.Argument(metavar="EVENT", help="stop: go on if there is new mail. idle: wait for mail. start: Codex's."),
+    ] = None,
+    client: Annotated[str | None, typer.Option("--client", metavar="CLIENT", help="The client that runs it.")] = None,
+    agent: Annotated[
+        str, typer.Option(metavar="NAME", help="Whose mail; auto is the agent of the window that runs it.")
+    ] = clients.AUTO,
+    as_json: JsonFlag = False,
+) -> None:
+    """Tell a client's agent that mail waits. `install` sets the client up to run this."""
+    from agent_comm.wake.hook import Hook, run
+
+    raise typer.Exit(run(Hook(event, client, agent, as_json), ctx.obj.home))
