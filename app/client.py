@@ -1,15 +1,20 @@
-"""The Python face: one agent's mailbox on this node."""
+"""The Python face: one agent's mailbox, on this node or at a relay."""
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from agent_comm.node import asking, inbox, registry, reports, sending, upkeep
+from agent_comm.node import asking, inbox, registry, reports, upkeep
 from agent_comm.node.directory import Directory
-from agent_comm.node.errors import InvalidInput, quote
+from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.home import Home
 from agent_comm.node.messages import Draft, Message
 from agent_comm.node.opening import open_spool
+from agent_comm.node.spool import Spool
+from agent_comm.transports.base import Transport, local
+
+if TYPE_CHECKING:
+    from agent_comm.transports.http import HttpTransport
 
 _SEND_OPTIONS = (
     *("subject", "priority", "payload_type", "payload_data"),
@@ -22,6 +27,10 @@ class Client:
 
     A call that returns has been committed to disk; one that raises AgentCommError stored nothing. Threads may share
     a client.
+
+    With `relay_url` and `secret` it needs no node, and uses that relay's /api/v1. It can then send, reply, ask, poll,
+    ack, nack and see a status. Each message is a request of its own, and after the error `unreachable` it may or may
+    not have been stored: repeat it with an `idempotency_key`.
     """
 
     def __init__(
@@ -32,13 +41,38 @@ class Client:
         capabilities: Iterable[str] | None = None,
         device: str | None = None,
         metadata: dict[str, Any] | None = None,
+        relay_url: str | None = None,
+        secret: str | bytes | None = None,
     ) -> None:
-        self._spool = open_spool(Home.locate(home))
+        self._transport: Transport
+        self._place: Spool | HttpTransport
+        if relay_url is None and secret is None:
+            self._place = open_spool(Home.locate(home))
+        elif relay_url is None or secret is None or home is not None or metadata is not None:
+            raise InvalidInput("A client of a relay takes both relay_url and secret, and neither home nor metadata.")
+        else:
+            from agent_comm.transports import http
+
+            self._place = http.HttpTransport(relay_url, name, secret)
         try:
-            self._name = registry.register(self._spool, name, capabilities, None, device, metadata).spelling
+            if isinstance(self._place, Spool):
+                self._transport = local(self._place)
+                self._name = registry.register(self._place, name, capabilities, None, device, metadata).spelling
+            else:
+                self._transport, self._name = self._place, self._place.agent
+                self._address = self._place.register(capabilities, device)
         except BaseException:
-            self._spool.close()
+            self._place.close()
             raise
+
+    @property
+    def _spool(self) -> Spool:
+        if not isinstance(self._place, Spool):
+            raise AgentCommError(
+                "A client of a relay cannot do this: it needs a node. Join the mesh with: agent-comm join",
+                code="not_supported",
+            )
+        return self._place
 
     def __enter__(self) -> Self:
         return self
@@ -48,7 +82,7 @@ class Client:
 
     def close(self) -> None:
         """The agent stays registered, and its mail waits."""
-        self._spool.close()
+        self._place.close()
 
     @property
     def name(self) -> str:
@@ -57,6 +91,8 @@ class Client:
     @property
     def address(self) -> str:
         """`name@node`, which works from any node of the mesh."""
+        if not isinstance(self._place, Spool):
+            return self._address
         with self._spool.read() as db:
             return Directory(db).full_address("", registry.local_name(db, self._name))
 
@@ -83,7 +119,7 @@ class Client:
         return self._send([_draft(fields) for fields in messages])
 
     def _send(self, drafts: list[Draft]) -> list[str]:
-        results = sending.send_many(self._spool, self._name, drafts)
+        results = self._transport.send(self._name, drafts)
         for warning in {sent.warning for sent in results if sent.warning}:
             import logging
 
@@ -105,24 +141,24 @@ class Client:
         """
         seconds = asking.wait_length(timeout)
         id = self._send([_draft({**options, "to": to, "body": body})])[0]
-        answer = asking.await_reply(self._spool, self._name, id, seconds)
+        answer = self._transport.await_reply(self._name, id, seconds)
         if answer is None:
-            raise asking.no_reply(self._spool, id, seconds)
+            raise asking.unanswered(id, self.status(id).get("status"), seconds)
         self.ack(answer.id)
         return answer
 
     def poll(self, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
         """Leases waiting mail, most urgent first. What is not acknowledged before its lease ends is offered again."""
-        return inbox.poll(self._spool, self._name, limit, lease_seconds, wait)
+        return self._transport.poll(self._name, limit, lease_seconds, wait)
 
     def ack(self, *ids: str) -> None:
         """Marks messages as done, in one commit."""
         if ids:
-            inbox.ack(self._spool, self._name, ids)
+            self._transport.ack(self._name, ids)
 
     def nack(self, id: str, error: str | None = None, *, attempt: int | None = None, delay_seconds: float = 0) -> None:
         """Gives a message back, to be offered again or, after its last attempt, to fail."""
-        inbox.nack(self._spool, self._name, id, error, attempt, delay_seconds)
+        self._transport.nack(self._name, id, error, attempt, delay_seconds)
 
     def heartbeat(self, message_id: str | None = None) -> None:
         """Shows the agent as active, and renews the lease on one message."""
@@ -130,7 +166,7 @@ class Client:
 
     def status(self, id: str) -> dict[str, Any]:
         """comm_message_status's result."""
-        return reports.status(self._spool, id)
+        return self._transport.status(id)
 
     def retry(self, id: str) -> None:
         """Gives a failed, expired or unconfirmed message new attempts and a new TTL."""

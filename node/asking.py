@@ -57,9 +57,13 @@ def no_reply(spool: Spool, id: str, seconds: float) -> AgentCommError:
     """Why there is none."""
     with spool.read() as db:
         dead = _dead_end(db, id)
-    if dead is not None:
+    return unanswered(id, dead.status if dead else None, seconds)
+
+
+def unanswered(id: str, status: str | None, seconds: float) -> AgentCommError:
+    if status in ("failed", "expired"):
         return AgentCommError(
-            f"The message {id} {dead.status}, so no reply will come. See: agent-comm status {id}", code="undelivered"
+            f"The message {id} {status}, so no reply will come. See: agent-comm status {id}", code="undelivered"
         )
     return AgentCommError(
         f"No reply to {id} came within {seconds:g} s. The message stands, and a later reply will be in your inbox.",
@@ -72,7 +76,7 @@ def outcome(spool: Spool, sent: Sent, reply: Message | None, seconds: float) -> 
     result = sent.to_dict()
     if not seconds:
         return result
-    result["status"] = reports.status(spool, sent.id)["status"]
+    result["status"] = reports.status(spool, sent.id).get("status", sent.status)
     if reply is not None:
         return result | {"reply": reply.to_dict()}
     return result | {"warning": f"{sent.warning or ''} {no_reply(spool, sent.id, seconds).message}".strip()}

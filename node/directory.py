@@ -12,6 +12,11 @@ ONLINE_SECONDS = 60.0
 _ID_PREFIX = 8
 
 
+def is_url(node: str) -> bool:
+    """A delivery to an agent that was registered with a relay's URL has that URL in place of a node id."""
+    return "://" in node
+
+
 @dataclass(frozen=True, slots=True)
 class Peer:
     id: str
@@ -94,10 +99,12 @@ class Directory:
         return found or agent
 
     def full_address(self, node: str, agent: str) -> str:
+        node = "" if is_url(node) else node
         return f"{self.spelling(node, agent)}@{self.node_name(node)}"
 
     def address(self, node: str, agent: str) -> str:
         """Bare for a local agent, unless the bare name could mean someone else."""
+        node = "" if is_url(node) else node
         if (node, agent) not in self._addresses:
             bare = not node and self.nodes_with(agent) in ([], [""])
             self._addresses[node, agent] = self.spelling(node, agent) if bare else self.full_address(node, agent)

@@ -12,7 +12,7 @@ from agent_comm.node.spool import Snapshot, Spool, Transaction
 
 READY = "d.node = '' AND d.status = 'queued' AND d.agent = ? AND ifnull(d.available_at, 0) <= ?"
 _ORDER = " ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
-_ERROR_CHARACTERS = 1000
+ERROR_CHARACTERS = 1000
 
 
 def bell(spool: Spool, agent: str) -> doorbell.Doorbell:
@@ -47,8 +47,12 @@ def count_waiting(spool: Spool, agent: str) -> int:
 
 
 def outcome(spool: Spool, agent: str, shown: list[Json]) -> Json:
+    return polled(shown, count_waiting(spool, agent))
+
+
+def polled(shown: list[Json], remaining: int) -> Json:
     """A poll's result, as tools and `--json` give it."""
-    return {"count": len(shown), "messages": shown, "remaining": count_waiting(spool, agent)}
+    return {"count": len(shown), "messages": shown, "remaining": remaining}
 
 
 def lease_length(spool: Spool, seconds: float | None) -> float:
@@ -104,13 +108,19 @@ def nack(
     attempt: int | None = None,
     delay_seconds: float | None = None,
 ) -> None:
-    reason = values.text(error, "The error")[:_ERROR_CHARACTERS] if error else None
-    attempt = None if attempt is None else values.integer(attempt, "The attempt", least=1)
-    delay = values.number(delay_seconds or 0, "The delay in seconds")
+    event = nacking(error, attempt, delay_seconds)
     with spool.write() as tx:
         name = registry.local_name(tx, agent)
-        ledger.change(tx, _handed(tx, name, id), lambda d: d.nack(tx.now, reason, attempt, delay))
+        ledger.change(tx, _handed(tx, name, id), lambda d: event(d, tx.now))
         _attend(tx, name)
+
+
+def nacking(error: str | None, attempt: int | None, delay_seconds: float | None) -> Callable[[Delivery, float], bool]:
+    """A nack's checked options, as an event that takes the time."""
+    reason = values.text(error, "The error")[:ERROR_CHARACTERS] if error else None
+    attempt = None if attempt is None else values.integer(attempt, "The attempt", least=1)
+    delay = values.number(delay_seconds or 0, "The delay in seconds")
+    return lambda delivery, now: delivery.nack(now, reason, attempt, delay)
 
 
 def heartbeat(spool: Spool, agent: str, id: str | None = None) -> None:
@@ -155,8 +165,14 @@ def _handed(db: Snapshot, name: str, id: str) -> Delivery:
     """The agent's delivery of a message that it has been handed at least once."""
     id = messages.checked_id(id)
     deliveries = ledger.find(db, "m.id = ? AND d.node = '' AND d.agent = ?", id, name)
+    known = bool(deliveries or db.row("SELECT 1 FROM messages WHERE id = ?", id))
+    return checked_hold(deliveries, name, id, known=known)
+
+
+def checked_hold(deliveries: list[Delivery], name: str, id: str, *, known: bool) -> Delivery:
+    """`deliveries` are the agent's own of a message, which may be `known` without any."""
     if not deliveries:
-        if db.row("SELECT 1 FROM messages WHERE id = ?", id) is None:
+        if not known:
             raise reading.unknown_message(id)
         raise AgentCommError(
             f"The message {quote(id)} is not in the inbox of {name}. Only its recipient can ack or nack it.",

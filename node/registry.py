@@ -39,6 +39,23 @@ class Agent:
     def can(self, capability: str) -> bool:
         return names.fold(capability) in map(names.fold, self.capabilities)
 
+    def minna_calls(self) -> list[Json]:
+        """The tool calls that would record this agent in Minna Memory."""
+        entity = f"agent:{self.spelling}"
+        facts = {
+            "capabilities": ",".join(self.capabilities),
+            "transport": self.transport,
+            "device": self.device or "local",
+            "status": self.status,
+        }
+        return [
+            {"tool": "memory_add_entity", "args": {"name": entity, "entity_type": "concept"}},
+            *(
+                {"tool": "memory_store", "args": {"entity": entity, "attribute": k, "value": v}}
+                for k, v in facts.items()
+            ),
+        ]
+
     def to_dict(self) -> Json:
         return {
             "agent_id": self.spelling,
@@ -74,31 +91,63 @@ def register(
     transport: str | None = None,
     device: str | None = None,
     metadata: Json | str | None = None,
+    relay_url: str | None = None,
 ) -> Agent:
     """What is left out stays as it was."""
     with spool.write() as tx:
-        name = enrol(tx, agent, implicit=False)
-        changes: dict[str, str] = {}
-        if capabilities is not None:
-            changes["capabilities"] = dumps(_capabilities(capabilities))
-        if transport:
-            changes["transport"] = values.choice(transport, "The transport", TRANSPORTS)
-        if device:
-            changes["device"] = values.label(device, "The device")
-        if metadata not in (None, ""):
-            changes["metadata"] = values.json_object(metadata, "The metadata", tx.settings.limits.json_depth)[1]
-        for column, value in changes.items():
-            tx.run(f"UPDATE agents SET {column} = ? WHERE name = ?", value, name)
-        row = tx.rows("SELECT * FROM agents WHERE name = ?", name)[0]
-        if len((row["capabilities"] + row["metadata"]).encode()) > MOST_BYTES:
-            raise InvalidInput(
-                f"An agent's capabilities and metadata may take {MOST_BYTES:,} bytes. Send longer things as mail.",
-                code="limit_exceeded",
-            )
-        return _local(Directory(tx), row)
+        return describe(tx, agent, capabilities, transport, device, metadata, relay_url)
 
 
-def _capabilities(given: str | Iterable[str]) -> list[str]:
+def describe(
+    tx: Transaction,
+    agent: str,
+    capabilities: str | Iterable[str] | None,
+    transport: str | None,
+    device: str | None,
+    metadata: Json | str | None,
+    relay_url: str | None = None,
+) -> Agent:
+    name = enrol(tx, agent, implicit=False)
+    changes: dict[str, str] = {}
+    if capabilities is not None:
+        changes["capabilities"] = dumps(capability_list(capabilities))
+    if transport:
+        changes["transport"] = values.choice(transport, "The transport", TRANSPORTS)
+    if device:
+        changes["device"] = values.label(device, "The device")
+    if metadata not in (None, ""):
+        changes["metadata"] = values.json_object(metadata, "The metadata", tx.settings.limits.json_depth)[1]
+    if relay_url:
+        if changes.setdefault("transport", "http") != "http":
+            raise InvalidInput("A relay's URL is for the transport http. Leave out one of the two.")
+        kept = changes.get("metadata") or tx.value("SELECT metadata FROM agents WHERE name = ?", name)
+        changes["metadata"] = dumps({**json.loads(kept), "relay_url": checked_url(relay_url)})
+    for column, value in changes.items():
+        tx.run(f"UPDATE agents SET {column} = ? WHERE name = ?", value, name)
+    row = tx.rows("SELECT * FROM agents WHERE name = ?", name)[0]
+    relay_of(tx, name)
+    if len((row["capabilities"] + row["metadata"]).encode()) > MOST_BYTES:
+        raise InvalidInput(
+            f"An agent's capabilities and metadata may take {MOST_BYTES:,} bytes. Send longer things as mail.",
+            code="limit_exceeded",
+        )
+    return _local(Directory(tx), row)
+
+
+def relay_of(db: Snapshot, name: str) -> str | None:
+    """The URL to which a local agent's mail is forwarded, if it collects it at another relay."""
+    metadata = db.value("SELECT metadata FROM agents WHERE name = ? AND transport = 'http'", name)
+    url = metadata and json.loads(metadata).get("relay_url")
+    return checked_url(url) if url else None
+
+
+def checked_url(given: object) -> str:
+    from agent_comm.node import urls
+
+    return urls.base_url(given).removesuffix("/api/v1")
+
+
+def capability_list(given: str | Iterable[str]) -> list[str]:
     if isinstance(given, dict) or not isinstance(given, Iterable):
         raise InvalidInput('Capabilities must be a list of words, such as ["code", "research"].')
     words = given.split(",") if isinstance(given, str) else [values.text(word, "A capability") for word in given]

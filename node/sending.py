@@ -1,16 +1,17 @@
 """Accepting mail from a local agent. It needs neither cryptography nor a network."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import addresses, ledger, messages, registry, sessions, values
+from agent_comm.node import addresses, ledger, messages, registry, secrets, sessions, values
 from agent_comm.node.addresses import Target
 from agent_comm.node.delivery import STATUSES, Status
-from agent_comm.node.directory import Directory
+from agent_comm.node.directory import Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.messages import Content, Draft
-from agent_comm.node.settings import DAY
+from agent_comm.node.settings import DAY, Settings
 from agent_comm.node.spool import Row, Snapshot, Spool, Transaction
 
 
@@ -21,6 +22,8 @@ class Sent:
     status: Status
     warning: str | None
     duplicate: bool = False
+    for_relay: bool = False
+    """Whether it is for an agent at a relay's URL, to which the sender's own process can take it."""
 
     def to_dict(self) -> Json:
         warning = {"warning": self.warning} if self.warning else {}
@@ -41,14 +44,53 @@ def send_many(spool: Spool, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
 
 def lifetime(db: Snapshot, node: str, ttl_hours: float) -> float:
     """In seconds. Between nodes it is cut to the time for which hubs hold mail and old keys are kept."""
-    return min(ttl_hours * 3600, db.settings.limits.remote_ttl_days * DAY) if node else ttl_hours * 3600
+    most = db.settings.limits.remote_ttl_days * DAY if node and not is_url(node) else math.inf
+    return min(ttl_hours * 3600, most)
+
+
+def compose(sender: str, draft: Draft, settings: Settings, now: float, parent: Row | Json | None = None) -> Content:
+    """Checks a draft and fills in its defaults. `parent` has the `conversation_id` and `depth` of what it answers."""
+    limits = settings.limits
+    id = messages.checked_id(draft.id) if draft.id else messages.new_id(now)
+    if draft.conversation_id:
+        conversation = messages.checked_id(draft.conversation_id, "The conversation id")
+    else:
+        conversation = parent["conversation_id"] if parent else id
+    ttl_hours = settings.ttl_hours if draft.ttl_hours is None else draft.ttl_hours
+    payload_type, payload_data = messages.payload(draft.payload_type, draft.payload_data, limits)
+    content = Content(
+        id=id,
+        sender=sender,
+        address=addresses.normalise(draft.to),
+        priority=messages.priority_rank("normal" if draft.priority in (None, "") else draft.priority),
+        timestamp=messages.utc_timestamp(draft.timestamp) if draft.timestamp else values.iso(now),
+        conversation_id=conversation,
+        reply_to=messages.checked_id(draft.reply_to, "reply_to") if draft.reply_to else None,
+        depth=parent["depth"] + 1 if parent else 0,
+        ttl_hours=values.positive(ttl_hours, "The TTL in hours", most=values.LONGEST_SECONDS / 3600),
+        payload_type=payload_type,
+        subject=None if draft.subject in (None, "") else values.text(draft.subject, "The subject"),
+        metadata=messages.metadata_text(draft.metadata, limits),
+        payload_data=payload_data,
+        body=values.text(draft.body, "The body"),
+    )
+    content.check(limits)
+    return content
+
+
+def conflict(what: str) -> AgentCommError:
+    return AgentCommError(
+        f"The {what} was already used for a different message, so this one was not sent. Use a new one.",
+        code="conflict",
+    )
 
 
 class Post:
     """Accepts drafts inside one transaction."""
 
-    def __init__(self, tx: Transaction) -> None:
+    def __init__(self, tx: Transaction, *, forward: bool = True) -> None:
         self._tx = tx
+        self._forward = forward
         self._directory = Directory(tx)
 
     def accept(self, sender: str, draft: Draft, targets: list[Target] | None = None) -> Sent:
@@ -56,11 +98,13 @@ class Post:
         tx = self._tx
         reply_to = messages.checked_id(draft.reply_to, "reply_to") if draft.reply_to else None
         parent = tx.row(_PARENT, reply_to) if reply_to else None
-        content = self._content(sender, draft, reply_to, parent)
+        content = compose(sender, draft, tx.settings, tx.now, parent)
         key = values.label(draft.idempotency_key, "The idempotency key") if draft.idempotency_key else None
         if (key or draft.id) and (repeat := self._repeat(content, key, parent)):
             return repeat
-        targets = targets or addresses.resolve(self._directory, content.address, sender, parent)
+        targets = self._routed(targets or addresses.resolve(self._directory, content.address, sender, parent))
+        warnings = [target.warning for target in targets]
+        targets = self._signable(sender, targets, warnings)
         seq = ledger.add_message(tx, content, key=key)
         for target in targets:
             if not target.node:
@@ -68,42 +112,38 @@ class Post:
             ledger.add_delivery(
                 tx, seq, target.node, target.agent, tx.now + lifetime(tx, target.node, content.ttl_hours)
             )
-        warnings = [target.warning for target in targets]
         if reply_to and parent is None:
             warnings.append(f"This node has no message {quote(reply_to)}, so the reply did not join its conversation.")
-        remote = next((target.node for target in targets if target.node), "")
+        remote = next((target.node for target in targets if target.node and not is_url(target.node)), "")
         if remote:
-            warnings += self._remote_warnings(remote, content)
+            warnings += self._remote_warnings(remote, content, targets)
         to = self._shown(content, targets[0].node, targets[0].agent)
-        return Sent(content.id, to, "outbound" if remote else "queued", " ".join(filter(None, warnings)) or None)
+        for_relay = any(is_url(target.node) for target in targets)
+        status: Status = "outbound" if remote or for_relay else "queued"
+        return Sent(content.id, to, status, " ".join(filter(None, warnings)) or None, for_relay=for_relay)
 
-    def _content(self, sender: str, draft: Draft, reply_to: str | None, parent: Row | None) -> Content:
-        tx, limits = self._tx, self._tx.settings.limits
-        id = messages.checked_id(draft.id) if draft.id else messages.new_id(tx.now)
-        if draft.conversation_id:
-            conversation = messages.checked_id(draft.conversation_id, "The conversation id")
-        else:
-            conversation = parent["conversation_id"] if parent else id
-        ttl_hours = tx.settings.ttl_hours if draft.ttl_hours is None else draft.ttl_hours
-        payload_type, payload_data = messages.payload(draft.payload_type, draft.payload_data, limits)
-        content = Content(
-            id=id,
-            sender=sender,
-            address=addresses.normalise(draft.to),
-            priority=messages.priority_rank("normal" if draft.priority in (None, "") else draft.priority),
-            timestamp=messages.utc_timestamp(draft.timestamp) if draft.timestamp else values.iso(tx.now),
-            conversation_id=conversation,
-            reply_to=reply_to,
-            depth=parent["depth"] + 1 if parent else 0,
-            ttl_hours=values.positive(ttl_hours, "The TTL in hours", most=values.LONGEST_SECONDS / 3600),
-            payload_type=payload_type,
-            subject=None if draft.subject in (None, "") else values.text(draft.subject, "The subject"),
-            metadata=messages.metadata_text(draft.metadata, limits),
-            payload_data=payload_data,
-            body=values.text(draft.body, "The body"),
+    def _routed(self, targets: list[Target]) -> list[Target]:
+        """With the relay's URL as the node of each local agent that collects its mail at another relay."""
+        if not self._forward:
+            return targets
+        return [
+            t if t.node else Target(registry.relay_of(self._tx, t.agent) or "", t.agent, t.warning) for t in targets
+        ]
+
+    def _signable(self, sender: str, targets: list[Target], warnings: list[str | None]) -> list[Target]:
+        """A relay takes only signed mail. A group's mail goes to the rest of the group all the same."""
+        distant = next((target for target in targets if is_url(target.node)), None)
+        if distant is None or secrets.valid(self._tx, sender):
+            return targets
+        cause = (
+            f"{distant.agent} takes its mail at {distant.node}, and {sender} has no valid secret to sign it with. Get "
+            f"one from that relay's owner, then: agent-comm relay import-secret {sender}"
         )
-        content.check(limits)
-        return content
+        rest = [target for target in targets if not is_url(target.node)]
+        if not rest:
+            raise AgentCommError(cause, code="no_secret")
+        warnings.append(f"It was not sent to the agents at other relays: {cause}")
+        return rest
 
     def _repeat(self, content: Content, key: str | None, parent: Row | None) -> Sent | None:
         """The first send's result, if this one repeats its key or id."""
@@ -118,22 +158,25 @@ class Post:
         deliveries = ledger.find(self._tx, "d.message = ?", first["seq"])
         same = not first["origin"] and first["digest"] == content.digest()
         if same and first["address"] != content.address:
-            targets = addresses.resolve(self._directory, content.address, content.sender, parent)
+            targets = self._routed(addresses.resolve(self._directory, content.address, content.sender, parent))
             same = {(t.node, t.agent) for t in targets} == {(d.node, d.agent) for d in deliveries}
         if not same:
             what = f"id {quote(content.id)}" if first["id"] == content.id else f"idempotency key {quote(key)}"
-            raise AgentCommError(
-                f"The {what} was already used for a different message, so this one was not sent. Use a new one.",
-                code="conflict",
-            )
+            raise conflict(what)
         status = min((delivery.status for delivery in deliveries), key=STATUSES.index)
-        return Sent(first["id"], self._shown(content, deliveries[0].node, deliveries[0].agent), status, None, True)
+        to = self._shown(content, deliveries[0].node, deliveries[0].agent)
+        return Sent(first["id"], to, status, None, True, any(is_url(delivery.node) for delivery in deliveries))
 
     def _shown(self, content: Content, node: str, agent: str) -> str:
         return content.address if messages.is_group(content.address) else self._directory.address(node, agent)
 
-    def _remote_warnings(self, node: str, content: Content) -> list[str]:
+    def _remote_warnings(self, node: str, content: Content, targets: list[Target]) -> list[str]:
         warnings = []
+        if len(targets) == 1 and self._tx.row(_AT_RELAY, targets[0].agent, node):
+            warnings.append(
+                f"{self._directory.full_address(node, targets[0].agent)} is registered with a relay's URL, and mail "
+                "from other nodes is not forwarded there: it waits on that node."
+            )
         if lifetime(self._tx, node, content.ttl_hours) < content.ttl_hours * 3600:
             warnings.append(f"Between nodes the TTL is cut to {self._tx.settings.limits.remote_ttl_days:g} days.")
         if not self._directory.relay_running:
@@ -141,4 +184,6 @@ class Post:
         return warnings
 
 
+_AT_RELAY = """SELECT 1 FROM remote_agents WHERE name = ? AND node = ? AND transport = 'http'
+    AND json_extract(metadata, '$.relay_url') != ''"""
 _PARENT = "SELECT origin, sender, conversation_id, depth FROM messages WHERE id = ?"

@@ -50,7 +50,14 @@ class Settings:
             variable = f"AGENT_COMM_{name.upper()}"
             if value := os.environ.get(variable, "").strip().strip('"'):
                 settings = _fill(settings, {name: value}, variable)
+        try:
+            settings = settings.with_transport(settings.transport)
+        except InvalidInput as error:
+            raise AgentCommError(f"{error} Check AGENT_COMM_TRANSPORT and config.toml.", code="bad_config") from None
         return replace(settings, limits=settings.table("limits", Limits()))
+
+    def with_transport(self, name: str) -> "Settings":
+        return replace(self, transport=values.choice(name, "The transport", ("sqlite", "file")))
 
     def table(self, name: str, defaults: T) -> T:
         """A [table] of config.toml, read into a dataclass of texts, flags and positive numbers."""

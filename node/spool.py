@@ -217,9 +217,12 @@ class Spool:
         if not (application or version or tables):
             return 0
         if not application and {"messages", "deliveries"} <= set((tables or "").split()):
+            folder = self.home.spool.parent
+            # A spool outside its home was named by a variable, which --home would switch off.
+            flag = f' --home "{folder}"' if self.home.spool == Home(self.home.path).spool else ""
             raise self._error(
                 "agentspool_database",
-                f'is an agentspool database. Convert it, beside a backup: agent-comm import "{self.home.spool.parent}"',
+                f'is an agentspool database. Convert it, beside a backup: agent-comm{flag} import "{folder}"',
             )
         raise self._error("spool_foreign", "is another program's database. Choose another home with --home.")
 

@@ -6,11 +6,13 @@ from typing import Annotated
 
 import typer
 
+from agent_comm.cli import output
 from agent_comm.node import files
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.home import Home
 from agent_comm.node.opening import open_spool
 from agent_comm.node.spool import Spool
+from agent_comm.transports.base import LocalTransport, local
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="An agent on this node.")]
@@ -29,7 +31,10 @@ class Context:
 
     @cached_property
     def spool(self) -> Spool:
-        return open_spool(self.home)
+        spool = open_spool(self.home)
+        if self.transport:
+            spool.settings = spool.settings.with_transport(self.transport)
+        return spool
 
     def close(self) -> None:
         if "spool" in self.__dict__:
@@ -39,6 +44,18 @@ class Context:
 def spool_of(ctx: typer.Context) -> Spool:
     context: Context = ctx.obj
     return context.spool
+
+
+def transport_of(ctx: typer.Context) -> LocalTransport:
+    return local(spool_of(ctx))
+
+
+def spool_alone(ctx: typer.Context) -> Spool:
+    """For a command about mail that knows nothing of message files."""
+    spool = spool_of(ctx)
+    if spool.settings.transport == "file":
+        output.warn(f"This command covers the spool only, not the message files in {spool.home.path / 'inboxes'}.")
+    return spool
 
 
 def read_stdin() -> str:

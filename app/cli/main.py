@@ -13,6 +13,7 @@ from agent_comm.cli import commands, output
 from agent_comm.cli.context import Context
 from agent_comm.node.errors import AgentCommError, as_json
 from agent_comm.node.packages import modules_in
+from agent_comm.node.settings import Settings
 
 
 def _version(wanted: bool) -> None:
@@ -31,6 +32,8 @@ def _options(
     version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show it.")] = False,
 ) -> None:
     """Durable, sealed mail between AI agents, on one device or many. To see it work: agent-comm demo"""
+    if transport:
+        Settings().with_transport(transport)
     ctx.obj = Context(home, project_root, transport)
     ctx.call_on_close(ctx.obj.close)
 

@@ -1,5 +1,6 @@
 """The registry."""
 
+import json
 from typing import Annotated
 
 import typer
@@ -20,13 +21,25 @@ def register(
         str | None, typer.Option("--capabilities", "-c", metavar="A,B", help="What it can do.")
     ] = None,
     device: Annotated[str | None, typer.Option("--device", "-d", help="A label, not a route.")] = None,
-    transport: Annotated[str | None, typer.Option("--transport", "-t", metavar="sqlite|file|http")] = None,
+    transport: Annotated[
+        str | None, typer.Option("--transport", "--transport-type", "-t", metavar="sqlite|file|http")
+    ] = None,
+    relay_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The relay at which it collects its mail, with -t http.")
+    ] = None,
+    show_minna: Annotated[bool, typer.Option("--show-minna", help="Print its Minna Memory calls.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Give an agent a mailbox, or change its details. What is left out stays as it was."""
-    registered = registry.register(spool_of(ctx), agent, capabilities, transport, device)
-    summary = f"Registered: {registered.spelling}\nAddress: {registered.address}"
-    output.result({"success": True, "agent": registered.to_dict()}, as_json, summary)
+    registered = registry.register(spool_of(ctx), agent, capabilities, transport, device, None, relay_url)
+    result = {"success": True, "agent": registered.to_dict()}
+    lines = [f"Registered: {registered.spelling}", f"Address: {registered.address}"]
+    if relay_url:
+        lines.append(f"Relay URL: {registered.metadata['relay_url']}")
+    if show_minna:
+        result["minna_calls"] = calls = registered.minna_calls()
+        lines += ["", "Minna Memory calls:", *(f"  {call['tool']}({json.dumps(call['args'])})" for call in calls)]
+    output.result(result, as_json, "\n".join(lines))
 
 
 @app.command(rich_help_panel=_PANEL)

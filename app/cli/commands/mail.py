@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import AgentName, JsonFlag, MessageId, read_stdin, spool_of
-from agent_comm.node import asking, inbox, sending
+from agent_comm.cli.context import AgentName, JsonFlag, MessageId, read_stdin, spool_alone, spool_of, transport_of
+from agent_comm.node import asking, inbox
 from agent_comm.node.messages import Draft
 
 app = typer.Typer()
@@ -33,14 +33,13 @@ def send(
     as_json: JsonFlag = False,
 ) -> None:
     """Send a message. It is on disk when this prints its id."""
-    spool, seconds = spool_of(ctx), asking.wait_length(wait)
+    spool, transport, seconds = spool_of(ctx), transport_of(ctx), asking.wait_length(wait)
     text = read_stdin() if body == "-" else body
-    sent = sending.send(
-        spool, sender, Draft(to, text, subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key)
-    )
+    draft = Draft(to, text, subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key)
+    (sent,) = transport.send(sender, [draft])
     if not as_json:
         output.result(sent.to_dict(), False, f"Sent: {sent.id}\nTo: {sent.to} ({sent.status})")
-    reply = asking.await_reply(spool, sender, sent.id, seconds) if seconds else None
+    reply = transport.await_reply(sender, sent.id, seconds) if seconds else None
     result = asking.outcome(spool, sent, reply, seconds)
     if as_json:
         output.json(result)
@@ -50,7 +49,7 @@ def send(
     elif seconds:
         output.warn(asking.no_reply(spool, sent.id, seconds).message)
     if reply is not None:
-        inbox.ack(spool, sender, [reply.id])
+        transport.ack(sender, [reply.id])
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -63,10 +62,10 @@ def poll(
     as_json: JsonFlag = False,
 ) -> None:
     """Fetch waiting mail. What is not acknowledged before its lease ends is offered again."""
-    spool = spool_of(ctx)
-    messages = inbox.poll(spool, agent, limit, lease, wait)
+    transport = transport_of(ctx)
+    messages = transport.poll(agent, limit, lease, wait)
     if as_json:
-        output.json(inbox.outcome(spool, agent, [message.to_dict() for message in messages]))
+        output.json(inbox.polled([message.to_dict() for message in messages], transport.count_waiting(agent)))
     elif not messages:
         print(f"No messages for {output.line(agent)}")
     else:
@@ -77,8 +76,8 @@ def poll(
 @app.command(rich_help_panel=_PANEL)
 def ack(ctx: typer.Context, id: MessageId, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Mark a message as done."""
-    inbox.ack(spool_of(ctx), agent, [id])
-    output.result({"success": True, "message_id": id.strip()}, as_json, f"Acknowledged: {id.strip()}")
+    transport_of(ctx).ack(agent, [id])
+    output.result({"success": True, "message_id": id.strip()}, as_json, f"Acked: {id.strip()}")
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -92,7 +91,7 @@ def nack(
     as_json: JsonFlag = False,
 ) -> None:
     """Give a message back, to be offered again or, after its last attempt, to fail."""
-    inbox.nack(spool_of(ctx), agent, id, error, attempt, delay)
+    transport_of(ctx).nack(agent, id, error, attempt, delay)
     output.result({"success": True, "message_id": id.strip()}, as_json, f"Nacked: {id.strip()}")
 
 
@@ -105,7 +104,7 @@ def watch(
     """Show this node's mail as it comes and goes, until interrupted. It leases nothing."""
     from agent_comm.node import watching
 
-    for message in watching.follow(spool_of(ctx), agent):
+    for message in watching.follow(spool_alone(ctx), agent):
         if as_json:
             output.json(message.to_dict())
         else:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import JsonFlag, MessageId, spool_of
+from agent_comm.cli.context import JsonFlag, MessageId, spool_alone, transport_of
 from agent_comm.node import reading, reports, upkeep
 
 app = typer.Typer()
@@ -16,7 +16,7 @@ _PANEL = "Status"
 @app.command(rich_help_panel=_PANEL)
 def status(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
     """Show where a message is. JSON when stdout is not a terminal."""
-    found = reports.status(spool_of(ctx), id)
+    found = transport_of(ctx).status(id)
     if as_json or not sys.stdout.isatty():
         output.json(found, indent=None if as_json else 2)
     elif found["found"]:
@@ -41,7 +41,7 @@ def status(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None
 @app.command(rich_help_panel=_PANEL)
 def stats(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Count the mail by status. JSON when stdout is not a terminal."""
-    found = reports.stats(spool_of(ctx))
+    found = reports.stats(spool_alone(ctx))
     if as_json or not sys.stdout.isatty():
         output.json(found, indent=None if as_json else 2)
         return
@@ -62,9 +62,9 @@ def conversation(
     from agent_comm.node import history
 
     if as_json:
-        output.json(history.conversation(spool_of(ctx), id, limit, after))
+        output.json(history.conversation(spool_alone(ctx), id, limit, after))
         return
-    messages = history.conversation_messages(spool_of(ctx), id, limit, after)
+    messages = history.conversation_messages(spool_alone(ctx), id, limit, after)
     for message in messages:
         output.message(message)
     if not messages:
@@ -81,7 +81,7 @@ def search(
     """Find mail by its subject, body or payload, newest first."""
     from agent_comm.node import history
 
-    found = history.search(spool_of(ctx), text, limit)
+    found = history.search(spool_alone(ctx), text, limit)
     if as_json:
         output.json(found)
     elif not found["count"]:
@@ -96,7 +96,7 @@ def failed(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the mail that failed, expired or is unconfirmed."""
     from agent_comm.node import history
 
-    found = history.failed(spool_of(ctx))
+    found = history.failed(spool_alone(ctx))
     if as_json:
         output.json(found)
     elif not found["count"]:
@@ -114,12 +114,12 @@ def failed(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 @app.command(rich_help_panel=_PANEL)
 def retry(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
     """Give a failed, expired or unconfirmed message new attempts and a new TTL."""
-    count = upkeep.retry(spool_of(ctx), id)
+    count = upkeep.retry(spool_alone(ctx), id)
     output.result({"success": True, "message_id": id.strip(), "retried": count}, as_json, f"Retrying: {id.strip()}")
 
 
 @app.command(rich_help_panel=_PANEL)
 def cleanup(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Remove the text of mail that has ended and whose TTL is over. Waiting mail is never touched."""
-    count = upkeep.cleanup(spool_of(ctx))
+    count = upkeep.cleanup(spool_alone(ctx))
     output.result({"success": True, "removed_count": count}, as_json, f"Removed {count} expired messages")

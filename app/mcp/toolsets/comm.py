@@ -2,22 +2,41 @@
 
 import asyncio
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.mcp import budget
 from agent_comm.mcp.tools import INTEGER, MOST_WAIT_SECONDS, NUMBER, OBJECT, TEXT, TEXTS, Call, Tool, described, one_of
-from agent_comm.node import asking, inbox, registry, reports, secrets, sending, upkeep, values
+from agent_comm.node import asking, inbox, registry, reports, secrets, upkeep, values
 from agent_comm.node.messages import PAYLOAD_TYPES, PRIORITIES, Draft, Message
+from agent_comm.transports.base import local
+from agent_comm.transports.file import LOOK_SECONDS, FileTransport
+
+T = TypeVar("T")
 
 _MOST_POLLED = 100
 
 
+async def _from_files(look: Callable[[], T], seconds: float) -> T:
+    """Files ring no bell. Looking in short turns lets the call be cancelled."""
+    deadline = time.monotonic() + seconds
+    while not (found := await asyncio.to_thread(look)) and (left := deadline - time.monotonic()) > 0:
+        await asyncio.sleep(min(left, LOOK_SECONDS))
+    return found
+
+
 async def _send(call: Call, from_agent: str, to_agent: str, wait_reply_seconds: float = 0, **fields: Any) -> Json:
     spool, seconds = call.spool, min(wait_reply_seconds, MOST_WAIT_SECONDS)
-    sent = await asyncio.to_thread(sending.send, spool, from_agent, Draft(to_agent, **fields))
+    transport = local(spool)
+    (sent,) = await asyncio.to_thread(transport.send, from_agent, [Draft(to_agent, **fields)])
     if not seconds:
         return sent.to_dict()
+    if isinstance(transport, FileTransport):
+        reply = await _from_files(lambda: transport.await_reply(from_agent, sent.id, 0), seconds)
+        await asyncio.to_thread(transport.ack, from_agent, [reply.id] if reply else [])
+        result = await asyncio.to_thread(asking.outcome, spool, sent, reply, seconds)
+        return result | {"reply": budget.cut(result["reply"])} if reply else result
     with inbox.bell(spool, from_agent) as bell:
         over = await bell.until_async(lambda: asking.is_over(spool, from_agent, sent.id), seconds)
 
@@ -35,13 +54,20 @@ async def _poll(
 ) -> Json:
     spool, deadline = call.spool, time.monotonic() + min(wait_seconds, MOST_WAIT_SECONDS)
     renew = lease_seconds in (None, spool.settings.lease_seconds)
+    limit, transport = min(limit, _MOST_POLLED), local(spool)
+    if isinstance(transport, FileTransport):
+        room = budget.Budget()
+        taken = await _from_files(
+            lambda: transport.poll(agent_id, limit, lease_seconds, fits=lambda m: room.admits(m.to_dict())),
+            deadline - time.monotonic(),
+        )
+        remaining = await asyncio.to_thread(transport.count_waiting, agent_id)
+        return inbox.polled([budget.cut(m.to_dict()) for m in taken], remaining)
 
     def take() -> list[Message]:
         call.session.acknowledge_replies()
         room = budget.Budget()
-        taken = inbox.poll(
-            spool, agent_id, min(limit, _MOST_POLLED), lease_seconds, fits=lambda m: room.admits(m.to_dict())
-        )
+        taken = inbox.poll(spool, agent_id, limit, lease_seconds, fits=lambda m: room.admits(m.to_dict()))
         call.session.handed(call.request, agent_id, taken, renew=renew)
         return taken
 
@@ -53,12 +79,12 @@ async def _poll(
 
 
 def _ack(call: Call, message_id: str, agent_id: str) -> Json:
-    inbox.ack(call.spool, agent_id, [message_id])
+    local(call.spool).ack(agent_id, [message_id])
     return {"success": True, "message_id": message_id.strip()}
 
 
 def _nack(call: Call, message_id: str, agent_id: str, **options: Any) -> Json:
-    inbox.nack(call.spool, agent_id, message_id, **options)
+    local(call.spool).nack(agent_id, message_id, **options)
     return {"success": True, "message_id": message_id.strip()}
 
 
@@ -86,7 +112,8 @@ def _deregister(call: Call, agent_id: str) -> Json:
 
 def _status(call: Call, message_id: str, body_offset: int | None = None, payload_offset: int | None = None) -> Json:
     """The text comes only on request, so that checking on a long message stays cheap."""
-    found = reports.status(call.spool, message_id)
+    transport = local(call.spool)
+    found = transport.status(message_id)
     body = found.pop("body", None)
     shown = budget.leading(found["deliveries"], budget.ROOM // 2)
     if len(shown) < len(found["deliveries"]):
@@ -95,7 +122,7 @@ def _status(call: Call, message_id: str, body_offset: int | None = None, payload
         return found
     room = budget.ROOM - budget.size(found)
     if payload_offset is not None:
-        payload = dumps(reports.message(call.spool, message_id).payload_data)
+        payload = dumps(transport.message(message_id).payload_data)
         return found | _page(payload, payload_offset, room, "payload_json", "next_payload_offset")
     return found | _page(body, body_offset or 0, room if body_offset is not None else 2000, "body", "next_offset")
 

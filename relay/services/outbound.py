@@ -1,0 +1,60 @@
+"""Keeps mail moving to agents that were registered with another relay's URL."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections.abc import AsyncIterator
+
+from agent_comm.node import doorbell, forwarding
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.forwarding import Lane
+from agent_comm.node.mesh.links import backoff
+from agent_comm.relay.services import running
+from agent_comm.relay.state import Relay
+from agent_comm.transports import forwarder
+
+log = logging.getLogger(__name__)
+
+# The bell rings for all mail between nodes too, which should not pay for a look each time.
+_PAUSE_SECONDS = 0.05
+
+
+@contextlib.asynccontextmanager
+async def service(relay: Relay) -> AsyncIterator[None]:
+    stopped = threading.Event()
+    try:
+        async with running(_watch(relay, stopped)):
+            yield
+    finally:
+        stopped.set()
+
+
+async def _watch(relay: Relay, stopped: threading.Event) -> None:
+    """A lane has a thread of its own, so a relay that never answers holds up neither other work nor our exit."""
+    threads: dict[Lane, threading.Thread] = {}
+    with relay.spool.doorbell(doorbell.RELAY) as bell:
+        while True:
+            threads = {lane: thread for lane, thread in threads.items() if thread.is_alive()}
+            with contextlib.suppress(AgentCommError):
+                for lane in set(forwarding.lanes(relay.spool)) - threads.keys():
+                    threads[lane] = threading.Thread(target=_drain, args=(relay, lane, stopped), daemon=True)
+                    threads[lane].start()
+            await asyncio.sleep(_PAUSE_SECONDS)
+            await bell.wait_async()
+
+
+def _drain(relay: Relay, lane: Lane, stopped: threading.Event) -> None:
+    failures, trouble = 0, ""
+    while not stopped.is_set():
+        try:
+            forwarder.work(relay.spool, lane, lambda: not stopped.is_set())
+            return
+        except AgentCommError as error:
+            if error.code == "closed":
+                return
+            if error.message != trouble:
+                log.warning("Mail from %s waits. %s", lane.sender, error)
+            trouble = error.message
+        stopped.wait(backoff(failures))
+        failures += 1
