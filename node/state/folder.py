@@ -52,7 +52,8 @@ def settle(file: BinaryIO, name: str, *, may_grow: bool = False) -> Stamp:
     """Waits for the writer to finish, since half of a log or of a Markdown file looks just like a whole one."""
     stamp, only_grew = Stamp.of(file), True
     started = changed = time.monotonic()
-    while stamp.is_within(QUIET_SECONDS) and time.monotonic() - changed < QUIET_SECONDS:
+    # A file that is being emptied shows its new size a moment before its new time.
+    while (not stamp.size or stamp.is_within(QUIET_SECONDS)) and time.monotonic() - changed < QUIET_SECONDS:
         if time.monotonic() - started > PATIENCE_SECONDS:
             if may_grow and only_grew:
                 return stamp
@@ -152,11 +153,10 @@ class Folder:
                     try:
                         return fields.parse(text), stamp
                     except ValueError as error:
-                        if not stamp.is_within(QUIET_SECONDS):
+                        if settle(file, name) == stamp:
                             raise damaged(name, _fault(text, error)) from None
             if time.monotonic() > deadline:
                 raise changing(name)
-            time.sleep(_LOOK_SECONDS)
 
 
 def _read(file: BinaryIO, name: str, stamp: Stamp, most_bytes: int) -> str:

@@ -17,6 +17,8 @@ from agent_comm.node.state.folder import Folder
 from agent_comm.node.state.queries import damaged
 
 _MOST_BYTES = 2 * MIB
+# No-break spaces come with text that was copied from a web page, and to Markdown they are letters.
+_SPACES = str.maketrans("\u00a0\u2007\u202f\u3000", "    ")
 
 _HEADING = re.compile(
     r"""[*_`]* (?P<id> H (?:[-‐‑–][A-Z0-9]+){0,6}? [-‐‑–]? \d+ (?:\.\d+)* [a-z]? ) [*_`]*
@@ -66,9 +68,10 @@ def read(folder: Folder, name: str) -> Json:
     text = folder.text(name, _MOST_BYTES)
     if "\0" in text:
         raise damaged(name, "it is not text")
-    hypotheses = [hypothesis.to_dict() for hypothesis in _parse(text)]
+    hypotheses = [hypothesis.to_dict() for hypothesis in _parse(text.translate(_SPACES))]
     counts = Counter(hypothesis["latest_status_label"] for hypothesis in hypotheses)
-    return {"hypotheses": hypotheses, "counts": dict(counts), "total": len(hypotheses)}
+    found = {"hypotheses": hypotheses, "counts": dict(counts), "total": len(hypotheses)}
+    return found if hypotheses else found | {"warning": f'{name} has no heading such as "## H-1: title".'}
 
 
 def _parse(text: str) -> list[_Hypothesis]:

@@ -106,13 +106,18 @@ def put(path, data, mode="wb"):
         file.write(data)
 
 
+@pytest.mark.parametrize("just_emptied", [False, True])
 @pytest.mark.parametrize("tool", FILES)
-def test_a_reader_waits_for_a_file_that_is_being_rewritten(spool, forge, monkeypatch, tool):
+def test_a_reader_waits_for_a_file_that_is_being_rewritten(spool, forge, monkeypatch, tool, just_emptied):
     whole, path, data = forge.read(spool, tool), forge.path / FILES[tool], SAMPLES[tool].encode()
     monkeypatch.setattr(folder, "QUIET_SECONDS", 30)
     monkeypatch.setattr(folder, "PATIENCE_SECONDS", 30)
-    put(path, data[:80])
-    with meanwhile(monkeypatch, lambda: put(path, data[80:120], "ab"), lambda: forge.write(path, data[120:], "ab")):
+    if just_emptied:
+        # The system shows the new size before the new time.
+        forge.write(path, b"")
+    else:
+        put(path, data[:80])
+    with meanwhile(monkeypatch, lambda: put(path, data[:120]), lambda: forge.write(path, data[120:], "ab")):
         assert forge.read(spool, tool) | {"written_at": None} == whole | {"written_at": None}
 
 
@@ -141,4 +146,4 @@ def test_a_log_that_never_stops_growing_is_still_read(spool, forge, monkeypatch)
 def test_a_markdown_file_that_was_just_emptied_does_not_pass_for_one_without_hypotheses(spool, forge):
     put(forge.path / FILES[HYPOTHESES], b"")
     assert forge.read(spool, HYPOTHESES)["cause"] == "changing"
-    assert forge.read(spool, HYPOTHESES, b"")["total"] == 0
+    assert "no heading" in forge.read(spool, HYPOTHESES, b"")["warning"]

@@ -208,7 +208,7 @@ PLAIN = {
 @pytest.mark.parametrize(
     ("old", "new", "differences"),
     [
-        ("", "", {}),
+        *(("", "", {}), (" ", "\u00a0", {})),
         ("(Day 13)", "(Day 3 14:00)", {"latest_status_context": "Status (Day 3 14:00)"}),
         (" (Day 13)**:", " (Day 3: 14:00):**", {"latest_status_context": "Status (Day 3: 14:00)"}),
         (" (Day 13)", "", {"latest_status_context": "Status"}),
@@ -288,7 +288,8 @@ def _spliced(draw):
 
 @settings(max_examples=300)
 @given(st.binary() | _spliced() | _VALUES.map(lambda value: json.dumps(value).encode()))
-def test_no_bytes_make_a_reader_raise(spool, forge, content):
+def test_no_bytes_make_a_reader_raise(spool, forge, monkeypatch, content):
+    monkeypatch.setattr("agent_comm.node.state.folder.QUIET_SECONDS", 0)
     for tool in reversed(FILES):
         found = forge.read(spool, tool, content)
         assert json.loads(dumps(found).encode())["source"] == FILES[tool]
