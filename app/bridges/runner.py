@@ -136,7 +136,7 @@ class Runner:
             raise Failed(f"The bridge failed unexpectedly ({type(error).__name__}). See its log.") from None
 
     def _nack(self, message: Message, reason: str, delay: float = 0) -> None:
-        del self._held[message.id]
+        self._held.pop(message.id, None)
         inbox.nack(self._spool, self._agent, message.id, reason, message.attempt, delay)
 
     @contextlib.contextmanager
