@@ -13,8 +13,13 @@ from agent_comm.client import Client
 from agent_comm.node import asking, inbox
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.messages import Message
+from agent_comm.node.spool import Spool
+from agent_comm.transports.sqlite import SqliteTransport
 
 log = logging.getLogger("agent_comm")
+
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 1.0
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -92,12 +97,9 @@ class AsyncClient:
 
     async def poll(self, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
         """Leases waiting mail, most urgent first. What is not acknowledged before its lease ends is offered again."""
-        deadline = time.monotonic() + asking.wait_length(wait)
-        while not (taken := await self._lease(lambda client: client.poll(limit, lease_seconds))):
-            if (left := deadline - time.monotonic()) <= 0:
-                break
-            await self._until(lambda client: inbox.has_mail(client._spool, client.name), left)
-        return taken
+        return await self._wait_for(
+            lambda client: client.poll(limit, lease_seconds), inbox.has_mail, asking.wait_length(wait)
+        )
 
     async def ask(self, to: str, body: str, *, timeout: float = 30, **options: Any) -> Message:
         """Sends, and returns the reply, which needs no ack. Other mail stays in the inbox.
@@ -106,14 +108,19 @@ class AsyncClient:
         """
         seconds = asking.wait_length(timeout)
         (id,) = await self.send_many([{**options, "to": to, "body": body}])
-        await self._until(lambda client: asking.is_over(client._spool, client.name, id), seconds)
 
         def take(client: Client) -> list[Message]:
-            if answer := asking.take_reply(client._spool, client.name, id):
+            if answer := client._transport.await_reply(client.name, id, 0):
                 return [answer]
-            raise asking.no_reply(client._spool, id, seconds)
+            found = client.status(id)
+            if {delivery["status"] for delivery in found["deliveries"]} - {"failed", "expired"} or not found["found"]:
+                return []
+            raise asking.unanswered(id, found["status"], seconds)
 
-        (answer,) = await self._lease(take)
+        answers = await self._wait_for(take, lambda spool, name: asking.is_over(spool, name, id), seconds)
+        if not answers:
+            raise asking.unanswered(id, None, seconds)
+        (answer,) = answers
         # An ack cannot be undone, so no await, at which a cancellation could drop the reply, may follow it.
         self._finish_later(asyncio.to_thread(self._opened().ack, answer.id))
         return answer
@@ -136,10 +143,19 @@ class AsyncClient:
         await self._catch_up()
         return await asyncio.to_thread(lambda: work(self._opened()))
 
-    async def _until(self, look: Callable[[Client], bool], seconds: float) -> None:
-        client = self._opened()
-        with inbox.bell(client._spool, client.name) as bell:
-            await bell.until_async(lambda: look(client), seconds)
+    async def _wait_for(
+        self, take: Callable[[Client], list[Message]], ready: Callable[[Spool, str], bool], seconds: float
+    ) -> list[Message]:
+        """Only the spool has a doorbell. Files and relays are asked again, since a waiting call would lease."""
+        deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
+        while not (taken := await self._lease(take)) and (left := deadline - time.monotonic()) > 0:
+            if spool := _spool_of(self._opened()):
+                with inbox.bell(spool, self.name) as bell:
+                    await bell.until_async(functools.partial(ready, spool, self.name), left)
+            else:
+                await asyncio.sleep(min(pause, left))
+                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+        return taken
 
     async def _lease(self, take: Callable[[Client], list[Message]]) -> list[Message]:
         """A thread cannot be cancelled, so what it leases for a caller that has gone is given back."""
@@ -149,7 +165,7 @@ class AsyncClient:
         async def give_back() -> None:
             (taken,) = await asyncio.gather(taking, return_exceptions=True)
             if taken and isinstance(taken, list):
-                await asyncio.to_thread(inbox.release, self._opened()._spool, self.name, taken)
+                await asyncio.to_thread(_give_back, self._opened(), taken)
 
         try:
             return await asyncio.shield(taking)
@@ -172,3 +188,17 @@ class AsyncClient:
     async def _catch_up(self) -> None:
         if self._unfinished:
             await asyncio.wait(self._unfinished)
+
+
+def _spool_of(client: Client) -> Spool | None:
+    """The spool, if that is where the client's mail is."""
+    return client._spool if isinstance(client._transport, SqliteTransport) else None
+
+
+def _give_back(client: Client, taken: list[Message]) -> None:
+    """Only the spool can undo a lease. Elsewhere it costs an attempt."""
+    if spool := _spool_of(client):
+        inbox.release(spool, client.name, taken)
+        return
+    for message in taken:
+        client.nack(message.id, "Its reader's wait was cancelled.", attempt=message.attempt or None)

@@ -18,6 +18,7 @@ from agent_comm.node import answering, inbox
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.messages import Message
 from agent_comm.node.spool import Spool
+from agent_comm.transports.sqlite import SqliteTransport
 
 log = logging.getLogger(__name__)
 
@@ -115,6 +116,8 @@ class Runner:
             sent = answering.answer(self._spool, self._agent, message, reply)
         if sent:
             self.tally.replied += 1
+            if sent.for_relay:
+                (sent,) = await asyncio.to_thread(SqliteTransport(self._spool).dispatch, [sent])
             log.info("Answered %s from %s. %s", message.id, message.from_agent, sent.warning or "")
 
     async def _ask(self, message: Message) -> answering.Reply | None:

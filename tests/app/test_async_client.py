@@ -51,6 +51,29 @@ async def test_mail_makes_the_round_trip(harness):
         await ana.poll()
 
 
+@pytest.mark.parametrize("place", ["file", "relay"])
+async def test_waits_work_and_can_be_cancelled_away_from_the_spool(node, monkeypatch, place):
+    options = {"home": node.home}
+    if place == "file":
+        node.configure('transport = "file"')
+    else:
+        options = {"relay_url": node.serve().url, "secret": node.json("relay", "gen-secret", "ana")["secret_hex"]}
+    async with AsyncClient("ana", **options) as ana, AsyncClient("bob", node.home) as bob:
+
+        async def answer():
+            await bob.reply((await bob.poll(wait=60))[0], "yes")
+
+        other = await bob.send("ana", "unrelated")
+        _, reply = await asyncio.gather(answer(), ana.ask("bob", "ready?", timeout=60))
+        assert (reply.body, (await ana.status(reply.id))["status"]) == ("yes", "acked")
+        await cancel_just_after(monkeypatch, Client, "poll", ana.poll(wait=60))
+        assert [message.id for message in await ana.poll()] == [other]
+        with refused("timeout"):
+            await ana.ask("bob", "there?", timeout=0.01)
+        with refused("undelivered"):
+            await ana.ask("bob", "quick", ttl_hours=1e-7)
+
+
 async def test_errors_are_those_of_client(harness):
     ana = harness.make_async_client("ana")
     harness.make_client("bob")

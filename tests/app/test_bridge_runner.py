@@ -133,6 +133,16 @@ def test_a_notice_is_logged_and_never_answered(node, ana):
     assert node.json("stats")["total_messages"] == 2
 
 
+def test_a_reply_reaches_an_agent_at_another_relay_with_no_relay_here(node, ana, make_node):
+    far = make_node("far").serve()
+    secret = far.json("relay", "gen-secret", "bot")["secret_hex"]
+    node.json("relay", "import-secret", "bot", stdin=secret.encode())
+    ana.send("bot", "hello")
+    node.json("register", "ana", "-t", "http", "--relay-url", far.url)
+    once(node, "cat")
+    assert bodies(far.client("ana")) == ["hello"]
+
+
 def test_echo_peer_returns_body_and_payload(node, ana):
     ana.send("parrot@laptop", AWKWARD, payload_type="status_request", payload_data={"n": 1})
     node.json("echo-peer", "--callsign", "parrot", "--once")

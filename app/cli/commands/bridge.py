@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import AgentName, JsonFlag, spool_of
+from agent_comm.cli.context import AgentName, JsonFlag, spool_alone
 from agent_comm.node import registry, values
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.spool import Spool
@@ -62,7 +62,7 @@ def bridge(
         if given and not fits:
             raise InvalidInput(f"{flag} works only with {needs}. Leave it out.")
     timeout, pause = values.positive(timeout, "--timeout"), values.positive(poll_interval, "--poll-interval")
-    spool, variables = spool_of(ctx), programs.variables(env or ())
+    spool, variables = spool_alone(ctx), programs.variables(env or ())
     with spool.read() as db:
         name = registry.local_name(db, agent)
 
@@ -107,7 +107,7 @@ def echo_peer(
     """Run an agent that sends every message back, to try a route with."""
     from agent_comm.bridges.target import Echo
 
-    _serve(spool_of(ctx), callsign, Echo(), once, as_json)
+    _serve(spool_alone(ctx), callsign, Echo(), once, as_json)
 
 
 def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool, **timing: float) -> None:
