@@ -169,7 +169,9 @@ class Arrivals:
         tx, to, status = self._tx, item.text("to", ""), item.text("status")
         error = item.text("error", "", most=MAX_INTEGER)[:_ERROR_CHARACTERS] or None
         if not to:
-            self._event_answered(id, status, error)
+            # A node that was restored since may have lost the event again, so it must answer a repeat.
+            if item.text("epoch", "") in ("", self._epoch):
+                self._event_answered(id, status, error)
             return
         # What was said in another epoch no longer holds, except that an ack stays true.
         if item.text("epoch") != self._epoch and status != "acked":

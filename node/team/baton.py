@@ -23,6 +23,9 @@ MOST_CHARACTERS = 16_000
 _BY_LETTERS = {name.replace("_", "").removesuffix("s"): name for name in FIELDS}
 _BULLET = re.compile(r"(?:[-*+•]|\d+[.)])\s+")
 _HEADING = re.compile(r" {0,3}#{1,6}\s+(.*)")
+_UNDERLINED_OR_BOLD = re.compile(r"^(\w[^\n]*)\n[=-]{3,}[ \t]*$|^\*\*([^\n*]+)\*\*[ \t]*$", re.MULTILINE)
+# As a model hands over a whole file
+_FENCED = re.compile(r"```(json|toml|ya?ml|markdown|md|)\n(.*)\n```", re.DOTALL)
 
 
 def _field(label: str) -> str | None:
@@ -99,6 +102,8 @@ def read(path: Path) -> Json:
 def parse(text: str, suffix: str = "") -> Json:
     """JSON, TOML, or Markdown with a heading for each field."""
     text = _unix(text).strip()
+    if fenced := _FENCED.fullmatch(text):
+        text, suffix = fenced[2].strip(), f".{fenced[1]}" if fenced[1] else suffix
     if not text:
         raise InvalidInput("The baton is empty. Write its fields into it, or leave it out.")
     if suffix == ".json" or text.startswith("{"):
@@ -117,6 +122,11 @@ def parse(text: str, suffix: str = "") -> Json:
 
 def _sections(text: str) -> dict[str, str]:
     """Whatever stands under no field's heading is context, so that nothing is lost."""
+
+    def as_heading(match: re.Match[str]) -> str:
+        return f"## {label}" if _field(label := match[1] or match[2]) else match[0]
+
+    text = _UNDERLINED_OR_BOLD.sub(as_heading, text)
     sections: dict[str, list[str]] = {}
     name, level, fenced = "context", 0, False
     for line in text.split("\n"):

@@ -58,7 +58,7 @@ def _note_outcome(tx: Transaction, log: Log[Handoff]) -> None:
 def _account(directory: Directory, log: Log[Any], event: Event, reader: Party) -> str:
     show, state = logs.full(directory), log.state
     whom = ", ".join("you" if party == reader else show(party) for party in event.whom)
-    actor = "The home node" if event.move == DROP else show(event.by)
+    actor = "The home node" if event.move == DROP else show(event.by) + " (guest)" * event.guest
     deed = f"{actor} {_PAST.get(event.move, event.move)}{' for' * (event.move == 'reopen' and bool(whom))} {whom}"
     words = {"Note": event.note, "Proof": event.proof, "Changed": ", ".join(event.baton) * (log.state.length > 1)}
     advice = ""

@@ -73,7 +73,9 @@ def take_log(tx: Transaction, origin: str, id: str, data: Fields) -> None:
     current = tx.value("SELECT epoch FROM peers WHERE id = ?", origin) in (None, data.text("epoch", ""))
     if fits and not log.ended and (current or not log.events):
         _extend(tx, log, part[len(log.events) - start :])
-    if part and not log.asked and not (fits and current and not log.ended):
+    # A home starts over for a node that was restored, which may still await an answer that it has had and lost.
+    awaiting = log.asked and (start or data.text("answers", ""))
+    if part and not awaiting and not (fits and current and not log.ended):
         _fetch(tx, log)
 
 

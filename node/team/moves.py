@@ -46,6 +46,8 @@ class Event:
     open: bool = False
     seat: str = ""
     take: bool = False
+    guest: bool = False
+    """The home's word that whoever made the move is on a guest node."""
     time: str = ""
     """By the home's clock, and only for display."""
     id: str = field(default_factory=lambda: new_id("mv"))
@@ -53,7 +55,7 @@ class Event:
     def to_wire(self, me: str) -> Json:
         """`me` is this node's id, or empty for the stored form, which thus outlasts a change of keys."""
         by, *whom = ({"node": party.node or me, "agent": party.agent} for party in (self.by, *self.whom))
-        plain = ("id", "move", "time", "note", "proof", "baton", "space", "name", "open", "seat", "take")
+        plain = ("id", "move", "time", "note", "proof", "baton", "space", "name", "open", "seat", "take", "guest")
         wire = {"by": by, "whom": whom, **{name: getattr(self, name) for name in plain}}
         return {name: value for name, value in wire.items() if value}
 
@@ -82,6 +84,7 @@ class Event:
             open=fields.flag("open"),
             seat=seat and names.key(seat, "A seat"),
             take=fields.flag("take"),
+            guest=fields.flag("guest"),
             time=time and messages.utc_timestamp(time),
         )
 
@@ -89,6 +92,7 @@ class Event:
         """As histories list it. With full addresses it reads the same on every node."""
         optional = {
             "to": [show(party) for party in self.whom],
+            "guest": self.guest,
             "seat": self.seat,
             "note": self.note,
             "proof": self.proof,

@@ -32,7 +32,8 @@ def start(tx: Transaction, kind: type[State], prefix: str, first: Event) -> Log[
 
 def decide(tx: Transaction, log: Log[Any], event: Event) -> None:
     directory = Directory(tx)
-    log.state.check(event, logs.is_guest(directory, event.by.node), logs.full(directory))
+    event = replace(event, guest=logs.is_guest(directory, event.by.node))
+    log.state.check(event, event.guest, logs.full(directory))
     for party in event.whom:
         if event.move != "remove" and not logs.is_admitted(directory, party.node):
             raise AgentCommError(
@@ -46,6 +47,11 @@ def decide(tx: Transaction, log: Log[Any], event: Event) -> None:
             code="limit_exceeded",
         )
     _commit(tx, log, event)
+    if event.move == "reopen":
+        # A finished handoff is left as it was when a node goes.
+        for node in sorted({party.node for party in log.state.parties()}):
+            if not logs.is_admitted(directory, node):
+                _drop_gone(tx, log, node)
 
 
 def _commit(tx: Transaction, log: Log[Any], event: Event) -> None:
@@ -111,6 +117,8 @@ def take_request(tx: Transaction, origin: str, id: str, data: Fields) -> None:
 def take_fetch(tx: Transaction, origin: str, id: str, data: Fields) -> None:
     """A node gets again what it was once sent. An outsider gets the same answer as for a log that does not exist."""
     wanted = data.text("log", most=64)
+    # The answer says all that these would, so asking over and over cannot fill the outbox.
+    tx.run("DELETE FROM outbox WHERE node = ? AND stream = ? AND kind = ?", origin, wanted, LOG)
     if (log := _own(tx, wanted)) and (sent := _sent(tx, wanted, origin)):
         _send(tx, log, origin, 0, sent, id)
     else:
@@ -149,4 +157,8 @@ def peer_restored(tx: Transaction, node: str) -> None:
 def peer_gone(tx: Transaction, node: str) -> None:
     for log in _read_by(tx, node):
         if isinstance(log.state, Space) or log.state.state not in OVER:
-            _drop(tx, log, node, f"{Directory(tx).node_name(node)} is no longer in the mesh.")
+            _drop_gone(tx, log, node)
+
+
+def _drop_gone(tx: Transaction, log: Log[Any], node: str) -> None:
+    _drop(tx, log, node, f"{Directory(tx).node_name(node)} is no longer in the mesh.")

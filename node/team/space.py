@@ -2,7 +2,7 @@
 
 Any member may invite, and the owner may remove. A guest's agent does neither, and gets in only by invitation. Who was
 removed needs an invitation even to an open space. When the owner goes, the member of longest standing succeeds it,
-and when the last member goes the space is over.
+though a guest's agent only for want of another. When the last member goes the space is over.
 """
 
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
@@ -24,6 +24,7 @@ class Space:
         """The number of the event by which each left of its own accord."""
         self.seats: dict[str, Party] = {}
         self.length = 0
+        self._guests: set[Party] = set()
 
     def parties(self) -> list[Party]:
         return self.members + self.invited
@@ -101,6 +102,9 @@ class Space:
         elif move == "join" and by not in self.members:
             self._forget((by,))
             self.members.append(by)
+            self._guests = self._guests | {by} if event.guest else self._guests - {by}
+            if self.owner in self._guests and not event.guest:
+                self.owner = by
         elif move == "leave":
             was_member = by in self.members
             told = self._forget((by,))
@@ -127,8 +131,8 @@ class Space:
         self.left = {party: seq for party, seq in self.left.items() if party not in gone}
         if self.owner not in gone:
             return []
-        self.owner = next(iter(self.members), None)
-        return self.members[:1]
+        self.owner = min(self.members, key=lambda party: party in self._guests, default=None)
+        return [self.owner] if self.owner else []
 
 
 def not_a_member(agent: str, title: str) -> AgentCommError:

@@ -40,6 +40,8 @@ SAVED = {
     "d.md": MARKDOWN.encode(),
     "e.txt": MARKDOWN.replace("\n", "\r\n").encode("utf-16"),
     "f": LABELLED.encode(),
+    "g.md": f"```json\n{json.dumps(BATON)}\n```\n".encode(),
+    "h.md": MARKDOWN.replace("## Objective", "Objective\n-----").replace("## Proof-bar", "**Proof bar**").encode(),
 }
 
 

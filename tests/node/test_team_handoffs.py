@@ -6,6 +6,7 @@ import pytest
 
 from agent_comm import AgentCommError
 from agent_comm.node.mesh import admin
+from agent_comm.node.mesh.arrivals import Arrivals
 from agent_comm.node.team import baton, handoff, handoffs
 from support import refused
 from support.teams import Agent, forgotten_by, gather, send_item, trio, verdict
@@ -222,6 +223,32 @@ def test_work_whose_owner_is_revoked_comes_back_and_work_whose_home_is_revoked_e
     assert ana.handoffs.reopen(mine, to="bob")["state"] == "offered"
 
 
+def test_closed_work_is_not_reopened_to_an_owner_that_has_gone(network):
+    ana, bob, _ = trio(network)
+    id = offer(ana, "bob")
+    network.settle(2)
+    bob.handoffs.accept(id)
+    bob.handoffs.submit(id)
+    network.settle(2)
+    ana.handoffs.approve(id)
+    admin.revoke(ana.device.spool, "desk")
+    assert standing(ana, id) == ("closed", "bob@desk")
+    assert ana.handoffs.reopen(id)["state"] == "declined"
+
+
+def test_a_receipt_from_before_a_restore_does_not_end_a_request(network):
+    ana, bob, _ = trio(network)
+    id = offer(ana, "bob")
+    network.settle(2)
+    bob.handoffs.accept(id)
+    receipt = {"kind": "receipt", "id": bob.device.value("SELECT item_id FROM team_requests"), "status": "done"}
+    with bob.device.spool.write() as tx:
+        home = tx.row("SELECT * FROM peers WHERE name = 'laptop'")
+        Arrivals(tx, home, 0).apply([receipt | {"epoch": "earlier"}])
+    network.settle(2)
+    assert standing(ana, id) == ("accepted", "bob@desk")
+
+
 def test_an_offer_to_a_node_that_does_not_know_handoffs_fails_visibly(network):
     ana, bob, _ = trio(network)
     id = offer(ana, "bob")
@@ -241,7 +268,11 @@ def test_an_agent_is_told_of_a_move_that_the_home_reports_in_its_name_unasked(ne
     id = offer(ana, "bob")
     network.settle(2)
     with ana.device.spool.read() as db:
-        place = {"epoch": db.meta("epoch"), "start": 1, "previous": db.value("SELECT event ->> 'id' FROM team_events")}
+        place = {
+            "epoch": db.meta("epoch"),
+            "start": 1,
+            "previous": db.value("SELECT json_extract(event, '$.id') FROM team_events"),
+        }
     later = {"id": "mv_1", "move": "applaud", "by": {"node": ana.device.id, "agent": "ana"}, "loud": True}
     claimed = {"id": "mv_2", "move": "accept", "by": {"node": bob.device.id, "agent": "bob"}}
     bad = send_item(ana.device, bob.device, "team.log", {"log": id, **place, "events": [later, {"id": 3}]})

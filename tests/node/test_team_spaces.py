@@ -28,6 +28,12 @@ def post_regardless(agent, space_id, version, to, **options):
         )
 
 
+def everything_on(device):
+    with device.spool.read() as db:
+        tables = [row[0] for row in db.rows("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        return repr([tuple(row) for table in tables for row in db.rows(f"SELECT * FROM {table}")])
+
+
 def space_id(agent):
     return agent.device.value("SELECT id FROM team_logs")
 
@@ -82,8 +88,7 @@ def test_an_outsider_cannot_join_post_to_or_read_a_space_nor_tell_that_it_exists
             with refused("unknown_space") as absent:
                 attempt("#nothing")
             assert real.value.message.replace("build", "nothing") == absent.value.message
-    with eve.device.spool.read() as db:
-        everything = "".join(db.spool._reader.iterdump())
+    everything = everything_on(eve.device)
     assert not [word for word in ("build", "secret plan", "for members", space_id(ana)) if word in everything]
 
 
@@ -255,6 +260,44 @@ def test_the_longest_standing_member_succeeds_the_owner_and_an_empty_space_frees
     network.settle(2)
     ana.spaces.create("build")
     assert (list(ana.members()), cy.spaces.list()) == (["ana@laptop"], [])
+
+
+def test_a_guest_does_not_succeed_the_owner_while_there_is_another_member(network):
+    laptop = network.add("laptop")
+    ana, bob = Agent(laptop, "ana"), Agent(laptop, "bob")
+    gus = Agent(network.add("rented", laptop, guest=True), "gus")
+    network.settle()
+    gather(network, ana, gus)
+    ana.spaces.invite("build", "bob")
+    bob.spaces.join("build")
+    ana.spaces.leave("build")
+    assert {name: m["role"] for name, m in bob.members().items()} == {"gus@rented": "member", "bob@laptop": "owner"}
+
+
+def test_a_space_works_through_a_hub_that_learns_nothing_of_it(network):
+    hub = network.add("hub", hub=True)
+    ana, bob = Agent(network.add("laptop", hub), "ana"), Agent(network.add("desk", hub), "bob")
+    network.settle()
+    network.partition([ana.device], [bob.device])
+    network.settle(4, seconds=30)
+    ana.spaces.create("build")
+    ana.spaces.invite("build", "bob")
+    network.settle()
+    bob.spaces.join("build")
+    network.settle()
+    ana.device.stop()
+    bob.send("#build", "held for a while")
+    bob.spaces.status("away", "the secret plan")
+    network.settle(4, seconds=30)
+    bob.device.stop()
+    assert hub.value("SELECT count(*) FROM held") > 0
+    assert not [word for word in ("build", "secret plan") if word in everything_on(hub)]
+    network.clock.advance(20 * 60)
+    ana.device.start()
+    network.settle()
+    assert ana.posts() == ["held for a while"]
+    shown = ana.members()["bob@desk"]
+    assert (shown["presence"], shown["current_task"]) == ("idle", "the secret plan")
 
 
 def test_a_revoked_nodes_agents_are_dropped_and_a_revoked_home_ends_its_space(network, team):
