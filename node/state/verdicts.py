@@ -50,24 +50,28 @@ _LABELS = {
 }
 
 _SENTENCE = re.compile(r"(?<=[.!])\s")
-_CLAUSE = re.compile(r"[,;:?()\[\]—–|]|\b(?=(?:but|and|so|though|although|however|because|after|despite)\b)", re.I)
+_CLAUSE = re.compile(
+    r"[,;:?()\[\]—–|]|\b(?=(?:but|and|so|though|although|however|because|since|after|despite)\b)", re.I
+)
 _DENIED = _words(
     r"""not(?!\ only) | no(?!\ doubt) | non | never | neither | nor | cannot | \w+n't | without | unable
     | fail(?:s|ed)?\ to | yet\ to | far\ from | hardly | impossible | nothing"""
 )
 _SUPPOSED = _words(
-    r"""if | unless | whether | until | once\ it | when | will | would | could | should | may | might | can | must
+    r"""if | unless | whether | until | once\ it | when | will | would | could | should | may | might | can\ be | must
     | to\ be | to$ | expect(?:s|ing)? | hop(?:e|es|ing) | needs? | requires? | awaiting | pending | almost | nearly"""
 )
 _PAST = _words(
     r"""was | were | had | previous(?:ly)? | earlier | formerly | initially | originally | at\ first | used\ to | once
-    | prior | old | yesterday | last\ (?:week|month|time) | looked | seemed"""
+    | until | prior | old | yesterday | last\ (?:week|month|time) | looked | seemed"""
 )
 _LEFT_BEHIND = _words(r"(?:from | after | despite | overturn\w* | revers\w+ | supersed\w+) (?:\ \w+){0,2} $")
-_PRESENT = _words(r"now | currently | today | finally | ultimately | then | later | since | no\ longer | actually")
+_PRESENT = _words(r"(?<!until\ ) (?:now | today) | currently | finally | ultimately | then | later | no\ longer")
 _CHANGE = re.compile(r"->|=>|[→⇒➜]|\b(?:(?:up|down)graded|changed|revised|moved|flipped) to\b", re.I)
 _FROM_TO = re.compile(r"\b(?:(?:up|down)graded|changed|revised|moved|flipped|went) from ([^,;.]{1,40}?) to\b", re.I)
 _ELSEWHERE = _words(r"H\ (?:[a-z]+\ )?\d+ | null\ hypothesis | the\ null")
+_OTHER_SUBJECT = _words(r"(?:the | our | its | their) \ (?!hypothesis | prediction | claim | thesis) \w+")
+_DAY = re.compile(r"\b(?:day|tick|run|week) (\d{1,9})\b", re.I)
 _PARTLY = _words(_IN_PART)
 _THEN_PARTLY = re.compile(
     r"[\s,(:—–]*(?:but )?(?:only )?(?:partial(?:ly)?|partly|in part|weakly)\s*(?:$|[^\w\s]|(?:for|on|in|by)\b)", re.I
@@ -80,9 +84,10 @@ _REACH = 5
 @dataclass(frozen=True, slots=True)
 class _Mention:
     label: str
-    sentence: int
+    day: int | None
     rank: tuple[int, ...]
-    """About this hypothesis; latest of those said to hold now; not past; in capitals; first sentence; not a denial."""
+    """In order of weight: names no other hypothesis; is the last that is said to hold now; is not past; is in capitals;
+    stands in an early sentence; has no subject of its own; is no denial."""
 
 
 def label(status: str) -> str:
@@ -90,8 +95,11 @@ def label(status: str) -> str:
     if not mentions:
         return UNKNOWN
     best = max(mentions, key=lambda mention: mention.rank)
-    rivals = {m.label for m in mentions if (m.rank, m.sentence) == (best.rank, best.sentence)}
-    return UNKNOWN if {CONFIRMED, REFUTED} <= rivals else best.label
+    equals = [mention for mention in mentions if mention.rank == best.rank]
+    if all(mention.day is not None for mention in equals):
+        return max(reversed(equals), key=lambda mention: mention.day or 0).label
+    split = best.label in (CONFIRMED, REFUTED) and {CONFIRMED, REFUTED} <= {mention.label for mention in equals}
+    return UNKNOWN if split else best.label
 
 
 def _plain(status: str) -> str:
@@ -110,15 +118,18 @@ def _mentions(text: str) -> Iterator[_Mention]:
             # "Earlier: confirmed" gives the time in a clause of its own.
             timed = f"{previous} {clause}" if len(previous.split()) == 1 and clause[:1] in ":," else clause
             now, then, own = bool(_PRESENT.search(timed)), bool(_PAST.search(timed)), not _ELSEWHERE.search(clause)
+            dated = _DAY.search(clause)
             for match in _VERDICT.finditer(clause):
                 before = " ".join(clause[max(match.start() - 100, 0) : match.start()].split()[-_REACH:])
                 found, denied = _read(match, before, sentence[start + match.end() : start + match.end() + 40])
                 if found is not None:
                     order += 1
-                    left = bool(_LEFT_BEHIND.search(before))
-                    present, past = now and not left, left or (then and not now)
-                    rank = (own, order * present, not past, match[0].isupper(), -number, not denied)
-                    yield _Mention(found, number, rank)
+                    left, aside = bool(_LEFT_BEHIND.search(before)), bool(_OTHER_SUBJECT.search(before))
+                    # "Not refuted" agrees with an earlier "confirmed", so it does not replace it.
+                    agrees = denied and match.lastgroup == "refuted" and "no longer" not in before.lower()
+                    present, past = now and not (left or aside or agrees), left or (then and not now)
+                    rank = (own, order * present, not past, match[0].isupper(), -number, not aside, not denied)
+                    yield _Mention(found, int(dated[1]) if dated else None, rank)
             previous = clause.strip(",;:()[]—–| ")
 
 

@@ -1,7 +1,9 @@
 """An agent's state, read through real relays and a real MCP server."""
 
 import asyncio
+import json
 
+import httpx
 import pytest
 
 from support import wait_until
@@ -62,3 +64,20 @@ async def test_a_client_reads_an_agent_on_another_node_and_gets_the_last_answer_
     assert "tick_count: 412" in ran.out
     assert "s old" in ran.err and "agent-comm serve" in ran.err
     assert forge.snapshot() == before
+
+
+def test_a_token_holder_reads_what_is_shared_with_its_agent_and_never_the_variables_folder(node, tmp_path):
+    forge = Forge(tmp_path / "forge")
+    node.serve(env={"FORGE_WHISPER_REPO_ROOT": str(forge.path)})
+    node.json("state", "share", "forge", forge.path, "--with", "ana@laptop")
+
+    def call(holder, **arguments):
+        token = node.json("token", "create", holder, "--toolsets", "state")["token"]
+        headers = {"authorization": f"Bearer {token}", "accept": "application/json, text/event-stream"}
+        params = {"name": "get_forge_state", "arguments": arguments}
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        answer = httpx.post(f"{node.url}/mcp", json=request, headers=headers, timeout=60)
+        return json.loads(answer.json()["result"]["content"][0]["text"])
+
+    assert call("ana", agent="forge")["tick_count"] == 412
+    assert [call("bob", agent="forge")["error"], call("bob")["error"]] == ["not_shared", "no_folder"]

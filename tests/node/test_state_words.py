@@ -6,6 +6,9 @@ from agent_comm.node.state import balances, verdicts
 
 VERDICTS = {
     "confirmed": [
+        *("Confirmed. Not refuted by any run since.", "confirmed; it is now not refuted", "we can now confirm it"),
+        *("not confirmed until today; confirmed", "refuted on day 3, confirmed on day 9"),
+        *("CONFIRMED. The old idea is now rejected", "inconclusive at first; the rerun confirmed it"),
         *("1-vs-1 CONFIRMED", "STRONG CONFIRM", "refuted earlier, now CONFIRMED", "**Confirmed**.", "_confirmed_"),
         *("strong-form confirm", "STRONG_CONFIRM", "ＣＯＮＦＩＲＭＥＤ", "✅ validated", "re-confirmed on day 9"),
         *("was refuted, now confirmed", "REFUTED -> confirmed", "inconclusive → confirmed", "~~REFUTED~~ confirmed"),
@@ -24,12 +27,15 @@ VERDICTS = {
         "downgraded from STRONG CONFIRM to partial confirm",
     ],
     "refuted": [
+        *("refuted since the data confirmed the opposite", "REFUTED. The data pipeline is now verified"),
+        *("confirmed, later refuted", "confirmed, but the hypothesis is now refuted"),
         *("REFUTED, was a strong confirm", "falsified", "disproved", "Disconfirmed", "strong-form refuted"),
         *("confirmed earlier, now refuted", "CONFIRMED on day 3, now refuted", "confirmed false", "invalidated"),
         *("not confirmed; refuted", "previously confirmed but refuted by run 9", "does not hold"),
         *("refuted after a STRONG CONFIRM", "hypothesis rejected", "Refuted. The logs confirmed the cause"),
     ],
     "inconclusive": [
+        *("inconclusive since the refuted baseline broke", "inconclusive: 2 runs confirmed, 2 refuted"),
         *("NOT CONFIRMED", "not refuted", "inconclusive, cannot be confirmed", "unconfirmed", "not yet confirmed"),
         *("can’t be confirmed", "could not be confirmed", "neither confirmed nor refuted", "failed to confirm"),
         *("no longer confirmed", "yet to be confirmed", "NOT-CONFIRMED", "not falsified", "Confirmed? No"),
