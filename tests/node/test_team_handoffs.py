@@ -292,7 +292,8 @@ def test_any_moves_partitions_and_restores_end_in_one_history(network, seed):
     def play(steps):
         for _ in range(steps):
             agent, other = chance.sample(agents, 2)
-            for what in chance.sample(handoff.MOVES, 5):
+            # Nothing follows a cancel until the creator reopens, so it is kept rare.
+            for what in chance.sample([m for m in handoff.MOVES if m != "cancel" or chance.random() < 0.1], 5):
                 to = other.address if what == "pass" else None
                 try:
                     handoffs.move(agent.device.spool, what, id, agent.name, note="n", to=to)
@@ -309,6 +310,6 @@ def test_any_moves_partitions_and_restores_end_in_one_history(network, seed):
     network.heal()
     network.settle(8, seconds=21)
     shown = [agent.handoffs.show(id) for agent in agents]
-    assert len(shown[0]["events"]) > 3
     assert [(s["events"], s["state"], s["pending"]) for s in shown] == [(shown[0]["events"], shown[0]["state"], [])] * 3
     assert [agent.device.value("SELECT count(*) FROM outbox") for agent in agents] == [0, 0, 0]
+    assert len(shown[0]["events"]) > 3
