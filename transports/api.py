@@ -15,7 +15,6 @@ from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import inbox, urls, values
 from agent_comm.node.delivery import STATUSES
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.transports import peer
 
 PREFIX = "/api/v1"
 # Marks mail that a node passes on for one of its agents.
@@ -158,5 +157,5 @@ class Connection:
         except httpx.TimeoutException:
             cause = f"no answer within {seconds:.0f} s"
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            cause = peer.explain(error)
+            cause = printable(error).rstrip(".") or "the connection was closed"
         raise AgentCommError(f"{self.url}: {cause}. Check that the relay runs there.", code="unreachable")
