@@ -48,9 +48,11 @@ def test_no_signed_request_gets_a_server_error_or_an_undescribed_answer(program,
         @settings(max_examples=30)
         @given(cases)
         def run(case):
-            # Left to chance, nearly every case would end at the check of who is acting, or wait for mail.
+            # Left to chance, nearly every case would end at the check of a name, or wait for mail.
             if isinstance(case.body, dict) and isinstance(case.body.get("from"), str):
                 case.body["from"] = program.name
+            if isinstance(case.body, dict) and isinstance(case.body.get("to"), str) and len(case.body["to"]) % 4 != 3:
+                case.body["to"] = program.name
             if "agent_id" in (case.path_parameters or {}):
                 case.path_parameters["agent_id"] = program.name
             if case.query and "wait_seconds" in case.query:
