@@ -122,6 +122,9 @@ def describe(
             raise InvalidInput("A relay's URL is for the transport http. Leave out one of the two.")
         kept = changes.get("metadata") or tx.value("SELECT metadata FROM agents WHERE name = ?", name)
         changes["metadata"] = dumps({**json.loads(kept), "relay_url": checked_url(relay_url)})
+    if changes.get("transport", "http") != "http":
+        # Or the URL would come back into force when the agent next registers over /api/v1.
+        tx.run("UPDATE agents SET metadata = json_remove(metadata, '$.relay_url') WHERE name = ?", name)
     for column, value in changes.items():
         tx.run(f"UPDATE agents SET {column} = ? WHERE name = ?", value, name)
     row = tx.rows("SELECT * FROM agents WHERE name = ?", name)[0]

@@ -92,6 +92,13 @@ def test_a_send_without_a_secret_is_refused_and_stores_nothing(spool, here):
     assert reports.stats(spool)["total_messages"] == 0
 
 
+def test_another_transport_ends_the_forwarding_for_good(spool, here, far):
+    for transport in ("sqlite", "http"):
+        registry.register(spool, "scout", transport=transport)
+    id = send(here).id
+    assert ([m.id for m in here.poll("scout")], far.documents) == ([id], {})
+
+
 PASSING = {
     "down": (httpx.ConnectError("refused"), "refused"),
     "connect time-out": (httpx.ConnectTimeout(""), "no answer"),
