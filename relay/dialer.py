@@ -74,7 +74,8 @@ class Dialer:
 
     async def _give(self, connection: http.PeerConnection) -> None:
         while True:
-            await self._relay.until(lambda: self._exchange.has_news(self._peer))
+            # A request of the peer's that is already waiting carries it sooner.
+            await self._relay.until(lambda: not self.link.waiting and self._exchange.has_news(self._peer))
             request = self._exchange.giving(self._peer)
             if request.records or request.carried:
                 await self._sync(connection, request)

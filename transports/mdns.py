@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import logging
 from collections.abc import Callable
 
 from zeroconf import IPVersion, ServiceStateChange, Zeroconf
@@ -10,6 +11,9 @@ from zeroconf.asyncio import AsyncServiceBrowser, AsyncServiceInfo, AsyncZerocon
 from agent_comm.node import urls
 
 SERVICE = "_agent-comm._tcp.local."
+
+# It warns, with a traceback, whenever a link goes down, which for a laptop is ordinary.
+logging.getLogger("zeroconf").setLevel(logging.ERROR)
 
 
 class Mdns:

@@ -41,7 +41,10 @@ def http_client(url: str) -> httpx.AsyncClient:
 def explain(error: BaseException) -> str:
     """The root cause of a failed request, in the system's words."""
     cause: BaseException | None = error
-    while cause is not None:
+    # A chain of causes can be a ring.
+    for _ in range(32):
+        if cause is None:
+            break
         if isinstance(cause, ssl.SSLError):
             return f"TLS failed: {getattr(cause, 'verify_message', None) or cause.reason}"
         if isinstance(cause, OSError) and cause.errno:

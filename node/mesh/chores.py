@@ -2,6 +2,7 @@
 
 import json
 import math
+import threading
 
 from agent_comm.node import ledger, upkeep
 from agent_comm.node.directory import ONLINE_SECONDS
@@ -40,12 +41,17 @@ def moved(spool: Spool, urls: list[str]) -> None:
 class Chores:
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
+        self._running = threading.Lock()
         self._presence: dict[str, Presence] = {}
         self._presence_at = self._card_at = -math.inf
         self._tidied_at = exchange.timer() - _TIDY_SECONDS + 60
 
     def run(self, presence: dict[str, Presence]) -> None:
         """Takes the write lock only if there is something to write. It may run beside the exchange, in a thread."""
+        with self._running:
+            self._run(presence)
+
+    def _run(self, presence: dict[str, Presence]) -> None:
         spool, pending, now = self._exchange.spool, self._exchange.courier.marks, self._exchange.timer()
         with spool.read() as db:
             card_due = self._card_is_due(db, now)
@@ -56,9 +62,10 @@ class Chores:
             dropping = db.row("SELECT 1 FROM outbox WHERE drop_at <= ? LIMIT 1", db.now)
             due = pending or card_due or presence_due or dropping or ledger.is_due(db) or recovery.asks_are_due(db)
         if due:
+            written = pending.copy()
             with spool.write() as tx:
-                for _ in range(len(pending)):
-                    marks.write(tx, pending.popleft())
+                for mark in written:
+                    marks.write(tx, mark)
                 ledger.settle(tx)
                 recovery.queue_asks(tx)
                 tx.run("DELETE FROM outbox WHERE drop_at <= ?", tx.now)
@@ -67,6 +74,8 @@ class Chores:
                     self._card_at = now
                 if presence_due:
                     self._write_presence(tx, presence)
+            for _ in written:
+                pending.popleft()
             if presence_due:
                 self._presence, self._presence_at = presence, tx.now
         if now - self._tidied_at > _TIDY_SECONDS:

@@ -19,6 +19,7 @@ from agent_comm.node.mesh.links import backoff
 from agent_comm.node.mesh.marks import Mark
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.mesh.sync import Carried, Verdicts
+from agent_comm.node.outbox import RECEIPT
 from agent_comm.node.spool import Snapshot
 
 BATCH_ROWS = 512
@@ -26,10 +27,14 @@ BATCH_BYTES = 1024 * 1024
 # A row that is still there this long after it was handed over goes again. For a hub, marks then hold it back further.
 _REPEAT_SECONDS = 20.0
 _HUB_REPEAT_SECONDS = 120.0
+# Receipts wait this long for company. `queued` and `acked` then often travel as one, and mail has the line to itself.
+LINGER_SECONDS = 0.04
 # An envelope's head, the sealed box and the JSON around the items
 _ENVELOPE_BYTES = 1024
 
 _HELD = ""
+_NEW_HELD = "SELECT destination, max(seq) FROM held NOT INDEXED WHERE seq > ? GROUP BY destination"
+_NEW_OUTBOX = f"SELECT node, max(seq), max(kind != '{RECEIPT}') FROM outbox NOT INDEXED WHERE seq > ? GROUP BY node"
 _UNMARKED = "NOT EXISTS (SELECT 1 FROM relayed WHERE item = seq AND hub = ?2 AND again_at > ?3)"
 
 
@@ -88,16 +93,27 @@ class Courier:
         self._routes: dict[str, _Route] = {}
         self._outbox_top: dict[str, int] = {}
         self._held_top: dict[str, int] = {}
+        self._lingering: dict[str, tuple[int, float]] = {}
+        self._seen = 0
 
-    def look(self, db: Snapshot) -> list[str]:
+    def look(self, db: Snapshot, now: float) -> list[str]:
         """Notices new rows, and returns the nodes that they are for."""
         news = []
-        for tops, table, column in ((self._outbox_top, "outbox", "node"), (self._held_top, "held", "destination")):
-            sql = f"SELECT {column}, max(seq) FROM {table} NOT INDEXED WHERE seq > ? GROUP BY {column}"
-            for node, top in db.rows(sql, max(tops.values(), default=0)):
-                tops[node] = top
-                news.append(node)
+        for node, top in db.rows(_NEW_HELD, max(self._held_top.values(), default=0)):
+            self._held_top[node] = top
+            news.append(node)
+        for node, top, pressing in db.rows(_NEW_OUTBOX, self._seen):
+            self._seen = max(self._seen, top)
+            due = self._lingering.get(node, (0, now + LINGER_SECONDS))[1]
+            self._lingering[node] = top, now if pressing else due
+            news.append(node)
+        for node in [node for node, (_, due) in self._lingering.items() if due <= now]:
+            self._outbox_top[node] = self._lingering.pop(node)[0]
         return news
+
+    def next_look(self) -> float:
+        """When rows that linger are due."""
+        return min((due for _, due in self._lingering.values()), default=math.inf)
 
     def _top(self, lane: _Lane) -> int:
         return (
@@ -248,11 +264,11 @@ class Courier:
         """Rewinds each lane whose oldest row had already been handed over at the last check."""
         for route in self._routes.values():
             for lane in route.lanes.values():
-                if now < lane.check_at or route.flight is not None:
+                to_hub = lane.destination not in (lane.peer, _HELD)
+                # Until the marks are written, what a hub has just taken looks as if it had not.
+                if now < lane.check_at or route.flight is not None or (to_hub and self.marks):
                     continue
-                lane.check_at = now + (
-                    _REPEAT_SECONDS if lane.destination in (lane.peer, _HELD) else _HUB_REPEAT_SECONDS
-                )
+                lane.check_at = now + (_HUB_REPEAT_SECONDS if to_hub else _REPEAT_SECONDS)
                 oldest = db.execute(*lane.select(db, "seq", 0, 1)).fetchone() if lane.cursor else None
                 if oldest is not None and oldest[0] <= lane.checked:
                     lane.cursor = 0

@@ -52,7 +52,7 @@ class Exchange:
         with self.spool.read() as db:
             if db.meta("roster") != self.roster.stamp:
                 self._reload(db)
-            for node in self.courier.look(db):
+            for node in self.courier.look(db, now):
                 if node in self.links:
                     self.links[node].dial_soon(now)
 

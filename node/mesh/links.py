@@ -43,6 +43,7 @@ class Link:
     dial_error: str | None = None
     # Its calls to us
     waiting: int = 0
+    takes: int = 0
     called_at: float = -math.inf
 
     def connect(self, now: float, url: str) -> None:
@@ -68,6 +69,7 @@ class Link:
         if not self.is_calling(now):
             self.dial_now()
         self.called_at = now
+        self.takes += 1
 
     def is_calling(self, now: float) -> bool:
         return self.waiting > 0 or now - self.called_at < _GAP_SECONDS

@@ -75,10 +75,16 @@ async def _wait(relay: Relay, request: Request, peer: str, seconds: float) -> bo
     gone = asyncio.ensure_future(bodies.hang_up(request))
     gone.add_done_callback(lambda _: relay.stir())
     link.waiting += 1
+    takes = link.takes
+
+    def has_gone() -> bool:
+        # A peer asks once at a time, so a newer request means that this one's connection died without a word.
+        return gone.done() or link.takes != takes
+
     relay.stir()
     try:
-        await relay.until(lambda: gone.done() or relay.stopping.is_set() or relay.exchange.should_answer(peer), seconds)
-        return not gone.done()
+        await relay.until(lambda: has_gone() or relay.stopping.is_set() or relay.exchange.should_answer(peer), seconds)
+        return not has_gone()
     finally:
         link.waiting -= 1
         gone.cancel()

@@ -16,7 +16,7 @@ from agent_comm.relay.state import Relay
 log = logging.getLogger(__name__)
 
 # Lets marks gather, so that they take few turns at the write lock.
-_CHORE_PAUSE_SECONDS = 0.1
+_CHORE_PAUSE_SECONDS = 0.2
 
 
 @contextlib.asynccontextmanager
@@ -26,7 +26,7 @@ async def service(relay: Relay) -> AsyncIterator[None]:
         async with running(_watch(relay, bell), _dial(relay), _do_chores(relay, chores)):
             yield
     with contextlib.suppress(AgentCommError):
-        chores.run({})
+        await asyncio.to_thread(chores.run, {})
 
 
 async def _watch(relay: Relay, bell: doorbell.Doorbell) -> None:
@@ -37,7 +37,7 @@ async def _watch(relay: Relay, bell: doorbell.Doorbell) -> None:
             relay.exchange.tick()
         relay.refresh()
         relay.chores_wanted.set()
-        await bell.wait_async()
+        await bell.wait_async(max(relay.exchange.courier.next_look() - relay.exchange.timer(), 0.001))
 
 
 async def _dial(relay: Relay) -> None:

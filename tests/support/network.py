@@ -8,6 +8,7 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.mesh import chores, identity, pairing
 from agent_comm.node.mesh.calls import Declined
+from agent_comm.node.mesh.courier import LINGER_SECONDS
 from agent_comm.node.mesh.exchange import Exchange
 from agent_comm.node.mesh.sync import SYNC_PATH, Sync
 from agent_comm.node.messages import Draft
@@ -202,7 +203,9 @@ class Network:
             running = [device for device in self.devices if device.exchange is not None]
             for device in running:
                 device.tick()
+            self.clock.advance(LINGER_SECONDS)
             for device in running:
+                device.exchange.refresh()
                 for peer in sorted(device.exchange.links, key=device.exchange.roster.name):
                     if peer in device.exchange.links:
                         self.call(device, peer, "take")
