@@ -184,6 +184,10 @@ class Delivery:
         self.revision = 0
         self._move("destination_lost")
 
+    def is_missed(self, generation: int) -> bool:
+        """Whether a destination that has seen only this generation (-1 for none) must be sent the message again."""
+        return generation < self.generation and self.status in ("queued", "unconfirmed")
+
     def receive(self, receipt: "Receipt") -> bool:
         """An ack is true whenever it was said. For the rest, the newest word wins."""
         newer = (receipt.generation, receipt.revision) > (self.generation, self.revision)

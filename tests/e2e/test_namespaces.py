@@ -1,0 +1,99 @@
+"""Two hosts on a link of their own, in network namespaces that have no other way out."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from support import wait_until
+
+
+def ip(*words):
+    subprocess.run(["ip", *words], check=True, capture_output=True)
+
+
+class Host:
+    def __init__(self, node):
+        self.node = node
+        self.namespace = f"ac-{os.getpid()}-{node.name}"
+        self.inside = ["ip", "netns", "exec", self.namespace]
+
+    def ip(self, *words):
+        ip("-n", self.namespace, *words)
+
+    def take_address(self, address):
+        self.ip("address", "flush", "dev", "wire")
+        self.ip("address", "add", f"{address}/24", "dev", "wire")
+
+    def serve(self, *flags, env=None):
+        self.node.serve(*flags, host="0.0.0.0", prefix=self.inside, env=env)
+
+
+@pytest.fixture
+def hosts(make_node):
+    """laptop has no open port, so it must find desk: desk cannot call to say where it is."""
+    made = laptop, desk = Host(make_node("laptop")), Host(make_node("desk"))
+    if (
+        not shutil.which("ip")
+        or subprocess.run(["ip", "netns", "add", laptop.namespace], capture_output=True).returncode
+    ):
+        (pytest.fail if os.environ.get("CI") and os.geteuid() == 0 else pytest.skip)(
+            "network namespaces need root and iproute2"
+        )
+    try:
+        ip("netns", "add", desk.namespace)
+        ip("link", "add", "wire", "netns", laptop.namespace, "type", "veth", "peer", "wire", "netns", desk.namespace)
+        for host, address in ((laptop, "192.0.2.1"), (desk, "192.0.2.2")):
+            host.ip("link", "set", "lo", "up")
+            host.take_address(address)
+            host.ip("link", "set", "wire", "up")
+        desk.serve()
+        assert desk.node.facts["urls"] == [f"http://192.0.2.2:{desk.node.port}"]
+        token = desk.node.json("invite")["token"]
+        subprocess.run([*laptop.inside, *laptop.node.command, "join", token], check=True, capture_output=True)
+        yield made
+    finally:
+        for host in made:
+            host.node.kill()
+            subprocess.run(["ip", "netns", "delete", host.namespace], capture_output=True)
+
+
+def test_a_link_is_cut_and_healed_and_a_node_that_moves_is_found_again_by_mdns(hosts):
+    laptop, desk = hosts
+    laptop.serve("--no-listen")
+    ana, bob = laptop.node.client("ana"), desk.node.client("bob")
+    laptop.node.await_online("desk")
+
+    desk.ip("link", "set", "wire", "down")
+    there, back = ana.send("bob@desk", "there"), bob.send("ana@laptop", "back")
+    wait_until(lambda: not laptop.node.peer("desk")["online"], 60)
+    assert "192.0.2.2" in laptop.node.peer("desk")["last_error"]
+    assert (ana.status(there)["status"], bob.status(back)["status"]) == ("outbound", "outbound")
+    desk.ip("link", "set", "wire", "up")
+    assert [m.id for m in bob.poll(wait=90) + ana.poll(wait=90)] == [there, back]
+
+    desk.take_address("192.0.2.77")
+    id = ana.send("bob@desk", "where are you?")
+    assert [m.id for m in bob.poll(wait=90, lease_seconds=999) if m.id != there] == [id]
+    wait_until(lambda: laptop.node.peer("desk")["url"] == f"http://192.0.2.77:{desk.node.port}")
+
+
+def test_without_mdns_a_node_that_moved_stays_lost_until_tailscale_gives_a_hint(hosts, tmp_path):
+    laptop, desk = hosts
+    desk.take_address("192.0.2.77")
+    laptop.node.configure("[discovery]\nmdns = false\n")
+    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    command = tmp_path / "tailscale"
+    command.write_text(f"#!/bin/sh\n[ \"$*\" = 'status --json' ] && cat {tmp_path}/status.json\n")
+    command.chmod(0o755)
+    peers = {"nodekey:1": {"HostName": "desk", "TailscaleIPs": ["192.0.2.77"]}}
+    for state in ("Stopped", "Running"):
+        (tmp_path / "status.json").write_text(json.dumps({"BackendState": state, "Peer": peers}))
+        laptop.serve("--no-listen", env=path)
+        if state == "Stopped":
+            assert "192.0.2.77" not in wait_until(lambda: laptop.node.peer("desk")["last_error"])
+            laptop.node.stop()
+    laptop.node.await_online("desk")
+    assert laptop.node.peer("desk")["url"] == f"http://192.0.2.77:{desk.node.port}"

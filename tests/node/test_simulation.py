@@ -1,0 +1,298 @@
+"""Five nodes, the real protocol code, and a network that does its worst. `pytest --seeds N` runs more seeds."""
+
+import contextlib
+import random
+import shutil
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+
+from agent_comm.node import inbox, upkeep
+from agent_comm.node.mesh import identity
+from support.network import Device, Network
+
+NAMES = ("hub", "laptop", "desk", "server", "pi")
+SEEDS_PER_TEST = 10
+STEPS = 260
+SHORT_TTL_HOURS = 0.01
+
+# The ground truth: every status that a delivery has had in its inbox, and every envelope that the hub has held.
+WITNESS = (
+    "CREATE TABLE witnessed (subject TEXT, fact TEXT)",
+    *(
+        f"""CREATE TRIGGER witness_{event} AFTER {event} ON deliveries WHEN new.node = '' BEGIN
+        INSERT INTO witnessed SELECT id, new.status FROM messages WHERE seq = new.message; END"""
+        for event in ("insert", "update")
+    ),
+    """CREATE TRIGGER witness_held AFTER INSERT ON held BEGIN
+    INSERT INTO witnessed VALUES (new.origin, new.destination); END""",
+)
+
+
+def pytest_generate_tests(metafunc):
+    if "seeds" in metafunc.fixturenames:
+        count = metafunc.config.getoption("seeds")
+        ranges = [range(first, min(first + SEEDS_PER_TEST, count)) for first in range(0, count, SEEDS_PER_TEST)]
+        metafunc.parametrize("seeds", ranges, ids=[f"{seeds[0]}-{seeds[-1]}" for seeds in ranges])
+
+
+@pytest.fixture(scope="module")
+def homes(tmp_path_factory):
+    """A mesh that each seed starts from a copy of."""
+    folder = tmp_path_factory.mktemp("homes")
+    with contextlib.closing(Network(folder)) as network:
+        hub = network.add(NAMES[0], hub=True)
+        for name in NAMES[1:]:
+            network.add(name, hub)
+        for device in network.devices:
+            device.register("agent")
+            with device.spool.write() as tx:
+                for statement in WITNESS:
+                    tx.run(statement)
+        network.settle()
+    return folder
+
+
+@dataclass
+class Letter:
+    id: str
+    body: str
+    sender: Device
+    recipient: Device
+    ttl_hours: float
+    sent_at: float
+
+
+@dataclass
+class Call:
+    steps: object
+    request: object
+    response: object = None
+
+
+class Simulation:
+    def __init__(self, folder, seed, tally):
+        random.seed(seed)
+        self.random = random.Random(seed)
+        self.tally = tally
+        self.network = Network(folder)
+        self.devices = self.network.devices = [Device(self.network, name, name == "hub") for name in NAMES]
+        self.ids = {device: device.id for device in self.devices}
+        self.calls = {}
+        self.strays = []
+        self.letters = {}
+        self.handed = Counter()
+        self.acked = set()
+        self.latest = dict.fromkeys(self.devices, 0.0)
+        for device in self.devices:
+            device.start()
+
+    def run(self):
+        actions = {
+            self.advance_call: 90,
+            self.start_call: 45,
+            self.send: 10,
+            self.read: 9,
+            self.pass_time: 12,
+            self.deliver_stray: 4,
+            self.crash_or_return: 3,
+            self.repartition: 2,
+            self.jump_clock: 1.5,
+            self.retry: 2,
+            self.rotate: 0.5,
+        }
+        self.repartition()
+        for step in range(STEPS):
+            self.random.choices(list(actions), list(actions.values()))[0]()
+            for device in self.devices:
+                self.latest[device] = max(self.latest[device], device.spool.clock())
+            if step % 10 == 0:
+                self.check_that_no_status_is_false()
+        self.recover()
+        self.check_that_no_status_is_false()
+        self.check_the_end()
+
+    def pick(self, *, running=False):
+        return self.random.choice([d for d in self.devices if d.exchange or not running] or [None])
+
+    # The network
+
+    def start_call(self):
+        if (device := self.pick(running=True)) is None:
+            return
+        device.exchange.refresh()
+        peers = [self.ids[other] for other in self.devices if other is not device]
+        eager = [peer for peer in peers if device.exchange.has_news(peer)]
+        lane = "give" if eager and self.random.random() < 0.6 else "take"
+        peer = self.random.choice(eager if lane == "give" else [*peers, peers[0]])
+        if (device, peer, lane) not in self.calls:
+            steps = device.call(peer, lane)
+            self.calls[device, peer, lane] = Call(steps, next(steps))
+
+    def advance_call(self):
+        """Calls advance in any order, half a round trip at a time."""
+        if not self.calls:
+            return
+        key = self.random.choice(list(self.calls))
+        call, lost = self.calls[key], self.random.random() < 0.07
+        if call.response is None:
+            if self.random.random() < 0.1:
+                self.strays.append((*key[:2], call.request))
+            call.response = None if lost else self.network.deliver(*key[:2], call.request)
+            if call.response is not None:
+                if self.random.random() < 0.5:
+                    return
+                lost = self.random.random() < 0.07
+        self.tally["lost"] += lost
+        try:
+            call.request, call.response = call.steps.send(None if lost else call.response), None
+        except StopIteration:
+            del self.calls[key]
+
+    def deliver_stray(self):
+        """A copy of an old request arrives: a repeat, or the first sight of one that was given up."""
+        if self.strays:
+            response = self.network.deliver(*self.strays.pop(self.random.randrange(len(self.strays))))
+            self.tally["stray"] += response is not None
+
+    def repartition(self):
+        share = self.random.choice([0, 0.3, 0.9])
+        pairs = [(a, b) for a in self.devices for b in self.devices]
+        self.network.blocked = {(a, b) for a, b in pairs if self.random.random() < share / (8 if a.hub or b.hub else 1)}
+
+    def crash_or_return(self):
+        stopped = [device for device in self.devices if device.exchange is None]
+        if stopped and self.random.random() < 0.7:
+            stopped[0].start()
+        elif device := self.pick(running=True):
+            self.calls = {key: call for key, call in self.calls.items() if key[0] is not device}
+            device.stop()
+            self.tally["crash"] += 1
+
+    def pass_time(self):
+        self.network.clock.advance(self.random.choice([0.2, 1, 4, 25]))
+        for device in self.devices:
+            if device.exchange and self.random.random() < 0.5:
+                device.tick()
+
+    def jump_clock(self):
+        self.pick().skew += self.random.choice([-86400, -61, 61, 86400])
+
+    def rotate(self):
+        identity.rotate_key(self.pick().spool)
+
+    # The agents
+
+    def send(self):
+        sender, recipient = self.random.sample(self.devices, 2)
+        ttl, body = self.random.choice([720, 720, SHORT_TTL_HOURS]), f"letter {len(self.letters)}"
+        id = sender.send("agent", f"agent@{recipient.name}", body, ttl_hours=ttl)
+        self.letters[id] = Letter(id, body, sender, recipient, ttl, sender.spool.clock())
+
+    def read(self, device=None, faithful=False):
+        device = device or self.pick()
+        for message in device.poll("agent", lease_seconds=20):
+            if message.notice:
+                device.ack("agent", message.id)
+                continue
+            letter = self.letters[message.id]
+            assert (message.body, message.from_agent, device) == (
+                letter.body,
+                f"agent@{letter.sender.name}",
+                letter.recipient,
+            )
+            assert message.id not in self.acked, "handed out again after its ack"
+            self.handed[message.id] += 1
+            assert message.attempt == self.handed[message.id], "handed out from a second copy"
+            fate = "ack" if faithful else self.random.choice(["ack", "ack", "nack", "nack thrice", "forget"])
+            if fate == "ack":
+                device.ack("agent", message.id)
+                self.acked.add(message.id)
+            elif fate != "forget":
+                inbox.nack(device.spool, "agent", message.id, "not now")
+                if fate == "nack thrice":
+                    self.read(device)
+
+    def retry(self):
+        for letter in self.letters.values():
+            device = self.random.choice([letter.sender, letter.recipient])
+            if self.status(device, letter) in ("failed", "expired", "unconfirmed"):
+                upkeep.retry(device.spool, letter.id)
+                self.tally["retry"] += 1
+                return
+
+    # The checks
+
+    @staticmethod
+    def status(device, letter):
+        return device.value("SELECT status FROM deliveries JOIN messages m ON seq = message WHERE m.id = ?", letter.id)
+
+    @staticmethod
+    def witnessed(device, subject, fact):
+        return device.value("SELECT count(*) FROM witnessed WHERE subject = ? AND fact = ?", subject, fact)
+
+    def check_that_no_status_is_false(self):
+        for letter in self.letters.values():
+            status = self.status(letter.sender, letter)
+            self.tally[status] += 1
+            if status == "acked":
+                assert letter.id in self.acked
+            elif status in ("queued", "failed", "expired"):
+                assert self.witnessed(letter.recipient, letter.id, status), f"the destination never said {status}"
+            elif status == "relayed":
+                assert self.witnessed(self.devices[0], self.ids[letter.sender], self.ids[letter.recipient])
+            elif status == "unconfirmed":
+                assert self.latest[letter.sender] >= letter.sent_at + letter.ttl_hours * 3600
+            else:
+                assert status == "outbound"
+
+    def recover(self):
+        """The faults end. Calls in progress time out, and everyone reads their mail."""
+        self.network.heal()
+        for call in self.calls.values():
+            with contextlib.suppress(StopIteration):
+                call.steps.send(None)
+        for device in self.devices:
+            if device.exchange is None:
+                device.start()
+        # The long waits let a clock that was set back catch up with its leases and its questions.
+        for seconds in (61, 61, 61, 200, 1000, 86400, 2 * 86400, 4 * 86400, 61, 61, 61):
+            self.network.settle(1, seconds)
+            for device in self.devices:
+                self.read(device, faithful=True)
+            if all(
+                self.status(x.sender, x) == self.status(x.recipient, x) not in ("queued", "leased")
+                for x in self.letters.values()
+            ):
+                return
+
+    def check_the_end(self):
+        for letter in self.letters.values():
+            copies = letter.recipient.value(
+                "SELECT count(*) FROM deliveries JOIN messages ON seq = message WHERE body = ?", letter.body
+            )
+            assert copies == 1, f"{letter} is in its inbox {copies} times"
+            status = letter.sender.status(letter.id)
+            assert status == letter.recipient.status(letter.id), letter
+            assert status in (("acked", "failed") if letter.ttl_hours > 1 else ("acked", "failed", "expired")), letter
+            if status != "acked":
+                assert letter.sender.value("SELECT count(*) FROM messages WHERE notice AND reply_to = ?", letter.id)
+
+
+def test_no_message_is_lost_or_doubled_and_no_status_is_false(homes, tmp_path, seeds):
+    tally = Counter()
+    for seed in seeds:
+        folder = shutil.copytree(homes, tmp_path / str(seed))
+        simulation = Simulation(folder, seed, tally)
+        try:
+            simulation.run()
+        except BaseException as error:
+            error.add_note(f"seed {seed}")
+            raise
+        finally:
+            simulation.network.close()
+        shutil.rmtree(folder)
+    print(dict(tally))
+    if len(seeds) == SEEDS_PER_TEST:
+        assert all(tally[what] for what in ("lost", "stray", "crash", "outbound", "relayed", "queued", "acked")), tally
