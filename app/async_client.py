@@ -93,7 +93,21 @@ class AsyncClient:
     retry = _threaded(Client.retry)
     discover = _threaded(Client.discover)
     conversation = _threaded(Client.conversation)
+    trust = _threaded(Client.trust)
+    rename = _threaded(Client.rename)
     deregister = _threaded(Client.deregister)
+
+    @property
+    def spaces(self) -> "_Awaited":
+        return _Awaited(self, "spaces")
+
+    @property
+    def handoffs(self) -> "_Awaited":
+        return _Awaited(self, "handoffs")
+
+    @property
+    def signals(self) -> "_Awaited":
+        return _Awaited(self, "signals")
 
     async def poll(self, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
         """Leases waiting mail, most urgent first. What is not acknowledged before its lease ends is offered again."""
@@ -188,6 +202,24 @@ class AsyncClient:
     async def _catch_up(self) -> None:
         if self._unfinished:
             await asyncio.wait(self._unfinished)
+
+
+class _Awaited:
+    """One of Client's groups of methods, with each of them awaited."""
+
+    def __init__(self, client: AsyncClient, group: str) -> None:
+        self._client = client
+        self._group = group
+
+    def __getattr__(self, name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+        from agent_comm import team
+
+        model = getattr(getattr(team, self._group.capitalize()), name)
+
+        async def method(*args: Any, **kwargs: Any) -> Any:
+            return await self._client._run(lambda client: model(getattr(client, self._group), *args, **kwargs))
+
+        return method
 
 
 def _spool_of(client: Client) -> Spool | None:

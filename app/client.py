@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from agent_comm.node import asking, inbox, registry, reports, upkeep
+from agent_comm.node import asking, inbox, registry, renaming, reports, tiers, upkeep
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.home import Home
@@ -14,11 +14,13 @@ from agent_comm.node.spool import Spool
 from agent_comm.transports.base import Transport, local
 
 if TYPE_CHECKING:
+    from agent_comm.team import Handoffs, Signals, Spaces
     from agent_comm.transports.http import HttpTransport
 
 _SEND_OPTIONS = (
     *("subject", "priority", "payload_type", "payload_data"),
     *("reply_to", "conversation_id", "ttl_hours", "idempotency_key"),
+    *("message_type", "status", "current_task"),
 )
 
 
@@ -41,6 +43,7 @@ class Client:
         capabilities: Iterable[str] | None = None,
         device: str | None = None,
         metadata: dict[str, Any] | None = None,
+        profile: str | None = None,
         relay_url: str | None = None,
         secret: str | bytes | None = None,
     ) -> None:
@@ -48,8 +51,8 @@ class Client:
         self._place: Spool | HttpTransport
         if relay_url is None and secret is None:
             self._place = open_spool(Home.locate(home))
-        elif relay_url is None or secret is None or home is not None or metadata is not None:
-            raise InvalidInput("A client of a relay takes both relay_url and secret, and neither home nor metadata.")
+        elif relay_url is None or secret is None or home is not None or metadata is not None or profile:
+            raise InvalidInput("A client of a relay takes both relay_url and secret, and no home, metadata or profile.")
         else:
             from agent_comm.transports import http
 
@@ -57,7 +60,9 @@ class Client:
         try:
             if isinstance(self._place, Spool):
                 self._transport = local(self._place)
-                self._name = registry.register(self._place, name, capabilities, None, device, metadata).spelling
+                self._name = registry.register(
+                    self._place, name, capabilities, None, device, metadata, None, profile
+                ).spelling
             else:
                 self._transport, self._name = self._place, self._place.agent
                 self._address = self._place.register(capabilities, device)
@@ -109,10 +114,15 @@ class Client:
         conversation_id: str | None = None,
         ttl_hours: float | None = None,
         idempotency_key: str | None = None,
+        message_type: str | None = None,
+        status: str | None = None,
+        current_task: str | None = None,
     ) -> str:
         """Returns the message's id. A warning, such as that no relay runs, goes to the `agent_comm` logger."""
         options = subject, priority, payload_type, payload_data, reply_to, conversation_id, ttl_hours, idempotency_key
-        return self._send([Draft(to, body, *options)])[0]
+        return self._send(
+            [Draft(to, body, *options, message_type=message_type, status=status, current_task=current_task)]
+        )[0]
 
     def send_many(self, messages: Iterable[Mapping[str, Any]]) -> list[str]:
         """Each is a dict of `to`, `body` and any of `send`'s options. All are stored in one commit, or none."""
@@ -182,6 +192,32 @@ class Client:
         from agent_comm.node import history
 
         return history.conversation_messages(self._spool, id)
+
+    @property
+    def spaces(self) -> "Spaces":
+        from agent_comm.team import Spaces
+
+        return Spaces(self._spool, self._name)
+
+    @property
+    def handoffs(self) -> "Handoffs":
+        from agent_comm.team import Handoffs
+
+        return Handoffs(self._spool, self._name)
+
+    @property
+    def signals(self) -> "Signals":
+        from agent_comm.team import Signals
+
+        return Signals(self._spool, self._name)
+
+    def trust(self, address: str) -> dict[str, Any]:
+        """The tier that this node gives an agent, and why."""
+        return tiers.show(self._spool, address)
+
+    def rename(self, new_name: str) -> None:
+        """Its inbox, spaces and trust stay, and its old name still works."""
+        self._name = renaming.rename(self._spool, self._name, new_name)["agent_id"]
 
     def deregister(self) -> None:
         """Takes the agent out of the registry. Its mail stays."""

@@ -1,7 +1,9 @@
-"""The Python face of spaces and handoffs, for one agent. Results are those of the `team` tools and `--json`."""
+"""The Python face of spaces, handoffs and signals, for one agent. Results are those of the `team` tools."""
 
 from typing import Any
 
+from agent_comm import kits
+from agent_comm.node import signals
 from agent_comm.node.spool import Spool
 from agent_comm.node.team import handoffs, presence, spaces
 
@@ -111,3 +113,22 @@ class Handoffs:
     def list(self, state: str | None = None) -> list[Result]:
         found: list[Result] = handoffs.listing(self._spool, self._agent, state)["handoffs"]
         return found
+
+
+class Signals:
+    """Tokens with which CI, a phone or a home can write to this agent, and to nobody else."""
+
+    def __init__(self, spool: Spool, agent: str) -> None:
+        self._spool = spool
+        self._agent = agent
+
+    def add(self, source: str) -> Result:
+        """The `token` and a `kit` to paste. Adding a source again replaces its token."""
+        return kits.with_kit(signals.add(self._spool, source, by=self._agent))
+
+    def remove(self, source: str) -> Result:
+        return signals.remove(self._spool, source, by=self._agent)
+
+    def list(self) -> list[Result]:
+        sources: list[Result] = signals.listing(self._spool, by=self._agent)["sources"]
+        return sources

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from agent_comm.node import names, registry, values
+from agent_comm.node import names, profiles, registry, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.messages import POSTMASTER
@@ -42,7 +42,8 @@ def resolve_one(directory: Directory, address: str, parent: Row | None = None) -
     """For `bob` and `bob@desk`."""
     name, at, node = address.partition("@")
     agent = names.key(name, "The recipient")
-    if parent is not None and parent["sender"] == agent and _means_origin(directory, agent, node, parent["origin"]):
+    wrote = parent is not None and parent["sender"] == directory.key(parent["origin"], agent)
+    if parent is not None and wrote and _means_origin(directory, agent, node, parent["origin"]):
         return _at(directory, parent["origin"], agent, has_written=True)
     return _at(directory, resolve_node(directory, node), agent) if at else _bare(directory, agent)
 
@@ -87,32 +88,36 @@ def _at(directory: Directory, node: str, agent: str, has_written: bool = False) 
         raise _gone(directory, node)
     if agent == POSTMASTER:
         return Target(node, agent, f"Nobody reads mail to {POSTMASTER}: it only sends notices.")
-    if node:
-        known = has_written or directory.db.row("SELECT 1 FROM remote_agents WHERE name = ? AND node = ?", agent, node)
-    else:
-        known = directory.db.row("SELECT 1 FROM agents WHERE name = ?", agent)
-    if known:
-        return Target(node, agent)
-    return Target(node, agent, f"No agent {agent} is registered on {directory.node_name(node)}. The mail will wait.")
+    return _target(directory, node, agent, known=has_written and bool(node))
+
+
+def _target(directory: Directory, node: str, name: str, *, known: bool = False) -> Target:
+    agent = directory.key(node, name)
+    profile = directory.profile(node, agent)
+    if profile is None and not known:
+        return Target(node, agent, f"No agent {name} is registered on {directory.node_name(node)}. The mail will wait.")
+    return Target(node, agent, None if profiles.of(profile).reads else f"{name} only sends, and reads no mail.")
 
 
 def _bare(directory: Directory, agent: str) -> Target:
     nodes = directory.nodes_with(agent)
     if len(nodes) == 1:
-        return Target(nodes[0], agent)
+        return _target(directory, nodes[0], agent)
     if nodes:
-        choices = ", ".join(directory.full_address(node, agent) for node in nodes)
+        choices = ", ".join(directory.full_address(node, directory.key(node, agent)) for node in nodes)
         raise AgentCommError(
             f"Several agents are named {quote(agent)}. Use one of: {choices}.", code="ambiguous_address"
         )
     # A name that stands as the sender of a message can be answered, though its agent has deregistered.
     if agent == POSTMASTER or directory.db.row(
-        "SELECT 1 FROM messages WHERE origin = '' AND sender = ? AND NOT cleaned LIMIT 1", agent
+        "SELECT 1 FROM messages WHERE origin = '' AND sender = ? AND NOT cleaned LIMIT 1", directory.key("", agent)
     ):
         return _at(directory, "", agent)
     known: dict[str, list[str]] = {}
     for other in registry.all_agents(directory):
-        known.setdefault(other.name, []).append(other.address if other.node else directory.address("", other.name))
+        known.setdefault(names.fold(other.spelling), []).append(
+            other.address if other.node else directory.address("", other.name)
+        )
     raise AgentCommError(
         f"No agent named {quote(agent)}.{_suggest(agent, known)} See: agent-comm agents", code="unknown_agent"
     )
@@ -135,7 +140,8 @@ def _on_member_nodes(directory: Directory) -> list[registry.Agent]:
 
 
 def _everyone(directory: Directory, sender: str) -> list[Target]:
-    targets = [Target(a.node, a.name) for a in _on_member_nodes(directory) if (a.node, a.name) != ("", sender)]
+    agents = (agent for agent in _on_member_nodes(directory) if profiles.of(agent.profile).in_broadcasts)
+    targets = [Target(a.node, a.name) for a in agents if (a.node, a.name) != ("", sender)]
     if not targets:
         raise AgentCommError("There is no other agent to send to. See: agent-comm agents", code="unknown_agent")
     return targets
@@ -143,7 +149,9 @@ def _everyone(directory: Directory, sender: str) -> list[Target]:
 
 def _capable(directory: Directory, capability: str, sender: str) -> Target:
     """Someone else before the sender, an active agent before an idle one, and among equals any."""
-    capable = [agent for agent in _on_member_nodes(directory) if agent.can(capability)]
+    capable = [
+        agent for agent in _on_member_nodes(directory) if agent.can(capability) and profiles.of(agent.profile).reads
+    ]
     live = [agent for agent in capable if agent.status != "offline"]
     if not live:
         offline = f" Offline, but able: {', '.join(a.address for a in capable[:5])}." if capable else ""

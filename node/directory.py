@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from agent_comm.node import sessions
+from agent_comm.node import names, sessions
 from agent_comm.node.spool import Snapshot
 
 # A relay vouches that a peer is online for this long at a time, so that its word lapses if it hangs or sleeps.
@@ -90,13 +90,30 @@ class Directory:
             length += _ID_PREFIX
         return f"{name}~{id[:length]}"
 
+    def key(self, node: str, name: str) -> str:
+        """An agent's key is its first name, whichever of its names is given."""
+        first: str | None = self.db.value("SELECT name FROM aliases WHERE alias = ? AND node = ?", name, node)
+        return first or name
+
+    def profile(self, node: str, agent: str) -> str | None:
+        """None for an agent that is not registered."""
+        return self._column("profile", node, agent)
+
+    def first_name(self, agent: str) -> str:
+        """For places that know a local agent by name and do not hear of a new one: its folder, and other relays."""
+        spelling = self.spelling("", agent)
+        return spelling if names.fold(spelling) == agent else agent
+
     def spelling(self, node: str, agent: str) -> str:
+        return self._column("spelling", node, agent) or agent
+
+    def _column(self, column: str, node: str, agent: str) -> str | None:
         found: str | None = (
-            self.db.value("SELECT spelling FROM remote_agents WHERE name = ? AND node = ?", agent, node)
+            self.db.value(f"SELECT {column} FROM remote_agents WHERE name = ? AND node = ?", agent, node)
             if node
-            else self.db.value("SELECT spelling FROM agents WHERE name = ?", agent)
+            else self.db.value(f"SELECT {column} FROM agents WHERE name = ?", agent)
         )
-        return found or agent
+        return found
 
     def full_address(self, node: str, agent: str) -> str:
         node = "" if is_url(node) else node
@@ -106,18 +123,20 @@ class Directory:
         """Bare for a local agent, unless the bare name could mean someone else."""
         node = "" if is_url(node) else node
         if (node, agent) not in self._addresses:
-            bare = not node and self.nodes_with(agent) in ([], [""])
-            self._addresses[node, agent] = self.spelling(node, agent) if bare else self.full_address(node, agent)
+            spelling = self.spelling(node, agent)
+            bare = not node and self.nodes_with(names.fold(spelling)) in ([], [""])
+            self._addresses[node, agent] = spelling if bare else self.full_address(node, agent)
         return self._addresses[node, agent]
 
     def nodes_with(self, agent: str) -> list[str]:
         """The nodes that a bare name could mean. An agent that only ever sent does not hide a remote one."""
-        implicit = self.db.value("SELECT implicit FROM agents WHERE name = ?", agent)
+        implicit = self.db.value("SELECT implicit FROM agents WHERE name = ?", self.key("", agent))
         if implicit == 0:
             return [""]
         remote = self.db.rows(
             """SELECT node FROM remote_agents a JOIN peers p ON p.id = a.node
-            WHERE a.name = ? AND p.admitted AND p.role = 'member' ORDER BY p.name""",
+            WHERE (a.name, a.node) IN (SELECT ?1, id FROM peers UNION SELECT name, node FROM aliases WHERE alias = ?1)
+            AND p.admitted AND p.role = 'member' ORDER BY p.name""",
             agent,
         )
         return ([""] if implicit else []) + [row[0] for row in remote]

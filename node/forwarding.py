@@ -47,7 +47,7 @@ def lanes(spool: Spool) -> list[Lane]:
 def credentials(spool: Spool, lane: Lane) -> tuple[str, list[bytes]]:
     """The sender's name as the relay knows it, and its secrets: the relay may not have the newest yet."""
     with spool.read() as db:
-        return Directory(db).spelling("", lane.sender), [secret.key for secret in secrets.valid(db, lane.sender)]
+        return Directory(db).first_name(lane.sender), [secret.key for secret in secrets.valid(db, lane.sender)]
 
 
 def errands(spool: Spool, lane: Lane) -> list[Errand]:
@@ -78,7 +78,7 @@ def _errand(db: Snapshot, row: int | None, d: Delivery) -> Errand:
     if d.status not in IN_TRANSIT:
         return Errand(row, d, ids, None)
     document = documents.write(reading.message(directory, d), round((d.expires_at - db.now) / 3600, 6))
-    names = {"from": directory.spelling("", sender), "to": directory.spelling("", d.agent)}
+    names = {"from": directory.first_name(sender), "to": directory.first_name(d.agent)}
     return Errand(row, d, ids, document | names)
 
 

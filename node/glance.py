@@ -18,7 +18,8 @@ def might_wake(home: Home, client: str, agent: str | None) -> bool:
     """False if no wake can be due for this agent or, without one, for any window of this client."""
     if not home.spool.exists():
         return False
-    agents = "SELECT agent FROM windows WHERE client = ?2" if agent is None else "SELECT ?2 AS agent"
+    named = "SELECT ifnull((SELECT name FROM aliases WHERE alias = ?2 AND node = ''), ?2) AS agent"
+    agents = "SELECT agent FROM windows WHERE client = ?2" if agent is None else named
     try:
         connection = sqlite3.connect(f"{home.spool.as_uri()}?mode=ro", uri=True, timeout=1)
         try:

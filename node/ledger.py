@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agent_comm.crypto.encoding import dumps
-from agent_comm.node import doorbell, messages, outbox, values
+from agent_comm.node import doorbell, messages, outbox, trust, values
 from agent_comm.node.delivery import IN_TRANSIT, UNDELIVERED, Delivery, Status
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import LimitExceeded
@@ -97,6 +97,8 @@ def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool
     if not d.node:
         if d.status == "queued":
             tx.ring(doorbell.inbox(d.agent))
+        elif d.status == "acked" != was:
+            trust.note_ack(tx, d.message, d.agent)
     elif d.status not in IN_TRANSIT:
         outbox.withdraw(tx, d.id)
     elif was not in IN_TRANSIT:
@@ -188,8 +190,9 @@ def notify(
     *,
     conversation_id: str | None = None,
     reply_to: str | None = None,
+    guest: bool = False,
 ) -> None:
-    """Puts a word from the node itself into a local inbox. It never causes another."""
+    """Puts a word from the node itself into a local inbox. It never causes another. `guest` if a guest caused it."""
     id = messages.new_id(tx.now)
     content = Content(
         id=id,
@@ -207,4 +210,4 @@ def notify(
         payload_data=dumps(data),
         body=body,
     )
-    add_delivery(tx, add_message(tx, content, notice=True), "", agent, tx.now + _NOTICE_TTL_HOURS * 3600)
+    add_delivery(tx, add_message(tx, content, notice=True, guest=guest), "", agent, tx.now + _NOTICE_TTL_HOURS * 3600)

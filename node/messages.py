@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import values
+from agent_comm.node import frames, values
 from agent_comm.node.errors import InvalidInput, LimitExceeded, quote
 from agent_comm.node.settings import Limits
 
@@ -66,6 +66,10 @@ class Draft:
     # For clients that make their own MessageV2
     id: str | None = None
     timestamp: str | None = None
+    # See frames.py
+    message_type: str | None = None
+    status: str | None = None
+    current_task: str | None = None
 
 
 @dataclass(slots=True)
@@ -90,6 +94,10 @@ class Content:
     @property
     def size(self) -> int:
         return _bytes(self.body) + _bytes(self.payload_data)
+
+    @property
+    def is_urgent(self) -> bool:
+        return PRIORITIES[self.priority] == "urgent"
 
     def check(self, limits: Limits) -> None:
         if self.size > limits.message_bytes:
@@ -123,7 +131,7 @@ class Content:
         """
         conversation = None if self.conversation_id == self.id else self.conversation_id
         head = [self.sender, self.priority, conversation, self.reply_to, self.payload_type, self.subject]
-        objects = [text and json.loads(text) for text in (self.metadata, self.payload_data)]
+        objects = [text and frames.timeless(json.loads(text)) for text in (self.metadata, self.payload_data)]
         return hashlib.sha256(f"{json.dumps(head + objects, sort_keys=True)}\n{self.body}".encode()).digest()[:16]
 
 
@@ -178,9 +186,23 @@ class Message:
     guest: bool = False
     """Whether it came from a guest's machine."""
 
+    @property
+    def message_type(self) -> str:
+        """`inform`, `reply`, `offer` or `request`. Unless its sender said, a reply is `reply` and the rest `inform`."""
+        return frames.type_of(self.metadata, self.reply_to)
+
+    @property
+    def frame(self) -> str:
+        """A heading and the body, for people to read. It is made each time, and never stored."""
+        sender = self.from_agent + " (guest)" * self.guest
+        return frames.render(
+            sender, self.to_agent, self.priority, frames.state(self.payload_data), self.subject, self.body
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """The message as tools and `--json` show it."""
-        marks = {name: True for name, marked in (("notice", self.notice), ("guest", self.guest)) if marked}
+        optional = {"notice": self.notice, "guest": self.guest, "message_type": frames.stated_type(self.metadata)}
+        marks = {name: value for name, value in optional.items() if value}
         return {
             "id": self.id,
             "from": self.from_agent,

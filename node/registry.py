@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.node import doorbell, names, sessions, values
+from agent_comm.node import doorbell, names, profiles, sessions, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.messages import POSTMASTER
@@ -34,6 +34,7 @@ class Agent:
     device: str | None
     capabilities: list[str]
     metadata: Json
+    profile: str
     guest: bool = False
 
     def can(self, capability: str) -> bool:
@@ -66,12 +67,13 @@ class Agent:
             "last_seen": values.iso(self.last_seen),
             "metadata": self.metadata,
             "address": self.address,
+            **({} if self.profile == profiles.DEFAULT else {"profile": self.profile}),
             **({"guest": True} if self.guest else {}),
         }
 
 
 def local_name(db: Snapshot, agent: object) -> str:
-    """The key of an agent that acts on this node. Its full address names it too."""
+    """The key of an agent that acts on this node. Its full address and each name that it has had name it."""
     if isinstance(agent, str) and "@" in agent:
         name, _, node = agent.partition("@")
         if "" not in Directory(db).nodes_named(names.fold(node)):
@@ -80,8 +82,8 @@ def local_name(db: Snapshot, agent: object) -> str:
                 "node, or run this on that one.",
                 code="invalid_name",
             )
-        return names.key(name)
-    return names.key(agent)
+        agent = name
+    return Directory(db).key("", names.key(agent))
 
 
 def register(
@@ -92,10 +94,11 @@ def register(
     device: str | None = None,
     metadata: Json | str | None = None,
     relay_url: str | None = None,
+    profile: str | None = None,
 ) -> Agent:
     """What is left out stays as it was."""
     with spool.write() as tx:
-        return describe(tx, agent, capabilities, transport, device, metadata, relay_url)
+        return describe(tx, agent, capabilities, transport, device, metadata, relay_url, profile)
 
 
 def describe(
@@ -106,6 +109,7 @@ def describe(
     device: str | None,
     metadata: Json | str | None,
     relay_url: str | None = None,
+    profile: str | None = None,
 ) -> Agent:
     name = enrol(tx, agent, implicit=False)
     changes: dict[str, str] = {}
@@ -113,6 +117,8 @@ def describe(
         changes["capabilities"] = dumps(capability_list(capabilities))
     if transport:
         changes["transport"] = values.choice(transport, "The transport", TRANSPORTS)
+    if profile:
+        changes["profile"] = profiles.checked(profile)
     if device:
         changes["device"] = values.label(device, "The device")
     if metadata not in (None, ""):
@@ -189,13 +195,12 @@ def touch(tx: Transaction, name: str) -> bool:
     return tx.run("UPDATE agents SET last_seen = ?, in_session = ? WHERE name = ?", tx.now, live, name).rowcount > 0
 
 
-def attach(spool: Spool, candidates: Iterable[str], *, exclusive: bool = False) -> sessions.Session:
-    """Registers an agent that is there while this process lives: the first, or if `exclusive` the first free one."""
+def attach(spool: Spool, agent: str, profile: str | None = None) -> sessions.Session:
+    """Registers an agent that is there while this process lives."""
     with spool.write() as tx:
-        agent = next(a for a in candidates if not (exclusive and sessions.is_live(tx.home, local_name(tx, a))))
         session = sessions.Session(tx.home, local_name(tx, agent))
         try:
-            enrol(tx, agent, implicit=False)
+            describe(tx, agent, None, None, None, None, profile=profile)
         except BaseException:
             session.close()
             raise
@@ -212,9 +217,13 @@ def heartbeat(tx: Transaction, agent: str) -> str:
 def deregister(spool: Spool, agent: str) -> None:
     """Its mail stays."""
     with spool.write() as tx:
-        if not tx.run("DELETE FROM agents WHERE name = ?", local_name(tx, agent)).rowcount:
+        if not forget(tx, local_name(tx, agent)):
             raise _unregistered(agent)
-        tx.ring(doorbell.RELAY)
+
+
+def forget(tx: Transaction, name: str) -> bool:
+    tx.ring(doorbell.RELAY)
+    return tx.run("DELETE FROM agents WHERE name = ?", name).rowcount > 0
 
 
 def _unregistered(agent: str) -> AgentCommError:
@@ -248,5 +257,5 @@ def _agent(directory: Directory, node: str, row: Row, status: str, guest: bool =
     return Agent(
         *(node, row["name"], row["spelling"], f"{row['spelling']}@{directory.node_name(node)}", status),
         *(row["last_seen"], row["transport"], row["device"], json.loads(row["capabilities"])),
-        *(json.loads(row["metadata"]), guest),
+        *(json.loads(row["metadata"]), row["profile"], guest),
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import addresses, ledger, messages, registry, secrets, sessions, values
+from agent_comm.node import addresses, frames, ledger, messages, registry, secrets, sessions, trust, values
 from agent_comm.node.addresses import Target
 from agent_comm.node.delivery import STATUSES, Status
 from agent_comm.node.directory import Directory, is_url
@@ -57,20 +57,26 @@ def compose(sender: str, draft: Draft, settings: Settings, now: float, parent: R
     else:
         conversation = parent["conversation_id"] if parent else id
     ttl_hours = settings.ttl_hours if draft.ttl_hours is None else draft.ttl_hours
-    payload_type, payload_data = messages.payload(draft.payload_type, draft.payload_data, limits)
+    timestamp = messages.utc_timestamp(draft.timestamp) if draft.timestamp else values.iso(now)
+    data, metadata = draft.payload_data, draft.metadata
+    if status := frames.twoack(draft.status, draft.current_task, id, conversation, timestamp):
+        data = {**values.json_object(data or {}, "The payload data", limits.json_depth)[0], "twoack": status}
+    if extra := frames.extra(draft.message_type, has_status=bool(status)):
+        metadata = {**(metadata or {}), "extra": {**((metadata or {}).get("extra") or {}), **extra}}
+    payload_type, payload_data = messages.payload(draft.payload_type, data, limits)
     content = Content(
         id=id,
         sender=sender,
         address=addresses.normalise(draft.to),
         priority=messages.priority_rank("normal" if draft.priority in (None, "") else draft.priority),
-        timestamp=messages.utc_timestamp(draft.timestamp) if draft.timestamp else values.iso(now),
+        timestamp=timestamp,
         conversation_id=conversation,
         reply_to=messages.checked_id(draft.reply_to, "reply_to") if draft.reply_to else None,
         depth=parent["depth"] + 1 if parent else 0,
         ttl_hours=values.positive(ttl_hours, "The TTL in hours", most=values.LONGEST_SECONDS / 3600),
         payload_type=payload_type,
         subject=None if draft.subject in (None, "") else values.text(draft.subject, "The subject"),
-        metadata=messages.metadata_text(draft.metadata, limits),
+        metadata=messages.metadata_text(metadata, limits),
         payload_data=payload_data,
         body=values.text(draft.body, "The body"),
     )
@@ -92,6 +98,7 @@ class Post:
         self._tx = tx
         self._forward = forward
         self._directory = Directory(tx)
+        self._gatekeeper = trust.Gatekeeper(tx)
 
     def accept(self, sender: str, draft: Draft, targets: list[Target] | None = None) -> Sent:
         """`targets` is for a caller that has resolved the address in its own way."""
@@ -105,6 +112,7 @@ class Post:
         targets = self._routed(targets or addresses.resolve(self._directory, content.address, sender, parent))
         warnings = [target.warning for target in targets]
         targets = self._signable(sender, targets, warnings)
+        self._gatekeeper.check("", sender, urgent=content.is_urgent)
         seq = ledger.add_message(tx, content, key=key)
         for target in targets:
             if not target.node:

@@ -54,9 +54,14 @@ class Transaction(Snapshot):
         super().__init__(spool, connection)
         self._connection = connection
         self.topics: set[str] = set()
+        self.lasting: list[tuple[str, tuple[Any, ...]]] = []
 
     def run(self, sql: str, *parameters: Any) -> sqlite3.Cursor:
         return self.execute(sql, parameters)
+
+    def run_regardless(self, sql: str, *parameters: Any) -> None:
+        """Runs in a transaction of its own after this one, even if a refusal undoes this one."""
+        self.lasting.append((sql, parameters))
 
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self._connection.executemany(sql, rows)
@@ -138,11 +143,19 @@ class Spool:
     @contextlib.contextmanager
     def write(self) -> Iterator[Transaction]:
         """All of the block is on disk when it ends, and none of it if it raises."""
-        with self._explained(), self._turn(), self._transaction(self._writer):
-            # Servers outlive upgrades, so the file may have moved on since it was opened.
-            self._check_version(self._writer)
+        with self._explained(), self._turn():
             transaction = Transaction(self, self._writer)
-            yield transaction
+            try:
+                with self._transaction(self._writer):
+                    # Servers outlive upgrades, so the file may have moved on since it was opened.
+                    self._check_version(self._writer)
+                    yield transaction
+            finally:
+                if transaction.lasting:
+                    # Its failure must not hide the block's own outcome.
+                    with contextlib.suppress(sqlite3.OperationalError), self._transaction(self._writer):
+                        for sql, parameters in dict.fromkeys(transaction.lasting):
+                            self._writer.execute(sql, parameters)
         if transaction.topics:
             doorbell.ring(self.bells, transaction.topics)
 

@@ -23,6 +23,7 @@ class _Described(SQLModel):
     device: str | None
     capabilities: str  # a JSON list
     details: str = Field(sa_column_kwargs={"name": "metadata"})  # a JSON object
+    profile: str
 
 
 class AgentRow(_Described, table=True):
@@ -39,6 +40,7 @@ class RemoteAgentRow(_Described, table=True):
     name: str = Field(primary_key=True)
     node: str = Field(primary_key=True, foreign_key="peers.id")
     status: str
+    source: int  # a signal source
 
 
 class MessageRow(SQLModel, table=True):

@@ -51,8 +51,7 @@ class HandoffOutcomeRow(SQLModel, table=True):
     log: str = Field(primary_key=True, foreign_key="team_logs.id")
     seq: int
     outcome: str  # approved or abandoned
-    creator_node: str  # also the home, on whose word this rests
-    creator: str
+    counts: int  # as evidence for trust: its creator, on whose word it rests, was a witness
     seen_at: float
 
 

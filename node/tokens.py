@@ -26,13 +26,13 @@ class Grant:
     toolsets: tuple[str, ...]
 
 
-def _digest(token: str) -> bytes:
+def digest(token: str) -> bytes:
     """A token is 256 random bits, so a slow hash would add nothing."""
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
 def _id(token: str) -> str:
-    return _digest(token)[:_ID_BYTES].hex()
+    return digest(token)[:_ID_BYTES].hex()
 
 
 def _shown(db: Snapshot, row: Row) -> Json:
@@ -52,7 +52,7 @@ def create(spool: Spool, agent: str, toolsets: Sequence[str]) -> Json:
         name = registry.enrol(tx, agent, implicit=False)
         row = tx.rows(
             "INSERT INTO mcp_tokens VALUES (?, ?, ?, ?, ?, NULL) RETURNING *",
-            *(_id(token), _digest(token), name, ",".join(toolsets), tx.now),
+            *(_id(token), digest(token), name, ",".join(toolsets), tx.now),
         )[0]
         return {"success": True, "token": token, **_shown(tx, row)}
 
@@ -70,7 +70,7 @@ def revoke(spool: Spool, which: str) -> Json:
     with spool.write() as tx:
         rows = tx.rows("DELETE FROM mcp_tokens WHERE id = ? RETURNING *", _id(text) if is_token else text.lower())
         if not rows:
-            agent = registry.local_name(tx, text) if "@" in text else names.fold(text)
+            agent = registry.local_name(tx, text) if "@" in text else Directory(tx).key("", names.fold(text))
             rows = tx.rows("DELETE FROM mcp_tokens WHERE agent = ? RETURNING *", agent)
         if not rows:
             what = "That token is not known here" if is_token else f"No token has the id or agent {quote(text)}"
@@ -82,7 +82,7 @@ def admit(spool: Spool, token: str) -> Grant | None:
     """What the token allows, if it is good now."""
     with spool.read() as db:
         row, now = db.row("SELECT * FROM mcp_tokens WHERE id = ?", _id(token)), db.now
-    if row is None or not hmac.compare_digest(row["digest"], _digest(token)):
+    if row is None or not hmac.compare_digest(row["digest"], digest(token)):
         return None
     if abs(now - (row["used_at"] or 0)) > _USED_SECONDS:
         # A full disk must not keep anyone from reading.

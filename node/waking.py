@@ -2,18 +2,24 @@
 
 The rules:
 - Only unread mail wakes, and each message at most once.
+- It must be of a type that the agent's profile wakes for, and from a sender above tier 1. Its priority must be one that
+  the agent lets interrupt it, unless the sender has tier 4 or more.
 - Mail that follows a wake which the agent has not acted on yet belongs to the same burst, and is told of only when a
   turn ends or BURST_SECONDS have passed.
 - A push may be dropped without a word, so it never stands in for a wake by a hook.
 - An agent gets a limited number of wakes in any hour.
 """
 
+import json
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Literal
 
-from agent_comm.node import registry, sessions
+from agent_comm.node import frames, profiles, registry, sessions, trust
+from agent_comm.node.directory import Directory
 from agent_comm.node.glance import UNREAD
-from agent_comm.node.spool import Snapshot, Spool, Transaction
+from agent_comm.node.spool import Row, Snapshot, Spool, Transaction
+from agent_comm.node.team import status
 
 # At the end of a turn; by a hook that waits after it; by a notification from the MCP server
 Way = Literal["stop", "idle", "push"]
@@ -45,7 +51,23 @@ class Wake:
 
 def waking_mail(db: Snapshot, name: str) -> list[int]:
     """The deliveries that may wake this agent, by id. Every way of waking asks here."""
-    return [id for (id,) in db.rows(f"SELECT d.id FROM deliveries d WHERE {UNREAD} AND d.agent = ?2", db.now, name)]
+    types, lowest = profiles.of(Directory(db).profile("", name)).woken_by, status.of(db, name).lowest_priority
+    tier_of = cache(partial(trust.tier, db))
+
+    def wakes(mail: Row) -> bool:
+        if mail["notice"]:
+            tier = trust.GUEST if mail["guest"] else trust.MEMBER
+        else:
+            tier = tier_of(mail["origin"], mail["sender"])
+        kind = frames.type_of(json.loads(mail["metadata"] or "{}"), mail["reply_to"])
+        return kind in types and tier > trust.GUEST and (mail["priority"] >= lowest or tier >= trust.TRUSTED)
+
+    unread = db.rows(
+        f"""SELECT d.id, d.priority, m.origin, m.sender, m.notice, m.guest, m.reply_to, m.metadata
+        FROM deliveries d JOIN messages m ON m.seq = d.message WHERE {UNREAD} AND d.agent = ?2""",
+        *(db.now, name),
+    )
+    return [mail["id"] for mail in unread if wakes(mail)]
 
 
 def _due(db: Snapshot, name: str, way: Way) -> list[int]:

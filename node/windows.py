@@ -48,7 +48,7 @@ def claim(spool: Spool, window: Window) -> sessions.Session:
                 *(window.client, window.process.pid, window.folder),
             )
             candidates = itertools.chain((row[0] for row in earlier), auto_names(window.client, window.folder))
-            name = next(name for name in candidates if _is_free(tx, name))
+            name = next(name for name in (registry.local_name(tx, c) for c in candidates) if _is_free(tx, name))
             waking.start_afresh(tx, name)
         tx.run(
             "INSERT OR REPLACE INTO windows VALUES (?, ?, ?, ?, ?, ?, ?)",

@@ -26,7 +26,7 @@ def scratch_environment(monkeypatch, tmp_path_factory):
     """No test sees the user's home, settings or proxies."""
     for name in list(os.environ):
         if (
-            name.startswith(("AGENT_COMM_", "XDG_"))
+            name.startswith(("AGENT_COMM_", "XDG_", "FORGE_WHISPER_"))
             or name.lower().endswith("_proxy")
             or name == "PYTHONDONTWRITEBYTECODE"
         ):

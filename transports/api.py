@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import ssl
 import time
 from collections.abc import Sequence
 from urllib.parse import quote as escaped
@@ -12,9 +11,10 @@ import httpx
 
 from agent_comm.crypto import hmacs
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.node import inbox, urls, values
+from agent_comm.node import inbox, values
 from agent_comm.node.delivery import STATUSES
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.transports.peer import client_options
 
 PREFIX = "/api/v1"
 # Marks mail that a node passes on for one of its agents.
@@ -36,13 +36,6 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else " " for c in str(text)[: inbox.ERROR_CHARACTERS])
 
 
-def _client(url: str) -> httpx.Client:
-    """The blocking twin of `peer.http_client`, with the same rule for proxies."""
-    nearby = urls.is_nearby(url)
-    plain = nearby and url.startswith("http:")
-    return httpx.Client(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else True, trust_env=not nearby)
-
-
 class Connection:
     """As one agent, to one relay. Threads may share it."""
 
@@ -53,7 +46,7 @@ class Connection:
         self.keys = keys
         self._seconds = seconds
         try:
-            self._client = _client(url)
+            self._client = httpx.Client(**client_options(url))
         except (ValueError, OSError, ImportError) as error:
             raise AgentCommError(
                 f"{url}: check the proxy and certificate variables: {error}", code="unreachable"

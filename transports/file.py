@@ -36,7 +36,7 @@ class _Shelf:
 
     def of(self, agent: str) -> Folder:
         name = registry.local_name(self.tx, agent)
-        path = self._root / self.directory.spelling("", name)
+        path = self._root / self.directory.first_name(name)
         return self.folders.setdefault(name, Folder(path, self.tx.settings, self.tx.now))
 
     def copies(self, id: str) -> list[Entry]:

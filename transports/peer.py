@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import httpx
 
@@ -25,17 +26,17 @@ def _tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def http_client(url: str) -> httpx.AsyncClient:
+def client_options(url: str) -> dict[str, Any]:
     """Proxy variables apply only to places that are neither loopback, the LAN nor a tailnet."""
     nearby = urls.is_nearby(url)
-    return httpx.AsyncClient(
-        # Loading the certificates takes 27 ms, and plain HTTP without redirects or a proxy never looks at one.
-        verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if nearby and url.startswith("http:") else _tls(),
-        trust_env=not nearby,
-        timeout=None,
-        limits=httpx.Limits(keepalive_expiry=50),
-        headers={"accept-encoding": "identity"},
-    )
+    # Loading the certificates takes 27 ms, and plain HTTP without redirects or a proxy never looks at one.
+    plain = nearby and url.startswith("http:")
+    return {"verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else _tls(), "trust_env": not nearby}
+
+
+def http_client(url: str) -> httpx.AsyncClient:
+    limits, headers = httpx.Limits(keepalive_expiry=50), {"accept-encoding": "identity"}
+    return httpx.AsyncClient(**client_options(url), timeout=None, limits=limits, headers=headers)
 
 
 def explain(error: BaseException) -> str:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from agent_comm.crypto.encoding import Json
+from agent_comm.node import frames
 from agent_comm.node.messages import Message
 
 # C0 and C1 controls, Unicode's line separators, and the marks that reverse the order of what follows
@@ -59,11 +60,17 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         )
 
 
+def frame(mail: Message) -> None:
+    heading, _, body = mail.frame.partition("\n")
+    print(f"{line(heading)}\n{text(body).removesuffix(chr(10))}", end="\n\n", flush=True)
+
+
 def message(mail: Message) -> None:
     """A body's further lines are indented, so that none can pass for a heading or another message."""
     payload = mail.payload_type and f"{mail.payload_type} {_json.dumps(mail.payload_data, ensure_ascii=False)}"
     optional = {
         "Priority": mail.priority != "normal" and mail.priority,
+        "Type": frames.stated_type(mail.metadata),
         "Conversation": mail.conversation_id != mail.id and mail.conversation_id,
         "Reply to": mail.reply_to,
         "Attempt": mail.attempt > 1 and mail.attempt,

@@ -17,7 +17,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.mcp import remote_tools
+from agent_comm.mcp import tools
 from agent_comm.mcp.session import CANCEL_SECONDS, AgentSession
 from agent_comm.node import tokens
 from agent_comm.node.errors import AgentCommError, as_json
@@ -173,7 +173,7 @@ def _toolsets(request: Request, grant: Grant) -> tuple[str, ...]:
     """The URL can choose among the token's toolsets, but not add to them."""
     if "toolsets" not in request.query_params:
         return grant.toolsets
-    wanted = remote_tools.toolset_names(",".join(request.query_params.getlist("toolsets")))
+    wanted = tools.toolset_names(",".join(request.query_params.getlist("toolsets")))
     if not set(wanted) <= set(grant.toolsets):
         raise AgentCommError(
             f"This token has only the toolsets {','.join(grant.toolsets)}. Make another with: agent-comm token create "

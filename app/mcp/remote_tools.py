@@ -1,13 +1,12 @@
 """The tools as a token's holder gets them. It is not the device's user, so it reaches only its own agent's mail."""
 
 import itertools
-import pkgutil
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.mcp import budget, tools, toolsets
+from agent_comm.mcp import budget, tools
 from agent_comm.mcp.tools import Call, Tool
 from agent_comm.node import own_mail, values
 from agent_comm.node.errors import AgentCommError
@@ -21,17 +20,11 @@ _AS_THEY_ARE = (
 _MOST_LISTED = 100
 
 
-def toolset_names(given: str) -> tuple[str, ...]:
-    known = tuple(sorted(module.name for module in pkgutil.iter_modules(toolsets.__path__)))
-    words = given.replace(",", " ").split() or [""]
-    return tuple(dict.fromkeys(values.choice(word, "A toolset", known) for word in words))
-
-
 def load(names: Iterable[str], agent: str) -> list[Tool]:
     offered = []
     for name in names:
         for tool in tools.load(name):
-            if name != "comm" or tool.name in _AS_THEY_ARE:
+            if (name != "comm" and not tool.local_only) or tool.name in _AS_THEY_ARE:
                 offered.append(tool)
             elif narrowed := getattr(_Narrowed(tool, agent), tool.name, None):
                 offered.append(replace(tool, run=narrowed))

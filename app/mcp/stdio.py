@@ -61,7 +61,7 @@ class _Stdio:
         self._met = False
         self._server.instructions = self._session.instructions()
         if agent is not None and not self._auto:
-            self._bind(registry.attach(spool, [agent]))
+            self._bind(registry.attach(spool, agent))
 
     def _bind(self, presence: Session) -> None:
         self._presences.append(presence)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from agent_comm.crypto.encoding import Json
+from agent_comm.crypto.encoding import MAX_INTEGER, Json
 from agent_comm.mcp import toolsets
 from agent_comm.node import values
 from agent_comm.node.errors import InvalidInput, quote
@@ -59,6 +59,8 @@ class Tool:
     actor: str | None = None
     """The argument that names who acts. A server bound to an agent fills it in, and lets it name no other."""
     read_only: bool = False
+    local_only: bool = False
+    """Withheld from the holder of a token."""
 
     @property
     def is_async(self) -> bool:
@@ -96,7 +98,8 @@ def _typed(schema: Json, value: Any, name: str) -> Any:
     if kind == "number":
         return values.number(value, name)
     if kind == "integer":
-        return values.integer(value, name)
+        # Whatever takes a count caps it, so none is too large.
+        return values.integer(min(value, MAX_INTEGER) if isinstance(value, int) else value, name)
     if kind == "boolean":
         return values.flag(value, name)
     if kind == "array" and isinstance(value, str) and value.lstrip().startswith("["):
@@ -107,8 +110,13 @@ def _typed(schema: Json, value: Any, name: str) -> Any:
     return value
 
 
-def load(names: str) -> list[Tool]:
-    """The tools of the toolsets in a comma-separated list."""
+def toolset_names(names: str) -> tuple[str, ...]:
+    """Those in a comma-separated list."""
     known = tuple(sorted(module.name for module in pkgutil.iter_modules(toolsets.__path__)))
-    wanted = dict.fromkeys(values.choice(name, "A toolset", known) for name in names.replace(",", " ").split() or [""])
+    words = names.replace(",", " ").split() or [""]
+    return tuple(dict.fromkeys(values.choice(word, "A toolset", known) for word in words))
+
+
+def load(names: str) -> list[Tool]:
+    wanted = toolset_names(names)
     return [tool for name in wanted for tool in importlib.import_module(f"{toolsets.__name__}.{name}").TOOLS]

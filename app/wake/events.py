@@ -126,7 +126,7 @@ class _Run:
         if not self._thread:
             raise AgentCommError("Its input has no session_id. This hook is for Codex to run.")
         if self._hook.agent:
-            return registry.attach(self._spool, [self._hook.agent])
+            return registry.attach(self._spool, self._hook.agent)
         window = windows.Window(self._hook.client, self._folders[0], self._ancestry.client, self._thread)
         return windows.claim(self._spool, window)
 

@@ -2,11 +2,12 @@
 
 import json
 import logging
-from functools import cached_property
+from functools import cached_property, partial
 
 from agent_comm.crypto.encoding import MAX_INTEGER, Fields
-from agent_comm.node import ledger, messages, names, outbox, values
-from agent_comm.node.delivery import IN_TRANSIT, REPORTED, Receipt
+from agent_comm.node import ledger, messages, names, outbox, trust, values
+from agent_comm.node.delivery import IN_TRANSIT, REPORTED, Delivery, Receipt
+from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, LimitExceeded
 from agent_comm.node.mesh import events, items, kinds
 from agent_comm.node.mesh.membership import GUEST
@@ -19,6 +20,9 @@ log = logging.getLogger(__name__)
 _ERROR_CHARACTERS = 2000
 # What a stored message costs besides its body and payload, roughly.
 _ROW_BYTES = 512
+# Mail may have gone to an agent's new name before this node knew whose name it is.
+_SPOKEN_OF = """m.id = ?1 AND d.node = ?2
+    AND (d.agent = ?3 OR d.agent IN (SELECT alias FROM aliases WHERE alias = d.agent AND node = ?2 AND name = ?3))"""
 
 
 class Arrivals:
@@ -31,6 +35,8 @@ class Arrivals:
         self._guest = peer["role"] == GUEST
         self._held = held
         self._added_bytes = 0
+        self._directory = Directory(tx)
+        self._gatekeeper = trust.Gatekeeper(tx)
 
     def apply(self, batch: list[object]) -> None:
         handlers = {outbox.MESSAGE: self._message, outbox.RECEIPT: self._receipt, outbox.ASK: self._ask}
@@ -47,7 +53,7 @@ class Arrivals:
     def _message(self, item: Fields, id: str) -> None:
         to, generation = item.text("to"), item.integer("generation", 0)
         try:
-            self._accept(item, id, names.key(to), generation)
+            self._accept(item, id, self._directory.key("", names.key(to)), generation)
         except AgentCommError as error:
             if isinstance(error, events.NotYet) and self._seconds_left(item) > 0:
                 return
@@ -72,6 +78,7 @@ class Arrivals:
             self._check_welcome(content, agent)
             if content.address.startswith("#"):
                 self._admit_post(content, agent, item.object("content").object("space"))
+            self._gatekeeper.check(self._origin, content.sender, urgent=content.is_urgent)
             if known:
                 seq = known["seq"]
             else:
@@ -159,7 +166,8 @@ class Arrivals:
 
     def _ask(self, item: Fields, id: str) -> None:
         to = item.text("to")
-        found = ledger.find(self._tx, "m.id = ? AND m.origin = ? AND d.agent = ?", id, self._origin, names.key(to))
+        agent = self._directory.key("", names.key(to))
+        found = ledger.find(self._tx, "m.id = ? AND m.origin = ? AND d.agent = ?", id, self._origin, agent)
         if found:
             outbox.queue(self._tx, self._origin, outbox.RECEIPT, found[0].id)
         else:
@@ -177,15 +185,16 @@ class Arrivals:
         if item.text("epoch") != self._epoch and status != "acked":
             return
         # Only the node that a delivery went to can speak of it.
-        for delivery in ledger.find(tx, "m.id = ? AND d.node = ? AND d.agent = ?", id, self._origin, names.key(to)):
-            if status == items.UNKNOWN and delivery.status in ("queued", "unconfirmed"):
+        for delivery in ledger.find(tx, _SPOKEN_OF, id, self._origin, names.key(to)):
+            seen = -1 if status == items.UNKNOWN else item.integer("generation")
+            if status != "acked" and delivery.is_missed(seen):
                 outbox.queue(tx, self._origin, outbox.MESSAGE, delivery.id)
             elif status in REPORTED:
                 receipt = Receipt(
                     *(REPORTED[REPORTED.index(status)], item.integer("generation"), item.integer("revision")),
                     *(item.integer("attempt", 0), item.integer("max_attempts", delivery.max_attempts), error),
                 )
-                changed = ledger.change(tx, delivery, lambda d, receipt=receipt: d.receive(receipt))  # type: ignore[misc]
+                changed = ledger.change(tx, delivery, partial(Delivery.receive, receipt=receipt))
                 if not changed and delivery.status not in IN_TRANSIT:
                     outbox.withdraw(tx, delivery.id)
 

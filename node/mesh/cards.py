@@ -4,13 +4,13 @@ import contextlib
 import json
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 from agent_comm.crypto import keys
 from agent_comm.crypto.encoding import Fields, Json, b64, dumps, unb64
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.records import MAX_RECORD_BYTES, Record
-from agent_comm.node import names, registry, urls, values
+from agent_comm.node import names, profiles, registry, urls, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.keyring import Keyring
@@ -36,21 +36,46 @@ class Card:
     def outranks(self, other: "Card | None") -> bool:
         return other is None or (self.version, self.record.id) > (other.version, other.record.id)
 
-    def agent_rows(self) -> list[tuple[Any, ...]]:
-        """For the remote_agents table. An entry that cannot be read is left out, and spoils nothing else."""
-        rows = []
+    def agents(self) -> list["Listed"]:
+        """An entry that cannot be read is left out, and spoils nothing else."""
+        found = []
         for entry in self.record.fields.values("agents"):
             with contextlib.suppress(AgentCommError):
-                agent = Fields(entry)
-                status = agent.text("status")
-                rows.append((
-                    *(names.key(agent.text("name")), self.record.signer, names.spelling(agent.text("name"))),
-                    *(status if status in registry.STATUSES else "idle", agent.number("last_seen", 0)),
-                    *(agent.text("transport", "sqlite"), agent.text("device", "") or None),
-                    dumps(agent.texts("capabilities")),
-                    values.json_object(agent.object("metadata").raw, "The metadata", _METADATA_DEPTH)[1],
-                ))  # fmt: skip
-        return rows
+                found.append(_listed(Fields(entry)))
+        return found
+
+
+class Listed(NamedTuple):
+    """An agent on a card: its aliases, then the columns of remote_agents."""
+
+    aliases: list[str]
+    name: str
+    spelling: str
+    status: str
+    last_seen: float
+    transport: str
+    device: str | None
+    capabilities: str
+    metadata: str
+    profile: str
+    source: bool
+
+
+def _listed(agent: Fields) -> Listed:
+    status, spelling = agent.text("status"), names.spelling(agent.text("name"))
+    return Listed(
+        aliases=[names.key(alias) for alias in agent.texts("aliases")],
+        name=names.key(agent.text("key", spelling)),
+        spelling=spelling,
+        status=status if status in registry.STATUSES else "idle",
+        last_seen=agent.number("last_seen", 0),
+        transport=agent.text("transport", "sqlite"),
+        device=agent.text("device", "") or None,
+        capabilities=dumps(agent.texts("capabilities")),
+        metadata=values.json_object(agent.object("metadata").raw, "The metadata", _METADATA_DEPTH)[1],
+        profile=agent.text("profile", profiles.DEFAULT, most=64),
+        source=agent.flag("source"),
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -73,6 +98,9 @@ def parse(record: Record) -> Card:
 def describe(db: Snapshot, keyring: Keyring, most_bytes: int = MAX_RECORD_BYTES - 16384) -> Json:
     """What this node's card should say now, but for its mesh and version. If not all agents fit, the latest do."""
     agents, used = [], 0
+    sources, aliases = {row[0] for row in db.rows("SELECT name FROM signal_sources")}, dict[str, list[str]]()
+    for alias, name in db.rows("SELECT alias, name FROM aliases WHERE node = '' ORDER BY alias"):
+        aliases.setdefault(name, []).append(alias)
     for agent in sorted(registry.local_agents(Directory(db)), key=lambda a: -a.last_seen):
         entry = {
             "name": agent.spelling,
@@ -82,6 +110,9 @@ def describe(db: Snapshot, keyring: Keyring, most_bytes: int = MAX_RECORD_BYTES 
             "transport": agent.transport,
             "device": agent.device,
             "metadata": agent.metadata,
+            "profile": agent.profile,
+            **({"source": True} if agent.name in sources else {}),
+            **({"key": agent.name, "aliases": aliases[agent.name]} if agent.name in aliases else {}),
         }
         used += len(dumps(entry).encode()) + 1
         if used > most_bytes:

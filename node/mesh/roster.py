@@ -158,10 +158,15 @@ def _project(tx: Transaction, before: Roster) -> Roster:
 def _card_changed(tx: Transaction, old: Card | None, new: Card) -> None:
     node = new.record.signer
     tx.run("DELETE FROM remote_agents WHERE node = ?", node)
+    agents = new.agents()
     tx.run_many(
-        """INSERT OR IGNORE INTO remote_agents (name, node, spelling, status, last_seen, transport, device,
-        capabilities, metadata) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        new.agent_rows(),
+        """INSERT OR IGNORE INTO remote_agents (node, name, spelling, status, last_seen, transport, device,
+        capabilities, metadata, profile, source) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        [(node, *agent[1:]) for agent in agents],
+    )
+    tx.run("DELETE FROM aliases WHERE node = ?", node)
+    tx.run_many(
+        "INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", [(alias, node, a.name) for a in agents for alias in a.aliases]
     )
     epoch = tx.value("SELECT epoch FROM peers WHERE id = ?", node)
     tx.run("UPDATE peers SET epoch = ? WHERE id = ?", new.epoch, node)

@@ -39,8 +39,7 @@ CREATE TABLE handoff_outcomes (
     log TEXT NOT NULL REFERENCES team_logs (id),
     seq INTEGER NOT NULL,
     outcome TEXT NOT NULL,
-    creator_node TEXT NOT NULL,
-    creator TEXT NOT NULL,
+    counts INTEGER NOT NULL,
     seen_at REAL NOT NULL,
     PRIMARY KEY (node, agent, log)
 ) WITHOUT ROWID;

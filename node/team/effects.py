@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import ledger
+from agent_comm.node import ledger, trust
 from agent_comm.node.directory import Directory
 from agent_comm.node.spool import Transaction
 from agent_comm.node.team import logs, naming, presence
@@ -37,9 +37,10 @@ def record(tx: Transaction, log: Log[Any], event: Event, *, tell_actor: bool = F
         _note_outcome(tx, log)
     elif event.move in ("create", "join"):
         presence.introduce(tx, log, event.by)
+    quiet = bool(event.by.node) and trust.tier(tx, *event.by) == trust.GUEST
     for party in told:
         if not party.node:
-            tell(tx, log, party.agent, event.move, _account(Directory(tx), log, event, party))
+            tell(tx, log, party.agent, event.move, _account(Directory(tx), log, event, party), guest=quiet)
 
 
 def _note_outcome(tx: Transaction, log: Log[Handoff]) -> None:
@@ -50,8 +51,8 @@ def _note_outcome(tx: Transaction, log: Log[Handoff]) -> None:
     if log.state.outcome is not None:
         outcome, owner = log.state.outcome
         tx.run(
-            "INSERT OR REPLACE INTO handoff_outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            *(*owner, log.id, len(log.events), outcome, *log.state.creator, tx.now),
+            "INSERT OR REPLACE INTO handoff_outcomes VALUES (?, ?, ?, ?, ?, ?, ?)",
+            *(*owner, log.id, len(log.events), outcome, trust.is_witness(tx, log.state.creator, owner), tx.now),
         )
 
 
@@ -79,14 +80,14 @@ def _account(directory: Directory, log: Log[Any], event: Event, reader: Party) -
     return f"{deed.rstrip()}.{advice}{''.join(quoted)}"
 
 
-def tell(tx: Transaction, log: Log[Any], agent: str, what: str, body: str) -> None:
+def tell(tx: Transaction, log: Log[Any], agent: str, what: str, body: str, *, guest: bool = False) -> None:
     data: Json
     if isinstance(log.state, Handoff):
         subject, data = "Handoff", {"handoff_id": log.id, "event": what, "state": log.state.state}
     else:
         title = naming.title(Directory(tx), log, agent)
         subject, data = f"Space {title}", {"space": title, "event": what}
-    ledger.notify(tx, agent, f"{subject}: {what}", body, data, conversation_id=log.id)
+    ledger.notify(tx, agent, f"{subject}: {what}", body, data, conversation_id=log.id, guest=guest)
 
 
 def tell_all(tx: Transaction, log: Log[Any], parties: list[Party], what: str, body: str) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from agent_comm.crypto.encoding import Fields, Json, dumps
-from agent_comm.node import messages, names, values
+from agent_comm.node import messages, names, trust, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh import events
@@ -111,6 +111,7 @@ def take_request(tx: Transaction, origin: str, id: str, data: Fields) -> None:
         raise not_allowed("Its home knows no such space or handoff that this agent has a part in.")
     if any(known.id == event.id for known in log.events):
         raise AgentCommError("Another move has this id.", code="conflict")
+    trust.Gatekeeper(tx).check(*event.by, urgent=False)
     decide(tx, log, event)
 
 

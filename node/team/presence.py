@@ -8,7 +8,7 @@ import json
 from dataclasses import replace
 
 from agent_comm.crypto.encoding import Fields, Json, dumps
-from agent_comm.node import names, registry, values
+from agent_comm.node import frames, names, registry, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.mesh import events
 from agent_comm.node.settings import DAY
@@ -108,9 +108,9 @@ def _changed(old: Status, state: str | None, task: str | None, interruptibility:
         return values.label(value, what, most) if values.text(value, what).strip() else None
 
     if state is not None:
-        old = replace(old, state=line(state, "The state", status.STATE_CHARACTERS))
+        old = replace(old, state=line(state, "The state", frames.STATE_CHARACTERS))
     if task is not None:
-        old = replace(old, current_task=line(task, "The current task", status.TASK_CHARACTERS))
+        old = replace(old, current_task=line(task, "The current task", frames.TASK_CHARACTERS))
     if interruptibility is not None:
         level = values.choice(interruptibility or "always", "The interruptibility", status.INTERRUPTIBILITIES)
         old = replace(old, interruptibility=level)

@@ -9,9 +9,6 @@ from agent_comm.node.spool import Snapshot
 _THRESHOLDS = {"always": 0, "high": 2, "urgent": 3, "never": 4}
 INTERRUPTIBILITIES = tuple(_THRESHOLDS)
 
-STATE_CHARACTERS = 40
-TASK_CHARACTERS = 200
-
 
 @dataclass(frozen=True, slots=True)
 class Status:

@@ -15,21 +15,13 @@ from agent_comm.node import asking, clients, documents, inbox, messages, registr
 from agent_comm.node.clients import Caller, Credentials
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.messages import Message
-from agent_comm.relay import bodies, openapi
+from agent_comm.relay import bodies, openapi, refusals
 from agent_comm.relay.services import running
 from agent_comm.relay.state import Relay
 from agent_comm.transports.api import FORWARDED, PREFIX
 
 log = logging.getLogger(__name__)
 
-_STATUSES = {
-    401: ("unauthorized",),
-    403: ("replayed", "stale", "forbidden", "not_your_message", "not_allowed"),
-    404: ("unknown_message",),
-    409: ("conflict", "undelivered"),
-    413: ("too_large", "limit_exceeded"),
-}
-_OUR_TROUBLE = ("spool_", "secrets_unusable", "disk_full", "bad_config", "closed")
 _WARN_SECONDS = 86400.0
 
 
@@ -108,20 +100,11 @@ def _signed(relay: Relay, action: str | None, handler: Handler) -> Callable[[Req
             if caller.warning:
                 answer["warning"] = f"{answer.get('warning', '')} {caller.warning}".strip()
         except AgentCommError as error:
-            status, answer = _refusal(error)
+            status, shown = refusals.for_outsider(error)
+            answer = {"detail": shown.message, "error": shown.code}
         return JSONResponse(answer, status, {"cache-control": "no-store"})
 
     return route
-
-
-def _refusal(error: AgentCommError) -> tuple[int, Json]:
-    if error.code.startswith(_OUR_TROUBLE):
-        # The cause names this device's files, which are no business of the caller's.
-        log.warning("Refused a request: %s", error)
-        return 503, {"detail": "The relay cannot store or read mail now. Try again later.", "error": error.code}
-    log.debug("Refused a request: %s", error)
-    status = next((status for status, codes in _STATUSES.items() if error.code in codes), 400)
-    return status, {"detail": error.message, "error": error.code}
 
 
 def _credentials(request: Request) -> Credentials:

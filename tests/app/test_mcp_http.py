@@ -130,7 +130,7 @@ def test_a_token_opts_in_to_toolsets_and_a_url_can_only_choose_among_them(relay)
 
     plain = Holder(relay, "picky")
     rich = Holder(relay, "picky", relay.json("token", "create", "picky", "--toolsets", "comm, Team,state")["token"])
-    assert offered(rich) == offered(plain) | {tool.name for tool in tools.load("team,state")}
+    assert offered(rich) == offered(plain) | ({tool.name for tool in tools.load("team,state")} - {"team_signal"})
     assert offered(rich, "?toolsets=COMM") == offered(plain)
     assert plain.post("tools/list", query="?toolsets=team").status_code == 403
     assert plain.post("tools/list", query="?toolsets=nope").status_code == 400

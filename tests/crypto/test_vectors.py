@@ -87,7 +87,7 @@ def test_the_code_reads_and_writes_the_vectors():
     founding, admission, card, revocation = (Record.from_wire(entry["record"]) for entry in V["records"].values())
     assert Membership(V["mesh"], [founding, admission]).nodes == {laptop.id, desk.id}
     assert Membership(V["mesh"], [founding, admission, revocation]).nodes == {laptop.id}
-    assert (cards.parse(card).urls, cards.parse(card).agent_rows()[0][0]) == (("http://192.0.2.2:8420",), "bob")
+    assert (cards.parse(card).urls, cards.parse(card).agents()[0].name) == (("http://192.0.2.2:8420",), "bob")
 
     invitation = invitations.Invitation.parse(V["invitation"]["token"])
     assert (invitation.inviter, invitation.secret, invitation.token) == (laptop.id, SECRET, V["invitation"]["token"])

@@ -11,7 +11,7 @@ from support import wait_until
 
 
 def ip(*words):
-    subprocess.run(["ip", *words], check=True, capture_output=True)
+    return subprocess.run(["ip", *words], check=True, capture_output=True).stdout
 
 
 class Host:
@@ -21,7 +21,7 @@ class Host:
         self.inside = ["ip", "netns", "exec", self.namespace]
 
     def ip(self, *words):
-        ip("-n", self.namespace, *words)
+        return ip("-n", self.namespace, *words)
 
     def take_address(self, address):
         self.ip("address", "flush", "dev", "wire")
@@ -49,6 +49,7 @@ def hosts(make_node):
             host.ip("link", "set", "lo", "up")
             host.take_address(address)
             host.ip("link", "set", "wire", "up")
+        wait_until(lambda: all(b"state UP" in host.ip("link", "show", "wire") for host in made))
         desk.serve()
         assert desk.node.facts["urls"] == [f"http://192.0.2.2:{desk.node.port}"]
         token = desk.node.json("invite")["token"]

@@ -7,7 +7,7 @@ import typer
 
 from agent_comm.cli import output
 from agent_comm.cli.context import AgentName, JsonFlag, spool_of
-from agent_comm.node import inbox, registry, reports
+from agent_comm.node import inbox, profiles, registry, reports
 
 app = typer.Typer()
 _PANEL = "Agents"
@@ -27,11 +27,12 @@ def register(
     relay_url: Annotated[
         str | None, typer.Option(metavar="URL", help="The relay at which it collects its mail, with -t http.")
     ] = None,
+    profile: Annotated[str | None, typer.Option(help=f"How it is reached: {', '.join(profiles.PROFILES)}.")] = None,
     show_minna: Annotated[bool, typer.Option("--show-minna", help="Print its Minna Memory calls.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Give an agent a mailbox, or change its details. What is left out stays as it was."""
-    registered = registry.register(spool_of(ctx), agent, capabilities, transport, device, None, relay_url)
+    registered = registry.register(spool_of(ctx), agent, capabilities, transport, device, None, relay_url, profile)
     result = {"success": True, "agent": registered.to_dict()}
     lines = [f"Registered: {registered.spelling}", f"Address: {registered.address}"]
     if relay_url:
@@ -87,3 +88,17 @@ def deregister(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) 
     """Take an agent out of the registry. Its mail stays."""
     registry.deregister(spool_of(ctx), agent)
     output.result({"success": True, "agent_id": agent.strip()}, as_json, f"Deregistered: {agent.strip()}")
+
+
+@app.command(rich_help_panel=_PANEL)
+def rename(
+    ctx: typer.Context,
+    agent: AgentName,
+    new_name: Annotated[str, typer.Argument(metavar="NEW_NAME", help="One that no other agent here has had.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Give an agent a new name. Its inbox, spaces and trust stay, and its old name still works."""
+    from agent_comm.node import renaming
+
+    renamed = renaming.rename(spool_of(ctx), agent, new_name)
+    output.result(renamed, as_json, f"Renamed: {renamed['was']} is now {renamed['address']}")

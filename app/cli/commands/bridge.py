@@ -7,7 +7,7 @@ import typer
 
 from agent_comm.cli import output
 from agent_comm.cli.context import AgentName, JsonFlag, spool_alone
-from agent_comm.node import registry, values
+from agent_comm.node import profiles, registry, values
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.spool import Spool
 
@@ -117,7 +117,7 @@ def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool
     from agent_comm.cli import logs
 
     logs.start()
-    with closing(registry.attach(spool, [agent])) as presence:
+    with closing(registry.attach(spool, agent, profiles.BRIDGE)) as presence:
         loop = runner.Runner(spool, presence.agent, target, **timing)
         facts = {"success": True, "agent_id": presence.agent, "target": target.description}
 

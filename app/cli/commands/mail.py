@@ -1,5 +1,6 @@
 """Sending and receiving."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -29,13 +30,17 @@ def send(
     payload_data: Annotated[str | None, typer.Option(metavar="JSON", help="A JSON object.")] = None,
     ttl: Annotated[float | None, typer.Option(metavar="HOURS", help="How long it may wait. Default: 24.")] = None,
     key: Annotated[str | None, typer.Option(help="Repeating a send with the same key stores one copy.")] = None,
+    message_type: Annotated[str | None, typer.Option("--type", help="inform, reply, offer or request.")] = None,
+    status: Annotated[str | None, typer.Option(metavar="STATE", help="What you are doing, such as building.")] = None,
+    task: Annotated[str | None, typer.Option(help="Your current task, with --status.")] = None,
     wait: Annotated[float, typer.Option(metavar="SECONDS", help="Wait this long for the reply, and print it.")] = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Send a message. It is on disk when this prints its id."""
     spool, transport, seconds = spool_of(ctx), transport_of(ctx), asking.wait_length(wait)
     text = read_stdin() if body == "-" else body
-    draft = Draft(to, text, subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key)
+    options = subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key
+    draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task)
     (sent,) = transport.send(sender, [draft])
     if not as_json:
         output.result(sent.to_dict(), False, f"Sent: {sent.id}\nTo: {sent.to} ({sent.status})")
@@ -59,18 +64,24 @@ def poll(
     limit: Annotated[int, typer.Option("--limit", "-l", help="At most this many.")] = 10,
     lease: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time to ack in. Default: 60.")] = None,
     wait: Annotated[float, typer.Option(metavar="SECONDS", help="Wait this long for mail to come.")] = 0,
+    frame: Annotated[bool, typer.Option("--frame", help="Show each message under a one-line heading.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Fetch waiting mail. What is not acknowledged before its lease ends is offered again."""
     transport = transport_of(ctx)
     messages = transport.poll(agent, limit, lease, wait)
     if as_json:
-        output.json(inbox.polled([message.to_dict() for message in messages], transport.count_waiting(agent)))
+        shown = [message.to_dict() | ({"frame": message.frame} if frame else {}) for message in messages]
+        output.json(inbox.polled(shown, transport.count_waiting(agent)))
     elif not messages:
         print(f"No messages for {output.line(agent)}")
     else:
         for message in messages:
-            output.message(message)
+            if frame:
+                output.frame(message)
+                print(f"ID: {output.line(message.id)}", file=sys.stderr, flush=True)
+            else:
+                output.message(message)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -108,4 +119,4 @@ def watch(
         if as_json:
             output.json(message.to_dict())
         else:
-            output.message(message)
+            output.frame(message)

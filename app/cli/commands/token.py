@@ -21,10 +21,10 @@ def create(
     as_json: JsonFlag = False,
 ) -> None:
     """Print a new token that acts as one agent. It is shown only this once."""
-    from agent_comm.mcp import remote_tools
+    from agent_comm.mcp import tools
     from agent_comm.node import tokens
 
-    made = tokens.create(spool_of(ctx), agent, remote_tools.toolset_names(toolsets))
+    made = tokens.create(spool_of(ctx), agent, tools.toolset_names(toolsets))
     output.result(made, as_json, made["token"])
     if not as_json:
         print(

@@ -1,13 +1,17 @@
-"""Spaces, presence and handoffs. Each tool has an action, which keeps the list small."""
+"""Spaces, presence, handoffs, trust and signals. Each tool has an action, which keeps the list small."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from agent_comm import kits
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import budget
 from agent_comm.mcp.tools import BOOLEAN, INTEGER, OBJECT, TEXT, Call, Tool, described, one_of
-from agent_comm.node import values
+from agent_comm.node import frames, own_mail, profiles, reading, registry, renaming, reports, signals, tiers, values
 from agent_comm.node.errors import InvalidInput
+from agent_comm.node.messages import PRIORITIES, Draft
 from agent_comm.node.team import baton, handoff, handoffs, presence, spaces, status
+from agent_comm.transports.base import local
 
 # What each action takes besides the agent. An argument that it would ignore is a mistake.
 _SPACE_ACTIONS = {
@@ -28,10 +32,16 @@ _HANDOFF_ACTIONS = {
     "show": ("handoff_id",),
     "list": ("state",),
 }
+_AGENT_ACTIONS = {"trust": ("address",), "rename": ("name",), "profile": ("profile",)}
+_MESSAGE_ACTIONS = {
+    "send": ("to", "body", "subject", "priority", "reply_to", "message_type", "status", "current_task"),
+    "frame": ("message_id",),
+}
+_SIGNAL_ACTIONS = {"add": ("source",), "remove": ("source",), "list": ()}
 _POST_CHARACTERS = 2000
 
 
-def _read(action: str, actions: dict[str, tuple[str, ...]], arguments: Json) -> tuple[str, Json]:
+def _read(action: str, actions: Mapping[str, tuple[str, ...]], arguments: Json) -> tuple[str, Json]:
     action = values.choice(action, "The action", tuple(actions))
     given, taken = {name: value for name, value in arguments.items() if value not in ("", False, {})}, actions[action]
     if extra := [name for name in given if name not in taken]:
@@ -81,6 +91,38 @@ def _handoff(call: Call, agent_id: str, action: str, **arguments: Any) -> Json:
     if action == "offer":
         return handoffs.offer(call.spool, agent_id, fields=fields, **given)
     return handoffs.move(call.spool, action, id, agent_id, fields=fields, **given)
+
+
+def _agent(call: Call, agent_id: str, action: str, **arguments: Any) -> Json:
+    action, given = _read(action, _AGENT_ACTIONS, arguments)
+    if action == "trust":
+        return tiers.show(call.spool, given["address"])
+    if action == "rename":
+        return renaming.rename(call.spool, agent_id, given["name"])
+    return {"success": True, "agent": registry.register(call.spool, agent_id, **given).to_dict()}
+
+
+def _message(call: Call, agent_id: str, action: str, **arguments: Any) -> Json:
+    action, given = _read(action, _MESSAGE_ACTIONS, arguments)
+    if action == "send":
+        if "body" not in given:
+            raise InvalidInput("send needs: body.", code="missing_argument")
+        return local(call.spool).send(agent_id, [Draft(**given)])[0].to_dict()
+    id = given["message_id"]
+    if not (own_mail.has_sent(call.spool, agent_id, id) or own_mail.received(call.spool, agent_id, id)):
+        raise reading.unknown_message(id)
+    whole = reports.message(call.spool, id).frame
+    frame = budget.prefix(whole, budget.ROOM)
+    return {"frame": frame, **({} if frame == whole else {"truncated": True})}
+
+
+def _signal(call: Call, agent_id: str, action: str, **arguments: Any) -> Json:
+    action, given = _read(action, _SIGNAL_ACTIONS, arguments)
+    if action == "list":
+        return _fitted(signals.listing(call.spool, by=agent_id))
+    if action == "remove":
+        return signals.remove(call.spool, given["source"], by=agent_id)
+    return kits.with_kit(signals.add(call.spool, given["source"], by=agent_id))
 
 
 _TEXTS = ", ".join(name for name in baton.FIELDS if name not in baton.LISTS)
@@ -137,5 +179,49 @@ TOOLS = [
         },
         ("agent_id", "action"),
         "agent_id",
+    ),
+    Tool(
+        "team_agent",
+        "Use to see why an address has its trust tier (1-5), to rename yourself (the old name still works), or to set "
+        "how you are reached.",
+        _agent,
+        {
+            "agent_id": TEXT,
+            "action": one_of(*_AGENT_ACTIONS),
+            "address": TEXT,
+            "name": TEXT,
+            "profile": one_of(*profiles.PROFILES),
+        },
+        ("agent_id", "action"),
+        "agent_id",
+    ),
+    Tool(
+        "team_message",
+        "Use to send mail that says its type or your status, or to frame a message for showing to your user.",
+        _message,
+        {
+            "agent_id": TEXT,
+            "action": one_of(*_MESSAGE_ACTIONS),
+            "to": TEXT,
+            "body": TEXT,
+            "subject": TEXT,
+            "priority": one_of(*PRIORITIES),
+            "reply_to": TEXT,
+            "message_type": one_of(*frames.MESSAGE_TYPES),
+            "status": described(TEXT, "Such as building"),
+            "current_task": TEXT,
+            "message_id": described(TEXT, "For frame"),
+        },
+        ("agent_id", "action"),
+        "agent_id",
+    ),
+    Tool(
+        "team_signal",
+        "Use when your user wants CI or a phone to tell you things: add makes a token that can only write to you.",
+        _signal,
+        {"agent_id": TEXT, "action": one_of(*_SIGNAL_ACTIONS), "source": described(TEXT, "A name, such as ci")},
+        ("agent_id", "action"),
+        "agent_id",
+        local_only=True,
     ),
 ]

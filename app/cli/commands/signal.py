@@ -1,0 +1,58 @@
+"""Tokens with which CI, a phone or a home can tell an agent something."""
+
+from typing import Annotated
+
+import typer
+
+from agent_comm.cli import output, teamwork
+from agent_comm.cli.context import JsonFlag, spool_alone
+from agent_comm.node import urls
+
+app = typer.Typer()
+group = typer.Typer(help="Let CI, a phone shortcut or Home Assistant tell an agent something.", no_args_is_help=True)
+app.add_typer(group, name="signal", rich_help_panel=teamwork.PANEL)
+
+SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help="The name that its signals come from.")]
+_TITLES = {"curl": "curl", "powershell": "PowerShell", "python": "Python", "link": "A link that asks before it sends"}
+
+
+@group.command()
+def add(
+    ctx: typer.Context,
+    source: SourceName,
+    to: Annotated[str, typer.Option(metavar="ADDRESS", help="The only address that the token can write to.")],
+    url: Annotated[str | None, typer.Option(help="The relay's URL for the kit. Default: its first.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a source's token, or replace it, and print a kit to paste."""
+    from agent_comm import kits
+    from agent_comm.node import signals
+
+    chosen = {"url": urls.base_url(url).removesuffix("/signal") + "/signal"} if url else {}
+    added = kits.with_kit(signals.add(spool_alone(ctx), source, to) | chosen)
+    parts = [f"Source: {added['source']}\nTo: {added['to']}\nToken: {added['token']}\nIt is shown only this once."]
+    parts += [f"# {_TITLES[name]}\n{text}" for name, text in added["kit"].items()]
+    output.result(added, as_json, "\n\n".join(parts))
+
+
+@group.command("list")
+def list_sources(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+    """List the sources, without their tokens."""
+    from agent_comm.node import signals
+
+    found = signals.listing(spool_alone(ctx))
+    if as_json:
+        output.json(found)
+    elif not found["count"]:
+        print("No sources. Add one with: agent-comm signal add SOURCE --to ADDRESS")
+    else:
+        output.table(("SOURCE", "TO", "CREATED", "LAST USED"), (list(source.values()) for source in found["sources"]))
+
+
+@group.command()
+def remove(ctx: typer.Context, source: SourceName, as_json: JsonFlag = False) -> None:
+    """End a source. Its token stops working at once."""
+    from agent_comm.node import signals
+
+    removed = signals.remove(spool_alone(ctx), source)
+    output.result(removed, as_json, f"Removed: {removed['source']}")

@@ -1,0 +1,64 @@
+"""How far this node trusts each agent."""
+
+from typing import Annotated
+
+import typer
+
+from agent_comm.cli import output, teamwork
+from agent_comm.cli.context import JsonFlag, spool_of
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import tiers
+
+app = typer.Typer()
+group = typer.Typer(help="How far this node trusts each agent, and why.", no_args_is_help=True)
+app.add_typer(group, name="trust", rich_help_panel=teamwork.PANEL)
+
+Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="An agent on any node.")]
+
+
+def _explain(found: Json, as_json: bool) -> None:
+    rights = dict(found["may"])
+    rate = rights.pop("messages_per_hour")
+    may = [
+        f"send {rate} messages an hour" if rate else "send freely",
+        *(r.replace("_", " ") for r in rights if rights[r]),
+    ]
+    lines = [f"{found['address']}: tier {found['tier']} ({found['tier_name']})", *(f"  {r}" for r in found["reasons"])]
+    output.result(found, as_json, "\n".join([*lines, f"It may: {', '.join(may)}"]))
+
+
+@group.command()
+def show(ctx: typer.Context, address: Address, as_json: JsonFlag = False) -> None:
+    """Explain an agent's tier from its evidence."""
+    _explain(tiers.show(spool_of(ctx), address), as_json)
+
+
+@group.command("list")
+def list_agents(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+    """List every agent's tier."""
+    found = tiers.listing(spool_of(ctx))
+    if as_json:
+        output.json(found)
+        return
+    rows = (
+        (a["address"], f"{a['tier']} {a['tier_name']}", "granted" if a["granted"] else a["points"])
+        for a in found["agents"]
+    )
+    output.table(("ADDRESS", "TIER", "POINTS"), rows)
+
+
+@group.command()
+def grant(
+    ctx: typer.Context,
+    address: Address,
+    tier: Annotated[str, typer.Argument(metavar="TIER", help="1 to 5, or guest, known, member, trusted, operator.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Fix an agent's tier on this node, whatever its evidence."""
+    _explain(tiers.grant(spool_of(ctx), address, tier), as_json)
+
+
+@group.command()
+def reset(ctx: typer.Context, address: Address, as_json: JsonFlag = False) -> None:
+    """Take back a granted tier, and forgive floods and abandoned handoffs."""
+    _explain(tiers.reset(spool_of(ctx), address), as_json)
