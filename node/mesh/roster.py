@@ -23,6 +23,12 @@ def _record(kind: str, text: str, signature: str) -> Record:
     return Record(kind, text, signature)
 
 
+@lru_cache(maxsize=16)
+def _membership(mesh: str, records: frozenset[Record]) -> Membership:
+    """Most changes are new cards, which leave it as it was."""
+    return Membership(mesh, records)
+
+
 class Roster:
     """What this node knows of its mesh at one moment. It never changes, so threads may share it."""
 
@@ -32,7 +38,7 @@ class Roster:
         self.mesh = db.meta("mesh")
         self.epoch = db.meta("epoch")
         records = [_record(*row) for row in db.rows("SELECT kind, text, signature FROM records")]
-        self.membership = Membership(self.mesh, (record for record in records if record.kind != CARD))
+        self.membership = _membership(self.mesh, frozenset(record for record in records if record.kind != CARD))
         self.cards = {record.signer: cards.parse(record) for record in records if record.kind == CARD}
         self.inside = self.me in self.membership.nodes
         self.peers = self.membership.nodes - {self.me} if self.inside else frozenset()
@@ -85,7 +91,7 @@ class Roster:
         return card.outranks(known)
 
     def with_records(self, records: Iterable[Record]) -> Membership:
-        return Membership(self.mesh, {*self.membership.records(), *(r for r in records if r.kind != CARD)})
+        return _membership(self.mesh, frozenset([*self.membership.records(), *(r for r in records if r.kind != CARD)]))
 
     def introduces(self, node: str, records: Iterable[Record]) -> list[Record]:
         """From a caller that is not known, only its own chain of admissions is taken, and only if it holds."""
@@ -97,7 +103,7 @@ def merge(tx: Transaction, records: list[Record]) -> Roster:
     """The records have passed `Roster.news_in`, or were made here."""
     before = Roster(tx)
     merged = before.with_records(records)
-    for record in merged.records():
+    for record in set(merged.records()) - set(before.membership.records()):
         _insert(tx, record)
     newest = dict(before.cards)
     for card in (cards.parse(record) for record in records if record.kind == CARD):

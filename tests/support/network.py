@@ -29,6 +29,8 @@ class Device:
 
     def open(self):
         self.spool = open_spool(self.home, lambda: self.network.clock() + self.skew)
+        # Only processes crash here, never the machine, so waiting for the disk would show nothing.
+        self.spool._writer.execute("PRAGMA synchronous = OFF")
 
     @property
     def id(self):
