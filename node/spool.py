@@ -195,7 +195,13 @@ class Spool:
         )
         connection.row_factory = Row
         if mode == "rw":
-            for pragma in ("synchronous = FULL", "fullfsync = ON", "foreign_keys = ON"):
+            for pragma in (
+                "synchronous = FULL",
+                "fullfsync = ON",
+                "foreign_keys = ON",
+                "temp_store = MEMORY",
+                "cache_size = -16000",
+            ):
                 connection.execute(f"PRAGMA {pragma}")
         return connection
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 from typing import Any
 
@@ -10,6 +11,8 @@ from agent_comm.node.errors import InvalidInput, LimitExceeded, quote
 
 # Far enough to mean "never", near enough that every date stays printable.
 LONGEST_SECONDS = 100 * 366 * 86400.0
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 
 def text(value: object, what: str) -> str:
@@ -23,7 +26,7 @@ def text(value: object, what: str) -> str:
 def label(value: object, what: str, most: int = 256) -> str:
     """One short line, without the spaces around it."""
     line = text(value, what).strip()
-    if not 0 < len(line) <= most or any(c < " " or "\x7f" <= c <= "\x9f" for c in line):
+    if not 0 < len(line) <= most or _CONTROL.search(line):
         raise InvalidInput(f"{what} must be one line of 1 to {most} characters, not {quote(line)}.")
     return line
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator, Sequence
 
 import uvicorn
@@ -17,6 +18,11 @@ from agent_comm.node.sessions import RelayLock
 from agent_comm.node.spool import Spool
 from agent_comm.relay import listening, services
 from agent_comm.relay.state import Options, Relay
+
+if sys.platform == "win32":
+    from asyncio import run as run_loop
+else:
+    from uvloop import run as run_loop
 
 Service = Callable[[Relay], contextlib.AbstractAsyncContextManager[None]]
 
@@ -38,7 +44,7 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
                 "hub": options.hub,
             }
         try:
-            asyncio.run(_run(Relay(spool, options, port), sockets, extra, lambda: ready(facts)))
+            run_loop(_run(Relay(spool, options, port), sockets, extra, lambda: ready(facts)))
         except BaseExceptionGroup as group:
             raise _sole_cause(group) from None
 

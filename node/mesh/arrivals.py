@@ -21,8 +21,9 @@ _ERROR_CHARACTERS = 2000
 # What a stored message costs besides its body and payload, roughly.
 _ROW_BYTES = 512
 # Mail may have gone to an agent's new name before this node knew whose name it is.
-_SPOKEN_OF = """m.id = ?1 AND d.node = ?2
-    AND (d.agent = ?3 OR d.agent IN (SELECT alias FROM aliases WHERE alias = d.agent AND node = ?2 AND name = ?3))"""
+# A bare parameter for `node`, on which an index is partial, would make SQLite plan the statement anew each time.
+_SPOKEN_OF = """m.id = ?1 AND d.node = ?2 || ''
+    AND (d.agent = ?3 OR EXISTS (SELECT 1 FROM aliases WHERE alias = d.agent AND node = ?2 AND name = ?3))"""
 
 
 class Arrivals:

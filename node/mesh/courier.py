@@ -28,7 +28,7 @@ BATCH_BYTES = 1024 * 1024
 _REPEAT_SECONDS = 20.0
 _HUB_REPEAT_SECONDS = 120.0
 # Receipts wait this long for company. `queued` and `acked` then often travel as one, and mail has the line to itself.
-LINGER_SECONDS = 0.04
+LINGER_SECONDS = 0.1
 # An envelope's head, the sealed box and the JSON around the items
 _ENVELOPE_BYTES = 1024
 
