@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.node import inbox, ledger, registry
+from agent_comm.node import inbox, ledger, registry, trust
 from agent_comm.node.delivery import Delivery
 from agent_comm.node.errors import LimitExceeded
 from agent_comm.node.messages import Draft, Message
@@ -43,6 +43,25 @@ def check_chain(spool: Spool, agent: str, message: Message) -> None:
         "reply_depth",
         "If there is more to say, start a new conversation",
     )
+
+
+def held_back(spool: Spool, agent: str) -> str | None:
+    """Why a reply would be refused now, if the agent has sent all that its tier allows in this hour."""
+    with spool.read() as db:
+        name = registry.local_name(db, agent)
+        tier = trust.tier(db, "", name)
+        most = trust.rate(db, tier)
+        used = "SELECT sent FROM trust WHERE node = '' AND agent = ? AND abs(? - hour_began) < 3600"
+        if most is None or (db.value(used, name, db.now) or 0) < most:
+            return None
+    return f"{name} has sent the {most:,} messages an hour of {trust.name(tier)}. See: agent-comm trust show {name}"
+
+
+def author(spool: Spool, message: Message) -> tuple[str, str]:
+    """The sender's node and key, which outlast a change of its name or of its node's."""
+    with spool.read() as db:
+        origin, sender = db.rows("SELECT origin, sender FROM messages WHERE id = ?", message.id)[0]
+    return origin, sender
 
 
 def _answers_taken(db: Snapshot, name: str, conversation: str) -> int:

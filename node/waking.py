@@ -15,8 +15,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Literal
 
-from agent_comm.node import frames, profiles, registry, sessions, trust
-from agent_comm.node.directory import Directory
+from agent_comm.node import bridging, frames, profiles, registry, sessions, trust
 from agent_comm.node.glance import UNREAD
 from agent_comm.node.spool import Row, Snapshot, Spool, Transaction
 from agent_comm.node.team import status
@@ -29,6 +28,8 @@ BURST_SECONDS = 300.0
 # waiting in a poll takes its mail first.
 GATHER_SECONDS = 0.5
 _HOUR = 3600.0
+# A notice states no type, but these are of moves that wait for someone's decision.
+_ASKING_EVENTS = {**dict.fromkeys(("offer", "pass", "reopen", "invite"), "offer"), "submit": "request"}
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,14 @@ class Wake:
         return f"agent-comm: {self.count} messages are waiting. Call comm_poll to read them."
 
 
+def _type(mail: Row) -> str:
+    asks = _ASKING_EVENTS.get(json.loads(mail["about"] or "{}").get("event"))
+    return asks or frames.type_of(json.loads(mail["metadata"] or "{}"), mail["reply_to"])
+
+
 def waking_mail(db: Snapshot, name: str) -> list[int]:
     """The deliveries that may wake this agent, by id. Every way of waking asks here."""
-    types, lowest = profiles.of(Directory(db).profile("", name)).woken_by, status.of(db, name).lowest_priority
+    types, lowest = profiles.of(bridging.profile(db, name)).woken_by, status.of(db, name).lowest_priority
     tier_of = cache(partial(trust.tier, db))
 
     def wakes(mail: Row) -> bool:
@@ -59,11 +65,11 @@ def waking_mail(db: Snapshot, name: str) -> list[int]:
             tier = trust.GUEST if mail["guest"] else trust.MEMBER
         else:
             tier = tier_of(mail["origin"], mail["sender"])
-        kind = frames.type_of(json.loads(mail["metadata"] or "{}"), mail["reply_to"])
-        return kind in types and tier > trust.GUEST and (mail["priority"] >= lowest or tier >= trust.TRUSTED)
+        return _type(mail) in types and tier > trust.GUEST and (mail["priority"] >= lowest or tier >= trust.TRUSTED)
 
     unread = db.rows(
-        f"""SELECT d.id, d.priority, m.origin, m.sender, m.notice, m.guest, m.reply_to, m.metadata
+        f"""SELECT d.id, d.priority, m.origin, m.sender, m.notice, m.guest, m.reply_to, m.metadata,
+            CASE WHEN m.notice THEN m.payload_data END AS about
         FROM deliveries d JOIN messages m ON m.seq = d.message WHERE {UNREAD} AND d.agent = ?2""",
         *(db.now, name),
     )

@@ -30,10 +30,11 @@ _POSITIVE: Json = {"type": "number", "exclusiveMinimum": 0}
 _ERRORS = {
     400: "The body or a parameter is not valid.",
     401: "The credentials are missing or wrong.",
-    403: "The nonce was used, the timestamp is off, or the mail is another agent's.",
+    403: "The nonce was used, the timestamp is off, the mail is another agent's, or the agent's tier forbids this.",
     404: "There is no such message.",
     409: "The id belongs to a different message, or the awaited message failed or expired.",
     413: "The request or the message is past a limit.",
+    429: "The agent has sent all that its trust tier allows in an hour.",
     503: "The relay cannot use its spool now.",
 }
 

@@ -22,7 +22,14 @@ FORWARDED = "X-Forwarded-By"
 SECONDS = 30.0
 
 _MOST_BYTES = 256 * 1024 * 1024
-_CODES = {400: "invalid_input", 401: "unauthorized", 403: "forbidden", 409: "conflict", 413: "limit_exceeded"}
+_CODES = {
+    400: "invalid_input",
+    401: "unauthorized",
+    403: "forbidden",
+    409: "conflict",
+    413: "limit_exceeded",
+    429: "rate_limited",
+}
 
 
 class RelayRefusal(AgentCommError):

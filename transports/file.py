@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import addresses, documents, inbox, messages, names, registry, reports, sending, values
+from agent_comm.node import addresses, documents, inbox, messages, names, registry, reports, sending, trust, values
 from agent_comm.node.addresses import Target
 from agent_comm.node.delivery import STATUSES, Delivery
 from agent_comm.node.directory import Directory
@@ -98,6 +98,8 @@ class FileTransport:
         if distant:
             same = replace(draft, id=content.id, conversation_id=content.conversation_id)
             return Post(tx).accept(sender, same, distant), content, agents
+        if not earlier:
+            trust.Gatekeeper(tx).check("", sender, urgent=content.is_urgent)
         status = earlier[0].delivery.status if earlier else "queued"
         to = _message(shelf.directory, content, agents[0]).to_agent
         return Sent(content.id, to, status, targets[0].warning, bool(earlier)), content, agents

@@ -56,7 +56,8 @@ class A2A(Target):
 
     async def answer(self, message: Message) -> Reply | None:
         # With the sender in the key, nobody enters another's context by naming their conversation.
-        thread, own = self._key("thread", message.from_agent, message.conversation_id), self._key("mail", message.id)
+        thread = self._key("thread", *answering.author(self._spool, message), message.conversation_id)
+        own = self._key("mail", message.id)
         note = answering.recall(self._spool, own)
         failures = note.get("failures", 0)
         result = await self._resume(note.get("task")) or await self._start(message, thread, failures)

@@ -108,6 +108,8 @@ class Runner:
         else:
             with _refusal_is_final(""):
                 answering.check_chain(self._spool, self._agent, message)
+            if why := answering.held_back(self._spool, self._agent):
+                raise Unavailable(why)
             reply = await self._ask(message)
         if reply is None:
             inbox.ack(self._spool, self._agent, [message.id])

@@ -66,9 +66,8 @@ def run(arguments: list[str]) -> int:
         if not (text := error.format_message()):
             return error.exit_code
         path = getattr(getattr(error, "ctx", None), "command_path", "agent-comm")
-        return _report(
-            AgentCommError(f"{text.rstrip('.')}. See: {path} --help", code="usage"), wants_json, error.exit_code
-        )
+        sentence = text if text.endswith((".", "?")) else f"{text}."
+        return _report(AgentCommError(f"{sentence} See: {path} --help", code="usage"), wants_json, error.exit_code)
     except (typer.Abort, KeyboardInterrupt):
         return 130
     except BrokenPipeError:

@@ -24,10 +24,10 @@ def load(names: Iterable[str], agent: str) -> list[Tool]:
     offered = []
     for name in names:
         for tool in tools.load(name):
-            if (name != "comm" and not tool.local_only) or tool.name in _AS_THEY_ARE:
-                offered.append(tool)
-            elif narrowed := getattr(_Narrowed(tool, agent), tool.name, None):
+            if narrowed := getattr(_Narrowed(tool, agent), tool.name, None):
                 offered.append(replace(tool, run=narrowed))
+            elif (name != "comm" and not tool.local_only) or tool.name in _AS_THEY_ARE:
+                offered.append(tool)
     return offered
 
 
@@ -49,6 +49,15 @@ class _Narrowed:
                 code="not_allowed",
             )
         return dict(self._whole(call, **details))
+
+    def team_agent(self, call: Call, **arguments: Any) -> Json:
+        """A new name is the agent's for good: it would get the mail of a remote or later agent of that name."""
+        if arguments.get("name"):
+            raise AgentCommError(
+                f"A token cannot rename its agent. Ask the relay's owner to run: agent-comm rename {self._agent} NAME",
+                code="not_allowed",
+            )
+        return dict(self._whole(call, **arguments))
 
     def comm_message_status(self, call: Call, message_id: str, **options: Any) -> Json:
         """Someone else's message looks like one that does not exist, and a recipient sees no other recipient."""

@@ -49,6 +49,11 @@ def share(spool: Spool, agent: str, folder: str, readers: Sequence[str] = ()) ->
 
 def _reader(directory: Directory, given: str) -> tuple[str, str]:
     address = addresses.normalise(given)
+    if address.startswith(("#", "cap:", "*")) and not address.startswith("*@"):
+        raise InvalidInput(
+            f"A folder cannot be shared with the group {quote(given)}. Name agents, such as ana@laptop, or a whole "
+            "node, such as @laptop. Without --with, every member node may read."
+        )
     name, at, node = address.partition("@")
     if at and name in ("", _ANYONE):
         return addresses.resolve_node(directory, node), _ANYONE

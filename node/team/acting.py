@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import addresses, sessions, values
+from agent_comm.node import addresses, profiles, sessions, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.messages import POSTMASTER
@@ -30,6 +30,12 @@ class Named:
                 targets = addresses.resolve(directory, address, agent)
                 found += [Party(target.node, target.agent) for target in targets]
                 self.warnings += [target.warning for target in targets if target.warning]
+                self.warnings += [
+                    f"{directory.full_address(t.node, t.agent)} is a bridge, which only answers mail: it will not "
+                    "accept or join by itself."
+                    for t in targets
+                    if directory.profile(t.node, t.agent) == profiles.BRIDGE
+                ]
         self.parties = tuple(dict.fromkeys(found))
         if any(party.agent == POSTMASTER for party in found):
             raise InvalidInput(f"{POSTMASTER} only sends notices. Name an agent.")

@@ -1,7 +1,7 @@
 """Mail to `#space` and `#space/seat`. It is ordinary mail, straight to each member, marked with the space's id."""
 
 from agent_comm.crypto.encoding import Fields, Json
-from agent_comm.node import names
+from agent_comm.node import names, profiles
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool import Row, Snapshot, Transaction
@@ -33,7 +33,8 @@ def audience(directory: Directory, address: str, sender: str) -> tuple[Log[Space
         raise AgentCommError(
             f"Nobody holds the seat {title}/{seat}.{held} See: agent-comm space members", code="unknown_seat"
         )
-    meant = [space.seats[seat]] if seat else [party for party in space.members if party != me]
+    readers = (party for party in space.members if party != me and profiles.of(directory.profile(*party)).reads)
+    meant = [space.seats[seat]] if seat else list(readers)
     if not (reachable := [party for party in meant if logs.is_admitted(directory, party.node)]):
         raise AgentCommError(f"Nobody else is in {title}. See: agent-comm space invite", code="unknown_agent")
     return log, seat, reachable

@@ -43,7 +43,9 @@ class Space:
             return set(event.whom) <= set(self.parties())
         if event.move == "remove":
             return event.by == self.owner and set(event.whom) <= self.removed
-        return event.move in ("join", "seat") and (not event.seat or self.seats.get(event.seat) == event.by)
+        if not event.seat:
+            return event.move == "join"
+        return event.move in ("join", "seat") and self.seats.get(event.seat) == event.by
 
     def check(self, event: Event, guest: bool, show: Show) -> None:
         move, by, title = event.move, event.by, f"#{self.name}"

@@ -108,6 +108,7 @@ def test_a_conversation_keeps_its_context_and_answers_the_task_that_asked(node, 
     once(node, url + path)
     (question,) = ana.poll()
     assert question.body == "about book"
+    ana.rename("anna")
     node.client("eve").send("bot", "mine too", conversation_id=id)
     ana.reply(question, "Tuesday")
     ana.reply(question, "and more")

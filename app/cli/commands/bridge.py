@@ -7,7 +7,8 @@ import typer
 
 from agent_comm.cli import output
 from agent_comm.cli.context import AgentName, JsonFlag, spool_alone
-from agent_comm.node import profiles, registry, values
+from agent_comm.node import registry, values
+from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.spool import Spool
 
@@ -65,12 +66,13 @@ def bridge(
     spool, variables = spool_alone(ctx), programs.variables(env or ())
     with spool.read() as db:
         name = registry.local_name(db, agent)
+        shown = Directory(db).spelling("", name)
 
     target: Target
     if command is not None:
         from agent_comm.bridges.command import Command
 
-        target = Command(spool, name, command, variables)
+        target = Command(spool, shown, command, variables)
     elif a2a is not None:
         from agent_comm.bridges.a2a import A2A, read_token
 
@@ -83,13 +85,14 @@ def bridge(
         target = OpenClaw(spool, agent=inner, instance=instance, setup=path_setup, variables=variables, timeout=timeout)
 
     if check:
-        about = f"Bridge target {name} ({target.description})"
+        about = f"Bridge target {shown} ({target.description})"
         try:
             if not runner.run(target, runner.check(target)):
                 raise typer.Abort
         except AgentCommError as error:
             raise AgentCommError(f"{about}: unavailable. {error.message}", code=error.code) from None
-        output.result({"success": True, "agent_id": name, "target": target.description}, as_json, f"{about}: available")
+        facts = {"success": True, "agent_id": shown, "target": target.description}
+        output.result(facts, as_json, f"{about}: available")
         return
     # A server may come up later, but a mistyped command never will.
     if command is not None:
@@ -111,18 +114,19 @@ def echo_peer(
 
 
 def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool, **timing: float) -> None:
-    from contextlib import closing
-
     from agent_comm.bridges import runner
     from agent_comm.cli import logs
+    from agent_comm.node import bridging
 
     logs.start()
-    with closing(registry.attach(spool, agent, profiles.BRIDGE)) as presence:
-        loop = runner.Runner(spool, presence.agent, target, **timing)
-        facts = {"success": True, "agent_id": presence.agent, "target": target.description}
+    with bridging.standing_in(spool, agent) as name:
+        with spool.read() as db:
+            shown = Directory(db).spelling("", name)
+        loop = runner.Runner(spool, name, target, **timing)
+        facts = {"success": True, "agent_id": shown, "target": target.description}
 
         async def announced() -> None:
-            output.result(facts, as_json, f"Answering for {presence.agent} with {target.description}. Ctrl+C stops.")
+            output.result(facts, as_json, f"Answering for {shown} with {target.description}. Ctrl+C stops.")
             await loop.forever()
 
         finished = runner.run(target, loop.once() if once else announced())

@@ -27,9 +27,12 @@ def add(
     """Make a source's token, or replace it, and print a kit to paste."""
     from agent_comm import kits
     from agent_comm.node import signals
+    from agent_comm.node.team import sources
 
     chosen = {"url": urls.base_url(url).removesuffix("/signal") + "/signal"} if url else {}
-    added = kits.with_kit(signals.add(spool_alone(ctx), source, to) | chosen)
+    spool = spool_alone(ctx)
+    sources.admit(spool, source, to)
+    added = kits.with_kit(signals.add(spool, source, to) | chosen)
     parts = [f"Source: {added['source']}\nTo: {added['to']}\nToken: {added['token']}\nIt is shown only this once."]
     parts += [f"# {_TITLES[name]}\n{text}" for name, text in added["kit"].items()]
     output.result(added, as_json, "\n\n".join(parts))
@@ -53,6 +56,9 @@ def list_sources(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 def remove(ctx: typer.Context, source: SourceName, as_json: JsonFlag = False) -> None:
     """End a source. Its token stops working at once."""
     from agent_comm.node import signals
+    from agent_comm.node.team import sources
 
-    removed = signals.remove(spool_alone(ctx), source)
+    spool = spool_alone(ctx)
+    removed = signals.remove(spool, source)
+    sources.withdraw(spool, source)
     output.result(removed, as_json, f"Removed: {removed['source']}")

@@ -1,0 +1,50 @@
+"""An agent has the profile `bridge` only while a bridge answers for it. Kept any longer, it would never be woken."""
+
+import contextlib
+import json
+import math
+from collections.abc import Iterator
+
+from agent_comm.crypto.encoding import dumps
+from agent_comm.node import profiles, registry, sessions
+from agent_comm.node.directory import Directory
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.spool import Snapshot, Spool
+
+
+def _tag(name: str) -> str:
+    """Names both the session that each bridge holds and the note of the agent's own profile."""
+    return f"bridging:{name}"
+
+
+def profile(db: Snapshot, name: str) -> str | None:
+    """The one that counts now, also after a bridge was killed before it could give the agent's own back."""
+    stored = Directory(db).profile("", name)
+    if stored != profiles.BRIDGE or sessions.is_live(db.home, _tag(name)):
+        return stored
+    note = db.value("SELECT note FROM bridge_notes WHERE key = ?", _tag(name))
+    return str(json.loads(note)["profile"]) if note else stored
+
+
+@contextlib.contextmanager
+def standing_in(spool: Spool, agent: str) -> Iterator[str]:
+    """Registers the agent, and yields its key. The last of several bridges to end gives its profile back."""
+    with contextlib.ExitStack() as held:
+        name = held.enter_context(contextlib.closing(registry.attach(spool, agent))).agent
+        with spool.write() as tx:
+            if (own := Directory(tx).profile("", name)) != profiles.BRIDGE:
+                note = dumps({"profile": own})
+                tx.run("INSERT OR REPLACE INTO bridge_notes VALUES (?, ?, ?)", _tag(name), note, math.inf)
+            held.callback(_give_back, spool, name)
+            held.enter_context(contextlib.closing(sessions.Session(tx.home, _tag(name))))
+            registry.describe(tx, name, None, None, None, None, profile=profiles.BRIDGE)
+        yield name
+
+
+def _give_back(spool: Spool, name: str) -> None:
+    # A failure here is no worse than a kill.
+    with contextlib.suppress(AgentCommError), spool.write() as tx:
+        if not sessions.is_live(tx.home, _tag(name)):
+            tx.run("UPDATE agents SET profile = ? WHERE name = ?", profile(tx, name), name)
+            tx.run("DELETE FROM bridge_notes WHERE key = ?", _tag(name))
+            registry.touch(tx, name)
