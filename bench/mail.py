@@ -2,8 +2,10 @@
 
 import multiprocessing
 import random
+import sqlite3
 import statistics
 import time
+from contextlib import closing
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -12,6 +14,18 @@ import _rig
 from agent_comm import Client
 
 BODY = "x" * 1024
+
+
+def bare_cycles(count: int = 3000) -> float:
+    """Three synced commits on one table: what this disk allows."""
+    with _rig.scratch() as folder, closing(sqlite3.connect(folder / "bare.db", isolation_level=None)) as db:
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE mail (state, body)")
+        started = time.perf_counter()
+        for _ in range(count):
+            row = db.execute("INSERT INTO mail VALUES (0, ?)", [BODY]).lastrowid
+            for state in (1, 2):
+                db.execute("UPDATE mail SET state = ? WHERE rowid = ?", [state, row])
+        return count / (time.perf_counter() - started)
 
 
 def local_cycles(count: int = 3000) -> float:
@@ -23,7 +37,7 @@ def local_cycles(count: int = 3000) -> float:
         return count / (time.perf_counter() - started)
 
 
-def receive(home: Path, count: int, results: Connection) -> None:
+def receive(home: Path, count: int, results: Connection, in_turn: bool) -> None:
     """Reports when each message was in hand, and when the last was acknowledged."""
     arrivals: dict[str, float] = {}
     with Client("bob", home) as bob:
@@ -31,13 +45,18 @@ def receive(home: Path, count: int, results: Connection) -> None:
         while len(arrivals) < count and (messages := bob.poll(limit=256, wait=30)):
             arrivals |= dict.fromkeys((message.id for message in messages), time.monotonic())
             bob.ack(*(message.id for message in messages))
+            if in_turn:
+                results.send("next")
     results.send((arrivals, time.monotonic()))
 
 
-def cross(nodes: list[_rig.Node], count: int, batch: int, pause: float = 0) -> tuple[float, list[float]]:
-    """Messages a second from the first send to the last ack, and each one's seconds from send to poll."""
+def cross(nodes: list[_rig.Node], count: int, batch: int, pause: float | None = None) -> tuple[float, list[float]]:
+    """Messages a second from the first send to the last ack, and each one's seconds from send to poll.
+
+    With a `pause`, each message is sent about that long after the last was acknowledged.
+    """
     ours, theirs = multiprocessing.Pipe()
-    receiver = multiprocessing.Process(target=receive, args=(nodes[1].home, count, theirs))
+    receiver = multiprocessing.Process(target=receive, args=(nodes[1].home, count, theirs, pause is not None))
     receiver.start()
     ours.recv()
     departures: dict[str, float] = {}
@@ -48,7 +67,8 @@ def cross(nodes: list[_rig.Node], count: int, batch: int, pause: float = 0) -> t
             now = time.monotonic()
             ids = ana.send_many([{"to": "bob@desk", "body": BODY}] * batch)
             departures |= dict.fromkeys(ids, now)
-            if pause:
+            if pause is not None:
+                ours.recv()
                 time.sleep(random.uniform(0.5, 1.5) * pause)
         arrivals, finished = ours.recv()
         receiver.join()
@@ -59,13 +79,12 @@ def cross(nodes: list[_rig.Node], count: int, batch: int, pause: float = 0) -> t
 
 
 def main() -> None:
+    _rig.report("bare sqlite3, three commits", f"{bare_cycles():,.0f} /s")
     _rig.report("local send + poll + ack", f"{local_cycles():,.0f} /s")
     with _rig.mesh("laptop", "desk") as nodes:
-        latencies = statistics.quantiles(cross(nodes, 300, 1, pause=0.02)[1], n=100)
-        _rig.report(
-            "two nodes, one way, about 20 ms apart",
-            f"p50 {latencies[49] * 1e3:.1f} ms, p99 {latencies[98] * 1e3:.1f} ms",
-        )
+        for how, count, pause in (("one after another", 1000, 0), ("after 20 ms of quiet", 300, 0.02)):
+            ms = [seconds * 1e3 for seconds in statistics.quantiles(cross(nodes, count, 1, pause)[1], n=100)]
+            _rig.report(f"two nodes, one way, {how}", f"p50 {ms[49]:.1f} ms, p99 {ms[98]:.1f} ms")
         _rig.report("two nodes, sent singly", f"{cross(nodes, 5000, 1)[0]:,.0f} /s")
         _rig.report("two nodes, sent in batches of 250", f"{cross(nodes, 20000, 250)[0]:,.0f} /s")
 

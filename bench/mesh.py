@@ -40,6 +40,14 @@ def main() -> None:
             time.sleep(2)
         _rig.report(f"a new agent is known to all {NODES}, slowest of {len(spreads)}", f"{max(spreads):.2f} s")
 
+        started = time.monotonic()
+        nodes[1].run("peers", "revoke", nodes[-1].home.name)
+        for watcher in watchers[:-1]:
+            _rig.wait(lambda w=watcher: not any(a["address"].endswith(f"@node{NODES - 1}") for a in w.discover()))
+        _rig.report(
+            f"a revocation reaches the other {NODES - 1}, the command included", f"{time.monotonic() - started:.2f} s"
+        )
+
 
 if __name__ == "__main__":
     main()

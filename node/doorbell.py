@@ -77,7 +77,8 @@ class Doorbell:
         ready, _, _ = select.select([self._socket], [], [], min(seconds, LOOK_SECONDS))
         self._settle(bool(ready))
 
-    async def wait_async(self, seconds: float = LOOK_SECONDS) -> None:
+    async def wait_async(self, seconds: float = LOOK_SECONDS) -> bool:
+        """Whether it rang."""
         import asyncio
 
         rung = False
@@ -86,6 +87,7 @@ class Doorbell:
                 await asyncio.get_running_loop().sock_recv(self._socket, 1)
                 rung = True
         self._settle(rung)
+        return rung
 
     def until(self, look: Callable[[], T], seconds: float) -> T:
         """Looks until something is found or the time is up, and returns the last look's result."""

@@ -57,10 +57,18 @@ def _sole_cause(group: BaseExceptionGroup[BaseException]) -> BaseException:
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, stopping: asyncio.Event) -> None:
+        super().__init__(config)
+        self.stopping = stopping
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """The relay handles them, so that it can end its waiting requests first."""
         yield
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second, which is a third of all that an idle relay would do."""
+        await self.stopping.wait()
 
 
 async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Service], ready: Callable[[], None]) -> None:
@@ -85,7 +93,7 @@ async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Servi
             timeout_keep_alive=75,
             timeout_graceful_shutdown=2,
         )
-        server = _Server(config)
+        server = _Server(config, relay.stopping)
         serving = asyncio.create_task(server.serve(sockets))
         serving.add_done_callback(lambda _: relay.stop())
         try:

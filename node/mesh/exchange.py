@@ -22,6 +22,7 @@ from agent_comm.node.spool import Snapshot, Spool
 _RECORD_BYTES = 512 * 1024
 _HEAD_BYTES = 64 * 1024
 _OFFER_AGAIN_SECONDS = 60.0
+_CHECK_SECONDS = 4.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ class Exchange:
         self.timer = timer
         self.links: dict[str, Link] = {}
         self.courier = Courier()
-        self._offers_cleared = timer()
+        self._offers_cleared = self._repeats_checked = timer()
         self._known_urls: dict[str, tuple[str | None, str | None]] = {}
         with spool.read() as db:
             self.keys, self._keys_stamp = identity.load_keys(db), db.meta("keys")
@@ -59,8 +60,10 @@ class Exchange:
     def tick(self) -> None:
         """Call it about once a second."""
         now = self.timer()
-        with self.spool.read() as db:
-            self.courier.repeat_unanswered(db, now)
+        if now - self._repeats_checked >= _CHECK_SECONDS:
+            self._repeats_checked = now
+            with self.spool.read() as db:
+                self.courier.repeat_unanswered(db, now)
         if now - self._offers_cleared > _OFFER_AGAIN_SECONDS:
             self._offers_cleared = now
             for link in self.links.values():

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import AsyncIterator
 
 from agent_comm.node import doorbell
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 # Lets marks gather, so that they take few turns at the write lock.
 _CHORE_PAUSE_SECONDS = 0.2
+# What only the clock changes (a TTL, an agent falling idle) is looked for this often.
+_IDLE_CHORE_SECONDS = 2.5
 
 
 @contextlib.asynccontextmanager
@@ -30,14 +33,18 @@ async def service(relay: Relay) -> AsyncIterator[None]:
 
 
 async def _watch(relay: Relay, bell: doorbell.Doorbell) -> None:
-    ticked = 0.0
+    exchange, ticked, chored = relay.exchange, -math.inf, -math.inf
+    presence: dict[str, Presence] = {}
     while True:
-        if relay.exchange.timer() - ticked >= doorbell.LOOK_SECONDS / 2:
-            ticked = relay.exchange.timer()
-            relay.exchange.tick()
         relay.refresh()
-        relay.chores_wanted.set()
-        await bell.wait_async(max(relay.exchange.courier.next_look() - relay.exchange.timer(), 0.001))
+        rung = await bell.wait_async(max(exchange.courier.next_look() - exchange.timer(), 0.001))
+        now, before = exchange.timer(), presence
+        if now - ticked >= doorbell.LOOK_SECONDS / 2:
+            ticked, presence = now, exchange.presence()
+            exchange.tick()
+        if rung or presence != before or now - chored >= _IDLE_CHORE_SECONDS:
+            chored = now
+            relay.chores_wanted.set()
 
 
 async def _dial(relay: Relay) -> None:
@@ -61,6 +68,8 @@ async def _do_chores(relay: Relay, chores: Chores) -> None:
     trouble = ""
     while True:
         await relay.chores_wanted.wait()
+        # What rang is on its way by then, and has had the processor to itself.
+        await asyncio.sleep(_CHORE_PAUSE_SECONDS)
         relay.chores_wanted.clear()
         presence = relay.exchange.presence()
         _log_changes(relay, told, presence)
@@ -72,7 +81,6 @@ async def _do_chores(relay: Relay, chores: Chores) -> None:
             if error.message != trouble:
                 log.warning("%s", error)
             trouble = error.message
-        await asyncio.sleep(_CHORE_PAUSE_SECONDS)
 
 
 def _log_changes(relay: Relay, before: dict[str, Presence], after: dict[str, Presence]) -> None:
