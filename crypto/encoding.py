@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from agent_comm.crypto.errors import Refused
@@ -65,6 +66,14 @@ def frame(head: Json, *parts: bytes) -> bytes:
 def unframe(data: bytes) -> tuple["Fields", bytes]:
     head, _, tail = data.partition(b"\n")
     return Fields(loads(head)), tail
+
+
+def levels(value: object) -> Iterator[list[Any]]:
+    """The objects and lists of a JSON value, a level at a time, so that depth is measured without recursion."""
+    level: list[Any] = [value]
+    while level := list({id(part): part for part in level if isinstance(part, dict | list | tuple)}.values()):
+        yield level
+        level = [child for part in level for child in (part.values() if isinstance(part, dict) else part)]
 
 
 def is_unicode(text: str) -> bool:

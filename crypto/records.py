@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from agent_comm.crypto import keys
-from agent_comm.crypto.encoding import Fields, Json, b64, dumps, loads, unb64
+from agent_comm.crypto.encoding import Fields, Json, b64, dumps, levels, loads, unb64
 from agent_comm.crypto.errors import Refused
 
 MAX_RECORD_BYTES = 512 * 1024
+# These are kept for good, by every node.
+_MOST_BYTES = {"admission": 4096, "revocation": 64 * 1024}
+# What one process can parse, every other must: how deep a parser gets depends on its caller's stack.
+_MOST_LEVELS = 140
 
 
 def _signed_bytes(kind: str, text: str) -> bytes:
@@ -31,8 +35,10 @@ class Record:
         """Checks the signature."""
         wire = Fields(value)
         record = cls(wire.text("kind"), wire.text("text", most=MAX_RECORD_BYTES), wire.text("signature"))
-        if len(record.text.encode()) > MAX_RECORD_BYTES:
+        if len(record.text.encode()) > _MOST_BYTES.get(record.kind, MAX_RECORD_BYTES):
             raise Refused("The record is too large.")
+        if sum(1 for _ in levels(record.fields.raw)) > _MOST_LEVELS:
+            raise Refused("The record is nested too deep.")
         keys.verify(record.signer, _signed_bytes(record.kind, record.text), unb64(record.signature))
         return record
 

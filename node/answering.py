@@ -51,8 +51,7 @@ def held_back(spool: Spool, agent: str) -> str | None:
         name = registry.local_name(db, agent)
         tier = trust.tier(db, "", name)
         most = trust.rate(db, tier)
-        used = "SELECT sent FROM trust WHERE node = '' AND agent = ? AND abs(? - hour_began) < 3600"
-        if most is None or (db.value(used, name, db.now) or 0) < most:
+        if most is None or trust.sent_this_hour(db, "", name) < most:
             return None
     return f"{name} has sent the {most:,} messages an hour of {trust.name(tier)}. See: agent-comm trust show {name}"
 

@@ -36,6 +36,7 @@ TRANSITIONS: dict[str, tuple[tuple[Status, ...], Status]] = {
     "hub_holds": (("outbound",), "relayed"),
     "hub_lost": (("relayed",), "outbound"),
     "give_up": (IN_TRANSIT, "unconfirmed"),
+    "destination_gone": ((*IN_TRANSIT, "queued"), "unconfirmed"),
     "destination_lost": (("relayed", "queued"), "outbound"),
     "resend": (UNDELIVERED, "outbound"),
     "receipt_queued": (_NOT_ACKED, "queued"),
@@ -106,7 +107,8 @@ class Delivery:
         if self.status == "leased":
             return self._take_back(now, "The lease ran out before an ack.")
         if self.node:
-            return self.give_up("The TTL ended with no word from the destination.")
+            self.last_error = "The TTL ended with no word from the destination."
+            return self._move("give_up")
         return self._move("expire")
 
     def lease(self, now: float, seconds: float) -> bool:
@@ -173,10 +175,12 @@ class Delivery:
     def hub_lost(self) -> bool:
         return self._move("hub_lost")
 
-    def give_up(self, why: str) -> bool:
-        if not self._move("give_up"):
+    def destination_gone(self) -> bool:
+        """No word can come any more, so even mail that had arrived is of unknown fate."""
+        arrived = "It had arrived, and may or may not have been read. " * (self.status == "queued")
+        if not self._move("destination_gone"):
             return False
-        self.last_error = why
+        self.revision, self.last_error = 0, f"{arrived}The two nodes are no longer in one mesh."
         return True
 
     def destination_lost(self) -> None:

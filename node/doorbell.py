@@ -16,6 +16,7 @@ from typing import Self, TypeVar
 
 LOOK_SECONDS = 1.0
 RELAY = "relay"
+OUTBOUND = "outbound"
 EVERYTHING = "all"
 
 _LOOPBACK = "127.0.0.1"

@@ -163,21 +163,25 @@ def _notify(tx: Transaction, delivery: Delivery) -> None:
     about = tx.rows("SELECT id, sender, notice, conversation_id FROM messages WHERE seq = ?", delivery.message)[0]
     if about["notice"] or about["sender"] == messages.POSTMASTER:
         return
-    to = Directory(tx).address(delivery.node, delivery.agent)
+    directory = Directory(tx)
+    to, peer = directory.address(delivery.node, delivery.agent), delivery.node and directory.peers.get(delivery.node)
     what = {
         "failed": "failed",
         "expired": "expired before it was acknowledged",
-        "unconfirmed": "is unconfirmed: it may or may not have arrived",
+        "unconfirmed": "is unconfirmed: its fate is not known",
     }[delivery.status]
     reason = f" Last error: {dumps(delivery.last_error)}" if delivery.last_error else ""
+    advice = "" if peer and not peer.admitted else f"\nTo try again: agent-comm retry {about['id']}"
     notify(
         tx,
         about["sender"],
         f"Delivery {delivery.status}: {about['id']}",
-        f"Your message {about['id']} to {to} {what}.{reason}\nTo try again: agent-comm retry {about['id']}",
+        f"Your message {about['id']} to {to} {what}.{reason}{advice}",
         {"message_id": about["id"], "to": to, "status": delivery.status, "error": delivery.last_error},
         conversation_id=about["conversation_id"],
         reply_to=about["id"],
+        # It quotes the destination's words.
+        guest=bool(peer and peer.role != "member" and delivery.last_error and delivery.status != "unconfirmed"),
     )
 
 

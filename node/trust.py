@@ -24,6 +24,10 @@ MOST_ACKED = 10
 EVIDENCE = {"approved": (10, float("inf")), "abandoned": (-10, 30 * DAY), "flooded": (-10, 7 * DAY)}
 
 _HOUR = 3600.0
+# The first answer to what an agent here sent was asked for, so it counts against no rate.
+_ASKED_FOR = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
+    WHERE m.id = ?1 AND d.node = ?2 AND d.agent = ?3
+    AND NOT EXISTS (SELECT 1 FROM messages WHERE reply_to = ?1 AND origin = ?2 AND sender = ?3)"""
 _EVENTS = """SELECT outcome, seen_at FROM handoff_outcomes WHERE node = ?1 AND agent = ?2 AND counts
     UNION ALL SELECT 'flooded', hour_began FROM floods WHERE node = ?1 AND agent = ?2"""
 # A guest node can make up names, so its low-tier agents also share this many times the higher of the two rates.
@@ -105,6 +109,16 @@ def note_ack(tx: Transaction, message: int, reader: str) -> None:
         )
 
 
+def _hour(db: Snapshot, node: str, agent: str) -> tuple[float, int]:
+    """When its current hour began, and how much it has sent in it."""
+    row = db.row("SELECT hour_began, sent FROM trust WHERE node = ? AND agent = ?", node, agent)
+    return (row[0], row[1]) if row and abs(db.now - row[0]) < _HOUR else (db.now, 0)
+
+
+def sent_this_hour(db: Snapshot, node: str, agent: str) -> int:
+    return _hour(db, node, agent)[1]
+
+
 class Gatekeeper:
     """Holds new mail to its senders' tiers, inside one transaction."""
 
@@ -112,7 +126,7 @@ class Gatekeeper:
         self._tx = tx
         self._free: set[tuple[str, str]] = set()
 
-    def check(self, node: str, agent: str, *, urgent: bool) -> None:
+    def check(self, node: str, agent: str, *, urgent: bool, reply_to: str | None = None) -> None:
         if (node, agent) in self._free:
             return
         tx, seen = self._tx, standing(self._tx, node, agent)
@@ -123,13 +137,15 @@ class Gatekeeper:
         who = f"{tx.meta('name')} holds {agent} to {name(seen.tier)}"
         if urgent:
             raise AgentCommError(f"{who}, which may not send urgent mail. Send it as high.", code="not_allowed")
+        if node and reply_to and tx.row(_ASKED_FOR, reply_to, node, agent):
+            return
         shared = _NODE_SHARE * max(most, rate(tx, KNOWN) or 0)
-        if seen.kind == "guest" and self._hour(node, "")[1] >= shared:
+        if seen.kind == "guest" and _hour(tx, node, "")[1] >= shared:
             raise AgentCommError(
                 f"{who}, and such agents of one guest node may send {shared:,} messages an hour in all. Retry later.",
                 code="rate_limited",
             )
-        began, sent = self._hour(node, agent)
+        began, sent = _hour(tx, node, agent)
         if sent >= most:
             # The refusal undoes the transaction of a local send, and must be remembered all the same.
             tx.run_regardless("INSERT OR IGNORE INTO floods VALUES (?, ?, ?)", node, agent, began)
@@ -139,14 +155,9 @@ class Gatekeeper:
                 code="rate_limited",
             )
         for counted in (agent, "") if seen.kind == "guest" else (agent,):
-            began, sent = self._hour(node, counted)
+            began, sent = _hour(tx, node, counted)
             tx.run(
                 """INSERT INTO trust (node, agent, hour_began, sent) VALUES (?1, ?2, ?3, ?4)
                 ON CONFLICT DO UPDATE SET hour_began = ?3, sent = ?4""",
                 *(node, counted, began, sent + 1),
             )
-
-    def _hour(self, node: str, agent: str) -> tuple[float, int]:
-        now = self._tx.now
-        row = self._tx.row("SELECT hour_began, sent FROM trust WHERE node = ? AND agent = ?", node, agent)
-        return (row[0], row[1]) if row and abs(now - row[0]) < _HOUR else (now, 0)

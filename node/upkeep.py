@@ -1,6 +1,6 @@
 """Giving undelivered mail another chance, and clearing away mail that has ended."""
 
-from agent_comm.node import ledger, messages, reading, sending
+from agent_comm.node import ledger, messages, outbox, reading, sending
 from agent_comm.node.delivery import ASK_FOR_SECONDS, UNDELIVERED, Delivery
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
@@ -20,14 +20,15 @@ def retry(spool: Spool, id: str) -> int:
         deliveries = ledger.find(tx, "d.message = ?", row["seq"])
         peers = Directory(tx).peers
         undelivered = [d for d in deliveries if d.status in UNDELIVERED]
-        reachable = [d for d in undelivered if d.node not in peers or peers[d.node].admitted]
+        former = outbox.is_from_former_life(tx, row["seq"])
+        reachable = [d for d in undelivered if d.node not in peers or (peers[d.node].admitted and not former)]
         why = None
         if not undelivered:
             why = f"it is {deliveries[0].status}. Only failed, expired and unconfirmed mail can. See: agent-comm failed"
         elif row["cleaned"]:
             why = "a clean-up removed its text. Send it anew."
         elif not reachable:
-            why = "its destination is no longer in the mesh. Send it anew to another address."
+            why = "its destination or this node has left the mesh since. Send it anew."
         if why:
             raise AgentCommError(f"The message {quote(id)} cannot be retried: {why}", code="not_retryable")
 

@@ -4,9 +4,8 @@ import json
 import math
 import re
 import time
-from typing import Any
 
-from agent_comm.crypto.encoding import MAX_INTEGER, Json, dumps, is_unicode
+from agent_comm.crypto.encoding import MAX_INTEGER, Json, dumps, is_unicode, levels
 from agent_comm.node.errors import InvalidInput, LimitExceeded, quote
 
 # Far enough to mean "never", near enough that every date stays printable.
@@ -85,16 +84,11 @@ def json_object(value: object, what: str, depth: int) -> tuple[Json, str]:
             raise InvalidInput(f'{what} is not valid JSON: {error}. Write it like {{"key": "value"}}.') from None
     if not isinstance(value, dict):
         raise InvalidInput(f'{what} must be a JSON object such as {{"key": "value"}}, not {type(value).__name__}.')
-    level: list[Any] = [value]
-    for _ in range(depth):
+    for number, level in enumerate(levels(value), 1):
+        if number > depth:
+            raise too_deep
         if any(isinstance(part, dict) and not all(isinstance(key, str) for key in part) for part in level):
             raise InvalidInput(f"{what} has a key that is not text. JSON keys are text.")
-        children = (child for part in level for child in (part.values() if isinstance(part, dict) else part))
-        level = list({id(child): child for child in children if isinstance(child, dict | list | tuple)}.values())
-        if not level:
-            break
-    else:
-        raise too_deep
     try:
         return value, text(dumps(value), what)
     except (TypeError, ValueError) as error:

@@ -6,9 +6,8 @@ import logging
 
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.calls import Declined
-from agent_comm.node.mesh.courier import patience
 from agent_comm.node.mesh.links import Link
-from agent_comm.node.mesh.sync import SYNC_PATH, WAIT_SECONDS, Sync
+from agent_comm.node.mesh.sync import SYNC_PATH, WAIT_SECONDS, Sync, patience
 from agent_comm.relay.state import Relay
 from agent_comm.transports import peer as http
 

@@ -14,7 +14,7 @@ from agent_comm.crypto.errors import Refused
 from agent_comm.node import urls
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.calls import UNKNOWN_CHALLENGE, Caller, Declined, Request, Response
-from agent_comm.node.mesh.sync import SYNC_PATH
+from agent_comm.node.mesh.sync import SYNC_PATH, patience
 
 _PROBE_SECONDS = 5.0
 # Each address gets this head start on the next, so that a dead one costs little and a good one is preferred.
@@ -80,8 +80,8 @@ class PeerConnection:
 
     async def _round(self, request: Request, seconds: float) -> bytes | None:
         try:
-            async with asyncio.timeout(seconds):
-                return self._caller.answer(request, await self._post(request))
+            async with asyncio.timeout(seconds) as deadline:
+                return self._caller.answer(request, await self._post(request, deadline))
         except TimeoutError:
             raise AgentCommError(f"{self.url}: no answer within {seconds:.0f} s.", code="unreachable") from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
@@ -91,12 +91,15 @@ class PeerConnection:
         except Refused as error:
             raise Refused(f"{self.url}: {error.message}", code=error.code) from None
 
-    async def _post(self, request: Request) -> Response:
+    async def _post(self, request: Request, deadline: asyncio.Timeout) -> Response:
         headers = {**request.headers, "content-type": "application/octet-stream"}
         async with self._client.stream("POST", self.url + request.path, headers=headers, content=request.body) as reply:
-            body = bytearray()
+            body, began = bytearray(), asyncio.get_running_loop().time()
             async for chunk in reply.aiter_raw():
                 body += chunk
+                # How large an answer is shows only now, and one that keeps coming is worth waiting for.
+                if request.body:
+                    deadline.reschedule(max(deadline.when() or 0, began + patience(len(body))))
                 if len(body) > self._most_bytes:
                     raise Refused(f"The answer is more than {self._most_bytes:,} bytes.", code="too_large")
             return Response(reply.status_code, dict(reply.headers), bytes(body))

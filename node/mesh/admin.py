@@ -1,8 +1,10 @@
 """What a person does to a mesh once in it: revoke a node, pin its address, or leave."""
 
+from collections.abc import Iterable
+
 from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.records import Record
-from agent_comm.node import addresses, names
+from agent_comm.node import addresses, names, outbox
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.mesh import identity, keyring, pairing, roster
@@ -22,26 +24,34 @@ def find_peer(db: Snapshot, given: str) -> str:
     return node
 
 
-def revocation(current: Roster, keys: Keyring, node: str, *, keep_invited: bool = True) -> Record:
-    """Admissions that the node signs later, or that have not been heard of here, are void in any case."""
-    keep = [admission.record.id for admission in current.membership.signed_by[node]] if keep_invited else []
-    # Whatever happens to the others, a node does not cut off its own way in.
-    own = [record.id for record in current.membership.chain(current.me) if record.signer == node]
-    return Revocation.sign(keys.identity, current.mesh, node, {*keep, *own})
+def revocation(current: Roster, keys: Keyring, node: str, keep: Iterable[str] | None = None) -> Record:
+    """By default it keeps the admissions that are known here. Any that the node signs later are void in any case."""
+    known = (admission.record.id for admission in current.membership.signed_by[node])
+    return Revocation.sign(keys.identity, current.mesh, node, known if keep is None else keep)
 
 
 def revoke(spool: Spool, given: str, *, with_invited: bool = False) -> Json:
+    """`kept` are all the nodes whose place in the mesh still rests on the revoked one's word."""
     with spool.write() as tx:
-        before, node = Roster(tx), find_peer(tx, given)
+        before, node, keys = Roster(tx), find_peer(tx, given), identity.load_keys(tx)
         pairing.require_member(before, "revoke")
-        after = roster.merge(tx, [revocation(before, identity.load_keys(tx), node, keep_invited=not with_invited)])
-        invited = {admission.node for admission in before.membership.signed_by[node]}
+        bare = revocation(before, keys, node, ())
+        independent = before.with_records([bare]).nodes
+        if not with_invited:
+            record = revocation(before, keys, node)
+        elif before.me in independent:
+            record = bare
+        else:
+            # A node does not cut off its own way in.
+            own = (record for record in before.membership.records() if record.to_wire() in identity.way_in(tx, before))
+            record = revocation(before, keys, node, [record.id for record in own if record.signer == node])
+        after = roster.merge(tx, [Record.from_wire(record.to_wire())])
         return {
             "success": True,
             "name": before.name(node),
             "id": node,
             "voided": sorted(map(before.name, before.peers - after.peers - {node})),
-            "kept": sorted(map(before.name, invited & after.peers)),
+            "kept": sorted(map(before.name, after.peers - independent)),
         }
 
 
@@ -54,6 +64,7 @@ def start_afresh(spool: Spool) -> str:
         tx.set_meta("node", node)
         tx.set_meta("epoch", identity.nonce())
         tx.set_meta("restores", "")
+        tx.set_meta(outbox.FORMER_LIFE, str(tx.value("SELECT ifnull(max(seq), 0) FROM messages")))
     with spool.write() as tx:
         identity.load_keys(tx)
         identity.anchor_self(tx)

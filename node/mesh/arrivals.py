@@ -20,10 +20,9 @@ log = logging.getLogger(__name__)
 _ERROR_CHARACTERS = 2000
 # What a stored message costs besides its body and payload, roughly.
 _ROW_BYTES = 512
-# Mail may have gone to an agent's new name before this node knew whose name it is.
 # A bare parameter for `node`, on which an index is partial, would make SQLite plan the statement anew each time.
-_SPOKEN_OF = """m.id = ?1 AND d.node = ?2 || ''
-    AND (d.agent = ?3 OR EXISTS (SELECT 1 FROM aliases WHERE alias = d.agent AND node = ?2 AND name = ?3))"""
+_SPOKEN_OF = "m.id = ? AND d.node = ? || '' AND d.agent = ?"
+_ANSWERS = "SELECT (SELECT count(*) FROM handled WHERE origin = ?1) + (SELECT count(*) FROM outbox WHERE node = ?1)"
 
 
 class Arrivals:
@@ -36,6 +35,7 @@ class Arrivals:
         self._guest = peer["role"] == GUEST
         self._held = held
         self._added_bytes = 0
+        self._answers: int | None = None
         self._directory = Directory(tx)
         self._gatekeeper = trust.Gatekeeper(tx)
 
@@ -44,9 +44,18 @@ class Arrivals:
         for raw in batch:
             try:
                 item = Fields(raw)
-                handlers.get(item.text("kind"), self._event)(item, messages.checked_id(item.text("id")))
+                kind = item.text("kind")
+                if kind == outbox.RECEIPT or not self._guest or self._has_room_for_answer():
+                    handlers.get(kind, self._event)(item, messages.checked_id(item.text("id")))
             except AgentCommError as error:
                 log.warning("Dropped an item from %s that cannot be answered: %s", self._origin, error)
+
+    def _has_room_for_answer(self) -> bool:
+        """Even a refused item leaves a row or two. Beyond a guest's quota it gets no answer, and will be repeated."""
+        if self._answers is None:
+            self._answers = self._tx.value(_ANSWERS, self._origin)
+        self._answers += 1
+        return self._answers * _ROW_BYTES <= self._tx.settings.limits.origin_bytes
 
     def _seconds_left(self, item: Fields) -> float:
         return min(item.number("ttl"), self._tx.settings.limits.remote_ttl_days * DAY) - self._held
@@ -79,7 +88,7 @@ class Arrivals:
             self._check_welcome(content, agent)
             if content.address.startswith("#"):
                 self._admit_post(content, agent, item.object("content").object("space"))
-            self._gatekeeper.check(self._origin, content.sender, urgent=content.is_urgent)
+            self._gatekeeper.check(self._origin, content.sender, urgent=content.is_urgent, reply_to=content.reply_to)
             if known:
                 seq = known["seq"]
             else:
@@ -186,7 +195,8 @@ class Arrivals:
         if item.text("epoch") != self._epoch and status != "acked":
             return
         # Only the node that a delivery went to can speak of it.
-        for delivery in ledger.find(tx, _SPOKEN_OF, id, self._origin, names.key(to)):
+        agents = {names.key(name) for name in (to, *item.texts("aliases"))}
+        for delivery in [d for agent in agents for d in ledger.find(tx, _SPOKEN_OF, id, self._origin, agent)]:
             seen = -1 if status == items.UNKNOWN else item.integer("generation")
             if status != "acked" and delivery.is_missed(seen):
                 outbox.queue(tx, self._origin, outbox.MESSAGE, delivery.id)
@@ -214,7 +224,7 @@ class Arrivals:
                 status, error = self._handle(item, id)
             except events.NotYet:
                 return
-            drop_at = tx.now + (tx.settings.limits.remote_ttl_days + 1) * DAY if fleeting else None
+            drop_at = tx.now + (tx.settings.limits.remote_ttl_days + 1) * DAY if fleeting or error else None
             tx.run("INSERT INTO handled VALUES (?, ?, ?, ?, ?)", self._origin, id, status, error, drop_at)
         outbox.queue_receipt(tx, self._origin, {"id": id, "status": status, "error": error})
 
@@ -232,6 +242,9 @@ class Arrivals:
             raise
         except AgentCommError as error:
             return events.REFUSED, error.message
+        except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError):
+            log.exception("Failed on an event from %s", self._origin)
+            return events.REFUSED, "The destination failed on it. Its log has the cause."
         return events.DONE, None
 
     def _event_answered(self, id: str, status: str, error: str | None) -> None:

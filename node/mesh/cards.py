@@ -14,6 +14,7 @@ from agent_comm.node import names, profiles, registry, urls, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.keyring import Keyring
+from agent_comm.node.settings import Limits
 from agent_comm.node.spool import Snapshot
 
 CARD = "card"
@@ -32,6 +33,7 @@ class Card:
     key: bytes
     urls: tuple[str, ...]
     hub: bool
+    limit: int
 
     def outranks(self, other: "Card | None") -> bool:
         return other is None or (self.version, self.record.id) > (other.version, other.record.id)
@@ -90,8 +92,15 @@ def parse(record: Record) -> Card:
         with contextlib.suppress(AgentCommError):
             usable.append(urls.base_url(url))
     return Card(
-        *(record, fields.integer("version"), names.key(fields.text("name")), fields.text("epoch", most=64)),
-        *(fields.text("run", ""), key, tuple(usable), fields.flag("hub")),
+        record=record,
+        version=fields.integer("version"),
+        name=names.key(fields.text("name")),
+        epoch=fields.text("epoch", most=64),
+        run=fields.text("run", ""),
+        key=key,
+        urls=tuple(usable),
+        hub=fields.flag("hub"),
+        limit=fields.integer("limit", Limits().request_bytes),
     )
 
 
@@ -125,6 +134,7 @@ def describe(db: Snapshot, keyring: Keyring, most_bytes: int = MAX_RECORD_BYTES 
         "key": b64(keyring.current.public),
         "urls": json.loads(db.meta("urls") or "[]"),
         "hub": bool(db.meta("hub")),
+        "limit": db.settings.limits.request_bytes,
         "agents": sorted(agents, key=lambda entry: str(entry["name"])),
     }
 

@@ -18,12 +18,14 @@ from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.links import backoff
 from agent_comm.node.mesh.marks import Mark
 from agent_comm.node.mesh.roster import Roster
-from agent_comm.node.mesh.sync import Carried, Verdicts
+from agent_comm.node.mesh.sync import HEAD_BYTES, Carried, Verdicts, patience
 from agent_comm.node.outbox import RECEIPT
 from agent_comm.node.spool import Snapshot
 
 BATCH_ROWS = 512
 BATCH_BYTES = 1024 * 1024
+# Each lost batch halves the next, this many times.
+_MOST_LOSSES = 4
 # A row that is still there this long after it was handed over goes again. For a hub, marks then hold it back further.
 _REPEAT_SECONDS = 20.0
 _HUB_REPEAT_SECONDS = 120.0
@@ -38,11 +40,6 @@ _NEW_OUTBOX = f"SELECT node, max(seq), max(kind != '{RECEIPT}') FROM outbox NOT 
 _UNMARKED = "NOT EXISTS (SELECT 1 FROM relayed WHERE item = seq AND hub = ?2 AND again_at > ?3)"
 
 
-def patience(size: int) -> float:
-    """How long an answer may take: enough for a slow disk, and for the bytes at 20 kB/s."""
-    return 15.0 + size / 20_000
-
-
 @dataclass(slots=True)
 class _Lane:
     peer: str
@@ -52,6 +49,7 @@ class _Lane:
     check_at: float = 0
     paused_until: float = -math.inf
     refusals: int = 0
+    losses: int = 0
     error: str | None = None
 
     def select(self, db: Snapshot, columns: str, after: int, limit: int) -> tuple[str, tuple[object, ...]]:
@@ -70,6 +68,7 @@ class _Parcel:
     lane: _Lane
     rows: list[int]
     carried: Carried | None
+    size: int = 0
 
 
 @dataclass(slots=True)
@@ -154,7 +153,12 @@ class Courier:
         size = 0
         # The lane that is furthest behind goes first, so that a flood in one starves no other.
         for lane in sorted(self._ready(known, peer, absent, now), key=lambda lane: lane.cursor):
-            space = _Space(min(BATCH_BYTES, room) - size, room, alone=not parcels)
+            # What goes through a hub must also fit its destination.
+            card = known.cards.get(lane.destination)
+            most = min(room, card.limit - HEAD_BYTES) if card and lane.destination != peer else room
+            space = _Space(
+                min(min(BATCH_BYTES, room) - size, most, BATCH_BYTES >> lane.losses), most, alone=not parcels
+            )
             found = (
                 self._held(db, lane, space)
                 if lane.destination == _HELD
@@ -164,7 +168,7 @@ class Courier:
             size += sum(len(parcel.carried.envelope) for parcel in found if parcel.carried)
         carried = [parcel.carried for parcel in parcels if parcel.carried]
         for parcel in parcels:
-            parcel.carried = None
+            parcel.size, parcel.carried = len(parcel.carried.envelope) if parcel.carried else 0, None
         if parcels:
             self._routes[peer].flight = _Flight(parcels, in_response, now + patience(size))
         return carried
@@ -220,6 +224,7 @@ class Courier:
         for parcel in [p for p in (*route.overdue, *flying) if p.id in confirmed or p.id in refused]:
             (flying if parcel in flying else route.overdue).remove(parcel)
             lane, refusal = parcel.lane, refused.get(parcel.id)
+            lane.losses = max(lane.losses - 1, 0)
             if lane.destination == _HELD:
                 if refusal is None or not refusal.retry:
                     self.marks.append(Mark("collected", parcel.rows))
@@ -246,9 +251,20 @@ class Courier:
         route = self._routes.setdefault(peer, _Route())
         if route.flight is not None and in_response in (None, route.flight.in_response):
             for parcel in route.flight.parcels:
-                parcel.lane.cursor = min(parcel.lane.cursor, parcel.rows[0] - 1)
+                self._lost(parcel)
             route.overdue.extend(route.flight.parcels)
             route.flight = None
+
+    @staticmethod
+    def _lost(parcel: _Parcel) -> None:
+        """Something on the way may not take large requests. Batches shrink, and then one large item waits its turn."""
+        lane = parcel.lane
+        if parcel.size > BATCH_BYTES >> _MOST_LOSSES:
+            if lane.losses >= _MOST_LOSSES and len(parcel.rows) == 1:
+                lane.error = f"An item of {parcel.size:,} bytes does not get through. Does a proxy limit request sizes?"
+                return
+            lane.losses = min(lane.losses + 1, _MOST_LOSSES)
+        lane.cursor = min(lane.cursor, parcel.rows[0] - 1)
 
     def restart(self, node: str) -> None:
         """Everything to or through a node goes again, at once."""

@@ -16,11 +16,10 @@ from agent_comm.node.mesh.cards import Card
 from agent_comm.node.mesh.courier import Courier
 from agent_comm.node.mesh.links import Link
 from agent_comm.node.mesh.roster import Roster
-from agent_comm.node.mesh.sync import Sync, Verdicts
+from agent_comm.node.mesh.sync import HEAD_BYTES, Sync, Verdicts
 from agent_comm.node.spool import Snapshot, Spool
 
 _RECORD_BYTES = 512 * 1024
-_HEAD_BYTES = 64 * 1024
 _OFFER_AGAIN_SECONDS = 60.0
 _CHECK_SECONDS = 4.0
 
@@ -136,7 +135,7 @@ class Exchange:
         if link.unknown_to_it and not in_response:
             sync.have, sync.records = [], [record.to_wire() for record in self.roster.membership.chain(self.roster.me)]
             return sync
-        room = (link.limit or limit) - _HEAD_BYTES
+        room = (link.limit or limit) - HEAD_BYTES
         used = 0
         for id in self._lacking(link):
             wire = self.roster.records[id].to_wire()
@@ -147,7 +146,7 @@ class Exchange:
             used += size
             link.offered.add(id)
             sync.records.append(wire)
-        if give and link.have is not None and used < _HEAD_BYTES // 2:
+        if give and link.have is not None and used < HEAD_BYTES // 2:
             with self.spool.read() as db:
                 sync.carried = self.courier.load(
                     db, self.keys, self.roster, peer, self._absent(peer), self.timer(), room, in_response=in_response

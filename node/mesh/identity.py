@@ -3,6 +3,7 @@
 import os
 import socket
 
+from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.records import Record
 from agent_comm.node import names
 from agent_comm.node.errors import AgentCommError
@@ -49,7 +50,18 @@ def _serves_another_spool(db: Snapshot) -> bool:
     return served.exists() and not served.samefile(db.home.spool)
 
 
-def anchor_self(tx: Transaction) -> None:
+def way_in(db: Snapshot, current: Roster) -> list[Json]:
+    """The chain of admissions by which this node joined. Others may have admitted it again since, unasked."""
+    anchor = keyring.read_anchor(db.home)
+    kept = (anchor.get("node"), anchor.get("mesh")) == (current.me, current.mesh) and anchor.get("admissions")
+    return kept if kept and isinstance(kept, list) else _chain(current)
+
+
+def _chain(current: Roster) -> list[Json]:
+    return [record.to_wire() for record in current.membership.chain(current.me)]
+
+
+def anchor_self(tx: Transaction, *, joined: bool = False) -> None:
     inside = tx.home.spool.is_relative_to(tx.home.path)
     current = Roster(tx)
     keyring.write_anchor(
@@ -59,7 +71,7 @@ def anchor_self(tx: Transaction) -> None:
             "name": tx.meta("name"),
             "spool": str(tx.home.spool.relative_to(tx.home.path) if inside else tx.home.spool),
             "mesh": current.mesh,
-            "admissions": [record.to_wire() for record in current.membership.chain(current.me)],
+            "admissions": _chain(current) if joined else way_in(tx, current),
         },
     )
 

@@ -20,11 +20,17 @@ def build(db: Snapshot, row: Row, epoch: str) -> Json | None:
     if row["delivery"] is None:
         return {"kind": outbox.RECEIPT, "epoch": epoch, **json.loads(row["content"])}
     delivery = ledger.find(db, "d.id = ?", row["delivery"])[0]
+    if outbox.is_from_former_life(db, delivery.message):
+        return None
     if row["kind"] == outbox.MESSAGE:
         return _message(db, delivery)
     id = db.value("SELECT id FROM messages WHERE seq = ?", delivery.message)
     item = {"kind": row["kind"], "id": id, "to": delivery.agent}
-    return item if row["kind"] == outbox.ASK else item | _state(delivery, epoch)
+    if row["kind"] == outbox.ASK:
+        return item
+    # The sender may have used any of the agent's names.
+    aliases = [alias for (alias,) in db.rows("SELECT alias FROM aliases WHERE node = '' AND name = ?", delivery.agent)]
+    return item | _state(delivery, epoch) | ({"aliases": aliases} if aliases else {})
 
 
 def _state(d: Delivery, epoch: str) -> Json:

@@ -2,7 +2,7 @@
 
 - The mesh's id is the id of its founder's admission of itself.
 - A node was *ever a member* if a chain of `member` admissions leads to it from the founder.
-- A revocation counts if its signer was ever a member, or revokes itself. It is permanent.
+- A revocation counts if its signer was ever a member, or revokes itself (a guest's, only once). It is permanent.
 - It lists the revoked node's admissions that stay. Several lists intersect, and the rest are void.
 - An admission stands if it is not void and its signer has a `member` admission that stands.
 - The mesh is the nodes that have a standing admission and are not revoked.
@@ -77,7 +77,13 @@ class Membership:
 
         # Both are by node, in an order in which every admission follows its signer's.
         self.ever = self._walk(lambda admission: True)
-        self.revocations = [r for r in parsed if isinstance(r, Revocation) and self._counts(r)]
+        counted: dict[str, Revocation] = {}
+        for entry in parsed:
+            if isinstance(entry, Revocation) and self._counts(entry):
+                # A guest leaves once, so that it cannot make every node keep a pile of farewells.
+                signer = entry.record.signer
+                counted.setdefault(entry.record.id if _role(self.ever[signer]) == MEMBER else signer, entry)
+        self.revocations = list(counted.values())
         self.revoked: dict[str, frozenset[str]] = {}
         for revocation in self.revocations:
             self.revoked[revocation.node] = self.revoked.get(revocation.node, revocation.keep) & revocation.keep

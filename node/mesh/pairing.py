@@ -1,5 +1,6 @@
 """Entering a mesh: the invitation, the joiner's request, and the inviter's answer."""
 
+import itertools
 import json
 import os
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ INVITATION_SECONDS = 15 * 60.0
 
 # A joiner is a stranger, so its request must be small. Its other agents follow on its next card.
 _JOIN_CARD_BYTES = 16 * 1024
-_ANSWER_CARD_BYTES = 1024 * 1024
+_ANSWER_BYTES = 1024 * 1024
 _ASK_AGAIN = "Get a new one: agent-comm invite"
 
 
@@ -128,7 +129,7 @@ def admit(spool: Spool, keys: Keyring, caller: str, body: bytes) -> bytes:
         if card.name != current.membership.name(caller, card.name):
             raise Refused(f"This node is already in the mesh, as {current.name(caller)}.", code="already_in_mesh")
         current = roster.merge(tx, [record])
-    return dumps({"records": [record.to_wire() for record in _welcome(current)]}).encode()
+    return dumps({"records": [record.to_wire() for record in _welcome(current, caller)]}).encode()
 
 
 def _check_unused(used_by: str | None, seconds_left: float) -> None:
@@ -154,14 +155,16 @@ def _admission(current: Roster, keys: Keyring, node: str, name: str, role: str) 
     return [Admission.sign(keys.identity, current.mesh, node, name, role, identity.nonce())]
 
 
-def _welcome(current: Roster) -> list[Record]:
-    """Every admission and revocation, the inviter's card, and as many other cards as fit."""
-    records, used = current.membership.records(), 0
-    for node in sorted(current.membership.nodes & current.cards.keys(), key=lambda node: node != current.me):
-        used += len(current.cards[node].record.text)
-        if used <= _ANSWER_CARD_BYTES:
-            records.append(current.cards[node].record)
-    return records
+def _welcome(current: Roster, joiner: str) -> list[Record]:
+    """What shows both nodes to be in the mesh, then as much else as fits. Sync brings the rest."""
+    needed = [
+        *current.membership.chain(current.me),
+        *current.membership.chain(joiner),
+        current.cards[current.me].record,
+    ]
+    sizes = itertools.accumulate(len(record.text.encode()) for record in current.records.values())
+    fitting = [record for record, used in zip(current.records.values(), sizes, strict=True) if used <= _ANSWER_BYTES]
+    return list(dict.fromkeys([*needed, *fitting]))
 
 
 def complete(spool: Spool, application: Application, answer: bytes, url: str) -> Json:
@@ -178,7 +181,7 @@ def complete(spool: Spool, application: Application, answer: bytes, url: str) ->
             raise Refused(f"The inviter's answer does not admit this node. {_ASK_AGAIN}", code="not_admitted")
         tx.run("UPDATE peers SET good_url = ? WHERE id = ?", url, invitation.inviter)
         identity.publish_card(tx, keys)
-        identity.anchor_self(tx)
+        identity.anchor_self(tx, joined=True)
         result = {
             "success": True,
             "name": current.name(current.me),

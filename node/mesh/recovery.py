@@ -64,8 +64,8 @@ def hub_emptied(tx: Transaction, hub: str) -> None:
 
 def node_gone(tx: Transaction, node: str) -> None:
     """It was revoked or it left, or this node did."""
-    for delivery in ledger.find(tx, "d.due_at IS NOT NULL AND d.node = ?", node):
-        ledger.change(tx, delivery, lambda d: d.give_up("The destination is no longer in the mesh."))
+    for delivery in ledger.find(tx, "d.node = ? AND d.status != 'acked' AND NOT m.cleaned", node):
+        ledger.change(tx, delivery, Delivery.destination_gone)
     _tell_kinds(tx, node, "gone")
     tx.run("DELETE FROM outbox WHERE node = ?", node)
     tx.run("DELETE FROM held WHERE ?1 IN (origin, destination)", node)

@@ -11,6 +11,13 @@ JOIN_PATH = "/federation/v1/join"
 
 # The longest that a request waits for mail: under the idle time-outs of common proxies and NATs.
 WAIT_SECONDS = 25.0
+# Of a node's limit, this much is left for the head and a few records.
+HEAD_BYTES = 64 * 1024
+
+
+def patience(size: int) -> float:
+    """How long an answer may take: enough for a slow disk, and for the bytes at 20 kB/s."""
+    return 15.0 + size / 20_000
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ CREATE TABLE aliases (
     name TEXT NOT NULL,
     PRIMARY KEY (alias, node)
 ) WITHOUT ROWID;
+CREATE INDEX aliases_name ON aliases (node, name);
 
 CREATE TABLE trust (
     node TEXT NOT NULL,

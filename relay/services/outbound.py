@@ -1,6 +1,5 @@
 """Keeps mail moving to agents that were registered with another relay's URL."""
 
-import asyncio
 import contextlib
 import logging
 import threading
@@ -16,9 +15,6 @@ from agent_comm.transports import forwarder
 
 log = logging.getLogger(__name__)
 
-# The bell rings for all mail between nodes too, which should not pay for a look each time.
-_PAUSE_SECONDS = 0.05
-
 
 @contextlib.asynccontextmanager
 async def service(relay: Relay) -> AsyncIterator[None]:
@@ -33,14 +29,13 @@ async def service(relay: Relay) -> AsyncIterator[None]:
 async def _watch(relay: Relay, stopped: threading.Event) -> None:
     """A lane has a thread of its own, so a relay that never answers holds up neither other work nor our exit."""
     threads: dict[Lane, threading.Thread] = {}
-    with relay.spool.doorbell(doorbell.RELAY) as bell:
+    with relay.spool.doorbell(doorbell.OUTBOUND) as bell:
         while True:
             threads = {lane: thread for lane, thread in threads.items() if thread.is_alive()}
             with contextlib.suppress(AgentCommError):
                 for lane in set(forwarding.lanes(relay.spool)) - threads.keys():
                     threads[lane] = threading.Thread(target=_drain, args=(relay, lane, stopped), daemon=True)
                     threads[lane].start()
-            await asyncio.sleep(_PAUSE_SECONDS)
             await bell.wait_async()
 
 

@@ -196,7 +196,7 @@ def test_revoking_keeps_those_it_invited_unless_asked_and_a_voided_node_can_join
     c = network.add("c", b)
     d = network.add("d", c)
     network.settle()
-    assert admin.revoke(a.spool, "b")["kept"] == ["c"]
+    assert admin.revoke(a.spool, "b")["kept"] == ["c", "d"]
     assert admin.revoke(a.spool, "c", with_invited=True)["voided"] == ["d"]
     network.settle()
     assert (names(a), "void" in reports.peers(d.spool)["warning"]) == ([], True)
@@ -307,7 +307,8 @@ def test_starting_afresh_keeps_the_mail_and_a_reply_never_goes_to_a_namesake(net
     admin.revoke(a.spool, "b")
     admin.start_afresh(b.spool)
     assert b.id != old
-    assert [(m.body, m.from_agent) for m in b.poll("bob")] == [("kept", "ana@a")]
+    kept, notice = b.poll("bob")
+    assert (kept.body, kept.from_agent, notice.reply_to, "retry" in notice.body) == ("kept", "ana@a", id, False)
     network.join(b, a)
     network.settle()
     assert a.poll("ana")[0].from_agent == f"bob@b~{old[:8]}"

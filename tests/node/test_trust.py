@@ -96,6 +96,16 @@ def test_a_guest_node_cannot_get_round_its_rate_by_making_up_names(network):
     assert len(laptop.poll("ana")) == 6
 
 
+def test_the_first_answer_to_each_question_counts_against_no_rate(network):
+    laptop = network.add("laptop", config="[trust]\nguest_per_hour = 1")
+    rented = network.add("rented", laptop, guest=True)
+    questions = [laptop.send("ana", "gus@rented") for _ in range(3)]
+    network.settle()
+    answers = [rented.send("gus", "ana@laptop", reply_to=id) for id in questions + questions]
+    network.settle()
+    assert [rented.status(id) for id in answers] == ["queued"] * 4 + ["failed"] * 2
+
+
 def test_urgent_mail_from_a_low_tier_fails_visibly(network, mesh):
     laptop, _, rented = mesh
     urgent, high = (rented.send("gus", "ana@laptop", priority=priority) for priority in ("urgent", "high"))

@@ -122,7 +122,7 @@ def revoke(
     if done["voided"]:
         lines.append(f"Out with it, until invited again: {', '.join(done['voided'])}")
     if done["kept"]:
-        lines.append(f"It admitted these, which stay; revoke any that you do not know: {', '.join(done['kept'])}")
+        lines.append(f"These came in through it, and stay; revoke any that you do not know: {', '.join(done['kept'])}")
     output.result(done, as_json, "\n".join(lines))
 
 

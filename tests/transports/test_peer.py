@@ -1,0 +1,39 @@
+"""Calls to a peer over a slow link."""
+
+import asyncio
+
+import pytest
+
+from agent_comm.crypto import signatures
+from agent_comm.crypto.keys import Identity
+from agent_comm.node.mesh.calls import Caller
+from agent_comm.node.mesh.sync import SYNC_PATH
+from agent_comm.transports.peer import PeerConnection
+
+
+@pytest.mark.anyio
+async def test_an_answer_that_keeps_coming_may_outlast_the_time_allowed_for_it_to_begin():
+    laptop, desk, answer = Identity(), Identity(), bytes(30000)
+
+    async def trickle(reader, writer):
+        lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().splitlines()[1:]
+        headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
+        asked = await reader.readexactly(int(headers["content-length"]))
+        status, body = (200, answer) if asked else (401, b'{"error": "unknown_challenge"}')
+        signed = signatures.sign_response(
+            desk, signatures.verify_request("POST", SYNC_PATH, headers), status, body, "c", 0
+        )
+        head = "".join(f"{name}: {value}\r\n" for name, value in signed.items())
+        writer.write(f"HTTP/1.1 {status} -\r\nconnection: close\r\n{head}\r\n".encode() + body[:10000])
+        await asyncio.sleep(2.5 if asked else 0)
+        writer.write(body[10000:])
+        writer.close()
+
+    async with await asyncio.start_server(trickle, "127.0.0.1", 0) as server:
+        connection = PeerConnection(
+            Caller(laptop, desk.id), f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", 10**6
+        )
+        try:
+            assert await connection.call(SYNC_PATH, b"take", 2) == answer
+        finally:
+            await connection.close()
