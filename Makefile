@@ -10,7 +10,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/agent-comm demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 4 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 # mypy and import-linter cannot follow the package-dir mapping, so they read a copy laid out as it installs.
 check: $(VENV)/.dev

@@ -52,16 +52,16 @@ def take_records(spool: Spool, keys: Keyring, known: Roster, peer: str, offered:
     if not news or (peer not in known.peers and not known.introduces(peer, news)):
         return known
     with spool.write() as tx:
-        current = Roster(tx)
+        current = known if tx.meta("roster") == known.stamp else Roster(tx)
         if current.mesh != known.mesh:
             return current
         if peer not in current.peers:
             return roster.merge(tx, current.introduces(peer, news))
         own = [record for record in news if record.kind == CARD and record.signer == current.me]
-        roster.merge(tx, [record for record in news if record not in own])
+        merged = roster.merge(tx, [record for record in news if record not in own], current)
         for record in current.news_in(record.to_wire() for record in own[-1:]):
             identity.met_own_card(tx, keys, record)
-        return Roster(tx)
+        return Roster(tx) if own else merged
 
 
 def check_standing(known: Roster, peer: str) -> None:

@@ -99,9 +99,9 @@ class Roster:
         return extended.chain(node) if node in extended.nodes else []
 
 
-def merge(tx: Transaction, records: list[Record]) -> Roster:
-    """The records have passed `Roster.news_in`, or were made here."""
-    before = Roster(tx)
+def merge(tx: Transaction, records: list[Record], before: Roster | None = None) -> Roster:
+    """The records have passed `Roster.news_in`, or were made here. `before` saves reading the roster again."""
+    before = before or Roster(tx)
     merged = before.with_records(records)
     for record in set(merged.records()) - set(before.membership.records()):
         _insert(tx, record)
@@ -148,6 +148,8 @@ def _project(tx: Transaction, before: Roster) -> Roster:
         recovery.node_gone(tx, node)
     for node in after.peers:
         old, new = before.cards.get(node) if node in before.peers else None, after.cards.get(node)
+        if old is not None and new == old and after.membership is before.membership:
+            continue
         tx.run(
             """INSERT INTO peers (id, name, role, admitted, hub) VALUES (?1, ?2, ?3, 1, ?4)
             ON CONFLICT (id) DO UPDATE SET name = ?2, role = ?3, admitted = 1, hub = ?4""",

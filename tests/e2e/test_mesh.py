@@ -71,6 +71,7 @@ def test_two_nodes_without_a_port_talk_through_a_guest_hub_until_one_is_revoked_
 
     assert laptop.json("leave")["told"] == ["first", "hub"]
     assert (laptop.json("peers"), first.peer("laptop"), status(laptop, id)) == ({"peers": []}, None, "unconfirmed")
+    assert [(m.notice, m.reply_to) for m in ana.poll()] == [(True, id)]
     # Its relay has kept running, and takes up the new keys.
     laptop.join(first)
     again = first.client("cy").send("ana@laptop", "welcome back")
