@@ -1,5 +1,7 @@
 """Waiting for the reply to one message, and leaving the rest of the inbox alone."""
 
+from dataclasses import replace
+
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import inbox, ledger, reading, registry, reports, values
 from agent_comm.node.delivery import Delivery
@@ -38,13 +40,18 @@ def is_over(spool: Spool, agent: str, id: str) -> bool:
 
 
 def take_reply(spool: Spool, agent: str, id: str) -> Message | None:
-    """Leases the reply, unless another reader has it. The caller acknowledges it once it has been passed on."""
+    """Leases the reply. The caller acknowledges it once it has been passed on.
+
+    One that another reader has leased comes with attempt 0, so that the caller cannot give that lease back.
+    """
     with spool.write() as tx:
         reply = _reply(tx, agent, id)
         if reply is None:
             return None
-        ledger.change(tx, reply, lambda d: d.lease(tx.now, tx.settings.lease_seconds))
-        return reading.message(Directory(tx), reply) if reply.attempt else None
+        leased = ledger.change(tx, reply, lambda d: d.lease(tx.now, tx.settings.lease_seconds))
+        if not reply.attempt:
+            return None
+        return reading.message(Directory(tx), reply if leased else replace(reply, attempt=0))
 
 
 def await_reply(spool: Spool, agent: str, id: str, seconds: float) -> Message | None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -70,7 +71,8 @@ def _read(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        return tomllib.loads(files.decode(path.read_bytes()).replace("\r\n", "\n").replace("\r", "\n"))
+        # Text copied from a web page has no-break spaces.
+        return tomllib.loads(re.sub("\r\n?", "\n", files.decode(path.read_bytes())).replace("\xa0", " "))
     except (OSError, ValueError) as error:
         raise AgentCommError(
             f"Cannot read {path}: {error}. Mend it and save it as UTF-8, or remove it to get the defaults.",

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 # Agents think for minutes, but one that has said nothing for this long has dropped the message.
 RENEW_FOR_SECONDS = 3600.0
 # A cancellation can cross the result on its way, so an awaited reply is acknowledged only after this long.
-CANCEL_SECONDS = 1.0
+CANCEL_SECONDS = 2.0
 
 
 @dataclass

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from agent_comm.node import history, inbox, registry, reports, sending, upkeep
+from agent_comm.node import asking, history, inbox, registry, reports, sending, upkeep
 from agent_comm.node.home import Home
 from agent_comm.node.messages import Draft
 from agent_comm.node.opening import open_spool
@@ -97,6 +97,14 @@ def test_one_refused_id_keeps_a_whole_ack_from_counting(spool):
     with refused("wrong_agent"):
         inbox.ack(spool, "ana", [id])
     assert status(spool, id) == "leased"
+
+
+def test_an_asker_that_gives_up_does_not_end_another_readers_lease_on_the_reply(spool):
+    question = send(spool)
+    answer = send(spool, to="ana", sender="bob", reply_to=question)
+    inbox.poll(spool, "ana")
+    inbox.release(spool, "ana", [asking.take_reply(spool, "ana", question)])
+    assert status(spool, answer) == "leased"
 
 
 def test_mail_outlives_deregistration_and_cleanup(spool):

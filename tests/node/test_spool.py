@@ -242,7 +242,7 @@ def test_a_flag_beats_a_variable_and_a_home_beats_a_project_root(monkeypatch, tm
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 def test_the_config_reads_the_same_however_it_was_saved(tmp_path, monkeypatch, encoding):
     (tmp_path / "config.toml").write_bytes(
-        'ttl_hours = "0.5"\r\nlease_seconds = 9\r\n[limits]\r\nreply-depth = 7\r\n'.encode(encoding)
+        'ttl_hours = "0.5"\r\nlease_seconds =\xa09\r\n[limits]\r\nreply-depth = 7\r\n'.encode(encoding)
     )
     monkeypatch.setenv("AGENT_COMM_LEASE_SECONDS", " 12 ")
     with contextlib.closing(open_spool(Home(tmp_path))) as spool:
