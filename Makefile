@@ -32,7 +32,8 @@ interop: $(INTEROP)/installed
 
 $(INTEROP)/installed: Makefile
 	rm -rf $(INTEROP) && mkdir -p $(INTEROP)
-	npm install --silent --no-audit --no-fund --prefix $(INTEROP) "@modelcontextprotocol/sdk@1" @openai/codex @google/gemini-cli
+	npm install --silent --no-audit --no-fund --prefix $(INTEROP) "@modelcontextprotocol/sdk@1" \
+		"@openai/codex@0.177" "@google/gemini-cli@0.72"
 	$(PYTHON) -m venv $(INTEROP)/mcp1
 	$(INTEROP)/mcp1/bin/python -m pip install --quiet "mcp>=1.20,<2"
 	touch $@

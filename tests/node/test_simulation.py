@@ -62,6 +62,8 @@ class Letter:
     recipient: Device
     ttl_hours: float
     sent_at: float
+    latest: float = 0
+    """The latest time that its sender's clock has shown since it was sent or retried."""
 
 
 @dataclass
@@ -84,7 +86,6 @@ class Simulation:
         self.letters = {}
         self.handed = Counter()
         self.acked = set()
-        self.latest = dict.fromkeys(self.devices, 0.0)
         for device in self.devices:
             device.start()
 
@@ -105,13 +106,17 @@ class Simulation:
         self.repartition()
         for step in range(STEPS):
             self.random.choices(list(actions), list(actions.values()))[0]()
-            for device in self.devices:
-                self.latest[device] = max(self.latest[device], device.spool.clock())
+            self.note_the_time()
             if step % 10 == 0:
                 self.check_that_no_status_is_false()
         self.recover()
+        self.note_the_time()
         self.check_that_no_status_is_false()
         self.check_the_end()
+
+    def note_the_time(self):
+        for letter in self.letters.values():
+            letter.latest = max(letter.latest, letter.sender.spool.clock())
 
     def pick(self, *, running=False):
         return self.random.choice([d for d in self.devices if d.exchange or not running] or [None])
@@ -119,7 +124,8 @@ class Simulation:
     # The network
 
     def start_call(self):
-        if (device := self.pick(running=True)) is None:
+        writers = [letter.sender for letter in list(self.letters.values())[-3:] if letter.sender.exchange]
+        if (device := self.random.choice([self.pick(running=True), self.pick(running=True), *writers])) is None:
             return
         device.exchange.refresh()
         peers = [self.ids[other] for other in self.devices if other is not device]
@@ -149,6 +155,9 @@ class Simulation:
             call.request, call.response = call.steps.send(None if lost else call.response), None
         except StopIteration:
             del self.calls[key]
+            # A relay writes its marks soon after an exchange, unless it is killed first.
+            if key[0].exchange.courier.marks and self.random.random() < 0.7:
+                key[0].tick()
 
     def deliver_stray(self):
         """A copy of an old request arrives: a repeat, or the first sight of one that was given up."""
@@ -219,6 +228,8 @@ class Simulation:
             device = self.random.choice([letter.sender, letter.recipient])
             if self.status(device, letter) in ("failed", "expired", "unconfirmed"):
                 upkeep.retry(device.spool, letter.id)
+                if device is letter.sender:
+                    letter.sent_at, letter.latest = device.spool.clock(), 0
                 self.tally["retry"] += 1
                 return
 
@@ -243,7 +254,7 @@ class Simulation:
             elif status == "relayed":
                 assert self.witnessed(self.devices[0], self.ids[letter.sender], self.ids[letter.recipient])
             elif status == "unconfirmed":
-                assert self.latest[letter.sender] >= letter.sent_at + letter.ttl_hours * 3600
+                assert letter.latest >= letter.sent_at + letter.ttl_hours * 3600
             else:
                 assert status == "outbound"
 

@@ -128,7 +128,7 @@ def test_the_glance_agrees_with_the_decision(spool, clock, mail, monkeypatch):
 def open_window(spool):
     with contextlib.ExitStack() as stack:
 
-        def claim(pid, client="gemini", folder="/work/shop", thread=""):
+        def claim(pid, client="gemini", folder="/srv/shop", thread=""):
             window = Window(client, folder, Process(pid, client), thread)
             return stack.enter_context(contextlib.closing(windows.claim(spool, window)))
 
@@ -144,7 +144,7 @@ def test_a_hook_belongs_to_the_nearest_client_above_it_and_never_to_a_neighbour(
     first, second = open_window(10), open_window(20)
     assert (first.agent, second.agent) == ("gemini-shop", "gemini-shop-2")
     assert find(spool, (21, "bash"), (20, "gemini"), (10, "gemini")) == "gemini-shop-2"
-    assert find(spool, (30, "gemini"), (10, "gemini"), folders=["/work/shop"]) is None
+    assert find(spool, (30, "gemini"), (10, "gemini"), folders=["/srv/shop"]) is None
     assert find(spool, (10, "gemini"), client="claude-code") is None
     first.close()
     assert find(spool, (10, "gemini")) is None
@@ -153,9 +153,9 @@ def test_a_hook_belongs_to_the_nearest_client_above_it_and_never_to_a_neighbour(
 def test_cursor_windows_are_told_apart_by_folder(spool, open_window):
     open_window(10, "cursor")
     assert find(spool, (99, "helper"), client="cursor") == "cursor-shop"
-    open_window(20, "cursor", "/work/blog")
-    assert find(spool, (99, "helper"), client="cursor", folders=["/work/blog"]) == "cursor-blog"
-    assert find(spool, (99, "helper"), client="cursor", folders=["/work/other"]) is None
+    open_window(20, "cursor", "/srv/blog")
+    assert find(spool, (99, "helper"), client="cursor", folders=["/srv/blog"]) == "cursor-blog"
+    assert find(spool, (99, "helper"), client="cursor", folders=["/srv/other"]) is None
 
 
 def test_a_restarted_server_keeps_its_name_though_a_lower_one_is_free(open_window):
