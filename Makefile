@@ -4,13 +4,16 @@ BIN := $(abspath $(VENV))/bin
 ASSEMBLED := build/assembled
 INTEROP := build/interop
 
-.PHONY: demo test check format interop bench clean
+.PHONY: demo test test-long check format interop bench clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/agent-comm demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m "not long" $(ARGS)
+
+test-long: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist worksteal -m long $(ARGS)
 
 # mypy and import-linter cannot follow the package-dir mapping, so they read a copy laid out as it installs.
 check: $(VENV)/.dev

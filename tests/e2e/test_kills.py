@@ -5,12 +5,15 @@ import threading
 import time
 from collections import Counter
 
+import pytest
+
 from support import wait_until
 
 SENDS = 2000
 KILLS = 6
 
 
+@pytest.mark.long
 def test_every_accepted_message_enters_the_inbox_exactly_once(pair):
     laptop, desk = pair
     ana, bob = laptop.client("ana"), desk.client("bob")

@@ -61,6 +61,7 @@ def hosts(make_node):
             subprocess.run(["ip", "netns", "delete", host.namespace], capture_output=True)
 
 
+@pytest.mark.long
 def test_a_link_is_cut_and_healed_and_a_node_that_moves_is_found_again_by_mdns(hosts):
     laptop, desk = hosts
     laptop.serve("--no-listen")
@@ -81,6 +82,7 @@ def test_a_link_is_cut_and_healed_and_a_node_that_moves_is_found_again_by_mdns(h
     wait_until(lambda: laptop.node.peer("desk")["url"] == f"http://192.0.2.77:{desk.node.port}")
 
 
+@pytest.mark.long
 def test_without_mdns_a_node_that_moved_stays_lost_until_tailscale_gives_a_hint(hosts, tmp_path):
     laptop, desk = hosts
     desk.take_address("192.0.2.77")
