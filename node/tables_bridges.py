@@ -7,7 +7,7 @@ class McpTokenRow(SQLModel, table=True):
     __tablename__ = "mcp_tokens"
     id: str = Field(primary_key=True)  # the start of the digest, in hex
     digest: bytes  # SHA-256 of the token, which itself is stored nowhere
-    agent: str
+    agent: str  # or a slash and a scope, for a token that stands for no agent
     toolsets: str  # comma-separated
     created_at: float
     used_at: float | None

@@ -1,4 +1,4 @@
-"""Bearer tokens for MCP over HTTP. Each stands for one agent, and the spool keeps only its hash."""
+"""Bearer tokens. Each opens one thing: MCP over HTTP as one agent, or one scope. The spool keeps only its hash."""
 
 import contextlib
 import hashlib
@@ -6,14 +6,20 @@ import hmac
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, registry, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.spool import Row, Snapshot, Spool
+from agent_comm.node.spool import Row, Snapshot, Spool, Transaction
+
+Scope = Literal["dashboard", "metrics"]
 
 _PREFIX = "acmcp_"
+_PREFIXES: dict[Scope, str] = {"dashboard": "acdash_", "metrics": "acmetrics_"}
+# A scope stands where an agent's name would, behind a mark that no name can start with.
+_SCOPED = "/"
 _ID_BYTES = 6
 # Every request is a use, but need not cost a write.
 _USED_SECONDS = 60.0
@@ -36,25 +42,39 @@ def _id(token: str) -> str:
 
 
 def _shown(db: Snapshot, row: Row) -> Json:
+    holder = row["agent"]
+    opens: Json = (
+        {"scope": holder.removeprefix(_SCOPED), "agent_id": None, "toolsets": []}
+        if holder.startswith(_SCOPED)
+        else {"agent_id": Directory(db).spelling("", holder), "toolsets": row["toolsets"].split(",")}
+    )
     return {
         "id": row["id"],
-        "agent_id": Directory(db).spelling("", row["agent"]),
-        "toolsets": row["toolsets"].split(","),
+        **opens,
         "created_at": values.iso(row["created_at"]),
         "last_used": row["used_at"] and values.iso(row["used_at"]),
     }
 
 
+def _issue(tx: Transaction, prefix: str, holder: str, toolsets: Sequence[str] = ()) -> Json:
+    """The result is the only place where the token appears."""
+    token = prefix + os.urandom(32).hex()
+    row = tx.rows(
+        "INSERT INTO mcp_tokens VALUES (?, ?, ?, ?, ?, NULL) RETURNING *",
+        *(_id(token), digest(token), holder, ",".join(toolsets), tx.now),
+    )[0]
+    return {"success": True, "token": token, **_shown(tx, row)}
+
+
 def create(spool: Spool, agent: str, toolsets: Sequence[str]) -> Json:
-    """Registers the agent too. The result is the only place where the token appears."""
-    token = _PREFIX + os.urandom(32).hex()
+    """Registers the agent too."""
     with spool.write() as tx:
-        name = registry.enrol(tx, agent, implicit=False)
-        row = tx.rows(
-            "INSERT INTO mcp_tokens VALUES (?, ?, ?, ?, ?, NULL) RETURNING *",
-            *(_id(token), digest(token), name, ",".join(toolsets), tx.now),
-        )[0]
-        return {"success": True, "token": token, **_shown(tx, row)}
+        return _issue(tx, _PREFIX, registry.enrol(tx, agent, implicit=False), toolsets)
+
+
+def create_scoped(spool: Spool, scope: Scope) -> Json:
+    with spool.write() as tx:
+        return _issue(tx, _PREFIXES[scope], _SCOPED + scope)
 
 
 def listed(spool: Spool) -> Json:
@@ -66,7 +86,7 @@ def listed(spool: Spool) -> Json:
 def revoke(spool: Spool, which: str) -> Json:
     """`which` is a token's id, the token itself, or an agent, which loses all of its tokens."""
     text = values.label(which, "The token's id")
-    is_token = text.startswith(_PREFIX)
+    is_token = text.startswith((_PREFIX, *_PREFIXES.values()))
     with spool.write() as tx:
         rows = tx.rows("DELETE FROM mcp_tokens WHERE id = ? RETURNING *", _id(text) if is_token else text.lower())
         if not rows:
@@ -79,13 +99,24 @@ def revoke(spool: Spool, which: str) -> Json:
 
 
 def admit(spool: Spool, token: str) -> Grant | None:
-    """What the token allows, if it is good now."""
+    """What an agent's token allows, if it is good now."""
+    row = _use(spool, token, None)
+    return None if row is None else Grant(row["id"], row["agent"], tuple(row["toolsets"].split(",")))
+
+
+def opens(spool: Spool, token: str, scope: Scope) -> bool:
+    return _use(spool, token, scope) is not None
+
+
+def _use(spool: Spool, token: str, scope: Scope | None) -> Row | None:
     with spool.read() as db:
         row, now = db.row("SELECT * FROM mcp_tokens WHERE id = ?", _id(token)), db.now
     if row is None or not hmac.compare_digest(row["digest"], digest(token)):
+        return None
+    if row["agent"] != _SCOPED + scope if scope else row["agent"].startswith(_SCOPED):
         return None
     if abs(now - (row["used_at"] or 0)) > _USED_SECONDS:
         # A full disk must not keep anyone from reading.
         with contextlib.suppress(AgentCommError), spool.write() as tx:
             tx.run("UPDATE mcp_tokens SET used_at = ? WHERE id = ?", now, row["id"])
-    return Grant(row["id"], row["agent"], tuple(row["toolsets"].split(",")))
+    return row

@@ -2,7 +2,9 @@
 
 import logging
 
-from agent_comm.node.errors import AgentCommError
+from starlette.responses import JSONResponse
+
+from agent_comm.node.errors import AgentCommError, as_json
 
 log = logging.getLogger(__name__)
 
@@ -25,3 +27,9 @@ def for_outsider(error: AgentCommError) -> tuple[int, AgentCommError]:
         return 503, AgentCommError("The relay cannot store or read mail now. Try again later.", code=error.code)
     log.debug("Refused a request: %s", error)
     return next((status for status, codes in _STATUSES.items() if error.code in codes), 400), error
+
+
+def response(error: AgentCommError) -> JSONResponse:
+    """For the routes that take a bearer token."""
+    status, shown = for_outsider(error)
+    return JSONResponse(as_json(shown), status, {"www-authenticate": "Bearer"} if status == 401 else None)

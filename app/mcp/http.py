@@ -22,7 +22,7 @@ from agent_comm.mcp.session import CANCEL_SECONDS, AgentSession
 from agent_comm.node import tokens
 from agent_comm.node.errors import AgentCommError, as_json
 from agent_comm.node.tokens import Grant
-from agent_comm.relay import bodies
+from agent_comm.relay import bearer, bodies
 from agent_comm.relay.state import Relay
 
 _SESSION_HEADER = "mcp-session-id"
@@ -72,8 +72,7 @@ class _Endpoint:
         return response
 
     async def _admit(self, request: Request) -> Grant:
-        scheme, _, token = request.headers.get("authorization", "").strip().partition(" ")
-        if scheme.lower() == "bearer" and (grant := await asyncio.to_thread(tokens.admit, self._spool, token.strip())):
+        if grant := await asyncio.to_thread(tokens.admit, self._spool, bearer.token_of(request)):
             return grant
         raise AgentCommError(
             'The token is missing, wrong or revoked. Send "Authorization: Bearer TOKEN", with one made on the '

@@ -9,8 +9,8 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import signals
-from agent_comm.node.errors import AgentCommError, as_json
-from agent_comm.relay import bodies, refusals, signal_page
+from agent_comm.node.errors import AgentCommError
+from agent_comm.relay import bearer, bodies, refusals, signal_page
 from agent_comm.relay.state import Relay
 
 
@@ -20,8 +20,7 @@ async def service(relay: Relay) -> AsyncIterator[None]:
         try:
             return JSONResponse(await _signal(relay, request), headers={"cache-control": "no-store"})
         except AgentCommError as error:
-            status, shown = refusals.for_outsider(error)
-            return JSONResponse(as_json(shown), status, {"www-authenticate": "Bearer"} if status == 401 else None)
+            return refusals.response(error)
 
     async def page(request: Request) -> Response:
         return HTMLResponse(signal_page.PAGE, headers=signal_page.HEADERS)
@@ -33,8 +32,7 @@ async def service(relay: Relay) -> AsyncIterator[None]:
 
 async def _signal(relay: Relay, request: Request) -> Json:
     """A GET only says what the token would do, so that a link's preview never sends anything."""
-    spool, (scheme, _, token) = relay.spool, request.headers.get("authorization", "").strip().partition(" ")
-    token = token.strip() if scheme.lower() == "bearer" else ""
+    spool, token = relay.spool, bearer.token_of(request)
     with spool.read() as db:
         source = signals.source_of(db, token)
     if request.method != "POST":

@@ -1,34 +1,44 @@
-"""Tokens for MCP over HTTP."""
+"""Tokens for MCP over HTTP, the dashboard and metrics."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import AgentName, JsonFlag, spool_of
+from agent_comm.cli.context import JsonFlag, spool_of
+from agent_comm.crypto.encoding import Json
 
 app = typer.Typer()
-token_app = typer.Typer(help="Bearer tokens for MCP over HTTP, at /mcp on the relay.", no_args_is_help=True)
+token_app = typer.Typer(help="Bearer tokens for the relay's /mcp, /dashboard and /metrics.", no_args_is_help=True)
 app.add_typer(token_app, name="token", rich_help_panel="Agents")
 
 
 @token_app.command()
 def create(
     ctx: typer.Context,
-    agent: AgentName,
-    toolsets: Annotated[str, typer.Option(metavar="A,B", help="Which tools it may use.")] = "comm",
+    agent: Annotated[str | None, typer.Argument(metavar="[AGENT]", help="The agent that it acts as, at /mcp.")] = None,
+    toolsets: Annotated[str | None, typer.Option(metavar="A,B", help="Which tools it may use. Default: comm.")] = None,
+    scope: Annotated[
+        Literal["dashboard", "metrics"] | None, typer.Option(help="What it opens, in place of an agent.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print a new token that acts as one agent. It is shown only this once."""
+    """Print a new token that acts as one agent, or opens one scope. It is shown only this once."""
     from agent_comm.mcp import tools
     from agent_comm.node import tokens
 
-    made = tokens.create(spool_of(ctx), agent, tools.toolset_names(toolsets))
+    if scope and agent is None and toolsets is None:
+        made = tokens.create_scoped(spool_of(ctx), scope)
+    elif agent is not None and not scope:
+        made = tokens.create(spool_of(ctx), agent, tools.toolset_names("comm" if toolsets is None else toolsets))
+    else:
+        raise typer.BadParameter("Give either an AGENT, with any --toolsets, or a --scope.")
     output.result(made, as_json, made["token"])
     if not as_json:
+        use = "Paste it into" if scope == "dashboard" else 'Send it as "Authorization: Bearer TOKEN" to'
         print(
-            f'Send it as "Authorization: Bearer TOKEN" to /mcp on this node\'s relay. It is not shown again.\n'
+            f"{use} /{scope or 'mcp'} on this node's relay. It is not shown again.\n"
             f"To end it: agent-comm token revoke {made['id']}",
             file=sys.stderr,
         )
@@ -48,7 +58,7 @@ def list_tokens(ctx: typer.Context, as_json: JsonFlag = False) -> None:
         output.table(
             ("ID", "AGENT", "TOOLSETS", "CREATED", "LAST USED"),
             (
-                (t["id"], t["agent_id"], ",".join(t["toolsets"]), t["created_at"], t["last_used"] or "never")
+                (t["id"], _holder(t), ",".join(t["toolsets"]), t["created_at"], t["last_used"] or "never")
                 for t in found["tokens"]
             ),
         )
@@ -64,4 +74,8 @@ def revoke(
     from agent_comm.node import tokens
 
     done = tokens.revoke(spool_of(ctx), which)
-    output.result(done, as_json, "\n".join(f"Revoked: {t['id']} ({t['agent_id']})" for t in done["tokens"]))
+    output.result(done, as_json, "\n".join(f"Revoked: {t['id']} ({_holder(t)})" for t in done["tokens"]))
+
+
+def _holder(token: Json) -> str:
+    return token["agent_id"] or f"/{token['scope']}"
