@@ -1,40 +1,36 @@
 """What a release stored opens whole. Each file in homes/ is two throw-away nodes, frozen in the middle of a job."""
 
-import contextlib
 import json
-import sqlite3
-from pathlib import Path
 
 import pytest
 
+import freeze
 from agent_comm.node import migrations, secrets, signals, tiers, tokens
 from agent_comm.team import Handoffs, Spaces
-from support.network import Device
-
-FROZEN = Path(__file__).parent / "homes"
-
-
-def thaw(network, name, frozen):
-    keys = network.folder / name / "keys"
-    keys.mkdir(parents=True)
-    for file, content in frozen["keys_hex"].items():
-        (keys / file).write_bytes(bytes.fromhex(content))
-    with contextlib.closing(sqlite3.connect(keys.parent / "coordination.db")) as connection:
-        connection.executescript("\n".join(frozen["sql"]))
-    network.devices.append(device := Device(network, name, False))
-    device.start()
-    return device
+from support.frozen import HOMES, thaw
 
 
 def test_the_current_format_has_a_frozen_home():
-    assert (FROZEN / f"format-{migrations.VERSION}.json").exists()
+    assert (HOMES / f"format-{migrations.VERSION}.json").exists(), "Make it: python tests/freeze.py home"
 
 
-@pytest.mark.parametrize("path", sorted(FROZEN.glob("*.json")), ids=lambda path: path.stem)
+def test_a_home_frozen_now_carries_on_and_is_never_overwritten(network, tmp_path):
+    path = tmp_path / "frozen.json"
+    freeze.main(["home", "--to", str(path)])
+    first = path.read_bytes()
+    with pytest.raises(SystemExit, match="never changes"):
+        freeze.main(["home", "--to", str(path)])
+    assert path.read_bytes() == first
+    test_a_frozen_pair_of_nodes_carries_on(network, path)
+
+
+@pytest.mark.parametrize("path", sorted(HOMES.glob("*.json")), ids=lambda path: path.stem)
 def test_a_frozen_pair_of_nodes_carries_on(network, path):
     frozen = json.loads(path.read_text(encoding="utf-8"))
     network.clock.now = frozen["now"]
     laptop, desk = (thaw(network, name, node) for name, node in frozen["nodes"].items())
+    laptop.start()
+    desk.start()
     ids = ["acked", "failed", "leased", "queued", "outbound"]
     assert [laptop.status(id) for id in ids] == ["acked", "failed", "queued", "queued", "outbound"]
     options = {"subject": "Hello", "priority": "high", "payload_data": {"n": 1}, "status": "building"}

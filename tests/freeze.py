@@ -1,0 +1,146 @@
+"""Freezes what this code stores and says, for every later release to be tested against.
+
+python tests/freeze.py home     tests/node/homes/format-N.json, for the spool's current format
+python tests/freeze.py wire     tests/node/transcripts/release-V.json, for the current version
+
+A frozen file is never written again. Its keys belong to throw-away nodes.
+"""
+
+import argparse
+import base64
+import contextlib
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from agent_comm import __version__
+from agent_comm.node import inbox, migrations, renaming, secrets, signals, tiers, tokens
+from agent_comm.node.mesh import identity, pairing
+from agent_comm.team import Handoffs, Spaces
+from support.frozen import HOMES, TRANSCRIPTS, freeze
+from support.recording import Recording
+
+
+def home(network):
+    """Two nodes in the middle of a job, with a message in each status."""
+    laptop, desk = network.mesh("laptop", "desk")
+    laptop.register("ana", "plan")
+    desk.register("bob", "review")
+    network.settle()
+    Spaces(laptop.spool, "ana").create("tides", open=True)
+    handoff = Handoffs(laptop.spool, "ana").offer("bob", "Review the export", deliverable="A verdict")
+    network.settle()
+    Spaces(desk.spool, "bob").join("tides@laptop")
+    Handoffs(desk.spool, "bob").accept(handoff)
+    network.settle()
+    for device, agent in ((laptop, "ana"), (desk, "bob")):
+        device.ack(agent, *(message.id for message in device.poll(agent)))
+
+    for id in ("acked", "failed", "leased"):
+        laptop.send("ana", "bob", id, id=id)
+        network.settle(2)
+        desk.poll("bob", lease_seconds=3600)
+        if id == "acked":
+            desk.ack("bob", id)
+        while id == "failed" and desk.status(id) != "failed":
+            inbox.nack(desk.spool, "bob", id, "locked")
+            desk.poll("bob")
+    options = {"subject": "Hello", "priority": "high", "payload_data": {"n": 1}, "status": "building"}
+    laptop.send("ana", "bob", "Grüße 🌊", id="queued", idempotency_key="k", **options)
+    network.settle()
+
+    # The laptop has heard of none of this.
+    laptop.send("ana", "bob", "outbound", id="outbound")
+    renaming.rename(desk.spool, "bob", "Robert")
+    identity.rotate_key(desk.spool)
+    tiers.grant(laptop.spool, "bob", "4")
+    return {
+        "now": network.clock(),
+        "handoff": handoff,
+        "signal_token": signals.add(laptop.spool, "ci", "ana")["token"],
+        "mcp_token": tokens.create(laptop.spool, "ana", ["comm"])["token"],
+        "secret_hex": secrets.generate(laptop.spool, "ana")["secret_hex"],
+        "nodes": {device.name: freeze(device) for device in (laptop, desk)},
+    }
+
+
+def wire(network):
+    """Three homes before they have met, and then all that they say to each other."""
+    hub, laptop, desk = network.add("hub", hub=True), network.add("laptop"), network.add("desk")
+    laptop.register("ana", "plan")
+    desk.register("bob", "review")
+    invitations = {device.name: pairing.invite(hub.spool)["token"] for device in (laptop, desk)}
+    start = {"now": network.clock(), "nodes": {device.name: freeze(device) for device in network.devices}}
+    scenes = {}
+
+    def scene(name):
+        network.settle(3)
+        scenes[name], network.calls = [_written(call) for call in network.calls], []
+
+    for device in (laptop, desk):
+        network.join_by_wire(device, hub, invitations[device.name])
+    scene("join")
+
+    options = {"subject": "Hello", "priority": "high", "payload_data": {"n": 1}}
+    laptop.send("ana", "bob@desk", "Grüße 🌊", id="direct", **options)
+    laptop.send("ana", "bob@desk", "Too hard", id="refused")
+    scene("mail")
+
+    desk.poll("bob")
+    desk.ack("bob", "direct")
+    while desk.status("refused") != "failed":
+        inbox.nack(desk.spool, "bob", "refused", "locked")
+        desk.poll("bob")
+    scene("receipts")
+
+    handoff = Handoffs(laptop.spool, "ana").offer("bob@desk", "Review the export", deliverable="A verdict")
+    Spaces(laptop.spool, "ana").create("tides", open=True)
+    scene("team")
+
+    desk.stop()
+    network.settle(1)
+    laptop.send("ana", "bob@desk", "While you slept", id="held")
+    scene("to the hub")
+
+    laptop.stop()
+    desk.start()
+    scene("from the hub")
+    return {**start, "invitations": invitations, "handoff": handoff, "scenes": scenes}
+
+
+def _written(call):
+    def packet(part):
+        return {"headers": dict(part.headers), "body_base64": base64.b64encode(part.body).decode()}
+
+    return {
+        "now": call.now,
+        "caller": call.caller.name,
+        "called": call.called.name,
+        "request": {"path": call.request.path, **packet(call.request)},
+        "response": {"status": call.response.status, **packet(call.response)},
+    }
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=("home", "wire"))
+    parser.add_argument("--to", type=Path, metavar="FILE", help="write it here instead")
+    given = parser.parse_args(arguments)
+    make, usual = {
+        "home": (home, HOMES / f"format-{migrations.VERSION}.json"),
+        "wire": (wire, TRANSCRIPTS / f"release-{__version__}.json"),
+    }[given.what]
+    path = given.to or usual
+    if path.exists():
+        sys.exit(f"{path} exists, and a frozen file never changes. A new format or version gets a file of its own.")
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Recording(Path(folder))) as network:
+        text = json.dumps(make(network), indent=1, ensure_ascii=False)
+    path.parent.mkdir(exist_ok=True)
+    with path.open("x", encoding="utf-8", newline="\n") as file:
+        print(text, file=file)
+    print(f"Wrote {path}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""A device's home as JSON, and back."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+
+from support.network import Device
+
+HOMES = Path(__file__).parent.parent / "node" / "homes"
+TRANSCRIPTS = Path(__file__).parent.parent / "node" / "transcripts"
+
+
+def freeze(device):
+    with contextlib.closing(sqlite3.connect(device.home.spool)) as connection:
+        pragmas = [
+            f"PRAGMA {name} = {connection.execute(f'PRAGMA {name}').fetchone()[0]};"
+            for name in ("journal_mode", "application_id", "user_version")
+        ]
+        return {
+            "keys_hex": {path.name: path.read_bytes().hex() for path in sorted(device.home.keys.iterdir())},
+            "sql": [*pragmas, *connection.iterdump()],
+        }
+
+
+def thaw(network, name, frozen, *, hub=False):
+    """The device, with its relay not yet started."""
+    keys = network.folder / name / "keys"
+    keys.mkdir(parents=True)
+    for file, content in frozen["keys_hex"].items():
+        (keys / file).write_bytes(bytes.fromhex(content))
+    with contextlib.closing(sqlite3.connect(keys.parent / "coordination.db")) as connection:
+        connection.executescript("\n".join(frozen["sql"]))
+    network.devices.append(device := Device(network, name, hub))
+    return device
