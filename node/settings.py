@@ -1,19 +1,25 @@
 """Defaults and limits, and the optional config.toml and variables that change them."""
 
-import math
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from agent_comm.node import files, values
-from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.errors import AgentCommError, InvalidInput
 
 T = TypeVar("T")
 
 MIB = 1024 * 1024
 DAY = 86400.0
+
+# node/configuration.py has each one's defaults.
+TABLES = ("limits", "discovery", "trust", "waking", "secrets", "state", "pulse")
+
+# A table as the file spells it, if there is one, and a key in it.
+Place = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -39,67 +45,112 @@ class Settings:
     keep_days: float = 30.0
     transport: str = "sqlite"
     limits: Limits = field(default_factory=Limits)
-    tables: dict[str, Any] = field(default_factory=dict)
+    # The file as it was read, which may hold a password.
+    tables: dict[str, Any] = field(default_factory=dict, repr=False)
+    text: str = field(default="", repr=False)
 
     @classmethod
     def load(cls, path: Path) -> "Settings":
-        document = _read(path)
-        tables = {name: value for name, value in document.items() if isinstance(value, dict)}
-        plain = {name: value for name, value in document.items() if name not in tables}
-        settings = _fill(cls(tables=tables), plain, "{} in config.toml")
+        """Checks what every process needs. The other tables are checked when they are used."""
+        settings = cls()
+        if path.exists():
+            text, document = read(path)
+            plain, tables = split(document)
+            settings = _fill(cls(tables=tables, text=text), plain, (), text)
+            settings = replace(settings, limits=settings.table("limits", settings.limits))
         for name in ("ttl_hours", "lease_seconds", "transport"):
             variable = f"AGENT_COMM_{name.upper()}"
             if value := os.environ.get(variable, "").strip().strip('"'):
-                settings = _fill(settings, {name: value}, variable)
-        try:
-            settings = settings.with_transport(settings.transport)
-        except InvalidInput as error:
-            raise AgentCommError(f"{error} Check AGENT_COMM_TRANSPORT and config.toml.", code="bad_config") from None
-        return replace(settings, limits=settings.table("limits", Limits()))
+                try:
+                    settings = replace(settings, **{name: convert(settings, name, value, variable)})
+                except InvalidInput as error:
+                    raise AgentCommError(error.message, code="bad_config") from None
+        return settings
 
     def with_transport(self, name: str) -> "Settings":
-        return replace(self, transport=values.choice(name, "The transport", ("sqlite", "file")))
+        return replace(self, transport=convert(self, "transport", name, "The transport"))
 
     def table(self, name: str, defaults: T) -> T:
         """A [table] of config.toml, read into a dataclass of texts, flags and positive numbers."""
-        return _fill(defaults, self.tables.get(name, {}), name + ".{} in config.toml")
+        for spelling, given in self.tables.items():
+            if fold(spelling) == name:
+                defaults = _fill(defaults, given, (spelling,), self.text)
+        return defaults
 
 
-def _read(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        return {}
+def fold(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
+def read(path: Path) -> tuple[str, dict[str, Any]]:
     import tomllib
 
     try:
         # Text copied from a web page has no-break spaces.
-        return tomllib.loads(re.sub("\r\n?", "\n", files.decode(path.read_bytes())).replace("\xa0", " "))
-    except (OSError, ValueError) as error:
-        raise AgentCommError(
-            f"Cannot read {path}: {error}. Mend it and save it as UTF-8, or remove it to get the defaults.",
-            code="bad_config",
-        ) from None
-
-
-def _fill(defaults: T, given: dict[str, Any], where: str) -> T:
-    known = {name: type(value) for name, value in vars(defaults).items()}
-    known = {name: kind for name, kind in known.items() if kind in (str, bool, int, float)}
-    changes: dict[str, Any] = {}
-    for key, value in given.items():
-        name, what = key.strip().lower().replace("-", "_"), where.format(key)
+        text = re.sub("\r\n?", "\n", files.decode(path.read_bytes())).replace("\xa0", " ")
+    except OSError as error:
+        cause = f"Cannot read {path}: {error.strerror}. Check its permissions, or remove it to get the defaults."
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        cause = f"{path}, line {line}: This is not UTF-8 text. Save the file as UTF-8."
+    else:
         try:
-            if name not in known:
-                raise InvalidInput(f"There is no setting {quote(what)}. The settings there are: {', '.join(known)}.")
-            changes[name] = _convert(known[name], value, what)
+            return text, tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            from agent_comm.node import configuration
+
+            cause = configuration.bad_syntax(text, error)
+    raise AgentCommError(cause, code="bad_config")
+
+
+def split(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The known tables go second. An unknown one stays with the plain keys, and is refused as one."""
+    tables = {name: value for name, value in document.items() if fold(name) in TABLES and isinstance(value, dict)}
+    return {name: value for name, value in document.items() if name not in tables}, tables
+
+
+def keys_of(defaults: object) -> list[str]:
+    return [name for name, value in vars(defaults).items() if type(value) in (str, bool, int, float) and name != "text"]
+
+
+def entries(defaults: object, given: dict[str, Any], table: Place) -> Iterator[tuple[Place, str, Any]]:
+    """Each key's place, its name, and its value or else what is wrong with it: an InvalidInput, or None if unknown."""
+    known, seen = keys_of(defaults), set()
+    for key, value in given.items():
+        name = fold(key)
+        what = ".".join([*map(fold, table), name])
+        try:
+            if name in seen and name in known:
+                raise InvalidInput(f"{what} is set twice. Remove one of the two.")
+            result = convert(defaults, name, value, what) if name in known else None
         except InvalidInput as error:
-            raise AgentCommError(error.message, code="bad_config") from None
+            result = error
+        seen.add(name)
+        yield (*table, key), name, result
+
+
+def _fill(defaults: T, given: dict[str, Any], table: Place, text: str) -> T:
+    changes = {}
+    for place, name, value in entries(defaults, given, table):
+        if value is None or isinstance(value, InvalidInput):
+            from agent_comm.node import configuration
+
+            raise AgentCommError(configuration.describe(text, place, value), code="bad_config")
+        changes[name] = value
     return type(defaults)(**{**vars(defaults), **changes})
 
 
-def _convert(kind: type, value: object, what: str) -> object:
-    if kind is str:
+def convert(defaults: object, name: str, value: object, what: str) -> Any:
+    default = getattr(defaults, name)
+    if name == "transport":
+        return values.choice(value, what, ("sqlite", "file"))
+    if isinstance(default, str):
         return values.text(value, what).strip()
-    if kind is bool:
+    if isinstance(default, bool):
         return values.flag(value, what)
-    if kind is int:
+    if isinstance(default, int):
         return values.integer(value, what, least=1)
-    return values.positive(value, what, most=math.inf)
+    if value == default == float("inf"):
+        return value
+    unit = DAY if name.endswith("_days") else 3600 if name.endswith("_hours") else 1
+    return values.positive(value, what, most=values.LONGEST_SECONDS / unit)

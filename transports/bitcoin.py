@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,6 +11,7 @@ import httpx
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import files, values
+from agent_comm.node.configuration import PulseSettings
 from agent_comm.node.settings import MIB
 from agent_comm.node.spool import Spool
 from agent_comm.node.state import fields, pulse
@@ -28,25 +28,11 @@ _SAT_VB_PER_BTC_KVB = 100_000
 _FAILURE_SECONDS = 5.0
 
 
-@dataclass(frozen=True)
-class Config:
-    """The [pulse] table of config.toml."""
-
-    bitcoind_url: str = ""
-    bitcoind_user: str = ""
-    bitcoind_password: str = field(default="", repr=False)
-    bitcoind_cookie_file: str = ""
-    mempool_url: str = "https://mempool.space"
-    fallback: bool = True
-    timeout_seconds: float = 3.0
-    cache_seconds: float = 30.0
-
-
 _cache: WeakKeyDictionary[Spool, tuple[float, Json]] = WeakKeyDictionary()
 
 
 async def fetch(spool: Spool, query: Query) -> Json:
-    config = spool.settings.table("pulse", Config())
+    config = spool.settings.table("pulse", PulseSettings())
     if spool in _cache:
         fetched_at, result = _cache[spool]
         seconds = min(config.cache_seconds, _FAILURE_SECONDS) if "error" in result else config.cache_seconds
@@ -57,8 +43,10 @@ async def fetch(spool: Spool, query: Query) -> Json:
     return result
 
 
-async def _first_that_answers(spool: Spool, config: Config, query: Query) -> Json:
-    sources: dict[str, Callable[[Config], Awaitable[Json]]] = {BITCOIND: _bitcoind} if config.bitcoind_url else {}
+async def _first_that_answers(spool: Spool, config: PulseSettings, query: Query) -> Json:
+    sources: dict[str, Callable[[PulseSettings], Awaitable[Json]]] = (
+        {BITCOIND: _bitcoind} if config.bitcoind_url else {}
+    )
     if config.fallback or not sources:
         sources[MEMPOOL] = _mempool
     failures: list[str] = []
@@ -107,7 +95,7 @@ def _json(text: str) -> Any:
         raise ValueError("its answer is not JSON") from None
 
 
-async def _mempool(config: Config) -> Json:
+async def _mempool(config: PulseSettings) -> Json:
     url = _url(config.mempool_url)
     api = url.path.rstrip("/").removesuffix("/api") + "/api/"
     paths = ("blocks/tip/height", "blocks/tip/hash", "v1/fees/recommended", "mempool")
@@ -122,7 +110,7 @@ async def _mempool(config: Config) -> Json:
     return pulse.build(height, hash, _json(fees), pulse.members(_json(mempool)).get("count"))
 
 
-async def _bitcoind(config: Config) -> Json:
+async def _bitcoind(config: PulseSettings) -> Json:
     calls: dict[str, tuple[str, list[int]]] = {"chain": ("getblockchaininfo", []), "mempool": ("getmempoolinfo", [])}
     calls |= {tier: ("estimatesmartfee", [blocks]) for tier, blocks in _BLOCKS.items()}
     batch = [{"jsonrpc": "1.0", "id": id, "method": method, "params": params} for id, (method, params) in calls.items()]
@@ -142,7 +130,7 @@ async def _bitcoind(config: Config) -> Json:
     return found | syncing if chain.get("initialblockdownload") is True else found
 
 
-def _credentials(config: Config) -> tuple[str, str] | None:
+def _credentials(config: PulseSettings) -> tuple[str, str] | None:
     """None leaves any that the URL has. bitcoind writes a new cookie at each start, so it is read each time."""
     if not config.bitcoind_cookie_file:
         return (config.bitcoind_user, config.bitcoind_password) if config.bitcoind_user else None

@@ -3,11 +3,11 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import addresses, registry
 from agent_comm.node.addresses import Target
+from agent_comm.node.configuration import StateSettings
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.sessions import SERVE_HINT
@@ -20,13 +20,6 @@ from agent_comm.node.state.queries import PULSE, Query
 _READERS = ThreadPoolExecutor(4, "state")
 # A node that is known to be away gets only long enough to show that it is back.
 _ABSENT_SECONDS = 3.0
-
-
-@dataclass(frozen=True)
-class Config:
-    """The [state] table of config.toml."""
-
-    wait_seconds: float = 7.0
 
 
 async def ask(spool: Spool, query: Query, agent: str | None = None, asker: str | None = None) -> Json:
@@ -63,7 +56,7 @@ async def read(spool: Spool, folder: Folder | None, query: Query) -> Json:
 
 
 async def _ask_node(spool: Spool, target: Target, asker: str, query: Query) -> Json:
-    seconds = min(spool.settings.table("state", Config()).wait_seconds, 50)
+    seconds = min(spool.settings.table("state", StateSettings()).wait_seconds, 50)
     deadline = time.monotonic() + seconds
     with spool.read() as db:
         directory = Directory(db)

@@ -5,12 +5,12 @@ import contextlib
 import logging
 import math
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from agent_comm.node import urls
+from agent_comm.node.configuration import Sources
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh import chores
 from agent_comm.relay import listening
@@ -25,14 +25,6 @@ log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 3.0
 _SEARCH_SECONDS = 30.0
-
-
-@dataclass(frozen=True)
-class Sources:
-    """The [discovery] table of config.toml."""
-
-    tailscale: bool = True
-    mdns: bool = True
 
 
 @contextlib.asynccontextmanager

@@ -49,7 +49,7 @@ def test_a_pages_commands_run_in_order(name, monkeypatch):
 
 def test_the_documented_defaults_are_the_defaults():
     documented = tomllib.loads(blocks(ROOT / "docs/configuration.md", "toml")[0])
-    assert documented | {"discovery": 0, "tables": {}} == asdict(Settings()) | {"discovery": 0}
+    assert documented | {"discovery": 0, "tables": {}, "text": ""} == asdict(Settings()) | {"discovery": 0}
 
 
 def test_every_package_is_listed_for_the_wheel():

@@ -28,6 +28,7 @@ def serve(
     """Run the relay, which moves mail between nodes. Local mail does not need it."""
     from agent_comm.cli import logs
     from agent_comm.mcp import http
+    from agent_comm.node import configuration
     from agent_comm.relay import daemon
     from agent_comm.relay.state import Options
 
@@ -39,5 +40,6 @@ def serve(
         where = f"at {' '.join(facts['urls'])}" if facts["urls"] else "with no open port"
         output.result(facts, as_json, f"Serving {facts['name']}{', a hub,' * hub} {where}")
 
+    configuration.check(ctx.obj.home.config)
     logs.start()
     daemon.serve(spool_of(ctx), options, ready, extra=[http.service])
