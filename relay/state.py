@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -33,6 +33,8 @@ class Relay:
         self.hints: dict[str, dict[str, list[str]]] = defaultdict(dict)
         """Further URLs to try, by node and then by where they were learnt."""
         self.chores_wanted = asyncio.Event()
+        self.counts: Counter[tuple[str, str]] = Counter()
+        """Since the start, by event and reason, for /metrics. Both are this program's own words, never a caller's."""
         self._waiters: dict[asyncio.Future[None], Callable[[], bool]] = {}
 
     def stop(self) -> None:
