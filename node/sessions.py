@@ -6,7 +6,7 @@ import json
 import os
 import time
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from agent_comm.node import files
 from agent_comm.node.errors import AgentCommError
@@ -14,6 +14,8 @@ from agent_comm.node.home import Home
 from agent_comm.node.locks import FileLock, is_held
 
 SERVE_HINT = "Start it with: agent-comm serve"
+
+_NOTE = "relay.json"
 
 
 def _folder(home: Home) -> Path:
@@ -55,28 +57,45 @@ def relay_is_running(home: Home) -> bool:
     return is_held(home.path / "relay.lock")
 
 
+class RelayNote(NamedTuple):
+    pid: int
+    url: str | None
+    """Of the socket that it listens on."""
+    ready_at: float
+
+    @property
+    def where(self) -> str:
+        return f"pid {self.pid}, {f'at {self.url}' if self.url else 'with no open port'}"
+
+
+def relay_note(home: Home) -> RelayNote | None:
+    """None until a running relay is ready."""
+    path = home.path / _NOTE
+    try:
+        note = json.loads(path.read_bytes())
+        return RelayNote(int(note["pid"]), note.get("url"), path.stat().st_mtime) if relay_is_running(home) else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
 class RelayLock:
     """Held by the one relay of a home."""
 
     def __init__(self, home: Home) -> None:
-        self._note = home.path / "relay.json"
+        self._note = home.path / _NOTE
         self._lock = FileLock(home.path / "relay.lock")
         if not self._lock.acquire(1):
             self._lock.close()
+            holder = f" ({note.where})" if (note := relay_note(home)) else ""
             raise AgentCommError(
-                f"A relay is already running on {home.path}{self._holder()}. Use that one, or stop it first.",
+                f"A relay is already running on {home.path}{holder}. Use that one, or stop it first.",
                 code="relay_running",
             )
+        # A relay that was killed has left its own.
+        self._note.unlink(missing_ok=True)
 
-    def describe(self, where: str) -> None:
-        files.replace(self._note, json.dumps({"pid": os.getpid(), "where": where}).encode())
-
-    def _holder(self) -> str:
-        try:
-            note = json.loads(self._note.read_bytes())
-            return f" (pid {note['pid']}, {note['where']})"
-        except (OSError, ValueError, KeyError, TypeError):
-            return ""
+    def describe(self, url: str | None) -> None:
+        files.replace(self._note, json.dumps({"pid": os.getpid(), "url": url}).encode())
 
     def __enter__(self) -> Self:
         return self

@@ -16,7 +16,7 @@ from agent_comm.node.mesh import chores
 from agent_comm.node.packages import modules_in
 from agent_comm.node.sessions import RelayLock
 from agent_comm.node.spool import Spool
-from agent_comm.relay import listening, services
+from agent_comm.relay import listening, readiness, services
 from agent_comm.relay.state import Options, Relay
 
 if sys.platform == "win32":
@@ -32,7 +32,6 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
     with RelayLock(spool.home) as lock, contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(s) for s in listening.bind(options)] if options.listen else []
         port = sockets[0].getsockname()[1] if sockets else None
-        lock.describe(f"at {urls.build(*sockets[0].getsockname()[:2])}" if sockets else "with no open port")
         advertised = listening.advertised(options, port)
         chores.start(spool, advertised, is_hub=options.hub)
         with spool.read() as db:
@@ -43,8 +42,14 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
                 "urls": advertised,
                 "hub": options.hub,
             }
+
+        def announce() -> None:
+            lock.describe(urls.build(*sockets[0].getsockname()[:2]) if sockets else None)
+            ready(facts)
+            readiness.tell(readiness.READY)
+
         try:
-            run_loop(_run(Relay(spool, options, port), sockets, extra, lambda: ready(facts)))
+            run_loop(_run(Relay(spool, options, port), sockets, extra, announce))
         except BaseExceptionGroup as group:
             raise _sole_cause(group) from None
 
