@@ -1,10 +1,10 @@
-"""Looking back through the mail: conversations, failures and searches. Off the hot path, so built with SQLModel."""
+"""Looking back through the mail: conversations and failures. Off the hot path, so built with SQLModel."""
 
 from typing import Any
 
 from sqlalchemy import ClauseElement
 from sqlalchemy.dialects import sqlite
-from sqlmodel import col, func, or_, select
+from sqlmodel import col, select
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import ledger, messages, reading, reports, values
@@ -26,8 +26,7 @@ def _rows(db: Snapshot, statement: ClauseElement) -> list[Row]:
 
 def _messages(db: Snapshot, statement: ClauseElement) -> list[Message]:
     directory = Directory(db)
-    first = (ledger.find(db, "d.message = ? ORDER BY d.node LIMIT 1", row[0])[0] for row in _rows(db, statement))
-    return [reading.message(directory, delivery) for delivery in first]
+    return [reading.stored(directory, row[0]) for row in _rows(db, statement)]
 
 
 def conversation_messages(spool: Spool, id: str, limit: int | None = None, after: str | None = None) -> list[Message]:
@@ -52,23 +51,6 @@ def conversation(spool: Spool, id: str, limit: int | None = None, after: str | N
     page = [message.to_dict() for message in found[:limit]]
     more = {"next": page[-1]["id"]} if len(found) > len(page) else {}
     return {"count": len(page), "conversation_id": id.strip(), "messages": page, **more}
-
-
-def search(spool: Spool, text: str, limit: int = 50) -> Json:
-    """Newest first. Letter case and Unicode form do not matter, and no character is special."""
-    wanted = values.text(text, "The text to find")
-    if not wanted.strip():
-        raise InvalidInput("The text to find is empty. Give a word or phrase.")
-    columns = (MessageRow.subject, MessageRow.body, MessageRow.payload_data)
-    statement = (
-        select(MessageRow.seq)
-        .where(_KEPT, or_(*(func.instr(func.fold(column), func.fold(wanted)) > 0 for column in columns)))
-        .order_by(col(MessageRow.seq).desc())
-        .limit(values.integer(limit, "The limit", least=1))
-    )
-    with spool.read() as db:
-        found = [message.to_dict() for message in _messages(db, statement)]
-    return {"count": len(found), "messages": found}
 
 
 def failed(spool: Spool) -> Json:

@@ -2,7 +2,7 @@
 
 import json
 
-from agent_comm.node import messages
+from agent_comm.node import ledger, messages
 from agent_comm.node.delivery import Delivery
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
@@ -30,6 +30,11 @@ def message(directory: Directory, delivery: Delivery) -> Message:
         notice=bool(row["notice"]),
         guest=bool(row["guest"]),
     )
+
+
+def stored(directory: Directory, seq: int) -> Message:
+    """As a local recipient sees it, if it has one."""
+    return message(directory, ledger.find(directory.db, "d.message = ? ORDER BY d.node LIMIT 1", seq)[0])
 
 
 def _recipient(directory: Directory, row: Row, delivery: Delivery) -> str:

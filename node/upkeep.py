@@ -1,6 +1,6 @@
 """Giving undelivered mail another chance, and clearing away mail that has ended."""
 
-from agent_comm.node import ledger, messages, outbox, reading, sending
+from agent_comm.node import ledger, messages, outbox, reading, search_index, sending
 from agent_comm.node.delivery import ASK_FOR_SECONDS, UNDELIVERED, Delivery
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
@@ -64,6 +64,7 @@ def cleanup(spool: Spool, keep_seconds: float = 0) -> int:
                     metadata = NULL WHERE seq = ?3 AND {_ENDED}""",
                     *(tx.now - keep_seconds, tx.now - ASK_FOR_SECONDS, after),
                 ).rowcount
+        search_index.forget(spool, [seq for (seq,) in batch])
 
 
 _ENDED = """NOT cleaned AND NOT EXISTS (

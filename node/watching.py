@@ -1,30 +1,97 @@
 """Following the mail that passes through this node, without touching it."""
 
-from collections.abc import Iterator
+import json
+import time
+from dataclasses import dataclass
 
-from agent_comm.node import doorbell, ledger, reading, registry
-from agent_comm.node.directory import Directory
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import addresses, ledger, reading, registry, reports, sweeping
+from agent_comm.node.delivery import Delivery
+from agent_comm.node.directory import Directory, is_url
 from agent_comm.node.messages import Message
-from agent_comm.node.spool import Spool
+from agent_comm.node.spool import Snapshot, Spool
 
 
-def follow(spool: Spool, agent: str | None = None) -> Iterator[Message]:
-    """Every message that is stored from now on, once; with `agent`, only those to or from it."""
-    with spool.read() as db:
-        name = registry.local_name(db, agent) if agent else None
-        seen: int = db.value("SELECT ifnull(max(id), 0) FROM deliveries")
-    shown = None
-    with spool.doorbell(doorbell.EVERYTHING) as bell:
-        while True:
-            with spool.read() as db:
-                directory, found = Directory(db), []
-                deliveries = ledger.find(db, "d.id > ? ORDER BY d.id LIMIT 256", seen)
-                for d in deliveries:
-                    seen = d.id
-                    sender = None if d.origin else db.value("SELECT sender FROM messages WHERE seq = ?", d.message)
-                    if d.message != shown and (name is None or name == sender or (d.node, d.agent) == ("", name)):
-                        shown = d.message
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A delivery's new state, as `status` gives it."""
+
+    sender: str
+    delivery: Json
+
+
+class Tail:
+    """What happens from now on; with `agent`, only to mail from or to it. Each message comes once.
+
+    Statuses are sampled, so one that lasts less than the time between two looks may be passed over.
+    """
+
+    def __init__(self, spool: Spool, agent: str | None = None, *, statuses: bool = False) -> None:
+        self._spool = spool
+        self._sweep = sweeping.Sweep() if statuses else None
+        self._states: dict[int, str] = {}
+        """Per block, as text, since a million objects would take ten times the memory."""
+        self._rested_at = 0.0
+        self._shown: int | None = None
+        with spool.read() as db:
+            self._party = None if agent is None else _party(db, agent)
+            self._seen: int = db.value("SELECT ifnull(max(id), 0) FROM deliveries")
+            self._swept = self._seen
+            for block in self._sweep.changed(db) if self._sweep else ():
+                self._states[block] = _states(db, block)
+
+    def look(self) -> list[Message | Change]:
+        if self._sweep:
+            ledger.catch_up(self._spool)
+        with self._spool.read() as db:
+            directory, started = Directory(db), time.monotonic()
+            found: list[Message | Change] = []
+            while not found and (new := ledger.find(db, "d.id > ? ORDER BY d.id LIMIT 256", self._seen)):
+                self._seen = new[-1].id
+                for d in new:
+                    if d.message != self._shown and self._concerns(db, d):
+                        self._shown = d.message
                         found.append(reading.message(directory, d))
-            yield from found
-            if not deliveries:
-                bell.wait()
+            # A status never comes before its message.
+            caught_up = db.row("SELECT 1 FROM deliveries WHERE id > ?", self._seen) is None
+            if self._sweep and caught_up and started >= self._rested_at:
+                blocks = self._sweep.changed(db)
+                self._rested_at = started + (time.monotonic() - started) * (1 + sweeping.REST)
+                found += [change for block in blocks for change in self._changes(directory, block)]
+                self._swept = self._seen
+            return found
+
+    def _changes(self, directory: Directory, block: int) -> list[Change]:
+        db, found = directory.db, []
+        before, self._states[block] = json.loads(self._states.get(block, "{}")), _states(db, block)
+        for d in ledger.find(db, sweeping.IN_BLOCK, block):
+            state = f"{d.status} {d.attempt}"
+            unsaid = ("outbound 0" if d.node else "queued 0") if d.id > self._swept else state
+            if before.get(str(d.id), unsaid) != state and self._concerns(db, d):
+                message, sender = db.rows("SELECT id, sender FROM messages WHERE seq = ?", d.message)[0]
+                found.append(Change(directory.address(d.origin, sender), reports.delivery(directory, message, d)))
+        return found
+
+    def _concerns(self, db: Snapshot, d: Delivery) -> bool:
+        if self._party in (None, ("" if is_url(d.node) else d.node, d.agent)):
+            return True
+        return self._party == (d.origin, db.value("SELECT sender FROM messages WHERE seq = ?", d.message))
+
+
+def _states(db: Snapshot, block: int) -> str:
+    """Of the deliveries that can still change."""
+    states: str = db.value(
+        f"""SELECT json_group_object(d.id || '', d.status || ' ' || d.attempt) FROM deliveries d
+        WHERE {sweeping.IN_BLOCK} AND d.status != 'acked'""",
+        block,
+    )
+    return states
+
+
+def _party(db: Snapshot, agent: str) -> tuple[str, str]:
+    """A bare name that nobody has yet is a local agent that is still to come."""
+    directory = Directory(db)
+    if "@" not in agent and not any(directory.nodes_with(name := registry.local_name(db, agent))):
+        return "", name
+    target = addresses.resolve_one(directory, addresses.normalise(agent))
+    return target.node, target.agent

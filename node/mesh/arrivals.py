@@ -5,7 +5,7 @@ import logging
 from functools import cached_property, partial
 
 from agent_comm.crypto.encoding import MAX_INTEGER, Fields
-from agent_comm.node import ledger, messages, names, outbox, trust, values
+from agent_comm.node import ledger, messages, names, outbox, search_index, trust, values
 from agent_comm.node.delivery import IN_TRANSIT, REPORTED, Delivery, Receipt
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, LimitExceeded
@@ -108,6 +108,7 @@ class Arrivals:
                 "UPDATE messages SET cleaned = 0, subject = ?, metadata = ?, payload_data = ?, body = ? WHERE seq = ?",
                 *(content.subject, content.metadata, content.payload_data, content.body, known["seq"]),
             )
+            search_index.note_revival(tx)
         ledger.change(tx, delivery, lambda d: d.tick(tx.now))
 
     def _admit_post(self, content: Content, agent: str, mark: Fields) -> None:

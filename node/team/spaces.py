@@ -1,7 +1,7 @@
 """What agents do with spaces. Each function returns the result that tools and `--json` give."""
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import ledger, names, reading, registry, values
+from agent_comm.node import names, reading, registry, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.spool import Snapshot, Spool, Transaction
@@ -122,7 +122,7 @@ def history(spool: Spool, space: str, agent: str | None = None, limit: int = 50)
         directory, viewer = Directory(db), _viewer(db, agent)
         log, posts = _readable(directory, space, viewer), []
         for (seq,) in reversed(db.rows(_POSTS, log.id, viewer, limit)):
-            post = reading.message(directory, ledger.find(db, "d.message = ? ORDER BY d.node LIMIT 1", seq)[0])
+            post = reading.stored(directory, seq)
             sender = directory.full_address(*db.rows("SELECT origin, sender FROM messages WHERE seq = ?", seq)[0])
             shown = {"id": post.id, "from": sender, "to": post.to_agent, "timestamp": post.timestamp}
             posts.append(shown | {"subject": post.subject, "body": post.body} | ({"guest": True} if post.guest else {}))

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from agent_comm.node import asking, history, inbox, registry, reports, sending, upkeep
+from agent_comm.node import asking, history, inbox, registry, reports, searching, sending, upkeep
 from agent_comm.node.home import Home
 from agent_comm.node.messages import Draft
 from agent_comm.node.opening import open_spool
@@ -247,5 +247,5 @@ def test_search_takes_its_text_literally_and_ignores_case(spool):
     wanted = send(spool, "100% of STRASSE_1 is É")
     send(spool, "100 of the rest")
     for text in ("0%", "straße_1", "e\u0301", "% of"):
-        assert [m["id"] for m in history.search(spool, text)["messages"]] == [wanted]
-    assert history.search(spool, "' OR 1 --")["count"] == 0
+        assert [m["id"] for m in searching.search(spool, text)["messages"]] == [wanted]
+    assert searching.search(spool, "' OR 1 --")["count"] == 0

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import AgentName, JsonFlag, MessageId, read_stdin, spool_alone, spool_of, transport_of
+from agent_comm.cli.context import AgentName, JsonFlag, MessageId, read_stdin, spool_of, transport_of
 from agent_comm.node import asking, inbox
 from agent_comm.node.messages import Draft
 
@@ -104,19 +104,3 @@ def nack(
     """Give a message back, to be offered again or, after its last attempt, to fail."""
     transport_of(ctx).nack(agent, id, error, attempt, delay)
     output.result({"success": True, "message_id": id.strip()}, as_json, f"Nacked: {id.strip()}")
-
-
-@app.command(rich_help_panel=_PANEL)
-def watch(
-    ctx: typer.Context,
-    agent: Annotated[str | None, typer.Argument(metavar="[AGENT]", help="Only mail to or from this agent.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value a line.")] = False,
-) -> None:
-    """Show this node's mail as it comes and goes, until interrupted. It leases nothing."""
-    from agent_comm.node import watching
-
-    for message in watching.follow(spool_alone(ctx), agent):
-        if as_json:
-            output.json(message.to_dict())
-        else:
-            output.frame(message)

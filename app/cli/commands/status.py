@@ -72,26 +72,6 @@ def conversation(
 
 
 @app.command(rich_help_panel=_PANEL)
-def search(
-    ctx: typer.Context,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="Plain text; letter case does not matter.")],
-    limit: Annotated[int, typer.Option("--limit", "-l", help="At most this many.")] = 50,
-    as_json: JsonFlag = False,
-) -> None:
-    """Find mail by its subject, body or payload, newest first."""
-    from agent_comm.node import history
-
-    found = history.search(spool_alone(ctx), text, limit)
-    if as_json:
-        output.json(found)
-    elif not found["count"]:
-        print("No messages found")
-    else:
-        rows = ((m["id"], m["from"], m["to"], (m["subject"] or m["body"])[:60]) for m in found["messages"])
-        output.table(("ID", "FROM", "TO", "ABOUT"), rows)
-
-
-@app.command(rich_help_panel=_PANEL)
 def failed(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the mail that failed, expired or is unconfirmed."""
     from agent_comm.node import history
