@@ -17,6 +17,7 @@ from agent_comm.node.spool import Snapshot, Spool, Transaction
 WINDOW_SECONDS = 300.0
 # A nonce outlasts its window by this long, so that setting the clock back does not let a request in again.
 _NONCE_SPARE_SECONDS = 3600.0
+_NONCES_LOST = "nonces_lost"
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +69,13 @@ def authenticate(spool: Spool, credentials: Credentials, subject: bytes) -> Call
                 "This secret has been replaced or has reached its maximum age. Ask the relay's owner for a new one.",
                 code="unauthorized",
             )
-        signed_at = _fresh(c.timestamp, db.now)
+        signed_at, lost_at = _fresh(c.timestamp, db.now), float(db.meta(_NONCES_LOST) or 0)
+        if signed_at < lost_at <= db.now:
+            raise AgentCommError(
+                "The relay was restored after this request was signed, and cannot tell whether it has seen it. Sign it "
+                "anew, and check the clock.",
+                code="stale",
+            )
     with spool.write() as tx:
         tx.run("DELETE FROM nonces WHERE drop_at < ?", tx.now)
         drop_at = signed_at + WINDOW_SECONDS + _NONCE_SPARE_SECONDS
@@ -77,6 +84,11 @@ def authenticate(spool: Spool, credentials: Credentials, subject: bytes) -> Call
             raise AgentCommError("This nonce has been used. Sign each request with a new one.", code="replayed")
         secrets.note_use(tx, name, secret)
         return Caller(name, secret, secrets.warning(tx, name, secret))
+
+
+def nonces_lost(tx: Transaction) -> None:
+    """After a restore. Timestamps may be whole seconds."""
+    tx.set_meta(_NONCES_LOST, str(int(tx.now)))
 
 
 def _fresh(timestamp: str, now: float) -> float:

@@ -14,6 +14,7 @@ from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.home import Home
 from agent_comm.node.messages import Content, Draft
 from agent_comm.node.opening import open_spool
+from agent_comm.node.progress import Progress, unseen
 from agent_comm.node.settings import Limits
 from agent_comm.node.spool import Spool, Transaction
 
@@ -22,12 +23,13 @@ _NO_LIMITS = Limits(message_bytes=sys.maxsize, metadata_bytes=sys.maxsize, subje
 _BATCH = 1000
 
 
-def run(home: Home, given: Path) -> Json:
+def run(home: Home, given: Path, progress: Progress = unseen) -> Json:
     """Everything is read before anything is changed."""
     folder = agentspool.locate(given, home.spool)
     in_place = home.spool.exists() and home.spool.parent.samefile(folder)
     convert = in_place and _is_agentspools(home)
     others = [path for path in agentspool.databases(folder) if not (in_place and path.name == home.spool.name)]
+    progress("Reading", 0, None)
     data = agentspool.read(folder, others + [home.spool] * convert)
     backup = None
     if convert:
@@ -35,7 +37,7 @@ def run(home: Home, given: Path) -> Json:
         # Again, for what was written up to the moment at which it was set aside.
         data = agentspool.read(folder, [*others, backup])
     with contextlib.closing(open_spool(home)) as spool:
-        return _Import(spool).run(data) | {"backup": backup and str(backup)}
+        return _Import(spool).run(data, progress) | {"backup": backup and str(backup)}
 
 
 def _is_agentspools(home: Home) -> bool:
@@ -55,7 +57,7 @@ class _Import:
         self._skipped: list[str] = []
         self._renamed: dict[str, str] = {}
 
-    def run(self, data: agentspool.Data) -> Json:
+    def run(self, data: agentspool.Data, progress: Progress) -> Json:
         with self._spool.write() as tx:
             for agent, profile in data.agents.items():
                 with self._one(tx, f"The agent {quote(agent)}"):
@@ -64,6 +66,7 @@ class _Import:
                 with self._one(tx, f"The secret of {quote(agent)}"):
                     self._count("secrets", self._secret(tx, self._name(agent), secrets.parse(secret)))
         for start in range(0, len(data.mail), _BATCH):
+            progress("Importing", start, len(data.mail))
             with self._spool.write() as tx:
                 for row, deliveries in data.mail[start : start + _BATCH]:
                     with self._one(tx, f"The message {quote(row['id'])}"):

@@ -98,6 +98,10 @@ def _save(home: Home, agents: dict[str, list[Secret]]) -> None:
     files.replace(path(home), json.dumps(document, indent=2).encode())
 
 
+def copy(source: Home, target: Home) -> None:
+    _save(target, _load(source))
+
+
 def held(db: Snapshot, name: str) -> list[Secret]:
     """The current one first, whether or not they still count."""
     return _load(db.home).get(name, [])

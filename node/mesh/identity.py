@@ -7,6 +7,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.records import Record
 from agent_comm.node import names
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.home import Home
 from agent_comm.node.mesh import cards, keyring, recovery, roster
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.membership import MEMBER, Admission
@@ -62,18 +63,26 @@ def _chain(current: Roster) -> list[Json]:
 
 
 def anchor_self(tx: Transaction, *, joined: bool = False) -> None:
-    inside = tx.home.spool.is_relative_to(tx.home.path)
     current = Roster(tx)
     keyring.write_anchor(
         tx.home,
         {
             "node": current.me,
             "name": tx.meta("name"),
-            "spool": str(tx.home.spool.relative_to(tx.home.path) if inside else tx.home.spool),
+            "spool": _spool_name(tx.home),
             "mesh": current.mesh,
             "admissions": _chain(current) if joined else way_in(tx, current),
         },
     )
+
+
+def _spool_name(home: Home) -> str:
+    return str(home.spool.relative_to(home.path) if home.spool.is_relative_to(home.path) else home.spool)
+
+
+def rehouse(keys_of: Home, to: Home) -> None:
+    """For keys that are about to be moved: they then serve the spool of their new home."""
+    keyring.write_anchor(keys_of, keyring.read_anchor(keys_of) | {"spool": _spool_name(to)})
 
 
 def check_spool(db: Snapshot) -> None:

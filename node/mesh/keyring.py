@@ -89,8 +89,23 @@ def succeed(home: Home) -> Identity:
 def rotate(home: Home, now: float) -> None:
     """The old key is kept, under the time of its retirement, for mail that is on its way."""
     old = _read(home.keys / _CURRENT, EncryptionKey)
-    _write(home.keys / _RETIRED.replace("*", f"{int(now)}-{old.id}"), old)
+    _retire(home, old, now)
     _write(home.keys / _CURRENT, EncryptionKey())
+
+
+def _retire(home: Home, key: EncryptionKey, now: float) -> None:
+    _write(home.keys / _RETIRED.replace("*", f"{int(now)}-{key.id}"), key)
+
+
+def inherit(home: Home, other: Home, node: str, now: float) -> bool:
+    """Whether the other home is this node's too. If so, what was sealed to its keys now opens here."""
+    try:
+        theirs = load(other, node).by_id
+    except AgentCommError:
+        return False
+    for id in theirs.keys() - load(home, node).by_id.keys():
+        _retire(home, theirs[id], now)
+    return True
 
 
 def forget_retired(home: Home, before: float) -> int:

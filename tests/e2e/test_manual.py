@@ -36,7 +36,7 @@ def test_the_reference_names_every_command():
     assert set(typer.main.get_command(main.build()).commands) - named == set()
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/trust.md", "docs/signals.md", "docs/frames.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/trust.md", "docs/signals.md", "docs/frames.md", "docs/backup.md"])
 def test_a_pages_commands_run_in_order(name, monkeypatch):
     for variable in ("CLAUDE_CONFIG_DIR", "APPDATA"):
         monkeypatch.delenv(variable, raising=False)

@@ -19,11 +19,13 @@ def import_(
     """Take over an agentspool's agents, secrets and mail. Repeating it is harmless."""
     from pathlib import Path
 
+    from agent_comm.cli import progress
     from agent_comm.node import importing
     from agent_comm.node.home import Home
     from agent_comm.transports import folders
 
-    done = importing.run(ctx.obj.home, Home(folder).path)
+    with progress.shown() as report:
+        done = importing.run(ctx.obj.home, Home(folder).path, report)
     done["files"] = folders.copy_new(Path(done["source"], folders.ROOT), ctx.obj.home.path / folders.ROOT)
     counts = ", ".join(f"{done[kind]} {kind}" for kind in ("agents", "secrets", "messages", "files"))
     lines = [f"Imported from {output.line(done['source'])}: {counts}", f"Already here: {done['already_here']}"]

@@ -1,0 +1,57 @@
+"""A whole node in one file, and back."""
+
+from typing import Annotated
+
+import typer
+
+from agent_comm.cli import output
+from agent_comm.cli.context import JsonFlag
+from agent_comm.node.home import Home
+
+app = typer.Typer()
+_PANEL = "Upkeep"
+
+
+@app.command(rich_help_panel=_PANEL)
+def backup(
+    ctx: typer.Context,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A new file, or an earlier backup of this node.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Save the node's mail, keys and settings in one file, while everything runs."""
+    from agent_comm.cli import progress
+    from agent_comm.node.backup import saving
+
+    with progress.shown() as report:
+        done = saving.save(ctx.obj.home, Home(file).path, report)
+    output.result(
+        done,
+        as_json,
+        f"Backed up {done['name']} to {output.line(done['path'])}: {done['messages']:,} messages, "
+        f"{done['bytes']:,} bytes, verified.\n"
+        "It holds the node's keys and secrets, unencrypted, and has mode 0600. Whoever reads it can act as this node.",
+    )
+
+
+@app.command(rich_help_panel=_PANEL)
+def restore(
+    ctx: typer.Context,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A file that `backup` made.")],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="If the home holds a node, move that aside. Nothing is deleted.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Put a backup into an empty home. The node keeps its name and its place in the mesh."""
+    from agent_comm.cli import progress
+    from agent_comm.node.backup import restoring
+
+    with progress.shown() as report:
+        done = restoring.restore(ctx.obj.home, Home(file).path, replace=replace, progress=report)
+    lines = [
+        f"Restored {done['name']} into {done['home']}, as of {done['created_at']}: {done['messages']:,} messages.",
+        *([f"What the home held is now in {done['replaced']}"] if done["replaced"] else []),
+        "Peers will send again what is still open, and mail that was acknowledged since may be handed out again.",
+        "Make sure that the node no longer runs anywhere else, then start its relay: agent-comm serve",
+    ]
+    output.result(done, as_json, "\n".join(map(output.line, lines)))

@@ -1,0 +1,36 @@
+"""Progress bars for long work. They go to stderr, only if that is a terminal, and leave nothing behind."""
+
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+
+from agent_comm.node.progress import Progress, unseen
+
+
+@contextlib.contextmanager
+def shown() -> Iterator[Progress]:
+    """SIGTERM ends the block as Ctrl-C does, so that the work removes its temporary files."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        yield stack.enter_context(_bar()) if sys.stderr.isatty() else unseen
+
+
+@contextlib.contextmanager
+def _bar() -> Iterator[Progress]:
+    import rich.console
+    import rich.progress
+
+    with rich.progress.Progress(console=rich.console.Console(stderr=True), transient=True) as bars:
+        tasks: dict[str, rich.progress.TaskID] = {}
+
+        def report(step: str, done: int, total: int | None) -> None:
+            if step not in tasks:
+                for earlier in tasks.values():
+                    bars.update(earlier, total=1, completed=1)
+                tasks[step] = bars.add_task(step, total=total)
+            bars.update(tasks[step], completed=done, total=total)
+
+        yield report
