@@ -9,6 +9,9 @@ from agent_comm.node.spool import Snapshot
 # A relay vouches that a peer is online for this long at a time, so that its word lapses if it hangs or sleeps.
 ONLINE_SECONDS = 60.0
 
+# Stands for a NATS cluster where a hub's id would. No id or name of a node has capitals.
+BROKER = "NATS"
+
 _ID_PREFIX = 8
 
 
@@ -80,7 +83,7 @@ class Directory:
 
     def node_name(self, node: str) -> str:
         if node and node not in self.peers:
-            return f"unknown~{node[:_ID_PREFIX]}"
+            return node if node == BROKER else f"unknown~{node[:_ID_PREFIX]}"
         name, id = (self.peers[node].name, node) if node else (self.name, self.id)
         others = [other or self.id for other in self.nodes_named(name) if other != node]
         if not others:

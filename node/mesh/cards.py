@@ -34,6 +34,7 @@ class Card:
     urls: tuple[str, ...]
     hub: bool
     limit: int
+    nats: bool
 
     def outranks(self, other: "Card | None") -> bool:
         return other is None or (self.version, self.record.id) > (other.version, other.record.id)
@@ -101,6 +102,7 @@ def parse(record: Record) -> Card:
         urls=tuple(usable),
         hub=fields.flag("hub"),
         limit=fields.integer("limit", Limits().request_bytes),
+        nats=fields.flag("nats"),
     )
 
 
@@ -135,6 +137,7 @@ def describe(db: Snapshot, keyring: Keyring, most_bytes: int = MAX_RECORD_BYTES 
         "urls": json.loads(db.meta("urls") or "[]"),
         "hub": bool(db.meta("hub")),
         "limit": db.settings.limits.request_bytes,
+        **({"nats": True} if db.meta("nats") else {}),
         "agents": sorted(agents, key=lambda entry: str(entry["name"])),
     }
 

@@ -8,6 +8,7 @@ from agent_comm.node import ledger, upkeep
 from agent_comm.node.directory import ONLINE_SECONDS
 from agent_comm.node.mesh import cards, hub, identity, marks, recovery
 from agent_comm.node.mesh.exchange import Exchange, Presence
+from agent_comm.node.mesh.roster import SMALL_MESH
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool import Snapshot, Spool, Transaction
 
@@ -86,7 +87,9 @@ class Chores:
         known = self._exchange.roster
         if not known.inside:
             return False
-        recent = now - self._card_at < _HEARTBEAT_CARD_SECONDS
+        # Every node stores every card, so in a large mesh these come less often.
+        crowd = max(len(known.peers) / SMALL_MESH, 1) ** 2
+        recent = now - self._card_at < _HEARTBEAT_CARD_SECONDS * crowd
         description = cards.describe(db, self._exchange.keys)
         return not cards.says(known.cards.get(known.me), description, ignoring_last_seen=recent)
 

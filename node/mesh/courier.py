@@ -290,9 +290,11 @@ class Courier:
                     lane.cursor = 0
                 lane.checked = lane.cursor
 
-    def error(self, peer: str) -> str | None:
-        lanes = self._routes[peer].lanes.values() if peer in self._routes else ()
-        return next((lane.error for lane in lanes if lane.error), None)
+    def error(self, peer: str, destination: str | None = None) -> str | None:
+        lanes = self._routes[peer].lanes if peer in self._routes else {}
+        if destination is not None:
+            return lanes[destination].error if destination in lanes else None
+        return next((lane.error for lane in lanes.values() if lane.error), None)
 
 
 class _Space:

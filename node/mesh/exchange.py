@@ -4,24 +4,32 @@ A relay drives this with HTTP, and the simulation with a list of packets. Use it
 may wait for the write lock, may run in another.
 """
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from agent_comm.crypto.encoding import dumps
+from agent_comm.node.directory import BROKER
 from agent_comm.node.mesh import identity, intake
 from agent_comm.node.mesh.calls import UNKNOWN_CALLER, Caller, Declined, Gate
 from agent_comm.node.mesh.cards import Card
 from agent_comm.node.mesh.courier import Courier
+from agent_comm.node.mesh.holdings import Holdings
 from agent_comm.node.mesh.links import Link
-from agent_comm.node.mesh.roster import Roster
+from agent_comm.node.mesh.roster import SMALL_MESH, Roster
 from agent_comm.node.mesh.sync import HEAD_BYTES, Sync, Verdicts
 from agent_comm.node.spool import Snapshot, Spool
 
 _RECORD_BYTES = 512 * 1024
 _OFFER_AGAIN_SECONDS = 60.0
 _CHECK_SECONDS = 4.0
+# A large mesh's hub tells of comings and goings this often at most, since each telling goes to everyone.
+_TELL_SECONDS = 2.0
+_ANY_FOR = "SELECT 1 FROM outbox WHERE node = ? LIMIT 1"
+_NOT_CALLED = "Not known: in a mesh this large, only a hub or NATS tells who is online."
+_NOT_AT_BROKER = "It is not connected to NATS."
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +40,27 @@ class Presence:
     url: str | None
 
 
+@dataclass(slots=True)
+class Broker:
+    """What the rest of a relay knows of its NATS cluster. node/fleet keeps it up to date."""
+
+    courier: Courier = field(default_factory=Courier)
+    online: frozenset[str] = frozenset()
+    error: str | None = None
+
+
 class Exchange:
     def __init__(self, spool: Spool, timer: Callable[[], float] = time.monotonic) -> None:
         self.spool = spool
         self.timer = timer
         self.links: dict[str, Link] = {}
         self.courier = Courier()
+        self.broker: Broker | None = None
+        # The nodes that there may be something in the outbox for, and those of them that must wait to be called
+        self.owed: set[str] = set()
+        self.passed_over: set[str] = set()
+        self._holdings = Holdings()
+        self._in_touch: tuple[float, frozenset[str]] = (-math.inf, frozenset())
         self._offers_cleared = self._repeats_checked = timer()
         self._known_urls: dict[str, tuple[str | None, str | None]] = {}
         with spool.read() as db:
@@ -55,6 +78,17 @@ class Exchange:
             for node in self.courier.look(db, now):
                 if node in self.links:
                     self.links[node].dial_soon(now)
+                    self.owed.add(node)
+            if self.broker:
+                self.broker.courier.look(db, now)
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.links) > SMALL_MESH
+
+    def shares_broker(self, node: str) -> bool:
+        card = self.roster.cards.get(node)
+        return self.broker is not None and self.broker.error is None and card is not None and card.nats
 
     def tick(self) -> None:
         """Call it about once a second."""
@@ -63,6 +97,7 @@ class Exchange:
             self._repeats_checked = now
             with self.spool.read() as db:
                 self.courier.repeat_unanswered(db, now)
+                self.owed = {n for n in self.owed if n in self.links and db.row(_ANY_FOR, n)}
         if now - self._offers_cleared > _OFFER_AGAIN_SECONDS:
             self._offers_cleared = now
             for link in self.links.values():
@@ -80,11 +115,15 @@ class Exchange:
             self.courier.forget(node)
         pinned = {node: urls[0] for node, urls in self._known_urls.items()}
         self._known_urls = {row[0]: (row[1], row[2]) for row in db.rows("SELECT id, pinned_url, good_url FROM peers")}
+        shaken = before.peers != after.peers or before.epoch != after.epoch
+        couriers = [self.courier, *([self.broker.courier] if self.broker else [])]
         for node in after.peers:
-            link = self.links.setdefault(node, Link(Caller(self.keys.identity, node)))
-            moved = _vitals(before.cards.get(node)) != _vitals(after.cards.get(node))
-            if moved or before.peers != after.peers or before.epoch != after.epoch:
-                self.courier.restart(node)
+            link = self.links.get(node) or self.links.setdefault(node, Link(Caller(self.keys.identity, node)))
+            old, new = before.cards.get(node), after.cards.get(node)
+            moved = old is not new and _vitals(old) != _vitals(new)
+            if moved or shaken:
+                for courier in couriers:
+                    courier.restart(node)
             if moved or pinned.get(node) != self._known_urls[node][0]:
                 link.dial_now()
 
@@ -99,10 +138,12 @@ class Exchange:
         if not self.roster.is_hub(hub):
             return []
         now = self.timer()
-        return [node for node, link in self.links.items() if node != hub and link.needs_hub(now)]
+        return [
+            node for node in sorted(self.owed & self.links.keys()) if node != hub and self.links[node].needs_hub(now)
+        ]
 
     def _lacking(self, link: Link) -> list[str]:
-        if link.have is None:
+        if link.have is None or link.have is self.roster.ids:
             return []
         return [id for id in self.roster.records if id not in link.have and id not in link.offered]
 
@@ -110,31 +151,44 @@ class Exchange:
         now = self.timer()
         return frozenset(node for node, link in self.links.items() if link.is_direct(now))
 
+    def _to_tell(self) -> frozenset[str]:
+        """Who a hub says is online."""
+        now = self.timer()
+        if not self.is_large or now - self._in_touch[0] >= _TELL_SECONDS:
+            direct = self._direct()
+            self._in_touch = now, self._in_touch[1] if direct == self._in_touch[1] else direct
+        return self._in_touch[1]
+
     def has_news(self, peer: str) -> bool:
         """Whether something is worth an exchange with this peer now."""
         link = self.links.get(peer)
         if link is None or link.have is None:
             return False
-        if not self.roster.urgent <= link.have and self.roster.urgent - link.have - link.offered:
-            return True
+        urgent = self.roster.urgent
+        if link.content_with[0] is not urgent or link.content_with[1] is not link.have:
+            if not (lacking := urgent - link.have):
+                link.content_with = urgent, link.have
+            elif lacking - link.offered:
+                return True
         return self.courier.has_work(self.roster, peer, self._absent(peer), self.timer())
 
     def should_answer(self, peer: str) -> bool:
         """Whether a request that waits for mail should end now."""
         link = self.links.get(peer)
-        if link is None or self.has_news(peer):
+        if link is None or link.have is None or self.has_news(peer):
             return True
-        return self.roster.is_hub(self.roster.me) and link.told_online != self._direct()
+        return self.roster.is_hub(self.roster.me) and link.told_online is not self._to_tell()
 
     def lacks_records(self, peer: str) -> bool:
         return peer in self.links and bool(self._lacking(self.links[peer]))
 
     def _say(self, peer: str, *, give: bool, in_response: bool) -> Sync:
         link, limit = self.links[peer], self.spool.settings.limits.request_bytes
-        sync = Sync(self.roster.epoch, limit, list(self.roster.records))
+        sync = Sync(self.roster.epoch, limit, [])
         if link.unknown_to_it and not in_response:
-            sync.have, sync.records = [], [record.to_wire() for record in self.roster.membership.chain(self.roster.me)]
+            sync.records = [record.to_wire() for record in self.roster.membership.chain(self.roster.me)]
             return sync
+        self._holdings.say(sync, self.roster.ids, link.have if link.reads_differences else None)
         room = (link.limit or limit) - HEAD_BYTES
         used = 0
         for id in self._lacking(link):
@@ -193,6 +247,11 @@ class Exchange:
             self.links[peer].fail(self.timer(), error)
             self.courier.lose(peer, in_response=False)
 
+    def hung_up(self, peer: str) -> None:
+        if peer in self.links and self.links[peer].connected_at is not None:
+            self.links[peer].hang_up()
+            self.courier.lose(peer, in_response=False)
+
     # Being called: `take_in`, then `got_request`, then perhaps a wait, then `response`.
 
     def got_request(self, peer: str, request: Sync) -> None:
@@ -212,17 +271,19 @@ class Exchange:
             link = self.links[peer]
             link.called_at = self.timer()
             if self.roster.is_hub(self.roster.me):
-                link.told_online = self._direct()
-                sync.online = sorted(link.told_online)
+                told, link.told_online = link.told_online, self._to_tell()
+                if told is not link.told_online or not self.is_large:
+                    sync.online = sorted(link.told_online)
         return sync
 
     def _hear(self, peer: str, sync: Sync) -> Link | None:
         link = self.links.get(peer)
         if link is None:
             return None
-        if sync.epoch != link.epoch or not sync.have:
+        if sync.epoch != link.epoch or not (sync.have or sync.base):
             link.offered.clear()
-        link.have, link.limit, link.epoch = frozenset(sync.have), sync.limit, sync.epoch
+        link.have, link.limit, link.epoch = self._holdings.hear(sync, self.roster.ids), sync.limit, sync.epoch
+        link.reads_differences = sync.base is not None
         if sync.online is not None:
             for node in self.links.keys() & (set(sync.online) - link.vouches_for):
                 self.links[node].dial_now()
@@ -236,17 +297,28 @@ class Exchange:
         intake.take_records(self.spool, self.keys, self.roster, peer, records)
 
     def presence(self) -> dict[str, Presence]:
-        """A peer is online if it is in touch with this node, or with a hub that is."""
+        """A peer is online if it is in touch with this node, with a hub that is, or with the same NATS cluster."""
         direct, found = self._direct(), {}
         hubs = sorted(node for node in direct if self.roster.is_hub(node))
         for node, link in self.links.items():
             via = None if node in direct else next((hub for hub in hubs if node in self.links[hub].vouches_for), None)
+            if self.broker and via is None and node not in direct and node in self.broker.online:
+                via = BROKER
             online = node in direct or via is not None
-            error = self.courier.error(node) if online else link.dial_error
-            found[node] = Presence(online, via, error, link.url)
+            found[node] = Presence(online, via, self._trouble(node, online, via, bool(hubs)), link.url)
         return found
+
+    def _trouble(self, node: str, online: bool, via: str | None, has_hub: bool) -> str | None:
+        if online and via != BROKER:
+            return self.courier.error(node)
+        card, error = self.roster.cards.get(node), self.links[node].dial_error
+        if self.broker and card and card.nats:
+            if online:
+                return self.broker.error or self.broker.courier.error(BROKER, node)
+            return " ".join(filter(None, (error if card.urls else None, self.broker.error or _NOT_AT_BROKER)))
+        return error or (_NOT_CALLED if self.is_large and not has_hub else None)
 
 
 def _vitals(card: Card | None) -> object:
     """The parts of a card whose change is a reason to try again at once."""
-    return card and (card.epoch, card.run, card.key, card.urls, card.hub)
+    return card and (card.epoch, card.run, card.key, card.urls, card.hub, card.nats)

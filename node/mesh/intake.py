@@ -49,13 +49,13 @@ def take_in(spool: Spool, keys: Keyring, known: Roster, peer: str, sync: Sync) -
 def take_records(spool: Spool, keys: Keyring, known: Roster, peer: str, offered: list[Any]) -> Roster:
     """Revocations are taken only from a node that is in the mesh now, which is what keeps a thief from staying in."""
     news = known.news_in(offered) if known.inside else []
-    if not news or (peer not in known.peers and not known.introduces(peer, news)):
+    if not news or (peer not in known.membership.nodes and not known.introduces(peer, news)):
         return known
     with spool.write() as tx:
         current = known if tx.meta("roster") == known.stamp else Roster(tx)
         if current.mesh != known.mesh:
             return current
-        if peer not in current.peers:
+        if not current.inside or peer not in current.membership.nodes:
             return roster.merge(tx, current.introduces(peer, news))
         own = [record for record in news if record.kind == CARD and record.signer == current.me]
         merged = roster.merge(tx, [record for record in news if record not in own], current)

@@ -27,6 +27,9 @@ class Link:
     have: frozenset[str] | None = None
     offered: set[str] = field(default_factory=set)
     unknown_to_it: bool = False
+    reads_differences: bool = False
+    # The urgent records, and its list, when it was last found to have them all
+    content_with: tuple[object, object] = (None, None)
     # Its own words
     limit: int | None = None
     epoch: str = ""
@@ -55,6 +58,11 @@ class Link:
         self.failures += 1
         self.connected_at, self.failed_at, self.dial_error = None, now, error
         self.dial_at = now + backoff(self.failures)
+        self.offered.clear()
+
+    def hang_up(self) -> None:
+        """The connection was good, and is no longer needed."""
+        self.connected_at, self.failures = None, 0
         self.offered.clear()
 
     def dial_now(self) -> None:

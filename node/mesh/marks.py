@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from agent_comm.node import ledger, outbox
 from agent_comm.node.delivery import Delivery
+from agent_comm.node.directory import BROKER
 from agent_comm.node.spool import Transaction
 
 # The same hub gets an item again after this long, then twice as long, and so on.
@@ -33,7 +34,8 @@ def write(tx: Transaction, mark: Mark) -> None:
 
 
 def _relayed(tx: Transaction, mark: Mark) -> None:
-    if not tx.row("SELECT 1 FROM peers WHERE id = ? AND admitted AND epoch = ?", mark.hub, mark.epoch):
+    unchanged = "SELECT 1 FROM peers WHERE id = ? AND admitted AND epoch = ?"
+    if mark.hub != BROKER and not tx.row(unchanged, mark.hub, mark.epoch):
         return
     for seq in mark.rows:
         tx.run(

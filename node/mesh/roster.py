@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 
-from agent_comm.crypto.records import Record
+from agent_comm.crypto.encoding import Fields
+from agent_comm.crypto.records import MAX_RECORD_BYTES, Record
 from agent_comm.node import doorbell
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh import cards, membership, recovery
@@ -15,12 +16,20 @@ from agent_comm.node.spool import Snapshot, Transaction
 
 # Enough of a record's id to tell which ones a peer has.
 SHORT_ID = 16
+# With more peers than this, a node no longer keeps a connection to each: see circle.py.
+SMALL_MESH = 32
 
 
 @lru_cache(maxsize=2048)
 def _record(kind: str, text: str, signature: str) -> Record:
     """The same object for the same row, so that it is hashed and parsed once."""
     return Record(kind, text, signature)
+
+
+def short_id(wire: object) -> str:
+    """Of a record as it travels. It needs no check of the signature, which costs far more."""
+    fields = Fields(wire)
+    return Record(fields.text("kind"), fields.text("text", most=MAX_RECORD_BYTES), "").id[:SHORT_ID]
 
 
 @lru_cache(maxsize=16)
@@ -56,10 +65,16 @@ class Roster:
         return {record.id[:SHORT_ID]: record for record in (*self.membership.records(), *current)}
 
     @cached_property
+    def ids(self) -> frozenset[str]:
+        return frozenset(self.records)
+
+    @cached_property
     def urgent(self) -> frozenset[str]:
         """The records worth an exchange of their own. A node spreads its own card, and a hub everyone's."""
-        hub = self.is_hub(self.me)
-        return frozenset(id for id, r in self.records.items() if hub or r.kind != CARD or r.signer == self.me)
+        # Without a hub, the cards of a large mesh have no other way than from neighbour to neighbour.
+        if self.is_hub(self.me) or (len(self.peers) > SMALL_MESH and not any(map(self.is_hub, self.peers))):
+            return self.ids
+        return frozenset(id for id, r in self.records.items() if r.kind != CARD or r.signer == self.me)
 
     def evidence_against(self, node: str) -> list[Record]:
         """What shows a node that was once admitted why it is out."""
@@ -74,8 +89,10 @@ class Roster:
         news = []
         for wire in offered:
             with contextlib.suppress(AgentCommError):
+                if short_id(wire) in self.records:
+                    continue
                 record = Record.from_wire(wire)
-                if record.id[:SHORT_ID] in self.records or not membership.belongs_to(record, self.mesh):
+                if not membership.belongs_to(record, self.mesh):
                     continue
                 if record.kind != CARD:
                     membership.parse(record)
@@ -102,9 +119,11 @@ class Roster:
 def merge(tx: Transaction, records: list[Record], before: Roster | None = None) -> Roster:
     """The records have passed `Roster.news_in`, or were made here. `before` saves reading the roster again."""
     before = before or Roster(tx)
-    merged = before.with_records(records)
-    for record in set(merged.records()) - set(before.membership.records()):
-        _insert(tx, record)
+    merged = before.membership
+    if any(record.kind != CARD for record in records):
+        merged = before.with_records(records)
+        for record in set(merged.records()) - set(before.membership.records()):
+            _insert(tx, record)
     newest = dict(before.cards)
     for card in (cards.parse(record) for record in records if record.kind == CARD):
         node = card.record.signer
@@ -148,7 +167,7 @@ def _project(tx: Transaction, before: Roster) -> Roster:
         recovery.node_gone(tx, node)
     for node in after.peers:
         old, new = before.cards.get(node) if node in before.peers else None, after.cards.get(node)
-        if old is not None and new == old and after.membership is before.membership:
+        if old is not None and (new is old or new == old) and after.membership is before.membership:
             continue
         tx.run(
             """INSERT INTO peers (id, name, role, admitted, hub) VALUES (?1, ?2, ?3, 1, ?4)

@@ -53,6 +53,8 @@ class Sync:
     take: bool = False
     wait: float = 0
     online: list[str] | None = None
+    base: str | None = None
+    lack: list[str] = field(default_factory=list)
 
     def encode(self) -> bytes:
         optional = {
@@ -64,11 +66,14 @@ class Sync:
             ],
             "take": self.take,
             "wait": self.wait,
+            "lack": self.lack,
         }
         head = {"epoch": self.epoch, "limit": self.limit, "have": self.have}
         head |= {name: value for name, value in optional.items() if value}
         if self.online is not None:
             head["online"] = self.online
+        if self.base is not None:
+            head["base"] = self.base
         return frame(head, *(c.envelope for c in self.carried))
 
     @classmethod
@@ -95,4 +100,6 @@ class Sync:
             take=head.flag("take"),
             wait=min(head.number("wait", 0), WAIT_SECONDS),
             online=None if head.raw.get("online") is None else head.texts("online"),
+            base=None if head.raw.get("base") is None else head.text("base"),
+            lack=head.texts("lack"),
         )

@@ -1,4 +1,4 @@
-"""The forwarding loop: it watches the spool, keeps a dialer for each peer, and has the chores done."""
+"""The forwarding loop: it watches the spool, keeps a dialer for each chosen peer, and has the chores done."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from agent_comm.node import doorbell
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.chores import Chores
+from agent_comm.node.mesh.circle import Circle
 from agent_comm.node.mesh.exchange import Presence
 from agent_comm.relay.dialer import Dialer
 from agent_comm.relay.services import running
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 _CHORE_PAUSE_SECONDS = 0.2
 # What only the clock changes (a TTL, an agent falling idle) is looked for this often.
 _IDLE_CHORE_SECONDS = 2.5
+_CHOOSE_SECONDS = 1.0
 
 
 @contextlib.asynccontextmanager
@@ -48,19 +50,26 @@ async def _watch(relay: Relay, bell: doorbell.Doorbell) -> None:
 
 
 async def _dial(relay: Relay) -> None:
-    exchange = relay.exchange
+    exchange, circle = relay.exchange, Circle(relay.exchange)
     dialers: dict[str, tuple[Dialer, asyncio.Task[None]]] = {}
     async with asyncio.TaskGroup() as group:
         while True:
-            known = exchange.roster
+            known, owed, chosen = exchange.roster, len(exchange.owed), circle.choose()
             for node, (dialer, task) in list(dialers.items()):
-                if exchange.links.get(node) is not dialer.link:
+                if exchange.links.get(node) is not dialer.link or node not in chosen:
                     task.cancel()
+                    exchange.hung_up(node)
                     del dialers[node]
-            for node in exchange.links.keys() - dialers.keys():
+            for node in chosen - dialers.keys():
                 dialer = Dialer(relay, node, exchange.links[node])
                 dialers[node] = dialer, group.create_task(dialer.run())
-            await relay.until(lambda known=known: exchange.roster is not known)  # type: ignore[misc]
+            if exchange.passed_over:
+                relay.stir()
+
+            def is_stale(known: object = known, owed: int = owed) -> bool:
+                return exchange.roster is not known or (len(exchange.owed) != owed and exchange.is_large)
+
+            await relay.until(is_stale, _CHOOSE_SECONDS if exchange.is_large else None)
 
 
 async def _do_chores(relay: Relay, chores: Chores) -> None:
@@ -85,7 +94,7 @@ async def _do_chores(relay: Relay, chores: Chores) -> None:
 
 def _log_changes(relay: Relay, before: dict[str, Presence], after: dict[str, Presence]) -> None:
     for node, now in after.items():
-        was = before.get(node, Presence(False, None, None, None))
+        was = before.get(node) or Presence(False, None, now.error if relay.exchange.is_large else None, None)
         if (was.online, was.error) != (now.online, now.error):
             state = "online" if now.online else "offline"
             log.info("%s is %s.%s", relay.exchange.roster.name(node), state, f" {now.error}" if now.error else "")
