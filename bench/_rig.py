@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -66,6 +67,20 @@ def wait(condition: Callable[[], object], seconds: float = 120) -> None:
         if time.monotonic() > deadline:
             raise SystemExit(f"Gave up waiting after {seconds:g} s.")
         time.sleep(0.02)
+
+
+def free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def bodies(count: int) -> list[str]:
+    """1 KiB each, and all different."""
+    return [os.urandom(512).hex() for _ in range(count)]
+
+
+def label(body: str) -> str:
+    return body[:16] + body[-16:]
 
 
 def report(what: str, figure: str) -> None:
