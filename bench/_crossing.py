@@ -33,7 +33,9 @@ def check_once(sent: list[str], arrived: list[str]) -> None:
     wrong = Counter(arrived)
     wrong.subtract(sent)
     if any(wrong.values()):
-        raise SystemExit(f"Of {len(sent):,} messages, {(-wrong).total()} were lost and {(+wrong).total()} too many came.")
+        raise SystemExit(
+            f"Of {len(sent):,} messages, {(-wrong).total()} were lost and {(+wrong).total()} too many came."
+        )
 
 
 def local_rate(system: System, count: int) -> float:

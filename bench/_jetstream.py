@@ -59,7 +59,9 @@ class JetStream:
             await near.add_stream(name="outbox", subjects=["mail"])
             source = api.StreamSource("outbox", external=api.ExternalStream("$JS.near.API"))
             await far.add_stream(name="inbox", sources=[source])
-            await far.add_consumer("inbox", durable_name="bob", deliver_subject="to.bob", max_ack_pending=-1, ack_wait=600)
+            await far.add_consumer(
+                "inbox", durable_name="bob", deliver_subject="to.bob", max_ack_pending=-1, ack_wait=600
+            )
 
     def local_cycles(self, bodies: list[str]) -> list[str]:
         async def run() -> list[str]:

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -109,23 +108,31 @@ class Fields:
     def _bad(name: str) -> Refused:
         return Refused(f'The field "{name}" is missing or has a value that is not allowed.')
 
+    # These three run a score of times for each item, so each does without further calls where all is well.
+
     def text(self, name: str, default: str = _REQUIRED, *, most: int = 1024) -> str:
-        value: str = self._get(name, (str,), default)
-        if len(value) > most or not is_unicode(value):
-            raise self._bad(name)
-        return value
+        value = self.raw.get(name)
+        if type(value) is str and len(value) <= most and (value.isascii() or is_unicode(value)):
+            return value
+        if value is None and default is not _REQUIRED:
+            return default
+        raise self._bad(name)
 
     def integer(self, name: str, default: int = _REQUIRED) -> int:
-        value: int = self._get(name, (int,), default)
-        if not 0 <= value <= MAX_INTEGER:
-            raise self._bad(name)
-        return value
+        value = self.raw.get(name)
+        if type(value) is int and 0 <= value <= MAX_INTEGER:
+            return value
+        if value is None and default is not _REQUIRED:
+            return default
+        raise self._bad(name)
 
     def number(self, name: str, default: float = _REQUIRED) -> float:
-        value: float = self._get(name, (int, float), default)
-        if not 0 <= value <= MAX_INTEGER or math.isnan(value):
-            raise self._bad(name)
-        return value
+        value = self.raw.get(name)
+        if (type(value) is float or type(value) is int) and 0 <= value <= MAX_INTEGER:
+            return value
+        if value is None and default is not _REQUIRED:
+            return default
+        raise self._bad(name)
 
     def flag(self, name: str) -> bool:
         value: bool = self._get(name, (bool,), False)

@@ -1,6 +1,7 @@
 """A batch of items, encrypted to one node and signed by its origin."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -28,7 +29,14 @@ class Envelope:
 
     @classmethod
     def seal(cls, identity: keys.Identity, mesh: str, destination: str, public: bytes, items: list[Json]) -> "Envelope":
-        ciphertext = keys.seal(public, dumps({"from": identity.id, "items": items}).encode())
+        return cls.seal_encoded(identity, mesh, destination, public, [dumps(item).encode() for item in items])
+
+    @classmethod
+    def seal_encoded(
+        cls, identity: keys.Identity, mesh: str, destination: str, public: bytes, items: Iterable[bytes]
+    ) -> "Envelope":
+        """For a caller that has had to encode each item to learn its size."""
+        ciphertext = keys.seal(public, b'{"from":"%b","items":[%b]}' % (identity.id.encode(), b",".join(items)))
         key = keys.key_id(public)
         signature = identity.sign(_digest(mesh, identity.id, destination, key, ciphertext))
         return cls(mesh, identity.id, destination, key, signature, ciphertext)

@@ -2,12 +2,15 @@
 
 import random
 from dataclasses import dataclass
+from functools import lru_cache
 
 from agent_comm.node import names, profiles, registry, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.messages import POSTMASTER
-from agent_comm.node.spool import Row
+
+# A message's origin and sender
+Author = tuple[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,14 +21,22 @@ class Target:
 
 
 def normalise(address: object) -> str:
-    text = values.text(address, "The recipient")
+    return _normalised(values.text(address, "The recipient"))
+
+
+@lru_cache(maxsize=256)
+def _normalised(text: str) -> str:
     if len(text) > 1024 or not text.strip():
         raise InvalidInput(f"The recipient cannot be {quote(text)}. Give an address such as bob or bob@desk.")
     return "@".join(part.strip() for part in names.fold(text).split("@"))
 
 
-def resolve(directory: Directory, address: str, sender: str, parent: Row | None = None) -> list[Target]:
-    """`address` is normalised, and `parent` is the message that is being answered."""
+def names_one(address: str) -> bool:
+    return not address.startswith(("*", "#", "cap:"))
+
+
+def resolve(directory: Directory, address: str, sender: str, answered: Author | None = None) -> list[Target]:
+    """`address` is normalised, and `answered` wrote the message that is being replied to."""
     if address == "*":
         return _everyone(directory, sender)
     if address.startswith("#"):
@@ -35,16 +46,17 @@ def resolve(directory: Directory, address: str, sender: str, parent: Row | None 
         return [Target(*party) for party in posts.recipients(directory, address, sender)]
     if address.startswith("cap:"):
         return [_capable(directory, address.removeprefix("cap:").strip(), sender)]
-    return [resolve_one(directory, address, parent)]
+    return [resolve_one(directory, address, answered)]
 
 
-def resolve_one(directory: Directory, address: str, parent: Row | None = None) -> Target:
+def resolve_one(directory: Directory, address: str, answered: Author | None = None) -> Target:
     """For `bob` and `bob@desk`."""
     name, at, node = address.partition("@")
     agent = names.key(name, "The recipient")
-    wrote = parent is not None and parent["sender"] == directory.key(parent["origin"], agent)
-    if parent is not None and wrote and _means_origin(directory, agent, node, parent["origin"]):
-        return _at(directory, parent["origin"], agent, has_written=True)
+    if answered is not None:
+        origin, author = answered
+        if author == directory.key(origin, agent) and _means_origin(directory, agent, node, origin):
+            return _at(directory, origin, agent, has_written=True)
     return _at(directory, resolve_node(directory, node), agent) if at else _bare(directory, agent)
 
 

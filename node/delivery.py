@@ -50,6 +50,11 @@ FIRST_ASK_SECONDS = 300.0
 ASK_FOR_SECONDS = 30 * DAY
 
 
+def reported(status: Status) -> Status:
+    """What a sender on another node is told."""
+    return "queued" if status == "leased" else status
+
+
 @dataclass(slots=True)
 class Delivery:
     """Each event returns whether it changed anything."""
@@ -71,6 +76,9 @@ class Delivery:
     last_error: str | None
     created_at: float
     updated_at: float
+    # Of its message
+    sender: str = ""
+    notice: bool = False
 
     def _move(self, event: str) -> bool:
         sources, target = TRANSITIONS[event]
@@ -82,8 +90,7 @@ class Delivery:
 
     @property
     def reported(self) -> Status:
-        """What a sender on another node is told."""
-        return "queued" if self.status == "leased" else self.status
+        return reported(self.status)
 
     @property
     def due_at(self) -> float | None:
@@ -202,7 +209,7 @@ class Delivery:
         return True
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Receipt:
     """A delivery's whole state, as its destination tells it."""
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from agent_comm.node import names, sessions
+from agent_comm.node.memo import remembered
 from agent_comm.node.spool import Snapshot
 
 # A relay vouches that a peer is online for this long at a time, so that its word lapses if it hangs or sleeps.
@@ -18,6 +19,22 @@ _ID_PREFIX = 8
 def is_url(node: str) -> bool:
     """A delivery to an agent that was registered with a relay's URL has that URL in place of a node id."""
     return "://" in node
+
+
+@remembered
+def agent_key(db: Snapshot, node: str, name: str) -> str:
+    """An agent's key is its first name, whichever of its names is given."""
+    first: str | None = db.value("SELECT name FROM aliases WHERE alias = ? AND node = ?", name, node)
+    return first or name
+
+
+@remembered
+def address(db: Snapshot, node: str, agent: str) -> str:
+    """Bare for a local agent, unless the bare name could mean someone else."""
+    directory, node = Directory(db), "" if is_url(node) else node
+    spelling = directory.spelling(node, agent)
+    bare = not node and directory.nodes_with(names.fold(spelling)) in ([], [""])
+    return spelling if bare else directory.full_address(node, agent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +60,6 @@ class Directory:
 
     def __init__(self, db: Snapshot) -> None:
         self.db = db
-        self._addresses: dict[tuple[str, str], str] = {}
 
     @cached_property
     def name(self) -> str:
@@ -94,9 +110,7 @@ class Directory:
         return f"{name}~{id[:length]}"
 
     def key(self, node: str, name: str) -> str:
-        """An agent's key is its first name, whichever of its names is given."""
-        first: str | None = self.db.value("SELECT name FROM aliases WHERE alias = ? AND node = ?", name, node)
-        return first or name
+        return agent_key(self.db, node, name)
 
     def profile(self, node: str, agent: str) -> str | None:
         """None for an agent that is not registered."""
@@ -123,13 +137,7 @@ class Directory:
         return f"{self.spelling(node, agent)}@{self.node_name(node)}"
 
     def address(self, node: str, agent: str) -> str:
-        """Bare for a local agent, unless the bare name could mean someone else."""
-        node = "" if is_url(node) else node
-        if (node, agent) not in self._addresses:
-            spelling = self.spelling(node, agent)
-            bare = not node and self.nodes_with(names.fold(spelling)) in ([], [""])
-            self._addresses[node, agent] = spelling if bare else self.full_address(node, agent)
-        return self._addresses[node, agent]
+        return address(self.db, node, agent)
 
     def nodes_with(self, agent: str) -> list[str]:
         """The nodes that a bare name could mean. An agent that only ever sent does not hide a remote one."""

@@ -8,9 +8,10 @@ import contextlib
 import os
 import select
 import socket
+import threading
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -28,16 +29,31 @@ def inbox(agent: str) -> str:
     return f"{zlib.crc32(agent.encode()):08x}"
 
 
-def ring(folder: Path, topics: Iterable[str]) -> None:
-    with contextlib.suppress(OSError):
-        ports = [port for topic, port in _waiters(folder) if topic in topics or topic == EVERYTHING]
-        if ports:
-            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
-                for port in ports:
-                    sender.sendto(b"", (_LOOPBACK, port))
+class Ringer:
+    def __init__(self, folder: Path) -> None:
+        self._folder = os.fspath(folder)
+        self._socket: socket.socket | None = None
+        self._making = threading.Lock()
+
+    def ring(self, topics: Container[str]) -> None:
+        try:
+            for topic, port in _waiters(self._folder):
+                if topic in topics or topic == EVERYTHING:
+                    (self._socket or self._open()).sendto(b"", (_LOOPBACK, port))
+        except OSError:
+            pass
+
+    def _open(self) -> socket.socket:
+        with self._making:
+            self._socket = self._socket or socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+            return self._socket
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
 
 
-def _waiters(folder: Path) -> list[tuple[str, int]]:
+def _waiters(folder: Path | str) -> list[tuple[str, int]]:
     names = (name.partition(".") for name in os.listdir(folder))
     return [(topic, int(port)) for topic, _, port in names if port.isdecimal() and int(port) < 65536]
 

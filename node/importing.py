@@ -134,7 +134,7 @@ class _Import:
             agent = names.key(self._name(given["recipient_agent_id"]))
             found = ledger.find(tx, "d.message = ? AND d.agent = ?", seq, agent)
             if not found:
-                _restore(tx, ledger.add_delivery(tx, seq, "", agent, expires_at), given)
+                _restore(tx, ledger.get(tx, ledger.add_delivery(tx, seq, "", agent, expires_at)), given)
             elif given.get("status") == "acked":
                 # Work that was done over there since the last import is not offered again here.
                 ledger.change(tx, found[0], lambda d: d.ack() or (d.lease(tx.now, 0) and d.ack()))

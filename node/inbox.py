@@ -1,6 +1,7 @@
 """What a recipient does: lease mail, then acknowledge it or give it back."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import doorbell, ledger, messages, reading, registry, values
@@ -9,9 +10,13 @@ from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.messages import Message
 from agent_comm.node.spool import Snapshot, Spool, Transaction
+from agent_comm.node.troubles import Busy
 
 READY = "d.node = '' AND d.status = 'queued' AND d.agent = ? AND ifnull(d.available_at, 0) <= ?"
-_ORDER = " ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
+_NEXT = READY + " ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
+_OWN = "m.id = ? AND d.node = '' AND d.agent = ?"
+# A poll's `remaining` stops here, so that a long inbox is no slower to read than a short one.
+MOST_COUNTED = 10_000
 ERROR_CHARACTERS = 1000
 
 
@@ -43,7 +48,8 @@ def _attend(tx: Transaction, name: str) -> None:
 
 def count_waiting(spool: Spool, agent: str) -> int:
     with spool.read() as db:
-        return int(db.value(f"SELECT count(*) FROM deliveries d WHERE {READY}", registry.local_name(db, agent), db.now))
+        some = f"SELECT 1 FROM deliveries d WHERE {READY} LIMIT {MOST_COUNTED}"
+        return int(db.value(f"SELECT count(*) FROM ({some})", registry.local_name(db, agent), db.now))
 
 
 def outcome(spool: Spool, agent: str, shown: list[Json]) -> Json:
@@ -72,22 +78,43 @@ def poll(
     wait = values.number(wait, "The wait in seconds")
 
     def look() -> list[Message]:
-        if not has_mail(spool, agent):
-            return []
+        try:
+            with spool.write(patient=False) as tx:
+                return _lease(tx, agent, limit, seconds, fits)
+        except Busy:
+            # An empty inbox is not worth a place in the queue of writers.
+            if not has_mail(spool, agent):
+                return []
         with spool.write() as tx:
-            name, directory, taken = registry.local_name(tx, agent), Directory(tx), []
-            ledger.settle(tx)
-            for delivery in ledger.find(tx, READY + _ORDER, name, tx.now, limit):
-                if fits is not None and not fits(reading.message(directory, delivery)):
-                    break
-                ledger.change(tx, delivery, lambda d: d.lease(tx.now, seconds))
-                taken.append(reading.message(directory, delivery))
-            return taken
+            return _lease(tx, agent, limit, seconds, fits)
 
     if (found := look()) or not wait:
         return found
     with bell(spool, agent) as waiting:
         return waiting.until(look, wait)
+
+
+def _lease(
+    tx: Transaction, agent: str, limit: int, seconds: float, fits: Callable[[Message], bool] | None
+) -> list[Message]:
+    name, directory, taken = registry.local_name(tx, agent), Directory(tx), []
+    _attend(tx, name)
+
+    def lease(delivery: Delivery) -> bool:
+        return delivery.lease(tx.now, seconds)
+
+    if fits is None:
+        for delivery, columns in ledger.find_with(tx, reading.COLUMNS, _NEXT, name, tx.now, limit):
+            ledger.change(tx, delivery, lease)
+            taken.append(reading.from_columns(directory, delivery, columns))
+        return taken
+    # One at a time, since the bodies after the first that does not fit may be many megabytes.
+    for delivery in ledger.find(tx, _NEXT, name, tx.now, limit):
+        if not fits(message := reading.message(directory, delivery)):
+            break
+        ledger.change(tx, delivery, lease)
+        taken.append(replace(message, attempt=delivery.attempt))
+    return taken
 
 
 def ack(spool: Spool, agent: str, ids: Iterable[str]) -> None:
@@ -155,7 +182,7 @@ def _each_held(
         name = registry.local_name(tx, agent)
 
         def apply(message: Message) -> bool:
-            found = ledger.find(tx, "m.id = ? AND d.node = '' AND d.agent = ?", message.id, name)
+            found = ledger.find(tx, _OWN, message.id, name)
             return any(ledger.change(tx, delivery, lambda d: event(d, tx.now, message.attempt)) for delivery in found)
 
         return [message for message in held if apply(message)]
@@ -164,7 +191,7 @@ def _each_held(
 def _handed(db: Snapshot, name: str, id: str) -> Delivery:
     """The agent's delivery of a message that it has been handed at least once."""
     id = messages.checked_id(id)
-    deliveries = ledger.find(db, "m.id = ? AND d.node = '' AND d.agent = ?", id, name)
+    deliveries = ledger.find(db, _OWN, id, name)
     known = bool(deliveries or db.row("SELECT 1 FROM messages WHERE id = ?", id))
     return checked_hold(deliveries, name, id, known=known)
 

@@ -5,6 +5,7 @@ receipt, the outbox row, the notice and the ring.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from agent_comm.crypto.encoding import dumps
@@ -15,17 +16,28 @@ from agent_comm.node.errors import LimitExceeded
 from agent_comm.node.messages import Content
 from agent_comm.node.spool import Snapshot, Spool, Transaction
 
-_SELECT = """
-    SELECT d.id, d.message, m.origin, d.node, d.agent, d.status, d.attempt, d.max_attempts, d.lease_until,
-        d.available_at, d.expires_at, d.generation, d.revision, d.noticed, d.last_error, d.created_at, d.updated_at
-    FROM deliveries d JOIN messages m ON m.seq = d.message WHERE
-"""
+_COLUMNS = """d.id, d.message, m.origin, d.node, d.agent, d.status, d.attempt, d.max_attempts, d.lease_until,
+    d.available_at, d.expires_at, d.generation, d.revision, d.noticed, d.last_error, d.created_at, d.updated_at,
+    m.sender, m.notice"""
+_WIDTH = _COLUMNS.count(",") + 1
+_JOINED = "FROM deliveries d JOIN messages m ON m.seq = d.message WHERE"
 _NOTICE_TTL_HOURS = 30 * 24.0
 
 
 def find(db: Snapshot, where: str, *parameters: Any) -> list[Delivery]:
     """`where` may speak of the delivery `d` and its message `m`."""
-    return [Delivery(*row) for row in db.execute(_SELECT + where, parameters).fetchall()]
+    return [Delivery(*row) for row in db.execute(_query(where, ""), parameters).fetchall()]
+
+
+def find_with(db: Snapshot, columns: str, where: str, *parameters: Any) -> list[tuple[Delivery, tuple[Any, ...]]]:
+    """The same, each with these further columns."""
+    rows = db.execute(_query(where, columns), parameters).fetchall()
+    return [(Delivery(*row[:_WIDTH]), row[_WIDTH:]) for row in rows]
+
+
+@lru_cache(maxsize=256)
+def _query(where: str, columns: str) -> str:
+    return f"SELECT {_COLUMNS}{', ' * bool(columns)}{columns} {_JOINED} {where}"
 
 
 def add_message(
@@ -39,16 +51,19 @@ def add_message(
     guest: bool = False,
 ) -> int:
     # Other nodes order our mail by `seq`. Tied to the clock, it goes on rising after a restore.
-    seq: int = max(int(tx.now * 1e6), tx.value("SELECT ifnull(max(seq), 0) + 1 FROM messages"))
+    tx.newest_message = tx.newest_message or tx.value("SELECT ifnull(max(seq), 0) FROM messages")
+    seq = tx.newest_message = max(int(tx.now * 1e6), tx.newest_message + 1)
     c = content
-    tx.run(
+    tx.execute(
         """INSERT INTO messages (seq, id, origin, position, sender, address, priority, timestamp, conversation_id,
             reply_to, depth, ttl_hours, notice, guest, idempotency_key, digest, size, cleaned, payload_type, subject,
             metadata, payload_data, body)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?, ?)""",
-        *(seq, c.id, origin, seq if position is None else position, c.sender, c.address, c.priority, c.timestamp),
-        *(c.conversation_id, c.reply_to, c.depth, c.ttl_hours, notice, guest, key, c.digest(), c.size),
-        *(c.payload_type, c.subject, c.metadata, c.payload_data, c.body),
+        (
+            *(seq, c.id, origin, seq if position is None else position, c.sender, c.address, c.priority, c.timestamp),
+            *(c.conversation_id, c.reply_to, c.depth, c.ttl_hours, +notice, +guest, key, c.digest(), c.size),
+            *(c.payload_type, c.subject, c.metadata, c.payload_data, c.body),
+        ),
     )
     return seq
 
@@ -63,32 +78,33 @@ def add_delivery(
     origin: str = "",
     generation: int = 0,
     place: int | None = None,
-) -> Delivery:
+) -> int:
     status: Status = "outbound" if node else "queued"
     attempts, revision = tx.settings.max_attempts, _next_revision(tx, 0) if origin else 0
-    cursor = tx.run(
+    cursor = tx.execute(
         """INSERT INTO deliveries (message, node, agent, priority, place, position, status, attempt, max_attempts,
             expires_at, due_at, generation, revision, noticed, created_at, updated_at)
-        SELECT seq, ?, ?, priority, ?, position, ?, 0, ?, ?, ?, ?, ?, 0, ?, ? FROM messages WHERE seq = ?""",
-        *(node, agent, place or message, status, attempts, expires_at, expires_at, generation, revision),
-        *(tx.now, tx.now, message),
+        SELECT seq, ?1, ?2, priority, ?3, position, ?4, 0, ?5, ?6, ?6, ?7, ?8, 0, ?9, ?9
+        FROM messages WHERE seq = ?10""",
+        (node, agent, place or message, status, attempts, expires_at, generation, revision, tx.now, message),
     )
-    id = cursor.lastrowid or 0
+    id = tx.newest_delivery = cursor.lastrowid or 0
     if node:
         outbox.queue(tx, node, outbox.MESSAGE, id)
     else:
         tx.ring(doorbell.inbox(agent))
     if origin:
         outbox.queue(tx, origin, outbox.RECEIPT, id)
-    return Delivery(
-        *(id, message, origin, node, agent, status, 0, attempts, None, None, expires_at, generation, revision),
-        *(False, None, tx.now, tx.now),
-    )
+    return id
+
+
+def get(db: Snapshot, id: int) -> Delivery:
+    return find(db, "d.id = ?", id)[0]
 
 
 def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool]) -> bool:
     d = delivery
-    was, told = d.status, (d.reported, d.generation, d.last_error)
+    was, told = d.status, d.origin and (d.reported, d.generation, d.last_error)
     if not event(d):
         return False
     if d.origin and told != (d.reported, d.generation, d.last_error):
@@ -97,8 +113,8 @@ def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool
     if not d.node:
         if d.status == "queued":
             tx.ring(doorbell.inbox(d.agent))
-        elif d.status == "acked" != was:
-            trust.note_ack(tx, d.message, d.agent)
+        elif d.status == "acked" != was and not d.notice:
+            trust.note_ack(tx, (d.origin, d.sender), d.agent)
     elif d.status not in IN_TRANSIT:
         outbox.withdraw(tx, d.id)
     elif was not in IN_TRANSIT:
@@ -109,12 +125,14 @@ def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool
     d.updated_at = tx.now
     # Until a destination has spoken, it is asked as soon as it can be reached.
     ask_at = tx.now if d.status == "unconfirmed" and was != d.status else d.next_ask(tx.now)
-    tx.run(
+    tx.execute(
         """UPDATE deliveries SET status = ?, attempt = ?, max_attempts = ?, lease_until = ?, available_at = ?,
             expires_at = ?, due_at = ?, ask_at = ?, generation = ?, revision = ?, noticed = ?, last_error = ?,
             updated_at = ? WHERE id = ?""",
-        *(d.status, d.attempt, d.max_attempts, d.lease_until, d.available_at, d.expires_at, d.due_at, ask_at),
-        *(d.generation, d.revision, d.noticed, d.last_error, d.updated_at, d.id),
+        (
+            *(d.status, d.attempt, d.max_attempts, d.lease_until, d.available_at, d.expires_at, d.due_at, ask_at),
+            *(d.generation, d.revision, +d.noticed, d.last_error, d.updated_at, d.id),
+        ),
     )
     return True
 
@@ -130,8 +148,8 @@ def is_due(db: Snapshot) -> bool:
 
 def settle(tx: Transaction) -> None:
     """Ends the leases and TTLs whose time has come. Whoever reads or changes a status does this first."""
-    while due := find(tx, "d.due_at <= ? LIMIT 1000", tx.now):
-        for delivery in due:
+    while is_due(tx):
+        for delivery in find(tx, "d.due_at <= ? LIMIT 1000", tx.now):
             change(tx, delivery, lambda d: d.tick(tx.now))
 
 
@@ -147,7 +165,7 @@ def catch_up(spool: Spool) -> None:
 def check_room(tx: Transaction, agent: str) -> None:
     """An inbox cannot have grown by more than the deliveries added since it was counted, so counting is rare."""
     limit = tx.settings.limits.inbox_messages
-    newest: int = tx.value("SELECT ifnull(max(id), 0) FROM deliveries")
+    newest = tx.newest_delivery or tx.value("SELECT ifnull(max(id), 0) FROM deliveries")
     waiting, counted_at = tx.spool.inbox_counts.get(agent, (0, 0))
     if counted_at <= newest and waiting + newest - counted_at < limit:
         return

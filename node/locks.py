@@ -40,13 +40,14 @@ class FileLock:
         self._file = open(path, "r+b", 0, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o600))  # noqa: SIM115
 
     def acquire(self, seconds: float = 0) -> bool:
+        if _try(self._file.fileno(), shared=False):
+            return True
         started = time.monotonic()
-        while not _try(self._file.fileno(), shared=False):
-            waited = time.monotonic() - started
-            if waited >= seconds:
-                return False
+        while (waited := time.monotonic() - started) < seconds:
             time.sleep(min(0.0001 + waited / 10, 0.005))
-        return True
+            if _try(self._file.fileno(), shared=False):
+                return True
+        return False
 
     def release(self) -> None:
         _release(self._file.fileno())
@@ -55,15 +56,18 @@ class FileLock:
         self._file.close()
 
 
-def is_held(path: Path) -> bool:
+def is_held(path: Path | str) -> bool:
     try:
-        with open(path, "rb", 0) as file:
-            if not _try(file.fileno(), shared=True):
-                return True
-            _release(file.fileno())
+        descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
-        pass
-    return False
+        return False
+    try:
+        if not _try(descriptor, shared=True):
+            return True
+        _release(descriptor)
+        return False
+    finally:
+        os.close(descriptor)
 
 
 class FairLock:
@@ -82,6 +86,8 @@ class FairLock:
     def acquire(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         in_turnstile = self._turnstile.acquire(min(seconds, self._TURNSTILE_SECONDS))
+        if not in_turnstile and seconds <= 0:
+            return False
         try:
             return self._lock.acquire(deadline - time.monotonic())
         finally:

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
@@ -30,9 +31,16 @@ PAYLOAD_TYPES = (
 # The sender of notices. No agent may take the name.
 POSTMASTER = "agent-comm"
 
+_CANONICAL = json.JSONEncoder(sort_keys=True, check_circular=False)
+
 
 def new_id(now: float, prefix: str = "msg") -> str:
-    return f"{prefix}_{time.strftime('%Y%m%d_%H%M%S', time.gmtime(max(now, 0)))}_{os.urandom(8).hex()}"
+    return f"{prefix}_{_id_time(int(now))}_{os.urandom(8).hex()}"
+
+
+@lru_cache(maxsize=1)
+def _id_time(second: int) -> str:
+    return time.strftime("%Y%m%d_%H%M%S", time.gmtime(max(second, 0)))
 
 
 def checked_id(value: object, what: str = "A message id") -> str:
@@ -40,6 +48,8 @@ def checked_id(value: object, what: str = "A message id") -> str:
 
 
 def priority_rank(value: object) -> int:
+    if value in PRIORITIES:
+        return PRIORITIES.index(value)
     word = values.choice(value, "The priority", (*PRIORITIES, *_PRIORITY_ALIASES))
     return PRIORITIES.index(_PRIORITY_ALIASES.get(word, word))
 
@@ -48,7 +58,7 @@ def is_group(address: str) -> bool:
     return address == "*" or address.startswith("#")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Draft:
     """A message as its sender gives it, not yet checked. None and, for options, empty text mean the default."""
 
@@ -130,9 +140,10 @@ class Content:
         The id and time are left out, because a repeat under an idempotency key has new ones.
         """
         conversation = None if self.conversation_id == self.id else self.conversation_id
-        head = [self.sender, self.priority, conversation, self.reply_to, self.payload_type, self.subject]
-        objects = [text and frames.timeless(json.loads(text)) for text in (self.metadata, self.payload_data)]
-        return hashlib.sha256(f"{json.dumps(head + objects, sort_keys=True)}\n{self.body}".encode()).digest()[:16]
+        head: list[object] = [self.sender, self.priority, conversation, self.reply_to, self.payload_type, self.subject]
+        for text in (self.metadata, self.payload_data):
+            head.append(text and frames.timeless(json.loads(text)))
+        return hashlib.sha256(f"{_CANONICAL.encode(head)}\n{self.body}".encode()).digest()[:16]
 
 
 def _bytes(text: str | None) -> int:
@@ -153,10 +164,15 @@ def metadata_text(metadata: object, limits: Limits) -> str | None:
 
 def utc_timestamp(value: object) -> str:
     """Any ISO 8601 time, in UTC. One without an offset is taken to be UTC already."""
+    return _in_utc(values.text(value, "The timestamp"))
+
+
+@lru_cache(maxsize=16)
+def _in_utc(value: str) -> str:
     from datetime import UTC, datetime
 
     try:
-        moment = datetime.fromisoformat(values.text(value, "The timestamp").strip().upper())
+        moment = datetime.fromisoformat(value.strip().upper())
         moment = moment.astimezone(UTC) if moment.tzinfo else moment
     except (ValueError, OverflowError):
         raise InvalidInput(f"The timestamp {quote(value)} is not like 2026-01-30T14:30:22Z.") from None

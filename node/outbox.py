@@ -7,6 +7,7 @@ a delivery needs one row at most. Queueing again gives a new `seq`, which is how
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import doorbell
 from agent_comm.node.directory import is_url
+from agent_comm.node.memo import remembered
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool import Snapshot, Transaction
 
@@ -22,16 +23,21 @@ _LOOSE_RECEIPT_SECONDS = 7 * DAY
 
 def is_from_former_life(db: Snapshot, message: int) -> bool:
     """Sent before this node left a mesh. Under its new id, a destination would take the message for another's."""
-    return message <= int(db.meta(FORMER_LIFE) or 0)
+    return message <= _last_of_former_life(db)
+
+
+@remembered
+def _last_of_former_life(db: Snapshot) -> int:
+    return int(db.meta(FORMER_LIFE) or 0)
 
 
 def queue(tx: Transaction, node: str, kind: str, delivery: int) -> None:
-    tx.run("INSERT OR REPLACE INTO outbox (node, kind, delivery) VALUES (?, ?, ?)", node, kind, delivery)
+    tx.execute("INSERT OR REPLACE INTO outbox (node, kind, delivery) VALUES (?, ?, ?)", (node, kind, delivery))
     tx.ring(doorbell.OUTBOUND if is_url(node) else doorbell.RELAY)
 
 
 def withdraw(tx: Transaction, delivery: int) -> None:
-    tx.run("DELETE FROM outbox WHERE delivery = ?", delivery)
+    tx.execute("DELETE FROM outbox WHERE delivery = ?", (delivery,))
 
 
 def queue_receipt(tx: Transaction, node: str, receipt: Json) -> None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import doorbell, names, profiles, sessions, values
-from agent_comm.node.directory import Directory
+from agent_comm.node.directory import Directory, agent_key
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.memo import remembered
 from agent_comm.node.messages import POSTMASTER
 from agent_comm.node.spool import Row, Snapshot, Spool, Transaction
 
@@ -83,7 +84,7 @@ def local_name(db: Snapshot, agent: object) -> str:
                 code="invalid_name",
             )
         agent = name
-    return Directory(db).key("", names.key(agent))
+    return agent_key(db, "", names.key(agent))
 
 
 def register(
@@ -183,10 +184,15 @@ def enrol(tx: Transaction, agent: str, *, implicit: bool) -> str:
 
 def needs_touch(db: Snapshot, name: str) -> bool | None:
     """None for an agent that is not registered."""
-    row = db.row("SELECT last_seen, in_session FROM agents WHERE name = ?", name)
+    row = _last_sign(db, name)
     if row is None:
         return None
     return abs(db.now - row[0]) > _TOUCH_SECONDS or (bool(row[1]) and not sessions.is_live(db.home, name))
+
+
+@remembered
+def _last_sign(db: Snapshot, name: str) -> Row | None:
+    return db.row("SELECT last_seen, in_session FROM agents WHERE name = ?", name)
 
 
 def touch(tx: Transaction, name: str) -> bool:

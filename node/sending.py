@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import addresses, frames, ledger, messages, registry, secrets, sessions, trust, values
-from agent_comm.node.addresses import Target
+from agent_comm.node import addresses, frames, ledger, messages, registry, routes, sessions, trust, values
+from agent_comm.node.addresses import Author, Target
 from agent_comm.node.delivery import STATUSES, Status
 from agent_comm.node.directory import Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
@@ -15,7 +15,7 @@ from agent_comm.node.settings import DAY, Settings
 from agent_comm.node.spool import Row, Snapshot, Spool, Transaction
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Sent:
     id: str
     to: str
@@ -59,10 +59,11 @@ def compose(sender: str, draft: Draft, settings: Settings, now: float, parent: R
     ttl_hours = settings.ttl_hours if draft.ttl_hours is None else draft.ttl_hours
     timestamp = messages.utc_timestamp(draft.timestamp) if draft.timestamp else values.iso(now)
     data, metadata = draft.payload_data, draft.metadata
-    if status := frames.twoack(draft.status, draft.current_task, id, conversation, timestamp):
-        data = {**values.json_object(data or {}, "The payload data", limits.json_depth)[0], "twoack": status}
-    if extra := frames.extra(draft.message_type, has_status=bool(status)):
-        metadata = {**(metadata or {}), "extra": {**((metadata or {}).get("extra") or {}), **extra}}
+    if (draft.status, draft.current_task, draft.message_type) != (None, None, None):
+        if status := frames.twoack(draft.status, draft.current_task, id, conversation, timestamp):
+            data = {**values.json_object(data or {}, "The payload data", limits.json_depth)[0], "twoack": status}
+        if extra := frames.extra(draft.message_type, has_status=bool(status)):
+            metadata = {**(metadata or {}), "extra": {**((metadata or {}).get("extra") or {}), **extra}}
     payload_type, payload_data = messages.payload(draft.payload_type, data, limits)
     content = Content(
         id=id,
@@ -97,63 +98,43 @@ class Post:
     def __init__(self, tx: Transaction, *, forward: bool = True) -> None:
         self._tx = tx
         self._forward = forward
-        self._directory = Directory(tx)
-        self._gatekeeper = trust.Gatekeeper(tx)
+        self._relay_running: bool | None = None
 
     def accept(self, sender: str, draft: Draft, targets: list[Target] | None = None) -> Sent:
         """`targets` is for a caller that has resolved the address in its own way."""
         tx = self._tx
         reply_to = messages.checked_id(draft.reply_to, "reply_to") if draft.reply_to else None
         parent = tx.row(_PARENT, reply_to) if reply_to else None
+        answered = None if parent is None else (parent["origin"], parent["sender"])
         content = compose(sender, draft, tx.settings, tx.now, parent)
         key = values.label(draft.idempotency_key, "The idempotency key") if draft.idempotency_key else None
-        if (key or draft.id) and (repeat := self._repeat(content, key, parent)):
+        if (key or draft.id) and (repeat := self._repeat(content, key, answered)):
             return repeat
-        targets = self._routed(targets or addresses.resolve(self._directory, content.address, sender, parent))
-        warnings = [target.warning for target in targets]
-        targets = self._signable(sender, targets, warnings)
-        self._gatekeeper.check("", sender, urgent=content.is_urgent)
+        if targets is None and self._forward:
+            route = routes.find(tx, content.address, sender, answered)
+        else:
+            route = routes.through(tx, content.address, sender, self._targets(content, answered, targets))
+        trust.check(tx, "", sender, urgent=content.is_urgent)
         seq = ledger.add_message(tx, content, key=key)
-        for target in targets:
+        for target in route.targets:
             if not target.node:
                 ledger.check_room(tx, target.agent)
             ledger.add_delivery(
                 tx, seq, target.node, target.agent, tx.now + lifetime(tx, target.node, content.ttl_hours)
             )
+        warnings = route.warnings.copy()
         if reply_to and parent is None:
             warnings.append(f"This node has no message {quote(reply_to)}, so the reply did not join its conversation.")
-        remote = next((target.node for target in targets if target.node and not is_url(target.node)), "")
-        if remote:
-            warnings += self._remote_warnings(remote, content, targets)
-        to = self._shown(content, targets[0].node, targets[0].agent)
-        for_relay = any(is_url(target.node) for target in targets)
-        status: Status = "outbound" if remote or for_relay else "queued"
-        return Sent(content.id, to, status, " ".join(filter(None, warnings)) or None, for_relay=for_relay)
+        if route.peer:
+            warnings += self._remote_warnings(route.peer, content)
+        status: Status = "outbound" if route.peer or route.for_relay else "queued"
+        return Sent(content.id, route.shown, status, " ".join(warnings) or None, False, route.for_relay)
 
-    def _routed(self, targets: list[Target]) -> list[Target]:
-        """With the relay's URL as the node of each local agent that collects its mail at another relay."""
-        if not self._forward:
-            return targets
-        return [
-            t if t.node else Target(registry.relay_of(self._tx, t.agent) or "", t.agent, t.warning) for t in targets
-        ]
+    def _targets(self, content: Content, answered: Author | None, given: list[Target] | None = None) -> list[Target]:
+        targets = given or addresses.resolve(Directory(self._tx), content.address, content.sender, answered)
+        return routes.forwarded(self._tx, targets) if self._forward else targets
 
-    def _signable(self, sender: str, targets: list[Target], warnings: list[str | None]) -> list[Target]:
-        """A relay takes only signed mail. A group's mail goes to the rest of the group all the same."""
-        distant = next((target for target in targets if is_url(target.node)), None)
-        if distant is None or secrets.valid(self._tx, sender):
-            return targets
-        cause = (
-            f"{distant.agent} takes its mail at {distant.node}, and {sender} has no valid secret to sign it with. Get "
-            f"one from that relay's owner, then: agent-comm relay import-secret {sender}"
-        )
-        rest = [target for target in targets if not is_url(target.node)]
-        if not rest:
-            raise AgentCommError(cause, code="no_secret")
-        warnings.append(f"It was not sent to the agents at other relays: {cause}")
-        return rest
-
-    def _repeat(self, content: Content, key: str | None, parent: Row | None) -> Sent | None:
+    def _repeat(self, content: Content, key: str | None, answered: Author | None) -> Sent | None:
         """The first send's result, if this one repeats its key or id."""
         first = self._tx.row(
             """SELECT seq, id, origin, address, digest FROM messages
@@ -166,32 +147,24 @@ class Post:
         deliveries = ledger.find(self._tx, "d.message = ?", first["seq"])
         same = not first["origin"] and first["digest"] == content.digest()
         if same and first["address"] != content.address:
-            targets = self._routed(addresses.resolve(self._directory, content.address, content.sender, parent))
+            targets = self._targets(content, answered)
             same = {(t.node, t.agent) for t in targets} == {(d.node, d.agent) for d in deliveries}
         if not same:
             what = f"id {quote(content.id)}" if first["id"] == content.id else f"idempotency key {quote(key)}"
             raise conflict(what)
         status = min((delivery.status for delivery in deliveries), key=STATUSES.index)
-        to = self._shown(content, deliveries[0].node, deliveries[0].agent)
+        to = routes.shown(Directory(self._tx), content.address, deliveries[0].node, deliveries[0].agent)
         return Sent(first["id"], to, status, None, True, any(is_url(delivery.node) for delivery in deliveries))
 
-    def _shown(self, content: Content, node: str, agent: str) -> str:
-        return content.address if messages.is_group(content.address) else self._directory.address(node, agent)
-
-    def _remote_warnings(self, node: str, content: Content, targets: list[Target]) -> list[str]:
+    def _remote_warnings(self, node: str, content: Content) -> list[str]:
         warnings = []
-        if len(targets) == 1 and self._tx.row(_AT_RELAY, targets[0].agent, node):
-            warnings.append(
-                f"{self._directory.full_address(node, targets[0].agent)} is registered with a relay's URL, and mail "
-                "from other nodes is not forwarded there: it waits on that node."
-            )
         if lifetime(self._tx, node, content.ttl_hours) < content.ttl_hours * 3600:
             warnings.append(f"Between nodes the TTL is cut to {self._tx.settings.limits.remote_ttl_days:g} days.")
-        if not self._directory.relay_running:
+        if self._relay_running is None:
+            self._relay_running = sessions.relay_is_running(self._tx.home)
+        if not self._relay_running:
             warnings.append(f"It is stored, and will leave once this node's relay runs. {sessions.SERVE_HINT}")
         return warnings
 
 
-_AT_RELAY = """SELECT 1 FROM remote_agents WHERE name = ? AND node = ? AND transport = 'http'
-    AND json_extract(metadata, '$.relay_url') != ''"""
 _PARENT = "SELECT origin, sender, conversation_id, depth FROM messages WHERE id = ?"

@@ -54,7 +54,7 @@ class Session:
 
 
 def relay_is_running(home: Home) -> bool:
-    return is_held(home.path / "relay.lock")
+    return is_held(f"{home.path}/relay.lock")
 
 
 class RelayNote(NamedTuple):

@@ -72,10 +72,10 @@ def add(spool: Spool, source: str, to: str = "", *, by: str | None = None) -> Js
         if not address.startswith(("#", "cap:", "*")):
             # In full, so that a namesake on another node cannot make it ambiguous later.
             address = directory.full_address(targets[0].node, targets[0].agent)
-        row = tx.rows(
+        row = tx.run(
             "INSERT OR REPLACE INTO signal_sources VALUES (?, ?, ?, ?, NULL) RETURNING *",
             *(name, tokens.digest(token), address, tx.now),
-        )[0]
+        ).fetchall()[0]
         known = json.loads(tx.meta("urls") or "[]")
         warnings = [target.warning for target in targets]
         if old:

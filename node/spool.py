@@ -6,19 +6,18 @@ Never open the spool's own file by other means: closing it would drop this proce
 """
 
 import contextlib
-import errno
 import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from agent_comm.node import doorbell, migrations, names
-from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.locks import FairLock
 from agent_comm.node.settings import Settings
+from agent_comm.node.troubles import Troubles
 
 Row = sqlite3.Row
 
@@ -32,17 +31,18 @@ class Snapshot:
         self.settings = spool.settings
         self.now = spool.clock()
         self.execute = connection.execute
+        self.memo: dict[Hashable, Any] | None = None
 
     def row(self, sql: str, *parameters: Any) -> Row | None:
-        rows = self.rows(sql, *parameters)
+        rows: list[Row] = self.execute(sql, parameters).fetchall()
         return rows[0] if rows else None
 
     def rows(self, sql: str, *parameters: Any) -> list[Row]:
         return self.execute(sql, parameters).fetchall()
 
     def value(self, sql: str, *parameters: Any) -> Any:
-        row = self.row(sql, *parameters)
-        return None if row is None else row[0]
+        rows = self.execute(sql, parameters).fetchall()
+        return rows[0][0] if rows else None
 
     def meta(self, key: str) -> str:
         value: str | None = self.value("SELECT value FROM meta WHERE key = ?", key)
@@ -50,13 +50,18 @@ class Snapshot:
 
 
 class Transaction(Snapshot):
+    """Write with `run`, which makes the memo look at its stamp again. Mail's own tables can do without that."""
+
     def __init__(self, spool: "Spool", connection: sqlite3.Connection) -> None:
         super().__init__(spool, connection)
         self._connection = connection
         self.topics: set[str] = set()
         self.lasting: list[tuple[str, tuple[Any, ...]]] = []
+        # No lower than the highest in their tables, or 0 until the ledger has looked
+        self.newest_message = self.newest_delivery = 0
 
     def run(self, sql: str, *parameters: Any) -> sqlite3.Cursor:
+        self.memo = None
         return self.execute(sql, parameters)
 
     def run_regardless(self, sql: str, *parameters: Any) -> None:
@@ -64,6 +69,7 @@ class Transaction(Snapshot):
         self.lasting.append((sql, parameters))
 
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        self.memo = None
         self._connection.executemany(sql, rows)
 
     def set_meta(self, key: str, value: str) -> None:
@@ -80,6 +86,7 @@ class Transaction(Snapshot):
         try:
             yield
         except BaseException:
+            self.memo, self.newest_delivery = None, 0
             if self._connection.in_transaction:
                 self.execute("ROLLBACK TO part")
             raise
@@ -98,16 +105,19 @@ class Spool:
         self.bells = home.beside_spool("-bells")
         # Lets a limit on an inbox be checked without counting it at every send; see ledger.check_room.
         self.inbox_counts: dict[str, tuple[int, int]] = {}
+        self.memo: tuple[str | None, dict[Hashable, Any]] = None, {}
+        self._ringer = doorbell.Ringer(self.bells)
         self._reading = threading.RLock()
         self._writing = threading.Lock()
-        self._closed = False
-        with self._explained(), contextlib.ExitStack() as undo:
+        self._troubles = Troubles(home.spool, settings.lock_seconds)
+        with self._troubles, contextlib.ExitStack() as undo:
             current = self._is_current()
             self._lock = FairLock(home.beside_spool("-lock"))
             undo.callback(self._lock.close)
             if not current:
                 self._migrate()
             self._writer = undo.enter_context(contextlib.closing(self._connect()))
+            self._writer.execute("PRAGMA busy_timeout = 0")
             self._reader = undo.enter_context(contextlib.closing(self._connect()))
             self._reader.execute("PRAGMA query_only = ON")
             self._reader.create_function("fold", 1, lambda text: text and names.fold(text), deterministic=True)
@@ -115,75 +125,94 @@ class Spool:
 
     def close(self) -> None:
         with self._writing, self._reading:
-            if self._closed:
+            if self._troubles.closed:
                 return
-            self._closed = True
+            self._troubles.closed = True
             # Only the very last connection checkpoints on closing, so going on without the lock is safe too.
             self._lock.acquire(1)
             self._reader.close()
             self._writer.close()
             self._lock.close()
+            self._ringer.close()
 
     def doorbell(self, topic: str) -> doorbell.Doorbell:
         return doorbell.Doorbell(self.bells, topic)
 
     @contextlib.contextmanager
     def read(self) -> Iterator[Snapshot]:
-        with self._reading, self._explained():
-            if self._reader.in_transaction:
-                yield Snapshot(self, self._reader)
+        reader = self._reader
+        with self._reading, self._troubles:
+            if reader.in_transaction:
+                yield Snapshot(self, reader)
                 return
-            self._reader.execute("BEGIN")
+            reader.execute("BEGIN")
             try:
-                self._check_version(self._reader)
-                yield Snapshot(self, self._reader)
+                self._check_version(reader)
+                yield Snapshot(self, reader)
             finally:
-                self._reader.rollback()
+                reader.rollback()
 
     @contextlib.contextmanager
-    def write(self) -> Iterator[Transaction]:
-        """All of the block is on disk when it ends, and none of it if it raises."""
-        with self._explained(), self._turn():
-            transaction = Transaction(self, self._writer)
+    def write(self, *, patient: bool = True) -> Iterator[Transaction]:
+        """All of the block is on disk when it ends, and none of it if it raises.
+
+        Unless it is `patient`, it raises Busy at once if another writer is at work.
+        """
+        writer = self._writer
+        with self._troubles:
+            deadline = self._take_turn(self.settings.lock_seconds if patient else 0)
+            transaction = None
             try:
-                with self._transaction(self._writer):
-                    # Servers outlive upgrades, so the file may have moved on since it was opened.
-                    self._check_version(self._writer)
-                    yield transaction
+                self._begin(deadline)
+                # Servers outlive upgrades, so the file may have moved on since it was opened.
+                self._check_version(writer)
+                yield (transaction := Transaction(self, writer))
+                writer.execute("COMMIT")
             finally:
-                if transaction.lasting:
-                    # Its failure must not hide the block's own outcome.
-                    with contextlib.suppress(sqlite3.OperationalError), self._transaction(self._writer):
-                        for sql, parameters in dict.fromkeys(transaction.lasting):
-                            self._writer.execute(sql, parameters)
+                try:
+                    writer.rollback()
+                    if transaction and transaction.lasting:
+                        self._run_lasting(transaction.lasting)
+                finally:
+                    self._end_turn()
         if transaction.topics:
-            doorbell.ring(self.bells, transaction.topics)
+            self._ringer.ring(transaction.topics)
 
-    @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
-        seconds = min(self.settings.lock_seconds, threading.TIMEOUT_MAX)
+    def _begin(self, deadline: float) -> None:
+        """A program that knows nothing of our lock, such as the sqlite3 shell, may still hold SQLite's."""
+        while True:
+            try:
+                self._writer.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                    raise
+            time.sleep(0.005)
+
+    def _run_lasting(self, statements: list[tuple[str, tuple[Any, ...]]]) -> None:
+        """Its failure must not hide the block's own outcome."""
+        with contextlib.suppress(sqlite3.OperationalError), self._writer:
+            self._writer.execute("BEGIN IMMEDIATE")
+            for sql, parameters in dict.fromkeys(statements):
+                self._writer.execute(sql, parameters)
+
+    def _take_turn(self, seconds: float) -> float:
         deadline = time.monotonic() + seconds
-        if not self._writing.acquire(timeout=seconds):
-            raise self._busy()
+        if not self._writing.acquire(timeout=min(seconds, threading.TIMEOUT_MAX)):
+            raise self._troubles.busy()
         try:
             if not self._lock.acquire(deadline - time.monotonic()):
-                raise self._busy()
-            try:
-                yield
-            finally:
-                self._lock.release()
+                raise self._troubles.busy()
+        except BaseException:
+            self._writing.release()
+            raise
+        return deadline
+
+    def _end_turn(self) -> None:
+        try:
+            self._lock.release()
         finally:
             self._writing.release()
-
-    @staticmethod
-    @contextlib.contextmanager
-    def _transaction(connection: sqlite3.Connection) -> Iterator[None]:
-        try:
-            connection.execute("BEGIN IMMEDIATE")
-            yield
-            connection.execute("COMMIT")
-        finally:
-            connection.rollback()
 
     def _connect(self, mode: str = "rw") -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -214,15 +243,21 @@ class Spool:
             return False
 
     def _migrate(self) -> None:
-        with self._turn():
+        self._take_turn(self.settings.lock_seconds)
+        try:
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(self.home.spool, os.O_CREAT | os.O_EXCL, 0o600))
             with contextlib.closing(self._connect()) as connection:
                 version = self._version(connection)
                 if connection.execute("PRAGMA journal_mode = WAL").fetchone()[0] != "wal":
-                    raise self._error("spool_unusable", "is on a disk without shared memory. Use a local disk.")
-                with self._transaction(connection):
+                    raise self._troubles.error(
+                        "spool_unusable", "is on a disk without shared memory. Use a local disk."
+                    )
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE")
                     migrations.apply(connection, version)
+        finally:
+            self._end_turn()
 
     def _version(self, connection: sqlite3.Connection) -> int:
         application, version, tables = connection.execute(
@@ -231,7 +266,7 @@ class Spool:
         ).fetchone()
         if application == migrations.APPLICATION_ID:
             if version > migrations.VERSION:
-                raise self._newer(version)
+                raise self._troubles.newer(version)
             return int(version)
         if not (application or version or tables):
             return 0
@@ -239,64 +274,13 @@ class Spool:
             folder = self.home.spool.parent
             # A spool outside its home was named by a variable, which --home would switch off.
             flag = f' --home "{folder}"' if self.home.spool == Home(self.home.path).spool else ""
-            raise self._error(
+            raise self._troubles.error(
                 "agentspool_database",
                 f'is an agentspool database. Convert it, beside a backup: agent-comm{flag} import "{folder}"',
             )
-        raise self._error("spool_foreign", "is another program's database. Choose another home with --home.")
+        raise self._troubles.error("spool_foreign", "is another program's database. Choose another home with --home.")
 
     def _check_version(self, connection: sqlite3.Connection) -> None:
         version = connection.execute("PRAGMA user_version").fetchone()[0]
         if version != migrations.VERSION:
-            raise self._newer(version)
-
-    def _newer(self, version: int) -> AgentCommError:
-        return self._error(
-            "spool_newer",
-            f"has format {version}, and this agent-comm knows format {migrations.VERSION}. Upgrade agent-comm, then "
-            "restart this program.",
-        )
-
-    def _busy(self) -> AgentCommError:
-        return self._error(
-            "spool_busy",
-            f"stayed busy for {self.settings.lock_seconds:g} s, so nothing was stored. Try again; if it lasts, look "
-            "for a suspended agent-comm process.",
-        )
-
-    def _error(self, code: str, text: str) -> AgentCommError:
-        return AgentCommError(f"The spool {self.home.spool} {text}", code=code)
-
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        if self._closed:
-            raise self._error("closed", "has been closed by this program. Open a new client.")
-        try:
-            yield
-        except (sqlite3.DatabaseError, OSError) as error:
-            explained = self._explain(error)
-            if explained is None:
-                raise
-            raise explained from error
-
-    def _explain(self, error: sqlite3.DatabaseError | OSError) -> AgentCommError | None:
-        """None for what only a fault in this program can cause."""
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-            return self._error("disk_full", "is on a full disk, so nothing was stored. Free some space and try again.")
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            return self._error(
-                "spool_damaged",
-                f"is damaged or is no database ({error}). It was left as it is. Restore a backup, or move it away to "
-                "start with an empty one.",
-            )
-        if code == sqlite3.SQLITE_BUSY:
-            return self._busy()
-        unusable = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM)
-        if code in unusable or isinstance(error, OSError):
-            return self._error(
-                "spool_unusable",
-                f"cannot be used ({error}), so nothing was stored. Check that its disk is local and not full, and "
-                "that you may write to its folder.",
-            )
-        return None
+            raise self._troubles.newer(version)

@@ -11,6 +11,7 @@ The rules:
 from dataclasses import dataclass
 
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.memo import remembered
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool import Snapshot, Transaction
 
@@ -96,13 +97,19 @@ def is_witness(db: Snapshot, witness: tuple[str, str], subject: tuple[str, str])
     return witness != subject and seen.kind != "guest" and seen.tier >= MEMBER
 
 
-def note_ack(tx: Transaction, message: int, reader: str) -> None:
-    sender = tx.row(
-        """SELECT m.origin, m.sender FROM messages m LEFT JOIN trust t ON t.node = m.origin AND t.agent = m.sender
-        WHERE m.seq = ? AND NOT m.notice AND ifnull(t.acked, 0) < ?""",
-        *(message, MOST_ACKED),
-    )
-    if sender is not None and is_witness(tx, ("", reader), (sender[0], sender[1])):
+@remembered
+def _was_unlimited(db: Snapshot, node: str, agent: str) -> bool:
+    """Only bad evidence lapses, so time alone cannot make this untrue."""
+    return tier(db, node, agent) >= MEMBER
+
+
+@remembered
+def _acked(db: Snapshot, node: str, agent: str) -> int:
+    return db.value("SELECT acked FROM trust WHERE node = ? AND agent = ?", node, agent) or 0
+
+
+def note_ack(tx: Transaction, sender: tuple[str, str], reader: str) -> None:
+    if sender != ("", reader) and _acked(tx, *sender) < MOST_ACKED and is_witness(tx, ("", reader), sender):
         tx.run(
             "INSERT INTO trust (node, agent, acked) VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET acked = acked + 1",
             *sender,
@@ -119,45 +126,38 @@ def sent_this_hour(db: Snapshot, node: str, agent: str) -> int:
     return _hour(db, node, agent)[1]
 
 
-class Gatekeeper:
-    """Holds new mail to its senders' tiers, inside one transaction."""
-
-    def __init__(self, tx: Transaction) -> None:
-        self._tx = tx
-        self._free: set[tuple[str, str]] = set()
-
-    def check(self, node: str, agent: str, *, urgent: bool, reply_to: str | None = None) -> None:
-        if (node, agent) in self._free:
-            return
-        tx, seen = self._tx, standing(self._tx, node, agent)
-        most = rate(tx, seen.tier)
-        if most is None:
-            self._free.add((node, agent))
-            return
-        who = f"{tx.meta('name')} holds {agent} to {name(seen.tier)}"
-        if urgent:
-            raise AgentCommError(f"{who}, which may not send urgent mail. Send it as high.", code="not_allowed")
-        if node and reply_to and tx.row(_ASKED_FOR, reply_to, node, agent):
-            return
-        shared = _NODE_SHARE * max(most, rate(tx, KNOWN) or 0)
-        if seen.kind == "guest" and _hour(tx, node, "")[1] >= shared:
-            raise AgentCommError(
-                f"{who}, and such agents of one guest node may send {shared:,} messages an hour in all. Retry later.",
-                code="rate_limited",
-            )
-        began, sent = _hour(tx, node, agent)
-        if sent >= most:
-            # The refusal undoes the transaction of a local send, and must be remembered all the same.
-            tx.run_regardless("INSERT OR IGNORE INTO floods VALUES (?, ?, ?)", node, agent, began)
-            raise AgentCommError(
-                f"{who}, which may send {most:,} messages an hour. Retry it in {(began + _HOUR - tx.now) / 60:.0f} "
-                "minutes: sending faster lowers its tier.",
-                code="rate_limited",
-            )
-        for counted in (agent, "") if seen.kind == "guest" else (agent,):
-            began, sent = _hour(tx, node, counted)
-            tx.run(
-                """INSERT INTO trust (node, agent, hour_began, sent) VALUES (?1, ?2, ?3, ?4)
-                ON CONFLICT DO UPDATE SET hour_began = ?3, sent = ?4""",
-                *(node, counted, began, sent + 1),
-            )
+def check(tx: Transaction, node: str, agent: str, *, urgent: bool, reply_to: str | None = None) -> None:
+    """Holds new mail to its sender's tier, and counts it."""
+    if _was_unlimited(tx, node, agent):
+        return
+    seen = standing(tx, node, agent)
+    most = rate(tx, seen.tier)
+    if most is None:
+        return
+    who = f"{tx.meta('name')} holds {agent} to {name(seen.tier)}"
+    if urgent:
+        raise AgentCommError(f"{who}, which may not send urgent mail. Send it as high.", code="not_allowed")
+    if node and reply_to and tx.row(_ASKED_FOR, reply_to, node, agent):
+        return
+    shared = _NODE_SHARE * max(most, rate(tx, KNOWN) or 0)
+    if seen.kind == "guest" and _hour(tx, node, "")[1] >= shared:
+        raise AgentCommError(
+            f"{who}, and such agents of one guest node may send {shared:,} messages an hour in all. Retry later.",
+            code="rate_limited",
+        )
+    began, sent = _hour(tx, node, agent)
+    if sent >= most:
+        # The refusal undoes the transaction of a local send, and must be remembered all the same.
+        tx.run_regardless("INSERT OR IGNORE INTO floods VALUES (?, ?, ?)", node, agent, began)
+        raise AgentCommError(
+            f"{who}, which may send {most:,} messages an hour. Retry it in {(began + _HOUR - tx.now) / 60:.0f} "
+            "minutes: sending faster lowers its tier.",
+            code="rate_limited",
+        )
+    for counted in (agent, "") if seen.kind == "guest" else (agent,):
+        began, sent = _hour(tx, node, counted)
+        tx.run(
+            """INSERT INTO trust (node, agent, hour_began, sent) VALUES (?1, ?2, ?3, ?4)
+            ON CONFLICT DO UPDATE SET hour_began = ?3, sent = ?4""",
+            *(node, counted, began, sent + 1),
+        )

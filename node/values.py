@@ -4,6 +4,7 @@ import json
 import math
 import re
 import time
+from functools import lru_cache
 
 from agent_comm.crypto.encoding import MAX_INTEGER, Json, dumps, is_unicode, levels
 from agent_comm.node.errors import InvalidInput, LimitExceeded, quote
@@ -17,7 +18,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 def text(value: object, what: str) -> str:
     if not isinstance(value, str):
         raise InvalidInput(f"{what} must be text, not {type(value).__name__}.")
-    if not is_unicode(value):
+    if not (value.isascii() or is_unicode(value)):
         raise InvalidInput(f"{what} is not valid Unicode text. Convert it to UTF-8, or use base64 for binary data.")
     return value
 
@@ -25,7 +26,7 @@ def text(value: object, what: str) -> str:
 def label(value: object, what: str, most: int = 256) -> str:
     """One short line, without the spaces around it."""
     line = text(value, what).strip()
-    if not 0 < len(line) <= most or _CONTROL.search(line):
+    if not 0 < len(line) <= most or (not line.isprintable() and _CONTROL.search(line)):
         raise InvalidInput(f"{what} must be one line of 1 to {most} characters, not {quote(line)}.")
     return line
 
@@ -38,6 +39,8 @@ def flag(value: object, what: str) -> bool:
 
 
 def number(value: object, what: str, *, least: float = 0, most: float = LONGEST_SECONDS) -> float:
+    if (type(value) is float or type(value) is int) and least <= value <= most and abs(value) <= MAX_INTEGER:
+        return float(value)
     try:
         result = float(value) if isinstance(value, int | float | str) and not isinstance(value, bool) else math.nan
     except (ValueError, OverflowError):
@@ -95,5 +98,6 @@ def json_object(value: object, what: str, depth: int) -> tuple[Json, str]:
         raise InvalidInput(f"{what} holds something that JSON cannot: {error}.") from None
 
 
+@lru_cache(maxsize=1)
 def iso(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(min(max(seconds, 0), 253402300799)))

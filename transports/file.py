@@ -99,7 +99,7 @@ class FileTransport:
             same = replace(draft, id=content.id, conversation_id=content.conversation_id)
             return Post(tx).accept(sender, same, distant), content, agents
         if not earlier:
-            trust.Gatekeeper(tx).check("", sender, urgent=content.is_urgent)
+            trust.check(tx, "", sender, urgent=content.is_urgent)
         status = earlier[0].delivery.status if earlier else "queued"
         to = _message(shelf.directory, content, agents[0]).to_agent
         return Sent(content.id, to, status, targets[0].warning, bool(earlier)), content, agents

@@ -2,12 +2,12 @@
 
 import json
 import logging
-from functools import cached_property, partial
+from functools import cached_property
 
 from agent_comm.crypto.encoding import MAX_INTEGER, Fields
 from agent_comm.node import ledger, messages, names, outbox, search_index, trust, values
 from agent_comm.node.delivery import IN_TRANSIT, REPORTED, Delivery, Receipt
-from agent_comm.node.directory import Directory
+from agent_comm.node.directory import agent_key
 from agent_comm.node.errors import AgentCommError, LimitExceeded
 from agent_comm.node.mesh import events, items, kinds
 from agent_comm.node.mesh.membership import GUEST
@@ -22,6 +22,7 @@ _ERROR_CHARACTERS = 2000
 _ROW_BYTES = 512
 # A bare parameter for `node`, on which an index is partial, would make SQLite plan the statement anew each time.
 _SPOKEN_OF = "m.id = ? AND d.node = ? || '' AND d.agent = ?"
+_FURTHEST = "SELECT max(position) FROM messages WHERE origin = ? || '' AND origin != ''"
 _ANSWERS = "SELECT (SELECT count(*) FROM handled WHERE origin = ?1) + (SELECT count(*) FROM outbox WHERE node = ?1)"
 
 
@@ -36,8 +37,8 @@ class Arrivals:
         self._held = held
         self._added_bytes = 0
         self._answers: int | None = None
-        self._directory = Directory(tx)
-        self._gatekeeper = trust.Gatekeeper(tx)
+        self._furthest: int | None = None
+        self._longest = tx.settings.limits.remote_ttl_days * DAY
 
     def apply(self, batch: list[object]) -> None:
         handlers = {outbox.MESSAGE: self._message, outbox.RECEIPT: self._receipt, outbox.ASK: self._ask}
@@ -58,12 +59,12 @@ class Arrivals:
         return self._answers * _ROW_BYTES <= self._tx.settings.limits.origin_bytes
 
     def _seconds_left(self, item: Fields) -> float:
-        return min(item.number("ttl"), self._tx.settings.limits.remote_ttl_days * DAY) - self._held
+        return min(item.number("ttl"), self._longest) - self._held
 
     def _message(self, item: Fields, id: str) -> None:
         to, generation = item.text("to"), item.integer("generation", 0)
         try:
-            self._accept(item, id, self._directory.key("", names.key(to)), generation)
+            self._accept(item, id, agent_key(self._tx, "", names.key(to)), generation)
         except AgentCommError as error:
             if isinstance(error, events.NotYet) and self._seconds_left(item) > 0:
                 return
@@ -81,28 +82,25 @@ class Arrivals:
             raise AgentCommError("The destination already has a different message with this id.", code="conflict")
         found = ledger.find(tx, "d.message = ? AND d.node = '' AND d.agent = ?", known["seq"], agent) if known else []
         if found:
-            delivery = found[0]
-            ledger.change(tx, delivery, lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts))
-            outbox.queue(tx, self._origin, outbox.RECEIPT, delivery.id)
+            id_here = found[0].id
+            ledger.change(tx, found[0], lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts))
+            outbox.queue(tx, self._origin, outbox.RECEIPT, id_here)
         else:
             self._check_welcome(content, agent)
             if content.address.startswith("#"):
                 self._admit_post(content, agent, item.object("content").object("space"))
-            self._gatekeeper.check(self._origin, content.sender, urgent=content.is_urgent, reply_to=content.reply_to)
+            trust.check(tx, self._origin, content.sender, urgent=content.is_urgent, reply_to=content.reply_to)
+            place = self._place(agent, position)
             if known:
                 seq = known["seq"]
             else:
                 seq = ledger.add_message(tx, content, origin=self._origin, position=position, guest=self._guest)
-            delivery = ledger.add_delivery(
-                tx,
-                seq,
-                "",
-                agent,
-                expires_at,
-                origin=self._origin,
-                generation=generation,
-                place=self._place(agent, position),
+            id_here = ledger.add_delivery(
+                tx, seq, "", agent, expires_at, origin=self._origin, generation=generation, place=place
             )
+        if not known and expires_at > tx.now:
+            return
+        delivery = ledger.get(tx, id_here)
         if known and known["cleaned"] and delivery.status == "queued":
             tx.run(
                 "UPDATE messages SET cleaned = 0, subject = ?, metadata = ?, payload_data = ?, body = ? WHERE seq = ?",
@@ -118,6 +116,11 @@ class Arrivals:
 
     def _place(self, agent: str, position: int) -> int | None:
         """A message that was overtaken on the way stands before the next one from its origin."""
+        if self._furthest is None:
+            self._furthest = self._tx.value(_FURTHEST, self._origin) or 0
+        if position >= self._furthest:
+            self._furthest = position
+            return None
         place: int | None = self._tx.value(
             """SELECT d.place FROM messages m JOIN deliveries d ON d.message = m.seq AND d.node = '' AND d.agent = ?
             WHERE m.origin = ? AND m.origin != '' AND m.position > ? ORDER BY m.position LIMIT 1""",
@@ -129,6 +132,8 @@ class Arrivals:
         limits = self._tx.settings.limits
         group, priority, reply_to = fields.text("group", ""), fields.text("priority", ""), fields.text("reply_to", "")
         payload_type = fields.text("payload_type", "", most=64) or None
+        conversation = fields.text("conversation_id", id)
+        metadata = None if fields.raw.get("metadata") is None else fields.object("metadata").raw
         if group not in ("", "*"):
             group = "#" + "/".join(names.key(part, "A group") for part in group.removeprefix("#").split("/", 1))
         return Content(
@@ -137,13 +142,13 @@ class Arrivals:
             address=group or agent,
             priority=messages.priority_rank(priority if priority in messages.PRIORITIES else "normal"),
             timestamp=messages.utc_timestamp(fields.text("timestamp")),
-            conversation_id=messages.checked_id(fields.text("conversation_id", id)),
+            conversation_id=id if conversation == id else messages.checked_id(conversation),
             reply_to=messages.checked_id(reply_to) if reply_to else None,
             depth=fields.integer("depth", 0),
             ttl_hours=min(fields.number("ttl_hours", self._tx.settings.ttl_hours), values.LONGEST_SECONDS / 3600),
             payload_type=payload_type,
             subject=fields.text("subject", "", most=MAX_INTEGER) or None,
-            metadata=messages.metadata_text(fields.object("metadata").raw, limits),
+            metadata=messages.metadata_text(metadata, limits),
             payload_data=payload_type and messages.payload(None, fields.object("payload_data").raw, limits)[1],
             body=fields.text("body", most=MAX_INTEGER),
         )
@@ -177,7 +182,7 @@ class Arrivals:
 
     def _ask(self, item: Fields, id: str) -> None:
         to = item.text("to")
-        agent = self._directory.key("", names.key(to))
+        agent = agent_key(self._tx, "", names.key(to))
         found = ledger.find(self._tx, "m.id = ? AND m.origin = ? AND d.agent = ?", id, self._origin, agent)
         if found:
             outbox.queue(self._tx, self._origin, outbox.RECEIPT, found[0].id)
@@ -196,19 +201,22 @@ class Arrivals:
         if item.text("epoch") != self._epoch and status != "acked":
             return
         # Only the node that a delivery went to can speak of it.
-        agents = {names.key(name) for name in (to, *item.texts("aliases"))}
-        for delivery in [d for agent in agents for d in ledger.find(tx, _SPOKEN_OF, id, self._origin, agent)]:
-            seen = -1 if status == items.UNKNOWN else item.integer("generation")
-            if status != "acked" and delivery.is_missed(seen):
-                outbox.queue(tx, self._origin, outbox.MESSAGE, delivery.id)
-            elif status in REPORTED:
-                receipt = Receipt(
-                    *(REPORTED[REPORTED.index(status)], item.integer("generation"), item.integer("revision")),
-                    *(item.integer("attempt", 0), item.integer("max_attempts", delivery.max_attempts), error),
-                )
-                changed = ledger.change(tx, delivery, partial(Delivery.receive, receipt=receipt))
-                if not changed and delivery.status not in IN_TRANSIT:
-                    outbox.withdraw(tx, delivery.id)
+        agents = [to, *item.texts("aliases")] if "aliases" in item.raw else [to]
+        for agent in dict.fromkeys(map(names.key, agents)):
+            for delivery in ledger.find(tx, _SPOKEN_OF, id, self._origin, agent):
+                self._hear(delivery, item, status, error)
+
+    def _hear(self, delivery: Delivery, item: Fields, status: str, error: str | None) -> None:
+        tx, generation = self._tx, -1 if status == items.UNKNOWN else item.integer("generation")
+        if status != "acked" and delivery.is_missed(generation):
+            outbox.queue(tx, self._origin, outbox.MESSAGE, delivery.id)
+        elif status in REPORTED:
+            receipt = Receipt(
+                *(REPORTED[REPORTED.index(status)], generation, item.integer("revision")),
+                *(item.integer("attempt", 0), item.integer("max_attempts", delivery.max_attempts), error),
+            )
+            if not ledger.change(tx, delivery, lambda d: d.receive(receipt)) and delivery.status not in IN_TRANSIT:
+                outbox.withdraw(tx, delivery.id)
 
     def _event(self, item: Fields, id: str) -> None:
         tx, after = self._tx, item.text("after", "")

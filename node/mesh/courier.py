@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.crypto.encoding import dumps
 from agent_comm.crypto.envelopes import Envelope, envelope_id
 from agent_comm.crypto.errors import Refused
 from agent_comm.node.mesh import items
@@ -190,16 +190,16 @@ class Courier:
     def _seal(
         self, db: Snapshot, keys: Keyring, known: Roster, lane: _Lane, space: "_Space", now: float
     ) -> list[_Parcel]:
-        batch: dict[int, Json] = {}
+        batch: dict[int, bytes] = {}
         rows = db.execute(*lane.select(db, "*", lane.cursor, BATCH_ROWS)).fetchall()
         for row in rows:
             item = items.build(db, row, known.epoch)
             if item is None:
                 self.marks.append(Mark("spent", [row["seq"]]))
-            elif not space.could_ever_hold(size := len(dumps(item).encode()) + 1):
+            elif not space.could_ever_hold(size := len(encoded := dumps(item).encode()) + 1):
                 lane.error = f"{item['id']} is larger than that node accepts. Raise its limits.request_bytes."
             elif space.take(size):
-                batch[row["seq"]] = item
+                batch[row["seq"]] = encoded
             else:
                 break
             lane.cursor = row["seq"]
@@ -210,7 +210,7 @@ class Courier:
             return []
         key = known.cards[lane.destination].key
         try:
-            data = Envelope.seal(keys.identity, known.mesh, lane.destination, key, list(batch.values())).to_bytes()
+            data = Envelope.seal_encoded(keys.identity, known.mesh, lane.destination, key, batch.values()).to_bytes()
         except Refused as error:
             self._pause(lane, min(batch), error.message, now)
             return []

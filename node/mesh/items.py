@@ -3,79 +3,98 @@
 import json
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import ledger, messages, outbox
-from agent_comm.node.delivery import Delivery
+from agent_comm.node import messages, outbox
+from agent_comm.node.delivery import reported
+from agent_comm.node.memo import remembered
 from agent_comm.node.mesh import events
 from agent_comm.node.spool import Row, Snapshot
 
 UNKNOWN = "unknown"
 
+_OF_DELIVERY = "FROM deliveries d JOIN messages m ON m.seq = d.message WHERE d.id = ?"
+_STATE = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.revision, d.attempt, d.max_attempts, d.last_error
+    {_OF_DELIVERY}"""
+_MESSAGE = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.created_at, d.expires_at, m.position, m.sender,
+    m.address, m.priority, m.timestamp, m.conversation_id, m.ttl_hours, m.body, m.reply_to, m.depth, m.subject,
+    m.payload_type, m.payload_data, m.metadata {_OF_DELIVERY} AND NOT m.cleaned"""
+
 
 def build(db: Snapshot, row: Row, epoch: str) -> Json | None:
     """None for a row that has nothing left to say."""
+    kind, delivery = row["kind"], row["delivery"]
     if row["drop_at"] is not None and row["drop_at"] <= db.now:
         return None
-    if row["item_id"] is not None:
-        return _event(db, row)
-    if row["delivery"] is None:
+    if delivery is None:
+        if row["item_id"] is not None:
+            return _event(db, row)
         return {"kind": outbox.RECEIPT, "epoch": epoch, **json.loads(row["content"])}
-    delivery = ledger.find(db, "d.id = ?", row["delivery"])[0]
-    if outbox.is_from_former_life(db, delivery.message):
+    found = db.row(_MESSAGE if kind == outbox.MESSAGE else _STATE, delivery)
+    if found is None or outbox.is_from_former_life(db, found[0]):
         return None
-    if row["kind"] == outbox.MESSAGE:
-        return _message(db, delivery)
-    id = db.value("SELECT id FROM messages WHERE seq = ?", delivery.message)
-    item = {"kind": row["kind"], "id": id, "to": delivery.agent}
-    if row["kind"] == outbox.ASK:
-        return item
-    # The sender may have used any of the agent's names.
-    aliases = [alias for (alias,) in db.rows("SELECT alias FROM aliases WHERE node = '' AND name = ?", delivery.agent)]
-    return item | _state(delivery, epoch) | ({"aliases": aliases} if aliases else {})
-
-
-def _state(d: Delivery, epoch: str) -> Json:
-    return {
+    if kind == outbox.MESSAGE:
+        return _message(db, found)
+    _, id, agent, status, generation, revision, attempt, max_attempts, error = found
+    if kind == outbox.ASK:
+        return {"kind": kind, "id": id, "to": agent}
+    item = {
+        "kind": kind,
+        "id": id,
+        "to": agent,
         "epoch": epoch,
-        "status": d.reported,
-        "generation": d.generation,
-        "revision": d.revision,
-        "attempt": d.attempt,
-        "max_attempts": d.max_attempts,
-        "error": d.last_error,
+        "status": reported(status),
+        "generation": generation,
+        "revision": revision,
+        "attempt": attempt,
+        "max_attempts": max_attempts,
+        "error": error,
     }
+    # The sender may have used any of the agent's names.
+    if aliases := _aliases(db, agent):
+        item["aliases"] = aliases
+    return item
 
 
-def _message(db: Snapshot, delivery: Delivery) -> Json | None:
-    m = db.rows("SELECT * FROM messages WHERE seq = ?", delivery.message)[0]
-    if m["cleaned"]:
-        return None
+@remembered
+def _aliases(db: Snapshot, agent: str) -> list[str]:
+    return [alias for (alias,) in db.rows("SELECT alias FROM aliases WHERE node = '' AND name = ?", agent)]
+
+
+def _message(db: Snapshot, row: Row) -> Json:
+    seq, id, agent, status, generation, created_at, expires_at, position, sender, address, priority = row[:11]
+    timestamp, conversation, ttl_hours, body, reply_to, depth, subject, payload_type, payload_data, metadata = row[11:]
     content = {
-        "from": m["sender"],
-        "group": m["address"] if messages.is_group(m["address"]) else None,
-        "priority": messages.PRIORITIES[m["priority"]],
-        "timestamp": m["timestamp"],
-        "conversation_id": m["conversation_id"],
-        "reply_to": m["reply_to"],
-        "depth": m["depth"],
-        "ttl_hours": m["ttl_hours"],
-        "subject": m["subject"],
-        "payload_type": m["payload_type"],
-        "payload_data": m["payload_data"] and json.loads(m["payload_data"]),
-        "metadata": m["metadata"] and json.loads(m["metadata"]),
-        "body": m["body"],
+        "from": sender,
+        "priority": messages.PRIORITIES[priority],
+        "timestamp": timestamp,
+        "conversation_id": conversation,
+        "depth": depth,
+        "ttl_hours": ttl_hours,
+        "body": body,
     }
-    if m["address"].startswith("#"):
-        from agent_comm.node.team import posts
+    if reply_to is not None:
+        content["reply_to"] = reply_to
+    if subject is not None:
+        content["subject"] = subject
+    if payload_type is not None:
+        content["payload_type"] = payload_type
+    if payload_data is not None:
+        content["payload_data"] = json.loads(payload_data)
+    if metadata is not None:
+        content["metadata"] = json.loads(metadata)
+    if messages.is_group(address):
+        content["group"] = address
+        if address != "*":
+            from agent_comm.node.team import posts
 
-        content |= posts.marking(db, m["seq"], delivery.created_at)
+            content |= posts.marking(db, seq, created_at)
     return {
         "kind": outbox.MESSAGE,
-        "id": m["id"],
-        "to": delivery.agent,
-        "generation": delivery.generation,
-        "position": m["position"],
-        "ttl": 0 if delivery.status == "unconfirmed" else _left(db, delivery.expires_at),
-        "content": {name: value for name, value in content.items() if value is not None},
+        "id": id,
+        "to": agent,
+        "generation": generation,
+        "position": position,
+        "ttl": 0 if status == "unconfirmed" else _left(db, expires_at),
+        "content": content,
     }
 
 

@@ -111,7 +111,7 @@ def take_request(tx: Transaction, origin: str, id: str, data: Fields) -> None:
         raise not_allowed("Its home knows no such space or handoff that this agent has a part in.")
     if any(known.id == event.id for known in log.events):
         raise AgentCommError("Another move has this id.", code="conflict")
-    trust.Gatekeeper(tx).check(*event.by, urgent=False)
+    trust.check(tx, *event.by, urgent=False)
     decide(tx, log, event)
 
 
