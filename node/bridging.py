@@ -9,6 +9,7 @@ from agent_comm.crypto.encoding import dumps
 from agent_comm.node import profiles, registry, sessions
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.home import Home
 from agent_comm.node.spool import Snapshot, Spool
 
 
@@ -17,10 +18,14 @@ def _tag(name: str) -> str:
     return f"bridging:{name}"
 
 
+def is_live(home: Home, name: str) -> bool:
+    return sessions.is_live(home, _tag(name))
+
+
 def profile(db: Snapshot, name: str) -> str | None:
     """The one that counts now, also after a bridge was killed before it could give the agent's own back."""
     stored = Directory(db).profile("", name)
-    if stored != profiles.BRIDGE or sessions.is_live(db.home, _tag(name)):
+    if stored != profiles.BRIDGE or is_live(db.home, name):
         return stored
     note = db.value("SELECT note FROM bridge_notes WHERE key = ?", _tag(name))
     return str(json.loads(note)["profile"]) if note else stored
@@ -44,7 +49,7 @@ def standing_in(spool: Spool, agent: str) -> Iterator[str]:
 def _give_back(spool: Spool, name: str) -> None:
     # A failure here is no worse than a kill.
     with contextlib.suppress(AgentCommError), spool.write() as tx:
-        if not sessions.is_live(tx.home, _tag(name)):
+        if not is_live(tx.home, name):
             tx.run("UPDATE agents SET profile = ? WHERE name = ?", profile(tx, name), name)
             tx.run("DELETE FROM bridge_notes WHERE key = ?", _tag(name))
             registry.touch(tx, name)

@@ -19,7 +19,7 @@ from agent_comm.node import files, registry, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.home import Home
-from agent_comm.node.settings import DAY
+from agent_comm.node.settings import DAY, Settings
 from agent_comm.node.spool import Snapshot, Spool, Transaction
 
 GRACE_SECONDS = 3600.0
@@ -49,12 +49,12 @@ class Secret:
         return hashlib.sha256(f"agent-comm secret 1\n{name}\n{self.secret}".encode()).hexdigest()
 
     def ends_at(self, db: Snapshot) -> float:
-        aged = self.created_at + _policy(db).max_age_days * DAY
+        aged = self.created_at + policy(db.settings).max_age_days * DAY
         return aged if self.until is None else min(aged, self.until)
 
 
-def _policy(db: Snapshot) -> Policy:
-    return db.settings.table("secrets", Policy())
+def policy(settings: Settings) -> Policy:
+    return settings.table("secrets", Policy())
 
 
 def path(home: Home) -> Path:
@@ -176,7 +176,7 @@ def warning(db: Snapshot, name: str, secret: Secret) -> str | None:
     ends_at = secret.ends_at(db)
     if secret.until is not None:
         return f"This secret of {name} has been replaced, and works until {values.iso(ends_at)}. Use the new one."
-    if ends_at - db.now > _policy(db).warn_days * DAY:
+    if ends_at - db.now > policy(db.settings).warn_days * DAY:
         return None
     return (
         f"The secret of {name} {'reaches' if db.now < ends_at else 'reached'} its maximum age at "

@@ -28,6 +28,10 @@ def nonce() -> str:
     return os.urandom(8).hex()
 
 
+def default_name(anchor: Json) -> str:
+    return names.derive(str(anchor.get("name") or socket.gethostname().partition(".")[0]), "node")
+
+
 def adopt(spool: Spool) -> None:
     """Ties a new spool to its home's keys, which it makes if need be. A node that lost its spool keeps its mesh."""
     with spool.write() as tx:
@@ -38,7 +42,7 @@ def adopt(spool: Spool) -> None:
         anchor = anchor if anchor.get("node") == node else {}
         tx.set_meta("node", node)
         tx.set_meta("epoch", nonce())
-        tx.set_meta("name", names.derive(str(anchor.get("name") or socket.gethostname().partition(".")[0]), "node"))
+        tx.set_meta("name", default_name(anchor))
         if _serves_another_spool(tx):
             return
         tx.set_meta("mesh", str(anchor.get("mesh") or ""))
@@ -100,16 +104,20 @@ def load_keys(db: Snapshot) -> Keyring:
     return keyring.load(db.home, db.meta("node"))
 
 
+def check_renaming(db: Snapshot) -> None:
+    if Roster(db).peers:
+        raise AgentCommError(
+            f"This node was admitted to its mesh as {db.meta('name')}, which fixes its name. To change it: agent-comm "
+            "leave, then init and join again.",
+            code="already_in_mesh",
+        )
+
+
 def rename(tx: Transaction, name: str) -> None:
     key = names.key(name, "A node's name")
     if key == tx.meta("name"):
         return
-    if Roster(tx).peers:
-        raise AgentCommError(
-            f"This node was admitted to its mesh as {tx.meta('name')}, which fixes its name. To change it: agent-comm "
-            "leave, then init and join again.",
-            code="already_in_mesh",
-        )
+    check_renaming(tx)
     check_spool(tx)
     tx.set_meta("name", key)
     roster.reset(tx, "")

@@ -75,6 +75,18 @@ def load(home: Home, node: str) -> Keyring:
     return Keyring(identity, current, {key.id: key for key in (*retired, current)})
 
 
+def has_successor(home: Home) -> bool:
+    return (home.keys / _SUCCESSOR).exists()
+
+
+def made_at(home: Home) -> float | None:
+    """When the current encryption key was written."""
+    try:
+        return (home.keys / _CURRENT).stat().st_mtime
+    except OSError:
+        return None
+
+
 def succeed(home: Home) -> Identity:
     """New keys. `load` puts the identity in place once the spool names it, so a crash leaves the old or the new."""
     identity = Identity()

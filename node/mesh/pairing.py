@@ -86,7 +86,7 @@ def apply(spool: Spool, token: str, name: str | None = None) -> Application:
     invitation = Invitation.parse(values.text(token, "The invitation"))
     with spool.read() as db:
         keys, current = identity.load_keys(db), Roster(db)
-        _check_free(db, current, invitation)
+        check_free(db, current, invitation)
         description = cards.describe(db, keys, _JOIN_CARD_BYTES)
     if name:
         description["name"] = names.key(name, "A node's name")
@@ -96,7 +96,7 @@ def apply(spool: Spool, token: str, name: str | None = None) -> Application:
     )
 
 
-def _check_free(db: Snapshot, current: Roster, invitation: Invitation) -> None:
+def check_free(db: Snapshot, current: Roster, invitation: Invitation) -> None:
     if invitation.inviter == current.me:
         raise AgentCommError("This node made that invitation. Run join on the other device.", code="invitation_own")
     if current.peers and current.mesh != invitation.mesh:
@@ -171,7 +171,7 @@ def complete(spool: Spool, application: Application, answer: bytes, url: str) ->
     """The joiner's side, once the inviter's signature on the answer has been checked."""
     invitation, keys = application.invitation, application.keys
     with spool.write() as tx:
-        _check_free(tx, Roster(tx), invitation)
+        check_free(tx, Roster(tx), invitation)
         if tx.meta("mesh") != invitation.mesh:
             roster.reset(tx, invitation.mesh)
         tx.set_meta("name", cards.parse(application.card).name)
