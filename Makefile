@@ -21,7 +21,7 @@ check: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	rm -rf $(ASSEMBLED) && mkdir -p $(ASSEMBLED)
 	cp -Rp app $(ASSEMBLED)/agent_comm
-	cp -Rp relay transports node crypto $(ASSEMBLED)/agent_comm
+	cp -Rp relay transports node crypto deploy $(ASSEMBLED)/agent_comm
 	cp -Rp agent_comm_mcp pyproject.toml $(ASSEMBLED)
 	cd $(ASSEMBLED) && $(BIN)/mypy --cache-dir ../mypy -p agent_comm -p agent_comm_mcp
 	cd $(ASSEMBLED) && $(BIN)/lint-imports --no-cache --no-logo

@@ -10,6 +10,7 @@ from agent_comm.node.opening import open_spool
 from support import Clock
 from support.network import Network
 from support.nodes import Node
+from support.services import stand_ins
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -96,3 +97,10 @@ def interop():
     if not (folder / "installed").exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("other clients are not installed: run `make interop`")
     return folder
+
+
+@pytest.fixture
+def managers(monkeypatch):
+    """Stand-ins for the service managers, so that no test can reach a real one."""
+    with stand_ins(monkeypatch) as state:
+        yield state

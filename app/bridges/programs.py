@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import os
+import re
 import shutil
 import signal
 import sys
@@ -19,6 +20,7 @@ from agent_comm.node.errors import InvalidInput, quote
 _STDERR_BYTES = 16 * 1024
 _REASON_CHARACTERS = 400
 _GRACE_SECONDS = 5.0
+_ASSIGNMENT = re.compile(r"""(export\s+)?(?P<name>[^\W\d]\w*)\s*=\s*(?P<mark>["']?)(?P<value>[^\0]*)(?P=mark)""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,22 @@ def variables(assignments: Iterable[str]) -> dict[str, str]:
         if not (equals and name.strip().isidentifier()):
             raise InvalidInput(f"--env takes KEY=VALUE, such as --env LANG=C.UTF-8, not {quote(name)}.")
         found[name.strip()] = value
+    return found
+
+
+def variables_in(file: str | None) -> dict[str, str]:
+    """From --env-file. It may hold secrets, so an error repeats none of it."""
+    try:
+        text = files.decode(Path(file).expanduser().read_bytes()) if file else ""
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise InvalidInput(f"Cannot read {file}: {cause}. Give --env-file a text file of KEY=VALUE lines.") from None
+    found = {}
+    for number, line in enumerate(map(str.strip, re.split("\r\n?|\n", text)), 1):
+        if assignment := _ASSIGNMENT.fullmatch(line):
+            found[assignment["name"]] = assignment["value"]
+        elif line and not line.startswith("#"):
+            raise InvalidInput(f"{file}, line {number}: write KEY=VALUE, or start a comment with #.")
     return found
 
 

@@ -68,6 +68,16 @@ def removed(text: str, target: Target, client: str) -> str:
     return "" if only_ours else document.text
 
 
+def present(text: str, target: Target, client: str) -> tuple[Json | None, list[str]]:
+    """Our server's entry, and the commands of our hooks."""
+    document = tomllib.loads(text) if target.is_toml else _json(text, target).get([])
+    servers = document.get(target.servers or "")
+    server = servers.get(SERVER) if isinstance(servers, dict) else None
+    events = (document.get("hooks") or {}) if target.hooks else {}
+    hooks = [command for entries in events.values() for command in _commands(entries, client)]
+    return server if isinstance(server, dict) else None, hooks
+
+
 def _json(text: str, target: Target) -> jsonc.Document:
     document = jsonc.Document(text)
     if not isinstance(document.get([]), dict):

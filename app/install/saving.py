@@ -14,6 +14,11 @@ from agent_comm.install.targets import Target
 from agent_comm.node import files
 from agent_comm.node.errors import AgentCommError
 
+_NEXT = {
+    "codex": "Restart Codex, and trust the new hooks when it asks (or under /hooks).",
+    "gemini": "Restart Gemini CLI. It starts servers only in folders that you trust.",
+}
+
 
 @dataclass
 class Change:
@@ -32,9 +37,19 @@ class Change:
 
 
 def plan(target: Target, client: str, *, remove: bool) -> Change:
-    try:
-        old = _read(target.path)
+    with reading(target, client) as old:
         return Change(target.path, old, _without(old, target, client) if remove else _with(old, target, client))
+
+
+def next_step(client: str) -> str:
+    return _NEXT.get(client, f"Restart {client} for it to take effect.")
+
+
+@contextlib.contextmanager
+def reading(target: Target, client: str) -> Iterator[bytes | None]:
+    """The file's bytes, if it is there. What the block cannot make sense of is put down to the file."""
+    try:
+        yield _read(target.path)
     except OSError as error:
         raise _unwritable(target.path, error, "read") from None
     except (ValueError, RecursionError) as error:
@@ -53,12 +68,12 @@ def _read(path: Path) -> bytes | None:
         return None
 
 
-def _text(data: bytes | None) -> str:
+def text_of(data: bytes | None) -> str:
     return files.decode(data or b"").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _saved_like(old: bytes, text: str) -> bytes:
-    if text == _text(old):
+    if text == text_of(old):
         return old
     encoding, mark = files.encoding_of(old[:4])
     before = files.decode(old)
@@ -67,17 +82,17 @@ def _saved_like(old: bytes, text: str) -> bytes:
 
 
 def _with(old: bytes | None, target: Target, client: str) -> bytes:
-    return _saved_like(old or b"", merging.added(_text(old), target, client))
+    return _saved_like(old or b"", merging.added(text_of(old), target, client))
 
 
 def _without(old: bytes | None, target: Target, client: str) -> bytes | None:
-    text = merging.removed(_text(old), target, client)
-    if old is None or text == _text(old):
+    text = merging.removed(text_of(old), target, client)
+    if old is None or text == text_of(old):
         return old
     # If nothing but our part has changed since a backup, that is the file as its owner had it, to the byte.
     for path in reversed(list(itertools.takewhile(Path.exists, _backups(target.path)))):
         with contextlib.suppress(ValueError, OSError):
-            earlier = _text(data := path.read_bytes())
+            earlier = text_of(data := path.read_bytes())
             had_none = merging.removed(earlier, target, client) == earlier
             if had_none and merging.removed(merging.added(earlier, target, client), target, client) == text:
                 return data

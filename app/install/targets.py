@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import urls
-from agent_comm.node.errors import AgentCommError
+from agent_comm.node import urls, values
+from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.home import Home
 
 SERVER = "agent-comm"
@@ -37,6 +37,21 @@ class Target:
         return self.path.suffix == ".toml"
 
 
+def program(home: Home) -> list[str]:
+    # -P keeps a project's own json.py or mcp/ from being imported in place of ours.
+    return [sys.executable, "-P", "-m", "agent_comm", "--home", str(home.path)]
+
+
+def check_home(home: Home) -> None:
+    """Whether `program` can stand for it."""
+    if home.spool != Home(home.path).spool:
+        raise InvalidInput(
+            "AGENT_COMM_DB_PATH is set, but clients and services do not get it, so they would open another spool. "
+            "Unset it, and name the spool's folder with --home."
+        )
+    values.text(str(home.path), "The home's path")
+
+
 @dataclass(frozen=True)
 class Launch:
     """How a client starts us. Clients strip the environment and run in any folder, so nothing depends on either."""
@@ -47,9 +62,7 @@ class Launch:
     toolsets: str | None = None
 
     def _words(self, *command: str) -> list[str]:
-        # -P keeps a project's own json.py or mcp/ from being imported in place of ours.
-        program = [sys.executable, "-P", "-m", "agent_comm", "--home", str(self.home.path)]
-        return [*program, *command, "--client", self.client, "--agent", self.agent]
+        return [*program(self.home), *command, "--client", self.client, "--agent", self.agent]
 
     def server(self) -> Json:
         command, *arguments = self._words("mcp", *(["--toolsets", self.toolsets] if self.toolsets else []))
@@ -84,30 +97,30 @@ def of(launch: Launch) -> list[Target]:
             idle = hook("idle", timeout=_IDLE_SECONDS, asyncRewake=True)
             hooks = {"SessionStart": [{"hooks": [idle]}], "Stop": [{"hooks": [stop, idle]}]}
             return [
-                Target(_folder("CLAUDE_CONFIG_DIR") / ".claude.json", "mcpServers", server),
-                Target(_folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", hooks=hooks),
+                Target(folder("CLAUDE_CONFIG_DIR") / ".claude.json", "mcpServers", server),
+                Target(folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", hooks=hooks),
             ]
         case "claude-desktop":
             return [Target(_applications() / "Claude" / "claude_desktop_config.json", "mcpServers", server)]
         case "codex":
             idle = hook("idle", timeout=_IDLE_SECONDS) | {"async": True}
             hooks = {"SessionStart": [{"hooks": [hook("start"), idle]}], "Stop": [{"hooks": [stop, idle]}]}
-            folder = _folder("CODEX_HOME", ".codex")
-            return [Target(folder / "config.toml", "mcp_servers", server), Target(folder / "hooks.json", hooks=hooks)]
+            codex = folder("CODEX_HOME", ".codex")
+            return [Target(codex / "config.toml", "mcp_servers", server), Target(codex / "hooks.json", hooks=hooks)]
         case "gemini":
             hooks = {"AfterAgent": [{"hooks": [hook("stop", timeout=_HOOK_SECONDS * 1000, name=SERVER)]}]}
-            return [Target(_folder("GEMINI_CLI_HOME") / ".gemini" / "settings.json", "mcpServers", server, hooks)]
+            return [Target(folder("GEMINI_CLI_HOME") / ".gemini" / "settings.json", "mcpServers", server, hooks)]
         case "cursor":
             # Its own limit is five follow-ups in a row.
             hooks = {"stop": [hook("stop", loop_limit=60)]}
             return [
-                Target(_user() / ".cursor" / "mcp.json", "mcpServers", server),
-                Target(_user() / ".cursor" / "hooks.json", hooks=hooks, required={"version": 1}),
+                Target(user_folder() / ".cursor" / "mcp.json", "mcpServers", server),
+                Target(user_folder() / ".cursor" / "hooks.json", hooks=hooks, required={"version": 1}),
             ]
         case _:
             return [
                 Target(_applications() / "Code" / "User" / "mcp.json", "servers", server),
-                Target(_user() / ".copilot" / "hooks" / "agent-comm.json", hooks={"Stop": [stop]}),
+                Target(user_folder() / ".copilot" / "hooks" / "agent-comm.json", hooks={"Stop": [stop]}),
             ]
 
 
@@ -127,22 +140,22 @@ def over_http(client: str, url: str, token: str) -> Json:
     return entries.get(client, {"type": "http", "url": url, "headers": headers})
 
 
-def _user() -> Path:
+def user_folder() -> Path:
     folder = os.path.expanduser("~")
     if not os.path.isabs(folder) or os.environ.get("HOME") == "":
         raise AgentCommError(
-            "Cannot tell where the client's config is, because HOME is not set. Set it.", code="home_unusable"
+            "Cannot tell where your config files are, because HOME is not set. Set it.", code="home_unusable"
         )
     return Path(folder)
 
 
-def _folder(variable: str, *default: str) -> Path:
+def folder(variable: str, *default: str) -> Path:
     chosen = os.environ.get(variable, "").strip().strip('"')
-    return Path(chosen).expanduser().absolute() if chosen else _user().joinpath(*default)
+    return Path(chosen).expanduser().absolute() if chosen else user_folder().joinpath(*default)
 
 
 def _applications() -> Path:
     system: str = sys.platform
     if system == "darwin":
-        return _user() / "Library" / "Application Support"
-    return _folder("APPDATA", "AppData", "Roaming") if system == "win32" else _folder("XDG_CONFIG_HOME", ".config")
+        return user_folder() / "Library" / "Application Support"
+    return folder("APPDATA", "AppData", "Roaming") if system == "win32" else folder("XDG_CONFIG_HOME", ".config")

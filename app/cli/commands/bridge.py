@@ -36,6 +36,7 @@ def bridge(
     openclaw_agent: Annotated[str | None, typer.Option(metavar="ID", help="OpenClaw's agent. Default: main.")] = None,
     path_setup: Annotated[str | None, typer.Option(metavar="LINE", help="A bash line to run before openclaw.")] = None,
     env: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A variable for the program.")] = None,
+    env_file: Annotated[str | None, typer.Option(metavar="FILE", help="Holds KEY=VALUE lines, for secrets.")] = None,
     token_file: Annotated[
         str | None, typer.Option(metavar="FILE", help="Holds the A2A bearer token. Default: AGENT_COMM_A2A_TOKEN.")
     ] = None,
@@ -58,12 +59,13 @@ def bridge(
         ("--openclaw-agent", openclaw_agent, openclaw, "--direct or --wsl-instance"),
         ("--path-setup", path_setup, openclaw, "--direct or --wsl-instance"),
         ("--env", env, a2a is None, "--exec, --direct or --wsl-instance"),
+        ("--env-file", env_file, a2a is None, "--exec, --direct or --wsl-instance"),
         ("--token-file", token_file, a2a is not None, "--a2a"),
     ):
         if given and not fits:
             raise InvalidInput(f"{flag} works only with {needs}. Leave it out.")
     timeout, pause = values.positive(timeout, "--timeout"), values.positive(poll_interval, "--poll-interval")
-    spool, variables = spool_alone(ctx), programs.variables(env or ())
+    spool, variables = spool_alone(ctx), programs.variables_in(env_file) | programs.variables(env or ())
     with spool.read() as db:
         name = registry.local_name(db, agent)
         shown = Directory(db).spelling("", name)
@@ -117,6 +119,7 @@ def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool
     from agent_comm.bridges import runner
     from agent_comm.cli import logs
     from agent_comm.node import bridging
+    from agent_comm.relay import readiness
 
     logs.start()
     with bridging.standing_in(spool, agent) as name:
@@ -127,6 +130,7 @@ def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool
 
         async def announced() -> None:
             output.result(facts, as_json, f"Answering for {shown} with {target.description}. Ctrl+C stops.")
+            readiness.tell(readiness.READY)
             await loop.forever()
 
         finished = runner.run(target, loop.once() if once else announced())

@@ -19,11 +19,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_NEXT = {
-    "codex": "Restart Codex, and trust the new hooks when it asks (or under /hooks).",
-    "gemini": "Restart Gemini CLI. It starts servers only in folders that you trust.",
-}
-
 
 @app.command(rich_help_panel="Agents")
 def install(
@@ -69,7 +64,7 @@ def install(
     if not changed:
         lines.append(f"Nothing to change: agent-comm is {'not' if remove else 'already'} installed in {client}.")
     else:
-        lines.append(_NEXT[client] if client in _NEXT and not remove else f"Restart {client} for it to take effect.")
+        lines.append(f"Restart {client} for it to take effect." if remove else saving.next_step(client))
     listed = [{"path": str(c.path), "action": c.action, "backup": c.backup and str(c.backup)} for c in changes]
     result = {"success": True, "client": client, "changed": bool(changed), "files": listed}
     output.result(result, as_json, "\n".join(lines))
@@ -77,14 +72,11 @@ def install(
 
 def _check(home: Home, agent: str, toolsets: str | None) -> None:
     """What would otherwise fail only later, inside the client."""
+    from agent_comm.install import targets
+
     if names.key(agent) == POSTMASTER:
         raise InvalidInput(f"The name {POSTMASTER} is kept for notices. Choose another.", code="invalid_name")
-    if home.spool != Home(home.path).spool:
-        raise InvalidInput(
-            "AGENT_COMM_DB_PATH is set, but clients do not pass it on, so they would open another spool. Unset it, "
-            "and name the spool's folder with --home."
-        )
-    values.text(str(home.path), "The home's path")
+    targets.check_home(home)
     if toolsets:
         from agent_comm.mcp import tools
 

@@ -1,0 +1,31 @@
+"""What is wrong, and what to do about it."""
+
+from dataclasses import asdict
+
+import typer
+
+from agent_comm.cli import output
+from agent_comm.cli.context import JsonFlag
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Mesh")
+def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+    """Check this node, and give the remedy for each fault. It changes nothing, and exits 1 after a failure."""
+    from agent_comm.doctor import examination
+    from agent_comm.doctor.findings import count
+
+    home, found = ctx.obj.home, []
+    for check, finding in examination.examine(home):
+        found.append({"check": check, **asdict(finding)})
+        if not as_json:
+            level = finding.level.upper() if finding.level == "failure" else finding.level
+            print(f"{level:8} {check:8} {output.line(finding.message)}", flush=True)
+            if finding.remedy:
+                print(f"{'':17} -> {output.line(finding.remedy)}", flush=True)
+    levels = [finding["level"] for finding in found]
+    summary = f"{count(levels.count('failure'), 'failure')}, {count(levels.count('warning'), 'warning')}."
+    outcome = {"success": False, "error": "unhealthy", "message": summary} if "failure" in levels else {"success": True}
+    output.result({**outcome, "home": str(home.path), "findings": found}, as_json, summary)
+    raise typer.Exit(int("failure" in levels))

@@ -1,0 +1,79 @@
+"""One command on each device."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from agent_comm.cli import output
+from agent_comm.cli.context import JsonFlag, read_stdin, spool_of
+from agent_comm.node.errors import AgentCommError, quote
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Mesh", context_settings={"ignore_unknown_options": True})
+def setup(
+    ctx: typer.Context,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[TOKEN] [OPTIONS OF serve]",
+            help="No token on the first device; - reads it from stdin. Options such as --host, --port, --hub and "
+            "--no-listen go to the relay.",
+        ),
+    ] = None,
+    name: Annotated[str | None, typer.Option(metavar="NODE", help="This node's name. Default: the host name.")] = None,
+    url: Annotated[str | None, typer.Option(help="Reach the inviter here instead of at the token's addresses.")] = None,
+    no_clients: Annotated[bool, typer.Option("--no-clients", help="Leave the MCP clients alone.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do it all without asking.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Set this device up: create the node, join a mesh, run the relay as a service, and plug into MCP clients."""
+    from agent_comm import onboarding
+    from agent_comm.cli import passing
+    from agent_comm.service import control, jobs
+
+    def say(text: str) -> None:
+        print(output.line(text), file=sys.stderr if as_json else sys.stdout, flush=True)
+
+    passed = passing.to(jobs.SERVE, words or [])
+    # A token that was wrapped on its way arrives as several words.
+    token = read_stdin() if passed.rest == ["-"] else "".join(passed.rest) if passed.rest else None
+    if url is not None and token is None:
+        raise typer.BadParameter("--url goes with a TOKEN; for this relay's own address, give --advertise")
+    job = control.job_for(ctx.obj.home, passed.words, keep=len(passed.words) == 1)
+    plan = onboarding.plan(job, token, name, url, with_clients=not no_clients)
+    if plan.service and plan.service.action != "unchanged":
+        passing.check_port(job)
+    changes = [*plan.changes, *map(onboarding.offer, plan.clients)]
+    say("This will:" if changes else "Nothing to change.")
+    for change in changes:
+        say(f"  - {change}")
+    if changes and not yes:
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise AgentCommError(
+                "Nothing was changed, because there is no terminal to ask at. To go ahead, add --yes.",
+                code="not_confirmed",
+            )
+        if plan.changes and not _agrees("Go ahead?" + " You are asked about each client next." * bool(plan.clients)):
+            raise AgentCommError("Nothing was changed. For the choices: agent-comm setup --help", code="not_confirmed")
+        plan.clients = [client for client in plan.clients if _agrees(f"Add agent-comm to {client.name}?")]
+    result = {"success": True, **onboarding.carry_out(spool_of(ctx), plan, say)}
+    if as_json:
+        output.json(result | ({"warning": " ".join(plan.warnings)} if plan.warnings else {}))
+        return
+    for warning in plan.warnings:
+        output.warn(warning)
+    print(f"\n{output.text(str(result['next']))}")
+
+
+def _agrees(question: str) -> bool:
+    """The end of input is no."""
+    while True:
+        print(f"{question} [Y/n] ", end="", file=sys.stderr, flush=True)
+        line = sys.stdin.readline()
+        answer = line.strip().lower()
+        if answer in ("", "y", "yes", "n", "no"):
+            return bool(line) and not answer.startswith("n")
+        print(f"Answer y or n, not {quote(answer)}.", file=sys.stderr)

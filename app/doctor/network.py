@@ -1,0 +1,153 @@
+"""The relay, its services, and the mesh as the relay sees it. No peer is called from here."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.doctor.findings import Finding, Level, explained, failure, note, ok, span, warning
+from agent_comm.node import reports, secrets, sessions
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.home import Home
+from agent_comm.node.mesh.roster import Roster
+from agent_comm.node.spool import Spool
+from agent_comm.service import control, freshness, jobs
+from agent_comm.service.jobs import typed
+from agent_comm.service.manager import wait_for
+
+# A relay that has just started takes this long to get ready, or to hear that a peer does not answer.
+SETTLE_SECONDS = 15.0
+
+_REMEDIES = {
+    "it refused this node": "Run agent-comm doctor on {name}. If this node was revoked: {leave}, then join again.",
+    "connection refused": "Start the relay on {name}, or check its --port. agent-comm doctor there says more.",
+    "no address to call": "{name} has --no-listen or has never served. Start its relay, and let it call this one.",
+    "another node": "Another node has that address now. Give the right one: {set_url}",
+    "tls failed": "Mend the certificate of {name}, or give this relay its authority in SSL_CERT_FILE.",
+    "": "Wake {name}, and let its port through the firewall; one direction is enough. If it has moved: {set_url}",
+}
+
+
+def _has_service(home: Home) -> bool:
+    return control.native().path(jobs.name(home)).exists()
+
+
+def _restart(home: Home, pid: int) -> str:
+    if _has_service(home):
+        return f"Restart it: {typed(home, 'service', 'install')}"
+    return f"End process {pid}, and start the relay again."
+
+
+def relay(home: Home, spool: Spool | None) -> Iterator[Finding]:
+    wait_for(lambda: sessions.relay_note(home) or not sessions.relay_is_running(home), SETTLE_SECONDS)
+    running = sessions.relay_note(home)
+    if not sessions.relay_is_running(home):
+        remedy = f"Start it as a service with {typed(home, 'service', 'install')}, or run: {typed(home, 'serve')}"
+        if _has_service(home) or (spool and _needs_relay(spool)):
+            yield failure("relay_not_running", "The relay is not running, so no mail leaves or arrives.", remedy)
+        else:
+            yield warning("relay_not_running", "The relay is not running. Mail on this device needs none.", remedy)
+    elif running is None:
+        yield failure("relay_hung", "The relay has started, but is not ready.", "Read its log, and restart it.")
+    elif how := freshness.hung(running):
+        yield failure("relay_hung", f"The relay ({running.where}) {how}.", _restart(home, running.pid))
+    elif what := freshness.outdated(home, running.ready_at):
+        yield warning(
+            "relay_outdated", f"The relay ({running.where}) is older than {what}.", _restart(home, running.pid)
+        )
+    else:
+        yield ok(f"The relay is running ({running.where}).")
+
+
+def _needs_relay(spool: Spool) -> bool:
+    with contextlib.suppress(AgentCommError):
+        if secrets.list_names(spool)["count"]:
+            return True
+    with spool.read() as db:
+        return db.row("SELECT 1 FROM peers WHERE admitted UNION ALL SELECT 1 FROM outbox LIMIT 1") is not None
+
+
+def services(home: Home) -> Iterator[Finding]:
+    manager = control.native()
+    installed = [job for name in manager.installed(home) if (job := manager.read(home, name))]
+    if installed and (why := manager.unavailable()):
+        yield warning("no_service_manager", f"The services cannot be checked: {why}", "Try in a session of your own.")
+        return
+    for job in installed:
+        about, pid = f"{job.name}, the {job.title},", manager.pid(job.name)
+        again = f"Run: {typed(home, 'service', 'install', *(job.words[:2] if job.agent else ()))}"
+        if not os.path.exists(job.python):
+            yield failure("service_broken", f"{about} starts {job.python}, which no longer exists.", again)
+        elif pid is None:
+            yield failure("service_stopped", f"{about} is not running.", f"Its log: {manager.log(job)}. {again}")
+        elif not manager.starts_by_itself(job.name):
+            yield warning("service_disabled", f"{about} is disabled, so it will not start by itself.", again)
+        elif job.agent and (what := freshness.outdated(home, freshness.started_at(pid))):
+            yield warning("service_outdated", f"{about} is older than {what}.", again)
+        else:
+            yield ok(f"{about} is running under {manager.name}.")
+    if installed and (caveat := manager.caveat()):
+        yield explained("note", "service_limited", caveat)
+
+
+def membership(spool: Spool) -> Iterator[Finding]:
+    with spool.read() as db:
+        roster, trouble = Roster(db), db.meta("warning")
+    revokers = {revocation.node: revocation.record.signer for revocation in roster.membership.revocations}
+    if roster.me in revokers:
+        remedy = f"To come back with new keys, run {typed(spool.home, 'leave')}, then setup with a new invitation."
+        yield failure("revoked", f"This node was revoked from its mesh by {roster.name(revokers[roster.me])}.", remedy)
+    elif trouble:
+        yield explained("failure", "copied" if roster.inside else "not_admitted", trouble)
+    elif not roster.peers:
+        yield note("no_peers", "This node has no peers.", f"To add a device: {typed(spool.home, 'setup')}")
+    present = set(map(roster.name, roster.membership.nodes))
+    for node in sorted(
+        roster.membership.ever.keys() - roster.membership.nodes if roster.inside else (), key=roster.name
+    ):
+        if roster.name(node) in present:
+            continue
+        if node not in revokers:
+            what = "is out, since the node that admitted it was revoked"
+        else:
+            what = "has left the mesh" if revokers[node] == node else f"was revoked by {roster.name(revokers[node])}"
+        remedy = f"Mail to it is refused. To have it back: {typed(spool.home, 'invite')}"
+        yield note("peer_revoked", f"{roster.name(node)} {what}.", remedy)
+
+
+def settled_peers(spool: Spool) -> list[Json]:
+    """Once the relay has a word on each, if that takes no longer than a first call does."""
+
+    def peers() -> list[Json]:
+        return list(reports.peers(spool)["peers"])
+
+    wait_for(lambda: all(peer["online"] or peer["last_error"] for peer in peers()), SETTLE_SECONDS)
+    return peers()
+
+
+def peers(spool: Spool) -> Iterator[Finding]:
+    """For a node whose relay works."""
+    listed = settled_peers(spool)
+    with spool.read() as db:
+        heard = dict(map(tuple, db.rows("SELECT id, last_heard FROM peers")))
+    hub = next((peer["name"] for peer in listed if peer["hub"] and peer["online"]), None)
+    for peer in listed:
+        name, error = peer["name"], peer["last_error"]
+        if peer["online"] and error:
+            remedy = f"Run agent-comm doctor on {name}. The mail is repeated meanwhile."
+            yield warning("peer_refuses_mail", f"{name} is online, but mail to it is held up. {error}", remedy)
+        elif peer["online"]:
+            yield ok(f"{name} is online{f' via {via}' if (via := peer['via']) else ''}.")
+        else:
+            level: Level = "warning" if hub else "failure"
+            last = f"last heard {span(spool.clock() - at)} ago" if (at := heard.get(peer["id"])) else "never heard"
+            message = f"{name} is unreachable ({last}). {error or 'The relay has not said why.'}"
+            yield Finding(
+                level, "peer_unreachable", message + f" {hub} holds its mail." * bool(hub), _remedy(spool.home, peer)
+            )
+
+
+def _remedy(home: Home, peer: Json) -> str:
+    remedy = next(remedy for words, remedy in _REMEDIES.items() if words in (peer["last_error"] or "").lower())
+    set_url = typed(home, "peers", "set-url", peer["name"], "URL")
+    return remedy.format(name=peer["name"], set_url=set_url, leave=typed(home, "leave"))

@@ -1,0 +1,77 @@
+"""Which MCP clients this user has, and what their configs say of agent-comm. It only reads."""
+
+import os
+import shlex
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent_comm.install import merging, saving, targets
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.home import Home
+from agent_comm.wake import clients
+
+_PROGRAMS = {"claude-code": "claude", "codex": "codex", "gemini": "gemini", "cursor": "cursor", "vscode": "code"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An MCP server or a hook of ours, in one file."""
+
+    path: Path
+    words: list[str]
+    """Empty for a server that is reached over HTTP."""
+    variables: dict[str, object] = field(default_factory=dict)
+
+    def option(self, flag: str) -> str | None:
+        for word, following in zip(self.words, [*self.words[1:], None], strict=False):
+            if word == flag or word.startswith(f"{flag}="):
+                return following if word == flag else word.partition("=")[2]
+        return None
+
+    @property
+    def home(self) -> Home | None:
+        """None if it uses none on this device."""
+        if not self.words or "mcp-remote" in self.words:
+            return None
+        home, root = self.option("--home"), self.option("--project-root")
+        if not (home or root):
+            home, root = (str(self.variables.get(f"AGENT_COMM_{key}") or "") for key in ("HOME", "PROJECT_ROOT"))
+        return Home.locate(home, root) if home or root else Home("~/.agent-comm")
+
+    def is_for(self, home: Home) -> bool:
+        return self.home is not None and os.path.realpath(self.home.path) == os.path.realpath(home.path)
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    targets: list[targets.Target]
+    entries: list[Entry]
+    trouble: AgentCommError | None
+    """Why its config cannot be read."""
+
+
+def found(home: Home) -> list[Client]:
+    """Those whose program is on the PATH, or that have left their config folder."""
+    surveyed = []
+    for name in clients.CLIENTS:
+        ours = targets.of(targets.Launch(name, home, clients.AUTO))
+        traces = [*(t.path for t in ours), *(t.path.parent for t in ours if t.path.parent != targets.user_folder())]
+        if any(map(os.path.exists, traces)) or (name in _PROGRAMS and shutil.which(_PROGRAMS[name])):
+            try:
+                surveyed.append(Client(name, ours, [e for target in ours for e in _entries(target, name)], None))
+            except AgentCommError as error:
+                surveyed.append(Client(name, ours, [], error))
+    return surveyed
+
+
+def _entries(target: targets.Target, client: str) -> list[Entry]:
+    with saving.reading(target, client) as old:
+        server, hooks = merging.present(saving.text_of(old), target, client)
+        entries = [Entry(target.path, shlex.split(line.removeprefix("& "))) for line in hooks]
+    if server is None:
+        return entries
+    command, arguments, variables = server.get("command"), server.get("args"), server.get("env")
+    words = [command, *(arguments if isinstance(arguments, list) else [])] if command else []
+    return [Entry(target.path, list(map(str, words)), variables if isinstance(variables, dict) else {}), *entries]

@@ -1,0 +1,189 @@
+"""What `setup` does. It is all worked out first, by looking only, so that it can be shown before it is done."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.crypto.invitations import Invitation
+from agent_comm.install import saving, survey
+from agent_comm.node import configuration, names, reports, sessions, urls, values
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mesh import identity, keyring, pairing
+from agent_comm.node.mesh.membership import MEMBER
+from agent_comm.node.mesh.roster import Roster
+from agent_comm.node.readonly import ReadOnlySpool
+from agent_comm.node.settings import Settings
+from agent_comm.node.spool import Spool
+from agent_comm.service import control, jobs
+from agent_comm.service.jobs import Job, typed
+from agent_comm.service.manager import wait_for
+from agent_comm.transports import visits
+
+LINK_SECONDS = 30.0
+
+_VERBS = {"installed": "Install and start", "updated": "Change and restart", "started": "Start", "restarted": "Restart"}
+
+
+@dataclass
+class Plan:
+    job: Job
+    name: str | None
+    url: str | None
+    invitation: Invitation | None
+    joins: bool = False
+    invites: bool = False
+    service: control.Plan | None = None
+    clients: list[survey.Client] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)
+    """All but those to clients, which are offered one by one."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def plan(job: Job, token: str | None, name: str | None, url: str | None, *, with_clients: bool) -> Plan:
+    invitation = None if token is None else Invitation.parse(values.text(token, "The invitation"))
+    name = None if name is None else names.key(name, "A node's name")
+    planned = Plan(job, name, url and urls.base_url(url), invitation)
+    configuration.check(job.home.config)
+    alone = _plan_node(planned)
+    _plan_service(planned)
+    has_relay = planned.service is not None or sessions.relay_is_running(job.home)
+    if alone and invitation is None and has_relay and "--no-listen" not in job.words:
+        planned.invites = True
+        planned.changes.append("Make an invitation for the next device.")
+    if with_clients:
+        _plan_clients(planned)
+    return planned
+
+
+def _plan_node(planned: Plan) -> bool:
+    """Whether the node has no peers yet."""
+    home, invitation = planned.job.home, planned.invitation
+    spool, roster = ReadOnlySpool(home, Settings.load(home.config)), None
+    if spool.version():
+        with spool.read() as db:
+            roster, name, trouble = Roster(db), db.meta("name"), db.meta("warning")
+            if invitation:
+                pairing.check_free(db, roster, invitation)
+            elif trouble and not roster.inside:
+                raise AgentCommError(trouble, code="not_allowed")
+            if planned.name not in (None, name):
+                identity.check_renaming(db)
+                planned.changes.append(f"Rename the node {name} to {planned.name}.")
+    else:
+        planned.changes.append(
+            f"Create the node {planned.name or identity.default_name(keyring.read_anchor(home))} in {home.path}."
+        )
+    if invitation and not (roster and roster.peers):
+        planned.joins = True
+        planned.changes.append(f"Join the mesh of the node at {planned.url or ' or '.join(invitation.urls)}.")
+    return not (roster and roster.peers)
+
+
+def _plan_service(planned: Plan) -> None:
+    job, manager = planned.job, control.native()
+    try:
+        planned.service = control.plan(job)
+    except AgentCommError as error:
+        if error.code not in ("no_service_manager", "relay_running"):
+            raise
+        # With a relay that runs and nothing to run it better, there is nothing to say.
+        if error.code == "relay_running" or not sessions.relay_is_running(job.home):
+            planned.warnings.append(error.message)
+        return
+    if verb := _VERBS.get(planned.service.action):
+        runs = jobs.shell_line("agent-comm", *job.words)
+        planned.changes.append(f"{verb} the service {manager.path(job.name)}, which runs: {runs}")
+    planned.warnings += filter(None, (manager.caveat(), jobs.left_behind()))
+
+
+def _plan_clients(planned: Plan) -> None:
+    """A client that has agent-comm already is left as it is, whichever node it uses."""
+    home = planned.job.home
+    for client in survey.found(home):
+        if client.trouble:
+            planned.warnings.append(client.trouble.message)
+        elif not client.entries:
+            planned.clients.append(client)
+        elif not client.entries[0].is_for(home):
+            planned.warnings.append(
+                f"{client.name} uses another node. For this one: {typed(home, 'install', client.name)}"
+            )
+
+
+def offer(client: survey.Client) -> str:
+    return f"Add agent-comm to {client.name}: {', '.join(str(target.path) for target in client.targets)}"
+
+
+def carry_out(spool: Spool, planned: Plan, say: Callable[[str], None]) -> Json:
+    """It joins before it installs, so that an invitation that is refused leaves no service behind."""
+    if planned.name:
+        with spool.write() as tx:
+            identity.rename(tx, planned.name)
+    if planned.invitation and planned.joins:
+        joined = visits.join(spool, planned.invitation.token, None, planned.url)
+        say(f"Joined as {joined['name']} ({joined['role']}).")
+    service = control.apply(spool, planned.service) if planned.service else None
+    if service:
+        say(f"The relay is running as the service {service['name']}.")
+    added = []
+    for client in planned.clients:
+        try:
+            saving.apply([saving.plan(target, client.name, remove=False) for target in client.targets])
+        except AgentCommError as error:
+            planned.warnings.append(error.message)
+        else:
+            added.append(client.name)
+            say(f"Added agent-comm to {client.name}. {saving.next_step(client.name)}")
+    running = sessions.relay_is_running(spool.home)
+    peers = _check_links(spool, planned, say) if running else reports.peers(spool)["peers"]
+    with spool.read() as db:
+        node = {"name": db.meta("name"), "id": db.meta("node"), "home": str(spool.home.path)}
+    facts = {**node, "service": service, "relay_running": running, "clients": added, "peers": peers}
+    return facts | _next_step(spool, planned, peers, running=running)
+
+
+def _check_links(spool: Spool, planned: Plan, say: Callable[[str], None]) -> list[Json]:
+    inviter = planned.invitation.inviter if planned.invitation and planned.joins else None
+
+    def peers() -> list[Json]:
+        return list(reports.peers(spool)["peers"])
+
+    def waited_for() -> list[Json]:
+        if inviter:
+            return [peer for peer in peers() if peer["id"] == inviter and not peer["online"]]
+        return [peer for peer in peers() if not (peer["online"] or peer["last_error"])]
+
+    wait_for(lambda: not waited_for(), LINK_SECONDS)
+    if inviter and (silent := waited_for()):
+        raise AgentCommError(
+            f"This node has joined, but its relay does not reach {silent[0]['name']}. {silent[0]['last_error'] or ''} "
+            f"See: {typed(spool.home, 'doctor')}",
+            code="unreachable",
+        )
+    for peer in (found := peers()):
+        say(f"{peer['name']} is {'online.' if peer['online'] else 'offline.'} {peer['last_error'] or ''}".rstrip())
+    return found
+
+
+def _next_step(spool: Spool, planned: Plan, peers: list[Json], *, running: bool) -> Json:
+    home = spool.home
+    if not running:
+        then = "" if peers else f"\nThen, for the next device's command: {typed(home, 'setup')}"
+        return {"next": f"Start the relay, and keep it running:\n  {typed(home, *planned.job.words)}{then}"}
+    if peers:
+        with spool.read() as db:
+            more = f"\nTo add a device, run {typed(home, 'invite')} here, and there: agent-comm setup TOKEN"
+            more *= db.meta("role") == MEMBER
+        return {"next": f"To see whom you can write to: {typed(home, 'agents')}{more}"}
+    try:
+        token = pairing.invite(spool)["token"] if planned.invites else None
+    except AgentCommError as error:
+        if error.code != "not_listening":
+            raise
+        token = None
+    if token is None:
+        return {"next": f"This relay has no open port. Set up one that has, then here: {typed(home, 'setup', 'TOKEN')}"}
+    if all(urls.is_loopback(urlsplit(url).hostname or "") for url in Invitation.parse(token).urls):
+        planned.warnings.append("This relay has only a loopback address, so other devices cannot reach it.")
+    return {"token": token, "next": f"On the next device, within 15 minutes:\n  agent-comm setup {token}"}

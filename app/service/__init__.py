@@ -1,0 +1,1 @@
+"""Running the relay and bridges under systemd, launchd or Windows' Task Scheduler."""

@@ -1,0 +1,164 @@
+"""Installing, removing and describing a home's services."""
+
+import contextlib
+import os
+import sys
+from dataclasses import dataclass, replace
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import bridging, files, registry, sessions, values
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.home import Home
+from agent_comm.node.spool import Spool
+from agent_comm.service import freshness, jobs
+from agent_comm.service.jobs import Job
+from agent_comm.service.launchd import Launchd
+from agent_comm.service.manager import Manager, wait_for
+from agent_comm.service.systemd import Systemd
+from agent_comm.service.windows import Windows
+
+MANAGERS: dict[str, Manager] = {manager.name: manager for manager in (Systemd(), Launchd(), Windows())}
+NATIVE = {"darwin": "launchd", "win32": "windows"}.get(sys.platform, "systemd")
+
+# The first start after an upgrade may migrate a large spool.
+_READY_SECONDS = 300.0
+# How long a manager may take to give a new service its process
+_LAUNCH_SECONDS = 10.0
+
+
+def manager_named(name: str) -> Manager:
+    return MANAGERS[values.choice(name, "--print", tuple(MANAGERS))]
+
+
+def native() -> Manager:
+    return MANAGERS[NATIVE]
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    action: str
+    """installed, updated, restarted, started or unchanged: what it will have been."""
+    content: bytes
+    before: bytes | None
+
+
+def job_for(home: Home, words: list[str], *, keep: bool) -> Job:
+    """With `keep`, a service that is installed stays as it is, but for being run by this Python."""
+    job = jobs.new(home, words)
+    installed = native().read(home, job.name) if keep else None
+    return replace(installed, python=job.python) if installed else job
+
+
+def plan(job: Job) -> Plan:
+    """Changes nothing. It raises `no_service_manager`, or `relay_running` if another relay has the home."""
+    manager = native()
+    if why := manager.unavailable():
+        raise AgentCommError(
+            f"There is no service manager to use here: {why} Run the {job.title} yourself, and keep it running: "
+            f"{jobs.typed(job.home, *job.words)}",
+            code="no_service_manager",
+        )
+    path, content = manager.path(job.name), manager.render(job).encode(manager.encoding)
+    before = path.read_bytes() if path.exists() else None
+    pid = None if before is None else manager.pid(job.name)
+    note = sessions.relay_note(job.home) if job.agent is None else None
+    if note and pid is None:
+        raise AgentCommError(
+            f"A relay that is no service is running on this home ({note.where}). Stop it, then run: "
+            f"{jobs.typed(job.home, 'service', 'install', *job.words[1:])}",
+            code="relay_running",
+        )
+    if before != content:
+        action = "installed" if before is None else "updated"
+    elif pid is None or not manager.starts_by_itself(job.name):
+        action = "started"
+    elif freshness.outdated(job.home, note.ready_at if note else freshness.started_at(pid)) or (
+        note and freshness.hung(note)
+    ):
+        action = "restarted"
+    else:
+        action = "unchanged"
+    return Plan(job, action, content, before)
+
+
+def apply(spool: Spool, planned: Plan) -> Json:
+    """If the service does not come up, what was there before is put back."""
+    manager, job = native(), planned.job
+    path = manager.path(job.name)
+    if planned.action != "unchanged":
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.replace(path, planned.content, 0o644)
+        try:
+            manager.start(job.name)
+            if not (manager.waits_until_ready or _comes_up(manager, spool, job)):
+                raise AgentCommError("It ended, or did not get ready.", code="service_failed")
+        except AgentCommError as error:
+            said = manager.last_words(job).strip()
+            raise AgentCommError(
+                f"The {job.title} did not start as a service. {error.message} {_undo(manager, planned)} To see why, "
+                f"run it yourself: {jobs.typed(job.home, *job.words)}" + (f"\nIts log ends:\n{said}" if said else ""),
+                code="service_failed",
+            ) from None
+    return {"action": planned.action, **_described(manager, job)}
+
+
+def _comes_up(manager: Manager, spool: Spool, job: Job) -> bool:
+    def ready() -> bool:
+        if job.agent is None:
+            return sessions.relay_note(job.home) is not None
+        with spool.read() as db:
+            return bridging.is_live(job.home, registry.local_name(db, job.agent))
+
+    if not wait_for(lambda: manager.pid(job.name), _LAUNCH_SECONDS):
+        return False
+    first = manager.pid(job.name)
+    return bool(first) and wait_for(lambda: ready() or manager.pid(job.name) != first, _READY_SECONDS) and ready()
+
+
+def _undo(manager: Manager, planned: Plan) -> str:
+    name = planned.job.name
+    if planned.before == planned.content:
+        return "It stays installed."
+    if planned.before is None:
+        with contextlib.suppress(AgentCommError):
+            manager.remove(name)
+        manager.path(name).unlink(missing_ok=True)
+        return "It was not installed."
+    files.replace(manager.path(name), planned.before, 0o644)
+    with contextlib.suppress(AgentCommError):
+        manager.start(name)
+    return "The earlier service was put back."
+
+
+def uninstall(home: Home, agent: str | None) -> bool:
+    """Whether there was one."""
+    manager, name = native(), jobs.name(home, agent)
+    if name not in manager.installed(home):
+        return False
+    if why := manager.unavailable():
+        raise AgentCommError(
+            f"Cannot reach the service manager: {why} Try again in a session that you logged in to, or delete "
+            f"{manager.path(name)} yourself.",
+            code="no_service_manager",
+        )
+    manager.remove(name)
+    return True
+
+
+def status(home: Home) -> list[Json]:
+    manager = native()
+    return [_described(manager, job) for name in manager.installed(home) if (job := manager.read(home, name))]
+
+
+def _described(manager: Manager, job: Job) -> Json:
+    pid = manager.pid(job.name)
+    return {
+        "name": job.name,
+        "agent_id": job.agent,
+        "running": pid is not None,
+        "pid": pid,
+        "command": job.command,
+        "path": os.fspath(manager.path(job.name)),
+        "log": manager.log(job),
+    }

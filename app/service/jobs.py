@@ -1,0 +1,122 @@
+"""What a service runs, whichever manager runs it, and the name that keeps it apart from other homes' services."""
+
+import hashlib
+import os
+import re
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent_comm.install import targets
+from agent_comm.node import names, values
+from agent_comm.node.errors import InvalidInput, quote
+from agent_comm.node.home import Home
+
+SERVE = "serve"
+BRIDGE = "bridge"
+
+# Paths, so no secrets. Without them a relay could not check the certificate of a hub that a private authority signed.
+_CARRIED = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+_LEFT_BEHIND = re.compile(r"AGENT_COMM_(?!HOME$|PROJECT_ROOT$)\w+|(?i:(https?|all)_proxy)")
+_LOGIN_IN_URL = re.compile(r"://[^/\s]*@")
+# XML has no way to write these.
+_UNWRITABLE = re.compile("[\x00-\x1f\x7f\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Job:
+    home: Home
+    words: tuple[str, ...]
+    """What follows `agent-comm --home DIR`: `serve` and its options, or `bridge AGENT` and its options."""
+    folder: str = ""
+    variables: dict[str, str] = field(default_factory=dict)
+    python: str = sys.executable
+
+    @classmethod
+    def running(cls, home: Home, command: list[str], folder: str, variables: dict[str, str]) -> "Job":
+        """The reverse of `command`. Raises ValueError for a line that is not ours."""
+        words = tuple(command[command.index("--home") + 2 :])
+        if not (words[:1] == (SERVE,) or (words[:1] == (BRIDGE,) and words[1:])):
+            raise ValueError("it runs neither serve nor bridge")
+        return cls(home, words, folder, variables, command[0])
+
+    @property
+    def command(self) -> list[str]:
+        return [self.python, *targets.program(self.home)[1:], *self.words]
+
+    @property
+    def agent(self) -> str | None:
+        """None for the relay."""
+        return self.words[1] if self.words[0] == BRIDGE else None
+
+    @property
+    def name(self) -> str:
+        return name(self.home, self.agent)
+
+    @property
+    def title(self) -> str:
+        return title(self.agent)
+
+    @property
+    def log(self) -> Path:
+        """Where the manager keeps no log of its own."""
+        return self.home.path / f"{self.name}.log"
+
+
+def title(agent: str | None) -> str:
+    return "relay" if agent is None else f"bridge for {agent}"
+
+
+def name(home: Home, agent: str | None = None) -> str:
+    """In plain ASCII, which every manager takes."""
+    base = "agent-comm" if is_default(home) else f"agent-comm-{_tag(os.path.normcase(os.path.realpath(home.path)))}"
+    if agent is None:
+        return base
+    key = names.key(agent.partition("@")[0])
+    return f"{base}-bridge-{key if key.isascii() else '_' + _tag(key)}"
+
+
+def _tag(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:8]
+
+
+def is_default(home: Home) -> bool:
+    return os.path.realpath(home.path) == os.path.realpath(os.path.expanduser("~/.agent-comm"))
+
+
+def typed(home: Home, *words: str) -> str:
+    """The command that a person would type for this home."""
+    return shell_line("agent-comm", *([] if is_default(home) else ["--home", str(home.path)]), *words)
+
+
+def shell_line(*words: str) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def new(home: Home, words: list[str]) -> Job:
+    """A bridge's program is found as it would be here and now, so a bridge keeps this folder and PATH."""
+    targets.check_home(home)
+    is_bridge = words[0] == BRIDGE
+    variables = {key: os.path.abspath(value) for key in _CARRIED if (value := os.environ.get(key))}
+    if is_bridge:
+        variables["PATH"] = os.environ.get("PATH", os.defpath)
+    job = Job(home, tuple(words), os.getcwd() if is_bridge else "", variables)
+    if any(_LOGIN_IN_URL.search(word) for word in words):
+        raise InvalidInput(
+            "A URL here has a user or password in it, and other users can read a service's arguments. Keep secrets in "
+            "a file of your own: config.toml for the relay, --token-file or --env-file for a bridge."
+        )
+    for text in (*job.command, job.folder, *variables.values()):
+        if _UNWRITABLE.search(values.text(text, "A service's path or argument")):
+            raise InvalidInput(f"A service cannot hold the control character in {quote(text)}. Take it out.")
+    return job
+
+
+def left_behind() -> str | None:
+    """A warning about variables that count in this shell, and will not in the service."""
+    found = sorted(key for key, value in os.environ.items() if value and _LEFT_BEHIND.fullmatch(key))
+    if not found:
+        return None
+    return f"A service does not get this shell's {', '.join(found)}. Use config.toml, or a bridge's --env-file."

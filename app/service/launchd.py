@@ -1,0 +1,78 @@
+"""Launch agents of macOS."""
+
+import os
+import plistlib
+import re
+from pathlib import Path
+from xml.parsers.expat import ExpatError
+
+from agent_comm.install import targets
+from agent_comm.node.home import Home
+from agent_comm.service.jobs import Job
+from agent_comm.service.manager import Manager, ask, call, fill, xml
+
+# launchd's own lacks the folders in which tailscale is installed.
+_PATH = "/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+
+
+def _domain() -> str:
+    return f"gui/{os.getuid()}"
+
+
+class Launchd(Manager):
+    name = "launchd"
+    suffix = ".plist"
+
+    def folder(self) -> Path:
+        return targets.user_folder() / "Library" / "LaunchAgents"
+
+    def render(self, job: Job) -> str:
+        variables = {"PATH": _PATH} | job.variables
+        return fill(
+            "launchd.plist",
+            name=job.name,
+            command="\n".join(f"    <string>{xml(word)}</string>" for word in job.command),
+            folder=xml(job.folder or "/"),
+            variables="\n".join(
+                f"    <key>{xml(k)}</key>\n    <string>{xml(v)}</string>" for k, v in variables.items()
+            ),
+            log=xml(job.log),
+        )
+
+    def parse(self, home: Home, text: str) -> Job:
+        try:
+            agent = plistlib.loads(text.encode())
+            surroundings = agent.get("WorkingDirectory", ""), agent.get("EnvironmentVariables", {})
+            return Job.running(home, agent["ProgramArguments"], *surroundings)
+        except (ExpatError, AttributeError) as error:
+            raise ValueError(error) from None
+
+    def probe(self) -> None:
+        call("launchctl", "print", _domain())
+
+    def _describe(self, name: str) -> str | None:
+        return ask("launchctl", "print", f"{_domain()}/{name}")
+
+    def _unload(self, name: str) -> None:
+        # bootout returns before the job is gone, and until then bootstrap fails.
+        ask("launchctl", "bootout", f"{_domain()}/{name}")
+        self.await_stop(name, lambda: self._describe(name) is None)
+
+    def start(self, name: str) -> None:
+        self._unload(name)
+        call("launchctl", "enable", f"{_domain()}/{name}")
+        call("launchctl", "bootstrap", _domain(), str(self.path(name)))
+
+    def remove(self, name: str) -> None:
+        self._unload(name)
+        self.path(name).unlink()
+
+    def pid(self, name: str) -> int | None:
+        found = re.search(r"^\s*pid = (\d+)$", self._describe(name) or "", re.MULTILINE)
+        return int(found[1]) if found else None
+
+    def caveat(self) -> str | None:
+        return (
+            "It runs while you are logged in. From macOS 15 on it may be denied the LAN (No route to host); Tailscale "
+            "addresses still work."
+        )

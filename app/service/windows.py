@@ -1,0 +1,81 @@
+"""Log-on tasks of Windows' Task Scheduler. What schtasks prints is in the system's language, so none of it is read."""
+
+import getpass
+import os
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import psutil
+
+from agent_comm.install import targets
+from agent_comm.node.errors import InvalidInput
+from agent_comm.node.home import Home
+from agent_comm.service import windowless
+from agent_comm.service.jobs import Job
+from agent_comm.service.manager import Manager, ask, call, fill, xml
+
+
+def _without_window(python: str) -> str:
+    return re.sub(r"(?i)python\.exe$", "pythonw.exe", python)
+
+
+class Windows(Manager):
+    name = "windows"
+    suffix = ".xml"
+    encoding = "utf-16"
+
+    def folder(self) -> Path:
+        return targets.folder("LOCALAPPDATA", "AppData", "Local") / "agent-comm" / "tasks"
+
+    def render(self, job: Job) -> str:
+        if job.python.count("%") > 1:
+            raise InvalidInput(f"Task Scheduler would read a variable in {job.python}. Install agent-comm elsewhere.")
+        words = [str(job.log), job.folder, "--home", str(job.home.path), *job.words]
+        return fill(
+            "task.xml",
+            description=xml(f"agent-comm {job.title} ({job.home.path})"),
+            user=xml("\\".join(filter(None, (os.environ.get("USERDOMAIN"), getpass.getuser())))),
+            program=xml(f'"{_without_window(job.python)}"'),
+            arguments=xml(" ".join(["-P", "-m", windowless.__name__, *(f'"{windowless.pack(w)}"' for w in words)])),
+        )
+
+    def parse(self, home: Home, text: str) -> Job:
+        try:
+            task = ElementTree.fromstring(text)
+        except ElementTree.ParseError as error:
+            raise ValueError(error) from None
+        _, folder, *words = map(windowless.unpack, re.findall('"([^"]*)"', task.findtext(".//{*}Arguments", "")))
+        return Job.running(home, [task.findtext(".//{*}Command", "").strip('"'), *words], folder, {})
+
+    def probe(self) -> None:
+        call("schtasks", "/Query", "/?")
+
+    def _end(self, name: str) -> None:
+        if (before := self.pid(name)) is not None:
+            call("schtasks", "/End", "/TN", name)
+            self.await_stop(name, lambda: self.pid(name) != before)
+
+    def start(self, name: str) -> None:
+        # In this order, the trigger that restarts a task can only start the new command.
+        call("schtasks", "/Create", "/TN", name, "/XML", str(self.path(name)), "/F")
+        self._end(name)
+        call("schtasks", "/Run", "/TN", name)
+
+    def remove(self, name: str) -> None:
+        if self.starts_by_itself(name):
+            call("schtasks", "/Change", "/TN", name, "/DISABLE")
+            self._end(name)
+            call("schtasks", "/Delete", "/TN", name, "/F")
+        self.path(name).unlink()
+
+    def pid(self, name: str) -> int | None:
+        for process in psutil.process_iter(["cmdline", "username"]):
+            words = process.info["cmdline"] or []
+            ours = words[3:4] == [windowless.__name__] and Path("".join(words[4:5])).name == f"{name}.log"
+            if ours and process.info["username"] == psutil.Process().username():
+                return process.pid
+        return None
+
+    def starts_by_itself(self, name: str) -> bool:
+        return ask("schtasks", "/Query", "/TN", name) is not None

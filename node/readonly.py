@@ -1,0 +1,60 @@
+"""A spool that is only looked at. It is not created, migrated or locked, and no file is left beside it."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Iterator
+
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.home import Home
+from agent_comm.node.settings import Settings
+from agent_comm.node.spool import Snapshot, Spool
+
+_FAULTS_SHOWN = 3
+
+
+class ReadOnlySpool(Spool):
+    """For whatever needs only `read`. A file that Spool would refuse is refused in the same words."""
+
+    def __init__(self, home: Home, settings: Settings) -> None:
+        self.home = home
+        self.settings = settings
+        self.clock = time.time
+        self._closed = False
+
+    def close(self) -> None:
+        self._closed = True
+
+    @contextlib.contextmanager
+    def _looking(self) -> Iterator[sqlite3.Connection]:
+        # SQLite makes a log file for any reader, and only one that may write takes it away again. Such a reader would
+        # also move an existing log into the spool.
+        mode = "ro" if self.home.beside_spool("-wal").exists() else "rw"
+        uri = f"{self.home.spool.as_uri()}?mode={mode}"
+        with self._explained(), contextlib.closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as connection:
+            connection.row_factory = sqlite3.Row
+            connection.execute("PRAGMA query_only = ON")
+            connection.execute("BEGIN")
+            yield connection
+
+    def version(self) -> int:
+        """0 for a file that is empty or missing."""
+        if not self.home.spool.exists():
+            return 0
+        with self._looking() as connection:
+            return self._version(connection)
+
+    @contextlib.contextmanager
+    def read(self) -> Iterator[Snapshot]:
+        with self._looking() as connection:
+            yield Snapshot(self, connection)
+
+    def verify(self) -> None:
+        """Reads every page and index."""
+        with self.read() as db:
+            faults = [row[0] for row in db.rows(f"PRAGMA integrity_check({_FAULTS_SHOWN})") if row[0] != "ok"]
+            if not faults and (orphan := db.row("SELECT * FROM pragma_foreign_key_check LIMIT 1")):
+                faults = [f"a row of {orphan['table']} has lost its row of {orphan['parent']}"]
+        if faults:
+            found = " ".join(faults[0].replace("*** in database main ***", "").split())[:200]
+            raise AgentCommError(f"The spool {self.home.spool} is damaged ({found}).", code="spool_damaged")

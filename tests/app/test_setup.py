@@ -1,0 +1,140 @@
+"""`setup`, against stand-ins for systemctl that really start the relay."""
+
+import json
+import os
+import pty
+import shlex
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent_comm.cli.main import run
+from agent_comm.node.mesh import chores, pairing
+from support.nodes import cli
+from support.services import files_in
+
+LOCAL = ("--host", "127.0.0.1", "--port", "0")
+
+pytestmark = pytest.mark.usefixtures("managers")
+
+
+@pytest.fixture
+def clients():
+    for folder in (".cursor", ".codex"):
+        (Path.home() / folder).mkdir()
+    return Path.home() / ".cursor/mcp.json", Path.home() / ".codex/config.toml"
+
+
+def setup(home, *words, **options):
+    ran = cli("--home", home, "setup", *words, "--yes", "--json", **options)
+    assert ran.code == 0, ran.err
+    return ran.json
+
+
+def at_a_terminal(monkeypatch, typed, *words):
+    keyboard, terminal = pty.openpty()
+    with open(keyboard, "wb", 0) as keys, open(terminal) as stdin:
+        keys.write(typed)
+        monkeypatch.setattr(sys, "stdin", stdin)
+        return run([str(word) for word in words])
+
+
+def test_with_no_terminal_and_no_yes_it_shows_the_plan_and_changes_nothing(tmp_path, clients):
+    before = files_in(tmp_path, Path.home())
+    ran = cli("--home", tmp_path / "home", "setup", "--name", "Desk", "--hub", *LOCAL, stdin=b"y\ny\ny\n")
+    assert (ran.code, "Nothing was changed" in ran.err, "--yes" in ran.err) == (1, True, True)
+    for words in ("Create the node desk", ".service", "serve --host 127.0.0.1 --port 0 --hub", "invitation", *clients):
+        assert str(words) in ran.out
+    assert "gemini" not in ran.out
+    assert files_in(tmp_path, Path.home()) == before
+
+
+@pytest.mark.parametrize("typed", [b"n\n", b"what\nNo\n", b"\x04"])
+def test_no_or_the_end_of_input_changes_nothing(tmp_path, monkeypatch, typed):
+    assert at_a_terminal(monkeypatch, typed, "--home", tmp_path / "home", "setup", *LOCAL) == 1
+    assert files_in(tmp_path, Path.home()) == {}
+
+
+def test_it_asks_about_each_client_and_without_a_manager_says_how_to_run_the_relay(
+    tmp_path, monkeypatch, managers, clients, capsys
+):
+    os.unlink(managers / "bin/systemctl")
+    assert at_a_terminal(monkeypatch, b"\nn\ny\n", "--home", tmp_path, "setup", *LOCAL) == 0
+    assert [path.exists() for path in clients] == [True, False]
+    out, err = capsys.readouterr()
+    assert "no service manager" in err
+    assert f"\n  agent-comm --home {tmp_path} serve --host 127.0.0.1 --port 0\n" in out
+
+
+def test_clients_that_are_set_up_broken_or_not_wanted_are_left_alone(tmp_path, managers, clients):
+    (managers / "down").touch()
+    assert setup(tmp_path / "home", *LOCAL, "--no-clients")["clients"] == []
+    assert cli("--home", tmp_path / "other", "install", "cursor", "--agent", "ana").code == 0
+    clients[1].write_text("[mcp_servers")
+    before = files_in(Path.home())
+    assert "cursor uses another node" in (warning := setup(tmp_path / "home", *LOCAL)["warning"])
+    assert str(clients[1]) in warning
+    assert files_in(Path.home()) == before
+
+
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [
+        (["hunter2"], "invitation_mistyped"),
+        (["-"], "invitation_mistyped"),
+        (["--name", "my laptop"], "invalid_name"),
+        (["--url", "desk"], "usage"),
+        (["--hubb"], "usage"),
+    ],
+)
+def test_bad_input_changes_nothing(tmp_path, words, code):
+    assert cli("--home", tmp_path / "home", "setup", *LOCAL, *words, "--yes", "--json").json["error"] == code
+    assert files_in(tmp_path, Path.home()) == {}
+
+
+def test_an_inviter_that_cannot_be_reached_leaves_no_service_behind(node, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        chores.start(node.spool, [f"http://127.0.0.1:{closed.getsockname()[1]}"], is_hub=False)
+        token = pairing.issue(node.spool, "member")["token"]
+        ran = cli("--home", tmp_path / "home", "setup", token, *LOCAL, "--yes", "--json")
+    assert (ran.json["error"], files_in(Path.home())) == ("unreachable", {})
+    assert node.cli("setup", token, *LOCAL, "--yes", "--json").json["error"] == "invitation_own"
+
+
+@pytest.mark.long
+def test_one_command_on_each_device_joins_them_and_repeating_it_changes_nothing(tmp_path, clients):
+    laptop, desk = tmp_path / "lap top 100%", tmp_path / "desk"
+    first = cli("--home", laptop, "setup", "--name", "laptop", *LOCAL, "--hub", "--yes")
+    assert (first.code, "loopback" in first.err) == (0, True)
+    assert str(laptop) in json.loads(clients[0].read_text())["mcpServers"]["agent-comm"]["args"]
+    program, *words = shlex.split(first.out.splitlines()[-1])
+    assert (program, words[0]) == ("agent-comm", "setup")
+
+    taken = cli("--home", desk, *words, "--name", "laptop", *LOCAL, "--yes", "--json")
+    assert taken.json["error"] == "name_taken"
+    second = setup(desk, "-", "--name", "desk", "--no-listen", stdin=words[1].encode())
+    assert [(peer["name"], peer["online"], peer["hub"]) for peer in second["peers"]] == [("laptop", True, True)]
+    assert cli("--home", desk, "send", "ana", "bob@laptop", "hello").code == 0
+    assert "hello" in cli("--home", laptop, "poll", "bob", "--wait", "50").out
+
+    before = files_in(Path.home())
+    for home, again in ((laptop, ["setup"]), (desk, [*words, "--name", "desk"])):
+        ran = cli("--home", home, *again)
+        assert (ran.code, ran.out.splitlines()[0], " is online." in ran.out) == (0, "Nothing to change.", True)
+        assert cli("--home", home, "doctor").code == 0
+    assert setup(desk)["service"] == second["service"] | {"action": "unchanged"}
+    assert files_in(Path.home()) == before
+    assert cli("--home", desk, "setup", "--name", "attic", "--yes", "--json").json["error"] == "already_in_mesh"
+
+
+@pytest.mark.long
+def test_a_relay_that_was_started_by_hand_is_used_and_left_running(node):
+    node.serve()
+    assert node.cli("service", "install", *LOCAL, "--json").json["error"] == "relay_running"
+    result = setup(node.home, *LOCAL)
+    assert (result["service"], result["relay_running"], result["token"] in result["next"]) == (None, True, True)
+    assert f"pid {node.relay.pid}" in result["warning"]
+    assert (node.relay.poll(), files_in(Path.home())) == (None, {})
