@@ -5,10 +5,10 @@ import sqlite3
 import time
 from collections.abc import Iterator
 
-from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.settings import Settings
 from agent_comm.node.spool import Snapshot, Spool
+from agent_comm.node.troubles import Troubles
 
 _FAULTS_SHOWN = 3
 
@@ -20,10 +20,11 @@ class ReadOnlySpool(Spool):
         self.home = home
         self.settings = settings
         self.clock = time.time
-        self._closed = False
+        self.memo = None, {}
+        self._troubles = Troubles(home.spool, settings.lock_seconds)
 
     def close(self) -> None:
-        self._closed = True
+        self._troubles.closed = True
 
     @contextlib.contextmanager
     def _looking(self) -> Iterator[sqlite3.Connection]:
@@ -31,7 +32,7 @@ class ReadOnlySpool(Spool):
         # also move an existing log into the spool.
         mode = "ro" if self.home.beside_spool("-wal").exists() else "rw"
         uri = f"{self.home.spool.as_uri()}?mode={mode}"
-        with self._explained(), contextlib.closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as connection:
+        with self._troubles, contextlib.closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as connection:
             connection.row_factory = sqlite3.Row
             connection.execute("PRAGMA query_only = ON")
             connection.execute("BEGIN")
@@ -57,4 +58,4 @@ class ReadOnlySpool(Spool):
                 faults = [f"a row of {orphan['table']} has lost its row of {orphan['parent']}"]
         if faults:
             found = " ".join(faults[0].replace("*** in database main ***", "").split())[:200]
-            raise AgentCommError(f"The spool {self.home.spool} is damaged ({found}).", code="spool_damaged")
+            raise self._troubles.error("spool_damaged", f"is damaged ({found}).")
