@@ -230,6 +230,8 @@ class Spool:
                 "foreign_keys = ON",
                 "temp_store = MEMORY",
                 "cache_size = -16000",
+                # A burst or a long reader makes the WAL grow, and without this it would stay that large.
+                "journal_size_limit = 16777216",
             ):
                 connection.execute(f"PRAGMA {pragma}")
         return connection
