@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import doorbell, ledger, messages, reading, registry, values
+from agent_comm.node import doorbell, ledger, messages, reading, registry, tidying, values
 from agent_comm.node.delivery import Delivery
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
@@ -88,8 +88,11 @@ def poll(
         with spool.write() as tx:
             return _lease(tx, agent, limit, seconds, fits)
 
-    if (found := look()) or not wait:
+    if found := look():
         return found
+    tidying.when_idle(spool)
+    if not wait:
+        return []
     with bell(spool, agent) as waiting:
         return waiting.until(look, wait)
 

@@ -4,9 +4,13 @@ from agent_comm.node import ledger, messages, outbox, reading, search_index, sen
 from agent_comm.node.delivery import ASK_FOR_SECONDS, UNDELIVERED, Delivery
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node.progress import Progress, unseen
 from agent_comm.node.spool import Spool
 
-_CLEAN_BATCH = 2000
+# A step of clean-up reads at most so many windows of so many messages, and cleans one window or so many bytes.
+_WINDOWS = 16
+_WINDOW = 500
+_BATCH_BYTES = 4 * 1024 * 1024
 
 
 def retry(spool: Spool, id: str) -> int:
@@ -38,33 +42,61 @@ def retry(spool: Spool, id: str) -> int:
         return sum(ledger.change(tx, delivery, again) for delivery in reachable)
 
 
-def cleanup(spool: Spool, keep_seconds: float = 0) -> int:
+def cleanup(spool: Spool, keep_seconds: float = 0, progress: Progress = unseen) -> int:
     """Removes the text of messages that have ended and whose TTL is `keep_seconds` past.
 
     The rest of each record stays for good: it is what keeps a repeat from entering an inbox twice. Mail whose fate on
     another node is still open is kept for as long as that node is asked about it.
     """
     ledger.catch_up(spool)
-    removed = after = 0
-    while True:
+    with spool.read() as db:
+        oldest, newest = (db.value(f"SELECT ifnull({end}(seq), 0) FROM messages") for end in ("min", "max"))
+    removed = 0
+    after: int | None = 0
+    while after is not None:
+        progress("Cleaning", max(after - oldest, 0), newest - oldest)
+        count, after = clean_some(spool, keep_seconds, after, newest + 1)
+        removed += count
+    return removed
+
+
+def clean_some(spool: Spool, keep_seconds: float, after: int, before: int) -> tuple[int, int | None]:
+    """One short step of `cleanup` between two `seq`s: how many it cleaned, and how far it came, or None at the end."""
+    batch: list[int] = []
+    reached: int | None = after
+    for _ in range(_WINDOWS):
+        # A relay's threads share one reader, so each snapshot is short however much old mail there is.
         with spool.read() as db:
-            batch = db.rows(
-                f"SELECT seq FROM messages WHERE seq > ?3 AND {_ENDED} ORDER BY seq LIMIT ?4",
-                db.now - keep_seconds,
-                db.now - ASK_FOR_SECONDS,
-                after,
-                _CLEAN_BATCH,
+            last = db.value("SELECT seq FROM messages WHERE seq > ? ORDER BY seq LIMIT 1 OFFSET ?", after, _WINDOW - 1)
+            reached = last if last is not None and last < before else None
+            found = db.rows(
+                f"SELECT seq, size FROM messages WHERE seq > ?3 AND seq <= ?4 AND {_ENDED} ORDER BY seq",
+                *(db.now - keep_seconds, db.now - ASK_FOR_SECONDS, after, reached or before - 1),
             )
-        if not batch:
-            return removed
-        with spool.write() as tx:
-            for (after,) in batch:
-                removed += tx.run(
-                    f"""UPDATE messages SET cleaned = 1, subject = NULL, body = NULL, payload_data = NULL,
-                    metadata = NULL WHERE seq = ?3 AND {_ENDED}""",
-                    *(tx.now - keep_seconds, tx.now - ASK_FOR_SECONDS, after),
-                ).rowcount
-        search_index.forget(spool, [seq for (seq,) in batch])
+        room = _BATCH_BYTES
+        for seq, size in found:
+            batch.append(seq)
+            if (room := room - size) < 0:
+                reached = seq
+                break
+        if batch or reached is None:
+            break
+        after = reached
+    if not batch:
+        return 0, reached
+    with spool.write() as tx:
+        # Setting `seq` makes SQLite delete the row and insert it anew. Only then does it join half-empty pages and free
+        # the rest: a row that shrinks in place leaves room that no later message can use.
+        removed = sum(
+            tx.run(
+                f"""UPDATE messages SET seq = seq, cleaned = 1, subject = NULL, body = NULL, payload_data = NULL,
+                metadata = NULL WHERE seq = ?3 AND {_ENDED}""",
+                *(tx.now - keep_seconds, tx.now - ASK_FOR_SECONDS, seq),
+            ).rowcount
+            for seq in batch
+        )
+    search_index.forget(spool, batch)
+    return removed, reached
 
 
 _ENDED = """NOT cleaned AND NOT EXISTS (

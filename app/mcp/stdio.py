@@ -14,7 +14,7 @@ from mcp.shared.message import SessionMessage
 from agent_comm.mcp import channel, server
 from agent_comm.mcp.session import AgentSession
 from agent_comm.mcp.tools import Tool
-from agent_comm.node import registry, waking, windows
+from agent_comm.node import registry, tidying, waking, windows
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.sessions import Session
 from agent_comm.node.spool import Spool
@@ -134,6 +134,7 @@ class _Stdio:
             await asyncio.sleep(min(0.5, self._spool.settings.lease_seconds / 4))
             for session in self._sessions():
                 await asyncio.to_thread(session.tend)
+            await asyncio.to_thread(tidying.when_idle, self._spool)
         self._quit()
 
     def _finish(self) -> None:

@@ -4,7 +4,7 @@ import json
 import math
 import threading
 
-from agent_comm.node import ledger, upkeep
+from agent_comm.node import ledger, tidying
 from agent_comm.node.directory import ONLINE_SECONDS
 from agent_comm.node.mesh import cards, hub, identity, marks, recovery
 from agent_comm.node.mesh.exchange import Exchange, Presence
@@ -15,6 +15,7 @@ from agent_comm.node.spool import Snapshot, Spool, Transaction
 # A card whose only news is that its agents are still there waits this long for the next.
 _HEARTBEAT_CARD_SECONDS = 5.0
 _TIDY_SECONDS = 3600.0
+_TIDY_ROWS = 2000
 
 
 def start(spool: Spool, urls: list[str], *, is_hub: bool) -> None:
@@ -80,8 +81,11 @@ class Chores:
             if presence_due:
                 self._presence, self._presence_at = presence, tx.now
         if now - self._tidied_at > _TIDY_SECONDS:
+            # A failure waits for the next hour, and unfinished work only for the next run.
             self._tidied_at = now
-            _tidy(spool)
+            if _tidy(spool):
+                self._tidied_at = -math.inf
+        tidying.in_relay(spool)
 
     def _card_is_due(self, db: Snapshot, now: float) -> bool:
         known = self._exchange.roster
@@ -103,11 +107,18 @@ class Chores:
             )
 
 
-def _tidy(spool: Spool) -> None:
+def _tidy(spool: Spool) -> bool:
+    """One short transaction. Returns whether it may have left something for another."""
     with spool.write() as tx:
         identity.tidy(tx)
-        hub.drop_old(tx)
-        tx.run("DELETE FROM handled WHERE drop_at <= ?", tx.now)
         tx.run("DELETE FROM invitations WHERE expires_at <= ?", tx.now - 30 * DAY)
-        tx.run("DELETE FROM outbox WHERE node IN (SELECT id FROM peers WHERE NOT admitted)")
-    upkeep.cleanup(spool, spool.settings.keep_days * DAY)
+        handled = tx.run(
+            "DELETE FROM handled WHERE (origin, id) IN (SELECT origin, id FROM handled WHERE drop_at <= ? LIMIT ?)",
+            *(tx.now, _TIDY_ROWS),
+        )
+        orphans = tx.run(
+            """DELETE FROM outbox WHERE seq IN (
+                SELECT seq FROM outbox WHERE node IN (SELECT id FROM peers WHERE NOT admitted) LIMIT ?)""",
+            _TIDY_ROWS,
+        )
+        return hub.drop_old(tx) or _TIDY_ROWS in (handled.rowcount, orphans.rowcount)

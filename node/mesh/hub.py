@@ -8,6 +8,7 @@ from agent_comm.node.spool import Transaction
 
 # What a row costs besides its envelope, so that the quota also bounds a flood of tiny ones.
 _ROW_BYTES = 256
+_MOST_DROPPED = 64
 
 
 def hold(tx: Transaction, id: str, envelope: Envelope, data: bytes) -> None:
@@ -31,5 +32,10 @@ def hold(tx: Transaction, id: str, envelope: Envelope, data: bytes) -> None:
     tx.ring(doorbell.RELAY)
 
 
-def drop_old(tx: Transaction) -> None:
-    tx.run("DELETE FROM held WHERE created_at < ?", tx.now - tx.settings.limits.remote_ttl_days * DAY)
+def drop_old(tx: Transaction) -> bool:
+    """A few at a time, since each may be large. Returns whether there may be more."""
+    dropped = tx.run(
+        "DELETE FROM held WHERE seq IN (SELECT seq FROM held WHERE created_at < ? LIMIT ?)",
+        *(tx.now - tx.settings.limits.remote_ttl_days * DAY, _MOST_DROPPED),
+    )
+    return dropped.rowcount == _MOST_DROPPED

@@ -101,5 +101,9 @@ def retry(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
 @app.command(rich_help_panel=_PANEL)
 def cleanup(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Remove the text of mail that has ended and whose TTL is over. Waiting mail is never touched."""
-    count = upkeep.cleanup(spool_alone(ctx))
+    from agent_comm.cli import progress
+
+    spool = spool_alone(ctx)
+    with progress.shown() as report:
+        count = upkeep.cleanup(spool, progress=report)
     output.result({"success": True, "removed_count": count}, as_json, f"Removed {count} expired messages")

@@ -1,0 +1,68 @@
+"""The permanent record's size, and what a scrape, a backup and a restore cost on a large spool."""
+
+import contextlib
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from agent_comm.node import gauges, inbox, registry, sending, upkeep
+from agent_comm.node.backup import restoring, saving
+from agent_comm.node.home import Home
+from agent_comm.node.messages import Draft
+from agent_comm.node.opening import open_spool
+
+
+def send(spool, count, body):
+    with spool.write() as tx:
+        post = sending.Post(tx)
+        for _ in range(count):
+            post.accept("ana", Draft("bob", body))
+
+
+def record_bytes(folder, length):
+    now, sizes = time.time(), []
+    with contextlib.closing(open_spool(Home(folder / str(length)), lambda: now)) as spool:
+        registry.register(spool, "bob")
+        for _ in range(12):
+            send(spool, 500, "x" * length)
+            inbox.ack(spool, "bob", [message.id for message in inbox.poll(spool, "bob", 500)])
+            now += 86400
+            upkeep.cleanup(spool, 86400)
+            with spool.read() as db:
+                sizes.append(db.value("PRAGMA page_count") * db.value("PRAGMA page_size"))
+    return (sizes[-1] - sizes[-7]) / 3000
+
+
+def beside_sends(spool, name, work):
+    thread, waits, started = threading.Thread(target=work), [], time.perf_counter()
+    thread.start()
+    while thread.is_alive():
+        before = time.perf_counter()
+        sending.send(spool, "ana", Draft("ana", "meanwhile"))
+        waits.append(time.perf_counter() - before)
+        thread.join(0.01)
+    took, middle = time.perf_counter() - started, sorted(waits)[len(waits) // 2]
+    print(f"{name}: {took:.1f} s. Sends meanwhile: median {middle * 1000:.1f} ms, longest {max(waits) * 1000:.0f} ms")
+
+
+def main(count):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for length in (100, 300, 500, 1000, 3000, 20_000):
+            print(f"Permanent record of a {length}-byte body: {record_bytes(folder, length):.0f} bytes")
+        with contextlib.closing(open_spool(home := Home(folder / "large"))) as spool:
+            registry.register(spool, "bob")
+            for _ in range(count // 5000):
+                send(spool, 5000, "x" * 100)
+            print(f"{count:,} waiting messages take {home.spool.stat().st_size / 1e6:.0f} MB")
+            beside_sends(spool, "Counting for /metrics", lambda: gauges.read(spool, lambda: False))
+            beside_sends(spool, "Backup", lambda: saving.save(home, folder / "backup"))
+        started = time.perf_counter()
+        restoring.restore(Home(folder / "restored"), folder / "backup")
+        print(f"Restore: {time.perf_counter() - started:.1f} s")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 1_000_000)
