@@ -38,7 +38,7 @@ class Dialer:
                 # One peer's trouble must not stop mail to the others.
                 if self._wanted():
                     log.error("Unexpected failure with %s", self._peer, exc_info=errors)
-                    exchange.call_failed(self._peer, f"Unexpected failure: {errors.exceptions[0]!r}")
+                    exchange.call_failed(self._peer, f"Unexpected failure: {type(errors.exceptions[0]).__name__}")
             self._relay.stir()
 
     def _wanted(self) -> bool:

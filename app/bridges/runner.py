@@ -104,7 +104,8 @@ class Runner:
     async def _deal_with(self, message: Message) -> None:
         reply = None
         if message.notice:
-            log.warning("Notice: %s", message.body)
+            # Its body may quote what agents wrote.
+            log.warning("%s. To read this notice: agent-comm status %s", message.subject, message.id)
         else:
             with _refusal_is_final(""):
                 answering.check_chain(self._spool, self._agent, message)
