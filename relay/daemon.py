@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,7 @@ from agent_comm.node.mesh import chores
 from agent_comm.node.packages import modules_in
 from agent_comm.node.sessions import RelayLock
 from agent_comm.node.spool import Spool
-from agent_comm.relay import listening, readiness, services
+from agent_comm.relay import listening, readiness, services, stopping
 from agent_comm.relay.state import Options, Relay
 
 if sys.platform == "win32":
@@ -48,8 +47,13 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
             ready(facts)
             readiness.tell(readiness.READY)
 
+        async def main(relay: Relay) -> None:
+            # It outlasts the loop, whose last act is to wait for its threads.
+            stack.enter_context(stopping.on_signal(asyncio.get_running_loop(), relay.stop))
+            await _run(relay, sockets, extra, announce)
+
         try:
-            run_loop(_run(Relay(spool, options, port), sockets, extra, announce))
+            run_loop(main(Relay(spool, options, port)))
         except BaseExceptionGroup as group:
             raise _sole_cause(group) from None
 
@@ -77,9 +81,6 @@ class _Server(uvicorn.Server):
 
 
 async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Service], ready: Callable[[], None]) -> None:
-    loop = asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(relay.stop))
     async with contextlib.AsyncExitStack() as stack:
         for service in (*(module.service for module in modules_in(services.__name__)), *extra):
             await stack.enter_async_context(service(relay))
