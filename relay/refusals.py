@@ -4,6 +4,7 @@ import logging
 
 from starlette.responses import JSONResponse
 
+from agent_comm.node import tally
 from agent_comm.node.errors import AgentCommError, as_json
 
 log = logging.getLogger(__name__)
@@ -21,11 +22,13 @@ _OUR_TROUBLE = ("spool_", "secrets_unusable", "disk_full", "bad_config", "closed
 
 def for_outsider(error: AgentCommError) -> tuple[int, AgentCommError]:
     """The HTTP status, and what to say."""
+    tally.refusals["request", error.code] += 1
     if error.code.startswith(_OUR_TROUBLE):
         # The cause names this device's files, which are no business of the caller's.
         log.warning("Refused a request: %s", error)
         return 503, AgentCommError("The relay cannot store or read mail now. Try again later.", code=error.code)
-    log.debug("Refused a request: %s", error)
+    # The text may quote what was sent.
+    log.debug("Refused a request: %s", error.code)
     return next((status for status, codes in _STATUSES.items() if error.code in codes), 400), error
 
 

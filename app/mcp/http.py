@@ -19,7 +19,7 @@ from starlette.responses import JSONResponse, Response
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import tools
 from agent_comm.mcp.session import CANCEL_SECONDS, AgentSession
-from agent_comm.node import tokens
+from agent_comm.node import tally, tokens
 from agent_comm.node.errors import AgentCommError, as_json
 from agent_comm.node.tokens import Grant
 from agent_comm.relay import bearer, bodies
@@ -65,6 +65,7 @@ class _Endpoint:
             else:
                 response = Response(status_code=405, headers={"allow": "POST"})
         except AgentCommError as error:
+            tally.refusals["request", error.code] += 1
             status = _STATUSES.get(error.code, 503)
             challenge = {"www-authenticate": 'Bearer realm="agent-comm"'} if status == 401 else None
             response = JSONResponse(as_json(self._without_paths(error)), status, challenge)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from agent_comm.crypto.encoding import dumps
 from agent_comm.crypto.envelopes import Envelope, envelope_id
 from agent_comm.crypto.errors import Refused
+from agent_comm.node import tally
 from agent_comm.node.mesh import items
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.links import backoff
@@ -167,6 +168,8 @@ class Courier:
             parcels += found
             size += sum(len(parcel.carried.envelope) for parcel in found if parcel.carried)
         carried = [parcel.carried for parcel in parcels if parcel.carried]
+        if carried:
+            tally.carried("out", [len(each.envelope) for each in carried])
         for parcel in parcels:
             parcel.size, parcel.carried = len(parcel.carried.envelope) if parcel.carried else 0, None
         if parcels:

@@ -4,6 +4,7 @@ from typing import Any
 
 from agent_comm.crypto.envelopes import Envelope, envelope_id
 from agent_comm.crypto.errors import Refused
+from agent_comm.node import tally
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh import hub, identity, roster
 from agent_comm.node.mesh.arrivals import Arrivals
@@ -22,6 +23,8 @@ def take_in(spool: Spool, keys: Keyring, known: Roster, peer: str, sync: Sync) -
     """Records first, since they may admit the peer or an envelope's origin. Raises if the peer is not in the mesh."""
     known = take_records(spool, keys, known, peer, sync.records)
     check_standing(known, peer)
+    if sync.carried:
+        tally.carried("in", [len(carried.envelope) for carried in sync.carried])
     verdicts = Verdicts()
     opened: list[tuple[str, Carried, Envelope, list[Any] | None]] = []
     for carried in sync.carried:
@@ -105,4 +108,5 @@ def _store(tx: Transaction, id: str, carried: Carried, envelope: Envelope, items
 
 
 def _refusal(id: str, error: AgentCommError) -> Refusal:
+    tally.refusals["envelope", error.code] += 1
     return Refusal(id, error.code, error.message, retry=not isinstance(error, Refused) or error.code in _PASSING)

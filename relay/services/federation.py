@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from agent_comm.crypto import signatures
 from agent_comm.crypto.errors import Refused
+from agent_comm.node import tally
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh import pairing
 from agent_comm.node.mesh.calls import UNKNOWN_CHALLENGE
@@ -47,6 +48,7 @@ def _signed(relay: Relay, path: str, handler: Handler) -> Callable[[Request], Aw
             response = exchange.gate.respond(signed, signed.signer in exchange.roster.peers, 200, answer, time.time())
         except AgentCommError as error:
             if error.code != UNKNOWN_CHALLENGE:
+                tally.refusals["call", error.code] += 1
                 log.log(logging.DEBUG if isinstance(error, Refused) else logging.WARNING, "Refused a call: %s", error)
             response = exchange.gate.refuse(signed, known, error, time.time())
         relay.stir()

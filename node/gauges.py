@@ -1,0 +1,65 @@
+"""How much of everything a spool holds. It reads every delivery, so it has a connection that nothing else waits for."""
+
+import contextlib
+import sqlite3
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from agent_comm.node import outbox
+from agent_comm.node.delivery import STATUSES
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.spool import Snapshot, Spool
+
+MOST_INBOXES = 20
+# No agent can have this name.
+OTHERS = "(others)"
+
+_DELIVERIES = f"""SELECT {", ".join(f"total(status = '{status}')" for status in STATUSES)},
+    min(CASE WHEN status = 'queued' AND node = '' THEN created_at END),
+    min(CASE WHEN status IN ('outbound', 'relayed') THEN created_at END) FROM deliveries"""
+_INBOXES = "SELECT agent, count(*) FROM deliveries WHERE node = '' AND status = 'queued' GROUP BY agent ORDER BY 2 DESC"
+
+
+@dataclass(frozen=True)
+class Gauges:
+    at: float
+    deliveries: dict[str, float]
+    inboxes: dict[str, float]
+    outbox: dict[str, float]
+    oldest_seconds: dict[str, float]
+    held_envelopes: float
+    held_bytes: float
+    free_bytes: float
+
+
+def read(spool: Spool, give_up: Callable[[], bool]) -> Gauges:
+    """SQLite works without the GIL, so in a thread this holds up nothing."""
+    try:
+        with contextlib.closing(sqlite3.connect(f"{spool.home.spool.as_uri()}?mode=ro", uri=True)) as connection:
+            connection.set_progress_handler(give_up, 1_000_000)
+            connection.execute("BEGIN")
+            return _read(Snapshot(spool, connection))
+    except sqlite3.DatabaseError as error:
+        raise AgentCommError(
+            f"Cannot count the mail in {spool.home.spool}: {error}.", code="closed" if give_up() else "spool_unusable"
+        ) from None
+
+
+def _read(db: Snapshot) -> Gauges:
+    *counts, in_inbox, in_outbox = db.rows(_DELIVERIES)[0]
+    inboxes = [(agent, count) for agent, count in db.rows(_INBOXES)]
+    items, messages = db.rows("SELECT count(*), total(kind = ?) FROM outbox", outbox.MESSAGE)[0]
+    held, held_bytes = db.rows("SELECT count(*), total(size) FROM held")[0]
+    return Gauges(
+        at=db.now,
+        deliveries=dict(zip(STATUSES, counts, strict=True)),
+        inboxes=dict(inboxes[:MOST_INBOXES]) | {OTHERS: sum(count for _, count in inboxes[MOST_INBOXES:])},
+        outbox={"message": messages, "other": items - messages},
+        oldest_seconds={
+            place: 0 if since is None else max(db.now - since, 0)
+            for place, since in (("inbox", in_inbox), ("outbox", in_outbox))
+        },
+        held_envelopes=held,
+        held_bytes=held_bytes,
+        free_bytes=db.value("PRAGMA freelist_count") * db.value("PRAGMA page_size"),
+    )

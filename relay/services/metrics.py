@@ -1,0 +1,59 @@
+"""GET /metrics, for Prometheus. Until the first scrape it loads and does nothing."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from agent_comm.node import gauges
+from agent_comm.node.errors import AgentCommError
+from agent_comm.relay import bearer, refusals
+from agent_comm.relay.state import Relay
+
+# A slow count serves this many times as long as it took, so that scraping a huge spool takes a bounded share of a core.
+_REST = 20
+_QUICK_SECONDS = 0.05
+
+
+@contextlib.asynccontextmanager
+async def service(relay: Relay) -> AsyncIterator[None]:
+    relay.app.add_route("/metrics", _Endpoint(relay).route, include_in_schema=False)
+    yield
+
+
+class _Endpoint:
+    def __init__(self, relay: Relay) -> None:
+        self._relay = relay
+        self._counting = asyncio.Lock()
+        self._counted: gauges.Gauges | None = None
+        self._good_until = 0.0
+
+    async def route(self, request: Request) -> Response:
+        relay = self._relay
+        try:
+            await bearer.require(relay.spool, request, "metrics")
+            counted = await self._count()
+        except AgentCommError as error:
+            return refusals.response(error)
+        online = Counter(presence.online for presence in relay.exchange.presence().values())
+
+        def render() -> Response:
+            from agent_comm.relay import exposition
+
+            page = exposition.Page(relay, counted, {"online": online[True], "offline": online[False]})
+            return Response(page.render(), headers={"content-type": exposition.TYPE, "cache-control": "no-store"})
+
+        return await asyncio.to_thread(render)
+
+    async def _count(self) -> gauges.Gauges:
+        async with self._counting:
+            if self._counted is None or time.monotonic() >= self._good_until:
+                started = time.monotonic()
+                self._counted = await asyncio.to_thread(gauges.read, self._relay.spool, self._relay.stopping.is_set)
+                took = time.monotonic() - started
+                self._good_until = started + (took * _REST if took > _QUICK_SECONDS else 0)
+            return self._counted

@@ -1,0 +1,187 @@
+"""Metrics, logs and stopping, on real relays."""
+
+import asyncio
+import contextlib
+import re
+import signal
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from agent_comm import Client
+from agent_comm.cli import logs
+from agent_comm.node import gauges, outbox, registry, sending, tokens
+from agent_comm.node.mesh import chores
+from agent_comm.node.mesh.marks import Mark
+from agent_comm.node.messages import Draft
+from agent_comm.relay.services import forwarding
+from agent_comm.relay.state import Options, Relay
+from support import refused, wait_until
+from support.api import Program
+
+MAIL = "the launch code"
+
+
+def scraper(node):
+    program, token = Program(node), node.json("token", "create", "--scope", "metrics")["token"]
+
+    def scrape():
+        page = program.request("GET", "/metrics", headers={"authorization": f"Bearer {token}"})
+        assert page.status_code == 200 and MAIL not in page.text
+        samples = [sample for family in text_string_to_metric_families(page.text) for sample in family.samples]
+        return {" ".join([s.name.removeprefix("agent_comm_"), *s.labels.values()]): s.value for s in samples}
+
+    return scrape
+
+
+def test_metrics_need_their_own_token_and_tell_what_the_relay_does(pair):
+    laptop, desk = pair
+    anyone, scrape = Program(desk), scraper(desk)
+    others = [tokens.create(desk.spool, "bob", ["comm"]), tokens.create_scoped(desk.spool, "dashboard")]
+    for token in ("wrong", *(made["token"] for made in others)):
+        assert anyone.request("GET", "/metrics", headers={"authorization": f"Bearer {token}"}).status_code == 401
+    assert anyone.request("POST", "/federation/v1/sync").status_code >= 400
+
+    laptop.client("ana").send_many([{"to": "bob@desk", "body": MAIL * 100}] * 3)
+    bob = desk.client("bob")
+    bob.ack(bob.poll(limit=1, wait=30)[0].id)
+    wait_until(lambda: scrape()["inbox_messages bob"] == 2 and scrape()["envelopes_total out"])
+    laptop.stop()
+    bob.send("ana@laptop", MAIL)
+    now = wait_until(lambda: (found := scrape())["peers offline"] and found["outbox_items message"] and found)
+    assert [now[f"deliveries {status}"] for status in ("outbound", "queued", "acked", "failed")] == [1, 2, 1, 0]
+    assert (now["peers online"], now["refusals_total unauthorized request"]) == (0, 3)
+    assert now["envelope_bytes_total in"] > 4500 > now["envelope_bytes_total out"] > 0
+    assert now["oldest_waiting_seconds inbox"] > now["oldest_waiting_seconds outbox"] > 0
+    assert now["spool_bytes database"] == (desk.home / "coordination.db").stat().st_size
+    assert now["process_resident_memory_bytes"] > 1e7 and any(re.fullmatch(r"refusals_total \w+ call", k) for k in now)
+    manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text(encoding="utf-8")
+    assert [name for name in {key.split()[0] for key in now} if f"{name}`" not in manual] == []
+
+
+def test_a_hubs_holdings_are_counted(network):
+    hub = network.add("hub", hub=True)
+    laptop, desk = network.add("laptop", hub), network.add("desk", hub)
+    network.settle()
+    desk.stop()
+    laptop.send("ana", "bob@desk", "x" * 5000)
+    network.settle()
+    counted = gauges.read(hub.spool, lambda: False)
+    assert counted.held_envelopes == 1 and 5000 < counted.held_bytes < 8000
+
+
+def test_only_the_fullest_inboxes_get_a_label(spool, clock):
+    for name in [*(f"agent-{number}" for number in range(30)), "agent-29"]:
+        registry.register(spool, name)
+        sending.send(spool, name, Draft(name, "x"))
+    clock.advance(90)
+    counted = gauges.read(spool, lambda: False)
+    assert (len(counted.inboxes), counted.inboxes["agent-29"], counted.inboxes[gauges.OTHERS]) == (21, 2, 10)
+    assert counted.oldest_seconds == {"inbox": 90, "outbox": 0}
+
+
+def test_a_long_count_blocks_no_reader_or_writer_and_ends_when_the_relay_stops(spool):
+    sending.send(spool, "ana", Draft("ana", "x"))
+    with spool.write() as tx:
+        tx.run(
+            """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
+            INSERT INTO outbox (node, kind) SELECT '', 'message' FROM n, (VALUES (1), (2), (3))"""
+        )
+    sent = []
+
+    def meanwhile():
+        with ThreadPoolExecutor(1) as other:
+            sent.append(other.submit(lambda: sending.send(spool, "ana", Draft("ana", "y"))).result(30))
+            assert other.submit(lambda: gauges.read(spool, lambda: False)).result(30).deliveries["queued"] > 1
+        return True
+
+    with refused("closed"):
+        gauges.read(spool, meanwhile)
+    assert sent
+
+
+def test_at_debug_level_the_log_has_no_mail_or_secret_and_a_stranger_cannot_fill_it(node):
+    node.serve(env={"AGENT_COMM_LOG_LEVEL": "debug"})
+    bot, token = Program(node), tokens.create(node.spool, "ana", ["comm"])["token"]
+    assert bot.send(bot.name, MAIL, subject=MAIL).status_code == 200
+    assert bot.send(bot.name, priority=MAIL).status_code == 400
+    headers = {"authorization": f"Bearer {token}", "accept": "application/json, text/event-stream"}
+    for params in ({"name": "comm_send", "arguments": {"body": MAIL, "priority": MAIL}}, {"name": [MAIL]}):
+        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        bot.request("POST", "/mcp", json=call, headers=headers)
+    for _ in range(3 * logs.LINES_A_MINUTE):
+        with socket.create_connection(("127.0.0.1", node.port)) as caller:
+            caller.sendall(b"\x1b[2J not http\r\n\r\n")
+            caller.recv(100)
+        bot.request("POST", "/federation/v1/sync")
+    node.stop()
+    text = node.log.read_text()
+    assert [secret for secret in (MAIL, bot.secret, token) if secret in text] == []
+    assert all(re.match(r"[\d-]+ [\d:]+ [A-Z]+ ", line) and line.isprintable() for line in text.splitlines()), text
+    assert 0 < text.count("Refused a call") < 3 * logs.LINES_A_MINUTE > text.count("WARNING")
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGTERM")
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_relay_that_is_stopped_in_a_flood_answers_its_waiters_exits_0_and_loses_nothing(pair, number):
+    laptop, desk = pair
+    bob, waiter, stop, sent = desk.client("bob"), Program(desk), threading.Event(), []
+
+    def flood():
+        with Client("ana", laptop.home) as ana:
+            while len(sent) < 10_000 and not stop.wait(0.01):
+                sent.extend(ana.send_many([{"to": "bob@desk", "body": "x" * 1000}] * 50))
+
+    bells = desk.home / "coordination.db-bells"
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        stack.callback(stop.set)
+        ringing = len(list(bells.iterdir()))
+        waiting = pool.submit(waiter.poll, wait_seconds=50)
+        wait_until(lambda: len(list(bells.iterdir())) > ringing)
+        flooding = pool.submit(flood)
+        wait_until(lambda: desk.json("stats")["total_messages"] > 500)
+
+        def has_ended():
+            # An impatient person presses Ctrl-C again and again.
+            desk.relay.send_signal(number)
+            return desk.relay.poll() is not None
+
+        wait_until(has_ended)
+        desk.stop()
+        assert waiting.result(10) == []
+    flooding.result()
+    assert not (desk.home / "relay.json").exists() and "ERROR" not in desk.log.read_text()
+    desk.serve()
+    wait_until(lambda: desk.json("stats")["total_messages"] >= len(sent), 90)
+    assert [message.id for message in bob.poll(limit=20_000)] == sent
+
+
+@pytest.mark.long
+def test_a_stopping_relay_does_not_wait_long_for_a_busy_spool(node):
+    ana = node.client("ana")
+    node.configure("lock_seconds = 3600")
+    node.serve()
+    ana.send("ana", "falls due", ttl_hours=0.5 / 3600)
+    with node.spool.write() as tx:
+        wait_until(lambda: node.spool.clock() > tx.now + 0.5)
+        node.stop()
+    assert "busy spool" in node.log.read_text()
+
+
+@pytest.mark.anyio
+async def test_a_stopping_relay_writes_the_marks_that_it_still_holds(spool):
+    chores.start(spool, [], is_hub=False)
+    with spool.write() as tx:
+        outbox.queue_receipt(tx, "elsewhere", {})
+        row = tx.value("SELECT seq FROM outbox")
+    relay = Relay(spool, Options("127.0.0.1", 0), None)
+    async with forwarding.service(relay):
+        await asyncio.sleep(0)
+        relay.exchange.courier.marks.append(Mark("delivered", [row]))
+    assert gauges.read(spool, lambda: False).outbox["other"] == 0
