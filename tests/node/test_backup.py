@@ -370,8 +370,9 @@ def test_a_file_that_is_cut_short_or_changed_is_refused_and_leaves_nothing(tmp_p
     for at in range(64, len(good), len(good) // 20):
         (tmp_path / "file").write_bytes(good[:at])
         rejected(tmp_path, "backup_damaged", "cut short")
+    # One bit would not do: some changes to compressed data unpack to the same bytes.
     middle = len(good) // 2
-    (tmp_path / "file").write_bytes(good[:middle] + bytes([good[middle] ^ 1]) + good[middle + 1 :])
+    (tmp_path / "file").write_bytes(good[:middle] + b"\xff" * 32 + good[middle + 32 :])
     rejected(tmp_path, "backup_damaged")
 
 
