@@ -23,7 +23,7 @@ def from_columns(directory: Directory, delivery: Delivery, columns: tuple[Any, .
     return Message(
         id=id,
         from_agent=address(directory.db, delivery.origin, delivery.sender),
-        to_agent=_recipient(directory, to, delivery),
+        to_agent=recipient(directory, to, delivery),
         subject=subject,
         body=body or "",
         priority=messages.PRIORITIES[priority],
@@ -45,7 +45,7 @@ def stored(directory: Directory, seq: int) -> Message:
     return message(directory, ledger.find(directory.db, "d.message = ? ORDER BY d.node LIMIT 1", seq)[0])
 
 
-def _recipient(directory: Directory, to: str, delivery: Delivery) -> str:
+def recipient(directory: Directory, to: str, delivery: Delivery) -> str:
     if not messages.is_group(to):
         return address(directory.db, delivery.node, delivery.agent)
     if to == "*":

@@ -8,7 +8,7 @@ class McpTokenRow(SQLModel, table=True):
     id: str = Field(primary_key=True)  # the start of the digest, in hex
     digest: bytes  # SHA-256 of the token, which itself is stored nowhere
     agent: str  # or a slash and a scope, for a token that stands for no agent
-    toolsets: str  # comma-separated
+    toolsets: str  # comma-separated; see tokens.py for a scope's
     created_at: float
     used_at: float | None
 

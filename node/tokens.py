@@ -12,6 +12,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, registry, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node.settings import DAY
 from agent_comm.node.spool import Row, Snapshot, Spool, Transaction
 
 Scope = Literal["dashboard", "metrics"]
@@ -20,6 +21,14 @@ _PREFIX = "acmcp_"
 _PREFIXES: dict[Scope, str] = {"dashboard": "acdash_", "metrics": "acmetrics_"}
 # A scope stands where an agent's name would, behind a mark that no name can start with.
 _SCOPED = "/"
+_DASHBOARD = _SCOPED + "dashboard"
+# Two kinds of dashboard token lapse, and say so where an agent's would name its toolsets. A link's is only good for
+# getting a visit's, once, so a copy in a browser's history or a list of processes is worth nothing afterwards.
+_LINK, _VISIT = "link", "visit"
+LINK_SECONDS = 600.0
+VISIT_IDLE_SECONDS = 7 * DAY
+_LAPSED = f"""agent = '{_DASHBOARD}' AND (toolsets = '{_LINK}' AND abs(?1 - created_at) > {LINK_SECONDS}
+    OR toolsets = '{_VISIT}' AND ?1 - ifnull(used_at, created_at) > {VISIT_IDLE_SECONDS})"""
 _ID_BYTES = 6
 # Every request is a use, but need not cost a write.
 _USED_SECONDS = 60.0
@@ -77,9 +86,37 @@ def create_scoped(spool: Spool, scope: Scope) -> Json:
         return _issue(tx, _PREFIXES[scope], _SCOPED + scope)
 
 
+def create_link(spool: Spool) -> tuple[str, float]:
+    """The secret of a link to the dashboard, and when it lapses."""
+    with spool.write() as tx:
+        tx.run(f"DELETE FROM mcp_tokens WHERE {_LAPSED}", tx.now)
+        return _issue(tx, _PREFIXES["dashboard"], _DASHBOARD, [_LINK])["token"], tx.now + LINK_SECONDS
+
+
+def redeem(spool: Spool, token: str) -> str:
+    """The token for a browser to keep: a new one for a link's secret, or else the dashboard token that it gave."""
+    if (row := _use(spool, token, "dashboard")) is not None:
+        if row["toolsets"] != _LINK:
+            return token
+        with spool.write() as tx:
+            if tx.run("DELETE FROM mcp_tokens WHERE id = ?", row["id"]).rowcount:
+                return str(_issue(tx, _PREFIXES["dashboard"], _DASHBOARD, [_VISIT])["token"])
+    raise AgentCommError(
+        "That link or token is not valid. A link works once, within 10 minutes. Get a new one: agent-comm dashboard",
+        code="unauthorized",
+    )
+
+
+def end_visit(spool: Spool, token: str) -> None:
+    """A token that a person made stays, since it may be in use elsewhere."""
+    with spool.write() as tx:
+        tx.run("DELETE FROM mcp_tokens WHERE id = ? AND agent = ? AND toolsets = ?", _id(token), _DASHBOARD, _VISIT)
+
+
 def listed(spool: Spool) -> Json:
     with spool.read() as db:
-        found = [_shown(db, row) for row in db.rows("SELECT * FROM mcp_tokens ORDER BY agent, created_at")]
+        rows = db.rows(f"SELECT * FROM mcp_tokens WHERE NOT ({_LAPSED}) ORDER BY agent, created_at", db.now)
+        found = [_shown(db, row) for row in rows]
     return {"count": len(found), "tokens": found}
 
 
@@ -105,12 +142,13 @@ def admit(spool: Spool, token: str) -> Grant | None:
 
 
 def opens(spool: Spool, token: str, scope: Scope) -> bool:
-    return _use(spool, token, scope) is not None
+    row = _use(spool, token, scope)
+    return row is not None and row["toolsets"] != _LINK
 
 
 def _use(spool: Spool, token: str, scope: Scope | None) -> Row | None:
     with spool.read() as db:
-        row, now = db.row("SELECT * FROM mcp_tokens WHERE id = ?", _id(token)), db.now
+        row, now = db.row(f"SELECT * FROM mcp_tokens WHERE NOT ({_LAPSED}) AND id = ?2", db.now, _id(token)), db.now
     if row is None or not hmac.compare_digest(row["digest"], digest(token)):
         return None
     if row["agent"] != _SCOPED + scope if scope else row["agent"].startswith(_SCOPED):

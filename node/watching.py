@@ -49,7 +49,7 @@ class Tail:
             while not found and (new := ledger.find(db, "d.id > ? ORDER BY d.id LIMIT 256", self._seen)):
                 self._seen = new[-1].id
                 for d in new:
-                    if d.message != self._shown and self._concerns(db, d):
+                    if d.message != self._shown and self._concerns(d):
                         self._shown = d.message
                         found.append(reading.message(directory, d))
             # A status never comes before its message.
@@ -67,15 +67,13 @@ class Tail:
         for d in ledger.find(db, sweeping.IN_BLOCK, block):
             state = f"{d.status} {d.attempt}"
             unsaid = ("outbound 0" if d.node else "queued 0") if d.id > self._swept else state
-            if before.get(str(d.id), unsaid) != state and self._concerns(db, d):
-                message, sender = db.rows("SELECT id, sender FROM messages WHERE seq = ?", d.message)[0]
-                found.append(Change(directory.address(d.origin, sender), reports.delivery(directory, message, d)))
+            if before.get(str(d.id), unsaid) != state and self._concerns(d):
+                id = db.value("SELECT id FROM messages WHERE seq = ?", d.message)
+                found.append(Change(directory.address(d.origin, d.sender), reports.delivery(directory, id, d)))
         return found
 
-    def _concerns(self, db: Snapshot, d: Delivery) -> bool:
-        if self._party in (None, ("" if is_url(d.node) else d.node, d.agent)):
-            return True
-        return self._party == (d.origin, db.value("SELECT sender FROM messages WHERE seq = ?", d.message))
+    def _concerns(self, d: Delivery) -> bool:
+        return self._party in (None, (d.origin, d.sender), ("" if is_url(d.node) else d.node, d.agent))
 
 
 def _states(db: Snapshot, block: int) -> str:

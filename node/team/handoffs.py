@@ -11,6 +11,9 @@ from agent_comm.node.team.logs import Log
 from agent_comm.node.team.moves import Event, Party
 from agent_comm.node.team.space import Space
 
+_MOVED_LAST = """id IN (SELECT id FROM team_logs l WHERE kind = ?
+    ORDER BY (SELECT max(rowid) FROM team_events WHERE log = l.id) DESC LIMIT ?)"""
+
 
 def offer(
     spool: Spool, agent: str, to: str, fields: Json | str | None, note: str | None = None, **terms: str | None
@@ -89,8 +92,8 @@ def show(spool: Spool, id: str, agent: str | None = None) -> Json:
         return _summary(directory, log) | about | acting.history(directory, log)
 
 
-def listing(spool: Spool, agent: str | None = None, state: str | None = None) -> Json:
-    """Newest first."""
+def listing(spool: Spool, agent: str | None = None, state: str | None = None, *, latest: int = -1) -> Json:
+    """Newest first. With `latest`, only among so many that moved last."""
     wanted = values.choice(state, "The state", handoff.STATES) if state else None
     with spool.read() as db:
         directory, viewer = Directory(db), None if agent is None else registry.local_name(db, agent)
@@ -98,7 +101,7 @@ def listing(spool: Spool, agent: str | None = None, state: str | None = None) ->
             _summary(directory, log)
             | {"objective": log.state.baton.get("objective", ""), "pending": bool(logs.pending(db, log))}
             | ({"ended": log.ended} if log.ended else {})
-            for log in reversed(logs.find(db, Handoff))
+            for log in reversed(logs.find(db, Handoff, _MOVED_LAST, Handoff.KIND, latest))
             if _sees(log, viewer) and wanted in (None, log.state.state)
         ]
         return {"count": len(found), "handoffs": found}

@@ -1,0 +1,101 @@
+"""The dashboard, search and watch on a full spool, and what an open page costs the mail. The argument is a count."""
+
+import itertools
+import random
+import statistics
+import string
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+import httpx
+import psutil
+from _rig import mesh, report
+
+from agent_comm import Client
+from agent_comm.node import search_index, searching
+from agent_comm.node.home import Home
+from agent_comm.node.opening import open_spool
+from agent_comm.node.watching import Tail
+
+COUNT = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
+BATCH = 2000
+
+
+def timed(work: Callable[[], object]) -> str:
+    started = time.perf_counter()
+    work()
+    return f"{(time.perf_counter() - started) * 1000:,.0f} ms"
+
+
+def fill(sender: Client) -> str:
+    """All of it stays unread, which is the most work to look at. Returns the commonest word."""
+    chance = random.Random(1)
+    words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(3, 9))) for _ in range(20_000)]
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, len(words) + 1)))
+    sender.send("sink0", "a needle in the oldest message")
+    for batch in range(COUNT // BATCH):
+        bodies = (" ".join(chance.choices(words, cum_weights=weights, k=40)) for _ in range(BATCH))
+        sender.send_many({"to": f"sink{batch % 4}", "body": body} for body in bodies)
+    return words[0]
+
+
+def latency(sender: Client, reader: Client) -> str:
+    times = []
+    for _ in range(400):
+        started = time.perf_counter()
+        sender.send(reader.address, "ping")
+        (mail,) = reader.poll(wait=60)
+        times.append((time.perf_counter() - started) * 1000)
+        reader.ack(mail.id)
+        time.sleep(0.02)
+    return f"p50 {statistics.median(times):.1f} ms, p99 {statistics.quantiles(times, n=100)[98]:.1f} ms"
+
+
+def main() -> None:
+    with mesh("here", "there") as (here, there), Client("ana", here.home) as ana, Client("bob", there.home) as bob:
+        for number in range(4):
+            here.run("register", f"sink{number}")
+        common, spool = fill(ana), open_spool(Home(here.home))
+        token = here.run("token", "create", "--scope", "dashboard")["token"]
+        base = here.run("dashboard")["url"].partition("#")[0]
+        page = httpx.Client(base_url=base, headers={"authorization": f"Bearer {token}"}, trust_env=False, timeout=300)
+
+        def look() -> None:
+            page.post("api/overview", json={}).raise_for_status()
+
+        print(f"{COUNT:,} unread messages of 40 words")
+        report("Node to node, nobody looking", latency(ana, bob))
+        report("The dashboard's first look", timed(look))
+        time.sleep(6)
+        ana.send("sink0", "news")
+        report("A look after a change", timed(look))
+        closed = threading.Event()
+
+        def keep_looking() -> None:
+            while not closed.wait(1):
+                look()
+
+        looking = threading.Thread(target=keep_looking)
+        looking.start()
+        report("Node to node, with a page open", latency(ana, bob))
+        assert here.relay is not None
+        report("The relay's processor use, idle with a page open", f"{psutil.Process(here.relay.pid).cpu_percent(10)}%")
+        closed.set()
+        looking.join()
+        report("Starting a watch", timed(lambda: Tail(spool, statuses=True)))
+        report("Search for a common word, no index", timed(lambda: searching.search(spool, common)))
+        report("Search for a word of the oldest message, no index", timed(lambda: searching.search(spool, "needle")))
+        started = time.time()
+        page.post("api/search", json={"text": common}).raise_for_status()
+        report("Node to node, while the relay builds the index", latency(ana, bob))
+        here.stop()
+        search_index.extend(spool, lambda: True)
+        size = sum(part.file.stat().st_size for part in search_index.parts(spool) if part.file)
+        report("The whole index", f"{time.time() - started:.0f} s, {size / 2**20:,.0f} MiB")
+        report("Search for a word of the oldest message", timed(lambda: searching.search(spool, "needle")))
+
+
+if __name__ == "__main__":
+    main()

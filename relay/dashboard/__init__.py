@@ -1,0 +1,1 @@
+"""The dashboard: its page, and what the page asks of the relay."""

@@ -1,0 +1,68 @@
+// Building and updating elements. Strings only ever become text nodes, so mail cannot become markup.
+
+const SVG = new Set(["svg", "g", "line", "path", "rect", "title"]);
+
+export const $ = (id) => document.getElementById(id);
+
+/** h("li.row", {key: id}, ...children). The attributes are optional, and false or null leaves one, or a child, out. */
+export function h(name, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const element = SVG.has(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  const { style, ...attributes } = children[0]?.constructor === Object ? children.shift() : {};
+  if (classes.length) element.setAttribute("class", classes.join(" "));
+  for (const [key, value] of Object.entries(attributes)) {
+    if (value !== false && value != null) element.setAttribute(key === "key" ? "data-key" : key, value);
+  }
+  // The content security policy refuses style attributes, but not this.
+  if (style) element.style.cssText = style;
+  element.append(...present(children));
+  return element;
+}
+
+/** The attributes of a button that runs one of main.js's actions. */
+export function does(action, ...given) {
+  return { type: "button", "data-do": action, "data-with": JSON.stringify(given) };
+}
+
+/** Makes `parent` hold these children, keeping what is unchanged, so that focus, selection and scrolling survive. */
+export function show(parent, ...children) {
+  const wanted = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
+  const old = new Map(identified([...parent.childNodes]));
+  const kept = identified(wanted).map(([id, node]) => (old.has(id) ? update(old.get(id), node) : node));
+  const staying = new Set(kept);
+  for (const node of old.values()) if (!staying.has(node)) node.remove();
+  const focused = document.activeElement;
+  kept.forEach((node, index) => {
+    if (parent.childNodes[index] !== node) parent.insertBefore(node, parent.childNodes[index] ?? null);
+  });
+  if (focused !== document.activeElement && parent.contains(focused)) focused.focus({ preventScroll: true });
+}
+
+function present(children) {
+  return children.flat(Infinity).filter((child) => child !== false && child != null && child !== "");
+}
+
+/** A row is known by its key, so that a button under the pointer never comes to stand for another message. */
+function identified(nodes) {
+  const counts = new Map();
+  return nodes.map((node) => {
+    const kind = `${node.nodeName} ${node.dataset?.key ?? ""}`;
+    counts.set(kind, (counts.get(kind) ?? 0) + 1);
+    return [`${counts.get(kind)} ${kind}`, node];
+  });
+}
+
+function update(old, fresh) {
+  if (old.isEqualNode(fresh)) return old;
+  if (old instanceof Text) {
+    old.data = fresh.data;
+    return old;
+  }
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) {
+    if (name === "style") old.style.cssText = fresh.style.cssText;
+    else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  show(old, ...fresh.childNodes);
+  return old;
+}

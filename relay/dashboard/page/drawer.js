@@ -1,0 +1,166 @@
+// One conversation, node, space or handoff in full. It stays live while it is open.
+
+import { $, does, h, show } from "./dom.js";
+import { agentList } from "./lists.js";
+import { UNDELIVERED, ago, dot, empty, facts, retryButton, route, tag } from "./parts.js";
+import { Refused, call } from "./relay.js";
+
+const VIEWS = { conversation, node, space, handoff };
+
+let shown = null;
+
+/** With `until`, a conversation is shown up to that message. With `whole`, that message is not cut. */
+export async function openDrawer(view, kind, id, until = null, whole = null) {
+  const opened = (shown = { kind, id, until, whole });
+  if (!$("drawer").open) {
+    show($("drawer-title"), "Loading…");
+    show($("drawer-body"));
+    $("drawer").showModal();
+  }
+  await refreshDrawer(view);
+  if (shown === opened && kind === "conversation" && !whole) {
+    $("drawer-body").querySelector("article:last-of-type")?.scrollIntoView();
+  }
+}
+
+export async function refreshDrawer(view) {
+  const asked = shown;
+  if (!$("drawer").open || asked.waiting) return;
+  let title, body;
+  asked.waiting = true;
+  try {
+    [title, ...body] = VIEWS[asked.kind](asked.kind === "node" ? view : await call("detail", asked), asked, view);
+  } catch (error) {
+    // The banner says that the relay is lost, and what was there stays.
+    if (!(error instanceof Refused)) return;
+    [title, ...body] = ["Not available", empty(error.message)];
+  } finally {
+    asked.waiting = false;
+  }
+  if (asked !== shown) return;
+  show($("drawer-title"), h("bdi", title));
+  show($("drawer-body"), body);
+}
+
+function conversation({ messages, earlier, later }, { id, until }, view) {
+  if (!messages.length) return ["Conversation", empty("A clean-up has removed this conversation’s text")];
+  const title = messages.find((message) => message.subject)?.subject;
+  const article = (message, index) =>
+    h(
+      "article.message",
+      { key: message.id },
+      h("div.line", route(message), message.priority !== "normal" && tag(message.priority), ago(message.stored_at)),
+      message.subject && message.subject !== messages[index - 1]?.subject && h("h3", h("bdi", message.subject)),
+      h("div.text", { dir: "auto" }, message.body),
+      message.payload_type && h("pre", `${message.payload_type} ${message.payload_data ?? ""}`),
+      message.cut && h("button.small", does("open", "conversation", id, until, message.id), "Show all of it"),
+      h("ul.deliveries", message.deliveries.map(delivery)),
+      message.recipients > message.deliveries.length && h("p.note", `${message.recipients} recipients in all`),
+      h(
+        "footer.line",
+        h("code.cut", message.id),
+        message.deliveries.some(({ status }) => UNDELIVERED.includes(status)) && retryButton(message.id, message.id),
+        !message.notice && h("button.small", does("compose", replyTo(message, view)), "Reply"),
+      ),
+    );
+  return [
+    title ?? "Conversation",
+    earlier && h("button.small.paging", { ...does("open", "conversation", id, earlier), key: "earlier" }, "Earlier"),
+    messages.map(article),
+    later && h("button.small.paging", { ...does("open", "conversation", id), key: "latest" }, "Go to the latest"),
+  ];
+}
+
+function delivery({ id, status, recipient_agent_id, attempt, max_attempts, last_error }) {
+  const notes = [attempt > 1 && `attempt ${attempt} of ${max_attempts}`, status !== "acked" && last_error];
+  return h("li", { key: id }, tag(status), " ", h("bdi", recipient_agent_id), notes.map((note) => note && [" · ", h("bdi", note)]));
+}
+
+/** Mail from elsewhere is answered as its recipient, and mail to elsewhere is followed up as its sender. */
+function replyTo(message, view) {
+  const isHere = (address) => !address.includes("@") || address.endsWith(`@${view.node.name}`);
+  const reader = message.deliveries.map((each) => each.recipient_agent_id).find(isHere);
+  const to = message.to.startsWith("#") || !reader ? message.to : message.from;
+  return { from: reader ?? message.from, to, reply_to: message.id };
+}
+
+function node(view, { id: name }) {
+  const self = name === view.node.name;
+  const peer = self ? view.node : view.peers.find((each) => each.name === name);
+  if (!peer) return [name, empty("This node is no longer in the mesh")];
+  const agents = view.agents.filter((agent) => agent.node === name);
+  return [
+    name,
+    facts([
+      ["State", self ? "This node" : tag(peer.online ? "online" : "offline")],
+      ["Route", !self && peer.online && (peer.via ? `Through ${peer.via}` : "Direct")],
+      ["Last error", peer.last_error],
+      ["Last heard", !self && ago(peer.last_heard)],
+      ["Role", [peer.role, peer.hub && "hub"].filter(Boolean).join(", ")],
+      ["URL", peer.url],
+      ["Id", h("code", peer.id)],
+    ]),
+    h("h3.part", "Agents"),
+    agents.length ? agentList(agents) : empty("No agents"),
+  ];
+}
+
+function space({ space: name, members, invited, posts }, _, view) {
+  const member = (one) =>
+    h(
+      "li.line",
+      { key: one.address },
+      dot(one.presence),
+      h("bdi", one.address),
+      [one.role === "owner" && "owner", one.guest && "guest", ...one.seats].map((word) => word && tag(word)),
+      h("bdi.cut.note", [one.state, one.current_task].filter(Boolean).join(": ")),
+      ago(one.last_active),
+    );
+  const post = (one) =>
+    h(
+      "article.message",
+      { key: one.id },
+      h("div.line", route(one), ago(one.timestamp)),
+      one.subject && h("h3", h("bdi", one.subject)),
+      h("div.text", { dir: "auto" }, one.body),
+    );
+  const from = members.find((one) => one.address.endsWith(`@${view.node.name}`))?.agent_id;
+  return [
+    name,
+    h("h3.part", "Members"),
+    h("ul.members", members.map(member)),
+    facts([["Invited", invited.join(", ")]]),
+    h("h3.part.line", "Latest posts", h("button.small", does("compose", { from, to: name }), "Post")),
+    posts.length ? posts.map(post) : empty("No posts yet"),
+  ];
+}
+
+function handoff(one) {
+  const { objective, ...baton } = one.baton;
+  const field = ([name, value]) => [
+    name[0].toUpperCase() + name.slice(1).replaceAll("_", " "),
+    Array.isArray(value) ? h("ul.bullets", value.map((entry) => h("li", entry))) : value,
+  ];
+  const event = (each, isPending) =>
+    h(
+      "li",
+      h("div.line", h("bdi", each.by), tag(each.move), h("bdi.cut", each.to?.join(", ")), isPending ? tag("pending") : ago(each.time)),
+      each.note && h("div.text.note", { dir: "auto" }, each.note),
+    );
+  return [
+    objective ?? "Handoff",
+    facts([
+      ["State", tag(one.state)],
+      ["Ended", one.ended],
+      ["Owner", one.owner],
+      ["Offered to", one.offered_to.join(", ")],
+      ["Creator", one.creator],
+      ["Objective", objective],
+      ...Object.entries(baton).map(field),
+      ["Proof", one.proof],
+      ["Id", h("code", one.handoff_id)],
+    ]),
+    h("h3.part", "History"),
+    h("ul.members", one.events.map((each) => event(each, false)), one.pending.map((each) => event(each, true))),
+  ];
+}

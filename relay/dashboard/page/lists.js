@@ -1,0 +1,117 @@
+// The lists: conversations, failed mail, teamwork and agents.
+
+import { $, does, h, show } from "./dom.js";
+import { ago, counted, dot, empty, number, retryButton, route, tag } from "./parts.js";
+
+const PRESENCE = ["active", "idle", "offline"];
+const MOST_AGENTS = 100;
+const FILTER_FROM = 12;
+
+export function drawConversations({ conversations }) {
+  const row = (last) =>
+    h(
+      "li",
+      { key: last.conversation_id },
+      h(
+        "button.row",
+        does("open", "conversation", last.conversation_id),
+        h(
+          "span.line",
+          h("bdi.title", last.subject || last.body || "(no text)"),
+          last.count > 1 && h("span.count", { title: "Messages" }, number(last.count), last.more && "+"),
+          ["high", "urgent"].includes(last.priority) && tag(last.priority),
+          ago(last.stored_at),
+        ),
+        h("span.line", h("span.cut", route(last), " ", last.subject && h("bdi.preview", last.body)), tag(last.status)),
+      ),
+    );
+  const advice = ["Send some with New message, or ", h("code", "agent-comm send")];
+  show($("mail-title"), "Conversations");
+  show($("mail-note"));
+  show($("mail"), conversations.length ? h("ul", conversations.map(row)) : empty("No mail yet", advice));
+}
+
+export function drawFailed({ failed, totals }) {
+  const row = (message) => {
+    const about = message.subject || message.body || "(no text)";
+    return h(
+      "li.split",
+      { key: message.delivery.id },
+      h(
+        "button.row",
+        does("open", "conversation", message.conversation_id, message.id),
+        h("span.line", h("bdi.title", about), tag(message.delivery.status)),
+        h("span.line", h("span.cut", route({ ...message, to: message.delivery.recipient_agent_id }))),
+        message.delivery.last_error && h("span.line", h("bdi.cut.note", message.delivery.last_error)),
+      ),
+      retryButton(message.id, about),
+    );
+  };
+  show($("failed-note"), totals.failed > failed.length && `newest ${failed.length} of ${number(totals.failed)}`);
+  show($("failed"), failed.length ? h("ul", failed.map(row)) : empty("Nothing has failed"));
+}
+
+export function drawTeam({ spaces, handoffs }) {
+  const space = (one) =>
+    h(
+      "button.chip",
+      { ...does("open", "space", one.space), key: one.space },
+      h("bdi.name", one.space),
+      one.ended ? tag("ended") : h("span.note", counted(one.members, "member")),
+    );
+  const handoff = (one) =>
+    h(
+      "li",
+      { key: one.handoff_id },
+      h(
+        "button.row",
+        does("open", "handoff", one.handoff_id),
+        h("span.line", h("bdi.title", one.objective), one.pending && tag("pending"), tag(one.ended ? "ended" : one.state)),
+        h("span.line", h("span.cut", route({ from: one.creator, to: one.offered_to.join(", ") || one.owner || "nobody" }))),
+      ),
+    );
+  const isOver = (one) => Boolean(one.ended) || ["closed", "cancelled"].includes(one.state);
+  show(
+    $("team"),
+    spaces.length > 0 && h("div.spaces", spaces.map(space)),
+    handoffs.length > 0 && h("ul", [...handoffs].sort((a, b) => isOver(a) - isOver(b)).map(handoff)),
+    !spaces.length && !handoffs.length && empty("No teamwork yet", "Start with ", h("code", "agent-comm space create")),
+  );
+}
+
+export function drawAgents({ agents }) {
+  const filter = $("agent-filter");
+  const wanted = filter.value.trim().toLowerCase();
+  filter.hidden = agents.length < FILTER_FROM && !wanted;
+  const words = (agent) => `${agent.name}@${agent.node} ${agent.capabilities} ${agent.status}`.toLowerCase();
+  const found = agents.filter((agent) => words(agent).includes(wanted));
+  const none = wanted
+    ? empty("No agent matches")
+    : empty("No agents yet", "Plug one in with ", h("code", "agent-comm install"));
+  show($("agents"), found.length ? agentList(found) : none);
+}
+
+export function agentList(agents) {
+  const row = (agent) => {
+    const address = `${agent.name}@${agent.node}`;
+    return h(
+      "li",
+      { key: address },
+      h(
+        "button.row.agent",
+        { ...does("compose", { to: address }), title: `Write to ${address}` },
+        h(
+          "span.line",
+          dot(agent.status),
+          h("span.title", h("bdi", agent.name, h("span.at", `@${agent.node}`))),
+          agent.guest && tag("guest"),
+          agent.status === "active" ? h("span.time", "active") : ago(agent.last_seen),
+        ),
+        h("span.line", h("bdi.cut.note", agent.doing || agent.capabilities.join(", "))),
+      ),
+    );
+  };
+  const sorted = [...agents].sort((a, b) => PRESENCE.indexOf(a.status) - PRESENCE.indexOf(b.status));
+  const rest = agents.length - MOST_AGENTS;
+  return [h("ul", sorted.slice(0, MOST_AGENTS).map(row)), rest > 0 && h("p.more", `And ${number(rest)} more.`)];
+}

@@ -1,0 +1,51 @@
+// The small pieces that several panels share.
+
+import { does, h } from "./dom.js";
+import { now } from "./relay.js";
+
+export const UNDELIVERED = ["failed", "expired", "unconfirmed"];
+
+const TONES = {
+  good: ["acked", "active", "online", "closed"],
+  busy: ["leased", "accepted", "submitted"],
+  warn: ["outbound", "relayed", "unconfirmed", "idle", "blocked", "high", "guest", "pending"],
+  bad: ["failed", "expired", "urgent", "declined", "ended"],
+};
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
+
+export const number = (count) => count.toLocaleString("en");
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+function tone(word) {
+  return Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? "plain";
+}
+
+export const tag = (word) => h(`span.tag.${tone(word)}`, word);
+export const dot = (word) => h(`span.dot.${tone(word)}`, { role: "img", "aria-label": word, title: word });
+
+/** `when` is Unix seconds or an ISO time. */
+export function ago(when) {
+  const date = new Date(typeof when === "number" ? when * 1000 : when);
+  if (!when || Number.isNaN(+date)) return h("span.time", "never");
+  const seconds = now() - date / 1000;
+  const [unit, length] = UNITS.find((entry) => seconds >= entry[1]) ?? [];
+  const words = unit ? `${Math.floor(seconds / length)} ${unit} ago` : "just now";
+  return h("time.time", { datetime: date.toISOString(), title: date.toLocaleString() }, words);
+}
+
+export function route(message) {
+  return h("span.route", h("bdi", message.from), message.guest && [" ", tag("guest")], " → ", h("bdi", message.to));
+}
+
+export function empty(title, ...advice) {
+  return h("div.empty", h("strong", title), advice.length > 0 && h("p", advice));
+}
+
+export function retryButton(id, about) {
+  return h("button.small", { ...does("retry", id), "aria-label": `Retry: ${about}` }, "Retry");
+}
+
+/** A list of [name, value] pairs, without those that have no value. */
+export function facts(pairs) {
+  return h("dl.facts", pairs.map(([name, value]) => value && h("div", { key: name }, h("dt", name), h("dd", value))));
+}

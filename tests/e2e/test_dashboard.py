@@ -1,0 +1,207 @@
+"""The dashboard in a real browser, on two real nodes."""
+
+import contextlib
+import signal
+
+import pytest
+from playwright.sync_api import expect
+
+from support import wait_until
+from support.browser import chromium, mounted
+from support.nodes import Node
+
+pytestmark = pytest.mark.long
+
+HOSTILE = """<script>document.title='run'</script><img src=x onerror="document.title='run'">"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory):
+    """Shared by these tests, each with agents of its own."""
+    laptop, desk = (Node(tmp_path_factory.mktemp(name) / "home", name) for name in ("laptop", "desk"))
+    with contextlib.closing(laptop), contextlib.closing(desk):
+        desk.join(laptop.serve()).serve()
+        laptop.await_online("desk")
+        yield laptop, desk
+    assert "Traceback" not in laptop.log.read_text() and "acdash_" not in laptop.log.read_text()
+
+
+@pytest.fixture
+def page(browser):
+    """No script may fail, and nothing may break the content security policy."""
+    with contextlib.closing(browser.new_context(viewport={"width": 1360, "height": 820})) as context:
+        context.set_default_timeout(45_000)
+        opened, faults = context.new_page(), []
+        opened.on("pageerror", faults.append)
+        opened.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
+        yield opened
+        assert faults == []
+
+
+def enter(page, node):
+    link = node.json("dashboard")["url"]
+    page.goto(link)
+    expect(page.locator("#connection")).to_have_text("Live")
+    return link
+
+
+def test_without_a_token_nothing_is_shown_and_a_link_works_once(nodes, page):
+    laptop, _ = nodes
+    laptop.client("keeper").send("keeper", "for my eyes", subject="Private matter")
+
+    def shows_nothing(reason):
+        expect(page.locator("#gate")).to_contain_text(reason)
+        expect(page.locator("#gate")).to_be_visible()
+        assert [word for word in ("Private", "keeper", "laptop") if word in page.content()] == []
+
+    page.goto(f"{laptop.url}/dashboard")
+    shows_nothing("needs a token")
+    page.get_by_label("Or paste").fill(laptop.json("token", "create", "--scope", "metrics")["token"])
+    page.keyboard.press("Enter")
+    shows_nothing("not valid")
+    enter(page, laptop)
+    page.reload()
+    expect(page.get_by_text("Private matter")).to_be_visible()
+    assert (page.url, page.context.cookies()) == (f"{laptop.url}/dashboard/", [])
+    laptop.json("token", "revoke", "/dashboard")
+    shows_nothing("revoked")
+    link = enter(page, laptop)
+    page.get_by_role("button", name="Sign out").click()
+    shows_nothing("needs a token")
+    assert [token["scope"] for token in laptop.json("token", "list")["tokens"]] == ["metrics"]
+    page.goto(link)
+    shows_nothing("works once")
+
+
+def test_new_mail_appears_without_a_reload_stays_text_and_is_not_leased(nodes, page):
+    laptop, desk = nodes
+    reader, writer = laptop.client("reader"), desk.client("writer", capabilities=[HOSTILE])
+    reader.spaces.create("room")
+    enter(page, laptop)
+    page.evaluate("window.sameLoad = true")
+    id = writer.send("reader@laptop", HOSTILE + "x" * 5000 + "the end", subject=HOSTILE, payload_data={"a": HOSTILE})
+    reader.handoffs.offer("writer@desk", HOSTILE, deliverable=HOSTILE, note=HOSTILE)
+    expect(page.locator("#agents")).to_contain_text(HOSTILE)
+    drawer = page.locator("#drawer")
+    page.locator("#mail").get_by_role("button", name="writer@desk → reader").click()
+    expect(drawer.locator("h3")).to_have_text(HOSTILE)
+    drawer.get_by_role("button", name="Show all of it").click()
+    expect(drawer).to_contain_text("the end")
+    for opener, shown in ((HOSTILE, f"Deliverable{HOSTILE}"), ("#room", "reader@laptop")):
+        page.keyboard.press("Escape")
+        page.locator("#team").get_by_role("button", name=opener).click()
+        expect(drawer).to_contain_text(shown)
+    page.keyboard.press("Escape")
+    page.get_by_label("Search mail").fill("onerror= <script>")
+    expect(page.locator("#mail mark").first).to_have_text("<script>")
+    assert (page.locator("body script, img[src=x]").count(), page.title()) == (0, "laptop · agent-comm")
+    assert page.evaluate("window.sameLoad")
+    assert [(d["status"], d["attempt"]) for d in reader.status(id)["deliveries"]] == [("queued", 0)]
+
+
+def test_failed_mail_is_retried_with_its_button(nodes, page):
+    laptop, desk = nodes
+    boss, worker = laptop.client("boss"), desk.client("worker")
+    enter(page, laptop)
+    id = boss.send("worker@desk", "build it", subject="Nightly build")
+    for _ in range(3):
+        worker.nack(worker.poll(wait=60)[0].id, "out of memory")
+    expect(page.locator("#failed")).to_contain_text("out of memory")
+    page.get_by_role("button", name="Retry: Nightly build").click()
+    worker.ack(worker.poll(wait=60)[0].id)
+    expect(page.locator("#failed")).to_have_text("Nothing has failed")
+    wait_until(lambda: boss.status(id)["status"] == "acked")
+
+
+def test_the_keyboard_alone_sends_and_finds_mail_behind_a_proxy_that_strips_a_prefix(nodes, page):
+    laptop, desk = nodes
+    helper = desk.client("helper")
+    with mounted(laptop, "/agents/one") as (url, log):
+        page.goto(laptop.json("dashboard")["url"].replace(f"{laptop.url}/dashboard/", f"{url}/dashboard"))
+        expect(page.locator("#agents")).to_contain_text("helper@desk")
+        for key in ("Tab", "Tab", "Enter"):
+            page.keyboard.press(key)
+        for text in ("helpr", "Greetings", "zebra crossing"):
+            page.keyboard.type(text)
+            page.keyboard.press("Tab")
+        page.keyboard.press("Control+Enter")
+        expect(page.locator("#draft-error")).to_contain_text("helper@desk")
+        page.get_by_label("To", exact=True).fill("helper@desk")
+        page.keyboard.press("Enter")
+        (mail,) = helper.poll(wait=60)
+        assert (mail.from_agent, mail.subject, mail.body) == ("operator@laptop", "Greetings", "zebra crossing")
+        expect(page.locator("#composer")).to_be_hidden()
+        row = page.locator("#mail").get_by_role("button", name="Greetings")
+        row.focus()
+        helper.send("operator@laptop", "pushes the list down")
+        expect(page.locator("#mail")).to_contain_text("pushes the list down")
+        expect(row).to_be_focused()
+        page.keyboard.type("/ZEBRA")
+        expect(page.locator("#mail mark")).to_have_text("zebra")
+    assert [line for line in log if not (line.startswith("/agents/one/dashboard") and line.endswith(" None"))] == []
+    assert not any(secret in line for line in log for secret in ("acdash_", "ZEBRA"))
+
+
+def test_a_send_whose_answer_is_lost_can_be_repeated_and_arrives_once(nodes, page):
+    laptop, _ = nodes
+    once = laptop.client("once")
+    enter(page, laptop)
+    page.route("**/api/send", lambda route: (route.fetch(), route.abort()), times=1)
+    page.locator("#agents").get_by_role("button", name="once@laptop").click()
+    page.keyboard.type("only once")
+    page.get_by_role("button", name="Send", exact=True).click()
+    expect(page.locator("#draft-error")).to_contain_text("may or may not")
+    page.get_by_role("button", name="Send", exact=True).click()
+    expect(page.locator("#toast")).to_contain_text("queued")
+    assert [message.body for message in once.poll()] == ["only once"]
+
+
+def test_it_fits_a_phone_in_the_dark_with_two_nodes_and_with_two_hundred(nodes, page):
+    laptop, _ = nodes
+    long = laptop.client("w" * 64)
+    long.send(long.name, "W" * 900, subject="W" * 900)
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.emulate_media(color_scheme="dark")
+    enter(page, laptop)
+    expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 22)")
+    too_wide = "[...document.querySelectorAll('html, .body')].filter(e => e.scrollWidth > e.clientWidth).map(e => e.id)"
+    expect(page.locator("#map .node")).to_have_count(2)
+    assert page.evaluate(too_wide) == []
+
+    def crowd(route):
+        answer = route.fetch(post_data={}).json()
+        answer["view"]["peers"] = [
+            answer["view"]["peers"][0] | {"name": f"n{n}", "online": n != 77, "via": "n0" if n > 99 else None}
+            for n in range(199)
+        ]
+        route.fulfill(json=answer)
+
+    page.route("**/api/overview", crowd)
+    expect(page.locator("#map h3")).to_have_text(["Offline or not heard from 1", "Direct 99", "Through n0 99"])
+    page.get_by_role("button", name="n77, offline").click()
+    expect(page.locator("#drawer")).to_contain_text("Stateoffline")
+    assert page.evaluate(too_wide) == []
+    page.unroute_all(behavior="ignoreErrors")
+
+
+def test_it_says_when_the_relay_is_lost_and_carries_on_when_it_is_back(node, page):
+    enter(page, node.serve())
+    for words in ("No other nodes yet", "No mail yet", "No agents yet", "Every queue is empty"):
+        expect(page.get_by_text(words)).to_be_visible()
+
+    def hang():
+        node.relay.send_signal(signal.SIGSTOP)
+
+    for lose, regain in ((node.stop, node.serve), (hang, lambda: node.relay.send_signal(signal.SIGCONT))):
+        lose()
+        expect(page.locator("#lost")).to_contain_text("The relay is not answering. What you see is from")
+        expect(page.locator("#connection")).to_have_text("Not live")
+        regain()
+        expect(page.locator("#lost")).to_be_hidden()
+        expect(page.locator("#connection")).to_have_text("Live")

@@ -1,0 +1,62 @@
+"""Chromium, and a proxy that serves one of the test's own relays under a path."""
+
+import contextlib
+import http.client
+import os
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+_QUIET = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run"),
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+]
+
+
+@contextlib.contextmanager
+def chromium():
+    from playwright.sync_api import expect, sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    expect.set_options(timeout=45_000)
+    with (
+        sync_playwright() as playwright,
+        contextlib.closing(playwright.chromium.launch(executable_path=program, args=_QUIET)) as browser,
+    ):
+        yield browser
+
+
+@contextlib.contextmanager
+def mounted(node, prefix):
+    """Yields the URL, and the list of requests as an access log would have them: with the path and the Referer."""
+    log = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            log.append(f"{self.path} {self.headers['referer']}")
+            if not self.path.startswith(f"{prefix}/"):
+                return self.send_error(404)
+            body = self.rfile.read(int(self.headers["content-length"] or 0))
+            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", node.port, timeout=60)) as relay:
+                relay.request(self.command, self.path.removeprefix(prefix), body, dict(self.headers))
+                reply = relay.getresponse()
+                self.send_response_only(reply.status)
+                for header in reply.getheaders():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(reply.read())
+            return None
+
+        do_POST = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.handle_error = lambda *_: None
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}{prefix}", log
+        finally:
+            server.shutdown()
