@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-from agent_comm.node import doorbell, migrations, names
+from agent_comm.node import doorbell, migrations
 from agent_comm.node.home import Home
 from agent_comm.node.locks import FairLock
 from agent_comm.node.settings import Settings
@@ -120,7 +120,6 @@ class Spool:
             self._writer.execute("PRAGMA busy_timeout = 0")
             self._reader = undo.enter_context(contextlib.closing(self._connect()))
             self._reader.execute("PRAGMA query_only = ON")
-            self._reader.create_function("fold", 1, lambda text: text and names.fold(text), deterministic=True)
             undo.pop_all()
 
     def close(self) -> None:
