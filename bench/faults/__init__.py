@@ -1,0 +1,1 @@
+"""The fault run. docs/reliability.md describes it."""

@@ -1,0 +1,72 @@
+"""The way from one node to another: a TCP proxy on loopback that can be cut."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Callable
+
+# Connections are dropped; nothing passes; or requests pass and their answers do not.
+RESET, SILENT, DEAF = CUTS = ("reset", "silent", "deaf")
+
+
+class Link:
+    def __init__(self, port: Callable[[], int | None]) -> None:
+        """`port` gives the called relay's port, or None while it does not run."""
+        self._port = port
+        self._cuts: list[str] = []
+        self._open: set[socket.socket] = set()
+        self._spoilt: set[socket.socket] = set()
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self, how: str) -> None:
+        self._cuts.append(how)
+        if how == RESET:
+            _drop(*self._open)
+
+    def mend(self, how: str, *, tell: bool) -> None:
+        """A connection that has lost bytes stays dead. Unless `tell`, its ends must find that out by themselves."""
+        self._cuts.remove(how)
+        if tell:
+            _drop(*self._spoilt)
+
+    def close(self) -> None:
+        _drop(self._listener, *self._open)
+        self._listener.close()
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=self._serve, args=[self._listener.accept()[0]], daemon=True).start()
+
+    def _serve(self, caller: socket.socket) -> None:
+        with caller, contextlib.suppress(OSError):
+            port = self._port()
+            if port is None or RESET in self._cuts:
+                return
+            with socket.create_connection(("127.0.0.1", port)) as called:
+                ends = {caller, called}
+                self._open |= ends
+                back = threading.Thread(target=self._pump, args=[called, caller, {RESET, SILENT, DEAF}], daemon=True)
+                back.start()
+                self._pump(caller, called, {RESET, SILENT})
+                back.join()
+                self._open -= ends
+                self._spoilt -= ends
+
+    def _pump(self, source: socket.socket, sink: socket.socket, stopped_by: set[str]) -> None:
+        with contextlib.suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(256 * 1024):
+                if source in self._spoilt or stopped_by.intersection(self._cuts):
+                    self._spoilt.add(source)
+                else:
+                    sink.sendall(data)
+        _drop(source, sink)
+
+
+def _drop(*sockets: socket.socket) -> None:
+    for end in sockets:
+        with contextlib.suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)
