@@ -8,9 +8,10 @@ import typer
 
 from agent_comm.cli import output
 from agent_comm.node import files
-from agent_comm.node.errors import InvalidInput
+from agent_comm.node.errors import InvalidInput, LimitExceeded
 from agent_comm.node.home import Home
 from agent_comm.node.opening import open_spool
+from agent_comm.node.settings import Limits
 from agent_comm.node.spool import Spool
 from agent_comm.transports.base import LocalTransport, local
 
@@ -58,10 +59,20 @@ def spool_alone(ctx: typer.Context) -> Spool:
     return spool
 
 
-def read_stdin() -> str:
-    """Exactly the text that was piped in, in whichever Unicode encoding."""
+def read_stdin(limits: Limits | None = None) -> str:
+    """Exactly the text that was piped in, in whichever Unicode encoding. With `limits`, it is a message's body."""
+    limit = (limits or Limits()).message_bytes
+    # UTF-32 takes four bytes for each, and four for its mark. A pipe may never end, so no more than that is read.
+    most, data = 4 * limit + 4, bytearray()
+    while sys.stdin and len(data) <= most and (chunk := sys.stdin.buffer.read(65536)):
+        data += chunk
+    if len(data) > most:
+        cause = f"Standard input is more than {limit:,} bytes."
+        if limits is None:
+            raise InvalidInput(f"{cause} Check what is piped in.")
+        raise LimitExceeded(cause, "message_bytes", "Send it in parts or send a path")
     try:
-        return files.decode(sys.stdin.buffer.read() if sys.stdin else b"")
+        return files.decode(bytes(data))
     except UnicodeDecodeError as error:
         raise InvalidInput(
             f"Standard input is not UTF-8 or UTF-16 text (byte {error.start}). Convert it to UTF-8, or use base64 for "

@@ -38,7 +38,7 @@ def send(
 ) -> None:
     """Send a message. It is on disk when this prints its id."""
     spool, transport, seconds = spool_of(ctx), transport_of(ctx), asking.wait_length(wait)
-    text = read_stdin() if body == "-" else body
+    text = read_stdin(spool.settings.limits) if body == "-" else body
     options = subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key
     draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task)
     (sent,) = transport.send(sender, [draft])
