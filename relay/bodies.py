@@ -3,23 +3,51 @@
 from starlette.requests import ClientDisconnect, Request
 
 from agent_comm.crypto.errors import Refused
+from agent_comm.node.errors import LimitExceeded
+from agent_comm.node.settings import Limits
+
+# In a subject, and in the JSON around a message
+_OTHER_MARKS = 64 * 1024
 
 
 async def read(request: Request, limit: int, setting: str = "request_bytes") -> bytes:
     """Counts the bytes as they come, whatever Content-Length says."""
-    too_large = Refused(f"The request is more than {limit:,} bytes (limits.{setting}). Send less.", code="too_large")
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and (len(declared) > 18 or int(declared) > limit):
-        raise too_large
+        raise _too_large(limit, setting)
     body = bytearray()
     try:
         async for chunk in request.stream():
             body += chunk
             if len(body) > limit:
-                raise too_large
+                raise _too_large(limit, setting)
+        return bytes(body)
     except ClientDisconnect:
         raise Refused("The request was cut short.") from None
-    return bytes(body)
+    finally:
+        # An error's traceback can keep this frame until the next garbage collection.
+        body.clear()
+
+
+def _too_large(limit: int, setting: str) -> Refused:
+    return Refused(f"The request is more than {limit:,} bytes (limits.{setting}). Send less.", code="too_large")
+
+
+async def read_document(request: Request, limits: Limits) -> bytes:
+    """A body that will be parsed as JSON, and holds one message at most.
+
+    A few megabytes of `[],` take hundreds once parsed. Each such mark would be a byte of the message, so their count
+    alone can show that it is too large.
+    """
+    body = await read(request, limits.request_bytes)
+    most = limits.message_bytes + limits.metadata_bytes + _OTHER_MARKS
+    if len(body) > most and sum(map(body.count, (b"[", b"{", b","))) > most:
+        raise LimitExceeded(
+            f"The body and payload are more than {limits.message_bytes:,} bytes.",
+            "message_bytes",
+            "Send it in parts or send a path",
+        )
+    return body
 
 
 async def hang_up(request: Request) -> None:

@@ -26,7 +26,14 @@ from agent_comm.relay import bearer, bodies
 from agent_comm.relay.state import Relay
 
 _SESSION_HEADER = "mcp-session-id"
-_STATUSES = {"unauthorized": 401, "not_allowed": 403, "too_large": 413, "invalid_input": 400, "malformed": 400}
+_STATUSES = {
+    "unauthorized": 401,
+    "not_allowed": 403,
+    "too_large": 413,
+    "limit_exceeded": 413,
+    "invalid_input": 400,
+    "malformed": 400,
+}
 _REQUEST_CANCELLED = -32800
 
 # A token's id, a client's session and a request's id
@@ -60,7 +67,7 @@ class _Endpoint:
             grant = await self._admit(request)
             toolsets = _toolsets(request, grant)
             if request.method == "POST":
-                body = await bodies.read(request, self._spool.settings.limits.request_bytes)
+                body = await bodies.read_document(request, self._spool.settings.limits)
                 response = await self._post(request, grant, toolsets, body)
             else:
                 response = Response(status_code=405, headers={"allow": "POST"})

@@ -93,7 +93,7 @@ def _signed(relay: Relay, action: str | None, handler: Handler) -> Callable[[Req
         try:
             credentials = _credentials(request)
             clients.claimant(spool, credentials)
-            body = await bodies.read(request, spool.settings.limits.request_bytes)
+            body = await bodies.read_document(request, spool.settings.limits)
             subject = f"{action}:{request.path_params['name']}".encode() if action else body
             caller = await asyncio.to_thread(clients.authenticate, spool, credentials, subject)
             status, answer = 200, {"ok": True, **await handler(_Call(relay, request, caller, body))}

@@ -38,6 +38,6 @@ async def _signal(relay: Relay, request: Request) -> Json:
     if request.method != "POST":
         return {"success": True, "source": source.spelling, "to": source.address}
     given = signals.read(
-        await bodies.read(request, spool.settings.limits.request_bytes), request.headers.get("content-type", "")
+        await bodies.read_document(request, spool.settings.limits), request.headers.get("content-type", "")
     )
     return (await asyncio.to_thread(signals.send, spool, token, given)).to_dict()

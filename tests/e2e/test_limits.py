@@ -1,0 +1,231 @@
+"""Each limit refuses by name on each face that reaches it, in processes whose memory and time are capped."""
+
+import contextlib
+import json
+import select
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from agent_comm.crypto import signatures
+from agent_comm.crypto.keys import Identity
+from agent_comm.node import reports, signals, tokens
+from agent_comm.node.mesh import identity
+from agent_comm.node.mesh.sync import JOIN_PATH, SYNC_PATH
+from agent_comm.node.settings import MIB
+from support import wait_until
+from support.api import Program, signed
+from support.caps import CAPPED, MEMORY_BYTES
+from support.nodes import Node
+
+pytestmark = [pytest.mark.long, pytest.mark.skipif(sys.platform != "linux", reason="the caps need Linux")]
+
+SDK = """
+import json, logging, sys
+from agent_comm import AgentCommError, Client
+
+logging.basicConfig(stream=sys.stdout)
+try:
+    Client("sdk", sys.argv[1]).send(**json.load(sys.stdin))
+except AgentCommError as error:
+    print(error.code, error)
+"""
+ACCEPT = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+
+
+def nested(depth):
+    return {"a": nested(depth - 1)} if depth > 1 else {}
+
+
+def capped(*command, **options):
+    done = subprocess.run([*CAPPED, *map(str, command)], capture_output=True, text=True, timeout=120, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.stdout + done.stderr
+
+
+def tool_call(draft):
+    arguments = {"to_agent" if name == "to" else name: value for name, value in draft.items()}
+    return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "comm_send", "arguments": arguments}}
+
+
+class Faces:
+    """Each sends a draft from the node, and returns the words that came back."""
+
+    def __init__(self, node, peer, stack):
+        self.node, self.peer, self.program = node, peer, Program(node)
+        self.bearer = {"authorization": f"Bearer {tokens.create(node.spool, 'web', ['comm'])['token']}"}
+        command, pipe = [*CAPPED, *node.command, "mcp", "--agent", "window"], subprocess.PIPE
+        self._server = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
+        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+        self._ask_server({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello})
+        print(json.dumps({"jsonrpc": "2.0", "method": "notifications/initialized"}), file=self._server.stdin)
+
+    def _ask_server(self, message):
+        print(json.dumps(message), file=self._server.stdin, flush=True)
+        return self._server.stdout.readline()
+
+    def sdk(self, **draft):
+        return capped(sys.executable, "-c", SDK, self.node.home, input=json.dumps(draft))
+
+    def cli(self, to, body, **options):
+        flags = {"ttl_hours": "--ttl", "payload_data": "--payload-data", "reply_to": "--reply-to", "subject": "-s"}
+        words = [w for name, v in options.items() for w in (flags[name], json.dumps(v) if isinstance(v, dict) else v)]
+        return capped(*self.node.command, "send", "cli", to, "-", *words, "--json", input=body)
+
+    def mcp(self, **draft):
+        return self._ask_server(tool_call(draft))
+
+    def mcp_http(self, **draft):
+        return self.program.request("POST", "/mcp", json=tool_call(draft), headers=self.bearer | ACCEPT).text
+
+    def api(self, to, body, subject=None, payload_data=None, **routing):
+        payload = {"payload": {"type": "text", "data": payload_data}} if payload_data else {}
+        return self.program.send(to, body, subject=subject, routing=routing, **payload).text
+
+    def source(self, to):
+        return {"authorization": f"Bearer {signals.add(self.node.spool, f'ci-{to}', to)['token']}"}
+
+    def signal(self, to, payload_data=None, **draft):
+        data = {"data": payload_data} if payload_data else {}
+        return self.program.request("POST", "/signal", json=draft | data, headers=self.source(to)).text
+
+
+@pytest.fixture(scope="module")
+def faces(tmp_path_factory):
+    """Only the inbox's limit is lowered: bench/ fills one of the real size."""
+    folder = tmp_path_factory.mktemp("limits")
+    with contextlib.ExitStack() as stack:
+        node, peer = (stack.enter_context(contextlib.closing(Node(folder / name, name))) for name in ("desk", "laptop"))
+        node.configure("[limits]\ninbox_messages = 200\n")
+        peer.configure(
+            "[limits]\nmessage_bytes = 8_000_000\njson_depth = 99\nsubject_characters = 9999\nreply_depth = 999\n"
+        )
+        peer.join(node.serve(prefix=CAPPED)).serve().await_online("desk")
+        for name in ("bob", "full", "thanker"):
+            node.client(name)
+        node.client("filler").send_many([{"to": "full", "body": "x"}] * 200)
+        yield Faces(node, peer, stack)
+        assert node.relay.poll() is None
+    assert "Traceback" not in node.log.read_text(), node.log.read_text()
+
+
+def chain(node, to):
+    """The id of the hundredth reply in a chain."""
+    client, id = node.client("thanker"), None
+    for _ in range(101):
+        id = client.send(to, "Thank you", reply_to=id)
+    client.ack(*(message.id for message in client.poll(200)))
+    return id
+
+
+PAST_A_LIMIT = {
+    "message_bytes": {"to": "bob", "body": "x" * (MIB + 1)},
+    "json_depth": {"to": "bob", "body": "x", "payload_data": nested(65)},
+    "subject_characters": {"to": "bob", "body": "x", "subject": "s" * 1001},
+    "inbox_messages": {"to": "full", "body": "x"},
+}
+
+
+def test_each_limit_on_a_message_refuses_on_each_face_and_stores_nothing(faces, subtests):
+    node = faces.node
+    cases = PAST_A_LIMIT | {"reply_depth": {"to": "bob", "body": "x", "reply_to": chain(node, "thanker")}}
+    at_the_limits = {"to": "bob", "body": "x", "payload_data": nested(64), "subject": "s" * 1000}
+    for face in (faces.sdk, faces.cli, faces.mcp, faces.mcp_http, faces.api, faces.signal):
+        stored = reports.stats(node.spool)["total_messages"]
+        # A signal cannot be a reply, nor choose its TTL.
+        for limit, draft in list(cases.items())[: 4 if face == faces.signal else None]:
+            with subtests.test(face=face.__name__, limit=limit):
+                answer = face(**draft)
+                assert "limit_exceeded" in answer and f"limits.{limit}" in answer, answer[:500]
+        face(**at_the_limits)
+        face(to="bob", body="x" * MIB)
+        assert reports.stats(node.spool)["total_messages"] == stored + 2, face
+        if face != faces.signal:
+            assert "cut to 30 days" in face(to="ana@laptop", body="x", ttl_hours=1e5), face
+
+
+def test_a_destination_holds_a_peer_to_its_own_limits(faces):
+    ana = faces.peer.client("ana")
+    cases = PAST_A_LIMIT | {"reply_depth": {"to": "bob", "body": "x", "reply_to": chain(faces.peer, "thanker")}}
+    wide = {"to": "bob", "body": "x", "payload_data": {"a": [[]] * 2_500_000}}
+    for limit, draft in (*cases.items(), ("message_bytes", wide)):
+        id = ana.send(**draft | {"to": f"{draft['to']}@desk"})
+        wait_until(lambda id=id: ana.status(id)["status"] != "outbound", 90)
+        (delivery,) = ana.status(id)["deliveries"]
+        assert (delivery["status"], f"limits.{limit}" in delivery["last_error"]) == ("failed", True), delivery
+
+
+@pytest.mark.parametrize("command", [("send", "cli", "bob", "-"), ("join", "-")], ids=" ".join)
+def test_standard_input_that_never_ends_is_refused(node, command):
+    with open("/dev/zero", "rb") as endless:
+        assert "more than 1,048,576 bytes" in capped(*node.command, *command, stdin=endless)
+
+
+def post(port, path, headers, framing, chunk=b""):
+    """Sends the chunk again and again until an answer comes. Returns that, and how many bytes had gone by then."""
+    lines = [f"{name}: {value if isinstance(value, str) else value.decode()}\r\n" for name, value in headers.items()]
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
+        connection.sendall(f"POST {path} HTTP/1.1\r\nhost: x\r\n{''.join(lines)}{framing}\r\n\r\n".encode())
+        sent, answer = 0, b""
+        while chunk and not is_readable(connection):
+            assert sent < 2 * MEMORY_BYTES
+            connection.sendall(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+            sent += len(chunk)
+        while not answer.endswith(b"}"):
+            answer += connection.recv(65536) or b"}"
+        return answer.decode(), sent
+
+
+def is_readable(connection):
+    return bool(select.select([connection], [], [], 0)[0])
+
+
+def test_a_request_past_its_limit_is_refused_on_each_route_without_waiting_for_its_end(faces):
+    with faces.peer.spool.read() as db:
+        member = identity.load_keys(db).identity
+
+    def as_node(caller, path):
+        return path, signatures.sign_request(caller, faces.node.id, path, b"", "nonce", time.time())
+
+    routes = [
+        ("request_bytes", "/api/v1/send", signed(faces.program.name, faces.program.secret, b"")),
+        ("request_bytes", "/mcp", faces.bearer | ACCEPT),
+        ("request_bytes", "/signal", faces.source("bob")),
+        ("request_bytes", *as_node(member, SYNC_PATH)),
+        ("stranger_request_bytes", *as_node(Identity(), SYNC_PATH)),
+        ("stranger_request_bytes", *as_node(Identity(), JOIN_PATH)),
+    ]
+    for limit, path, headers in routes:
+        most = 8 * MIB if limit == "request_bytes" else 64 * 1024
+        announced, _ = post(faces.node.port, path, headers, f"content-length: {most + 1}")
+        streamed, sent = post(faces.node.port, path, headers, "transfer-encoding: chunked", b" " * 65536)
+        for answer in (announced, streamed):
+            assert answer.startswith("HTTP/1.1 413") and f"limits.{limit}" in answer, (path, answer)
+        assert sent > most
+
+
+COSTLY = {
+    "very deep": b'{"a":' * 1_000_000,
+    "very wide": b'{"a":[' + b"[]," * 2_500_000 + b"[]]}",
+    "as wide as is parsed": b'{"a":[' + b"[[[[[[[[]]]]]]]]," * 130_000 + b"[]]}",
+}
+
+
+@pytest.mark.parametrize("shape", COSTLY)
+def test_json_that_costs_the_most_within_a_request_s_limit_is_refused(faces, shape):
+    data = COSTLY[shape]
+    request, call = faces.program.request, json.dumps(tool_call({"to": "bob", "body": "x", "payload_data": 7})).encode()
+    answers = [
+        faces.program.post("/send", b'{"to":"bob","body":"x","payload":{"data":%b}}' % data),
+        request(
+            *("POST", "/signal"),
+            content=b'{"body":"x","data":%b}' % data,
+            headers=faces.source("bob") | {"content-type": "application/json"},
+        ),
+        request("POST", "/mcp", content=call.replace(b": 7", b": " + data), headers=faces.bearer | ACCEPT),
+    ]
+    for answer in answers:
+        assert answer.status_code in (400, 413) or "limit_exceeded" in answer.text, answer.text[:300]

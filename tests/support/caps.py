@@ -1,0 +1,17 @@
+"""Starting a program under a cap on memory, processor time and descriptors, as the system enforces them."""
+
+import sys
+
+MEMORY_BYTES = 512 * 1024 * 1024
+PROCESSOR_SECONDS = 60
+DESCRIPTORS = 256
+
+_CAPPED = f"""
+import os, resource, sys
+for which, most in (("DATA", {MEMORY_BYTES}), ("CPU", {PROCESSOR_SECONDS}), ("NOFILE", {DESCRIPTORS})):
+    resource.setrlimit(getattr(resource, "RLIMIT_" + which), (most, most))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+# Put it before a command.
+CAPPED = [sys.executable, "-c", _CAPPED]
