@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import socket
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,7 @@ from agent_comm.node.mesh import chores
 from agent_comm.node.packages import modules_in
 from agent_comm.node.sessions import RelayLock
 from agent_comm.node.spool import Spool
-from agent_comm.relay import listening, readiness, services, stopping
+from agent_comm.relay import connections, listening, readiness, services, stopping
 from agent_comm.relay.state import Options, Relay
 
 if sys.platform == "win32":
@@ -90,9 +91,12 @@ async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Servi
             return
         config = uvicorn.Config(
             relay.app,
+            http=functools.partial(connections.Connection, connections.Strangers(relay)),  # type: ignore[arg-type]
             lifespan="off",
             ws="none",
             log_config=None,
+            # It warns of each malformed request, with which a stranger could fill the log.
+            log_level="error",
             access_log=False,
             server_header=False,
             proxy_headers=False,
