@@ -9,6 +9,7 @@ from pathlib import Path
 
 from agent_comm.node import secrets, settings, trust, waking
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.fleet.cluster import Cluster
 from agent_comm.node.settings import Limits, Place, Settings
 
 
@@ -51,6 +52,7 @@ DEFAULTS: dict[str, object] = {
     "secrets": secrets.Policy(),
     "state": StateSettings(),
     "pulse": PulseSettings(),
+    "nats": Cluster(),
 }
 
 

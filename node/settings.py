@@ -16,7 +16,7 @@ MIB = 1024 * 1024
 DAY = 86400.0
 
 # node/configuration.py has each one's defaults.
-TABLES = ("limits", "discovery", "trust", "waking", "secrets", "state", "pulse")
+TABLES = ("limits", "discovery", "trust", "waking", "secrets", "state", "pulse", "nats")
 
 # A table as the file spells it, if there is one, and a key in it.
 Place = tuple[str, ...]
@@ -144,6 +144,8 @@ def convert(defaults: object, name: str, value: object, what: str) -> Any:
     default = getattr(defaults, name)
     if name == "transport":
         return values.choice(value, what, ("sqlite", "file"))
+    if name == "servers" and isinstance(value, list):
+        return " ".join(values.text(entry, what) for entry in value)
     if isinstance(default, str):
         return values.text(value, what).strip()
     if isinstance(default, bool):

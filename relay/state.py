@@ -20,6 +20,7 @@ class Options:
     advertise: tuple[str, ...] = ()
     hub: bool = False
     listen: bool = True
+    nats: tuple[str, ...] = ()
 
 
 class Relay:

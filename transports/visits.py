@@ -4,8 +4,11 @@ import asyncio
 import contextlib
 
 from agent_comm.crypto.encoding import Json
+from agent_comm.crypto.errors import Refused
 from agent_comm.node import urls
+from agent_comm.node.directory import BROKER
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.fleet import cluster
 from agent_comm.node.mesh import admin, identity, pairing
 from agent_comm.node.mesh.calls import Caller, Declined
 from agent_comm.node.mesh.exchange import Exchange
@@ -19,13 +22,27 @@ _FAREWELL_SECONDS = 10.0
 
 def join(spool: Spool, token: str, name: str | None = None, url: str | None = None) -> Json:
     application = pairing.apply(spool, token, name)
-    candidates = [urls.base_url(given) for given in ([url] if url else application.invitation.urls)]
+    given = [url] if url else application.invitation.urls
+    servers = cluster.servers(filter(cluster.is_server, given))
+    candidates = [urls.base_url(place) for place in given if not cluster.is_server(place)]
     caller = Caller(application.keys.identity, application.invitation.inviter)
 
-    async def call() -> tuple[bytes, str]:
+    async def through_nats() -> tuple[bytes, None]:
+        from agent_comm.transports import nats_visits
+
+        return await nats_visits.join(spool, application, servers, chosen=bool(url)), None
+
+    async def call() -> tuple[bytes, str | None]:
         try:
             connection = await peer.connect(caller, candidates, spool.settings.limits.request_bytes)
         except AgentCommError as error:
+            if servers:
+                try:
+                    return await through_nats()
+                except AgentCommError as failure:
+                    if not candidates or isinstance(failure, Refused):
+                        raise
+                    raise AgentCommError(f"{error.message} {failure.message}", code=failure.code) from None
             raise AgentCommError(
                 f"Cannot reach the inviting node. {error.message} Check that its relay runs and that no firewall is in "
                 "the way, or give another of its addresses with --url.",
@@ -77,6 +94,14 @@ async def _say_goodbye(exchange: Exchange) -> list[str]:
         return False
 
     nodes = sorted(known.peers)
-    return sorted(
-        known.name(node) for node, heard in zip(nodes, await asyncio.gather(*map(tell, nodes)), strict=True) if heard
-    )
+    heard = await asyncio.gather(*map(tell, nodes))
+    told = sorted(known.name(node) for node, did in zip(nodes, heard, strict=True) if did)
+    with exchange.spool.read() as db:
+        servers = db.meta(cluster.SERVERS).split()
+    if servers:
+        from agent_comm.transports import nats_visits
+
+        with contextlib.suppress(AgentCommError):
+            await nats_visits.say_goodbye(exchange, servers, records[-1])
+            told.append(BROKER)
+    return told

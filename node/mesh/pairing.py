@@ -12,6 +12,7 @@ from agent_comm.crypto.invitations import Invitation
 from agent_comm.crypto.records import Record
 from agent_comm.node import names, sessions, values
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.fleet import cluster
 from agent_comm.node.mesh import cards, identity, membership, roster
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.membership import GUEST, MEMBER, Admission
@@ -51,11 +52,11 @@ def issue(spool: Spool, role: str) -> Json:
         identity.publish_card(tx, keys)
         current = Roster(tx)
         require_member(current, "invite")
-        urls = tuple(json.loads(tx.meta("urls") or "[]"))
+        urls = tuple(json.loads(tx.meta("urls") or "[]")) + tuple(tx.meta(cluster.SERVERS).split())
         if not urls:
             raise AgentCommError(
                 "This node's relay has no address to be reached at. Invite from a node that listens, such as a hub, or "
-                "serve with --advertise URL.",
+                "serve with --advertise URL or --nats URL.",
                 code="not_listening",
             )
         secret, expires_at = os.urandom(invitations.SECRET_BYTES), tx.now + INVITATION_SECONDS
@@ -167,7 +168,7 @@ def _welcome(current: Roster, joiner: str) -> list[Record]:
     return list(dict.fromkeys([*needed, *fitting]))
 
 
-def complete(spool: Spool, application: Application, answer: bytes, url: str) -> Json:
+def complete(spool: Spool, application: Application, answer: bytes, url: str | None) -> Json:
     """The joiner's side, once the inviter's signature on the answer has been checked."""
     invitation, keys = application.invitation, application.keys
     with spool.write() as tx:

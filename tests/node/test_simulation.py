@@ -10,6 +10,7 @@ import pytest
 
 from agent_comm.node import inbox, upkeep
 from agent_comm.node.mesh import identity
+from support.broker import MemoryCluster
 from support.network import Device, Network
 
 NAMES = ("hub", "laptop", "desk", "server", "pi")
@@ -89,8 +90,8 @@ class Simulation:
         for device in self.devices:
             device.start()
 
-    def run(self):
-        actions = {
+    def actions(self):
+        return {
             self.advance_call: 90,
             self.start_call: 45,
             self.send: 10,
@@ -103,6 +104,9 @@ class Simulation:
             self.retry: 2,
             self.rotate: 0.5,
         }
+
+    def run(self):
+        actions = self.actions()
         self.repartition()
         for step in range(STEPS):
             self.random.choices(list(actions), list(actions.values()))[0]()
@@ -243,6 +247,9 @@ class Simulation:
     def witnessed(device, subject, fact):
         return device.value("SELECT count(*) FROM witnessed WHERE subject = ? AND fact = ?", subject, fact)
 
+    def was_held(self, origin, destination):
+        return self.witnessed(self.devices[0], origin, destination)
+
     def check_that_no_status_is_false(self):
         for letter in self.letters.values():
             status = self.status(letter.sender, letter)
@@ -252,7 +259,7 @@ class Simulation:
             elif status in ("queued", "failed", "expired"):
                 assert self.witnessed(letter.recipient, letter.id, status), f"the destination never said {status}"
             elif status == "relayed":
-                assert self.witnessed(self.devices[0], self.ids[letter.sender], self.ids[letter.recipient])
+                assert self.was_held(self.ids[letter.sender], self.ids[letter.recipient])
             elif status == "unconfirmed":
                 assert letter.latest >= letter.sent_at + letter.ttl_hours * 3600
             else:
@@ -272,11 +279,14 @@ class Simulation:
             self.network.settle(1, seconds)
             for device in self.devices:
                 self.read(device, faithful=True)
-            if all(
-                self.status(x.sender, x) == self.status(x.recipient, x) not in ("queued", "leased")
-                for x in self.letters.values()
-            ):
+            if self.all_have_ended():
                 return
+
+    def all_have_ended(self):
+        return all(
+            self.status(x.sender, x) == self.status(x.recipient, x) not in ("queued", "leased")
+            for x in self.letters.values()
+        )
 
     def check_the_end(self):
         for letter in self.letters.values():
@@ -291,11 +301,68 @@ class Simulation:
                 assert letter.sender.value("SELECT count(*) FROM messages WHERE notice AND reply_to = ?", letter.id)
 
 
-def test_no_message_is_lost_or_doubled_and_no_status_is_false(homes, tmp_path, seeds):
+class SimulationWithNats(Simulation):
+    """Few direct calls get through, and in the end none: all hangs on a stream that loses data and is fed junk."""
+
+    def __init__(self, folder, seed, tally):
+        super().__init__(folder, seed, tally)
+        self.cluster = MemoryCluster(self.network, self.random)
+        self.cluster.settle()
+        self.cluster.flakiness = 0.03
+
+    def actions(self):
+        return super().actions() | {self.advance_call: 15, self.start_call: 8, self.use_cluster: 70, self.harm: 5}
+
+    def repartition(self):
+        share = self.random.choice([0.7, 1])
+        self.network.blocked = {(a, b) for a in self.devices for b in self.devices if self.random.random() < share}
+
+    def use_cluster(self):
+        if device := self.pick(running=True):
+            member = self.cluster.member(device)
+            for step in self.random.sample(member.steps, 5):
+                member.do(step)
+
+    def harm(self):
+        harm = self.random.choice(["wipe", "cut_short", "drop_oldest", "replay", "spoil"])
+        getattr(self.cluster, harm)()
+        self.tally[harm] += 1
+
+    def was_held(self, origin, destination):
+        return (origin, destination) in self.cluster.ever_held or super().was_held(origin, destination)
+
+    def recover(self):
+        """Within minutes, so that no hourly repeat can make up for a loss that went unnoticed."""
+        self.network.partition(*([device] for device in self.devices))
+        for call in self.calls.values():
+            with contextlib.suppress(StopIteration):
+                call.steps.send(None)
+        self.cluster.flakiness = 0
+        for device in self.devices:
+            if device.exchange is None:
+                device.start()
+        for _ in range(12):
+            self.cluster.settle(2, 9)
+            for device in self.devices:
+                self.read(device, faithful=True)
+            if not any(self.status(x.sender, x) in ("outbound", "relayed") for x in self.letters.values()):
+                break
+        else:
+            raise AssertionError("mail is still in transit")
+        for seconds in (9, 61, 61, 200, 1000, 86400, 2 * 86400, 4 * 86400, 61, 61, 61):
+            self.network.clock.advance(seconds)
+            self.cluster.settle(3)
+            for device in self.devices:
+                self.read(device, faithful=True)
+            if self.all_have_ended():
+                return
+
+
+def simulate(kind, homes, tmp_path, seeds):
     tally = Counter()
     for seed in seeds:
         folder = shutil.copytree(homes, tmp_path / str(seed))
-        simulation = Simulation(folder, seed, tally)
+        simulation = kind(folder, seed, tally)
         try:
             simulation.run()
         except BaseException as error:
@@ -305,5 +372,17 @@ def test_no_message_is_lost_or_doubled_and_no_status_is_false(homes, tmp_path, s
             simulation.network.close()
         shutil.rmtree(folder)
     print(dict(tally))
+    return tally
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_the_same_holds_through_a_nats_stream_that_loses_data(homes, tmp_path, request):
+    tally = simulate(SimulationWithNats, homes, tmp_path, range(max(request.config.getoption("seeds") // 10, 5)))
+    assert all(tally[what] for what in ("wipe", "cut_short", "drop_oldest", "replay", "relayed", "acked")), tally
+
+
+def test_no_message_is_lost_or_doubled_and_no_status_is_false(homes, tmp_path, seeds):
+    tally = simulate(Simulation, homes, tmp_path, seeds)
     if len(seeds) == SEEDS_PER_TEST:
         assert all(tally[what] for what in ("lost", "stray", "crash", "outbound", "relayed", "queued", "acked")), tally

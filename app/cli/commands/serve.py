@@ -23,18 +23,25 @@ def serve(
     ] = None,
     hub: Annotated[bool, typer.Option("--hub", help="Also hold sealed mail for nodes that are away.")] = False,
     no_listen: Annotated[bool, typer.Option("--no-listen", help="Open no port: only call others.")] = False,
+    nats: Annotated[
+        list[str] | None, typer.Option(metavar="URL[,URL]", help="Also reach nodes through this NATS cluster.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run the relay, which moves mail between nodes. Local mail does not need it."""
     from agent_comm.cli import logs
     from agent_comm.mcp import http
     from agent_comm.node import configuration
+    from agent_comm.node.fleet import cluster
     from agent_comm.relay import daemon
     from agent_comm.relay.state import Options
 
     if no_listen and advertise:
         raise InvalidInput("A relay with --no-listen has no address to advertise. Leave out one of the two.")
-    options = Options(host, port, tuple(map(urls.base_url, advertise or ())), hub, not no_listen)
+    servers = cluster.servers(nats or ())
+    if nats and not servers:
+        raise InvalidInput("--nats is empty. Give a server's URL, like nats://192.0.2.7:4222.")
+    options = Options(host, port, tuple(map(urls.base_url, advertise or ())), hub, not no_listen, servers)
 
     def ready(facts: Json) -> None:
         where = f"at {' '.join(facts['urls'])}" if facts["urls"] else "with no open port"

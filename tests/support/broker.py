@@ -1,0 +1,179 @@
+"""A NATS stream in memory, under the real reading, writing and roll call of the devices in network.py."""
+
+import asyncio
+from collections import Counter
+from functools import partial
+from types import SimpleNamespace
+
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.fleet import custody, postings
+from agent_comm.node.fleet.bookmark import Extent
+from agent_comm.node.fleet.postings import Entry
+from agent_comm.node.fleet.rollcall import RollCall
+from agent_comm.node.mesh.courier import LINGER_SECONDS
+from agent_comm.node.mesh.exchange import Broker
+from agent_comm.relay.streaming import Recheck, Streaming
+from agent_comm.transports.nats import Connection, Survey
+
+# The cluster's clock is nothing like any device's.
+SKEW = -10 * 365 * 86400
+
+
+class MemoryCluster:
+    def __init__(self, network, random):
+        self.network, self.random = network, random
+        self.flakiness = 0
+        self.first, self.log = 1, []
+        self.ever_held = set()
+        self.said = []
+        self._members = {}
+        self._appended = 0
+
+    def member(self, device):
+        if device not in self._members or self._members[device].exchange is not device.exchange:
+            self._members[device] = Member(self, device)
+        return self._members[device]
+
+    def running(self):
+        return [self.member(device) for device in self.network.devices if device.exchange is not None]
+
+    def settle(self, rounds=3, seconds=1.0):
+        for _ in range(rounds):
+            self.running()
+            self.network.clock.advance(seconds)
+            for member in self.running():
+                member.device.tick()
+            self.network.clock.advance(LINGER_SECONDS)
+            for member in self.running():
+                member.do(*member.steps)
+
+    def append(self, topic, data):
+        self._appended += 1
+        entry = Entry(self.first + len(self.log), self.network.clock() + SKEW + self._appended / 1e5, data)
+        self.log.append((topic, entry))
+        return entry.seq
+
+    def say(self, topic, data):
+        self.said.append((topic, data))
+        for member in list(self._members.values()):
+            if member.device.exchange is member.exchange and topic in member.roll.topics:
+                member.roll.hear(topic, data)
+                member.speak()
+
+    # What can befall it
+
+    def wipe(self):
+        self.first, self.log = 1, []
+
+    def cut_short(self):
+        del self.log[-self.random.randint(1, 8) :]
+
+    def drop_oldest(self, count=None):
+        count = self.random.randint(0, len(self.log)) if count is None else count
+        self.first, self.log = self.first + count, self.log[count:]
+
+    def replay(self):
+        for topic, entry in self.random.sample(self.log, min(len(self.log), 3)):
+            self.append(topic, entry.data)
+
+    def spoil(self):
+        for topic, entry in self.random.sample(self.log, min(len(self.log), 3)):
+            data = bytearray(entry.data)
+            data[self.random.randrange(len(data))] ^= 1 << self.random.randrange(8)
+            self.append(topic, bytes(data))
+
+
+class MemoryConnection(Connection):
+    def __init__(self, cluster, mesh):
+        self._cluster, self._mesh = cluster, mesh
+        self._client = SimpleNamespace(max_payload=postings.LEAST_PAYLOAD)
+
+    def _may_fail(self):
+        if self._cluster.random.random() < self._cluster.flakiness:
+            raise AgentCommError("No answer.", code="nats_unreachable")
+
+    async def survey(self):
+        self._may_fail()
+        first, log = self._cluster.first, self._cluster.log
+        return Survey(Extent(first, first + len(log) - 1, log[-1][1].time if log else 0), "", 1)
+
+    async def append(self, topic, data):
+        self._may_fail()
+        seq = self._cluster.append(topic, data)
+        self._may_fail()
+        return seq
+
+    async def post(self, identity, draft):
+        posted = await super().post(identity, draft)
+        if draft.kind == postings.ENVELOPE:
+            self._cluster.ever_held.add((identity.id, draft.topic.removeprefix("to.")))
+        return posted
+
+    async def entry(self, seq, topic=None):
+        self._may_fail()
+        rest = self._cluster.log[max(seq - self._cluster.first, 0) :]
+        return next((entry for under, entry in rest if (under == topic if topic else entry.seq == seq)), None)
+
+
+class Member:
+    """What a relay's loops do, a step at a time."""
+
+    def __init__(self, cluster, device):
+        self.cluster, self.device, self.exchange = cluster, device, device.exchange
+        custody.announce(device.spool, ("nats://memory.invalid:4222",))
+        exchange, self.counts = self.exchange, Counter()
+        exchange.broker = broker = Broker()
+        exchange.refresh()
+        relay = SimpleNamespace(
+            exchange=exchange,
+            counts=self.counts,
+            refresh=exchange.refresh,
+            stir=lambda: None,
+            chores_wanted=asyncio.Event(),
+        )
+        self.custody = custody.Custody(exchange, broker)
+        self.roll = RollCall(exchange, broker, self.counts)
+        self._streaming = stream = Streaming(
+            relay, MemoryConnection(cluster, exchange.roster.mesh), self.custody, broker
+        )
+        self._started = False
+        topics = postings.MEMBERS, postings.CARDS, postings.mailbox(exchange.roster.me)
+        reads = [partial(stream.read, topic) for topic in topics]
+        self.steps = [self._answer_roll, stream.check, *reads, stream.stock, stream.repeat, self._send, self._save]
+
+    def do(self, *steps):
+        async def run():
+            for step in steps:
+                try:
+                    self.exchange.refresh()
+                    if not self._started:
+                        await self._streaming.start()
+                        self._started = True
+                    await step()
+                except* (AgentCommError, Recheck):
+                    self._started = False
+
+        asyncio.run(run())
+
+    def speak(self):
+        while self.roll.outgoing:
+            draft = self.roll.outgoing.pop(0)
+            self.cluster.say(draft.topic, draft.sign(self.exchange.keys.identity, self.exchange.roster.mesh, []))
+
+    async def _answer_roll(self):
+        self.roll.tick()
+        self.speak()
+
+    async def _send(self):
+        """Whoever there is mail for is called first."""
+        for peer in sorted(self.exchange.owed & self.exchange.links.keys()):
+            called = self.cluster.network.by_id(peer)
+            if called is None or (self.device, called) in self.cluster.network.blocked:
+                self.exchange.call_failed(peer, "No answer.")
+        await self._streaming.send()
+
+    async def _save(self):
+        self.custody.save()
+
+    def dropped(self):
+        return {reason: count for (event, reason), count in self.counts.items() if event == "nats_dropped"}
