@@ -14,7 +14,7 @@ from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import inbox, values
 from agent_comm.node.delivery import STATUSES
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.transports.peer import client_options
+from agent_comm.transports.web import client_options
 
 PREFIX = "/api/v1"
 # Marks mail that a node passes on for one of its agents.

@@ -16,7 +16,7 @@ from agent_comm.node.settings import MIB
 from agent_comm.node.spool import Spool
 from agent_comm.node.state import fields, pulse
 from agent_comm.node.state.queries import Query, Unreadable
-from agent_comm.transports.peer import explain, http_client
+from agent_comm.transports.web import explain, http_client
 
 BITCOIND = "bitcoind-rpc"
 MEMPOOL = "mempool.space"

@@ -1,0 +1,46 @@
+"""httpx clients that reach nearby places directly, and the rest as the user's proxy variables say."""
+
+import os
+import ssl
+from functools import cache
+from typing import Any
+
+import httpx
+
+from agent_comm.node import urls
+
+# Under a relay's own 75 s, so that a connection is not taken up just as it is closed.
+IDLE_SECONDS = 50.0
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def client_options(url: str) -> dict[str, Any]:
+    """Proxy variables apply only to places that are neither loopback, the LAN nor a tailnet."""
+    nearby = urls.is_nearby(url)
+    # Loading the certificates takes 27 ms, and plain HTTP without redirects or a proxy never looks at one.
+    plain = nearby and url.startswith("http:")
+    return {"verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else _tls(), "trust_env": not nearby}
+
+
+def http_client(url: str) -> httpx.AsyncClient:
+    limits, headers = httpx.Limits(keepalive_expiry=IDLE_SECONDS), {"accept-encoding": "identity"}
+    return httpx.AsyncClient(**client_options(url), timeout=None, limits=limits, headers=headers)
+
+
+def explain(error: BaseException) -> str:
+    """The root cause of a failed request, in the system's words."""
+    cause: BaseException | None = error
+    # A chain of causes can be a ring.
+    for _ in range(32):
+        if cause is None:
+            break
+        if isinstance(cause, ssl.SSLError):
+            return f"TLS failed: {getattr(cause, 'verify_message', None) or cause.reason}"
+        if isinstance(cause, OSError) and cause.errno:
+            return os.strerror(cause.errno) if cause.errno > 0 else str(cause.strerror)
+        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__ or cause.__context__
+    return str(error).rstrip(".") or "the connection was closed"
