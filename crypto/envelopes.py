@@ -6,11 +6,25 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import msgspec
+
 from agent_comm.crypto import keys
-from agent_comm.crypto.encoding import Fields, Json, b64, dumps, frame, loads, unb64, unframe
+from agent_comm.crypto.encoding import Fields, Json, b64, frame, loads, unb64, unframe
 from agent_comm.crypto.errors import Refused
 
 _PURPOSE = "agent-comm/envelope/v1"
+
+
+def encode_item(item: Json) -> bytes:
+    return msgspec.json.encode(item)
+
+
+def _decode(plaintext: bytes) -> object:
+    try:
+        return msgspec.json.decode(plaintext)
+    except (ValueError, RecursionError):
+        # The slower parser takes more, such as half a surrogate pair, so one bad item does not spoil the rest.
+        return loads(plaintext)
 
 
 def _digest(mesh: str, origin: str, destination: str, key: str, ciphertext: bytes) -> bytes:
@@ -29,7 +43,7 @@ class Envelope:
 
     @classmethod
     def seal(cls, identity: keys.Identity, mesh: str, destination: str, public: bytes, items: list[Json]) -> "Envelope":
-        return cls.seal_encoded(identity, mesh, destination, public, [dumps(item).encode() for item in items])
+        return cls.seal_encoded(identity, mesh, destination, public, map(encode_item, items))
 
     @classmethod
     def seal_encoded(
@@ -61,7 +75,7 @@ class Envelope:
         return frame({**head, "signature": b64(self.signature)}, self.ciphertext)
 
     def open(self, key: keys.EncryptionKey) -> list[Any]:
-        content = Fields(loads(key.open(self.ciphertext)))
+        content = Fields(_decode(key.open(self.ciphertext)))
         # Without this, a node could sign another's ciphertext and pass its content off as its own.
         if content.text("from") != self.origin:
             raise Refused("The envelope was sealed by one node and signed by another.", code="wrong_origin")

@@ -124,8 +124,11 @@ def ack(spool: Spool, agent: str, ids: Iterable[str]) -> None:
     """One commit: if one id is refused, none is acknowledged."""
     with spool.write() as tx:
         name = registry.local_name(tx, agent)
-        for id in ids:
-            ledger.change(tx, _handed(tx, name, id), Delivery.ack)
+        checked = [messages.checked_id(id) for id in ids]
+        found = ledger.of_messages(tx, "", checked)
+        for id in checked:
+            delivery = found.get((id, name))
+            ledger.change(tx, delivery if delivery and delivery.attempt else _handed(tx, name, id), Delivery.ack)
         # After the acks, so that one that comes a moment late causes no notice.
         _attend(tx, name)
 

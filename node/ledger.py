@@ -4,7 +4,7 @@ Every change to a delivery goes through `change`, which commits it together with
 receipt, the outbox row, the notice and the ring.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Any
 
@@ -15,12 +15,16 @@ from agent_comm.node.directory import Directory
 from agent_comm.node.errors import LimitExceeded
 from agent_comm.node.messages import Content
 from agent_comm.node.spool import Snapshot, Spool, Transaction
+from agent_comm.node.views import Write
 
 _COLUMNS = """d.id, d.message, m.origin, d.node, d.agent, d.status, d.attempt, d.max_attempts, d.lease_until,
     d.available_at, d.expires_at, d.generation, d.revision, d.noticed, d.last_error, d.created_at, d.updated_at,
     m.sender, m.notice"""
 _WIDTH = _COLUMNS.count(",") + 1
 _JOINED = "FROM deliveries d JOIN messages m ON m.seq = d.message WHERE"
+_UPDATE = """UPDATE deliveries SET status = ?, attempt = ?, max_attempts = ?, lease_until = ?, available_at = ?,
+    expires_at = ?, due_at = ?, ask_at = ?, generation = ?, revision = ?, noticed = ?, last_error = ?, updated_at = ?"""
+_SAVE = Write("deliveries", f"{_UPDATE} WHERE id = ?", f"{_UPDATE} WHERE id IN (SELECT value FROM json_each(?))")
 _NOTICE_TTL_HOURS = 30 * 24.0
 
 
@@ -33,6 +37,18 @@ def find_with(db: Snapshot, columns: str, where: str, *parameters: Any) -> list[
     """The same, each with these further columns."""
     rows = db.execute(_query(where, columns), parameters).fetchall()
     return [(Delivery(*row[:_WIDTH]), row[_WIDTH:]) for row in rows]
+
+
+def of_messages(db: Snapshot, node: str, ids: Collection[str]) -> dict[tuple[str, str], Delivery]:
+    """Those that go to one node, by message id and agent."""
+    # A bare parameter for `node`, on which an index is partial, would make SQLite plan the statement anew each time.
+    if len(ids) == 1:
+        found = find_with(db, "m.id", "m.id = ? AND d.node = ? || ''", *ids, node)
+    else:
+        found = find_with(
+            db, "m.id", "m.id IN (SELECT value FROM json_each(?)) AND d.node = ? || ''", dumps([*ids]), node
+        )
+    return {(id, delivery.agent): delivery for delivery, (id,) in found}
 
 
 @lru_cache(maxsize=256)
@@ -54,7 +70,7 @@ def add_message(
     tx.newest_message = tx.newest_message or tx.value("SELECT ifnull(max(seq), 0) FROM messages")
     seq = tx.newest_message = max(int(tx.now * 1e6), tx.newest_message + 1)
     c = content
-    tx.execute(
+    tx.directly(
         """INSERT INTO messages (seq, id, origin, position, sender, address, priority, timestamp, conversation_id,
             reply_to, depth, ttl_hours, notice, guest, idempotency_key, digest, size, cleaned, payload_type, subject,
             metadata, payload_data, body)
@@ -81,7 +97,7 @@ def add_delivery(
 ) -> int:
     status: Status = "outbound" if node else "queued"
     attempts, revision = tx.settings.max_attempts, _next_revision(tx, 0) if origin else 0
-    cursor = tx.execute(
+    cursor = tx.directly(
         """INSERT INTO deliveries (message, node, agent, priority, place, position, status, attempt, max_attempts,
             expires_at, due_at, generation, revision, noticed, created_at, updated_at)
         SELECT seq, ?1, ?2, priority, ?3, position, ?4, 0, ?5, ?6, ?6, ?7, ?8, 0, ?9, ?9
@@ -125,15 +141,11 @@ def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool
     d.updated_at = tx.now
     # Until a destination has spoken, it is asked as soon as it can be reached.
     ask_at = tx.now if d.status == "unconfirmed" and was != d.status else d.next_ask(tx.now)
-    tx.execute(
-        """UPDATE deliveries SET status = ?, attempt = ?, max_attempts = ?, lease_until = ?, available_at = ?,
-            expires_at = ?, due_at = ?, ask_at = ?, generation = ?, revision = ?, noticed = ?, last_error = ?,
-            updated_at = ? WHERE id = ?""",
-        (
-            *(d.status, d.attempt, d.max_attempts, d.lease_until, d.available_at, d.expires_at, d.due_at, ask_at),
-            *(d.generation, d.revision, +d.noticed, d.last_error, d.updated_at, d.id),
-        ),
+    state = (
+        *(d.status, d.attempt, d.max_attempts, d.lease_until, d.available_at, d.expires_at, d.due_at, ask_at),
+        *(d.generation, d.revision, +d.noticed, d.last_error, d.updated_at),
     )
+    tx.gather(_SAVE, state, d.id)
     return True
 
 

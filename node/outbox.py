@@ -10,6 +10,7 @@ from agent_comm.node.directory import is_url
 from agent_comm.node.memo import remembered
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool import Snapshot, Transaction
+from agent_comm.node.views import Write
 
 MESSAGE = "message"
 RECEIPT = "receipt"
@@ -19,6 +20,11 @@ FORMER_LIFE = "former_life"
 
 # A receipt that belongs to no delivery is given again whenever its item is repeated, so it need not last.
 _LOOSE_RECEIPT_SECONDS = 7 * DAY
+
+_INSERT = "INSERT OR REPLACE INTO outbox (node, kind, delivery)"
+_QUEUE = Write("outbox", f"{_INSERT} VALUES (?, ?, ?)", f"{_INSERT} SELECT ?, ?, value FROM json_each(?)")
+_DELETE = "DELETE FROM outbox WHERE delivery"
+_WITHDRAW = Write("outbox", f"{_DELETE} = ?", f"{_DELETE} IN (SELECT value FROM json_each(?))")
 
 
 def is_from_former_life(db: Snapshot, message: int) -> bool:
@@ -32,12 +38,12 @@ def _last_of_former_life(db: Snapshot) -> int:
 
 
 def queue(tx: Transaction, node: str, kind: str, delivery: int) -> None:
-    tx.execute("INSERT OR REPLACE INTO outbox (node, kind, delivery) VALUES (?, ?, ?)", (node, kind, delivery))
+    tx.gather(_QUEUE, (node, kind), delivery)
     tx.ring(doorbell.OUTBOUND if is_url(node) else doorbell.RELAY)
 
 
 def withdraw(tx: Transaction, delivery: int) -> None:
-    tx.execute("DELETE FROM outbox WHERE delivery = ?", (delivery,))
+    tx.gather(_WITHDRAW, (), delivery)
 
 
 def queue_receipt(tx: Transaction, node: str, receipt: Json) -> None:

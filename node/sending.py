@@ -104,7 +104,7 @@ class Post:
         """`targets` is for a caller that has resolved the address in its own way."""
         tx = self._tx
         reply_to = messages.checked_id(draft.reply_to, "reply_to") if draft.reply_to else None
-        parent = tx.row(_PARENT, reply_to) if reply_to else None
+        parent = tx.directly(_PARENT, (reply_to,)).fetchone() if reply_to else None
         answered = None if parent is None else (parent["origin"], parent["sender"])
         content = compose(sender, draft, tx.settings, tx.now, parent)
         key = values.label(draft.idempotency_key, "The idempotency key") if draft.idempotency_key else None
@@ -136,11 +136,11 @@ class Post:
 
     def _repeat(self, content: Content, key: str | None, answered: Author | None) -> Sent | None:
         """The first send's result, if this one repeats its key or id."""
-        first = self._tx.row(
+        first = self._tx.directly(
             """SELECT seq, id, origin, address, digest FROM messages
             WHERE id = ? OR (sender = ? AND idempotency_key = ?)""",
-            *(content.id, content.sender, key),
-        )
+            (content.id, content.sender, key),
+        ).fetchone()
         if first is None:
             return None
         ledger.settle(self._tx)

@@ -10,7 +10,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from agent_comm.node import doorbell, migrations
@@ -18,81 +18,9 @@ from agent_comm.node.home import Home
 from agent_comm.node.locks import FairLock
 from agent_comm.node.settings import Settings
 from agent_comm.node.troubles import Troubles
+from agent_comm.node.views import Row, Snapshot, Transaction
 
-Row = sqlite3.Row
-
-
-class Snapshot:
-    """A consistent view of the spool, at one instant of the node's clock."""
-
-    def __init__(self, spool: "Spool", connection: sqlite3.Connection) -> None:
-        self.spool = spool
-        self.home = spool.home
-        self.settings = spool.settings
-        self.now = spool.clock()
-        self.execute = connection.execute
-        self.memo: dict[Hashable, Any] | None = None
-
-    def row(self, sql: str, *parameters: Any) -> Row | None:
-        rows: list[Row] = self.execute(sql, parameters).fetchall()
-        return rows[0] if rows else None
-
-    def rows(self, sql: str, *parameters: Any) -> list[Row]:
-        return self.execute(sql, parameters).fetchall()
-
-    def value(self, sql: str, *parameters: Any) -> Any:
-        rows = self.execute(sql, parameters).fetchall()
-        return rows[0][0] if rows else None
-
-    def meta(self, key: str) -> str:
-        value: str | None = self.value("SELECT value FROM meta WHERE key = ?", key)
-        return value or ""
-
-
-class Transaction(Snapshot):
-    """Write with `run`, which makes the memo look at its stamp again. Mail's own tables can do without that."""
-
-    def __init__(self, spool: "Spool", connection: sqlite3.Connection) -> None:
-        super().__init__(spool, connection)
-        self._connection = connection
-        self.topics: set[str] = set()
-        self.lasting: list[tuple[str, tuple[Any, ...]]] = []
-        # No lower than the highest in their tables, or 0 until the ledger has looked
-        self.newest_message = self.newest_delivery = 0
-
-    def run(self, sql: str, *parameters: Any) -> sqlite3.Cursor:
-        self.memo = None
-        return self.execute(sql, parameters)
-
-    def run_regardless(self, sql: str, *parameters: Any) -> None:
-        """Runs in a transaction of its own after this one, even if a refusal undoes this one."""
-        self.lasting.append((sql, parameters))
-
-    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        self.memo = None
-        self._connection.executemany(sql, rows)
-
-    def set_meta(self, key: str, value: str) -> None:
-        self.run("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, value)
-
-    def ring(self, topic: str) -> None:
-        """Once this transaction has committed."""
-        self.topics.add(topic)
-
-    @contextlib.contextmanager
-    def savepoint(self) -> Iterator[None]:
-        """Undoes the block's own changes if it raises, and keeps the rest of the transaction."""
-        self.execute("SAVEPOINT part")
-        try:
-            yield
-        except BaseException:
-            self.memo, self.newest_delivery = None, 0
-            if self._connection.in_transaction:
-                self.execute("ROLLBACK TO part")
-            raise
-        finally:
-            if self._connection.in_transaction:
-                self.execute("RELEASE part")
+__all__ = ["Row", "Snapshot", "Spool", "Transaction"]
 
 
 class Spool:
@@ -166,7 +94,7 @@ class Spool:
                 # Servers outlive upgrades, so the file may have moved on since it was opened.
                 self._check_version(writer)
                 yield (transaction := Transaction(self, writer))
-                writer.execute("COMMIT")
+                transaction.execute("COMMIT")
             finally:
                 try:
                     writer.rollback()

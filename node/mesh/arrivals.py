@@ -3,8 +3,10 @@
 import json
 import logging
 from functools import cached_property
+from itertools import groupby
+from typing import Any
 
-from agent_comm.crypto.encoding import MAX_INTEGER, Fields
+from agent_comm.crypto.encoding import MAX_INTEGER, Fields, is_unicode
 from agent_comm.node import ledger, messages, names, outbox, search_index, trust, values
 from agent_comm.node.delivery import IN_TRANSIT, REPORTED, Delivery, Receipt
 from agent_comm.node.directory import agent_key
@@ -20,10 +22,15 @@ log = logging.getLogger(__name__)
 _ERROR_CHARACTERS = 2000
 # What a stored message costs besides its body and payload, roughly.
 _ROW_BYTES = 512
-# A bare parameter for `node`, on which an index is partial, would make SQLite plan the statement anew each time.
-_SPOKEN_OF = "m.id = ? AND d.node = ? || '' AND d.agent = ?"
 _FURTHEST = "SELECT max(position) FROM messages WHERE origin = ? || '' AND origin != ''"
 _ANSWERS = "SELECT (SELECT count(*) FROM handled WHERE origin = ?1) + (SELECT count(*) FROM outbox WHERE node = ?1)"
+
+
+def _is_about_mail(raw: Any) -> bool:
+    """Whether an item is a delivery's receipt. A run of those can share one look at the spool."""
+    if type(raw) is not dict or raw.get("kind") != outbox.RECEIPT or not raw.get("to"):
+        return False
+    return type(raw.get("id")) is str and is_unicode(raw["id"])
 
 
 class Arrivals:
@@ -37,19 +44,25 @@ class Arrivals:
         self._held = held
         self._added_bytes = 0
         self._answers: int | None = None
+        self._spoken_of: dict[tuple[str, str], Delivery] = {}
         self._furthest: int | None = None
         self._longest = tx.settings.limits.remote_ttl_days * DAY
 
     def apply(self, batch: list[object]) -> None:
         handlers = {outbox.MESSAGE: self._message, outbox.RECEIPT: self._receipt, outbox.ASK: self._ask}
-        for raw in batch:
-            try:
-                item = Fields(raw)
-                kind = item.text("kind")
-                if kind == outbox.RECEIPT or not self._guest or self._has_room_for_answer():
-                    handlers.get(kind, self._event)(item, messages.checked_id(item.text("id")))
-            except AgentCommError as error:
-                log.warning("Dropped an item from %s that cannot be answered: %s", self._origin, error)
+        for are_receipts, grouped in groupby(batch, _is_about_mail):
+            run: list[Any] = list(grouped)
+            # Only the node that a delivery went to can speak of it.
+            ids = {raw["id"].strip() for raw in run} if are_receipts else ()
+            self._spoken_of = ledger.of_messages(self._tx, self._origin, ids) if ids else {}
+            for raw in run:
+                try:
+                    item = Fields(raw)
+                    kind = item.text("kind")
+                    if kind == outbox.RECEIPT or not self._guest or self._has_room_for_answer():
+                        handlers.get(kind, self._event)(item, messages.checked_id(item.text("id")))
+                except AgentCommError as error:
+                    log.warning("Dropped an item from %s that cannot be answered: %s", self._origin, error)
 
     def _has_room_for_answer(self) -> bool:
         """Even a refused item leaves a row or two. Beyond a guest's quota it gets no answer, and will be repeated."""
@@ -77,7 +90,7 @@ class Arrivals:
         tx = self._tx
         content = self._content(id, agent, item.object("content"))
         position, expires_at = item.integer("position", 0), tx.now + self._seconds_left(item)
-        known = tx.row("SELECT seq, origin, digest, cleaned FROM messages WHERE id = ?", id)
+        known = tx.directly("SELECT seq, origin, digest, cleaned FROM messages WHERE id = ?", (id,)).fetchone()
         if known and (known["origin"] != self._origin or known["digest"] != content.digest()):
             raise AgentCommError("The destination already has a different message with this id.", code="conflict")
         found = ledger.find(tx, "d.message = ? AND d.node = '' AND d.agent = ?", known["seq"], agent) if known else []
@@ -190,7 +203,7 @@ class Arrivals:
             outbox.queue_receipt(self._tx, self._origin, {"id": id, "to": to, "status": items.UNKNOWN})
 
     def _receipt(self, item: Fields, id: str) -> None:
-        tx, to, status = self._tx, item.text("to", ""), item.text("status")
+        to, status = item.text("to", ""), item.text("status")
         error = item.text("error", "", most=MAX_INTEGER)[:_ERROR_CHARACTERS] or None
         if not to:
             # A node that was restored since may have lost the event again, so it must answer a repeat.
@@ -200,10 +213,9 @@ class Arrivals:
         # What was said in another epoch no longer holds, except that an ack stays true.
         if item.text("epoch") != self._epoch and status != "acked":
             return
-        # Only the node that a delivery went to can speak of it.
         agents = [to, *item.texts("aliases")] if "aliases" in item.raw else [to]
         for agent in dict.fromkeys(map(names.key, agents)):
-            for delivery in ledger.find(tx, _SPOKEN_OF, id, self._origin, agent):
+            if delivery := self._spoken_of.get((id, agent)):
                 self._hear(delivery, item, status, error)
 
     def _hear(self, delivery: Delivery, item: Fields, status: str, error: str | None) -> None:

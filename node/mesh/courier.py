@@ -10,8 +10,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from agent_comm.crypto.encoding import dumps
-from agent_comm.crypto.envelopes import Envelope, envelope_id
+from agent_comm.crypto.envelopes import Envelope, encode_item, envelope_id
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import tally
 from agent_comm.node.mesh import items
@@ -199,7 +198,7 @@ class Courier:
             item = items.build(db, row, known.epoch)
             if item is None:
                 self.marks.append(Mark("spent", [row["seq"]]))
-            elif not space.could_ever_hold(size := len(encoded := dumps(item).encode()) + 1):
+            elif not space.could_ever_hold(size := len(encoded := encode_item(item)) + 1):
                 lane.error = f"{item['id']} is larger than that node accepts. Raise its limits.request_bytes."
             elif space.take(size):
                 batch[row["seq"]] = encoded

@@ -24,13 +24,13 @@ class Mark:
 
 
 def write(tx: Transaction, mark: Mark) -> None:
-    rows = [(seq,) for seq in mark.rows]
+    among = "seq IN (SELECT value FROM json_each(?))"
     if mark.what == "relayed":
         _relayed(tx, mark)
     elif mark.what == "collected":
-        tx.run_many("DELETE FROM held WHERE seq = ?", rows)
+        tx.run(f"DELETE FROM held WHERE {among}", str(mark.rows))
     else:
-        tx.run_many(f"DELETE FROM outbox WHERE seq = ? AND {'1' if mark.what == 'spent' else _UNANSWERED}", rows)
+        tx.run(f"DELETE FROM outbox WHERE {among} AND {'1' if mark.what == 'spent' else _UNANSWERED}", str(mark.rows))
 
 
 def _relayed(tx: Transaction, mark: Mark) -> None:
