@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,12 @@ from fastapi import FastAPI
 from agent_comm.node.mesh.exchange import Exchange
 from agent_comm.node.mesh.sync import Sync, Verdicts
 from agent_comm.node.spool import Spool
+from agent_comm.node.troubles import Busy
+
+# A thread keeps a slow disk or another writer from holding up the relay, but a little mail on a quick disk is stored
+# in less time than it takes to hand it to one.
+_SMALL_BYTES = 128 * 1024
+_QUICK_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class Relay:
         self.chores_wanted = asyncio.Event()
         self.counts: Counter[tuple[str, str]] = Counter()
         """Since the start, by event and reason, for /metrics. Both are this program's own words, never a caller's."""
+        self._stores_quickly = True
         self._waiters: dict[asyncio.Future[None], Callable[[], bool]] = {}
 
     def stop(self) -> None:
@@ -69,7 +77,12 @@ class Relay:
     async def take_in(self, peer: str, sync: Sync) -> Verdicts:
         if not (sync.records or sync.carried):
             return self.exchange.take_in(peer, sync)
+        started = time.monotonic()
         try:
+            if self._stores_quickly and not sync.records and sum(len(c.envelope) for c in sync.carried) < _SMALL_BYTES:
+                with contextlib.suppress(Busy):
+                    return self.exchange.take_in(peer, sync, patient=False)
             return await asyncio.to_thread(self.exchange.take_in, peer, sync)
         finally:
+            self._stores_quickly = time.monotonic() - started < _QUICK_SECONDS
             self.exchange.refresh()

@@ -19,7 +19,7 @@ from agent_comm.node.mesh.links import backoff
 from agent_comm.node.mesh.marks import Mark
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.mesh.sync import HEAD_BYTES, Carried, Verdicts, patience
-from agent_comm.node.outbox import RECEIPT
+from agent_comm.node.outbox import MESSAGE, RECEIPT
 from agent_comm.node.spool import Snapshot
 
 BATCH_ROWS = 512
@@ -31,6 +31,8 @@ _REPEAT_SECONDS = 20.0
 _HUB_REPEAT_SECONDS = 120.0
 # Receipts wait this long for company. `queued` and `acked` then often travel as one, and mail has the line to itself.
 LINGER_SECONDS = 0.1
+# Mail that comes faster than it leaves waits this long after each batch. An exchange costs as much as twenty messages.
+PACE_SECONDS = 0.012
 # An envelope's head, the sealed box and the JSON around the items
 _ENVELOPE_BYTES = 1024
 
@@ -93,6 +95,7 @@ class Courier:
         self._outbox_top: dict[str, int] = {}
         self._held_top: dict[str, int] = {}
         self._lingering: dict[str, tuple[int, float]] = {}
+        self._paced: dict[str, float] = {}
         self._seen = 0
 
     def look(self, db: Snapshot, now: float) -> list[str]:
@@ -104,11 +107,15 @@ class Courier:
         for node, top, pressing in db.rows(_NEW_OUTBOX, self._seen):
             self._seen = max(self._seen, top)
             due = self._lingering.get(node, (0, now + LINGER_SECONDS))[1]
-            self._lingering[node] = top, now if pressing else due
+            self._lingering[node] = top, min(due, self._paced.get(node, now)) if pressing else due
             news.append(node)
         for node in [node for node, (_, due) in self._lingering.items() if due <= now]:
             self._outbox_top[node] = self._lingering.pop(node)[0]
         return news
+
+    def pace(self, now: float) -> float:
+        """For how long a flood's further rows are not worth a look."""
+        return max(max(self._paced.values(), default=now) - now, 0)
 
     def next_look(self) -> float:
         """When rows that linger are due."""
@@ -210,6 +217,9 @@ class Courier:
                 lane.cursor = max(lane.cursor, self._top(lane))
         if not batch:
             return []
+        self._paced = {node: until for node, until in self._paced.items() if until > now}
+        if sum(row["kind"] == MESSAGE for row in rows) > 1:
+            self._paced[lane.destination] = now + PACE_SECONDS
         key = known.cards[lane.destination].key
         try:
             data = Envelope.seal_encoded(keys.identity, known.mesh, lane.destination, key, batch.values()).to_bytes()

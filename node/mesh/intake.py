@@ -14,20 +14,34 @@ from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.mesh.sync import Carried, Refusal, Sync, Verdicts
 from agent_comm.node.spool import Spool, Transaction
+from agent_comm.node.troubles import Busy
 
 # Refusals that time or a record on its way can mend. A hub keeps an envelope that is refused so.
 _PASSING = ("unknown_origin", "unknown_destination", "over_quota", "not_a_hub")
 
 
-def take_in(spool: Spool, keys: Keyring, known: Roster, peer: str, sync: Sync) -> Verdicts:
-    """Records first, since they may admit the peer or an envelope's origin. Raises if the peer is not in the mesh."""
+def take_in(spool: Spool, keys: Keyring, known: Roster, peer: str, sync: Sync, *, patient: bool = True) -> Verdicts:
+    """Records first, since they may admit the peer or an envelope's origin. Raises if the peer is not in the mesh.
+
+    Unless it is `patient`, it raises Busy rather than wait to store envelopes.
+    """
     known = take_records(spool, keys, known, peer, sync.records)
     check_standing(known, peer)
-    if sync.carried:
-        tally.carried("in", [len(carried.envelope) for carried in sync.carried])
+    if not sync.carried:
+        return Verdicts()
+    verdicts = _take_envelopes(spool, keys, known, peer, sync.carried, patient)
+    tally.carried("in", [len(carried.envelope) for carried in sync.carried])
+    for refusal in verdicts.refused:
+        tally.refusals["envelope", refusal.error] += 1
+    return verdicts
+
+
+def _take_envelopes(
+    spool: Spool, keys: Keyring, known: Roster, peer: str, envelopes: list[Carried], patient: bool
+) -> Verdicts:
     verdicts = Verdicts()
     opened: list[tuple[str, Carried, Envelope, list[Any] | None]] = []
-    for carried in sync.carried:
+    for carried in envelopes:
         id = envelope_id(carried.envelope)
         try:
             opened.append((id, carried, *_open(keys, known, peer, carried.envelope)))
@@ -37,7 +51,7 @@ def take_in(spool: Spool, keys: Keyring, known: Roster, peer: str, sync: Sync) -
         return verdicts
     stored = Verdicts()
     try:
-        with spool.write() as tx:
+        with spool.write(patient=patient) as tx:
             for id, carried, envelope, items in opened:
                 try:
                     _store(tx, id, carried, envelope, items)
@@ -45,6 +59,8 @@ def take_in(spool: Spool, keys: Keyring, known: Roster, peer: str, sync: Sync) -
                 except Refused as error:
                     stored.refused.append(_refusal(id, error))
     except AgentCommError as error:
+        if isinstance(error, Busy) and not patient:
+            raise
         stored = Verdicts([], [_refusal(id, error) for id, *_ in opened])
     return Verdicts(stored.confirmed, verdicts.refused + stored.refused)
 
@@ -108,5 +124,4 @@ def _store(tx: Transaction, id: str, carried: Carried, envelope: Envelope, items
 
 
 def _refusal(id: str, error: AgentCommError) -> Refusal:
-    tally.refusals["envelope", error.code] += 1
     return Refusal(id, error.code, error.message, retry=not isinstance(error, Refused) or error.code in _PASSING)

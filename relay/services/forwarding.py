@@ -40,6 +40,8 @@ async def _watch(relay: Relay, bell: doorbell.Doorbell) -> None:
     while True:
         relay.refresh()
         rung = await bell.wait_async(max(exchange.courier.next_look() - exchange.timer(), 0.001))
+        if pace := exchange.courier.pace(exchange.timer()):
+            await asyncio.sleep(pace)
         now, before = exchange.timer(), presence
         if now - ticked >= doorbell.LOOK_SECONDS / 2:
             ticked, presence = now, exchange.presence()
