@@ -1,5 +1,6 @@
 """`agent-comm`, and `python -m agent_comm`."""
 
+import gc
 import sys
 
 
@@ -13,7 +14,10 @@ def main() -> None:
             sys.exit(status)
     from agent_comm.cli.main import run
 
-    sys.exit(run(arguments))
+    status = run(arguments)
+    # Everything has been closed by now, and a last search for garbage would take a tenth of a short command's time.
+    gc.freeze()
+    sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import _rig
 
@@ -45,6 +46,20 @@ class Agents:
                 if in_turn:
                     sender.send("next")
         return arrivals
+
+    def check_nothing_is_left(self) -> None:
+        if any(drain(self.far.home, agent, 0) for agent in ("bob", "sink")):
+            raise SystemExit("A message came a second time.")
+
+
+def drain(home: Path, agent: str, count: int) -> list[str]:
+    """The labels of `count` messages, and of any that are there beyond those."""
+    labels: list[str] = []
+    with Client(agent, home) as reader:
+        while messages := reader.poll(limit=1000, wait=60 if len(labels) < count else 0):
+            labels += [_rig.label(message.body) for message in messages]
+            reader.ack(*(message.id for message in messages))
+    return labels
 
 
 @contextlib.contextmanager

@@ -34,6 +34,7 @@ class Node:
         if self.relay is not None:
             self.relay.terminate()
             self.relay.communicate()
+            self.relay = None
 
 
 @contextlib.contextmanager
@@ -85,3 +86,8 @@ def label(body: str) -> str:
 
 def report(what: str, figure: str) -> None:
     print(f"{what:<62} {figure}", flush=True)
+
+
+def judge(what: str, figure: float, *, least: float = 0, most: float = 0) -> None:
+    target, met = (f"at least {least:g}", figure >= least) if least else (f"at most {most:g}", figure <= most)
+    report(what, f"{figure:,.2f} (target {target}: {'met' if met else 'MISSED'})")

@@ -46,9 +46,9 @@ def _attend(tx: Transaction, name: str) -> None:
         registry.touch(tx, name)
 
 
-def count_waiting(spool: Spool, agent: str) -> int:
+def count_waiting(spool: Spool, agent: str, *, exactly: bool = False) -> int:
     with spool.read() as db:
-        some = f"SELECT 1 FROM deliveries d WHERE {READY} LIMIT {MOST_COUNTED}"
+        some = f"SELECT 1 FROM deliveries d WHERE {READY} LIMIT {-1 if exactly else MOST_COUNTED}"
         return int(db.value(f"SELECT count(*) FROM ({some})", registry.local_name(db, agent), db.now))
 
 

@@ -51,7 +51,7 @@ class Runner:
         with self._renewing():
             try:
                 inbox.has_mail(self._spool, self._agent)
-                for _ in range(inbox.count_waiting(self._spool, self._agent)):
+                for _ in range(inbox.count_waiting(self._spool, self._agent, exactly=True)):
                     await self._next(lambda message, reason: failures.append((message, reason)))
             finally:
                 for message, reason in failures:

@@ -10,6 +10,7 @@ import typer
 
 from agent_comm import __version__
 from agent_comm.cli import commands, output
+from agent_comm.cli.commands import mail
 from agent_comm.cli.context import Context
 from agent_comm.node.errors import AgentCommError, as_json
 from agent_comm.node.packages import modules_in
@@ -38,7 +39,8 @@ def _options(
     ctx.call_on_close(ctx.obj.close)
 
 
-def build() -> typer.Typer:
+def build(wanted: str | None = None) -> typer.Typer:
+    """Agents run the mail commands in loops, so one of those is built without loading the rest."""
     app = typer.Typer(
         name="agent-comm",
         no_args_is_help=True,
@@ -46,9 +48,24 @@ def build() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_options)
-    for module in modules_in(commands.__name__):
-        app.add_typer(module.app)
+    app.registered_commands = [c for c in mail.app.registered_commands if c.callback and c.callback.__name__ == wanted]
+    if not app.registered_commands:
+        for module in modules_in(commands.__name__):
+            app.add_typer(module.app)
     return app
+
+
+def _command_in(arguments: list[str]) -> str | None:
+    """None unless only flags with a value stand before it."""
+    rest = iter(arguments)
+    for argument in rest:
+        if not argument.startswith("-"):
+            return argument
+        if argument.partition("=")[0] not in ("--home", "--project-root", "--transport"):
+            break
+        if "=" not in argument:
+            next(rest, None)
+    return None
 
 
 def run(arguments: list[str]) -> int:
@@ -58,7 +75,7 @@ def run(arguments: list[str]) -> int:
             stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
     wants_json = "--json" in arguments[: arguments.index("--") if "--" in arguments else None]
     try:
-        status = build()(arguments, prog_name="agent-comm", standalone_mode=False)
+        status = build(_command_in(arguments))(arguments, prog_name="agent-comm", standalone_mode=False)
         sys.stdout.flush()
     except AgentCommError as error:
         return _report(error, wants_json, 1)

@@ -38,7 +38,10 @@ _ENVELOPE_BYTES = 1024
 
 _HELD = ""
 _NEW_HELD = "SELECT destination, max(seq) FROM held NOT INDEXED WHERE seq > ? GROUP BY destination"
-_NEW_OUTBOX = f"SELECT node, max(seq), max(kind != '{RECEIPT}') FROM outbox NOT INDEXED WHERE seq > ? GROUP BY node"
+# A slice at a time, since grouping sorts its rows in memory.
+_SLICE = 10_000
+_NEW_OUTBOX = f"""SELECT node, max(seq), max(kind != '{RECEIPT}'), count(*)
+    FROM (SELECT node, seq, kind FROM outbox WHERE seq > ? ORDER BY seq LIMIT {_SLICE}) GROUP BY node"""
 _UNMARKED = "NOT EXISTS (SELECT 1 FROM relayed WHERE item = seq AND hub = ?2 AND again_at > ?3)"
 
 
@@ -104,11 +107,15 @@ class Courier:
         for node, top in db.rows(_NEW_HELD, max(self._held_top.values(), default=0)):
             self._held_top[node] = top
             news.append(node)
-        for node, top, pressing in db.rows(_NEW_OUTBOX, self._seen):
-            self._seen = max(self._seen, top)
-            due = self._lingering.get(node, (0, now + LINGER_SECONDS))[1]
-            self._lingering[node] = top, min(due, self._paced.get(node, now)) if pressing else due
-            news.append(node)
+        more = True
+        while more:
+            found = db.rows(_NEW_OUTBOX, self._seen)
+            for node, top, pressing, _ in found:
+                self._seen = max(self._seen, top)
+                due = self._lingering.get(node, (0, now + LINGER_SECONDS))[1]
+                self._lingering[node] = top, min(due, self._paced.get(node, now)) if pressing else due
+                news.append(node)
+            more = sum(row[3] for row in found) == _SLICE
         for node in [node for node, (_, due) in self._lingering.items() if due <= now]:
             self._outbox_top[node] = self._lingering.pop(node)[0]
         return news

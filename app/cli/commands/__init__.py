@@ -1,4 +1,4 @@
 """Each module here has a Typer `app`, whose commands and groups join the top level.
 
-Every command loads them all, so they import anything slow (cryptography, HTTP, MCP, SQLModel) inside their functions.
+Most commands load them all, so they import anything slow (cryptography, HTTP, MCP, SQLModel) inside their functions.
 """
