@@ -25,7 +25,7 @@ from agent_comm.node.fleet.cluster import Cluster
 from agent_comm.node.fleet.postings import Draft, Entry, Posting
 from agent_comm.node.settings import DAY
 from agent_comm.transports.nats_access import Access
-from agent_comm.transports.peer import explain
+from agent_comm.transports.web import explain
 
 if TYPE_CHECKING:
     from nats.aio.msg import Msg
