@@ -28,8 +28,8 @@ _CHECK_SECONDS = 4.0
 # A large mesh's hub tells of comings and goings this often at most, since each telling goes to everyone.
 _TELL_SECONDS = 2.0
 _ANY_FOR = "SELECT 1 FROM outbox WHERE node = ? LIMIT 1"
-_NOT_CALLED = "Not known: in a mesh this large, only a hub or NATS tells who is online."
-_NOT_AT_BROKER = "It is not connected to NATS."
+NOT_CALLED = "Not known: in a mesh this large, only a hub or NATS tells who is online."
+NOT_AT_BROKER = "It is not connected to NATS."
 
 
 @dataclass(frozen=True, slots=True)
@@ -315,8 +315,8 @@ class Exchange:
         if self.broker and card and card.nats:
             if online:
                 return self.broker.error or self.broker.courier.error(BROKER, node)
-            return " ".join(filter(None, (error if card.urls else None, self.broker.error or _NOT_AT_BROKER)))
-        return error or (_NOT_CALLED if self.is_large and not has_hub else None)
+            return " ".join(filter(None, (error if card.urls else None, self.broker.error or NOT_AT_BROKER)))
+        return error or (NOT_CALLED if self.is_large and not has_hub else None)
 
 
 def _vitals(card: Card | None) -> object:
