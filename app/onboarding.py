@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.invitations import Invitation
+from agent_comm.doctor import network
 from agent_comm.install import saving, survey
 from agent_comm.node import configuration, names, reports, sessions, urls, values
 from agent_comm.node.errors import AgentCommError
@@ -70,10 +71,10 @@ def _plan_node(planned: Plan) -> bool:
             if planned.name not in (None, name):
                 identity.check_renaming(db)
                 planned.changes.append(f"Rename the node {name} to {planned.name}.")
+    elif (anchor := keyring.read_anchor(home)).get("name"):
+        planned.changes.append(f"Give the node {anchor['name']}, whose spool is missing, an empty one.")
     else:
-        planned.changes.append(
-            f"Create the node {planned.name or identity.default_name(keyring.read_anchor(home))} in {home.path}."
-        )
+        planned.changes.append(f"Create the node {planned.name or identity.default_name(anchor)} in {home.path}.")
     if invitation and not (roster and roster.peers):
         planned.joins = True
         planned.changes.append(f"Join the mesh of the node at {planned.url or ' or '.join(invitation.urls)}.")
@@ -144,24 +145,18 @@ def carry_out(spool: Spool, planned: Plan, say: Callable[[str], None]) -> Json:
 
 
 def _check_links(spool: Spool, planned: Plan, say: Callable[[str], None]) -> list[Json]:
-    inviter = planned.invitation.inviter if planned.invitation and planned.joins else None
+    if planned.invitation and planned.joins:
+        id = planned.invitation.inviter
 
-    def peers() -> list[Json]:
-        return list(reports.peers(spool)["peers"])
+        def silent() -> Json | None:
+            return next((p for p in reports.peers(spool)["peers"] if p["id"] == id and not p["online"]), None)
 
-    def waited_for() -> list[Json]:
-        if inviter:
-            return [peer for peer in peers() if peer["id"] == inviter and not peer["online"]]
-        return [peer for peer in peers() if not (peer["online"] or peer["last_error"])]
-
-    wait_for(lambda: not waited_for(), LINK_SECONDS)
-    if inviter and (silent := waited_for()):
-        raise AgentCommError(
-            f"This node has joined, but its relay does not reach {silent[0]['name']}. {silent[0]['last_error'] or ''} "
-            f"See: {typed(spool.home, 'doctor')}",
-            code="unreachable",
-        )
-    for peer in (found := peers()):
+        if not wait_for(lambda: not silent(), LINK_SECONDS) and (inviter := silent()):
+            cause = " ".join(filter(None, (inviter["last_error"], f"See: {typed(spool.home, 'doctor')}")))
+            raise AgentCommError(
+                f"This node has joined, but its relay does not reach {inviter['name']}. {cause}", code="unreachable"
+            )
+    for peer in (found := network.settled_peers(spool)):
         say(f"{peer['name']} is {'online.' if peer['online'] else 'offline.'} {peer['last_error'] or ''}".rstrip())
     return found
 

@@ -5,12 +5,13 @@ import sqlite3
 import time
 from collections.abc import Iterator
 
+from agent_comm.node import migrations
 from agent_comm.node.home import Home
 from agent_comm.node.settings import Settings
 from agent_comm.node.spool import Snapshot, Spool
 from agent_comm.node.troubles import Troubles
 
-_FAULTS_SHOWN = 3
+_NAMES = "SELECT name FROM sqlite_master"
 
 
 class ReadOnlySpool(Spool):
@@ -53,9 +54,21 @@ class ReadOnlySpool(Spool):
     def verify(self) -> None:
         """Reads every page and index."""
         with self.read() as db:
-            faults = [row[0] for row in db.rows(f"PRAGMA integrity_check({_FAULTS_SHOWN})") if row[0] != "ok"]
+            faults = [row[0] for row in db.rows("PRAGMA integrity_check(1)") if row[0] != "ok"]
             if not faults and (orphan := db.row("SELECT * FROM pragma_foreign_key_check LIMIT 1")):
                 faults = [f"a row of {orphan['table']} has lost its row of {orphan['parent']}"]
+            if not faults:
+                present = {row[0] for row in db.rows(_NAMES)}
+                faults = [f"{name} is missing" for name in _expected_names(db) if name not in present]
         if faults:
             found = " ".join(faults[0].replace("*** in database main ***", "").split())[:200]
             raise self._troubles.error("spool_damaged", f"is damaged ({found}).")
+
+
+def _expected_names(db: Snapshot) -> list[str]:
+    """The tables and indexes of a spool in the newest format. Nothing is expected of an earlier one."""
+    if db.value("PRAGMA user_version") != migrations.VERSION:
+        return []
+    with contextlib.closing(sqlite3.connect(":memory:")) as model:
+        migrations.apply(model, 0)
+        return [row[0] for row in model.execute(_NAMES)]

@@ -34,8 +34,8 @@ def spool_file(spool: ReadOnlySpool) -> Iterator[Finding]:
     """Its first finding is ok only if the other checks can read the spool."""
     home = spool.home
     restore = (
-        f"Stop agent-comm and move {home.spool} and its -wal file away. Then go on with an empty spool, in the same "
-        f"mesh, or restore a backup: {typed(home, 'restore', 'FILE')}"
+        f"Stop the relay and the MCP clients. Then move {home.spool} and any -wal file away, to go on in the same mesh "
+        f"with an empty spool; or restore a backup: {typed(home, 'restore', 'FILE', '--replace')}"
     )
     try:
         version = spool.version()
@@ -51,7 +51,7 @@ def spool_file(spool: ReadOnlySpool) -> Iterator[Finding]:
             "spool_missing",
             f"The spool {home.spool} is missing or empty, although this node has keys.",
             "Set AGENT_COMM_DB_PATH if it is elsewhere. Any other command starts an empty one; or restore a backup: "
-            + typed(home, "restore", "FILE"),
+            + typed(home, "restore", "FILE", "--replace"),
         )
     elif version < migrations.VERSION:
         message = f"The spool is whole, but has the earlier format {version}, so its contents were not checked."

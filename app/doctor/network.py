@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterator
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.doctor.findings import Finding, Level, explained, failure, note, ok, span, warning
+from agent_comm.doctor.findings import Finding, explained, failure, note, ok, span, warning
 from agent_comm.node import reports, secrets, sessions
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
+from agent_comm.node.mesh.exchange import NOT_AT_BROKER, NOT_CALLED
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.spool import Spool
 from agent_comm.service import control, freshness, jobs
@@ -17,9 +18,12 @@ from agent_comm.service.manager import wait_for
 
 # A relay that has just started takes this long to get ready, or to hear that a peer does not answer.
 SETTLE_SECONDS = 15.0
+_NAMES_SHOWN = 10
 
 _REMEDIES = {
     "it refused this node": "Run agent-comm doctor on {name}. If this node was revoked: {leave}, then join again.",
+    NOT_AT_BROKER.lower(): "Start the relay on {name}. agent-comm doctor there says more.",
+    "nats": "Check that the NATS cluster runs, and this relay's --nats and the [nats] table of config.toml.",
     "connection refused": "Start the relay on {name}, or check its --port. agent-comm doctor there says more.",
     "no address to call": "{name} has --no-listen or has never served. Start its relay, and let it call this one.",
     "another node": "Another node has that address now. Give the right one: {set_url}",
@@ -117,12 +121,8 @@ def membership(spool: Spool) -> Iterator[Finding]:
 
 def settled_peers(spool: Spool) -> list[Json]:
     """Once the relay has a word on each, if that takes no longer than a first call does."""
-
-    def peers() -> list[Json]:
-        return list(reports.peers(spool)["peers"])
-
-    wait_for(lambda: all(peer["online"] or peer["last_error"] for peer in peers()), SETTLE_SECONDS)
-    return peers()
+    wait_for(lambda: all(p["online"] or p["last_error"] for p in reports.peers(spool)["peers"]), SETTLE_SECONDS)
+    return list(reports.peers(spool)["peers"])
 
 
 def peers(spool: Spool) -> Iterator[Finding]:
@@ -131,20 +131,29 @@ def peers(spool: Spool) -> Iterator[Finding]:
     with spool.read() as db:
         heard = dict(map(tuple, db.rows("SELECT id, last_heard FROM peers")))
     hub = next((peer["name"] for peer in listed if peer["hub"] and peer["online"]), None)
+    if well := [peer for peer in listed if peer["online"] and not peer["last_error"]]:
+        yield ok(f"Online: {_some([p['name'] + (' via ' + p['via'] if p['via'] else '') for p in well])}.")
+    if uncalled := [peer["name"] for peer in listed if peer["last_error"] == NOT_CALLED]:
+        yield note("not_checked", f"{_some(uncalled)}: {NOT_CALLED}", "Send one a message, or add a hub.")
     for peer in listed:
         name, error = peer["name"], peer["last_error"]
         if peer["online"] and error:
             remedy = f"Run agent-comm doctor on {name}. The mail is repeated meanwhile."
             yield warning("peer_refuses_mail", f"{name} is online, but mail to it is held up. {error}", remedy)
-        elif peer["online"]:
-            yield ok(f"{name} is online{f' via {via}' if (via := peer['via']) else ''}.")
-        else:
-            level: Level = "warning" if hub else "failure"
+        elif not peer["online"] and error != NOT_CALLED:
             last = f"last heard {span(spool.clock() - at)} ago" if (at := heard.get(peer["id"])) else "never heard"
             message = f"{name} is unreachable ({last}). {error or 'The relay has not said why.'}"
-            yield Finding(
-                level, "peer_unreachable", message + f" {hub} holds its mail." * bool(hub), _remedy(spool.home, peer)
-            )
+            if hub or NOT_AT_BROKER in message:
+                yield warning(
+                    "peer_unreachable", f"{message} {hub or 'NATS'} holds its mail.", _remedy(spool.home, peer)
+                )
+            else:
+                yield failure("peer_unreachable", message, _remedy(spool.home, peer))
+
+
+def _some(names: list[str]) -> str:
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def _remedy(home: Home, peer: Json) -> str:

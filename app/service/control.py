@@ -47,7 +47,11 @@ def job_for(home: Home, words: list[str], *, keep: bool) -> Job:
     """With `keep`, a service that is installed stays as it is, but for being run by this Python."""
     job = jobs.new(home, words)
     installed = native().read(home, job.name) if keep else None
-    return replace(installed, python=job.python) if installed else job
+    if installed is None:
+        return job
+    # One environment has several names for its Python.
+    same = os.path.dirname(installed.python) == os.path.dirname(job.python) and os.path.exists(installed.python)
+    return installed if same else replace(installed, python=job.python)
 
 
 def plan(job: Job) -> Plan:

@@ -103,7 +103,8 @@ def new(home: Home, words: list[str]) -> Job:
     if is_bridge:
         variables["PATH"] = os.environ.get("PATH", os.defpath)
     job = Job(home, tuple(words), os.getcwd() if is_bridge else "", variables)
-    if any(_LOGIN_IN_URL.search(word) for word in words):
+    # The relay's addresses may be written without a scheme.
+    if any(_LOGIN_IN_URL.search(word) if is_bridge else "@" in word for word in words):
         raise InvalidInput(
             "A URL here has a user or password in it, and other users can read a service's arguments. Keep secrets in "
             "a file of your own: config.toml for the relay, --token-file or --env-file for a bridge."

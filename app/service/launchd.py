@@ -73,6 +73,6 @@ class Launchd(Manager):
 
     def caveat(self) -> str | None:
         return (
-            "It runs while you are logged in. From macOS 15 on it may be denied the LAN (No route to host); Tailscale "
-            "addresses still work."
+            "A service runs only while you are logged in, and from macOS 15 on it may be denied the LAN (No route to "
+            "host). If so, use Tailscale addresses, or run it in a terminal."
         )

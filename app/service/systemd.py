@@ -86,7 +86,7 @@ class Systemd(Manager):
                 return None
         except (OSError, KeyError):
             return None
-        return "It runs only while you are logged in. To start it at boot and keep it running: loginctl enable-linger"
+        return "A service runs only while you are logged in. To have it run from boot on: loginctl enable-linger"
 
     def log(self, job: Job) -> str:
         return shell_line("journalctl", "--user-unit", job.name)

@@ -17,7 +17,8 @@ import psutil
 import pytest
 
 from agent_comm.doctor import contents
-from agent_comm.node import secrets
+from agent_comm.node import secrets, sessions
+from agent_comm.node.mesh import exchange
 from agent_comm.node.settings import DAY, MIB
 from agent_comm.service import control, freshness
 from support import stand_in_manager, wait_until
@@ -119,7 +120,7 @@ def spoil_an_index(path):
         (lambda path: os.truncate(path, 20_000), "spool_damaged"),
         (spoil_an_index, "spool_damaged"),
         (lambda path: sql(path.parent, "DELETE FROM messages"), "spool_damaged"),
-        (lambda path: sql(path.parent, "DROP TABLE peers"), "spool_damaged"),
+        (lambda path: sql(path.parent, "DROP TABLE held"), "spool_damaged"),
         (lambda path: sql(path.parent, "PRAGMA user_version = 9999"), "spool_newer"),
         (lambda path: os.truncate(path, 0), "spool_missing"),
         (Path.unlink, "spool_missing"),
@@ -248,6 +249,31 @@ def test_a_client_on_another_home_without_us_or_with_a_broken_config_is_named(no
     assert f"another home, {tmp_path} " in doctor(node.home)["client_other_home"].message
     config.write_text('{"mcpServers": [')
     assert str(config) in doctor(node.home)["client_config_invalid"].message
+
+
+@pytest.mark.parametrize(
+    ("online", "error", "hub_online", "code", "level", "remedy"),
+    [
+        (False, "http://desk: no answer within 5 s.", False, "peer_unreachable", "failure", "firewall"),
+        (False, "http://desk: no answer within 5 s.", True, "peer_unreachable", "warning", "firewall"),
+        (False, exchange.NOT_AT_BROKER, False, "peer_unreachable", "warning", "Start the relay on desk"),
+        (False, exchange.NOT_CALLED, False, "not_checked", "note", "hub"),
+        (True, "The inbox is full.", False, "peer_refuses_mail", "warning", "doctor on desk"),
+    ],
+)
+def test_a_peer_that_is_away_is_a_failure_only_if_nothing_holds_its_mail(
+    node, online, error, hub_online, code, level, remedy
+):
+    insert = """INSERT INTO peers (id, name, role, admitted, hub, online_until, last_error)
+        VALUES (?1, ?1, 'member', 1, ?2, ?3, ?4)"""
+    with node.spool.write() as tx:
+        tx.run(insert, "desk", False, online * (tx.now + 110), error)
+        if hub_online:
+            tx.run(insert, "hub", True, tx.now + 110, None)
+    with sessions.RelayLock(node.spool.home) as relay:
+        relay.describe(None)
+        finding = doctor(node.home)[code]
+    assert (finding.level, error in finding.message, remedy in finding.remedy) == (level, True, True)
 
 
 def test_an_unreachable_peer_stuck_mail_a_stopped_relay_and_a_revoked_node_are_named(pair):

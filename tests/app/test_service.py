@@ -1,5 +1,6 @@
 """`service`, and the files in deploy/."""
 
+import json
 import os
 import plistlib
 import re
@@ -8,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -15,6 +17,7 @@ from xml.etree import ElementTree
 import pytest
 
 from agent_comm.bridges import programs
+from agent_comm.cli import passing
 from agent_comm.node import sessions
 from agent_comm.node.home import Home
 from agent_comm.service import control, jobs, windowless
@@ -95,6 +98,22 @@ def test_a_python_whose_path_systemd_refuses_is_started_through_sh(tmp_path, odd
     assert control.MANAGERS["systemd"].parse(job.home, unit) == job
 
 
+def test_the_hubs_files_give_serve_options_that_it_has_and_the_build_every_package():
+    unit, image, compose, allowed = (
+        (DEPLOY / "hub" / name).read_text()
+        for name in ("agent-comm-hub.service", "Dockerfile", "compose.yaml", "Dockerfile.dockerignore")
+    )
+    for words in (
+        stand_in_manager.read_unit(unit)[0][3:-1],
+        json.loads(re.findall("^CMD (.*)", image, re.MULTILINE)[0]),
+        re.findall("- (.*)", compose.partition("command:")[2].partition("ports:")[0]),
+    ):
+        passed = passing.to(words[0], words[1:])
+        assert (passed.values["hub"], passed.rest) == (True, [])
+    folders = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
+    assert {f"!{folder}" for folder in folders.values()} <= set(allowed.splitlines())
+
+
 def test_plistlib_reads_the_plist(odd_folder):
     home, words = odd_folder / ODD, ("bridge", "zoë", "--exec", ODD)
     agent = plistlib.loads(printed(home, "launchd", *words).encode())
@@ -169,6 +188,7 @@ def test_the_order_and_spelling_of_options_make_no_other_unit(tmp_path):
         (["bridge", "bot", "--exec", "x", "--once"], "invalid_input", "keeps running"),
         (["bridge", "bot", "--exec", "x\nExecStartPre=y"], "invalid_input", "control character"),
         (["bridge", "bot", "--exec", "x", "--env", "KEY=hunter2"], "invalid_input", "--env-file"),
+        ([*LOCAL, "--advertise", "me:hunter2@127.0.0.1"], "invalid_input", "config.toml"),
         (["bridge", "bot", "--a2a", "http://me:hunter2@127.0.0.1"], "invalid_input", "--token-file"),
     ],
 )

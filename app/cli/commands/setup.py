@@ -50,6 +50,8 @@ def setup(
     say("This will:" if changes else "Nothing to change.")
     for change in changes:
         say(f"  - {change}")
+    for warning in (known := list(plan.warnings)):
+        output.warn(warning)
     if changes and not yes:
         if not (sys.stdin and sys.stdin.isatty()):
             raise AgentCommError(
@@ -63,7 +65,7 @@ def setup(
     if as_json:
         output.json(result | ({"warning": " ".join(plan.warnings)} if plan.warnings else {}))
         return
-    for warning in plan.warnings:
+    for warning in plan.warnings[len(known) :]:
         output.warn(warning)
     print(f"\n{output.text(str(result['next']))}")
 
