@@ -189,10 +189,14 @@ class Spool:
             self._end_turn()
 
     def _version(self, connection: sqlite3.Connection) -> int:
-        application, version, tables = connection.execute(
-            "SELECT (SELECT * FROM pragma_application_id), (SELECT * FROM pragma_user_version),"
-            " (SELECT group_concat(name, ' ') FROM sqlite_master WHERE type = 'table')"
-        ).fetchone()
+        try:
+            application, version, tables = connection.execute(
+                "SELECT (SELECT * FROM pragma_application_id), (SELECT * FROM pragma_user_version),"
+                " (SELECT group_concat(name, ' ') FROM sqlite_master WHERE type = 'table')"
+            ).fetchone()
+        except UnicodeDecodeError:
+            # SQLite's complaint quotes the garbled schema, and Python fails to decode it.
+            raise self._troubles.damaged("malformed schema") from None
         if application == migrations.APPLICATION_ID:
             if version > migrations.VERSION:
                 raise self._troubles.newer(version)

@@ -42,6 +42,13 @@ class Troubles:
             "restart this program.",
         )
 
+    def damaged(self, cause: object) -> AgentCommError:
+        return self.error(
+            "spool_damaged",
+            f"is damaged or is no database ({cause}). It was left as it is. Restore a backup, or move it away to start "
+            "with an empty one.",
+        )
+
     def busy(self) -> Busy:
         return Busy(
             f"The spool {self._path} stayed busy for {self._lock_seconds:g} s, so nothing was stored. Try again; if it "
@@ -53,11 +60,7 @@ class Troubles:
         if code == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             return self.error("disk_full", "is on a full disk, so nothing was stored. Free some space and try again.")
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            return self.error(
-                "spool_damaged",
-                f"is damaged or is no database ({error}). It was left as it is. Restore a backup, or move it away to "
-                "start with an empty one.",
-            )
+            return self.damaged(error)
         if code == sqlite3.SQLITE_BUSY:
             return self.busy()
         if code in _UNUSABLE or isinstance(error, OSError):

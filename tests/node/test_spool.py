@@ -76,16 +76,21 @@ def test_a_later_migration_keeps_the_mail_and_stops_a_process_that_is_still_runn
     assert sql(tmp_path / "home/coordination.db", "SELECT x, (SELECT count(*) FROM messages) FROM more") == [(";", 1)]
 
 
-@pytest.mark.parametrize("code", ["spool_newer", "spool_foreign", "agentspool_database", "spool_damaged", "cut"])
+@pytest.mark.parametrize(
+    "code", ["spool_newer", "spool_foreign", "agentspool_database", "spool_damaged", "cut", "garbled"]
+)
 def test_a_file_that_is_not_ours_to_change_is_refused_by_name_and_left_untouched(tmp_path, code):
     path = tmp_path / "coordination.db"
-    if code in ("spool_newer", "cut"):
+    if code in ("spool_newer", "cut", "garbled"):
         Client("ana", tmp_path).close()
     if code == "spool_newer":
         sql(path, "PRAGMA user_version = 9999")
     elif code == "cut":
         code = "spool_damaged"
         os.truncate(path, 6000)
+    elif code == "garbled":
+        code = "spool_damaged"
+        path.write_bytes(path.read_bytes().replace(b"CREATE TABLE meta", b"CREATE \xffABLE meta"))
     elif code == "spool_damaged":
         path.write_text("shopping list\n" * 100)
     else:
