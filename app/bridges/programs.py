@@ -20,7 +20,9 @@ from agent_comm.node.errors import InvalidInput, quote
 _STDERR_BYTES = 16 * 1024
 _REASON_CHARACTERS = 400
 _GRACE_SECONDS = 5.0
-_ASSIGNMENT = re.compile(r"""(export\s+)?(?P<name>[^\W\d]\w*)\s*=\s*(?P<mark>["']?)(?P<value>[^\0]*)(?P=mark)""")
+_ASSIGNMENT = re.compile(
+    r"""(export\s+)?(?P<name>[^\W\d]\w*)\s*=\s*(?P<mark>["']?)(?P<value>[^\0]*?)(?P=mark)(\s*(?<=\s)#.*)?"""
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,9 +70,17 @@ def _run(check: str, findings: Iterator[Finding]) -> list[tuple[str, Finding]]:
         for finding in findings:
             found.append(finding)
     except AgentCommError as error:
-        found.append(explained("failure", error.code, error.message))
+        # The spool holds only records that were checked on their way in.
+        damaged = error.code == "malformed"
+        found.append(_damaged(error) if damaged else explained("failure", error.code, error.message))
     except sqlite3.DatabaseError as error:
-        found.append(failure("spool_damaged", f"The spool is damaged ({error}).", "Restore a backup."))
+        found.append(_damaged(error))
     except OSError as error:
         found.append(failure("os_error", f"{error}.", "Check the path and its permissions."))
     return [(check, finding) for finding in found]
+
+
+def _damaged(cause: Exception) -> Finding:
+    """For harm inside a row, which SQLite's own check cannot see."""
+    remedy = "Restore a backup, or stop agent-comm and move the spool away to start with an empty one."
+    return failure("spool_damaged", f"The spool is damaged ({str(cause).rstrip('.')}).", remedy)

@@ -54,7 +54,7 @@ def _secret_paths(home: Home) -> list[Path]:
 
 
 def _modes(home: Home) -> Iterator[Finding]:
-    mail = [home.spool, home.beside_spool("-wal")]
+    mail = [home.spool, home.beside_spool("-wal"), home.beside_spool("-search")]
     for path in (home.path, *_secret_paths(home), *mail, home.config):
         try:
             mode = stat.S_IMODE(path.stat().st_mode)

@@ -118,6 +118,8 @@ def spoil_an_index(path):
         (lambda path: overwrite(path, 0, b"not a database" * 9), "spool_damaged"),
         (lambda path: overwrite(path, 4096 * 3, b"\xff" * 4096), "spool_damaged"),
         (lambda path: os.truncate(path, 20_000), "spool_damaged"),
+        (lambda path: overwrite(path, path.read_bytes().index(b"TABLE meta"), b"\xff"), "spool_damaged"),
+        (lambda path: sql(path.parent, "INSERT INTO records VALUES (1, 'admission', 2, 3, '{')"), "spool_damaged"),
         (spoil_an_index, "spool_damaged"),
         (lambda path: sql(path.parent, "DELETE FROM messages"), "spool_damaged"),
         (lambda path: sql(path.parent, "DROP TABLE held"), "spool_damaged"),
