@@ -278,6 +278,7 @@ def test_a_peer_that_is_away_is_a_failure_only_if_nothing_holds_its_mail(
     assert (finding.level, error in finding.message, remedy in finding.remedy) == (level, True, True)
 
 
+@pytest.mark.long
 def test_an_unreachable_peer_stuck_mail_a_stopped_relay_and_a_revoked_node_are_named(pair):
     laptop, desk = pair
     assert [finding for finding in doctor(laptop.home).values() if finding.check != "disk"] == []

@@ -216,8 +216,8 @@ def test_without_a_service_manager_it_gives_the_command_to_run(tmp_path, manager
 
 def test_an_env_file_is_read_however_it_was_saved_and_is_never_repeated(tmp_path):
     file = tmp_path / "bot.env"
-    file.write_text('# keys\r\n\r\nexport A = "x y"\r\nB=\'#é\'\r\nC=a=b"\r\nD=', encoding="utf-16")
-    assert programs.variables_in(str(file)) == {"A": "x y", "B": "#é", "C": 'a=b"', "D": ""}
+    file.write_text('# keys\r\n\r\nexport A = "x y"\r\nB=\'é #\' # c\r\nC=a=#" # c\r\nD= # c', encoding="utf-16")
+    assert programs.variables_in(str(file)) == {"A": "x y", "B": "é #", "C": 'a=#"', "D": ""}
     file.write_text("A=1\nhunter2\n")
     with refused("invalid_input", "line 2") as caught:
         programs.variables_in(str(file))

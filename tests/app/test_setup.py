@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from agent_comm import onboarding
 from agent_comm.cli.main import run
+from agent_comm.node import sessions
 from agent_comm.node.mesh import chores, pairing
 from support.nodes import cli
 from support.services import files_in
@@ -138,3 +140,14 @@ def test_a_relay_that_was_started_by_hand_is_used_and_left_running(node):
     assert (result["service"], result["relay_running"], result["token"] in result["next"]) == (None, True, True)
     assert f"pid {node.relay.pid}" in result["warning"]
     assert (node.relay.poll(), files_in(Path.home())) == (None, {})
+
+
+@pytest.mark.long
+def test_a_link_that_does_not_come_up_is_an_error(node, make_node, monkeypatch):
+    monkeypatch.setattr(onboarding, "LINK_SECONDS", 0.2)
+    token, desk = node.serve().json("invite")["token"], make_node("desk")
+    # It passes for a running relay, and calls nobody.
+    with sessions.RelayLock(desk.spool.home) as relay:
+        relay.describe(None)
+        ran = desk.cli("setup", token, *LOCAL, "--yes", "--json")
+    assert (ran.json["error"], "does not reach laptop" in ran.err, "doctor" in ran.err) == ("unreachable", True, True)
