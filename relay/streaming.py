@@ -169,7 +169,7 @@ class Streaming:
             await asyncio.to_thread(self._reader.store_own_card)
             self._relay.refresh()
 
-    async def _read(self, topic: str, until: float = math.inf) -> None:
+    async def _read(self, topic: str, until: int | None = None) -> None:
         mine, reader = self._custody.bookmark, self._reader
         cursor, top, ended = mine.resume(topic, self._exchange.roster), mine.top, False
         while not ended:
@@ -181,7 +181,7 @@ class Streaming:
                 if entry and (posting := reader.screen(topic, entry)):
                     arrival = reader.complete(entry, posting, await self._connection.parts(posting))
                     batch += [arrival] if arrival else []
-                ended = entry is None or cursor == self._newest[topic] or cursor >= until
+                ended = entry is None or (cursor == self._newest[topic] if until is None else cursor >= until)
                 if ended or sum(len(arrival.body) for arrival in batch) >= _BATCH_BYTES:
                     break
             if batch:

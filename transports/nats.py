@@ -28,6 +28,7 @@ from agent_comm.transports.nats_access import Access
 from agent_comm.transports.web import explain
 
 if TYPE_CHECKING:
+    from nats.aio.client import Client
     from nats.aio.msg import Msg
 
 STREAM = "AGENT_COMM"
@@ -66,14 +67,24 @@ class Survey:
     replicas: int
 
 
+def _new_client() -> "Client":
+    from nats.aio.client import Client
+
+    class Steady(Client):
+        async def _process_msg(self, *arguments: Any, **named: Any) -> None:
+            """Anyone can publish a header or reply subject that the client cannot parse, and it would stop reading."""
+            with contextlib.suppress(ValueError, LookupError):
+                await super()._process_msg(*arguments, **named)
+
+    return Steady()
+
+
 class Connection:
     """To one server, for one mesh. It never reconnects: what was sent on a broken one must be checked anew."""
 
     def __init__(self, mesh: str) -> None:
-        from nats.aio.client import Client
-
         self.url, self._secure = "", False
-        self._client = Client()
+        self._client = _new_client()
         self._mesh = mesh
         self._closed = asyncio.Event()
         self._errors: list[Exception] = []
@@ -128,7 +139,7 @@ class Connection:
 
     def _explained(self, error: Exception) -> AgentCommError:
         text = str(error).lower()
-        if "authorization" in text or "authentication" in text:
+        if ("authorization" in text or "authentication" in text) and "timeout" not in text:
             return AgentCommError(
                 "The server refused this node's credentials. Check user and password, token or creds_file in the "
                 "[nats] table of config.toml.",

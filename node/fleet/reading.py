@@ -1,17 +1,22 @@
 """What a node makes of the entries under its three topics: its mailbox, the members, and the cards."""
 
+import logging
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from agent_comm.crypto.encoding import dumps, unframe
 from agent_comm.crypto.errors import Refused
-from agent_comm.node.errors import AgentCommError, as_json
+from agent_comm.node.errors import AgentCommError, InvalidInput, as_json
 from agent_comm.node.fleet import board, postings
 from agent_comm.node.fleet.custody import Custody
 from agent_comm.node.fleet.postings import CARDS, MEMBERS, UNKNOWN_ORIGIN, Draft, Entry, Posting, Replays
 from agent_comm.node.mesh import cards, intake, pairing
+from agent_comm.node.mesh.membership import ADMISSION
 from agent_comm.node.mesh.sync import Carried, Sync
+
+log = logging.getLogger(__name__)
 
 DROPPED = "nats_dropped"
 # A joiner waits this long for its answer, so an older request would admit a node that never hears of it.
@@ -87,11 +92,26 @@ class Reader:
 
     def store(self, topic: str, batch: list[Arrival]) -> Outcome:
         """Raises if the node itself fails, and the batch must then be read again."""
+        try:
+            return self._store(topic, batch)
+        except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError):
+            # It would be read again for ever, and nothing behind it ever.
+            if len(batch) == 1:
+                log.exception("Failed on a posting from %s", batch[0].posting.signer)
+                return Outcome(dropped=["failed"])
+        outcome = Outcome()
+        for part in (self.store(topic, [arrival]) for arrival in batch):
+            outcome.dropped += part.dropped
+            outcome.offers += part.offers
+            outcome.answers += part.answers
+        return outcome
+
+    def _store(self, topic: str, batch: list[Arrival]) -> Outcome:
         outcome = Outcome()
         if topic not in (MEMBERS, CARDS):
             self._store_mail([a for a in batch if a.posting.kind == postings.ENVELOPE], outcome)
             joins = (a for a in batch if a.posting.kind == postings.JOIN and a.held < JOIN_SECONDS)
-            outcome.answers = [self._admit(arrival) for arrival in joins]
+            outcome.answers = [self._admit(arrival, outcome) for arrival in joins]
             return outcome
         for arrival in batch:
             try:
@@ -102,16 +122,22 @@ class Reader:
         return outcome
 
     def _store_members(self, outcome: Outcome) -> None:
-        """One at a time, so that a node that one posting revokes has no say in the next."""
+        """A revocation takes effect before the next posting, so that the revoked node has no say in that."""
         exchange, known = self._exchange, self._exchange.roster
+        take = partial(intake.take_records, exchange.spool, exchange.keys)
+        # Admissions alone put nobody out, so a run of them is merged at once, as from this node.
+        admissions: list[Any] = []
         for arrival, records in outcome.offers:
             poster = arrival.posting.signer
             if poster not in known.membership.nodes:
-                known = intake.take_records(exchange.spool, exchange.keys, known, poster, records)
-            if poster in known.membership.nodes:
-                known = intake.take_records(exchange.spool, exchange.keys, known, poster, records)
-            else:
+                known, admissions = take(take(known, self._me, admissions), poster, _admissions(records)), []
+            if poster not in known.membership.nodes:
                 outcome.dropped.append("revoked_origin" if poster in known.membership.revoked else UNKNOWN_ORIGIN)
+            elif _admissions(records) == records:
+                admissions += records
+            else:
+                known, admissions = take(take(known, self._me, admissions), poster, records), []
+        take(known, self._me, admissions)
 
     def _store_cards(self, outcome: Outcome) -> None:
         exchange, others = self._exchange, []
@@ -156,13 +182,14 @@ class Reader:
                 raise AgentCommError(refusal.message, code=refusal.error)
         outcome.dropped += [refusal.error for refusal in verdicts.refused]
 
-    def _admit(self, arrival: Arrival) -> Draft:
+    def _admit(self, arrival: Arrival, outcome: Outcome) -> Draft:
         joiner = arrival.posting.signer
         try:
             answer = pairing.admit(self._exchange.spool, self._exchange.keys, joiner, arrival.body)
         except AgentCommError as error:
-            if not isinstance(error, Refused) and error.code != "not_allowed":
+            if not isinstance(error, Refused | InvalidInput) and error.code != "not_allowed":
                 raise
+            outcome.dropped.append(error.code)
             answer = dumps(as_json(error)).encode()
         return Draft(postings.mailbox(joiner), postings.ANSWER, answer, arrival.posting.head.id)
 
@@ -180,3 +207,7 @@ class Reader:
             for node in named:
                 if node not in known.membership.nodes and node not in known.membership.revoked:
                     bookmark.met_stranger(topic, node, arrival.seq)
+
+
+def _admissions(records: list[Any]) -> list[Any]:
+    return [wire for wire in records if wire.get("kind") == ADMISSION]

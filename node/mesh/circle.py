@@ -93,6 +93,7 @@ class Circle:
             return link is not None and node not in standing and (link.connected_at is not None or link.dial_at <= now)
 
         needed = {node for node in self._exchange.owed if node in links and not links[node].is_calling(now)}
+        needed -= {node for node in needed if self._exchange.shares_broker(node) and not self._exchange.urls(node)}
         wanted = set(filter(can_be_called, needed.union(doubtful)))
         self._wanted_at.update(dict.fromkeys(wanted, now))
         waiting = sorted(wanted - self._placed_at.keys(), key=lambda node: self._last_turn.get(node, -math.inf))

@@ -167,7 +167,8 @@ def _project(tx: Transaction, before: Roster) -> Roster:
         recovery.node_gone(tx, node)
     for node in after.peers:
         old, new = before.cards.get(node) if node in before.peers else None, after.cards.get(node)
-        if old is not None and (new is old or new == old) and after.membership is before.membership:
+        unchanged = old is not None and (new is old or new == old)
+        if unchanged and (after.membership is before.membership or _standing(after, node) == _standing(before, node)):
             continue
         tx.run(
             """INSERT INTO peers (id, name, role, admitted, hub) VALUES (?1, ?2, ?3, 1, ?4)
@@ -180,6 +181,10 @@ def _project(tx: Transaction, before: Roster) -> Roster:
     if after.inside != before.inside:
         tx.set_meta("warning", _why_outside(after))
     return after
+
+
+def _standing(roster: Roster, node: str) -> tuple[str, str]:
+    return roster.name(node), roster.membership.role(node)
 
 
 def _card_changed(tx: Transaction, old: Card | None, new: Card) -> None:

@@ -44,7 +44,8 @@ async def _watch(relay: Relay, bell: doorbell.Doorbell) -> None:
             await asyncio.sleep(pace)
         now, before = exchange.timer(), presence
         if now - ticked >= doorbell.LOOK_SECONDS / 2:
-            ticked, presence = now, exchange.presence()
+            # A large mesh leaves it to the chores, which look at every peer in any case.
+            ticked, presence = now, {} if exchange.is_large else exchange.presence()
             exchange.tick()
         if rung or presence != before or now - chored >= _IDLE_CHORE_SECONDS:
             chored = now

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import socket
 import subprocess
 
 import pytest
@@ -69,9 +70,14 @@ def test_nodes_with_nothing_but_a_default_server_do_all_that_a_mesh_does(running
     signed = postings.Draft(inbox, postings.ENVELOPE, forged).sign(stranger, known.mesh, [])
     junk = b"", os.urandom(MIB), forged, signed, signed.replace(stranger.id.encode(), laptop.id.encode())
     request(server, f"agentcomm.kept.{known.mesh[:16]}.{inbox}", *junk)
+    with socket.create_connection(("127.0.0.1", server.port)) as raw, raw.makefile("rb") as replies:
+        live = f"agentcomm.live.{known.mesh[:16]}.all".encode()
+        raw.sendall(b'CONNECT {"headers":true,"verbose":false}\r\n')
+        raw.sendall(b"HPUB %b 8 8\r\nNATS/1.0\r\nPUB %b \xff 0\r\n\r\nPING\r\n" % (live, live))
+        assert b"PONG\r\n" in replies
     ana.send("bob@desk", "after the junk")
     assert [message.body for message in received(bob)] == ["after the junk"]
-    wait_until(lambda: "Dropped from NATS" in desk.log.read_text())
+    wait_until(lambda: "1 bad_signature, 3 malformed" in desk.log.read_text())
 
     laptop.json("space", "create", "build", "ana")
     laptop.json("space", "invite", "build", "ana", "bob@desk")

@@ -7,6 +7,7 @@ import pytest
 from agent_comm.crypto.encoding import dumps
 from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.keys import Identity
+from agent_comm.crypto.records import Record
 from agent_comm.node import reports
 from agent_comm.node.fleet import board, cluster, custody, postings, rollcall
 from agent_comm.node.fleet.postings import CARDS, ENVELOPE, MEMBERS, RECORDS, Draft
@@ -144,6 +145,29 @@ def test_junk_forgeries_and_copies_are_dropped_and_counted_and_mail_behind_them_
         "misplaced": 2,
         "unknown_origin": 1,
     }
+
+
+def test_a_strangers_request_to_join_with_an_unusable_card_holds_up_nothing(nats):
+    laptop, desk, _ = nats.network.devices
+    stranger, fields = Identity(), desk.exchange.roster.cards[desk.id].record.fields.raw
+    card = Record.sign(stranger, "card", {**fields, "signer": stranger.id, "name": "no name!"})
+    post(nats, stranger, Draft(postings.mailbox(desk.id), postings.JOIN, dumps({"card": card.to_wire()}).encode()))
+    id = laptop.send("agent", "agent@desk")
+    nats.settle()
+    assert laptop.status(id) == "queued"
+    assert sum(nats.member(desk).dropped().values()) == 1
+
+
+def test_what_a_node_that_is_online_leaves_unanswered_goes_again_soon(nats):
+    laptop, desk, _ = nats.network.devices
+    id = laptop.send("agent", "agent@desk")
+    sender = nats.member(laptop)
+    sender.do(*sender.steps)
+    nats.member(desk).custody.bookmark.advance(postings.mailbox(desk.id), len(nats.log))
+    nats.settle(3)
+    assert laptop.status(id) == "relayed"
+    nats.settle(6, 5)
+    assert laptop.status(id) == "queued"
 
 
 def test_nothing_published_hides_a_card_or_rolls_it_back(nats):
