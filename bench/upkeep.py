@@ -36,7 +36,9 @@ def record_bytes(folder, length):
 
 
 def beside_sends(spool, name, work):
-    thread, waits, started = threading.Thread(target=work), [], time.perf_counter()
+    cpu = []
+    thread, waits = threading.Thread(target=lambda: (work(), cpu.append(time.thread_time()))), []
+    started = time.perf_counter()
     thread.start()
     while thread.is_alive():
         before = time.perf_counter()
@@ -44,7 +46,8 @@ def beside_sends(spool, name, work):
         waits.append(time.perf_counter() - before)
         thread.join(0.01)
     took, middle = time.perf_counter() - started, sorted(waits)[len(waits) // 2]
-    print(f"{name}: {took:.1f} s. Sends meanwhile: median {middle * 1000:.1f} ms, longest {max(waits) * 1000:.0f} ms")
+    print(f"{name}: {took:.1f} s, {cpu[0]:.1f} s of CPU")
+    print(f"  Sends meanwhile: median {middle * 1000:.1f} ms, longest {max(waits) * 1000:.0f} ms")
 
 
 def main(count):
@@ -59,9 +62,9 @@ def main(count):
             print(f"{count:,} waiting messages take {home.spool.stat().st_size / 1e6:.0f} MB")
             beside_sends(spool, "Counting for /metrics", lambda: gauges.read(spool, lambda: False))
             beside_sends(spool, "Backup", lambda: saving.save(home, folder / "backup"))
-        started = time.perf_counter()
+        started, cpu = time.perf_counter(), time.process_time()
         restoring.restore(Home(folder / "restored"), folder / "backup")
-        print(f"Restore: {time.perf_counter() - started:.1f} s")
+        print(f"Restore: {time.perf_counter() - started:.1f} s, {time.process_time() - cpu:.1f} s of CPU")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ from agent_comm.relay.state import Relay
 # A slow count serves this many times as long as it took, so that scraping a huge spool takes a bounded share of a core.
 _REST = 20
 _QUICK_SECONDS = 0.05
+# Well within the ten seconds after which Prometheus gives a scrape up.
+_PATIENCE_SECONDS = 3.0
 
 
 @contextlib.asynccontextmanager
@@ -28,7 +30,7 @@ async def service(relay: Relay) -> AsyncIterator[None]:
 class _Endpoint:
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
-        self._counting = asyncio.Lock()
+        self._counting: asyncio.Task[gauges.Gauges] | None = None
         self._counted: gauges.Gauges | None = None
         self._good_until = 0.0
 
@@ -50,10 +52,18 @@ class _Endpoint:
         return await asyncio.to_thread(render)
 
     async def _count(self) -> gauges.Gauges:
-        async with self._counting:
-            if self._counted is None or time.monotonic() >= self._good_until:
-                started = time.monotonic()
-                self._counted = await asyncio.to_thread(gauges.read, self._relay.spool, self._relay.stopping.is_set)
-                took = time.monotonic() - started
-                self._good_until = started + (took * _REST if took > _QUICK_SECONDS else 0)
-            return self._counted
+        """One count at a time. While a slow one goes on, the last one is served, and the page says how old it is."""
+        if self._counting is None or (self._counting.done() and time.monotonic() >= self._good_until):
+            self._counting = asyncio.create_task(self._recount())
+            # It may fail after every scrape has stopped waiting for it.
+            self._counting.add_done_callback(lambda task: task.cancelled() or task.exception())
+        counting = self._counting
+        await asyncio.wait([counting], timeout=_PATIENCE_SECONDS if self._counted else None)
+        return self._counted if self._counted and not counting.done() else counting.result()
+
+    async def _recount(self) -> gauges.Gauges:
+        started = time.monotonic()
+        self._counted = await asyncio.to_thread(gauges.read, self._relay.spool, self._relay.stopping.is_set)
+        took = time.monotonic() - started
+        self._good_until = started + (took * _REST if took > _QUICK_SECONDS else 0)
+        return self._counted

@@ -6,8 +6,9 @@ import pytest
 from agent_comm.node import inbox, registry, reports, sending, tidying, upkeep
 from agent_comm.node.messages import Draft
 from agent_comm.node.settings import DAY, MIB
+from support import wait_until
 
-# The most that docs/monitoring.md allows for the permanent record of a message with one recipient.
+# docs/monitoring.md has the measured size of the permanent record. Over so few pages it comes out less even.
 RECORD_BYTES = 800
 
 
@@ -143,3 +144,14 @@ def test_the_wal_shrinks_again_after_a_long_reader(spool):
     for _ in range(3):
         send(spool, 1)
     assert wal.stat().st_size <= 16 * MIB
+
+
+@pytest.mark.long
+@pytest.mark.anyio
+async def test_an_mcp_server_cleans_up_without_being_called(node):
+    node.configure("keep_days = 1e-9")
+    node.client("ana").send("ana", "brief", ttl_hours=1e-9)
+    wait_until(lambda: reports.stats(node.spool)["deliveries"]["expired"])
+    assert kept(node.spool) == 2
+    async with node.mcp():
+        wait_until(lambda: kept(node.spool) == 1)

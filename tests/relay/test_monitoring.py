@@ -19,7 +19,7 @@ from agent_comm.node import gauges, outbox, registry, sending, tokens
 from agent_comm.node.mesh import chores
 from agent_comm.node.mesh.marks import Mark
 from agent_comm.node.messages import Draft
-from agent_comm.relay.services import forwarding
+from agent_comm.relay.services import forwarding, metrics
 from agent_comm.relay.state import Options, Relay
 from support import refused, wait_until
 from support.api import Program
@@ -103,6 +103,22 @@ def test_a_long_count_blocks_no_reader_or_writer_and_ends_when_the_relay_stops(s
     with refused("closed"):
         gauges.read(spool, meanwhile)
     assert sent
+
+
+@pytest.mark.anyio
+async def test_scrapes_share_a_slow_count_and_get_the_last_one_meanwhile(spool, monkeypatch):
+    chores.start(spool, [], is_hub=False)
+    endpoint = metrics._Endpoint(Relay(spool, Options("127.0.0.1", 0), None))
+    read, gate, counts = gauges.read, threading.Event(), []
+    monkeypatch.setattr(metrics, "_REST", 0)
+    monkeypatch.setattr(metrics, "_PATIENCE_SECONDS", 0.01)
+    first = await endpoint._count()
+    sending.send(spool, "ana", Draft("ana", "x"))
+    monkeypatch.setattr(gauges, "read", lambda *given: (counts.append(gate.wait(30)), read(*given))[1])
+    assert [await endpoint._count() for _ in range(3)] == [first] * 3
+    monkeypatch.setattr(metrics, "_PATIENCE_SECONDS", 30)
+    gate.set()
+    assert ((await endpoint._count()).deliveries["queued"], counts) == (1, [True])
 
 
 def test_at_debug_level_the_log_has_no_mail_or_secret_and_a_stranger_cannot_fill_it(node):
