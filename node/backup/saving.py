@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import files, migrations, values
+from agent_comm.node import files, migrations, settings, values
 from agent_comm.node.backup import archive
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.home import Home
@@ -42,6 +42,7 @@ def save(home: Home, given: Path, progress: Progress = unseen) -> Json:
         files.sync_folder(target.parent)
     stat = target.stat()
     warnings = [f"{quote(name)} was left out, because its name is not safe on every system." for name in skipped]
+    warnings += _named_elsewhere(spool)
     if os.name != "posix" or stat.st_mode & 0o077:
         warnings.append("This disk does not keep mode 0600, so check who else can read the file. It holds the keys.")
     return {
@@ -54,6 +55,18 @@ def save(home: Home, given: Path, progress: Progress = unseen) -> Json:
         "messages": messages,
         **({"warning": " ".join(warnings)} if warnings else {}),
     }
+
+
+def _named_elsewhere(spool: Spool) -> list[str]:
+    """Credentials and certificates that would be lost with the home. Those outside it have owners of their own."""
+    return [
+        f"{path}, which config.toml names, is not in the backup. Move it into {spool.home.keys} to have it saved."
+        for table in spool.settings.tables.values()
+        for key, value in table.items()
+        if settings.fold(key).endswith("_file") and isinstance(value, str) and value.strip()
+        if (path := Home(spool.home.path / os.path.expanduser(value.strip())).path).is_relative_to(spool.home.path)
+        if not path.is_relative_to(spool.home.keys)
+    ]
 
 
 def _check_target(spool: Spool, target: Path) -> None:

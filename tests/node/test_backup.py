@@ -236,6 +236,15 @@ def test_the_commands_carry_settings_secrets_and_message_files_to_another_folder
         assert [p for p in private if p.stat().st_mode & 0o077] == []
 
 
+def test_credentials_in_keys_are_saved_and_one_elsewhere_in_the_home_is_named(node, tmp_path):
+    node.configure('[nats]\ncreds_file = "keys/nats.creds"\nca_file = "ca.pem"\ncert_file = "../cert.pem"')
+    (node.home / "keys/nats.creds").write_text("credentials")
+    warning = node.json("backup", tmp_path / "file")["warning"]
+    assert [name for name in ("nats.creds", "ca.pem", "cert.pem") if name in warning] == ["ca.pem"]
+    restoring.restore(Home(tmp_path / "new"), tmp_path / "file")
+    assert (tmp_path / "new/keys/nats.creds").read_text() == "credentials"
+
+
 def test_a_spool_outside_its_home_moves_in_and_out(tmp_path):
     first, second, third = Home(tmp_path / "a", tmp_path / "x/a.db"), Home(tmp_path / "b"), tmp_path / "c"
     open_spool(first).close()
