@@ -31,19 +31,21 @@ def has_mail(spool: Spool, agent: str) -> bool:
         name = registry.local_name(db, agent)
         if not (ledger.is_due(db) or registry.needs_touch(db, name)):
             return _any_ready(db, name)
-    with spool.write() as tx:
-        _attend(tx, name)
-        return _any_ready(tx, name)
+    while True:
+        with spool.write() as tx:
+            if _attend(tx, name):
+                return _any_ready(tx, name)
 
 
 def _any_ready(db: Snapshot, name: str) -> bool:
     return db.row(f"SELECT 1 FROM deliveries d WHERE {READY} LIMIT 1", name, db.now) is not None
 
 
-def _attend(tx: Transaction, name: str) -> None:
-    ledger.settle(tx)
+def _attend(tx: Transaction, name: str) -> bool:
+    """Whether every status is now up to date."""
     if registry.needs_touch(tx, name):
         registry.touch(tx, name)
+    return ledger.settle(tx)
 
 
 def count_waiting(spool: Spool, agent: str, *, exactly: bool = False) -> int:
@@ -80,13 +82,14 @@ def poll(
     def look() -> list[Message]:
         try:
             with spool.write(patient=False) as tx:
-                return _lease(tx, agent, limit, seconds, fits)
+                taken = _lease(tx, agent, limit, seconds, fits)
         except Busy:
-            # An empty inbox is not worth a place in the queue of writers.
-            if not has_mail(spool, agent):
-                return []
-        with spool.write() as tx:
-            return _lease(tx, agent, limit, seconds, fits)
+            taken = None
+        # An empty inbox is not worth a place in the queue of writers.
+        while taken is None and has_mail(spool, agent):
+            with spool.write() as tx:
+                taken = _lease(tx, agent, limit, seconds, fits)
+        return taken or []
 
     if found := look():
         return found
@@ -99,9 +102,11 @@ def poll(
 
 def _lease(
     tx: Transaction, agent: str, limit: int, seconds: float, fits: Callable[[Message], bool] | None
-) -> list[Message]:
+) -> list[Message] | None:
+    """None while more is due than one transaction settles."""
     name, directory, taken = registry.local_name(tx, agent), Directory(tx), []
-    _attend(tx, name)
+    if not _attend(tx, name):
+        return None
 
     def lease(delivery: Delivery) -> bool:
         return delivery.lease(tx.now, seconds)

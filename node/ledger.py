@@ -25,6 +25,7 @@ _JOINED = "FROM deliveries d JOIN messages m ON m.seq = d.message WHERE"
 _UPDATE = """UPDATE deliveries SET status = ?, attempt = ?, max_attempts = ?, lease_until = ?, available_at = ?,
     expires_at = ?, due_at = ?, ask_at = ?, generation = ?, revision = ?, noticed = ?, last_error = ?, updated_at = ?"""
 _SAVE = Write("deliveries", f"{_UPDATE} WHERE id = ?", f"{_UPDATE} WHERE id IN (SELECT value FROM json_each(?))")
+MOST_SETTLED = 2000
 _NOTICE_TTL_HOURS = 30 * 24.0
 
 
@@ -158,20 +159,33 @@ def is_due(db: Snapshot) -> bool:
     return db.row("SELECT 1 FROM deliveries WHERE due_at <= ? LIMIT 1", db.now) is not None
 
 
-def settle(tx: Transaction) -> None:
-    """Ends the leases and TTLs whose time has come. Whoever reads or changes a status does this first."""
-    while is_due(tx):
-        for delivery in find(tx, "d.due_at <= ? LIMIT 1000", tx.now):
-            change(tx, delivery, lambda d: d.tick(tx.now))
+def settle(tx: Transaction) -> bool:
+    """Ends leases and TTLs whose time has come, and says if that was all. A million at once would hold up everyone."""
+    if not is_due(tx):
+        return True
+    _tick(tx, "d.due_at <= ? LIMIT ?", tx.now, MOST_SETTLED)
+    return not is_due(tx)
+
+
+def settled(tx: Transaction, message: int) -> list[Delivery]:
+    """A message's deliveries, as they stand now."""
+    return _tick(tx, "d.message = ?", message)
+
+
+def _tick(tx: Transaction, where: str, *parameters: Any) -> list[Delivery]:
+    deliveries = find(tx, where, *parameters)
+    for delivery in deliveries:
+        change(tx, delivery, lambda d: d.tick(tx.now))
+    return deliveries
 
 
 def catch_up(spool: Spool) -> None:
-    """`settle` for readers: it takes the write lock only if something is due."""
+    """Whoever reads a status does this first. It takes the write lock only if something is due."""
     with spool.read() as db:
-        due = is_due(db)
-    if due:
+        done = not is_due(db)
+    while not done:
         with spool.write() as tx:
-            settle(tx)
+            done = settle(tx)
 
 
 def check_room(tx: Transaction, agent: str) -> None:

@@ -143,8 +143,7 @@ class Post:
         ).fetchone()
         if first is None:
             return None
-        ledger.settle(self._tx)
-        deliveries = ledger.find(self._tx, "d.message = ?", first["seq"])
+        deliveries = ledger.settled(self._tx, first["seq"])
         same = not first["origin"] and first["digest"] == content.digest()
         if same and first["address"] != content.address:
             targets = self._targets(content, answered)

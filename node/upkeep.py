@@ -17,11 +17,10 @@ def retry(spool: Spool, id: str) -> int:
     """Gives each failed, expired or unconfirmed delivery of a message new attempts and a new TTL."""
     id = messages.checked_id(id)
     with spool.write() as tx:
-        ledger.settle(tx)
         row = tx.row("SELECT seq, cleaned, ttl_hours FROM messages WHERE id = ?", id)
         if row is None:
             raise reading.unknown_message(id)
-        deliveries = ledger.find(tx, "d.message = ?", row["seq"])
+        deliveries = ledger.settled(tx, row["seq"])
         peers = Directory(tx).peers
         undelivered = [d for d in deliveries if d.status in UNDELIVERED]
         former = outbox.is_from_former_life(tx, row["seq"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_comm.node import inbox, ledger, outbox, sending
+from agent_comm.node import inbox, ledger, outbox, registry, sending
 from agent_comm.node.delivery import Delivery
 from agent_comm.node.messages import Draft
 
@@ -50,3 +50,14 @@ def test_a_long_inbox_is_counted_only_so_far(spool, monkeypatch):
     assert inbox.count_waiting(spool, "ana", exactly=True) == 7
     inbox.poll(spool, "ana", 3)
     assert inbox.count_waiting(spool, "ana") == 4
+
+
+def test_more_mail_expires_than_one_transaction_takes_and_none_of_it_is_handed_out(spool, clock, monkeypatch):
+    monkeypatch.setattr(ledger, "MOST_SETTLED", 2)
+    registry.register(spool, "bob")
+    drafts = [Draft("bob", "stale", ttl_hours=1, idempotency_key=str(n)) for n in range(12)]
+    sending.send_many(spool, "ana", [*drafts, Draft("bob", "fresh")])
+    clock.now += 3601
+    assert sending.send(spool, "ana", drafts[-1]).status == "expired"
+    assert [message.body for message in inbox.poll(spool, "bob")] == ["fresh"]
+    assert inbox.count_waiting(spool, "ana") == 12
