@@ -1,4 +1,4 @@
-"""The whole node at a glance, for the person who runs it. Every list has a bound, and nothing here writes."""
+"""The whole node at a glance, for the person who runs it. Nothing here writes."""
 
 from collections import Counter, defaultdict
 

@@ -30,6 +30,9 @@ _REVIVALS = "revivals"
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _NAME = re.compile(r"(\w+)\.(\d+)\.(\d+)\.db")
 _KEPT = "FROM messages WHERE seq > ? AND seq <= ? AND NOT cleaned"
+_TEXT = "SELECT seq, subject, body, payload_data"
+_LISTED = f"{_TEXT} FROM messages WHERE seq IN (SELECT value FROM json_each(?)) AND NOT cleaned ORDER BY seq DESC"
+_AT_ONCE = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,19 +55,30 @@ def text_of(row: Row) -> str:
     return f"{row['subject'] or ''}\n{row['body'] or ''}\n{row['payload_data'] or ''}".replace("\0", " ")
 
 
-def read(spool: Spool, part: Part, *, newest_first: bool) -> Iterator[Row]:
+def _read(spool: Spool, part: Part, *, newest_first: bool) -> Iterator[Row]:
     """In short snapshots, so that a long search holds up neither other readers nor a checkpoint."""
     after, last = part.after, part.last
-    order = "DESC" if newest_first else "ASC"
+    query = f"{_TEXT} {_KEPT} ORDER BY seq {'DESC' if newest_first else 'ASC'} LIMIT {_AT_ONCE}"
     while True:
         with spool.read() as db:
-            rows = db.rows(
-                f"SELECT seq, subject, body, payload_data {_KEPT} ORDER BY seq {order} LIMIT 64", after, last
-            )
+            rows = db.rows(query, after, last)
         if not rows:
             return
         yield from rows
         after, last = (after, rows[-1]["seq"] - 1) if newest_first else (rows[-1]["seq"], last)
+
+
+def narrowed(spool: Spool, words: Sequence[str]) -> Iterator[Row]:
+    """All the messages that may hold these plain words, newest first."""
+    for part in reversed(parts(spool)):
+        seqs = _candidates(part, words)
+        if seqs is None:
+            yield from _read(spool, part, newest_first=True)
+            continue
+        for start in range(0, len(seqs), _AT_ONCE):
+            with spool.read() as db:
+                rows = db.rows(_LISTED, str(seqs[start : start + _AT_ONCE]))
+            yield from rows
 
 
 def parts(spool: Spool) -> list[Part]:
@@ -82,8 +96,8 @@ def parts(spool: Spool) -> list[Part]:
     return [*found, Part(reached, END)]
 
 
-def candidates(part: Part, words: Sequence[str]) -> list[int] | None:
-    """The messages that may hold all these plain words, newest first. None if the index cannot tell."""
+def _candidates(part: Part, words: Sequence[str]) -> list[int] | None:
+    """Their `seq`s, newest first. None if the index cannot tell."""
     trigrams = sorted({word[start : start + 3] for word in words for start in range(len(word) - 2)})
     if part.file is None or not trigrams:
         return None
@@ -128,7 +142,7 @@ def _add(spool: Spool, gap: Part) -> int | None:
         generation = _generation(db)
     texts: dict[int, str] = {}
     size, last = 0, gap.last
-    for row in read(spool, gap, newest_first=False):
+    for row in _read(spool, gap, newest_first=False):
         texts[row["seq"]] = text = plain(text_of(row))
         size += len(text) + _PER_MESSAGE
         if size >= MOST_PART:

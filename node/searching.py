@@ -3,13 +3,13 @@
 import bisect
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, reading, search_index, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import InvalidInput
-from agent_comm.node.search_index import Part, plain
+from agent_comm.node.search_index import plain
 from agent_comm.node.spool import Row, Spool
 
 _TERM = re.compile(r'["“„]([^"“”]*[^"“”\s][^"“”]*)["”“]|(\S+)')
@@ -42,20 +42,14 @@ def search(spool: Spool, text: str, limit: int = 50, wanted: Callable[[], bool] 
     if not terms:
         raise InvalidInput("The text to find is empty. Give a word or phrase.")
     limit = values.integer(limit, "The limit", least=1)
-    rows = itertools.takewhile(lambda _: wanted(), _candidates(spool, [word for t in terms for word in t.words]))
+    words = [word for term in terms for word in term.words]
+    rows = itertools.takewhile(lambda _: wanted(), search_index.narrowed(spool, words))
     found = []
     for row in itertools.islice((row for row in rows if _matches(row, terms)), limit):
         with spool.read() as db:
             message = reading.stored(Directory(db), row["seq"])
         found.append(message.to_dict() | {"snippet": _snippet(row, terms)})
     return {"count": len(found), "messages": found}
-
-
-def _candidates(spool: Spool, words: list[str]) -> Iterator[Row]:
-    for part in reversed(search_index.parts(spool)):
-        seqs = search_index.candidates(part, words)
-        for narrowed in [part] if seqs is None else (Part(seq - 1, seq) for seq in seqs):
-            yield from search_index.read(spool, narrowed, newest_first=True)
 
 
 def _matches(row: Row, terms: list[_Term]) -> bool:

@@ -115,7 +115,7 @@ def test_failed_mail_is_retried_with_its_button(nodes, page):
     expect(page.locator("#failed")).to_contain_text("out of memory")
     page.get_by_role("button", name="Retry: Nightly build").click()
     worker.ack(worker.poll(wait=60)[0].id)
-    expect(page.locator("#failed")).to_have_text("Nothing has failed")
+    expect(page.locator("#failed")).to_have_text("No failed mail")
     wait_until(lambda: boss.status(id)["status"] == "acked")
 
 
@@ -184,6 +184,11 @@ def test_it_fits_a_phone_in_the_dark_with_two_nodes_and_with_two_hundred(nodes, 
 
     page.route("**/api/overview", crowd)
     expect(page.locator("#map h3")).to_have_text(["Offline or not heard from 1", "Direct 99", "Through n0 99"])
+    expect(page.locator("#map .chip:visible")).to_have_count(2)
+    page.get_by_text("Through n0").click()
+    long.send(long.name, "draws the page again")
+    expect(page.locator("#mail")).to_contain_text("draws the page again")
+    expect(page.locator("#map .chip:visible")).to_have_count(101)
     page.get_by_role("button", name="n77, offline").click()
     expect(page.locator("#drawer")).to_contain_text("Stateoffline")
     assert page.evaluate(too_wide) == []
@@ -192,7 +197,7 @@ def test_it_fits_a_phone_in_the_dark_with_two_nodes_and_with_two_hundred(nodes, 
 
 def test_it_says_when_the_relay_is_lost_and_carries_on_when_it_is_back(node, page):
     enter(page, node.serve())
-    for words in ("No other nodes yet", "No mail yet", "No agents yet", "Every queue is empty"):
+    for words in ("No other nodes yet", "No mail to show", "No agents yet", "Every queue is empty"):
         expect(page.get_by_text(words)).to_be_visible()
 
     def hang():

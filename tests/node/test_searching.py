@@ -91,7 +91,7 @@ def test_the_index_never_changes_a_result(tmp_path_factory, body, start):
 def test_the_index_spares_reading_mail_that_cannot_match_and_later_mail_is_found_too(spool):
     store(spool, MAIL)
     index(spool)
-    assert [len(search_index.candidates(part, ["export"])) for part in search_index.parts(spool)[:3]] == [0, 0, 1]
+    assert [row["body"] for row in search_index.narrowed(spool, ["export"])] == [MAIL[4]]
     (late,) = store(spool, ["x"], subject="Late", payload_data={"größe": "export"})
     assert ids(spool, "export")[0] == late and ids(spool, "late GRÖSSE") == [late]
 

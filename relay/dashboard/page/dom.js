@@ -58,6 +58,8 @@ function update(old, fresh) {
     old.data = fresh.data;
     return old;
   }
+  // Whether it is folded is for the reader to say.
+  if (old instanceof HTMLDetailsElement) fresh.open = old.open;
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) {
     if (name === "style") old.style.cssText = fresh.style.cssText;

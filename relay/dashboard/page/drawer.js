@@ -108,13 +108,16 @@ function node(view, { id: name }) {
 function space({ space: name, members, invited, posts }, _, view) {
   const member = (one) =>
     h(
-      "li.line",
+      "li",
       { key: one.address },
-      dot(one.presence),
-      h("bdi", one.address),
-      [one.role === "owner" && "owner", one.guest && "guest", ...one.seats].map((word) => word && tag(word)),
-      h("bdi.cut.note", [one.state, one.current_task].filter(Boolean).join(": ")),
-      ago(one.last_active),
+      h(
+        "div.line",
+        dot(one.presence),
+        h("bdi.cut", one.address),
+        [one.role === "owner" && "owner", one.guest && "guest"].map((word) => word && tag(word)),
+        ago(one.last_active),
+      ),
+      h("div.text.note", [...one.seats.map((seat) => `seat ${seat}`), one.state, one.current_task].filter(Boolean).join(" · ")),
     );
   const post = (one) =>
     h(

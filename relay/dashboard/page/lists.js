@@ -28,7 +28,7 @@ export function drawConversations({ conversations }) {
   const advice = ["Send some with New message, or ", h("code", "agent-comm send")];
   show($("mail-title"), "Conversations");
   show($("mail-note"));
-  show($("mail"), conversations.length ? h("ul", conversations.map(row)) : empty("No mail yet", advice));
+  show($("mail"), conversations.length ? h("ul", conversations.map(row)) : empty("No mail to show", advice));
 }
 
 export function drawFailed({ failed, totals }) {
@@ -48,7 +48,7 @@ export function drawFailed({ failed, totals }) {
     );
   };
   show($("failed-note"), totals.failed > failed.length && `newest ${failed.length} of ${number(totals.failed)}`);
-  show($("failed"), failed.length ? h("ul", failed.map(row)) : empty("Nothing has failed"));
+  show($("failed"), failed.length ? h("ul", failed.map(row)) : empty("No failed mail"));
 }
 
 export function drawTeam({ spaces, handoffs }) {

@@ -65,7 +65,8 @@ async function ask() {
   heardAt = new Date();
   setConnection("Live");
   draw();
-  refreshDrawer(view);
+  // The version changes every few seconds even on a quiet node, as the plot moves on.
+  if (answer.view) refreshDrawer(view);
 }
 
 function setLost(error) {

@@ -5,6 +5,7 @@ import { counted, dot, number } from "./parts.js";
 
 const CARD = { width: 124, narrow: 104, height: 50, gap: 8 };
 const MOST_IN_RING = 16;
+const MOST_UNFOLDED = 24;
 const MOST_DOTS = 6;
 
 export function drawMap(view) {
@@ -91,7 +92,7 @@ function opening(node) {
   return { ...does("open", "node", node.name), key: node.name, "aria-label": label, title: label, disabled: node.broker };
 }
 
-/** What needs attention comes first. */
+/** What needs attention comes first. A large group is folded into a square for each node. */
 function groups([self, ...others]) {
   const byRoute = new Map([["Offline or not heard from", []], ["Direct", []]]);
   for (const node of others.filter((other) => !other.broker)) {
@@ -109,9 +110,13 @@ function groups([self, ...others]) {
   const branch = ([title, members]) =>
     members.length > 0 &&
     h(
-      `div.branch.${linkOf(members[0])}`,
-      { key: title },
-      h("h3", title, " ", h("span.note", number(members.length))),
+      `details.branch.${linkOf(members[0])}`,
+      { key: title, open: (members[0].online ? others.length : members.length) <= MOST_UNFOLDED },
+      h(
+        "summary",
+        h("h3", title, " ", h("span.note", number(members.length))),
+        h("span.crowd", { "aria-hidden": true }, members.map((node) => h("span", { title: node.name }))),
+      ),
       h("div.chips", members.sort((a, b) => (b.transit ?? 0) - (a.transit ?? 0)).map(chip)),
     );
   return h("div.groups", { key: "groups" }, chip(self), [...byRoute].map(branch));
