@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import shutil
 import statistics
 import string
 import sys
@@ -23,10 +24,12 @@ COUNT = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
 BATCH = 2000
 
 
-def timed(work: Callable[[], object]) -> str:
-    started = time.perf_counter()
+def timed(work: Callable[[], object], pid: int | None = None) -> str:
+    """With the processor time of the process that does the work, which a busy machine changes less."""
+    worker = psutil.Process(pid)
+    started, used = time.perf_counter(), sum(worker.cpu_times()[:2])
     work()
-    return f"{(time.perf_counter() - started) * 1000:,.0f} ms"
+    return f"{time.perf_counter() - started:.2f} s ({sum(worker.cpu_times()[:2]) - used:.2f} s of processor)"
 
 
 def fill(sender: Client) -> str:
@@ -65,12 +68,13 @@ def main() -> None:
         def look() -> None:
             page.post("api/overview", json={}).raise_for_status()
 
+        assert here.relay is not None
         print(f"{COUNT:,} unread messages of 40 words")
         report("Node to node, nobody looking", latency(ana, bob))
-        report("The dashboard's first look", timed(look))
+        report("The dashboard's first look", timed(look, here.relay.pid))
         time.sleep(6)
         ana.send("sink0", "news")
-        report("A look after a change", timed(look))
+        report("A look after a change", timed(look, here.relay.pid))
         closed = threading.Event()
 
         def keep_looking() -> None:
@@ -80,20 +84,21 @@ def main() -> None:
         looking = threading.Thread(target=keep_looking)
         looking.start()
         report("Node to node, with a page open", latency(ana, bob))
-        assert here.relay is not None
         report("The relay's processor use, idle with a page open", f"{psutil.Process(here.relay.pid).cpu_percent(10)}%")
         closed.set()
         looking.join()
         report("Starting a watch", timed(lambda: Tail(spool, statuses=True)))
         report("Search for a common word, no index", timed(lambda: searching.search(spool, common)))
         report("Search for a word of the oldest message, no index", timed(lambda: searching.search(spool, "needle")))
-        started = time.time()
         page.post("api/search", json={"text": common}).raise_for_status()
         report("Node to node, while the relay builds the index", latency(ana, bob))
         here.stop()
-        search_index.extend(spool, lambda: True)
+        shutil.rmtree(spool.home.beside_spool("-search"))
+        report("Building the whole index", timed(lambda: search_index.extend(spool, lambda: True)))
         size = sum(part.file.stat().st_size for part in search_index.parts(spool) if part.file)
-        report("The whole index", f"{time.time() - started:.0f} s, {size / 2**20:,.0f} MiB")
+        report(
+            "Its size, and the spool's", f"{size / 2**20:,.0f} MiB, {spool.home.spool.stat().st_size / 2**20:,.0f} MiB"
+        )
         report("Search for a word of the oldest message", timed(lambda: searching.search(spool, "needle")))
 
 
