@@ -15,7 +15,7 @@ import psutil
 from _rig import mesh, report
 
 from agent_comm import Client
-from agent_comm.node import search_index, searching
+from agent_comm.node import search_index, searching, sweeping
 from agent_comm.node.home import Home
 from agent_comm.node.opening import open_spool
 from agent_comm.node.watching import Tail
@@ -72,7 +72,7 @@ def main() -> None:
         print(f"{COUNT:,} unread messages of 40 words")
         report("Node to node, nobody looking", latency(ana, bob))
         report("The dashboard's first look", timed(look, here.relay.pid))
-        time.sleep(6)
+        time.sleep(sweeping.LONGEST_REST_SECONDS)
         ana.send("sink0", "news")
         report("A look after a change", timed(look, here.relay.pid))
         closed = threading.Event()
@@ -93,6 +93,7 @@ def main() -> None:
         page.post("api/search", json={"text": common}).raise_for_status()
         report("Node to node, while the relay builds the index", latency(ana, bob))
         here.stop()
+        here.relay = None
         shutil.rmtree(spool.home.beside_spool("-search"))
         report("Building the whole index", timed(lambda: search_index.extend(spool, lambda: True)))
         size = sum(part.file.stat().st_size for part in search_index.parts(spool) if part.file)

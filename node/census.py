@@ -36,7 +36,8 @@ class Census:
         self._counted = 0
 
     def update(self, db: Snapshot) -> None:
-        for block in self._sweep.changed(db):
+        """Under a huge backlog the queues are counted only every few seconds."""
+        for block in self._sweep.changed(db) if self._sweep.is_rested else ():
             self.queues.subtract(self._blocks.pop(block, {}))
             if counts := Counter({(row[0], row[1], row[2]): row[3] for row in db.rows(_QUEUES, block)}):
                 self._blocks[block] = counts

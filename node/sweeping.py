@@ -4,6 +4,7 @@ A log of changes, or an index by time, would tax every send and ack for the sake
 one who looks pays: it compares the deliveries block by block, and passes over the blocks in which all have ended.
 """
 
+import time
 from collections import deque
 
 from agent_comm.node.delivery import UNDELIVERED
@@ -17,6 +18,7 @@ OPEN_STATUS = f"""CASE WHEN d.status = 'acked' THEN NULL
     WHEN NOT (SELECT cleaned FROM messages WHERE seq = d.message) THEN d.status END"""
 # Whoever sweeps rests this many times as long as it worked, so that a huge backlog slows the looking and not the mail.
 REST = 9
+LONGEST_REST_SECONDS = 5.0
 
 # Cleaned mail comes back to life if its sender retries it, so ended blocks are looked at too, a few at a time.
 _ENDED_PER_SWEEP = 16
@@ -32,10 +34,15 @@ class Sweep:
         self._ended: deque[int] = deque()
         self._newest = 0
         self._version: int | None = None
+        self._rested_at = 0.0
+
+    @property
+    def is_rested(self) -> bool:
+        return time.monotonic() >= self._rested_at
 
     def changed(self, db: Snapshot) -> list[int]:
         """The blocks that differ from the last time, oldest first."""
-        version = db.value("PRAGMA data_version")
+        started, version = time.monotonic(), db.value("PRAGMA data_version")
         due = [self._ended.popleft() for _ in range(min(len(self._ended), _ENDED_PER_SWEEP))]
         if version != self._version:
             newest = db.value("SELECT ifnull(max(id), 0) FROM deliveries") // BLOCK
@@ -48,4 +55,6 @@ class Sweep:
             if self._states.get(block) != hash(state):
                 self._states[block] = hash(state)
                 found.append(block)
+        ended = time.monotonic()
+        self._rested_at = ended + min((ended - started) * REST, LONGEST_REST_SECONDS)
         return found

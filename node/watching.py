@@ -1,7 +1,6 @@
 """Following the mail that passes through this node, without touching it."""
 
 import json
-import time
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
@@ -31,7 +30,6 @@ class Tail:
         self._sweep = sweeping.Sweep() if statuses else None
         self._states: dict[int, str] = {}
         """Per block, as text, since a million objects would take ten times the memory."""
-        self._rested_at = 0.0
         self._shown: int | None = None
         with spool.read() as db:
             self._party = None if agent is None else _party(db, agent)
@@ -44,7 +42,7 @@ class Tail:
         if self._sweep:
             ledger.catch_up(self._spool)
         with self._spool.read() as db:
-            directory, started = Directory(db), time.monotonic()
+            directory = Directory(db)
             found: list[Message | Change] = []
             while not found and (new := ledger.find(db, "d.id > ? ORDER BY d.id LIMIT 256", self._seen)):
                 self._seen = new[-1].id
@@ -54,10 +52,8 @@ class Tail:
                         found.append(reading.message(directory, d))
             # A status never comes before its message.
             caught_up = db.row("SELECT 1 FROM deliveries WHERE id > ?", self._seen) is None
-            if self._sweep and caught_up and started >= self._rested_at:
-                blocks = self._sweep.changed(db)
-                self._rested_at = started + (time.monotonic() - started) * (1 + sweeping.REST)
-                found += [change for block in blocks for change in self._changes(directory, block)]
+            if self._sweep and caught_up and self._sweep.is_rested:
+                found += [change for block in self._sweep.changed(db) for change in self._changes(directory, block)]
                 self._swept = self._seen
             return found
 

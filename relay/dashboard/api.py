@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.node import search_index, searching, sweeping, threads, tokens, upkeep, values
+from agent_comm.node import search_index, searching, threads, tokens, upkeep, values
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.messages import Draft
 from agent_comm.node.overview import MOST_LISTED, Overview
@@ -29,8 +29,6 @@ from agent_comm.transports.base import local
 
 # However many pages are open, they share one look in this time.
 _FRESH_SECONDS = 0.5
-# After a first look at a huge spool, the page must still come alive.
-_LONGEST_REST_SECONDS = 5.0
 _DRAFT = ("to", "body", "subject", "priority", "reply_to", "idempotency_key")
 _FOUND = ("id", "from", "to", "subject", "timestamp", "conversation_id", "snippet", "guest")
 
@@ -92,12 +90,10 @@ class Api:
         return f'{{"now":{self._spool.clock()},"version":"{version}","view":{view}}}'
 
     def _fresh_look(self, overview: Overview) -> tuple[str, str]:
-        if (started := time.monotonic()) >= self._stale_at:
+        if time.monotonic() >= self._stale_at:
             view = dumps(overview.look())
             self._look = hashlib.sha256(view.encode()).hexdigest()[:16], view
-            ended = time.monotonic()
-            rest = min((ended - started) * sweeping.REST, _LONGEST_REST_SECONDS)
-            self._stale_at = ended + max(rest, _FRESH_SECONDS)
+            self._stale_at = time.monotonic() + _FRESH_SECONDS
         return self._look
 
     async def _detail(self, request: Request, given: Json) -> str:

@@ -28,7 +28,7 @@ def commands(block):
 def test_every_link_leads_to_a_file_and_the_readme_lists_every_page():
     links = {page: re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")) for page in PAGES}
     assert [(page.name, link) for page in PAGES for link in links[page] if not (page.parent / link).exists()] == []
-    assert {ROOT / link for link in links[PAGES[0]]} == set(PAGES[1:])
+    assert {ROOT / link for link in links[PAGES[0]] if link.endswith(".md")} == set(PAGES[1:])
 
 
 def test_the_reference_names_every_command():

@@ -1,6 +1,23 @@
+import pytest
+
 from agent_comm.node import history, inbox, registry, reports, sending, sweeping, threads, upkeep
 from agent_comm.node.messages import Draft
 from agent_comm.node.overview import MOST_LISTED, Overview
+
+
+@pytest.fixture(autouse=True)
+def no_rest(monkeypatch):
+    monkeypatch.setattr(sweeping, "REST", 0)
+
+
+def test_new_mail_is_listed_at_once_while_the_counting_rests(spool, monkeypatch):
+    monkeypatch.setattr(sweeping, "REST", 1e9)
+    monkeypatch.setattr(sweeping, "LONGEST_REST_SECONDS", 1e9)
+    overview = Overview(spool)
+    overview.look()
+    sending.send(spool, "ana", Draft("ana", "news"))
+    view = overview.look()
+    assert (view["conversations"][0]["body"], view["totals"]["waiting"]) == ("news", 0)
 
 
 def test_the_running_counts_stay_those_of_a_full_count(spool, clock):
