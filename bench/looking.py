@@ -93,7 +93,6 @@ def main() -> None:
         page.post("api/search", json={"text": common}).raise_for_status()
         report("Node to node, while the relay builds the index", latency(ana, bob))
         here.stop()
-        here.relay = None
         shutil.rmtree(spool.home.beside_spool("-search"))
         report("Building the whole index", timed(lambda: search_index.extend(spool, lambda: True)))
         size = sum(part.file.stat().st_size for part in search_index.parts(spool) if part.file)
