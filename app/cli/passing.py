@@ -56,12 +56,14 @@ def to(name: str, given: list[str]) -> Passed:
 def check_port(job: Job) -> None:
     """The commonest reasons for which a relay would not start, found before anything is changed."""
     from agent_comm.node import sessions
+    from agent_comm.node.fleet import cluster
     from agent_comm.relay import listening
     from agent_comm.relay.state import Options
 
     values = to(jobs.SERVE, list(job.words[1:])).values
     for url in values["advertise"] or ():
         urls.base_url(url)
+    cluster.servers(values["nats"] or ())
     # A running relay may itself hold the port.
     if not (values["no_listen"] or sessions.relay_is_running(job.home)):
         for listener in listening.bind(Options(values["host"], values["port"])):
