@@ -15,7 +15,7 @@ from agent_comm.node.locks import FileLock, is_held
 
 SERVE_HINT = "Start it with: agent-comm serve"
 
-_NOTE = "relay.json"
+_NOTE, _LOCK = RELAY_FILES = "relay.json", "relay.lock"
 
 
 def _folder(home: Home) -> Path:
@@ -54,7 +54,7 @@ class Session:
 
 
 def relay_is_running(home: Home) -> bool:
-    return is_held(f"{home.path}/relay.lock")
+    return is_held(f"{home.path}/{_LOCK}")
 
 
 class RelayNote(NamedTuple):
@@ -83,7 +83,7 @@ class RelayLock:
 
     def __init__(self, home: Home) -> None:
         self._note = home.path / _NOTE
-        self._lock = FileLock(home.path / "relay.lock")
+        self._lock = FileLock(home.path / _LOCK)
         if not self._lock.acquire(1):
             self._lock.close()
             holder = f" ({note.where})" if (note := relay_note(home)) else ""

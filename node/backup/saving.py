@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import files, migrations, settings, values
+from agent_comm.node import files, migrations, sessions, settings, values
 from agent_comm.node.backup import archive
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.home import Home
@@ -57,6 +57,15 @@ def save(home: Home, given: Path, progress: Progress = unseen) -> Json:
     }
 
 
+def named(text: str) -> Path:
+    """A FILE as it was typed. Made into a path, these two would leave the keys where nobody meant them to be."""
+    if text == "-":
+        raise _refusal("standard output", "it is read back before it counts as made")
+    if text.endswith(("/", os.sep)):
+        raise _refusal(text, "that names a folder")
+    return Home(text).path
+
+
 def _named_elsewhere(spool: Spool) -> list[str]:
     """Credentials and certificates that would be lost with the home. Those outside it have owners of their own."""
     return [
@@ -72,11 +81,12 @@ def _named_elsewhere(spool: Spool) -> list[str]:
 def _check_target(spool: Spool, target: Path) -> None:
     """Only an earlier backup of this node is ever replaced. The spool is ruled out first: it must not be opened."""
     home = spool.home
-    folders = (Path(os.path.realpath(home.path / name)) for name in (archive.KEYS, archive.INBOXES, archive.CONFIG))
+    names = (archive.KEYS, archive.INBOXES, archive.CONFIG, *sessions.RELAY_FILES)
+    places = (Path(os.path.realpath(home.path / name)) for name in names)
     if (
         str(target) == str(home.beside_spool(""))
         or str(target).startswith(str(home.beside_spool("-")))
-        or any(map(target.is_relative_to, folders))
+        or any(map(target.is_relative_to, places))
         or (target.exists() and target.samefile(home.spool))
     ):
         raise _refusal(target, "that place belongs to the home itself")
@@ -95,7 +105,7 @@ def _check_target(spool: Spool, target: Path) -> None:
         raise _refusal(target, "it exists, and is not a backup of this node")
 
 
-def _refusal(target: Path, why: str) -> AgentCommError:
+def _refusal(target: Path | str, why: str) -> AgentCommError:
     return AgentCommError(f"Cannot write the backup to {target}: {why}. Name another file.", code="backup_unwritable")
 
 

@@ -17,7 +17,7 @@ from agent_comm.node.home import Home
 from agent_comm.node.mesh import admin, identity, keyring, pairing
 from agent_comm.node.messages import Draft
 from agent_comm.node.opening import open_spool
-from agent_comm.node.sessions import RelayLock
+from agent_comm.node.sessions import RELAY_FILES, RelayLock
 from support import refused
 from support.api import signed
 from support.nodes import cli
@@ -256,14 +256,18 @@ def test_a_spool_outside_its_home_moves_in_and_out(tmp_path):
     assert keyring.read_anchor(Home(third))["spool"] == str(tmp_path / "y/c.db")
 
 
-def test_a_backup_replaces_nothing_but_an_earlier_one_of_the_same_node(node, tmp_path, good):
+def test_a_backup_replaces_nothing_but_an_earlier_one_of_the_same_node(node, tmp_path, good, monkeypatch):
     (tmp_path / "thesis").write_text("years of work")
     (tmp_path / "other").write_bytes(good)
     (tmp_path / "link").symlink_to(node.home / "coordination.db")
     own = ("coordination.db", "coordination.db-wal", "keys/identity.pem", "keys/new", "config.toml")
+    (node.home / "relay.lock").touch()
     before = tree(tmp_path)
-    for target in ("thesis", "other", "link", ".", "no/folder", *(node.home / name for name in own)):
+    for target in ("thesis", "other", "link", ".", "no/folder", *(node.home / name for name in own + RELAY_FILES)):
         assert node.cli("backup", tmp_path / target, "--json").json["error"] == "backup_unwritable", target
+    monkeypatch.chdir(tmp_path)
+    for typed in ("-", "backups/"):
+        assert node.cli("backup", typed, "--json").json["error"] == "backup_unwritable", typed
     assert tree(tmp_path) == before
     assert node.json("backup", tmp_path / "mine")["id"] == node.json("backup", tmp_path / "mine")["id"]
 

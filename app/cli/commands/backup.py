@@ -23,7 +23,7 @@ def backup(
     from agent_comm.node.backup import saving
 
     with progress.shown() as report:
-        done = saving.save(ctx.obj.home, Home(file).path, report)
+        done = saving.save(ctx.obj.home, saving.named(file), report)
     output.result(
         done,
         as_json,
