@@ -13,9 +13,15 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.locks import FileLock, is_held
 
-SERVE_HINT = "Start it with: agent-comm serve"
-
 _NOTE, _LOCK = RELAY_FILES = "relay.json", "relay.lock"
+
+
+def serve_hint(program: str = "agent-comm") -> str:
+    """The service comes first: it keeps the options that it was set up with, and a bare `serve` has none of them."""
+    return f"Start it as a service with {program} service install, or run: {program} serve"
+
+
+SERVE_HINT = serve_hint()
 
 
 def _folder(home: Home) -> Path:

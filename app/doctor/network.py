@@ -46,7 +46,7 @@ def relay(home: Home, spool: Spool | None) -> Iterator[Finding]:
     wait_for(lambda: sessions.relay_note(home) or not sessions.relay_is_running(home), SETTLE_SECONDS)
     running = sessions.relay_note(home)
     if not sessions.relay_is_running(home):
-        remedy = f"Start it as a service with {typed(home, 'service', 'install')}, or run: {typed(home, 'serve')}"
+        remedy = sessions.serve_hint(typed(home))
         if _has_service(home) or (spool and _needs_relay(spool)):
             yield failure("relay_not_running", "The relay is not running, so no mail leaves or arrives.", remedy)
         else:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from agent_comm.crypto.encoding import Json
@@ -148,6 +149,20 @@ def uninstall(home: Home, agent: str | None) -> bool:
         )
     manager.remove(name)
     return True
+
+
+@contextlib.contextmanager
+def naming_the_service(home: Home) -> Iterator[None]:
+    """Adds how to stop the relay to a refusal that asks for that. `uninstall` would forget the service's options."""
+    try:
+        yield
+    except AgentCommError as error:
+        manager, name = native(), jobs.name(home)
+        if error.code != "relay_running" or not manager.path(name).exists():
+            raise
+        raise AgentCommError(
+            f"{error.message} To stop its service: {manager.how_to_stop(name)}", code=error.code
+        ) from None
 
 
 def status(home: Home) -> list[Json]:

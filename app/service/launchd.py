@@ -67,6 +67,9 @@ class Launchd(Manager):
         self._unload(name)
         self.path(name).unlink()
 
+    def how_to_stop(self, name: str) -> str:
+        return f"launchctl bootout {_domain()}/{name}"
+
     def pid(self, name: str) -> int | None:
         found = re.search(r"^\s*pid = (\d+)$", self._describe(name) or "", re.MULTILINE)
         return int(found[1]) if found else None

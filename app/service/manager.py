@@ -52,6 +52,10 @@ class Manager(ABC):
         """Stops it, and deletes its file."""
 
     @abstractmethod
+    def how_to_stop(self, name: str) -> str:
+        """What a person types to stop it until the next `start`."""
+
+    @abstractmethod
     def pid(self, name: str) -> int | None: ...
 
     def starts_by_itself(self, name: str) -> bool:

@@ -73,6 +73,9 @@ class Systemd(Manager):
         call(*_SYSTEMCTL, "daemon-reload")
         ask(*_SYSTEMCTL, "reset-failed", name + self.suffix)
 
+    def how_to_stop(self, name: str) -> str:
+        return shell_line(*_SYSTEMCTL, "disable", "--now", name + self.suffix)
+
     def pid(self, name: str) -> int | None:
         shown = (ask(*_SYSTEMCTL, "show", "--property=MainPID", "--value", name + self.suffix) or "").strip()
         return int(shown) or None if shown.isdecimal() else None

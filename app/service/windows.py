@@ -69,6 +69,9 @@ class Windows(Manager):
             call("schtasks", "/Delete", "/TN", name, "/F")
         self.path(name).unlink()
 
+    def how_to_stop(self, name: str) -> str:
+        return f"schtasks /Change /TN {name} /DISABLE, then schtasks /End /TN {name}"
+
     def pid(self, name: str) -> int | None:
         for process in psutil.process_iter(["cmdline", "username"]):
             words = process.info["cmdline"] or []

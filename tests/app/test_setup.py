@@ -3,8 +3,10 @@
 import json
 import os
 import pty
+import re
 import shlex
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -130,6 +132,18 @@ def test_one_command_on_each_device_joins_them_and_repeating_it_changes_nothing(
     assert setup(desk)["service"] == second["service"] | {"action": "unchanged"}
     assert files_in(Path.home()) == before
     assert cli("--home", desk, "setup", "--name", "attic", "--yes", "--json").json["error"] == "already_in_mesh"
+
+
+@pytest.mark.long
+def test_following_the_hints_of_restore_brings_the_service_back_with_its_options(tmp_path):
+    home, file = tmp_path / "home", tmp_path / "file"
+    before = setup(home, *LOCAL)["service"]
+    assert cli("--home", home, "backup", file).code == 0
+    stop = cli("--home", home, "restore", file, "--replace").err.partition("To stop its service: ")[2]
+    subprocess.run(shlex.split(stop), check=True)
+    start = re.search("with agent-comm (.*), or run", cli("--home", home, "restore", file, "--replace").out)[1]
+    after = cli(*shlex.split(start), "--json").json
+    assert (after["running"], after["command"]) == (True, before["command"])
 
 
 @pytest.mark.long

@@ -44,15 +44,18 @@ def restore(
 ) -> None:
     """Put a backup into an empty home. The node keeps its name and its place in the mesh."""
     from agent_comm.cli import progress
+    from agent_comm.node import sessions
     from agent_comm.node.backup import restoring
+    from agent_comm.service import control
     from agent_comm.service.jobs import typed
 
-    with progress.shown() as report:
-        done = restoring.restore(ctx.obj.home, Home(file).path, replace=replace, progress=report)
+    home = ctx.obj.home
+    with progress.shown() as report, control.naming_the_service(home):
+        done = restoring.restore(home, Home(file).path, replace=replace, progress=report)
     lines = [
         f"Restored {done['name']} into {done['home']}, as of {done['created_at']}: {done['messages']:,} messages.",
         *([f"What the home held is now in {done['replaced']}"] if done["replaced"] else []),
         "Peers will send again what is still open, and mail that was acknowledged since may be handed out again.",
-        f"Make sure that the node runs nowhere else, then start its relay: {typed(ctx.obj.home, 'serve')}",
+        f"Make sure that the node runs nowhere else before its relay runs here. {sessions.serve_hint(typed(home))}",
     ]
     output.result(done, as_json, "\n".join(map(output.line, lines)))
