@@ -49,7 +49,8 @@ def invite(
     invitation = pairing.invite(spool_of(ctx), guest=guest)
     output.result(invitation, as_json, invitation["token"])
     if not as_json:
-        print("On the other device, within 15 minutes: agent-comm join TOKEN", file=sys.stderr)
+        hint = "agent-comm setup TOKEN, or only to join: agent-comm join TOKEN"
+        print(f"On the other device, within 15 minutes: {hint}", file=sys.stderr)
 
 
 @app.command(rich_help_panel=_PANEL)
