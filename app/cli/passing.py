@@ -1,5 +1,6 @@
 """Options that one command passes on to another. The other's own parser checks them, so its list exists only once."""
 
+import difflib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +29,8 @@ class Passed:
     """The arguments that it has no place for."""
 
 
-def to(name: str, given: list[str]) -> Passed:
+def to(name: str, given: list[str], caller: typer.Context | None = None) -> Passed:
+    """An option that `name` does not know may be a slip for one of the `caller`'s own."""
     from agent_comm.cli.commands.bridge import bridge
     from agent_comm.cli.commands.serve import serve
 
@@ -36,7 +38,16 @@ def to(name: str, given: list[str]) -> Passed:
     app = typer.Typer(add_completion=False)
     app.command()(functions[name])
     command = typer.main.get_command(app)
-    parsed = command.make_context(f"agent-comm {name}", list(given), allow_extra_args=True)
+    try:
+        parsed = command.make_context(f"agent-comm {name}", list(given), allow_extra_args=True)
+    except typer.TyperException as error:
+        # Of the parser's errors, only the one for an unknown option has these.
+        if caller is None or not hasattr(error, "possibilities"):
+            raise
+        flags = {flag for parameter in (*command.params, *caller.command.params) for flag in parameter.opts}
+        unknown = getattr(error, "option_name", "")
+        hint = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(unknown, flags, 1, 0.7))
+        caller.fail(f"No such option: {unknown}.{hint}")
     words = [name]
     for parameter in command.params:
         source = parsed.get_parameter_source(parameter.name or "")

@@ -98,6 +98,14 @@ def test_bad_input_changes_nothing(tmp_path, words, code):
     assert files_in(tmp_path, Path.home()) == {}
 
 
+@pytest.mark.parametrize(
+    ("slip", "hint"), [("--nmae", " Did you mean --name?"), ("--hubb", " Did you mean --hub?"), ("--token", "")]
+)
+def test_a_mistyped_option_is_looked_for_among_those_of_setup_and_of_serve(tmp_path, slip, hint):
+    ran = cli("--home", tmp_path, "setup", *LOCAL, slip, "x")
+    assert (ran.code, ran.err) == (2, f"Error: No such option: {slip}.{hint} See: agent-comm setup --help\n")
+
+
 def test_an_inviter_that_cannot_be_reached_leaves_no_service_behind(node, tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

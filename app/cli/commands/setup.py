@@ -37,7 +37,7 @@ def setup(
     def say(text: str) -> None:
         print(output.line(text), file=sys.stderr if as_json else sys.stdout, flush=True)
 
-    passed = passing.to(jobs.SERVE, words or [])
+    passed = passing.to(jobs.SERVE, words or [], ctx)
     # A token that was wrapped on its way arrives as several words.
     token = read_stdin() if passed.rest == ["-"] else "".join(passed.rest) if passed.rest else None
     if url is not None and token is None:
