@@ -20,11 +20,11 @@ def on_signal(loop: asyncio.AbstractEventLoop, stop: Callable[[], None]) -> Iter
     """The first signal calls `stop`, and the block then has MOST_SECONDS to end. Later ones change nothing."""
     deadline = threading.Timer(MOST_SECONDS, _leave)
     deadline.daemon = True
+    signalled = threading.Lock()
 
     def handle(*_: object) -> None:
-        # Python gives the default action back as it exits, and a second Ctrl-C would then spoil the exit status.
-        for number in _SIGNALS:
-            signal.signal(number, signal.SIG_IGN)
+        if not signalled.acquire(blocking=False):
+            return
         deadline.start()
         if not loop.is_closed():
             loop.call_soon_threadsafe(stop)
@@ -35,6 +35,11 @@ def on_signal(loop: asyncio.AbstractEventLoop, stop: Callable[[], None]) -> Iter
         yield
     finally:
         deadline.cancel()
+        # Python gives the default action back as it exits, and a second Ctrl-C would then spoil the exit status.
+        # Not in `handle`: Python prints a traceback for a signal that was already pending when it became ignored.
+        if signalled.locked():
+            for number in _SIGNALS:
+                signal.signal(number, signal.SIG_IGN)
 
 
 def _leave() -> None:

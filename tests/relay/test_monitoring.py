@@ -10,6 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -201,3 +202,13 @@ async def test_a_stopping_relay_writes_the_marks_that_it_still_holds(spool):
         await asyncio.sleep(0)
         relay.exchange.courier.marks.append(Mark("delivered", [row]))
     assert gauges.read(spool, lambda: False).outbox["other"] == 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGTERM")
+def test_two_signals_that_arrive_together_stop_a_relay_without_a_traceback(node):
+    relay = node.serve().relay
+    relay.send_signal(signal.SIGSTOP)
+    wait_until(lambda: psutil.Process(relay.pid).status() == psutil.STATUS_STOPPED)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
+        relay.send_signal(number)
+    assert (relay.wait(30), "Traceback" in node.log.read_text()) == (0, False)
