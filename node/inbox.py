@@ -130,7 +130,7 @@ def ack(spool: Spool, agent: str, ids: Iterable[str]) -> None:
     with spool.write() as tx:
         name = registry.local_name(tx, agent)
         checked = [messages.checked_id(id) for id in ids]
-        found = ledger.of_messages(tx, "", checked)
+        found = ledger.of_messages(tx, "", checked, name)
         for id in checked:
             delivery = found.get((id, name))
             ledger.change(tx, delivery if delivery and delivery.attempt else _handed(tx, name, id), Delivery.ack)

@@ -40,15 +40,12 @@ def find_with(db: Snapshot, columns: str, where: str, *parameters: Any) -> list[
     return [(Delivery(*row[:_WIDTH]), row[_WIDTH:]) for row in rows]
 
 
-def of_messages(db: Snapshot, node: str, ids: Collection[str]) -> dict[tuple[str, str], Delivery]:
-    """Those that go to one node, by message id and agent."""
+def of_messages(db: Snapshot, node: str, ids: Collection[str], agent: str = "") -> dict[tuple[str, str], Delivery]:
+    """Those that go to one node, and perhaps to one agent there, by message id and agent."""
+    among, given = ("= ?", *ids) if len(ids) == 1 else ("IN (SELECT value FROM json_each(?))", dumps([*ids]))
     # A bare parameter for `node`, on which an index is partial, would make SQLite plan the statement anew each time.
-    if len(ids) == 1:
-        found = find_with(db, "m.id", "m.id = ? AND d.node = ? || ''", *ids, node)
-    else:
-        found = find_with(
-            db, "m.id", "m.id IN (SELECT value FROM json_each(?)) AND d.node = ? || ''", dumps([*ids]), node
-        )
+    where = f"m.id {among} AND d.node = ? || '' AND " + ("d.agent = ?" if agent else "? = ''")
+    found = find_with(db, "m.id", where, given, node, agent)
     return {(id, delivery.agent): delivery for delivery, (id,) in found}
 
 
