@@ -8,7 +8,6 @@ It runs on Linux, and ends with 1 if a guarantee was broken. docs/reliability.md
 
 import argparse
 import contextlib
-import math
 import random
 import signal
 import sys
@@ -54,7 +53,6 @@ class Run:
 
     def strike(self) -> None:
         given, counts = self._given, self.mishaps.counts
-        share = math.ceil(given.messages / len(board.NODES)) if given.messages else 10**9
         for node in self._mesh.nodes:
             for agent in (node.sender, *node.readers):
                 agent.start()
@@ -65,7 +63,7 @@ class Run:
             ):
                 break
             # A number of messages is spread over the faults, however fast the machine is.
-            self._board["allowance"] = share * min((counts.total() + 1) / (given.faults + 1), 1)
+            self._board["allowance"] = (given.messages or 10**12) * min((counts.total() + 1) / (given.faults + 1), 1)
             # Whatever the checker finds after sabotage is then the sabotage's doing.
             if not given.sabotage:
                 self.mishaps.step()
@@ -139,7 +137,12 @@ def main() -> int:
         counts = run.mishaps.counts
         print(f"{counts.total()} faults: {', '.join(f'{count} {kind}' for kind, count in sorted(counts.items()))}")
         code = checker.main(folder)
-    print(f"It took {time.monotonic() - started:.0f} s.")
+    relays = sum(node.relay.processor_seconds for node in mesh.nodes)
+    agents = sum(p.processor_seconds for node in mesh.nodes for p in (node.sender, node.auditor, *node.readers))
+    print(
+        f"It took {time.monotonic() - started:.0f} s. Processor time: {relays:.0f} s in relays, "
+        f"{agents:.0f} s in agents, {time.process_time():.0f} s in links and the checker."
+    )
     return code
 
 

@@ -79,14 +79,13 @@ class Sender(Agent):
         recent: deque[tuple[int, str]] = deque(maxlen=300)
         while self.board["phase"] == SENDING:
             to = self.chance.choices(NODES, [1 if node == self.node else 5 for node in NODES])[0]
-            room = int(self.board["allowance"] - self.board[f"sent {self.node}"])
-            if recent:
-                self.look([self.chance.choice(recent), recent[-1]])
+            room = int(self.board["allowance"] - self.board.total("sent"))
             if room <= 0 or self._is_crowded(on_the_way[to]):
-                time.sleep(0.05)
+                time.sleep(0.1)
             elif ids := self._send(batch := self._plan(to, room)):
                 on_the_way[to].append((batch["first"], ids[0], len(ids)))
                 recent.append((batch["first"] + len(ids) - 1, ids[-1]))
+                self.look([*self.chance.choices(recent, k=3), recent[-1]])
 
     def _is_crowded(self, batches: deque[tuple[int, str, int]]) -> bool:
         while sum(count for *_, count in batches) > _WINDOW:
@@ -227,7 +226,7 @@ class Auditor(Agent):
             self.board[f"open {self.node}"] = len(pending)
             if not pending:
                 return unacked
-            time.sleep(0.5 + len(pending) / 5000)
+            time.sleep(0.5 + len(pending) / 2000)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ _PLACES = {name: place for place, name in enumerate(_NAMES)}
 
 
 class Board:
-    """`allowance` is how many messages each sender may have sent by now, and `clock NODE` that node's error."""
+    """`allowance` is how many messages the senders may have sent by now, and `clock NODE` that node's error."""
 
     def __init__(self, folder: Path) -> None:
         path = folder / "board"

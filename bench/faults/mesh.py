@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -37,6 +38,7 @@ class Process:
         self.port: int | None = None
         self.started_at = 0.0
         self.is_ready = False
+        self.processor_seconds = 0.0
         self._command = [sys.executable, *command]
         self._child: subprocess.Popen[bytes] | None = None
         self._copiers: list[threading.Thread] = []
@@ -64,12 +66,18 @@ class Process:
 
     @property
     def running(self) -> bool:
-        return self._child is not None and self._child.poll() is None
+        return self._child is not None and self.exit_code is None
 
     @property
     def exit_code(self) -> int | None:
         """Of a process that has ended by itself."""
-        return self._child and self._child.poll()
+        return self._child and self._reap(self._child.poll)
+
+    def _reap(self, call: Callable[[], int | None]) -> int | None:
+        """The system adds a child's time to its parent's count when the parent learns of its end."""
+        before, code = os.times(), call()
+        self.processor_seconds += sum(os.times()[2:4]) - sum(before[2:4])
+        return code
 
     def signal(self, number: int) -> None:
         if self._child is not None:
@@ -79,7 +87,7 @@ class Process:
         self.port = None
         if self._child is not None:
             self._child.kill()
-            self._child.wait()
+            self._reap(self._child.wait)
             for copier in self._copiers:
                 copier.join()
         self._child = self.port = None

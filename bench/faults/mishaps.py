@@ -71,15 +71,19 @@ class Mishaps:
         self._planned += self._chance.uniform(0, 2 * _GAP_SECONDS)
 
     def end(self) -> None:
-        self._mend(math.inf)
+        while self._ongoing:
+            self._mend(math.inf)
+            time.sleep(0.05)
         # What was stamped before a clock went back is due only when the clock gets there again.
         for node, latest in self._latest.items():
             self._set_clock(node, latest)
 
     def _mend(self, now: float) -> None:
         for ongoing in [ongoing for ongoing in self._ongoing if ongoing.ends_at <= now]:
-            self._ongoing.remove(ongoing)
-            self._count(next(ongoing.fault, None))
+            try:
+                self._count(next(ongoing.fault))
+            except StopIteration:
+                self._ongoing.remove(ongoing)
 
     def _count(self, what: str | None) -> None:
         if what:
@@ -130,11 +134,14 @@ class Mishaps:
         self._latest[node] = max(self._latest[node], error)
         self._mesh.note("clock", node=node.name, since=since, error=error)
 
-    def _rotate_key(self, node: Node, _: random.Random) -> Fault:
-        """It counts only if it succeeds. One that is still at work when its time is up is killed."""
+    def _rotate_key(self, node: Node, dice: random.Random) -> Fault:
+        """It counts only if it succeeds. Now and then one that is still at work when its time is up is killed."""
         command = node.command("keys", "keys", "rotate")
         command.start()
+        patient = dice.random() < 0.8
         yield None
+        while patient and command.running:
+            yield None
         succeeded = command.exit_code == 0
         command.kill()
         yield f"key rotation: {node.name}" if succeeded else None
