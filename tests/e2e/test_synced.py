@@ -1,5 +1,6 @@
 """A kill leaves the system's cache whole, so it cannot show a power cut. The order of the system calls can."""
 
+import ast
 import contextlib
 import os
 import re
@@ -10,6 +11,9 @@ from dataclasses import dataclass
 
 import pytest
 
+from agent_comm.crypto.envelopes import Envelope
+from agent_comm.node.mesh import identity
+from agent_comm.node.mesh.sync import Sync
 from support import wait_until
 
 pytestmark = [pytest.mark.long, pytest.mark.skipif(not shutil.which("strace"), reason="it needs strace")]
@@ -65,6 +69,16 @@ class Call:
     def is_on_log(self, names):
         return re.match(rf"({names})\(\d+<[^>]*coordination\.db-wal>", self.text)
 
+    def tells(self, keys):
+        """What it sends to the node with these keys: the statuses in its receipts, and whether it confirms mail."""
+        texts = re.findall(r'"((?:[^"\\]|\\.)*)"', self.text) if "<socket:" in self.text else []
+        _, opening, rest = b"".join(ast.literal_eval(f'b"{text}"') for text in texts).partition(b'{"epoch"')
+        if not opening:
+            return set()
+        sync = Sync.decode(opening + rest)
+        items = [item for each in sync.carried for item in Envelope.from_bytes(each.envelope).open(keys.current)]
+        return {item.get("status") for item in items} | ({"confirmed"} if sync.verdicts.confirmed else set())
+
 
 def parse(trace):
     calls, unfinished = [], {}
@@ -79,12 +93,13 @@ def parse(trace):
     return calls
 
 
-def unsynced(calls):
+def unsynced(calls, keys):
     """The promises that were made before the write that they rest on had been synced."""
     writes = [call for call in calls if call.is_on_log("pwrite64|pwritev|write")]
     syncs = [call for call in calls if call.is_on_log("fsync|fdatasync")]
-    # The desk has nothing but receipts to put in an envelope until its last step.
-    words = [call for call in calls if "socket:" in call.text and re.search(r'"(confirmed|envelopes)\\"', call.text)]
+
+    def first_to_tell(*words):
+        return next(call for call in calls if call.tells(keys) & set(words))
 
     def said(line):
         return next(call for call in calls if call.text.startswith("write(1<") and f'"{line}\\n"' in call.text)
@@ -94,8 +109,9 @@ def unsynced(calls):
         return [call for call in writes if call.thread == after.thread and before.began < call.began < after.began][-1]
 
     promises = {step: (last_write(step), said(f"after {step}")) for step in ("ack", "send", "send_many")}
-    promises["receipt queued"] = next(call for call in writes if "worth keeping" in call.text), words[0]
-    promises["receipt acked"] = last_write("ack"), next(w for w in words if w.began > said("before ack").began)
+    arrival = next(call for call in writes if "worth keeping" in call.text)
+    promises["receipt queued"] = arrival, first_to_tell("queued", "confirmed")
+    promises["receipt acked"] = last_write("ack"), first_to_tell("acked")
     return {
         name
         for name, (write, promise) in promises.items()
@@ -124,5 +140,6 @@ def test_the_log_is_synced_before_a_send_returns_and_before_a_receipt_leaves(mak
         running.communicate(timeout=90)
     assert running.returncode == 0
 
-    broken = unsynced(parse((tmp_path / "trace").read_text()))
+    with laptop.spool.read() as db:
+        broken = unsynced(parse((tmp_path / "trace").read_text()), identity.load_keys(db))
     assert broken == (set() if syncing else {"send", "send_many", "ack", "receipt queued", "receipt acked"})
