@@ -63,7 +63,7 @@ class Connection(HttpToolsProtocol):
     def __init__(self, strangers: Strangers, **given: Any) -> None:
         super().__init__(**given)
         self._strangers = strangers
-        self._known = False
+        self._is_stranger = True
         self._app, self.app = self.app, self._as_stranger
         self._timer: asyncio.TimerHandle | None = None
         # Of the request that is on its way, if one is
@@ -77,22 +77,25 @@ class Connection(HttpToolsProtocol):
 
     def drop(self, reason: str) -> None:
         self._strangers.counts["connections_dropped", reason] += 1
-        self._strangers.remove(self)
-        self._known = True
+        self._stop_counting()
         self.transport.abort()
 
     async def _as_stranger(self, scope: Any, receive: Any, send: Any) -> None:
         async def watch(message: Any) -> None:
             if scope["method"] == "POST" and 200 <= message.get("status", 0) < 300:
-                self._known, self.app = True, self._app
-                self._strangers.remove(self)
+                self.app = self._app
+                self._stop_counting()
             await send(message)
 
         await self._app(scope, receive, watch)
 
     def _await_caller(self, received: int = 0) -> None:
-        if not self._known:
+        if self._is_stranger:
             self._strangers.add(self, received)
+
+    def _stop_counting(self) -> None:
+        self._is_stranger = False
+        self._strangers.remove(self)
 
     def _check_time(self) -> None:
         """One timer serves all the requests of a connection, so that a request sets none of its own."""
@@ -116,8 +119,7 @@ class Connection(HttpToolsProtocol):
         self._await_caller()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._known = True
-        self._strangers.remove(self)
+        self._stop_counting()
         if self._timer is not None:
             self._timer.cancel()
         self._unset_keepalive_if_required()

@@ -39,7 +39,8 @@ class Checker:
 
     def findings(self) -> Iterator[Finding]:
         for serial, mail in self._history.mail.items():
-            for kind, text in self._judge(mail):
+            # A message counts once for each guarantee, however often it was looked at.
+            for kind, text in dict(self._judge(mail)).items():
                 route = f" from {mail.batch.origin} to {mail.batch.destination}" if mail.batch else ""
                 yield kind, f"no. {serial}{route} ({', '.join(set(mail.ids)) or 'no id'}): {text}"
         for crash in self._history.crashes:

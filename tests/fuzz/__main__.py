@@ -20,7 +20,7 @@ sys.path[0] = str(TESTS)
 
 from fuzz import TARGETS, mutation  # noqa: E402
 
-_STATUS = re.compile(r"#(\d+)\s+\w+\s+cov: (\d+) ft: (\d+) corp: (\d+)")
+_STATUS = re.compile(r"#(\d+)\s+\w+\s+cov: (\d+)")
 
 
 def fuzz(name, scratch, out, seconds):
@@ -45,12 +45,13 @@ def run(name, out, seconds):
     (out / "corpus").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, (out / "log").open("w") as log:
         command = [sys.executable, __file__, name, f"--seconds={seconds}", f"--out={out}", f"--scratch={scratch}"]
+        before = sum(os.times()[2:4])
         failed = subprocess.run(command, stdout=log, stderr=log).returncode
     statuses = _STATUS.findall((out / "log").read_text(errors="replace"))
-    runs, edges, features, kept = map(int, statuses[-1] if statuses else "0000")
+    runs, edges = map(int, statuses[-1]) if statuses else (0, 0)
     verdict = f"FAILED, see {out / 'log'}" if failed or not runs else "nothing found"
-    print(f"{name:<11} {runs:>10,} executions {edges:>5} edges {features:>6} features {kept:>5} inputs kept  {verdict}")
-    sys.stdout.flush()
+    used = sum(os.times()[2:4]) - before
+    print(f"{name}: {runs:,} executions in {used:.0f} s of processor time, {edges:,} edges: {verdict}", flush=True)
     return bool(runs and not failed)
 
 

@@ -15,6 +15,8 @@ _EVERY_FIELD = {
     "limit": 1 << 23,
     "have": ["0" * 16],
     "confirmed": ["a"],
+    "base": "",
+    "lack": ["0" * 16],
     "take": True,
     "wait": 2.5,
     "refused": [{"id": "b", "error": "over_quota", "message": "No.", "retry": True}],
