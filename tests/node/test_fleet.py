@@ -51,7 +51,7 @@ def test_mail_is_relayed_only_while_the_stream_holds_it(nats):
 
     nats.wipe()
     member = nats.member(laptop)
-    member.do(member.steps[1], member.steps[1])
+    member.do(member.check, member.check)
     assert laptop.status(id) == "outbound"
     nats.settle(1)
     assert laptop.status(id) == "relayed"
@@ -222,8 +222,8 @@ def test_mail_that_comes_before_its_senders_admission_is_read_again(nats):
     nats.network.partition(*([device] for device in nats.network.devices))
     id = late.send("agent", "agent@desk")
     sender, reader = nats.member(late), nats.member(desk)
-    sender.do(sender.steps[-2])
-    reader.do(reader.steps[4])
+    sender.do(sender.send)
+    reader.do(reader.read_mail)
     assert reader.dropped()["unknown_origin"] and not desk.poll("agent")
     late.stop()
     nats.settle(2)

@@ -327,6 +327,11 @@ class SimulationWithNats(Simulation):
         harm = self.random.choice(["wipe", "cut_short", "drop_oldest", "replay", "spoil"])
         getattr(self.cluster, harm)()
         self.tally[harm] += 1
+        if harm == "wipe" and (device := self.pick(running=True)):
+            member, flakiness, self.cluster.flakiness = self.cluster.member(device), self.cluster.flakiness, 0
+            member.do(member.check, member.check)
+            assert not device.value("SELECT count(*) FROM relayed WHERE hub = 'NATS'"), "the wipe went unnoticed"
+            self.cluster.flakiness = flakiness
 
     def was_held(self, origin, destination):
         return (origin, destination) in self.cluster.ever_held or super().was_held(origin, destination)

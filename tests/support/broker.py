@@ -139,7 +139,8 @@ class Member:
         self._started = False
         topics = postings.MEMBERS, postings.CARDS, postings.mailbox(exchange.roster.me)
         reads = [partial(stream.read, topic) for topic in topics]
-        self.steps = [self._answer_roll, stream.check, *reads, stream.stock, stream.repeat, self._send, self._save]
+        self.check, self.read_mail = stream.check, reads[-1]
+        self.steps = [self._answer_roll, self.check, *reads, stream.stock, stream.repeat, self.send, self._save]
 
     def do(self, *steps):
         async def run():
@@ -164,7 +165,7 @@ class Member:
         self.roll.tick()
         self.speak()
 
-    async def _send(self):
+    async def send(self):
         """Whoever there is mail for is called first."""
         for peer in sorted(self.exchange.owed & self.exchange.links.keys()):
             called = self.cluster.network.by_id(peer)
