@@ -8,6 +8,7 @@ import contextlib
 import os
 import select
 import socket
+import sys
 import threading
 import time
 import zlib
@@ -91,8 +92,14 @@ class Doorbell:
         self._socket.close()
 
     def wait(self, seconds: float = LOOK_SECONDS) -> None:
-        ready, _, _ = select.select([self._socket], [], [], min(seconds, LOOK_SECONDS))
-        self._settle(bool(ready))
+        seconds = max(min(seconds, LOOK_SECONDS), 0)
+        if sys.platform == "win32":
+            self._settle(bool(select.select([self._socket], [], [], seconds)[0]))
+        else:
+            # select() fails in a process that has over a thousand files open.
+            poll = select.poll()
+            poll.register(self._socket, select.POLLIN)
+            self._settle(bool(poll.poll(seconds * 1000)))
 
     async def wait_async(self, seconds: float = LOOK_SECONDS) -> bool:
         """Whether it rang."""
