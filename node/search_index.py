@@ -7,6 +7,7 @@ text leaves the index when the file goes. Sending and receiving never touch it.
 
 import bisect
 import contextlib
+import json
 import os
 import re
 import sqlite3
@@ -28,6 +29,7 @@ _PER_MESSAGE = 500
 _MOST_TRIGRAMS = 48
 _REVIVALS = "revivals"
 _ACCENTS = re.compile("[\u0300-\u036f]")
+_ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 _NAME = re.compile(r"(\w+)\.(\d+)\.(\d+)\.db")
 _KEPT = "FROM messages WHERE seq > ? AND seq <= ? AND NOT cleaned"
 _TEXT = "SELECT seq, subject, body, payload_data"
@@ -51,8 +53,14 @@ def plain(text: str) -> str:
     return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", names.fold(text))))
 
 
+def texts_of(row: Row) -> tuple[str, str, str]:
+    """Body, payload and subject. The payload is stored as JSON, and its strings count as they were written."""
+    payload = _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), row["payload_data"] or "")
+    return row["body"] or "", payload, row["subject"] or ""
+
+
 def text_of(row: Row) -> str:
-    return f"{row['subject'] or ''}\n{row['body'] or ''}\n{row['payload_data'] or ''}".replace("\0", " ")
+    return "\n".join(texts_of(row)).replace("\0", " ")
 
 
 def _read(spool: Spool, part: Part, *, newest_first: bool) -> Iterator[Row]:

@@ -60,7 +60,7 @@ def _matches(row: Row, terms: list[_Term]) -> bool:
 
 def _snippet(row: Row, terms: list[_Term]) -> str:
     """One line from around a match, in the body if there is one there."""
-    texts = [" ".join((row[column] or "").split()) for column in ("body", "payload_data", "subject")]
+    texts = [" ".join(text.split()) for text in search_index.texts_of(row)]
     places = ((text, place) for text in texts for term in terms if (place := term.place(text)) is not None)
     text, place = next(places, (texts[0], 0))
     start = text.find(" ", place - _BEFORE, place) + 1 or place - _BEFORE if place > _BEFORE else 0

@@ -169,3 +169,13 @@ def test_the_command_takes_loose_words_and_builds_the_index(node):
     assert [message["id"] for message in node.json("search", "export", "ship")["messages"]] == [sent[4]]
     assert search_index.parts(node.spool)[0].file.stat().st_mode & 0o077 == 0
     assert node.cli("search", "--", "-y").out.splitlines()[1].endswith("title:x -y ^z *")
+
+
+def test_a_payloads_strings_are_found_as_written_and_not_as_json_escapes_them(spool):
+    data = {"path": "C:\\new\\table.txt", "log": 'ship\nit\t"now"', "who": "Zoë 🌊"}
+    sent = store(spool, ["see payload"], payload_data=data)
+    for _ in range(2):
+        for text in ("C:\\new\\table", '"ship it"', 'now"', "zoë 🌊"):
+            assert ids(spool, text) == sent, text
+        assert ids(spool, "nit") == []
+        assert index(spool)
