@@ -10,7 +10,9 @@ from agent_comm.doctor import network
 from agent_comm.install import saving, survey
 from agent_comm.node import configuration, names, reports, sessions, urls, values
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.fleet import cluster
 from agent_comm.node.mesh import identity, keyring, pairing
+from agent_comm.node.mesh.exchange import NOT_CALLED
 from agent_comm.node.mesh.membership import MEMBER
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.readonly import ReadOnlySpool
@@ -44,17 +46,26 @@ class Plan:
 def plan(job: Job, token: str | None, name: str | None, url: str | None, *, with_clients: bool) -> Plan:
     invitation = None if token is None else Invitation.parse(values.text(token, "The invitation"))
     name = None if name is None else names.key(name, "A node's name")
-    planned = Plan(job, name, url and urls.base_url(url), invitation)
+    planned = Plan(job, name, url and _place(url), invitation)
     configuration.check(job.home.config)
     alone = _plan_node(planned)
     _plan_service(planned)
     has_relay = planned.service is not None or sessions.relay_is_running(job.home)
-    if alone and invitation is None and has_relay and "--no-listen" not in job.words:
+    if alone and invitation is None and has_relay and _can_be_joined(job):
         planned.invites = True
         planned.changes.append("Make an invitation for the next device.")
     if with_clients:
         _plan_clients(planned)
     return planned
+
+
+def _place(url: str) -> str:
+    return ",".join(cluster.servers([url])) if cluster.is_server(url) else urls.base_url(url)
+
+
+def _can_be_joined(job: Job) -> bool:
+    configured = Settings.load(job.home.config).table("nats", cluster.Cluster()).servers
+    return "--no-listen" not in job.words or "--nats" in job.words or bool(configured)
 
 
 def _plan_node(planned: Plan) -> bool:
@@ -149,7 +160,11 @@ def _check_links(spool: Spool, planned: Plan, say: Callable[[str], None]) -> lis
         id = planned.invitation.inviter
 
         def silent() -> Json | None:
-            return next((p for p in reports.peers(spool)["peers"] if p["id"] == id and not p["online"]), None)
+            peers = reports.peers(spool)["peers"]
+            inviter = next((p for p in peers if p["id"] == id and not p["online"]), None)
+            # In a large mesh the relay has no reason to call the inviter, and any link shows that it works.
+            uncalled = inviter and inviter["last_error"] == NOT_CALLED
+            return None if uncalled and any(p["online"] for p in peers) else inviter
 
         if not wait_for(lambda: not silent(), LINK_SECONDS) and (inviter := silent()):
             cause = " ".join(filter(None, (inviter["last_error"], f"See: {typed(spool.home, 'doctor')}")))

@@ -14,8 +14,10 @@ import pytest
 
 from agent_comm import onboarding
 from agent_comm.cli.main import run
+from agent_comm.crypto.invitations import Invitation
 from agent_comm.node import sessions
-from agent_comm.node.mesh import chores, pairing
+from agent_comm.node.mesh import chores, exchange, pairing
+from support.nats import Servers
 from support.nodes import cli
 from support.services import files_in
 
@@ -173,3 +175,29 @@ def test_a_link_that_does_not_come_up_is_an_error(node, make_node, monkeypatch):
         relay.describe(None)
         ran = desk.cli("setup", token, *LOCAL, "--yes", "--json")
     assert (ran.json["error"], "does not reach laptop" in ran.err, "doctor" in ran.err) == ("unreachable", True, True)
+
+
+def test_in_a_large_mesh_any_link_will_do_since_the_inviter_is_not_called(network, monkeypatch):
+    monkeypatch.setattr(onboarding, "LINK_SECONDS", 0.2)
+    monkeypatch.setattr(exchange, "SMALL_MESH", 1)
+    inviter, neighbour, new = network.mesh("inviter", "neighbour", "new")
+    invitation = Invitation.parse(pairing.invite(inviter.spool)["token"])
+    new.stop()
+    new.start()
+    network.call(new, neighbour.id, "take")
+    new.tick()
+    planned = onboarding.Plan(None, None, None, invitation, joins=True)
+    peers = onboarding._check_links(new.spool, planned, lambda _: None)
+    assert {peer["name"]: peer["online"] for peer in peers} == {"inviter": False, "neighbour": True}
+
+
+@pytest.mark.long
+def test_one_command_on_each_device_joins_them_through_nats_alone(tmp_path):
+    with Servers(tmp_path) as running:
+        url = running.single().url
+        relay = "--no-listen", "--nats", url
+        token = setup(tmp_path / "laptop", "--name", "laptop", *relay)["token"]
+        words = "--home", tmp_path / "desk", "setup", token, "--yes", "--url", url.replace("//", "//me:hunter2@")
+        assert "config.toml" in (said := cli(*words, *relay).err) and "hunter2" not in said
+        peers = setup(tmp_path / "desk", token, "--name", "desk", "--url", url, *relay)["peers"]
+        assert [(peer["name"], peer["via"]) for peer in peers] == [("laptop", "NATS")]
