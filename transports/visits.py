@@ -53,7 +53,17 @@ def join(spool: Spool, token: str, name: str | None = None, url: str | None = No
         finally:
             await connection.close()
 
-    return pairing.complete(spool, application, *asyncio.run(call()))
+    answer, reached_at = asyncio.run(call())
+    joined = pairing.complete(spool, application, answer, reached_at)
+    if reached_at is None and not _uses_nats(spool):
+        hint = f"This node joined through NATS, so its relay needs --nats {','.join(servers)} too."
+        joined["warning"] = f"{hint} {joined.get('warning', '')}".rstrip()
+    return joined
+
+
+def _uses_nats(spool: Spool) -> bool:
+    with spool.read() as db:
+        return bool(db.meta(cluster.SERVERS) or spool.settings.table("nats", cluster.Cluster()).servers)
 
 
 def leave(spool: Spool) -> Json:

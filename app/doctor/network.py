@@ -9,7 +9,7 @@ from agent_comm.doctor.findings import Finding, explained, failure, note, ok, sp
 from agent_comm.node import reports, secrets, sessions
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
-from agent_comm.node.mesh.exchange import NOT_AT_BROKER, NOT_CALLED
+from agent_comm.node.mesh.exchange import NOT_AT_BROKER, NOT_CALLED, WITHOUT_BROKER
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.spool import Spool
 from agent_comm.service import control, freshness, jobs
@@ -23,6 +23,7 @@ _NAMES_SHOWN = 10
 _REMEDIES = {
     "it refused this node": "Run agent-comm doctor on {name}. If this node was revoked: {leave}, then join again.",
     NOT_AT_BROKER.lower(): "Start the relay on {name}. agent-comm doctor there says more.",
+    WITHOUT_BROKER.lower(): "Start this relay with the --nats that {name} has, or set nats.servers in config.toml.",
     "nats": "Check that the NATS cluster runs, and this relay's --nats and the [nats] table of config.toml.",
     "connection refused": "Start the relay on {name}, or check its --port. agent-comm doctor there says more.",
     "no address to call": "{name} has --no-listen or has never served. Start its relay, and let it call this one.",

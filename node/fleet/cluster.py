@@ -44,7 +44,7 @@ def servers(given: Iterable[str]) -> tuple[str, ...]:
     """From texts that each hold one or more, apart by commas or spaces."""
     texts = list(given)
     # Looked for before splitting, so that no error repeats a part of a password.
-    if any("@" in text for text in texts):
+    if any("@" in text or "?" in text for text in texts):
         raise InvalidInput(
             "A NATS URL may not hold credentials, which would show in process lists and invitations. Put user and "
             "password, or token, in the [nats] table of config.toml."

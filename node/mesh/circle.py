@@ -3,7 +3,7 @@
 - the hubs, which carry mail for nodes that cannot be called, and say who is online;
 - some neighbours on the ring of node ids, over which records spread to everyone in a few hops;
 - the nodes that it has mail for, for as long as there is some;
-- if nothing can reach this node, one more in turn, since mail for it then waits until it calls.
+- unless a member's hub answers, one more in turn, since mail from a node that cannot call this one waits for its call.
 
 Two nodes that share a NATS cluster need each other for none of this but mail.
 """
@@ -13,6 +13,7 @@ import math
 from collections.abc import Iterator
 
 from agent_comm.node.mesh.exchange import Exchange
+from agent_comm.node.mesh.membership import GUEST
 from agent_comm.node.mesh.roster import Roster
 
 _HUBS = 3
@@ -24,6 +25,8 @@ _IDLE_SECONDS = 60.0
 # While others wait for a place, a busy connection keeps its own for this long, and an idle one not at all.
 _TURN_SECONDS = 10.0
 _VISIT_SECONDS = 6.0
+# A node that some can call, or that a guest's hub serves, is less likely to be missing mail.
+_RARE_VISIT_SECONDS = 30.0
 
 
 class Circle:
@@ -41,22 +44,26 @@ class Circle:
         """In a large mesh, call it about once a second and whenever there is mail for another node."""
         exchange, now = self._exchange, self._exchange.timer()
         if not exchange.is_large:
+            exchange.passed_over = set()
             return set(exchange.links)
         if self._known is not exchange.roster:
             self._known = known = exchange.roster
             ring = sorted(node for node in exchange.links if exchange.urls(node))
             start = bisect.bisect(ring, known.me)
             self._ring = ring[start:] + ring[:start]
-            self._hubs = sorted(filter(known.is_hub, exchange.links))
+            # Any node can say that it is a hub, so guests take no place from a member.
+            self._hubs = sorted(filter(known.is_hub, exchange.links), key=lambda hub: (self._is_guest(hub), hub))
         hubs, doubtful = self._first_good(iter(self._hubs), _HUBS)
         standing = set(hubs)
         for start in self._starts():
             found, failed = self._first_good(self._around(start), 1)
             standing.update(node for node in found if not exchange.shares_broker(node))
             doubtful += [node for node in failed if not exchange.shares_broker(node)]
-        if not any(exchange.links[hub].is_direct(now) for hub in hubs):
-            standing.update(self._visit(now))
+        standing.update(self._visit([hub for hub in hubs if exchange.links[hub].is_direct(now)], now))
         return standing | self._on_demand(standing, doubtful, now)
+
+    def _is_guest(self, node: str) -> bool:
+        return self._exchange.roster.membership.role(node) == GUEST
 
     def _starts(self) -> set[int]:
         """Distances that grow geometrically keep any two nodes few hops apart."""
@@ -76,14 +83,15 @@ class Circle:
                 break
         return good, failed[:_NEIGHBOURS]
 
-    def _visit(self, now: float) -> list[str]:
+    def _visit(self, answering_hubs: list[str], now: float) -> list[str]:
         exchange = self._exchange
-        if not self._ring or any(link.is_calling(now) for link in exchange.links.values()):
+        if not all(map(self._is_guest, answering_hubs)):
             return []
         apart = [node for node in self._ring if not exchange.shares_broker(node)]
-        if now - self._visit_at >= _VISIT_SECONDS:
+        reached = answering_hubs or any(link.is_calling(now) for link in exchange.links.values())
+        if now - self._visit_at >= (_RARE_VISIT_SECONDS if reached else _VISIT_SECONDS):
             self._visits, self._visit_at = self._visits + 1, now
-        return [apart[self._visits % len(apart)]] if apart else []
+        return [apart[self._visits % len(apart)]] if apart and now - self._visit_at < _VISIT_SECONDS else []
 
     def _on_demand(self, standing: set[str], doubtful: list[str], now: float) -> set[str]:
         links = self._exchange.links

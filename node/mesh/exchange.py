@@ -27,9 +27,10 @@ _OFFER_AGAIN_SECONDS = 60.0
 _CHECK_SECONDS = 4.0
 # A large mesh's hub tells of comings and goings this often at most, since each telling goes to everyone.
 _TELL_SECONDS = 2.0
-_ANY_FOR = "SELECT 1 FROM outbox WHERE node = ? LIMIT 1"
+_ANY_FOR = "SELECT 1 FROM outbox WHERE node = ?1 UNION ALL SELECT 1 FROM held WHERE destination = ?1 LIMIT 1"
 NOT_CALLED = "Not known: in a mesh this large, only a hub or NATS tells who is online."
 NOT_AT_BROKER = "It is not connected to NATS."
+WITHOUT_BROKER = "It uses NATS and has no open port, and this relay was started without --nats."
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,7 @@ class Exchange:
         self.links: dict[str, Link] = {}
         self.courier = Courier()
         self.broker: Broker | None = None
-        # The nodes that there may be something in the outbox for, and those of them that must wait to be called
+        # The nodes that there may be something for, own or held, and those of them that must wait to be called
         self.owed: set[str] = set()
         self.passed_over: set[str] = set()
         self._holdings = Holdings()
@@ -87,8 +88,8 @@ class Exchange:
         return len(self.links) > SMALL_MESH
 
     def shares_broker(self, node: str) -> bool:
-        card = self.roster.cards.get(node)
-        return self.broker is not None and self.broker.error is None and card is not None and card.nats
+        """Its card is not enough: it may be unable to connect, or be in another cluster."""
+        return self.broker is not None and self.broker.error is None and node in self.broker.online
 
     def tick(self) -> None:
         """Call it about once a second."""
@@ -316,6 +317,8 @@ class Exchange:
             if online:
                 return self.broker.error or self.broker.courier.error(BROKER, node)
             return " ".join(filter(None, (error if card.urls else None, self.broker.error or NOT_AT_BROKER)))
+        if card and card.nats and not card.urls and not has_hub:
+            return WITHOUT_BROKER
         return error or (NOT_CALLED if self.is_large and not has_hub else None)
 
 

@@ -58,12 +58,17 @@ class Link:
         self.failures += 1
         self.connected_at, self.failed_at, self.dial_error = None, now, error
         self.dial_at = now + backoff(self.failures)
-        self.offered.clear()
+        self._forget_connection()
 
     def hang_up(self) -> None:
         """The connection was good, and is no longer needed."""
         self.connected_at, self.failures = None, 0
+        self._forget_connection()
+
+    def _forget_connection(self) -> None:
+        """A hub says who is online only in its responses, so its calls to us do not keep that word true."""
         self.offered.clear()
+        self.vouches_for = frozenset()
 
     def dial_now(self) -> None:
         self.failures, self.dial_at = 0, -math.inf

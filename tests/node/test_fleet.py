@@ -313,6 +313,7 @@ def test_servers_are_read_as_people_type_them_and_never_with_a_password():
     for wrong in ("http://a:4222", "nats://", "nats://a:port", "nats://a/path"):
         with refused("invalid_input", "NATS server's URL"):
             cluster.servers([wrong])
-    with refused("invalid_input", "config.toml") as caught:
-        cluster.servers(["nats://me:hun,ter2@a"])
-    assert "hun" not in caught.value.message
+    for secret in ("nats://me:hun,ter2@a", "nats://a?token=hunter2"):
+        with refused("invalid_input", "config.toml") as caught:
+            cluster.servers([secret])
+        assert "hun" not in caught.value.message
