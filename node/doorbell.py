@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 import zlib
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -22,6 +22,7 @@ OUTBOUND = "outbound"
 EVERYTHING = "all"
 
 _LOOPBACK = "127.0.0.1"
+_MOST_SPARES = 8
 T = TypeVar("T")
 
 
@@ -132,7 +133,10 @@ class Doorbell:
     def _settle(self, rung: bool) -> None:
         if not rung:
             self._announce()
-            return
+        else:
+            self.clear()
+
+    def clear(self) -> None:
         with contextlib.suppress(OSError):
             for _ in range(1024):
                 self._socket.recv(1)
@@ -141,3 +145,30 @@ class Doorbell:
         if self._file is not None and not self._file.exists():
             with contextlib.suppress(OSError):
                 self._file.touch(0o600)
+
+
+class Spares:
+    """Bells that are kept between waits, since putting one up and taking it down costs as much as a poll."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._kept: dict[str, Doorbell] = {}
+        self._closed = False
+
+    @contextlib.contextmanager
+    def lend(self, topic: str) -> Iterator[Doorbell]:
+        bell = self._kept.pop(topic, None) or Doorbell(self._folder, topic)
+        try:
+            bell.clear()
+            yield bell
+        finally:
+            if len(self._kept) >= _MOST_SPARES or self._kept.setdefault(topic, bell) is not bell:
+                bell.close()
+            if self._closed:
+                self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        with contextlib.suppress(KeyError):
+            while True:
+                self._kept.popitem()[1].close()

@@ -21,8 +21,12 @@ ERROR_CHARACTERS = 1000
 
 
 def bell(spool: Spool, agent: str) -> doorbell.Doorbell:
+    return spool.doorbell(_topic(spool, agent))
+
+
+def _topic(spool: Spool, agent: str) -> str:
     with spool.read() as db:
-        return spool.doorbell(doorbell.inbox(registry.local_name(db, agent)))
+        return doorbell.inbox(registry.local_name(db, agent))
 
 
 def has_mail(spool: Spool, agent: str) -> bool:
@@ -91,13 +95,15 @@ def poll(
                 taken = _lease(tx, agent, limit, seconds, fits)
         return taken or []
 
-    if found := look():
+    def look_or_tidy() -> list[Message]:
+        if not (found := look()):
+            tidying.when_idle(spool)
         return found
-    tidying.when_idle(spool)
+
     if not wait:
-        return []
-    with bell(spool, agent) as waiting:
-        return waiting.until(look, wait)
+        return look_or_tidy()
+    with spool.spare_bells.lend(_topic(spool, agent)) as waiting:
+        return waiting.until(look_or_tidy, wait)
 
 
 def _lease(

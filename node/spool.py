@@ -34,6 +34,9 @@ class Spool:
         # Lets a limit on an inbox be checked without counting it at every send; see ledger.check_room.
         self.inbox_counts: dict[str, tuple[int, int]] = {}
         self.memo: tuple[str | None, dict[Hashable, Any]] = None, {}
+        self.commit_seconds = 0.0
+        """How long the disk has lately taken."""
+        self.spare_bells = doorbell.Spares(self.bells)
         self._ringer = doorbell.Ringer(self.bells)
         self._reading = threading.RLock()
         self._writing = threading.Lock()
@@ -61,6 +64,7 @@ class Spool:
             self._writer.close()
             self._lock.close()
             self._ringer.close()
+            self.spare_bells.close()
 
     def doorbell(self, topic: str) -> doorbell.Doorbell:
         return doorbell.Doorbell(self.bells, topic)
@@ -94,7 +98,10 @@ class Spool:
                 # Servers outlive upgrades, so the file may have moved on since it was opened.
                 self._check_version(writer)
                 yield (transaction := Transaction(self, writer))
-                transaction.execute("COMMIT")
+                transaction.flush()
+                began = time.monotonic()
+                writer.execute("COMMIT")
+                self.commit_seconds += (time.monotonic() - began - self.commit_seconds) / 4
             finally:
                 try:
                     writer.rollback()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import socket
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -44,6 +45,9 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
             }
 
         def announce() -> None:
+            # A batch of mail makes thousands of objects, and each search for garbage would go through every module.
+            gc.freeze()
+            gc.set_threshold(20_000)
             lock.describe(urls.build(*sockets[0].getsockname()[:2]) if sockets else None)
             ready(facts)
             readiness.tell(readiness.READY)

@@ -2,22 +2,25 @@
 
 import asyncio
 import contextlib
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from fastapi import FastAPI
 
+from agent_comm.node.mesh import intake
+from agent_comm.node.mesh.courier import BATCH_BYTES
 from agent_comm.node.mesh.exchange import Exchange
 from agent_comm.node.mesh.sync import Sync, Verdicts
 from agent_comm.node.spool import Spool
 from agent_comm.node.troubles import Busy
 
-# A thread keeps a slow disk or another writer from holding up the relay, but a little mail on a quick disk is stored
-# in less time than it takes to hand it to one.
-_SMALL_BYTES = 128 * 1024
-_QUICK_SECONDS = 0.02
+# A thread keeps a slow disk or another writer from holding up the relay. On a quick disk it costs more than it saves,
+# since two threads that both use SQLite hand over the interpreter at every row.
+_QUICK_COMMIT_SECONDS = 0.02
+# For a few milliseconds mail gives way to other writers, and a large batch for longer, which lets its readers keep up.
+_TRIES = 2
+_BYTES_A_TRY = 16 * 1024
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,6 @@ class Relay:
         self.chores_wanted = asyncio.Event()
         self.counts: Counter[tuple[str, str]] = Counter()
         """Since the start, by event and reason, for /metrics. Both are this program's own words, never a caller's."""
-        self._stores_quickly = True
         self._waiters: dict[asyncio.Future[None], Callable[[], bool]] = {}
 
     def stop(self) -> None:
@@ -77,12 +79,15 @@ class Relay:
     async def take_in(self, peer: str, sync: Sync) -> Verdicts:
         if not (sync.records or sync.carried):
             return self.exchange.take_in(peer, sync)
-        started = time.monotonic()
+        exchange, size = self.exchange, sum(len(carried.envelope) for carried in sync.carried)
         try:
-            if self._stores_quickly and not sync.records and sum(len(c.envelope) for c in sync.carried) < _SMALL_BYTES:
+            if sync.records or size > BATCH_BYTES or self.spool.commit_seconds > _QUICK_COMMIT_SECONDS:
+                return await asyncio.to_thread(exchange.take_in, peer, sync)
+            opened = intake.Opened(self.spool, exchange.keys, exchange.roster, peer, sync.carried)
+            for _ in range(_TRIES + size // _BYTES_A_TRY):
                 with contextlib.suppress(Busy):
-                    return self.exchange.take_in(peer, sync, patient=False)
-            return await asyncio.to_thread(self.exchange.take_in, peer, sync)
+                    return opened.store(patient=False)
+                await asyncio.sleep(0.001)
+            return await asyncio.to_thread(opened.store)
         finally:
-            self._stores_quickly = time.monotonic() - started < _QUICK_SECONDS
-            self.exchange.refresh()
+            exchange.refresh()

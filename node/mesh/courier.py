@@ -31,8 +31,10 @@ _REPEAT_SECONDS = 20.0
 _HUB_REPEAT_SECONDS = 120.0
 # Receipts wait this long for company. `queued` and `acked` then often travel as one, and mail has the line to itself.
 LINGER_SECONDS = 0.1
+# While more keep coming they wait on, but no longer than this.
+_LONGEST_LINGER_SECONDS = 0.5
 # Mail that comes faster than it leaves waits this long after each batch. An exchange costs as much as twenty messages.
-PACE_SECONDS = 0.012
+PACE_SECONDS = 0.016
 # An envelope's head, the sealed box and the JSON around the items
 _ENVELOPE_BYTES = 1024
 
@@ -91,13 +93,20 @@ class _Route:
     overdue: deque[_Parcel] = field(default_factory=lambda: deque(maxlen=64))
 
 
+@dataclass(slots=True)
+class _Lingering:
+    top: int
+    due: float
+    latest: float
+
+
 class Courier:
     def __init__(self) -> None:
         self.marks: deque[Mark] = deque()
         self._routes: dict[str, _Route] = {}
         self._outbox_top: dict[str, int] = {}
         self._held_top: dict[str, int] = {}
-        self._lingering: dict[str, tuple[int, float]] = {}
+        self._lingering: dict[str, _Lingering] = {}
         self._paced: dict[str, float] = {}
         self._seen = 0
 
@@ -112,12 +121,15 @@ class Courier:
             found = db.rows(_NEW_OUTBOX, self._seen)
             for node, top, pressing, _ in found:
                 self._seen = max(self._seen, top)
-                due = self._lingering.get(node, (0, now + LINGER_SECONDS))[1]
-                self._lingering[node] = top, min(due, self._paced.get(node, now)) if pressing else due
+                earlier = self._lingering.get(node)
+                latest = earlier.latest if earlier else now + _LONGEST_LINGER_SECONDS
+                if pressing:
+                    latest = min(latest, self._paced.get(node, now))
+                self._lingering[node] = _Lingering(top, min(now + LINGER_SECONDS, latest), latest)
                 news.append(node)
             more = sum(row[3] for row in found) == _SLICE
-        for node in [node for node, (_, due) in self._lingering.items() if due <= now]:
-            self._outbox_top[node] = self._lingering.pop(node)[0]
+        for node in [node for node, rows in self._lingering.items() if rows.due <= now]:
+            self._outbox_top[node] = self._lingering.pop(node).top
         return news
 
     def pace(self, now: float) -> float:
@@ -126,7 +138,7 @@ class Courier:
 
     def next_look(self) -> float:
         """When rows that linger are due."""
-        return min((due for _, due in self._lingering.values()), default=math.inf)
+        return min((rows.due for rows in self._lingering.values()), default=math.inf)
 
     def _top(self, lane: _Lane) -> int:
         return (
@@ -208,8 +220,7 @@ class Courier:
     ) -> list[_Parcel]:
         batch: dict[int, bytes] = {}
         rows = db.execute(*lane.select(db, "*", lane.cursor, BATCH_ROWS)).fetchall()
-        for row in rows:
-            item = items.build(db, row, known.epoch)
+        for row, item in items.build(db, rows, known.epoch):
             if item is None:
                 self.marks.append(Mark("spent", [row["seq"]]))
             elif not space.could_ever_hold(size := len(encoded := encode_item(item)) + 1):

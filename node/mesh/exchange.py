@@ -291,8 +291,8 @@ class Exchange:
             link.vouches_for = frozenset(sync.online)
         return link
 
-    def take_in(self, peer: str, sync: Sync, *, patient: bool = True) -> Verdicts:
-        return intake.take_in(self.spool, self.keys, self.roster, peer, sync, patient=patient)
+    def take_in(self, peer: str, sync: Sync) -> Verdicts:
+        return intake.take_in(self.spool, self.keys, self.roster, peer, sync)
 
     def take_records(self, peer: str, records: list[Any]) -> None:
         intake.take_records(self.spool, self.keys, self.roster, peer, records)

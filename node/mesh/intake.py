@@ -20,49 +20,49 @@ from agent_comm.node.troubles import Busy
 _PASSING = ("unknown_origin", "unknown_destination", "over_quota", "not_a_hub")
 
 
-def take_in(spool: Spool, keys: Keyring, known: Roster, peer: str, sync: Sync, *, patient: bool = True) -> Verdicts:
-    """Records first, since they may admit the peer or an envelope's origin. Raises if the peer is not in the mesh.
-
-    Unless it is `patient`, it raises Busy rather than wait to store envelopes.
-    """
+def take_in(spool: Spool, keys: Keyring, known: Roster, peer: str, sync: Sync) -> Verdicts:
+    """Records first, since they may admit the peer or an envelope's origin. Raises if the peer is not in the mesh."""
     known = take_records(spool, keys, known, peer, sync.records)
-    check_standing(known, peer)
-    if not sync.carried:
-        return Verdicts()
-    verdicts = _take_envelopes(spool, keys, known, peer, sync.carried, patient)
-    tally.carried("in", [len(carried.envelope) for carried in sync.carried])
-    for refusal in verdicts.refused:
-        tally.refusals["envelope", refusal.error] += 1
-    return verdicts
+    return Opened(spool, keys, known, peer, sync.carried).store()
 
 
-def _take_envelopes(
-    spool: Spool, keys: Keyring, known: Roster, peer: str, envelopes: list[Carried], patient: bool
-) -> Verdicts:
-    verdicts = Verdicts()
-    opened: list[tuple[str, Carried, Envelope, list[Any] | None]] = []
-    for carried in envelopes:
-        id = envelope_id(carried.envelope)
+class Opened:
+    """A peer's envelopes, checked and opened, for which no lock is needed."""
+
+    def __init__(self, spool: Spool, keys: Keyring, known: Roster, peer: str, envelopes: list[Carried]) -> None:
+        check_standing(known, peer)
+        self._spool = spool
+        self._refused: list[Refusal] = []
+        self._opened: list[tuple[str, Carried, Envelope, list[Any] | None]] = []
+        if envelopes:
+            tally.carried("in", [len(carried.envelope) for carried in envelopes])
+        for carried in envelopes:
+            id = envelope_id(carried.envelope)
+            try:
+                self._opened.append((id, carried, *_open(keys, known, peer, carried.envelope)))
+            except Refused as error:
+                self._refused.append(_refusal(id, error))
+
+    def store(self, *, patient: bool = True) -> Verdicts:
+        """Unless it is `patient`, it raises Busy rather than wait for another writer, and can be called again."""
+        stored = Verdicts()
         try:
-            opened.append((id, carried, *_open(keys, known, peer, carried.envelope)))
-        except Refused as error:
-            verdicts.refused.append(_refusal(id, error))
-    if not opened:
+            if self._opened:
+                with self._spool.write(patient=patient) as tx:
+                    for id, carried, envelope, items in self._opened:
+                        try:
+                            _store(tx, id, carried, envelope, items)
+                            stored.confirmed.append(id)
+                        except Refused as error:
+                            stored.refused.append(_refusal(id, error))
+        except AgentCommError as error:
+            if isinstance(error, Busy) and not patient:
+                raise
+            stored = Verdicts([], [_refusal(id, error) for id, *_ in self._opened])
+        verdicts = Verdicts(stored.confirmed, self._refused + stored.refused)
+        for refusal in verdicts.refused:
+            tally.refusals["envelope", refusal.error] += 1
         return verdicts
-    stored = Verdicts()
-    try:
-        with spool.write(patient=patient) as tx:
-            for id, carried, envelope, items in opened:
-                try:
-                    _store(tx, id, carried, envelope, items)
-                    stored.confirmed.append(id)
-                except Refused as error:
-                    stored.refused.append(_refusal(id, error))
-    except AgentCommError as error:
-        if isinstance(error, Busy) and not patient:
-            raise
-        stored = Verdicts([], [_refusal(id, error) for id, *_ in opened])
-    return Verdicts(stored.confirmed, verdicts.refused + stored.refused)
 
 
 def take_records(spool: Spool, keys: Keyring, known: Roster, peer: str, offered: list[Any]) -> Roster:

@@ -1,6 +1,9 @@
 """From outbox rows to the items that travel in envelopes."""
 
+import contextlib
 import json
+from collections.abc import Iterator
+from itertools import groupby
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import messages, outbox
@@ -11,28 +14,44 @@ from agent_comm.node.spool import Row, Snapshot
 
 UNKNOWN = "unknown"
 
-_OF_DELIVERY = "FROM deliveries d JOIN messages m ON m.seq = d.message WHERE d.id = ?"
+_OF_DELIVERY = "FROM json_each(?) j CROSS JOIN deliveries d ON d.id = j.value JOIN messages m ON m.seq = d.message"
 _STATE = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.revision, d.attempt, d.max_attempts, d.last_error
     {_OF_DELIVERY}"""
 _MESSAGE = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.created_at, d.expires_at, m.position, m.sender,
     m.address, m.priority, m.timestamp, m.conversation_id, m.ttl_hours, m.body, m.reply_to, m.depth, m.subject,
-    m.payload_type, m.payload_data, m.metadata {_OF_DELIVERY} AND NOT m.cleaned"""
+    m.payload_type, m.payload_data, m.metadata {_OF_DELIVERY}"""
 
 
-def build(db: Snapshot, row: Row, epoch: str) -> Json | None:
-    """None for a row that has nothing left to say."""
-    kind, delivery = row["kind"], row["delivery"]
-    if row["drop_at"] is not None and row["drop_at"] <= db.now:
+def build(db: Snapshot, rows: list[Row], epoch: str) -> Iterator[tuple[Row, Json | None]]:
+    """Each outbox row with its item, or None if it has nothing left to say. Bodies are read only as far as asked for."""
+    for kind, grouped in groupby(rows, lambda row: row["delivery"] and row["kind"]):
+        run = list(grouped)
+        if kind is None:
+            yield from ((row, _written(db, row, epoch)) for row in run)
+            continue
+        # The join keeps the order of the list, and a foreign key sees to it that each delivery is there.
+        query, ids = _MESSAGE if kind == outbox.MESSAGE else _STATE, str([row["delivery"] for row in run])
+        with contextlib.closing(db.execute(query, (ids,))) as cursor:
+            for row, found in zip(run, cursor, strict=True):
+                if _is_dropped(db, row) or outbox.is_from_former_life(db, found[0]):
+                    yield row, None
+                else:
+                    yield row, _message(db, found) if kind == outbox.MESSAGE else _word(db, kind, found, epoch)
+
+
+def _is_dropped(db: Snapshot, row: Row) -> bool:
+    return row["drop_at"] is not None and row["drop_at"] <= db.now
+
+
+def _written(db: Snapshot, row: Row, epoch: str) -> Json | None:
+    if _is_dropped(db, row):
         return None
-    if delivery is None:
-        if row["item_id"] is not None:
-            return _event(db, row)
-        return {"kind": outbox.RECEIPT, "epoch": epoch, **json.loads(row["content"])}
-    found = db.row(_MESSAGE if kind == outbox.MESSAGE else _STATE, delivery)
-    if found is None or outbox.is_from_former_life(db, found[0]):
-        return None
-    if kind == outbox.MESSAGE:
-        return _message(db, found)
+    if row["item_id"] is not None:
+        return _event(db, row)
+    return {"kind": outbox.RECEIPT, "epoch": epoch, **json.loads(row["content"])}
+
+
+def _word(db: Snapshot, kind: str, found: Row, epoch: str) -> Json:
     _, id, agent, status, generation, revision, attempt, max_attempts, error = found
     if kind == outbox.ASK:
         return {"kind": kind, "id": id, "to": agent}
@@ -59,9 +78,12 @@ def _aliases(db: Snapshot, agent: str) -> list[str]:
     return [alias for (alias,) in db.rows("SELECT alias FROM aliases WHERE node = '' AND name = ?", agent)]
 
 
-def _message(db: Snapshot, row: Row) -> Json:
+def _message(db: Snapshot, row: Row) -> Json | None:
+    """None once a clean-up has removed its text."""
     seq, id, agent, status, generation, created_at, expires_at, position, sender, address, priority = row[:11]
     timestamp, conversation, ttl_hours, body, reply_to, depth, subject, payload_type, payload_data, metadata = row[11:]
+    if body is None:
+        return None
     content = {
         "from": sender,
         "priority": messages.PRIORITIES[priority],

@@ -39,6 +39,8 @@ async def _watch(relay: Relay, bell: doorbell.Doorbell) -> None:
     presence: dict[str, Presence] = {}
     while True:
         relay.refresh()
+        # What that has woken goes first.
+        await asyncio.sleep(0)
         rung = await bell.wait_async(max(exchange.courier.next_look() - exchange.timer(), 0.001))
         if pace := exchange.courier.pace(exchange.timer()):
             await asyncio.sleep(pace)
