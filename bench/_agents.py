@@ -68,4 +68,6 @@ def nodes() -> Iterator[Agents]:
         for agent in ("bob", "sink"):
             far.run("register", agent)
         _rig.wait(lambda: near.run("agents")["count"] == 2)
-        yield Agents(near, far, _rig.Node(folder))
+        # The last client to leave takes the log with it, and a server's or a relay's log stays.
+        with Client("keeper", folder):
+            yield Agents(near, far, _rig.Node(folder))

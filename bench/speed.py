@@ -69,7 +69,6 @@ def bare_rate(count: int) -> float:
             db.execute("UPDATE mail SET state = 2 WHERE rowid = ?", [row])
             return read
 
-        # Until the log has been reused, each sync also has to grow its file.
         for body in bodies[:500]:
             cycle(body)
         started = time.perf_counter()
@@ -115,6 +114,10 @@ def mail(rounds: int) -> None:
         def each(measure: Callable[[_crossing.System], float]) -> dict[str, Callable[[], float]]:
             return {name: partial(measure, system) for name, system in systems.items()}
 
+        # Until a log has been reused, each sync also has to grow its file.
+        for system in systems.values():
+            _crossing.cross(system, 256 * 40, 256)
+            _crossing.local_rate(system, 500)
         figures = interleaved(rounds, each(lambda system: _crossing.cross(system, 256 * 100, 256).rate))
         show("Two nodes, batches of 256, until acked", figures, "/s", ALWAYS, least=3)
         figures = interleaved(rounds, each(lambda system: _crossing.cross(system, 5000).rate))

@@ -23,6 +23,8 @@ EVERYTHING = "all"
 
 _LOOPBACK = "127.0.0.1"
 _MOST_SPARES = 8
+# Of the times that file systems keep
+_COARSEST_SECONDS = 2.0
 T = TypeVar("T")
 
 
@@ -35,15 +37,24 @@ class Ringer:
     def __init__(self, folder: Path) -> None:
         self._folder = os.fspath(folder)
         self._socket: socket.socket | None = None
+        self._listing: tuple[float | None, list[tuple[str, int]]] = None, []
         self._making = threading.Lock()
 
     def ring(self, topics: Container[str]) -> None:
         try:
-            for topic, port in _waiters(self._folder):
+            for topic, port in self._waiters():
                 if topic in topics or topic == EVERYTHING:
                     (self._socket or self._open()).sendto(b"", (_LOOPBACK, port))
         except OSError:
             pass
+
+    def _waiters(self) -> list[tuple[str, int]]:
+        """A listing is used again until the folder's time changes, unless that time was too recent to tell by."""
+        changed, (listed, found) = os.stat(self._folder).st_mtime, self._listing
+        if changed != listed:
+            is_old = time.time() - changed > _COARSEST_SECONDS
+            self._listing = changed if is_old else None, (found := _waiters(self._folder))
+        return found
 
     def _open(self) -> socket.socket:
         with self._making:

@@ -164,6 +164,8 @@ class Spool:
                 "foreign_keys = ON",
                 "temp_store = MEMORY",
                 "cache_size = -16000",
+                # 14 MB. A checkpoint costs two syncs, and writes a page once however often it has changed.
+                "wal_autocheckpoint = 3500",
                 # A burst or a long reader makes the WAL grow, and without this it would stay that large.
                 "journal_size_limit = 16777216",
             ):
