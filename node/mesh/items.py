@@ -23,7 +23,7 @@ _MESSAGE = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.created_at
 
 
 def build(db: Snapshot, rows: list[Row], epoch: str) -> Iterator[tuple[Row, Json | None]]:
-    """Each outbox row with its item, or None if it has nothing left to say. Bodies are read only as far as asked for."""
+    """Each outbox row with its item, or None if it has nothing to say. Bodies are read only as far as asked for."""
     for kind, grouped in groupby(rows, lambda row: row["delivery"] and row["kind"]):
         run = list(grouped)
         if kind is None:

@@ -125,7 +125,7 @@ def test_a_hubs_word_on_who_is_online_ends_with_the_connection_that_it_came_over
     assert (laptop.peers()["hub"]["online"], laptop.peers()["desk"]["online"]) == (True, False)
 
 
-def test_nobody_is_passed_over_once_the_mesh_is_small_again(network, monkeypatch):
+def test_nobody_is_passed_over_once_the_mesh_is_small_again(network, monkeypatch, no_visits):
     monkeypatch.setattr(circle, "_ON_DEMAND", 0)
     hub = network.add("hub", hub=True)
     laptop, _ = network.add("laptop", hub), network.add("desk", hub)
