@@ -86,6 +86,9 @@ class Dialer:
         while True:
             started = self._exchange.timer()
             response = await self._sync(connection, self._exchange.taking(self._peer, WAIT_SECONDS))
+            if response.carried:
+                # Whoever has just been woken to read it has the processor first.
+                await asyncio.sleep(0.001)
             hasty = not response.carried and self._exchange.timer() - started < 1
             empty = empty + 1 if hasty else 0
             if empty > _EMPTY_ROUNDS:
