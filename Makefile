@@ -41,7 +41,7 @@ $(INTEROP)/installed: Makefile
 	$(INTEROP)/mcp1/bin/python -m pip install --quiet "mcp>=1.20,<2"
 	touch $@
 
-bench: $(VENV)/.runtime
+bench: $(VENV)/.dev
 	for script in bench/[a-z]*.py; do $(BIN)/python $$script || exit 1; done
 
 clean:

@@ -37,7 +37,7 @@ class Backlog:
                 self.peak_mib = max(self.peak_mib, *(relay.memory_info().rss / 2**20 for relay in relays))
                 return ana.status(last)["status"] == "queued"
 
-            _rig.wait(has_arrived, 3600)
+            _rig.wait(has_arrived, 60 + count / 1000)
             self.rate = count / (time.monotonic() - started)
 
     def poll_and_ack(self) -> float:

@@ -12,8 +12,8 @@ import subprocess
 import time
 from collections.abc import AsyncIterator, Iterator
 from multiprocessing.connection import Connection
-from pathlib import Path
 
+import _nats
 import _rig
 import nats
 import uvloop
@@ -113,13 +113,13 @@ class JetStream:
 
 @contextlib.contextmanager
 def servers(*, always: bool) -> Iterator[JetStream]:
-    near, far, leaf = _rig.free_ports(3)
+    near, far, leaf = _nats.free_ports(3)
     with _rig.scratch() as folder, contextlib.ExitStack() as stack:
         for name, port, link, ready in (
             ("near", near, f'listen: "127.0.0.1:{leaf}"', "Server is ready"),
             ("far", far, f'remotes: [{{url: "nats://127.0.0.1:{leaf}"}}]', "Leafnode connection created"),
         ):
-            config, log = folder / f"{name}.conf", Path(folder / f"{name}.log")
+            config, log = folder / f"{name}.conf", folder / f"{name}.log"
             sync = "sync_interval: always" if always else ""
             config.write_text(_CONFIG.format(name=name, port=port, folder=folder, sync=sync, leaf=link))
             server = stack.enter_context(subprocess.Popen(["nats-server", "-c", config, "-l", log]))

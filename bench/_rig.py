@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ class Node:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.command = [sys.executable, "-m", "agent_comm", "--home", str(home)]
+        self.port = 0
         self.relay: subprocess.Popen[bytes] | None = None
 
     def run(self, *arguments: str) -> Any:
@@ -25,10 +25,11 @@ class Node:
         )
 
     def serve(self) -> None:
-        command = [*self.command, "serve", "--host", "127.0.0.1", "--port", "0", "--json"]
+        command = [*self.command, "serve", "--host", "127.0.0.1", "--port", str(self.port), "--json"]
         self.relay = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-        if not (self.relay.stdout and self.relay.stdout.readline()):
+        if not (started := self.relay.stdout and self.relay.stdout.readline()):
             raise SystemExit(f"The relay of {self.home} did not start.")
+        self.port = json.loads(started)["port"]
 
     def stop(self) -> None:
         if self.relay is not None:
@@ -68,11 +69,6 @@ def wait(condition: Callable[[], object], seconds: float = 120) -> None:
         if time.monotonic() > deadline:
             raise SystemExit(f"Gave up waiting after {seconds:g} s.")
         time.sleep(0.02)
-
-
-def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def bodies(count: int) -> list[str]:
