@@ -181,4 +181,7 @@ class _Reading:
         return self._status > 0 and not self._headers.keys() & {"content-length", "transfer-encoding"}
 
     def response(self) -> Response:
-        return Response(self._status, self._headers, b"".join(self._body))
+        # The parser and this refer to each other, and the garbage collector may not come for hundreds of megabytes.
+        del self._parser
+        pieces, self._body = self._body, []
+        return Response(self._status, self._headers, b"".join(pieces))

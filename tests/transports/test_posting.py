@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import gc
+import tracemalloc
 
 import pytest
 
@@ -94,3 +96,18 @@ async def test_the_caller_can_stop_an_answer_that_grows_too_large(host):
         with pytest.raises(Refused):
             await post(poster, progress)
         assert (await post(poster)).body == b"hello"
+
+
+async def test_answers_are_freed_without_the_garbage_collector():
+    large = OK + b"Content-Length: 1000000\r\n\r\n" + bytes(1_000_000)
+    async with answering("127.0.0.1", *[large] * 20) as (poster, _):
+        gc.disable()
+        tracemalloc.start()
+        try:
+            for _ in range(20):
+                request = bytes(1_000_000)
+                await post(poster, lambda size, request=request: None)
+            assert tracemalloc.get_traced_memory()[0] < 6_000_000
+        finally:
+            tracemalloc.stop()
+            gc.enable()
