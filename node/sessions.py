@@ -22,6 +22,7 @@ def serve_hint(program: str = "agent-comm") -> str:
 
 
 SERVE_HINT = serve_hint()
+_LOOKER_SECONDS = 30.0
 
 
 def _folder(home: Home) -> Path:
@@ -90,7 +91,11 @@ class RelayLock:
     def __init__(self, home: Home) -> None:
         self._note = home.path / _NOTE
         self._lock = FileLock(home.path / _LOCK)
-        if not self._lock.acquire(1):
+        deadline = time.monotonic() + _LOOKER_SECONDS
+        while not self._lock.acquire(1):
+            # Whoever looks for a relay shares the lock for an instant, and may have been suspended in it.
+            if not relay_is_running(home) and time.monotonic() < deadline:
+                continue
             self._lock.close()
             holder = f" ({note.where})" if (note := relay_note(home)) else ""
             raise AgentCommError(

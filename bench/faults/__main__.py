@@ -43,7 +43,8 @@ class Run:
                 if process.exit_code or (process is node.relay and process.exit_code == 0):
                     # A relay that cannot record its start says so and ends. One that runs must outlast a full disk.
                     if process is not node.relay or process.is_ready or process.started_at > node.full_until:
-                        self._mesh.note("crashed", name=process.name, code=process.exit_code)
+                        said = (node.logs / f"{process.name}.err").read_text(errors="replace")[-500:]
+                        self._mesh.note("crashed", name=process.name, code=f"{process.exit_code}, after: {said}")
                     process.kill()
                     if process is not node.auditor:
                         process.start()

@@ -5,8 +5,16 @@ It is entered before the relay listens, so it may add routes to `relay.app`, and
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Coroutine
+import logging
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
+
+from agent_comm.node.errors import AgentCommError
+
+log = logging.getLogger(__name__)
+
+_PASSING = ("disk_full", "spool_busy", "spool_unusable")
+_RETRY_SECONDS = 1.0
 
 
 @contextlib.asynccontextmanager
@@ -19,3 +27,16 @@ async def running(*work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
         finally:
             for task in tasks:
                 task.cancel()
+
+
+async def persisting(work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+    """Starts a loop again after trouble with the disk, which can keep even a reader from the spool for a while."""
+    while True:
+        try:
+            await work()
+            return
+        except* AgentCommError as group:
+            if not all(getattr(error, "code", None) in _PASSING for error in group.exceptions):
+                raise
+            log.warning("%s", group.exceptions[0])
+        await asyncio.sleep(_RETRY_SECONDS)

@@ -12,7 +12,7 @@ from agent_comm.node.mesh.chores import Chores
 from agent_comm.node.mesh.circle import Circle
 from agent_comm.node.mesh.exchange import Presence
 from agent_comm.relay.dialer import Dialer
-from agent_comm.relay.services import running
+from agent_comm.relay.services import persisting, running
 from agent_comm.relay.state import Relay
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _CHOOSE_SECONDS = 1.0
 async def service(relay: Relay) -> AsyncIterator[None]:
     chores = Chores(relay.exchange)
     with relay.spool.doorbell(doorbell.RELAY) as bell:
-        async with running(_watch(relay, bell), _dial(relay), _do_chores(relay, chores)):
+        async with running(persisting(lambda: _watch(relay, bell)), _dial(relay), _do_chores(relay, chores)):
             yield
     with contextlib.suppress(AgentCommError):
         await asyncio.to_thread(chores.run, {})

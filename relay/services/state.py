@@ -11,7 +11,7 @@ from agent_comm.node.doorbell import Doorbell
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool import Spool
 from agent_comm.node.state import answers, shares
-from agent_comm.relay.services import running
+from agent_comm.relay.services import persisting, running
 from agent_comm.relay.state import Relay
 from agent_comm.transports import state
 
@@ -23,7 +23,7 @@ async def service(relay: Relay) -> AsyncIterator[None]:
     # The variable is its user's own. Whoever gets tools from this process, over HTTP, may read only what is shared.
     os.environ.pop(shares.ROOT_VARIABLE, None)
     with relay.spool.doorbell(answers.BELL) as bell:
-        async with running(_watch(relay.spool, bell)):
+        async with running(persisting(lambda: _watch(relay.spool, bell))):
             yield
 
 
