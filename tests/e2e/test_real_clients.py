@@ -65,6 +65,7 @@ def test_codex_lists_our_server_and_one_of_its_threads_wakes_another(node, isola
     assert json.loads(isolated("codex", "mcp", "list", "--json").stdout) == []
 
 
+@pytest.mark.long
 def test_gemini_connects_to_our_server_from_a_config_with_comments(node, isolated, tmp_path):
     (folder := Path.home() / ".gemini").mkdir()
     (folder / "settings.json").write_text('{\n  // mine\n  "ui": {"hideBanner": true} // mine too\n}\n')

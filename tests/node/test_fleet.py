@@ -285,7 +285,8 @@ def test_a_killed_node_goes_offline_and_stays_so_when_its_words_are_played_back(
 def test_an_idle_node_hears_one_roll_and_gives_one_answer_in_each_period(nats):
     nats.settle(4, 3)
     before = len(nats.said), len(nats.log)
-    nats.settle(5, rollcall.PERIOD_SECONDS)
+    # In tenths of a period: after one long step, a node would find the caller silent before the caller had its turn.
+    nats.settle(5 * 10, rollcall.PERIOD_SECONDS / 10)
     assert (len(nats.said) - before[0], len(nats.log) - before[1]) == (5 * 3, 0)
 
 
