@@ -85,7 +85,7 @@ class Checker:
 
     def _statuses(self, mail: Mail) -> Iterator[Finding]:
         seen: set[str] = set()
-        for look in sorted(mail.looks):
+        for look in mail.looks:
             if look.status == "not found":
                 yield LOST, "its sender's node does not know it"
             elif "acked" in seen and look.status != "acked":
@@ -103,10 +103,12 @@ class Checker:
         local = batch.origin == batch.destination
         if local and look.since > mail.ack_done:
             return "after its ack on the same node"
-        if status in ("failed", "expired") and any(offer.poll.since > look.at for offer in mail.offers):
+        # A copy under another id is a fault of its own, and this status is not about it.
+        offers = [offer for offer in mail.offers if offer.id in mail.ids]
+        if status in ("failed", "expired") and any(offer.poll.since > look.at for offer in offers):
             return "yet it was offered later"
         if status == "failed":
-            earlier = [(offer.attempt, offer.poll.since) for offer in mail.offers if offer.poll.since < look.at]
+            earlier = [(offer.attempt, offer.poll.since) for offer in offers if offer.poll.since < look.at]
             logged, since = max(earlier, default=(0, batch.at))
             # A reader that is killed just after a poll has used an attempt without logging it.
             unlogged = sum(start < look.at and since < end for start, end in self._history.blind[batch.destination])
@@ -132,13 +134,13 @@ class Checker:
         return bool(first) and place < len(polls) and polls[place].at < first[0].poll.since
 
     def _ending(self, mail: Mail) -> Iterator[Finding]:
-        status = max(mail.looks).status if mail.looks else "never looked at"
+        status = mail.looks[-1].status if mail.looks else "never looked at"
         notices = self._history.notices.get(mail.ids[0], {})
         if mail.ack_done < float("inf") and status != "acked":
             yield FALSE_STATUS, f"it ended as {status}, though it was acked"
         elif status not in ("acked", "failed", "expired", "not found"):
             yield LOST, f"it ended as {status}, after {len(mail.offers)} offers"
-        elif not mail.offers and status != "not found" and (status == "acked" or self._untrue(mail, max(mail.looks))):
+        elif not mail.offers and status != "not found" and (status == "acked" or self._untrue(mail, mail.looks[-1])):
             yield LOST, f"it ended as {status}, and nobody was handed it"
         elif status in ("failed", "expired") and not notices:
             yield LOST, f"its sender got no notice that it {status}"
@@ -171,7 +173,7 @@ def _tracebacks(logs: Path) -> Iterator[str]:
 
 def _summary(history: History) -> str:
     sent = [mail for mail in history.mail.values() if mail.ids]
-    endings = Counter(max(mail.looks).status for mail in sent if mail.looks)
+    endings = Counter(mail.looks[-1].status for mail in sent if mail.looks)
     passed = Counter(status for mail in sent if len(mail.looks) > 1 for status in {look.status for look in mail.looks})
     others = Counter(mail.batch.refused for mail in history.mail.values() if mail.batch and not mail.ids)
     return (

@@ -1,5 +1,6 @@
 """What the logs of a run say, message by message. Times are seconds on the machine's monotonic clock."""
 
+import bisect
 import json
 import math
 from collections import defaultdict
@@ -51,9 +52,14 @@ class Mail:
     ids: tuple[str, ...] = ()
     offers: tuple[Offer, ...] = ()
     looks: tuple[Look, ...] = ()
+    """In the order of reading. Several in one line of a log have the same times."""
     nacks: tuple[tuple[int, float], ...] = ()
     ack_begun: float = math.inf
     ack_done: float = math.inf
+
+    def looked(self, look: Look) -> None:
+        place = bisect.bisect_right(self.looks, look.since, key=lambda earlier: earlier.since)
+        self.looks = (*self.looks[:place], look, *self.looks[place:])
 
 
 @dataclass
@@ -96,7 +102,7 @@ class History:
                 case "statuses":
                     looks = {status: Look(entry["since"], at, status) for status in set(entry["statuses"])}
                     for serial, status in zip(entry["serials"], entry["statuses"], strict=True):
-                        mail[serial].looks += (looks[status],)
+                        mail[serial].looked(looks[status])
                 case "polled":
                     self._polled(Poll(node, entry["since"], at, entry["lease"]), entry)
                 case "nacking":

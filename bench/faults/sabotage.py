@@ -15,7 +15,8 @@ def _lose(item: Item) -> list[Item]:
 
 
 def _double(item: Item) -> list[Item]:
-    return [item, {**item, "id": item["id"] + "-2"}] if _chosen(item, "message") else [item]
+    """Only mail with time to spare, as a copy that is acked while its original expires would break a second rule."""
+    return [item, {**item, "id": item["id"] + "-2"}] if _chosen(item, "message") and item["ttl"] > 3600 else [item]
 
 
 def _alter(item: Item) -> list[Item]:

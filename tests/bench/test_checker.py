@@ -21,8 +21,9 @@ def sent(at=0.1, id="m"):
     return "laptop", {"event": "sent", "at": at, "first": 1, "ids": [id]}
 
 
-def status(at, word):
-    return "laptop", {"event": "statuses", "since": at, "at": at + 0.01, "serials": [1], "statuses": [word]}
+def status(at, *words):
+    facts = {"since": at, "at": at + 0.01, "serials": [1] * len(words), "statuses": words}
+    return "laptop", {"event": "statuses", **facts}
 
 
 def polled(at, node="desk", offers=(), notices=()):
@@ -66,6 +67,8 @@ REFUSED = ("laptop", {"event": "refused", "at": 0.1, "first": 1})
 LAWFUL = {
     "acked": [*SENT, status(0.2, "outbound"), status(0.3, "relayed"), status(0.5, "queued"), offered(1), *DONE],
     "a status that lags": [*SENT, offered(1), *ack(2), status(3, "outbound"), status(4, "queued"), status(5, "acked")],
+    "acked between two readings of one line": [*SENT, offered(1), *ack(2), status(3, "outbound", "acked")],
+    "queued between two readings of one line": [*SENT, status(0.5, "relayed", "queued"), offered(1), *DONE],
     "offered again after the lease": [*SENT, offered(1), offered(5.1, 2), *DONE],
     "offered again after a jump of the clock": [*SENT, offered(1), clock(1.5, "desk", 45), offered(2, 2), *DONE],
     "out of attempts": [*SENT, *THRICE, notice(4, "failed"), status(5, "failed")],
@@ -104,6 +107,8 @@ BROKEN = {
     "acked too soon": (FALSE_STATUS, [*SENT, offered(1), status(2, "acked"), *DONE]),
     "acked is not final": (FALSE_STATUS, [*SENT, offered(1), *DONE, status(22, "queued"), status(23, "acked")]),
     "back in transit": (FALSE_STATUS, [*SENT, offered(1), status(2, "queued"), status(3, "outbound"), *DONE]),
+    "back in transit in one line": (FALSE_STATUS, [*SENT, offered(1), status(2, "queued", "outbound"), *DONE]),
+    "unacked in one line": (FALSE_STATUS, [*SENT, offered(1), *ack(2), status(3, "acked", "queued", "acked")]),
     "queued before it arrived": (FALSE_STATUS, [*SENT, status(1, "queued"), polled(2), offered(3), *DONE]),
     "failed too soon": (FALSE_STATUS, [*SENT, *THRICE[:2], notice(4, "failed"), status(5, "failed"), restarted(9)]),
     "expired too soon": (FALSE_STATUS, [*SENT, notice(4, "expired"), status(5, "expired")]),
@@ -134,6 +139,16 @@ def test_what_is_lawful_passes(name):
 def test_a_broken_guarantee_is_named(name):
     kind, entries = BROKEN[name]
     assert kind in dict(judge(entries))
+
+
+def test_statuses_count_in_the_order_of_reading_whichever_log_comes_first():
+    assert judge([*SENT, offered(1), *DONE, status(0.2, "outbound")]) == []
+
+
+def test_a_copy_under_another_id_does_not_make_the_status_false():
+    assert list(dict(judge([*SENT, *THRICE, notice(4, "failed"), status(5, "failed"), offered(6, 3, "copy")]))) == [
+        TWICE
+    ]
 
 
 def test_a_damaged_or_missing_spool_is_found(tmp_path):

@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.long, pytest.mark.skipif(sys.platform != "linux", reas
 )
 def test_the_run_names_the_guarantee_that_was_broken(ways, kinds):
     # Mail that is lost or misreported never ends as it should, so the run waits for as long as its patience lasts.
-    flags = ["--messages=2000", "--patience=15", "--sabotage", *ways.split()]
+    flags = ["--seed=1", "--messages=2000", "--patience=15", "--sabotage", *ways.split()]
     done = subprocess.run([sys.executable, Path(faults.__file__).parent, *flags], capture_output=True, text=True)
     assert (done.returncode, "FAILED" in done.stdout) == (1, True), done.stdout + done.stderr
     counts = {name: int(re.search(f"^{name}: (.*)", done.stdout, re.M)[1].replace(",", "")) for name in KINDS}
