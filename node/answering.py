@@ -67,7 +67,8 @@ def _answers_taken(db: Snapshot, name: str, conversation: str) -> int:
     return int(
         db.value(
             """SELECT count(*) FROM messages m JOIN deliveries d ON d.message = m.seq
-            WHERE m.conversation_id = ? AND m.depth >= 2 AND d.node = '' AND d.agent = ? AND d.status = 'acked'""",
+            WHERE m.seq IN (SELECT seq FROM conversations WHERE conversation = ?)
+            AND m.depth >= 2 AND d.node = '' AND d.agent = ? AND d.status = 'acked'""",
             *(conversation, name),
         )
     )

@@ -20,7 +20,8 @@ def _reply(db: Snapshot, agent: str, id: str) -> Delivery | None:
     # A message that joins the conversation that the question started answers it too.
     found = ledger.find(
         db,
-        """m.seq IN (SELECT seq FROM messages WHERE reply_to = ?1 OR (conversation_id = ?1 AND reply_to IS NULL))
+        """m.seq IN (SELECT seq FROM messages WHERE reply_to = ?1
+            UNION ALL SELECT seq FROM conversations WHERE conversation = ?1) AND ifnull(m.reply_to, ?1) = ?1
         AND m.id != ?1 AND NOT m.notice AND NOT m.cleaned AND d.node = '' AND d.agent = ?2 ORDER BY m.seq LIMIT 1""",
         *(id, registry.local_name(db, agent)),
     )

@@ -155,7 +155,7 @@ def _come_home(tx: Transaction, sender: str, draft: Draft) -> Sent | None:
     own = ledger.find(tx, "m.id = ? AND m.origin = '' AND m.sender = ? AND d.agent = ?", id, sender, agent)
     if len(own) != 1 or not is_url(own[0].node):
         return None
-    ledger.add_delivery(tx, own[0].message, "", agent, own[0].expires_at)
+    ledger.add_delivery(tx, ledger.filed(tx, own[0].message), "", agent, own[0].expires_at)
     outbox.withdraw(tx, own[0].id)
     tx.run("DELETE FROM deliveries WHERE id = ?", own[0].id)
     return Sent(id, Directory(tx).address("", agent), "queued", None)

@@ -18,6 +18,8 @@ from typing import Self, TypeVar
 
 LOOK_SECONDS = 1.0
 RELAY = "relay"
+# Rung beside RELAY for mail that is no part of a flood. A relay that is pacing a flood listens to this alone.
+PROMPT = "prompt"
 OUTBOUND = "outbound"
 EVERYTHING = "all"
 
@@ -147,10 +149,14 @@ class Doorbell:
         else:
             self.clear()
 
-    def clear(self) -> None:
+    def clear(self) -> bool:
+        """Whether it had rung."""
+        rung = False
         with contextlib.suppress(OSError):
             for _ in range(1024):
                 self._socket.recv(1)
+                rung = True
+        return rung
 
     def _announce(self) -> None:
         if self._file is not None and not self._file.exists():

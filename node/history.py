@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import ClauseElement
+from sqlalchemy import ClauseElement, column, table
 from sqlalchemy.dialects import sqlite
 from sqlmodel import col, select
 
@@ -16,6 +16,7 @@ from agent_comm.node.spool import Row, Snapshot, Spool
 from agent_comm.node.tables import DeliveryRow, MessageRow
 
 _KEPT = col(MessageRow.cleaned) == 0
+_CONVERSATIONS = table("conversations", column("conversation"), column("seq"), column("id"), column("cleaned"))
 
 
 def _rows(db: Snapshot, statement: ClauseElement) -> list[Row]:
@@ -32,16 +33,15 @@ def _messages(db: Snapshot, statement: ClauseElement) -> list[Message]:
 def conversation_messages(spool: Spool, id: str, limit: int | None = None, after: str | None = None) -> list[Message]:
     """Oldest first."""
     limit = None if limit is None else values.integer(limit, "The limit", least=1)
-    statement = select(MessageRow.seq).where(
-        MessageRow.conversation_id == messages.checked_id(id, "The conversation id")
-    )
+    view = _CONVERSATIONS.c
+    statement = select(view.seq).where(view.conversation == messages.checked_id(id, "The conversation id"))
     with spool.read() as db:
         if after:
-            start = _rows(db, statement.where(MessageRow.id == messages.checked_id(after, "after")))
+            start = _rows(db, statement.where(view.id == messages.checked_id(after, "after")))
             if not start:
                 raise InvalidInput(f'The message {quote(after)} is not in this conversation. Pass a result\'s "next".')
-            statement = statement.where(MessageRow.seq > start[0][0])
-        return _messages(db, statement.where(_KEPT).order_by(col(MessageRow.seq)).limit(limit))
+            statement = statement.where(view.seq > start[0][0])
+        return _messages(db, statement.where(view.cleaned == 0).order_by(view.seq).limit(limit))
 
 
 def conversation(spool: Spool, id: str, limit: int | None = None, after: str | None = None) -> Json:

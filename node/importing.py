@@ -129,12 +129,12 @@ class _Import:
         known = tx.row("SELECT seq, origin, digest FROM messages WHERE id = ?", content.id)
         if known and (known["origin"] or known["digest"] != content.digest()):
             raise InvalidInput("A different message has its id here.")
-        seq = known["seq"] if known else ledger.add_message(tx, content)
+        message = ledger.filed(tx, known["seq"]) if known else ledger.add_message(tx, content)
         for given in deliveries:
             agent = names.key(self._name(given["recipient_agent_id"]))
-            found = ledger.find(tx, "d.message = ? AND d.agent = ?", seq, agent)
+            found = ledger.find(tx, "d.message = ? AND d.agent = ?", message[0], agent)
             if not found:
-                _restore(tx, ledger.get(tx, ledger.add_delivery(tx, seq, "", agent, expires_at)), given)
+                _restore(tx, ledger.get(tx, ledger.add_delivery(tx, message, "", agent, expires_at)), given)
             elif given.get("status") == "acked":
                 # Work that was done over there since the last import is not offered again here.
                 ledger.change(tx, found[0], lambda d: d.ack() or (d.lease(tx.now, 0) and d.ack()))

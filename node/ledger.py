@@ -17,6 +17,9 @@ from agent_comm.node.messages import Content
 from agent_comm.node.spool import Snapshot, Spool, Transaction
 from agent_comm.node.views import Write
 
+# What a delivery repeats of its message: its seq, priority and position
+Filed = tuple[int, int, int]
+
 _COLUMNS = """d.id, d.message, m.origin, d.node, d.agent, d.status, d.attempt, d.max_attempts, d.lease_until,
     d.available_at, d.expires_at, d.generation, d.revision, d.noticed, d.last_error, d.created_at, d.updated_at,
     m.sender, m.notice"""
@@ -63,28 +66,39 @@ def add_message(
     key: str | None = None,
     notice: bool = False,
     guest: bool = False,
-) -> int:
+) -> Filed:
     # Other nodes order our mail by `seq`. Tied to the clock, it goes on rising after a restore.
     tx.newest_message = tx.newest_message or tx.value("SELECT ifnull(max(seq), 0) FROM messages")
     seq = tx.newest_message = max(int(tx.now * 1e6), tx.newest_message + 1)
-    c = content
+    c, position = content, seq if position is None else position
+    # sqlite3 binds None, a bool or bytes several times slower than text, a number or a bytearray.
     tx.directly(
         """INSERT INTO messages (seq, id, origin, position, sender, address, priority, timestamp, conversation_id,
-            reply_to, depth, ttl_hours, notice, guest, idempotency_key, digest, size, cleaned, payload_type, subject,
-            metadata, payload_data, body)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?, ?)""",
+            depth, ttl_hours, notice, guest, digest, size, body, cleaned,
+            reply_to, idempotency_key, payload_type, subject, metadata, payload_data)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0,
+            nullif(?, ''), nullif(?, ''), nullif(?, ''), nullif(?, ''), nullif(?, ''), nullif(?, ''))""",
         (
-            *(seq, c.id, origin, seq if position is None else position, c.sender, c.address, c.priority, c.timestamp),
-            *(c.conversation_id, c.reply_to, c.depth, c.ttl_hours, +notice, +guest, key, c.digest(), c.size),
-            *(c.payload_type, c.subject, c.metadata, c.payload_data, c.body),
+            *(seq, c.id, origin, position, c.sender, c.address, c.priority, c.timestamp, c.conversation_id),
+            *(c.depth, c.ttl_hours, +notice, +guest, bytearray(c.digest()), c.size, c.body),
+            *(c.reply_to or "", key or "", c.payload_type or "", c.subject or "", c.metadata or ""),
+            c.payload_data or "",
         ),
     )
-    return seq
+    if c.address.startswith("#"):
+        # An address is resolved before its message is stored, so the space that it meant waits under the number 0.
+        tx.directly("UPDATE space_posts SET message = ? WHERE message = 0", (seq,))
+    return seq, c.priority, position
+
+
+def filed(db: Snapshot, message: int) -> Filed:
+    seq, priority, position = db.rows("SELECT seq, priority, position FROM messages WHERE seq = ?", message)[0]
+    return seq, priority, position
 
 
 def add_delivery(
     tx: Transaction,
-    message: int,
+    message: Filed,
     node: str,
     agent: str,
     expires_at: float,
@@ -96,11 +110,10 @@ def add_delivery(
     status: Status = "outbound" if node else "queued"
     attempts, revision = tx.settings.max_attempts, _next_revision(tx, 0) if origin else 0
     cursor = tx.directly(
-        """INSERT INTO deliveries (message, node, agent, priority, place, position, status, attempt, max_attempts,
+        """INSERT INTO deliveries (message, priority, position, place, node, agent, status, attempt, max_attempts,
             expires_at, due_at, generation, revision, noticed, created_at, updated_at)
-        SELECT seq, ?1, ?2, priority, ?3, position, ?4, 0, ?5, ?6, ?6, ?7, ?8, 0, ?9, ?9
-        FROM messages WHERE seq = ?10""",
-        (node, agent, place or message, status, attempts, expires_at, generation, revision, tx.now, message),
+        VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, ?8, ?9, ?9, ?10, ?11, 0, ?12, ?12)""",
+        (*message, place or message[0], node, agent, status, attempts, expires_at, generation, revision, tx.now),
     )
     id = tx.newest_delivery = cursor.lastrowid or 0
     if node:

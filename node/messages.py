@@ -100,6 +100,7 @@ class Content:
     metadata: str | None
     payload_data: str | None
     body: str
+    _digest: bytes = field(default=b"", init=False, repr=False, compare=False)
 
     @property
     def size(self) -> int:
@@ -139,11 +140,17 @@ class Content:
 
         The id and time are left out, because a repeat under an idempotency key has new ones.
         """
-        conversation = None if self.conversation_id == self.id else self.conversation_id
-        head: list[object] = [self.sender, self.priority, conversation, self.reply_to, self.payload_type, self.subject]
-        for text in (self.metadata, self.payload_data):
-            head.append(text and frames.timeless(json.loads(text)))
-        return hashlib.sha256(f"{_CANONICAL.encode(head)}\n{self.body}".encode()).digest()[:16]
+        if not self._digest:
+            conversation = None if self.conversation_id == self.id else self.conversation_id
+            plain = self.sender, self.priority, conversation, self.reply_to, self.payload_type, self.subject
+            head = _digest_head(plain, self.metadata, self.payload_data)
+            self._digest = hashlib.sha256(f"{head}\n{self.body}".encode()).digest()[:16]
+        return self._digest
+
+
+@lru_cache(maxsize=1)
+def _digest_head(plain: tuple[object, ...], *documents: str | None) -> str:
+    return _CANONICAL.encode([*plain, *(text and frames.timeless(json.loads(text)) for text in documents)])
 
 
 def _bytes(text: str | None) -> int:

@@ -21,6 +21,9 @@ FORMER_LIFE = "former_life"
 # A receipt that belongs to no delivery is given again whenever its item is repeated, so it need not last.
 _LOOSE_RECEIPT_SECONDS = 7 * DAY
 
+# Sends that follow each other more closely than this are a flood.
+_FLOOD_SECONDS = 0.004
+
 _INSERT = "INSERT OR REPLACE INTO outbox (node, kind, delivery)"
 _QUEUE = Write("outbox", f"{_INSERT} VALUES (?, ?, ?)", f"{_INSERT} SELECT ?, ?, value FROM json_each(?)")
 _DELETE = "DELETE FROM outbox WHERE delivery"
@@ -40,6 +43,13 @@ def _last_of_former_life(db: Snapshot) -> int:
 def queue(tx: Transaction, node: str, kind: str, delivery: int) -> None:
     tx.gather(_QUEUE, (node, kind), delivery)
     tx.ring(doorbell.OUTBOUND if is_url(node) else doorbell.RELAY)
+
+
+def ring_unless_flooding(tx: Transaction) -> None:
+    """For mail that an agent has just sent to another node, which should not wait behind someone else's flood."""
+    if not 0 <= tx.now - tx.spool.posted_at < _FLOOD_SECONDS:
+        tx.ring(doorbell.PROMPT)
+    tx.spool.posted_at = tx.now
 
 
 def withdraw(tx: Transaction, delivery: int) -> None:

@@ -34,7 +34,7 @@ def received(spool: Spool, agent: str, id: str) -> Json | None:
 def conversation(db: Snapshot, agent: str, id: str, after: str | None = None) -> Iterator[Message]:
     """Oldest first, and read only as far as it is iterated."""
     name, id, start = registry.local_name(db, agent), messages.checked_id(id, "The conversation id"), 0
-    within = f"FROM {_JOINED} WHERE {_OWN} AND m.conversation_id = ?2"
+    within = f"FROM {_JOINED} WHERE {_OWN} AND m.seq IN (SELECT seq FROM conversations WHERE conversation = ?2)"
     if after:
         start = db.value(f"SELECT m.seq {within} AND m.id = ?3", name, id, messages.checked_id(after, "after"))
         if start is None:

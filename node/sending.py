@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import addresses, frames, ledger, messages, registry, routes, sessions, trust, values
+from agent_comm.node import addresses, frames, ledger, messages, outbox, registry, routes, sessions, trust, values
 from agent_comm.node.addresses import Author, Target
 from agent_comm.node.delivery import STATUSES, Status
 from agent_comm.node.directory import Directory, is_url
@@ -115,17 +115,18 @@ class Post:
         else:
             route = routes.through(tx, content.address, sender, self._targets(content, answered, targets))
         trust.check(tx, "", sender, urgent=content.is_urgent)
-        seq = ledger.add_message(tx, content, key=key)
+        message = ledger.add_message(tx, content, key=key)
         for target in route.targets:
             if not target.node:
                 ledger.check_room(tx, target.agent)
             ledger.add_delivery(
-                tx, seq, target.node, target.agent, tx.now + lifetime(tx, target.node, content.ttl_hours)
+                tx, message, target.node, target.agent, tx.now + lifetime(tx, target.node, content.ttl_hours)
             )
         warnings = route.warnings.copy()
         if reply_to and parent is None:
             warnings.append(f"This node has no message {quote(reply_to)}, so the reply did not join its conversation.")
         if route.peer:
+            outbox.ring_unless_flooding(tx)
             warnings += self._remote_warnings(route.peer, content)
         status: Status = "outbound" if route.peer or route.for_relay else "queued"
         return Sent(content.id, route.shown, status, " ".join(warnings) or None, False, route.for_relay)

@@ -24,7 +24,8 @@ def latest(directory: Directory, limit: int) -> list[Json]:
         *(_RECENT_MESSAGES, limit),
     ):
         count, first = db.rows(
-            "SELECT count(*), min(seq) FROM (SELECT seq FROM messages WHERE conversation_id = ? ORDER BY seq LIMIT ?)",
+            """SELECT count(*), min(seq)
+            FROM (SELECT seq FROM conversations WHERE conversation = ? ORDER BY seq LIMIT ?)""",
             *(id, _MOST_COUNTED),
         )[0]
         shown = heading(directory, last)
@@ -61,8 +62,8 @@ def page(spool: Spool, conversation: str, until: str | None = None, whole: str |
         directory = Directory(db)
         last = until and db.value("SELECT seq FROM messages WHERE id = ?", messages.checked_id(until))
         rows = db.rows(
-            """SELECT seq, id, payload_data FROM messages WHERE conversation_id = ? AND seq <= ? AND NOT cleaned
-            ORDER BY seq DESC LIMIT ?""",
+            """SELECT seq, id, payload_data FROM messages WHERE seq IN (SELECT seq FROM conversations
+            WHERE conversation = ? AND seq <= ? AND NOT cleaned ORDER BY seq DESC LIMIT ?) ORDER BY seq DESC""",
             *(key, last or MAX_INTEGER, PAGE + 1),
         )
         shown = []
@@ -81,5 +82,5 @@ def page(spool: Spool, conversation: str, until: str | None = None, whole: str |
                     "deliveries": [reports.delivery(directory, id, d) for d in deliveries[:_MOST_DELIVERIES]],
                 }
             )
-        later = last and db.row("SELECT 1 FROM messages WHERE conversation_id = ? AND seq > ? LIMIT 1", key, last)
+        later = last and db.row("SELECT 1 FROM conversations WHERE conversation = ? AND seq > ? LIMIT 1", key, last)
         return {"messages": shown, "earlier": rows[PAGE]["id"] if len(rows) > PAGE else None, "later": bool(later)}

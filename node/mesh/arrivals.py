@@ -7,11 +7,12 @@ from itertools import groupby
 from typing import Any
 
 from agent_comm.crypto.encoding import MAX_INTEGER, Fields, is_unicode
-from agent_comm.node import ledger, messages, names, outbox, search_index, trust, values
+from agent_comm.node import ledger, messages, names, outbox, search_index, trust
 from agent_comm.node.delivery import IN_TRANSIT, REPORTED, Delivery, Receipt
 from agent_comm.node.directory import agent_key
 from agent_comm.node.errors import AgentCommError, LimitExceeded
-from agent_comm.node.mesh import events, items, kinds
+from agent_comm.node.mesh import events, items, kinds, letters
+from agent_comm.node.mesh.letters import Letter
 from agent_comm.node.mesh.membership import GUEST
 from agent_comm.node.messages import Content
 from agent_comm.node.settings import DAY
@@ -57,6 +58,10 @@ class Arrivals:
             self._spoken_of = ledger.of_messages(self._tx, self._origin, ids) if ids else {}
             for raw in run:
                 try:
+                    if type(raw) is Letter:
+                        if not self._guest or self._has_room_for_answer():
+                            self._letter(raw)
+                        continue
                     item = Fields(raw)
                     kind = item.text("kind")
                     if kind == outbox.RECEIPT or not self._guest or self._has_room_for_answer():
@@ -75,21 +80,32 @@ class Arrivals:
         return min(item.number("ttl"), self._longest) - self._held
 
     def _message(self, item: Fields, id: str) -> None:
-        to, generation = item.text("to"), item.integer("generation", 0)
         try:
-            self._accept(item, id, agent_key(self._tx, "", names.key(to)), generation)
+            letter = letters.read(item, id, self._tx.settings)
         except AgentCommError as error:
-            if isinstance(error, events.NotYet) and self._seconds_left(item) > 0:
-                return
-            # Nothing was stored. The lowest revision lets any later acceptance outrank this.
-            refusal = {"status": "failed", "generation": generation, "revision": 1, "error": error.message}
-            outbox.queue_receipt(self._tx, self._origin, {"id": id, "to": to, **refusal})
+            self._refuse(item, id, error)
+        else:
+            self._letter(letter)
 
-    def _accept(self, item: Fields, id: str, agent: str, generation: int) -> None:
+    def _letter(self, letter: Letter) -> None:
+        try:
+            self._accept(letter)
+        except AgentCommError as error:
+            if not (isinstance(error, events.NotYet) and self._seconds_left(letter.item) > 0):
+                self._refuse(letter.item, letter.content.id, error)
+
+    def _refuse(self, item: Fields, id: str, error: AgentCommError) -> None:
+        """Nothing was stored. The lowest revision lets any later acceptance outrank this."""
+        about = {"id": id, "to": item.text("to"), "status": "failed", "generation": item.integer("generation", 0)}
+        outbox.queue_receipt(self._tx, self._origin, {**about, "revision": 1, "error": error.message})
+
+    def _accept(self, letter: Letter) -> None:
         """Every check comes before the first write."""
-        tx = self._tx
-        content = self._content(id, agent, item.object("content"))
-        position, expires_at = item.integer("position", 0), tx.now + self._seconds_left(item)
+        tx, item, content = self._tx, letter.item, letter.content
+        id, generation, position = content.id, letter.generation, letter.position
+        agent, expires_at = agent_key(tx, "", letter.recipient), tx.now + self._seconds_left(item)
+        if content.address == letter.recipient:
+            content.address = agent
         known = tx.directly("SELECT seq, origin, digest, cleaned FROM messages WHERE id = ?", (id,)).fetchone()
         if known and (known["origin"] != self._origin or known["digest"] != content.digest()):
             raise AgentCommError("The destination already has a different message with this id.", code="conflict")
@@ -105,11 +121,11 @@ class Arrivals:
             trust.check(tx, self._origin, content.sender, urgent=content.is_urgent, reply_to=content.reply_to)
             place = self._place(agent, position)
             if known:
-                seq = known["seq"]
+                message = ledger.filed(tx, known["seq"])
             else:
-                seq = ledger.add_message(tx, content, origin=self._origin, position=position, guest=self._guest)
+                message = ledger.add_message(tx, content, origin=self._origin, position=position, guest=self._guest)
             id_here = ledger.add_delivery(
-                tx, seq, "", agent, expires_at, origin=self._origin, generation=generation, place=place
+                tx, message, "", agent, expires_at, origin=self._origin, generation=generation, place=place
             )
         if not known and expires_at > tx.now:
             return
@@ -140,31 +156,6 @@ class Arrivals:
             *(agent, self._origin, position),
         )
         return place
-
-    def _content(self, id: str, agent: str, fields: Fields) -> Content:
-        limits = self._tx.settings.limits
-        group, priority, reply_to = fields.text("group", ""), fields.text("priority", ""), fields.text("reply_to", "")
-        payload_type = fields.text("payload_type", "", most=64) or None
-        conversation = fields.text("conversation_id", id)
-        metadata = None if fields.raw.get("metadata") is None else fields.object("metadata").raw
-        if group not in ("", "*"):
-            group = "#" + "/".join(names.key(part, "A group") for part in group.removeprefix("#").split("/", 1))
-        return Content(
-            id=id,
-            sender=names.key(fields.text("from")),
-            address=group or agent,
-            priority=messages.priority_rank(priority if priority in messages.PRIORITIES else "normal"),
-            timestamp=messages.utc_timestamp(fields.text("timestamp")),
-            conversation_id=id if conversation == id else messages.checked_id(conversation),
-            reply_to=messages.checked_id(reply_to) if reply_to else None,
-            depth=fields.integer("depth", 0),
-            ttl_hours=min(fields.number("ttl_hours", self._tx.settings.ttl_hours), values.LONGEST_SECONDS / 3600),
-            payload_type=payload_type,
-            subject=fields.text("subject", "", most=MAX_INTEGER) or None,
-            metadata=messages.metadata_text(metadata, limits),
-            payload_data=payload_type and messages.payload(None, fields.object("payload_data").raw, limits)[1],
-            body=fields.text("body", most=MAX_INTEGER),
-        )
 
     def _check_welcome(self, content: Content, agent: str) -> None:
         content.check(self._tx.settings.limits)

@@ -30,11 +30,13 @@ _MOST_LOSSES = 4
 _REPEAT_SECONDS = 20.0
 _HUB_REPEAT_SECONDS = 120.0
 # Receipts wait this long for company. `queued` and `acked` then often travel as one, and mail has the line to itself.
-LINGER_SECONDS = 0.1
+LINGER_SECONDS = 0.06
 # While more keep coming they wait on, but no longer than this.
 _LONGEST_LINGER_SECONDS = 0.5
-# Mail that comes faster than it leaves waits this long after each batch. An exchange costs as much as twenty messages.
-PACE_SECONDS = 0.016
+# An exchange costs as much as twenty messages. So mail that comes faster than it leaves waits after each batch, this
+# long for each message in it: a short burst is hardly delayed, and a flood soon goes in large batches.
+_PACE_SECONDS = 0.002
+LONGEST_PACE_SECONDS = 0.06
 # An envelope's head, the sealed box and the JSON around the items
 _ENVELOPE_BYTES = 1024
 
@@ -133,11 +135,14 @@ class Courier:
         return news
 
     def pace(self, now: float) -> float:
-        """For how long a flood's further rows are not worth a look."""
         return max(max(self._paced.values(), default=now) - now, 0)
 
+    def hurry(self) -> None:
+        for node in self._paced.keys() & self._lingering.keys():
+            self._lingering[node].due = self._lingering[node].latest = -math.inf
+        self._paced.clear()
+
     def next_look(self) -> float:
-        """When rows that linger are due."""
         return min((rows.due for rows in self._lingering.values()), default=math.inf)
 
     def _top(self, lane: _Lane) -> int:
@@ -236,8 +241,8 @@ class Courier:
         if not batch:
             return []
         self._paced = {node: until for node, until in self._paced.items() if until > now}
-        if sum(row["kind"] == MESSAGE for row in rows) > 1:
-            self._paced[lane.destination] = now + PACE_SECONDS
+        if (mail := sum(row["kind"] == MESSAGE for row in rows)) > 1:
+            self._paced[lane.destination] = now + min(mail * _PACE_SECONDS, LONGEST_PACE_SECONDS)
         key = known.cards[lane.destination].key
         try:
             data = Envelope.seal_encoded(keys.identity, known.mesh, lane.destination, key, batch.values()).to_bytes()

@@ -84,6 +84,23 @@ class Exchange:
                 self.broker.courier.look(db, now)
 
     @property
+    def _couriers(self) -> list[Courier]:
+        return [self.courier, self.broker.courier] if self.broker else [self.courier]
+
+    def next_look(self) -> float:
+        """In how many seconds rows that wait for company are due, and so a `refresh`."""
+        return min(courier.next_look() for courier in self._couriers) - self.timer()
+
+    def pace(self) -> float:
+        """For how many seconds a flood's further rows are not worth a `refresh`."""
+        return max(courier.pace(self.timer()) for courier in self._couriers)
+
+    def hurry(self) -> None:
+        """Mail has come that is no part of a flood, so the next `refresh` lets everything leave."""
+        for courier in self._couriers:
+            courier.hurry()
+
+    @property
     def is_large(self) -> bool:
         return len(self.links) > SMALL_MESH
 
@@ -117,13 +134,12 @@ class Exchange:
         pinned = {node: urls[0] for node, urls in self._known_urls.items()}
         self._known_urls = {row[0]: (row[1], row[2]) for row in db.rows("SELECT id, pinned_url, good_url FROM peers")}
         shaken = before.peers != after.peers or before.epoch != after.epoch
-        couriers = [self.courier, *([self.broker.courier] if self.broker else [])]
         for node in after.peers:
             link = self.links.get(node) or self.links.setdefault(node, Link(Caller(self.keys.identity, node)))
             old, new = before.cards.get(node), after.cards.get(node)
             moved = old is not new and _vitals(old) != _vitals(new)
             if moved or shaken:
-                for courier in couriers:
+                for courier in self._couriers:
                     courier.restart(node)
             if moved or pinned.get(node) != self._known_urls[node][0]:
                 link.dial_now()

@@ -6,7 +6,7 @@ from agent_comm.crypto.envelopes import Envelope, envelope_id
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import tally
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mesh import hub, identity, roster
+from agent_comm.node.mesh import hub, identity, letters, roster
 from agent_comm.node.mesh.arrivals import Arrivals
 from agent_comm.node.mesh.calls import UNKNOWN_CALLER, Declined
 from agent_comm.node.mesh.cards import CARD
@@ -39,7 +39,8 @@ class Opened:
         for carried in envelopes:
             id = envelope_id(carried.envelope)
             try:
-                self._opened.append((id, carried, *_open(keys, known, peer, carried.envelope)))
+                envelope, items = _open(keys, known, peer, carried.envelope)
+                self._opened.append((id, carried, envelope, items and letters.read_ahead(items, spool.settings)))
             except Refused as error:
                 self._refused.append(_refusal(id, error))
 

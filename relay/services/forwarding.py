@@ -27,23 +27,23 @@ _CHOOSE_SECONDS = 1.0
 @contextlib.asynccontextmanager
 async def service(relay: Relay) -> AsyncIterator[None]:
     chores = Chores(relay.exchange)
-    with relay.spool.doorbell(doorbell.RELAY) as bell:
-        async with running(persisting(lambda: _watch(relay, bell)), _dial(relay), _do_chores(relay, chores)):
+    with relay.spool.doorbell(doorbell.RELAY) as bell, relay.spool.doorbell(doorbell.PROMPT) as prompt:
+        async with running(persisting(lambda: _watch(relay, bell, prompt)), _dial(relay), _do_chores(relay, chores)):
             yield
     with contextlib.suppress(AgentCommError):
         await asyncio.to_thread(chores.run, {})
 
 
-async def _watch(relay: Relay, bell: doorbell.Doorbell) -> None:
+async def _watch(relay: Relay, bell: doorbell.Doorbell, prompt: doorbell.Doorbell) -> None:
     exchange, ticked, chored = relay.exchange, -math.inf, -math.inf
     presence: dict[str, Presence] = {}
     while True:
         relay.refresh()
         # What that has woken goes first.
         await asyncio.sleep(0)
-        rung = await bell.wait_async(max(exchange.courier.next_look() - exchange.timer(), 0.001))
-        if pace := exchange.courier.pace(exchange.timer()):
-            await asyncio.sleep(pace)
+        rung = await bell.wait_async(max(exchange.next_look(), 0.001))
+        if prompt.clear() or ((pace := exchange.pace()) and await prompt.wait_async(pace)):
+            exchange.hurry()
         now, before = exchange.timer(), presence
         if now - ticked >= doorbell.LOOK_SECONDS / 2:
             # A large mesh leaves it to the chores, which look at every peer in any case.

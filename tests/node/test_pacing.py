@@ -1,0 +1,91 @@
+"""When mail leaves: at once, unless it is part of a flood."""
+
+import random
+import select
+
+import pytest
+
+from agent_comm.node import doorbell
+from agent_comm.node.mesh.courier import LONGEST_PACE_SECONDS
+from support.broker import MemoryCluster
+
+
+@pytest.fixture(params=["direct", "NATS"])
+def way(request, network):
+    """The sender, and a function that carries what is ready to leave, and returns the bodies that arrived."""
+    laptop, desk = network.mesh("laptop", "desk")
+    desk.register("bob")
+    network.settle()
+    if request.param == "NATS":
+        for device in network.devices:
+            device.stop()
+            device.start()
+        network.partition([laptop], [desk])
+        cluster = MemoryCluster(network, random.Random(0))
+        cluster.settle(5)
+
+    def carry():
+        laptop.exchange.refresh()
+        if request.param == "NATS":
+            for member in cluster.running():
+                member.do(*member.steps)
+        else:
+            network.call(laptop, desk.id, "give")
+        return [message.body for message in desk.poll("bob")]
+
+    return laptop, carry
+
+
+def send(device, count, body="flood"):
+    for _ in range(count):
+        device.send("ana", "bob@desk", body)
+
+
+def test_single_messages_never_wait(way):
+    laptop, carry = way
+    for body in "abc":
+        send(laptop, 1, body)
+        assert carry() == [body]
+
+
+def test_the_last_of_a_flood_leaves_when_the_relay_says_to_look_again(way, network):
+    laptop, carry = way
+    send(laptop, 100)
+    assert len(carry()) == 100
+    send(laptop, 1, "last")
+    assert carry() == []
+    assert laptop.exchange.next_look() == laptop.exchange.pace() == pytest.approx(LONGEST_PACE_SECONDS, abs=1e-4)
+    network.clock.advance(LONGEST_PACE_SECONDS)
+    assert carry() == ["last"]
+
+
+def test_a_short_burst_is_paced_less_than_a_flood(way):
+    laptop, carry = way
+    send(laptop, 2)
+    assert len(carry()) == 2
+    assert 0 < laptop.exchange.pace() < LONGEST_PACE_SECONDS / 10
+
+
+@pytest.mark.parametrize("noticed", [False, True])
+def test_other_mail_does_not_wait_for_a_floods_pace(way, noticed):
+    laptop, carry = way
+    send(laptop, 100)
+    carry()
+    send(laptop, 1, "other")
+    if noticed:
+        assert carry() == []
+    laptop.exchange.hurry()
+    assert carry() == ["other"]
+
+
+def test_only_a_send_after_a_pause_rings_for_haste(network):
+    laptop, _ = network.mesh("laptop", "desk")
+    with laptop.spool.doorbell(doorbell.PROMPT) as prompt:
+
+        def rings(seconds):
+            network.clock.advance(seconds)
+            send(laptop, 1)
+            select.select([prompt._socket], [], [], 0.2)
+            return prompt.clear()
+
+        assert [rings(seconds) for seconds in (1, 0.001, 0.001, 0.02, 0.001, -60)] == [1, 0, 0, 1, 0, 1]
