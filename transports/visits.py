@@ -43,9 +43,10 @@ def join(spool: Spool, token: str, name: str | None = None, url: str | None = No
                     if not candidates or isinstance(failure, Refused):
                         raise
                     raise AgentCommError(f"{error.message} {failure.message}", code=failure.code) from None
+            hint = " A NATS server's address begins with nats://." if url and "://" not in url else ""
             raise AgentCommError(
                 f"Cannot reach the inviting node. {error.message} Check that its relay runs and that no firewall is in "
-                "the way, or give another of its addresses with --url.",
+                f"the way, or give another of its addresses with --url.{hint}",
                 code=error.code,
             ) from None
         try:
