@@ -18,7 +18,7 @@ from typing import Self, TypeVar
 
 LOOK_SECONDS = 1.0
 RELAY = "relay"
-# Rung beside RELAY for mail that is no part of a flood. A relay that is pacing a flood listens to this alone.
+# Rung beside RELAY for mail and events that are no part of a flood. While it paces one, a relay hears only this.
 PROMPT = "prompt"
 OUTBOUND = "outbound"
 EVERYTHING = "all"

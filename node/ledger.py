@@ -146,6 +146,7 @@ def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool
         outbox.withdraw(tx, d.id)
     elif was not in IN_TRANSIT:
         outbox.queue(tx, d.node, outbox.MESSAGE, d.id)
+        tx.ring(doorbell.PROMPT)
     if d.status in UNDELIVERED and not d.origin and not d.noticed:
         d.noticed = True
         _notify(tx, d)

@@ -21,7 +21,7 @@ FORMER_LIFE = "former_life"
 # A receipt that belongs to no delivery is given again whenever its item is repeated, so it need not last.
 _LOOSE_RECEIPT_SECONDS = 7 * DAY
 
-# Sends that follow each other more closely than this are a flood.
+# One agent's sends that follow each other more closely than this are a flood.
 _FLOOD_SECONDS = 0.004
 
 _INSERT = "INSERT OR REPLACE INTO outbox (node, kind, delivery)"
@@ -45,11 +45,11 @@ def queue(tx: Transaction, node: str, kind: str, delivery: int) -> None:
     tx.ring(doorbell.OUTBOUND if is_url(node) else doorbell.RELAY)
 
 
-def ring_unless_flooding(tx: Transaction) -> None:
+def ring_unless_flooding(tx: Transaction, sender: str) -> None:
     """For mail that an agent has just sent to another node, which should not wait behind someone else's flood."""
-    if not 0 <= tx.now - tx.spool.posted_at < _FLOOD_SECONDS:
+    (last, at), tx.spool.posted = tx.spool.posted, (sender, tx.now)
+    if last != sender or not 0 <= tx.now - at < _FLOOD_SECONDS:
         tx.ring(doorbell.PROMPT)
-    tx.spool.posted_at = tx.now
 
 
 def withdraw(tx: Transaction, delivery: int) -> None:

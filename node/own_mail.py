@@ -34,13 +34,15 @@ def received(spool: Spool, agent: str, id: str) -> Json | None:
 def conversation(db: Snapshot, agent: str, id: str, after: str | None = None) -> Iterator[Message]:
     """Oldest first, and read only as far as it is iterated."""
     name, id, start = registry.local_name(db, agent), messages.checked_id(id, "The conversation id"), 0
-    within = f"FROM {_JOINED} WHERE {_OWN} AND m.seq IN (SELECT seq FROM conversations WHERE conversation = ?2)"
+    own = f"FROM {_JOINED} WHERE {_OWN}"
     if after:
-        start = db.value(f"SELECT m.seq {within} AND m.id = ?3", name, id, messages.checked_id(after, "after"))
+        marked = f"SELECT m.seq {own} AND m.conversation_id = ?2 AND m.id = ?3"
+        start = db.value(marked, name, id, messages.checked_id(after, "after"))
         if start is None:
             raise InvalidInput(f'The message {quote(after)} is not in this conversation. Pass a result\'s "next".')
     directory = Directory(db)
-    wanted = f"SELECT min(d.id) {within} AND m.seq > ?3 AND NOT m.cleaned GROUP BY m.seq ORDER BY m.seq"
+    later = "SELECT seq FROM conversations WHERE conversation = ?2 AND seq > ?3"
+    wanted = f"SELECT min(d.id) {own} AND m.seq IN ({later}) AND NOT m.cleaned GROUP BY m.seq ORDER BY m.seq"
     for row in db.rows(wanted, name, id, start):
         yield reading.message(directory, ledger.find(db, "d.id = ?", row[0])[0])
 

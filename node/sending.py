@@ -126,7 +126,7 @@ class Post:
         if reply_to and parent is None:
             warnings.append(f"This node has no message {quote(reply_to)}, so the reply did not join its conversation.")
         if route.peer:
-            outbox.ring_unless_flooding(tx)
+            outbox.ring_unless_flooding(tx, sender)
             warnings += self._remote_warnings(route.peer, content)
         status: Status = "outbound" if route.peer or route.for_relay else "queued"
         return Sent(content.id, route.shown, status, " ".join(warnings) or None, False, route.for_relay)

@@ -34,8 +34,8 @@ class Spool:
         # Lets a limit on an inbox be checked without counting it at every send; see ledger.check_room.
         self.inbox_counts: dict[str, tuple[int, int]] = {}
         self.memo: tuple[str | None, dict[Hashable, Any]] = None, {}
-        self.posted_at = 0.0
-        """When this process last sent to another node."""
+        self.posted = "", 0.0
+        """Who in this process last sent to another node, and when."""
         self.commit_seconds = 0.0
         """How long the disk has lately taken."""
         self.spare_bells = doorbell.Spares(self.bells)

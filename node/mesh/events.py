@@ -69,4 +69,5 @@ def post(
         *(node, kind, id, stream, None if seconds is None else tx.now + seconds, dumps(data)),
     )
     tx.ring(doorbell.RELAY)
+    tx.ring(doorbell.PROMPT)
     return id

@@ -94,3 +94,13 @@ def test_a_page_of_a_long_conversation_costs_no_more_than_one_of_a_shorter(start
     before = steps(started, look)
     sending.send_many(started, "bob", more)
     assert steps(started, look) <= before + 3
+
+
+def test_the_end_of_a_long_conversation_is_read_without_its_beginning(started):
+    def work():
+        last = sending.send_many(started, "bob", [Draft("ana", "hi", conversation_id="first")] * 1000)[-3].id
+        assert own(started, "first", last) == ["hi", "hi"]
+        return steps(started, lambda spool: own(spool, "first", last))
+
+    before = work()
+    assert work() <= before + 3

@@ -5,8 +5,11 @@ import select
 
 import pytest
 
-from agent_comm.node import doorbell
+from agent_comm.node import doorbell, upkeep
+from agent_comm.node.addresses import Target
 from agent_comm.node.mesh.courier import LONGEST_PACE_SECONDS
+from agent_comm.node.state import asks
+from agent_comm.node.state.queries import TICKS, Query
 from support.broker import MemoryCluster
 
 
@@ -78,14 +81,34 @@ def test_other_mail_does_not_wait_for_a_floods_pace(way, noticed):
     assert carry() == ["other"]
 
 
-def test_only_a_send_after_a_pause_rings_for_haste(network):
+@pytest.fixture
+def rings(network):
+    """Whether something that the laptop does after so many seconds rings for haste."""
     laptop, _ = network.mesh("laptop", "desk")
     with laptop.spool.doorbell(doorbell.PROMPT) as prompt:
 
-        def rings(seconds):
+        def after(seconds, deed=lambda laptop: send(laptop, 1)):
             network.clock.advance(seconds)
-            send(laptop, 1)
+            deed(laptop)
             select.select([prompt._socket], [], [], 0.2)
             return prompt.clear()
 
-        assert [rings(seconds) for seconds in (1, 0.001, 0.001, 0.02, 0.001, -60)] == [1, 0, 0, 1, 0, 1]
+        yield after
+
+
+def test_only_a_send_after_a_pause_rings_for_haste(rings):
+    assert [rings(seconds) for seconds in (1, 0.001, 0.001, 0.02, 0.001, -60)] == [1, 0, 0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "deed",
+    [
+        lambda laptop: laptop.send("cy", "bob@desk"),
+        lambda laptop: upkeep.retry(laptop.spool, "late"),
+        lambda laptop: asks.post(laptop.spool, Target(*laptop.exchange.links, "bob"), "ana", Query.of(TICKS, 1), 60),
+    ],
+    ids=["another agent's send", "a retry", "an event"],
+)
+def test_other_work_of_the_flooding_process_rings_for_haste(rings, deed):
+    rings(0, lambda laptop: laptop.send("ana", "bob@desk", id="late", ttl_hours=0.001))
+    assert [rings(60), rings(0.001), rings(0.001, deed)] == [1, 0, 1]
