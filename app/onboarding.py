@@ -9,6 +9,7 @@ from agent_comm.crypto.invitations import Invitation
 from agent_comm.doctor import network
 from agent_comm.install import saving, survey
 from agent_comm.node import configuration, names, reports, sessions, urls, values
+from agent_comm.node.commandlines import shell_line, typed
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.fleet import cluster
 from agent_comm.node.mesh import identity, keyring, pairing
@@ -19,7 +20,7 @@ from agent_comm.node.readonly import ReadOnlySpool
 from agent_comm.node.settings import Settings
 from agent_comm.node.spool import Spool
 from agent_comm.service import control, jobs
-from agent_comm.service.jobs import Job, typed
+from agent_comm.service.jobs import Job
 from agent_comm.service.manager import wait_for
 from agent_comm.transports import visits
 
@@ -104,7 +105,7 @@ def _plan_service(planned: Plan) -> None:
             planned.warnings.append(error.message)
         return
     if verb := _VERBS.get(planned.service.action):
-        runs = jobs.shell_line("agent-comm", *job.words)
+        runs = shell_line("agent-comm", *job.words)
         planned.changes.append(f"{verb} the service {manager.path(job.name)}, which runs: {runs}")
     planned.warnings += filter(None, (manager.caveat(), jobs.left_behind()))
 

@@ -89,8 +89,10 @@ def _means_origin(directory: Directory, agent: str, node: str, origin: str) -> b
 
 
 def _gone(directory: Directory, node: str) -> AgentCommError:
+    """This node's own warning says so if it is the one that was put out."""
+    advice = directory.db.meta("warning") or "See: agent-comm peers"
     return AgentCommError(
-        f"The node {directory.node_name(node)} is no longer in a mesh with this one. See: agent-comm peers",
+        f"The node {directory.node_name(node)} is no longer in a mesh with this one. {advice}",
         code="unknown_node",
     )
 

@@ -39,7 +39,8 @@ def _unauthorized() -> AgentCommError:
     """The same words whether or not the agent exists."""
     return AgentCommError(
         "The agent or its signature is not accepted. Sign SUBJECT:TIMESTAMP:NONCE with the 32 bytes of the agent's "
-        "secret, not with their hex text.",
+        "secret, not with their hex text. SUBJECT is the body of a POST, else such as POLL:AGENT or STATUS:ID. Check "
+        "too that the secret has not been revoked or replaced.",
         code="unauthorized",
     )
 

@@ -53,6 +53,12 @@ def conversation(spool: Spool, id: str, limit: int | None = None, after: str | N
     return {"count": len(page), "conversation_id": id.strip(), "messages": page, **more}
 
 
+def conversation_of(spool: Spool, id: str) -> str | None:
+    with spool.read() as db:
+        found = _rows(db, select(MessageRow.conversation_id).where(MessageRow.id == messages.checked_id(id)))
+    return found[0][0] if found else None
+
+
 def failed(spool: Spool) -> Json:
     """Every delivery that `retry` could act on, newest first."""
     ledger.catch_up(spool)

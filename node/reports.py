@@ -76,7 +76,8 @@ def peers(spool: Spool) -> Json:
     """This node and revoked ones are left out."""
     with spool.read() as db:
         directory = Directory(db)
-        stopped = None if directory.relay_running else f"This node's relay is not running. {sessions.SERVE_HINT}"
+        hint = sessions.serve_hint(spool.home)
+        stopped = None if directory.relay_running else f"This node's relay is not running. {hint}"
         listed = [
             {
                 "name": directory.node_name(peer.id),

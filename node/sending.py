@@ -98,7 +98,7 @@ class Post:
     def __init__(self, tx: Transaction, *, forward: bool = True) -> None:
         self._tx = tx
         self._forward = forward
-        self._relay_running: bool | None = None
+        self._without_relay: list[str] | None = None
 
     def accept(self, sender: str, draft: Draft, targets: list[Target] | None = None) -> Sent:
         """`targets` is for a caller that has resolved the address in its own way."""
@@ -160,11 +160,10 @@ class Post:
         warnings = []
         if lifetime(self._tx, node, content.ttl_hours) < content.ttl_hours * 3600:
             warnings.append(f"Between nodes the TTL is cut to {self._tx.settings.limits.remote_ttl_days:g} days.")
-        if self._relay_running is None:
-            self._relay_running = sessions.relay_is_running(self._tx.home)
-        if not self._relay_running:
-            warnings.append(f"It is stored, and will leave once this node's relay runs. {sessions.SERVE_HINT}")
-        return warnings
+        if self._without_relay is None:
+            home = self._tx.home
+            self._without_relay = [] if sessions.relay_is_running(home) else [sessions.waits_for_relay(home)]
+        return warnings + self._without_relay
 
 
 _PARENT = "SELECT origin, sender, conversation_id, depth FROM messages WHERE id = ?"

@@ -9,20 +9,23 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from agent_comm.node import files
+from agent_comm.node.commandlines import typed
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.locks import FileLock, is_held
 
 _NOTE, _LOCK = RELAY_FILES = "relay.json", "relay.lock"
+_LOOKER_SECONDS = 30.0
 
 
-def serve_hint(program: str = "agent-comm") -> str:
+def serve_hint(home: Home) -> str:
     """The service comes first: it keeps the options that it was set up with, and a bare `serve` has none of them."""
+    program = typed(home)
     return f"Start it as a service with {program} service install, or run: {program} serve"
 
 
-SERVE_HINT = serve_hint()
-_LOOKER_SECONDS = 30.0
+def waits_for_relay(home: Home) -> str:
+    return f"It is stored, and will leave once this node's relay runs. {serve_hint(home)}"
 
 
 def _folder(home: Home) -> Path:

@@ -81,7 +81,7 @@ def add(spool: Spool, source: str, to: str = "", *, by: str | None = None) -> Js
         if old:
             warnings.append("The source's earlier token no longer works.")
         if not directory.relay_running:
-            warnings.append(f"Signals need this node's relay. {sessions.SERVE_HINT}")
+            warnings.append(f"Signals need this node's relay. {sessions.serve_hint(spool.home)}")
         elif not known:
             warnings.append("This node's relay has no open port. Add the source on a node that listens.")
         warning = " ".join(filter(None, warnings))

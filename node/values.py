@@ -17,7 +17,8 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 def text(value: object, what: str) -> str:
     if not isinstance(value, str):
-        raise InvalidInput(f"{what} must be text, not {type(value).__name__}.")
+        cause = "is missing. It must be text" if value is None else f"must be text, not {type(value).__name__}"
+        raise InvalidInput(f"{what} {cause}.")
     if not (value.isascii() or is_unicode(value)):
         raise InvalidInput(f"{what} is not valid Unicode text. Convert it to UTF-8, or use base64 for binary data.")
     return value

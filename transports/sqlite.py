@@ -30,7 +30,8 @@ class SqliteTransport:
         found = reports.status(self._spool, sent.id)
         warnings = [sent.warning, *(d["last_error"] for d in found["deliveries"] if d["status"] != "queued")]
         if found["status"] == "outbound":
-            warnings.append(f"It is stored, and is retried while this node's relay runs. {sessions.SERVE_HINT}")
+            hint = sessions.serve_hint(self._spool.home)
+            warnings.append(f"It is stored, and is retried while this node's relay runs. {hint}")
         return replace(sent, status=found["status"], warning=" ".join(dict.fromkeys(filter(None, warnings))) or None)
 
     def _attend(self, ids: list[str]) -> bool:

@@ -10,7 +10,7 @@ from agent_comm.node.addresses import Target
 from agent_comm.node.configuration import StateSettings
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.sessions import SERVE_HINT
+from agent_comm.node.sessions import serve_hint
 from agent_comm.node.spool import Spool
 from agent_comm.node.state import asks, readers, shares
 from agent_comm.node.state.folder import Folder
@@ -61,7 +61,7 @@ async def _ask_node(spool: Spool, target: Target, asker: str, query: Query) -> J
     with spool.read() as db:
         directory = Directory(db)
         running, node = directory.relay_running, directory.node_name(target.node)
-    why = f"No relay is running on this node. {SERVE_HINT}"
+    why = f"No relay is running on this node. {serve_hint(spool.home)}"
     if running:
         why = f"{node} did not answer: it may be asleep, or its relay stopped. See: agent-comm peers"
         with spool.doorbell(asks.BELL) as bell:

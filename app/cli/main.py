@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from agent_comm import __version__
-from agent_comm.cli import commands, output
+from agent_comm.cli import commands, output, usage
 from agent_comm.cli.commands import mail
 from agent_comm.cli.context import Context
 from agent_comm.node.errors import AgentCommError, as_json
@@ -61,7 +61,7 @@ def _command_in(arguments: list[str]) -> str | None:
     for argument in rest:
         if not argument.startswith("-"):
             return argument
-        if argument.partition("=")[0] not in ("--home", "--project-root", "--transport"):
+        if argument.partition("=")[0] not in usage.BEFORE_THE_COMMAND:
             break
         if "=" not in argument:
             next(rest, None)
@@ -83,8 +83,7 @@ def run(arguments: list[str]) -> int:
         if not (text := error.format_message()):
             return error.exit_code
         path = getattr(getattr(error, "ctx", None), "command_path", "agent-comm")
-        sentence = text if text.endswith((".", "?")) else f"{text}."
-        return _report(AgentCommError(f"{sentence} See: {path} --help", code="usage"), wants_json, error.exit_code)
+        return _report(AgentCommError(usage.explain(text, path), code="usage"), wants_json, error.exit_code)
     except (typer.Abort, KeyboardInterrupt):
         return 130
     except BrokenPipeError:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from agent_comm.doctor.findings import Finding, explained, failure, note, ok, warning
 from agent_comm.install import survey
+from agent_comm.node.commandlines import typed
 from agent_comm.node.home import Home
-from agent_comm.service.jobs import typed
 
 
 def configs(home: Home) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from agent_comm.doctor.findings import Finding, count, explained, failure, note, ok, span, warning
 from agent_comm.node import configuration, locks, migrations, secrets, tokens
+from agent_comm.node.commandlines import typed
 from agent_comm.node.directory import Directory, is_url
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
@@ -12,7 +13,6 @@ from agent_comm.node.mesh import identity, keyring
 from agent_comm.node.readonly import ReadOnlySpool
 from agent_comm.node.settings import DAY, MIB, Settings
 from agent_comm.node.spool import Spool
-from agent_comm.service.jobs import typed
 from agent_comm.service.manager import wait_for
 
 LOCK_SECONDS = 10.0

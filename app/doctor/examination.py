@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from agent_comm.doctor import clients, contents, network, storage
 from agent_comm.doctor.findings import Finding, explained, failure, note
+from agent_comm.node.commandlines import typed
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.readonly import ReadOnlySpool
 from agent_comm.node.settings import Settings
-from agent_comm.service.jobs import typed
 
 
 def examine(home: Home) -> Iterator[tuple[str, Finding]]:

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from agent_comm.crypto.encoding import Json
 from agent_comm.doctor.findings import Finding, explained, failure, note, ok, span, warning
 from agent_comm.node import reports, secrets, sessions
+from agent_comm.node.commandlines import typed
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.mesh.exchange import NOT_AT_BROKER, NOT_CALLED, WITHOUT_BROKER
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.spool import Spool
 from agent_comm.service import control, freshness, jobs
-from agent_comm.service.jobs import typed
 from agent_comm.service.manager import wait_for
 
 # A relay that has just started takes this long to get ready, or to hear that a peer does not answer.
@@ -47,7 +47,7 @@ def relay(home: Home, spool: Spool | None) -> Iterator[Finding]:
     wait_for(lambda: sessions.relay_note(home) or not sessions.relay_is_running(home), SETTLE_SECONDS)
     running = sessions.relay_note(home)
     if not sessions.relay_is_running(home):
-        remedy = sessions.serve_hint(typed(home))
+        remedy = sessions.serve_hint(home)
         if _has_service(home) or (spool and _needs_relay(spool)):
             yield failure("relay_not_running", "The relay is not running, so no mail leaves or arrives.", remedy)
         else:

@@ -12,9 +12,9 @@ import psutil
 
 from agent_comm.doctor.findings import Finding, failure, note, ok, warning
 from agent_comm.node import secrets
+from agent_comm.node.commandlines import shell_line, typed
 from agent_comm.node.home import Home
 from agent_comm.node.settings import MIB
-from agent_comm.service.jobs import shell_line, typed
 
 _FULL_BYTES = 16 * MIB
 _LOW_BYTES = 256 * MIB

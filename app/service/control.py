@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import bridging, files, registry, sessions, values
+from agent_comm.node.commandlines import typed
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.spool import Spool
@@ -61,7 +62,7 @@ def plan(job: Job) -> Plan:
     if why := manager.unavailable():
         raise AgentCommError(
             f"There is no service manager to use here: {why} Run the {job.title} yourself, and keep it running: "
-            f"{jobs.typed(job.home, *job.words)}",
+            f"{typed(job.home, *job.words)}",
             code="no_service_manager",
         )
     path, content = manager.path(job.name), manager.render(job).encode(manager.encoding)
@@ -71,7 +72,7 @@ def plan(job: Job) -> Plan:
     if note and pid is None:
         raise AgentCommError(
             f"A relay that is no service is running on this home ({note.where}). Stop it, then run: "
-            f"{jobs.typed(job.home, 'service', 'install', *job.words[1:])}",
+            f"{typed(job.home, 'service', 'install', *job.words[1:])}",
             code="relay_running",
         )
     if before != content:
@@ -102,7 +103,7 @@ def apply(spool: Spool, planned: Plan) -> Json:
             said = manager.last_words(job).strip()
             raise AgentCommError(
                 f"The {job.title} did not start as a service. {error.message} {_undo(manager, planned)} To see why, "
-                f"run it yourself: {jobs.typed(job.home, *job.words)}" + (f"\nIts log ends:\n{said}" if said else ""),
+                f"run it yourself: {typed(job.home, *job.words)}" + (f"\nIts log ends:\n{said}" if said else ""),
                 code="service_failed",
             ) from None
     return {"action": planned.action, **_described(manager, job)}

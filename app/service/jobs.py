@@ -3,14 +3,13 @@
 import hashlib
 import os
 import re
-import shlex
-import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_comm.install import targets
 from agent_comm.node import names, values
+from agent_comm.node.commandlines import is_default
 from agent_comm.node.errors import InvalidInput, quote
 from agent_comm.node.home import Home
 
@@ -80,19 +79,6 @@ def name(home: Home, agent: str | None = None) -> str:
 
 def _tag(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:8]
-
-
-def is_default(home: Home) -> bool:
-    return os.path.realpath(home.path) == os.path.realpath(os.path.expanduser("~/.agent-comm"))
-
-
-def typed(home: Home, *words: str) -> str:
-    """The command that a person would type for this home."""
-    return shell_line("agent-comm", *([] if is_default(home) else ["--home", str(home.path)]), *words)
-
-
-def shell_line(*words: str) -> str:
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def new(home: Home, words: list[str]) -> Job:

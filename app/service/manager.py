@@ -11,6 +11,7 @@ from pathlib import Path
 from xml.sax import saxutils
 
 from agent_comm.node import files
+from agent_comm.node.commandlines import shell_line
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.service import jobs
@@ -132,7 +133,7 @@ def call(*words: str) -> str:
         raise AgentCommError(f"Cannot run {words[0]}: {error}.", code="service_failed") from None
     if done.returncode:
         said = re.sub(r"\s+", " ", done.stderr or done.stdout).strip(" .") or f"exit status {done.returncode}"
-        raise AgentCommError(f"`{jobs.shell_line(*words)}` failed: {said}.", code="service_failed")
+        raise AgentCommError(f"`{shell_line(*words)}` failed: {said}.", code="service_failed")
     return done.stdout
 
 

@@ -39,7 +39,7 @@ def require_member(current: Roster, act: str) -> None:
 def invite(spool: Spool, *, guest: bool = False) -> Json:
     if not sessions.relay_is_running(spool.home):
         raise AgentCommError(
-            f"This node's relay is not running, so nobody could join it. {sessions.SERVE_HINT}",
+            f"This node's relay is not running, so nobody could join it. {sessions.serve_hint(spool.home)}",
             code="relay_not_running",
         )
     return issue(spool, GUEST if guest else MEMBER)
@@ -191,5 +191,5 @@ def complete(spool: Spool, application: Application, answer: bytes, url: str | N
             "peers": sorted(map(current.name, current.peers)),
         }
     if not sessions.relay_is_running(spool.home):
-        result["warning"] = f"Mail will move once this node's relay runs. {sessions.SERVE_HINT}"
+        result["warning"] = f"Mail will move once this node's relay runs. {sessions.serve_hint(spool.home)}"
     return result

@@ -60,7 +60,7 @@ def make(tx: Transaction, log: Log[Any], event: Event) -> None:
 def outcome(tx: Transaction, log: Log[Any], agent: str, warnings: list[str]) -> Json:
     """The keys that every move's result ends with."""
     if (log.home or any(party.node for party in log.state.parties())) and not Directory(tx).relay_running:
-        warnings = [*warnings, f"It is stored, and will leave once this node's relay runs. {sessions.SERVE_HINT}"]
+        warnings = [*warnings, sessions.waits_for_relay(tx.home)]
     waiting = any(event.by.agent == agent for event in logs.pending(tx, log))
     return {"pending": waiting, **({"warning": " ".join(warnings)} if warnings else {})}
 

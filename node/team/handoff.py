@@ -183,4 +183,5 @@ class Handoff:
 def check_terms(whole: Json) -> None:
     for name in ("objective", "deliverable"):
         if not whole.get(name):
-            raise InvalidInput(f"A handoff needs its {name}. Give one, or write it into the baton.")
+            flag = " (on the command line: --deliverable TEXT)" * (name == "deliverable")
+            raise InvalidInput(f"A handoff needs its {name}. Give one{flag}, or write it into the baton.")

@@ -31,7 +31,8 @@ def audience(directory: Directory, address: str, sender: str) -> tuple[Log[Space
     if seat and seat not in space.seats:
         held = f" The seats held are: {', '.join(space.seats)}." if space.seats else ""
         raise AgentCommError(
-            f"Nobody holds the seat {title}/{seat}.{held} See: agent-comm space members", code="unknown_seat"
+            f"Nobody holds the seat {title}/{seat}.{held} See: agent-comm space members {space.name}",
+            code="unknown_seat",
         )
     readers = (party for party in space.members if party != me and profiles.of(directory.profile(*party)).reads)
     meant = [space.seats[seat]] if seat else list(readers)

@@ -77,14 +77,17 @@ class Space:
         for party in event.whom:
             if party not in self.parties() and party not in self.left:
                 raise AgentCommError(
-                    f"{show(party)} is not in #{self.name}. See: agent-comm space members", code="not_a_member"
+                    f"{show(party)} is not in #{self.name}. See: agent-comm space members {self.name}",
+                    code="not_a_member",
                 )
 
     def _check_seat(self, event: Event, show: Show) -> None:
         holder, seat = self.seats.get(event.seat), f"#{self.name}/{event.seat}"
         if event.move == "release":
             if holder != event.by:
-                raise not_allowed(f"{show(event.by)} does not hold the seat {seat}. See: agent-comm space members")
+                raise not_allowed(
+                    f"{show(event.by)} does not hold the seat {seat}. See: agent-comm space members {self.name}"
+                )
         elif holder is not None and holder != event.by and not event.take:
             raise AgentCommError(
                 f"The seat {seat} is held by {show(holder)}. Choose another, or use --take, which tells the holder.",

@@ -70,6 +70,11 @@ def test_the_shell_completes_commands_and_flags():
         (["send", "ana", "bob", "hi", "--wait", "-1"], 1, "invalid_input", "at least 0"),
         (["send", "ana", "bob", "hi", "--ttl", "soon"], 2, "usage", "send --help"),
         (["send", "ana", "bob"], 2, "usage", "BODY"),
+        (["send", "ana", "bob", "hi", "there"], 2, "usage", "in quotes"),
+        (["send", "ana", "bob", "-5"], 2, "usage", "after --"),
+        (["poll", "bob", "--home", "x"], 2, "usage", "agent-comm --home VALUE poll"),
+        (["space", "list", "--transport=file"], 2, "usage", "agent-comm --transport VALUE space list"),
+        (["handoff", "offer", "ana", "bob", "Fix"], 1, "invalid_input", "--deliverable TEXT"),
         (["snd"], 2, "usage", "send"),
         (["poll", "bob", "-l", "0"], 1, "invalid_input", "at least 1"),
         (["poll", "bob", "--lease", "0"], 1, "invalid_input", "above 0"),
@@ -93,6 +98,18 @@ def test_bad_input_gets_its_cause_and_remedy_and_stores_nothing(node, ana_and_bo
     assert remedy in plain.err
     assert as_json.json == {"success": False, "error": code, "message": plain.err.removeprefix("Error: ").strip()}
     assert (node.json("stats")["total_messages"], node.json("agents")["count"]) == (0, 2)
+
+
+def test_json_before_the_command_is_told_where_to_stand(node):
+    ran = node.cli("--json", "agents")
+    assert (ran.code, ran.json["error"], "agent-comm COMMAND --json" in ran.err) == (2, "usage", True)
+
+
+def test_a_replys_id_leads_to_its_conversation(node, ana_and_bob):
+    first = node.json("send", "ana", "bob", "hi")["message_id"]
+    reply = node.json("send", "bob", "ana", "hello", "--reply-to", first)["message_id"]
+    assert f"in the conversation {first}" in node.cli("conversation", reply).err
+    assert node.cli("conversation", first, "--after", reply).err == node.cli("conversation", "unheard-of").err == ""
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])

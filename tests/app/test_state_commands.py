@@ -66,6 +66,7 @@ def test_shares_are_listed_replaced_and_removed(node, forge, monkeypatch):
     assert "none of these" in node.json("state", "share", "forge", "data")["warning"]
     assert node.cli("state", "unshare", "forge").out == "Unshared: Forge@laptop\n"
     assert node.cli("state", "forge", "forge", "--json").json["error"] == "not_shared"
+    assert "--as AGENT" in node.cli("state", "forge", "forge").err
 
 
 @pytest.mark.anyio

@@ -47,6 +47,7 @@ def test_nodes_with_nothing_but_a_default_server_do_all_that_a_mesh_does(running
     token = laptop.json("invite")["token"]
     assert Invitation.parse(token).urls == (server.url,)
     assert desk.cli("join", token, "--name", "laptop", "--json").json["error"] == "name_taken"
+    assert "begins with nats://" in desk.cli("join", token, "--url", server.url.removeprefix("nats://")).err
     joined = desk.json("join", token)
     assert joined["peers"] == ["laptop"] and f"--nats {server.url}" in joined["warning"]
     assert pi.cli("join", token, "--json").json["error"] == "invitation_used"

@@ -62,7 +62,7 @@ async def test_a_client_reads_an_agent_on_another_node_and_gets_the_last_answer_
     laptop.stop()
     ran = await asyncio.to_thread(laptop.cli, "state", "forge", "forge@desk", "--as", "ana")
     assert "tick_count: 412" in ran.out
-    assert "s old" in ran.err and "agent-comm serve" in ran.err
+    assert "s old" in ran.err and f"agent-comm --home {laptop.home} serve" in ran.err
     assert forge.snapshot() == before
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from agent_comm.node import inbox, names, registry, reports, sending, urls
+from agent_comm.node.mesh import admin
 from agent_comm.node.messages import Draft
 from support import refused
 
@@ -98,7 +99,11 @@ def test_a_remote_send_warns_of_an_unregistered_agent_a_cut_ttl_and_a_stopped_re
     laptop, desk = network.mesh("laptop", "desk")
     laptop.stop()
     sent = sending.send(laptop.spool, "ana", Draft("bob@desk", "hi", ttl_hours=24 * 365))
-    for words in ("No agent bob is registered on desk", "cut to 30 days", "agent-comm serve"):
+    for words in (
+        "No agent bob is registered on desk",
+        "cut to 30 days",
+        f"agent-comm --home {laptop.home.path} serve",
+    ):
         assert words in sent.warning
     laptop.start()
     network.settle()
@@ -174,3 +179,13 @@ def test_loopback_lan_and_tailnet_are_nearby_and_the_rest_is_not():
         "a.b.ts.net",
     ]
     assert [host for host in [*nearby, "hub.example.org", "8.8.8.8"] if urls.is_nearby(f"http://{host}:1")] == nearby
+
+
+def test_a_revoked_node_says_so_when_it_is_asked_to_send(network):
+    laptop, desk = network.mesh("laptop", "desk")
+    admin.revoke(laptop.spool, "desk")
+    network.settle()
+    with refused("unknown_node", "This node was revoked"):
+        desk.send("bob", "ana@laptop")
+    with refused("unknown_node", "See: agent-comm peers"):
+        laptop.send("ana", "bob@desk")

@@ -11,7 +11,7 @@ from support.nodes import process
 
 
 def test_a_second_relay_on_the_same_home_or_port_refuses_and_names_the_first(node, make_node):
-    assert "agent-comm serve" in node.cli("invite").err
+    assert f"agent-comm --home {node.home} serve" in node.cli("invite").err
     node.serve()
     assert node.facts["urls"] == [node.url]
     same_home = process("--home", node.home, "relay", "start", "--host", "127.0.0.1", "--port", "0")

@@ -88,7 +88,7 @@ async def test_a_slow_look_leaves_the_relays_own_reader_free(spool):
 
 
 def test_the_command_says_what_to_do_without_a_relay_or_a_port(node):
-    assert "agent-comm serve" in node.cli("dashboard").err
+    assert f"agent-comm --home {node.home} serve" in node.cli("dashboard").err
     with RelayLock(node.spool.home) as lock:
         lock.describe(None)
         assert "--host 127.0.0.1" in node.cli("dashboard").err

@@ -119,7 +119,8 @@ PASSING = {
 def test_mail_outlasts_a_relay_in_trouble_and_then_goes_in_order(here, far, trouble, words):
     far.trouble = trouble
     first = send(here)
-    assert (first.status, words in first.warning, "agent-comm serve" in first.warning) == ("outbound", True, True)
+    serve = f"agent-comm --home {here._spool.home.path} serve"
+    assert (first.status, words in first.warning, serve in first.warning) == ("outbound", True, True)
     status, error = state(here, first.id)
     assert (status, words in error, error.isprintable()) == ("outbound", True, True)
     far.trouble = None

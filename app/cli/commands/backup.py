@@ -47,7 +47,6 @@ def restore(
     from agent_comm.node import sessions
     from agent_comm.node.backup import restoring
     from agent_comm.service import control
-    from agent_comm.service.jobs import typed
 
     home = ctx.obj.home
     with progress.shown() as report, control.naming_the_service(home):
@@ -56,6 +55,6 @@ def restore(
         f"Restored {done['name']} into {done['home']}, as of {done['created_at']}: {done['messages']:,} messages.",
         *([f"What the home held is now in {done['replaced']}"] if done["replaced"] else []),
         "Peers will send again what is still open, and mail that was acknowledged since may be handed out again.",
-        f"Make sure that the node runs nowhere else before its relay runs here. {sessions.serve_hint(typed(home))}",
+        f"Make sure that the node runs nowhere else before its relay runs here. {sessions.serve_hint(home)}",
     ]
     output.result(done, as_json, "\n".join(map(output.line, lines)))

@@ -50,7 +50,8 @@ def _bases(spool: Spool) -> list[str]:
     note = sessions.relay_note(spool.home)
     if note is None:
         raise AgentCommError(
-            f"The relay serves the dashboard, and it is not running. {sessions.SERVE_HINT}", code="relay_not_running"
+            f"The relay serves the dashboard, and it is not running. {sessions.serve_hint(spool.home)}",
+            code="relay_not_running",
         )
     if note.url is None:
         raise AgentCommError(

@@ -104,7 +104,8 @@ def peers(ctx: typer.Context, as_json: JsonFlag = False) -> None:
             ),
         )
     else:
-        print("No peers. Add a device with: agent-comm invite")
+        # A warning has its own next step: a revoked node cannot invite.
+        print("No peers." if found.get("warning") else "No peers. Add a device with: agent-comm invite")
     output.warn(found.get("warning"))
 
 

@@ -6,6 +6,7 @@ import typer
 
 from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag, spool_of
+from agent_comm.node.commandlines import shell_line, typed
 from agent_comm.node.home import Home
 
 if TYPE_CHECKING:
@@ -101,9 +102,9 @@ def status(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     lines = [
         f"{s['name']}, the {jobs.title(s['agent_id'])}: "
         + (f"running (pid {s['pid']})" if s["running"] else "not running")
-        + f"\n  Command: {jobs.shell_line(*s['command'])}\n  File: {s['path']}\n  Log: {s['log']}"
+        + f"\n  Command: {shell_line(*s['command'])}\n  File: {s['path']}\n  Log: {s['log']}"
         for s in found
     ]
-    none = "No service is installed." + ("" if why else f" For the relay: {jobs.typed(home, 'service', 'install')}")
+    none = "No service is installed." + ("" if why else f" For the relay: {typed(home, 'service', 'install')}")
     result = {"success": True, "manager": None if why else manager.name, "services": found}
     output.result(result | ({"warning": warning} if warning else {}), as_json, "\n".join(lines) or none)

@@ -88,9 +88,15 @@ def pulse(
 def _show(ctx: typer.Context, query: Query, agent: str | None, asker: str | None, as_json: bool) -> None:
     import asyncio
 
+    from agent_comm.node.state import shares
     from agent_comm.transports import state
 
-    result = asyncio.run(state.ask(spool_of(ctx), query, agent, asker))
+    try:
+        result = asyncio.run(state.ask(spool_of(ctx), query, agent, asker))
+    except AgentCommError as error:
+        if error.code == shares.NOT_SHARED and asker is None:
+            output.warn("If it is shared with one agent of this node, ask as that one: --as AGENT")
+        raise
     if as_json:
         output.json(result)
         return

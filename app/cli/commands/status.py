@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import JsonFlag, MessageId, spool_alone, transport_of
+from agent_comm.cli.context import JsonFlag, MessageId, spool_alone, spool_of, transport_of
 from agent_comm.node import reading, reports, upkeep
 
 app = typer.Typer()
@@ -69,6 +69,8 @@ def conversation(
         output.message(message)
     if not messages:
         print(f"No messages in conversation {output.line(id)}")
+        if (joined := history.conversation_of(spool_of(ctx), id)) not in (None, id.strip()):
+            output.warn(f"That is the id of a message in the conversation {joined}. Give that id instead.")
 
 
 @app.command(rich_help_panel=_PANEL)
