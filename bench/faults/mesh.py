@@ -61,8 +61,9 @@ class Process:
                 # A kill can cut the last line short.
                 if line.endswith(b"\n"):
                     log.write(line)
-                    if (self.role, suffix) == ("relay", "log"):
-                        self.port, self.is_ready = json.loads(line).get("port"), True
+                    # A relay that refuses to start prints a line too: its error.
+                    if (self.role, suffix) == ("relay", "log") and "error" not in (facts := json.loads(line)):
+                        self.port, self.is_ready = facts["port"], True
 
     @property
     def running(self) -> bool:
