@@ -1,7 +1,7 @@
 """Five real relays on loopback go through faults while agents use them. Then a checker reads the agents' logs.
 
 python bench/faults --seconds 60 --seed 1
-python bench/faults --messages 1000000 --faults 200
+python bench/faults --messages 1000000 --faults 400
 
 It runs on Linux, and ends with 1 if a guarantee was broken. docs/reliability.md has the rest.
 """
