@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import errno
 import os
 from pathlib import Path
 
@@ -12,6 +13,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
+_MOST_MIB = 16
 
 
 def replace(path: Path, data: bytes, mode: int = 0o600) -> None:
@@ -57,3 +59,12 @@ def decode(data: bytes) -> str:
     """Text saved as UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Raises UnicodeDecodeError."""
     encoding, mark = encoding_of(data[:4])
     return data[mark:].decode(encoding)
+
+
+def read_text(path: Path) -> str:
+    """A file that a person named, which by a slip may be a disk image or a device. Raises OSError, or as `decode`."""
+    with path.open("rb") as file:
+        data = file.read((_MOST_MIB << 20) + 1)
+    if len(data) > _MOST_MIB << 20:
+        raise OSError(errno.EFBIG, f"It is more than {_MOST_MIB} MiB", str(path))
+    return decode(data)

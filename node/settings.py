@@ -87,7 +87,7 @@ def read(path: Path) -> tuple[str, dict[str, Any]]:
 
     try:
         # Text copied from a web page has no-break spaces.
-        text = re.sub("\r\n?", "\n", files.decode(path.read_bytes())).replace("\xa0", " ")
+        text = re.sub("\r\n?", "\n", files.read_text(path)).replace("\xa0", " ")
     except OSError as error:
         cause = f"Cannot read {path}: {error.strerror}. Check its permissions, or remove it to get the defaults."
     except UnicodeDecodeError as error:

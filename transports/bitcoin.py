@@ -135,7 +135,7 @@ def _credentials(config: PulseSettings) -> tuple[str, str] | None:
     if not config.bitcoind_cookie_file:
         return (config.bitcoind_user, config.bitcoind_password) if config.bitcoind_user else None
     try:
-        cookie = files.decode(Path(os.path.expanduser(config.bitcoind_cookie_file)).read_bytes())
+        cookie = files.read_text(Path(os.path.expanduser(config.bitcoind_cookie_file)))
     except (OSError, ValueError) as error:
         why = error.strerror if isinstance(error, OSError) else "it is not text"
     else:

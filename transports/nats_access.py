@@ -56,7 +56,7 @@ class Access:
 
     def _text(self, setting: str) -> str:
         try:
-            return files.decode(self._path(setting).read_bytes())
+            return files.read_text(self._path(setting))
         except (OSError, ValueError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or "it is not text"
             raise _bad(f"Cannot read the file that nats.{setting} names: {cause}.") from None

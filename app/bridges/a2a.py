@@ -25,7 +25,7 @@ _LONGEST_LOOK_SECONDS = 5.0
 def read_token(file: str | None) -> str:
     """Never from the command line, where other users could read it."""
     try:
-        text = files.decode(Path(file).expanduser().read_bytes()) if file else os.getenv("AGENT_COMM_A2A_TOKEN", "")
+        text = files.read_text(Path(file).expanduser()) if file else os.getenv("AGENT_COMM_A2A_TOKEN", "")
     except (OSError, UnicodeDecodeError) as error:
         raise InvalidInput(f"Cannot read the token file: {error}. Save the token alone, as UTF-8 text.") from None
     token = text.strip().strip("\"'").removeprefix("Bearer ").strip()

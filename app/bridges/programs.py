@@ -52,7 +52,7 @@ def variables(assignments: Iterable[str]) -> dict[str, str]:
 def variables_in(file: str | None) -> dict[str, str]:
     """From --env-file. It may hold secrets, so an error repeats none of it."""
     try:
-        text = files.decode(Path(file).expanduser().read_bytes()) if file else ""
+        text = files.read_text(Path(file).expanduser()) if file else ""
     except (OSError, UnicodeDecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
         raise InvalidInput(f"Cannot read {file}: {cause}. Give --env-file a text file of KEY=VALUE lines.") from None

@@ -92,7 +92,7 @@ def merged(baton: Json, changes: Json) -> Json:
 
 def read(path: Path) -> Json:
     try:
-        return parse(files.decode(path.read_bytes()), path.suffix.lower())
+        return parse(files.read_text(path), path.suffix.lower())
     except OSError as error:
         raise InvalidInput(f"Cannot read the baton {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError as error:

@@ -68,6 +68,7 @@ def test_a_baton_reads_the_same_however_it_was_saved(node, tmp_path, name):
         ("a.md", b"caf\xe9", "UTF-8"),
         ("a.md", b" \n", "empty"),
         ("a.md", None, "Cannot read"),
+        pytest.param("a.iso", b"x" * (2**24 + 1), "more than 16 MiB", id="a disk image"),
     ],
 )
 def test_a_bad_baton_is_refused_by_its_cause(node, tmp_path, name, content, cause):
