@@ -74,7 +74,8 @@ def resolve_node(directory: Directory, text: str) -> str:
             raise _gone(directory, peer.id)
     known = [directory.name, *(peer.name for peer in directory.peers.values() if peer.admitted)]
     raise AgentCommError(
-        f"No node named {quote(text)} is in this mesh.{_suggest(name, {n: [n] for n in known})} See: agent-comm peers",
+        f"No node named {quote(text)} is in this mesh.{names.suggest(name, ((n, n) for n in known))} "
+        "See: agent-comm peers",
         code="unknown_node",
     )
 
@@ -127,21 +128,13 @@ def _bare(directory: Directory, agent: str) -> Target:
         "SELECT 1 FROM messages WHERE origin = '' AND sender = ? AND NOT cleaned LIMIT 1", directory.key("", agent)
     ):
         return _at(directory, "", agent)
-    known: dict[str, list[str]] = {}
-    for other in registry.all_agents(directory):
-        known.setdefault(names.fold(other.spelling), []).append(
-            other.address if other.node else directory.address("", other.name)
-        )
-    raise AgentCommError(
-        f"No agent named {quote(agent)}.{_suggest(agent, known)} See: agent-comm agents", code="unknown_agent"
+    known = (
+        (other.spelling, other.address if other.node else directory.address("", other.name))
+        for other in registry.all_agents(directory)
     )
-
-
-def _suggest(typed: str, known: dict[str, list[str]]) -> str:
-    import difflib
-
-    nearest = [shown for name in difflib.get_close_matches(typed, known, 3, 0.5) for shown in known[name]]
-    return f" Did you mean {' or '.join(nearest[:5])}?" if nearest else ""
+    raise AgentCommError(
+        f"No agent named {quote(agent)}.{names.suggest(agent, known)} See: agent-comm agents", code="unknown_agent"
+    )
 
 
 def _on_member_nodes(directory: Directory) -> list[registry.Agent]:
@@ -163,14 +156,16 @@ def _everyone(directory: Directory, sender: str) -> list[Target]:
 
 def _capable(directory: Directory, capability: str, sender: str) -> Target:
     """Someone else before the sender, an active agent before an idle one, and among equals any."""
-    capable = [
-        agent for agent in _on_member_nodes(directory) if agent.can(capability) and profiles.of(agent.profile).reads
-    ]
+    readers = [agent for agent in _on_member_nodes(directory) if profiles.of(agent.profile).reads]
+    capable = [agent for agent in readers if agent.can(capability)]
     live = [agent for agent in capable if agent.status != "offline"]
     if not live:
-        offline = f" Offline, but able: {', '.join(a.address for a in capable[:5])}." if capable else ""
+        if capable:
+            hint = f" Offline, but able: {', '.join(a.address for a in capable[:5])}."
+        else:
+            hint = names.suggest(capability, ((c, quote(f"cap:{c}")) for a in readers for c in a.capabilities))
         raise AgentCommError(
-            f"No live agent has the capability {quote(capability)}.{offline} See: agent-comm agents",
+            f"No live agent has the capability {quote(capability)}.{hint} See: agent-comm agents",
             code="unknown_agent",
         )
     best = min(live, key=lambda a: ((a.node, a.name) == ("", sender), a.status != "active", random.random()))

@@ -1,6 +1,7 @@
 """Names of agents, nodes and spaces."""
 
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 
 from agent_comm.node.errors import InvalidInput, quote
@@ -38,6 +39,17 @@ def derive(text: str, fallback: str) -> str:
     while kept and not kept[0].isalnum():
         kept = kept[1:]
     return kept[:MOST].rstrip("-") or fallback
+
+
+def suggest(typed: str, known: Iterable[tuple[str, str]]) -> str:
+    """A sentence to add to an error, or nothing. `known` pairs each name with the way to show it."""
+    import difflib
+
+    ways: dict[str, dict[str, None]] = {}
+    for name, shown in known:
+        ways.setdefault(fold(name), {})[shown] = None
+    nearest = [shown for name in difflib.get_close_matches(fold(typed), ways, 3, 0.5) for shown in ways[name]]
+    return f" Did you mean {' or '.join(nearest[:5])}?" if nearest else ""
 
 
 def _allowed(character: str) -> bool:

@@ -39,9 +39,11 @@ def find(directory: Directory, name: str, home: str, agent: str | None) -> Log[S
     found = [log for log in named(directory, name, agent) if not home or _is_at(directory, log, home)]
     best = [log for log in found if rank(log) == max(map(rank, found))]
     if not best:
+        seen = (log for log in logs.find(directory.db, Space, "ended IS NULL") if sees(directory, log, agent))
+        hint = names.suggest(name, ((log.state.name, title(directory, log, agent)) for log in seen))
         raise AgentCommError(
-            f"No space named {quote(name + '@' * bool(home) + home)} is known to {agent or 'this node'}. Ask a member "
-            "for an invitation, or see: agent-comm space list",
+            f"No space named {quote(name + '@' * bool(home) + home)} is known to {agent or 'this node'}.{hint} Ask a "
+            "member for an invitation, or see: agent-comm space list",
             code="unknown_space",
         )
     if len({log.home for log in best}) > 1:

@@ -61,6 +61,13 @@ def test_a_quiet_agent_turns_idle_then_offline_and_a_poll_revives_it(spool, cloc
     assert [*seen, *(a["status"] for a in reports.agents(spool)["agents"])] == ["active", "idle", "offline", "active"]
 
 
+def test_a_mistyped_capability_is_refused_with_the_nearest(spool):
+    registry.register(spool, "bob", "Review, deploy")
+    registry.register(spool, "cy", "Review")
+    with refused("unknown_agent", 'Did you mean "cap:Review"? See'):
+        sending.send(spool, "ana", Draft("cap:reviw", "hi"))
+
+
 def test_a_deregistered_sender_can_still_be_answered(spool):
     registry.register(spool, "ana")
     sending.send(spool, "worker", Draft("ana", "result"))

@@ -92,6 +92,17 @@ def test_an_outsider_cannot_join_post_to_or_read_a_space_nor_tell_that_it_exists
     assert not [word for word in ("build", "secret plan", "for members", space_id(ana)) if word in everything]
 
 
+def test_a_mistyped_space_is_suggested_only_to_those_who_can_see_it(network):
+    ana, bob, _ = trio(network)
+    neighbour = Agent(bob.device, "ned")
+    gather(network, ana, bob)
+    with refused("unknown_space", "Did you mean #build?"):
+        bob.send("#biuld")
+    with refused("unknown_space") as outsider:
+        neighbour.send("#biuld")
+    assert "build" not in outsider.value.message
+
+
 def test_the_other_nodes_refuse_an_outsider_that_knows_the_id(network):
     ana, bob, eve = trio(network)
     gather(network, ana, bob)

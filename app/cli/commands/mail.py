@@ -18,7 +18,7 @@ _PANEL = "Mail"
 def send(
     ctx: typer.Context,
     sender: Annotated[str, typer.Argument(metavar="FROM", help="An agent on this node; sending registers it.")],
-    to: Annotated[str, typer.Argument(metavar="TO", help="bob, bob@desk, cap:research or '*'.")],
+    to: Annotated[str, typer.Argument(metavar="TO", help="bob, bob@desk, '#space', cap:research or '*'.")],
     body: Annotated[str, typer.Argument(metavar="BODY", help="The text, or - to read it from stdin.")],
     subject: Annotated[str | None, typer.Option("--subject", "-s")] = None,
     priority: Annotated[str, typer.Option("--priority", "-p", help="low, normal, high or urgent.")] = "normal",
