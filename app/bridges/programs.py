@@ -8,10 +8,11 @@ import re
 import shutil
 import signal
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from agent_comm.bridges.target import Hopeless, Unavailable
 from agent_comm.node import files
@@ -88,9 +89,19 @@ def private_file(name: str, text: str) -> Iterator[Path]:
 
 
 async def run(arguments: Sequence[str], stdin: bytes, environment: Mapping[str, str], most_bytes: int) -> Finished:
+    # Cancelled while it starts a program, asyncio would kill that alone, and wait for ever for what it has started.
+    starting = asyncio.create_task(_start(arguments, environment))
+    try:
+        return await _converse(await asyncio.shield(starting), stdin, most_bytes)
+    except BaseException:
+        await _despite_cancelling(_end(starting))
+        raise
+
+
+async def _start(arguments: Sequence[str], environment: Mapping[str, str]) -> asyncio.subprocess.Process:
     pipe = asyncio.subprocess.PIPE
     try:
-        process = await asyncio.create_subprocess_exec(
+        return await asyncio.create_subprocess_exec(
             *arguments, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
         )
     except OSError as error:
@@ -100,6 +111,9 @@ async def run(arguments: Sequence[str], stdin: bytes, environment: Mapping[str, 
             f"Cannot start {quote(arguments[0])}: {error.strerror}. If it is a script, check its #! line, and that "
             "its lines do not end in CRLF."
         ) from None
+
+
+async def _converse(process: asyncio.subprocess.Process, stdin: bytes, most_bytes: int) -> Finished:
     assert process.stdin and process.stdout and process.stderr
     # The transport writes on in the background, and drops the rest if the program never reads it.
     process.stdin.write(stdin)
@@ -112,11 +126,9 @@ async def run(arguments: Sequence[str], stdin: bytes, environment: Mapping[str, 
             if len(stdout) > most_bytes:
                 raise Hopeless(f"The program printed more than {most_bytes:,} bytes (limits.request_bytes).")
         return Finished(await process.wait(), bytes(stdout), lenient_text(await asyncio.shield(stderr)))
-    except BaseException:
-        await _end(process, process.stdout)
-        raise
     finally:
         stderr.cancel()
+        await asyncio.wait([stderr])
 
 
 async def _tail(stream: asyncio.StreamReader) -> bytes:
@@ -126,13 +138,27 @@ async def _tail(stream: asyncio.StreamReader) -> bytes:
     return kept
 
 
-async def _end(process: asyncio.subprocess.Process, stdout: asyncio.StreamReader) -> None:
+async def _despite_cancelling(work: Coroutine[Any, Any, None]) -> None:
+    """A stop may follow a timeout, and is then passed on once the work is done."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    finally:
+        await task
+
+
+async def _end(starting: asyncio.Task[asyncio.subprocess.Process]) -> None:
     """Asks first, so that a client can call off what it started elsewhere."""
+    await asyncio.wait([starting])
+    if starting.cancelled() or starting.exception():
+        return
+    process = starting.result()
+    assert process.stdout and process.stderr
     for force in (False, True):
         _signal_all(process.pid, force)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_GRACE_SECONDS):
-                await _tail(stdout)
+                await asyncio.gather(_tail(process.stdout), _tail(process.stderr))
                 await process.wait()
 
 

@@ -6,6 +6,7 @@ lease and the note that it is held.
 
 import asyncio
 import contextlib
+import functools
 import logging
 import signal
 import threading
@@ -202,10 +203,8 @@ def run(target: Target, work: Coroutine[Any, Any, None]) -> bool:
 
 @contextlib.contextmanager
 def _stopped_by_signals(task: asyncio.Task[None]) -> Iterator[None]:
-    def stop() -> None:
-        # A second signal must not cut short the ending of the target's processes.
-        if not task.cancelling():
-            task.cancel()
+    # Once, since a second signal must not cut short the ending of the target's work.
+    stop = functools.cache(task.cancel)
 
     with contextlib.ExitStack() as restore:
         for name in ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ():

@@ -1,7 +1,9 @@
 # ruff: noqa: F811
 import asyncio
 import json
+import os
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from agent_comm.bridges import programs, runner
 from agent_comm.bridges.command import Command
 from agent_comm.bridges.runner import Runner
 from agent_comm.bridges.target import Echo, Failed, Target, Unavailable
@@ -122,6 +125,35 @@ def test_a_stopped_bridge_ends_all_that_its_command_started_and_gives_the_mail_b
     assert bridge.returncode == 0
     wait_until(lambda: is_gone(int(Path("pid").read_text())))
     assert (delivery(ana, id)["status"], node.agent("bot@laptop")["status"]) == ("queued", "offline")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("turns", [0, 2, 4, 8, 16])
+async def test_a_program_cancelled_at_any_turn_of_its_start_leaves_nothing_behind(ana, turns):
+    script = "sleep 120 & echo $! >tmp; mv tmp pid; wait"
+    before = set(psutil.Process().children())
+    task = asyncio.create_task(programs.run(["sh", "-c", script], b"", os.environ, 100))
+    while set(psutil.Process().children()) <= before:
+        await asyncio.sleep(0)
+    # This holds up the event loop, as a busy machine would.
+    wait_until(Path("pid").exists)
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task], timeout=30)
+    assert task.cancelled()
+    wait_until(lambda: is_gone(int(Path("pid").read_text())))
+
+
+def test_a_stop_that_meets_a_timeout_is_heard_and_ends_a_stubborn_command(node, ana):
+    # The timeout's SIGTERM makes the command stop the bridge, which is this process, and carry on.
+    script = f"trap 'kill {os.getpid()}' TERM; echo $$ >pid; for i in $(seq 300); do sleep 0.1; done"
+    target = Command(node.spool, "bot", sh(script), {})
+    id = ana.send("bot", "work")
+    before = signal.getsignal(signal.SIGTERM)
+    assert runner.run(target, Runner(node.spool, "bot", target, timeout=3).once()) is False
+    wait_until(lambda: is_gone(int(Path("pid").read_text())))
+    assert (delivery(ana, id)["status"], signal.getsignal(signal.SIGTERM)) == ("queued", before)
 
 
 def test_a_notice_is_logged_and_never_answered(node, ana):
