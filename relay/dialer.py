@@ -9,6 +9,7 @@ from agent_comm.node.mesh.calls import Declined
 from agent_comm.node.mesh.links import Link
 from agent_comm.node.mesh.sync import SYNC_PATH, WAIT_SECONDS, Sync, patience
 from agent_comm.relay.state import Relay
+from agent_comm.relay.tasks import together
 from agent_comm.transports import peer as http
 
 log = logging.getLogger(__name__)
@@ -65,9 +66,7 @@ class Dialer:
                 await self._sync(connection, exchange.greeting(peer))
             self.link.connect(exchange.timer(), connection.url)
             self._relay.chores_wanted.set()
-            async with asyncio.TaskGroup() as lanes:
-                lanes.create_task(self._give(connection))
-                lanes.create_task(self._take(connection))
+            await together(self._give(connection), self._take(connection))
         finally:
             await connection.close()
 

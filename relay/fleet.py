@@ -11,6 +11,7 @@ from agent_comm.node.mesh.exchange import Broker
 from agent_comm.node.mesh.links import backoff
 from agent_comm.relay.state import Relay
 from agent_comm.relay.streaming import Recheck, Streaming
+from agent_comm.relay.tasks import running, together
 from agent_comm.transports.nats import Connection
 from agent_comm.transports.nats_access import Access
 
@@ -43,8 +44,7 @@ class Fleet:
             await self._relay.until(lambda: self._exchange.roster.inside)
             standing, custody = self._standing(), Custody(self._exchange, self._broker)
             try:
-                async with asyncio.TaskGroup() as group:
-                    group.create_task(self._stay_connected(custody))
+                async with running(self._stay_connected(custody)):
                     await self._relay.until(lambda standing=standing: self._standing() != standing)  # type: ignore[misc]
                     raise _Moved
             except* _Moved:
@@ -86,10 +86,9 @@ class Fleet:
         try:
             streaming = Streaming(self._relay, connection, custody, self._broker)
             await streaming.subscribe()
-            async with asyncio.TaskGroup() as group:
-                group.create_task(connection.fail_when_closed())
-                group.create_task(self._answer_roll(connection))
-                group.create_task(self._use_stream(connection, streaming))
+            await together(
+                connection.fail_when_closed(), self._answer_roll(connection), self._use_stream(connection, streaming)
+            )
         finally:
             self._broker.online = frozenset()
             await connection.close()

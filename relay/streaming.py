@@ -15,6 +15,7 @@ from agent_comm.node.fleet.postings import CARDS, MEMBERS, UNKNOWN_ORIGIN, Draft
 from agent_comm.node.fleet.reading import DROPPED, Arrival, Reader
 from agent_comm.node.mesh.exchange import Broker
 from agent_comm.relay.state import Relay
+from agent_comm.relay.tasks import together
 from agent_comm.transports.nats import NO_STREAM, Connection, Survey
 
 log = logging.getLogger(__name__)
@@ -68,12 +69,10 @@ class Streaming:
         await self._read(MEMBERS, until=marker.seq)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            for topic in self._reader.topics:
-                self._ring(topic, 0)
-                group.create_task(self._follow(topic))
-            for work in (self._keep_sending, self._keep_stocked, self._write_down, self._watch):
-                group.create_task(work())
+        for topic in self._reader.topics:
+            self._ring(topic, 0)
+        following = map(self._follow, self._reader.topics)
+        await together(*following, self._keep_sending(), self._keep_stocked(), self._write_down(), self._watch())
 
     # Checking
 

@@ -187,6 +187,9 @@ class Connection:
                 ) from None
             raise AgentCommError("NATS did not answer in time. Are most of its servers up?", code=UNREACHABLE) from None
         except (errors.Error, OSError):
+            # The client does not report a close during which it failed to write.
+            if self._client.is_closed:
+                self._closed.set()
             raise self._lost() from None
 
     async def _call(self, subject: str, data: bytes) -> Fields:

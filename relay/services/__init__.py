@@ -1,12 +1,12 @@
 """What a relay runs. Each module here has `service(relay)`, an async context manager.
 
 It is entered before the relay listens, so it may add routes to `relay.app`, and left when the relay stops.
+A failure of one of its loops stops the relay, rather than leave it half alive.
 """
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from agent_comm.node.errors import AgentCommError
@@ -15,18 +15,6 @@ log = logging.getLogger(__name__)
 
 _PASSING = ("disk_full", "spool_busy", "spool_unusable")
 _RETRY_SECONDS = 1.0
-
-
-@contextlib.asynccontextmanager
-async def running(*work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
-    """Runs in the background during the block. A failure stops the relay, rather than leave it half alive."""
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(coroutine) for coroutine in work]
-        try:
-            yield
-        finally:
-            for task in tasks:
-                task.cancel()
 
 
 async def persisting(work: Callable[[], Coroutine[Any, Any, object]]) -> None:

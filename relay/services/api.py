@@ -16,8 +16,8 @@ from agent_comm.node.clients import Caller, Credentials
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.messages import Message
 from agent_comm.relay import bodies, openapi, refusals
-from agent_comm.relay.services import running
 from agent_comm.relay.state import Relay
+from agent_comm.relay.tasks import running
 from agent_comm.transports.api import FORWARDED, PREFIX
 
 log = logging.getLogger(__name__)

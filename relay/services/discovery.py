@@ -14,8 +14,8 @@ from agent_comm.node.configuration import Sources
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh import chores
 from agent_comm.relay import listening
-from agent_comm.relay.services import running
 from agent_comm.relay.state import Relay
+from agent_comm.relay.tasks import running
 from agent_comm.transports import tailscale
 
 if TYPE_CHECKING:

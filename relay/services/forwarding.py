@@ -12,8 +12,9 @@ from agent_comm.node.mesh.chores import Chores
 from agent_comm.node.mesh.circle import Circle
 from agent_comm.node.mesh.exchange import Presence
 from agent_comm.relay.dialer import Dialer
-from agent_comm.relay.services import persisting, running
+from agent_comm.relay.services import persisting
 from agent_comm.relay.state import Relay
+from agent_comm.relay.tasks import dismiss, running
 
 log = logging.getLogger(__name__)
 
@@ -56,18 +57,18 @@ async def _watch(relay: Relay, bell: doorbell.Doorbell, prompt: doorbell.Doorbel
 
 async def _dial(relay: Relay) -> None:
     exchange, circle = relay.exchange, Circle(relay.exchange)
-    dialers: dict[str, tuple[Dialer, asyncio.Task[None]]] = {}
-    async with asyncio.TaskGroup() as group:
+    dialers: dict[str, tuple[Dialer, asyncio.Task[object]]] = {}
+    async with running() as start:
         while True:
             known, owed, chosen = exchange.roster, len(exchange.owed), circle.choose()
             for node, (dialer, task) in list(dialers.items()):
                 if exchange.links.get(node) is not dialer.link or node not in chosen:
-                    task.cancel()
+                    dismiss(task)
                     exchange.hung_up(node)
                     del dialers[node]
             for node in chosen - dialers.keys():
                 dialer = Dialer(relay, node, exchange.links[node])
-                dialers[node] = dialer, group.create_task(dialer.run())
+                dialers[node] = dialer, start(dialer.run())
             if exchange.passed_over:
                 relay.stir()
 

@@ -9,8 +9,8 @@ from agent_comm.node import doorbell, forwarding
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.forwarding import Lane
 from agent_comm.node.mesh.links import backoff
-from agent_comm.relay.services import running
 from agent_comm.relay.state import Relay
+from agent_comm.relay.tasks import running
 from agent_comm.transports import forwarder
 
 log = logging.getLogger(__name__)

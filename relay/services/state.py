@@ -11,8 +11,9 @@ from agent_comm.node.doorbell import Doorbell
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool import Spool
 from agent_comm.node.state import answers, shares
-from agent_comm.relay.services import persisting, running
+from agent_comm.relay.services import persisting
 from agent_comm.relay.state import Relay
+from agent_comm.relay.tasks import running
 from agent_comm.transports import state
 
 log = logging.getLogger(__name__)
@@ -29,12 +30,12 @@ async def service(relay: Relay) -> AsyncIterator[None]:
 
 async def _watch(spool: Spool, bell: Doorbell) -> None:
     started: set[answers.Pending] = set()
-    async with asyncio.TaskGroup() as group:
+    async with running() as start:
         while True:
             waiting = answers.waiting(spool)
             for pending in waiting:
                 if pending not in started:
-                    group.create_task(_answer(spool, pending))
+                    start(_answer(spool, pending))
             started = set(waiting)
             await bell.wait_async()
 

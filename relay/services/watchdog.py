@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from agent_comm.relay import readiness
-from agent_comm.relay.services import running
 from agent_comm.relay.state import Relay
+from agent_comm.relay.tasks import running
 
 
 @contextlib.asynccontextmanager
