@@ -8,6 +8,8 @@ from agent_comm.node import migrations
 from agent_comm.node.errors import AgentCommError
 
 _UNUSABLE = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM)
+# The codes of troubles that pass by themselves or with a little help, so that a long-running program tries again
+PASSING = ("disk_full", "spool_busy", "spool_unusable")
 
 
 class Busy(AgentCommError):

@@ -57,5 +57,7 @@ async def together(*work: Work) -> None:
             await asyncio.Future()
     except ExceptionGroup as failures:
         if (caller := asyncio.current_task()) and caller.cancelling():
+            # Python 3.13 repeats the cancellation at the next await, which must not be the caller's clean-up.
+            await asyncio.sleep(0)
             raise asyncio.CancelledError from failures
         raise

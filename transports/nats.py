@@ -79,6 +79,15 @@ def _new_client() -> "Client":
     return Steady()
 
 
+def _abandon(client: Any) -> None:
+    """A client that cannot write what it has left never finishes closing, and has no public way to give up."""
+    with contextlib.suppress(AttributeError):
+        client._transport._io_writer.transport.abort()
+    with contextlib.suppress(AttributeError):
+        for subscription in client._subs.values():
+            subscription._stop_processing()
+
+
 class Connection:
     """To one server, for one mesh. It never reconnects: what was sent on a broken one must be checked anew."""
 
@@ -157,9 +166,12 @@ class Connection:
         return AgentCommError(f"{self.url}: {cause[:200]}.{hint}", code=UNREACHABLE)
 
     async def close(self) -> None:
-        with contextlib.suppress(Exception):
-            async with asyncio.timeout(2):
-                await self._client.close()
+        try:
+            with contextlib.suppress(Exception):
+                async with asyncio.timeout(2):
+                    await self._client.close()
+        finally:
+            _abandon(self._client)
 
     async def fail_when_closed(self) -> None:
         await self._closed.wait()

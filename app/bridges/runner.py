@@ -19,14 +19,13 @@ from agent_comm.node import answering, inbox
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.messages import Message
 from agent_comm.node.spool import Spool
+from agent_comm.node.troubles import PASSING
 from agent_comm.transports.sqlite import SqliteTransport
 
 log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_SECONDS = 60.0
 _CHECK_SECONDS = 60.0
-# Troubles of the spool that pass by themselves or with a little help
-_PASSING = ("spool_busy", "disk_full")
 
 
 @dataclass
@@ -67,7 +66,7 @@ class Runner:
                         await bell.wait_async()
                     pause = self._pause
                 except AgentCommError as error:
-                    if not isinstance(error, Unavailable) and error.code not in _PASSING:
+                    if not isinstance(error, Unavailable) and error.code not in PASSING:
                         raise
                     self._held.clear()
                     log.warning("%s Mail waits; trying again in %g s.", error, pause)
@@ -85,7 +84,9 @@ class Runner:
         try:
             await self._deal_with(message)
         except asyncio.CancelledError:
-            self._nack(message, "The bridge was stopped while it worked on this.")
+            # An error must not take the stop's place. The lease then runs out by itself.
+            with contextlib.suppress(AgentCommError):
+                self._nack(message, "The bridge was stopped while it worked on this.")
             raise
         except Unavailable:
             inbox.release(self._spool, self._agent, [self._held.pop(message.id)])
@@ -171,7 +172,7 @@ def _refusal_is_final(preface: str) -> Iterator[None]:
     try:
         yield
     except AgentCommError as error:
-        if error.code in _PASSING or error.code.startswith("spool_"):
+        if error.code in PASSING or error.code.startswith("spool_"):
             raise
         raise Hopeless(preface + error.message) from None
 

@@ -17,6 +17,7 @@ from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.home import Home
 from agent_comm.node.opening import open_spool
 from agent_comm.node.spool import Spool
+from agent_comm.node.troubles import PASSING
 from agent_comm.wake import clients, processes
 from agent_comm.wake.hook import Hook, tell
 
@@ -135,9 +136,16 @@ class _Run:
         with contextlib.closing(waking.watch(self._spool, agent)) as watch, inbox.bell(self._spool, agent) as bell:
             gathered = False
             while self._ancestry.is_intact() and not watch.is_superseded() and still_ours():
-                if gathered and (wake := waking.claim(self._spool, agent, "idle")):
-                    yield wake
-                if gathered := waking.is_due(self._spool, agent, "idle"):
+                try:
+                    if gathered and (wake := waking.claim(self._spool, agent, "idle")):
+                        yield wake
+                    gathered = waking.is_due(self._spool, agent, "idle")
+                except AgentCommError as error:
+                    # Only a turn starts this hook again, and it is this hook that would start one.
+                    if error.code not in PASSING:
+                        raise
+                    gathered = False
+                if gathered:
                     time.sleep(waking.GATHER_SECONDS)
                 else:
                     bell.wait()

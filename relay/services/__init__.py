@@ -10,10 +10,10 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.troubles import PASSING
 
 log = logging.getLogger(__name__)
 
-_PASSING = ("disk_full", "spool_busy", "spool_unusable")
 _RETRY_SECONDS = 1.0
 
 
@@ -24,7 +24,7 @@ async def persisting(work: Callable[[], Coroutine[Any, Any, object]]) -> None:
             await work()
             return
         except* AgentCommError as group:
-            if not all(getattr(error, "code", None) in _PASSING for error in group.exceptions):
+            if not all(getattr(error, "code", None) in PASSING for error in group.exceptions):
                 raise
             log.warning("%s", group.exceptions[0])
         await asyncio.sleep(_RETRY_SECONDS)

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -154,6 +155,19 @@ def test_a_stop_that_meets_a_timeout_is_heard_and_ends_a_stubborn_command(node, 
     assert runner.run(target, Runner(node.spool, "bot", target, timeout=3).once()) is False
     wait_until(lambda: is_gone(int(Path("pid").read_text())))
     assert (delivery(ana, id)["status"], signal.getsignal(signal.SIGTERM)) == ("queued", before)
+
+
+@pytest.mark.anyio
+async def test_a_stop_is_heard_although_the_mail_cannot_be_given_back(node, ana):
+    node.spool.settings = replace(node.spool.settings, lock_seconds=0.05)
+    ana.send("bot", "work")
+    target = Command(node.spool, "bot", sh("touch started; sleep 120"), {})
+    task = asyncio.create_task(Runner(node.spool, "bot", target).forever())
+    await eventually(Path("started").exists)
+    with ana._spool.write():
+        task.cancel()
+        await asyncio.wait([task], timeout=30)
+    assert task.cancelled()
 
 
 def test_a_notice_is_logged_and_never_answered(node, ana):

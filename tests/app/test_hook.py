@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_comm.node import sessions
+from agent_comm.node import sessions, waking
 from support import wait_until, window
 from support.nodes import cli, process
 
@@ -216,6 +216,21 @@ def test_two_windows_in_one_folder_get_two_addresses_and_each_hook_wakes_its_own
     await_watcher(node, "claude-code-shop")
     first.process.kill()
     wait_until(lambda: not sessions.is_live(node.spool.home, "watching:claude-code-shop"))
+
+
+def test_the_idle_hook_outlasts_a_busy_spool(node, ana, monkeypatch):
+    node.configure("lock_seconds = 0.05")
+    claim = waking.claim
+
+    def claim_while_locked(*arguments):
+        monkeypatch.setattr(waking, "claim", claim)
+        with node.spool.write():
+            return claim(*arguments)
+
+    monkeypatch.setattr(waking, "claim", claim_while_locked)
+    burst(ana)
+    ran = node.cli("hook", "idle", *STOP[2:])
+    assert (ran.code, ran.err) == (2, TWENTY + "\n")
 
 
 def test_a_later_idle_hook_takes_over_from_an_earlier_one(node, ana, start_hook):

@@ -46,12 +46,21 @@ async def test_a_failure_ends_the_other_loops_and_is_passed_on():
 
 @pytest.mark.parametrize("turns", range(1, 4))
 async def test_a_cancellation_outranks_a_failure_that_it_meets(turns):
-    task = asyncio.create_task(tasks.together(asyncio.sleep(20), failing()))
+    cleaned = []
+
+    async def caller():
+        try:
+            await tasks.together(asyncio.sleep(20), failing())
+        finally:
+            await asyncio.sleep(0)
+            cleaned.append(True)
+
+    task = asyncio.create_task(caller())
     for _ in range(turns):
         await asyncio.sleep(0)
     assert task.cancel()
     await asyncio.wait([task])
-    assert task.cancelled()
+    assert task.cancelled() and cleaned
 
 
 async def test_a_loop_is_not_interrupted_at_once_while_it_cleans_up(monkeypatch):
