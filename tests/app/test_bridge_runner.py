@@ -146,6 +146,7 @@ async def test_a_program_cancelled_at_any_turn_of_its_start_leaves_nothing_behin
     wait_until(lambda: is_gone(int(Path("pid").read_text())))
 
 
+@pytest.mark.long
 def test_a_stop_that_meets_a_timeout_is_heard_and_ends_a_stubborn_command(node, ana):
     # The timeout's SIGTERM makes the command stop the bridge, which is this process, and carry on.
     script = f"trap 'kill {os.getpid()}' TERM; echo $$ >pid; for i in $(seq 300); do sleep 0.1; done"

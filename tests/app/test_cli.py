@@ -183,6 +183,7 @@ def test_text_survives_a_locale_that_is_not_utf8(node, ana_and_bob):
     assert "Body: 潮汐 🌊" in process("--home", node.home, "poll", "bob", env=env).out
 
 
+@pytest.mark.long
 def test_the_demo_exits_1_when_a_step_fails(tmp_path):
     code = """import sys, agent_comm.client, agent_comm.cli.main as m
 agent_comm.client.Client.poll = lambda *a, **k: []

@@ -192,6 +192,7 @@ def test_a_hook_with_no_mail_loads_nothing_slow(node, ana):
         assert not loaded & {"typer", "psutil", "dataclasses", "socket", "hashlib", "agent_comm.node.spool"}
 
 
+@pytest.mark.long
 def test_two_windows_in_one_folder_get_two_addresses_and_each_hook_wakes_its_own(node, open_window):
     node.json("install", "claude-code")
     server = json.loads((Path.home() / ".claude.json").read_text())["mcpServers"]["agent-comm"]

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from support import wait_until
 
 TEXT = "the lighthouse key is in the blue tin"
@@ -11,6 +13,7 @@ def status(node, id):
     return node.json("status", id)["status"]
 
 
+@pytest.mark.long
 def test_nodes_never_online_together_talk_through_a_hub_that_reads_nothing_and_is_wiped(make_node):
     hub, laptop, desk = make_node("hub").serve("--hub"), make_node("laptop"), make_node("desk")
     desk.join(hub)
@@ -49,6 +52,7 @@ def test_nodes_never_online_together_talk_through_a_hub_that_reads_nothing_and_i
     wait_until(lambda: status(laptop, id) == "acked")
 
 
+@pytest.mark.long
 def test_two_nodes_without_a_port_talk_through_a_guest_hub_until_one_is_revoked_and_one_leaves(make_node):
     first = make_node("first").serve()
     hub, laptop, desk = make_node("hub").join(first, guest=True).serve("--hub"), make_node("laptop"), make_node("desk")

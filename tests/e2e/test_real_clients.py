@@ -46,6 +46,7 @@ def isolated(interop, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.long
 def test_codex_lists_our_server_and_one_of_its_threads_wakes_another(node, isolated):
     node.json("install", "codex")
     (listed,) = json.loads(isolated("codex", "mcp", "list", "--json").stdout)

@@ -22,6 +22,7 @@ async def test_the_variable_alone_gives_the_five_read_only_tools(node, tmp_path)
         assert not (await call.client.call_tool("get_recent_learnings", {})).is_error
 
 
+@pytest.mark.long
 async def test_a_client_reads_an_agent_on_another_node_and_gets_the_last_answer_once_that_sleeps(
     pair, make_node, tmp_path
 ):

@@ -1,9 +1,12 @@
 """A whole job on three nodes with real relays."""
 
+import pytest
+
 from agent_comm.node.team import handoffs, spaces
 from support import wait_until
 
 
+@pytest.mark.long
 def test_three_nodes_run_a_job_through_a_partition_and_end_with_the_same_history(make_node):
     laptop = make_node("laptop").serve()
     desk, pi = make_node("desk").join(laptop).serve(), make_node("pi").join(laptop).serve()

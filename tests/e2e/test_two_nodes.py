@@ -32,6 +32,7 @@ async def test_an_agent_finds_one_on_another_node_asks_it_and_sees_acked(pair):
         wait_until(lambda: desk.json("status", answer["id"])["status"] == "acked")
 
 
+@pytest.mark.long
 def test_the_demo_tells_its_story_and_leaves_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     ran = process("demo")

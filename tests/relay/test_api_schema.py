@@ -36,6 +36,7 @@ def signer(program):
     return sign
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("path", [path for path in openapi.DOCUMENT["paths"] if not path.endswith("/health")])
 def test_no_signed_request_gets_a_server_error_or_an_undescribed_answer(program, schema, path):
     (method,) = openapi.DOCUMENT["paths"][path]

@@ -26,6 +26,7 @@ def test_a_second_relay_on_the_same_home_or_port_refuses_and_names_the_first(nod
     assert "Upgrade agent-comm" in node.log.read_text()
 
 
+@pytest.mark.long
 def test_every_url_on_a_card_is_tried_over_either_ip_version_and_the_good_one_is_remembered(make_node):
     try:
         with socket.create_server(("::1", 0), family=socket.AF_INET6) as free:

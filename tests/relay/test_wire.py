@@ -155,6 +155,7 @@ def test_a_used_expired_or_mistyped_invitation_is_refused_with_its_cause(recorde
     assert pi.json("join", f"“{good[:60]}\r\n", f"{good[60:].upper()}”.")["peers"] == ["desk", "laptop"]
 
 
+@pytest.mark.long
 def test_forged_and_lost_answers_are_refused_and_the_mail_still_arrives_once(make_node):
     laptop, desk = make_node("laptop"), make_node("desk")
     with proxied(laptop, desk) as proxy:
@@ -205,6 +206,7 @@ def test_forged_and_lost_answers_are_refused_and_the_mail_still_arrives_once(mak
         assert [m.id for m in bob.poll()] == [id]
 
 
+@pytest.mark.long
 def test_a_peer_that_never_answers_gets_few_calls_and_its_mail_a_visible_end(make_node):
     laptop, desk = make_node("laptop"), make_node("desk")
     with proxied(laptop, desk) as proxy:
@@ -219,6 +221,7 @@ def test_a_peer_that_never_answers_gets_few_calls_and_its_mail_a_visible_end(mak
         assert len(proxy.seen) <= 4
 
 
+@pytest.mark.long
 def test_https_behind_a_proxy_that_strips_a_prefix_and_changes_host_and_dead_proxy_variables(make_node, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     make_certificate(key, certificate)

@@ -7,11 +7,13 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from unittest import mock
 
+import typer
+
 from agent_comm import Client
-from agent_comm.cli.main import run as run_cli
+from agent_comm.cli import main
 from agent_comm.node.home import Home
 from agent_comm.node.mesh import identity
 from agent_comm.node.opening import open_spool
@@ -29,11 +31,20 @@ class Ran:
         return json.loads(self.out)
 
 
+@cache
+def _parser(wanted, build=main.build):
+    """Making it takes longer than most commands do."""
+    return typer.main.get_command(build(wanted))
+
+
 def cli(*arguments, stdin=b""):
     """The command line inside this process, which saves half a second over starting one."""
     out, err = (io.TextIOWrapper(io.BytesIO(), encoding="utf-8", newline="") for _ in range(2))
-    with mock.patch.multiple(sys, stdin=io.TextIOWrapper(io.BytesIO(stdin)), stdout=out, stderr=err):
-        code = run_cli([str(argument) for argument in arguments])
+    with (
+        mock.patch.multiple(sys, stdin=io.TextIOWrapper(io.BytesIO(stdin)), stdout=out, stderr=err),
+        mock.patch.object(main, "build", _parser),
+    ):
+        code = main.run([str(argument) for argument in arguments])
     return Ran(code, *(stream.detach().getvalue().decode() for stream in (out, err)))
 
 

@@ -233,6 +233,7 @@ def test_a_client_names_the_trouble_and_never_its_secret(far, trouble, code):
     assert SECRET not in caught.value.message
 
 
+@pytest.mark.long
 def test_a_running_relay_delivers_once_the_other_is_back_and_follows_the_status(make_node):
     laptop, workshop = make_node("laptop"), make_node("workshop").serve()
     scout, secret = Program(workshop, "scout"), Program(workshop, "planner").secret
