@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from agent_comm.mcp import remote_tools, tools
+from agent_comm.mcp import http, remote_tools, tools
 from agent_comm.node import doorbell
+from agent_comm.relay.state import Options, Relay
 from support import wait_until
 from support.nodes import Node, Tools
 
@@ -175,17 +176,17 @@ def test_a_holder_may_describe_its_agent_but_not_reroute_its_mail(relay):
         assert holder("comm_register_agent", **details)["error"] == "not_allowed"
 
 
-def test_an_error_names_no_path_on_the_device(relay):
-    holder = Holder(relay, "curious")
-    with relay.spool.write() as tx:
-        version = tx.value("PRAGMA user_version")
+@pytest.mark.anyio
+async def test_an_error_names_no_path_on_the_device(node):
+    """Without the relay's loops, which stop it as soon as they see a newer spool."""
+    headers = {"authorization": f"Bearer {node.json('token', 'create', 'curious')['token']}"}
+    relay = Relay(node.spool, Options("127.0.0.1", 0), None)
+    with node.spool.write() as tx:
         tx.run("PRAGMA user_version = 9999")
-    try:
-        response = holder.post("ping")
-    finally:
-        relay.spool._writer.execute(f"PRAGMA user_version = {version}")
+    async with http.service(relay), httpx.AsyncClient(transport=httpx.ASGITransport(relay.app)) as client:
+        response = await client.post("http://desk/mcp", json={"method": "ping"}, headers=headers)
     assert (response.status_code, response.json()["error"]) == (503, "spool_newer")
-    assert str(relay.home) not in response.text
+    assert str(node.home) not in response.text
 
 
 @pytest.mark.parametrize("ending", ["cancel", "hang up", "revoke"])
