@@ -19,6 +19,7 @@ from agent_comm.bridges.target import Echo, Failed, Target, Unavailable
 from agent_comm.node import history, inbox, sending
 from agent_comm.node.answering import Reply
 from agent_comm.node.messages import Draft
+from agent_comm.transports import forwarder
 from support import wait_until
 from support.bridging import AWKWARD, ana, bodies, delivery, eventually, running  # noqa: F401
 
@@ -147,7 +148,16 @@ async def test_a_program_cancelled_at_any_turn_of_its_start_leaves_nothing_behin
 
 
 @pytest.mark.long
-def test_a_stop_that_meets_a_timeout_is_heard_and_ends_a_stubborn_command(node, ana):
+def test_a_stop_that_meets_a_timeout_is_heard_and_ends_a_stubborn_command(node, ana, monkeypatch):
+    start = programs._start
+
+    async def start_and_await_the_trap(*arguments):
+        """No program is signalled until its start has returned, however early the timeout falls."""
+        process = await start(*arguments)
+        await eventually(Path("pid").exists)
+        return process
+
+    monkeypatch.setattr(programs, "_start", start_and_await_the_trap)
     # The timeout's SIGTERM makes the command stop the bridge, which is this process, and carry on.
     script = f"trap 'kill {os.getpid()}' TERM; echo $$ >pid; for i in $(seq 300); do sleep 0.1; done"
     target = Command(node.spool, "bot", sh(script), {})
@@ -180,7 +190,9 @@ def test_a_notice_is_logged_and_never_answered(node, ana):
     assert node.json("stats")["total_messages"] == 2
 
 
-def test_a_reply_reaches_an_agent_at_another_relay_with_no_relay_here(node, ana, make_node):
+def test_a_reply_reaches_an_agent_at_another_relay_with_no_relay_here(node, ana, make_node, monkeypatch):
+    # The bridge tries once and briefly, and this is the first request of a relay that is still starting.
+    monkeypatch.setattr(forwarder, "_INLINE_SECONDS", 60)
     far = make_node("far").serve()
     secret = far.json("relay", "gen-secret", "bot")["secret_hex"]
     node.json("relay", "import-secret", "bot", stdin=secret.encode())

@@ -92,10 +92,13 @@ def start_hook(node):
     started = []
 
     def start(*arguments, payload="{}", **options):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        started.append(hook := subprocess.Popen([*node.command, *arguments], **pipes | options))
-        hook.stdin.write(payload)
-        hook.stdin.close()
+        # A hook soon stops waiting for its input, so that is in the pipe before it starts.
+        reading, writing = os.pipe()
+        with open(writing, "w") as pipe:
+            pipe.write(payload)
+        with open(reading) as stdin:
+            pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            started.append(hook := subprocess.Popen([*node.command, *arguments], **pipes | options))
         return hook
 
     yield start

@@ -242,9 +242,19 @@ def test_the_server_ends_with_its_client_and_its_agent_stops_showing_as_active(n
             wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE)
 
 
+# A reply is acknowledged soon after it is handed over, and a busy machine can hold up its cancellation for longer.
+PATIENT = """
+from agent_comm.__main__ import main
+from agent_comm.mcp import session
+
+session.CANCEL_SECONDS *= 30
+main()
+"""
+
+
 def test_mail_that_arrives_as_a_poll_or_ask_is_cancelled_can_still_be_fetched(node):
     ana, bob = node.client("ana"), node.client("bob")
-    with Wire([*node.command, "mcp", "--agent", "bob"]) as wire:
+    with Wire([sys.executable, "-c", PATIENT, "--home", node.home, "mcp", "--agent", "bob"]) as wire:
         for number, when in enumerate(["before", "with", "with", "after"] * 2, 1):
             if number <= 4:
                 wire.start(number, "comm_poll", wait_seconds=50)

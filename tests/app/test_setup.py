@@ -17,6 +17,7 @@ from agent_comm.cli.main import run
 from agent_comm.crypto.invitations import Invitation
 from agent_comm.node import sessions
 from agent_comm.node.mesh import chores, exchange, pairing
+from support import wait_until
 from support.nats import Servers
 from support.nodes import cli
 from support.services import files_in
@@ -133,6 +134,8 @@ def test_one_command_on_each_device_joins_them_and_repeating_it_changes_nothing(
     assert [(peer["name"], peer["online"], peer["hub"]) for peer in second["peers"]] == [("laptop", True, True)]
     assert cli("--home", desk, "send", "ana", "bob@laptop", "hello").code == 0
     assert "hello" in cli("--home", laptop, "poll", "bob", "--wait", "50").out
+    # A relay notes who is online among its chores, which mail does not wait for.
+    wait_until(lambda: cli("--home", laptop, "peers", "--json").json["peers"][0]["online"])
 
     before = files_in(Path.home())
     for home, again in ((laptop, ["setup"]), (desk, [*words, "--name", "desk"])):
