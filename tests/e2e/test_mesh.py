@@ -65,7 +65,7 @@ def test_two_nodes_without_a_port_talk_through_a_guest_hub_until_one_is_revoked_
     desk.json("keys", "rotate")
     id = ana.send("cap:tides", "High water?")
     bob.reply(bob.poll(wait=30)[0], "14:05")
-    assert [(m.body, m.reply_to) for m in ana.poll(wait=30)] == [("14:05", id)]
+    assert [(m.body, m.reply_to) for m in ana.poll(wait=30, lease_seconds=999)] == [("14:05", id)]
     assert [hub.cli(*words).code for words in (["invite"], ["peers", "revoke", "desk"])] == [1, 1]
 
     laptop.json("peers", "revoke", "desk")
@@ -86,7 +86,7 @@ def test_every_address_that_a_command_prints_can_be_sent_to(pair):
     laptop, desk = pair
     for node, agent in ((laptop, "Ana"), (laptop, "twin"), (desk, "twin"), (desk, "Zoë"), (desk, "cy")):
         node.json("register", agent)
-    wait_until(lambda: laptop.agent("cy@desk"))
+    wait_until(lambda: laptop.agent("cy@desk") and desk.agent("Ana@laptop"))
     # cy on laptop only ever sends, so the bare name is ambiguous. One message expires, so there is a notice.
     first = laptop.json("send", "cy", "*", "hello all")["message_id"]
     laptop.json("send", "ana", "later@desk", "hello", "--ttl", "0.000001", "--conversation", first)

@@ -74,11 +74,11 @@ def test_a_link_is_cut_and_healed_and_a_node_that_moves_is_found_again_by_mdns(h
     assert "192.0.2.2" in laptop.node.peer("desk")["last_error"]
     assert (ana.status(there)["status"], bob.status(back)["status"]) == ("outbound", "outbound")
     desk.ip("link", "set", "wire", "up")
-    assert [m.id for m in bob.poll(wait=90) + ana.poll(wait=90)] == [there, back]
+    assert [m.id for m in bob.poll(wait=90, lease_seconds=999) + ana.poll(wait=90)] == [there, back]
 
     desk.take_address("192.0.2.77")
     id = ana.send("bob@desk", "where are you?")
-    assert [m.id for m in bob.poll(wait=90, lease_seconds=999) if m.id != there] == [id]
+    assert [m.id for m in bob.poll(wait=90)] == [id]
     wait_until(lambda: laptop.node.peer("desk")["url"] == f"http://192.0.2.77:{desk.node.port}")
 
 

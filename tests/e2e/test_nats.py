@@ -122,6 +122,8 @@ def test_a_direct_link_comes_first_and_a_small_max_payload_and_an_outage_only_de
     server.start()
     wait_until(lambda: all("Using NATS" in node.log.read_text() for node in (laptop, desk)), 90)
     desk.await_online("laptop")
+    # NATS alone makes a peer online, and the direct link may come later.
+    wait_until(lambda: (peer := laptop.peer("desk"))["online"] and peer["via"] is None)
     body = "x" * 300_000
     await_status(laptop, ana.send("bob@desk", body), "queued")
     assert received(bob)[0].body == body

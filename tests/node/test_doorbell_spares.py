@@ -2,19 +2,20 @@
 
 import contextlib
 import os
+import select
 import time
 
 from agent_comm.node import doorbell
 
 
-def has_rung(bell):
-    try:
-        return bell._socket.recv(1) == b""
-    except BlockingIOError:
-        return False
+def has_rung(bell, seconds=0):
+    """A busy system may deliver a datagram after its sender has gone on."""
+    return bool(select.select([bell._socket], [], [], seconds)[0])
 
 
-def test_a_bell_that_is_put_up_after_a_listing_is_rung(tmp_path):
+def test_a_bell_that_is_put_up_after_a_listing_is_rung(tmp_path, monkeypatch):
+    # The folder's time must still count as recent if this process is held up.
+    monkeypatch.setattr(doorbell, "_COARSEST_SECONDS", 30)
     with doorbell.Doorbell(tmp_path, "a") as first, contextlib.closing(doorbell.Ringer(tmp_path)) as ringer:
         os.utime(tmp_path, (time.time() - 60,) * 2)
         ringer.ring({"a"})
@@ -24,7 +25,7 @@ def test_a_bell_that_is_put_up_after_a_listing_is_rung(tmp_path):
             with doorbell.Doorbell(tmp_path, "a") as third:
                 os.utime(tmp_path, ns=(same_moment, same_moment))
                 ringer.ring({"a"})
-                assert [has_rung(bell) for bell in (first, second, third)] == [True] * 3
+                assert [has_rung(bell, 30) for bell in (first, second, third)] == [True] * 3
 
 
 def test_a_spare_bell_serves_one_waiter_at_a_time_without_old_rings_and_goes_with_its_spool(tmp_path):
@@ -35,6 +36,7 @@ def test_a_spare_bell_serves_one_waiter_at_a_time_without_old_rings_and_goes_wit
         with spares.lend("a") as outer, spares.lend("a") as inner:
             assert outer is not inner
         ringer.ring({"a"})
+        assert has_rung(inner, 30)
         with spares.lend("a") as again:
             assert again is inner and not has_rung(again)
         assert len(os.listdir(tmp_path)) == 1

@@ -1,5 +1,7 @@
 """/api/v1 on a real relay, through a client of the tests' own."""
 
+import contextlib
+import http.client
 import json
 import re
 import shutil
@@ -10,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
-import httpx
 import pytest
 
 from agent_comm import Client
@@ -212,11 +213,11 @@ def test_a_waiting_poll_returns_the_mail_that_comes(ana, bob):
 
 
 def test_a_waiting_poll_whose_caller_left_leases_nothing(ana, bob):
-    with pytest.raises(httpx.ReadTimeout):
-        bob.get("poll", bob.name, timeout=httpx.Timeout(30, read=0.5), wait_seconds=50)
-    wait_until(
-        lambda: any(s["last_used"] for s in secrets.describe(bob.node.spool)["secrets"] if s["agent_id"] == bob.name)
-    )
+    headers = signed(bob.name, bob.secret, f"POLL:{bob.name}".encode())
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", bob.node.port, timeout=60)) as caller:
+        caller.request("GET", f"/api/v1/poll/{bob.name}?wait_seconds=50", headers=headers)
+        wait_until(lambda: is_waiting(bob))
+    assert any(s["last_used"] for s in secrets.describe(bob.node.spool)["secrets"] if s["agent_id"] == bob.name)
     wait_until(lambda: not is_waiting(bob))
     ana.send(bob.name)
     assert [m["attempt"] for m in bob.poll()] == [1]

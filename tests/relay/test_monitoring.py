@@ -51,10 +51,11 @@ def test_metrics_need_their_own_token_and_tell_what_the_relay_does(pair):
     laptop.client("ana").send_many([{"to": "bob@desk", "body": MAIL * 100}] * 3)
     bob = desk.client("bob")
     bob.ack(bob.poll(limit=1, wait=30)[0].id)
-    wait_until(lambda: scrape()["inbox_messages bob"] == 2 and scrape()["envelopes_total out"])
+    # A count that was held up is served for twenty times as long as it took.
+    wait_until(lambda: scrape()["inbox_messages bob"] == 2 and scrape()["envelopes_total out"], 90)
     laptop.stop()
     bob.send("ana@laptop", MAIL)
-    now = wait_until(lambda: (found := scrape())["peers offline"] and found["outbox_items message"] and found)
+    now = wait_until(lambda: (found := scrape())["peers offline"] and found["outbox_items message"] and found, 90)
     assert [now[f"deliveries {status}"] for status in ("outbound", "queued", "acked", "failed")] == [1, 2, 1, 0]
     assert (now["peers online"], now["refusals_total unauthorized request"]) == (0, 3)
     assert now["envelope_bytes_total in"] > 4500 > now["envelope_bytes_total out"] > 0
@@ -183,9 +184,14 @@ def test_a_relay_that_is_stopped_in_a_flood_answers_its_waiters_exits_0_and_lose
 def test_a_stopping_relay_does_not_wait_long_for_a_busy_spool(node):
     ana = node.client("ana")
     node.configure("lock_seconds = 3600")
-    node.serve()
+    relay = psutil.Process(node.serve().relay.pid)
+    # The relay must not settle the message before the lock is taken, nor be suspended with the lock in its hands.
+    with node.spool.write():
+        relay.suspend()
+        wait_until(lambda: relay.status() == psutil.STATUS_STOPPED)
     ana.send("ana", "falls due", ttl_hours=0.5 / 3600)
     with node.spool.write() as tx:
+        relay.resume()
         wait_until(lambda: node.spool.clock() > tx.now + 0.5)
         node.stop()
     assert "busy spool" in node.log.read_text()

@@ -31,7 +31,7 @@ def added(relay):
 
 @pytest.fixture(scope="module")
 def http():
-    with httpx.Client(trust_env=False) as client:
+    with httpx.Client(trust_env=False, timeout=60) as client:
         yield client
 
 

@@ -115,7 +115,7 @@ def test_a_repeated_changed_or_unsigned_request_is_refused_with_its_cause(record
 
 def as_stranger(node, body, content=None, to=None):
     stranger, nonce = Identity(), "0"
-    with httpx.Client(trust_env=False) as client:
+    with httpx.Client(trust_env=False, timeout=60) as client:
         for sent, wire in ((b"", b""), (body, content or body)):
             headers = signatures.sign_request(stranger, to or node.id, SYNC_PATH, sent, nonce, time.time())
             response = client.post(node.url + SYNC_PATH, headers=headers, content=wire)
