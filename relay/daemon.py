@@ -27,6 +27,8 @@ else:
 
 Service = Callable[[Relay], contextlib.AbstractAsyncContextManager[None]]
 
+_GRACE_SECONDS = 2.0
+
 
 def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: Sequence[Service] = ()) -> None:
     """Runs until SIGINT or SIGTERM. `extra` is for services that live above this layer."""
@@ -83,6 +85,12 @@ class _Server(uvicorn.Server):
     async def main_loop(self) -> None:
         """uvicorn's own wakes ten times a second, which is a third of all that an idle relay would do."""
         await self.stopping.wait()
+        asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._hang_up)
+
+    def _hang_up(self) -> None:
+        """uvicorn would cancel the requests and answer 500, although their threads may yet store the mail."""
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
 
 async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Service], ready: Callable[[], None]) -> None:
@@ -105,7 +113,7 @@ async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Servi
             server_header=False,
             proxy_headers=False,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=2,
+            timeout_graceful_shutdown=int(stopping.MOST_SECONDS) + 1,
         )
         server = _Server(config, relay.stopping)
         serving = asyncio.create_task(server.serve(sockets))

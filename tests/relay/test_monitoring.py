@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import http.client
 import re
 import signal
 import socket
@@ -23,7 +24,7 @@ from agent_comm.node.messages import Draft
 from agent_comm.relay.services import forwarding, metrics
 from agent_comm.relay.state import Options, Relay
 from support import refused, wait_until
-from support.api import Program
+from support.api import Program, signed
 
 MAIL = "the launch code"
 
@@ -195,6 +196,22 @@ def test_a_stopping_relay_does_not_wait_long_for_a_busy_spool(node):
         wait_until(lambda: node.spool.clock() > tx.now + 0.5)
         node.stop()
     assert "busy spool" in node.log.read_text()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGTERM")
+def test_a_request_that_a_stop_cuts_off_is_hung_up_on_and_is_no_error_in_the_log(node):
+    ana, body = Program(node.serve()), b"{}"
+    caller = http.client.HTTPConnection("127.0.0.1", node.port, timeout=60)
+    with contextlib.closing(caller), node.spool.write():
+        caller.request("POST", "/api/v1/agents/register", body, signed(ana.name, ana.secret, body))
+        # Requests are taken up in the order in which they came.
+        assert ana.request("GET", "/api/v1/health").is_success
+        node.relay.terminate()
+        # Any status would be a claim about work that may yet be done.
+        with pytest.raises(ConnectionError):
+            caller.getresponse()
+    node.stop()
+    assert "ERROR" not in node.log.read_text()
 
 
 @pytest.mark.anyio
