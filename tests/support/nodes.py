@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -127,6 +128,7 @@ class Node:
         relay, self.relay = self.relay, None
         relay.terminate()
         relay.communicate(timeout=30)
+        self._keep_port()
         assert relay.returncode == 0, self.log.read_text()
 
     def kill(self):
@@ -134,6 +136,15 @@ class Node:
             relay, self.relay = self.relay, None
             relay.kill()
             relay.communicate()
+            self._keep_port()
+
+    def _keep_port(self):
+        """Or another test may be given it. On Linux, a socket that does not listen still lets the relay come back."""
+        if self.port and sys.platform == "linux":
+            keeper = self._open.enter_context(socket.socket())
+            keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            with contextlib.suppress(OSError):
+                keeper.bind(("127.0.0.1", self.port))
 
     def join(self, inviter, *, guest=False):
         self.json("join", inviter.json("invite", *["--guest"] * guest)["token"])
