@@ -124,9 +124,7 @@ def _bare(directory: Directory, agent: str) -> Target:
             f"Several agents are named {quote(agent)}. Use one of: {choices}.", code="ambiguous_address"
         )
     # A name that stands as the sender of a message can be answered, though its agent has deregistered.
-    if agent == POSTMASTER or directory.db.row(
-        "SELECT 1 FROM messages WHERE origin = '' AND sender = ? AND NOT cleaned LIMIT 1", directory.key("", agent)
-    ):
+    if agent == POSTMASTER or registry.is_former_sender(directory.db, directory.key("", agent)):
         return _at(directory, "", agent)
     known = (
         (other.spelling, other.address if other.node else directory.address("", other.name))

@@ -130,6 +130,7 @@ class _Import:
         if known and (known["origin"] or known["digest"] != content.digest()):
             raise InvalidInput("A different message has its id here.")
         message = ledger.filed(tx, known["seq"]) if known else ledger.add_message(tx, content)
+        registry.remember_former(tx, content.sender)
         for given in deliveries:
             agent = names.key(self._name(given["recipient_agent_id"]))
             found = ledger.find(tx, "d.message = ? AND d.agent = ?", message[0], agent)

@@ -21,6 +21,7 @@ IDLE_SECONDS = 3600.0
 MOST_BYTES = 8192
 # Sends and polls count as signs of life, but need not each cost a write.
 _TOUCH_SECONDS = 30.0
+_FORMER = "former:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,7 +230,19 @@ def deregister(spool: Spool, agent: str) -> None:
 
 def forget(tx: Transaction, name: str) -> bool:
     tx.ring(doorbell.RELAY)
+    remember_former(tx, name)
     return tx.run("DELETE FROM agents WHERE name = ?", name).rowcount > 0
+
+
+def remember_former(tx: Transaction, name: str) -> None:
+    """For a name that may stand as the sender of local mail without being registered."""
+    tx.run("INSERT OR IGNORE INTO meta VALUES (?, '1')", _FORMER + name)
+
+
+def is_former_sender(db: Snapshot, name: str) -> bool:
+    """No index has the senders, so a mistyped name must not come as far as the messages."""
+    sent = "SELECT 1 FROM messages WHERE origin = '' AND sender = ? AND NOT cleaned LIMIT 1"
+    return bool(db.meta(_FORMER + name) and db.row(sent, name))
 
 
 def _unregistered(agent: str) -> AgentCommError:

@@ -108,6 +108,13 @@ def test_everything_is_kept_and_the_source_is_left_as_it_was(node, data):
     assert expiry == NOW.timestamp() + 48 * 3600
 
 
+def test_an_imported_sender_that_never_registered_can_be_answered(node, data):
+    with connect(data / "coordination.db") as db:
+        add(db, "stray", from_agent="passer-by")
+    node.json("import", data)
+    assert "will wait" in node.json("send", "coder", "passer-by", "thanks")["warning"]
+
+
 def test_a_repeat_undoes_nothing_and_brings_what_is_new(node, data):
     node.json("import", data)
     node.json("ack", "leased", "coder")

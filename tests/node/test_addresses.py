@@ -76,6 +76,22 @@ def test_a_deregistered_sender_can_still_be_answered(spool):
     assert "will wait" in sent.warning
 
 
+def test_refusing_a_mistyped_name_does_not_read_all_mail_while_others_wait(spool):
+    def steps():
+        """Hundreds of SQLite's instructions."""
+        counted = []
+        spool._writer.set_progress_handler(lambda: counted.append(1), 100)
+        with refused("unknown_agent", "Did you mean bob?"):
+            sending.send(spool, "ana", Draft("bbo", "hi"))
+        return len(counted)
+
+    registry.register(spool, "bob")
+    sending.send(spool, "ana", Draft("bob", "hi"))
+    before = steps()
+    sending.send_many(spool, "ana", [Draft("bob", "hi")] * 1000)
+    assert steps() <= before + 3
+
+
 def test_a_bare_name_is_the_local_agent_else_the_only_remote_one(network):
     laptop, desk, pi = network.mesh("laptop", "desk", "pi")
     desk.register("bob")
