@@ -315,6 +315,7 @@ async def test_two_echoes_halt_at_the_default_depth(node, caplog):
     assert "answering each other forever" in caplog.text
 
 
+@pytest.mark.long
 @pytest.mark.anyio
 @pytest.mark.parametrize("also_replies", [False, True])
 async def test_three_auto_responders_in_a_ring_halt_and_say_why(node, caplog, also_replies):

@@ -264,6 +264,7 @@ def test_the_idle_hook_does_nothing_where_the_client_would_wait_for_it(node, ana
     assert (ran.code, ran.err) == (0, "")
 
 
+@pytest.mark.long
 def test_a_push_that_the_client_ignores_leaves_the_mail_and_the_hooks_wake(node, ana, open_window):
     client = open_window(sys.executable, "-P", *node.command[1:], "mcp", "--agent", "bob")
     assert client.greet("claude-code")["capabilities"]["experimental"] == {"claude/channel": {}}
@@ -288,6 +289,7 @@ def codex(tmp_path, monkeypatch):
     return tmp_path / "codex.log"
 
 
+@pytest.mark.long
 def test_codex_threads_of_one_process_each_have_a_name_and_are_woken_by_id(node, shop, codex, open_window, start_hook):
     def payload(thread):
         return json.dumps({"session_id": thread, "cwd": str(shop)})

@@ -84,6 +84,7 @@ def test_tokens_are_listed_and_revoked_but_never_stored(node):
     assert node.cli("token", "create", "ana", "--toolsets", "nope").code == 1
 
 
+@pytest.mark.long
 def test_the_sdk_is_loaded_by_the_first_valid_token_and_a_stop_answers_waiting_calls(node):
     node.serve(env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert Holder(node, "ana", "acmcp_wrong").post("ping").status_code == 401
@@ -269,6 +270,7 @@ await client.close();
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("client", ["mcp1", "npm"])
 def test_other_sdks_send_and_poll(relay, interop, client):
     holder = Holder(relay, client)

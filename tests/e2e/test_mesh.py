@@ -82,6 +82,7 @@ def test_two_nodes_without_a_port_talk_through_a_guest_hub_until_one_is_revoked_
     assert [m.id for m in ana.poll(wait=30)] == [again]
 
 
+@pytest.mark.long
 def test_every_address_that_a_command_prints_can_be_sent_to(pair):
     laptop, desk = pair
     for node, agent in ((laptop, "Ana"), (laptop, "twin"), (desk, "twin"), (desk, "Zoë"), (desk, "cy")):

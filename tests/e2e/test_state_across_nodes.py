@@ -67,6 +67,7 @@ async def test_a_client_reads_an_agent_on_another_node_and_gets_the_last_answer_
     assert forge.snapshot() == before
 
 
+@pytest.mark.long
 def test_a_token_holder_reads_what_is_shared_with_its_agent_and_never_the_variables_folder(node, tmp_path):
     forge = Forge(tmp_path / "forge")
     node.serve(env={"FORGE_WHISPER_REPO_ROOT": str(forge.path)})

@@ -266,6 +266,7 @@ def test_no_request_fails_during_a_rotation_and_the_old_secret_stops_after_the_g
     assert not any(secret in relay.log.read_text() for secret in (old.secret, ana.secret))
 
 
+@pytest.mark.long
 def test_a_signed_request_is_refused_again_after_a_restart(node):
     ana, now = Program(node.serve()), time.time()
     assert ana.post("/send", {"to": "bob"}, timestamp=now, nonce="n").status_code == 200
@@ -279,6 +280,7 @@ def test_a_signed_request_is_refused_again_after_a_restart(node):
         assert waiting.result() == []
 
 
+@pytest.mark.long
 def test_a_client_without_a_node_reaches_another_node_and_is_reached(pair):
     laptop, desk = pair
     bob, secret = desk.client("bob"), laptop.json("relay", "gen-secret", "sensor")["secret_hex"]

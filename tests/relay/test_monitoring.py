@@ -41,6 +41,7 @@ def scraper(node):
     return scrape
 
 
+@pytest.mark.long
 def test_metrics_need_their_own_token_and_tell_what_the_relay_does(pair):
     laptop, desk = pair
     anyone, scrape = Program(desk), scraper(desk)
@@ -124,6 +125,7 @@ async def test_scrapes_share_a_slow_count_and_get_the_last_one_meanwhile(spool, 
     assert ((await endpoint._count()).deliveries["queued"], counts) == (1, [True])
 
 
+@pytest.mark.long
 def test_at_debug_level_the_log_has_no_mail_or_secret_and_a_stranger_cannot_fill_it(node):
     node.serve(env={"AGENT_COMM_LOG_LEVEL": "debug"})
     bot, token = Program(node), tokens.create(node.spool, "ana", ["comm"])["token"]
@@ -198,6 +200,7 @@ def test_a_stopping_relay_does_not_wait_long_for_a_busy_spool(node):
     assert "busy spool" in node.log.read_text()
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGTERM")
 def test_a_request_that_a_stop_cuts_off_is_hung_up_on_and_is_no_error_in_the_log(node):
     ana, body = Program(node.serve()), b"{}"
