@@ -9,7 +9,7 @@ from sqlmodel import Field, SQLModel
 
 
 class MetaRow(SQLModel, table=True):
-    """Facts about this node: `node` (its id), `name`, `epoch`, `mesh`, `role` and so on."""
+    """Facts about this node: `node` (its id), `name`, `epoch`, `mesh`, `role`, `former:AGENT` and so on."""
 
     __tablename__ = "meta"
     key: str = Field(primary_key=True)
