@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
 from agent_comm.mcp import channel, server
+from agent_comm.mcp.lines import Lines
 from agent_comm.mcp.session import AgentSession
 from agent_comm.mcp.tools import Tool
 from agent_comm.node import registry, tidying, waking, windows
@@ -121,13 +123,16 @@ class _Stdio:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(self._quit))
         self._tasks["tend"] = asyncio.create_task(self._tend())
         try:
-            async with stdio_server() as (reader, writer):
+            async with stdio_server(self._stdin()) as (reader, writer):
                 self._send = writer.send
                 await self._server.run(reader, writer, self._server.create_initialization_options())
         finally:
             for task in self._tasks.values():
                 task.cancel()
             self._finish()
+
+    def _stdin(self) -> Lines:
+        return Lines(sys.stdin.buffer, self._spool.settings.limits.request_bytes, lambda error: self._send(error))
 
     async def _tend(self) -> None:
         while self._ancestry.is_intact():
