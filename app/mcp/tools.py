@@ -61,6 +61,8 @@ class Tool:
     read_only: bool = False
     local_only: bool = False
     """Withheld from the holder of a token."""
+    always_asks: bool = False
+    """`install` never approves it ahead."""
 
     @property
     def is_async(self) -> bool:

@@ -248,6 +248,7 @@ TOOLS = [
         _AGENT,
         ("agent_id",),
         "agent_id",
+        always_asks=True,
     ),
     Tool(
         "comm_message_status",
@@ -276,7 +277,12 @@ TOOLS = [
         ("conversation_id",),
         read_only=True,
     ),
-    Tool("comm_cleanup", "Use when asked to free space: removes the text of ended mail past its TTL.", _cleanup),
+    Tool(
+        "comm_cleanup",
+        "Use when asked to free space: removes the text of ended mail past its TTL.",
+        _cleanup,
+        always_asks=True,
+    ),
     Tool(
         "comm_relay_gen_secret",
         "Use only when your user asks: makes or rotates the secret with which a program signs /api/v1 requests.",
@@ -284,11 +290,13 @@ TOOLS = [
         _AGENT,
         ("agent_id",),
         "agent_id",
+        always_asks=True,
     ),
     Tool(
         "comm_relay_list_secrets",
         "Use to see which agents have an /api/v1 secret. Names only.",
         lambda call: secrets.list_names(call.spool),
         read_only=True,
+        always_asks=True,
     ),
 ]

@@ -223,5 +223,6 @@ TOOLS = [
         ("agent_id", "action"),
         "agent_id",
         local_only=True,
+        always_asks=True,
     ),
 ]
