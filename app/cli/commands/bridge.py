@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent_comm.cli import output
+from agent_comm.cli import durations, output
 from agent_comm.cli.context import AgentName, JsonFlag, spool_alone
 from agent_comm.node import registry, values
 from agent_comm.node.directory import Directory
@@ -41,9 +41,9 @@ def bridge(
         str | None, typer.Option(metavar="FILE", help="Holds the A2A bearer token. Default: AGENT_COMM_A2A_TOKEN.")
     ] = None,
     poll_interval: Annotated[
-        float, typer.Option(metavar="SECONDS", help="The pause after a failure. New mail is taken at once.")
+        float, durations.option("seconds", "The pause after a failure. New mail is taken at once.")
     ] = 5,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The longest wait for one answer.")] = 600,
+    timeout: Annotated[float, durations.option("seconds", "The longest wait for one answer.")] = 600,
     once: Once = False,
     check: Annotated[bool, typer.Option("--check", help="Only say whether the target is available.")] = False,
     as_json: JsonFlag = False,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from agent_comm.cli import output
+from agent_comm.cli import durations, output
 from agent_comm.cli.context import AgentName, JsonFlag, MessageId, read_stdin, spool_of, transport_of
 from agent_comm.node import asking, inbox
 from agent_comm.node.messages import Draft
@@ -28,12 +28,12 @@ def send(
     ] = None,
     payload_type: Annotated[str | None, typer.Option(help="Such as task_assignment or task_result.")] = None,
     payload_data: Annotated[str | None, typer.Option(metavar="JSON", help="A JSON object.")] = None,
-    ttl: Annotated[float | None, typer.Option(metavar="HOURS", help="How long it may wait. Default: 24.")] = None,
+    ttl: Annotated[float | None, durations.option("hours", "How long it may wait. Default: 24.")] = None,
     key: Annotated[str | None, typer.Option(help="Repeating a send with the same key stores one copy.")] = None,
     message_type: Annotated[str | None, typer.Option("--type", help="inform, reply, offer or request.")] = None,
     status: Annotated[str | None, typer.Option(metavar="STATE", help="What you are doing, such as building.")] = None,
     task: Annotated[str | None, typer.Option(help="Your current task, with --status.")] = None,
-    wait: Annotated[float, typer.Option(metavar="SECONDS", help="Wait this long for the reply, and print it.")] = 0,
+    wait: Annotated[float, durations.option("seconds", "Wait this long for the reply, and print it.")] = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Send a message. It is on disk when this prints its id."""
@@ -62,8 +62,8 @@ def poll(
     ctx: typer.Context,
     agent: AgentName,
     limit: Annotated[int, typer.Option("--limit", "-l", help="At most this many.")] = 10,
-    lease: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time to ack in. Default: 60.")] = None,
-    wait: Annotated[float, typer.Option(metavar="SECONDS", help="Wait this long for mail to come.")] = 0,
+    lease: Annotated[float | None, durations.option("seconds", "Time to ack in. Default: 60.")] = None,
+    wait: Annotated[float, durations.option("seconds", "Wait this long for mail to come.")] = 0,
     frame: Annotated[bool, typer.Option("--frame", help="Show each message under a one-line heading.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -98,7 +98,7 @@ def nack(
     agent: AgentName,
     error: Annotated[str | None, typer.Option("--error", "-e", help="Why; the sender can read it.")] = None,
     attempt: Annotated[int | None, typer.Option(help="Do nothing if the message has been offered again since.")] = None,
-    delay: Annotated[float, typer.Option(metavar="SECONDS", help="Offer it again only after this long.")] = 0,
+    delay: Annotated[float, durations.option("seconds", "Offer it again only after this long.")] = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Give a message back, to be offered again or, after its last attempt, to fail."""

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from agent_comm.cli import output
+from agent_comm.cli import durations, output
 from agent_comm.cli.commands.serve import serve
 from agent_comm.cli.context import AgentName, JsonFlag, read_stdin, spool_of
 from agent_comm.crypto.encoding import Json
@@ -18,7 +18,7 @@ app.add_typer(relay_app, name="relay", rich_help_panel="Mesh")
 
 relay_app.command("start", help="The same as serve.")(serve)
 
-Grace = Annotated[float, typer.Option(metavar="SECONDS", help="How long the agent's earlier secret still works.")]
+Grace = Annotated[float, durations.option("seconds", "How long the agent's earlier secret still works.")]
 
 
 def _stored(result: Json, as_json: bool, heading: str) -> None:

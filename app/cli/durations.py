@@ -1,0 +1,20 @@
+"""Options that take a duration."""
+
+from typing import Any
+
+import typer
+
+from agent_comm.node import values
+from agent_comm.node.errors import InvalidInput
+
+
+def option(unit: str, help: str) -> Any:
+    """An option whose value is a number of `unit`, such as "seconds". The user may give it in another unit."""
+
+    def parse(given: str | float) -> float:
+        try:
+            return values.duration(str(given), "It", unit)
+        except InvalidInput as error:
+            raise typer.BadParameter(error.message) from None
+
+    return typer.Option(metavar=unit.upper(), parser=parse, help=f"{help} Takes a unit too: 90s, 10m, 2h, 7d.")
