@@ -1,6 +1,7 @@
 """From an address as it was typed to the inboxes that it means. This happens once, when a message is sent."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -21,6 +22,11 @@ class Target:
 
 
 def normalise(address: object) -> str:
+    """One address in the form in which it is resolved. It may be written as a list of one."""
+    if isinstance(address, list | tuple) and address:
+        if len(address) > 1:
+            raise _several(address)
+        (address,) = address
     return _normalised(values.text(address, "The recipient"))
 
 
@@ -28,7 +34,19 @@ def normalise(address: object) -> str:
 def _normalised(text: str) -> str:
     if len(text) > 1024 or not text.strip():
         raise InvalidInput(f"The recipient cannot be {quote(text)}. Give an address such as bob or bob@desk.")
-    return "@".join(part.strip() for part in names.fold(text).split("@"))
+    address = "@".join(part.strip() for part in names.fold(text).split("@"))
+    # A capability may have a comma in it.
+    if not address.startswith("cap:") and len(listed := [part for part in address.split(",") if part.strip()]) > 1:
+        raise _several(listed)
+    return address
+
+
+def _several(listed: Sequence[object]) -> InvalidInput:
+    shown = quote(", ".join(str(address).strip() for address in listed))
+    return InvalidInput(
+        f"Only one address can go here, and {shown} is {len(listed)}. Repeat this for each, or to mail a group use "
+        "#space or *."
+    )
 
 
 def names_one(address: str) -> bool:
