@@ -8,7 +8,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.responses import Response
 from starlette.types import Message, Scope
 
-from agent_comm.mcp import remote_tools, server
+from agent_comm.mcp import remote_tools, server, unicode
 from agent_comm.mcp.session import AgentSession
 from agent_comm.node.errors import AgentCommError
 
@@ -29,6 +29,7 @@ async def answer(
     )
     served = server.build(tools, lambda ctx: session, shown)
     served.instructions = instructions
+    body = await asyncio.to_thread(unicode.repaired, body)
     manager = StreamableHTTPSessionManager(
         served, json_response=True, stateless=True, security_settings=_ANY_HOST, max_request_body_size=len(body) + 1
     )

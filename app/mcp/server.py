@@ -11,6 +11,7 @@ from mcp.server.lowlevel import Server
 
 from agent_comm import __version__
 from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.mcp import arguments, unicode
 from agent_comm.mcp.session import AgentSession
 from agent_comm.mcp.tools import Call, Tool
 from agent_comm.node.errors import AgentCommError, as_json, quote
@@ -40,6 +41,8 @@ def build(
                 )
             call = Call(session_of(ctx), str(ctx.request_id))
             result, failed = await _run(by_name[params.name], call, params.arguments or {}), False
+            if unicode.was_repaired(ctx.params):
+                result = _with_warning(result, unicode.WARNING)
         except AgentCommError as error:
             result, failed = as_json(shown(error)), True
         except Exception as error:
@@ -51,16 +54,37 @@ def build(
 
 
 def _listed(tool: Tool, bound: bool) -> types.Tool:
-    hints = types.ToolAnnotations(read_only_hint=True) if tool.read_only else None
     return types.Tool(
-        name=tool.name, description=tool.description, input_schema=tool.schema(bound=bound), annotations=hints
+        name=tool.name, description=tool.description, input_schema=tool.schema(bound=bound), annotations=_hints(tool)
     )
 
 
-async def _run(tool: Tool, call: Call, given: Json) -> Any:
-    arguments = tool.read(given, call.session.agent)
-    if tool.actor in arguments:
-        call.session.check_actor(arguments[tool.actor])
+def _hints(tool: Tool) -> types.ToolAnnotations:
+    """The list is in every agent's context, so it leaves out each hint that has MCP's default."""
+    hints = types.ToolAnnotations()
+    if tool.read_only:
+        hints.read_only_hint = True
+    else:
+        # Clients differ most in what they assume for this one, so it is stated either way.
+        hints.destructive_hint = tool.destructive
+        if tool.idempotent:
+            hints.idempotent_hint = True
+    if not tool.open_world:
+        hints.open_world_hint = False
+    return hints
+
+
+async def _run(tool: Tool, call: Call, given: Json) -> Json:
+    read = arguments.read(tool, given, call.session.agent)
+    if tool.actor in read.values:
+        call.session.check_actor(read.values[tool.actor])
     if tool.is_async:
-        return await tool.run(call, **arguments)
-    return await asyncio.to_thread(tool.run, call, **arguments)
+        result = await tool.run(call, **read.values)
+    else:
+        result = await asyncio.to_thread(tool.run, call, **read.values)
+    return _with_warning(result, read.warning)
+
+
+def _with_warning(result: Json, warning: str | None) -> Json:
+    """Adds a warning after any that the result has."""
+    return result | {"warning": f"{result.get('warning') or ''} {warning}".lstrip()} if warning else result

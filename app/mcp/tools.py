@@ -1,17 +1,15 @@
-"""What a tool is. Schemas are written out flat, since some clients reject `anyOf`, `$ref` and null types."""
+"""What a tool is, and which tools a toolset has."""
 
 import importlib
 import inspect
-import json
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from agent_comm.crypto.encoding import MAX_INTEGER, Json
-from agent_comm.mcp import toolsets
+from agent_comm.crypto.encoding import Json
+from agent_comm.mcp import schemas, toolsets
 from agent_comm.node import values
-from agent_comm.node.errors import InvalidInput, quote
 from agent_comm.node.spool import Spool
 
 if TYPE_CHECKING:
@@ -19,21 +17,6 @@ if TYPE_CHECKING:
 
 # Clients cut a call at about 60 s.
 MOST_WAIT_SECONDS = 50.0
-
-TEXT: Json = {"type": "string"}
-NUMBER: Json = {"type": "number"}
-INTEGER: Json = {"type": "integer"}
-BOOLEAN: Json = {"type": "boolean"}
-OBJECT: Json = {"type": "object"}
-TEXTS: Json = {"type": "array", "items": TEXT}
-
-
-def described(schema: Json, description: str) -> Json:
-    return {**schema, "description": description}
-
-
-def one_of(*choices: str) -> Json:
-    return {**TEXT, "enum": list(choices)}
 
 
 @dataclass(frozen=True)
@@ -59,6 +42,12 @@ class Tool:
     actor: str | None = None
     """The argument that names who acts. A server bound to an agent fills it in, and lets it name no other."""
     read_only: bool = False
+    destructive: bool = True
+    """It can delete or replace what someone stored. This default and the next two are MCP's, the cautious ones."""
+    idempotent: bool = False
+    """Repeating a call changes nothing more."""
+    open_world: bool = True
+    """It can pass content to other agents, or reach a server outside the mesh."""
     local_only: bool = False
     """Withheld from the holder of a token."""
     always_asks: bool = False
@@ -70,46 +59,8 @@ class Tool:
 
     def schema(self, *, bound: bool) -> Json:
         required = [name for name in self.required if not (bound and name == self.actor)]
-        return {"type": "object", "properties": self.arguments, **({"required": required} if required else {})}
-
-    def read(self, given: Json, agent: str | None) -> Json:
-        """Models send null for what they leave out, and numbers and lists as text."""
-        if "params" in given and "params" not in self.arguments:
-            inner = given["params"] or {}
-            given = {**values.json_object(inner, "params", 256)[0], **{k: v for k, v in given.items() if k != "params"}}
-        for name in given.keys() - self.arguments.keys():
-            raise InvalidInput(
-                f"{self.name} has no argument {quote(name)}. It takes: {', '.join(self.arguments) or 'none'}.",
-                code="unknown_argument",
-            )
-        read = {name: _typed(self.arguments[name], value, name) for name, value in given.items()}
-        read = {name: value for name, value in read.items() if value is not None}
-        if agent and self.actor and not read.get(self.actor):
-            read[self.actor] = agent
-        if missing := [name for name in self.required if name not in read]:
-            raise InvalidInput(f"{self.name} needs: {', '.join(missing)}.", code="missing_argument")
-        return read
-
-
-def _typed(schema: Json, value: Any, name: str) -> Any:
-    kind = schema["type"]
-    if value is None or (value == "" and kind != "string"):
-        return None
-    if kind == "string":
-        return values.text(value, name)
-    if kind == "number":
-        return values.number(value, name)
-    if kind == "integer":
-        # Whatever takes a count caps it, so none is too large.
-        return values.integer(min(value, MAX_INTEGER) if isinstance(value, int) else value, name)
-    if kind == "boolean":
-        return values.flag(value, name)
-    if kind == "array" and isinstance(value, str) and value.lstrip().startswith("["):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            raise InvalidInput(f'{name} must be a list, such as ["a", "b"].') from None
-    return value
+        properties = {name: schemas.published(schema) for name, schema in self.arguments.items()}
+        return {"type": "object", "properties": properties, **({"required": required} if required else {})}
 
 
 def toolset_names(names: str) -> tuple[str, ...]:

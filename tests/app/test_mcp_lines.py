@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import httpx
 import psutil
 import pytest
 
@@ -75,3 +76,40 @@ def test_a_line_over_the_limit_is_not_held_in_memory(stdio):
     stdio.process.stdin.writelines([megabyte] * 200)
     assert server.memory_info().rss - before < 20 * 2**20
     assert "request_bytes" in stdio.ask()["error"]["message"]
+
+
+@pytest.fixture(scope="module", params=["stdio", "http"])
+def ask(request, desk):
+    """Sends a request as bytes, and returns the answer."""
+    if request.param == "stdio":
+        yield request.getfixturevalue("stdio").ask
+        return
+    headers = {
+        "authorization": f"Bearer {desk.json('token', 'create', 'ana')['token']}",
+        "accept": "application/json, text/event-stream",
+        "content-type": "application/json",
+    }
+    with httpx.Client(base_url=desk.serve().url, headers=headers, trust_env=False, timeout=60) as client:
+        yield lambda body: client.post("/mcp", content=body).json()
+
+
+SEND = b'{"jsonrpc":"2.0","id":9,"method":"tools/call","params":{"name":"comm_send","arguments":{%s}}}'
+
+
+@pytest.mark.parametrize(
+    ("written", "stored"),
+    [
+        (rb"cut \ud83d", "cut \ufffd"),
+        (rb"\uDE00 and \ud83d\ud83d\ude00", "\ufffd and \ufffd😀"),
+        ("cut 😀".encode()[:-2], "cut \ufffd"),
+        (rb"whole \ud83d\ude00", "whole 😀"),
+        (rb"quoted \\ud83d", r"quoted \ud83d"),
+    ],
+)
+def test_half_an_emoji_is_sent_as_u_fffd_with_a_warning(ask, desk, written, stored):
+    bob = desk.client("bob")
+    answer = ask(SEND % b'"to_agent":["bob"],"ttl_hours":0,"toolCallId":"c1","body":"%s"' % written)
+    result = json.loads(answer["result"]["content"][0]["text"])
+    assert (answer["id"], "toolCallId" in result["warning"]) == (9, True)
+    assert ("U+FFFD" in result["warning"]) == ("\ufffd" in stored)
+    assert [message.body for message in bob.poll()] == [stored]

@@ -2,7 +2,8 @@
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import budget
-from agent_comm.mcp.tools import INTEGER, TEXT, Call, Tool, described
+from agent_comm.mcp.schemas import ADDRESS, POSITIVE_INTEGER, TEXT, described
+from agent_comm.mcp.tools import Call, Tool
 from agent_comm.node.state import queries
 from agent_comm.transports import state
 
@@ -20,10 +21,10 @@ def _tool(name: str, description: str, **arguments: Json) -> Tool:
 
     source = queries.SOURCES[name]
     if source.most:
-        arguments["n"] = described(INTEGER, f"Default {source.usual}, at most {source.most}")
-    arguments["agent"] = described(TEXT, "Whose, such as forge@desk. Default: the local folder")
+        arguments["n"] = described(POSITIVE_INTEGER, f"Default {source.usual}, at most {source.most}")
+    arguments["agent"] = described(ADDRESS, "Whose, such as forge@desk. Default: the local folder")
     arguments["repoRoot"] = described(TEXT, "A subfolder to read instead")
-    return Tool(name, description, run, arguments, read_only=True)
+    return Tool(name, description, run, arguments, read_only=True, open_world=name == queries.PULSE)
 
 
 TOOLS = [

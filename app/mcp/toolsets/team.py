@@ -6,7 +6,19 @@ from typing import Any
 from agent_comm import kits
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import budget
-from agent_comm.mcp.tools import BOOLEAN, INTEGER, OBJECT, TEXT, Call, Tool, described, one_of
+from agent_comm.mcp.arguments import is_unset
+from agent_comm.mcp.schemas import (
+    ADDRESS,
+    ADDRESSES,
+    BOOLEAN,
+    FREE_TEXT,
+    OBJECT,
+    POSITIVE_INTEGER,
+    TEXT,
+    described,
+    one_of,
+)
+from agent_comm.mcp.tools import Call, Tool
 from agent_comm.node import frames, own_mail, profiles, reading, registry, renaming, reports, signals, tiers, values
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.messages import PRIORITIES, Draft
@@ -44,6 +56,7 @@ _POST_CHARACTERS = 2000
 def _read(action: str, actions: Mapping[str, tuple[str, ...]], arguments: Json) -> tuple[str, Json]:
     action = values.choice(action, "The action", tuple(actions))
     given, taken = {name: value for name, value in arguments.items() if value not in ("", False, {})}, actions[action]
+    given = {name: value for name, value in given.items() if name in taken or not is_unset(value)}
     if extra := [name for name in given if name not in taken]:
         raise InvalidInput(f"{action} does not take: {', '.join(extra)}.", code="unknown_argument")
     if action != "list" and taken[0] not in given:
@@ -137,11 +150,11 @@ TOOLS = [
             "agent_id": TEXT,
             "action": one_of(*_SPACE_ACTIONS),
             "space": TEXT,
-            "whom": described(TEXT, "Address to invite or remove"),
+            "whom": described(ADDRESSES, "Address to invite or remove"),
             "seat": described(TEXT, "A role, such as reviewer"),
             "take": described(BOOLEAN, "Take a held seat; its holder is told"),
             "open": described(BOOLEAN, "Joinable without an invitation"),
-            "limit": INTEGER,
+            "limit": POSITIVE_INTEGER,
         },
         ("agent_id", "action"),
         "agent_id",
@@ -153,11 +166,12 @@ TOOLS = [
         {
             "agent_id": TEXT,
             "state": described(TEXT, "Such as building"),
-            "current_task": TEXT,
+            "current_task": FREE_TEXT,
             "interruptibility": described(one_of(*status.INTERRUPTIBILITIES), "Which mail may wake you"),
         },
         ("agent_id",),
         "agent_id",
+        idempotent=True,
     ),
     Tool(
         "team_handoff",
@@ -169,12 +183,12 @@ TOOLS = [
             "agent_id": TEXT,
             "action": one_of(*_HANDOFF_ACTIONS),
             "handoff_id": TEXT,
-            "to": described(TEXT, "For offer, pass, reopen: addresses or #space"),
+            "to": described(ADDRESSES, "For offer, pass, reopen: addresses or #space"),
             "baton": described(
                 OBJECT, f"Texts: {_TEXTS}. Lists: {', '.join(baton.LISTS)}. An offer needs the first two"
             ),
-            "note": TEXT,
-            "proof": described(TEXT, "For submit: how proof_bar is met"),
+            "note": FREE_TEXT,
+            "proof": described(FREE_TEXT, "For submit: how proof_bar is met"),
             "state": described(TEXT, "For list"),
         },
         ("agent_id", "action"),
@@ -188,12 +202,14 @@ TOOLS = [
         {
             "agent_id": TEXT,
             "action": one_of(*_AGENT_ACTIONS),
-            "address": TEXT,
+            "address": ADDRESS,
             "name": TEXT,
             "profile": one_of(*profiles.PROFILES),
         },
         ("agent_id", "action"),
         "agent_id",
+        idempotent=True,
+        open_world=False,
     ),
     Tool(
         "team_message",
@@ -202,9 +218,9 @@ TOOLS = [
         {
             "agent_id": TEXT,
             "action": one_of(*_MESSAGE_ACTIONS),
-            "to": TEXT,
-            "body": TEXT,
-            "subject": TEXT,
+            "to": ADDRESS,
+            "body": FREE_TEXT,
+            "subject": FREE_TEXT,
             "priority": one_of(*PRIORITIES),
             "reply_to": TEXT,
             "message_type": one_of(*frames.MESSAGE_TYPES),
@@ -214,6 +230,7 @@ TOOLS = [
         },
         ("agent_id", "action"),
         "agent_id",
+        destructive=False,
     ),
     Tool(
         "team_signal",
@@ -224,5 +241,6 @@ TOOLS = [
         "agent_id",
         local_only=True,
         always_asks=True,
+        open_world=False,
     ),
 ]

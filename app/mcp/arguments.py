@@ -1,0 +1,190 @@
+"""Reading a tool's arguments as clients and models really send them. docs/mcp.md lists the rules."""
+
+import difflib
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from agent_comm.crypto.encoding import MAX_INTEGER, Json
+from agent_comm.mcp.schemas import KIND
+from agent_comm.mcp.tools import Tool
+from agent_comm.node import addresses, values
+from agent_comm.node.errors import InvalidInput, quote
+
+_UNSET_WORDS = ("null", "none", "undefined")
+
+# Other names for an argument, in lower case and without separators. They count only on a tool that has the argument.
+_SYNONYMS = {
+    "to_agent": "recipient recipients receiver target destination address agent",
+    "to": "toagent recipient recipients receiver target destination assignee",
+    "from_agent": "sender agentid",
+    "agent_id": "from fromagent sender name",
+    "body": "message msg text content msgbody messagebody messagetext",
+    "subject": "title topic",
+    "priority": "urgent urgency importance",
+    "reply_to": "inreplyto replytomessage parent messageid",
+    "conversation_id": "thread",
+    "payload_data": "data",
+    "ttl_hours": "expires expiresin expiry",
+    "idempotency_key": "key",
+    "wait_reply_seconds": "timeout waitforreply",
+    "wait_seconds": "timeout",
+    "delay_seconds": "retryafter",
+    "message_id": "id msg",
+    "handoff_id": "id",
+    "limit": "n count max maxmessages maxresults",
+    "n": "limit count",
+    "after": "next cursor",
+    "body_offset": "offset nextoffset",
+    "payload_offset": "nextpayloadoffset",
+    "error": "reason",
+    "note": "comment message text",
+    "whom": "to toagent member",
+    "seat": "role",
+    "state": "status",
+    "current_task": "task",
+}
+# To ignore one of these would be to do something other than what was asked.
+_NEVER_IGNORED = ("cc", "bcc", "attachment", "attachments", "files", "dryrun")
+# The end of a name that does not change what it is about: `ttl_seconds` is meant for `ttl_hours`.
+_SUFFIX = re.compile(r"(?<=.)(ids?|name|ms|seconds|minutes|hours|days)$")
+_MIN_SIMILARITY = 0.75
+_MAX_KEY_CHARACTERS = 64
+_MAX_KEYS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Arguments:
+    values: Json
+    warning: str | None
+
+
+def read(tool: Tool, given: Json, agent: str | None) -> Arguments:
+    """Checks and converts a call's arguments. `agent` is the one that the server is bound to, if any."""
+    given = _unwrapped(tool, given)
+    ignored = [key for key in given if key not in tool.arguments]
+    for key in ignored:
+        _check_ignorable(tool, key, given)
+    typed = {name: _typed(schema, given.get(name), name) for name, schema in tool.arguments.items()}
+    found = {name: value for name, value in typed.items() if value is not None}
+    if agent and tool.actor and not found.get(tool.actor):
+        found[tool.actor] = agent
+    warning = _ignored_warning(tool, ignored) if ignored else None
+    if missing := [name for name in tool.required if name not in found]:
+        raise InvalidInput(f"{tool.name} needs: {', '.join(missing)}. {warning or ''}".strip(), code="missing_argument")
+    return Arguments(found, warning)
+
+
+def is_unset(value: object) -> bool:
+    """Whether a value is one that clients write for an argument that has none."""
+    return value in (None, "", [], {}) or (isinstance(value, str) and value.strip().lower() in _UNSET_WORDS)
+
+
+def _unwrapped(tool: Tool, given: Json) -> Json:
+    if "params" not in given or "params" in tool.arguments:
+        return given
+    inner = {} if is_unset(given["params"]) else given["params"] or {}
+    return values.json_object(inner, "params", 256)[0] | {key: value for key, value in given.items() if key != "params"}
+
+
+def _check_ignorable(tool: Tool, key: str, given: Json) -> None:
+    """Refuses an unknown key whose value the caller meant the tool to use."""
+    if is_unset(given[key]) or len(key) > _MAX_KEY_CHARACTERS:
+        return
+    word = _squeezed(key)
+    meant = _meant(word, list(tool.arguments))
+    if any(given.get(name) == given[key] for name in meant) or not (meant or word in _NEVER_IGNORED):
+        return
+    hint = f" Did you mean {' or '.join(meant)}?" if meant else ""
+    raise InvalidInput(
+        f"{tool.name} has no argument {quote(key)}.{hint} It takes: {', '.join(tool.arguments) or 'none'}.",
+        code="unknown_argument",
+    )
+
+
+def _squeezed(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+def _meant(word: str, names: list[str]) -> list[str]:
+    """The arguments that a squeezed key stands for: by spelling, as a synonym, as their first word, or mistyped."""
+    squeezed, stem = {_squeezed(name): name for name in names}, _SUFFIX.sub("", word)
+    # A typo keeps a word's first letter or about its length. A client's `toolAction` is no typo of `action`.
+    alike = [spelling for spelling in squeezed if spelling[0] == word[:1] or abs(len(spelling) - len(word)) <= 1]
+    return (
+        [name for spelling, name in squeezed.items() if spelling == word]
+        or [name for name in names if {word, stem} & set(_SYNONYMS.get(name, "").split())]
+        or [name for name in names if stem == name.partition("_")[0]]
+        or [squeezed[near] for near in difflib.get_close_matches(word, alike, 1, _MIN_SIMILARITY)]
+    )
+
+
+def _ignored_warning(tool: Tool, keys: list[str]) -> str:
+    more = f" and {len(keys) - _MAX_KEYS_NAMED} more" if len(keys) > _MAX_KEYS_NAMED else ""
+    return f"Ignored what {tool.name} does not take: {', '.join(map(quote, keys[:_MAX_KEYS_NAMED]))}{more}."
+
+
+def _typed(schema: Json, value: Any, name: str) -> Any:
+    """The value in the schema's type, or None if it counts as left out."""
+    type_, kind = schema["type"], schema.get(KIND)
+    if value is None:
+        return None
+    if kind == "free_text":
+        return _text(value, name)
+    if type_ == "string":
+        return _name(schema, value, name)
+    if type_ == "boolean":
+        return None if is_unset(value) else values.flag(value, name)
+    # An empty list or object of the right type is a value: it clears what was there.
+    if value == {"array": [], "object": {}}.get(type_):
+        return value
+    if is_unset(value) or value is False:
+        return None
+    if type_ in ("number", "integer"):
+        number = _number(type_, value, name)
+        return None if number == 0 and kind == "positive" else number
+    return _list(value, name) if type_ == "array" else value
+
+
+def _text(value: Any, name: str) -> str:
+    return json.dumps(value) if isinstance(value, int | float) else values.text(value, name)
+
+
+def _name(schema: Json, value: Any, name: str) -> str | None:
+    """Text that is not content: a name, an id, an address, a path or a choice."""
+    kind = schema.get(KIND)
+    if kind in ("address", "addresses"):
+        value = _list(value, name)
+    if isinstance(value, list) and len(value) == 1:
+        (value,) = value
+    # Empty text clears some settings, so the tool must see it.
+    if value == "" or value in schema.get("enum", ()):
+        return str(value)
+    if is_unset(value) or value is False:
+        return None
+    if isinstance(value, list) and kind == "address":
+        return addresses.normalise(value)
+    if isinstance(value, list) and kind == "addresses":
+        return ",".join(_text(address, name) for address in value)
+    return values.text(value, name) if value is True else _text(value, name)
+
+
+def _number(type_: str, value: Any, name: str) -> float:
+    if type_ == "integer":
+        # Whatever takes a count caps it, so none is too large.
+        return values.integer(min(value, MAX_INTEGER) if isinstance(value, int) else value, name)
+    unit = name.rpartition("_")[2]
+    if isinstance(value, str) and unit in values.UNIT_SECONDS:
+        value = values.duration(value, name, unit)
+    return values.number(value, name)
+
+
+def _list(value: Any, name: str) -> Any:
+    """Parses a list that was written as JSON text. Any other value is returned as it is."""
+    if not (isinstance(value, str) and value.lstrip().startswith("[")):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        raise InvalidInput(f'{name} must be a list, such as ["a", "b"].') from None
