@@ -27,7 +27,8 @@ def might_wake(home: Home, client: str, agent: str | None) -> bool:
                 return True
             found = connection.execute(
                 f"""SELECT 1 FROM ({agents}) a CROSS JOIN deliveries d ON d.agent = a.agent WHERE {UNREAD}
-                AND d.id > (SELECT ifnull(max(newest), 0) FROM wakes WHERE agent = a.agent AND sure) LIMIT 1""",
+                AND d.id > (SELECT ifnull(max(newest), 0) FROM wakes WHERE agent = a.agent AND way != 'push')
+                LIMIT 1""",
                 (time.time(), agent or client),
             )
             return bool(found.fetchall())

@@ -1,27 +1,49 @@
-"""The tables of windows.py and waking.py."""
+"""The tables of windows/ and waking.py."""
 
 from sqlmodel import Field, SQLModel
 
 
 class WindowRow(SQLModel, table=True):
-    """Which window of an MCP client last took a name under `--agent auto`."""
+    """The window of an MCP client that last acted under each name."""
 
     __tablename__ = "windows"
     agent: str = Field(primary_key=True)
     client: str
-    thread: str  # the client's own id for the window, if one process serves several; else empty
-    pid: int  # of the client's process
+    thread: str  # the client's id for the window's conversation; empty until the client has told it
+    pid: int  # of the client's process; 0 once the window has moved to another name
     program: str  # that process's name
     folder: str
     claimed_at: float
+    kind: str  # auto, headless, or named for `--agent NAME`
+    activity: str | None  # working, idle or blocked
+    repo: str | None
+    branch: str | None
+    closed: int  # the window has closed, though its client may keep its server and hooks running
+    needs_brief: int  # its conversation was compacted by a client that takes no brief at that moment
+    reserved_until: float | None  # a hook took the name, for a server that has not started yet
+    paused_until: float | None  # no wakes, while it is not known whether the window has closed
+
+
+class WindowHistoryRow(SQLModel, table=True):
+    """The conversations that have had each automatic name, in order."""
+
+    __tablename__ = "window_history"
+    id: int = Field(primary_key=True)
+    agent: str
+    client: str
+    thread: str
+    after_seq: int  # the newest message when the conversation took the name
+    details: str | None  # JSON: what it had registered when it lost the name
 
 
 class WakeRow(SQLModel, table=True):
-    """The wakes of the last hour, and each agent's latest."""
+    """The wakes of the last hour, and each agent's latest by each way."""
 
     __tablename__ = "wakes"
     id: int = Field(primary_key=True)
     agent: str
-    sure: int  # 0 for a push, which the client may have dropped
+    way: str  # see waking.Way
     newest: int  # the newest delivery that it told of
+    returned_at: float  # the latest time at which one of those came back from a lapsed lease, or 0
+    retry_at: float | None  # its turn was cut off, so its mail is announced again from then
     created_at: float

@@ -80,7 +80,7 @@ def _due(db: Snapshot, name: str, way: Way) -> list[int]:
     """The mail to tell of, if a wake is due."""
     if way == "push" and sessions.is_live(db.home, _watching(name)):
         return []
-    wakes = db.rows("SELECT sure, newest, created_at FROM wakes WHERE agent = ? ORDER BY id", name)
+    wakes = db.rows("SELECT way != 'push' AS sure, newest, created_at FROM wakes WHERE agent = ? ORDER BY id", name)
     limit = db.settings.table("waking", WakingSettings()).per_hour
     if sum(abs(db.now - wake["created_at"]) < _HOUR for wake in wakes) >= limit:
         return []
@@ -109,12 +109,12 @@ def claim(spool: Spool, agent: str, way: Way) -> Wake | None:
             return None
         tx.run(
             """DELETE FROM wakes WHERE agent = ?1 AND abs(?2 - created_at) >= ?3
-            AND id NOT IN (SELECT max(id) FROM wakes WHERE agent = ?1 GROUP BY sure)""",
+            AND id NOT IN (SELECT max(id) FROM wakes WHERE agent = ?1 GROUP BY way)""",
             *(name, tx.now, _HOUR),
         )
         added = tx.run(
-            "INSERT INTO wakes (agent, sure, newest, created_at) VALUES (?, ?, ?, ?)",
-            *(name, way != "push", max(mail), tx.now),
+            "INSERT INTO wakes (agent, way, newest, returned_at, created_at) VALUES (?, ?, ?, 0, ?)",
+            *(name, way, max(mail), tx.now),
         )
         return Wake(added.lastrowid or 0, len(mail))
 

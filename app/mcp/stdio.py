@@ -16,10 +16,11 @@ from agent_comm.mcp import channel, server
 from agent_comm.mcp.lines import Lines
 from agent_comm.mcp.session import AgentSession
 from agent_comm.mcp.tools import Tool
-from agent_comm.node import registry, tidying, waking, windows
+from agent_comm.node import registry, tidying, waking
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.sessions import Session
 from agent_comm.node.spool import Spool
+from agent_comm.node.windows import claims
 from agent_comm.wake import clients, processes
 
 _GREETINGS = ("initialize", "server/discover")
@@ -71,7 +72,7 @@ class _Stdio:
         self._server.instructions = self._session.instructions()
 
     def _claim(self, thread: str = "") -> Session:
-        return windows.claim(self._spool, windows.Window(self._client, _folder(), self._ancestry.client, thread))
+        return claims.claim(self._spool, claims.Window(self._client, _folder(), self._ancestry.client, thread))
 
     def _meet(self, name: str) -> None:
         known = clients.introduced_as(name)

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from agent_comm.node import files, inbox, registry, sessions, waking, windows
+from agent_comm.node import files, inbox, registry, sessions, waking
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.home import Home
 from agent_comm.node.opening import open_spool
 from agent_comm.node.spool import Spool
 from agent_comm.node.troubles import PASSING
+from agent_comm.node.windows import claims
 from agent_comm.wake import clients, processes
 from agent_comm.wake.hook import Hook, tell
 
@@ -119,7 +120,7 @@ class _Run:
 
     def _agent(self) -> str | None:
         client = self._hook.client
-        return self._hook.agent or windows.find(
+        return self._hook.agent or claims.find(
             self._spool, client, self._ancestry.processes, self._folders, self._thread, by_folder=client == "cursor"
         )
 
@@ -128,8 +129,8 @@ class _Run:
             raise AgentCommError("Its input has no session_id. This hook is for Codex to run.")
         if self._hook.agent:
             return registry.attach(self._spool, self._hook.agent)
-        window = windows.Window(self._hook.client, self._folders[0], self._ancestry.client, self._thread)
-        return windows.claim(self._spool, window)
+        window = claims.Window(self._hook.client, self._folders[0], self._ancestry.client, self._thread)
+        return claims.claim(self._spool, window)
 
     def _wakes(self, agent: str, still_ours: Callable[[], bool]) -> Iterator[waking.Wake]:
         """Until the client has gone, or has started this hook anew after a later turn."""

@@ -6,7 +6,7 @@ import sys
 
 import psutil
 
-from agent_comm.node.windows import Process
+from agent_comm.node.windows.claims import Process
 
 
 class Ancestry:

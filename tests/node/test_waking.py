@@ -2,10 +2,11 @@ import contextlib
 
 import pytest
 
-from agent_comm.node import glance, inbox, registry, sending, waking, windows
+from agent_comm.node import glance, inbox, registry, sending, waking
 from agent_comm.node.messages import Draft
 from agent_comm.node.opening import open_spool
-from agent_comm.node.windows import Process, Window
+from agent_comm.node.windows import claims
+from agent_comm.node.windows.claims import Process, Window
 
 
 @pytest.fixture
@@ -78,7 +79,8 @@ def test_an_agent_is_woken_sixty_times_an_hour_and_the_rest_waits_for_the_next(s
     clock.advance(3600)
     assert waking.claim(spool, "bob", "stop").count == 1
     with spool.read() as db:
-        assert db.value("SELECT count(*) FROM wakes WHERE agent = 'bob'") <= 3
+        kept = [row[0] for row in db.rows("SELECT way FROM wakes WHERE agent = 'bob'")]
+    assert sorted(kept) == ["idle", "push", "stop", "stop"]
 
 
 def test_the_hourly_limit_can_be_configured(spool, mail):
@@ -130,14 +132,14 @@ def open_window(spool):
 
         def claim(pid, client="gemini", folder="/srv/shop", thread=""):
             window = Window(client, folder, Process(pid, client), thread)
-            return stack.enter_context(contextlib.closing(windows.claim(spool, window)))
+            return stack.enter_context(contextlib.closing(claims.claim(spool, window)))
 
         yield claim
 
 
 def find(spool, *ancestors, client="gemini", folders=(), thread=""):
     chain = [Process(*ancestor) for ancestor in ancestors]
-    return windows.find(spool, client, chain, folders, thread, by_folder=client == "cursor")
+    return claims.find(spool, client, chain, folders, thread, by_folder=client == "cursor")
 
 
 def test_a_hook_belongs_to_the_nearest_client_above_it_and_never_to_a_neighbour(spool, open_window):

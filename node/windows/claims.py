@@ -51,7 +51,8 @@ def claim(spool: Spool, window: Window) -> sessions.Session:
             name = next(name for name in (registry.local_name(tx, c) for c in candidates) if _is_free(tx, name))
             waking.start_afresh(tx, name)
         tx.run(
-            "INSERT OR REPLACE INTO windows VALUES (?, ?, ?, ?, ?, ?, ?)",
+            """INSERT OR REPLACE INTO windows (agent, client, thread, pid, program, folder, claimed_at)
+            VALUES (?, ?, ?, ?, ?, ?, ?)""",
             *(name, window.client, window.thread, window.process.pid, window.process.program, window.folder, tx.now),
         )
         session = sessions.Session(tx.home, name)
