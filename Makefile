@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 ASSEMBLED := build/assembled
 INTEROP := build/interop
+# docs/clients.md names these versions. Claude Code needs Node.js 22.
+CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 \
+	@github/copilot@1.0.102 node@22
 
 .PHONY: demo test test-long check format interop bench clean
 
@@ -35,8 +38,7 @@ interop: $(INTEROP)/installed
 
 $(INTEROP)/installed: Makefile
 	rm -rf $(INTEROP) && mkdir -p $(INTEROP)
-	npm install --silent --no-audit --no-fund --prefix $(INTEROP) "@modelcontextprotocol/sdk@1" \
-		"@openai/codex@0.177" "@google/gemini-cli@0.72"
+	npm install --silent --no-audit --no-fund --prefix $(INTEROP) "@modelcontextprotocol/sdk@1" $(CLIENTS)
 	$(PYTHON) -m venv $(INTEROP)/mcp1
 	$(INTEROP)/mcp1/bin/python -m pip install --quiet "mcp>=1.20,<2"
 	touch $@

@@ -1,0 +1,1 @@
+"""Running real coding clients: a sandbox (sandbox.py), a scripted model (model.py) and the clients (clients.py)."""
