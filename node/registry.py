@@ -88,6 +88,14 @@ def local_name(db: Snapshot, agent: object) -> str:
     return agent_key(db, "", names.key(agent))
 
 
+def registered_name(db: Snapshot, agent: str) -> str:
+    """As `local_name`, for an agent that must be in the registry."""
+    name = local_name(db, agent)
+    if _last_sign(db, name) is None:
+        raise _unregistered(agent)
+    return name
+
+
 def register(
     spool: Spool,
     agent: str,

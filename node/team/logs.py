@@ -17,6 +17,10 @@ State = TypeVar("State", bound=Space | Handoff)
 
 KINDS: dict[str, type[Space | Handoff]] = {Space.KIND: Space, Handoff.KIND: Handoff}
 
+_OPEN_TO = """ended IS NULL AND EXISTS (SELECT 1 FROM team_events WHERE log = id AND instr(event, ?))
+    AND (SELECT json_extract(event, '$.move') FROM team_events WHERE log = id ORDER BY seq DESC LIMIT 1)
+        NOT IN ('approve', 'cancel')"""
+
 
 @dataclass
 class Log(Generic[State]):
@@ -42,6 +46,11 @@ def find(db: Snapshot, kind: type[State], where: str = "1", *parameters: Any) ->
         events = _events(db, "SELECT event FROM team_events WHERE log = ? ORDER BY seq", row["id"])
         found.append(Log(row["id"], row["home"], row["ended"], row["asked"], events, replay(kind, events)))
     return found
+
+
+def open_to(db: Snapshot, kind: type[State], agent: str) -> list[Log[State]]:
+    """The logs that name a local agent, less those that have ended or were just closed. Only these are replayed."""
+    return find(db, kind, _OPEN_TO, dumps({"node": "", "agent": agent}))
 
 
 def every(db: Snapshot, where: str, *parameters: Any) -> list[Log[Any]]:

@@ -72,6 +72,15 @@ def agents(
 
 
 @app.command(rich_help_panel=_PANEL)
+def brief(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
+    """Count an agent's waiting mail, open questions, spaces and handoffs. It leases nothing."""
+    from agent_comm.node.windows import brief
+
+    found = brief.facts(spool_of(ctx), agent)
+    output.result(found, as_json, brief.render(found))
+
+
+@app.command(rich_help_panel=_PANEL)
 def heartbeat(
     ctx: typer.Context,
     agent: AgentName,
