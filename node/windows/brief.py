@@ -50,12 +50,16 @@ _QUEUED = """SELECT message FROM deliveries WHERE node = '' AND status = 'queued
 _LEASED = """SELECT message, lease_until > ?2 AS held, attempt < max_attempts AND expires_at > ?2 AS returns
     FROM deliveries INDEXED BY deliveries_due
     WHERE due_at IS NOT NULL AND status = 'leased' AND node = '' AND agent = ?1"""
-_QUESTIONS = """SELECT m.seq FROM messages m CROSS JOIN deliveries d ON d.message = m.seq
+_IS_ANSWER = """NOT r.notice
+    AND EXISTS (SELECT 1 FROM deliveries a WHERE a.message = r.seq AND a.node = '' AND a.agent = ?1)"""
+# As for a sender that waits for its reply, a message that joins the question's conversation answers it too.
+_QUESTIONS = f"""SELECT m.seq FROM messages m CROSS JOIN deliveries d ON d.message = m.seq
     WHERE m.seq > ?3 AND m.sender = ?1 AND m.origin = '' AND m.reply_to IS NULL AND NOT m.notice
     AND m.address != '*' AND m.address NOT LIKE '#%'
     AND d.expires_at > ?2 AND d.status NOT IN ('failed', 'expired', 'unconfirmed')
-    AND NOT EXISTS (SELECT 1 FROM messages r WHERE r.reply_to = m.id AND NOT r.notice
-        AND (r.origin != '' OR r.sender != ?1 OR (d.node = '' AND d.agent = ?1)))
+    AND NOT EXISTS (SELECT 1 FROM messages r WHERE r.reply_to = m.id AND {_IS_ANSWER})
+    AND NOT EXISTS (SELECT 1 FROM messages r WHERE r.conversation_id = m.id AND r.conversation_id != r.id
+        AND r.reply_to IS NULL AND {_IS_ANSWER})
     ORDER BY m.seq DESC"""
 # Ids that are not shown are passed over, but only among this many.
 _MAX_CANDIDATES = 100

@@ -75,6 +75,8 @@ def test_a_question_is_open_until_it_is_answered_fails_or_outlives_its_ttl(spool
     send(spool, "ana", "*")
     send(spool, "ana", "bob", reply_to=read)
     send(spool, "bob", "ana", reply_to=answered)
+    joined = send(spool, "cy", "ana", conversation_id=send(spool, "ana", "cy"))
+    assert ids(spool, "cy", "questions") == [joined]
     assert (ids(spool, "ana", "questions"), ids(spool, "bob", "questions")) == ([short, read], [])
     clock.advance(3601)
     assert ids(spool, "ana", "questions") == [read]
