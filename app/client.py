@@ -182,9 +182,11 @@ class Client:
         """Gives a failed, expired or unconfirmed message new attempts and a new TTL."""
         upkeep.retry(self._spool, id)
 
-    def discover(self, capability: str | None = None) -> list[dict[str, Any]]:
-        """The agents of the whole mesh, as comm_discover_agents lists them."""
-        agents: list[dict[str, Any]] = reports.agents(self._spool, capability)["agents"]
+    def discover(
+        self, capability: str | None = None, status: str | Iterable[str] | None = None
+    ) -> list[dict[str, Any]]:
+        """The agents of the whole mesh, live ones first. `status` is active, idle, offline or live, or several."""
+        agents: list[dict[str, Any]] = reports.agents(self._spool, capability, status)["agents"]
         return agents
 
     def conversation(self, id: str) -> list[Message]:

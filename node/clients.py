@@ -2,11 +2,23 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent_comm.crypto import hmacs
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import addresses, documents, ledger, messages, names, outbox, reading, registry, reports, secrets
+from agent_comm.node import (
+    absence,
+    addresses,
+    documents,
+    ledger,
+    messages,
+    names,
+    outbox,
+    reading,
+    registry,
+    reports,
+    secrets,
+)
 from agent_comm.node.addresses import Target
 from agent_comm.node.directory import Directory, is_url
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
@@ -133,7 +145,8 @@ def send(spool: Spool, caller: Caller, document: Json, *, forwarded: bool) -> Se
         if forwarded and (sent := _come_home(tx, caller.name, draft)):
             return sent
         registry.enrol(tx, caller.name, implicit=True)
-        return Post(tx, forward=not forwarded).accept(caller.name, draft, _new_inbox(tx, draft))
+        sent = Post(tx, forward=not forwarded).accept(caller.name, draft, _new_inbox(tx, draft))
+    return replace(sent, warning=absence.for_outsider(sent.warning))
 
 
 def _new_inbox(db: Snapshot, draft: Draft) -> list[Target] | None:

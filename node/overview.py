@@ -84,6 +84,7 @@ def _agents(directory: Directory) -> list[Json]:
                 "capabilities": agent.capabilities[:8],
                 "doing": ": ".join(filter(None, (said.state, said.current_task))),
                 "guest": agent.guest,
+                **agent.window_facts(),
             }
         )
     return found

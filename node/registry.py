@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import doorbell, names, profiles, sessions, values
@@ -11,9 +11,17 @@ from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.memo import remembered
 from agent_comm.node.messages import POSTMASTER
 from agent_comm.node.spool import Row, Snapshot, Spool, Transaction
+from agent_comm.node.windows import activity
 
 TRANSPORTS = ("sqlite", "file", "http")
 STATUSES = ("active", "idle", "offline")
+# These keys of an agent's JSON are for this device alone.
+WINDOW_KEYS = ("activity", "folder", "repo", "branch")
+_STATUS_WORDS = {
+    **{status: (status,) for status in STATUSES},
+    **dict.fromkeys(("live", "online"), ("active", "idle")),
+    **dict.fromkeys(("all", "any"), STATUSES),
+}
 
 ACTIVE_SECONDS = 300.0
 IDLE_SECONDS = 3600.0
@@ -38,6 +46,8 @@ class Agent:
     metadata: Json
     profile: str
     guest: bool = False
+    window: "activity.State | None" = None
+    """Only a local agent has one, and no card carries it."""
 
     def can(self, capability: str) -> bool:
         return names.fold(capability) in map(names.fold, self.capabilities)
@@ -59,6 +69,9 @@ class Agent:
             ),
         ]
 
+    def window_facts(self) -> Json:
+        return {key: self.window and getattr(self.window, key) for key in WINDOW_KEYS}
+
     def to_dict(self) -> Json:
         return {
             "agent_id": self.spelling,
@@ -69,6 +82,7 @@ class Agent:
             "last_seen": values.iso(self.last_seen),
             "metadata": self.metadata,
             "address": self.address,
+            **self.window_facts(),
             **({} if self.profile == profiles.DEFAULT else {"profile": self.profile}),
             **({"guest": True} if self.guest else {}),
         }
@@ -274,15 +288,34 @@ def all_agents(directory: Directory) -> list[Agent]:
     return agents
 
 
+def statuses_meant(given: str | Iterable[str] | None) -> set[str]:
+    """The statuses that a filter asks for: some words, in a list or parted by commas. No word means all."""
+    listed = given if isinstance(given, list | tuple | set | frozenset) else ["" if given is None else given]
+    words = [word for part in listed for word in values.text(part, "The status").replace(",", " ").split()]
+    meant = (_STATUS_WORDS[values.choice(word, "The status", tuple(_STATUS_WORDS))] for word in words)
+    return set().union(*meant) or set(STATUSES)
+
+
+def is_present(db: Snapshot, name: str, last_seen: float, in_session: bool) -> bool:
+    """Whether a local agent with these columns is active or idle."""
+    return sessions.is_live(db.home, name) if in_session else db.now - last_seen < IDLE_SECONDS
+
+
 def _local(directory: Directory, row: Row) -> Agent:
-    quiet = directory.db.now - row["last_seen"]
-    there = sessions.is_live(directory.db.home, row["name"]) if row["in_session"] else quiet < IDLE_SECONDS
-    return _agent(directory, "", row, "offline" if not there else "active" if quiet < ACTIVE_SECONDS else "idle")
+    db = directory.db
+    there, window = is_present(db, row["name"], row["last_seen"], row["in_session"]), activity.of(db, row["name"])
+    # A name that is used from a shell after its window has closed is live, but that window is not.
+    if window.activity and not (there and row["in_session"]):
+        window = replace(window, activity=None)
+    status = "offline" if not there else "active" if db.now - row["last_seen"] < ACTIVE_SECONDS else "idle"
+    return _agent(directory, "", row, status, window=window)
 
 
-def _agent(directory: Directory, node: str, row: Row, status: str, guest: bool = False) -> Agent:
+def _agent(
+    directory: Directory, node: str, row: Row, status: str, guest: bool = False, window: "activity.State | None" = None
+) -> Agent:
     return Agent(
         *(node, row["name"], row["spelling"], f"{row['spelling']}@{directory.node_name(node)}", status),
         *(row["last_seen"], row["transport"], row["device"], json.loads(row["capabilities"])),
-        *(json.loads(row["metadata"]), row["profile"], guest),
+        *(json.loads(row["metadata"]), row["profile"], guest, window),
     )

@@ -1,5 +1,7 @@
 """The state of a message, the spool and the mesh, as the JSON that every face gives."""
 
+from collections.abc import Iterable
+
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import ledger, messages, reading, registry, sessions, values
 from agent_comm.node.delivery import STATUSES, Delivery
@@ -65,10 +67,12 @@ def stats(spool: Spool) -> Json:
         }
 
 
-def agents(spool: Spool, capability: str | None = None) -> Json:
-    wanted = values.text(capability or "", "The capability").strip()
+def agents(spool: Spool, capability: str | None = None, status: str | Iterable[str] | None = None) -> Json:
+    """Live agents come first."""
+    wanted, statuses = values.text(capability or "", "The capability").strip(), registry.statuses_meant(status)
     with spool.read() as db:
-        found = [a.to_dict() for a in registry.all_agents(Directory(db)) if not wanted or a.can(wanted)]
+        listed = sorted(registry.all_agents(Directory(db)), key=lambda agent: agent.status == "offline")
+    found = [a.to_dict() for a in listed if a.status in statuses and (not wanted or a.can(wanted))]
     return {"count": len(found), "agents": found}
 
 

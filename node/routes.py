@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agent_comm.node import addresses, messages, registry, secrets
+from agent_comm.node import absence, addresses, messages, registry, secrets
 from agent_comm.node.addresses import Author, Target
 from agent_comm.node.directory import Directory, is_url
 from agent_comm.node.errors import AgentCommError
@@ -21,6 +21,8 @@ class Route:
     peer: str
     """One of the other nodes of the mesh that it goes to, if any."""
     for_relay: bool
+    recipient: absence.Recipient | None
+    """Its only one, unless a warning already says why that one will not read it."""
 
 
 def find(db: Snapshot, address: str, sender: str, answered: Author | None) -> Route:
@@ -54,7 +56,8 @@ def through(db: Snapshot, address: str, sender: str, targets: list[Target]) -> R
             "is not forwarded there: it waits on that node."
         )
     for_relay = any(is_url(target.node) for target in targets)
-    return Route(targets, shown(directory, address, first.node, first.agent), warnings, peer, for_relay)
+    only = absence.recipient(directory, first.node, first.agent) if len(targets) == 1 and not warnings else None
+    return Route(targets, shown(directory, address, first.node, first.agent), warnings, peer, for_relay, only)
 
 
 def shown(directory: Directory, address: str, node: str, agent: str) -> str:

@@ -5,7 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import addresses, frames, ledger, messages, outbox, registry, routes, sessions, trust, values
+from agent_comm.node import (
+    absence,
+    addresses,
+    frames,
+    ledger,
+    messages,
+    outbox,
+    registry,
+    routes,
+    sessions,
+    trust,
+    values,
+)
 from agent_comm.node.addresses import Author, Target
 from agent_comm.node.delivery import STATUSES, Status
 from agent_comm.node.directory import Directory, is_url
@@ -98,7 +110,9 @@ class Post:
     def __init__(self, tx: Transaction, *, forward: bool = True) -> None:
         self._tx = tx
         self._forward = forward
-        self._without_relay: list[str] | None = None
+        self._directory = Directory(tx)
+        self._without_relay = ""
+        self._absences: dict[str, str | None] = {}
 
     def accept(self, sender: str, draft: Draft, targets: list[Target] | None = None) -> Sent:
         """`targets` is for a caller that has resolved the address in its own way."""
@@ -123,6 +137,11 @@ class Post:
                 tx, message, target.node, target.agent, tx.now + lifetime(tx, target.node, content.ttl_hours)
             )
         warnings = route.warnings.copy()
+        if (to := route.recipient) and (to.peer or to.name != sender):
+            if to.address not in self._absences:
+                self._absences[to.address] = absence.warning(self._directory, to)
+            if absent := self._absences[to.address]:
+                warnings.append(absent)
         if reply_to and parent is None:
             warnings.append(f"This node has no message {quote(reply_to)}, so the reply did not join its conversation.")
         if route.peer:
@@ -160,10 +179,10 @@ class Post:
         warnings = []
         if lifetime(self._tx, node, content.ttl_hours) < content.ttl_hours * 3600:
             warnings.append(f"Between nodes the TTL is cut to {self._tx.settings.limits.remote_ttl_days:g} days.")
-        if self._without_relay is None:
-            home = self._tx.home
-            self._without_relay = [] if sessions.relay_is_running(home) else [sessions.waits_for_relay(home)]
-        return warnings + self._without_relay
+        if not self._directory.relay_running:
+            self._without_relay = self._without_relay or sessions.waits_for_relay(self._tx.home)
+            warnings.append(self._without_relay)
+        return warnings
 
 
 _PARENT = "SELECT origin, sender, conversation_id, depth FROM messages WHERE id = ?"

@@ -16,6 +16,9 @@ from agent_comm.node.locks import FileLock, is_held
 
 _NOTE, _LOCK = RELAY_FILES = "relay.json", "relay.lock"
 _LOOKER_SECONDS = 30.0
+# The lock that last showed each agent to be live. Sends ask, and trying it again is quicker than listing the folder.
+_last_held: dict[tuple[Path, str], str] = {}
+_MAX_REMEMBERED = 4096
 
 
 def serve_hint(home: Home) -> str:
@@ -37,7 +40,15 @@ def _tag(agent: str) -> str:
 
 
 def is_live(home: Home, agent: str) -> bool:
-    return any(is_held(path) for path in _folder(home).glob(f"{_tag(agent)}.*"))
+    key = home.spool, agent
+    if (last := _last_held.get(key)) and is_held(last):
+        return True
+    held = next((path for path in _folder(home).glob(f"{_tag(agent)}.*") if is_held(path)), None)
+    if held:
+        if len(_last_held) >= _MAX_REMEMBERED:
+            _last_held.clear()
+        _last_held[key] = str(held)
+    return held is not None
 
 
 class Session:

@@ -2,11 +2,11 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import addresses, documents, files, profiles, registry, sessions, tokens, urls, values
+from agent_comm.node import absence, addresses, documents, files, profiles, registry, sessions, tokens, urls, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.messages import Draft
@@ -149,4 +149,5 @@ def send(spool: Spool, token: str, given: Json) -> Sent:
     with spool.write() as tx:
         source = source_of(tx, token)
         tx.run("UPDATE signal_sources SET used_at = ? WHERE name = ?", tx.now, source.name)
-        return Post(tx).accept(registry.enrol(tx, source.name, implicit=True), Draft(source.address, **fields))
+        sent = Post(tx).accept(registry.enrol(tx, source.name, implicit=True), Draft(source.address, **fields))
+    return replace(sent, warning=absence.for_outsider(sent.warning))

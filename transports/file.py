@@ -8,7 +8,19 @@ from dataclasses import replace
 from typing import TypeVar
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import addresses, documents, inbox, messages, names, registry, reports, sending, trust, values
+from agent_comm.node import (
+    absence,
+    addresses,
+    documents,
+    inbox,
+    messages,
+    names,
+    registry,
+    reports,
+    sending,
+    trust,
+    values,
+)
 from agent_comm.node.addresses import Target
 from agent_comm.node.delivery import STATUSES, Delivery
 from agent_comm.node.directory import Directory
@@ -102,7 +114,10 @@ class FileTransport:
             trust.check(tx, "", sender, urgent=content.is_urgent)
         status = earlier[0].delivery.status if earlier else "queued"
         to = _message(shelf.directory, content, agents[0]).to_agent
-        return Sent(content.id, to, status, targets[0].warning, bool(earlier)), content, agents
+        warning = targets[0].warning
+        if not (warning or earlier) and len(agents) == 1 and agents != [sender]:
+            warning = absence.warning(shelf.directory, absence.recipient(shelf.directory, "", agents[0]))
+        return Sent(content.id, to, status, warning, bool(earlier)), content, agents
 
     def poll(
         self,

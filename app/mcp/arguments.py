@@ -43,6 +43,7 @@ _SYNONYMS = {
     "whom": "to toagent member",
     "seat": "role",
     "state": "status",
+    "status": "state presence",
     "current_task": "task",
 }
 # To ignore one of these would be to do something other than what was asked.

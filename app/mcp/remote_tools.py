@@ -8,7 +8,7 @@ from typing import Any
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import budget, tools
 from agent_comm.mcp.tools import Call, Tool
-from agent_comm.node import own_mail, values
+from agent_comm.node import absence, own_mail, registry, values
 from agent_comm.node.errors import AgentCommError
 
 # These act as the caller or list the agents. A mail tool that is neither here nor narrowed below is withheld: cleanup
@@ -16,6 +16,10 @@ from agent_comm.node.errors import AgentCommError
 _AS_THEY_ARE = (
     *("comm_send", "comm_poll", "comm_ack", "comm_nack"),
     *("comm_discover_agents", "comm_heartbeat", "comm_deregister"),
+)
+_TELL_OF_WINDOWS = (
+    *("comm_discover_agents", "comm_register_agent", "team_agent"),
+    *("comm_send", "team_message", "team_handoff", "team_space"),
 )
 _MOST_LISTED = 100
 
@@ -28,7 +32,26 @@ def load(names: Iterable[str], agent: str) -> list[Tool]:
                 offered.append(replace(tool, run=narrowed))
             elif (name != "comm" and not tool.local_only) or tool.name in _AS_THEY_ARE:
                 offered.append(tool)
-    return offered
+    return [_without_windows(tool) for tool in offered]
+
+
+def _without_windows(tool: Tool) -> Tool:
+    """What this device's windows are doing, and in which folders, is not for the network."""
+
+    def run(call: Call, **arguments: Any) -> Json:
+        return _redacted(tool.run(call, **arguments))
+
+    async def run_async(call: Call, **arguments: Any) -> Json:
+        return _redacted(await tool.run(call, **arguments))
+
+    return replace(tool, run=run_async if tool.is_async else run) if tool.name in _TELL_OF_WINDOWS else tool
+
+
+def _redacted(result: Json) -> Json:
+    for agent in [result["agent"]] if "agent" in result else result.get("agents", []):
+        agent.update(dict.fromkeys(registry.WINDOW_KEYS))
+    warning = absence.for_outsider(result.pop("warning", None))
+    return result | ({"warning": warning} if warning else {})
 
 
 class _Narrowed:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import addresses, profiles, sessions, values
+from agent_comm.node import absence, addresses, profiles, sessions, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.messages import POSTMASTER
@@ -41,6 +41,8 @@ class Named:
             raise InvalidInput(f"{POSTMASTER} only sends notices. Name an agent.")
         if len(self.parties) > MOST_NAMED:
             raise InvalidInput(f"A move names at most {MOST_NAMED} agents. Name fewer.", code="limit_exceeded")
+        if len(self.parties) == 1 and not self.warnings and self.parties[0] != Party("", agent):
+            self.warnings += filter(None, [absence.warning(directory, absence.recipient(directory, *self.parties[0]))])
 
 
 def make(tx: Transaction, log: Log[Any], event: Event) -> None:

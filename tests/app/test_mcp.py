@@ -53,6 +53,7 @@ async def test_all_fourteen_tools_give_agentspools_results(spool, clock):
             "last_seen",
             "metadata",
             "address",
+            *("activity", "folder", "repo", "branch"),
         }
         assert await call("comm_discover_agents", capability="code") == {"count": 1, "agents": [agent]}
 

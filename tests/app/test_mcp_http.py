@@ -8,6 +8,7 @@ import pytest
 
 from agent_comm.mcp import http, remote_tools, tools
 from agent_comm.node import doorbell
+from agent_comm.node.windows import activity, claims
 from agent_comm.relay.state import Options, Relay
 from support import wait_until
 from support.nodes import Node, Tools
@@ -280,3 +281,25 @@ def test_other_sdks_send_and_poll(relay, interop, client):
     done = subprocess.run([*start, holder.url, holder.token, client], cwd=interop, capture_output=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, b"")
     assert [(m["from"], m["body"]) for m in json.loads(done.stdout)["messages"]] == [(client, "hello")]
+
+
+def test_a_holder_learns_nothing_of_this_devices_windows(relay):
+    token = relay.json("token", "create", "outsider", "--toolsets", "comm,team")["token"]
+    holder = Holder(relay, "outsider", token)
+    session = claims.claim(relay.spool, claims.Window("claude", "/src/hidden/shop", claims.Process(1, "claude")))
+    try:
+        with relay.spool.write() as tx:
+            activity.report(tx, session.agent, "blocked", "hidden/shop", "hidden")
+        baton = {"objective": "Fix it", "deliverable": "A patch"}
+        results = [
+            holder("comm_send", to_agent=session.agent, body="hello"),
+            holder("team_message", action="send", to=session.agent, body="hello"),
+            holder("team_handoff", action="offer", to=session.agent, baton=baton),
+            Holder(relay, session.agent)("comm_register_agent"),
+        ]
+        listed = holder("comm_discover_agents", status="live")["agents"]
+    finally:
+        session.close()
+    assert all(result["success"] for result in results)
+    assert [agent["folder"] for agent in listed if agent["agent_id"] == session.agent] == [None]
+    assert [word for word in ("hidden", "blocked") if word in json.dumps([results, listed])] == []

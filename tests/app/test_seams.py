@@ -78,6 +78,8 @@ def test_offering_work_to_a_bridge_warns_that_it_will_not_accept(node, ana):
     offer = ("handoff", "offer", "ana", "bot", "work", "--deliverable", "result")
     with bridging.standing_in(node.spool, "bot"):
         assert "bot@laptop is a bridge" in node.json(*offer)["warning"]
+    assert node.json(*offer)["warning"] == "bot@laptop is offline. The message is stored and waits for it."
+    node.json("heartbeat", "bot")
     assert "warning" not in node.json(*offer)
 
 

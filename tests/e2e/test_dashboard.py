@@ -6,6 +6,7 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
+from agent_comm.node.windows import activity, claims
 from support import wait_until
 from support.browser import chromium, mounted
 from support.nodes import Node
@@ -210,3 +211,16 @@ def test_it_says_when_the_relay_is_lost_and_carries_on_when_it_is_back(node, pag
         regain()
         expect(page.locator("#lost")).to_be_hidden()
         expect(page.locator("#connection")).to_have_text("Live")
+
+
+def test_a_window_shows_its_activity_folder_and_branch_as_text(nodes, page):
+    laptop, _ = nodes
+    window = claims.Window("claude", "/src/ours/shop", claims.Process(1, "claude"))
+    with contextlib.closing(claims.claim(laptop.spool, window)) as session:
+        enter(page, laptop)
+        with laptop.spool.write() as tx:
+            activity.report(tx, session.agent, "blocked", "ours/shop", HOSTILE)
+        row = page.locator("#agents").get_by_role("button", name=session.agent)
+        expect(row.locator(".tag")).to_have_text("blocked")
+        expect(row).to_contain_text(f"ours/shop · {HOSTILE}")
+    expect(row.locator(".tag")).to_have_count(0)

@@ -46,6 +46,7 @@ def test_registering_again_keeps_what_is_left_out(spool):
         "last_seen": 0,
         "metadata": {"model": "x"},
         "address": 0,
+        **dict.fromkeys(("activity", "folder", "repo", "branch")),
     }
     assert [reports.agents(spool, wanted)["count"] for wanted in ("mcp", "mc")] == [1, 0]
 

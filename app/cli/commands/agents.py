@@ -1,16 +1,20 @@
 """The registry."""
 
 import json
+import os
 from typing import Annotated
 
 import typer
 
 from agent_comm.cli import output
 from agent_comm.cli.context import AgentName, JsonFlag, spool_of
+from agent_comm.crypto.encoding import Json
 from agent_comm.node import inbox, profiles, registry, reports
 
 app = typer.Typer()
 _PANEL = "Agents"
+# Shown only when some agent has a value for them
+_WINDOW_COLUMNS = ("ACTIVITY", "BRANCH", "FOLDER")
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -47,28 +51,42 @@ def register(
 def agents(
     ctx: typer.Context,
     capability: Annotated[str | None, typer.Option("--capability", "-c", help="Only those that have it.")] = None,
+    status: Annotated[
+        list[str] | None,
+        typer.Option("--status", "-s", metavar="active|idle|offline|live", help="Only these. live is active or idle."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List the agents of the whole mesh."""
-    found = reports.agents(spool_of(ctx), capability)
+    """List the agents of the whole mesh, live ones first."""
+    found = reports.agents(spool_of(ctx), capability, status)
     if as_json:
         output.json(found)
-    elif not found["count"]:
-        print("No agents found. Add one with: agent-comm register NAME")
+    elif found["count"]:
+        rows = [_cells(agent) for agent in found["agents"]]
+        headings = [name for name in rows[0] if name not in _WINDOW_COLUMNS or any(row[name] for row in rows)]
+        output.table(headings, ([row[name] for name in headings] for row in rows))
+    elif capability or status:
+        print("No agents found that match. To list them all: agent-comm agents")
     else:
-        output.table(
-            ("ADDRESS", "STATUS", "LAST SEEN", "DEVICE", "CAPABILITIES"),
-            (
-                (
-                    a["address"],
-                    a["status"] + " (guest)" * ("guest" in a),
-                    a["last_seen"],
-                    a["device"],
-                    ", ".join(a["capabilities"]),
-                )
-                for a in found["agents"]
-            ),
-        )
+        print("No agents found. Add one with: agent-comm register NAME")
+
+
+def _cells(agent: Json) -> Json:
+    return {
+        "ADDRESS": agent["address"],
+        "STATUS": agent["status"] + " (guest)" * ("guest" in agent),
+        "ACTIVITY": agent["activity"],
+        "LAST SEEN": agent["last_seen"],
+        "DEVICE": agent["device"],
+        "CAPABILITIES": ", ".join(agent["capabilities"]),
+        "BRANCH": agent["branch"],
+        "FOLDER": agent["folder"] and _from_home(agent["folder"]),
+    }
+
+
+def _from_home(folder: str) -> str:
+    home = os.path.expanduser("~")
+    return "~" + folder[len(home) :] if (folder + os.sep).startswith(home + os.sep) else folder
 
 
 @app.command(rich_help_panel=_PANEL)

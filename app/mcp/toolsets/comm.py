@@ -105,8 +105,8 @@ def _register(call: Call, agent_id: str, **details: Any) -> Json:
     return {"success": True, "agent": registry.register(call.spool, agent_id, **details).to_dict()}
 
 
-def _discover(call: Call, capability: str | None = None) -> Json:
-    found = reports.agents(call.spool, capability)
+def _discover(call: Call, capability: str | None = None, status: str | None = None) -> Json:
+    found = reports.agents(call.spool, capability, status)
     if budget.size(found) <= budget.ROOM:
         return found
     shown = budget.leading(sorted(found["agents"], key=lambda agent: registry.STATUSES.index(agent["status"])))
@@ -253,9 +253,9 @@ TOOLS = [
     ),
     Tool(
         "comm_discover_agents",
-        "Use to find whom to write to: the agents on all devices, with address and status (active, idle, offline).",
+        "Use to find whom to write to: the agents on all devices, live ones first.",
         _discover,
-        {"capability": TEXT},
+        {"capability": TEXT, "status": one_of("live", *registry.STATUSES)},
         read_only=True,
         open_world=False,
     ),

@@ -83,12 +83,24 @@ export function drawAgents({ agents }) {
   const filter = $("agent-filter");
   const wanted = filter.value.trim().toLowerCase();
   filter.hidden = agents.length < FILTER_FROM && !wanted;
-  const words = (agent) => `${agent.name}@${agent.node} ${agent.capabilities} ${agent.status}`.toLowerCase();
+  const words = ({ name, node, capabilities, status, activity, folder, repo, branch }) =>
+    [`${name}@${node}`, capabilities, status, activity, folder, repo, branch].join(" ").toLowerCase();
   const found = agents.filter((agent) => words(agent).includes(wanted));
   const none = wanted
     ? empty("No agent matches")
     : empty("No agents yet", "Plug one in with ", h("code", "agent-comm install"));
   show($("agents"), found.length ? agentList(found) : none);
+}
+
+/** As a status `idle` means quiet for a while, and has the tone of a warning. A window between turns needs none. */
+function activityTag(activity) {
+  return activity === "idle" ? h("span.tag.plain", activity) : tag(activity);
+}
+
+function place({ folder, repo, branch }) {
+  const title = [folder, repo, branch].filter(Boolean).join("\n");
+  const name = folder.split(/[\\/]/).filter(Boolean).slice(-2).join("/") || folder;
+  return h("span.line", h("span.cut.note", { title }, h("bdi", name), branch && [" · ", h("bdi", branch)]));
 }
 
 export function agentList(agents) {
@@ -105,9 +117,11 @@ export function agentList(agents) {
           dot(agent.status),
           h("span.title", h("bdi", agent.name, h("span.at", `@${agent.node}`))),
           agent.guest && tag("guest"),
+          agent.activity && activityTag(agent.activity),
           agent.status === "active" ? h("span.time", "active") : ago(agent.last_seen),
         ),
         h("span.line", h("bdi.cut.note", agent.doing || agent.capabilities.join(", "))),
+        agent.folder && place(agent),
       ),
     );
   };

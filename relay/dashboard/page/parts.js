@@ -7,7 +7,7 @@ export const UNDELIVERED = ["failed", "expired", "unconfirmed"];
 
 const TONES = {
   good: ["acked", "active", "online", "closed"],
-  busy: ["leased", "accepted", "submitted"],
+  busy: ["leased", "accepted", "submitted", "working"],
   warn: ["outbound", "relayed", "unconfirmed", "idle", "blocked", "high", "guest", "pending"],
   bad: ["failed", "expired", "urgent", "declined", "ended"],
 };
