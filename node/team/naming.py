@@ -26,7 +26,9 @@ def sees(directory: Directory, log: Log[Space], agent: str | None) -> bool:
 
 
 def named(directory: Directory, name: str, agent: str | None) -> list[Log[Space]]:
-    found = logs.find(directory.db, Space, "name = ?", names.key(name))
+    """The spaces of that name that the agent sees. An id counts as a name, since the brief shows nothing else."""
+    key = names.key(name)
+    found = logs.find(directory.db, Space, "? IN (name, id)" if key.startswith("sp_") else "name = ?", key)
     return [log for log in found if sees(directory, log, agent)]
 
 

@@ -103,9 +103,13 @@ def test_spaces_and_handoffs_follow_the_agent_across_nodes_and_names(network):
     assert (held(ana), held(bob)) == ({"spaces": 1}, {"invitations": 1, "handoffs_offered": 1})
     renaming.rename(bob.device.spool, "bob", "robert")
     assert brief.facts(bob.device.spool, "robert")["address"] == "robert@desk"
-    bob.spaces.join("build")
+    (invited,) = brief.facts(bob.device.spool, "bob")["invitations"]["ids"]
+    assert bob.spaces.join(invited)["space"] == "#build"
     bob.handoffs.accept(id)
     assert held(bob) == {"spaces": 1, "handoffs_owned": 1}
+    bob.send(f"#{invited}")
+    network.settle(2)
+    assert [message.to_agent for message in ana.mail() if not message.notice] == ["#build"]
     bob.handoffs.submit(id)
     assert held(ana) == {"spaces": 1, "handoffs_to_review": 1}
     ana.handoffs.approve(id)
