@@ -6,6 +6,7 @@ from agent_comm import kits
 from agent_comm.node import signals
 from agent_comm.node.spool import Spool
 from agent_comm.node.team import handoffs, presence, spaces
+from agent_comm.node.team.acting import Whom
 
 Result = dict[str, Any]
 
@@ -21,7 +22,7 @@ class Spaces:
         """Invite-only, unless `open` lets any agent on a member node join."""
         return spaces.create(self._spool, space, self._agent, open=open, seat=seat)
 
-    def invite(self, space: str, whom: str) -> Result:
+    def invite(self, space: str, whom: Whom) -> Result:
         return spaces.move(self._spool, "invite", space, self._agent, whom)
 
     def join(self, space: str, *, seat: str | None = None, take: bool = False) -> Result:
@@ -31,7 +32,7 @@ class Spaces:
         """It also turns down an invitation."""
         return spaces.move(self._spool, "leave", space, self._agent)
 
-    def remove(self, space: str, whom: str) -> Result:
+    def remove(self, space: str, whom: Whom) -> Result:
         return spaces.move(self._spool, "remove", space, self._agent, whom)
 
     def seat(self, space: str, seat: str, *, take: bool = False) -> Result:
@@ -66,7 +67,7 @@ class Handoffs:
         self._spool = spool
         self._agent = agent
 
-    def offer(self, to: str, objective: str, *, deliverable: str, note: str | None = None, **baton: Any) -> str:
+    def offer(self, to: Whom, objective: str, *, deliverable: str, note: str | None = None, **baton: Any) -> str:
         """Returns the handoff's id. A warning, such as that no relay runs, goes to the `agent_comm` logger."""
         result = handoffs.offer(self._spool, self._agent, to, baton, note, objective=objective, deliverable=deliverable)
         if "warning" in result:
@@ -92,7 +93,7 @@ class Handoffs:
     def block(self, id: str, note: str | None = None, **baton: Any) -> Result:
         return self._move("block", id, note=note, fields=baton)
 
-    def pass_to(self, id: str, to: str, note: str | None = None, **baton: Any) -> Result:
+    def pass_to(self, id: str, to: Whom, note: str | None = None, **baton: Any) -> Result:
         return self._move("pass", id, to=to, note=note, fields=baton)
 
     def submit(self, id: str, note: str | None = None, *, proof: str | None = None, **baton: Any) -> Result:
@@ -101,7 +102,7 @@ class Handoffs:
     def approve(self, id: str, note: str | None = None) -> Result:
         return self._move("approve", id, note=note)
 
-    def reopen(self, id: str, note: str | None = None, *, to: str | None = None, **baton: Any) -> Result:
+    def reopen(self, id: str, note: str | None = None, *, to: Whom | None = None, **baton: Any) -> Result:
         return self._move("reopen", id, to=to, note=note, fields=baton)
 
     def cancel(self, id: str, note: str | None = None) -> Result:

@@ -22,19 +22,28 @@ class Target:
 
 
 def normalise(address: object) -> str:
-    """One address in the form in which it is resolved. It may be written as a list of one."""
+    """One address in the form in which it is resolved. It may be written as a list of one, or as `@bob`."""
+    return _normalised(_single(address))
+
+
+def as_written(address: object) -> str:
+    """The same in its writer's own letters, for a relay that may tell them apart."""
+    return names.without_mention(_single(address))
+
+
+def _single(address: object) -> str:
     if isinstance(address, list | tuple) and address:
         if len(address) > 1:
             raise _several(address)
         (address,) = address
-    return _normalised(values.text(address, "The recipient"))
+    return values.text(address, "The recipient")
 
 
 @lru_cache(maxsize=256)
 def _normalised(text: str) -> str:
     if len(text) > 1024 or not text.strip():
         raise InvalidInput(f"The recipient cannot be {quote(text)}. Give an address such as bob or bob@desk.")
-    address = "@".join(part.strip() for part in names.fold(text).split("@"))
+    address = "@".join(part.strip() for part in names.without_mention(names.fold(text)).split("@"))
     # A capability may have a comma in it.
     if not address.startswith("cap:") and len(listed := [part for part in address.split(",") if part.strip()]) > 1:
         raise _several(listed)
@@ -144,6 +153,12 @@ def _bare(directory: Directory, agent: str) -> Target:
     # A name that stands as the sender of a message can be answered, though its agent has deregistered.
     if agent == POSTMASTER or registry.is_former_sender(directory.db, directory.key("", agent)):
         return _at(directory, "", agent)
+    if directory.nodes_named(agent):
+        raise AgentCommError(
+            f"No agent named {quote(agent)}: that is a node. Name an agent on it, as in NAME@{agent}. "
+            "See: agent-comm agents",
+            code="unknown_agent",
+        )
     known = (
         (other.spelling, other.address if other.node else directory.address("", other.name))
         for other in registry.all_agents(directory)

@@ -33,6 +33,13 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text.strip()).casefold())
 
 
+def without_mention(address: str) -> str:
+    """`bob` for `@bob`, as people write it in chat. Anything else comes back as it is, less its outer spaces."""
+    address = address.strip()
+    rest = address[1:].lstrip()
+    return rest if address.startswith(("@", "\uff20")) and rest[:1].isalnum() else address
+
+
 def derive(text: str, fallback: str) -> str:
     """The nearest valid name to a host or folder name."""
     kept = "".join(c if _allowed(c) else "-" for c in fold(text))

@@ -90,7 +90,7 @@ class Agent:
 
 def local_name(db: Snapshot, agent: object) -> str:
     """The key of an agent that acts on this node. Its full address and each name that it has had name it."""
-    if isinstance(agent, str) and "@" in agent:
+    if isinstance(agent, str) and "@" in agent and "@" in (agent := names.without_mention(agent)):
         name, _, node = agent.partition("@")
         if "" not in Directory(db).nodes_named(names.fold(node)):
             raise InvalidInput(
@@ -199,7 +199,7 @@ def enrol(tx: Transaction, agent: str, *, implicit: bool) -> str:
         """INSERT INTO agents (name, spelling, implicit, in_session, last_seen, transport, capabilities, metadata)
         VALUES (?, ?, ?, 0, ?, 'sqlite', '[]', '{}')
         ON CONFLICT (name) DO UPDATE SET implicit = implicit AND excluded.implicit""",
-        *(name, names.spelling(agent.partition("@")[0]), implicit, tx.now),
+        *(name, names.spelling(names.without_mention(agent).partition("@")[0]), implicit, tx.now),
     )
     touch(tx, name)
     return name

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import addresses, ledger, reading, registry, reports, sweeping
+from agent_comm.node import addresses, ledger, names, reading, registry, reports, sweeping
 from agent_comm.node.delivery import Delivery
 from agent_comm.node.directory import Directory, is_url
 from agent_comm.node.messages import Message
@@ -84,7 +84,7 @@ def _states(db: Snapshot, block: int) -> str:
 
 def _party(db: Snapshot, agent: str) -> tuple[str, str]:
     """A bare name that nobody has yet is a local agent that is still to come."""
-    directory = Directory(db)
+    directory, agent = Directory(db), names.without_mention(agent)
     if "@" not in agent and not any(directory.nodes_with(name := registry.local_name(db, agent))):
         return "", name
     target = addresses.resolve_one(directory, addresses.normalise(agent))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import documents, inbox, messages, names, registry, secrets, sending, values
+from agent_comm.node import addresses, documents, inbox, messages, names, registry, secrets, sending, values
 from agent_comm.node.delivery import STATUSES, Status
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.messages import Draft, Message
@@ -53,7 +53,7 @@ class HttpTransport:
             "id": c.id,
             "version": "2.0",
             "from": sender,
-            "to": draft.to.strip(),
+            "to": addresses.as_written(draft.to),
             "subject": c.subject,
             "body": c.body,
             "timestamp": c.timestamp,

@@ -73,7 +73,7 @@ def name(home: Home, agent: str | None = None) -> str:
     base = "agent-comm" if is_default(home) else f"agent-comm-{_tag(os.path.normcase(os.path.realpath(home.path)))}"
     if agent is None:
         return base
-    key = names.key(agent.partition("@")[0])
+    key = names.key(names.without_mention(agent).partition("@")[0])
     return f"{base}-bridge-{key if key.isascii() else '_' + _tag(key)}"
 
 

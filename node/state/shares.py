@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.node import addresses, registry, values
+from agent_comm.node import addresses, names, registry, values
 from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.spool import Row, Snapshot, Spool
@@ -48,14 +48,16 @@ def share(spool: Spool, agent: str, folder: str, readers: Sequence[str] = ()) ->
 
 
 def _reader(directory: Directory, given: str) -> tuple[str, str]:
-    address = addresses.normalise(given)
+    # Here `@laptop` is a whole node, though anywhere else it would be an agent.
+    whole_node = names.fold(given).rfind("@") == 0
+    address = addresses.normalise(_ANYONE + given if whole_node else given)
     if address.startswith(("#", "cap:", "*")) and not address.startswith("*@"):
         raise InvalidInput(
             f"A folder cannot be shared with the group {quote(given)}. Name agents, such as ana@laptop, or a whole "
             "node, such as @laptop. Without --with, every member node may read."
         )
     name, at, node = address.partition("@")
-    if at and name in ("", _ANYONE):
+    if at and name == _ANYONE:
         return addresses.resolve_node(directory, node), _ANYONE
     target = addresses.resolve_one(directory, address)
     return target.node, target.agent

@@ -12,15 +12,19 @@ from agent_comm.node.team import following, logs, ordering, posts
 from agent_comm.node.team.logs import Log
 from agent_comm.node.team.moves import MOST_NAMED, Event, Party
 
+# One address or several
+Whom = str | list[str] | tuple[str, ...]
+
 
 class Named:
-    """The agents that some addresses, parted by commas, mean to a local agent."""
+    """The agents that some addresses, in a list or parted by commas, mean to a local agent."""
 
     def __init__(self, directory: Directory, given: object, agent: str) -> None:
         self.space = ""
         self.warnings: list[str] = []
         found: list[Party] = []
-        for part in values.text("" if given is None else given, "The agent to name").split(","):
+        listed = given if isinstance(given, list | tuple) else ["" if given is None else given]
+        for part in ",".join(values.text(entry, "The agent to name") for entry in listed).split(","):
             if not part.strip():
                 continue
             if (address := addresses.normalise(part)).startswith("#"):

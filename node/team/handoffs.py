@@ -16,7 +16,7 @@ _MOVED_LAST = """id IN (SELECT id FROM team_logs l WHERE kind = ?
 
 
 def offer(
-    spool: Spool, agent: str, to: str, fields: Json | str | None, note: str | None = None, **terms: str | None
+    spool: Spool, agent: str, to: acting.Whom, fields: Json | str | None, note: str | None = None, **terms: str | None
 ) -> Json:
     """`terms` are fields that were given singly, and count before those in `fields`. The first to accept owns it."""
     whole = baton.within_limit(
@@ -38,7 +38,7 @@ def move(
     id: str,
     agent: str,
     *,
-    to: str | None = None,
+    to: acting.Whom | None = None,
     note: str | None = None,
     proof: str | None = None,
     fields: Json | str | None = None,

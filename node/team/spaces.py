@@ -40,7 +40,7 @@ def move(
     what: str,
     space: str,
     agent: str,
-    whom: str | None = None,
+    whom: acting.Whom | None = None,
     seat: str | None = None,
     take: bool = False,
 ) -> Json:

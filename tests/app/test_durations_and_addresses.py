@@ -57,3 +57,29 @@ def test_a_list_of_one_is_an_address_and_several_addresses_are_refused_as_such(n
     with pytest.raises(InvalidInput, match="Only one address"):
         ana.send(["bob", "ana"], "four")
     assert "Only one address" in node.cli("send", "ana", "bob,ana", "five").err
+
+
+def test_a_mention_is_an_agent_but_a_whole_node_in_a_share(node, tmp_path):
+    assert node.json("register", "@Bob")["agent"]["address"] == "Bob@laptop"
+    id = node.json("send", "@ana", "@bob", "hello")["message_id"]
+    assert [message["id"] for message in node.json("poll", "@bob@laptop")["messages"]] == [id]
+    assert node.json("trust", "show", "@bob") == node.json("trust", "show", "bob")
+    assert "that is a node" in node.cli("send", "ana", "@laptop", "hello").err
+    node.json("register", "laptop")
+    shared = node.json("state", "share", "ana", tmp_path, "--with", " @laptop, @bob@laptop")
+    assert shared["with"] == ["*@laptop", "Bob@laptop"]
+
+
+def test_the_sdk_takes_a_list_wherever_a_move_names_several_agents(node):
+    ana, bob, _ = (node.client(name) for name in ("ana", "bob", "cy"))
+    id = ana.handoffs.offer(["@bob", "cy@laptop"], "Fix it", deliverable="A patch")
+    assert ana.handoffs.show(id)["offered_to"] == ["bob", "cy"]
+    bob.handoffs.accept(id)
+    bob.handoffs.pass_to(id, ("cy",))
+    assert ana.handoffs.show(id)["offered_to"] == ["cy"]
+    ana.spaces.create("build")
+    ana.spaces.invite("build", ["bob", "cy"])
+    assert bob.spaces.join("build")["success"]
+    for wrong in ([], ["bob", 7]):
+        with pytest.raises(InvalidInput):
+            ana.handoffs.offer(wrong, "Fix it", deliverable="A patch")

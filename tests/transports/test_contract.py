@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent_comm import Client
+from agent_comm import AgentCommError, Client
 from agent_comm.node import secrets
 from support import refused, wait_until
 from support.api import shared_relay
@@ -166,3 +166,12 @@ def test_a_closed_client_says_so(ana):
     ana.close()
     with refused("closed"):
         ana.poll()
+
+
+def test_a_recipient_may_be_written_as_a_mention_or_a_list_of_one(ana, bob):
+    forms = [f"@{bob.name}", f" @{bob.address}", [bob.name], (f"@{bob.name}",)]
+    sent = [ana.send(to, "hello") for to in forms]
+    assert [(message.id, message.to_agent) for message in bob.poll()] == [(id, bob.name) for id in sent]
+    for wrong in ("@", f"@@{bob.name}", "@*", [bob.name, ana.name], []):
+        with pytest.raises(AgentCommError):
+            ana.send(wrong, "hello")
