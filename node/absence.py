@@ -32,7 +32,7 @@ def recipient(directory: Directory, node: str, name: str) -> Recipient | None:
     if node:
         status = db.value("SELECT status FROM remote_agents WHERE name = ? AND node = ?", name, node)
         peer = directory.peers.get(node)
-        return peer and Recipient(name, address, peer, offline_on_card=status == "offline")
+        return Recipient(name, address, peer, offline_on_card=status == "offline") if peer else None
     row = db.row("SELECT last_seen, in_session FROM agents WHERE name = ?", name)
     if row is None or registry.relay_of(db, name):
         return None
