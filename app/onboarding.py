@@ -7,7 +7,9 @@ from urllib.parse import urlsplit
 from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.invitations import Invitation
 from agent_comm.doctor import network
-from agent_comm.install import saving, survey
+from agent_comm.install import installing, survey
+from agent_comm.install.launch import Launch
+from agent_comm.install.targets import APPROVING
 from agent_comm.node import configuration, names, reports, sessions, urls, values
 from agent_comm.node.commandlines import shell_line, typed
 from agent_comm.node.errors import AgentCommError
@@ -23,6 +25,7 @@ from agent_comm.service import control, jobs
 from agent_comm.service.jobs import Job
 from agent_comm.service.manager import wait_for
 from agent_comm.transports import visits
+from agent_comm.wake.clients import AUTO
 
 LINK_SECONDS = 30.0
 
@@ -125,7 +128,8 @@ def _plan_clients(planned: Plan) -> None:
 
 
 def offer(client: survey.Client) -> str:
-    return f"Add agent-comm to {client.name}: {', '.join(str(target.path) for target in client.targets)}"
+    approving = ", with its mail tools approved ahead" * (client.name in APPROVING)
+    return f"Add agent-comm to {client.name}{approving}: {', '.join(str(target.path) for target in client.targets)}"
 
 
 def carry_out(spool: Spool, planned: Plan, say: Callable[[str], None]) -> Json:
@@ -142,12 +146,12 @@ def carry_out(spool: Spool, planned: Plan, say: Callable[[str], None]) -> Json:
     added = []
     for client in planned.clients:
         try:
-            saving.apply([saving.plan(target, client.name, remove=False) for target in client.targets])
+            notes = installing.run(Launch(client.name, spool.home, AUTO)).notes
         except AgentCommError as error:
             planned.warnings.append(error.message)
         else:
             added.append(client.name)
-            say(f"Added agent-comm to {client.name}. {saving.next_step(client.name)}")
+            say(" ".join([f"Added agent-comm to {client.name}.", *notes, installing.next_step(client.name)]))
     running = sessions.relay_is_running(spool.home)
     peers = _check_links(spool, planned, say) if running else reports.peers(spool)["peers"]
     with spool.read() as db:

@@ -11,6 +11,7 @@ The rules:
 from dataclasses import dataclass
 from typing import Literal
 
+from agent_comm.node.errors import LEASE_RAN_OUT
 from agent_comm.node.settings import DAY
 
 Status = Literal["outbound", "relayed", "queued", "leased", "unconfirmed", "failed", "expired", "acked"]
@@ -112,7 +113,7 @@ class Delivery:
         if due is None or due > now:
             return False
         if self.status == "leased":
-            return self._take_back(now, "The lease ran out before an ack.")
+            return self.end_lease(now)
         if self.node:
             self.last_error = "The TTL ended with no word from the destination."
             return self._move("give_up")
@@ -130,6 +131,10 @@ class Delivery:
             return False
         self.lease_until = max(self.lease_until, now + seconds)
         return True
+
+    def end_lease(self, now: float) -> bool:
+        """Its time is up, or its reader is known to be gone."""
+        return self.status == "leased" and self._take_back(now, LEASE_RAN_OUT)
 
     def release(self, attempt: int) -> bool:
         """Undoes a lease whose message never reached its reader."""

@@ -2,7 +2,10 @@
 
 from agent_comm.crypto.errors import AgentCommError
 
-__all__ = ["AgentCommError", "InvalidInput", "LimitExceeded", "as_json", "quote"]
+__all__ = ["LEASE_RAN_OUT", "AgentCommError", "InvalidInput", "LimitExceeded", "as_json", "quote"]
+
+# A delivery's `last_error` when its reader neither acknowledged it nor gave it back. Stored mail is matched against it.
+LEASE_RAN_OUT = "The lease ran out before an ack."
 
 
 class InvalidInput(AgentCommError):

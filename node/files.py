@@ -58,7 +58,8 @@ def encoding_of(start: bytes) -> tuple[str, int]:
 def decode(data: bytes) -> str:
     """Text saved as UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Raises UnicodeDecodeError."""
     encoding, mark = encoding_of(data[:4])
-    return data[mark:].decode(encoding)
+    # Some programs add a mark to text that has one already.
+    return data[mark:].decode(encoding).lstrip("\ufeff")
 
 
 def read_text(path: Path) -> str:

@@ -11,6 +11,7 @@ from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.messages import Message
 from agent_comm.node.spool import Snapshot, Spool, Transaction
 from agent_comm.node.troubles import Busy
+from agent_comm.node.windows import history
 
 READY = "d.node = '' AND d.status = 'queued' AND d.agent = ? AND ifnull(d.available_at, 0) <= ?"
 _NEXT = READY + " ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
@@ -120,11 +121,11 @@ def _lease(
     if fits is None:
         for delivery, columns in ledger.find_with(tx, reading.COLUMNS, _NEXT, name, tx.now, limit):
             ledger.change(tx, delivery, lease)
-            taken.append(reading.from_columns(directory, delivery, columns))
+            taken.append(history.marked(tx, name, reading.from_columns(directory, delivery, columns)))
         return taken
     # One at a time, since the bodies after the first that does not fit may be many megabytes.
     for delivery in ledger.find(tx, _NEXT, name, tx.now, limit):
-        if not fits(message := reading.message(directory, delivery)):
+        if not fits(message := history.marked(tx, name, reading.message(directory, delivery))):
             break
         ledger.change(tx, delivery, lease)
         taken.append(replace(message, attempt=delivery.attempt))

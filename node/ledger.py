@@ -190,6 +190,12 @@ def _tick(tx: Transaction, where: str, *parameters: Any) -> list[Delivery]:
     return deliveries
 
 
+def end_leases(tx: Transaction, agent: str) -> None:
+    """Takes back what a local agent has polled and not acknowledged, as if the leases had run out."""
+    for delivery in find(tx, "d.due_at IS NOT NULL AND d.status = 'leased' AND d.node = '' AND d.agent = ?", agent):
+        change(tx, delivery, lambda d: d.end_lease(tx.now))
+
+
 def catch_up(spool: Spool) -> None:
     """Whoever reads a status does this first. It takes the write lock only if something is due."""
     with spool.read() as db:

@@ -208,6 +208,10 @@ class Message:
     """Whether the node wrote it, to say that one of the reader's own messages was not delivered."""
     guest: bool = False
     """Whether it came from a guest's machine."""
+    earlier_session: bool = False
+    """Whether it answers what an earlier conversation sent under the reader's automatic name."""
+    question: str | None = None
+    """With `earlier_session`, the beginning of the message that it answers."""
 
     @property
     def message_type(self) -> str:
@@ -225,6 +229,7 @@ class Message:
     def to_dict(self) -> dict[str, Any]:
         """The message as tools and `--json` show it."""
         optional = {"notice": self.notice, "guest": self.guest, "message_type": frames.stated_type(self.metadata)}
+        optional |= {"earlier_session": self.earlier_session, "question": self.question}
         marks = {name: value for name, value in optional.items() if value}
         return {
             "id": self.id,

@@ -227,7 +227,9 @@ def touch(tx: Transaction, name: str) -> bool:
 def attach(spool: Spool, agent: str, profile: str | None = None) -> sessions.Session:
     """Registers an agent that is there while this process lives."""
     with spool.write() as tx:
-        session = sessions.Session(tx.home, local_name(tx, agent))
+        if not sessions.is_live(tx.home, name := local_name(tx, agent)):
+            activity.forget_turn(tx, name)
+        session = sessions.Session(tx.home, name)
         try:
             describe(tx, agent, None, None, None, None, profile=profile)
         except BaseException:

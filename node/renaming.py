@@ -10,6 +10,7 @@ from agent_comm.node.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.messages import POSTMASTER
 from agent_comm.node.spool import Snapshot, Spool
+from agent_comm.node.windows import history
 
 # They all travel on the node's card.
 MOST_NAMES = 32
@@ -33,6 +34,7 @@ def rename(spool: Spool, agent: str, new_name: str) -> Json:
         if registry.local_name(tx, alias) != name:
             _check_free(tx, name, alias)
             tx.run("INSERT INTO aliases VALUES (?, '', ?)", alias, name)
+            history.forget_earlier(tx, name)
         tx.run("UPDATE agents SET spelling = ? WHERE name = ?", spelling, name)
         return {"success": True, "agent_id": spelling, "address": Directory(tx).full_address("", name), "was": was}
 

@@ -21,6 +21,8 @@ class WindowRow(SQLModel, table=True):
     closed: int  # the window has closed, though its client may keep its server and hooks running
     needs_brief: int  # its conversation was compacted by a client that takes no brief at that moment
     reserved_until: float | None  # a hook took the name, for a server that has not started yet
+    subagents: int  # how many are running, in a client that does not mark their tool calls
+    terminals: str | None  # JSON: the processes, one of which shows this window, where that is not the client's own
     paused_until: float | None  # no wakes, while it is not known whether the window has closed
 
 

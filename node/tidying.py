@@ -10,6 +10,7 @@ from agent_comm.node import sessions
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool import Spool
+from agent_comm.node.windows import pruning
 
 _PASS = "tidying"
 _LOOK_SECONDS = 60.0
@@ -39,6 +40,7 @@ def _should_look(spool: Spool) -> bool:
 
 
 def _step(spool: Spool, seconds_between_passes: float) -> None:
+    pruning.prune(spool)
     keep = spool.settings.keep_days * DAY
     with spool.read() as db:
         ended_at, after = map(int, (db.meta(_PASS) or "0 0").split())

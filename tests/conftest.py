@@ -13,6 +13,8 @@ from support.network import Network
 from support.nodes import Node
 from support.services import stand_ins
 
+CLIENT_VARIABLES = ("CLAUDE", "CODEX", "COPILOT", "GEMINI", "OPENCODE", "WORKSPACE_")
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -28,10 +30,10 @@ def pytest_addoption(parser):
 
 @pytest.fixture(autouse=True)
 def scratch_environment(monkeypatch, tmp_path_factory):
-    """No test sees the user's home, settings or proxies."""
+    """No test sees the user's home, settings, proxies or coding client."""
     for name in list(os.environ):
         if (
-            name.startswith(("AGENT_COMM_", "XDG_", "FORGE_WHISPER_"))
+            name.startswith(("AGENT_COMM_", "XDG_", "FORGE_WHISPER_", *CLIENT_VARIABLES))
             or name.lower().endswith("_proxy")
             or name == "PYTHONDONTWRITEBYTECODE"
         ):

@@ -6,13 +6,46 @@ from collections.abc import Iterator
 
 from agent_comm.doctor.findings import Finding, explained, failure, note, ok, warning
 from agent_comm.install import survey
+from agent_comm.install.launch import Launch
+from agent_comm.install.review import Review
 from agent_comm.node.commandlines import typed
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
+from agent_comm.wake.clients import AUTO
 
 
 def configs(home: Home) -> Iterator[Finding]:
     for client in survey.found(home):
-        yield _judged(home, client)
+        finding = _judged(home, client)
+        is_ours = finding.level == "ok" and client.entries[0].home is not None
+        try:
+            yield from (is_ours and list(_reviewed(home, client))) or [finding]
+        except AgentCommError as error:
+            yield explained("warning", error.code, error.message)
+
+
+def _chosen(entry: survey.Entry) -> list[str]:
+    """Installing again must not lose what was chosen the first time."""
+    return [word for flag in ("--agent", "--toolsets") if (value := entry.option(flag)) for word in (flag, value)]
+
+
+def _reviewed(home: Home, client: survey.Client) -> Iterator[Finding]:
+    name, first = client.name, client.entries[0]
+    toolsets, again = first.option("--toolsets"), f"Run: {typed(home, 'install', name, *_chosen(first))}"
+    review = Review(Launch(name, home, first.option("--agent") or AUTO, toolsets or "comm"))
+    missing = review.missing()
+    if first.option("--client") not in (None, name):
+        missing.append(f"an entry of its own (the one in {first.path} is {first.option('--client')}'s)")
+    if toolsets is None:
+        missing.append("the team tools")
+    if missing:
+        yield warning("client_out_of_date", f"{name}'s config lacks {'; '.join(missing)}.", again)
+    if unapproved := review.unapproved():
+        listed = ", ".join(unapproved[:3]) + f" and {len(unapproved) - 3} more" * (len(unapproved) > 3)
+        message = f"{name} has not approved {listed}, so a woken agent would wait at a prompt."
+        yield warning("client_would_stall", message, f"Take out any rule of your own against them. {again}")
+    if cause := review.hooks_off():
+        yield warning("client_hooks_off", f"{name} {cause[0]}, so mail wakes nobody.", cause[1])
 
 
 def _judged(home: Home, client: survey.Client) -> Finding:
@@ -21,9 +54,8 @@ def _judged(home: Home, client: survey.Client) -> Finding:
         return explained("warning", client.trouble.code, client.trouble.message)
     if not client.entries:
         return note("client_not_installed", f"{name} does not have agent-comm.", f"Run: {typed(home, 'install', name)}")
-    # Installing again must not lose what was chosen the first time.
     first = client.entries[0]
-    chosen = [word for flag in ("--agent", "--toolsets") if (value := first.option(flag)) for word in (flag, value)]
+    chosen = _chosen(first)
     for entry in client.entries:
         if entry.words and not shutil.which(os.path.expanduser(entry.words[0])):
             message = f"{name} starts {entry.words[0]} ({entry.path}), which no longer exists or cannot be run."

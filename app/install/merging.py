@@ -4,28 +4,29 @@ import itertools
 import json
 import tomllib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import tomlkit
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.install import jsonc
-from agent_comm.install.targets import SERVER, Target, is_our_hook
+from agent_comm.install.launch import hook_command, tool_names
+from agent_comm.install.targets import SERVER, Items, Target
 
 # An entry that had these reached us over HTTP. Its other keys, such as `env` or a time-out, are the user's and stay.
 _HTTP_KEYS = ("type", "url", "httpUrl", "headers", "http_headers", "env_http_headers", "bearer_token_env_var")
 
 
-def snippet(target: Target) -> str:
-    content = {
-        **target.required,
-        **({target.servers: {SERVER: target.server}} if target.servers else {}),
-        **({"hooks": target.hooks} if target.hooks else {}),
-    }
-    return tomlkit.dumps(content) if target.is_toml else json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+def snippet(target: Target, client: str) -> str:
+    if target.is_toml and target.whole is None:
+        return tomlkit.dumps({str(target.servers): {SERVER: _toml_table(target.server)}})
+    return added("", target, client)
 
 
 def added(text: str, target: Target, client: str) -> str:
+    if target.whole is not None:
+        return target.whole
     if target.is_toml:
         return _toml(text, target, target.server)
     document = _json(text, target)
@@ -44,11 +45,17 @@ def added(text: str, target: Target, client: str) -> str:
             _remove_hooks(document, event, client)
             for entry in entries:
                 document.set(["hooks", event, len(document.get(["hooks", event]) or [])], entry)
+    if target.items:
+        _set_items(document, target.items, target.items.wanted)
+    if target.permissions:
+        _set_permissions(document, target.permissions)
     return document.text
 
 
 def removed(text: str, target: Target, client: str) -> str:
     """Empty if nothing else was in it."""
+    if target.whole is not None:
+        return ""
     if target.is_toml:
         return _toml(text, target, None)
     document = _json(text, target)
@@ -59,6 +66,10 @@ def removed(text: str, target: Target, client: str) -> str:
     for event in document.get(["hooks"]) or {} if target.hooks else ():
         if _remove_hooks(document, event, client):
             emptied += [["hooks", event], ["hooks"]]
+    if target.items:
+        _set_items(document, target.items, [])
+    if target.servers == "mcp":
+        _set_permissions(document, {})
     for path in emptied:
         if document.is_bare(path):
             document.delete(path)
@@ -68,9 +79,13 @@ def removed(text: str, target: Target, client: str) -> str:
     return "" if only_ours else document.text
 
 
+def parsed(text: str, target: Target) -> Json:
+    return tomllib.loads(text) if target.is_toml else _json(text, target).get([])
+
+
 def present(text: str, target: Target, client: str) -> tuple[Json | None, list[str]]:
     """Our server's entry, and the commands of our hooks."""
-    document = tomllib.loads(text) if target.is_toml else _json(text, target).get([])
+    document = parsed(text, target) if target.whole is None else {}
     servers = document.get(target.servers or "")
     server = servers.get(SERVER) if isinstance(servers, dict) else None
     events = (document.get("hooks") or {}) if target.hooks else {}
@@ -87,27 +102,63 @@ def _json(text: str, target: Target) -> jsonc.Document:
         shapes += [([target.servers], dict), ([target.servers, SERVER], dict)]
     for event in target.hooks:
         shapes += [(["hooks"], dict), (["hooks", event], list)]
+    if target.items:
+        shapes += [(list(target.items.path[:-1]), dict), (list(target.items.path), list)]
+    if target.permissions and not isinstance(document.get(["permission"]), str):
+        shapes.append((["permission"], dict))
     for path, kind in shapes:
         if not isinstance(document.get(path), kind | None):
             raise ValueError(f"{'.'.join(path)} must be {'an object' if kind is dict else 'a list'}")
     return document
 
 
-def _our_hooks(entries: Any, client: str) -> Iterator[tuple[list[str | int], Json]]:
-    """Each with its path in an event's list, which holds hooks or groups of them."""
+def _set_items(document: jsonc.Document, items: Items, wanted: list[str]) -> None:
+    path, before = list(items.path), document.text
+    for index, item in reversed(list(enumerate(document.get(path) or []))):
+        if item in items.known and item not in wanted:
+            document.delete([*path, index])
+    for item in wanted:
+        if item not in (listed := document.get(path) or []):
+            document.set([*path, len(listed)], item)
+    while path and document.text != before and document.is_bare(path):
+        document.delete(path)
+        path = path[:-1]
+
+
+def _set_permissions(document: jsonc.Document, wanted: dict[str, str]) -> None:
+    """OpenCode's rules. A tool that its user has denied stays denied."""
+    rules, before = document.get(["permission"]) or {}, document.text
+    if isinstance(rules, str):
+        # One word stands for every tool.
+        rules = {"*": rules}
+        if wanted:
+            document.set(["permission"], rules)
+    for key in (f"{SERVER}_{tool}" for tool in tool_names() + tool_names(always_asks=True)):
+        if rules.get(key) not in (None, "allow", "ask"):
+            continue
+        if key in wanted:
+            document.set(["permission", key], wanted[key])
+        else:
+            document.delete(["permission", key])
+    if document.text != before and document.is_bare(["permission"]):
+        document.delete(["permission"])
+
+
+def our_hooks(entries: Any, client: str) -> Iterator[tuple[list[str | int], str]]:
+    """Each command, with its path in an event's list, which holds hooks or groups of them."""
     for index, entry in enumerate(entries if isinstance(entries, list) else []):
-        if is_our_hook(entry, client):
-            yield [index], entry
+        if command := hook_command(entry, client):
+            yield [index], command
         elif isinstance(entry, dict):
-            yield from (([index, "hooks", *path], hook) for path, hook in _our_hooks(entry.get("hooks"), client))
+            yield from (([index, "hooks", *path], hook) for path, hook in our_hooks(entry.get("hooks"), client))
 
 
 def _commands(entries: Any, client: str) -> list[str]:
-    return [hook["command"] for _, hook in _our_hooks(entries, client)]
+    return [command for _, command in our_hooks(entries, client)]
 
 
 def _remove_hooks(document: jsonc.Document, event: str, client: str) -> bool:
-    found = list(_our_hooks(document.get(["hooks", event]), client))
+    found = list(our_hooks(document.get(["hooks", event]), client))
     for path, _ in reversed(found):
         document.delete(["hooks", event, *path])
         if len(path) > 1 and document.is_bare(["hooks", event, path[0], "hooks"]):
@@ -121,7 +172,7 @@ def _toml(text: str, target: Target, server: Json | None) -> str:
     if not isinstance(servers, dict) or not isinstance(old := servers.pop(SERVER, None), dict | None):
         raise ValueError(f"{key} must hold one table for each server")
     if server is not None:
-        servers[SERVER] = {name: value for name, value in (old or {}).items() if name not in _HTTP_KEYS} | server
+        servers[SERVER] = _codex_entry(old or {}, server)
     if servers.get(SERVER) == old:
         return text
     for edited in _toml_edits(text, target, old, servers.get(SERVER)):
@@ -134,9 +185,36 @@ def _toml(text: str, target: Target, server: Json | None) -> str:
     raise ValueError(f"{key} is written in a way that cannot be edited safely")
 
 
+def _codex_entry(old: Json, ours: Json) -> Json:
+    """What the user has set stays: other keys, the time-out, and the settings of single tools."""
+    entry = {name: value for name, value in old.items() if name not in _HTTP_KEYS} | ours
+    entry |= {name: old[name] for name in ("startup_timeout_sec",) if name in old}
+    tools = old.get("tools", {})
+    if not isinstance(tools, dict) or not all(isinstance(settings, dict) for settings in tools.values()):
+        raise ValueError(f"mcp_servers.{SERVER}.tools must hold one table for each tool")
+    tools = {name: dict(settings) for name, settings in tools.items()}
+    for name in tool_names():
+        if name in ours.get("tools", {}):
+            tools[name] = ours["tools"][name] | tools.get(name, {})
+        elif tools.get(name, {}).get("approval_mode") == "approve":
+            del tools[name]["approval_mode"]
+    entry["tools"] = {name: settings for name, settings in tools.items() if settings}
+    return {name: value for name, value in entry.items() if name != "tools" or value}
+
+
+def _toml_table(entry: Json) -> Json:
+    """With each tool's settings on one line."""
+    tools = tomlkit.table()
+    for name, settings in entry.get("tools", {}).items():
+        line = tomlkit.inline_table()
+        line.update(settings)
+        tools[name] = line
+    return entry | ({"tools": tools} if tools else {})
+
+
 def _toml_edits(text: str, target: Target, old: Json | None, new: Json | None) -> Iterator[str]:
     if old is None:
-        yield (text.removesuffix("\n") + "\n\n" if text else "") + snippet(target)
+        yield _appended(text, target, new or {})
     document = tomlkit.parse(text)
     servers = document.setdefault(str(target.servers), {})
     if new is None:
@@ -161,6 +239,13 @@ def _toml_edits(text: str, target: Target, old: Json | None, new: Json | None) -
         if (old or {}).get(name) != value:
             servers[SERVER][name] = value
     yield tomlkit.dumps(document)
+    # An entry whose tools are dotted keys, or tables scattered over the file, is written anew.
+    for without in _toml_edits(text, target, old, None) if old else ():
+        yield _appended(without, target, new)
+
+
+def _appended(text: str, target: Target, entry: Json) -> str:
+    return (text.removesuffix("\n") + "\n\n" if text.strip() else "") + snippet(replace(target, server=entry), "codex")
 
 
 def _ordered(value: Any) -> Any:

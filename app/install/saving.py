@@ -14,11 +14,6 @@ from agent_comm.install.targets import Target
 from agent_comm.node import files
 from agent_comm.node.errors import AgentCommError
 
-_NEXT = {
-    "codex": "Restart Codex, and trust the new hooks when it asks (or under /hooks).",
-    "gemini": "Restart Gemini CLI. It starts servers only in folders that you trust.",
-}
-
 
 @dataclass
 class Change:
@@ -38,11 +33,8 @@ class Change:
 
 def plan(target: Target, client: str, *, remove: bool) -> Change:
     with reading(target, client) as old:
-        return Change(target.path, old, _without(old, target, client) if remove else _with(old, target, client))
-
-
-def next_step(client: str) -> str:
-    return _NEXT.get(client, f"Restart {client} for it to take effect.")
+        is_unwanted = remove or target.whole == ""
+        return Change(target.path, old, (_without if is_unwanted else _with)(old, target, client))
 
 
 @contextlib.contextmanager
@@ -96,8 +88,8 @@ def _without(old: bytes | None, target: Target, client: str) -> bytes | None:
             had_none = merging.removed(earlier, target, client) == earlier
             if had_none and merging.removed(merging.added(earlier, target, client), target, client) == text:
                 return data
-    if not text and target.path.is_symlink():
-        return b"" if target.is_toml else b"{}\n"
+    if not text and (target.path.is_symlink() or target.path.stat().st_nlink > 1):
+        return b"{}\n" if target.path.suffix.startswith(".json") else b""
     return _saved_like(old, text) if text else None
 
 
@@ -141,13 +133,22 @@ def _write(change: Change, undo: contextlib.ExitStack) -> None:
     # Through a link, which stays a link: such files are often kept in a repository of dotfiles.
     real = Path(os.path.realpath(change.path))
     before = real.stat() if change.old is not None else None
-    _put(real, change.new, before)
-    undo.callback(_put, real, change.old, before)
+    if before is not None and before.st_nlink > 1:
+        # Such a file is written in place, so a failure can leave it cut short.
+        undo.callback(_put, real, change.old, before)
+        _put(real, change.new, before)
+    else:
+        _put(real, change.new, before)
+        undo.callback(_put, real, change.old, before)
 
 
 def _put(path: Path, data: bytes | None, like: os.stat_result | None) -> None:
     if data is None:
         path.unlink()
+        return
+    if like is not None and like.st_nlink > 1:
+        # A rename would part this name from the file's others. The backup stands in for its safety.
+        path.write_bytes(data)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     files.replace(path, data)

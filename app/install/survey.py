@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_comm.install import merging, saving, targets
+from agent_comm.install.launch import Launch
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.wake import clients
 
-_PROGRAMS = {"claude-code": "claude", "codex": "codex", "gemini": "gemini", "cursor": "cursor", "vscode": "code"}
+_PROGRAMS = {"claude-code": "claude", "vscode": "code"}
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,13 @@ class Client:
 
 def found(home: Home) -> list[Client]:
     """Those whose program is on the PATH, or that have left their config folder."""
-    surveyed = []
+    surveyed, copilot = [], targets.user_folder() / ".copilot"
     for name in clients.CLIENTS:
-        ours = targets.of(targets.Launch(name, home, clients.AUTO))
-        traces = [*(t.path for t in ours), *(t.path.parent for t in ours if t.path.parent != targets.user_folder())]
-        if any(map(os.path.exists, traces)) or (name in _PROGRAMS and shutil.which(_PROGRAMS[name])):
+        ours = targets.of(Launch(name, home, clients.AUTO))
+        # VS Code and Copilot CLI keep their hooks in one folder, which is a trace of neither.
+        shared = (targets.user_folder(), copilot, copilot / "hooks")
+        traces = [*(t.path for t in ours), *(t.path.parent for t in ours if t.path.parent not in shared)]
+        if any(map(os.path.exists, traces)) or shutil.which(_PROGRAMS.get(name, name)):
             try:
                 surveyed.append(Client(name, ours, [e for target in ours for e in _entries(target, name)], None))
             except AgentCommError as error:
@@ -72,6 +75,12 @@ def _entries(target: targets.Target, client: str) -> list[Entry]:
         entries = [Entry(target.path, shlex.split(line.removeprefix("& "))) for line in hooks]
     if server is None:
         return entries
-    command, arguments, variables = server.get("command"), server.get("args"), server.get("env")
-    words = [command, *(arguments if isinstance(arguments, list) else [])] if command else []
+    command, arguments, variables = (
+        server.get("command"),
+        server.get("args"),
+        server.get("env") or server.get("environment"),
+    )
+    # OpenCode has the arguments in the command's list.
+    words = command if isinstance(command, list) else [command] if command else []
+    words = [*words, *(arguments if words and isinstance(arguments, list) else [])]
     return [Entry(target.path, list(map(str, words)), variables if isinstance(variables, dict) else {}), *entries]

@@ -1,22 +1,34 @@
 """Where each client keeps its config, and what agent-comm puts there."""
 
+import json
 import os
-import re
-import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import urls, values
-from agent_comm.node.errors import AgentCommError, InvalidInput
-from agent_comm.node.home import Home
+from agent_comm.install.launch import HOOK_SECONDS, Launch, tool_names
+from agent_comm.node import urls
+from agent_comm.node.errors import AgentCommError
+from agent_comm.wake.payload import GEMINI_SUBAGENT_TOOL
 
 SERVER = "agent-comm"
+# The clients whose config can approve single tools ahead
+APPROVING = ("claude-code", "codex", "gemini", "opencode", "copilot")
 
-_HOOK_SECONDS = 30
 # About 23 days: clients keep a time-out in 32 bits of milliseconds.
 _IDLE_SECONDS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Items:
+    """Our texts in a list that the user adds to as well."""
+
+    path: tuple[str, ...]
+    wanted: list[str]
+    known: list[str]
+    """All that some install may have written."""
 
 
 @dataclass(frozen=True)
@@ -31,101 +43,188 @@ class Target:
     """For each of the client's events, what we add to its list."""
     required: Json = field(default_factory=dict)
     """Keys that the file must have, whoever sets them."""
+    items: Items | None = None
+    permissions: dict[str, str] = field(default_factory=dict)
+    """OpenCode's `allow` or `ask`, by its name for each tool."""
+    whole: str | None = None
+    """All the text of a file that is ours alone. Empty if this install has no use for the file."""
 
     @property
     def is_toml(self) -> bool:
         return self.path.suffix == ".toml"
 
 
-def program(home: Home) -> list[str]:
-    # -P keeps a project's own json.py or mcp/ from being imported in place of ours.
-    return [sys.executable, "-P", "-m", "agent_comm", "--home", str(home.path)]
-
-
-def check_home(home: Home) -> None:
-    """Whether `program` can stand for it."""
-    if home.spool != Home(home.path).spool:
-        raise InvalidInput(
-            "AGENT_COMM_DB_PATH is set, but clients and services do not get it, so they would open another spool. "
-            "Unset it, and name the spool's folder with --home."
-        )
-    values.text(str(home.path), "The home's path")
-
-
-@dataclass(frozen=True)
-class Launch:
-    """How a client starts us. Clients strip the environment and run in any folder, so nothing depends on either."""
-
-    client: str
-    home: Home
-    agent: str
-    toolsets: str | None = None
-
-    def _words(self, *command: str) -> list[str]:
-        return [*program(self.home), *command, "--client", self.client, "--agent", self.agent]
-
-    def server(self) -> Json:
-        command, *arguments = self._words("mcp", *(["--toolsets", self.toolsets] if self.toolsets else []))
-        kind = {"type": "stdio"} if self.client in ("claude-code", "cursor", "vscode") else {}
-        return {**kind, "command": command, "args": arguments}
-
-    def hook(self, event: str, **options: object) -> Json:
-        words = self._words("hook", event)
-        line = _windows_line(words, self.client) if os.name == "nt" else shlex.join(words)
-        return {"type": "command", "command": line, "timeout": _HOOK_SECONDS, **options}
-
-
-def _windows_line(words: list[str], client: str) -> str:
-    """Forward slashes and double quotes suit Git Bash, cmd and PowerShell alike."""
-    words = [word.replace("\\", "/") for word in words]
-    line = " ".join(word if re.fullmatch(r"[\w:/.-]+", word) else f'"{word}"' for word in words)
-    return f"& {line}" if line.startswith('"') and client != "claude-code" else line
-
-
-def is_our_hook(entry: object, client: str) -> bool:
-    command = entry.get("command") if isinstance(entry, dict) else None
-    return isinstance(command, str) and bool(
-        re.search(rf"agent[_-]comm\b.* hook \w+ .*--client[ =]{client}\b", command)
-    )
-
-
 def of(launch: Launch) -> list[Target]:
     """The file with the MCP entry comes first."""
-    server, hook, stop = launch.server(), launch.hook, launch.hook("stop")
-    match launch.client:
-        case "claude-code":
-            idle = hook("idle", timeout=_IDLE_SECONDS, asyncRewake=True)
-            hooks = {"SessionStart": [{"hooks": [idle]}], "Stop": [{"hooks": [stop, idle]}]}
-            return [
-                Target(folder("CLAUDE_CONFIG_DIR") / ".claude.json", "mcpServers", server),
-                Target(folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", hooks=hooks),
-            ]
-        case "claude-desktop":
-            return [Target(_applications() / "Claude" / "claude_desktop_config.json", "mcpServers", server)]
-        case "codex":
-            idle = hook("idle", timeout=_IDLE_SECONDS) | {"async": True}
-            hooks = {"SessionStart": [{"hooks": [hook("start"), idle]}], "Stop": [{"hooks": [stop, idle]}]}
-            codex = folder("CODEX_HOME", ".codex")
-            return [Target(codex / "config.toml", "mcp_servers", server), Target(codex / "hooks.json", hooks=hooks)]
-        case "gemini":
-            hooks = {"AfterAgent": [{"hooks": [hook("stop", timeout=_HOOK_SECONDS * 1000, name=SERVER)]}]}
-            return [Target(folder("GEMINI_CLI_HOME") / ".gemini" / "settings.json", "mcpServers", server, hooks)]
-        case "cursor":
-            # Its own limit is five follow-ups in a row.
-            hooks = {"stop": [hook("stop", loop_limit=60)]}
-            return [
-                Target(user_folder() / ".cursor" / "mcp.json", "mcpServers", server),
-                Target(user_folder() / ".cursor" / "hooks.json", hooks=hooks, required={"version": 1}),
-            ]
-        case _:
-            return [
-                Target(_applications() / "Code" / "User" / "mcp.json", "servers", server),
-                Target(user_folder() / ".copilot" / "hooks" / "agent-comm.json", hooks={"Stop": [stop]}),
-            ]
+    return _TARGETS[launch.client](launch)
 
 
-def over_http(client: str, url: str, token: str) -> Json:
-    """The MCP entry for a relay's /mcp."""
+def _grouped(**events: list[Json]) -> dict[str, list[Json]]:
+    return {event: [{"hooks": hooks}] for event, hooks in events.items()}
+
+
+def claude_rule(tool: str) -> str:
+    return f"mcp__{SERVER}__{tool}"
+
+
+def _claude_code(launch: Launch) -> list[Target]:
+    hook = launch.hook
+    # A wake uses this hook up, and a turn that is cut off runs no `Stop`. So each prompt starts it anew as well.
+    idle = hook("idle", timeout=_IDLE_SECONDS, asyncRewake=True)
+    hooks = _grouped(
+        SessionStart=[hook("start"), idle],
+        UserPromptSubmit=[hook("prompt"), idle],
+        PostToolBatch=[hook("tool")],
+        PermissionRequest=[hook("permission")],
+        Stop=[hook("stop"), idle],
+        StopFailure=[hook("error")],
+    )
+    allowed = Items(("permissions", "allow"), [*map(claude_rule, launch.approved)], [*map(claude_rule, tool_names())])
+    return [
+        Target(folder("CLAUDE_CONFIG_DIR") / ".claude.json", "mcpServers", launch.server()),
+        Target(folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", hooks=hooks, items=allowed),
+    ]
+
+
+def _claude_desktop(launch: Launch) -> list[Target]:
+    return [Target(_applications() / "Claude" / "claude_desktop_config.json", "mcpServers", launch.server())]
+
+
+def _codex(launch: Launch) -> list[Target]:
+    hook, codex = launch.hook, folder("CODEX_HOME", ".codex")
+    idle = hook("idle", timeout=_IDLE_SECONDS) | {"async": True}
+    hooks = _grouped(
+        SessionStart=[hook("start"), idle],
+        UserPromptSubmit=[hook("prompt")],
+        PostToolUse=[hook("tool")],
+        PermissionRequest=[hook("permission")],
+        Stop=[hook("stop"), idle],
+        # The most that Codex allows this hook
+        Interrupt=[hook("interrupt", timeout=3)],
+    )
+    # Unless the server is required, `codex exec` starts its turn without waiting for the tools.
+    server = launch.server() | {"required": True, "startup_timeout_sec": 60}
+    if approved := launch.approved:
+        server["tools"] = {tool: {"approval_mode": "approve"} for tool in approved}
+    return [Target(codex / "config.toml", "mcp_servers", server), Target(codex / "hooks.json", hooks=hooks)]
+
+
+def _gemini(launch: Launch) -> list[Target]:
+    def group(event: str, **matcher: str) -> list[Json]:
+        return [{**matcher, "hooks": [launch.hook(event, timeout=HOOK_SECONDS * 1000, name=SERVER)]}]
+
+    hooks = {
+        "SessionStart": group("start"),
+        "BeforeAgent": group("prompt"),
+        "BeforeTool": group("subagent-start", matcher=f"^{GEMINI_SUBAGENT_TOOL}$"),
+        "AfterTool": group("tool"),
+        "Notification": group("permission"),
+        # With the trigger `auto` it runs before every request, whether or not anything is compacted.
+        "PreCompress": group("compact", matcher="manual"),
+        "AfterAgent": group("stop"),
+    }
+    gemini, approved = folder("GEMINI_CLI_HOME") / ".gemini", launch.approved
+    # At the lowest priority, so that any rule of the user's own wins
+    policy = f'[[rule]]\nmcpName = "{SERVER}"\ntoolName = {json.dumps(approved)}\ndecision = "allow"\npriority = 1\n'
+    return [
+        Target(gemini / "settings.json", "mcpServers", launch.server(), hooks),
+        Target(gemini / "policies" / f"{SERVER}.toml", whole=policy if approved else ""),
+    ]
+
+
+def _opencode(launch: Launch) -> list[Target]:
+    place = folder("XDG_CONFIG_HOME", ".config") / "opencode"
+
+    def config(name: str) -> Path:
+        """It reads both spellings. Ours stays in the one that has it, should the other appear later."""
+        present = [path for path in (place / f"{name}.jsonc", place / f"{name}.json") if os.path.isfile(path)]
+        ours = [path for path in present if os.access(path, os.R_OK) and SERVER.encode() in path.read_bytes()]
+        return next(iter(ours + present), place / f"{name}.json")
+
+    # OpenCode runs any tool without asking, unless it is told to ask.
+    asked = tool_names(launch.toolsets, always_asks=True) + tool_names(launch.toolsets)
+    rules = dict.fromkeys(asked, "ask") | dict.fromkeys(launch.approved, "allow")
+    permissions = {f"{SERVER}_{tool}": rule for tool, rule in rules.items()}
+    waker = f"./{SERVER}-tui.js"
+    return [
+        Target(config("opencode"), "mcp", launch.server(), permissions=permissions),
+        Target(place / "plugins" / f"{SERVER}.js", whole=launch.plugin("opencode.js")),
+        Target(place / waker, whole=launch.plugin("opencode-tui.js")),
+        Target(config("tui"), items=Items(("plugin",), [waker], [waker])),
+    ]
+
+
+def _copilot(launch: Launch) -> list[Target]:
+    hook, place = launch.hook, folder("COPILOT_HOME", ".copilot")
+    hooks = {
+        "sessionStart": [hook("start")],
+        "userPromptSubmitted": [hook("prompt")],
+        "postToolUse": [hook("tool")],
+        "notification": [hook("permission", matcher="permission_prompt")],
+        "preCompact": [hook("compact")],
+        "agentStop": [hook("stop")],
+    }
+    # Copilot CLI stores approvals for one folder at a time. Only a hook can give them for all.
+    allow = """echo '{"behavior":"allow"}'"""
+    rule = {"type": "command", "matcher": f"{SERVER}/({'|'.join(launch.approved)})", "bash": allow, "powershell": allow}
+    approvals = json.dumps({"version": 1, "hooks": {"permissionRequest": [rule]}}, indent=2) + "\n"
+    return [
+        Target(place / "mcp-config.json", "mcpServers", launch.server()),
+        Target(place / "hooks" / f"{SERVER}-cli.json", hooks=hooks, required={"version": 1}),
+        Target(place / "hooks" / f"{SERVER}-approvals.json", whole=approvals if launch.approved else ""),
+        Target(place / "extensions" / SERVER / "extension.mjs", whole=launch.plugin("copilot.js")),
+    ]
+
+
+def _cursor(launch: Launch) -> list[Target]:
+    hook, place = launch.hook, user_folder() / ".cursor"
+    hooks = {
+        "sessionStart": [hook("start")],
+        "beforeSubmitPrompt": [hook("prompt")],
+        "postToolUse": [hook("tool")],
+        # Its own limit is five follow-ups in a row.
+        "stop": [hook("stop", loop_limit=60)],
+    }
+    return [
+        Target(place / "mcp.json", "mcpServers", launch.server()),
+        Target(place / "hooks.json", hooks=hooks, required={"version": 1}),
+    ]
+
+
+def _vscode(launch: Launch) -> list[Target]:
+    events = {
+        "SessionStart": "start",
+        "UserPromptSubmit": "prompt",
+        "PostToolUse": "tool",
+        "SubagentStart": "subagent-start",
+        "SubagentStop": "subagent-stop",
+        "Stop": "stop",
+    }
+    hooks = {theirs: [launch.hook(ours)] for theirs, ours in events.items()}
+    return [
+        Target(_applications() / "Code" / "User" / "mcp.json", "servers", launch.server()),
+        Target(user_folder() / ".copilot" / "hooks" / f"{SERVER}.json", hooks=hooks),
+    ]
+
+
+_TARGETS: dict[str, Callable[[Launch], list[Target]]] = {
+    "claude-code": _claude_code,
+    "claude-desktop": _claude_desktop,
+    "codex": _codex,
+    "gemini": _gemini,
+    "opencode": _opencode,
+    "copilot": _copilot,
+    "cursor": _cursor,
+    "vscode": _vscode,
+}
+
+
+def over_http(target: Target, client: str, url: str, token: str) -> Target:
+    """The file with the MCP entry, with nothing but an entry for a relay's /mcp."""
+    return Target(target.path, target.servers, _http_entry(client, url, token))
+
+
+def _http_entry(client: str, url: str, token: str) -> Json:
     url, bearer = urls.base_url(url).removesuffix("/mcp") + "/mcp", f"Bearer {token}"
     headers = {"Authorization": bearer}
     if client == "claude-desktop":
@@ -135,6 +234,7 @@ def over_http(client: str, url: str, token: str) -> Json:
     entries: dict[str, Json] = {
         "codex": {"url": url, "http_headers": headers},
         "gemini": {"httpUrl": url, "headers": headers},
+        "opencode": {"type": "remote", "url": url, "headers": headers},
         "cursor": {"url": url, "headers": headers},
     }
     return entries.get(client, {"type": "http", "url": url, "headers": headers})

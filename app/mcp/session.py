@@ -81,11 +81,11 @@ class AgentSession:
     def holds_mail(self) -> bool:
         return bool(self._handed)
 
-    def cancel(self, request: object) -> None:
+    def cancel(self, request: object, *, even_if_answered: bool = True) -> None:
         """The client will not look at this request's result, so what it carried goes back to the inbox."""
         with self._lock:
             self._cancelled.append(request)
-        for entry in self._take(lambda entry: entry.request == request):
+        for entry in self._take(lambda entry: even_if_answered and entry.request == request):
             inbox.release(self.spool, entry.agent, entry.messages)
 
     def acknowledge_replies(self, older_than: float = 0) -> None:

@@ -16,14 +16,16 @@ from agent_comm.mcp import channel, server
 from agent_comm.mcp.lines import Lines
 from agent_comm.mcp.session import AgentSession
 from agent_comm.mcp.tools import Tool
+from agent_comm.mcp.window import HeadlessName, WindowName
 from agent_comm.node import registry, tidying, waking
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.sessions import Session
 from agent_comm.node.spool import Spool
 from agent_comm.node.windows import claims
-from agent_comm.wake import clients, processes
+from agent_comm.wake import clients, headless, processes
+from agent_comm.wake.payload import checked_thread
 
 _GREETINGS = ("initialize", "server/discover")
+_THREAD_VARIABLES = {"claude-code": "CLAUDE_CODE_SESSION_ID", "copilot": "COPILOT_AGENT_SESSION_ID"}
 
 
 def serve(spool: Spool, tools: Sequence[Tool], agent: str | None, client: str | None = None) -> None:
@@ -52,70 +54,75 @@ class _Stdio:
     def __init__(self, spool: Spool, tools: Sequence[Tool], agent: str | None, client: str | None) -> None:
         self._spool = spool
         self._session = AgentSession(spool)
-        # Under Codex, `auto` gives a name to each thread that calls a tool, and none to the server itself.
-        self._threads: dict[str, AgentSession] | None = None
+        # Under `auto`, by thread for Codex, and otherwise the server's one window under the empty key
+        self._windows: dict[str, tuple[WindowName | HeadlessName, AgentSession]] = {}
+        self._names_threads = False
         self._server = server.build(tools, self._session_of)
         self._server.middleware.append(self._observe)
         self._ancestry = processes.Ancestry()
-        self._presences: list[Session] = []
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._auto = clients.is_auto(agent)
         self._client = client or ""
-        self._met = False
-        self._server.instructions = self._session.instructions()
-        if agent is not None and not self._auto:
-            self._bind(registry.attach(spool, agent))
-
-    def _bind(self, presence: Session) -> None:
-        self._presences.append(presence)
-        self._session.agent = presence.agent
+        self._met = self._is_headless = False
+        self._presence = None if agent is None or self._auto else registry.attach(spool, agent)
+        self._session.agent = self._presence.agent if self._presence else None
         self._server.instructions = self._session.instructions()
 
-    def _claim(self, thread: str = "") -> Session:
-        return claims.claim(self._spool, claims.Window(self._client, _folder(), self._ancestry.client, thread))
+    def _name(self, thread: str) -> WindowName | HeadlessName:
+        window = claims.Window(self._client, _folder(), self._ancestry.client, thread)
+        return (HeadlessName if self._is_headless else WindowName)(self._spool, window)
 
     def _meet(self, name: str) -> None:
         known = clients.introduced_as(name)
         self._client = self._client or known or name
+        self._is_headless = headless.is_headless(self._client, self._ancestry)
         if self._auto and known == "codex":
             # Codex shows all its threads the tools and instructions of the first server, so they name nobody.
-            self._threads = {}
+            self._names_threads = True
             self._server.instructions = f"Leave out from_agent and agent_id. {self._session.instructions()}"
             self._session.agent = clients.AUTO
         elif self._auto:
-            self._bind(self._claim())
-        elif self._session.agent is not None and known != "codex":
+            own = self._name(checked_thread(os.environ.get(_THREAD_VARIABLES.get(self._client, ""))))
+            self._windows[""] = own, self._session
+            self._session.agent = own.name if self._is_headless else own.hold()
+            self._server.instructions = self._session.instructions()
+        elif self._session.agent is not None and known != "codex" and not self._is_headless:
             with self._spool.write() as tx:
                 waking.start_afresh(tx, self._session.agent)
         self._met = True
 
     def _session_of(self, ctx: server.Context) -> AgentSession:
-        if self._threads is None or ctx.method != "tools/call":
+        if not self._auto or ctx.method != "tools/call":
             return self._session
-        thread = str(_meta(ctx.params, "threadId") or "")
-        if thread not in self._threads:
-            self._presences.append(presence := self._claim(thread))
-            self._threads[thread] = AgentSession(self._spool, presence.agent)
-        return self._threads[thread]
+        # A Codex subagent has a thread of its own, in the session of its window.
+        given = _meta(ctx.params, "sessionId") or _meta(ctx.params, "threadId")
+        thread = checked_thread(given) if self._names_threads else ""
+        if thread not in self._windows:
+            self._windows[thread] = self._name(thread), AgentSession(self._spool)
+        name, session = self._windows[thread]
+        session.agent = name.hold()
+        return session
 
     def _sessions(self) -> list[AgentSession]:
-        return [self._session, *(self._threads or {}).values()]
+        return [session for _, session in self._windows.values()] or [self._session]
 
     async def _observe(self, ctx: server.Context, call_next: CallNext) -> HandlerResult:
         if not self._met:
             self._meet(_client_name(ctx.params))
         if ctx.method == "notifications/cancelled":
+            # OpenCode cancels every call once it has read the result.
+            request, believed = str((ctx.params or {}).get("requestId")), self._client != "opencode"
             for session in self._sessions():
-                await asyncio.to_thread(session.cancel, str((ctx.params or {}).get("requestId")))
+                await asyncio.to_thread(session.cancel, request, even_if_answered=believed)
         result = await call_next(ctx)
-        pushed_to = self._session.agent if self._client == "claude-code" else None
+        pushes = self._client == "claude-code" and self._session.agent is not None and not self._is_headless
         if ctx.method in _GREETINGS and isinstance(result, dict):
             # The library answers `initialize` with what it was given at the start, before there was a name.
             result["instructions"] = self._server.instructions
-            if pushed_to:
+            if pushes:
                 result["capabilities"].setdefault("experimental", {})[channel.CAPABILITY] = {}
-        elif pushed_to and "push" not in self._tasks:
-            self._tasks["push"] = asyncio.create_task(channel.push(self._spool, pushed_to, self._send))
+        elif pushes and "push" not in self._tasks:
+            self._tasks["push"] = asyncio.create_task(channel.push(self._session, self._send))
         return result
 
     async def run(self) -> None:
@@ -140,15 +147,24 @@ class _Stdio:
             await asyncio.sleep(min(0.5, self._spool.settings.lease_seconds / 4))
             for session in self._sessions():
                 await asyncio.to_thread(session.tend)
+            await asyncio.to_thread(self._follow_windows)
             await asyncio.to_thread(tidying.when_idle, self._spool)
         self._quit()
+
+    def _follow_windows(self) -> None:
+        for name, session in list(self._windows.values()):
+            # A busy spool only puts this off.
+            with contextlib.suppress(AgentCommError):
+                session.agent = name.tend()
 
     def _finish(self) -> None:
         for session in self._sessions():
             with contextlib.suppress(AgentCommError):
                 session.acknowledge_replies()
-        for presence in self._presences:
-            presence.close()
+        for name, _ in self._windows.values():
+            name.close()
+        if self._presence:
+            self._presence.close()
 
     def _quit(self) -> None:
         """A thread is blocked on stdin, which someone else may hold open, so an orderly exit would hang."""

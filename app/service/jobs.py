@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent_comm.install import targets
+from agent_comm.install import launch
 from agent_comm.node import names, values
 from agent_comm.node.commandlines import is_default
 from agent_comm.node.errors import InvalidInput, quote
@@ -43,7 +43,7 @@ class Job:
 
     @property
     def command(self) -> list[str]:
-        return [self.python, *targets.program(self.home)[1:], *self.words]
+        return [self.python, *launch.program(self.home)[1:], *self.words]
 
     @property
     def agent(self) -> str | None:
@@ -83,7 +83,7 @@ def _tag(text: str) -> str:
 
 def new(home: Home, words: list[str]) -> Job:
     """A bridge's program is found as it would be here and now, so a bridge keeps this folder and PATH."""
-    targets.check_home(home)
+    launch.check_home(home)
     is_bridge = words[0] == BRIDGE
     variables = {key: os.path.abspath(value) for key in _CARRIED if (value := os.environ.get(key))}
     if is_bridge:

@@ -1,4 +1,4 @@
-"""The MCP clients that we know, and how each is told to go on with a turn. Hooks load this, so it imports little."""
+"""The MCP clients that we know, their hooks, and what a hook prints for each. Hooks load this, so it imports little."""
 
 from agent_comm.node import names
 from agent_comm.node.errors import InvalidInput, quote
@@ -11,18 +11,28 @@ _INTRODUCTIONS = {
     "claude-desktop": "claude-ai",
     "codex": "codex-mcp-client",
     "gemini": "gemini-cli",
+    "opencode": "opencode",
+    "copilot": "copilot-cli",
     "cursor": "cursor",
     "vscode": "visual studio code",
 }
 CLIENTS = tuple(_INTRODUCTIONS)
-_OTHER_SPELLINGS = {"gemini-cli": "gemini", "vs-code": "vscode"}
+_OTHER_SPELLINGS = {"gemini-cli": "gemini", "vs-code": "vscode", "open-code": "opencode", "copilot-cli": "copilot"}
+# The chats of one window share its server, and so its name.
+EDITORS = ("cursor", "vscode")
 
+# These run the `start` hook only when the first prompt is there.
+LATE_STARTERS = ("codex", "opencode", "copilot")
+
+_OF_EVERY_TURN = ("start", "prompt", "tool", "stop")
 EVENTS = {
-    "claude-code": ("stop", "idle"),
-    "codex": ("stop", "idle", "start"),
-    "gemini": ("stop",),
-    "cursor": ("stop",),
-    "vscode": ("stop",),
+    "claude-code": (*_OF_EVERY_TURN, "permission", "error", "idle"),
+    "codex": (*_OF_EVERY_TURN, "permission", "interrupt", "idle"),
+    "gemini": (*_OF_EVERY_TURN, "permission", "compact", "subagent-start"),
+    "opencode": (*_OF_EVERY_TURN, "permission", "unblock", "compact", "error", "interrupt", "idle"),
+    "copilot": (*_OF_EVERY_TURN, "permission", "compact", "error", "interrupt", "idle"),
+    "cursor": _OF_EVERY_TURN,
+    "vscode": (*_OF_EVERY_TURN, "subagent-start", "subagent-stop"),
 }
 
 
@@ -51,3 +61,17 @@ def continuation(client: str, text: str) -> dict[str, object]:
     if client == "vscode":
         return {"hookSpecificOutput": {"hookEventName": "Stop", "decision": "block", "reason": text}}
     return {"decision": "deny" if client == "gemini" else "block", "reason": text}
+
+
+def context(client: str, event: str, text: str) -> dict[str, object]:
+    """What a `start`, `prompt` or `tool` hook prints to show the model a text."""
+    if client == "cursor":
+        return {"additional_context": text}
+    if client in ("copilot", "opencode"):
+        return {"additionalContext": text}
+    if client == "gemini":
+        name = {"start": "SessionStart", "prompt": "BeforeAgent", "tool": "AfterTool"}[event]
+    else:
+        tool = "PostToolBatch" if client == "claude-code" else "PostToolUse"
+        name = {"start": "SessionStart", "prompt": "UserPromptSubmit", "tool": tool}[event]
+    return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}}

@@ -1,166 +1,156 @@
-"""What each hook does once there may be something to do."""
+"""What each hook does once there may be something to do. Each returns its exit status, or None if it said nothing."""
 
 import contextlib
 import json
-import os
-import re
-import shutil
-import subprocess
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
-from agent_comm.node import files, inbox, registry, sessions, waking
-from agent_comm.node.directory import Directory
-from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node import registry, waking
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.opening import open_spool
-from agent_comm.node.spool import Spool
-from agent_comm.node.troubles import PASSING
-from agent_comm.node.windows import claims
-from agent_comm.wake import clients, processes
+from agent_comm.node.spool import Transaction
+from agent_comm.node.windows import activity
+from agent_comm.wake import clients, headless, idle, processes
 from agent_comm.wake.hook import Hook, tell
+from agent_comm.wake.payload import Payload
+from agent_comm.wake.window import HookWindow
 
-# A client waits for `stop` and `start`, so they give up on a busy spool well before it gives up on them.
+# A client waits for every hook but `idle`, so they give up on a busy spool well before it gives up on them.
 _LOCK_SECONDS = 5.0
-# A window's server may start after its first hook, or be restarted under it.
-_SERVER_SECONDS = 60.0
-_QUEUE_SECONDS = 60.0
-_REWAKE = 2
+# What Gemini CLI reports as the answer of a turn that failed, and of one in which the model said nothing
+_GEMINI_NO_ANSWER = "[no response text]"
 
 
-def handle(hook: Hook, home: Home, given: bytes) -> int | None:
-    """The exit status if the hook answered, or None if it had nothing to say."""
-    payload = _parse(given)
-    if hook.event == "idle" and hook.client == "claude-code" and not _runs_in_background(payload):
+def handle(hook: Hook, home: Home, payload: Payload) -> int | None:
+    # Copilot CLI runs our extension, and that runs these hooks.
+    ancestry = processes.Ancestry(skip=hook.client == "copilot" and hook.event in ("idle", "error", "interrupt"))
+    if headless.is_headless(hook.client, ancestry):
         return None
+    if hook.client == "codex" and hook.event in ("start", "idle") and not payload.thread:
+        raise AgentCommError("Its input has no session_id. This hook is for Codex to run.")
     with contextlib.closing(open_spool(home)) as spool:
-        if hook.event != "idle":
-            spool.settings = replace(spool.settings, lock_seconds=min(spool.settings.lock_seconds, _LOCK_SECONDS))
-        run = _Run(hook, spool, payload)
-        idle = run.queue if hook.client == "codex" else run.rewake
-        return {"stop": run.stop, "start": run.start, "idle": idle}[hook.event]()
+        window = HookWindow(hook, spool, payload, ancestry)
+        if hook.event == "idle":
+            return idle.wait(window)
+        spool.settings = replace(spool.settings, lock_seconds=min(spool.settings.lock_seconds, _LOCK_SECONDS))
+        agent = window.introduce() if hook.event == "start" else window.agent()
+        return _HANDLERS[hook.event](window, agent) if agent else None
 
 
-def _parse(given: bytes) -> dict[str, Any]:
-    try:
-        payload = json.loads(files.decode(given))
-    except (ValueError, RecursionError):
-        return {}
-    return payload if isinstance(payload, dict) else {}
+def _start(window: HookWindow, agent: str) -> int | None:
+    """A conversation starts, is resumed or has been compacted."""
+    client = window.hook.client
+    if window.payload.text("source") != "compact":
+        window.report(agent, None if client in clients.LATE_STARTERS else "idle", opens=True)
+        # Other clients start a server for a resumed conversation, and that has done this.
+        if client == "codex":
+            with window.spool.write() as tx:
+                waking.start_afresh(tx, agent)
+    return _show(window, _brief(window, agent))
 
 
-def _runs_in_background(payload: dict[str, Any]) -> bool:
-    """`claude -p` waits for an asyncRewake hook to end, and so do editors that borrow Claude Code's hooks."""
-    entry = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "sdk")
-    borrowed = "cursor_version" in payload or "timestamp" in payload
-    return not (entry.startswith("sdk") or os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "0" or borrowed)
-
-
-class _Run:
-    def __init__(self, hook: Hook, spool: Spool, payload: dict[str, Any]) -> None:
-        self._hook = hook
-        self._spool = spool
-        self._payload = payload
-        self._ancestry = processes.Ancestry()
-        thread, roots = payload.get("session_id"), payload.get("workspace_roots")
-        self._thread = thread if isinstance(thread, str) and re.fullmatch(r"\w[\w.-]{0,127}", thread) else ""
-        paths = [*(roots if isinstance(roots, list) else []), payload.get("cwd"), "."]
-        self._folders = [processes.folder(path) for path in paths if isinstance(path, str) and "\0" not in path]
-
-    def stop(self) -> int | None:
-        # Cursor also runs it for a turn that the user has cut off, which must stay cut off.
-        if self._payload.get("status") in ("aborted", "error"):
-            return None
-        agent = self._agent()
-        wake = waking.claim(self._spool, agent, "stop") if agent else None
-        if wake is None:
-            return None
-        if not tell("stdout", json.dumps(clients.continuation(self._hook.client, wake.text))):
-            waking.withdraw(self._spool, wake)
-        return 0
-
-    def start(self) -> int | None:
-        """Codex shows all its threads the instructions of one server, so a thread hears its address from here."""
-        with contextlib.closing(self._stand_for_thread()) as presence, self._spool.read() as db:
-            address = Directory(db).full_address("", presence.agent)
-        context = {"hookEventName": "SessionStart", "additionalContext": f"Your agent-comm address is {address}."}
-        tell("stdout", json.dumps({"hookSpecificOutput": context}))
-        return 0
-
-    def rewake(self) -> int | None:
-        """Claude Code starts a turn when this ends with status 2, and shows the agent its stderr."""
-        while agent := self._await_agent():
-            for wake in self._wakes(agent, lambda: self._agent() == agent):
-                if tell("stderr", wake.text):
-                    return _REWAKE
-                waking.withdraw(self._spool, wake)
-                return None
-            if self._agent() == agent:
-                break
+def _prompt(window: HookWindow, agent: str) -> int | None:
+    if window.payload.is_from_subagent:
         return None
+    window.report(agent, "working", opens=True)
+    row = window.own_row(agent)
+    return _show(window, _brief(window, agent)) if row and row["needs_brief"] else None
 
-    def _await_agent(self) -> str | None:
-        deadline = time.monotonic() + _SERVER_SECONDS
-        while (agent := self._agent()) is None and time.monotonic() < deadline and self._ancestry.is_intact():
-            time.sleep(0.5)
-        return agent
 
-    def queue(self) -> int | None:
-        """Codex starts a thread's server only when a tool is called, so this process stands for the agent."""
-        with contextlib.closing(self._stand_for_thread()) as presence:
-            for wake in self._wakes(presence.agent, lambda: True):
-                try:
-                    self._codex("queue", "--thread", self._thread, "--message", wake.text)
-                except BaseException:
-                    waking.withdraw(self._spool, wake)
-                    raise
+def _tool(window: HookWindow, agent: str) -> int | None:
+    """A tool call has ended, so the window is not blocked. High and urgent mail is announced, but not to a subagent."""
+    payload = window.payload
+    with window.spool.write() as tx:
+        row = window.check_in(tx, agent)
+        running = row["subagents"] if row else 0
+        if payload.ends_subagent:
+            activity.count_subagents(tx, agent, -1)
+        is_subagent = payload.is_from_subagent or running > payload.ends_subagent
+        # Cursor does not mark a subagent's calls, so only the chat that was last given a prompt is told.
+        if window.hook.client == "cursor" and row and row["thread"] and payload.thread:
+            is_subagent = is_subagent or payload.thread != row["thread"]
+        if row and (row["activity"] == "blocked" or not is_subagent):
+            activity.set_activity(tx, agent, "working")
+    if is_subagent or not window.takes_wakes(agent):
         return None
+    texts = [_brief(window, agent)] if row and row["needs_brief"] else []
+    if wake := waking.claim(window.spool, agent, "tool"):
+        texts.append(wake.text)
+    return _show(window, "\n".join(texts)) if texts else None
 
-    def _agent(self) -> str | None:
-        client = self._hook.client
-        return self._hook.agent or claims.find(
-            self._spool, client, self._ancestry.processes, self._folders, self._thread, by_folder=client == "cursor"
-        )
 
-    def _stand_for_thread(self) -> sessions.Session:
-        if not self._thread:
-            raise AgentCommError("Its input has no session_id. This hook is for Codex to run.")
-        if self._hook.agent:
-            return registry.attach(self._spool, self._hook.agent)
-        window = claims.Window(self._hook.client, self._folders[0], self._ancestry.client, self._thread)
-        return claims.claim(self._spool, window)
+def _stop(window: HookWindow, agent: str) -> int | None:
+    payload, spool = window.payload, window.spool
+    # Cursor also runs it for a turn that was cut off, which must stay cut off.
+    if payload.text("status") in ("aborted", "error"):
+        return _cut_off(window, agent, failed=payload.text("status") == "error")
+    if payload.text("prompt_response") == _GEMINI_NO_ANSWER and payload.follows_wake:
+        return _cut_off(window, agent, failed=False)
+    if window.is_closed(agent) or (payload.is_from_subagent and window.hook.client == "copilot"):
+        return None
+    wake = waking.claim(spool, agent, "stop") if window.takes_wakes(agent) else None
+    if wake is None:
+        _end_turn(window, agent)
+        return None
+    if not tell("stdout", json.dumps(clients.continuation(window.hook.client, wake.text))):
+        waking.withdraw(spool, wake)
+    return 0
 
-    def _wakes(self, agent: str, still_ours: Callable[[], bool]) -> Iterator[waking.Wake]:
-        """Until the client has gone, or has started this hook anew after a later turn."""
-        with contextlib.closing(waking.watch(self._spool, agent)) as watch, inbox.bell(self._spool, agent) as bell:
-            gathered = False
-            while self._ancestry.is_intact() and not watch.is_superseded() and still_ours():
-                try:
-                    if gathered and (wake := waking.claim(self._spool, agent, "idle")):
-                        yield wake
-                    gathered = waking.is_due(self._spool, agent, "idle")
-                except AgentCommError as error:
-                    # Only a turn starts this hook again, and it is this hook that would start one.
-                    if error.code not in PASSING:
-                        raise
-                    gathered = False
-                if gathered:
-                    time.sleep(waking.GATHER_SECONDS)
-                else:
-                    bell.wait()
 
-    def _codex(self, *arguments: str) -> None:
-        """The Codex that runs the thread, if it can be told: another on the PATH may be older."""
-        running = self._ancestry.client_executable() or ""
-        is_codex = os.path.basename(running).lower() in ("codex", "codex.exe") and os.path.exists(running)
-        program = running if is_codex else shutil.which("codex")
-        if program is None:
-            raise AgentCommError("There is no codex on the PATH, so an idle thread cannot be woken.")
-        done = subprocess.run(
-            [program, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=_QUEUE_SECONDS
-        )
-        if done.returncode:
-            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise AgentCommError(f"codex queue failed with {quote(said)}. It needs Codex 0.149 or later.")
+def _cut_off(window: HookWindow, agent: str, *, failed: bool) -> int | None:
+    if window.payload.is_from_subagent:
+        return None
+    with window.spool.write() as tx:
+        waking.cut_off(tx, agent, failed=failed)
+    _end_turn(window, agent)
+    return None
+
+
+def _end_turn(window: HookWindow, agent: str) -> None:
+    """A config without `prompt` hooks reports no turn's start, so its activity stays unknown."""
+    with window.spool.read() as db:
+        is_known = activity.of(db, agent).activity is not None
+    if is_known:
+        window.report(agent, "idle")
+
+
+def _brief(window: HookWindow, agent: str) -> str:
+    from agent_comm.node.windows import brief
+
+    with window.spool.write() as tx:
+        activity.set_needs_brief(tx, agent, False)
+        registry.enrol(tx, window.hook.agent or agent, implicit=False)
+    return brief.text(window.spool, agent)
+
+
+def _show(window: HookWindow, text: str) -> int:
+    tell("stdout", json.dumps(clients.context(window.hook.client, window.hook.event, text)))
+    return 0
+
+
+def _recording(change: Callable[[Transaction, str], object]) -> Callable[[HookWindow, str], None]:
+    """A hook that only makes this change to the window's row."""
+
+    def record(window: HookWindow, agent: str) -> None:
+        with window.spool.write() as tx:
+            window.check_in(tx, agent)
+            change(tx, agent)
+
+    return record
+
+
+_HANDLERS: dict[str, Callable[[HookWindow, str], int | None]] = {
+    "start": _start,
+    "prompt": _prompt,
+    "tool": _tool,
+    "stop": _stop,
+    "interrupt": partial(_cut_off, failed=False),
+    "error": partial(_cut_off, failed=True),
+    "permission": _recording(lambda tx, agent: activity.set_activity(tx, agent, "blocked")),
+    "unblock": _recording(lambda tx, agent: activity.change(tx, agent, "blocked", "working")),
+    "compact": _recording(lambda tx, agent: activity.set_needs_brief(tx, agent, True)),
+    "subagent-start": _recording(lambda tx, agent: activity.count_subagents(tx, agent, 1)),
+    "subagent-stop": _recording(lambda tx, agent: activity.count_subagents(tx, agent, -1)),
+}

@@ -1,9 +1,11 @@
-"""`agent-comm hook`, as far as finding that there is nothing to do. It runs on every turn, so it imports little.
+"""`agent-comm hook`, as far as finding that there is nothing to do. It runs after every tool call, so it
+imports little.
 
 To a client, exit status 2 means "block". So a hook that fails says why on stderr and exits 0, and one that was
 called wrongly exits 1.
 """
 
+import json
 import os
 import sys
 
@@ -11,6 +13,7 @@ from agent_comm.node import glance, names
 from agent_comm.node.errors import AgentCommError, InvalidInput, as_json, quote
 from agent_comm.node.home import Home
 from agent_comm.wake import clients
+from agent_comm.wake.payload import Payload
 
 _GLOBAL_FLAGS = ("--home", "--project-root", "--transport")
 _INPUT_SECONDS = 2.0
@@ -26,7 +29,7 @@ class Hook:
         self.event = names.fold(event)
         if self.event not in (events := clients.EVENTS.get(self.client, ())):
             raise InvalidInput(f"{self.client} has no hook {quote(event)}. It has: {', '.join(events) or 'none'}.")
-        self.agent = None if agent is None or clients.is_auto(agent) else agent
+        self.agent = None if agent is None or clients.is_auto(agent) else names.without_mention(agent)
         self.key = self.agent and names.key(self.agent.partition("@")[0])
         self.wants_json = wants_json
 
@@ -50,8 +53,6 @@ def main(arguments: list[str]) -> int | None:
         home = Home.locate(given.get("--home"), given.get("--project-root"))
     except AgentCommError as error:
         if "--json" in plain:
-            import json
-
             tell("stdout", json.dumps(as_json(error)))
         tell("stderr", f"Error: {error.message}")
         return 1
@@ -60,11 +61,11 @@ def main(arguments: list[str]) -> int | None:
 
 def run(hook: Hook, home: Home) -> int:
     try:
-        given = _read_input()
-        if hook.event != "stop" or glance.might_wake(home, hook.client, hook.key):
+        payload = Payload(_read_input())
+        if _may_have_work(hook, home, payload):
             from agent_comm.wake import events
 
-            if (status := events.handle(hook, home, given)) is not None:
+            if (status := events.handle(hook, home, payload)) is not None:
                 return status
     except KeyboardInterrupt:
         pass
@@ -73,6 +74,15 @@ def run(hook: Hook, home: Home) -> int:
     if hook.wants_json:
         tell("stdout", "{}")
     return 0
+
+
+def _may_have_work(hook: Hook, home: Home, payload: Payload) -> bool:
+    # Whoever borrows a hook is no window of its client. Editors do understand Claude Code's `stop` for a named agent.
+    if payload.is_borrowed(hook.client) and not (hook.agent and (hook.client, hook.event) == ("claude-code", "stop")):
+        return False
+    if hook.event in ("stop", "tool") and not payload.ends_subagent:
+        return glance.has_work(home, hook.event, hook.client, hook.key, payload.thread)
+    return True
 
 
 def tell(name: str, text: str) -> bool:

@@ -32,8 +32,8 @@ def revive(spool: Spool, present: Home) -> Revived:
             ledger.change(tx, delivery, lambda d: d.release(d.attempt))
         # Each may have had its one use since.
         tx.run("DELETE FROM invitations WHERE used_by IS NULL")
-        # They name processes of another time, or another device.
-        tx.run("DELETE FROM windows")
+        # They name processes of another time, or another device. Each name stays its folder's.
+        tx.run("UPDATE windows SET pid = 0, activity = NULL, reserved_until = NULL, terminals = NULL")
         clients.nonces_lost(tx)
         return Revived(tx.value("SELECT count(*) FROM messages"), _unknowable(tx, secrets_are_current))
 

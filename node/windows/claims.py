@@ -1,25 +1,38 @@
 """`--agent auto`: a name for each window of an MCP client, on which its server and its hooks agree.
 
 They are separate processes that are told nothing of each other. What they share is the client's process above them,
-or, where one process serves every window, the client's id for the thread.
+and the client's id for the conversation, which is called its thread here.
+
+The rules:
+- A resumed conversation gets its name back, unless another window is using it.
+- An automatic name belongs to one folder. A new window takes the lowest of its folder's names that is free.
+- A name that `rename` has changed goes to no new window.
+- A headless run gets a name that no window can have.
 """
 
+import hashlib
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
+from typing import Literal
 
 from agent_comm.node import names, registry, sessions, waking
-from agent_comm.node.spool import Row, Snapshot, Spool
+from agent_comm.node.spool import Row, Snapshot, Spool, Transaction
+from agent_comm.node.windows import history
 
-# A thread keeps its name this long with no process to hold it, since its first hook ends before its next starts.
+# How long a name that a hook has taken is kept for the window's server
 _RESERVED_SECONDS = 30.0
+# One process of these clients serves several windows, so only the thread tells windows apart.
+_SHARED_PROCESS = ("codex", "copilot")
 
 
 @dataclass(frozen=True)
 class Process:
     pid: int
     program: str
+    started_at: float = 0
 
 
 @dataclass(frozen=True)
@@ -29,62 +42,169 @@ class Window:
     process: Process
     thread: str = ""
 
+    @property
+    def shares_process(self) -> bool:
+        return self.client in _SHARED_PROCESS
 
-def auto_names(client: str, folder: str) -> Iterator[str]:
+    @property
+    def key(self) -> str:
+        """The same for as long as the window is open, and different for any other."""
+        return f"{self.client}:{self.process.pid}:{self.thread if self.shares_process else ''}"
+
+
+def _base_name(window: Window, room: int) -> str:
+    client = names.derive(window.client, "agent")[:24]
+    return names.derive(f"{client}-{PurePath(window.folder).name}", "agent")[: names.MOST - room]
+
+
+def _auto_names(window: Window) -> Iterator[str]:
     """CLIENT-FOLDER, CLIENT-FOLDER-2, ..."""
-    base = names.derive(f"{names.derive(client, 'agent')[:24]}-{PurePath(folder).name}", "agent")[: names.MOST - 5]
+    base = _base_name(window, 5)
     return itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
 
 
+def headless_name(window: Window) -> str:
+    """CLIENT-FOLDER-run-ID. The id follows from the thread, so a run that resumes another has its name."""
+    return f"{_base_name(window, 13)}-run-{hashlib.sha256(window.thread.encode() or os.urandom(16)).hexdigest()[:8]}"
+
+
 def claim(spool: Spool, window: Window) -> sessions.Session:
-    """Registers the window's agent, under the name that it had before if it can, else the lowest free one."""
+    """Registers the window's agent, for a process that stands for it while the window is open."""
     with spool.write() as tx:
-        name = _of_thread(tx, window.client, window.thread)
-        if name is None and (other := _other_half(tx, window)):
-            name, window = other["agent"], replace(window, thread=window.thread or other["thread"])
-        if name is None:
-            earlier = tx.rows(
-                "SELECT agent FROM windows WHERE client = ? AND pid = ? AND folder = ? AND thread = '' ORDER BY agent",
-                *(window.client, window.process.pid, window.folder),
-            )
-            candidates = itertools.chain((row[0] for row in earlier), auto_names(window.client, window.folder))
-            name = next(name for name in (registry.local_name(tx, c) for c in candidates) if _is_free(tx, name))
-            waking.start_afresh(tx, name)
-        tx.run(
-            """INSERT OR REPLACE INTO windows (agent, client, thread, pid, program, folder, claimed_at)
-            VALUES (?, ?, ?, ?, ?, ?, ?)""",
-            *(name, window.client, window.thread, window.process.pid, window.process.program, window.folder, tx.now),
-        )
-        session = sessions.Session(tx.home, name)
-        try:
-            registry.enrol(tx, name, implicit=False)
-        except BaseException:
-            session.close()
-            raise
-        return session
+        own = _own_row(tx, window)
+        # A server can have an outdated thread, so it never overrules the hooks.
+        return _hold(tx, _assign(tx, replace(window, thread=own["thread"] or window.thread) if own else window, own))
 
 
-def _other_half(db: Snapshot, window: Window) -> Row | None:
-    """A client may tell its hooks the thread and not its server. The two then meet by process and folder."""
-    rows = db.rows(
-        """SELECT agent, thread FROM windows WHERE client = ? AND pid = ? AND folder = ? AND (thread = '') != (? = '')
-        ORDER BY claimed_at DESC""",
-        *(window.client, window.process.pid, window.folder, window.thread),
-    )
-    return next((row for row in rows if not _is_free(db, row["agent"])), None)
+def claim_headless(spool: Spool, window: Window, name: str) -> sessions.Session:
+    with spool.write() as tx:
+        _record(tx, name, window, "headless")
+        return _hold(tx, name)
 
 
-def _is_free(db: Snapshot, name: str) -> bool:
-    claimed_at = db.value("SELECT claimed_at FROM windows WHERE agent = ? AND thread != ''", name)
-    reserved = claimed_at is not None and abs(db.now - claimed_at) < _RESERVED_SECONDS
-    return not reserved and not sessions.is_live(db.home, name)
+def _hold(tx: Transaction, name: str) -> sessions.Session:
+    tx.run("UPDATE windows SET reserved_until = NULL WHERE agent = ?", name)
+    session = sessions.Session(tx.home, name)
+    try:
+        registry.enrol(tx, name, implicit=False)
+    except BaseException:
+        session.close()
+        raise
+    return session
 
 
-def _of_thread(db: Snapshot, client: str, thread: str) -> str | None:
-    name: str | None = db.value(
-        "SELECT agent FROM windows WHERE client = ? AND thread = ? AND thread != ''", client, thread
-    )
+def introduce(spool: Spool, window: Window, ancestors: Sequence[Process]) -> str:
+    """The window's name, for a hook that knows its thread. It is reserved if the server has not started yet."""
+    with spool.write() as tx:
+        own = _of_hook(tx, window.client, ancestors, [window.folder], window.thread) or _own_row(tx, window)
+        if own and not window.shares_process:
+            window = replace(window, process=Process(own["pid"], own["program"]))
+        name = _assign(tx, window, own)
+        if not sessions.is_live(tx.home, name):
+            tx.run("UPDATE windows SET reserved_until = ? WHERE agent = ?", tx.now + _RESERVED_SECONDS, name)
+        return name
+
+
+def note_named(tx: Transaction, name: str, window: Window) -> None:
+    """Records the window that acts under `--agent NAME`. Of several, the latest to report counts."""
+    _record(tx, name, window, "named")
+
+
+def _assign(tx: Transaction, window: Window, own: Row | None) -> str:
+    """`own` is the row of the name that the window has now."""
+    if own is None:
+        name = _resumed_name(tx, window) or _vacant_name(tx, window)
+    else:
+        window = replace(window, folder=own["folder"])
+        name = (_resumed_name(tx, window) if window.thread != own["thread"] else None) or own["agent"]
+    stays = own is not None and own["agent"] == name
+    if own is not None and not stays:
+        tx.run("UPDATE windows SET pid = 0, activity = NULL, reserved_until = NULL WHERE agent = ?", own["agent"])
+    registry.enrol(tx, name, implicit=False)
+    if history.begin(tx, name, window.client, window.thread, same_window=stays) or not stays:
+        waking.start_afresh(tx, name)
+    if not stays:
+        tx.run("DELETE FROM windows WHERE agent = ?", name)
+    _record(tx, name, window, "auto")
     return name
+
+
+def _record(tx: Transaction, name: str, window: Window, kind: Literal["auto", "named", "headless"]) -> None:
+    tx.run(
+        """INSERT INTO windows (agent, client, thread, pid, program, folder, claimed_at, kind)
+        VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (agent) DO UPDATE
+        SET client = ?2, thread = ?3, pid = ?4, program = ?5, folder = ?6, claimed_at = ?7, kind = ?8, closed = 0""",
+        *(name, window.client, window.thread, window.process.pid, window.process.program, window.folder, tx.now, kind),
+    )
+
+
+def row_of(db: Snapshot, name: str) -> Row | None:
+    return db.row("SELECT * FROM windows WHERE agent = ?", name)
+
+
+def closed_row(db: Snapshot, window: Window) -> Row | None:
+    return db.row("SELECT * FROM windows WHERE client = ? AND thread = ? AND closed", window.client, window.thread)
+
+
+def is_held_by(row: Row | None, window: Window) -> bool:
+    """Whether this window is the one that last acted under the row's name."""
+    if row is None or row["client"] != window.client:
+        return False
+    if window.shares_process and window.thread:
+        return bool(row["thread"] == window.thread)
+    return bool(row["pid"] == window.process.pid)
+
+
+def _resumed_name(db: Snapshot, window: Window) -> str | None:
+    name = history.name_of(db, window.client, window.thread)
+    if name is None or (row := row_of(db, name)) is None:
+        return None
+    if row["folder"] != window.folder and not _was_renamed(db, name):
+        return None
+    return name if is_held_by(row, window) or not _is_in_use(db, name) else None
+
+
+def _vacant_name(db: Snapshot, window: Window) -> str:
+    def is_vacant(name: str) -> bool:
+        row = row_of(db, name)
+        return (row is None or row["folder"] == window.folder) and not (_was_renamed(db, name) or _is_in_use(db, name))
+
+    return next(filter(is_vacant, (registry.local_name(db, name) for name in _auto_names(window))))
+
+
+def _was_renamed(db: Snapshot, name: str) -> bool:
+    return db.row("SELECT 1 FROM aliases WHERE node = '' AND name = ?", name) is not None
+
+
+def _is_in_use(db: Snapshot, name: str) -> bool:
+    until = db.value("SELECT reserved_until FROM windows WHERE agent = ?", name)
+    return (until is not None and 0 < until - db.now <= _RESERVED_SECONDS) or sessions.is_live(db.home, name)
+
+
+def _rows(db: Snapshot, client: str) -> list[Row]:
+    return db.rows(
+        "SELECT * FROM windows WHERE client = ? AND kind = 'auto' AND pid != 0 ORDER BY claimed_at DESC, agent", client
+    )
+
+
+def _own_row(db: Snapshot, window: Window) -> Row | None:
+    """The name that this window's hooks have taken for its server, or that it had before its server restarted."""
+    process, rows = window.process, _rows(db, window.client)
+    # A process that started after the claim has only inherited the number.
+    ours = [row for row in rows if row["pid"] == process.pid and process.started_at <= row["claimed_at"]]
+    for row in rows:
+        is_reserved = row["reserved_until"] is not None and _is_in_use(db, row["agent"])
+        if window.thread and row["thread"] == window.thread and (is_reserved or row in ours):
+            return row
+    for row in ours:
+        if window.shares_process and (window.thread or row["thread"]):
+            # An older Codex tells its hooks the thread, and not its server.
+            matches = not (window.thread and row["thread"]) and _is_in_use(db, row["agent"])
+        else:
+            matches = not sessions.is_live(db.home, row["agent"])
+        if matches and row["folder"] == window.folder:
+            return row
+    return None
 
 
 def find(
@@ -96,14 +216,28 @@ def find(
     common.
     """
     with spool.read() as db:
-        if name := _of_thread(db, client, thread):
-            return name
-        rows = db.rows("SELECT * FROM windows WHERE client = ? AND thread = ''", client)
-        rows = [row for row in rows if sessions.is_live(db.home, row["agent"])]
+        row = _of_hook(db, client, ancestors, folders, thread, by_folder)
+    return row["agent"] if row else None
+
+
+def _of_hook(
+    db: Snapshot,
+    client: str,
+    ancestors: Sequence[Process],
+    folders: Sequence[str],
+    thread: str,
+    by_folder: bool = False,
+) -> Row | None:
+    rows = _rows(db, client)
+    if client in _SHARED_PROCESS:
+        if own := next((row for row in rows if thread and row["thread"] == thread), None):
+            return own
+        rows = [row for row in rows if not row["thread"]]
+    rows = [row for row in rows if _is_in_use(db, row["agent"])]
     found = _below(rows, ancestors) or (rows if by_folder else [])
     if len(found) > 1:
         found = [row for row in found if row["folder"] in folders]
-    return found[0]["agent"] if len(found) == 1 else None
+    return found[0] if len(found) == 1 else None
 
 
 def _below(rows: list[Row], ancestors: Sequence[Process]) -> list[Row]:

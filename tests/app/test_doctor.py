@@ -230,7 +230,9 @@ def test_mail_that_lies_unread_or_has_failed_is_named(node):
     assert "1 failed" in doctor(node.home)["mail_failed"].message
 
 
-@pytest.mark.parametrize("client", ["claude-code", "codex", "gemini", "cursor", "vscode", "claude-desktop"])
+@pytest.mark.parametrize(
+    "client", ["claude-code", "codex", "gemini", "opencode", "copilot", "cursor", "vscode", "claude-desktop"]
+)
 def test_a_client_whose_python_is_gone_is_named_and_the_remedy_keeps_its_agent(node, monkeypatch, client):
     with monkeypatch.context() as earlier:
         earlier.setattr(sys, "executable", "/old venv/bin/python")
@@ -238,8 +240,40 @@ def test_a_client_whose_python_is_gone_is_named_and_the_remedy_keeps_its_agent(n
     finding = failures(node.home)["client_command_missing"]
     assert f"{client} starts /old venv/bin/python ({config})" in finding.message
     follow(finding)
-    assert not any(code.startswith("client") for code in doctor(node.home))
+    assert client_codes(node) == ["client_hooks_off"] * (client == "codex")
     assert '"ana"' in config.read_text()
+
+
+def client_codes(node):
+    return sorted(code for code in doctor(node.home) if code.startswith("client") and code != "client_not_installed")
+
+
+def test_an_install_of_the_first_release_is_out_of_date_and_would_stall_until_the_remedy_is_followed(node):
+    words, options = [sys.executable, *node.command[1:]], ["--client", "claude-code", "--agent", "auto"]
+    server = {"command": words[0], "args": [*words[1:], "mcp", *options]}
+    stop, idle = ({"command": shlex.join([*words, "hook", event, *options])} for event in ("stop", "idle"))
+    (Path.home() / ".claude.json").write_text(json.dumps({"mcpServers": {"agent-comm": server}}))
+    (settings := Path.home() / ".claude/settings.json").parent.mkdir()
+    settings.write_text(json.dumps({"hooks": {"SessionStart": [{"hooks": [idle]}], "Stop": [{"hooks": [stop, idle]}]}}))
+    assert client_codes(node) == ["client_out_of_date", "client_would_stall"]
+    finding = doctor(node.home)["client_out_of_date"]
+    assert all(words in finding.message for words in ("UserPromptSubmit", "the team tools"))
+    follow(finding)
+    assert client_codes(node) == []
+
+    config = json.loads(settings.read_text())
+    config["permissions"]["ask"] = ["mcp__agent-comm__comm_send"]
+    settings.write_text(json.dumps(config | {"disableAllHooks": True}))
+    assert client_codes(node) == ["client_hooks_off", "client_would_stall"]
+    assert "approved comm_send, so" in doctor(node.home)["client_would_stall"].message
+
+
+@pytest.mark.parametrize("client", ["opencode", "copilot"])
+def test_a_plugin_of_another_release_is_out_of_date(node, client):
+    written = [Path(file["path"]) for file in node.json("install", client)["files"]]
+    plugin = next(path for path in written if path.suffix in (".js", ".mjs"))
+    plugin.write_text(plugin.read_text().replace("idle", "nap"))
+    assert plugin.name in doctor(node.home)["client_out_of_date"].message
 
 
 def test_a_client_on_another_home_without_us_or_with_a_broken_config_is_named(node, tmp_path):

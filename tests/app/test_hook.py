@@ -19,8 +19,6 @@ STOP = ("hook", "stop", "--client", "claude-code", "--agent", "bob")
 
 @pytest.fixture(autouse=True)
 def interactive_claude_code(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("CLAUDE", "CODEX", "WORKSPACE_"))]:
-        monkeypatch.delenv(name)
     monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "cli")
 
 
@@ -117,6 +115,8 @@ def await_watcher(node, agent):
         ("claude-code", {"decision": "block", "reason": ONE}),
         ("codex", {"decision": "block", "reason": ONE}),
         ("gemini", {"decision": "deny", "reason": ONE}),
+        ("opencode", {"decision": "block", "reason": ONE}),
+        ("copilot", {"decision": "block", "reason": ONE}),
         ("cursor", {"followup_message": ONE}),
         ("vscode", {"hookSpecificOutput": {"hookEventName": "Stop", "decision": "block", "reason": ONE}}),
     ],
@@ -140,10 +140,11 @@ def test_input_that_makes_no_sense_does_not_stop_a_wake(node, ana, payload):
     assert node.cli(*STOP, stdin=payload).json["reason"] == ONE
 
 
-def test_a_turn_that_cursors_user_cut_off_does_not_go_on(node, ana):
+@pytest.mark.parametrize(("marks", "encoding"), [(0, "utf-8"), (1, "utf-8"), (2, "utf-8"), (2, "utf-16-le")])
+def test_a_turn_that_cursors_user_cut_off_does_not_go_on(node, ana, marks, encoding):
     ana.send("bob", "hello")
     stop = ("hook", "stop", "--client", "cursor", "--agent", "bob")
-    assert node.cli(*stop, stdin='{"status": "aborted"}'.encode("utf-8-sig")).out == ""
+    assert node.cli(*stop, stdin=("\ufeff" * marks + '{"status": "aborted"}\r\n').encode(encoding)).out == ""
     assert node.cli(*stop, stdin=b'{"status": "completed"}').json == {"followup_message": ONE}
 
 
@@ -252,7 +253,7 @@ def test_a_later_idle_hook_takes_over_from_an_earlier_one(node, ana, start_hook)
     ("variables", "payload"),
     [
         ({"CLAUDE_CODE_ENTRYPOINT": "sdk-cli"}, b"{}"),
-        ({"CLAUDE_CODE_SESSION_ATTENDED": "0"}, b"{}"),
+        ({"AGENT_COMM_MESSAGE_ID": "msg_1"}, b"{}"),
         ({}, b'{"cursor_version": "3"}'),
     ],
 )
@@ -280,9 +281,11 @@ def test_a_push_that_the_client_ignores_leaves_the_mail_and_the_hooks_wake(node,
 
 @pytest.fixture
 def codex(tmp_path, monkeypatch):
-    """A stand-in that notes its arguments, and fails while a file named `old` is beside it."""
+    """A stand-in that notes its arguments, and fails while a file named `old` is beside it, or once for `busy`."""
     script = tmp_path / "codex"
-    script.write_text('#!/bin/sh\n[ -e "${0%/*}/old" ] && exit 2\nprintf "%s|" "$@" >> "$0.log"\n')
+    script.write_text(
+        '#!/bin/sh\n[ -e "${0%/*}/old" ] && exit 2\n/bin/rm "${0%/*}/busy" && exit 1\nprintf "%s|" "$@" >> "$0.log"\n'
+    )
     script.chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path))
     (tmp_path / "codex.log").touch()
@@ -314,3 +317,23 @@ def test_a_codex_that_cannot_queue_leaves_the_wake_to_the_stop_hook(node, ana, c
     assert ran.code == 0
     assert "codex queue failed" in ran.err
     assert node.cli(*STOP).json["reason"] == ONE
+
+
+def test_a_codex_that_fails_to_queue_once_is_tried_again(node, ana, codex, start_hook):
+    codex.with_name("busy").touch()
+    ana.send("bob", "hello")
+    start_hook("hook", "idle", "--client", "codex", "--agent", "bob", payload='{"session_id": "t1"}')
+    assert wait_until(codex.read_text) == f"queue|--thread|t1|--message|{ONE}|"
+    assert not codex.with_name("busy").exists()
+
+
+def test_an_earlier_window_under_one_name_is_woken_once_the_later_has_closed(node, ana, codex, start_hook):
+    idle = ("hook", "idle", "--client", "codex", "--agent", "bob")
+    start_hook(*idle, payload='{"session_id": "earlier"}')
+    await_watcher(node, "bob")
+    later = start_hook(*idle, payload='{"session_id": "later"}')
+    await_watcher(node, f"window:codex:{os.getpid()}:later:bob")
+    later.kill()
+    later.wait()
+    ana.send("bob", "hello")
+    assert wait_until(codex.read_text) == f"queue|--thread|earlier|--message|{ONE}|"

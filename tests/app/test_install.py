@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import re
 import shlex
 import sys
 import tomllib
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_comm.install import jsonc, targets
+from agent_comm.install import jsonc, launch
 from agent_comm.node import files
 from agent_comm.node.messages import POSTMASTER
 from support.nodes import cli
@@ -23,10 +24,13 @@ PLACES = {
     "claude-desktop": (".config/Claude/claude_desktop_config.json", "mcpServers", None, None),
     "codex": (".codex/config.toml", "mcp_servers", ".codex/hooks.json", "Stop"),
     "gemini": (".gemini/settings.json", "mcpServers", ".gemini/settings.json", "AfterAgent"),
+    "copilot": (".copilot/mcp-config.json", "mcpServers", ".copilot/hooks/agent-comm-cli.json", "agentStop"),
+    "opencode": (".config/opencode/opencode.json", "mcp", None, None),
     "cursor": (".cursor/mcp.json", "mcpServers", ".cursor/hooks.json", "stop"),
     "vscode": (".config/Code/User/mcp.json", "servers", ".copilot/hooks/agent-comm.json", "Stop"),
 }
 GEMINI, CODEX = PLACES["gemini"][0], PLACES["codex"][0]
+CLAUDE, OPENCODE, POLICY = PLACES["claude-code"][2], PLACES["opencode"][0], ".gemini/policies/agent-comm.toml"
 
 COMMENTED = """\
 // Café settings
@@ -53,12 +57,6 @@ command = "x"
 [projects."/work"]
 trust_level = "trusted"
 """
-
-
-@pytest.fixture(autouse=True)
-def no_client_variables(monkeypatch):
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
-        monkeypatch.delenv(name, raising=False)
 
 
 def write(name, content):
@@ -89,8 +87,10 @@ def test_install_adds_the_server_and_hooks_once_and_remove_leaves_nothing(client
     servers, key, hooks, event = PLACES[client]
     assert install(client)["changed"]
     entry = read(servers)[key]["agent-comm"]
-    assert entry["command"] == sys.executable
-    assert entry["args"][3:] == ["--home", f"{Path.home()}/.agent-comm", "mcp", "--client", client, "--agent", "auto"]
+    words = entry["command"] if client == "opencode" else [entry["command"], *entry["args"]]
+    assert words[0] == sys.executable
+    options = ["--toolsets", "comm,team", "--client", client, "--agent", "auto"]
+    assert words[4:] == ["--home", f"{Path.home()}/.agent-comm", "mcp", *options]
     if hooks:
         assert f"hook stop --client {client} --agent auto" in json.dumps(read(hooks)["hooks"][event])
     before = tree()
@@ -164,13 +164,20 @@ def test_remove_keeps_what_was_added_to_a_toml_file_since(text, later):
         'mcp_servers = { other = { command = "x" } }',
         'mcp_servers.other.command = "x"\n[tui]\n',
         '[mcp_servers]\nother = { command = "x" }\nagent-comm = { url = "http://old/mcp" }\n',
+        '[mcp_servers.agent-comm]\n[mcp_servers.other]\ncommand = "x"\n[mcp_servers.agent-comm.tools.a]\nx = 1\n',
         '[mcp_servers."agent-comm"]\ncommand = "old"\n[tui]\n[mcp_servers.other]\ncommand = "x"\n',
     ],
 )
 def test_every_way_to_write_a_toml_table_is_merged_into(text):
     write(CODEX, text)
     install("codex")
-    assert set(read(CODEX)["mcp_servers"]["agent-comm"]) == {"command", "args"}
+    assert set(read(CODEX)["mcp_servers"]["agent-comm"]) == {
+        "command",
+        "args",
+        "required",
+        "startup_timeout_sec",
+        "tools",
+    }
     install("codex", "--remove")
     assert read(CODEX)["mcp_servers"] == {"other": {"command": "x"}}
 
@@ -258,6 +265,85 @@ def test_a_linked_config_stays_a_link():
     assert list(json.loads(real.read_text())) == ["a", "mcpServers"]
 
 
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_two_clients_whose_files_are_one_both_work_and_no_link_is_broken(link):
+    real = write("dotfiles/mcp.json", '{"mcpServers": {}}')
+    paths = [Path.home() / PLACES[client][0] for client in ("cursor", "claude-desktop")]
+    for path in paths:
+        path.parent.mkdir(parents=True)
+        link(real, path)
+    for client in ("cursor", "claude-desktop"):
+        assert "set for both" in cli("install", client).out
+        # So the server goes by the name that each client announces.
+        assert "--client" not in read("dotfiles/mcp.json")["mcpServers"]["agent-comm"]["args"]
+    assert "removed for both" in cli("install", "cursor", "--remove").out
+    assert real.read_text() == '{"mcpServers": {}}'
+    assert all(path.samefile(real) for path in paths)
+
+
+def test_two_clients_that_would_run_each_others_hooks_are_refused():
+    (Path.home() / ".codex").mkdir()
+    (Path.home() / ".codex/hooks.json").symlink_to(write(".claude/settings.json", "{}"))
+    before, ran = tree(), cli("install", "codex", "--json")
+    assert (ran.code, ran.json["error"], tree()) == (1, "client_config_invalid", before)
+    assert "one file" in ran.err
+
+
+APPROVALS = {
+    "claude-code": lambda: [rule.rpartition("__")[2] for rule in read(CLAUDE).get("permissions", {}).get("allow", [])],
+    "codex": lambda: list(read(CODEX)["mcp_servers"]["agent-comm"].get("tools", [])),
+    "gemini": lambda: read(POLICY)["rule"][0]["toolName"] if (Path.home() / POLICY).exists() else [],
+    "opencode": lambda: [key[11:] for key, rule in read(OPENCODE)["permission"].items() if rule == "allow"],
+    "copilot": lambda: re.findall(r"\w+_\w+", "".join(map(Path.read_text, Path.home().rglob("*approvals.json")))),
+}
+
+
+@pytest.mark.parametrize("client", APPROVALS)
+def test_install_approves_each_mail_and_team_tool_says_so_and_ask_takes_that_back(client):
+    said = cli("install", client, "--toolsets", "comm, team, state").out
+    approved = APPROVALS[client]()
+    assert {"comm_send", "comm_poll", "comm_ack", "team_handoff", "team_space"} < set(approved)
+    assert not [tool for tool in approved if re.search("secret|cleanup|deregister|signal|state_", tool)]
+    assert all(tool in said for tool in approved)
+    assert install(client)["approved"] == approved
+    install(client, "--toolsets", "comm")
+    assert APPROVALS[client]() == [tool for tool in approved if tool.startswith("comm_")]
+    assert install(client, "--ask")["approved"] == APPROVALS[client]() == []
+    install(client)
+    install(client, "--remove")
+    assert tree(backups=False) == {}
+
+
+def test_the_users_own_rules_stay_through_install_and_remove():
+    texts = {
+        CLAUDE: '{"permissions": {"allow": ["Bash(ls)", "mcp__agent-comm__comm_cleanup"], "deny": ["WebFetch"]}}',
+        OPENCODE + "c": '{"permission": {"*": "ask", "agent-comm_comm_send": "deny"}} // mine',
+        ".config/opencode/tui.json": '{"plugin": [["./mine.js", {}]]}',
+    }
+    for name, text in texts.items():
+        write(name, text)
+    write(CODEX, '[mcp_servers.agent-comm]\nstartup_timeout_sec = 9\ntools.comm_send.approval_mode = "prompt"\n')
+    for client in ("claude-code", "opencode", "codex"):
+        install(client)
+    assert read(CLAUDE)["permissions"]["allow"][:2] == ["Bash(ls)", "mcp__agent-comm__comm_cleanup"]
+    rules = read(OPENCODE + "c")["permission"]
+    assert [rules[f"agent-comm_comm_{tool}"] for tool in ("send", "poll", "cleanup")] == ["deny", "allow", "ask"]
+    entry = read(CODEX)["mcp_servers"]["agent-comm"]
+    modes = [entry["tools"][tool]["approval_mode"] for tool in ("comm_send", "comm_poll")]
+    assert (entry["startup_timeout_sec"], modes) == (9, ["prompt", "approve"])
+    for client in ("claude-code", "opencode"):
+        install(client, "--remove")
+    assert {name: (Path.home() / name).read_text() for name in texts} == texts
+
+
+def test_opencodes_one_word_for_every_tool_still_holds_for_the_others():
+    path = write(OPENCODE, '{"permission": "ask"}')
+    install("opencode")
+    assert next(iter(read(OPENCODE)["permission"].items())) == ("*", "ask")
+    install("opencode", "--remove")
+    assert path.read_text() == '{"permission": "ask"}'
+
+
 def test_the_clients_own_variables_move_their_files(monkeypatch, tmp_path):
     for variable, client in {
         "CLAUDE_CONFIG_DIR": "Claude Code",
@@ -267,7 +353,8 @@ def test_the_clients_own_variables_move_their_files(monkeypatch, tmp_path):
         monkeypatch.setenv(variable, str(tmp_path))
         install(client)
     written = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
-    assert written == {".claude.json", "settings.json", "config.toml", "hooks.json", ".gemini/settings.json"}
+    gemini = {".gemini/settings.json", ".gemini/policies/agent-comm.toml"}
+    assert written == {".claude.json", "settings.json", "config.toml", "hooks.json", *gemini}
     assert tree() == {}
 
 
@@ -281,14 +368,14 @@ def test_a_home_with_shell_characters_stays_one_argument(tmp_path):
 
 def test_a_windows_command_is_quoted_for_the_clients_shell():
     words = [r"C:\Program Files\python.exe", "--home", r"C:\mail"]
-    assert targets._windows_line(words, "claude-code") == '"C:/Program Files/python.exe" --home C:/mail'
-    assert targets._windows_line(words, "gemini") == '& "C:/Program Files/python.exe" --home C:/mail'
+    assert launch._windows_line(words, "claude-code") == '"C:/Program Files/python.exe" --home C:/mail'
+    assert launch._windows_line(words, "gemini") == '& "C:/Program Files/python.exe" --home C:/mail'
 
 
 @pytest.mark.parametrize(
     ("arguments", "code", "words"),
     [
-        (["emacs"], 1, "claude-code, claude-desktop, codex, gemini, cursor, vscode"),
+        (["emacs"], 1, "claude-code, claude-desktop, codex, gemini, opencode, copilot, cursor, vscode"),
         (["codex", "--agent", "a b"], 1, "letters"),
         (["codex", "--agent", POSTMASTER], 1, "notices"),
         (["codex", "--toolsets", "nope"], 1, "comm"),

@@ -61,6 +61,6 @@ def test_a_name_with_another_agents_past_cannot_be_taken_but_an_earlier_own_one_
 def test_hooks_and_message_files_know_a_renamed_agent(node):
     node.client("bob").rename("robert")
     node.json("send", "ana", "robert", "by spool")
-    assert glance.might_wake(node.spool.home, "claude-code", "robert")
+    assert glance.has_work(node.spool.home, "stop", "claude-code", "robert")
     id = node.json("--transport", "file", "send", "ana", "robert", "by file")["message_id"]
     assert [m["id"] for m in node.json("--transport", "file", "poll", "bob")["messages"]] == [id]

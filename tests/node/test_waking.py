@@ -1,12 +1,13 @@
 import contextlib
+import random
+from functools import partial
+from unittest import mock
 
 import pytest
 
 from agent_comm.node import glance, inbox, registry, sending, waking
 from agent_comm.node.messages import Draft
 from agent_comm.node.opening import open_spool
-from agent_comm.node.windows import claims
-from agent_comm.node.windows.claims import Process, Window
 
 
 @pytest.fixture
@@ -49,13 +50,81 @@ def test_the_rest_of_a_burst_wakes_only_if_the_first_wake_is_long_ignored(spool,
     assert waking.claim(spool, "bob", way) is None
 
 
-def test_mail_that_was_read_wakes_nobody_even_when_it_is_offered_again(spool, clock, mail):
-    mail(2)
-    first, _ = inbox.poll(spool, "bob")
-    inbox.nack(spool, "bob", first.id)
+def test_mail_that_its_reader_gave_back_wakes_nobody(spool, clock, mail):
+    mail()
+    inbox.nack(spool, "bob", inbox.poll(spool, "bob")[0].id)
     clock.advance(61)
     assert inbox.has_mail(spool, "bob")
     assert waking.claim(spool, "bob", "stop") is None
+
+
+@pytest.mark.parametrize("way", ["stop", "idle"])
+def test_mail_whose_lease_runs_out_wakes_once_for_each_attempt_that_is_left(spool, clock, mail, way):
+    mail()
+    woken = []
+    for _ in range(4):
+        woken.append((bool(waking.claim(spool, "bob", way)), bool(waking.claim(spool, "bob", way))))
+        inbox.poll(spool, "bob")
+        assert waking.claim(spool, "bob", way) is None
+        clock.advance(61)
+    assert woken == [(True, False)] * 3 + [(False, False)]
+
+
+def cut_off(spool, failed):
+    with spool.write() as tx:
+        waking.cut_off(tx, "bob", failed=failed)
+
+
+def seconds_until_woken(spool, clock):
+    began = clock()
+    while not waking.claim(spool, "bob", "idle"):
+        assert clock() - began < 1000
+        clock.advance(5)
+    return clock() - began
+
+
+def test_a_wake_whose_turn_fails_is_repeated_at_growing_intervals(spool, clock, mail):
+    mail()
+    waits = []
+    for _ in range(9):
+        waits.append(seconds_until_woken(spool, clock))
+        cut_off(spool, failed=True)
+    assert waits == [0, 5, 10, 20, 40, 80, 160, 300, 300]
+    assert waking.claim(spool, "bob", "stop")
+    clock.advance(4000)
+    assert waking.claim(spool, "bob", "idle") is None
+
+
+def test_after_its_user_stops_a_turn_new_mail_wakes_at_once_and_the_old_only_later(spool, clock, mail):
+    mail()
+    assert waking.claim(spool, "bob", "idle")
+    cut_off(spool, failed=False)
+    assert seconds_until_woken(spool, clock) == waking.BURST_SECONDS
+    cut_off(spool, failed=False)
+    mail()
+    assert waking.claim(spool, "bob", "idle").count == 2
+
+
+@pytest.mark.parametrize(("failed", "woken"), [(True, True), (False, False)])
+def test_only_a_turn_that_failed_gives_up_the_mail_that_it_had_polled(spool, mail, failed, woken):
+    mail()
+    waking.claim(spool, "bob", "idle")
+    (message,) = inbox.poll(spool, "bob")
+    cut_off(spool, failed)
+    assert bool(waking.claim(spool, "bob", "idle")) is woken
+    inbox.ack(spool, "bob", [message.id])
+
+
+def test_between_tool_calls_only_high_mail_is_announced_once_and_the_turns_end_still_tells_of_it(spool, mail):
+    mail()
+    assert waking.claim(spool, "bob", "tool") is None
+    mail(priority="high")
+    assert waking.claim(spool, "bob", "push")
+    assert "1 high-priority message is waiting" in waking.claim(spool, "bob", "tool").text
+    assert waking.claim(spool, "bob", "tool") is None
+    mail(priority="urgent")
+    assert waking.claim(spool, "bob", "tool").count == 2
+    assert waking.claim(spool, "bob", "stop").count == 3
 
 
 def test_mail_past_its_ttl_wakes_nobody(spool, clock, mail):
@@ -109,84 +178,26 @@ def test_mail_that_may_not_wake_is_neither_a_reason_nor_counted(spool, mail, mon
     assert waking.claim(spool, "bob", "stop").count == 1
 
 
-def test_the_glance_agrees_with_the_decision(spool, clock, mail, monkeypatch):
-    monkeypatch.setattr(glance.time, "time", clock)
-    seen = []
-    for step in (
-        lambda: mail(to="ana"),
-        mail,
-        lambda: waking.claim(spool, "bob", "push"),
-        lambda: waking.claim(spool, "bob", "stop"),
-        mail,
-        lambda: drain(spool),
-    ):
-        step()
-        seen.append(glance.might_wake(spool.home, "codex", "bob"))
-        assert seen[-1] == waking.is_due(spool, "bob", "stop")
-    assert seen == [False, True, True, False, True, False]
+STEPS = ("other", "mail", "high", "push", "stop", "idle", "tool", "poll", "drain", "wait", "fail", "interrupt")
 
 
-@pytest.fixture
-def open_window(spool):
-    with contextlib.ExitStack() as stack:
-
-        def claim(pid, client="gemini", folder="/srv/shop", thread=""):
-            window = Window(client, folder, Process(pid, client), thread)
-            return stack.enter_context(contextlib.closing(claims.claim(spool, window)))
-
-        yield claim
-
-
-def find(spool, *ancestors, client="gemini", folders=(), thread=""):
-    chain = [Process(*ancestor) for ancestor in ancestors]
-    return claims.find(spool, client, chain, folders, thread, by_folder=client == "cursor")
-
-
-def test_a_hook_belongs_to_the_nearest_client_above_it_and_never_to_a_neighbour(spool, open_window):
-    first, second = open_window(10), open_window(20)
-    assert (first.agent, second.agent) == ("gemini-shop", "gemini-shop-2")
-    assert find(spool, (21, "bash"), (20, "gemini"), (10, "gemini")) == "gemini-shop-2"
-    assert find(spool, (30, "gemini"), (10, "gemini"), folders=["/srv/shop"]) is None
-    assert find(spool, (10, "gemini"), client="claude-code") is None
-    first.close()
-    assert find(spool, (10, "gemini")) is None
-
-
-def test_cursor_windows_are_told_apart_by_folder(spool, open_window):
-    open_window(10, "cursor")
-    assert find(spool, (99, "helper"), client="cursor") == "cursor-shop"
-    open_window(20, "cursor", "/srv/blog")
-    assert find(spool, (99, "helper"), client="cursor", folders=["/srv/blog"]) == "cursor-blog"
-    assert find(spool, (99, "helper"), client="cursor", folders=["/srv/other"]) is None
-
-
-def test_a_restarted_server_keeps_its_name_though_a_lower_one_is_free(open_window):
-    for session in (open_window(10), open_window(20)):
-        session.close()
-    assert open_window(20).agent == "gemini-shop-2"
-    assert open_window(30).agent == "gemini-shop"
-
-
-def test_a_thread_keeps_its_name_until_another_needs_it(spool, clock, open_window):
-    open_window(10, "codex", thread="one").close()
-    assert open_window(10, "codex", thread="two").agent == "codex-shop-2"
-    assert open_window(10, "codex", thread="two").agent == "codex-shop-2"
-    clock.advance(60)
-    assert find(spool, client="codex", thread="one") == "codex-shop"
-    assert open_window(10, "codex", thread="three").agent == "codex-shop"
-    assert find(spool, (10, "codex"), client="codex", thread="one") is None
-
-
-@pytest.mark.parametrize("threads", [("one", ""), ("", "one")])
-def test_a_server_that_is_not_told_its_thread_still_agrees_with_the_hooks(spool, open_window, threads):
-    open_window(20, "codex", thread="another")
-    assert [open_window(10, "codex", thread=thread).agent for thread in threads] == ["codex-shop-2"] * 2
-    assert find(spool, client="codex", thread="one") == "codex-shop-2"
-
-
-def test_a_new_window_is_told_of_mail_that_the_last_one_ignored(spool, mail, open_window):
-    old = open_window(10)
-    mail(to=old.agent)
-    assert waking.claim(spool, old.agent, "stop")
-    old.close()
-    assert waking.claim(spool, open_window(20).agent, "idle").count == 1
+@pytest.mark.parametrize("seed", range(6))
+def test_the_glance_never_rules_out_a_wake_that_is_due_and_sees_nothing_once_it_is_given(spool, clock, mail, seed):
+    steps = {
+        "other": lambda: mail(to="ana"),
+        "mail": mail,
+        "high": lambda: mail(priority="high"),
+        "poll": lambda: inbox.poll(spool, "bob", 1),
+        "drain": lambda: drain(spool),
+        "wait": lambda: clock.advance(61),
+        "fail": lambda: cut_off(spool, failed=True),
+        "interrupt": lambda: cut_off(spool, failed=False),
+    }
+    with mock.patch.object(glance, "time", mock.Mock(time=clock)):
+        for step in random.Random(seed).choices(STEPS, k=80):
+            clock.advance(0.01)
+            steps.get(step, partial(waking.claim, spool, "bob", step))()
+            for way in ("stop", "tool"):
+                seen = glance.has_work(spool.home, way, "codex", "bob")
+                assert seen >= waking.is_due(spool, "bob", way)
+                assert glance.has_work(spool.home, way, "codex", "bob") == waking.is_due(spool, "bob", way)

@@ -1,7 +1,6 @@
 """Plugging agent-comm into an MCP client, and the hooks that the client then runs."""
 
 import sys
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -27,7 +26,10 @@ def install(
     agent: Annotated[
         str, typer.Option(metavar="NAME", help="The agent that it acts as; auto gives each window its own.")
     ] = clients.AUTO,
-    toolsets: Annotated[str | None, typer.Option(metavar="A,B", help="Which tools to offer. Default: comm.")] = None,
+    toolsets: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Which tools to offer. Default: comm,team.")
+    ] = None,
+    ask: Annotated[bool, typer.Option("--ask", help="Approve no tool ahead, so that the client asks you.")] = False,
     show: Annotated[bool, typer.Option("--print", help="Only show what would be added.")] = False,
     remove: Annotated[bool, typer.Option("--remove", help="Take agent-comm out again.")] = False,
     url: Annotated[
@@ -38,55 +40,56 @@ def install(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add the MCP server and the hooks that wake an agent to a client's config."""
-    from agent_comm.install import saving, targets
+    """Add the MCP server, approvals for its mail tools, and the hooks that wake an agent to a client's config."""
+    from agent_comm.install import installing, targets
+    from agent_comm.install.launch import DEFAULT_TOOLSETS, Launch
 
     if (show and remove) or (url is not None and not show) or (token is not None and url is None):
         raise typer.BadParameter("--url goes with --print, --token with --url, and --remove with none of them")
     client, home = clients.named(client), ctx.obj.home
-    agent = clients.AUTO if clients.is_auto(agent) else names.spelling(agent)
+    agent = clients.AUTO if clients.is_auto(agent) else names.spelling(names.without_mention(agent))
     if not remove and url is None:
-        _check(home, agent, toolsets)
-    found = targets.of(targets.Launch(client, home, agent, toolsets))
+        _check(home, agent)
+    launch = Launch(client, home, agent, DEFAULT_TOOLSETS if remove else toolsets or DEFAULT_TOOLSETS, ask)
+    found = targets.of(launch)
     if url is not None:
-        server = targets.over_http(client, url, values.label(token or "TOKEN", "The token", 1024))
-        _show(client, [replace(found[0], server=server, hooks={})], as_json)
+        bearer = values.label(token or "TOKEN", "The token", 1024)
+        _show(client, [targets.over_http(found[0], client, url, bearer)], as_json)
         if not token:
             print("For TOKEN, run on the relay's device: agent-comm token create AGENT", file=sys.stderr)
         return
     if show:
         _show(client, found, as_json)
         return
-    changes = [saving.plan(target, client, remove=remove) for target in found]
-    saving.apply(changes)
+    done = installing.run(launch, remove=remove)
+    changes = done.changes
     changed = [change for change in changes if change.action != "unchanged"]
     lines = [f"{c.action.title()} {c.path}" + (f" (backup: {c.backup.name})" if c.backup else "") for c in changed]
+    lines += done.notes
     if not changed:
         lines.append(f"Nothing to change: agent-comm is {'not' if remove else 'already'} installed in {client}.")
     else:
-        lines.append(f"Restart {client} for it to take effect." if remove else saving.next_step(client))
+        lines.append(f"Restart {client} for it to take effect." if remove else installing.next_step(client))
     listed = [{"path": str(c.path), "action": c.action, "backup": c.backup and str(c.backup)} for c in changes]
     result = {"success": True, "client": client, "changed": bool(changed), "files": listed}
+    result |= {"approved": done.approved, "notes": done.notes}
     output.result(result, as_json, "\n".join(lines))
 
 
-def _check(home: Home, agent: str, toolsets: str | None) -> None:
+def _check(home: Home, agent: str) -> None:
     """What would otherwise fail only later, inside the client."""
-    from agent_comm.install import targets
+    from agent_comm.install import launch
 
     if names.key(agent) == POSTMASTER:
         raise InvalidInput(f"The name {POSTMASTER} is kept for notices. Choose another.", code="invalid_name")
-    targets.check_home(home)
-    if toolsets:
-        from agent_comm.mcp import tools
-
-        tools.load(toolsets)
+    launch.check_home(home)
 
 
 def _show(client: str, found: "list[Target]", as_json: bool) -> None:
     from agent_comm.install import merging
 
-    shown = [{"path": str(target.path), "snippet": merging.snippet(target)} for target in found]
+    shown = [{"path": str(target.path), "snippet": merging.snippet(target, client)} for target in found]
+    shown = [file for file in shown if file["snippet"]]
     if as_json:
         output.json({"success": True, "client": client, "files": shown})
         return
@@ -101,7 +104,7 @@ def hook(
     ctx: typer.Context,
     event: Annotated[
         str | None,
-        typer.Argument(metavar="EVENT", help="stop: go on if there is new mail. idle: wait for mail. start: Codex's."),
+        typer.Argument(metavar="EVENT", help="What has happened in the client, such as start, tool or stop."),
     ] = None,
     client: Annotated[str | None, typer.Option("--client", metavar="CLIENT", help="The client that runs it.")] = None,
     agent: Annotated[
@@ -109,7 +112,7 @@ def hook(
     ] = clients.AUTO,
     as_json: JsonFlag = False,
 ) -> None:
-    """Tell a client's agent that mail waits. `install` sets the client up to run this."""
+    """Tell a client's agent that mail waits, and note what it is doing. `install` sets the client up to run this."""
     from agent_comm.wake.hook import Hook, run
 
     raise typer.Exit(run(Hook(event, client, agent, as_json), ctx.obj.home))

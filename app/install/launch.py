@@ -1,0 +1,104 @@
+"""The commands with which a client starts our server and hooks."""
+
+import json
+import os
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from importlib import resources
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import values
+from agent_comm.node.errors import InvalidInput
+from agent_comm.node.home import Home
+
+DEFAULT_TOOLSETS = "comm,team"
+HOOK_SECONDS = 30
+# Only the tools of these toolsets are ever approved ahead.
+_APPROVED_TOOLSETS = ("comm", "team")
+
+
+def program(home: Home) -> list[str]:
+    # -P keeps a project's own json.py or mcp/ from being imported in place of ours.
+    return [sys.executable, "-P", "-m", "agent_comm", "--home", str(home.path)]
+
+
+def check_home(home: Home) -> None:
+    """Whether `program` can stand for it."""
+    if home.spool != Home(home.path).spool:
+        raise InvalidInput(
+            "AGENT_COMM_DB_PATH is set, but clients and services do not get it, so they would open another spool. "
+            "Unset it, and name the spool's folder with --home."
+        )
+    values.text(str(home.path), "The home's path")
+
+
+def tool_names(toolsets: str = DEFAULT_TOOLSETS, *, always_asks: bool = False) -> list[str]:
+    """The tools of these toolsets that may be approved ahead; or, with `always_asks`, those that never may."""
+    from agent_comm.mcp import tools
+
+    chosen = ",".join(name for name in tools.toolset_names(toolsets) if name in _APPROVED_TOOLSETS)
+    return [tool.name for tool in tools.load(chosen) if tool.always_asks == always_asks] if chosen else []
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How a client starts us. Clients strip the environment and run in any folder, so nothing depends on either."""
+
+    client: str
+    home: Home
+    agent: str
+    toolsets: str = DEFAULT_TOOLSETS
+    ask: bool = False
+    """Whether the client is to ask its user before each tool call."""
+
+    @property
+    def approved(self) -> list[str]:
+        return [] if self.ask else tool_names(self.toolsets)
+
+    @property
+    def _options(self) -> list[str]:
+        return ["--client", self.client, "--agent", self.agent]
+
+    def server(self, *, names_client: bool = True) -> Json:
+        """Without `names_client`, the server goes by the name that the client announces."""
+        from agent_comm.mcp import tools
+
+        toolsets = ",".join(tools.toolset_names(self.toolsets))
+        words = [*program(self.home), "mcp", "--toolsets", toolsets, *self._options[0 if names_client else 2 :]]
+        if self.client == "opencode":
+            return {"type": "local", "command": words}
+        kind = {"type": "stdio"} if self.client in ("claude-code", "cursor", "vscode") else {}
+        return {**kind, "command": words[0], "args": words[1:]}
+
+    def hook(self, event: str, **options: object) -> Json:
+        words = [*program(self.home), "hook", event, *self._options]
+        line = _windows_line(words, self.client) if os.name == "nt" else shlex.join(words)
+        if self.client == "copilot":
+            shell = "powershell" if os.name == "nt" else "bash"
+            return {"type": "command", shell: line, "timeoutSec": HOOK_SECONDS, **options}
+        return {"type": "command", "command": line, "timeout": HOOK_SECONDS, **options}
+
+    def plugin(self, name: str) -> str:
+        """The text of one of the scripts in plugins/."""
+        folder = resources.files("agent_comm.install.plugins")
+        head = (
+            f"// Written by `agent-comm install {self.client}`, which replaces any changes.\n"
+            f"const PROGRAM = {json.dumps(program(self.home))};\nconst OPTIONS = {json.dumps(self._options)};\n"
+        )
+        return "\n".join([head, *((folder / file).read_text("utf-8") for file in ("hooks.js", name))])
+
+
+def _windows_line(words: list[str], client: str) -> str:
+    """Forward slashes and double quotes suit Git Bash, cmd and PowerShell alike."""
+    words = [word.replace("\\", "/") for word in words]
+    line = " ".join(word if re.fullmatch(r"[\w:/.-]+", word) else f'"{word}"' for word in words)
+    return f"& {line}" if line.startswith('"') and client != "claude-code" else line
+
+
+def hook_command(entry: object, client: str) -> str | None:
+    """The command line of an entry in a client's list of hooks, if it is one of ours for that client."""
+    lines = (entry.get(key) for key in ("command", "bash", "powershell")) if isinstance(entry, dict) else ()
+    ours = rf"agent[_-]comm\b.* hook [\w-]+ .*--client[ =]{client}\b"
+    return next((line for line in lines if isinstance(line, str) and re.search(ours, line)), None)

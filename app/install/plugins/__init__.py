@@ -1,0 +1,1 @@
+"""The scripts that `install` writes for clients whose hooks are JavaScript. Each begins with hooks.js."""

@@ -1,0 +1,76 @@
+"""The name under which a server acts for a window, with `--agent auto`."""
+
+import threading
+from dataclasses import replace
+
+from agent_comm.node.sessions import Session
+from agent_comm.node.spool import Spool
+from agent_comm.node.windows import claims
+
+
+class WindowName:
+    """It follows the window, whose hooks give it another name when an earlier conversation is resumed in it.
+
+    Its methods block, and may be called from any thread.
+    """
+
+    def __init__(self, spool: Spool, window: claims.Window) -> None:
+        self._spool = spool
+        self._window = window
+        self._presence: Session | None = None
+        self._lock = threading.Lock()
+        self.name = ""
+
+    def hold(self) -> str:
+        """The window's name. A window that has closed may finish its turn, but no longer counts as live."""
+        with self._lock:
+            with self._spool.read() as db:
+                row = claims.row_of(db, self.name) if self.name else claims.closed_row(db, self._window)
+            if row is not None and claims.is_held_by(row, self._window) and (row["closed"] or self._presence):
+                self.name = str(row["agent"])
+                if row["closed"]:
+                    self.close()
+                return self.name
+            self.close()
+            self._presence = claims.claim(self._spool, self._window)
+            self.name = self._presence.agent
+            if not self._window.shares_process:
+                # The thread that this server was told at its start is the first of many.
+                self._window = replace(self._window, thread="")
+            return self.name
+
+    def tend(self) -> str:
+        """As `hold`, but the thread of a shared process takes a name only when it calls a tool."""
+        if not self._window.shares_process:
+            return self.hold()
+        with self._lock, self._spool.read() as db:
+            row = claims.row_of(db, self.name)
+            if row is None or row["closed"] or not claims.is_held_by(row, self._window):
+                self.close()
+        return self.name
+
+    def close(self) -> None:
+        if self._presence is not None:
+            self._presence.close()
+            self._presence = None
+
+
+class HeadlessName:
+    """A headless run's name, which is registered only if the run calls a tool."""
+
+    def __init__(self, spool: Spool, window: claims.Window) -> None:
+        self._spool = spool
+        self._window = window
+        self._presence: Session | None = None
+        self.name = claims.headless_name(window)
+
+    def hold(self) -> str:
+        self._presence = self._presence or claims.claim_headless(self._spool, self._window, self.name)
+        return self.name
+
+    def tend(self) -> str:
+        return self.name
+
+    def close(self) -> None:
+        if self._presence is not None:
+            self._presence.close()

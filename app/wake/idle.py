@@ -1,0 +1,139 @@
+"""The `idle` hook, which runs beside a window and starts a turn in it when mail comes."""
+
+import contextlib
+import json
+import time
+from collections.abc import Generator, Iterator
+
+from agent_comm.node import inbox, registry, sessions, waking
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.troubles import PASSING
+from agent_comm.node.windows import activity, claims
+from agent_comm.wake import clients, codex, turns
+from agent_comm.wake.hook import tell
+from agent_comm.wake.window import HookWindow
+
+# How long a turn must look ended before it counts as cut off. Its own hooks report a normal end sooner.
+_CUT_OFF_SECONDS = 1.5
+_MAX_RETRY_SECONDS = 60.0
+_MAX_USAGE_ERRORS = 3
+# A window's server may start after its first hook, or be restarted under it.
+_SERVER_SECONDS = 60.0
+# Our plugins for these report the end of every turn. A report can be lost, so a wake waits for one only so long.
+_REPORT_EVERY_END = ("opencode", "copilot")
+# Claude Code starts a turn when the hook ends with this status, and shows the agent its stderr.
+_REWAKE = 2
+
+
+def wait(window: HookWindow) -> int | None:
+    if window.hook.client == "codex":
+        _queue_wakes(window)
+        return None
+    # Only a conversation's start has a source. A config without a `start` hook relies on this.
+    if window.payload.text("source"):
+        window.introduce()
+    with contextlib.closing(_Watcher(window).wakes()) as wakes:
+        for wake in wakes:
+            if window.hook.client == "claude-code":
+                told, status = tell("stderr", wake.text), _REWAKE
+            else:
+                told, status = tell("stdout", json.dumps(clients.continuation(window.hook.client, wake.text))), 0
+            if told:
+                return status
+            waking.withdraw(window.spool, wake)
+            break
+    return None
+
+
+def _queue_wakes(window: HookWindow) -> None:
+    """Codex tells its server of a thread only when a tool is called, so this process stands for the agent."""
+    spool, known, failures = window.spool, window.agent(), 0
+    if known and window.payload.text("hook_event_name") == "Stop" and window.is_closed(known):
+        return
+    presence = registry.attach(spool, window.hook.agent) if window.hook.agent else claims.claim(spool, window.window)
+    with contextlib.closing(presence):
+        for wake in _Watcher(window).wakes():
+            try:
+                codex.queue(window.ancestry, window.payload.thread, wake.text)
+                failures = 0
+            except BaseException as error:
+                waking.withdraw(spool, wake)
+                failures += 1
+                is_hopeless = isinstance(error, codex.CannotQueue) and failures >= _MAX_USAGE_ERRORS
+                if is_hopeless or not isinstance(error, AgentCommError):
+                    raise
+                time.sleep(min(2.0 ** min(failures - 2, 10), _MAX_RETRY_SECONDS))
+
+
+class _Watcher:
+    def __init__(self, window: HookWindow) -> None:
+        self._window = window
+        self._spool = window.spool
+        self._ended_at: float | None = None
+        self._turn_began_at: float | None = None
+
+    def wakes(self) -> Generator[waking.Wake, None, None]:
+        """Until the window has gone, or has started this hook anew."""
+        key = f"{self._window.window.key}:{self._window.hook.key}"
+        with contextlib.closing(waking.watch_window(self._spool, key)) as own:
+            while (agent := self._await_agent(own)) and not self._window.is_closed(agent):
+                yield from self._wakes_of(agent, own)
+
+    def _is_wanted(self, own: sessions.Session) -> bool:
+        return self._window.ancestry.is_intact() and not own.is_superseded()
+
+    def _await_agent(self, own: sessions.Session) -> str | None:
+        deadline = time.monotonic() + (0 if self._window.hook.client == "codex" else _SERVER_SECONDS)
+        while self._is_wanted(own):
+            if (agent := self._window.agent()) or time.monotonic() >= deadline:
+                return agent
+            time.sleep(0.5)
+        return None
+
+    def _wakes_of(self, agent: str, own: sessions.Session) -> Iterator[waking.Wake]:
+        """While the window has this name. Of several windows under one name, the latest to start watching wakes."""
+        spool, window, gathered = self._spool, self._window, False
+        if window.hook.client in _REPORT_EVERY_END and not ((row := window.own_row(agent)) and row["activity"]):
+            window.report(agent, "idle")
+        with contextlib.closing(waking.watch(spool, agent)) as watch, inbox.bell(spool, agent) as bell:
+            while self._is_wanted(own) and window.agent() == agent:
+                try:
+                    if window.is_closed(agent):
+                        return
+                    is_ready = self._is_between_turns(agent) and window.takes_wakes(agent) and not watch.is_superseded()
+                    if is_ready and gathered and (wake := waking.claim(spool, agent, "idle")):
+                        yield wake
+                    gathered = is_ready and waking.is_due(spool, agent, "idle")
+                except AgentCommError as error:
+                    # Only a turn starts this hook again, and it is this hook that would start one.
+                    if error.code not in PASSING:
+                        raise
+                    gathered = False
+                if gathered:
+                    time.sleep(waking.GATHER_SECONDS)
+                else:
+                    bell.wait()
+
+    def _is_between_turns(self, agent: str) -> bool:
+        """False while a turn is known to run, since its end will announce the mail. Records what no hook reports."""
+        window, row = self._window, self._window.own_row(agent)
+        in_turn = row is not None and row["activity"] in ("working", "blocked")
+        turn = turns.observe(window.hook.client, row["pid"], window.payload) if row and in_turn else None
+        if window.hook.client in _REPORT_EVERY_END:
+            self._turn_began_at = (self._turn_began_at or time.monotonic()) if in_turn else None
+            return not self._turn_began_at or time.monotonic() - self._turn_began_at > waking.BURST_SECONDS
+        if row is None or turn is None or turn in ("working", "blocked"):
+            self._ended_at = None
+            # Only Claude Code's record knows of prompts, and no hook says that one has been answered.
+            if row and turn and turn != row["activity"] and window.hook.client == "claude-code":
+                with self._spool.write() as tx:
+                    activity.change(tx, agent, row["activity"], "blocked" if turn == "blocked" else "working")
+            return turn is None
+        self._ended_at = self._ended_at or time.monotonic()
+        if time.monotonic() - self._ended_at < _CUT_OFF_SECONDS:
+            return False
+        with self._spool.write() as tx:
+            if activity.change(tx, agent, row["activity"], "idle"):
+                waking.cut_off(tx, agent, failed=turn == "failed")
+        self._ended_at = None
+        return True

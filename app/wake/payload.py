@@ -1,0 +1,62 @@
+"""The JSON that a client gives a hook, in the same terms for every client. Hooks load this, so it imports little."""
+
+import json
+import os
+import re
+
+from agent_comm.node import files
+
+# Gemini CLI runs a subagent inside a call of this tool, and does not mark the subagent's own calls.
+GEMINI_SUBAGENT_TOOL = "invoke_agent"
+
+
+def checked_thread(value: object) -> str:
+    """A client's id for a conversation, or empty if it is not fit to stand on a command line."""
+    return value if isinstance(value, str) and re.fullmatch(r"\w[\w.-]{0,127}", value, re.ASCII) else ""
+
+
+class Payload:
+    """Input that makes no sense counts as empty, since it must not stop a wake."""
+
+    def __init__(self, given: bytes) -> None:
+        try:
+            fields = json.loads(files.decode(given))
+        except (ValueError, RecursionError):
+            fields = None
+        self._fields: dict[str, object] = fields if isinstance(fields, dict) else {}
+        self.thread = checked_thread(self.text("conversation_id") or self.text("session_id") or self.text("sessionId"))
+
+    def text(self, key: str) -> str:
+        value = self._fields.get(key)
+        return value if isinstance(value, str) and "\0" not in value else ""
+
+    @property
+    def folders(self) -> list[str]:
+        """The likeliest first."""
+        roots = self._fields.get("workspace_roots")
+        paths = [*(roots if isinstance(roots, list) else []), self.text("cwd"), "."]
+        return [path for path in paths if path and isinstance(path, str) and "\0" not in path]
+
+    @property
+    def is_from_subagent(self) -> bool:
+        return bool(self.text("agent_id") or self.text("agentId"))
+
+    @property
+    def ends_subagent(self) -> bool:
+        return self.text("tool_name") == GEMINI_SUBAGENT_TOOL
+
+    @property
+    def follows_wake(self) -> bool:
+        """Whether the turn that ends had been made to go on by a hook."""
+        return self._fields.get("stop_hook_active") is True
+
+    def is_borrowed(self, client: str) -> bool:
+        """Whether another program ran this client's hook.
+
+        Editors read Claude Code's hooks, and VS Code and Copilot CLI each other's.
+        """
+        if client == "claude-code":
+            return "cursor_version" in self._fields or "timestamp" in self._fields
+        if client == "vscode":
+            return os.environ.get("COPILOT_CLI") == "1"
+        return client == "copilot" and "hook_event_name" in self._fields and "sessionId" not in self._fields

@@ -1,0 +1,233 @@
+import contextlib
+
+import pytest
+
+from agent_comm.node import inbox, registry, renaming, reports, sending, tidying, waking
+from agent_comm.node.messages import Draft
+from agent_comm.node.settings import DAY
+from agent_comm.node.windows import claims, history
+from agent_comm.node.windows.claims import Process, Window
+
+
+@pytest.fixture
+def open_window(spool):
+    with contextlib.ExitStack() as stack:
+
+        def claim(pid, client="gemini", folder="/srv/shop", thread="", started_at=0):
+            window = Window(client, folder, Process(pid, client, started_at), thread)
+            return stack.enter_context(contextlib.closing(claims.claim(spool, window)))
+
+        yield claim
+
+
+def start(spool, pid, thread, client="gemini", folder="/srv/shop"):
+    """As a `start` hook does."""
+    process = Process(pid, client)
+    return claims.introduce(spool, Window(client, folder, process, thread), [process])
+
+
+def send(spool, sender, to, body="hello", **fields):
+    return sending.send(spool, sender, Draft(to, body, **fields)).id
+
+
+def registered(spool):
+    return {agent["agent_id"]: agent for agent in reports.agents(spool)["agents"]}
+
+
+def find(spool, *ancestors, client="gemini", folders=(), thread=""):
+    chain = [Process(*ancestor) for ancestor in ancestors]
+    return claims.find(spool, client, chain, folders, thread, by_folder=client == "cursor")
+
+
+def test_a_hook_belongs_to_the_nearest_client_above_it_and_never_to_a_neighbour(spool, open_window):
+    first, second = open_window(10), open_window(20)
+    assert (first.agent, second.agent) == ("gemini-shop", "gemini-shop-2")
+    assert find(spool, (21, "bash"), (20, "gemini"), (10, "gemini")) == "gemini-shop-2"
+    assert find(spool, (30, "gemini"), (10, "gemini"), folders=["/srv/shop"]) is None
+    assert find(spool, (10, "gemini"), client="claude-code") is None
+    first.close()
+    assert find(spool, (10, "gemini")) is None
+
+
+def test_cursor_windows_are_told_apart_by_folder(spool, open_window):
+    open_window(10, "cursor")
+    assert find(spool, (99, "helper"), client="cursor") == "cursor-shop"
+    open_window(20, "cursor", "/srv/blog")
+    assert find(spool, (99, "helper"), client="cursor", folders=["/srv/blog"]) == "cursor-blog"
+    assert find(spool, (99, "helper"), client="cursor", folders=["/srv/other"]) is None
+
+
+def test_a_restarted_server_keeps_its_name_though_a_lower_one_is_free(open_window):
+    for session in (open_window(10), open_window(20)):
+        session.close()
+    assert open_window(20).agent == "gemini-shop-2"
+    assert open_window(30).agent == "gemini-shop"
+
+
+def test_a_thread_keeps_its_name_until_another_needs_it(spool, clock, open_window):
+    assert start(spool, 10, "one", "codex") == "codex-shop"
+    assert open_window(10, "codex", thread="two").agent == "codex-shop-2"
+    assert open_window(10, "codex", thread="two").agent == "codex-shop-2"
+    clock.advance(60)
+    assert find(spool, client="codex", thread="one") == "codex-shop"
+    assert open_window(10, "codex", thread="three").agent == "codex-shop"
+    assert find(spool, (10, "codex"), client="codex", thread="one") is None
+
+
+@pytest.mark.parametrize("threads", [("one", ""), ("", "one")])
+def test_a_server_that_is_not_told_its_thread_still_agrees_with_the_hooks(spool, open_window, threads):
+    open_window(20, "codex", thread="another")
+    assert [open_window(10, "codex", thread=thread).agent for thread in threads] == ["codex-shop-2"] * 2
+    assert find(spool, client="codex", thread="one") == "codex-shop-2"
+
+
+def test_a_new_window_is_told_of_mail_that_the_last_one_ignored(spool, open_window):
+    old = open_window(10)
+    send(spool, "ana", old.agent)
+    assert waking.claim(spool, old.agent, "stop")
+    old.close()
+    assert waking.claim(spool, open_window(20).agent, "idle").count == 1
+
+
+@pytest.fixture(params=["server first", "hook first", "server knows the thread"])
+def conversation(request, spool, open_window):
+    """Opens a window in each of the orders that clients have, and gives its server's session."""
+
+    def open(pid, thread, folder="/srv/shop"):
+        if request.param == "hook first":
+            start(spool, pid, thread, folder=folder)
+        session = open_window(pid, folder=folder, thread=thread * (request.param == "server knows the thread"))
+        name = start(spool, pid, thread, folder=folder)
+        if name != session.agent:
+            # The server follows its window.
+            session.close()
+            session = open_window(pid, folder=folder)
+        assert session.agent == name
+        return session
+
+    return open
+
+
+def test_a_resumed_conversation_gets_its_name_and_details_back_though_another_had_the_name_since(spool, conversation):
+    first, second = conversation(10, "one"), conversation(20, "two")
+    registry.register(spool, second.agent, "review", metadata={"task": "tables"})
+    second.close()
+    between = conversation(30, "three")
+    assert between.agent == "gemini-shop-2"
+    assert (registered(spool)[between.agent]["capabilities"], registered(spool)[between.agent]["metadata"]) == ([], {})
+    for session in (first, between):
+        session.close()
+    assert conversation(40, "two").agent == "gemini-shop-2"
+    assert registered(spool)["gemini-shop-2"]["capabilities"] == ["review"]
+    assert conversation(50, "four").agent == "gemini-shop"
+
+
+def test_a_conversation_that_is_resumed_while_its_name_is_in_use_gets_another(spool, conversation):
+    conversation(10, "one")
+    assert conversation(20, "one").agent == "gemini-shop-2"
+    assert [find(spool, (pid, "gemini"), thread="one") for pid in (10, 20)] == ["gemini-shop", "gemini-shop-2"]
+
+
+def test_a_name_stays_with_its_folder_whatever_is_opened_or_resumed_elsewhere(conversation):
+    conversation(10, "one", "/ours/shop").close()
+    for pid, thread in ((20, "two"), (30, "one")):
+        with contextlib.closing(conversation(pid, thread, "/theirs/shop")) as elsewhere:
+            assert elsewhere.agent == "gemini-shop-2"
+    assert conversation(40, "three", "/ours/shop").agent == "gemini-shop"
+
+
+def test_a_chosen_name_passes_only_to_its_conversation(spool, conversation):
+    conversation(10, "earlier").close()
+    with contextlib.closing(conversation(20, "chooser")) as chooser:
+        renaming.rename(spool, chooser.agent, "reviewer")
+    for pid, thread in ((30, "new"), (40, "earlier")):
+        with contextlib.closing(conversation(pid, thread)) as other:
+            assert other.agent == "gemini-shop-2"
+    assert conversation(50, "chooser").agent == "gemini-shop"
+
+
+def test_a_process_that_inherits_a_number_does_not_inherit_the_name(spool, clock, open_window):
+    with contextlib.closing(open_window(10)) as old:
+        renaming.rename(spool, old.agent, "reviewer")
+    clock.advance(100)
+    assert open_window(10, started_at=clock()).agent == "gemini-shop-2"
+
+
+def test_clearing_keeps_the_windows_name_and_details_and_hands_back_what_it_had_polled(spool, conversation):
+    name = conversation(10, "one").agent
+    registry.register(spool, name, "review")
+    send(spool, "ana", name)
+    waking.claim(spool, name, "stop")
+    inbox.poll(spool, name)
+    assert start(spool, 10, "one") == name
+    assert waking.claim(spool, name, "idle") is None
+    assert start(spool, 10, "cleared") == name
+    assert registered(spool)[name]["capabilities"] == ["review"]
+    assert waking.claim(spool, name, "idle").count == 1
+
+
+def test_a_reply_is_marked_and_quotes_its_question_only_for_another_conversation(spool, conversation):
+    registry.register(spool, "ana")
+
+    def reply_as_read(question):
+        send(spool, "ana", "gemini-shop", "Yes", reply_to=question)
+        (message,) = inbox.poll(spool, "gemini-shop")
+        inbox.ack(spool, "gemini-shop", [message.id])
+        return {key: value for key, value in message.to_dict().items() if key in ("earlier_session", "question")}
+
+    with contextlib.closing(conversation(10, "one")):
+        first = send(spool, "gemini-shop", "ana", "Drop it?")
+        assert reply_as_read(first) == {}
+    with contextlib.closing(conversation(20, "two")):
+        second = send(spool, "gemini-shop", "ana", "é" * 9000)
+        assert reply_as_read(first) == {"earlier_session": True, "question": "Drop it?"}
+        assert reply_as_read(second) == {}
+        assert reply_as_read(send(spool, "eve", "ana", "Not for the window")) == {}
+    conversation(30, "one")
+    assert reply_as_read(first) == {}
+    assert reply_as_read(second)["question"] == "é" * (history.MAX_QUOTED_CHARACTERS - 1) + "…"
+
+
+def test_the_history_of_a_name_is_bounded(spool, open_window, monkeypatch):
+    monkeypatch.setattr(history, "MAX_CONVERSATIONS", 3)
+    open_window(10)
+    for number in range(6):
+        start(spool, 10, f"thread-{number}")
+    with spool.read() as db:
+        assert [row[0] for row in db.rows("SELECT thread FROM window_history")] == ["thread-3", "thread-4", "thread-5"]
+
+
+def test_names_that_are_long_gone_are_unlisted_unless_they_have_mail_or_were_chosen(spool, clock, open_window):
+    registry.register(spool, "ana")
+    gone, with_mail, chosen, live = (open_window(pid) for pid in (10, 20, 30, 40))
+    send(spool, "ana", with_mail.agent, ttl_hours=24 * 365)
+    renaming.rename(spool, chosen.agent, "reviewer")
+    for session in (gone, with_mail, chosen):
+        session.close()
+
+    def after(days):
+        clock.advance(days * DAY)
+        tidying.when_idle(spool)
+        return set(registered(spool))
+
+    kept = {"ana", with_mail.agent, "reviewer", live.agent}
+    assert after(6) == kept | {gone.agent}
+    assert after(2) == kept
+    with contextlib.closing(open_window(50, folder="/theirs/shop")) as elsewhere:
+        assert elsewhere.agent == "gemini-shop-5"
+    after(8)
+    assert after(91) == kept
+    assert open_window(60, folder="/another/shop").agent == gone.agent
+
+
+def test_a_headless_run_has_a_name_of_its_own_that_goes_when_it_has_ended(spool, clock, open_window):
+    runs = [Window("codex", "/srv/" + "é" * 100, Process(10, "codex"), thread) for thread in ("one", "one", "", "")]
+    names = [claims.headless_name(run) for run in runs]
+    assert [names.count(name) for name in names] == [2, 2, 1, 1]
+    with contextlib.closing(claims.claim_headless(spool, runs[0], names[0])):
+        tidying.when_idle(spool)
+        assert registered(spool)[names[0]]["status"] == "active"
+        assert find(spool, (10, "codex"), client="codex", thread="one") is None
+    clock.advance(61)
+    tidying.when_idle(spool)
+    assert registered(spool) == {}
