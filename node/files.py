@@ -1,10 +1,16 @@
 """Writing a file so that it is whole or absent, and reading one however it was saved."""
 
+from __future__ import annotations
+
 import codecs
 import contextlib
 import errno
 import os
-from pathlib import Path
+
+# Hooks load this, and cannot afford pathlib.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),

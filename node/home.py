@@ -1,37 +1,58 @@
 """Where a node keeps its files."""
 
+from __future__ import annotations
+
 import os
-from pathlib import Path
+from functools import cached_property
 
 from agent_comm.node.errors import AgentCommError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pathlib import Path
 
 StrPath = str | os.PathLike[str]
 
 
 class Home:
     def __init__(self, path: StrPath, spool: StrPath | None = None) -> None:
-        self.path = _absolute(path)
-        self.spool = _absolute(spool) if spool else self.path / "coordination.db"
-        self.keys = self.path / "keys"
-        self.config = self.path / "config.toml"
+        self._folder = _absolute(path)
+        self.spool_file = _absolute(spool) if spool else os.path.join(self._folder, "coordination.db")
+        """`spool` as text."""
+
+    @cached_property
+    def path(self) -> Path:
+        return _path(self._folder)
+
+    @cached_property
+    def spool(self) -> Path:
+        return _path(self.spool_file)
+
+    @cached_property
+    def keys(self) -> Path:
+        return self.path / "keys"
+
+    @cached_property
+    def config(self) -> Path:
+        return self.path / "config.toml"
 
     @classmethod
-    def locate(cls, home: StrPath | None = None, project_root: StrPath | None = None) -> "Home":
+    def locate(cls, home: StrPath | None = None, project_root: StrPath | None = None) -> Home:
         """An argument beats a variable; between equals, a home beats a project root."""
         if home:
             return cls(home)
         if project_root:
-            return cls(_absolute(project_root) / "data")
+            return cls(os.path.join(_absolute(project_root), "data"))
         spool = _variable("AGENT_COMM_DB_PATH")
         if path := _variable("AGENT_COMM_HOME"):
             return cls(path, spool)
         if root := _variable("AGENT_COMM_PROJECT_ROOT"):
-            return cls(_absolute(root) / "data", spool)
+            return cls(os.path.join(_absolute(root), "data"), spool)
         return cls("~/.agent-comm", spool)
 
     def beside_spool(self, suffix: str) -> Path:
         """For what every user of one spool must share, even if they reach it through different homes or links."""
-        return Path(os.path.realpath(self.spool) + suffix)
+        return _path(os.path.realpath(self.spool) + suffix)
 
     def create(self) -> None:
         try:
@@ -54,7 +75,14 @@ def _variable(name: str) -> str:
     return os.environ.get(name, "").strip().strip('"')
 
 
-def _absolute(path: StrPath) -> Path:
+def _path(text: str) -> Path:
+    """Importing pathlib would be half of what a hook with nothing to do adds to Python's start-up."""
+    from pathlib import Path
+
+    return Path(text)
+
+
+def _absolute(path: StrPath) -> str:
     text = os.fspath(path)
     expanded = os.path.expanduser(text)
     if text.startswith(("~/", "~\\")) and (expanded == text or os.environ.get("HOME") == ""):
@@ -63,4 +91,4 @@ def _absolute(path: StrPath) -> Path:
             "AGENT_COMM_HOME.",
             code="home_unusable",
         )
-    return Path(os.path.abspath(expanded))
+    return os.path.abspath(expanded)

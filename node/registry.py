@@ -219,9 +219,11 @@ def _last_sign(db: Snapshot, name: str) -> Row | None:
 
 
 def touch(tx: Transaction, name: str) -> bool:
-    live = sessions.is_live(tx.home, name)
+    # Whatever is done under the name of a window that has no server, it is not there to read mail.
+    in_session = sessions.is_live(tx.home, name) or activity.lacks_server(tx, name)
     tx.ring(doorbell.RELAY)
-    return tx.run("UPDATE agents SET last_seen = ?, in_session = ? WHERE name = ?", tx.now, live, name).rowcount > 0
+    changed = tx.run("UPDATE agents SET last_seen = ?, in_session = ? WHERE name = ?", tx.now, in_session, name)
+    return changed.rowcount > 0
 
 
 def attach(spool: Spool, agent: str, profile: str | None = None) -> sessions.Session:

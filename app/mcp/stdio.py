@@ -25,6 +25,8 @@ from agent_comm.wake import clients, headless, processes
 from agent_comm.wake.payload import checked_thread
 
 _GREETINGS = ("initialize", "server/discover")
+# These show one server's instructions to other conversations too, so the instructions name nobody.
+_REUSE_INSTRUCTIONS = ("codex", "copilot")
 _THREAD_VARIABLES = {"claude-code": "CLAUDE_CODE_SESSION_ID", "copilot": "COPILOT_AGENT_SESSION_ID"}
 
 
@@ -72,20 +74,20 @@ class _Stdio:
         window = claims.Window(self._client, _folder(), self._ancestry.client, thread)
         return (HeadlessName if self._is_headless else WindowName)(self._spool, window)
 
+    def _take_name(self) -> str:
+        own = self._name(checked_thread(os.environ.get(_THREAD_VARIABLES.get(self._client, ""))))
+        self._windows[""] = own, self._session
+        return own.name if self._is_headless else own.hold()
+
     def _meet(self, name: str) -> None:
         known = clients.introduced_as(name)
         self._client = self._client or known or name
         self._is_headless = headless.is_headless(self._client, self._ancestry)
-        if self._auto and known == "codex":
-            # Codex shows all its threads the tools and instructions of the first server, so they name nobody.
-            self._names_threads = True
-            self._server.instructions = f"Leave out from_agent and agent_id. {self._session.instructions()}"
-            self._session.agent = clients.AUTO
-        elif self._auto:
-            own = self._name(checked_thread(os.environ.get(_THREAD_VARIABLES.get(self._client, ""))))
-            self._windows[""] = own, self._session
-            self._session.agent = own.name if self._is_headless else own.hold()
-            self._server.instructions = self._session.instructions()
+        self._names_threads = self._auto and known == "codex"
+        if self._auto:
+            nameless = f"Leave out from_agent and agent_id. {self._session.instructions()}"
+            self._session.agent = clients.AUTO if self._names_threads else self._take_name()
+            self._server.instructions = nameless if known in _REUSE_INSTRUCTIONS else self._session.instructions()
         elif self._session.agent is not None and known != "codex" and not self._is_headless:
             with self._spool.write() as tx:
                 waking.start_afresh(tx, self._session.agent)

@@ -5,13 +5,16 @@ Codex runs its threads in a daemon, which keeps a thread for a minute after its 
 
 import contextlib
 import itertools
+import json
 import os
 import shutil
+import socket
 import subprocess
 from pathlib import PurePath
 
 import psutil
 
+from agent_comm import __version__
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.wake import processes
 
@@ -46,6 +49,26 @@ def queue(ancestry: processes.Ancestry, thread: str, text: str) -> None:
         raise CannotQueue(f"{failure}. It needs Codex 0.149 or later.")
     if done.returncode:
         raise AgentCommError(f"{failure}.")
+
+
+def restart_queue(thread: str) -> None:
+    """Esc pauses a thread's queue until its user's next prompt, and only the daemon's own protocol can start it."""
+    if not hasattr(socket, "AF_UNIX"):
+        return
+    from websockets import WebSocketException
+    from websockets.sync.client import unix_connect
+
+    home = os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex")
+    greeting = {"clientInfo": {"name": "agent-comm", "version": __version__}, "capabilities": {"experimentalApi": True}}
+    requests = {"initialize": greeting, "thread/queue/start": {"threadId": thread}}
+    # Through its link, since a socket's path may have only about a hundred bytes
+    path = os.path.realpath(os.path.join(home, "app-server-control", "app-server-control.sock"))
+    # The wake is queued either way, and trying again would queue another.
+    with contextlib.suppress(OSError, ValueError, WebSocketException), unix_connect(path, compression=None) as daemon:
+        for id, (method, params) in enumerate(requests.items()):
+            daemon.send(json.dumps({"id": id, "method": method, "params": params}))
+            while json.loads(daemon.recv(_QUEUE_SECONDS)).get("id") != id:
+                pass
 
 
 def terminals(ancestry: processes.Ancestry, folder: str) -> list[int]:

@@ -56,6 +56,8 @@ def _queue_wakes(window: HookWindow) -> None:
             try:
                 codex.queue(window.ancestry, window.payload.thread, wake.text)
                 failures = 0
+                if turns.observe("codex", 0, window.payload) == "interrupted":
+                    codex.restart_queue(window.payload.thread)
             except BaseException as error:
                 waking.withdraw(spool, wake)
                 failures += 1

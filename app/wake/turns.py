@@ -12,7 +12,7 @@ from typing import Literal
 
 from agent_comm.wake.payload import Payload
 
-Turn = Literal["working", "blocked", "ended", "failed"]
+Turn = Literal["working", "blocked", "ended", "interrupted", "failed"]
 
 _CLAUDE_STATUSES: dict[str, Turn] = {"busy": "working", "waiting": "blocked", "idle": "ended", "shell": "ended"}
 _CODEX_EVENT = re.compile(rb'"type":"event_msg","payload":\{"type":"(task_started|task_complete|turn_aborted)"(.*)')
@@ -37,4 +37,6 @@ def _of_transcript(path: str) -> Turn | None:
         # A long turn has pushed its own start out of the tail.
         return "working" if skipped else None
     name, rest = events[-1]
-    return "working" if name == b"task_started" else "failed" if b'"error":{' in rest else "ended"
+    if name != b"task_complete":
+        return "working" if name == b"task_started" else "interrupted"
+    return "failed" if b'"error":{' in rest else "ended"

@@ -27,6 +27,11 @@ def of(db: Snapshot, name: str) -> State:
     return State(*row) if row else State()
 
 
+def lacks_server(db: Snapshot, name: str) -> bool:
+    """Whether the name's window has closed, or a hook has taken the name for a server that is still to start."""
+    return bool(db.value("SELECT closed OR reserved_until > ? FROM windows WHERE agent = ?", db.now, name))
+
+
 def report(tx: Transaction, name: str, activity: Activity | None, repo: str | None, branch: str | None) -> None:
     tx.run("UPDATE windows SET activity = ?, repo = ?, branch = ? WHERE agent = ?", activity, repo, branch, name)
 

@@ -102,6 +102,7 @@ def introduce(spool: Spool, window: Window, ancestors: Sequence[Process]) -> str
         name = _assign(tx, window, own)
         if not sessions.is_live(tx.home, name):
             tx.run("UPDATE windows SET reserved_until = ? WHERE agent = ?", tx.now + _RESERVED_SECONDS, name)
+            registry.touch(tx, name)
         return name
 
 

@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 
 from agent_comm.node import glance, inbox, registry, sending, waking
+from agent_comm.node.home import Home
 from agent_comm.node.messages import Draft
 from agent_comm.node.opening import open_spool
 
@@ -201,3 +202,9 @@ def test_the_glance_never_rules_out_a_wake_that_is_due_and_sees_nothing_once_it_
                 seen = glance.has_work(spool.home, way, "codex", "bob")
                 assert seen >= waking.is_due(spool, "bob", way)
                 assert glance.has_work(spool.home, way, "codex", "bob") == waking.is_due(spool, "bob", way)
+
+
+def test_the_glance_reads_a_spool_whose_path_has_characters_that_mean_something_in_a_uri(tmp_path):
+    with contextlib.closing(open_spool(Home(tmp_path / "50%25 off? #é"))) as spool:
+        assert not glance.has_work(spool.home, "stop", "codex", "bob")
+    assert len(list(tmp_path.iterdir())) == 1

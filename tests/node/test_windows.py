@@ -231,3 +231,10 @@ def test_a_headless_run_has_a_name_of_its_own_that_goes_when_it_has_ended(spool,
     clock.advance(61)
     tidying.when_idle(spool)
     assert registered(spool) == {}
+
+
+def test_a_window_is_offline_until_its_server_has_started(spool, open_window):
+    send(spool, start(spool, 10, "one"), "gemini-shop")
+    assert registered(spool)["gemini-shop"]["status"] == "offline"
+    open_window(10)
+    assert registered(spool)["gemini-shop"]["status"] == "active"

@@ -1,1 +1,1 @@
-"""Running real coding clients: a sandbox (sandbox.py), a scripted model (model.py) and the clients (clients.py)."""
+"""Running real coding clients against a scripted model, in a sandbox. scene.py puts the parts together."""

@@ -31,6 +31,8 @@ class Model:
         """Every request that offered tools. The others ask for such things as a title."""
         self.interruptions = deque()
         """Steps that come before anything else, whatever the request."""
+        self.after_poll = deque()
+        """The same, but only once a poll has brought mail."""
         self.is_failing = False
         """While it is set, every request gets an API error."""
         self._scripts = {}
@@ -52,6 +54,9 @@ class Model:
         self._scripts[prompt] = deque(steps)
         return prompt
 
+    def has_done(self, prompt):
+        return not self._scripts[prompt]
+
     def heard(self, text):
         """The prompts in which someone other than the model says this."""
         return [prompt for prompt in self.prompts if any(text in said for said in _texts(prompt))]
@@ -69,18 +74,20 @@ class Model:
     def _choose(self, prompt):
         if self.is_failing:
             return _FAILURE
-        if self.interruptions:
-            return self.interruptions.popleft()
+        if steps := self.interruptions or (polled(prompt.items) and self.after_poll):
+            return _take(steps, prompt)
         if step := _next_for_mail(prompt.items):
             return _offered(step, prompt)[0]
         typed = re.findall(r"Do task number \d+", "\n".join(i.text for i in prompt.items if isinstance(i, Said)))
         steps = self._scripts[typed[-1]] if typed else None
-        if not steps:
-            return Answer("Done.")
-        step, is_final = _offered(steps[0], prompt) if isinstance(steps[0], Call) else (steps[0], True)
-        if is_final:
-            steps.popleft()
-        return step
+        return _take(steps, prompt) if steps else Answer("Done.")
+
+
+def _take(steps, prompt):
+    step, is_final = _offered(steps[0], prompt) if isinstance(steps[0], Call) else (steps[0], True)
+    if is_final:
+        steps.popleft()
+    return step
 
 
 def _texts(prompt):

@@ -1,10 +1,8 @@
-"""The real Codex and Gemini CLIs, with a scratch HOME, nothing of our environment, and no network but loopback."""
+"""Codex's app server, as its editors use it, and the clients' own lists of servers."""
 
 import json
-import os
-import shutil
-import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,37 +11,9 @@ from support import codex_driver, wait_until
 
 
 @pytest.fixture
-def isolated(interop, tmp_path, monkeypatch):
-    unshare, ip, node = (
-        shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin:/sbin") for name in ("unshare", "ip", "node")
-    )
-    if not (unshare and ip and node):
-        pytest.skip("a network namespace needs Linux's unshare and ip, and the clients need node")
-    # Its own process ids too, so that nothing a client starts outlives it.
-    prefix = [unshare, *(["--map-root-user"] if os.geteuid() else []), "--net", "--pid", "--kill-child", "--mount-proc"]
-    prefix += ["/bin/sh", "-c", '"$0" link set lo up && "$@"', ip]
-    tried = subprocess.run([*prefix, "true"], capture_output=True, text=True)
-    if tried.returncode:
-        pytest.skip(f"cannot make a network namespace: {tried.stderr.strip()}")
-    for name in ("CODEX_HOME", "GEMINI_CLI_HOME"):
-        monkeypatch.delenv(name, raising=False)
-    environment = {"HOME": str(Path.home()), "PATH": f"{interop}/node_modules/.bin:{Path(node).parent}:/usr/bin:/bin"}
+def isolated(sandbox, tmp_path):
     (folder := tmp_path / "shop").mkdir()
-
-    def run(*command):
-        done = subprocess.run(
-            [*prefix, *command],
-            env=environment,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=150,
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done
-
-    return run
+    return partial(sandbox.run, folder=folder)
 
 
 @pytest.mark.long
@@ -75,4 +45,5 @@ def test_gemini_connects_to_our_server_from_a_config_with_comments(node, isolate
     done = isolated("gemini", "mcp", "list")
     (line,) = (line for line in (done.stdout + done.stderr).splitlines() if "agent-comm:" in line)
     assert line.endswith("- Connected")
-    assert node.agent("gemini-shop@laptop")
+    # A listing is no window, so it takes no name.
+    assert node.json("agents")["agents"] == []

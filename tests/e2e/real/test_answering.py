@@ -1,0 +1,192 @@
+"""What every real client must do. The model calls the tools, and the test never answers a prompt for one of ours."""
+
+import pytest
+
+from support import wait_until
+from support.real.apis import Answer, Call, Result
+from support.real.clients import ClaudeCode, Codex, Copilot, Gemini, OpenCode
+from support.real.model import Hold, polled
+from support.real.scene import SECONDS
+
+pytestmark = [pytest.mark.long, pytest.mark.timeout(400)]
+
+WAKING = [ClaudeCode, Codex, OpenCode, Copilot]
+ALL = [*WAKING, Gemini]
+LOOK = Call("comm_discover_agents")
+
+
+@pytest.mark.parametrize("kind", WAKING)
+def test_mail_from_another_node_is_answered_and_acknowledged_with_no_keystroke(scene, kind):
+    folder = scene.folders[0]
+    scene.sandbox.run("git", "init", "--initial-branch", "tides", folder)
+    window = scene.install(kind).open()
+    if kind is Codex:
+        # Codex tells nobody of a thread before its first prompt.
+        scene.turn(window, Answer("Hello"))
+    scene.await_agent(status="active", activity="idle", folder=str(folder), repo="shop", branch="tides")
+    for body in ("first", "second"):
+        reply = scene.await_answer(scene.send(body))
+        assert (reply.from_agent, reply.body) == (f"{scene.name}@laptop", f"Re: {body}")
+        scene.await_agent(activity="idle")
+    assert scene.model.heard(f"Your agent-comm address is {scene.name}@laptop.")
+    assert scene.doctor() == []
+
+    scene.turn(window, Call("team_handoff", {"action": "list"}), Answer("None"))
+    assert scene.model.heard('"handoffs":[]')
+    scene.prompt(window, Call("comm_cleanup"))
+    scene.await_agent(activity="blocked")
+    assert "prompt" in scene.laptop.json("send", "eve", scene.name, "hello")["warning"]
+
+
+def test_gemini_answers_its_mail_at_the_end_of_a_turn(scene):
+    window, hold = scene.install(Gemini).open(), Hold()
+    scene.await_agent(status="active", activity="idle")
+    scene.prompt(window, hold, Answer("Finished"))
+    assert hold.reached.wait(SECONDS)
+    assert scene.agent()["activity"] == "working"
+    id = scene.send()
+    hold.release.set()
+    assert scene.await_answer(id).from_agent == "gemini-shop@laptop"
+    assert scene.model.heard("Your agent-comm address is gemini-shop@laptop.")
+    scene.await_agent(activity="idle")
+    assert scene.doctor() == []
+    scene.prompt(window, Call("comm_cleanup"))
+    scene.await_agent(activity="blocked")
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_with_ask_the_client_stops_at_a_prompt_and_both_agents_and_doctor_say_so(scene, kind):
+    window = scene.install(kind, "--ask").open()
+    scene.prompt(window, Call("comm_send", {"to_agent": "ana@desk", "body": "hello"}))
+    scene.await_agent(activity="blocked")
+    assert scene.doctor() == ["client_would_stall"]
+    assert scene.ana.poll() == []
+
+
+# What makes each client start a subagent, and what ends one
+SUBAGENTS = {
+    ClaudeCode: (
+        Call("Agent", {"description": "Look", "prompt": "Look", "run_in_background": False}),
+        Answer("Looked"),
+    ),
+    Gemini: (
+        Call("invoke_agent", {"agent_name": "generalist", "prompt": "Look"}),
+        Call("complete_task", {"result": "Looked"}),
+    ),
+    OpenCode: (Call("task", {"description": "Look", "prompt": "Look", "subagent_type": "general"}), Answer("Looked")),
+    Copilot: (
+        Call("task", {"description": "Look", "prompt": "Look", "agent_type": "general-purpose", "name": "look"}),
+        Answer("Looked"),
+    ),
+}
+URGENT = "agent-comm: 1 high-priority message is waiting."
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_urgent_mail_is_announced_between_tool_calls_and_other_mail_waits_for_the_end_of_the_turn(scene, kind):
+    window, first, second = scene.install(kind).open(), Hold(), Hold()
+    scene.prompt(window, first, LOOK, second, LOOK, Answer("Finished"))
+    assert first.reached.wait(SECONDS)
+    ordinary = scene.send("later")
+    assert scene.is_unread(ordinary, after=3)
+    first.release.set()
+    assert second.reached.wait(SECONDS)
+    assert not scene.model.heard("is waiting")
+    urgent = scene.send("now", priority="urgent")
+    second.release.set()
+    wait_until(lambda: scene.ana.status(urgent)["status"] == "acked", SECONDS)
+    assert not any(item == Answer("Finished") for item in scene.model.heard(URGENT)[0].items)
+
+
+@pytest.mark.parametrize("kind", SUBAGENTS)
+def test_a_subagent_is_not_told_of_mail_and_its_parent_is(scene, kind):
+    window, hold, (delegate, finish) = scene.install(kind).open(), Hold(), SUBAGENTS[kind]
+    scene.await_agent(status="active")
+    scene.model.interruptions.extend([delegate, hold, LOOK, finish])
+    prompt = scene.prompt(window, Answer("Finished"))
+    assert hold.reached.wait(SECONDS)
+    id = scene.send(priority="urgent")
+    hold.release.set()
+    scene.await_answer(id)
+    of_parent = scene.model.heard(prompt)
+    of_subagent = [each for each in scene.model.prompts if each not in of_parent]
+    assert any('"agents":' in item.text for each in of_subagent for item in each.items if isinstance(item, Result))
+    assert scene.model.heard(URGENT)
+    assert all(each in of_parent for each in scene.model.heard("is waiting"))
+
+
+def test_a_codex_subagent_which_runs_beside_its_parent_is_not_told_of_mail_and_takes_no_name(scene):
+    window, child, parent = scene.install(Codex).open(), Hold(), Hold()
+    task = scene.model.script(child, LOOK, Answer("Looked"))
+    scene.prompt(window, Call("spawn_agent", {"message": task}), parent, LOOK, Answer("Finished"))
+    assert child.reached.wait(SECONDS) and parent.reached.wait(SECONDS)
+    id = scene.send(priority="urgent")
+    child.release.set()
+    wait_until(lambda: scene.model.has_done(task), SECONDS)
+    assert scene.model.heard('"agents":')
+    assert not scene.model.heard("is waiting")
+    parent.release.set()
+    scene.await_answer(id)
+    assert scene.model.heard(URGENT)
+    assert {agent["agent_id"] for agent in scene.laptop.json("agents")["agents"]} == {"ana", scene.name}
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_a_headless_run_has_the_tools_under_its_own_name_and_leaves_a_closed_windows_mail(scene, kind):
+    client = scene.install(kind)
+    scene.turn(window := client.open(), Answer("Hello"))
+    window.close()
+    scene.await_agent(status="offline")
+    id = scene.send(priority="urgent")
+    steps = Call("comm_send", {"to_agent": "ana@desk", "body": "From a run"}), Call("comm_poll"), Answer("It is 42.")
+    assert client.run(*kind.headless, scene.model.script(*steps)).strip().endswith("It is 42.")
+    results = [item.text for item in scene.model.prompts[-1].items if isinstance(item, Result)]
+    assert all(any(part in text for text in results) for part in ('"message_id"', '"count":0')), results
+    (message,) = scene.ana.poll(wait=SECONDS)
+    assert message.from_agent.startswith(f"{scene.name}-run-")
+    assert scene.is_unread(id)
+    assert not scene.model.heard("Call comm_poll")
+    assert scene.agent()["status"] == "offline"
+
+
+@pytest.mark.parametrize("kind", WAKING)
+def test_a_window_wakes_again_by_itself_after_an_api_error(scene, kind):
+    scene.turn(scene.install(kind).open(), Answer("Hello"))
+    scene.model.is_failing = True
+    id = scene.send()
+    wait_until(lambda: scene.model.heard("is waiting"), SECONDS)
+    scene.await_agent(activity="idle")
+    assert scene.is_unread(id)
+    scene.model.is_failing = False
+    scene.await_answer(id)
+
+
+@pytest.mark.parametrize("kind", WAKING)
+def test_a_window_wakes_for_new_mail_after_esc_has_stopped_a_woken_turn(scene, kind):
+    window, hold = scene.install(kind).open(), Hold()
+    scene.turn(window, Answer("Hello"))
+    scene.model.interruptions.append(hold)
+    first = scene.send("first")
+    assert hold.reached.wait(SECONDS)
+    scene.client.interrupt(window)
+    scene.await_agent(activity="idle")
+    assert scene.is_unread(first, after=3)
+    second = scene.send("second")
+    for id in (first, second):
+        scene.await_answer(id)
+
+
+@pytest.mark.parametrize("kind", [ClaudeCode, OpenCode])
+def test_mail_whose_reader_died_between_poll_and_ack_wakes_the_next_window(scene, kind):
+    client, hold = scene.install(kind), Hold()
+    window = client.open()
+    scene.await_agent(activity="idle")
+    scene.model.after_poll.append(hold)
+    id = scene.send()
+    assert hold.reached.wait(SECONDS)
+    assert scene.laptop.json("status", id)["status"] == "leased"
+    window.close()
+    scene.await_agent(status="offline")
+    client.open()
+    scene.await_answer(id)
+    assert polled(scene.model.prompts[-1].items)[0]["attempt"] == 2
