@@ -155,14 +155,15 @@ def cut_off(tx: Transaction, name: str, *, failed: bool) -> None:
     """A turn has failed, or its user has stopped it, so the model may not have acted on the last wake.
 
     New mail wakes at once. What was announced already wakes again: soon after a failure, and only after BURST_SECONDS
-    if the user stopped the turn. A failed turn also gives up the mail that it had polled.
+    if the user stopped the turn. A failed turn also gives up the mail that it had polled, unless other readers may
+    share its name.
     """
     wakes = tx.rows("SELECT id, way, retry_at FROM wakes WHERE agent = ? ORDER BY id DESC", name)
     if wakes := [wake for wake in wakes if wake["way"] in _RELIABLE]:
         failures = len(list(itertools.takewhile(lambda wake: wake["retry_at"] is not None, wakes[1:10])))
         retry_at = tx.now + (min(FIRST_RETRY_SECONDS * 2**failures, BURST_SECONDS) if failed else BURST_SECONDS)
         tx.run("UPDATE wakes SET retry_at = min(ifnull(retry_at, ?1), ?1) WHERE id = ?2", retry_at, wakes[0]["id"])
-    if failed:
+    if failed and tx.row("SELECT 1 FROM windows WHERE agent = ? AND kind = 'auto'", name):
         ledger.end_leases(tx, name)
 
 

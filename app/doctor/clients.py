@@ -36,7 +36,7 @@ def _reviewed(home: Home, client: survey.Client) -> Iterator[Finding]:
     missing = review.missing()
     if first.option("--client") not in (None, name):
         missing.append(f"an entry of its own (the one in {first.path} is {first.option('--client')}'s)")
-    if toolsets is None:
+    if toolsets is None and "the server" not in missing:
         missing.append("the team tools")
     if missing:
         yield warning("client_out_of_date", f"{name}'s config lacks {'; '.join(missing)}.", again)
@@ -44,6 +44,8 @@ def _reviewed(home: Home, client: survey.Client) -> Iterator[Finding]:
         listed = ", ".join(unapproved[:3]) + f" and {len(unapproved) - 3} more" * (len(unapproved) > 3)
         message = f"{name} has not approved {listed}, so a woken agent would wait at a prompt."
         yield warning("client_would_stall", message, f"Take out any rule of your own against them. {again}")
+    if setting := review.server_off():
+        yield warning("client_server_off", f"{name} is set not to start agent-comm.", f"Change {setting}.")
     if cause := review.hooks_off():
         yield warning("client_hooks_off", f"{name} {cause[0]}, so mail wakes nobody.", cause[1])
 

@@ -34,12 +34,19 @@ def check_home(home: Home) -> None:
     values.text(str(home.path), "The home's path")
 
 
-def tool_names(toolsets: str = DEFAULT_TOOLSETS, *, always_asks: bool = False) -> list[str]:
-    """The tools of these toolsets that may be approved ahead; or, with `always_asks`, those that never may."""
+def approvable(toolsets: str = DEFAULT_TOOLSETS) -> list[str]:
+    """The tools of these toolsets that may be approved ahead."""
     from agent_comm.mcp import tools
 
-    chosen = ",".join(name for name in tools.toolset_names(toolsets) if name in _APPROVED_TOOLSETS)
-    return [tool.name for tool in tools.load(chosen) if tool.always_asks == always_asks] if chosen else []
+    chosen = [name for name in tools.toolset_names(toolsets) if name in _APPROVED_TOOLSETS]
+    return [tool.name for name in chosen for tool in tools.load(name) if not tool.always_asks]
+
+
+def tool_names(toolsets: str = "") -> list[str]:
+    """Every tool of these toolsets, or of all."""
+    from agent_comm.mcp import tools
+
+    return [tool.name for tool in tools.load(toolsets or ",".join(tools.known_toolsets()))]
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Launch:
 
     @property
     def approved(self) -> list[str]:
-        return [] if self.ask else tool_names(self.toolsets)
+        return [] if self.ask else approvable(self.toolsets)
 
     @property
     def _options(self) -> list[str]:

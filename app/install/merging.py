@@ -1,5 +1,6 @@
 """A config's text with our part put in or taken out. No I/O. Text that cannot be merged into raises ValueError."""
 
+import fnmatch
 import itertools
 import json
 import tomllib
@@ -11,7 +12,7 @@ import tomlkit
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.install import jsonc
-from agent_comm.install.launch import hook_command, tool_names
+from agent_comm.install.launch import approvable, hook_command, tool_names
 from agent_comm.install.targets import SERVER, Items, Target
 
 # An entry that had these reached us over HTTP. Its other keys, such as `env` or a time-out, are the user's and stay.
@@ -125,16 +126,26 @@ def _set_items(document: jsonc.Document, items: Items, wanted: list[str]) -> Non
         path = path[:-1]
 
 
+def opencode_rule(rules: Json | str | None, key: str) -> object:
+    """What OpenCode's `permission` says of a tool. The last pattern that matches counts."""
+    rules = {"*": rules} if isinstance(rules, str) else rules or {}
+    return next((rule for pattern, rule in reversed(rules.items()) if fnmatch.fnmatchcase(key, pattern)), "allow")
+
+
 def _set_permissions(document: jsonc.Document, wanted: dict[str, str]) -> None:
-    """OpenCode's rules. A tool that its user has denied stays denied."""
+    """OpenCode's rules. A tool that its user has denied, or singled out to be asked about, stays so."""
     rules, before = document.get(["permission"]) or {}, document.text
     if isinstance(rules, str):
         # One word stands for every tool.
         rules = {"*": rules}
         if wanted:
             document.set(["permission"], rules)
-    for key in (f"{SERVER}_{tool}" for tool in tool_names() + tool_names(always_asks=True)):
-        if rules.get(key) not in (None, "allow", "ask"):
+    may_approve = [f"{SERVER}_{tool}" for tool in approvable()]
+    # As after an install with `--ask`
+    has_asked = all(rules.get(f"{SERVER}_{tool}") in ("ask", "deny") for tool in approvable("comm"))
+    for key in (f"{SERVER}_{tool}" for tool in tool_names()):
+        is_singled_out = rules.get(key) == "ask" and key in may_approve and not has_asked
+        if is_singled_out or opencode_rule(rules, key) not in ("allow", "ask"):
             continue
         if key in wanted:
             document.set(["permission", key], wanted[key])
@@ -193,7 +204,7 @@ def _codex_entry(old: Json, ours: Json) -> Json:
     if not isinstance(tools, dict) or not all(isinstance(settings, dict) for settings in tools.values()):
         raise ValueError(f"mcp_servers.{SERVER}.tools must hold one table for each tool")
     tools = {name: dict(settings) for name, settings in tools.items()}
-    for name in tool_names():
+    for name in approvable():
         if name in ours.get("tools", {}):
             tools[name] = ours["tools"][name] | tools.get(name, {})
         elif tools.get(name, {}).get("approval_mode") == "approve":

@@ -29,7 +29,7 @@ class Review:
 
     def missing(self) -> list[str]:
         """What `install` would add now, approvals apart."""
-        client, found = self._launch.client, []
+        client, found = self._launch.client, [] if self._entry() else ["the server"]
         for target in self._targets:
             present = _table(self._parsed(target), "hooks") if target.hooks else {}
             if events := [
@@ -61,10 +61,10 @@ class Review:
 
     def _claude_code_approves(self, tool: str) -> bool:
         rules = _table(self._parsed(self._targets[1]), "permissions")
-        names = (targets.claude_rule(tool), targets.claude_rule("*"), f"mcp__{SERVER}")
+        names = (targets.claude_rule(tool), f"mcp__{SERVER}")
 
         def has(kind: str) -> bool:
-            return isinstance(listed := rules.get(kind), list) and any(name in listed for name in names)
+            return any(fnmatch.fnmatchcase(name, str(rule)) for rule in _list(rules, kind) for name in names)
 
         return (has("allow") or rules.get("defaultMode") == "bypassPermissions") and not (has("ask") or has("deny"))
 
@@ -77,20 +77,27 @@ class Review:
         return self._entry().get("trust") is True or f'"{tool}"' in self._text(self._targets[1])
 
     def _opencode_approves(self, tool: str) -> bool:
-        rules = self._parsed(self._targets[0]).get("permission") or {}
-        rules = {"*": rules} if isinstance(rules, str) else rules
-        # The last rule that matches counts.
-        said = [rule for pattern, rule in rules.items() if fnmatch.fnmatchcase(f"{SERVER}_{tool}", pattern)]
-        return not said or said[-1] == "allow"
+        return merging.opencode_rule(self._parsed(self._targets[0]).get("permission"), f"{SERVER}_{tool}") == "allow"
 
     def _copilot_approves(self, tool: str) -> bool:
         return re.search(rf"[(|]{tool}[|)]", self._text(self._targets[2])) is not None
+
+    def server_off(self) -> str | None:
+        """The setting that keeps the client from starting our server."""
+        config = self._parsed(self._targets[0])
+        if self._entry().get("enabled") is False:
+            return f"`enabled` in the {SERVER} entry of {self._targets[0].path}"
+        if self._launch.client == "gemini" and SERVER in _list(_table(config, "mcp"), "excluded"):
+            return f"mcp.excluded in {self._targets[0].path}"
+        return None
 
     def hooks_off(self) -> tuple[str, str] | None:
         """Why the client would not run our hooks, and the remedy."""
         client = self._launch.client
         if client == "claude-code" and self._parsed(self._targets[1]).get("disableAllHooks") is True:
             return "has all hooks turned off", f"Take disableAllHooks out of {self._targets[1].path}."
+        if client == "gemini" and _table(self._parsed(self._targets[0]), "hooksConfig").get("enabled") is False:
+            return "has all hooks turned off", f"Take hooksConfig.enabled out of {self._targets[0].path}."
         if client == "codex" and self._untrusted_in_codex():
             return "has not been told to trust our hooks", "Start codex, and trust them when it asks (or under /hooks)."
         return None
@@ -116,6 +123,10 @@ def _table(document: Json, *path: str) -> Json:
     for key in path:
         document = found if isinstance(found := document.get(key), dict) else {}
     return document
+
+
+def _list(table: Json, key: str) -> list[object]:
+    return found if isinstance(found := table.get(key), list) else []
 
 
 def _our_events(entries: object, client: str) -> set[str]:

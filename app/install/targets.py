@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.install.launch import HOOK_SECONDS, Launch, tool_names
+from agent_comm.install.launch import HOOK_SECONDS, Launch, approvable, tool_names
 from agent_comm.node import urls
 from agent_comm.node.errors import AgentCommError
 from agent_comm.wake.payload import GEMINI_SUBAGENT_TOOL
@@ -79,7 +79,7 @@ def _claude_code(launch: Launch) -> list[Target]:
         Stop=[hook("stop"), idle],
         StopFailure=[hook("error")],
     )
-    allowed = Items(("permissions", "allow"), [*map(claude_rule, launch.approved)], [*map(claude_rule, tool_names())])
+    allowed = Items(("permissions", "allow"), [*map(claude_rule, launch.approved)], [*map(claude_rule, approvable())])
     return [
         Target(folder("CLAUDE_CONFIG_DIR") / ".claude.json", "mcpServers", launch.server()),
         Target(folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", hooks=hooks, items=allowed),
@@ -142,8 +142,7 @@ def _opencode(launch: Launch) -> list[Target]:
         return next(iter(ours + present), place / f"{name}.json")
 
     # OpenCode runs any tool without asking, unless it is told to ask.
-    asked = tool_names(launch.toolsets, always_asks=True) + tool_names(launch.toolsets)
-    rules = dict.fromkeys(asked, "ask") | dict.fromkeys(launch.approved, "allow")
+    rules = dict.fromkeys(tool_names(launch.toolsets), "ask") | dict.fromkeys(launch.approved, "allow")
     permissions = {f"{SERVER}_{tool}": rule for tool, rule in rules.items()}
     waker = f"./{SERVER}-tui.js"
     return [

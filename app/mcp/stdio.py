@@ -157,7 +157,7 @@ class _Stdio:
         for name, session in list(self._windows.values()):
             # A busy spool only puts this off.
             with contextlib.suppress(AgentCommError):
-                session.agent = name.tend()
+                session.agent = name.tend() or session.agent
 
     def _finish(self) -> None:
         for session in self._sessions():

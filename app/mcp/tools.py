@@ -63,9 +63,13 @@ class Tool:
         return {"type": "object", "properties": properties, **({"required": required} if required else {})}
 
 
+def known_toolsets() -> tuple[str, ...]:
+    return tuple(sorted(module.name for module in pkgutil.iter_modules(toolsets.__path__)))
+
+
 def toolset_names(names: str) -> tuple[str, ...]:
     """Those in a comma-separated list."""
-    known = tuple(sorted(module.name for module in pkgutil.iter_modules(toolsets.__path__)))
+    known = known_toolsets()
     words = names.replace(",", " ").split() or [""]
     return tuple(dict.fromkeys(values.choice(word, "A toolset", known) for word in words))
 

@@ -19,6 +19,7 @@ class WindowName:
         self._window = window
         self._presence: Session | None = None
         self._lock = threading.Lock()
+        self._headless = HeadlessName(spool, window)
         self.name = ""
 
     def hold(self) -> str:
@@ -26,12 +27,15 @@ class WindowName:
         with self._lock:
             with self._spool.read() as db:
                 row = claims.row_of(db, self.name) if self.name else claims.closed_row(db, self._window)
+                is_displaced = self._window.shares_process and claims.is_displaced(db, self._window)
+            if is_displaced:
+                return self._headless.hold()
             if row is not None and claims.is_held_by(row, self._window) and (row["closed"] or self._presence):
                 self.name = str(row["agent"])
                 if row["closed"]:
-                    self.close()
+                    self._let_go()
                 return self.name
-            self.close()
+            self._let_go()
             self._presence = claims.claim(self._spool, self._window)
             self.name = self._presence.agent
             if not self._window.shares_process:
@@ -39,20 +43,24 @@ class WindowName:
                 self._window = replace(self._window, thread="")
             return self.name
 
-    def tend(self) -> str:
-        """As `hold`, but the thread of a shared process takes a name only when it calls a tool."""
+    def tend(self) -> str | None:
+        """As `hold`, but the thread of a shared process takes a name only when it calls a tool. Then None."""
         if not self._window.shares_process:
             return self.hold()
         with self._lock, self._spool.read() as db:
             row = claims.row_of(db, self.name)
             if row is None or row["closed"] or not claims.is_held_by(row, self._window):
-                self.close()
-        return self.name
+                self._let_go()
+        return None
 
-    def close(self) -> None:
+    def _let_go(self) -> None:
         if self._presence is not None:
             self._presence.close()
             self._presence = None
+
+    def close(self) -> None:
+        self._let_go()
+        self._headless.close()
 
 
 class HeadlessName:
@@ -68,8 +76,8 @@ class HeadlessName:
         self._presence = self._presence or claims.claim_headless(self._spool, self._window, self.name)
         return self.name
 
-    def tend(self) -> str:
-        return self.name
+    def tend(self) -> str | None:
+        return None
 
     def close(self) -> None:
         if self._presence is not None:

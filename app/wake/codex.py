@@ -16,7 +16,7 @@ import psutil
 
 from agent_comm import __version__
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.wake import processes
+from agent_comm.wake import headless, processes
 
 # By then the daemon has ended the hooks of a thread whose window has closed.
 LINGER_SECONDS = 75.0
@@ -71,10 +71,12 @@ def restart_queue(thread: str) -> None:
                 pass
 
 
-def terminals(ancestry: processes.Ancestry, folder: str) -> list[int]:
+def runs_in_daemon(ancestry: processes.Ancestry) -> bool:
+    return "--managed-daemon" in ancestry.client_command()
+
+
+def terminals(folder: str) -> list[int]:
     """The Codex windows that are open in a folder. The daemon does not say which of them shows which thread."""
-    if "--managed-daemon" not in ancestry.client_command():
-        return []
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
@@ -84,8 +86,9 @@ def terminals(ancestry: processes.Ancestry, folder: str) -> list[int]:
 
 
 def _shows(process: psutil.Process, folder: str) -> bool:
-    words = [part for word in process.cmdline()[1:] for part in word.split("=", 1)]
-    if _NOT_WINDOWS.intersection(words):
+    arguments = process.cmdline()[1:]
+    if _NOT_WINDOWS.intersection(headless.without_values(arguments)):
         return False
+    words = [part for word in arguments for part in word.split("=", 1)]
     chosen = next((value for flag, value in itertools.pairwise(words) if flag in ("-C", "--cd")), "")
     return processes.folder(os.path.join(process.cwd(), chosen)) == folder

@@ -36,6 +36,11 @@ def handle(hook: Hook, home: Home, payload: Payload) -> int | None:
             return idle.wait(window)
         spool.settings = replace(spool.settings, lock_seconds=min(spool.settings.lock_seconds, _LOCK_SECONDS))
         agent = window.introduce() if hook.event == "start" else window.agent()
+        if agent is None and (hook.client, hook.event) == ("codex", "prompt") and not payload.is_from_subagent:
+            # A thread that lost its name while it had no window has been opened again.
+            agent = window.introduce()
+            with spool.write() as tx:
+                activity.set_needs_brief(tx, agent or "", True)
         return _HANDLERS[hook.event](window, agent) if agent else None
 
 

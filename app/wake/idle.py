@@ -26,12 +26,13 @@ _REWAKE = 2
 
 
 def wait(window: HookWindow) -> int | None:
+    # Only a conversation's start has a source. The `start` hook runs beside this one, if the config has it at all.
+    agent = window.introduce() if window.payload.text("source") else None
     if window.hook.client == "codex":
+        if agent:
+            window.report(agent, None, opens=True)
         _queue_wakes(window)
         return None
-    # Only a conversation's start has a source. A config without a `start` hook relies on this.
-    if window.payload.text("source"):
-        window.introduce()
     with contextlib.closing(_Watcher(window).wakes()) as wakes:
         for wake in wakes:
             if window.hook.client == "claude-code":
@@ -48,7 +49,7 @@ def wait(window: HookWindow) -> int | None:
 def _queue_wakes(window: HookWindow) -> None:
     """Codex tells its server of a thread only when a tool is called, so this process stands for the agent."""
     spool, known, failures = window.spool, window.agent(), 0
-    if known and window.payload.text("hook_event_name") == "Stop" and window.is_closed(known):
+    if window.payload.text("hook_event_name") == "Stop" and (known is None or window.is_closed(known)):
         return
     presence = registry.attach(spool, window.hook.agent) if window.hook.agent else claims.claim(spool, window.window)
     with contextlib.closing(presence):

@@ -33,6 +33,8 @@ class HookWindow:
         """The agent of the conversation that is starting. The window takes a name now if it has none."""
         if self.hook.agent or self.hook.client in clients.EDITORS or not self.payload.thread:
             return self.agent()
+        if self.payload.text("source") == "compact" and (agent := self.agent()):
+            return agent
         return claims.introduce(self.spool, self.window, self.ancestry.processes)
 
     def own_row(self, agent: str) -> Row | None:
@@ -58,7 +60,7 @@ class HookWindow:
         """Records the start or end of a turn. `opens` is for a moment at which the window is certainly open."""
         client, folder = self.hook.client, self.window.folder
         repo, branch = checkout.describe(folder)
-        terminals = codex.terminals(self.ancestry, folder) if opens and client == "codex" else None
+        terminals = self._terminals() if opens and client == "codex" else None
         with self.spool.write() as tx:
             self.check_in(tx, agent)
             activity.report(tx, agent, doing or activity.of(tx, agent).activity, repo, branch)
@@ -68,6 +70,12 @@ class HookWindow:
             if opens and self.payload.thread and client in clients.EDITORS:
                 activity.set_chat(tx, agent, self.payload.thread)
 
+    def _terminals(self) -> list[int] | None:
+        """None leaves those that are known: a wake that was queued as the window closed is a prompt too."""
+        if not codex.runs_in_daemon(self.ancestry):
+            return []
+        return codex.terminals(self.window.folder) or (None if self.hook.event == "prompt" else [])
+
     def is_closed(self, agent: str) -> bool:
         """For a client whose hooks outlive their window. If one of several terminals has ended, wakes are paused."""
         row = self.own_row(agent)
@@ -75,12 +83,15 @@ class HookWindow:
             return row is not None
         known = json.loads(row["terminals"] or "[]")
         left = list(filter(processes.is_running, known))
-        if left != known:
-            with self.spool.write() as tx:
+        if left == known:
+            return False
+        with self.spool.write() as tx:
+            # Unless a prompt has just shown the window to be open
+            if (now := claims.row_of(tx, agent)) and now["terminals"] == row["terminals"]:
                 activity.set_terminals(tx, agent, left, codex.LINGER_SECONDS if left else 0)
                 if not left:
                     activity.close(tx, agent)
-        return bool(known) and not left
+        return self.is_closed(agent)
 
     def takes_wakes(self, agent: str) -> bool:
         if self.is_closed(agent):

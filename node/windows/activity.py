@@ -67,7 +67,10 @@ def count_subagents(tx: Transaction, name: str, change: int | None) -> None:
 def set_terminals(tx: Transaction, name: str, pids: Sequence[int], pause_seconds: float = 0) -> None:
     """One of these processes shows the window. With a pause, another has just ended, and it may have been that one."""
     paused_until = tx.now + pause_seconds if pause_seconds else None
-    tx.run("UPDATE windows SET terminals = ?, paused_until = ? WHERE agent = ?", dumps(pids), paused_until, name)
+    tx.run(
+        "UPDATE windows SET terminals = ?, paused_until = ?, closed = 0 WHERE agent = ?",
+        *(dumps(pids), paused_until, name),
+    )
 
 
 def close(tx: Transaction, name: str) -> None:

@@ -96,9 +96,16 @@ def _hold(tx: Transaction, name: str) -> sessions.Session:
 def introduce(spool: Spool, window: Window, ancestors: Sequence[Process]) -> str:
     """The window's name, for a hook that knows its thread. It is reserved if the server has not started yet."""
     with spool.write() as tx:
-        own = _of_hook(tx, window.client, ancestors, [window.folder], window.thread) or _own_row(tx, window)
+        own = _of_hook(tx, window.client, ancestors, [window.folder], window.thread)
+        # A process further up may be another window, from which this one was started.
+        if own and not window.shares_process and own["pid"] != window.process.pid:
+            own = own if own["folder"] == window.folder and own["thread"] in ("", window.thread) else None
+        own = own or _own_row(tx, window)
         if own and not window.shares_process:
             window = replace(window, process=Process(own["pid"], own["program"]))
+        elif own and own["folder"] != window.folder and not _was_renamed(tx, own["agent"]):
+            _vacate(tx, own["agent"])
+            own = None
         name = _assign(tx, window, own)
         if not sessions.is_live(tx.home, name):
             tx.run("UPDATE windows SET reserved_until = ? WHERE agent = ?", tx.now + _RESERVED_SECONDS, name)
@@ -120,7 +127,7 @@ def _assign(tx: Transaction, window: Window, own: Row | None) -> str:
         name = (_resumed_name(tx, window) if window.thread != own["thread"] else None) or own["agent"]
     stays = own is not None and own["agent"] == name
     if own is not None and not stays:
-        tx.run("UPDATE windows SET pid = 0, activity = NULL, reserved_until = NULL WHERE agent = ?", own["agent"])
+        _vacate(tx, own["agent"])
     registry.enrol(tx, name, implicit=False)
     if history.begin(tx, name, window.client, window.thread, same_window=stays) or not stays:
         waking.start_afresh(tx, name)
@@ -128,6 +135,10 @@ def _assign(tx: Transaction, window: Window, own: Row | None) -> str:
         tx.run("DELETE FROM windows WHERE agent = ?", name)
     _record(tx, name, window, "auto")
     return name
+
+
+def _vacate(tx: Transaction, name: str) -> None:
+    tx.run("UPDATE windows SET pid = 0, thread = '', activity = NULL, reserved_until = NULL WHERE agent = ?", name)
 
 
 def _record(tx: Transaction, name: str, window: Window, kind: Literal["auto", "named", "headless"]) -> None:
@@ -145,6 +156,12 @@ def row_of(db: Snapshot, name: str) -> Row | None:
 
 def closed_row(db: Snapshot, window: Window) -> Row | None:
     return db.row("SELECT * FROM windows WHERE client = ? AND thread = ? AND closed", window.client, window.thread)
+
+
+def is_displaced(db: Snapshot, window: Window) -> bool:
+    """Whether this is a Codex thread that is finishing a turn after another window has taken its name."""
+    has_row = any(row["thread"] == window.thread for row in _rows(db, window.client))
+    return window.client == "codex" and not has_row and history.name_of(db, window.client, window.thread) is not None
 
 
 def is_held_by(row: Row | None, window: Window) -> bool:

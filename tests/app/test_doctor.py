@@ -268,6 +268,24 @@ def test_an_install_of_the_first_release_is_out_of_date_and_would_stall_until_th
     assert "approved comm_send, so" in doctor(node.home)["client_would_stall"].message
 
 
+@pytest.mark.parametrize(
+    ("client", "file", "change", "code"),
+    [
+        ("opencode", 0, lambda config: config["mcp"]["agent-comm"].update(enabled=False), "client_server_off"),
+        ("opencode", 0, lambda config: config["permission"].update({"*": "ask"}), "client_would_stall"),
+        ("gemini", 0, lambda config: config.update(mcp={"excluded": ["agent-comm"]}), "client_server_off"),
+        ("gemini", 0, lambda config: config.update(hooksConfig={"enabled": False}), "client_hooks_off"),
+        ("claude-code", 1, lambda config: config["permissions"].update(ask=["mcp__*"]), "client_would_stall"),
+        ("claude-code", 0, lambda config: config.clear(), "client_out_of_date"),
+    ],
+)
+def test_a_setting_of_the_users_that_undoes_the_install_is_found(node, client, file, change, code):
+    path = Path(node.json("install", client)["files"][file]["path"])
+    change(config := json.loads(path.read_text()))
+    path.write_text(json.dumps(config))
+    assert client_codes(node) == [code]
+
+
 @pytest.mark.parametrize("client", ["opencode", "copilot"])
 def test_a_plugin_of_another_release_is_out_of_date(node, client):
     written = [Path(file["path"]) for file in node.json("install", client)["files"]]

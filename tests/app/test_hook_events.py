@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
+from agent_comm.mcp.window import WindowName
 from agent_comm.node import registry
-from agent_comm.node.windows import claims
+from agent_comm.node.windows import activity, claims
 from agent_comm.wake import checkout, headless, processes, turns
 from agent_comm.wake.payload import Payload
 from support.nodes import process
@@ -165,6 +166,8 @@ def test_the_hook_after_a_tool_call_loads_nothing_slow_when_nothing_has_changed(
         ("codex", "/opt/codex exec hello", True),
         ("codex", "/opt/codex -m o3 exec hello", True),
         ("codex", "/opt/codex app-server --managed-daemon", False),
+        ("codex", "/opt/codex --profile review -C exec", False),
+        ("claude-code", "claude --model opus -p hello", True),
         ("gemini", "node /usr/bin/gemini --prompt=hello", True),
         ("gemini", "node /lib/@google/gemini-cli/dist/index.js -p hello", True),
         ("gemini", "node -p /usr/bin/gemini", False),
@@ -204,3 +207,28 @@ def test_a_clients_record_of_its_turn_that_is_missing_or_has_changed_says_nothin
         path.write_bytes(content)
     payload = Payload(json.dumps({"transcript_path": str(path)}).encode())
     assert [turns.observe(client, 7, payload) for client in ("claude-code", "codex")] == [None, None]
+
+
+def test_a_closed_codex_thread_takes_no_windows_name_or_wake_until_it_gets_a_prompt(node, tmp_path):
+    (folder := tmp_path / "shop").mkdir()
+    window = Window(node, "codex", folder)
+    window.hook("start")
+
+    def close():
+        with node.spool.write() as tx:
+            activity.close(tx, window.name)
+
+    close()
+    window.ana.send(window.name, "hello")
+    assert window.hook("stop") == ""
+    window.hook("prompt")
+    assert window.hook("stop")
+
+    close()
+    assert "codex-shop@" in json.dumps(window.hook("start", session_id="two"))
+    thread = claims.Window("codex", str(folder), processes.Ancestry().client, "one")
+    with contextlib.closing(WindowName(node.spool, thread)) as server:
+        assert server.hold().startswith("codex-shop-run-")
+        assert window.hook("idle", hook_event_name="Stop") == ""
+        assert "codex-shop-2@" in json.dumps(window.hook("prompt"))
+        assert server.hold() == "codex-shop-2"

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_comm.install import jsonc, launch
+from agent_comm.install import jsonc, launch, merging
 from agent_comm.node import files
 from agent_comm.node.messages import POSTMASTER
 from support.nodes import cli
@@ -334,6 +334,24 @@ def test_the_users_own_rules_stay_through_install_and_remove():
     for client in ("claude-code", "opencode"):
         install(client, "--remove")
     assert {name: (Path.home() / name).read_text() for name in texts} == texts
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        ({"agent-comm_*": "deny"}, ["deny"] * 4),
+        ("deny", ["deny"] * 4),
+        ({"agent-comm_comm_send": "ask"}, ["ask", "allow", "ask", "ask"]),
+    ],
+)
+def test_opencode_gets_no_rule_that_loosens_the_users_and_asks_for_all_that_is_not_approved(rules, expected):
+    text = json.dumps({"permission": rules})
+    path = write(OPENCODE, text)
+    install("opencode", "--toolsets", "comm,state")
+    tools = ["comm_send", "comm_poll", "comm_cleanup", launch.tool_names("state")[0]]
+    assert [merging.opencode_rule(read(OPENCODE)["permission"], f"agent-comm_{tool}") for tool in tools] == expected
+    install("opencode", "--remove")
+    assert path.read_text() == text
 
 
 def test_opencodes_one_word_for_every_tool_still_holds_for_the_others():

@@ -106,16 +106,6 @@ def test_after_its_user_stops_a_turn_new_mail_wakes_at_once_and_the_old_only_lat
     assert waking.claim(spool, "bob", "idle").count == 2
 
 
-@pytest.mark.parametrize(("failed", "woken"), [(True, True), (False, False)])
-def test_only_a_turn_that_failed_gives_up_the_mail_that_it_had_polled(spool, mail, failed, woken):
-    mail()
-    waking.claim(spool, "bob", "idle")
-    (message,) = inbox.poll(spool, "bob")
-    cut_off(spool, failed)
-    assert bool(waking.claim(spool, "bob", "idle")) is woken
-    inbox.ack(spool, "bob", [message.id])
-
-
 def test_between_tool_calls_only_high_mail_is_announced_once_and_the_turns_end_still_tells_of_it(spool, mail):
     mail()
     assert waking.claim(spool, "bob", "tool") is None

@@ -238,3 +238,32 @@ def test_a_window_is_offline_until_its_server_has_started(spool, open_window):
     assert registered(spool)["gemini-shop"]["status"] == "offline"
     open_window(10)
     assert registered(spool)["gemini-shop"]["status"] == "active"
+
+
+@pytest.mark.parametrize(
+    ("name", "failed", "woken"), [("gemini-shop", True, True), ("gemini-shop", False, False), ("shared", True, False)]
+)
+def test_only_a_failed_turn_under_its_own_name_gives_up_what_was_polled(spool, open_window, name, failed, woken):
+    open_window(10)
+    registry.register(spool, name)
+    id = send(spool, "ana", name)
+    waking.claim(spool, name, "idle")
+    inbox.poll(spool, name)
+    with spool.write() as tx:
+        waking.cut_off(tx, name, failed=failed)
+    assert bool(waking.claim(spool, name, "idle")) is woken
+    inbox.ack(spool, name, [id])
+
+
+@pytest.mark.parametrize("folder", ["/srv/shop", "/theirs/shop"])
+def test_a_window_that_was_started_from_another_does_not_take_its_name(spool, open_window, folder):
+    open_window(10, thread="outer")
+    inner = Window("gemini", folder, Process(20, "node"), "inner")
+    assert claims.introduce(spool, inner, [inner.process, Process(10, "gemini")]) == "gemini-shop-2"
+
+
+def test_a_codex_thread_that_is_resumed_in_another_folder_leaves_the_first_folders_name(spool, clock):
+    assert start(spool, 10, "one", "codex", "/ours/shop") == "codex-shop"
+    assert start(spool, 10, "one", "codex", "/theirs/shop") == "codex-shop-2"
+    assert find(spool, client="codex", thread="one") == "codex-shop-2"
+    assert start(spool, 10, "two", "codex", "/ours/shop") == "codex-shop"

@@ -1,6 +1,8 @@
 """Names follow the conversation and the folder, in the real clients."""
 
+import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -149,3 +151,22 @@ def test_doctor_finds_codex_hooks_that_nobody_has_trusted(scene):
     assert scene.doctor() == ["client_hooks_off"]
     client.open()
     wait_until(lambda: scene.doctor() == [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "file", "kept"),
+    [(ClaudeCode, ".claude/settings.json", ("stop", "idle")), (Codex, ".codex/hooks.json", ("start", "stop", "idle"))],
+)
+def test_the_hooks_that_the_first_release_wrote_still_wake_a_window(scene, kind, file, kept):
+    client = scene.install(kind)
+    config = json.loads((Path.home() / file).read_text())
+    config["hooks"] = {event: config["hooks"][event] for event in ("SessionStart", "Stop")}
+    for (group,) in config["hooks"].values():
+        group["hooks"] = [hook for hook in group["hooks"] if hook["command"].split()[-5] in kept]
+    client.write(file, config)
+    scene.prompt(client.open(), Answer("Hello"))
+    scene.await_agent(status="active")
+    for _ in range(2):
+        scene.await_answer(scene.send())
+    assert scene.agent()["activity"] is None
+    assert "client_out_of_date" in scene.doctor()
