@@ -44,7 +44,7 @@ class WindowName:
             return self.name
 
     def tend(self) -> str | None:
-        """As `hold`, but the thread of a shared process takes a name only when it calls a tool. Then None."""
+        """Follows the window between tool calls, and gives its name. A thread of a shared process only lets go."""
         if not self._window.shares_process:
             return self.hold()
         with self._lock, self._spool.read() as db:

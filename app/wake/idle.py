@@ -118,25 +118,31 @@ class _Watcher:
                     bell.wait()
 
     def _is_between_turns(self, agent: str) -> bool:
-        """False while a turn is known to run, since its end will announce the mail. Records what no hook reports."""
-        window, row = self._window, self._window.own_row(agent)
-        in_turn = row is not None and row["activity"] in ("working", "blocked")
-        turn = turns.observe(window.hook.client, row["pid"], window.payload) if row and in_turn else None
-        if window.hook.client in _REPORT_EVERY_END:
-            self._turn_began_at = (self._turn_began_at or time.monotonic()) if in_turn else None
-            return not self._turn_began_at or time.monotonic() - self._turn_began_at > waking.BURST_SECONDS
-        if row is None or turn is None or turn in ("working", "blocked"):
+        """False while a turn is known to run, since its end will announce the mail."""
+        row, now = self._window.own_row(agent), time.monotonic()
+        if row is None or row["activity"] not in ("working", "blocked"):
+            self._turn_began_at = self._ended_at = None
+            return True
+        if self._window.hook.client in _REPORT_EVERY_END:
+            self._turn_began_at = self._turn_began_at or now
+            return now - self._turn_began_at > waking.BURST_SECONDS
+        turn = turns.observe(self._window.hook.client, row["pid"], self._window.payload)
+        if turn is not None:
+            self._correct(agent, row["activity"], turn, now)
+        return turn is None
+
+    def _correct(self, agent: str, reported: activity.Activity, turn: turns.Turn, now: float) -> None:
+        """Records what the client's own record shows, and none of its hooks has reported."""
+        if turn == "working" or turn == "blocked":
             self._ended_at = None
-            # Only Claude Code's record knows of prompts, and no hook says that one has been answered.
-            if row and turn and turn != row["activity"] and window.hook.client == "claude-code":
+            # Only Claude Code's record knows of prompts.
+            if turn != reported and self._window.hook.client == "claude-code":
                 with self._spool.write() as tx:
-                    activity.change(tx, agent, row["activity"], "blocked" if turn == "blocked" else "working")
-            return turn is None
-        self._ended_at = self._ended_at or time.monotonic()
-        if time.monotonic() - self._ended_at < _CUT_OFF_SECONDS:
-            return False
-        with self._spool.write() as tx:
-            if activity.change(tx, agent, row["activity"], "idle"):
-                waking.cut_off(tx, agent, failed=turn == "failed")
-        self._ended_at = None
-        return True
+                    activity.change(tx, agent, reported, turn)
+            return
+        self._ended_at = self._ended_at or now
+        if now - self._ended_at >= _CUT_OFF_SECONDS:
+            self._ended_at = None
+            with self._spool.write() as tx:
+                if activity.change(tx, agent, reported, "idle"):
+                    waking.cut_off(tx, agent, failed=turn == "failed")

@@ -10,7 +10,7 @@ import pytest
 from agent_comm.mcp.window import WindowName
 from agent_comm.node import registry
 from agent_comm.node.windows import activity, claims
-from agent_comm.wake import checkout, headless, processes, turns
+from agent_comm.wake import checkout, codex, headless, processes, turns
 from agent_comm.wake.payload import Payload
 from support.nodes import process
 
@@ -232,3 +232,20 @@ def test_a_closed_codex_thread_takes_no_windows_name_or_wake_until_it_gets_a_pro
         assert window.hook("idle", hook_event_name="Stop") == ""
         assert "codex-shop-2@" in json.dumps(window.hook("prompt"))
         assert server.hold() == "codex-shop-2"
+
+
+def test_wakes_pause_when_one_of_a_codex_threads_terminals_ends_and_stop_when_the_last_does(node, open_window):
+    window = open_window("codex")
+    window.hook("prompt")
+    first, last = (subprocess.Popen(["cat"], stdin=subprocess.PIPE) for _ in range(2))
+    with node.spool.write() as tx:
+        activity.set_terminals(tx, window.name, [first.pid, last.pid])
+    window.ana.send(window.name, "hello")
+    first.communicate()
+    assert window.hook("stop") == ""
+    with node.spool.write() as tx:
+        tx.run("UPDATE windows SET paused_until = paused_until - ?", codex.LINGER_SECONDS)
+    assert window.hook("stop")
+    window.ana.send(window.name, "more")
+    last.communicate()
+    assert (window.hook("stop"), window["activity"]) == ("", None)

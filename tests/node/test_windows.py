@@ -1,9 +1,12 @@
 import contextlib
+import sqlite3
 
 import pytest
 
-from agent_comm.node import inbox, registry, renaming, reports, sending, tidying, waking
+from agent_comm.node import inbox, migrations, registry, renaming, reports, sending, tidying, waking
+from agent_comm.node.home import Home
 from agent_comm.node.messages import Draft
+from agent_comm.node.opening import open_spool
 from agent_comm.node.settings import DAY
 from agent_comm.node.windows import claims, history
 from agent_comm.node.windows.claims import Process, Window
@@ -267,3 +270,21 @@ def test_a_codex_thread_that_is_resumed_in_another_folder_leaves_the_first_folde
     assert start(spool, 10, "one", "codex", "/theirs/shop") == "codex-shop-2"
     assert find(spool, client="codex", thread="one") == "codex-shop-2"
     assert start(spool, 10, "two", "codex", "/ours/shop") == "codex-shop"
+
+
+def test_the_windows_and_wakes_of_a_spool_of_format_9_still_count(tmp_path, clock, monkeypatch):
+    home = Home(tmp_path)
+    with monkeypatch.context() as older, contextlib.closing(sqlite3.connect(home.spool)) as db, db:
+        older.setattr(migrations, "_FILES", migrations._FILES[:9])
+        older.setattr(migrations, "VERSION", 9)
+        migrations.apply(db, 0)
+        db.execute("INSERT INTO windows VALUES ('codex-shop-2', 'codex', 'one', 10, 'codex', '/ours/shop', 0)")
+        db.execute("INSERT INTO windows VALUES ('codex-shop', 'codex', '', 11, 'codex', '/ours/shop', 0)")
+        db.executemany("INSERT INTO wakes VALUES (NULL, ?, ?, 1000, ?)", [("bob", 1, clock()), ("eve", 0, clock())])
+    with contextlib.closing(open_spool(home, clock)) as spool:
+        assert start(spool, 20, "two", "codex", "/theirs/shop") == "codex-shop-3"
+        assert start(spool, 20, "one", "codex", "/ours/shop") == "codex-shop-2"
+        for name in ("bob", "eve"):
+            registry.register(spool, name)
+            send(spool, "ana", name)
+        assert [waking.is_due(spool, name, "stop") for name in ("bob", "eve")] == [False, True]

@@ -63,21 +63,13 @@ def test_with_ask_the_client_stops_at_a_prompt_and_both_agents_and_doctor_say_so
     assert scene.ana.poll() == []
 
 
-# What makes each client start a subagent, and what ends one
-SUBAGENTS = {
-    ClaudeCode: (
-        Call("Agent", {"description": "Look", "prompt": "Look", "run_in_background": False}),
-        Answer("Looked"),
-    ),
-    Gemini: (
-        Call("invoke_agent", {"agent_name": "generalist", "prompt": "Look"}),
-        Call("complete_task", {"result": "Looked"}),
-    ),
-    OpenCode: (Call("task", {"description": "Look", "prompt": "Look", "subagent_type": "general"}), Answer("Looked")),
-    Copilot: (
-        Call("task", {"description": "Look", "prompt": "Look", "agent_type": "general-purpose", "name": "look"}),
-        Answer("Looked"),
-    ),
+# The tool that starts a subagent, its argument for the task, and its others
+DELEGATING = {
+    ClaudeCode: ("Agent", "prompt", {"description": "Look", "run_in_background": True}),
+    Codex: ("spawn_agent", "message", {}),
+    Gemini: ("invoke_agent", "prompt", {"agent_name": "generalist"}),
+    OpenCode: ("task", "prompt", {"description": "Look", "subagent_type": "general"}),
+    Copilot: ("task", "prompt", {"description": "Look", "agent_type": "general-purpose", "name": "look"}),
 }
 URGENT = "agent-comm: 1 high-priority message is waiting."
 
@@ -98,36 +90,25 @@ def test_urgent_mail_is_announced_between_tool_calls_and_other_mail_waits_for_th
     assert not any(item == Answer("Finished") for item in scene.model.heard(URGENT)[0].items)
 
 
-@pytest.mark.parametrize("kind", SUBAGENTS)
-def test_a_subagent_is_not_told_of_mail_and_its_parent_is(scene, kind):
-    window, hold, (delegate, finish) = scene.install(kind).open(), Hold(), SUBAGENTS[kind]
-    scene.await_agent(status="active")
-    scene.model.interruptions.extend([delegate, hold, LOOK, finish])
-    prompt = scene.prompt(window, Answer("Finished"))
-    assert hold.reached.wait(SECONDS)
-    id = scene.send(priority="urgent")
-    hold.release.set()
-    scene.await_answer(id)
-    of_parent = scene.model.heard(prompt)
-    of_subagent = [each for each in scene.model.prompts if each not in of_parent]
-    assert any('"agents":' in item.text for each in of_subagent for item in each.items if isinstance(item, Result))
-    assert scene.model.heard(URGENT)
-    assert all(each in of_parent for each in scene.model.heard("is waiting"))
-
-
-def test_a_codex_subagent_which_runs_beside_its_parent_is_not_told_of_mail_and_takes_no_name(scene):
-    window, child, parent = scene.install(Codex).open(), Hold(), Hold()
-    task = scene.model.script(child, LOOK, Answer("Looked"))
-    scene.prompt(window, Call("spawn_agent", {"message": task}), parent, LOOK, Answer("Finished"))
-    assert child.reached.wait(SECONDS) and parent.reached.wait(SECONDS)
+@pytest.mark.parametrize("kind", ALL)
+def test_a_subagent_is_not_told_of_mail_and_takes_no_name_and_its_parent_is_told(scene, kind):
+    window, child, parent = scene.install(kind).open(), Hold(), Hold()
+    finish = Call("complete_task", {"result": "Looked"}) if kind is Gemini else Answer("Looked")
+    task, (tool, argument, others) = scene.model.script(child, LOOK, finish), DELEGATING[kind]
+    prompt = scene.prompt(window, Call(tool, {argument: task, **others}), parent, LOOK, Answer("Finished"))
+    assert child.reached.wait(SECONDS)
+    if kind in (ClaudeCode, Codex):
+        # Their subagents run beside the parent, which must not take the announcement first.
+        assert parent.reached.wait(SECONDS)
     id = scene.send(priority="urgent")
     child.release.set()
     wait_until(lambda: scene.model.has_done(task), SECONDS)
-    assert scene.model.heard('"agents":')
-    assert not scene.model.heard("is waiting")
     parent.release.set()
     scene.await_answer(id)
+    told, of_parent = scene.model.heard("is waiting"), scene.model.heard(prompt)
+    assert any(each not in of_parent for each in scene.model.heard('"agents":'))
     assert scene.model.heard(URGENT)
+    assert all(each in of_parent for each in told)
     assert {agent["agent_id"] for agent in scene.laptop.json("agents")["agents"]} == {"ana", scene.name}
 
 
