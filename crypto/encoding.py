@@ -69,10 +69,18 @@ def unframe(data: bytes) -> tuple["Fields", bytes]:
 
 def levels(value: object) -> Iterator[list[Any]]:
     """The objects and lists of a JSON value, a level at a time, so that depth is measured without recursion."""
-    level: list[Any] = [value]
-    while level := list({id(part): part for part in level if isinstance(part, dict | list | tuple)}.values()):
+    level: list[Any] = list(_nested([value]))
+    while level:
         yield level
-        level = [child for part in level for child in (part.values() if isinstance(part, dict) else part)]
+        # A value from Python can hold one list many times, or itself. Remembering the id of every list, and not only
+        # of those that lead further, would take more memory than a wide value does.
+        parents = {id(part): part for part in level if part and next(_nested(part), None) is not None}
+        level = [child for part in parents.values() for child in _nested(part)]
+
+
+def _nested(part: Any) -> Iterator[Any]:
+    children = part.values() if isinstance(part, dict) else part
+    return (child for child in children if isinstance(child, dict | list | tuple))
 
 
 def is_unicode(text: str) -> bool:

@@ -38,8 +38,10 @@ def _read_or_leave(raw: object, settings: Settings) -> object:
 def read(item: Fields, id: str, settings: Settings) -> Letter:
     recipient = names.key(item.text("to"))
     content = _content(id, recipient, item.object("content"), settings)
-    # It is remembered, and so not worked out under the lock.
-    content.digest()
+    # It is remembered, and so not worked out under the lock. It parses the payload again, which for one that is about
+    # to be refused for its size could take hundreds of megabytes.
+    if content.size <= settings.limits.message_bytes:
+        content.digest()
     return Letter(item, recipient, item.integer("generation", 0), item.integer("position", 0), content)
 
 
