@@ -12,10 +12,10 @@ from agent_comm.install.launch import Launch
 from agent_comm.install.targets import APPROVING
 from agent_comm.node import configuration, names, reports, sessions, urls, values
 from agent_comm.node.commandlines import shell_line, typed
+from agent_comm.node.directory import NOT_CALLED
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.fleet import cluster
 from agent_comm.node.mesh import identity, keyring, pairing
-from agent_comm.node.mesh.exchange import NOT_CALLED
 from agent_comm.node.mesh.membership import MEMBER
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.readonly import ReadOnlySpool

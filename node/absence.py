@@ -43,7 +43,7 @@ def warning(directory: Directory, to: Recipient | None) -> str | None:
     """What to tell a sender now. Nothing is known of other nodes while this one's relay is stopped."""
     if to is None or (to.peer and not directory.relay_running):
         return None
-    if to.peer and not directory.is_online(to.peer):
+    if to.peer and directory.is_unreachable(to.peer):
         return f"{to.address} is offline, as its node cannot be reached. {_WAITS}"
     db = directory.db
     if to.offline_on_card or not (to.peer or registry.is_present(db, to.name, to.last_seen, to.in_session)):

@@ -13,6 +13,9 @@ ONLINE_SECONDS = 60.0
 # Stands for a NATS cluster where a hub's id would. No id or name of a node has capitals.
 BROKER = "NATS"
 
+# Stands in `last_error` for a peer that the relay has had no reason to call.
+NOT_CALLED = "Not known: in a mesh this large, only a hub or NATS tells who is online."
+
 _ID_PREFIX = 8
 
 
@@ -75,6 +78,10 @@ class Directory:
 
     def is_online(self, peer: Peer) -> bool:
         return 0 < peer.online_until - self.db.now <= 2 * ONLINE_SECONDS and self.relay_running
+
+    def is_unreachable(self, peer: Peer) -> bool:
+        """A peer that is not online may only be uncalled so far, as after pairing, a restart or a sleep."""
+        return not self.is_online(peer) and peer.last_error not in (None, NOT_CALLED)
 
     @cached_property
     def peers(self) -> dict[str, Peer]:

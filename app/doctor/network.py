@@ -8,9 +8,10 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.doctor.findings import Finding, explained, failure, note, ok, span, warning
 from agent_comm.node import reports, secrets, sessions
 from agent_comm.node.commandlines import typed
+from agent_comm.node.directory import NOT_CALLED
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
-from agent_comm.node.mesh.exchange import NOT_AT_BROKER, NOT_CALLED, WITHOUT_BROKER
+from agent_comm.node.mesh.exchange import NOT_AT_BROKER, WITHOUT_BROKER
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.spool import Spool
 from agent_comm.service import control, freshness, jobs

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent_comm.crypto.encoding import dumps
-from agent_comm.node.directory import BROKER
+from agent_comm.node.directory import BROKER, NOT_CALLED
 from agent_comm.node.mesh import identity, intake
 from agent_comm.node.mesh.calls import UNKNOWN_CALLER, Caller, Declined, Gate
 from agent_comm.node.mesh.cards import Card
@@ -28,7 +28,6 @@ _CHECK_SECONDS = 4.0
 # A large mesh's hub tells of comings and goings this often at most, since each telling goes to everyone.
 _TELL_SECONDS = 2.0
 _ANY_FOR = "SELECT 1 FROM outbox WHERE node = ?1 UNION ALL SELECT 1 FROM held WHERE destination = ?1 LIMIT 1"
-NOT_CALLED = "Not known: in a mesh this large, only a hub or NATS tells who is online."
 NOT_AT_BROKER = "It is not connected to NATS."
 WITHOUT_BROKER = "It uses NATS and has no open port, and this relay was started without --nats."
 

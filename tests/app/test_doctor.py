@@ -18,6 +18,7 @@ import pytest
 
 from agent_comm.doctor import contents
 from agent_comm.node import secrets, sessions
+from agent_comm.node.directory import NOT_CALLED
 from agent_comm.node.mesh import exchange
 from agent_comm.node.settings import DAY, MIB
 from agent_comm.service import control, freshness
@@ -311,7 +312,7 @@ def test_a_client_on_another_home_without_us_or_with_a_broken_config_is_named(no
         (False, "http://desk: no answer within 5 s.", False, "peer_unreachable", "failure", "firewall"),
         (False, "http://desk: no answer within 5 s.", True, "peer_unreachable", "warning", "firewall"),
         (False, exchange.NOT_AT_BROKER, False, "peer_unreachable", "warning", "Start the relay on desk"),
-        (False, exchange.NOT_CALLED, False, "not_checked", "note", "hub"),
+        (False, NOT_CALLED, False, "not_checked", "note", "hub"),
         (True, "The inbox is full.", False, "peer_refuses_mail", "warning", "doctor on desk"),
     ],
 )

@@ -39,4 +39,5 @@ def test_the_demo_tells_its_story_and_leaves_nothing_behind(tmp_path, monkeypatc
     assert ran.code == 0, ran.err
     assert "outbound" in ran.out
     assert "bob got it once" in ran.out
+    assert "ana@laptop is offline" not in ran.out + ran.err
     assert list(tmp_path.iterdir()) == []

@@ -6,6 +6,8 @@ import json
 import pytest
 
 from agent_comm.node import bridging, clients, overview, registry, renaming, reports, secrets, sending, signals
+from agent_comm.node.directory import ONLINE_SECONDS
+from agent_comm.node.mesh import exchange
 from agent_comm.node.messages import Draft
 from agent_comm.node.team import handoffs
 from agent_comm.node.windows import activity, claims
@@ -144,6 +146,29 @@ def test_a_remote_recipient_is_offline_by_its_card_or_its_node(network):
     assert warning(spool, "new@pi") == "No agent new is registered on pi. The mail will wait."
     ana.device.stop()
     assert warning(spool, "cy").startswith("It is stored, and will leave once this node's relay runs.")
+
+
+@pytest.mark.parametrize("small_mesh", [exchange.SMALL_MESH, 1])
+def test_a_node_that_has_not_been_called_yet_is_not_said_to_be_out_of_reach(network, monkeypatch, small_mesh):
+    monkeypatch.setattr(exchange, "SMALL_MESH", small_mesh)
+    ana, _, cy = trio(network)
+    laptop = ana.device
+    cy.device.stop()
+    laptop.stop()
+    laptop.start()
+    assert (warning(laptop.spool, "bob"), warning(laptop.spool, "cy")) == (None, None)
+    laptop.tick()
+    assert (warning(laptop.spool, "bob"), warning(laptop.spool, "cy")) == (None, None)
+    network.call(laptop, cy.device.id, "take")
+    laptop.tick()
+    assert warning(laptop.spool, "bob") is None
+    assert warning(laptop.spool, "cy") == f"cy@pi is offline, as its node cannot be reached. {WAITS}"
+
+
+def test_a_device_that_has_slept_does_not_blame_its_peers(network):
+    ana, _, _ = trio(network)
+    network.clock.advance(10 * ONLINE_SECONDS)
+    assert warning(ana.device.spool, "bob") is None
 
 
 def test_a_sender_from_outside_hears_of_no_prompt(spool):
