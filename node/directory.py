@@ -80,7 +80,7 @@ class Directory:
         return 0 < peer.online_until - self.db.now <= 2 * ONLINE_SECONDS and self.relay_running
 
     def is_unreachable(self, peer: Peer) -> bool:
-        """A peer that is not online may only be uncalled so far, as after pairing, a restart or a sleep."""
+        """True once a call has failed. After pairing, a restart or a sleep, a peer may not have been called yet."""
         return not self.is_online(peer) and peer.last_error not in (None, NOT_CALLED)
 
     @cached_property
