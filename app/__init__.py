@@ -10,7 +10,7 @@ _EXPORTS = {
     "AgentCommError": "agent_comm.node.errors",
     "AsyncClient": "agent_comm.async_client",
     "Client": "agent_comm.client",
-    "Message": "agent_comm.node.messages",
+    "Message": "agent_comm.node.mail.messages",
 }
 __all__ = ["AgentCommError", "AsyncClient", "Client", "Message", "__version__"]
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from agent_comm.async_client import AsyncClient
     from agent_comm.client import Client
     from agent_comm.node.errors import AgentCommError
-    from agent_comm.node.messages import Message
+    from agent_comm.node.mail.messages import Message
 else:
 
     def __getattr__(name):

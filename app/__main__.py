@@ -8,9 +8,9 @@ def main() -> None:
     arguments = sys.argv[1:]
     # A hook runs on every turn of an agent, and loading the command line would be most of its cost.
     if "hook" in arguments:
-        from agent_comm.wake import hook
+        from agent_comm.hooks.main import main as run_hook
 
-        if (status := hook.main(arguments)) is not None:
+        if (status := run_hook(arguments)) is not None:
             sys.exit(status)
     from agent_comm.cli.main import run
 

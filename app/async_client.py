@@ -10,16 +10,16 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
 from agent_comm.client import Client
-from agent_comm.node import asking, inbox
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.messages import Message
-from agent_comm.node.spool import Spool
-from agent_comm.transports.sqlite import SqliteTransport
+from agent_comm.node.mail import inbox, request_reply
+from agent_comm.node.mail.messages import Message
+from agent_comm.node.spool.database import Spool
+from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 
 log = logging.getLogger("agent_comm")
 
 _FIRST_PAUSE_SECONDS = 0.05
-_LONGEST_PAUSE_SECONDS = 1.0
+_MAX_PAUSE_SECONDS = 1.0
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -112,7 +112,7 @@ class AsyncClient:
     async def poll(self, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
         """Leases waiting mail, most urgent first. What is not acknowledged before its lease ends is offered again."""
         return await self._wait_for(
-            lambda client: client.poll(limit, lease_seconds), inbox.has_mail, asking.wait_length(wait)
+            lambda client: client.poll(limit, lease_seconds), inbox.has_mail, request_reply.wait_length(wait)
         )
 
     async def ask(self, to: str, body: str, *, timeout: float = 30, **options: Any) -> Message:
@@ -120,7 +120,7 @@ class AsyncClient:
 
         Raises with the code `timeout` if none comes in time, or `undelivered` if the question failed or expired.
         """
-        seconds = asking.wait_length(timeout)
+        seconds = request_reply.wait_length(timeout)
         (id,) = await self.send_many([{**options, "to": to, "body": body}])
 
         def take(client: Client) -> list[Message]:
@@ -129,11 +129,11 @@ class AsyncClient:
             found = client.status(id)
             if {delivery["status"] for delivery in found["deliveries"]} - {"failed", "expired"} or not found["found"]:
                 return []
-            raise asking.unanswered(id, found["status"], seconds)
+            raise request_reply.unanswered(id, found["status"], seconds)
 
-        answers = await self._wait_for(take, lambda spool, name: asking.is_over(spool, name, id), seconds)
+        answers = await self._wait_for(take, lambda spool, name: request_reply.is_over(spool, name, id), seconds)
         if not answers:
-            raise asking.unanswered(id, None, seconds)
+            raise request_reply.unanswered(id, None, seconds)
         (answer,) = answers
         # An ack cannot be undone, so no await, at which a cancellation could drop the reply, may follow it.
         self._finish_later(asyncio.to_thread(self._opened().ack, answer.id))
@@ -168,7 +168,7 @@ class AsyncClient:
                     await bell.until_async(functools.partial(ready, spool, self.name), left)
             else:
                 await asyncio.sleep(min(pause, left))
-                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+                pause = min(pause * 2, _MAX_PAUSE_SECONDS)
         return taken
 
     async def _lease(self, take: Callable[[Client], list[Message]]) -> list[Message]:
@@ -224,7 +224,7 @@ class _Awaited:
 
 def _spool_of(client: Client) -> Spool | None:
     """The spool, if that is where the client's mail is."""
-    return client._spool if isinstance(client._transport, SqliteTransport) else None
+    return client._spool if isinstance(client._transport, SqliteMailbox) else None
 
 
 def _give_back(client: Client, taken: list[Message]) -> None:

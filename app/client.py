@@ -4,18 +4,19 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from agent_comm.node import asking, inbox, registry, renaming, reports, tiers, upkeep
-from agent_comm.node.directory import Directory
+from agent_comm.node.agents import registry, rename
+from agent_comm.node.agents.directory import Directory
+from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.home import Home
-from agent_comm.node.messages import Draft, Message
-from agent_comm.node.opening import open_spool
-from agent_comm.node.spool import Spool
-from agent_comm.transports.base import Transport, local
+from agent_comm.node.mail import dead_letters, inbox, request_reply, trust_admin
+from agent_comm.node.mail.messages import Draft, Message
+from agent_comm.node.spool.database import Spool
+from agent_comm.transports.mailbox.base import Mailbox, local
 
 if TYPE_CHECKING:
     from agent_comm.team import Handoffs, Signals, Spaces
-    from agent_comm.transports.http import HttpTransport
+    from agent_comm.transports.mailbox.http import HttpMailbox
 
 _SEND_OPTIONS = (
     *("subject", "priority", "payload_type", "payload_data"),
@@ -47,16 +48,16 @@ class Client:
         relay_url: str | None = None,
         secret: str | bytes | None = None,
     ) -> None:
-        self._transport: Transport
-        self._place: Spool | HttpTransport
+        self._transport: Mailbox
+        self._place: Spool | HttpMailbox
         if relay_url is None and secret is None:
             self._place = open_spool(Home.locate(home))
         elif relay_url is None or secret is None or home is not None or metadata is not None or profile:
             raise InvalidInput("A client of a relay takes both relay_url and secret, and no home, metadata or profile.")
         else:
-            from agent_comm.transports import http
+            from agent_comm.transports.mailbox import http
 
-            self._place = http.HttpTransport(relay_url, name, secret)
+            self._place = http.HttpMailbox(relay_url, name, secret)
         try:
             if isinstance(self._place, Spool):
                 self._transport = local(self._place)
@@ -149,11 +150,11 @@ class Client:
 
         Raises with the code `timeout` if none comes in time, or `undelivered` if the question failed or expired.
         """
-        seconds = asking.wait_length(timeout)
+        seconds = request_reply.wait_length(timeout)
         id = self._send([_draft({**options, "to": to, "body": body})])[0]
         answer = self._transport.await_reply(self._name, id, seconds)
         if answer is None:
-            raise asking.unanswered(id, self.status(id).get("status"), seconds)
+            raise request_reply.unanswered(id, self.status(id).get("status"), seconds)
         self.ack(answer.id)
         return answer
 
@@ -180,20 +181,20 @@ class Client:
 
     def retry(self, id: str) -> None:
         """Gives a failed, expired or unconfirmed message new attempts and a new TTL."""
-        upkeep.retry(self._spool, id)
+        dead_letters.retry(self._spool, id)
 
     def discover(
         self, capability: str | None = None, status: str | Iterable[str] | None = None
     ) -> list[dict[str, Any]]:
         """The agents of the whole mesh, live ones first. `status` is active, idle, offline or live, or several."""
-        agents: list[dict[str, Any]] = reports.agents(self._spool, capability, status)["agents"]
+        agents: list[dict[str, Any]] = registry.list_agents(self._spool, capability, status)["agents"]
         return agents
 
     def conversation(self, id: str) -> list[Message]:
         """Oldest first. Reading it leases nothing."""
-        from agent_comm.node import history
+        from agent_comm.node.mail import conversations
 
-        return history.conversation_messages(self._spool, id)
+        return conversations.conversation_messages(self._spool, id)
 
     @property
     def spaces(self) -> "Spaces":
@@ -215,11 +216,11 @@ class Client:
 
     def trust(self, address: str) -> dict[str, Any]:
         """The tier that this node gives an agent, and why."""
-        return tiers.show(self._spool, address)
+        return trust_admin.show(self._spool, address)
 
     def rename(self, new_name: str) -> None:
         """Its inbox, spaces and trust stay, and its old name still works."""
-        self._name = renaming.rename(self._spool, self._name, new_name)["agent_id"]
+        self._name = rename.rename(self._spool, self._name, new_name)["agent_id"]
 
     def deregister(self) -> None:
         """Takes the agent out of the registry. Its mail stays."""

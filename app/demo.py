@@ -14,7 +14,7 @@ from typing import Any
 
 from agent_comm.client import Client
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.messages import Message
+from agent_comm.node.mail.messages import Message
 
 _STEP_SECONDS = 30.0
 

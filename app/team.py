@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from agent_comm import kits
-from agent_comm.node import signals
-from agent_comm.node.spool import Spool
+from agent_comm.cli import signal_snippets
+from agent_comm.node.mail import signals
+from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import handoffs, presence, spaces
-from agent_comm.node.team.acting import Whom
+from agent_comm.node.team.commands import Whom
 
 Result = dict[str, Any]
 
@@ -125,7 +125,7 @@ class Signals:
 
     def add(self, source: str) -> Result:
         """The `token` and a `kit` to paste. Adding a source again replaces its token."""
-        return kits.with_kit(signals.add(self._spool, source, by=self._agent))
+        return signal_snippets.with_kit(signals.add(self._spool, source, by=self._agent))
 
     def remove(self, source: str) -> Result:
         return signals.remove(self._spool, source, by=self._agent)

@@ -18,14 +18,15 @@ import psutil
 import uvloop
 
 from agent_comm import Client
+from agent_comm.node.bootstrap import open_spool
+from agent_comm.node.federation import housekeeping
 from agent_comm.node.home import Home
-from agent_comm.node.mesh import chores, identity, pairing
-from agent_comm.node.opening import open_spool
-from agent_comm.node.sessions import RelayLock
-from agent_comm.node.spool import Spool
-from agent_comm.relay.services import forwarding, nats
-from agent_comm.relay.state import Options, Relay
-from agent_comm.transports import visits
+from agent_comm.node.liveness import RelayLock
+from agent_comm.node.mesh import identity, pairing
+from agent_comm.node.spool.database import Spool
+from agent_comm.relay.context import Options, Relay
+from agent_comm.relay.workers import nats, sync
+from agent_comm.transports.pairing import join
 
 SIZES = (20, 200)
 PROCESSES = 4
@@ -42,9 +43,9 @@ def host(homes: list[Path], servers: tuple[str, ...]) -> None:
             for home in homes:
                 spool = stack.enter_context(contextlib.closing(open_spool(Home(home))))
                 stack.enter_context(RelayLock(spool.home))
-                chores.start(spool, [], is_hub=False)
+                housekeeping.start(spool, [], is_hub=False)
                 relay = Relay(spool, Options("127.0.0.1", 0, listen=False, nats=servers), None)
-                for module in (forwarding, nats):
+                for module in (sync, nats):
                     await stack.enter_async_context(module.service(relay))
                 await asyncio.sleep(0.05)
             await asyncio.Event().wait()
@@ -160,7 +161,7 @@ def run(size: int) -> None:
 
         started = time.monotonic()
         for spool in spools[1:]:
-            visits.join(spool, pairing.invite(spools[0])["token"], url=",".join(servers))
+            join(spool, pairing.invite(spools[0])["token"], url=",".join(servers))
         _rig.report(f"{size} nodes, joining one by one through NATS", f"{time.monotonic() - started:.0f} s")
         started = time.monotonic()
         hosts += [stack.enter_context(hosted(homes[1 + n :: PROCESSES], servers)) for n in range(PROCESSES)]

@@ -15,10 +15,11 @@ import psutil
 from _rig import mesh, report
 
 from agent_comm import Client
-from agent_comm.node import search_index, searching, sweeping
+from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
-from agent_comm.node.opening import open_spool
-from agent_comm.node.watching import Tail
+from agent_comm.node.mail import search, search_index
+from agent_comm.node.monitor import change_scan
+from agent_comm.node.monitor.tail import Tail
 
 COUNT = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
 BATCH = 2000
@@ -72,7 +73,7 @@ def main() -> None:
         print(f"{COUNT:,} unread messages of 40 words")
         report("Node to node, nobody looking", latency(ana, bob))
         report("The dashboard's first look", timed(look, here.relay.pid))
-        time.sleep(sweeping.LONGEST_REST_SECONDS)
+        time.sleep(change_scan.MAX_REST_SECONDS)
         ana.send("sink0", "news")
         report("A look after a change", timed(look, here.relay.pid))
         closed = threading.Event()
@@ -88,8 +89,8 @@ def main() -> None:
         closed.set()
         looking.join()
         report("Starting a watch", timed(lambda: Tail(spool, statuses=True)))
-        report("Search for a common word, no index", timed(lambda: searching.search(spool, common)))
-        report("Search for a word of the oldest message, no index", timed(lambda: searching.search(spool, "needle")))
+        report("Search for a common word, no index", timed(lambda: search.search(spool, common)))
+        report("Search for a word of the oldest message, no index", timed(lambda: search.search(spool, "needle")))
         page.post("api/search", json={"text": common}).raise_for_status()
         report("Node to node, while the relay builds the index", latency(ana, bob))
         here.stop()
@@ -99,7 +100,7 @@ def main() -> None:
         report(
             "Its size, and the spool's", f"{size / 2**20:,.0f} MiB, {spool.home.spool.stat().st_size / 2**20:,.0f} MiB"
         )
-        report("Search for a word of the oldest message", timed(lambda: searching.search(spool, "needle")))
+        report("Search for a word of the oldest message", timed(lambda: search.search(spool, "needle")))
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ Figures = dict[str, list[float]]
 
 OURS, ALWAYS, DEFAULT, BARE, EMPTY = "agent-comm", "NATS always", "NATS default", "bare sqlite3", "empty typer"
 _EMPTY_COMMAND = "import typer\ntyper.run(lambda: None)\n"
-_MOST_FLOOD = 200_000
+_MAX_FLOOD = 200_000
 
 
 def interleaved(rounds: int, measures: dict[str, Callable[[], float]]) -> Figures:
@@ -53,7 +53,7 @@ def show(what: str, figures: Figures, unit: str, reference: str, *, least: float
         low, median, high = (f"{f(values):,.{digits}f}" for f in (min, statistics.median, max))
         _rig.report(f"  {name}", f"{median} {unit} ({low} to {high})")
     ratio = statistics.median(ours / theirs for ours, theirs in zip(figures[OURS], figures[reference], strict=True))
-    _rig.judge(f"  times {reference}", ratio, least=least, most=most)
+    _rig.judge(f"  times {reference}", ratio, minimum=least, maximum=most)
 
 
 def bare_rate(count: int) -> float:
@@ -85,7 +85,7 @@ def one_way(system: _crossing.System, count: int, pause: float) -> float:
 def _flood(home: Path, started: Event, stop: Event, labels: "multiprocessing.Queue[list[str]]") -> None:
     sent = []
     with Client("noisy", home) as noisy:
-        while not stop.is_set() and len(sent) < _MOST_FLOOD:
+        while not stop.is_set() and len(sent) < _MAX_FLOOD:
             (body,) = _rig.bodies(1)
             noisy.send("sink@desk", body)
             sent.append(_rig.label(body))
@@ -119,18 +119,18 @@ def mail(rounds: int) -> None:
             _crossing.cross(system, 256 * 40, 256)
             _crossing.local_rate(system, 500)
         figures = interleaved(rounds, each(lambda system: _crossing.cross(system, 256 * 100, 256).rate))
-        show("Two nodes, batches of 256, until acked", figures, "/s", ALWAYS, least=3)
+        show("Two nodes, batches of 256, until acked", figures, "/s", ALWAYS, minimum=3)
         figures = interleaved(rounds, each(lambda system: _crossing.cross(system, 5000).rate))
-        show("Two nodes, sent singly, until acked", figures, "/s", ALWAYS, least=1.25)
+        show("Two nodes, sent singly, until acked", figures, "/s", ALWAYS, minimum=1.25)
         figures = interleaved(rounds, each(lambda system: one_way(system, 400, 0)))
-        show("One-way p50, one after another", figures, "ms", ALWAYS, most=2.5)
+        show("One-way p50, one after another", figures, "ms", ALWAYS, maximum=2.5)
         figures = interleaved(rounds, each(lambda system: one_way(system, 100, 0.02)))
-        show("One-way p50, after 20 ms of quiet", figures, "ms", ALWAYS, most=2.5)
+        show("One-way p50, after 20 ms of quiet", figures, "ms", ALWAYS, maximum=2.5)
         flooded = statistics.median(one_way_in_flood(ours) for _ in range(rounds))
         print("\nOne-way p50, while another sender floods a different inbox singly")
-        _rig.judge("  agent-comm, ms", flooded, most=25)
+        _rig.judge("  agent-comm, ms", flooded, maximum=25)
         local = each(lambda system: _crossing.local_rate(system, 1500)) | {BARE: partial(bare_rate, 1500)}
-        show("Local send + poll + ack", interleaved(rounds, local), "/s", BARE, least=0.55)
+        show("Local send + poll + ack", interleaved(rounds, local), "/s", BARE, minimum=0.55)
         ours.check_nothing_is_left()
 
 
@@ -149,7 +149,7 @@ def command_line(rounds: int) -> None:
             OURS: lambda: milliseconds(*node.command, "send", "ana", "bob", next(unsent)),
             EMPTY: lambda: milliseconds(sys.executable, str(folder / "empty.py")),
         }
-        show("CLI send", interleaved(len(bodies), measures), "ms", EMPTY, most=1.5)
+        show("CLI send", interleaved(len(bodies), measures), "ms", EMPTY, maximum=1.5)
         _crossing.check_once([_rig.label(body) for body in bodies], _agents.drain(node.home, "bob", len(bodies)))
 
 
@@ -161,16 +161,16 @@ def idle(rounds: int, seconds: float = 50) -> None:
         time.sleep(seconds)
         used = max(sum(relay.cpu_times()[:2]) - start for relay, start in zip(relays, before, strict=True))
         print(f"\nAn idle relay with one peer, over {seconds:g} s")
-        _rig.judge("  percent of a core", used / seconds * 100, most=0.5)
-        _rig.judge("  MiB", max(relay.memory_info().rss for relay in relays) / 2**20, most=120)
+        _rig.judge("  percent of a core", used / seconds * 100, maximum=0.5)
+        _rig.judge("  MiB", max(relay.memory_info().rss for relay in relays) / 2**20, maximum=120)
 
 
 def backlog(rounds: int) -> None:
     with _backlog.waiting(10_000) as short, _backlog.waiting(1_000_000) as long:
         print(f"\nDraining 1,000,000 from one node to the other, at {long.rate:,.0f} /s")
-        _rig.judge("  most MiB in either relay", long.peak_mib, most=200)
+        _rig.judge("  most MiB in either relay", long.peak_mib, maximum=200)
         figures = interleaved(rounds * 2, {OURS: long.poll_and_ack, "with 10,000": short.poll_and_ack})
-        show("Poll and ack with 1,000,000 waiting", figures, "ms", "with 10,000", most=1.5)
+        show("Poll and ack with 1,000,000 waiting", figures, "ms", "with 10,000", maximum=1.5)
 
 
 def main() -> None:

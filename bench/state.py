@@ -44,10 +44,10 @@ def peak_bytes() -> int:
 
 async def measure(folder: Path, counts: dict[str, int]) -> None:
     """In a process of its own, whose peak memory owes nothing to writing the logs."""
+    from agent_comm.node.agent_state import queries, shares
+    from agent_comm.node.bootstrap import open_spool
     from agent_comm.node.home import Home
-    from agent_comm.node.opening import open_spool
-    from agent_comm.node.state import queries, shares
-    from agent_comm.transports import state
+    from agent_comm.transports import agent_state
 
     spool = open_spool(Home(folder / "home"))
     for name in counts:
@@ -55,7 +55,7 @@ async def measure(folder: Path, counts: dict[str, int]) -> None:
 
     async def call(name: str) -> float:
         started = time.perf_counter()
-        found = await state.ask(spool, queries.Query.of(queries.TICKS, 20), name)
+        found = await agent_state.ask(spool, queries.Query.of(queries.TICKS, 20), name)
         seconds = time.perf_counter() - started
         numbers = [tick["tick"] for tick in found["ticks"]]
         if (numbers, found.get("total_in_log")) != (list(range(counts[name] - 20, counts[name])), counts[name]):

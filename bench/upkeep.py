@@ -7,16 +7,19 @@ import threading
 import time
 from pathlib import Path
 
-from agent_comm.node import gauges, inbox, registry, sending, upkeep
-from agent_comm.node.backup import restoring, saving
+from agent_comm.node.agents import registry
+from agent_comm.node.backup import create, restore
+from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
-from agent_comm.node.messages import Draft
-from agent_comm.node.opening import open_spool
+from agent_comm.node.mail import inbox, retention
+from agent_comm.node.mail import send as mail_send
+from agent_comm.node.mail.messages import Draft
+from agent_comm.node.monitor import gauges
 
 
 def send(spool, count, body):
     with spool.write() as tx:
-        post = sending.Post(tx)
+        post = mail_send.Submission(tx)
         for _ in range(count):
             post.accept("ana", Draft("bob", body))
 
@@ -29,7 +32,7 @@ def record_bytes(folder, length):
             send(spool, 500, "x" * length)
             inbox.ack(spool, "bob", [message.id for message in inbox.poll(spool, "bob", 500)])
             now += 86400
-            upkeep.cleanup(spool, 86400)
+            retention.cleanup(spool, 86400)
             with spool.read() as db:
                 sizes.append(db.value("PRAGMA page_count") * db.value("PRAGMA page_size"))
     return (sizes[-1] - sizes[-7]) / 3000
@@ -42,7 +45,7 @@ def beside_sends(spool, name, work):
     thread.start()
     while thread.is_alive():
         before = time.perf_counter()
-        sending.send(spool, "ana", Draft("ana", "meanwhile"))
+        mail_send.send(spool, "ana", Draft("ana", "meanwhile"))
         waits.append(time.perf_counter() - before)
         thread.join(0.01)
     took, middle = time.perf_counter() - started, sorted(waits)[len(waits) // 2]
@@ -60,10 +63,10 @@ def main(count):
             for _ in range(count // 5000):
                 send(spool, 5000, "x" * 100)
             print(f"{count:,} waiting messages take {home.spool.stat().st_size / 1e6:.0f} MB")
-            beside_sends(spool, "Counting for /metrics", lambda: gauges.read(spool, lambda: False))
-            beside_sends(spool, "Backup", lambda: saving.save(home, folder / "backup"))
+            beside_sends(spool, "Counting for /metrics", lambda: gauges.read(spool))
+            beside_sends(spool, "Backup", lambda: create.save(home, folder / "backup"))
         started, cpu = time.perf_counter(), time.process_time()
-        restoring.restore(Home(folder / "restored"), folder / "backup")
+        restore.restore(Home(folder / "restored"), folder / "backup")
         print(f"Restore: {time.perf_counter() - started:.1f} s, {time.process_time() - cpu:.1f} s of CPU")
 
 

@@ -118,9 +118,9 @@ class Fields:
 
     # These three run a score of times for each item, so each does without further calls where all is well.
 
-    def text(self, name: str, default: str = _REQUIRED, *, most: int = 1024) -> str:
+    def text(self, name: str, default: str = _REQUIRED, *, maximum: int = 1024) -> str:
         value = self.raw.get(name)
-        if type(value) is str and len(value) <= most and (value.isascii() or is_unicode(value)):
+        if type(value) is str and len(value) <= maximum and (value.isascii() or is_unicode(value)):
             return value
         if value is None and default is not _REQUIRED:
             return default

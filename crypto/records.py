@@ -10,9 +10,9 @@ from agent_comm.crypto.errors import Refused
 
 MAX_RECORD_BYTES = 512 * 1024
 # These are kept for good, by every node.
-_MOST_BYTES = {"admission": 4096, "revocation": 64 * 1024}
+_MAX_BYTES = {"admission": 4096, "revocation": 64 * 1024}
 # What one process can parse, every other must: how deep a parser gets depends on its caller's stack.
-_MOST_LEVELS = 140
+_MAX_LEVELS = 140
 
 
 def _signed_bytes(kind: str, text: str) -> bytes:
@@ -34,10 +34,10 @@ class Record:
     def from_wire(cls, value: object) -> "Record":
         """Checks the signature."""
         wire = Fields(value)
-        record = cls(wire.text("kind"), wire.text("text", most=MAX_RECORD_BYTES), wire.text("signature"))
-        if len(record.text.encode()) > _MOST_BYTES.get(record.kind, MAX_RECORD_BYTES):
+        record = cls(wire.text("kind"), wire.text("text", maximum=MAX_RECORD_BYTES), wire.text("signature"))
+        if len(record.text.encode()) > _MAX_BYTES.get(record.kind, MAX_RECORD_BYTES):
             raise Refused("The record is too large.")
-        if sum(1 for _ in levels(record.fields.raw)) > _MOST_LEVELS:
+        if sum(1 for _ in levels(record.fields.raw)) > _MAX_LEVELS:
             raise Refused("The record is nested too deep.")
         keys.verify(record.signer, _signed_bytes(record.kind, record.text), unb64(record.signature))
         return record

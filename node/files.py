@@ -19,7 +19,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_MOST_MIB = 16
+_MAX_MIB = 16
 
 
 def replace(path: Path, data: bytes, mode: int = 0o600) -> None:
@@ -71,7 +71,7 @@ def decode(data: bytes) -> str:
 def read_text(path: Path) -> str:
     """A file that a person named, which by a slip may be a disk image or a device. Raises OSError, or as `decode`."""
     with path.open("rb") as file:
-        data = file.read((_MOST_MIB << 20) + 1)
-    if len(data) > _MOST_MIB << 20:
-        raise OSError(errno.EFBIG, f"It is more than {_MOST_MIB} MiB", str(path))
+        data = file.read((_MAX_MIB << 20) + 1)
+    if len(data) > _MAX_MIB << 20:
+        raise OSError(errno.EFBIG, f"It is more than {_MAX_MIB} MiB", str(path))
     return decode(data)

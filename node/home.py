@@ -92,3 +92,23 @@ def _absolute(path: StrPath) -> str:
             code="home_unusable",
         )
     return os.path.abspath(expanded)
+
+
+def is_default(home: Home) -> bool:
+    return os.path.realpath(home.path) == os.path.realpath(os.path.expanduser("~/.agent-comm"))
+
+
+def typed(home: Home, *words: str) -> str:
+    """The command that a person would type for this home."""
+    return shell_line("agent-comm", *([] if is_default(home) else ["--home", str(home.path)]), *words)
+
+
+def shell_line(*words: str) -> str:
+    # These are imported here, since hooks load this module and must start quickly.
+    if os.name != "nt":
+        import shlex
+
+        return shlex.join(words)
+    import subprocess
+
+    return subprocess.list2cmdline(words)

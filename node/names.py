@@ -6,23 +6,25 @@ from functools import lru_cache
 
 from agent_comm.node.errors import InvalidInput, quote
 
-MOST = 64
+MAX_LENGTH = 64
+# The sender of notices. No agent may take the name.
+POSTMASTER = "agent-comm"
 
 
-def spelling(name: object, what: str = "An agent's name") -> str:
+def display_name(name: object, what: str = "An agent's name") -> str:
     """The name as its owner wrote it, for display."""
     if not isinstance(name, str):
         raise InvalidInput(f"{what} must be text, not {type(name).__name__}.", code="invalid_name")
-    key(name, what)
+    canonical(name, what)
     return unicodedata.normalize("NFKC", name.strip())
 
 
-def key(name: object, what: str = "An agent's name") -> str:
+def canonical(name: object, what: str = "An agent's name") -> str:
     """The form in which names are stored and compared: letter case, Unicode form and outer spaces do not matter."""
-    folded = _fold(name) if isinstance(name, str) and len(name) <= 16 * MOST else None
+    folded = _fold(name) if isinstance(name, str) and len(name) <= 16 * MAX_LENGTH else None
     if folded is None:
         raise InvalidInput(
-            f'{what} cannot be {quote(name)}. Use 1 to {MOST} letters, digits, ".", "_" or "-", starting with a '
+            f'{what} cannot be {quote(name)}. Use 1 to {MAX_LENGTH} letters, digits, ".", "_" or "-", starting with a '
             "letter or digit.",
             code="invalid_name",
         )
@@ -45,7 +47,7 @@ def derive(text: str, fallback: str) -> str:
     kept = "".join(c if _allowed(c) else "-" for c in fold(text))
     while kept and not kept[0].isalnum():
         kept = kept[1:]
-    return kept[:MOST].rstrip("-") or fallback
+    return kept[:MAX_LENGTH].rstrip("-") or fallback
 
 
 def suggest(typed: str, known: Iterable[tuple[str, str]]) -> str:
@@ -67,5 +69,5 @@ def _allowed(character: str) -> bool:
 @lru_cache(maxsize=4096)
 def _fold(name: str) -> str | None:
     folded = fold(name)
-    valid = 0 < len(folded) <= MOST and folded[0].isalnum() and all(map(_allowed, folded))
+    valid = 0 < len(folded) <= MAX_LENGTH and folded[0].isalnum() and all(map(_allowed, folded))
     return folded if valid else None

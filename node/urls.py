@@ -4,7 +4,7 @@ import ipaddress
 import re
 from urllib.parse import urlsplit
 
-from agent_comm.node import values
+from agent_comm.node import validation
 from agent_comm.node.errors import InvalidInput, quote
 
 DEFAULT_PORT = 8420
@@ -19,7 +19,7 @@ def build(host: str, port: int) -> str:
 
 def base_url(given: object) -> str:
     """A relay's URL without a final slash. `desk` and `desk:9000` mean plain HTTP, by default on the usual port."""
-    text = values.text(given, "The URL").strip()
+    text = validation.text(given, "The URL").strip()
     bare = "://" not in text
     try:
         if bare and ":" in text and _address(text):
@@ -70,3 +70,7 @@ def is_nearby(url: str) -> bool:
     return "." not in host or host.endswith(
         (".localhost", ".local", ".lan", ".home", ".internal", ".home.arpa", ".localdomain", ".ts.net")
     )
+
+
+# In the spool's meta table: the servers that the relay was last started with. Cards say only that there are some.
+NATS_SERVERS = "nats"

@@ -4,8 +4,12 @@ import asyncio
 import contextlib
 import functools
 import gc
+import logging
+import os
+import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 
 import uvicorn
@@ -13,12 +17,13 @@ import uvicorn
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import urls
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mesh import chores
-from agent_comm.node.packages import modules_in
-from agent_comm.node.sessions import RelayLock
-from agent_comm.node.spool import Spool
-from agent_comm.relay import connections, listening, readiness, services, stopping
-from agent_comm.relay.state import Options, Relay
+from agent_comm.node.federation import housekeeping
+from agent_comm.node.liveness import RelayLock
+from agent_comm.node.spool.database import Spool
+from agent_comm.relay.context import Options, Relay
+from agent_comm.relay.http import connection_limits, listen
+from agent_comm.relay.routes import api_v1, dashboard, federation, metrics, signals
+from agent_comm.relay.workers import agent_state, api_forwarder, discovery, nats, sync, systemd
 
 if sys.platform == "win32":
     from asyncio import run as run_loop
@@ -27,16 +32,19 @@ else:
 
 Service = Callable[[Relay], contextlib.AbstractAsyncContextManager[None]]
 
+_ROUTES = (federation.service, api_v1.service, signals.service, metrics.service, dashboard.service)
+_WORKERS = (sync.service, discovery.service, nats.service, api_forwarder.service, agent_state.service, systemd.service)
+
 _GRACE_SECONDS = 2.0
 
 
 def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: Sequence[Service] = ()) -> None:
     """Runs until SIGINT or SIGTERM. `extra` is for services that live above this layer."""
     with RelayLock(spool.home) as lock, contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(s) for s in listening.bind(options)] if options.listen else []
+        sockets = [stack.enter_context(s) for s in listen.bind(options)] if options.listen else []
         port = sockets[0].getsockname()[1] if sockets else None
-        advertised = listening.advertised(options, port)
-        chores.start(spool, advertised, is_hub=options.hub)
+        advertised = listen.advertised(options, port)
+        housekeeping.start(spool, advertised, is_hub=options.hub)
         with spool.read() as db:
             facts = {
                 "name": db.meta("name"),
@@ -52,11 +60,11 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
             gc.set_threshold(20_000)
             lock.describe(urls.build(*sockets[0].getsockname()[:2]) if sockets else None)
             ready(facts)
-            readiness.tell(readiness.READY)
+            systemd.tell(systemd.READY)
 
         async def main(relay: Relay) -> None:
             # It outlasts the loop, whose last act is to wait for its threads.
-            stack.enter_context(stopping.on_signal(asyncio.get_running_loop(), relay.stop))
+            stack.enter_context(on_signal(asyncio.get_running_loop(), relay.stop))
             await _run(relay, sockets, extra, announce)
 
         try:
@@ -95,7 +103,9 @@ class _Server(uvicorn.Server):
 
 async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Service], ready: Callable[[], None]) -> None:
     async with contextlib.AsyncExitStack() as stack:
-        for service in (*(module.service for module in modules_in(services.__name__)), *extra):
+        # Last of all, so that the process does not wait for a slow read in one of its threads
+        stack.callback(relay.spool.interrupt_reads)
+        for service in (*_ROUTES, *_WORKERS, *extra):
             await stack.enter_async_context(service(relay))
         if not sockets:
             ready()
@@ -103,7 +113,7 @@ async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Servi
             return
         config = uvicorn.Config(
             relay.app,
-            http=functools.partial(connections.Connection, connections.Strangers(relay)),  # type: ignore[arg-type]
+            http=functools.partial(connection_limits.Connection, connection_limits.Strangers(relay)),  # type: ignore[arg-type]
             lifespan="off",
             ws="none",
             log_config=None,
@@ -113,7 +123,7 @@ async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Servi
             server_header=False,
             proxy_headers=False,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=int(stopping.MOST_SECONDS) + 1,
+            timeout_graceful_shutdown=int(MAX_SECONDS) + 1,
         )
         server = _Server(config, relay.stopping)
         serving = asyncio.create_task(server.serve(sockets))
@@ -125,3 +135,43 @@ async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Servi
             server.should_exit = True
             relay.stop()
             await serving
+
+
+log = logging.getLogger(__name__)
+
+MAX_SECONDS = 8.0
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def on_signal(loop: asyncio.AbstractEventLoop, stop: Callable[[], None]) -> Iterator[None]:
+    """The first signal calls `stop`, and the block then has MAX_SECONDS to end. Later ones change nothing."""
+    deadline = threading.Timer(MAX_SECONDS, _leave)
+    deadline.daemon = True
+    signalled = threading.Lock()
+
+    def handle(*_: object) -> None:
+        if not signalled.acquire(blocking=False):
+            return
+        deadline.start()
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(stop)
+
+    for number in _SIGNALS:
+        signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        deadline.cancel()
+        # Python gives the default action back as it exits, and a second Ctrl-C would then spoil the exit status.
+        # Not in `handle`: Python prints a traceback for a signal that was already pending when it became ignored.
+        if signalled.locked():
+            for number in _SIGNALS:
+                signal.signal(number, signal.SIG_IGN)
+
+
+def _leave() -> None:
+    """A thread that waits for the write lock cannot be interrupted. Leaving it behind only causes repeats."""
+    log.warning("Stopping without waiting longer for a busy spool. No mail is lost, and some may be sent twice.")
+    os._exit(0)

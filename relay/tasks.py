@@ -6,8 +6,12 @@ One cancellation is not enough for that. It is swallowed by a TaskGroup whose ow
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
+
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.spool.errors import TRANSIENT
 
 Work = Coroutine[Any, Any, object]
 
@@ -61,3 +65,21 @@ async def together(*work: Work) -> None:
             await asyncio.sleep(0)
             raise asyncio.CancelledError from failures
         raise
+
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 1.0
+
+
+async def retry_forever(work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+    """Starts a loop again after trouble with the disk, which can keep even a reader from the spool for a while."""
+    while True:
+        try:
+            await work()
+            return
+        except* AgentCommError as group:
+            if not all(getattr(error, "code", None) in TRANSIENT for error in group.exceptions):
+                raise
+            log.warning("%s", group.exceptions[0])
+        await asyncio.sleep(_RETRY_SECONDS)

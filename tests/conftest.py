@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
-from agent_comm.node.opening import open_spool
 from support import Clock
 from support.network import Network
 from support.nodes import Node

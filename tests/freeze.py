@@ -15,8 +15,10 @@ import tempfile
 from pathlib import Path
 
 from agent_comm import __version__
-from agent_comm.node import inbox, migrations, renaming, secrets, signals, tiers, tokens
+from agent_comm.node.agents import rename, secrets, tokens
+from agent_comm.node.mail import inbox, signals, trust_admin
 from agent_comm.node.mesh import identity, pairing
+from agent_comm.node.spool import migrations
 from agent_comm.team import Handoffs, Spaces
 from support.frozen import HOMES, TRANSCRIPTS, freeze
 from support.recording import Recording
@@ -52,9 +54,9 @@ def home(network):
 
     # The laptop has heard of none of this.
     laptop.send("ana", "bob", "outbound", id="outbound")
-    renaming.rename(desk.spool, "bob", "Robert")
+    rename.rename(desk.spool, "bob", "Robert")
     identity.rotate_key(desk.spool)
-    tiers.grant(laptop.spool, "bob", "4")
+    trust_admin.grant(laptop.spool, "bob", "4")
     return {
         "now": network.clock(),
         "handoff": handoff,

@@ -10,13 +10,12 @@ from weakref import WeakKeyDictionary
 import httpx
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import files, values
-from agent_comm.node.configuration import PulseSettings
-from agent_comm.node.settings import MIB
-from agent_comm.node.spool import Spool
-from agent_comm.node.state import fields, pulse
-from agent_comm.node.state.queries import Query, Unreadable
-from agent_comm.transports.web import explain, http_client
+from agent_comm.node import files, validation
+from agent_comm.node.agent_state import bitcoin, parsing
+from agent_comm.node.agent_state.queries import Query, Unreadable
+from agent_comm.node.settings import MIB, PulseSettings
+from agent_comm.node.spool.database import Spool
+from agent_comm.transports.http.client import explain, http_client
 
 BITCOIND = "bitcoind-rpc"
 MEMPOOL = "mempool.space"
@@ -62,7 +61,7 @@ async def _first_that_answers(spool: Spool, config: PulseSettings, query: Query)
             failures.append(f"{source} failed: {explain(error)}.")
         else:
             warning = {"warning": " ".join(failures)} if failures else {}
-            return found | warning | {"observed_at": values.iso(spool.clock()), "source": source}
+            return found | warning | {"observed_at": validation.iso(spool.clock()), "source": source}
     trouble = Unreadable("unreachable", f"{' '.join(failures)} Check the network, and [pulse] in config.toml.")
     return query.envelope(trouble, spool.clock(), list(sources)[-1])
 
@@ -90,7 +89,7 @@ async def _text(client: httpx.AsyncClient, method: str, url: httpx.URL, **option
 
 def _json(text: str) -> Any:
     try:
-        return fields.parse(text)
+        return parsing.parse(text)
     except ValueError:
         raise ValueError("its answer is not JSON") from None
 
@@ -107,7 +106,7 @@ async def _mempool(config: PulseSettings) -> Json:
         if isinstance(answer, BaseException):
             raise answer
     height, hash, fees, mempool = map(str, answers)
-    return pulse.build(height, hash, _json(fees), pulse.members(_json(mempool)).get("count"))
+    return bitcoin.build(height, hash, _json(fees), bitcoin.members(_json(mempool)).get("count"))
 
 
 async def _bitcoind(config: PulseSettings) -> Json:
@@ -117,15 +116,17 @@ async def _bitcoind(config: PulseSettings) -> Json:
     url = _url(config.bitcoind_url)
     async with http_client(str(url)) as client:
         answers = _json(await _text(client, "POST", url, json=batch, auth=_credentials(config)))
-    by_id = {str(a.get("id")): a for a in map(pulse.members, answers if isinstance(answers, list) else [])}
-    if error := pulse.members(by_id.get("chain", {}).get("error")):
-        raise ValueError(f"it says: {(fields.text(error.get('message')) or '')[:200]}")
-    results = {id: pulse.members(by_id.get(id, {}).get("result")) for id in calls}
+    by_id = {str(a.get("id")): a for a in map(bitcoin.members, answers if isinstance(answers, list) else [])}
+    if error := bitcoin.members(by_id.get("chain", {}).get("error")):
+        raise ValueError(f"it says: {(parsing.text(error.get('message')) or '')[:200]}")
+    results = {id: bitcoin.members(by_id.get(id, {}).get("result")) for id in calls}
     chain, mempool = results["chain"], results["mempool"]
     # A node that has seen too few blocks answers with `errors` and no rate.
     rates = {tier: results[tier].get("feerate") for tier in _BLOCKS} | {"minimum": mempool.get("mempoolminfee")}
-    fees = {tier: btc * _SAT_VB_PER_BTC_KVB for tier, rate in rates.items() if (btc := fields.number(rate)) is not None}
-    found = pulse.build(chain.get("blocks"), chain.get("bestblockhash"), fees, mempool.get("size"))
+    fees = {
+        tier: btc * _SAT_VB_PER_BTC_KVB for tier, rate in rates.items() if (btc := parsing.number(rate)) is not None
+    }
+    found = bitcoin.build(chain.get("blocks"), chain.get("bestblockhash"), fees, mempool.get("size"))
     syncing = {"warning": "bitcoind is still catching up, so this is not the network's tip."}
     return found | syncing if chain.get("initialblockdownload") is True else found
 

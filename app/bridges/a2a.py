@@ -9,17 +9,18 @@ from pathlib import Path
 from agent_comm.bridges.a2a_wire import Connection, Declined, Throttled, mapping, mappings
 from agent_comm.bridges.target import Failed, Hopeless, Target
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.node import answering, files
-from agent_comm.node.answering import Reply
+from agent_comm.node import files
 from agent_comm.node.errors import InvalidInput
-from agent_comm.node.messages import Message
-from agent_comm.node.spool import Spool
+from agent_comm.node.mail import responder
+from agent_comm.node.mail.messages import Message
+from agent_comm.node.mail.responder import Reply
+from agent_comm.node.spool.database import Spool
 
 _RUNNING = ("submitted", "working")
 _INTERRUPTED = ("input_required", "auth_required")
 _FIRST_LOOK_SECONDS = 0.2
 # OpenClaw allows 30 requests a minute.
-_LONGEST_LOOK_SECONDS = 5.0
+_MAX_LOOK_SECONDS = 5.0
 
 
 def read_token(file: str | None) -> str:
@@ -56,17 +57,17 @@ class A2A(Target):
 
     async def answer(self, message: Message) -> Reply | None:
         # With the sender in the key, nobody enters another's context by naming their conversation.
-        thread = self._key("thread", *answering.author(self._spool, message), message.conversation_id)
+        thread = self._key("thread", *responder.author(self._spool, message), message.conversation_id)
         own = self._key("mail", message.id)
-        note = answering.recall(self._spool, own)
+        note = responder.recall(self._spool, own)
         failures = note.get("failures", 0)
         result = await self._resume(note.get("task")) or await self._start(message, thread, failures)
         if _state(result) in _RUNNING:
-            answering.remember(self._spool, own, {"failures": failures, "task": str(result.get("id"))})
+            responder.remember(self._spool, own, {"failures": failures, "task": str(result.get("id"))})
             result = await self._follow(result)
         state = _state(result)
         asking = result.get("id") if state in _INTERRUPTED else None
-        answering.remember(self._spool, thread, {"contextId": result.get("contextId"), "taskId": asking})
+        responder.remember(self._spool, thread, {"contextId": result.get("contextId"), "taskId": asking})
         said = _text(mapping(mapping(result.get("status")).get("message")))
         if "parts" in result:
             said = _text(result)
@@ -75,7 +76,7 @@ class A2A(Target):
         elif state in _INTERRUPTED:
             said = said or f"The task waits: {state.replace('_', ' ')}."
         else:
-            answering.remember(self._spool, own, {"failures": failures + 1})
+            responder.remember(self._spool, own, {"failures": failures + 1})
             failure = Failed if state == "failed" else Hopeless
             raise failure(f"The A2A task ended as {state[:40] or 'unknown'}{f': {said[:400]}' if said else '.'}")
         return Reply(said) if said.strip() else None
@@ -102,20 +103,20 @@ class A2A(Target):
             "parts": parts,
             "metadata": {"agent-comm": about},
         }
-        known = {key: value for key, value in answering.recall(self._spool, thread).items() if value}
+        known = {key: value for key, value in responder.recall(self._spool, thread).items() if value}
         try:
             return await self._connection.send(sent | known)
         except Declined:
             # The agent may have forgotten the task or the context, so the next attempt names one less.
             if known:
-                answering.remember(self._spool, thread, {"contextId": known.get("taskId") and known.get("contextId")})
+                responder.remember(self._spool, thread, {"contextId": known.get("taskId") and known.get("contextId")})
             raise
 
     async def _follow(self, task: Json) -> Json:
         pause = _FIRST_LOOK_SECONDS
         while _state(task) in _RUNNING:
             await asyncio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_LOOK_SECONDS)
+            pause = min(pause * 2, _MAX_LOOK_SECONDS)
             with contextlib.suppress(Throttled):
                 task = await self._connection.task(str(task.get("id")))
         return task

@@ -10,7 +10,7 @@ import httpx
 from agent_comm.bridges.target import Failed, Hopeless, Unavailable
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.errors import InvalidInput, quote
-from agent_comm.transports.web import explain, http_client
+from agent_comm.transports.http.client import explain, http_client
 
 _CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _CONNECT_SECONDS = 15.0

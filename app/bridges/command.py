@@ -5,20 +5,20 @@ import os
 import shlex
 from collections.abc import Mapping
 
-from agent_comm.bridges import programs
+from agent_comm.bridges import subprocesses
 from agent_comm.bridges.target import Failed, Hopeless, Target
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node import files
-from agent_comm.node.answering import Reply
 from agent_comm.node.errors import InvalidInput, quote
-from agent_comm.node.messages import Message
-from agent_comm.node.spool import Spool
+from agent_comm.node.mail.messages import Message
+from agent_comm.node.mail.responder import Reply
+from agent_comm.node.spool.database import Spool
 
 log = logging.getLogger(__name__)
 
 _SHELL_WORDS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1")
 # Windows allows a variable 32,767 characters, and Linux 128 KiB.
-_MOST_VARIABLE_CHARACTERS = 30_000
+_MAX_VARIABLE_CHARACTERS = 30_000
 
 
 def split(line: str) -> list[str]:
@@ -49,16 +49,16 @@ class Command(Target):
         self.description = f"the command {self._words[0]}"
 
     def _program(self) -> str:
-        return programs.locate(self._words[0], self._environment, "Give --exec the path of an executable file.")
+        return subprocesses.locate(self._words[0], self._environment, "Give --exec the path of an executable file.")
 
     async def check(self) -> None:
         self._program()
 
     async def answer(self, message: Message) -> Reply | None:
-        with programs.private_file("message.json", dumps(message.to_dict())) as whole:
+        with subprocesses.private_file("message.json", dumps(message.to_dict())) as whole:
             environment = self._environment | _prefixed(_fields(message) | {"MESSAGE_FILE": str(whole)})
             arguments = [self._program(), *self._words[1:]]
-            done = await programs.run(arguments, message.body.encode(), environment, self._most_bytes)
+            done = await subprocesses.run(arguments, message.body.encode(), environment, self._most_bytes)
         if done.stderr.strip():
             log.info("stderr for %s: %s", message.id, done.stderr.strip())
         if done.status:
@@ -80,13 +80,13 @@ def _fields(message: Message) -> dict[str, str]:
         "MESSAGE_ID": message.id,
         "FROM": message.from_agent,
         "TO": message.to_agent,
-        "SUBJECT": (message.subject or "")[:_MOST_VARIABLE_CHARACTERS],
+        "SUBJECT": (message.subject or "")[:_MAX_VARIABLE_CHARACTERS],
         "PRIORITY": message.priority,
         "TIMESTAMP": message.timestamp,
         "CONVERSATION_ID": message.conversation_id,
         "REPLY_TO": message.reply_to or "",
         "PAYLOAD_TYPE": message.payload_type or "",
-        "PAYLOAD_DATA": payload if len(payload) <= _MOST_VARIABLE_CHARACTERS else "",
+        "PAYLOAD_DATA": payload if len(payload) <= _MAX_VARIABLE_CHARACTERS else "",
         "ATTEMPT": str(message.attempt),
         "GUEST": "1" if message.guest else "",
     }

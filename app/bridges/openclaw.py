@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from agent_comm.bridges import programs
-from agent_comm.bridges.programs import Finished
+from agent_comm.bridges import subprocesses
+from agent_comm.bridges.subprocesses import Finished
 from agent_comm.bridges.target import Failed, Hopeless, Target, Unavailable
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.node.answering import Reply
-from agent_comm.node.messages import Message
-from agent_comm.node.spool import Spool
+from agent_comm.node.mail.messages import Message
+from agent_comm.node.mail.responder import Reply
+from agent_comm.node.spool.database import Spool
 
 # Where a shell is needed, it runs one of these fixed lines, and the mail reaches it on stdin.
 _WITH_FILE = 'f=$(mktemp) || exit; trap \'rm -f "$f"\' EXIT; cat >"$f" && openclaw "$@" --message-file "$f"'
@@ -64,7 +64,7 @@ class OpenClaw(Target):
             self._takes_file = False
             done = await self._openclaw(self._turn, text)
         if done.status and self._instance and (probe := await self._run(self._shell("true"))).status:
-            said = programs.lenient_text(probe.stdout).strip()
+            said = subprocesses.lenient_text(probe.stdout).strip()
             raise Unavailable(f"{probe.failure('wsl', said)} See: wsl --list")
         return reply(done)
 
@@ -75,11 +75,11 @@ class OpenClaw(Target):
             if done.status == _SHELL_NOT_FOUND:
                 raise Unavailable(f"{done.failure('The shell for openclaw')} {_REMEDY}")
             return done
-        command = [programs.locate("openclaw", self._environment, _REMEDY), *arguments]
+        command = [subprocesses.locate("openclaw", self._environment, _REMEDY), *arguments]
         if text is None:
             return await self._run(command)
         if self._takes_file:
-            with programs.private_file("message.txt", text) as path:
+            with subprocesses.private_file("message.txt", text) as path:
                 return await self._run([*command, "--message-file", str(path)])
         if command[0].lower().endswith((".cmd", ".bat")):
             raise Unavailable("This OpenClaw lacks --message-file, and cmd.exe would interpret the mail. Upgrade it.")
@@ -89,14 +89,19 @@ class OpenClaw(Target):
         if self._setup:
             script = f"{{ {self._setup}\n}} </dev/null || exit {_SHELL_NOT_FOUND}; {script}"
         if not self._instance:
-            return [programs.locate("bash", os.environ, "--path-setup needs it; --env does not."), "-c", script, "bash"]
-        wsl = programs.locate("wsl", self._environment, "Inside WSL, or on Linux or macOS, use --direct.")
+            return [
+                subprocesses.locate("bash", os.environ, "--path-setup needs it; --env does not."),
+                "-c",
+                script,
+                "bash",
+            ]
+        wsl = subprocesses.locate("wsl", self._environment, "Inside WSL, or on Linux or macOS, use --direct.")
         assignments = [f"{name}={value}" for name, value in self._variables.items()]
         start = ["env", *assignments] if assignments else []
         return [wsl, "-d", self._instance, "-e", *start, "bash", "-c", script, "bash"]
 
     async def _run(self, command: list[str], stdin: str = "") -> Finished:
-        return await programs.run(command, stdin.encode(), self._environment, self._most_bytes)
+        return await subprocesses.run(command, stdin.encode(), self._environment, self._most_bytes)
 
 
 def prompt(message: Message) -> str:
@@ -112,7 +117,7 @@ def prompt(message: Message) -> str:
 
 def reply(done: Finished) -> Reply | None:
     """Log lines, which may themselves be JSON, can stand before and after the result."""
-    objects = list(_objects(programs.lenient_text(done.stdout)))
+    objects = list(_objects(subprocesses.lenient_text(done.stdout)))
     results = [found for found in objects if _payloads(found) is not None or {"ok", "runId"} & found.keys()]
     result = next((found for found in reversed(results) if _payloads(found) is not None), (results or [{}])[-1])
     payloads = _payloads(result)

@@ -15,16 +15,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_comm.bridges.target import Failed, Hopeless, Target, Unavailable
-from agent_comm.node import answering, inbox
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.messages import Message
-from agent_comm.node.spool import Spool
-from agent_comm.node.troubles import PASSING
-from agent_comm.transports.sqlite import SqliteTransport
+from agent_comm.node.mail import inbox, responder
+from agent_comm.node.mail.messages import Message
+from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.errors import TRANSIENT
+from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 
 log = logging.getLogger(__name__)
 
-_LONGEST_PAUSE_SECONDS = 60.0
+_MAX_PAUSE_SECONDS = 60.0
 _CHECK_SECONDS = 60.0
 
 
@@ -66,12 +66,12 @@ class Runner:
                         await bell.wait_async()
                     pause = self._pause
                 except AgentCommError as error:
-                    if not isinstance(error, Unavailable) and error.code not in PASSING:
+                    if not isinstance(error, Unavailable) and error.code not in TRANSIENT:
                         raise
                     self._held.clear()
                     log.warning("%s Mail waits; trying again in %g s.", error, pause)
                     await asyncio.sleep(pause)
-                    pause = max(self._pause, min(pause * 2, _LONGEST_PAUSE_SECONDS))
+                    pause = max(self._pause, min(pause * 2, _MAX_PAUSE_SECONDS))
 
     async def _next(self, try_later: Callable[[Message, str], None]) -> bool:
         """Whether there was a message."""
@@ -95,7 +95,7 @@ class Runner:
             self.tally.failed += 1
             log.warning("%s from %s, attempt %d: %s", message.id, message.from_agent, message.attempt, error)
             if isinstance(error, Hopeless):
-                answering.give_up(self._spool, self._agent, self._held.pop(message.id), error.message)
+                responder.give_up(self._spool, self._agent, self._held.pop(message.id), error.message)
             else:
                 try_later(message, error.message)
         else:
@@ -110,22 +110,22 @@ class Runner:
             log.warning("%s. To read this notice: agent-comm status %s", message.subject, message.id)
         else:
             with _refusal_is_final(""):
-                answering.check_chain(self._spool, self._agent, message)
-            if why := answering.held_back(self._spool, self._agent):
+                responder.check_chain(self._spool, self._agent, message)
+            if why := responder.held_back(self._spool, self._agent):
                 raise Unavailable(why)
             reply = await self._ask(message)
         if reply is None:
             inbox.ack(self._spool, self._agent, [message.id])
             return
         with _refusal_is_final("The work was done, but its reply was refused. "):
-            sent = answering.answer(self._spool, self._agent, message, reply)
+            sent = responder.answer(self._spool, self._agent, message, reply)
         if sent:
             self.tally.replied += 1
             if sent.for_relay:
-                (sent,) = await asyncio.to_thread(SqliteTransport(self._spool).dispatch, [sent])
+                (sent,) = await asyncio.to_thread(SqliteMailbox(self._spool).dispatch, [sent])
             log.info("Answered %s from %s. %s", message.id, message.from_agent, sent.warning or "")
 
-    async def _ask(self, message: Message) -> answering.Reply | None:
+    async def _ask(self, message: Message) -> responder.Reply | None:
         try:
             async with asyncio.timeout(self._timeout):
                 return await self._target.answer(message)
@@ -172,7 +172,7 @@ def _refusal_is_final(preface: str) -> Iterator[None]:
     try:
         yield
     except AgentCommError as error:
-        if error.code in PASSING or error.code.startswith("spool_"):
+        if error.code in TRANSIENT or error.code.startswith("spool_"):
             raise
         raise Hopeless(preface + error.message) from None
 

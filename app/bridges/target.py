@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 
-from agent_comm.node.answering import Reply
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.messages import Message
+from agent_comm.node.mail.messages import Message
+from agent_comm.node.mail.responder import Reply
 
 
 class Failed(AgentCommError):

@@ -8,12 +8,12 @@ import typer
 
 from agent_comm.cli import output
 from agent_comm.node import files
+from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import InvalidInput, LimitExceeded
 from agent_comm.node.home import Home
-from agent_comm.node.opening import open_spool
 from agent_comm.node.settings import Limits
-from agent_comm.node.spool import Spool
-from agent_comm.transports.base import LocalTransport, local
+from agent_comm.node.spool.database import Spool
+from agent_comm.transports.mailbox.base import LocalMailbox, local
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="An agent on this node.")]
@@ -47,7 +47,7 @@ def spool_of(ctx: typer.Context) -> Spool:
     return context.spool
 
 
-def transport_of(ctx: typer.Context) -> LocalTransport:
+def mailbox_of(ctx: typer.Context) -> LocalMailbox:
     return local(spool_of(ctx))
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import typer
 
-from agent_comm.node import values
+from agent_comm.node import validation
 from agent_comm.node.errors import InvalidInput
 
 
@@ -13,7 +13,7 @@ def option(unit: str, help: str) -> Any:
 
     def parse(given: str | float) -> float:
         try:
-            return values.duration(str(given), "It", unit)
+            return validation.duration(str(given), "It", unit)
         except InvalidInput as error:
             raise typer.BadParameter(error.message) from None
 

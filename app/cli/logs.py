@@ -15,9 +15,9 @@ from agent_comm.cli import output
 from agent_comm.node.errors import AgentCommError
 
 _OURS = "agent_comm"
-_MOST_CHARACTERS = 4000
-_MOST_FRAMES = 12
-_MOST_CAUSES = 4
+_MAX_CHARACTERS = 4000
+_MAX_FRAMES = 12
+_MAX_CAUSES = 4
 LINES_A_MINUTE = 20
 
 # A last defence: tokens, invitations, secrets in hex, and the user and password in a URL.
@@ -38,8 +38,8 @@ class _Formatter(logging.Formatter):
             # Libraries quote requests. Their opening words, before any value, say enough.
             text = f"{record.name}: " + re.split(r"""[:\n'"<({\[]|%\S""", str(record.msg), maxsplit=1)[0].strip()
         text = _SECRET.sub("[hidden]", text)
-        if len(text) > _MOST_CHARACTERS:
-            text = text[:_MOST_CHARACTERS] + "..."
+        if len(text) > _MAX_CHARACTERS:
+            text = text[:_MAX_CHARACTERS] + "..."
         if record.exc_info and record.exc_info[1]:
             text += " Traceback: " + _SECRET.sub("[hidden]", _failure(record.exc_info[1]))
         when = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
@@ -50,13 +50,13 @@ def _failure(error: BaseException) -> str:
     """Where it happened and what led to it, innermost call first."""
     parts: list[str] = []
     next_error: BaseException | None = error
-    while next_error is not None and len(parts) < _MOST_CAUSES:
+    while next_error is not None and len(parts) < _MAX_CAUSES:
         error = next_error
         if isinstance(error, BaseExceptionGroup):
             next_error = error.exceptions[0]
             continue
         frames = [(frame.f_globals.get("__name__"), line) for frame, line in traceback.walk_tb(error.__traceback__)]
-        places = " < ".join(f"{module}:{line}" for module, line in frames[::-1][:_MOST_FRAMES])
+        places = " < ".join(f"{module}:{line}" for module, line in frames[::-1][:_MAX_FRAMES])
         words = f" ({str(error)[:300]})" if isinstance(error, _EXPLAINED) else ""
         parts.append(f"{type(error).__name__}{words} at {places}")
         next_error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)

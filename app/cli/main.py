@@ -1,6 +1,7 @@
 """The top of the command line: its global flags, and the one handler for its errors."""
 
 import contextlib
+import importlib
 import io
 import os
 import sys
@@ -13,7 +14,6 @@ from agent_comm.cli import commands, output, usage
 from agent_comm.cli.commands import mail
 from agent_comm.cli.context import Context
 from agent_comm.node.errors import AgentCommError, as_json
-from agent_comm.node.packages import modules_in
 from agent_comm.node.settings import Settings
 
 
@@ -50,8 +50,8 @@ def build(wanted: str | None = None) -> typer.Typer:
     app.callback()(_options)
     app.registered_commands = [c for c in mail.app.registered_commands if c.callback and c.callback.__name__ == wanted]
     if not app.registered_commands:
-        for module in modules_in(commands.__name__):
-            app.add_typer(module.app)
+        for name in commands.MODULES:
+            app.add_typer(importlib.import_module(f"{commands.__name__}.{name}").app)
     return app
 
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import frames
-from agent_comm.node.messages import Message
+from agent_comm.node.mail import frames
+from agent_comm.node.mail.messages import Message
 
 # C0 and C1 controls, Unicode's line separators, and the marks that reverse the order of what follows
 _ACTIVE = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"

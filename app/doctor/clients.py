@@ -5,17 +5,16 @@ import shutil
 from collections.abc import Iterator
 
 from agent_comm.doctor.findings import Finding, explained, failure, note, ok, warning
-from agent_comm.install import survey
+from agent_comm.hooks.clients import AUTO
+from agent_comm.install import detect
 from agent_comm.install.launch import Launch
 from agent_comm.install.review import Review
-from agent_comm.node.commandlines import typed
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.home import Home
-from agent_comm.wake.clients import AUTO
+from agent_comm.node.home import Home, typed
 
 
 def configs(home: Home) -> Iterator[Finding]:
-    for client in survey.found(home):
+    for client in detect.found(home):
         finding = _judged(home, client)
         is_ours = finding.level == "ok" and client.entries[0].home is not None
         try:
@@ -24,12 +23,12 @@ def configs(home: Home) -> Iterator[Finding]:
             yield explained("warning", error.code, error.message)
 
 
-def _chosen(entry: survey.Entry) -> list[str]:
+def _chosen(entry: detect.Entry) -> list[str]:
     """Installing again must not lose what was chosen the first time."""
     return [word for flag in ("--agent", "--toolsets") if (value := entry.option(flag)) for word in (flag, value)]
 
 
-def _reviewed(home: Home, client: survey.Client) -> Iterator[Finding]:
+def _reviewed(home: Home, client: detect.Client) -> Iterator[Finding]:
     name, first = client.name, client.entries[0]
     toolsets, again = first.option("--toolsets"), f"Run: {typed(home, 'install', name, *_chosen(first))}"
     review = Review(Launch(name, home, first.option("--agent") or AUTO, toolsets or "comm"))
@@ -50,7 +49,7 @@ def _reviewed(home: Home, client: survey.Client) -> Iterator[Finding]:
         yield warning("client_hooks_off", f"{name} {cause[0]}, so mail wakes nobody.", cause[1])
 
 
-def _judged(home: Home, client: survey.Client) -> Finding:
+def _judged(home: Home, client: detect.Client) -> Finding:
     name = client.name
     if client.trouble:
         return explained("warning", client.trouble.code, client.trouble.message)

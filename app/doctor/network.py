@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.doctor.findings import Finding, explained, failure, note, ok, span, warning
-from agent_comm.node import reports, secrets, sessions
-from agent_comm.node.commandlines import typed
-from agent_comm.node.directory import NOT_CALLED
+from agent_comm.node import liveness
+from agent_comm.node.agents import registry, secrets
+from agent_comm.node.agents.directory import NOT_CALLED
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.home import Home
-from agent_comm.node.mesh.exchange import NOT_AT_BROKER, WITHOUT_BROKER
+from agent_comm.node.federation.protocol import NOT_AT_BROKER, WITHOUT_BROKER
+from agent_comm.node.home import Home, typed
 from agent_comm.node.mesh.roster import Roster
-from agent_comm.node.spool import Spool
-from agent_comm.service import control, freshness, jobs
+from agent_comm.node.spool.database import SpoolReader
+from agent_comm.service import control, jobs, restart_check
 from agent_comm.service.manager import wait_for
 
 # A relay that has just started takes this long to get ready, or to hear that a peer does not answer.
@@ -44,20 +44,20 @@ def _restart(home: Home, pid: int) -> str:
     return f"End process {pid}, and start the relay again."
 
 
-def relay(home: Home, spool: Spool | None) -> Iterator[Finding]:
-    wait_for(lambda: sessions.relay_note(home) or not sessions.relay_is_running(home), SETTLE_SECONDS)
-    running = sessions.relay_note(home)
-    if not sessions.relay_is_running(home):
-        remedy = sessions.serve_hint(home)
+def relay(home: Home, spool: SpoolReader | None) -> Iterator[Finding]:
+    wait_for(lambda: liveness.relay_note(home) or not liveness.relay_is_running(home), SETTLE_SECONDS)
+    running = liveness.relay_note(home)
+    if not liveness.relay_is_running(home):
+        remedy = liveness.serve_hint(home)
         if _has_service(home) or (spool and _needs_relay(spool)):
             yield failure("relay_not_running", "The relay is not running, so no mail leaves or arrives.", remedy)
         else:
             yield warning("relay_not_running", "The relay is not running. Mail on this device needs none.", remedy)
     elif running is None:
         yield failure("relay_hung", "The relay has started, but is not ready.", "Read its log, and restart it.")
-    elif how := freshness.hung(running):
+    elif how := restart_check.hung(running):
         yield failure("relay_hung", f"The relay ({running.where}) {how}.", _restart(home, running.pid))
-    elif what := freshness.outdated(home, running.ready_at):
+    elif what := restart_check.outdated(home, running.ready_at):
         yield warning(
             "relay_outdated", f"The relay ({running.where}) is older than {what}.", _restart(home, running.pid)
         )
@@ -65,7 +65,7 @@ def relay(home: Home, spool: Spool | None) -> Iterator[Finding]:
         yield ok(f"The relay is running ({running.where}).")
 
 
-def _needs_relay(spool: Spool) -> bool:
+def _needs_relay(spool: SpoolReader) -> bool:
     with contextlib.suppress(AgentCommError):
         if secrets.list_names(spool)["count"]:
             return True
@@ -88,7 +88,7 @@ def services(home: Home) -> Iterator[Finding]:
             yield failure("service_stopped", f"{about} is not running.", f"Its log: {manager.log(job)}. {again}")
         elif not manager.starts_by_itself(job.name):
             yield warning("service_disabled", f"{about} is disabled, so it will not start by itself.", again)
-        elif job.agent and (what := freshness.outdated(home, freshness.started_at(pid))):
+        elif job.agent and (what := restart_check.outdated(home, restart_check.started_at(pid))):
             yield warning("service_outdated", f"{about} is older than {what}.", again)
         else:
             yield ok(f"{about} is running under {manager.name}.")
@@ -96,7 +96,7 @@ def services(home: Home) -> Iterator[Finding]:
         yield explained("note", "service_limited", caveat)
 
 
-def membership(spool: Spool) -> Iterator[Finding]:
+def membership(spool: SpoolReader) -> Iterator[Finding]:
     with spool.read() as db:
         roster, trouble = Roster(db), db.meta("warning")
     revokers = {revocation.node: revocation.record.signer for revocation in roster.membership.revocations}
@@ -121,13 +121,13 @@ def membership(spool: Spool) -> Iterator[Finding]:
         yield note("peer_revoked", f"{roster.name(node)} {what}.", remedy)
 
 
-def settled_peers(spool: Spool) -> list[Json]:
+def settled_peers(spool: SpoolReader) -> list[Json]:
     """Once the relay has a word on each, if that takes no longer than a first call does."""
-    wait_for(lambda: all(p["online"] or p["last_error"] for p in reports.peers(spool)["peers"]), SETTLE_SECONDS)
-    return list(reports.peers(spool)["peers"])
+    wait_for(lambda: all(p["online"] or p["last_error"] for p in registry.list_peers(spool)["peers"]), SETTLE_SECONDS)
+    return list(registry.list_peers(spool)["peers"])
 
 
-def peers(spool: Spool) -> Iterator[Finding]:
+def peers(spool: SpoolReader) -> Iterator[Finding]:
     """For a node whose relay works."""
     listed = settled_peers(spool)
     with spool.read() as db:

@@ -11,9 +11,8 @@ from pathlib import Path
 import psutil
 
 from agent_comm.doctor.findings import Finding, failure, note, ok, warning
-from agent_comm.node import secrets
-from agent_comm.node.commandlines import shell_line, typed
-from agent_comm.node.home import Home
+from agent_comm.node.agents import secrets
+from agent_comm.node.home import Home, shell_line, typed
 from agent_comm.node.settings import MIB
 
 _FULL_BYTES = 16 * MIB

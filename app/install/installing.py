@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agent_comm.install import saving, targets
+from agent_comm.hooks import clients
+from agent_comm.install import targets, write
 from agent_comm.install.launch import Launch
 from agent_comm.install.targets import Target
 from agent_comm.node.errors import AgentCommError
-from agent_comm.wake import clients
 
 _NEXT = {
     "codex": "Restart Codex, and trust the new hooks when it asks (or under /hooks).",
@@ -19,7 +19,7 @@ _NEXT = {
 
 @dataclass(frozen=True)
 class Installed:
-    changes: list[saving.Change]
+    changes: list[write.Change]
     approved: list[str]
     notes: list[str]
     """What the user should know of the approvals, and of other clients that the change reaches."""
@@ -41,8 +41,8 @@ def run(launch: Launch, *, remove: bool = False) -> Installed:
                     "hooks. Nothing was changed. Make them separate files.",
                     code="client_config_invalid",
                 )
-    changes = [saving.plan(target, launch.client, remove=remove) for target in found]
-    saving.apply(changes)
+    changes = [write.plan(target, launch.client, remove=remove) for target in found]
+    write.apply(changes)
     approved = launch.approved if launch.client in targets.APPROVING and not remove else []
     return Installed(changes, approved, notes if remove else [*notes, _approvals(launch, approved)])
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import resources
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import values
+from agent_comm.node import validation
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.home import Home
 
@@ -31,7 +31,7 @@ def check_home(home: Home) -> None:
             "AGENT_COMM_DB_PATH is set, but clients and services do not get it, so they would open another spool. "
             "Unset it, and name the spool's folder with --home."
         )
-    values.text(str(home.path), "The home's path")
+    validation.text(str(home.path), "The home's path")
 
 
 def approvable(toolsets: str = DEFAULT_TOOLSETS) -> list[str]:
@@ -42,11 +42,11 @@ def approvable(toolsets: str = DEFAULT_TOOLSETS) -> list[str]:
     return [tool.name for name in chosen for tool in tools.load(name) if not tool.always_asks]
 
 
-def tool_names(toolsets: str = "") -> list[str]:
+def tool_names(names: str = "") -> list[str]:
     """Every tool of these toolsets, or of all."""
-    from agent_comm.mcp import tools
+    from agent_comm.mcp import tools, toolsets
 
-    return [tool.name for tool in tools.load(toolsets or ",".join(tools.known_toolsets()))]
+    return [tool.name for tool in tools.load(names or ",".join(toolsets.NAMES))]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import fnmatch
 import re
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.install import merging, saving, targets
+from agent_comm.install import edit, targets, write
 from agent_comm.install.launch import Launch
 from agent_comm.install.targets import SERVER, Target
 
@@ -17,12 +17,12 @@ class Review:
         self._targets = targets.of(launch)
 
     def _text(self, target: Target) -> str:
-        with saving.reading(target, self._launch.client) as old:
-            return saving.text_of(old)
+        with write.reading(target, self._launch.client) as old:
+            return write.text_of(old)
 
     def _parsed(self, target: Target) -> Json:
-        with saving.reading(target, self._launch.client) as old:
-            return merging.parsed(saving.text_of(old), target)
+        with write.reading(target, self._launch.client) as old:
+            return edit.parsed(write.text_of(old), target)
 
     def _entry(self) -> Json:
         return _table(self._parsed(self._targets[0]), str(self._targets[0].servers), SERVER)
@@ -77,7 +77,7 @@ class Review:
         return self._entry().get("trust") is True or f'"{tool}"' in self._text(self._targets[1])
 
     def _opencode_approves(self, tool: str) -> bool:
-        return merging.opencode_rule(self._parsed(self._targets[0]).get("permission"), f"{SERVER}_{tool}") == "allow"
+        return edit.opencode_rule(self._parsed(self._targets[0]).get("permission"), f"{SERVER}_{tool}") == "allow"
 
     def _copilot_approves(self, tool: str) -> bool:
         return re.search(rf"[(|]{tool}[|)]", self._text(self._targets[2])) is not None
@@ -114,7 +114,7 @@ class Review:
         return any(
             f"{re.sub('(?<=.)(?=[A-Z])', '_', event).lower()}:{path[0]}:{path[-1]}" not in trusted
             for event, entries in _table(self._parsed(hooks), "hooks").items()
-            for path, _ in merging.our_hooks(entries, "codex")
+            for path, _ in edit.our_hooks(entries, "codex")
         )
 
 
@@ -130,7 +130,7 @@ def _list(table: Json, key: str) -> list[object]:
 
 
 def _our_events(entries: object, client: str) -> set[str]:
-    return {command.rpartition(" hook ")[2].split()[0] for _, command in merging.our_hooks(entries, client)}
+    return {command.rpartition(" hook ")[2].split()[0] for _, command in edit.our_hooks(entries, client)}
 
 
 def _code(script: str) -> list[str]:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_comm.crypto.encoding import Json
+from agent_comm.hooks.payload import GEMINI_SUBAGENT_TOOL
 from agent_comm.install.launch import HOOK_SECONDS, Launch, approvable, tool_names
 from agent_comm.node import urls
 from agent_comm.node.errors import AgentCommError
-from agent_comm.wake.payload import GEMINI_SUBAGENT_TOOL
 
 SERVER = "agent-comm"
 # The clients whose config can approve single tools ahead

@@ -9,8 +9,9 @@ from typing import Any
 from agent_comm.crypto.encoding import MAX_INTEGER, Json
 from agent_comm.mcp.schemas import KIND
 from agent_comm.mcp.tools import Tool
-from agent_comm.node import addresses, values
+from agent_comm.node import validation
 from agent_comm.node.errors import InvalidInput, quote
+from agent_comm.node.mail import routing
 
 _UNSET_WORDS = ("null", "none", "undefined")
 
@@ -86,7 +87,9 @@ def _unwrapped(tool: Tool, given: Json) -> Json:
     if "params" not in given or "params" in tool.arguments:
         return given
     inner = {} if is_unset(given["params"]) else given["params"] or {}
-    return values.json_object(inner, "params", 256)[0] | {key: value for key, value in given.items() if key != "params"}
+    return validation.json_object(inner, "params", 256)[0] | {
+        key: value for key, value in given.items() if key != "params"
+    }
 
 
 def _check_ignorable(tool: Tool, key: str, given: Json) -> None:
@@ -136,7 +139,7 @@ def _typed(schema: Json, value: Any, name: str) -> Any:
     if type_ == "string":
         return _name(schema, value, name)
     if type_ == "boolean":
-        return None if is_unset(value) else values.flag(value, name)
+        return None if is_unset(value) else validation.flag(value, name)
     # An empty list or object of the right type is a value: it clears what was there.
     if value == {"array": [], "object": {}}.get(type_):
         return value
@@ -149,7 +152,7 @@ def _typed(schema: Json, value: Any, name: str) -> Any:
 
 
 def _text(value: Any, name: str) -> str:
-    return json.dumps(value) if isinstance(value, int | float) else values.text(value, name)
+    return json.dumps(value) if isinstance(value, int | float) else validation.text(value, name)
 
 
 def _name(schema: Json, value: Any, name: str) -> str | None:
@@ -165,20 +168,20 @@ def _name(schema: Json, value: Any, name: str) -> str | None:
     if is_unset(value) or value is False:
         return None
     if isinstance(value, list) and kind == "address":
-        return addresses.normalise(value)
+        return routing.normalise(value)
     if isinstance(value, list) and kind == "addresses":
         return ",".join(_text(address, name) for address in value)
-    return values.text(value, name) if value is True else _text(value, name)
+    return validation.text(value, name) if value is True else _text(value, name)
 
 
 def _number(type_: str, value: Any, name: str) -> float:
     if type_ == "integer":
         # Whatever takes a count caps it, so none is too large.
-        return values.integer(min(value, MAX_INTEGER) if isinstance(value, int) else value, name)
+        return validation.integer(min(value, MAX_INTEGER) if isinstance(value, int) else value, name)
     unit = name.rpartition("_")[2]
-    if isinstance(value, str) and unit in values.UNIT_SECONDS:
-        value = values.duration(value, name, unit)
-    return values.number(value, name)
+    if isinstance(value, str) and unit in validation.UNIT_SECONDS:
+        value = validation.duration(value, name, unit)
+    return validation.number(value, name)
 
 
 def _list(value: Any, name: str) -> Any:

@@ -2,9 +2,9 @@
 
 from agent_comm.crypto.encoding import Json, dumps
 
-MOST_CHARACTERS = 24_000
+MAX_CHARACTERS = 24_000
 # For what stands around the messages in a result
-ROOM = MOST_CHARACTERS - 1_500
+ROOM = MAX_CHARACTERS - 1_500
 
 
 def size(value: object) -> int:

@@ -8,8 +8,9 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from agent_comm.mcp.session import AgentSession
-from agent_comm.node import inbox, waking
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mail import inbox
+from agent_comm.node.wake import policy
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +33,9 @@ async def push(session: AgentSession, send: Callable[[SessionMessage], Awaitable
             await send(SessionMessage(types.JSONRPCNotification(jsonrpc="2.0", method=method, params=params)))
 
 
-async def _next_wake(session: AgentSession, agent: str) -> waking.Wake | None:
+async def _next_wake(session: AgentSession, agent: str) -> policy.Wake | None:
     spool = session.spool
     with inbox.bell(spool, agent) as bell:
-        await bell.until_async(lambda: session.agent != agent or waking.is_due(spool, agent, "push"), float("inf"))
-    await asyncio.sleep(waking.GATHER_SECONDS)
-    return await asyncio.to_thread(waking.claim, spool, agent, "push") if session.agent == agent else None
+        await bell.until_async(lambda: session.agent != agent or policy.is_due(spool, agent, "push"), float("inf"))
+    await asyncio.sleep(policy.GATHER_SECONDS)
+    return await asyncio.to_thread(policy.claim, spool, agent, "push") if session.agent == agent else None

@@ -19,11 +19,12 @@ from starlette.responses import JSONResponse, Response
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import tools
 from agent_comm.mcp.session import CANCEL_SECONDS, AgentSession
-from agent_comm.node import tally, tokens
+from agent_comm.node import counters
+from agent_comm.node.agents import tokens
+from agent_comm.node.agents.tokens import Grant
 from agent_comm.node.errors import AgentCommError, as_json
-from agent_comm.node.tokens import Grant
-from agent_comm.relay import bearer, bodies
-from agent_comm.relay.state import Relay
+from agent_comm.relay.context import Relay
+from agent_comm.relay.http import requests
 
 _SESSION_HEADER = "mcp-session-id"
 _STATUSES = {
@@ -67,12 +68,12 @@ class _Endpoint:
             grant = await self._admit(request)
             toolsets = _toolsets(request, grant)
             if request.method == "POST":
-                body = await bodies.read_document(request, self._spool.settings.limits)
+                body = await requests.read_document(request, self._spool.settings.limits)
                 response = await self._post(request, grant, toolsets, body)
             else:
                 response = Response(status_code=405, headers={"allow": "POST"})
         except AgentCommError as error:
-            tally.refusals["request", error.code] += 1
+            counters.refusals["request", error.code] += 1
             status = _STATUSES.get(error.code, 503)
             challenge = {"www-authenticate": 'Bearer realm="agent-comm"'} if status == 401 else None
             response = JSONResponse(as_json(self._without_paths(error)), status, challenge)
@@ -80,7 +81,7 @@ class _Endpoint:
         return response
 
     async def _admit(self, request: Request) -> Grant:
-        if grant := await asyncio.to_thread(tokens.admit, self._spool, bearer.token_of(request)):
+        if grant := await asyncio.to_thread(tokens.admit, self._spool, requests.token_of(request)):
             return grant
         raise AgentCommError(
             'The token is missing, wrong or revoked. Send "Authorization: Bearer TOKEN", with one made on the '
@@ -133,7 +134,7 @@ class _Endpoint:
     ) -> Response | None:
         """None if nobody wants it any more."""
         endings = [
-            asyncio.create_task(c) for c in (bodies.hang_up(request), cancelled.wait(), self._relay.stopping.wait())
+            asyncio.create_task(c) for c in (requests.hang_up(request), cancelled.wait(), self._relay.stopping.wait())
         ]
         try:
             await asyncio.wait([work, *endings], return_when=asyncio.FIRST_COMPLETED)

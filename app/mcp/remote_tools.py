@@ -8,8 +8,10 @@ from typing import Any
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import budget, tools
 from agent_comm.mcp.tools import Call, Tool
-from agent_comm.node import absence, own_mail, registry, values
+from agent_comm.node import validation
+from agent_comm.node.agents import absence, registry
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mail import own_mail
 
 # These act as the caller or list the agents. A mail tool that is neither here nor narrowed below is withheld: cleanup
 # removes others' mail, and a secret would outlive the token that made it.
@@ -21,7 +23,7 @@ _TELL_OF_WINDOWS = (
     *("comm_discover_agents", "comm_register_agent", "team_agent"),
     *("comm_send", "team_message", "team_handoff", "team_space"),
 )
-_MOST_LISTED = 100
+_MAX_LISTED = 100
 
 
 def load(names: Iterable[str], agent: str) -> list[Tool]:
@@ -63,7 +65,7 @@ class _Narrowed:
 
     def comm_register_agent(self, call: Call, **details: Any) -> Json:
         """A route would have this device call a URL of the holder's choice, even after the token is revoked."""
-        metadata = values.json_object(
+        metadata = validation.json_object(
             details.get("metadata", {}), "The metadata", call.spool.settings.limits.json_depth
         )
         if "relay_url" in metadata[0] or details.get("transport", "").strip().lower() not in ("", "sqlite"):
@@ -94,9 +96,9 @@ class _Narrowed:
         return {key: value for key, value in found.items() if key not in ("truncated", "total")} | own
 
     def comm_get_conversation(
-        self, call: Call, conversation_id: str, limit: int = _MOST_LISTED, after: str | None = None
+        self, call: Call, conversation_id: str, limit: int = _MAX_LISTED, after: str | None = None
     ) -> Json:
-        limit, room = min(values.integer(limit, "limit", least=1), _MOST_LISTED), budget.Budget()
+        limit, room = min(validation.integer(limit, "limit", minimum=1), _MAX_LISTED), budget.Budget()
         shown: list[Json] = []
         more = {}
         with call.spool.read() as db:

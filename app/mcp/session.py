@@ -7,11 +7,12 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agent_comm.node import inbox, registry
-from agent_comm.node.directory import Directory
+from agent_comm.node.agents import registry
+from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.messages import Message
-from agent_comm.node.spool import Spool
+from agent_comm.node.mail import inbox
+from agent_comm.node.mail.messages import Message
+from agent_comm.node.spool.database import Spool
 
 log = logging.getLogger(__name__)
 

@@ -12,17 +12,18 @@ from mcp.server.context import CallNext, HandlerResult
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
+from agent_comm.hooks import clients, headless, processes
+from agent_comm.hooks.payload import checked_thread
 from agent_comm.mcp import channel, server
 from agent_comm.mcp.lines import Lines
 from agent_comm.mcp.session import AgentSession
 from agent_comm.mcp.tools import Tool
 from agent_comm.mcp.window import HeadlessName, WindowName
-from agent_comm.node import registry, tidying, waking
+from agent_comm.node.agents import registry
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.spool import Spool
-from agent_comm.node.windows import claims
-from agent_comm.wake import clients, headless, processes
-from agent_comm.wake.payload import checked_thread
+from agent_comm.node.mail import retention
+from agent_comm.node.spool.database import Spool
+from agent_comm.node.wake import auto_names, policy
 
 _GREETINGS = ("initialize", "server/discover")
 # These show one server's instructions to other conversations too, so the instructions name nobody.
@@ -71,7 +72,7 @@ class _Stdio:
         self._server.instructions = self._session.instructions()
 
     def _name(self, thread: str) -> WindowName | HeadlessName:
-        window = claims.Window(self._client, _folder(), self._ancestry.client, thread)
+        window = auto_names.Window(self._client, _folder(), self._ancestry.client, thread)
         return (HeadlessName if self._is_headless else WindowName)(self._spool, window)
 
     def _take_name(self) -> str:
@@ -90,7 +91,7 @@ class _Stdio:
             self._server.instructions = nameless if known in _REUSE_INSTRUCTIONS else self._session.instructions()
         elif self._session.agent is not None and known != "codex" and not self._is_headless:
             with self._spool.write() as tx:
-                waking.start_afresh(tx, self._session.agent)
+                policy.start_afresh(tx, self._session.agent)
         self._met = True
 
     def _session_of(self, ctx: server.Context) -> AgentSession:
@@ -150,7 +151,7 @@ class _Stdio:
             for session in self._sessions():
                 await asyncio.to_thread(session.tend)
             await asyncio.to_thread(self._follow_windows)
-            await asyncio.to_thread(tidying.when_idle, self._spool)
+            await asyncio.to_thread(retention.step_when_idle, self._spool)
         self._quit()
 
     def _follow_windows(self) -> None:

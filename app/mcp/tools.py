@@ -2,21 +2,20 @@
 
 import importlib
 import inspect
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import schemas, toolsets
-from agent_comm.node import values
-from agent_comm.node.spool import Spool
+from agent_comm.node import validation
+from agent_comm.node.spool.database import Spool
 
 if TYPE_CHECKING:
     from agent_comm.mcp.session import AgentSession
 
 # Clients cut a call at about 60 s.
-MOST_WAIT_SECONDS = 50.0
+MAX_WAIT_SECONDS = 50.0
 
 
 @dataclass(frozen=True)
@@ -63,15 +62,10 @@ class Tool:
         return {"type": "object", "properties": properties, **({"required": required} if required else {})}
 
 
-def known_toolsets() -> tuple[str, ...]:
-    return tuple(sorted(module.name for module in pkgutil.iter_modules(toolsets.__path__)))
-
-
 def toolset_names(names: str) -> tuple[str, ...]:
     """Those in a comma-separated list."""
-    known = known_toolsets()
     words = names.replace(",", " ").split() or [""]
-    return tuple(dict.fromkeys(values.choice(word, "A toolset", known) for word in words))
+    return tuple(dict.fromkeys(validation.choice(word, "A toolset", toolsets.NAMES) for word in words))
 
 
 def load(names: str) -> list[Tool]:

@@ -3,9 +3,9 @@
 import threading
 from dataclasses import replace
 
-from agent_comm.node.sessions import Session
-from agent_comm.node.spool import Spool
-from agent_comm.node.windows import claims
+from agent_comm.node.liveness import Session
+from agent_comm.node.spool.database import Spool
+from agent_comm.node.wake import auto_names
 
 
 class WindowName:
@@ -14,7 +14,7 @@ class WindowName:
     Its methods block, and may be called from any thread.
     """
 
-    def __init__(self, spool: Spool, window: claims.Window) -> None:
+    def __init__(self, spool: Spool, window: auto_names.Window) -> None:
         self._spool = spool
         self._window = window
         self._presence: Session | None = None
@@ -26,17 +26,17 @@ class WindowName:
         """The window's name. A window that has closed may finish its turn, but no longer counts as live."""
         with self._lock:
             with self._spool.read() as db:
-                row = claims.row_of(db, self.name) if self.name else claims.closed_row(db, self._window)
-                is_displaced = self._window.shares_process and claims.is_displaced(db, self._window)
+                row = auto_names.row_of(db, self.name) if self.name else auto_names.closed_row(db, self._window)
+                is_displaced = self._window.shares_process and auto_names.is_displaced(db, self._window)
             if is_displaced:
                 return self._headless.hold()
-            if row is not None and claims.is_held_by(row, self._window) and (row["closed"] or self._presence):
+            if row is not None and auto_names.is_held_by(row, self._window) and (row["closed"] or self._presence):
                 self.name = str(row["agent"])
                 if row["closed"]:
                     self._let_go()
                 return self.name
             self._let_go()
-            self._presence = claims.claim(self._spool, self._window)
+            self._presence = auto_names.claim(self._spool, self._window)
             self.name = self._presence.agent
             if not self._window.shares_process:
                 # The thread that this server was told at its start is the first of many.
@@ -48,8 +48,8 @@ class WindowName:
         if not self._window.shares_process:
             return self.hold()
         with self._lock, self._spool.read() as db:
-            row = claims.row_of(db, self.name)
-            if row is None or row["closed"] or not claims.is_held_by(row, self._window):
+            row = auto_names.row_of(db, self.name)
+            if row is None or row["closed"] or not auto_names.is_held_by(row, self._window):
                 self._let_go()
         return None
 
@@ -66,14 +66,14 @@ class WindowName:
 class HeadlessName:
     """A headless run's name, which is registered only if the run calls a tool."""
 
-    def __init__(self, spool: Spool, window: claims.Window) -> None:
+    def __init__(self, spool: Spool, window: auto_names.Window) -> None:
         self._spool = spool
         self._window = window
         self._presence: Session | None = None
-        self.name = claims.headless_name(window)
+        self.name = auto_names.headless_name(window)
 
     def hold(self) -> str:
-        self._presence = self._presence or claims.claim_headless(self._spool, self._window, self.name)
+        self._presence = self._presence or auto_names.claim_headless(self._spool, self._window, self.name)
         return self.name
 
     def tend(self) -> str | None:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import bridging, files, registry, sessions, values
-from agent_comm.node.commandlines import typed
+from agent_comm.node import files, liveness, validation
+from agent_comm.node.agents import bridged, registry
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.home import Home
-from agent_comm.node.spool import Spool
-from agent_comm.service import freshness, jobs
+from agent_comm.node.home import Home, typed
+from agent_comm.node.spool.database import Spool
+from agent_comm.service import jobs, restart_check
 from agent_comm.service.jobs import Job
 from agent_comm.service.launchd import Launchd
 from agent_comm.service.manager import Manager, wait_for
@@ -29,7 +29,7 @@ _LAUNCH_SECONDS = 10.0
 
 
 def manager_named(name: str) -> Manager:
-    return MANAGERS[values.choice(name, "--print", tuple(MANAGERS))]
+    return MANAGERS[validation.choice(name, "--print", tuple(MANAGERS))]
 
 
 def native() -> Manager:
@@ -68,7 +68,7 @@ def plan(job: Job) -> Plan:
     path, content = manager.path(job.name), manager.render(job).encode(manager.encoding)
     before = path.read_bytes() if path.exists() else None
     pid = None if before is None else manager.pid(job.name)
-    note = sessions.relay_note(job.home) if job.agent is None else None
+    note = liveness.relay_note(job.home) if job.agent is None else None
     if note and pid is None:
         raise AgentCommError(
             f"A relay that is no service is running on this home ({note.where}). Stop it, then run: "
@@ -79,8 +79,8 @@ def plan(job: Job) -> Plan:
         action = "installed" if before is None else "updated"
     elif pid is None or not manager.starts_by_itself(job.name):
         action = "started"
-    elif freshness.outdated(job.home, note.ready_at if note else freshness.started_at(pid)) or (
-        note and freshness.hung(note)
+    elif restart_check.outdated(job.home, note.ready_at if note else restart_check.started_at(pid)) or (
+        note and restart_check.hung(note)
     ):
         action = "restarted"
     else:
@@ -112,9 +112,9 @@ def apply(spool: Spool, planned: Plan) -> Json:
 def _comes_up(manager: Manager, spool: Spool, job: Job) -> bool:
     def ready() -> bool:
         if job.agent is None:
-            return sessions.relay_note(job.home) is not None
+            return liveness.relay_note(job.home) is not None
         with spool.read() as db:
-            return bridging.is_live(job.home, registry.local_name(db, job.agent))
+            return bridged.is_live(job.home, registry.local_name(db, job.agent))
 
     if not wait_for(lambda: manager.pid(job.name), _LAUNCH_SECONDS):
         return False

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_comm.install import launch
-from agent_comm.node import names, values
-from agent_comm.node.commandlines import is_default
+from agent_comm.node import names, validation
 from agent_comm.node.errors import InvalidInput, quote
-from agent_comm.node.home import Home
+from agent_comm.node.home import Home, is_default
 
 SERVE = "serve"
 BRIDGE = "bridge"
@@ -73,7 +72,7 @@ def name(home: Home, agent: str | None = None) -> str:
     base = "agent-comm" if is_default(home) else f"agent-comm-{_tag(os.path.normcase(os.path.realpath(home.path)))}"
     if agent is None:
         return base
-    key = names.key(names.without_mention(agent).partition("@")[0])
+    key = names.canonical(names.without_mention(agent).partition("@")[0])
     return f"{base}-bridge-{key if key.isascii() else '_' + _tag(key)}"
 
 
@@ -96,7 +95,7 @@ def new(home: Home, words: list[str]) -> Job:
             "a file of your own: config.toml for the relay, --token-file or --env-file for a bridge."
         )
     for text in (*job.command, job.folder, *variables.values()):
-        if _UNWRITABLE.search(values.text(text, "A service's path or argument")):
+        if _UNWRITABLE.search(validation.text(text, "A service's path or argument")):
             raise InvalidInput(f"A service cannot hold the control character in {quote(text)}. Take it out.")
     return job
 

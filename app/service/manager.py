@@ -11,9 +11,8 @@ from pathlib import Path
 from xml.sax import saxutils
 
 from agent_comm.node import files
-from agent_comm.node.commandlines import shell_line
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.home import Home
+from agent_comm.node.home import Home, shell_line
 from agent_comm.service import jobs
 from agent_comm.service.jobs import Job
 

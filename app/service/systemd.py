@@ -6,8 +6,7 @@ import shlex
 from pathlib import Path
 
 from agent_comm.install import targets
-from agent_comm.node.commandlines import shell_line
-from agent_comm.node.home import Home
+from agent_comm.node.home import Home, shell_line
 from agent_comm.service.jobs import Job
 from agent_comm.service.manager import LOG_LINES, Manager, ask, call, fill
 

@@ -18,9 +18,9 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, Self
 
 from agent_comm.crypto.encoding import Fields
-from agent_comm.node import migrations
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.progress import Progress
+from agent_comm.node.spool import migrations
 
 FORMAT = 1
 SPOOL = "coordination.db"
@@ -30,7 +30,7 @@ INBOXES = "inboxes"
 
 _KIND = "agent-comm backup"
 _MANIFEST = "manifest.json"
-_MOST_MANIFEST_BYTES = 256 * 1024 * 1024
+_MAX_MANIFEST_BYTES = 256 * 1024 * 1024
 _CHUNK_BYTES = 1024 * 1024
 # What zipfile raises on bytes that were changed. OSError is among them, for a seek to an impossible place.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OverflowError, OSError)
@@ -128,7 +128,7 @@ class Reader:
         try:
             self._zip = zipfile.ZipFile(self._file)
             with self._zip.open(_MANIFEST) as member:
-                manifest = Fields(json.loads(member.read(_MOST_MANIFEST_BYTES)))
+                manifest = Fields(json.loads(member.read(_MAX_MANIFEST_BYTES)))
             if manifest.text("kind") != _KIND:
                 raise ValueError(_MANIFEST)
         except (*_DAMAGE, AgentCommError):

@@ -4,21 +4,22 @@ from collections.abc import Iterable
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.records import Record
-from agent_comm.node import addresses, names, outbox
-from agent_comm.node.directory import Directory
+from agent_comm.node import names
+from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import InvalidInput
+from agent_comm.node.mail import outbox, routing
 from agent_comm.node.mesh import identity, keyring, pairing, roster
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.membership import Revocation
 from agent_comm.node.mesh.roster import Roster
-from agent_comm.node.spool import Snapshot, Spool
+from agent_comm.node.spool.database import Snapshot, Spool
 
 
 def find_peer(db: Snapshot, given: str) -> str:
     """By name, by `name~idprefix` or by id."""
     directory, text = Directory(db), names.fold(given)
     known = text == directory.id or (text in directory.peers and directory.peers[text].admitted)
-    node = text if known else addresses.resolve_node(directory, text)
+    node = text if known else routing.resolve_node(directory, text)
     if node in ("", directory.id):
         raise InvalidInput(f"{directory.name} is this node. Name another, or to take this one out: agent-comm leave")
     return node
@@ -75,6 +76,6 @@ def set_url(spool: Spool, given: str, url: str | None) -> Json:
     """An address to try before those on the node's card. It is a hint: the node must still prove who it is."""
     with spool.write() as tx:
         node = find_peer(tx, given)
-        tx.run("UPDATE peers SET pinned_url = ? WHERE id = ?", url, node)
+        tx.execute("UPDATE peers SET pinned_url = ? WHERE id = ?", url, node)
         roster.touch(tx)
         return {"success": True, "name": Directory(tx).node_name(node), "url": url}

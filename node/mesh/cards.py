@@ -10,15 +10,16 @@ from agent_comm.crypto import keys
 from agent_comm.crypto.encoding import Fields, Json, b64, dumps, unb64
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.records import MAX_RECORD_BYTES, Record
-from agent_comm.node import names, profiles, registry, urls, values
-from agent_comm.node.directory import Directory
+from agent_comm.node import names, urls, validation
+from agent_comm.node.agents import profiles, registry
+from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.settings import Limits
-from agent_comm.node.spool import Snapshot
+from agent_comm.node.spool.database import Snapshot
 
 CARD = "card"
-MOST_URLS = 16
+MAX_URLS = 16
 
 _METADATA_DEPTH = 128
 
@@ -65,18 +66,18 @@ class Listed(NamedTuple):
 
 
 def _listed(agent: Fields) -> Listed:
-    status, spelling = agent.text("status"), names.spelling(agent.text("name"))
+    status, spelling = agent.text("status"), names.display_name(agent.text("name"))
     return Listed(
-        aliases=[names.key(alias) for alias in agent.texts("aliases")],
-        name=names.key(agent.text("key", spelling)),
+        aliases=[names.canonical(alias) for alias in agent.texts("aliases")],
+        name=names.canonical(agent.text("key", spelling)),
         spelling=spelling,
         status=status if status in registry.STATUSES else "idle",
         last_seen=agent.number("last_seen", 0),
         transport=agent.text("transport", "sqlite"),
         device=agent.text("device", "") or None,
         capabilities=dumps(agent.texts("capabilities")),
-        metadata=values.json_object(agent.object("metadata").raw, "The metadata", _METADATA_DEPTH)[1],
-        profile=agent.text("profile", profiles.DEFAULT, most=64),
+        metadata=validation.json_object(agent.object("metadata").raw, "The metadata", _METADATA_DEPTH)[1],
+        profile=agent.text("profile", profiles.DEFAULT, maximum=64),
         source=agent.flag("source"),
     )
 
@@ -89,14 +90,14 @@ def parse(record: Record) -> Card:
         raise Refused("The record is not a card with an encryption key.")
     fields.values("agents")
     usable = []
-    for url in fields.texts("urls")[:MOST_URLS]:
+    for url in fields.texts("urls")[:MAX_URLS]:
         with contextlib.suppress(AgentCommError):
             usable.append(urls.base_url(url))
     return Card(
         record=record,
         version=fields.integer("version"),
-        name=names.key(fields.text("name")),
-        epoch=fields.text("epoch", most=64),
+        name=names.canonical(fields.text("name")),
+        epoch=fields.text("epoch", maximum=64),
         run=fields.text("run", ""),
         key=key,
         urls=tuple(usable),

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from agent_comm.crypto.encoding import Fields, Json, dumps
-from agent_comm.node import doorbell, messages
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.spool import Transaction
+from agent_comm.node.mail import messages
+from agent_comm.node.spool import doorbell
+from agent_comm.node.spool.database import Transaction
 
 DONE = "done"
 REFUSED = "refused"
@@ -37,7 +38,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Kind:
+class Handler:
     """These run inside the relay's transaction, so they must be quick and do no other I/O."""
 
     apply: Callable[[Transaction, str, str, Fields], None]
@@ -45,6 +46,10 @@ class Kind:
     answered: Callable[[Transaction, Outcome], None] | None = None
     peer_changed: Callable[[Transaction, str, PeerNews], None] | None = None
     """Given a node that is new or has started its relay, has a new epoch, or is out of the mesh."""
+
+
+# Returns the handlers by kind of event. They live in packages above this one, so node/bootstrap.py assigns it.
+handlers: Callable[[], dict[str, Handler]]
 
 
 def post(
@@ -64,7 +69,7 @@ def post(
     if since is not None:
         data = {**data, SINCE: since}
     id = messages.new_id(tx.now, "evt")
-    tx.run(
+    tx.execute(
         "INSERT INTO outbox (node, kind, item_id, stream, drop_at, content) VALUES (?, ?, ?, ?, ?, ?)",
         *(node, kind, id, stream, None if seconds is None else tx.now + seconds, dumps(data)),
     )

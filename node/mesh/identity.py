@@ -13,7 +13,7 @@ from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.membership import MEMBER, Admission
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.settings import DAY
-from agent_comm.node.spool import Snapshot, Spool, Transaction
+from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 
 # Restored this often within an hour, a node is really two copies that each take the other's card for a restore.
 _CLONE_RESTORES = 3
@@ -114,7 +114,7 @@ def check_renaming(db: Snapshot) -> None:
 
 
 def rename(tx: Transaction, name: str) -> None:
-    key = names.key(name, "A node's name")
+    key = names.canonical(name, "A node's name")
     if key == tx.meta("name"):
         return
     check_renaming(tx)
@@ -145,7 +145,7 @@ def publish_card(tx: Transaction, keys: Keyring, above: int = 0) -> None:
 def draw_epoch(tx: Transaction, keys: Keyring, above: int = 0) -> None:
     """After a restore. Peers send again what is still open, and this node asks after what it sent."""
     tx.set_meta("epoch", nonce())
-    tx.run("DELETE FROM relayed")
+    tx.execute("DELETE FROM relayed")
     recovery.ask_again(tx)
     roster.touch(tx)
     publish_card(tx, keys, above)

@@ -58,7 +58,9 @@ def parse(record: Record) -> Admission | Revocation:
     if record.kind != ADMISSION:
         raise Refused("The record is of an unknown kind.")
     # A role from a later release gets the fewest rights.
-    return Admission(record, node, names.key(fields.text("name")), MEMBER if fields.text("role") == MEMBER else GUEST)
+    return Admission(
+        record, node, names.canonical(fields.text("name")), MEMBER if fields.text("role") == MEMBER else GUEST
+    )
 
 
 def belongs_to(record: Record, mesh: str) -> bool:

@@ -10,14 +10,14 @@ from agent_comm.crypto.encoding import Fields, Json, dumps, loads
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.invitations import Invitation
 from agent_comm.crypto.records import Record
-from agent_comm.node import names, sessions, values
+from agent_comm.node import liveness, names, validation
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.fleet import cluster
 from agent_comm.node.mesh import cards, identity, membership, roster
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.membership import GUEST, MEMBER, Admission
 from agent_comm.node.mesh.roster import Roster
-from agent_comm.node.spool import Snapshot, Spool
+from agent_comm.node.spool.database import Snapshot, Spool
+from agent_comm.node.urls import NATS_SERVERS
 
 INVITATION_SECONDS = 15 * 60.0
 
@@ -37,9 +37,9 @@ def require_member(current: Roster, act: str) -> None:
 
 
 def invite(spool: Spool, *, guest: bool = False) -> Json:
-    if not sessions.relay_is_running(spool.home):
+    if not liveness.relay_is_running(spool.home):
         raise AgentCommError(
-            f"This node's relay is not running, so nobody could join it. {sessions.serve_hint(spool.home)}",
+            f"This node's relay is not running, so nobody could join it. {liveness.serve_hint(spool.home)}",
             code="relay_not_running",
         )
     return issue(spool, GUEST if guest else MEMBER)
@@ -52,7 +52,7 @@ def issue(spool: Spool, role: str) -> Json:
         identity.publish_card(tx, keys)
         current = Roster(tx)
         require_member(current, "invite")
-        urls = tuple(json.loads(tx.meta("urls") or "[]")) + tuple(tx.meta(cluster.SERVERS).split())
+        urls = tuple(json.loads(tx.meta("urls") or "[]")) + tuple(tx.meta(NATS_SERVERS).split())
         if not urls:
             raise AgentCommError(
                 "This node's relay has no address to be reached at. Invite from a node that listens, such as a hub, or "
@@ -60,12 +60,12 @@ def issue(spool: Spool, role: str) -> Json:
                 code="not_listening",
             )
         secret, expires_at = os.urandom(invitations.SECRET_BYTES), tx.now + INVITATION_SECONDS
-        tx.run(
+        tx.execute(
             "INSERT INTO invitations (id, secret, role, expires_at) VALUES (?, ?, ?, ?)",
             *(invitations.invitation_id(secret), secret, role, expires_at),
         )
     token = Invitation(current.me, current.mesh, secret, urls).token
-    return {"token": token, "expires_at": values.iso(expires_at), "role": role}
+    return {"token": token, "expires_at": validation.iso(expires_at), "role": role}
 
 
 @dataclass(frozen=True)
@@ -84,13 +84,13 @@ class Application:
 
 
 def apply(spool: Spool, token: str, name: str | None = None) -> Application:
-    invitation = Invitation.parse(values.text(token, "The invitation"))
+    invitation = Invitation.parse(validation.text(token, "The invitation"))
     with spool.read() as db:
         keys, current = identity.load_keys(db), Roster(db)
         check_free(db, current, invitation)
         description = cards.describe(db, keys, _JOIN_CARD_BYTES)
     if name:
-        description["name"] = names.key(name, "A node's name")
+        description["name"] = names.canonical(name, "A node's name")
     last = current.cards.get(current.me) if current.mesh == invitation.mesh else None
     return Application(
         invitation, keys, cards.sign(keys, invitation.mesh, last.version + 1 if last else 1, description)
@@ -125,7 +125,7 @@ def admit(spool: Spool, keys: Keyring, caller: str, body: bytes) -> bytes:
         if row["used_by"] != caller or caller not in current.peers:
             _check_unused(row["used_by"], row["expires_at"] - tx.now)
             require_member(current, "admit")
-            tx.run("UPDATE invitations SET used_by = ? WHERE id = ?", caller, row["id"])
+            tx.execute("UPDATE invitations SET used_by = ? WHERE id = ?", caller, row["id"])
             current = roster.merge(tx, _admission(current, keys, caller, card.name, row["role"]))
         if card.name != current.membership.name(caller, card.name):
             raise Refused(f"This node is already in the mesh, as {current.name(caller)}.", code="already_in_mesh")
@@ -180,7 +180,7 @@ def complete(spool: Spool, application: Application, answer: bytes, url: str | N
         current = roster.merge(tx, [*news, application.card])
         if invitation.inviter not in current.peers:
             raise Refused(f"The inviter's answer does not admit this node. {_ASK_AGAIN}", code="not_admitted")
-        tx.run("UPDATE peers SET good_url = ? WHERE id = ?", url, invitation.inviter)
+        tx.execute("UPDATE peers SET good_url = ? WHERE id = ?", url, invitation.inviter)
         identity.publish_card(tx, keys)
         identity.anchor_self(tx, joined=True)
         result = {
@@ -190,6 +190,6 @@ def complete(spool: Spool, application: Application, answer: bytes, url: str | N
             "role": current.membership.role(current.me),
             "peers": sorted(map(current.name, current.peers)),
         }
-    if not sessions.relay_is_running(spool.home):
-        result["warning"] = f"Mail will move once this node's relay runs. {sessions.serve_hint(spool.home)}"
+    if not liveness.relay_is_running(spool.home):
+        result["warning"] = f"Mail will move once this node's relay runs. {liveness.serve_hint(spool.home)}"
     return result

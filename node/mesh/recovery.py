@@ -1,20 +1,20 @@
 """What a sender does when a peer, a hub or the node itself has lost what it knew. Custody never left the sender."""
 
-from agent_comm.node import ledger, outbox
-from agent_comm.node.delivery import IN_TRANSIT, Delivery
-from agent_comm.node.mesh import events, kinds
-from agent_comm.node.spool import Snapshot, Transaction
+from agent_comm.node.mail import outbox, store
+from agent_comm.node.mail.delivery import IN_TRANSIT, Delivery
+from agent_comm.node.mesh import events
+from agent_comm.node.spool.database import Snapshot, Transaction
 
 
 def ask_again(tx: Transaction, node: str | None = None) -> None:
     """About every delivery whose receipt could still change: those to one node, or all."""
-    tx.run("UPDATE deliveries SET ask_at = ?1 WHERE ask_at IS NOT NULL AND node = ifnull(?2, node)", tx.now, node)
+    tx.execute("UPDATE deliveries SET ask_at = ?1 WHERE ask_at IS NOT NULL AND node = ifnull(?2, node)", tx.now, node)
     if node is not None:
         _tell_kinds(tx, node, "started")
 
 
 def _tell_kinds(tx: Transaction, node: str, news: events.PeerNews) -> None:
-    for kind in kinds.known().values():
+    for kind in events.handlers().values():
         if kind.peer_changed:
             kind.peer_changed(tx, node, news)
 
@@ -24,8 +24,8 @@ def asks_are_due(db: Snapshot) -> bool:
 
 
 def queue_asks(tx: Transaction) -> None:
-    for delivery in ledger.find(tx, "d.ask_at <= ? LIMIT 2000", tx.now):
-        tx.run("UPDATE deliveries SET ask_at = ? WHERE id = ?", delivery.next_ask(tx.now), delivery.id)
+    for delivery in store.find(tx, "d.ask_at <= ? LIMIT 2000", tx.now):
+        tx.execute("UPDATE deliveries SET ask_at = ? WHERE id = ?", delivery.next_ask(tx.now), delivery.id)
         # A message that is being repeated gets the same answer as a question would.
         repeating = tx.row("SELECT 1 FROM outbox WHERE delivery = ? AND kind = ?", delivery.id, outbox.MESSAGE)
         if not repeating:
@@ -39,9 +39,9 @@ def node_restored(tx: Transaction, node: str, *, was_hub: bool) -> None:
         delivery.destination_lost()
         return True
 
-    tx.run("DELETE FROM relayed WHERE item IN (SELECT seq FROM outbox WHERE node = ?)", node)
-    for delivery in ledger.find(tx, "d.node = ? AND d.status != 'acked' AND NOT m.cleaned ORDER BY d.id", node):
-        ledger.change(tx, delivery, lost)
+    tx.execute("DELETE FROM relayed WHERE item IN (SELECT seq FROM outbox WHERE node = ?)", node)
+    for delivery in store.find(tx, "d.node = ? AND d.status != 'acked' AND NOT m.cleaned ORDER BY d.id", node):
+        store.change(tx, delivery, lost)
         if delivery.status in IN_TRANSIT:
             outbox.queue(tx, node, outbox.MESSAGE, delivery.id)
     _tell_kinds(tx, node, "restored")
@@ -52,22 +52,22 @@ def node_restored(tx: Transaction, node: str, *, was_hub: bool) -> None:
 
 def hub_emptied(tx: Transaction, hub: str) -> None:
     """Its copies can no longer be counted on, nor the receipts that it held for this node."""
-    tx.run("DELETE FROM relayed WHERE hub = ?", hub)
-    for delivery in ledger.find(
+    tx.execute("DELETE FROM relayed WHERE hub = ?", hub)
+    for delivery in store.find(
         tx,
         """d.due_at IS NOT NULL AND d.status = 'relayed'
         AND NOT EXISTS (SELECT 1 FROM outbox o JOIN relayed r ON r.item = o.seq WHERE o.delivery = d.id)""",
     ):
-        ledger.change(tx, delivery, Delivery.hub_lost)
+        store.change(tx, delivery, Delivery.hub_lost)
     ask_again(tx)
 
 
 def node_gone(tx: Transaction, node: str) -> None:
     """It was revoked or it left, or this node did."""
-    for delivery in ledger.find(tx, "d.node = ? AND d.status != 'acked' AND NOT m.cleaned", node):
-        ledger.change(tx, delivery, Delivery.destination_gone)
+    for delivery in store.find(tx, "d.node = ? AND d.status != 'acked' AND NOT m.cleaned", node):
+        store.change(tx, delivery, Delivery.destination_gone)
     _tell_kinds(tx, node, "gone")
-    tx.run("DELETE FROM outbox WHERE node = ?", node)
-    tx.run("DELETE FROM held WHERE ?1 IN (origin, destination)", node)
+    tx.execute("DELETE FROM outbox WHERE node = ?", node)
+    tx.execute("DELETE FROM held WHERE ?1 IN (origin, destination)", node)
     if tx.value("SELECT hub FROM peers WHERE id = ?", node):
         hub_emptied(tx, node)

@@ -7,12 +7,12 @@ from functools import cached_property, lru_cache
 
 from agent_comm.crypto.encoding import Fields
 from agent_comm.crypto.records import MAX_RECORD_BYTES, Record
-from agent_comm.node import doorbell
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh import cards, membership, recovery
 from agent_comm.node.mesh.cards import CARD, Card
 from agent_comm.node.mesh.membership import ADMISSION, Membership
-from agent_comm.node.spool import Snapshot, Transaction
+from agent_comm.node.spool import doorbell
+from agent_comm.node.spool.database import Snapshot, Transaction
 
 # Enough of a record's id to tell which ones a peer has.
 SHORT_ID = 16
@@ -29,7 +29,7 @@ def _record(kind: str, text: str, signature: str) -> Record:
 def short_id(wire: object) -> str:
     """Of a record as it travels. It needs no check of the signature, which costs far more."""
     fields = Fields(wire)
-    return Record(fields.text("kind"), fields.text("text", most=MAX_RECORD_BYTES), "").id[:SHORT_ID]
+    return Record(fields.text("kind"), fields.text("text", maximum=MAX_RECORD_BYTES), "").id[:SHORT_ID]
 
 
 @lru_cache(maxsize=16)
@@ -129,7 +129,7 @@ def merge(tx: Transaction, records: list[Record], before: Roster | None = None) 
         node = card.record.signer
         if node in merged.nodes and card.outranks(newest.get(node)):
             newest[node] = card
-            tx.run("DELETE FROM records WHERE kind = ? AND signer = ?", CARD, node)
+            tx.execute("DELETE FROM records WHERE kind = ? AND signer = ?", CARD, node)
             _insert(tx, card.record)
     return _project(tx, before)
 
@@ -137,8 +137,8 @@ def merge(tx: Transaction, records: list[Record], before: Roster | None = None) 
 def reset(tx: Transaction, mesh: str) -> None:
     """Forgets every record, to start on another mesh or none."""
     before = Roster(tx)
-    tx.run("DELETE FROM records")
-    tx.run("DELETE FROM invitations")
+    tx.execute("DELETE FROM records")
+    tx.execute("DELETE FROM invitations")
     tx.set_meta("mesh", mesh)
     tx.set_meta("warning", "")
     _project(tx, before)
@@ -151,7 +151,7 @@ def touch(tx: Transaction) -> None:
 
 
 def _insert(tx: Transaction, record: Record) -> None:
-    tx.run(
+    tx.execute(
         "INSERT OR IGNORE INTO records (id, kind, signer, signature, text) VALUES (?, ?, ?, ?, ?)",
         *(record.id, record.kind, record.signer, record.signature, record.text),
     )
@@ -162,15 +162,15 @@ def _project(tx: Transaction, before: Roster) -> Roster:
     touch(tx)
     after = Roster(tx)
     for node in before.peers - after.peers:
-        tx.run("UPDATE peers SET admitted = 0, online_until = NULL WHERE id = ?", node)
-        tx.run("DELETE FROM remote_agents WHERE node = ?", node)
+        tx.execute("UPDATE peers SET admitted = 0, online_until = NULL WHERE id = ?", node)
+        tx.execute("DELETE FROM remote_agents WHERE node = ?", node)
         recovery.node_gone(tx, node)
     for node in after.peers:
         old, new = before.cards.get(node) if node in before.peers else None, after.cards.get(node)
         unchanged = old is not None and (new is old or new == old)
         if unchanged and (after.membership is before.membership or _standing(after, node) == _standing(before, node)):
             continue
-        tx.run(
+        tx.execute(
             """INSERT INTO peers (id, name, role, admitted, hub) VALUES (?1, ?2, ?3, 1, ?4)
             ON CONFLICT (id) DO UPDATE SET name = ?2, role = ?3, admitted = 1, hub = ?4""",
             *(node, after.name(node), after.membership.role(node), after.is_hub(node)),
@@ -189,19 +189,19 @@ def _standing(roster: Roster, node: str) -> tuple[str, str]:
 
 def _card_changed(tx: Transaction, old: Card | None, new: Card) -> None:
     node = new.record.signer
-    tx.run("DELETE FROM remote_agents WHERE node = ?", node)
+    tx.execute("DELETE FROM remote_agents WHERE node = ?", node)
     agents = new.agents()
-    tx.run_many(
+    tx.execute_many(
         """INSERT OR IGNORE INTO remote_agents (node, name, spelling, status, last_seen, transport, device,
         capabilities, metadata, profile, source) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
         [(node, *agent[1:]) for agent in agents],
     )
-    tx.run("DELETE FROM aliases WHERE node = ?", node)
-    tx.run_many(
+    tx.execute("DELETE FROM aliases WHERE node = ?", node)
+    tx.execute_many(
         "INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", [(alias, node, a.name) for a in agents for alias in a.aliases]
     )
     epoch = tx.value("SELECT epoch FROM peers WHERE id = ?", node)
-    tx.run("UPDATE peers SET epoch = ? WHERE id = ?", new.epoch, node)
+    tx.execute("UPDATE peers SET epoch = ? WHERE id = ?", new.epoch, node)
     if epoch not in (None, new.epoch):
         recovery.node_restored(tx, node, was_hub=new.hub or (old is not None and old.hub))
     elif old is None or old.run != new.run:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from agent_comm.crypto.encoding import Fields, Json, dumps
-from agent_comm.node import files, values
+from agent_comm.node import files, validation
 from agent_comm.node.errors import InvalidInput, quote
 
 FIELDS = (
@@ -18,7 +18,7 @@ TERMS = ("objective", "deliverable", "proof_bar")
 GROWING = ("decisions", "dead_ends")
 
 # A whole baton fits into one tool result.
-MOST_CHARACTERS = 16_000
+MAX_CHARACTERS = 16_000
 
 _BY_LETTERS = {name.replace("_", "").removesuffix("s"): name for name in FIELDS}
 _BULLET = re.compile(r"(?:[-*+•]|\d+[.)])\s+")
@@ -36,7 +36,7 @@ def _field(label: str) -> str | None:
 def checked(given: object) -> Json:
     """A baton, or some of its fields, as an agent gives it. An empty value clears its field."""
     found: Json = {}
-    for label, value in ({} if given in (None, "") else values.json_object(given, "The baton", 8)[0]).items():
+    for label, value in ({} if given in (None, "") else validation.json_object(given, "The baton", 8)[0]).items():
         name = _field(label)
         if name is None:
             raise InvalidInput(f"A baton has no field {quote(label)}. Its fields are: {', '.join(FIELDS)}.")
@@ -44,7 +44,7 @@ def checked(given: object) -> Json:
             raise InvalidInput(f"The baton gives {name} twice. Keep one.")
         if value is not None:
             given_parts = value if isinstance(value, list | tuple) else [value]
-            texts = [_unix(values.text(part, f"The baton's {name}")).strip() for part in given_parts]
+            texts = [_unix(validation.text(part, f"The baton's {name}")).strip() for part in given_parts]
             found[name] = _entries(texts, isinstance(value, str)) if name in LISTS else "\n".join(texts)
     return within_limit(found)
 
@@ -72,13 +72,13 @@ def _entries(texts: list[str], split: bool) -> list[str]:
 
 def from_wire(fields: Fields) -> Json:
     given = [name for name in FIELDS if fields.raw.get(name) is not None]
-    return within_limit({n: fields.texts(n) if n in LISTS else fields.text(n, most=MOST_CHARACTERS) for n in given})
+    return within_limit({n: fields.texts(n) if n in LISTS else fields.text(n, maximum=MAX_CHARACTERS) for n in given})
 
 
 def within_limit(baton: Json) -> Json:
-    if baton and (size := len(dumps(baton))) > MOST_CHARACTERS:
+    if baton and (size := len(dumps(baton))) > MAX_CHARACTERS:
         raise InvalidInput(
-            f"The baton would have {size:,} characters; the limit is {MOST_CHARACTERS:,}. Name a file for the rest.",
+            f"The baton would have {size:,} characters; the limit is {MAX_CHARACTERS:,}. Name a file for the rest.",
             code="limit_exceeded",
         )
     return baton

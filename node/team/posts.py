@@ -1,27 +1,28 @@
 """Mail to `#space` and `#space/seat`. It is ordinary mail, straight to each member, marked with the space's id."""
 
 from agent_comm.crypto.encoding import Fields, Json
-from agent_comm.node import names, profiles
-from agent_comm.node.directory import Directory
-from agent_comm.node.errors import AgentCommError
-from agent_comm.node.spool import Row, Snapshot, Transaction
-from agent_comm.node.team import admission, logs, naming, presence
-from agent_comm.node.team.logs import Log
-from agent_comm.node.team.moves import Party
-from agent_comm.node.team.space import Space, not_a_member
+from agent_comm.node import names, validation
+from agent_comm.node.agents import profiles
+from agent_comm.node.agents.directory import Directory
+from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node.spool.database import Row, Snapshot, Transaction
+from agent_comm.node.team import event_store, permissions, presence
+from agent_comm.node.team.event_store import Log
+from agent_comm.node.team.events import Party
+from agent_comm.node.team.space_state import Space, not_a_member
 
 _PENDING_POST = "INSERT OR REPLACE INTO space_posts VALUES (0, ?, ?, ?)"
 
 
 def audience(directory: Directory, address: str, sender: str) -> tuple[Log[Space], str, list[Party]]:
     """The space, the seat and the agents that an address means to one of its members."""
-    name, home, seat = naming.split(address)
-    log, me = naming.find(directory, name, home, sender), Party("", sender)
+    name, home, seat = split_address(address)
+    log, me = find_space(directory, name, home, sender), Party("", sender)
     space, title = log.state, f"#{log.state.name}"
     if log.ended:
         raise AgentCommError(f"{title} has ended. {log.ended} Create a new space.", code="home_gone")
     if me not in space.members:
-        if me in logs.expected(directory.db, log).members:
+        if me in event_store.expected(directory.db, log).members:
             raise AgentCommError(
                 f"The home of {title}, {directory.node_name(log.home)}, has not confirmed yet that {sender} joined. "
                 "Try again once it has. See: agent-comm space list",
@@ -36,7 +37,7 @@ def audience(directory: Directory, address: str, sender: str) -> tuple[Log[Space
         )
     readers = (party for party in space.members if party != me and profiles.of(directory.profile(*party)).reads)
     meant = [space.seats[seat]] if seat else list(readers)
-    if not (reachable := [party for party in meant if logs.is_admitted(directory, party.node)]):
+    if not (reachable := [party for party in meant if event_store.is_admitted(directory, party.node)]):
         raise AgentCommError(f"Nobody else is in {title}. See: agent-comm space invite", code="unknown_agent")
     return log, seat, reachable
 
@@ -45,7 +46,7 @@ def recipients(directory: Directory, address: str, sender: str) -> list[Party]:
     """Inside a transaction, the next message that is stored becomes a post to this space."""
     log, seat, parties = audience(directory, address, sender)
     if isinstance(tx := directory.db, Transaction):
-        tx.run(_PENDING_POST, log.id, len(log.events), seat)
+        tx.execute(_PENDING_POST, log.id, len(log.events), seat)
         if seat:
             presence.took_part(tx, log, sender)
         else:
@@ -65,12 +66,12 @@ def marking(db: Snapshot, message: int, sent_at: float) -> Json:
 def admit(tx: Transaction, sender: Party, recipient: str, address: str, mark: Fields, held: float) -> None:
     """Raises unless the post is welcome. If it is, the next message that is stored becomes that post."""
     if not mark.raw:
-        raise admission.refusal()
-    (name, _, seat), version, age = naming.split(address), mark.integer("version"), mark.number("age", 0)
-    log = admission.speaking_in(Directory(tx), mark.text("id"), version, sender, recipient)
-    if names.key(name) != names.key(log.state.name):
-        raise admission.refusal()
-    tx.run(_PENDING_POST, log.id, version, seat)
+        raise permissions.refusal()
+    (name, _, seat), version, age = split_address(address), mark.integer("version"), mark.number("age", 0)
+    log = permissions.speaking_in(Directory(tx), mark.text("id"), version, sender, recipient)
+    if names.canonical(name) != names.canonical(log.state.name):
+        raise permissions.refusal()
+    tx.execute(_PENDING_POST, log.id, version, seat)
     presence.touch(tx, log.id, sender, age + held)
 
 
@@ -79,9 +80,69 @@ def shown(directory: Directory, message: Row, reader: str) -> str:
     post = directory.db.row("SELECT space, seat FROM space_posts WHERE message = ?", message["seq"])
     if post is None:
         return str(message["address"])
-    (log,) = logs.find(directory.db, Space, "id = ?", post["space"])
-    return _address(naming.title(directory, log, reader), post["seat"])
+    (log,) = event_store.find(directory.db, Space, "id = ?", post["space"])
+    return _address(title(directory, log, reader), post["seat"])
 
 
 def _address(title: str, seat: str) -> str:
     return f"{title}/{seat}" if seat else title
+
+
+def split_address(given: object) -> tuple[str, str, str]:
+    """The name as written, the home and the seat of `#name@home/seat`. The last two may be empty."""
+    rest, slash, seat = validation.text(given, "The space").strip().removeprefix("#").partition("/")
+    name, _, home = rest.partition("@")
+    return names.display_name(name, "A space's name"), names.fold(home), slash and names.canonical(seat, "A seat")
+
+
+def sees(directory: Directory, log: Log[Space], agent: str | None) -> bool:
+    """Without an agent, the person at this node asks, who sees what any of its agents does."""
+    local = [party.agent for party in log.state.parties() if not party.node]
+    return any(
+        log.state.visible_to(Party("", name), event_store.is_guest(directory, "") or log.ended is not None)
+        for name in ([agent] if agent else [*local, ""])
+    )
+
+
+def named(directory: Directory, name: str, agent: str | None) -> list[Log[Space]]:
+    """The spaces of that name that the agent sees. An id counts as a name, since the brief shows nothing else."""
+    key = names.canonical(name)
+    found = event_store.find(directory.db, Space, "? IN (name, id)" if key.startswith("sp_") else "name = ?", key)
+    return [log for log in found if sees(directory, log, agent)]
+
+
+def find_space(directory: Directory, name: str, home: str, agent: str | None) -> Log[Space]:
+    """A live space comes before one that has ended, and one that the agent is in before one that it could join."""
+
+    def rank(log: Log[Space]) -> tuple[bool, bool]:
+        return log.ended is None, any(not p.node and agent in (None, p.agent) for p in log.state.members)
+
+    found = [log for log in named(directory, name, agent) if not home or _is_at(directory, log, home)]
+    best = [log for log in found if rank(log) == max(map(rank, found))]
+    if not best:
+        seen = (log for log in event_store.find(directory.db, Space, "ended IS NULL") if sees(directory, log, agent))
+        hint = names.suggest(name, ((log.state.name, title(directory, log, agent)) for log in seen))
+        raise AgentCommError(
+            f"No space named {quote(name + '@' * bool(home) + home)} is known to {agent or 'this node'}.{hint} Ask a "
+            "member for an invitation, or see: agent-comm space list",
+            code="unknown_space",
+        )
+    if len({log.home for log in best}) > 1:
+        choices = ", ".join(f"#{log.state.name}@{directory.node_name(log.home)}" for log in best)
+        raise AgentCommError(
+            f"Several spaces are named {quote(name)}. Use one of: {choices}.", code="ambiguous_address"
+        )
+    return best[-1]
+
+
+def _is_at(directory: Directory, log: Log[Space], home: str) -> bool:
+    return home == directory.node_name(log.home) or log.home in directory.nodes_named(home)
+
+
+def title(directory: Directory, log: Log[Space], agent: str | None) -> str:
+    """With its home only if the agent sees another of that name."""
+    rivals = directory.db.row(
+        "SELECT 1 FROM team_logs WHERE name = ? AND id != ?", names.canonical(log.state.name), log.id
+    )
+    shared = rivals and any(other.home != log.home for other in named(directory, log.state.name, agent))
+    return f"#{log.state.name}" + (f"@{directory.node_name(log.home)}" if shared else "")

@@ -8,16 +8,18 @@ import json
 from dataclasses import replace
 
 from agent_comm.crypto.encoding import Fields, Json, dumps
-from agent_comm.node import frames, names, registry, values
-from agent_comm.node.directory import Directory
+from agent_comm.node import names, validation
+from agent_comm.node.agents import registry, status
+from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.status import Status
+from agent_comm.node.mail import frames
 from agent_comm.node.mesh import events
 from agent_comm.node.settings import DAY
-from agent_comm.node.spool import Snapshot, Spool, Transaction
-from agent_comm.node.team import admission, logs, status
-from agent_comm.node.team.logs import Log
-from agent_comm.node.team.moves import Party
-from agent_comm.node.team.space import Space
-from agent_comm.node.team.status import Status
+from agent_comm.node.spool.database import Snapshot, Spool, Transaction
+from agent_comm.node.team import event_store, permissions
+from agent_comm.node.team.event_store import Log
+from agent_comm.node.team.events import Party
+from agent_comm.node.team.space_state import Space
 
 KIND = "team.presence"
 
@@ -28,7 +30,7 @@ _ROW = "FROM space_presence WHERE space = ? AND node = ? AND agent = ?"
 
 
 def touch(tx: Transaction, space: str, party: Party, age: float = 0) -> None:
-    tx.run(
+    tx.execute(
         """INSERT INTO space_presence VALUES (?1, ?2, ?3, ?4, 0, NULL)
         ON CONFLICT DO UPDATE SET active_at = max(min(active_at, ?5), ?4)""",
         *(space, *party, tx.now - age, tx.now),
@@ -63,28 +65,28 @@ def _announce(tx: Transaction, log: Log[Space], agent: str, nodes: set[str]) -> 
         return
     # Tied to the clock, so that it goes on rising after a restore.
     revision, stream, directory = max(row[1] + 1, int(tx.now * 1000)), f"{log.id}/{agent}", Directory(tx)
-    tx.run(
+    tx.execute(
         "UPDATE space_presence SET revision = ? WHERE space = ? AND node = '' AND agent = ?", revision, log.id, agent
     )
     data = {"space": log.id, "version": len(log.events), "agent": agent, "revision": revision}
     data["status"] = status.of(tx, agent).to_dict()
     for node in sorted(nodes):
-        if node and logs.is_admitted(directory, node):
-            tx.run("DELETE FROM outbox WHERE node = ? AND stream = ?", node, stream)
+        if node and event_store.is_admitted(directory, node):
+            tx.execute("DELETE FROM outbox WHERE node = ? AND stream = ?", node, stream)
             events.post(tx, node, KIND, data, stream=stream, seconds=7 * DAY, since=row[0])
 
 
 def receive(tx: Transaction, origin: str, id: str, data: Fields) -> None:
-    party, given = Party(origin, names.key(data.text("agent"))), data.object("status")
+    party, given = Party(origin, names.canonical(data.text("agent"))), data.object("status")
     level = given.text("interruptibility", "always")
     said = _changed(
         Status(),
         *(given.text("state", ""), given.text("current_task", "")),
         level if level in status.INTERRUPTIBILITIES else None,
     )
-    log = admission.speaking_in(Directory(tx), data.text("space"), data.integer("version"), party)
+    log = permissions.speaking_in(Directory(tx), data.text("space"), data.integer("version"), party)
     touch(tx, log.id, party, data.number("age", 0))
-    tx.run(
+    tx.execute(
         """UPDATE space_presence SET revision = ?1, status = ?2
         WHERE space = ?3 AND node = ?4 AND agent = ?5 AND revision < ?1""",
         *(data.integer("revision"), dumps(said.to_dict()), log.id, *party),
@@ -98,21 +100,21 @@ def of(db: Snapshot, space: str, party: Party) -> Json:
     said = json.loads((row and row[1]) or "{}") if party.node else status.of(db, party.agent).to_dict()
     return {
         "presence": "active" if quiet < IDLE_SECONDS else "idle" if quiet < STALE_SECONDS else "stale",
-        "last_active": row and values.iso(row[0]),
+        "last_active": row and validation.iso(row[0]),
         **Status(**said).to_dict(),
     }
 
 
 def _changed(old: Status, state: str | None, task: str | None, interruptibility: str | None) -> Status:
     def line(value: str, what: str, most: int) -> str | None:
-        return values.label(value, what, most) if values.text(value, what).strip() else None
+        return validation.label(value, what, most) if validation.text(value, what).strip() else None
 
     if state is not None:
         old = replace(old, state=line(state, "The state", frames.STATE_CHARACTERS))
     if task is not None:
         old = replace(old, current_task=line(task, "The current task", frames.TASK_CHARACTERS))
     if interruptibility is not None:
-        level = values.choice(interruptibility or "always", "The interruptibility", status.INTERRUPTIBILITIES)
+        level = validation.choice(interruptibility or "always", "The interruptibility", status.INTERRUPTIBILITIES)
         old = replace(old, interruptibility=level)
     return old
 
@@ -129,9 +131,11 @@ def set_status(
         with spool.read() as db:
             return {"success": True, **status.of(db, registry.local_name(db, agent)).to_dict()}
     with spool.write() as tx:
-        name = registry.enrol(tx, agent, implicit=True)
+        name = registry.ensure_registered(tx, agent, implicit=True)
         new = _changed(status.of(tx, name), state, current_task, interruptibility)
-        tx.run("INSERT OR REPLACE INTO agent_statuses VALUES (?, ?, ?, ?)", name, *new.to_dict().values())
-        for log in logs.find(tx, Space, "id IN (SELECT space FROM space_presence WHERE node = '' AND agent = ?)", name):
+        tx.execute("INSERT OR REPLACE INTO agent_statuses VALUES (?, ?, ?, ?)", name, *new.to_dict().values())
+        for log in event_store.find(
+            tx, Space, "id IN (SELECT space FROM space_presence WHERE node = '' AND agent = ?)", name
+        ):
             took_part(tx, log, name)
         return {"success": True, **new.to_dict()}

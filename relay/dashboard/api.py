@@ -15,17 +15,19 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.node import search_index, searching, threads, tokens, upkeep, values
+from agent_comm.node import validation
+from agent_comm.node.agents import tokens
 from agent_comm.node.errors import AgentCommError, InvalidInput
-from agent_comm.node.messages import Draft
-from agent_comm.node.overview import MOST_LISTED, Overview
-from agent_comm.node.spool import Spool
+from agent_comm.node.mail import dead_letters, search, search_index, threads
+from agent_comm.node.mail.messages import Draft
+from agent_comm.node.monitor.overview import MAX_LISTED, Overview
+from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import handoffs, spaces
-from agent_comm.relay import bearer, bodies, refusals
-from agent_comm.relay.dashboard.files import HEADERS
+from agent_comm.relay.context import Relay
 from agent_comm.relay.dashboard.lanes import Lane
-from agent_comm.relay.state import Relay
-from agent_comm.transports.base import local
+from agent_comm.relay.dashboard.files import HEADERS
+from agent_comm.relay.http import errors, requests
+from agent_comm.transports.mailbox.base import local
 
 # However many pages are open, they share one look in this time.
 _FRESH_SECONDS = 0.5
@@ -67,7 +69,7 @@ class Api:
         try:
             result = await self._act(request, request.path_params["action"])
         except AgentCommError as error:
-            response: Response = refusals.response(error)
+            response: Response = errors.response(error)
         else:
             response = Response(result if isinstance(result, str) else dumps(result), media_type="application/json")
         response.headers.update(HEADERS)
@@ -75,13 +77,13 @@ class Api:
 
     async def _act(self, request: Request, action: str) -> Json | str:
         if action == "sign-in":
-            return {"token": await asyncio.to_thread(tokens.redeem, self._spool, bearer.token_of(request))}
-        await bearer.require(self._spool, request, "dashboard")
+            return {"token": await asyncio.to_thread(tokens.redeem, self._spool, requests.token_of(request))}
+        await requests.require(self._spool, request, "dashboard")
         if action not in self._actions:
             raise InvalidInput("The relay does not know this request. Reload the page.")
         limits = self._spool.settings.limits
-        body = (await bodies.read(request, limits.request_bytes)).decode(errors="replace")
-        return await self._actions[action](request, values.json_object(body, "The request", limits.json_depth)[0])
+        body = (await requests.read(request, limits.request_bytes)).decode(errors="replace")
+        return await self._actions[action](request, validation.json_object(body, "The request", limits.json_depth)[0])
 
     async def _overview(self, request: Request, given: Json) -> str:
         """The view is left out if the page has that version already."""
@@ -97,14 +99,14 @@ class Api:
         return self._look
 
     async def _detail(self, request: Request, given: Json) -> str:
-        read = _DETAILS[values.choice(given.get("kind"), "The kind", tuple(_DETAILS))]
+        read = _DETAILS[validation.choice(given.get("kind"), "The kind", tuple(_DETAILS))]
         return await self._reading.run(lambda spool: dumps(read(spool, {"id": None} | given)))
 
     async def _search(self, request: Request, given: Json) -> Json:
         """A search ends when its page hangs up. The index then grows until it is whole, or the next search comes."""
-        text = values.text(given.get("text"), "The text to find")
+        text = validation.text(given.get("text"), "The text to find")
         self._searches += 1
-        mine, gone = self._searches, asyncio.ensure_future(bodies.hang_up(request))
+        mine, gone = self._searches, asyncio.ensure_future(requests.hang_up(request))
 
         def wanted() -> bool:
             return not (gone.done() or self._relay.stopping.is_set())
@@ -115,33 +117,35 @@ class Api:
                     search_index.extend(spool, lambda: self._searches == mine)
 
         try:
-            found = await self._searching.run(lambda spool: searching.search(spool, text, MOST_LISTED, wanted))
+            found = await self._searching.run(lambda spool: search.search(spool, text, MAX_LISTED, wanted))
             if not wanted():
                 raise AgentCommError("The search was cut short. Try again.", code="cut_short")
         finally:
             gone.cancel()
         self._searching.run(index)
         shown = [{key: m.get(key) for key in _FOUND} for m in found["messages"]]
-        return {"messages": shown, "more": len(shown) == MOST_LISTED}
+        return {"messages": shown, "more": len(shown) == MAX_LISTED}
 
     async def _send(self, request: Request, given: Json) -> Json:
-        sender = values.text(given.get("from"), "The sender")
-        texts: Json = {key: values.text(given.get(key) or "", f"The field {key}") for key in _DRAFT}
+        sender = validation.text(given.get("from"), "The sender")
+        texts: Json = {key: validation.text(given.get(key) or "", f"The field {key}") for key in _DRAFT}
         sent = await asyncio.to_thread(lambda: local(self._spool).send(sender, [Draft(**texts)])[0])
         self._stale_at = -math.inf
         return sent.to_dict()
 
     async def _retry(self, request: Request, given: Json) -> Json:
-        count = await asyncio.to_thread(upkeep.retry, self._spool, values.text(given.get("id"), "The message id"))
+        count = await asyncio.to_thread(
+            dead_letters.retry, self._spool, validation.text(given.get("id"), "The message id")
+        )
         self._stale_at = -math.inf
         return {"retried": count}
 
     async def _sign_out(self, request: Request, given: Json) -> Json:
-        await asyncio.to_thread(tokens.end_visit, self._spool, bearer.token_of(request))
+        await asyncio.to_thread(tokens.end_visit, self._spool, requests.token_of(request))
         return {}
 
 
 def _space(spool: Spool, title: str) -> Json:
-    posts, most = spaces.history(spool, title, limit=threads.PAGE)["posts"], threads.MOST_CHARACTERS
+    posts, most = spaces.history(spool, title, limit=threads.PAGE)["posts"], threads.MAX_CHARACTERS
     cut = [post | {"body": post["body"][:most] + "…" * (len(post["body"]) > most)} for post in posts]
     return spaces.members(spool, title) | {"posts": cut}

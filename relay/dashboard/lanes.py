@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
-from agent_comm.node.spool import Spool
+from agent_comm.node.spool.database import Spool
 
 Reader = TypeVar("Reader")
 T = TypeVar("T")

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from agent_comm import AsyncClient, Client
-from agent_comm.node import asking, inbox
+from agent_comm.node.mail import inbox, request_reply
 from agent_comm.testing import Harness
 from support import refused
 
@@ -130,7 +130,7 @@ async def test_an_ask_cancelled_as_the_reply_arrives_leaves_it_in_the_inbox(harn
         await bob.reply((await bob.poll(wait=60))[0], "yes")
 
     await asyncio.gather(
-        answer(), cancel_just_after(monkeypatch, asking, "take_reply", ana.ask("bob", "?", timeout=60))
+        answer(), cancel_just_after(monkeypatch, request_reply, "take_reply", ana.ask("bob", "?", timeout=60))
     )
     await ana.close()
     assert [(message.body, message.attempt) for message in harness.make_client("ana").poll()] == [("yes", 1)]

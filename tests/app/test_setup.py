@@ -12,11 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from agent_comm import onboarding
+from agent_comm import setup_plan
 from agent_comm.cli.main import run
 from agent_comm.crypto.invitations import Invitation
-from agent_comm.node import sessions
-from agent_comm.node.mesh import chores, exchange, pairing
+from agent_comm.node import liveness
+from agent_comm.node.federation import housekeeping, protocol
+from agent_comm.node.mesh import pairing
 from support import wait_until
 from support.nats import Servers
 from support.nodes import cli
@@ -112,7 +113,7 @@ def test_a_mistyped_option_is_looked_for_among_those_of_setup_and_of_serve(tmp_p
 def test_an_inviter_that_cannot_be_reached_leaves_no_service_behind(node, tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        chores.start(node.spool, [f"http://127.0.0.1:{closed.getsockname()[1]}"], is_hub=False)
+        housekeeping.start(node.spool, [f"http://127.0.0.1:{closed.getsockname()[1]}"], is_hub=False)
         token = pairing.issue(node.spool, "member")["token"]
         ran = cli("--home", tmp_path / "home", "setup", token, *LOCAL, "--yes", "--json")
     assert (ran.json["error"], files_in(Path.home())) == ("unreachable", {})
@@ -171,26 +172,26 @@ def test_a_relay_that_was_started_by_hand_is_used_and_left_running(node):
 
 @pytest.mark.long
 def test_a_link_that_does_not_come_up_is_an_error(node, make_node, monkeypatch):
-    monkeypatch.setattr(onboarding, "LINK_SECONDS", 0.2)
+    monkeypatch.setattr(setup_plan, "LINK_SECONDS", 0.2)
     token, desk = node.serve().json("invite")["token"], make_node("desk")
     # It passes for a running relay, and calls nobody.
-    with sessions.RelayLock(desk.spool.home) as relay:
+    with liveness.RelayLock(desk.spool.home) as relay:
         relay.describe(None)
         ran = desk.cli("setup", token, *LOCAL, "--yes", "--json")
     assert (ran.json["error"], "does not reach laptop" in ran.err, "doctor" in ran.err) == ("unreachable", True, True)
 
 
 def test_in_a_large_mesh_any_link_will_do_since_the_inviter_is_not_called(network, monkeypatch):
-    monkeypatch.setattr(onboarding, "LINK_SECONDS", 0.2)
-    monkeypatch.setattr(exchange, "SMALL_MESH", 1)
+    monkeypatch.setattr(setup_plan, "LINK_SECONDS", 0.2)
+    monkeypatch.setattr(protocol, "SMALL_MESH", 1)
     inviter, neighbour, new = network.mesh("inviter", "neighbour", "new")
     invitation = Invitation.parse(pairing.invite(inviter.spool)["token"])
     new.stop()
     new.start()
     network.call(new, neighbour.id, "take")
     new.tick()
-    planned = onboarding.Plan(None, None, None, invitation, joins=True)
-    peers = onboarding._check_links(new.spool, planned, lambda _: None)
+    planned = setup_plan.Plan(None, None, None, invitation, joins=True)
+    peers = setup_plan._check_links(new.spool, planned, lambda _: None)
     assert {peer["name"]: peer["online"] for peer in peers} == {"inviter": False, "neighbour": True}
 
 

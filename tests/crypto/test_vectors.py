@@ -19,9 +19,9 @@ from agent_comm.crypto import invitations, signatures
 from agent_comm.crypto.envelopes import Envelope, envelope_id
 from agent_comm.crypto.keys import EncryptionKey, Identity
 from agent_comm.crypto.records import Record
+from agent_comm.node.federation.wire import Sync
 from agent_comm.node.mesh import cards
 from agent_comm.node.mesh.membership import Membership
-from agent_comm.node.mesh.sync import Sync
 
 V = json.loads((Path(__file__).parents[2] / "docs" / "protocol-vectors.json").read_text(encoding="utf-8"))
 ENVELOPE = base64.b64decode(V["envelope"]["bytes_base64"])

@@ -6,7 +6,8 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from agent_comm.node.windows import activity, claims
+from agent_comm.node.agents import activity
+from agent_comm.node.wake import auto_names
 from support import wait_until
 from support.browser import chromium, mounted
 from support.nodes import Node
@@ -215,8 +216,8 @@ def test_it_says_when_the_relay_is_lost_and_carries_on_when_it_is_back(node, pag
 
 def test_a_window_shows_its_activity_folder_and_branch_as_text(nodes, page):
     laptop, _ = nodes
-    window = claims.Window("claude", "/src/ours/shop", claims.Process(1, "claude"))
-    with contextlib.closing(claims.claim(laptop.spool, window)) as session:
+    window = auto_names.Window("claude", "/src/ours/shop", auto_names.Process(1, "claude"))
+    with contextlib.closing(auto_names.claim(laptop.spool, window)) as session:
         enter(page, laptop)
         with laptop.spool.write() as tx:
             activity.report(tx, session.agent, "blocked", "ours/shop", HOSTILE)

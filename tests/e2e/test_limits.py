@@ -12,9 +12,10 @@ import pytest
 
 from agent_comm.crypto import signatures
 from agent_comm.crypto.keys import Identity
-from agent_comm.node import reports, signals, tokens
+from agent_comm.node.agents import tokens
+from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH
+from agent_comm.node.mail import signals, status
 from agent_comm.node.mesh import identity
-from agent_comm.node.mesh.sync import JOIN_PATH, SYNC_PATH
 from agent_comm.node.settings import MIB
 from support import wait_until
 from support.api import Program, signed
@@ -134,7 +135,7 @@ def test_each_limit_on_a_message_refuses_on_each_face_and_stores_nothing(faces, 
     cases = PAST_A_LIMIT | {"reply_depth": {"to": "bob", "body": "x", "reply_to": chain(node, "thanker")}}
     at_the_limits = {"to": "bob", "body": "x", "payload_data": nested(64), "subject": "s" * 1000}
     for face in (faces.sdk, faces.cli, faces.mcp, faces.mcp_http, faces.api, faces.signal):
-        stored = reports.stats(node.spool)["total_messages"]
+        stored = status.spool_stats(node.spool)["total_messages"]
         # A signal cannot be a reply, nor choose its TTL.
         for limit, draft in list(cases.items())[: 4 if face == faces.signal else None]:
             with subtests.test(face=face.__name__, limit=limit):
@@ -142,7 +143,7 @@ def test_each_limit_on_a_message_refuses_on_each_face_and_stores_nothing(faces, 
                 assert "limit_exceeded" in answer and f"limits.{limit}" in answer, answer[:500]
         face(**at_the_limits)
         face(to="bob", body="x" * MIB)
-        assert reports.stats(node.spool)["total_messages"] == stored + 2, face
+        assert status.spool_stats(node.spool)["total_messages"] == stored + 2, face
         if face != faces.signal:
             assert "cut to 30 days" in face(to="ana@laptop", body="x", ttl_hours=1e5), face
 

@@ -11,10 +11,10 @@ import pytest
 from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.invitations import Invitation
 from agent_comm.crypto.keys import Identity
-from agent_comm.node.fleet import postings
 from agent_comm.node.mesh.roster import Roster
+from agent_comm.node.nats import wire
 from agent_comm.node.team import spaces
-from agent_comm.transports import nats_access
+from agent_comm.transports.nats import options
 from support import wait_until
 from support.forge import Forge
 from support.nats import JETSTREAM, Servers, creds, fleet, request, serve, servers
@@ -67,9 +67,9 @@ def test_nodes_with_nothing_but_a_default_server_do_all_that_a_mesh_does(running
 
     with laptop.spool.read() as db:
         known = Roster(db)
-    stranger, inbox = Identity(), postings.mailbox(desk.id)
+    stranger, inbox = Identity(), wire.mailbox(desk.id)
     forged = Envelope.seal(stranger, known.mesh, desk.id, known.cards[desk.id].key, []).to_bytes()
-    signed = postings.Draft(inbox, postings.ENVELOPE, forged).sign(stranger, known.mesh, [])
+    signed = wire.Draft(inbox, wire.ENVELOPE, forged).sign(stranger, known.mesh, [])
     junk = b"", os.urandom(MIB), forged, signed, signed.replace(stranger.id.encode(), laptop.id.encode())
     request(server, f"agentcomm.kept.{known.mesh[:16]}.{inbox}", *junk)
     with socket.create_connection(("127.0.0.1", server.port)) as raw, raw.makefile("rb") as replies:
@@ -234,5 +234,5 @@ def test_a_mistake_in_the_nats_table_is_named(node, config, cause):
 
 
 def test_without_the_extra_the_error_says_how_to_get_it(node, monkeypatch):
-    monkeypatch.setattr(nats_access, "find_spec", lambda name: None)
+    monkeypatch.setattr(options, "find_spec", lambda name: None)
     assert "nats_missing: " in (error := join_error(node, "nats://127.0.0.1:1")) and "[nats]" in error

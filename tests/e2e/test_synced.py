@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import pytest
 
 from agent_comm.crypto.envelopes import Envelope
+from agent_comm.node.federation.wire import Sync
 from agent_comm.node.mesh import identity
-from agent_comm.node.mesh.sync import Sync
 from support import wait_until
 
 pytestmark = [pytest.mark.long, pytest.mark.skipif(not shutil.which("strace"), reason="it needs strace")]

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from agent_comm.transports.posting import _Reading
+from agent_comm.transports.http.fast_post import _Reading
 
 WORDS = ("\r\n", "\r\n\r\n", "HTTP/1.0 ", "content-length: ", "transfer-encoding: chunked", "connection: close", "101")
 

@@ -7,7 +7,7 @@ from agent_comm.crypto import keys
 from agent_comm.crypto.encoding import dumps
 from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.errors import Refused
-from agent_comm.node.mesh.sync import Carried, Sync
+from agent_comm.node.federation.wire import Carried, Sync
 from fuzz.world import world
 
 _EVERY_FIELD = {

@@ -6,7 +6,7 @@ import hashlib
 from agent_comm.crypto.encoding import b32
 from agent_comm.crypto.invitations import Invitation
 from agent_comm.crypto.keys import Identity
-from agent_comm.node import urls, values
+from agent_comm.node import urls, validation
 from agent_comm.node.errors import AgentCommError
 
 WORDS = (
@@ -31,7 +31,7 @@ WORDS = (
 
 def _read(token):
     try:
-        invitation = Invitation.parse(values.text(token, "The invitation"))
+        invitation = Invitation.parse(validation.text(token, "The invitation"))
     except AgentCommError:
         return
     assert Invitation.parse(invitation.token) == invitation

@@ -6,7 +6,7 @@ from unittest import mock
 
 from agent_comm.crypto import keys
 from agent_comm.crypto.encoding import dumps
-from agent_comm.node.mesh.sync import Carried, Sync
+from agent_comm.node.federation.wire import Carried, Sync
 from fuzz.world import world
 from support.recording import items_in
 

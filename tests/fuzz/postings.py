@@ -7,13 +7,13 @@ from collections import Counter
 from agent_comm.crypto.encoding import dumps, frame, unframe
 from agent_comm.crypto.records import Record
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.fleet import board, postings
-from agent_comm.node.fleet.custody import Custody
-from agent_comm.node.fleet.postings import CARDS, ENVELOPE, JOIN, MEMBERS, RECORDS, Draft, Entry
-from agent_comm.node.fleet.reading import Reader
-from agent_comm.node.fleet.rollcall import EVERYONE, RollCall
-from agent_comm.node.mesh.exchange import Broker
-from agent_comm.node.mesh.sync import Sync
+from agent_comm.node.federation.protocol import Broker
+from agent_comm.node.federation.wire import Sync
+from agent_comm.node.nats import record_sync, wire
+from agent_comm.node.nats.consumer import Reader
+from agent_comm.node.nats.presence import EVERYONE, RollCall
+from agent_comm.node.nats.publisher import Custody
+from agent_comm.node.nats.wire import CARDS, ENVELOPE, JOIN, MEMBERS, RECORDS, Draft, Entry
 from fuzz.world import world
 
 # The roll call draws these anew each time, so an input names them by these words.
@@ -26,7 +26,7 @@ _SAID = {"nonce": "@nonce", "term": "@term", "number": 1, "came": ["a"], "went":
 def target(folder):
     with world(folder) as made:
         identity, known = made.laptop.exchange.keys.identity, made.laptop.exchange.roster
-        inbox = postings.mailbox(made.desk.id)
+        inbox = wire.mailbox(made.desk.id)
 
         def signed(topic, kind, body):
             return Draft(topic, kind, body).sign(identity, known.mesh, [])
@@ -72,7 +72,10 @@ def target(folder):
 
         envelope = next(carried.envelope for body in made.said for carried in Sync.decode(body).carried)
         whole = signed(inbox, ENVELOPE, envelope)
-        head = postings.Posting.read(whole, known.mesh, inbox).head.fields.raw
+        head = wire.Posting.read(whole, known.mesh, inbox).head.fields.raw
         said = [json.dumps(_SAID | more).encode() for more in ({}, {"leaving": True, "last": True})]
         heads = [frame(head, envelope), dumps(head | {"parts": [1]}).encode()]
-        yield [whole, envelope, *heads, *said, *(d.body for d in board.drafts(known, known.records.values()))], check
+        yield (
+            [whole, envelope, *heads, *said, *(d.body for d in record_sync.drafts(known, known.records.values()))],
+            check,
+        )

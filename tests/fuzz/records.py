@@ -10,9 +10,9 @@ from agent_comm.crypto.invitations import Invitation
 from agent_comm.crypto.keys import Identity
 from agent_comm.crypto.records import Record
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.federation.wire import Sync
 from agent_comm.node.mesh import pairing
 from agent_comm.node.mesh.roster import Roster
-from agent_comm.node.mesh.sync import Sync
 from fuzz.world import world
 
 WORDS = ("card", "admission", "revocation", "member", "guest", "desk", "laptop", "bob", "offline", "http", "sqlite")

@@ -7,8 +7,8 @@ from agent_comm.crypto import signatures
 from agent_comm.crypto.encoding import b64
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.keys import Identity
-from agent_comm.node.mesh.calls import Caller, Gate, Request, Response
-from agent_comm.node.mesh.sync import SYNC_PATH
+from agent_comm.node.federation.auth import Caller, Gate, Request, Response
+from agent_comm.node.federation.wire import SYNC_PATH
 
 WORDS = ('"@method"', '"@status"', ";created=", ';nonce="', ';alg="', "sig=", "sig=:", "sha-256=:", ", sig2=()", "\x85")
 

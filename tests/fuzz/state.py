@@ -3,9 +3,9 @@
 import contextlib
 
 from agent_comm.crypto.encoding import dumps
+from agent_comm.node.agent_state import queries
+from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
-from agent_comm.node.opening import open_spool
-from agent_comm.node.state import queries
 from support.forge import FILES, SAMPLES, Forge, log, tick
 
 WORDS = (

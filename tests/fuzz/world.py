@@ -8,13 +8,15 @@ from unittest import mock
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.crypto.envelopes import Envelope
-from agent_comm.node import inbox, reports
-from agent_comm.node.addresses import Target
+from agent_comm.node.agent_state import readers, remote, shares
+from agent_comm.node.agent_state.queries import TICKS, Query
+from agent_comm.node.agents import registry
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mesh import admin, chores, identity, pairing
-from agent_comm.node.mesh.exchange import Exchange
-from agent_comm.node.state import answers, asks, readers, shares
-from agent_comm.node.state.queries import TICKS, Query
+from agent_comm.node.federation import housekeeping
+from agent_comm.node.federation.protocol import Exchange
+from agent_comm.node.mail import inbox, status
+from agent_comm.node.mail.routing import Target
+from agent_comm.node.mesh import admin, identity, pairing
 from agent_comm.team import Handoffs, Spaces
 from support.forge import Forge
 from support.recording import Recording
@@ -66,17 +68,17 @@ class World:
         Handoffs(desk.spool, "bob").accept(self._theirs)
         for id in ("one", "two"):
             desk.send("bob", "ana", id=id)
-        self._ask = asks.post(desk.spool, Target(laptop.id, "ana"), "bob", Query.of(TICKS, 1), 60)
+        self._ask = remote.post(desk.spool, Target(laptop.id, "ana"), "bob", Query.of(TICKS, 1), 60)
 
     def _go_on(self):
         network, laptop = self.network, self.laptop
         spaces, handoffs = Spaces(laptop.spool, "ana"), Handoffs(laptop.spool, "ana")
 
         def answer():
-            (pending,) = answers.waiting(laptop.spool)
+            (pending,) = remote.waiting(laptop.spool)
             with laptop.spool.read() as db:
                 folder = pending.folder(db)
-            answers.answer(laptop.spool, pending, readers.read(laptop.spool, folder, pending.query))
+            remote.answer(laptop.spool, pending, readers.read(laptop.spool, folder, pending.query))
 
         for step in (
             lambda: laptop.send("ana", "bob", "Grüße", id="m", subject="s", payload_data={"n": [1]}, status="building"),
@@ -90,7 +92,7 @@ class World:
             lambda: handoffs.accept(self._ours, "Mine"),
             lambda: (handoffs.update(self._ours, dead_ends=["x"]), handoffs.submit(self._ours, proof="See")),
             lambda: (handoffs.cancel(self._theirs), handoffs.offer("bob", "New", deliverable="d", next_action="n")),
-            lambda: asks.post(laptop.spool, Target(self.desk.id, "bob"), "ana", Query.of(TICKS, 2), 60),
+            lambda: remote.post(laptop.spool, Target(self.desk.id, "bob"), "ana", Query.of(TICKS, 2), 60),
             lambda: identity.rotate_key(laptop.spool),
             lambda: (self.pi.stop(), network.settle(1), laptop.send("ana", "cy")),
             lambda: admin.revoke(laptop.spool, "pi"),
@@ -117,16 +119,16 @@ class World:
         spaces, handoffs = Spaces(spool, "bob"), Handoffs(spool, "bob")
         mail = self.desk.poll("bob")
         shown = [[message.frame, message.to_dict()] for message in mail]
-        shown += [reports.agents(spool), reports.peers(spool), reports.status(spool, "two")]
+        shown += [registry.list_agents(spool), registry.list_peers(spool), status.message_status(spool, "two")]
         shown += [spaces.list(), *(handoffs.show(handoff["handoff_id"]) for handoff in handoffs.list())]
         for read in (spaces.members, spaces.history):
             for space in ("here", "there"):
                 with contextlib.suppress(AgentCommError):
                     shown.append(read(space))
         with contextlib.suppress(AgentCommError):
-            shown.append(asks.outcome(spool, self._ask))
+            shown.append(remote.outcome(spool, self._ask))
         dumps(shown).encode()
-        answers.waiting(spool)
+        remote.waiting(spool)
         self.desk.ack("bob", *(message.id for message in mail))
         exchange.refresh()
         self.network.clock.advance(1)
@@ -134,7 +136,7 @@ class World:
         for peer, link in exchange.links.items():
             link.have = frozenset(exchange.roster.records)
             exchange.giving(peer).encode()
-        chores.Chores(exchange).run(exchange.presence())
+        housekeeping.Chores(exchange).run(exchange.presence())
         return mail
 
 

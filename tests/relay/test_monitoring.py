@@ -17,12 +17,15 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agent_comm import Client
 from agent_comm.cli import logs
-from agent_comm.node import gauges, outbox, registry, sending, tokens
-from agent_comm.node.mesh import chores
-from agent_comm.node.mesh.marks import Mark
-from agent_comm.node.messages import Draft
-from agent_comm.relay.services import forwarding, metrics
-from agent_comm.relay.state import Options, Relay
+from agent_comm.node.agents import registry, tokens
+from agent_comm.node.federation import housekeeping
+from agent_comm.node.federation.confirms import Mark
+from agent_comm.node.mail import outbox, send
+from agent_comm.node.mail.messages import Draft
+from agent_comm.node.monitor import gauges
+from agent_comm.relay.context import Options, Relay
+from agent_comm.relay.routes import metrics
+from agent_comm.relay.workers import sync
 from support import refused, wait_until
 from support.api import Program, signed
 
@@ -75,49 +78,50 @@ def test_a_hubs_holdings_are_counted(network):
     desk.stop()
     laptop.send("ana", "bob@desk", "x" * 5000)
     network.settle()
-    counted = gauges.read(hub.spool, lambda: False)
+    counted = gauges.read(hub.spool)
     assert counted.held_envelopes == 1 and 5000 < counted.held_bytes < 8000
 
 
 def test_only_the_fullest_inboxes_get_a_label(spool, clock):
     for name in [*(f"agent-{number}" for number in range(30)), "agent-29"]:
         registry.register(spool, name)
-        sending.send(spool, name, Draft(name, "x"))
+        send.send(spool, name, Draft(name, "x"))
     clock.advance(90)
-    counted = gauges.read(spool, lambda: False)
+    counted = gauges.read(spool)
     assert (len(counted.inboxes), counted.inboxes["agent-29"], counted.inboxes[gauges.OTHERS]) == (21, 2, 10)
     assert counted.oldest_seconds == {"inbox": 90, "outbox": 0}
 
 
 def test_a_long_count_blocks_no_reader_or_writer_and_ends_when_the_relay_stops(spool):
-    sending.send(spool, "ana", Draft("ana", "x"))
+    send.send(spool, "ana", Draft("ana", "x"))
     with spool.write() as tx:
-        tx.run(
+        tx.execute(
             """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
             INSERT INTO outbox (node, kind) SELECT '', 'message' FROM n, (VALUES (1), (2), (3))"""
         )
-    sent = []
+    sent, (reader,) = [], spool._idle
 
     def meanwhile():
         with ThreadPoolExecutor(1) as other:
-            sent.append(other.submit(lambda: sending.send(spool, "ana", Draft("ana", "y"))).result(30))
-            assert other.submit(lambda: gauges.read(spool, lambda: False)).result(30).deliveries["queued"] > 1
-        return True
+            sent.append(other.submit(lambda: send.send(spool, "ana", Draft("ana", "y"))).result(30))
+            assert other.submit(gauges.read, spool).result(30).deliveries["queued"] > 1
+        spool.interrupt_reads()
 
+    reader.set_progress_handler(meanwhile, 1_000_000)
     with refused("closed"):
-        gauges.read(spool, meanwhile)
+        gauges.read(spool)
     assert sent
 
 
 @pytest.mark.anyio
 async def test_scrapes_share_a_slow_count_and_get_the_last_one_meanwhile(spool, monkeypatch):
-    chores.start(spool, [], is_hub=False)
+    housekeeping.start(spool, [], is_hub=False)
     endpoint = metrics._Endpoint(Relay(spool, Options("127.0.0.1", 0), None))
     read, gate, counts = gauges.read, threading.Event(), []
     monkeypatch.setattr(metrics, "_REST", 0)
     monkeypatch.setattr(metrics, "_PATIENCE_SECONDS", 0.01)
     first = await endpoint._count()
-    sending.send(spool, "ana", Draft("ana", "x"))
+    send.send(spool, "ana", Draft("ana", "x"))
     monkeypatch.setattr(gauges, "read", lambda *given: (counts.append(gate.wait(30)), read(*given))[1])
     assert [await endpoint._count() for _ in range(3)] == [first] * 3
     monkeypatch.setattr(metrics, "_PATIENCE_SECONDS", 30)
@@ -219,15 +223,15 @@ def test_a_request_that_a_stop_cuts_off_is_hung_up_on_and_is_no_error_in_the_log
 
 @pytest.mark.anyio
 async def test_a_stopping_relay_writes_the_marks_that_it_still_holds(spool):
-    chores.start(spool, [], is_hub=False)
+    housekeeping.start(spool, [], is_hub=False)
     with spool.write() as tx:
         outbox.queue_receipt(tx, "elsewhere", {})
         row = tx.value("SELECT seq FROM outbox")
     relay = Relay(spool, Options("127.0.0.1", 0), None)
-    async with forwarding.service(relay):
+    async with sync.service(relay):
         await asyncio.sleep(0)
         relay.exchange.courier.marks.append(Mark("delivered", [row]))
-    assert gauges.read(spool, lambda: False).outbox["other"] == 0
+    assert gauges.read(spool).outbox["other"] == 0
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGTERM")

@@ -5,10 +5,11 @@ import contextlib
 
 import pytest
 
-from agent_comm.node.mesh import chores
-from agent_comm.relay import streaming, tasks
-from agent_comm.relay.fleet import Fleet
-from agent_comm.relay.state import Options, Relay
+from agent_comm.node.federation import housekeeping
+from agent_comm.relay import tasks
+from agent_comm.relay.context import Options, Relay
+from agent_comm.relay.workers import nats_stream
+from agent_comm.relay.workers.nats_connection import Fleet
 from support.bridging import eventually
 from support.nats import Servers
 
@@ -92,11 +93,11 @@ async def test_nats_is_connected_again_when_a_call_fails_as_the_connection_close
             await connection._client._close(connection._client.CLOSED, announced)
             await connection.survey()
 
-    monkeypatch.setattr(streaming, "_STALL_SECONDS", 0)
-    monkeypatch.setattr(streaming.Streaming, "repeat", break_once)
+    monkeypatch.setattr(nats_stream, "_STALL_SECONDS", 0)
+    monkeypatch.setattr(nats_stream.Streaming, "repeat", break_once)
     monkeypatch.setattr(Fleet, "_answer_roll", lambda *_: asyncio.sleep(600))
     with Servers(tmp_path) as servers:
-        chores.start(node.spool, [], is_hub=False)
+        housekeeping.start(node.spool, [], is_hub=False)
         relay = Relay(node.spool, Options("127.0.0.1", 0, listen=False), None)
         relay.refresh()
         async with tasks.running(Fleet(relay, (servers.single().url,)).run()):

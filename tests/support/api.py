@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import httpx
 
-from agent_comm.node import secrets
+from agent_comm.node.agents import secrets
 from support.nodes import Node
 
 

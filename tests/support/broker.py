@@ -6,14 +6,14 @@ from functools import partial
 from types import SimpleNamespace
 
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.fleet import custody, postings
-from agent_comm.node.fleet.bookmark import Extent
-from agent_comm.node.fleet.postings import Entry
-from agent_comm.node.fleet.rollcall import RollCall
-from agent_comm.node.mesh.courier import LINGER_SECONDS
-from agent_comm.node.mesh.exchange import Broker
-from agent_comm.relay.streaming import Recheck, Streaming
-from agent_comm.transports.nats import Connection, Survey
+from agent_comm.node.federation.protocol import Broker
+from agent_comm.node.federation.sender import LINGER_SECONDS
+from agent_comm.node.nats import publisher, wire
+from agent_comm.node.nats.checkpoint import Extent
+from agent_comm.node.nats.presence import RollCall
+from agent_comm.node.nats.wire import Entry
+from agent_comm.relay.workers.nats_stream import Recheck, Streaming
+from agent_comm.transports.nats.connection import Connection, Survey
 
 # The cluster's clock is nothing like any device's.
 SKEW = -10 * 365 * 86400
@@ -86,7 +86,7 @@ class MemoryCluster:
 class MemoryConnection(Connection):
     def __init__(self, cluster, mesh):
         self._cluster, self._mesh = cluster, mesh
-        self._client = SimpleNamespace(max_payload=postings.LEAST_PAYLOAD)
+        self._client = SimpleNamespace(max_payload=wire.MIN_PAYLOAD)
 
     def _may_fail(self):
         if self._cluster.random.random() < self._cluster.flakiness:
@@ -105,7 +105,7 @@ class MemoryConnection(Connection):
 
     async def post(self, identity, draft):
         posted = await super().post(identity, draft)
-        if draft.kind == postings.ENVELOPE:
+        if draft.kind == wire.ENVELOPE:
             self._cluster.ever_held.add((identity.id, draft.topic.removeprefix("to.")))
         return posted
 
@@ -120,7 +120,7 @@ class Member:
 
     def __init__(self, cluster, device):
         self.cluster, self.device, self.exchange = cluster, device, device.exchange
-        custody.announce(device.spool, ("nats://memory.invalid:4222",))
+        publisher.announce(device.spool, ("nats://memory.invalid:4222",))
         exchange, self.counts = self.exchange, Counter()
         exchange.broker = broker = Broker()
         exchange.refresh()
@@ -131,13 +131,13 @@ class Member:
             stir=lambda: None,
             chores_wanted=asyncio.Event(),
         )
-        self.custody = custody.Custody(exchange, broker)
+        self.custody = publisher.Custody(exchange, broker)
         self.roll = RollCall(exchange, broker, self.counts)
         self._streaming = stream = Streaming(
             relay, MemoryConnection(cluster, exchange.roster.mesh), self.custody, broker
         )
         self._started = False
-        topics = postings.MEMBERS, postings.CARDS, postings.mailbox(exchange.roster.me)
+        topics = wire.MEMBERS, wire.CARDS, wire.mailbox(exchange.roster.me)
         reads = [partial(stream.read, topic) for topic in topics]
         self.check, self.read_mail = stream.check, reads[-1]
         self.steps = [self._answer_roll, self.check, *reads, stream.stock, stream.repeat, self.send, self._save]

@@ -4,8 +4,8 @@ import json
 import os
 import time
 
-from agent_comm.node.state import queries, readers
-from agent_comm.node.state.folder import Folder
+from agent_comm.node.agent_state import queries, readers
+from agent_comm.node.agent_state.folder import Folder
 
 FILES = {tool: source.file for tool, source in queries.SOURCES.items()}
 HASH = "0" * 20 + "1f" * 22

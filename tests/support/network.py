@@ -3,17 +3,19 @@
 import contextlib
 
 from agent_comm.crypto import signatures
-from agent_comm.node import inbox, registry, reports, sending
+from agent_comm.node.agents import registry
+from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.federation import housekeeping
+from agent_comm.node.federation.auth import Declined
+from agent_comm.node.federation.protocol import Exchange
+from agent_comm.node.federation.sender import LINGER_SECONDS
+from agent_comm.node.federation.wire import SYNC_PATH, Sync
 from agent_comm.node.home import Home
-from agent_comm.node.mesh import chores, identity, pairing
-from agent_comm.node.mesh.calls import Declined
-from agent_comm.node.mesh.courier import LINGER_SECONDS
-from agent_comm.node.mesh.exchange import Exchange
-from agent_comm.node.mesh.sync import SYNC_PATH, Sync
-from agent_comm.node.messages import Draft
-from agent_comm.node.opening import open_spool
-from agent_comm.node.sessions import RelayLock
+from agent_comm.node.liveness import RelayLock
+from agent_comm.node.mail import inbox, send, status
+from agent_comm.node.mail.messages import Draft
+from agent_comm.node.mesh import identity, pairing
 from support import Clock
 
 
@@ -41,9 +43,9 @@ class Device:
         """Starts its relay, which remembers nothing."""
         self._lock = contextlib.ExitStack()
         self._lock.enter_context(RelayLock(self.home))
-        chores.start(self.spool, [f"http://{self.name}.invalid"], is_hub=self.hub)
+        housekeeping.start(self.spool, [f"http://{self.name}.invalid"], is_hub=self.hub)
         self.exchange = Exchange(self.spool, self.network.clock)
-        self._chores = chores.Chores(self.exchange)
+        self._chores = housekeeping.Chores(self.exchange)
 
     def stop(self):
         """As a kill would: what the relay had not written is lost."""
@@ -117,7 +119,7 @@ class Device:
         registry.register(self.spool, agent, capabilities)
 
     def send(self, sender, to, body="hello", **options):
-        return sending.send(self.spool, sender, Draft(to, body, **options)).id
+        return send.send(self.spool, sender, Draft(to, body, **options)).id
 
     def poll(self, agent, **options):
         return inbox.poll(self.spool, agent, **{"limit": 1000, **options})
@@ -126,10 +128,10 @@ class Device:
         inbox.ack(self.spool, agent, ids)
 
     def status(self, id):
-        return reports.status(self.spool, id)["status"]
+        return status.message_status(self.spool, id)["status"]
 
     def peers(self):
-        return {peer["name"]: peer for peer in reports.peers(self.spool)["peers"]}
+        return {peer["name"]: peer for peer in registry.list_peers(self.spool)["peers"]}
 
     def value(self, sql, *parameters):
         with self.spool.read() as db:

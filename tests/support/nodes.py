@@ -15,9 +15,9 @@ import typer
 
 from agent_comm import Client
 from agent_comm.cli import main
+from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
 from agent_comm.node.mesh import identity
-from agent_comm.node.opening import open_spool
 from support import wait_until
 
 
@@ -152,15 +152,17 @@ class Node:
 
     def peer(self, name):
         """As `peers` shows it, or None."""
-        from agent_comm.node import reports
+        from agent_comm.node.agents import registry
 
-        return next((peer for peer in reports.peers(self.spool)["peers"] if peer["name"] == name), None)
+        return next((peer for peer in registry.list_peers(self.spool)["peers"] if peer["name"] == name), None)
 
     def agent(self, address):
         """As `agents` shows it, or None."""
-        from agent_comm.node import reports
+        from agent_comm.node.agents import registry
 
-        return next((agent for agent in reports.agents(self.spool)["agents"] if agent["address"] == address), None)
+        return next(
+            (agent for agent in registry.list_agents(self.spool)["agents"] if agent["address"] == address), None
+        )
 
     def await_online(self, *names):
         wait_until(lambda: all((self.peer(name) or {}).get("online") for name in names))

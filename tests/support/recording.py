@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from agent_comm.crypto import signatures
 from agent_comm.crypto.envelopes import Envelope
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.federation.auth import Caller, Request, Response
+from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH, Sync
 from agent_comm.node.mesh import pairing
-from agent_comm.node.mesh.calls import Caller, Request, Response
-from agent_comm.node.mesh.sync import JOIN_PATH, SYNC_PATH, Sync
 from support.network import Device, Network
 
 

@@ -3,9 +3,10 @@
 import contextlib
 import sqlite3
 
-from agent_comm.node import inbox, registry, sending
+from agent_comm.node.agents import registry
+from agent_comm.node.mail import inbox, send
+from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import events, identity
-from agent_comm.node.messages import Draft
 from agent_comm.team import Handoffs, Spaces
 
 
@@ -28,7 +29,7 @@ class Agent:
         return f"{self.name}@{self.device.name}"
 
     def send(self, to, body="hello", **options):
-        return sending.send(self.device.spool, self.name, Draft(to, body, **options)).id
+        return send.send(self.device.spool, self.name, Draft(to, body, **options)).id
 
     def mail(self):
         """Reads and acknowledges all that waits."""

@@ -9,10 +9,10 @@ import httpx
 import pytest
 import respx
 
+from agent_comm.node.agent_state.queries import PULSE, Query
+from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
-from agent_comm.node.opening import open_spool
-from agent_comm.node.state.queries import PULSE, Query
-from agent_comm.transports import state
+from agent_comm.transports import agent_state
 from support.forge import HASH, Forge
 
 pytestmark = pytest.mark.anyio
@@ -37,7 +37,7 @@ def pulse(tmp_path, clock):
         def configured(lines=""):
             (tmp_path / "config.toml").write_text(f"[pulse]\n{lines}")
             spool = stack.enter_context(contextlib.closing(open_spool(Home(tmp_path), clock)))
-            return lambda: state.ask(spool, Query.of(PULSE))
+            return lambda: agent_state.ask(spool, Query.of(PULSE))
 
         yield configured
 

@@ -9,7 +9,8 @@ import typer
 from agent_comm.cli import output
 from agent_comm.cli.context import AgentName, JsonFlag, spool_of
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import inbox, profiles, registry, reports
+from agent_comm.node.agents import profiles, registry
+from agent_comm.node.mail import inbox
 
 app = typer.Typer()
 _PANEL = "Agents"
@@ -58,7 +59,7 @@ def agents(
     as_json: JsonFlag = False,
 ) -> None:
     """List the agents of the whole mesh, live ones first."""
-    found = reports.agents(spool_of(ctx), capability, status)
+    found = registry.list_agents(spool_of(ctx), capability, status)
     if as_json:
         output.json(found)
     elif found["count"]:
@@ -92,10 +93,10 @@ def _from_home(folder: str) -> str:
 @app.command(rich_help_panel=_PANEL)
 def brief(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Count an agent's waiting mail, open questions, spaces and handoffs. It leases nothing."""
-    from agent_comm.node.windows import brief
+    from agent_comm.node.monitor.brief import facts, render
 
-    found = brief.facts(spool_of(ctx), agent)
-    output.result(found, as_json, brief.render(found))
+    found = facts(spool_of(ctx), agent)
+    output.result(found, as_json, render(found))
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -125,7 +126,7 @@ def rename(
     as_json: JsonFlag = False,
 ) -> None:
     """Give an agent a new name. Its inbox, spaces and trust stay, and its old name still works."""
-    from agent_comm.node import renaming
+    from agent_comm.node.agents import rename
 
-    renamed = renaming.rename(spool_of(ctx), agent, new_name)
+    renamed = rename.rename(spool_of(ctx), agent, new_name)
     output.result(renamed, as_json, f"Renamed: {renamed['was']} is now {renamed['address']}")

@@ -20,10 +20,10 @@ def backup(
 ) -> None:
     """Save the node's mail, keys and settings in one file, while everything runs."""
     from agent_comm.cli import progress
-    from agent_comm.node.backup import saving
+    from agent_comm.node.backup import create
 
     with progress.shown() as report:
-        done = saving.save(ctx.obj.home, saving.named(file), report)
+        done = create.save(ctx.obj.home, create.named(file), report)
     output.result(
         done,
         as_json,
@@ -44,17 +44,17 @@ def restore(
 ) -> None:
     """Put a backup into an empty home. The node keeps its name and its place in the mesh."""
     from agent_comm.cli import progress
-    from agent_comm.node import sessions
-    from agent_comm.node.backup import restoring
+    from agent_comm.node import liveness
+    from agent_comm.node.backup import restore
     from agent_comm.service import control
 
     home = ctx.obj.home
     with progress.shown() as report, control.naming_the_service(home):
-        done = restoring.restore(home, Home(file).path, replace=replace, progress=report)
+        done = restore.restore(home, Home(file).path, replace=replace, progress=report)
     lines = [
         f"Restored {done['name']} into {done['home']}, as of {done['created_at']}: {done['messages']:,} messages.",
         *([f"What the home held is now in {done['replaced']}"] if done["replaced"] else []),
         "Peers will send again what is still open, and mail that was acknowledged since may be handed out again.",
-        f"Make sure that the node runs nowhere else before its relay runs here. {sessions.serve_hint(home)}",
+        f"Make sure that the node runs nowhere else before its relay runs here. {liveness.serve_hint(home)}",
     ]
     output.result(done, as_json, "\n".join(map(output.line, lines)))

@@ -7,10 +7,11 @@ import typer
 
 from agent_comm.cli import durations, output
 from agent_comm.cli.context import AgentName, JsonFlag, spool_alone
-from agent_comm.node import registry, values
-from agent_comm.node.directory import Directory
+from agent_comm.node import validation
+from agent_comm.node.agents import registry
+from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
-from agent_comm.node.spool import Spool
+from agent_comm.node.spool.database import Spool
 
 if TYPE_CHECKING:
     from agent_comm.bridges.target import Target
@@ -49,7 +50,7 @@ def bridge(
     as_json: JsonFlag = False,
 ) -> None:
     """Answer an agent's mail with a command, OpenClaw or an A2A agent."""
-    from agent_comm.bridges import programs, runner
+    from agent_comm.bridges import runner, subprocesses
 
     # agentspool lets --direct win over a --wsl-instance that is left in the line.
     openclaw = direct or wsl_instance is not None
@@ -64,8 +65,8 @@ def bridge(
     ):
         if given and not fits:
             raise InvalidInput(f"{flag} works only with {needs}. Leave it out.")
-    timeout, pause = values.positive(timeout, "--timeout"), values.positive(poll_interval, "--poll-interval")
-    spool, variables = spool_alone(ctx), programs.variables_in(env_file) | programs.variables(env or ())
+    timeout, pause = validation.positive(timeout, "--timeout"), validation.positive(poll_interval, "--poll-interval")
+    spool, variables = spool_alone(ctx), subprocesses.variables_in(env_file) | subprocesses.variables(env or ())
     with spool.read() as db:
         name = registry.local_name(db, agent)
         shown = Directory(db).spelling("", name)
@@ -82,8 +83,8 @@ def bridge(
     else:
         from agent_comm.bridges.openclaw import OpenClaw
 
-        instance = None if direct else values.label(wsl_instance, "--wsl-instance")
-        inner = values.label(openclaw_agent or "main", "--openclaw-agent")
+        instance = None if direct else validation.label(wsl_instance, "--wsl-instance")
+        inner = validation.label(openclaw_agent or "main", "--openclaw-agent")
         target = OpenClaw(spool, agent=inner, instance=instance, setup=path_setup, variables=variables, timeout=timeout)
 
     if check:
@@ -118,11 +119,11 @@ def echo_peer(
 def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool, **timing: float) -> None:
     from agent_comm.bridges import runner
     from agent_comm.cli import logs
-    from agent_comm.node import bridging
-    from agent_comm.relay import readiness
+    from agent_comm.node.agents import bridged
+    from agent_comm.relay.workers import systemd
 
     logs.start()
-    with bridging.standing_in(spool, agent) as name:
+    with bridged.standing_in(spool, agent) as name:
         with spool.read() as db:
             shown = Directory(db).spelling("", name)
         loop = runner.Runner(spool, name, target, **timing)
@@ -130,7 +131,7 @@ def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool
 
         async def announced() -> None:
             output.result(facts, as_json, f"Answering for {shown} with {target.description}. Ctrl+C stops.")
-            readiness.tell(readiness.READY)
+            systemd.tell(systemd.READY)
             await loop.forever()
 
         finished = runner.run(target, loop.once() if once else announced())

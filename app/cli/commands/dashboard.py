@@ -9,7 +9,7 @@ import typer
 from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag, spool_alone
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.spool import Spool
+from agent_comm.node.spool.database import Spool
 
 app = typer.Typer()
 
@@ -21,7 +21,8 @@ def dashboard(
     as_json: JsonFlag = False,
 ) -> None:
     """Open a live page of the mesh and its mail. The link works once, within 10 minutes."""
-    from agent_comm.node import tokens, values
+    from agent_comm.node import validation
+    from agent_comm.node.agents import tokens
 
     spool = spool_alone(ctx)
     bases = _bases(spool)
@@ -29,7 +30,7 @@ def dashboard(
     # A browser sends the fragment to no server, so it is in no log and no Referer.
     url, *others = (f"{base}/dashboard/#{secret}" for base in bases)
     if as_json:
-        output.json({"success": True, "url": url, "other_urls": others, "expires_at": values.iso(lapses_at)})
+        output.json({"success": True, "url": url, "other_urls": others, "expires_at": validation.iso(lapses_at)})
         return
     print(url, flush=True)
     opened = not print_only and _open(url)
@@ -45,12 +46,12 @@ def _bases(spool: Spool) -> list[str]:
     """The relay's URL on this device, then those that it advertises."""
     import json
 
-    from agent_comm.node import sessions
+    from agent_comm.node import liveness
 
-    note = sessions.relay_note(spool.home)
+    note = liveness.relay_note(spool.home)
     if note is None:
         raise AgentCommError(
-            f"The relay serves the dashboard, and it is not running. {sessions.serve_hint(spool.home)}",
+            f"The relay serves the dashboard, and it is not running. {liveness.serve_hint(spool.home)}",
             code="relay_not_running",
         )
     if note.url is None:

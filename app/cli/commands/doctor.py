@@ -13,11 +13,11 @@ app = typer.Typer()
 @app.command(rich_help_panel="Mesh")
 def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Check this node, and give the remedy for each fault. It changes nothing, and exits 1 after a failure."""
-    from agent_comm.doctor import examination
+    from agent_comm.doctor import run
     from agent_comm.doctor.findings import count
 
     home, found = ctx.obj.home, []
-    for check, finding in examination.examine(home):
+    for check, finding in run.examine(home):
         found.append({"check": check, **asdict(finding)})
         if not as_json:
             level = finding.level.upper() if finding.level == "failure" else finding.level

@@ -7,11 +7,11 @@ import typer
 
 from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag
-from agent_comm.node import names, values
+from agent_comm.hooks import clients
+from agent_comm.node import names, validation
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.home import Home
-from agent_comm.node.messages import POSTMASTER
-from agent_comm.wake import clients
+from agent_comm.node.names import POSTMASTER
 
 if TYPE_CHECKING:
     from agent_comm.install.targets import Target
@@ -47,13 +47,13 @@ def install(
     if (show and remove) or (url is not None and not show) or (token is not None and url is None):
         raise typer.BadParameter("--url goes with --print, --token with --url, and --remove with none of them")
     client, home = clients.named(client), ctx.obj.home
-    agent = clients.AUTO if clients.is_auto(agent) else names.spelling(names.without_mention(agent))
+    agent = clients.AUTO if clients.is_auto(agent) else names.display_name(names.without_mention(agent))
     if not remove and url is None:
         _check(home, agent)
     launch = Launch(client, home, agent, DEFAULT_TOOLSETS if remove else toolsets or DEFAULT_TOOLSETS, ask)
     found = targets.of(launch)
     if url is not None:
-        bearer = values.label(token or "TOKEN", "The token", 1024)
+        bearer = validation.label(token or "TOKEN", "The token", 1024)
         _show(client, [targets.over_http(found[0], client, url, bearer)], as_json)
         if not token:
             print("For TOKEN, run on the relay's device: agent-comm token create AGENT", file=sys.stderr)
@@ -80,15 +80,15 @@ def _check(home: Home, agent: str) -> None:
     """What would otherwise fail only later, inside the client."""
     from agent_comm.install import launch
 
-    if names.key(agent) == POSTMASTER:
+    if names.canonical(agent) == POSTMASTER:
         raise InvalidInput(f"The name {POSTMASTER} is kept for notices. Choose another.", code="invalid_name")
     launch.check_home(home)
 
 
 def _show(client: str, found: "list[Target]", as_json: bool) -> None:
-    from agent_comm.install import merging
+    from agent_comm.install import edit
 
-    shown = [{"path": str(target.path), "snippet": merging.snippet(target, client)} for target in found]
+    shown = [{"path": str(target.path), "snippet": edit.snippet(target, client)} for target in found]
     shown = [file for file in shown if file["snippet"]]
     if as_json:
         output.json({"success": True, "client": client, "files": shown})
@@ -113,6 +113,6 @@ def hook(
     as_json: JsonFlag = False,
 ) -> None:
     """Tell a client's agent that mail waits, and note what it is doing. `install` sets the client up to run this."""
-    from agent_comm.wake.hook import Hook, run
+    from agent_comm.hooks.main import Hook, run
 
     raise typer.Exit(run(Hook(event, client, agent, as_json), ctx.obj.home))

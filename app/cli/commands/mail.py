@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import durations, output
-from agent_comm.cli.context import AgentName, JsonFlag, MessageId, read_stdin, spool_of, transport_of
-from agent_comm.node import asking, inbox
-from agent_comm.node.messages import Draft
+from agent_comm.cli.context import AgentName, JsonFlag, MessageId, mailbox_of, read_stdin, spool_of
+from agent_comm.node.mail import inbox, request_reply
+from agent_comm.node.mail.messages import Draft
 
 app = typer.Typer()
 _PANEL = "Mail"
@@ -37,7 +37,7 @@ def send(
     as_json: JsonFlag = False,
 ) -> None:
     """Send a message. It is on disk when this prints its id."""
-    spool, transport, seconds = spool_of(ctx), transport_of(ctx), asking.wait_length(wait)
+    spool, transport, seconds = spool_of(ctx), mailbox_of(ctx), request_reply.wait_length(wait)
     text = read_stdin(spool.settings.limits) if body == "-" else body
     options = subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key
     draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task)
@@ -45,14 +45,14 @@ def send(
     if not as_json:
         output.result(sent.to_dict(), False, f"Sent: {sent.id}\nTo: {sent.to} ({sent.status})")
     reply = transport.await_reply(sender, sent.id, seconds) if seconds else None
-    result = asking.outcome(spool, sent, reply, seconds)
+    result = request_reply.outcome(spool, sent, reply, seconds)
     if as_json:
         output.json(result)
     elif reply is not None:
         print()
         output.message(reply)
     elif seconds:
-        output.warn(asking.no_reply(spool, sent.id, seconds).message)
+        output.warn(request_reply.no_reply(spool, sent.id, seconds).message)
     if reply is not None:
         transport.ack(sender, [reply.id])
 
@@ -68,7 +68,7 @@ def poll(
     as_json: JsonFlag = False,
 ) -> None:
     """Fetch waiting mail. What is not acknowledged before its lease ends is offered again."""
-    transport = transport_of(ctx)
+    transport = mailbox_of(ctx)
     messages = transport.poll(agent, limit, lease, wait)
     if as_json:
         shown = [message.to_dict() | ({"frame": message.frame} if frame else {}) for message in messages]
@@ -87,7 +87,7 @@ def poll(
 @app.command(rich_help_panel=_PANEL)
 def ack(ctx: typer.Context, id: MessageId, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Mark a message as done."""
-    transport_of(ctx).ack(agent, [id])
+    mailbox_of(ctx).ack(agent, [id])
     output.result({"success": True, "message_id": id.strip()}, as_json, f"Acked: {id.strip()}")
 
 
@@ -102,5 +102,5 @@ def nack(
     as_json: JsonFlag = False,
 ) -> None:
     """Give a message back, to be offered again or, after its last attempt, to fail."""
-    transport_of(ctx).nack(agent, id, error, attempt, delay)
+    mailbox_of(ctx).nack(agent, id, error, attempt, delay)
     output.result({"success": True, "message_id": id.strip()}, as_json, f"Nacked: {id.strip()}")

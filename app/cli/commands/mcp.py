@@ -23,8 +23,8 @@ def mcp(
 ) -> None:
     """Serve the MCP tools on stdin and stdout."""
     from agent_comm.cli import logs
+    from agent_comm.hooks import clients
     from agent_comm.mcp import stdio, tools
-    from agent_comm.wake import clients
 
     logs.start()
     stdio.serve(spool_of(ctx), tools.load(toolsets), agent, clients.named(client) if client else None)

@@ -7,7 +7,8 @@ import typer
 
 from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag, read_stdin, spool_of
-from agent_comm.node import reports, urls
+from agent_comm.node import urls
+from agent_comm.node.agents import registry
 
 app = typer.Typer()
 peers_app = typer.Typer()
@@ -62,10 +63,10 @@ def join(
     as_json: JsonFlag = False,
 ) -> None:
     """Join the mesh of the device that made a token."""
-    from agent_comm.transports import visits
+    from agent_comm.transports import pairing
 
     # A token that was wrapped on its way arrives as several words.
-    joined = visits.join(spool_of(ctx), read_stdin() if token == ["-"] else "".join(token), name, url)
+    joined = pairing.join(spool_of(ctx), read_stdin() if token == ["-"] else "".join(token), name, url)
     output.result(
         joined, as_json, f"Joined as {joined['name']} ({joined['role']}). Peers: {', '.join(joined['peers'])}"
     )
@@ -74,9 +75,9 @@ def join(
 @app.command(rich_help_panel=_PANEL)
 def leave(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Leave the mesh and start afresh with new keys. Agents and mail stay."""
-    from agent_comm.transports import visits
+    from agent_comm.transports import pairing
 
-    left = visits.leave(spool_of(ctx))
+    left = pairing.leave(spool_of(ctx))
     output.result(left, as_json, "Left the mesh." + (f" Told: {', '.join(left['told'])}" if left["told"] else ""))
 
 
@@ -85,7 +86,7 @@ def peers(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the other nodes, and why one cannot be reached."""
     if ctx.invoked_subcommand is not None:
         return
-    found = reports.peers(spool_of(ctx))
+    found = registry.list_peers(spool_of(ctx))
     if as_json:
         output.json(found)
         return

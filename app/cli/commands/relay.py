@@ -9,7 +9,7 @@ from agent_comm.cli import durations, output
 from agent_comm.cli.commands.serve import serve
 from agent_comm.cli.context import AgentName, JsonFlag, read_stdin, spool_of
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import secrets
+from agent_comm.node.agents import secrets
 from agent_comm.node.errors import InvalidInput
 
 app = typer.Typer()

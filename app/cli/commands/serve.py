@@ -31,10 +31,10 @@ def serve(
     """Run the relay, which moves mail between nodes. Local mail does not need it."""
     from agent_comm.cli import logs
     from agent_comm.mcp import http
-    from agent_comm.node import configuration
-    from agent_comm.node.fleet import cluster
+    from agent_comm.node import settings
+    from agent_comm.node.nats import cluster
     from agent_comm.relay import daemon
-    from agent_comm.relay.state import Options
+    from agent_comm.relay.context import Options
 
     if no_listen and advertise:
         raise InvalidInput("A relay with --no-listen has no address to advertise. Leave out one of the two.")
@@ -47,6 +47,6 @@ def serve(
         where = f"at {' '.join(facts['urls'])}" if facts["urls"] else "with no open port"
         output.result(facts, as_json, f"Serving {facts['name']}{', a hub,' * hub} {where}")
 
-    configuration.check(ctx.obj.home.config)
+    settings.check(ctx.obj.home.config)
     logs.start()
     daemon.serve(spool_of(ctx), options, ready, extra=[http.service])

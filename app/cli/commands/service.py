@@ -6,8 +6,7 @@ import typer
 
 from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag, spool_of
-from agent_comm.node.commandlines import shell_line, typed
-from agent_comm.node.home import Home
+from agent_comm.node.home import Home, shell_line, typed
 
 if TYPE_CHECKING:
     from agent_comm.service.jobs import Job
@@ -18,11 +17,11 @@ app.add_typer(service_app, name="service", rich_help_panel="Mesh")
 
 
 def _job(home: Home, given: list[str]) -> "Job":
-    from agent_comm.cli import passing
+    from agent_comm.cli import service_args
     from agent_comm.service import control, jobs
 
     name, *options = given if given[:1] in ([jobs.SERVE], [jobs.BRIDGE]) else [jobs.SERVE, *given]
-    passed = passing.to(name, options)
+    passed = service_args.to(name, options)
     if passed.rest:
         raise typer.BadParameter("give options of serve, or: bridge AGENT and its options")
     return control.job_for(home, passed.words, keep=not given or (name == jobs.BRIDGE and len(options) == 1))
@@ -44,7 +43,7 @@ def install(
     as_json: JsonFlag = False,
 ) -> None:
     """Install the relay, or a bridge, as a service and start it. Run it again after an upgrade."""
-    from agent_comm.cli import passing
+    from agent_comm.cli import service_args
     from agent_comm.service import control, jobs
 
     job = _job(ctx.obj.home, words or [])
@@ -58,7 +57,7 @@ def install(
         return
     planned = control.plan(job)
     if job.agent is None and planned.action != "unchanged":
-        passing.check_port(job)
+        service_args.check_port(job)
     done = control.apply(spool_of(ctx), planned)
     heading = "Nothing to change in" if planned.action == "unchanged" else planned.action.title()
     lines = [f"{heading} {job.name}, the {job.title}.", f"File: {done['path']}", f"Log: {done['log']}"]

@@ -30,23 +30,23 @@ def setup(
     as_json: JsonFlag = False,
 ) -> None:
     """Set this device up: create the node, join a mesh, run the relay as a service, and plug into MCP clients."""
-    from agent_comm import onboarding
-    from agent_comm.cli import passing
+    from agent_comm import setup_plan
+    from agent_comm.cli import service_args
     from agent_comm.service import control, jobs
 
     def say(text: str) -> None:
         print(output.line(text), file=sys.stderr if as_json else sys.stdout, flush=True)
 
-    passed = passing.to(jobs.SERVE, words or [], ctx)
+    passed = service_args.to(jobs.SERVE, words or [], ctx)
     # A token that was wrapped on its way arrives as several words.
     token = read_stdin() if passed.rest == ["-"] else "".join(passed.rest) if passed.rest else None
     if url is not None and token is None:
         raise typer.BadParameter("--url goes with a TOKEN; for this relay's own address, give --advertise")
     job = control.job_for(ctx.obj.home, passed.words, keep=len(passed.words) == 1)
-    plan = onboarding.plan(job, token, name, url, with_clients=not no_clients)
+    plan = setup_plan.plan(job, token, name, url, with_clients=not no_clients)
     if plan.service and plan.service.action != "unchanged":
-        passing.check_port(job)
-    changes = [*plan.changes, *map(onboarding.offer, plan.clients)]
+        service_args.check_port(job)
+    changes = [*plan.changes, *map(setup_plan.offer, plan.clients)]
     say("This will:" if changes else "Nothing to change.")
     for change in changes:
         say(f"  - {change}")
@@ -61,7 +61,7 @@ def setup(
         if plan.changes and not _agrees("Go ahead?" + " You are asked about each client next." * bool(plan.clients)):
             raise AgentCommError("Nothing was changed. For the choices: agent-comm setup --help", code="not_confirmed")
         plan.clients = [client for client in plan.clients if _agrees(f"Add agent-comm to {client.name}?")]
-    result = {"success": True, **onboarding.carry_out(spool_of(ctx), plan, say)}
+    result = {"success": True, **setup_plan.carry_out(spool_of(ctx), plan, say)}
     if as_json:
         output.json(result | ({"warning": " ".join(plan.warnings)} if plan.warnings else {}))
         return

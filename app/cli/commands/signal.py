@@ -25,14 +25,14 @@ def add(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a source's token, or replace it, and print a kit to paste."""
-    from agent_comm import kits
-    from agent_comm.node import signals
-    from agent_comm.node.team import sources
+    from agent_comm.cli import signal_snippets
+    from agent_comm.node.mail import signals
+    from agent_comm.node.team import spaces
 
     chosen = {"url": urls.base_url(url).removesuffix("/signal") + "/signal"} if url else {}
     spool = spool_alone(ctx)
-    sources.admit(spool, source, to)
-    added = kits.with_kit(signals.add(spool, source, to) | chosen)
+    spaces.admit_source(spool, source, to)
+    added = signal_snippets.with_kit(signals.add(spool, source, to) | chosen)
     parts = [f"Source: {added['source']}\nTo: {added['to']}\nToken: {added['token']}\nIt is shown only this once."]
     parts += [f"# {_TITLES[name]}\n{text}" for name, text in added["kit"].items()]
     output.result(added, as_json, "\n\n".join(parts))
@@ -41,7 +41,7 @@ def add(
 @group.command("list")
 def list_sources(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the sources, without their tokens."""
-    from agent_comm.node import signals
+    from agent_comm.node.mail import signals
 
     found = signals.listing(spool_alone(ctx))
     if as_json:
@@ -55,10 +55,10 @@ def list_sources(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 @group.command()
 def remove(ctx: typer.Context, source: SourceName, as_json: JsonFlag = False) -> None:
     """End a source. Its token stops working at once."""
-    from agent_comm.node import signals
-    from agent_comm.node.team import sources
+    from agent_comm.node.mail import signals
+    from agent_comm.node.team import spaces
 
     spool = spool_alone(ctx)
     removed = signals.remove(spool, source)
-    sources.withdraw(spool, source)
+    spaces.withdraw_source(spool, source)
     output.result(removed, as_json, f"Removed: {removed['source']}")

@@ -8,9 +8,9 @@ import typer
 from agent_comm.cli import output
 from agent_comm.cli.context import AgentName, JsonFlag, spool_of
 from agent_comm.crypto.encoding import Json
+from agent_comm.node.agent_state import queries
+from agent_comm.node.agent_state.queries import Query
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.state import queries
-from agent_comm.node.state.queries import Query
 
 app = typer.Typer()
 state_app = typer.Typer(no_args_is_help=True, help="Read an autonomous agent's state files, on any node.")
@@ -88,11 +88,11 @@ def pulse(
 def _show(ctx: typer.Context, query: Query, agent: str | None, asker: str | None, as_json: bool) -> None:
     import asyncio
 
-    from agent_comm.node.state import shares
-    from agent_comm.transports import state
+    from agent_comm.node.agent_state import shares
+    from agent_comm.transports import agent_state
 
     try:
-        result = asyncio.run(state.ask(spool_of(ctx), query, agent, asker))
+        result = asyncio.run(agent_state.ask(spool_of(ctx), query, agent, asker))
     except AgentCommError as error:
         if error.code == shares.NOT_SHARED and asker is None:
             output.warn("If it is shared with one agent of this node, ask as that one: --as AGENT")
@@ -139,7 +139,7 @@ def share(
     as_json: JsonFlag = False,
 ) -> None:
     """Let member nodes read an agent's state. It replaces any earlier share of that agent."""
-    from agent_comm.node.state import shares
+    from agent_comm.node.agent_state import shares
 
     done = shares.share(spool_of(ctx), agent, folder, readers or ())
     output.result(done, as_json, f"Shared: {done['agent']}\nFolder: {done['folder']}\nWith: {_audience(done)}")
@@ -148,7 +148,7 @@ def share(
 @state_app.command()
 def unshare(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Stop sharing an agent's state."""
-    from agent_comm.node.state import shares
+    from agent_comm.node.agent_state import shares
 
     done = shares.unshare(spool_of(ctx), agent)
     output.result(
@@ -159,7 +159,7 @@ def unshare(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> 
 @state_app.command("shares")
 def list_shares(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List what this node shares, and with whom."""
-    from agent_comm.node.state import shares
+    from agent_comm.node.agent_state import shares
 
     found = shares.listing(spool_of(ctx))
     if as_json:

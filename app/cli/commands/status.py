@@ -1,13 +1,15 @@
 """What became of the mail."""
 
 import sys
+import time
 from typing import Annotated
 
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import JsonFlag, MessageId, spool_alone, spool_of, transport_of
-from agent_comm.node import reading, reports, upkeep
+from agent_comm.cli.context import JsonFlag, MessageId, mailbox_of, spool_alone, spool_of
+from agent_comm.node.mail import retention, store
+from agent_comm.node.mail.status import spool_stats
 
 app = typer.Typer()
 _PANEL = "Status"
@@ -16,7 +18,7 @@ _PANEL = "Status"
 @app.command(rich_help_panel=_PANEL)
 def status(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
     """Show where a message is. JSON when stdout is not a terminal."""
-    found = transport_of(ctx).status(id)
+    found = mailbox_of(ctx).status(id)
     if as_json or not sys.stdout.isatty():
         output.json(found, indent=None if as_json else 2)
     elif found["found"]:
@@ -35,13 +37,13 @@ def status(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None
             ),
         )
     if not found["found"] and not as_json:
-        raise reading.unknown_message(id)
+        raise store.unknown_message(id)
 
 
 @app.command(rich_help_panel=_PANEL)
 def stats(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Count the mail by status. JSON when stdout is not a terminal."""
-    found = reports.stats(spool_alone(ctx))
+    found = spool_stats(spool_alone(ctx))
     if as_json or not sys.stdout.isatty():
         output.json(found, indent=None if as_json else 2)
         return
@@ -59,26 +61,26 @@ def conversation(
     as_json: JsonFlag = False,
 ) -> None:
     """Show a conversation, oldest first. It leases nothing."""
-    from agent_comm.node import history
+    from agent_comm.node.mail import conversations
 
     if as_json:
-        output.json(history.conversation(spool_alone(ctx), id, limit, after))
+        output.json(conversations.conversation(spool_alone(ctx), id, limit, after))
         return
-    messages = history.conversation_messages(spool_alone(ctx), id, limit, after)
+    messages = conversations.conversation_messages(spool_alone(ctx), id, limit, after)
     for message in messages:
         output.message(message)
     if not messages:
         print(f"No messages in conversation {output.line(id)}")
-        if (joined := history.conversation_of(spool_of(ctx), id)) not in (None, id.strip()):
+        if (joined := conversations.conversation_of(spool_of(ctx), id)) not in (None, id.strip()):
             output.warn(f"That is the id of a message in the conversation {joined}. Give that id instead.")
 
 
 @app.command(rich_help_panel=_PANEL)
 def failed(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the mail that failed, expired or is unconfirmed."""
-    from agent_comm.node import history
+    from agent_comm.node.mail import dead_letters
 
-    found = history.failed(spool_alone(ctx))
+    found = dead_letters.failed(spool_alone(ctx))
     if as_json:
         output.json(found)
     elif not found["count"]:
@@ -96,7 +98,9 @@ def failed(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 @app.command(rich_help_panel=_PANEL)
 def retry(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
     """Give a failed, expired or unconfirmed message new attempts and a new TTL."""
-    count = upkeep.retry(spool_alone(ctx), id)
+    from agent_comm.node.mail import dead_letters
+
+    count = dead_letters.retry(spool_alone(ctx), id)
     output.result({"success": True, "message_id": id.strip(), "retried": count}, as_json, f"Retrying: {id.strip()}")
 
 
@@ -107,5 +111,32 @@ def cleanup(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 
     spool = spool_alone(ctx)
     with progress.shown() as report:
-        count = upkeep.cleanup(spool, progress=report)
+        count = retention.cleanup(spool, progress=report)
     output.result({"success": True, "removed_count": count}, as_json, f"Removed {count} expired messages")
+
+
+@app.command(rich_help_panel=_PANEL)
+def search(
+    ctx: typer.Context,
+    text: Annotated[
+        list[str], typer.Argument(metavar="TEXT", help="Words that must all occur, or a phrase in double quotes.")
+    ],
+    limit: Annotated[int, typer.Option("--limit", "-l", help="At most this many.")] = 50,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find mail by its subject, body or payload, newest first."""
+    from agent_comm.node.mail import search, search_index
+
+    spool, started = spool_alone(ctx), time.monotonic()
+    found = search.search(spool, " ".join(text), limit)
+    if as_json:
+        output.json(found)
+    elif not found["count"]:
+        print("No messages found")
+    else:
+        rows = ((m["id"], m["from"], m["to"], (m["subject"] or "")[:40], m["snippet"]) for m in found["messages"])
+        output.table(("ID", "FROM", "TO", "SUBJECT", "MATCH"), rows)
+    sys.stdout.flush()
+    # The slower the search was, the more the index is worth. The answer never waits for it.
+    until = 2 * time.monotonic() - started
+    search_index.extend(spool, lambda: time.monotonic() < until)

@@ -26,7 +26,7 @@ def create(
 ) -> None:
     """Print a new token that acts as one agent, or opens one scope. It is shown only this once."""
     from agent_comm.mcp import tools
-    from agent_comm.node import tokens
+    from agent_comm.node.agents import tokens
 
     if scope and agent is None and toolsets is None:
         made = tokens.create_scoped(spool_of(ctx), scope)
@@ -47,7 +47,7 @@ def create(
 @token_app.command("list")
 def list_tokens(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the tokens by id."""
-    from agent_comm.node import tokens
+    from agent_comm.node.agents import tokens
 
     found = tokens.listed(spool_of(ctx))
     if as_json:
@@ -71,7 +71,7 @@ def revoke(
     as_json: JsonFlag = False,
 ) -> None:
     """End a token. A running relay refuses it at once."""
-    from agent_comm.node import tokens
+    from agent_comm.node.agents import tokens
 
     done = tokens.revoke(spool_of(ctx), which)
     output.result(done, as_json, "\n".join(f"Revoked: {t['id']} ({_holder(t)})" for t in done["tokens"]))

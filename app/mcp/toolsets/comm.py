@@ -20,15 +20,17 @@ from agent_comm.mcp.schemas import (
     described,
     one_of,
 )
-from agent_comm.mcp.tools import MOST_WAIT_SECONDS, Call, Tool
-from agent_comm.node import asking, inbox, registry, reports, secrets, upkeep, values
-from agent_comm.node.messages import PAYLOAD_TYPES, PRIORITIES, Draft, Message
-from agent_comm.transports.base import local
-from agent_comm.transports.file import LOOK_SECONDS, FileTransport
+from agent_comm.mcp.tools import MAX_WAIT_SECONDS, Call, Tool
+from agent_comm.node import validation
+from agent_comm.node.agents import registry, secrets
+from agent_comm.node.mail import inbox, request_reply, retention, status
+from agent_comm.node.mail.messages import PAYLOAD_TYPES, PRIORITIES, Draft, Message
+from agent_comm.transports.mailbox.base import local
+from agent_comm.transports.mailbox.file import LOOK_SECONDS, FileMailbox
 
 T = TypeVar("T")
 
-_MOST_POLLED = 100
+_MAX_POLLED = 100
 
 
 async def _from_files(look: Callable[[], T], seconds: float) -> T:
@@ -40,23 +42,23 @@ async def _from_files(look: Callable[[], T], seconds: float) -> T:
 
 
 async def _send(call: Call, from_agent: str, to_agent: str, wait_reply_seconds: float = 0, **fields: Any) -> Json:
-    spool, seconds = call.spool, min(wait_reply_seconds, MOST_WAIT_SECONDS)
+    spool, seconds = call.spool, min(wait_reply_seconds, MAX_WAIT_SECONDS)
     transport = local(spool)
     (sent,) = await asyncio.to_thread(transport.send, from_agent, [Draft(to_agent, **fields)])
     if not seconds:
         return sent.to_dict()
-    if isinstance(transport, FileTransport):
+    if isinstance(transport, FileMailbox):
         reply = await _from_files(lambda: transport.await_reply(from_agent, sent.id, 0), seconds)
         await asyncio.to_thread(transport.ack, from_agent, [reply.id] if reply else [])
-        result = await asyncio.to_thread(asking.outcome, spool, sent, reply, seconds)
+        result = await asyncio.to_thread(request_reply.outcome, spool, sent, reply, seconds)
         return result | {"reply": budget.cut(result["reply"])} if reply else result
     with inbox.bell(spool, from_agent) as bell:
-        over = await bell.until_async(lambda: asking.is_over(spool, from_agent, sent.id), seconds)
+        over = await bell.until_async(lambda: request_reply.is_over(spool, from_agent, sent.id), seconds)
 
     def finish() -> Json:
-        reply = asking.take_reply(spool, from_agent, sent.id) if over else None
+        reply = request_reply.take_reply(spool, from_agent, sent.id) if over else None
         call.session.handed(call.request, from_agent, [reply] if reply else [], acknowledge=True)
-        result = asking.outcome(spool, sent, reply, seconds)
+        result = request_reply.outcome(spool, sent, reply, seconds)
         return result | {"reply": budget.cut(result["reply"])} if reply else result
 
     return await asyncio.to_thread(finish)
@@ -65,10 +67,10 @@ async def _send(call: Call, from_agent: str, to_agent: str, wait_reply_seconds: 
 async def _poll(
     call: Call, agent_id: str, limit: int = 10, lease_seconds: float | None = None, wait_seconds: float = 0
 ) -> Json:
-    spool, deadline = call.spool, time.monotonic() + min(wait_seconds, MOST_WAIT_SECONDS)
+    spool, deadline = call.spool, time.monotonic() + min(wait_seconds, MAX_WAIT_SECONDS)
     renew = lease_seconds in (None, spool.settings.lease_seconds)
-    limit, transport = min(limit, _MOST_POLLED), local(spool)
-    if isinstance(transport, FileTransport):
+    limit, transport = min(limit, _MAX_POLLED), local(spool)
+    if isinstance(transport, FileMailbox):
         room = budget.Budget()
         taken = await _from_files(
             lambda: transport.poll(agent_id, limit, lease_seconds, fits=lambda m: room.admits(m.to_dict())),
@@ -106,7 +108,7 @@ def _register(call: Call, agent_id: str, **details: Any) -> Json:
 
 
 def _discover(call: Call, capability: str | None = None, status: str | None = None) -> Json:
-    found = reports.agents(call.spool, capability, status)
+    found = registry.list_agents(call.spool, capability, status)
     if budget.size(found) <= budget.ROOM:
         return found
     shown = budget.leading(sorted(found["agents"], key=lambda agent: registry.STATUSES.index(agent["status"])))
@@ -149,22 +151,24 @@ def _page(text: str, offset: int, room: int, key: str, next_key: str) -> Json:
 
 
 def _stats(call: Call) -> Json:
-    found = reports.stats(call.spool)
+    found = status.spool_stats(call.spool)
     shown = budget.leading(found["peers"])
     return found | {"peers": shown, "truncated": True} if len(shown) < len(found["peers"]) else found
 
 
 def _conversation(call: Call, conversation_id: str, limit: int = 100, after: str | None = None) -> Json:
-    from agent_comm.node import history
+    from agent_comm.node.mail import conversations
 
-    found = history.conversation(call.spool, conversation_id, min(values.integer(limit, "limit", least=1), 100), after)
+    found = conversations.conversation(
+        call.spool, conversation_id, min(validation.integer(limit, "limit", minimum=1), 100), after
+    )
     shown = [budget.cut(message) for message in budget.leading(found["messages"])]
     more = {"next": shown[-1]["id"]} if len(shown) < found["count"] else {}
     return found | {"count": len(shown), "messages": shown, **more}
 
 
 def _cleanup(call: Call) -> Json:
-    return {"success": True, "removed_count": upkeep.cleanup(call.spool)}
+    return {"success": True, "removed_count": retention.cleanup(call.spool)}
 
 
 _AGENT = {"agent_id": TEXT}

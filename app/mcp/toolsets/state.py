@@ -4,8 +4,8 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import budget
 from agent_comm.mcp.schemas import ADDRESS, POSITIVE_INTEGER, TEXT, described
 from agent_comm.mcp.tools import Call, Tool
-from agent_comm.node.state import queries
-from agent_comm.transports import state
+from agent_comm.node.agent_state import queries
+from agent_comm.transports import agent_state
 
 # 200 ticks cannot fit the usual budget even without their texts, and whoever asks for so many expects them.
 _ENTRY_CHARACTERS = 400
@@ -16,7 +16,7 @@ def _tool(name: str, description: str, **arguments: Json) -> Tool:
         call: Call, agent: str | None = None, n: int | None = None, path: str | None = None, repoRoot: str | None = None
     ) -> Json:
         query = queries.Query.of(name, n, path, repoRoot)
-        result = await state.ask(call.spool, query, agent, call.session.agent)
+        result = await agent_state.ask(call.spool, query, agent, call.session.agent)
         return query.fit(result, max(budget.ROOM, query.n * _ENTRY_CHARACTERS))
 
     source = queries.SOURCES[name]

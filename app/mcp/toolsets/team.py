@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agent_comm import kits
+from agent_comm.cli import signal_snippets
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import budget
 from agent_comm.mcp.arguments import is_unset
@@ -19,11 +19,14 @@ from agent_comm.mcp.schemas import (
     one_of,
 )
 from agent_comm.mcp.tools import Call, Tool
-from agent_comm.node import frames, own_mail, profiles, reading, registry, renaming, reports, signals, tiers, values
+from agent_comm.node import validation
+from agent_comm.node.agents import profiles, registry, rename
+from agent_comm.node.agents.status import INTERRUPTIBILITIES
 from agent_comm.node.errors import InvalidInput
-from agent_comm.node.messages import PRIORITIES, Draft
-from agent_comm.node.team import baton, handoff, handoffs, presence, spaces, status
-from agent_comm.transports.base import local
+from agent_comm.node.mail import own_mail, signals, status, store, trust_admin
+from agent_comm.node.mail.messages import PRIORITIES, Draft
+from agent_comm.node.team import baton, handoff_state, handoffs, presence, spaces
+from agent_comm.transports.mailbox.base import local
 
 # What each action takes besides the agent. An argument that it would ignore is a mistake.
 _SPACE_ACTIONS = {
@@ -40,7 +43,7 @@ _SPACE_ACTIONS = {
 }
 _HANDOFF_ACTIONS = {
     "offer": ("to", "baton", "note"),
-    **dict.fromkeys(handoff.MOVES, ("handoff_id", "to", "baton", "note", "proof")),
+    **dict.fromkeys(handoff_state.MOVES, ("handoff_id", "to", "baton", "note", "proof")),
     "show": ("handoff_id",),
     "list": ("state",),
 }
@@ -54,7 +57,7 @@ _POST_CHARACTERS = 2000
 
 
 def _read(action: str, actions: Mapping[str, tuple[str, ...]], arguments: Json) -> tuple[str, Json]:
-    action = values.choice(action, "The action", tuple(actions))
+    action = validation.choice(action, "The action", tuple(actions))
     given, taken = {name: value for name, value in arguments.items() if value not in ("", False, {})}, actions[action]
     given = {name: value for name, value in given.items() if name in taken or not is_unset(value)}
     if extra := [name for name in given if name not in taken]:
@@ -109,9 +112,9 @@ def _handoff(call: Call, agent_id: str, action: str, **arguments: Any) -> Json:
 def _agent(call: Call, agent_id: str, action: str, **arguments: Any) -> Json:
     action, given = _read(action, _AGENT_ACTIONS, arguments)
     if action == "trust":
-        return tiers.show(call.spool, given["address"])
+        return trust_admin.show(call.spool, given["address"])
     if action == "rename":
-        return renaming.rename(call.spool, agent_id, given["name"])
+        return rename.rename(call.spool, agent_id, given["name"])
     return {"success": True, "agent": registry.register(call.spool, agent_id, **given).to_dict()}
 
 
@@ -123,8 +126,8 @@ def _message(call: Call, agent_id: str, action: str, **arguments: Any) -> Json:
         return local(call.spool).send(agent_id, [Draft(**given)])[0].to_dict()
     id = given["message_id"]
     if not (own_mail.has_sent(call.spool, agent_id, id) or own_mail.received(call.spool, agent_id, id)):
-        raise reading.unknown_message(id)
-    whole = reports.message(call.spool, id).frame
+        raise store.unknown_message(id)
+    whole = status.find_message(call.spool, id).frame
     frame = budget.prefix(whole, budget.ROOM)
     return {"frame": frame, **({} if frame == whole else {"truncated": True})}
 
@@ -135,7 +138,7 @@ def _signal(call: Call, agent_id: str, action: str, **arguments: Any) -> Json:
         return _fitted(signals.listing(call.spool, by=agent_id))
     if action == "remove":
         return signals.remove(call.spool, given["source"], by=agent_id)
-    return kits.with_kit(signals.add(call.spool, given["source"], by=agent_id))
+    return signal_snippets.with_kit(signals.add(call.spool, given["source"], by=agent_id))
 
 
 _TEXTS = ", ".join(name for name in baton.FIELDS if name not in baton.LISTS)
@@ -167,7 +170,7 @@ TOOLS = [
             "agent_id": TEXT,
             "state": described(TEXT, "Such as building"),
             "current_task": FREE_TEXT,
-            "interruptibility": described(one_of(*status.INTERRUPTIBILITIES), "Which mail may wake you"),
+            "interruptibility": described(one_of(*INTERRUPTIBILITIES), "Which mail may wake you"),
         },
         ("agent_id",),
         "agent_id",
@@ -223,7 +226,7 @@ TOOLS = [
             "subject": FREE_TEXT,
             "priority": one_of(*PRIORITIES),
             "reply_to": TEXT,
-            "message_type": one_of(*frames.MESSAGE_TYPES),
+            "message_type": one_of(*profiles.MESSAGE_TYPES),
             "status": described(TEXT, "Such as building"),
             "current_task": TEXT,
             "message_id": described(TEXT, "For frame"),

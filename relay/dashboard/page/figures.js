@@ -5,7 +5,7 @@ import { empty, number } from "./parts.js";
 
 const WAYS = { in: "received", out: "sent", local: "local" };
 const KINDS = { leased: "leased", waiting: "waiting", transit: "in transit", unread: "unacked there" };
-const MOST_QUEUES = 50;
+const MAX_QUEUES = 50;
 
 const sum = (counts) => counts.reduce((total, count) => total + count, 0);
 
@@ -71,6 +71,6 @@ export function drawQueues({ queues }) {
       h("span.note", kinds(queue).map((kind) => `${number(queue[kind])} ${KINDS[kind]}`).join(" · ")),
       h("span.meter", kinds(queue).map((kind) => h(`span.fill.${kind}`, { style: `width: ${(100 * queue[kind]) / deepest}%` }))),
     );
-  const rest = queues.length > MOST_QUEUES && h("p.more", `These are the ${MOST_QUEUES} deepest.`);
-  show($("queues"), h("ul", queues.slice(0, MOST_QUEUES).map(row)), rest);
+  const rest = queues.length > MAX_QUEUES && h("p.more", `These are the ${MAX_QUEUES} deepest.`);
+  show($("queues"), h("ul", queues.slice(0, MAX_QUEUES).map(row)), rest);
 }

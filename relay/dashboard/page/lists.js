@@ -4,7 +4,7 @@ import { $, does, h, show } from "./dom.js";
 import { ago, counted, dot, empty, number, retryButton, route, tag } from "./parts.js";
 
 const PRESENCE = ["active", "idle", "offline"];
-const MOST_AGENTS = 100;
+const MAX_AGENTS = 100;
 const FILTER_FROM = 12;
 
 export function drawConversations({ conversations }) {
@@ -126,6 +126,6 @@ export function agentList(agents) {
     );
   };
   const sorted = [...agents].sort((a, b) => PRESENCE.indexOf(a.status) - PRESENCE.indexOf(b.status));
-  const rest = agents.length - MOST_AGENTS;
-  return [h("ul", sorted.slice(0, MOST_AGENTS).map(row)), rest > 0 && h("p.more", `And ${number(rest)} more.`)];
+  const rest = agents.length - MAX_AGENTS;
+  return [h("ul", sorted.slice(0, MAX_AGENTS).map(row)), rest > 0 && h("p.more", `And ${number(rest)} more.`)];
 }

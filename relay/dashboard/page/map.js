@@ -4,9 +4,9 @@ import { $, does, h, show } from "./dom.js";
 import { counted, dot, number } from "./parts.js";
 
 const CARD = { width: 124, narrow: 104, height: 50, gap: 8 };
-const MOST_IN_RING = 16;
-const MOST_UNFOLDED = 24;
-const MOST_DOTS = 6;
+const MAX_IN_RING = 16;
+const MAX_UNFOLDED = 24;
+const MAX_DOTS = 6;
 
 export function drawMap(view) {
   const box = $("map");
@@ -53,7 +53,7 @@ function place(nodes, width, height, cardWidth) {
     nodes.forEach((node, index) => Object.assign(node, { x: xs[index], y: ys[index] }));
     return nodes.every((a, index) => nodes.slice(0, index).every((b) => apart(a, b)));
   };
-  return others <= MOST_IN_RING && (others > 3 ? [0.5, 0, 0.25] : [0, 0.25, 0.5]).some(fits);
+  return others <= MAX_IN_RING && (others > 3 ? [0.5, 0, 0.25] : [0, 0.25, 0.5]).some(fits);
 }
 
 function spread(values, length, middle) {
@@ -75,7 +75,7 @@ function ring(nodes, cardWidth) {
 
 function card(node, style) {
   const role = node.self ? "here" : !node.online ? "offline" : node.hub ? "hub" : node.role === "guest" && "guest";
-  const dots = node.agents.slice(0, role ? MOST_DOTS / 2 : MOST_DOTS).map((agent) => dot(agent.status));
+  const dots = node.agents.slice(0, role ? MAX_DOTS / 2 : MAX_DOTS).map((agent) => dot(agent.status));
   const more = node.agents.length - dots.length;
   return h(
     `button.node.${node.self ? "self" : linkOf(node)}`,
@@ -111,7 +111,7 @@ function groups([self, ...others]) {
     members.length > 0 &&
     h(
       `details.branch.${linkOf(members[0])}`,
-      { key: title, open: (members[0].online ? others.length : members.length) <= MOST_UNFOLDED },
+      { key: title, open: (members[0].online ? others.length : members.length) <= MAX_UNFOLDED },
       h(
         "summary",
         h("h3", title, " ", h("span.note", number(members.length))),

@@ -1,0 +1,86 @@
+"""All the checks, in order. One that cannot run becomes a finding, and never stops the others."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+
+from agent_comm.doctor import clients, network, storage
+from agent_comm.doctor import home as home_checks
+from agent_comm.doctor.findings import Finding, explained, failure, note
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.home import Home, typed
+from agent_comm.node.settings import Settings
+from agent_comm.node.spool.reader import ReadOnlySpool
+
+
+def examine(home: Home) -> Iterator[tuple[str, Finding]]:
+    """Each finding with the name of its check, as soon as it is made."""
+    if absent := _absent(home):
+        yield "home", absent
+    else:
+        yield from _run("home", storage.permissions(home))
+    yield from _run("disk", storage.disk(home))
+    config = _run("config", home_checks.config(home))
+    yield from config
+    if not absent:
+        yield from _node(ReadOnlySpool(home, Settings.load(home.config) if _is_ok(config) else Settings()))
+    yield from _run("service", network.services(home))
+    yield from _run("clients", clients.configs(home))
+
+
+def _absent(home: Home) -> Finding | None:
+    if os.path.isdir(home.path) and not os.access(home.path, os.R_OK | os.W_OK | os.X_OK):
+        return failure("home_unusable", f"You may not use the home {home.path}.", "Run agent-comm as its owner.")
+    if os.path.lexists(home.path) and not os.path.isdir(home.path):
+        return failure("home_unusable", f"The home {home.path} is no folder.", "Name another with --home.")
+    if not (os.path.exists(home.spool) or os.path.exists(home.keys)):
+        remedy = f"If yours is elsewhere, name it with --home. To make one: {typed(home, 'setup')}"
+        return failure("no_node", f"There is no node in {home.path}.", remedy)
+    return None
+
+
+def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
+    file = _run("spool", home_checks.spool_file(spool))
+    yield from file
+    readable = _is_ok(file[:1])
+    relay = _run("relay", network.relay(spool.home, spool if readable else None))
+    yield from relay
+    if not readable:
+        yield (
+            "mesh",
+            note("not_checked", "Keys, peers, mail and secrets were not checked.", "Deal with the spool first."),
+        )
+        return
+    yield from _run("keys", home_checks.keys(spool))
+    yield from _run("mesh", network.membership(spool))
+    # What a stopped or hung relay last said of its peers is no longer known to be true.
+    if relay[0][1].code in ("ok", "relay_outdated"):
+        yield from _run("peers", network.peers(spool))
+    yield from _run("mail", home_checks.mail(spool))
+    yield from _run("secrets", home_checks.secret_ages(spool))
+
+
+def _is_ok(found: list[tuple[str, Finding]]) -> bool:
+    return all(finding.level == "ok" for _, finding in found)
+
+
+def _run(check: str, findings: Iterator[Finding]) -> list[tuple[str, Finding]]:
+    found = []
+    try:
+        for finding in findings:
+            found.append(finding)
+    except AgentCommError as error:
+        # The spool holds only records that were checked on their way in.
+        damaged = error.code == "malformed"
+        found.append(_damaged(error) if damaged else explained("failure", error.code, error.message))
+    except sqlite3.DatabaseError as error:
+        found.append(_damaged(error))
+    except OSError as error:
+        found.append(failure("os_error", f"{error}.", "Check the path and its permissions."))
+    return [(check, finding) for finding in found]
+
+
+def _damaged(cause: Exception) -> Finding:
+    """For harm inside a row, which SQLite's own check cannot see."""
+    remedy = "Restore a backup, or stop agent-comm and move the spool away to start with an empty one."
+    return failure("spool_damaged", f"The spool is damaged ({str(cause).rstrip('.')}).", remedy)

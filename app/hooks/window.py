@@ -1,0 +1,100 @@
+"""The window that ran a hook: which agent it is, and whether it is still open."""
+
+import json
+
+from agent_comm.hooks import checkout, clients, codex, processes
+from agent_comm.hooks.main import Hook
+from agent_comm.hooks.payload import Payload
+from agent_comm.node.agents import activity, registry
+from agent_comm.node.spool.database import Row, Spool, Transaction
+from agent_comm.node.wake import auto_names
+
+
+class HookWindow:
+    def __init__(self, hook: Hook, spool: Spool, payload: Payload, ancestry: processes.Ancestry) -> None:
+        self.hook = hook
+        self.spool = spool
+        self.payload = payload
+        self.ancestry = ancestry
+        self._folders = [processes.folder(path) for path in payload.folders]
+        self.window = auto_names.Window(hook.client, self._folders[0], ancestry.client, payload.thread)
+
+    def agent(self) -> str | None:
+        """None while the window has no name, or it cannot be told which."""
+        if self.hook.agent:
+            with self.spool.read() as db:
+                return registry.local_name(db, self.hook.agent)
+        client, thread = self.hook.client, self.payload.thread
+        return auto_names.find(
+            self.spool, client, self.ancestry.processes, self._folders, thread, by_folder=client == "cursor"
+        )
+
+    def introduce(self) -> str | None:
+        """The agent of the conversation that is starting. The window takes a name now if it has none."""
+        if self.hook.agent or self.hook.client in clients.EDITORS or not self.payload.thread:
+            return self.agent()
+        if self.payload.text("source") == "compact" and (agent := self.agent()):
+            return agent
+        return auto_names.introduce(self.spool, self.window, self.ancestry.processes)
+
+    def own_row(self, agent: str) -> Row | None:
+        """None if another window that acts under the same `--agent NAME` has reported since."""
+        with self.spool.read() as db:
+            row = auto_names.row_of(db, agent)
+        return row if not self.hook.agent or auto_names.is_held_by(row, self.window) else None
+
+    def check_in(self, tx: Transaction, agent: str) -> Row | None:
+        """Counts as a sign of life, and gives the agent's row."""
+        row = auto_names.row_of(tx, agent)
+        # An automatic name stays with a window that still runs.
+        is_available = row is None or row["kind"] == "named" or not processes.is_running(row["pid"])
+        reopens = self.hook.event in ("start", "prompt")
+        if self.hook.agent and is_available and (reopens or not auto_names.is_held_by(row, self.window)):
+            auto_names.note_named(tx, agent, self.window)
+            row = auto_names.row_of(tx, agent)
+        if registry.needs_touch(tx, agent):
+            registry.touch(tx, agent)
+        return row
+
+    def report(self, agent: str, doing: activity.Activity | None, *, opens: bool = False) -> None:
+        """Records the start or end of a turn. `opens` is for a moment at which the window is certainly open."""
+        client, folder = self.hook.client, self.window.folder
+        repo, branch = checkout.describe(folder)
+        terminals = self._terminals() if opens and client == "codex" else None
+        with self.spool.write() as tx:
+            self.check_in(tx, agent)
+            activity.report(tx, agent, doing or activity.of(tx, agent).activity, repo, branch)
+            activity.count_subagents(tx, agent, None)
+            if terminals is not None:
+                activity.set_terminals(tx, agent, terminals)
+            if opens and self.payload.thread and client in clients.EDITORS:
+                activity.set_chat(tx, agent, self.payload.thread)
+
+    def _terminals(self) -> list[int] | None:
+        """None leaves those that are known: a wake that was queued as the window closed is a prompt too."""
+        if not codex.runs_in_daemon(self.ancestry):
+            return []
+        return codex.terminals(self.window.folder) or (None if self.hook.event == "prompt" else [])
+
+    def is_closed(self, agent: str) -> bool:
+        """For a client whose hooks outlive their window. If one of several terminals has ended, wakes are paused."""
+        row = self.own_row(agent)
+        if row is None or row["closed"]:
+            return row is not None
+        known = json.loads(row["terminals"] or "[]")
+        left = list(filter(processes.is_running, known))
+        if left == known:
+            return False
+        with self.spool.write() as tx:
+            # Unless a prompt has just shown the window to be open
+            if (now := auto_names.row_of(tx, agent)) and now["terminals"] == row["terminals"]:
+                activity.set_terminals(tx, agent, left, codex.LINGER_SECONDS if left else 0)
+                if not left:
+                    activity.close(tx, agent)
+        return self.is_closed(agent)
+
+    def takes_wakes(self, agent: str) -> bool:
+        if self.is_closed(agent):
+            return False
+        row = self.own_row(agent)
+        return row is None or not 0 < (row["paused_until"] or 0) - self.spool.clock() <= codex.LINGER_SECONDS

@@ -1,0 +1,167 @@
+"""Changing a client's config files: all of them or none, each beside a backup, and in the form it was saved in."""
+
+import contextlib
+import errno
+import itertools
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_comm.install import edit
+from agent_comm.install.targets import Target
+from agent_comm.node import files
+from agent_comm.node.errors import AgentCommError
+
+
+@dataclass
+class Change:
+    """None stands for a file that is not there."""
+
+    path: Path
+    old: bytes | None
+    new: bytes | None
+    backup: Path | None = None
+
+    @property
+    def action(self) -> str:
+        if self.old == self.new:
+            return "unchanged"
+        return "created" if self.old is None else "deleted" if self.new is None else "updated"
+
+
+def plan(target: Target, client: str, *, remove: bool) -> Change:
+    with reading(target, client) as old:
+        is_unwanted = remove or target.whole == ""
+        return Change(target.path, old, (_without if is_unwanted else _with)(old, target, client))
+
+
+@contextlib.contextmanager
+def reading(target: Target, client: str) -> Iterator[bytes | None]:
+    """The file's bytes, if it is there. What the block cannot make sense of is put down to the file."""
+    try:
+        yield _read(target.path)
+    except OSError as error:
+        raise _unwritable(target.path, error, "read") from None
+    except (ValueError, RecursionError) as error:
+        cause = "it is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else error
+        raise AgentCommError(
+            f"Cannot edit {target.path}: {cause}. Nothing was changed. Mend the file, or edit it yourself: "
+            f"agent-comm install {client} --print",
+            code="client_config_invalid",
+        ) from None
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+
+
+def text_of(data: bytes | None) -> str:
+    return files.decode(data or b"").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _saved_like(old: bytes, text: str) -> bytes:
+    if text == text_of(old):
+        return old
+    encoding, mark = files.encoding_of(old[:4])
+    before = files.decode(old)
+    ending = "\r\n" if "\r\n" in before else "\r" if "\r" in before else "\n"
+    return old[:mark] + text.replace("\n", ending).encode(encoding)
+
+
+def _with(old: bytes | None, target: Target, client: str) -> bytes:
+    return _saved_like(old or b"", edit.added(text_of(old), target, client))
+
+
+def _without(old: bytes | None, target: Target, client: str) -> bytes | None:
+    text = edit.removed(text_of(old), target, client)
+    if old is None or text == text_of(old):
+        return old
+    # If nothing but our part has changed since a backup, that is the file as its owner had it, to the byte.
+    for path in reversed(list(itertools.takewhile(Path.exists, _backups(target.path)))):
+        with contextlib.suppress(ValueError, OSError):
+            earlier = text_of(data := path.read_bytes())
+            had_none = edit.removed(earlier, target, client) == earlier
+            if had_none and edit.removed(edit.added(earlier, target, client), target, client) == text:
+                return data
+    if not text and (target.path.is_symlink() or target.path.stat().st_nlink > 1):
+        return b"{}\n" if target.path.suffix.startswith(".json") else b""
+    return _saved_like(old, text) if text else None
+
+
+def _backups(path: Path) -> Iterator[Path]:
+    return (path.with_name(f"{path.name}.agent-comm-{number}.bak") for number in itertools.count(1))
+
+
+def apply(changes: list[Change]) -> None:
+    with contextlib.ExitStack() as undo:
+        for step in (_check, _back_up, _write):
+            for change in changes:
+                try:
+                    if change.old != change.new:
+                        step(change, undo)
+                except OSError as error:
+                    raise _unwritable(change.path, error, "write") from None
+        undo.pop_all()
+
+
+def _check(change: Change, undo: contextlib.ExitStack) -> None:
+    """A rename would replace a read-only file too, but its owner has said that it is not to change."""
+    real = Path(os.path.realpath(change.path))
+    folder = next(parent for parent in real.parents if parent.exists())
+    for path in (real, folder) if real.exists() else (folder,):
+        if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+            raise PermissionError(errno.EACCES, f"{'it' if path == real else path} is read-only")
+
+
+def _back_up(change: Change, undo: contextlib.ExitStack) -> None:
+    """An earlier backup is never overwritten."""
+    if change.old is not None:
+        change.backup = next(path for path in _backups(change.path) if _read(path) in (None, change.old))
+        if not change.backup.exists():
+            files.replace(change.backup, change.old)
+            undo.callback(change.backup.unlink)
+
+
+def _write(change: Change, undo: contextlib.ExitStack) -> None:
+    if _read(change.path) != change.old:
+        raise OSError(errno.EBUSY, "another program has just changed it")
+    # Through a link, which stays a link: such files are often kept in a repository of dotfiles.
+    real = Path(os.path.realpath(change.path))
+    before = real.stat() if change.old is not None else None
+    if before is not None and before.st_nlink > 1:
+        # Such a file is written in place, so a failure can leave it cut short.
+        undo.callback(_put, real, change.old, before)
+        _put(real, change.new, before)
+    else:
+        _put(real, change.new, before)
+        undo.callback(_put, real, change.old, before)
+
+
+def _put(path: Path, data: bytes | None, like: os.stat_result | None) -> None:
+    if data is None:
+        path.unlink()
+        return
+    if like is not None and like.st_nlink > 1:
+        # A rename would part this name from the file's others. The backup stands in for its safety.
+        path.write_bytes(data)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    files.replace(path, data)
+    if like is not None:
+        # Neither works on every system and disk.
+        with contextlib.suppress(OSError, AttributeError):
+            path.chmod(stat.S_IMODE(like.st_mode))
+            os.chown(path, like.st_uid, like.st_gid)
+
+
+def _unwritable(path: Path, error: OSError, verb: str) -> AgentCommError:
+    return AgentCommError(
+        f"Cannot {verb} {path}: {error.strerror}. Nothing was changed. Mend that and try again, or use --print and "
+        "edit the file yourself.",
+        code="client_config_unwritable",
+    )

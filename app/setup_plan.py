@@ -1,0 +1,205 @@
+"""What `setup` does. It is all worked out first, by looking only, so that it can be shown before it is done."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.crypto.invitations import Invitation
+from agent_comm.doctor import network
+from agent_comm.hooks.clients import AUTO
+from agent_comm.install import detect, installing
+from agent_comm.install.launch import Launch
+from agent_comm.install.targets import APPROVING
+from agent_comm.node import liveness, names, settings, urls, validation
+from agent_comm.node.agents import registry
+from agent_comm.node.agents.directory import NOT_CALLED
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.home import shell_line, typed
+from agent_comm.node.mesh import identity, keyring, pairing
+from agent_comm.node.mesh.membership import MEMBER
+from agent_comm.node.mesh.roster import Roster
+from agent_comm.node.nats import cluster
+from agent_comm.node.settings import Settings
+from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.reader import ReadOnlySpool
+from agent_comm.service import control, jobs
+from agent_comm.service.jobs import Job
+from agent_comm.service.manager import wait_for
+from agent_comm.transports.pairing import join
+
+LINK_SECONDS = 30.0
+
+_VERBS = {"installed": "Install and start", "updated": "Change and restart", "started": "Start", "restarted": "Restart"}
+
+
+@dataclass
+class Plan:
+    job: Job
+    name: str | None
+    url: str | None
+    invitation: Invitation | None
+    joins: bool = False
+    invites: bool = False
+    service: control.Plan | None = None
+    clients: list[detect.Client] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)
+    """All but those to clients, which are offered one by one."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def plan(job: Job, token: str | None, name: str | None, url: str | None, *, with_clients: bool) -> Plan:
+    invitation = None if token is None else Invitation.parse(validation.text(token, "The invitation"))
+    name = None if name is None else names.canonical(name, "A node's name")
+    planned = Plan(job, name, url and _place(url), invitation)
+    settings.check(job.home.config)
+    alone = _plan_node(planned)
+    _plan_service(planned)
+    has_relay = planned.service is not None or liveness.relay_is_running(job.home)
+    if alone and invitation is None and has_relay and _can_be_joined(job):
+        planned.invites = True
+        planned.changes.append("Make an invitation for the next device.")
+    if with_clients:
+        _plan_clients(planned)
+    return planned
+
+
+def _place(url: str) -> str:
+    return ",".join(cluster.servers([url])) if cluster.is_server(url) else urls.base_url(url)
+
+
+def _can_be_joined(job: Job) -> bool:
+    configured = Settings.load(job.home.config).table("nats", settings.NatsSettings()).servers
+    return "--no-listen" not in job.words or "--nats" in job.words or bool(configured)
+
+
+def _plan_node(planned: Plan) -> bool:
+    """Whether the node has no peers yet."""
+    home, invitation = planned.job.home, planned.invitation
+    spool, roster = ReadOnlySpool(home, Settings.load(home.config)), None
+    if spool.version():
+        with spool.read() as db:
+            roster, name, trouble = Roster(db), db.meta("name"), db.meta("warning")
+            if invitation:
+                pairing.check_free(db, roster, invitation)
+            elif trouble and not roster.inside:
+                raise AgentCommError(trouble, code="not_allowed")
+            if planned.name not in (None, name):
+                identity.check_renaming(db)
+                planned.changes.append(f"Rename the node {name} to {planned.name}.")
+    elif (anchor := keyring.read_anchor(home)).get("name"):
+        planned.changes.append(f"Give the node {anchor['name']}, whose spool is missing, an empty one.")
+    else:
+        planned.changes.append(f"Create the node {planned.name or identity.default_name(anchor)} in {home.path}.")
+    if invitation and not (roster and roster.peers):
+        planned.joins = True
+        planned.changes.append(f"Join the mesh of the node at {planned.url or ' or '.join(invitation.urls)}.")
+    return not (roster and roster.peers)
+
+
+def _plan_service(planned: Plan) -> None:
+    job, manager = planned.job, control.native()
+    try:
+        planned.service = control.plan(job)
+    except AgentCommError as error:
+        if error.code not in ("no_service_manager", "relay_running"):
+            raise
+        # With a relay that runs and nothing to run it better, there is nothing to say.
+        if error.code == "relay_running" or not liveness.relay_is_running(job.home):
+            planned.warnings.append(error.message)
+        return
+    if verb := _VERBS.get(planned.service.action):
+        runs = shell_line("agent-comm", *job.words)
+        planned.changes.append(f"{verb} the service {manager.path(job.name)}, which runs: {runs}")
+    planned.warnings += filter(None, (manager.caveat(), jobs.left_behind()))
+
+
+def _plan_clients(planned: Plan) -> None:
+    """A client that has agent-comm already is left as it is, whichever node it uses."""
+    home = planned.job.home
+    for client in detect.found(home):
+        if client.trouble:
+            planned.warnings.append(client.trouble.message)
+        elif not client.entries:
+            planned.clients.append(client)
+        elif not client.entries[0].is_for(home):
+            planned.warnings.append(
+                f"{client.name} uses another node. For this one: {typed(home, 'install', client.name)}"
+            )
+
+
+def offer(client: detect.Client) -> str:
+    approving = ", with its mail tools approved ahead" * (client.name in APPROVING)
+    return f"Add agent-comm to {client.name}{approving}: {', '.join(str(target.path) for target in client.targets)}"
+
+
+def carry_out(spool: Spool, planned: Plan, say: Callable[[str], None]) -> Json:
+    """It joins before it installs, so that an invitation that is refused leaves no service behind."""
+    if planned.name:
+        with spool.write() as tx:
+            identity.rename(tx, planned.name)
+    if planned.invitation and planned.joins:
+        joined = join(spool, planned.invitation.token, None, planned.url)
+        say(f"Joined as {joined['name']} ({joined['role']}).")
+    service = control.apply(spool, planned.service) if planned.service else None
+    if service:
+        say(f"The relay is running as the service {service['name']}.")
+    added = []
+    for client in planned.clients:
+        try:
+            notes = installing.run(Launch(client.name, spool.home, AUTO)).notes
+        except AgentCommError as error:
+            planned.warnings.append(error.message)
+        else:
+            added.append(client.name)
+            say(" ".join([f"Added agent-comm to {client.name}.", *notes, installing.next_step(client.name)]))
+    running = liveness.relay_is_running(spool.home)
+    peers = _check_links(spool, planned, say) if running else registry.list_peers(spool)["peers"]
+    with spool.read() as db:
+        node = {"name": db.meta("name"), "id": db.meta("node"), "home": str(spool.home.path)}
+    facts = {**node, "service": service, "relay_running": running, "clients": added, "peers": peers}
+    return facts | _next_step(spool, planned, peers, running=running)
+
+
+def _check_links(spool: Spool, planned: Plan, say: Callable[[str], None]) -> list[Json]:
+    if planned.invitation and planned.joins:
+        id = planned.invitation.inviter
+
+        def silent() -> Json | None:
+            peers = registry.list_peers(spool)["peers"]
+            inviter = next((p for p in peers if p["id"] == id and not p["online"]), None)
+            # In a large mesh the relay has no reason to call the inviter, and any link shows that it works.
+            uncalled = inviter and inviter["last_error"] == NOT_CALLED
+            return None if uncalled and any(p["online"] for p in peers) else inviter
+
+        if not wait_for(lambda: not silent(), LINK_SECONDS) and (inviter := silent()):
+            cause = " ".join(filter(None, (inviter["last_error"], f"See: {typed(spool.home, 'doctor')}")))
+            raise AgentCommError(
+                f"This node has joined, but its relay does not reach {inviter['name']}. {cause}", code="unreachable"
+            )
+    for peer in (found := network.settled_peers(spool)):
+        say(f"{peer['name']} is {'online.' if peer['online'] else 'offline.'} {peer['last_error'] or ''}".rstrip())
+    return found
+
+
+def _next_step(spool: Spool, planned: Plan, peers: list[Json], *, running: bool) -> Json:
+    home = spool.home
+    if not running:
+        then = "" if peers else f"\nThen, for the next device's command: {typed(home, 'setup')}"
+        return {"next": f"Start the relay, and keep it running:\n  {typed(home, *planned.job.words)}{then}"}
+    if peers:
+        with spool.read() as db:
+            more = f"\nTo add a device, run {typed(home, 'invite')} here, and there: agent-comm setup TOKEN"
+            more *= db.meta("role") == MEMBER
+        return {"next": f"To see whom you can write to: {typed(home, 'agents')}{more}"}
+    try:
+        token = pairing.invite(spool)["token"] if planned.invites else None
+    except AgentCommError as error:
+        if error.code != "not_listening":
+            raise
+        token = None
+    if token is None:
+        return {"next": f"This relay has no open port. Set up one that has, then here: {typed(home, 'setup', 'TOKEN')}"}
+    if all(urls.is_loopback(urlsplit(url).hostname or "") for url in Invitation.parse(token).urls):
+        planned.warnings.append("This relay has only a loopback address, so other devices cannot reach it.")
+    return {"token": token, "next": f"On the next device, within 15 minutes:\n  agent-comm setup {token}"}

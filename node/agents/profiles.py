@@ -1,0 +1,39 @@
+"""What kind of participant an agent is, which sets how it is reached."""
+
+from dataclasses import dataclass
+
+from agent_comm.node import validation
+
+MESSAGE_TYPES = ("inform", "reply", "offer", "request")
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    woken_by: tuple[str, ...]
+    """The types of message for which its client is told."""
+    in_broadcasts: bool
+    reads: bool = True
+    """If not, `cap:` never picks it, and mail to it gets a warning."""
+
+
+DEFAULT = "desktop_agent"
+BRIDGE = "bridge"
+SOURCE = "status_source"
+
+PROFILES = {
+    DEFAULT: Profile(MESSAGE_TYPES, True),
+    # These two wait for their mail by themselves.
+    "listener": Profile((), True),
+    BRIDGE: Profile((), True),
+    SOURCE: Profile((), False, reads=False),
+    "approval_surface": Profile(("offer", "request"), False),
+}
+
+
+def checked(given: object) -> str:
+    return validation.choice(given, "The profile", tuple(PROFILES))
+
+
+def of(name: str | None) -> Profile:
+    """One from a later release, or of an agent that has not registered, is reached in the usual way."""
+    return PROFILES.get(name or DEFAULT, PROFILES[DEFAULT])

@@ -1,0 +1,31 @@
+"""What an agent says of itself. Hooks read it on every turn, so this module imports next to nothing."""
+
+from dataclasses import dataclass
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node.spool.database import Snapshot
+
+# The rank of the lowest priority that may interrupt
+_THRESHOLDS = {"always": 0, "high": 2, "urgent": 3, "never": 4}
+INTERRUPTIBILITIES = tuple(_THRESHOLDS)
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    state: str | None = None
+    current_task: str | None = None
+    interruptibility: str = "always"
+
+    @property
+    def lowest_priority(self) -> int:
+        """The rank in `messages.PRIORITIES` from which mail may interrupt; above them all for `never`."""
+        return _THRESHOLDS[self.interruptibility]
+
+    def to_dict(self) -> Json:
+        return {"state": self.state, "current_task": self.current_task, "interruptibility": self.interruptibility}
+
+
+def of(db: Snapshot, agent: str) -> Status:
+    """`agent` is a local agent's key. One that has set nothing may always be interrupted."""
+    row = db.row("SELECT state, current_task, interruptibility FROM agent_statuses WHERE agent = ?", agent)
+    return Status(*row) if row else Status()

@@ -1,0 +1,196 @@
+"""Backing up a node while it runs."""
+
+import contextlib
+import errno
+import io
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import files, liveness, settings, validation
+from agent_comm.node.backup import archive
+from agent_comm.node.bootstrap import open_spool
+from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node.home import Home
+from agent_comm.node.mesh import identity
+from agent_comm.node.progress import Progress, unseen
+from agent_comm.node.spool import migrations
+from agent_comm.node.spool.database import Spool
+
+_STEP_PAGES = 1024
+
+
+def save(home: Home, given: Path, progress: Progress = unseen) -> Json:
+    """The file appears whole and checked, or not at all, and an earlier backup under its name lasts until then."""
+    if not home.spool.exists():
+        raise AgentCommError(f"There is no node in {home.path} to back up. Name its home with --home.", code="no_node")
+    target = Path(os.path.realpath(given))
+    with contextlib.closing(open_spool(home)) as spool, _explained(given):
+        _check_target(spool, target)
+        with tempfile.TemporaryDirectory(".tmp", ".agent-comm-backup-", target.parent) as scratch:
+            copy, packed = Path(scratch, archive.SPOOL), Path(scratch, "backup")
+            with open(packed, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                with archive.Writer(file) as writer:
+                    about, messages, skipped = _pack(spool, copy, writer, progress)
+                file.flush()
+                os.fsync(file.fileno())
+            with archive.Reader(packed) as reader:
+                reader.read_all(None, "Verifying", progress)
+            os.replace(packed, target)
+        files.sync_folder(target.parent)
+    stat = target.stat()
+    warnings = [f"{quote(name)} was left out, because its name is not safe on every system." for name in skipped]
+    warnings += _named_elsewhere(spool)
+    if os.name != "posix" or stat.st_mode & 0o077:
+        warnings.append("This disk does not keep mode 0600, so check who else can read the file. It holds the keys.")
+    return {
+        "success": True,
+        "path": str(given),
+        "bytes": stat.st_size,
+        "name": about.name,
+        "id": about.node,
+        "created_at": validation.iso(about.created_at),
+        "messages": messages,
+        **({"warning": " ".join(warnings)} if warnings else {}),
+    }
+
+
+def named(text: str) -> Path:
+    """A FILE as it was typed. Made into a path, these two would leave the keys where nobody meant them to be."""
+    if text == "-":
+        raise _refusal("standard output", "it is read back before it counts as made")
+    if text.endswith(("/", os.sep)):
+        raise _refusal(text, "that names a folder")
+    return Home(text).path
+
+
+def _named_elsewhere(spool: Spool) -> list[str]:
+    """Credentials and certificates that would be lost with the home. Those outside it have owners of their own."""
+    return [
+        f"{path}, which config.toml names, is not in the backup. Move it into {spool.home.keys} to have it saved."
+        for table in spool.settings.tables.values()
+        for key, value in table.items()
+        if settings.fold(key).endswith("_file") and isinstance(value, str) and value.strip()
+        if (path := Home(spool.home.path / os.path.expanduser(value.strip())).path).is_relative_to(spool.home.path)
+        if not path.is_relative_to(spool.home.keys)
+    ]
+
+
+def _check_target(spool: Spool, target: Path) -> None:
+    """Only an earlier backup of this node is ever replaced. The spool is ruled out first: it must not be opened."""
+    home = spool.home
+    names = (archive.KEYS, archive.INBOXES, archive.CONFIG, *liveness.RELAY_FILES)
+    places = (Path(os.path.realpath(home.path / name)) for name in names)
+    if (
+        str(target) == str(home.beside_spool(""))
+        or str(target).startswith(str(home.beside_spool("-")))
+        or any(map(target.is_relative_to, places))
+        or (target.exists() and target.samefile(home.spool))
+    ):
+        raise _refusal(target, "that place belongs to the home itself")
+    if not target.exists():
+        return
+    if not target.is_file():
+        raise _refusal(target, "it is a folder" if target.is_dir() else "it is not an ordinary file")
+    if not target.stat().st_size:
+        return
+    try:
+        with archive.Reader(target) as earlier, spool.read() as db:
+            same = earlier.about.node == db.meta("node")
+    except AgentCommError:
+        same = False
+    if not same:
+        raise _refusal(target, "it exists, and is not a backup of this node")
+
+
+def _refusal(target: Path | str, why: str) -> AgentCommError:
+    return AgentCommError(f"Cannot write the backup to {target}: {why}. Name another file.", code="backup_unwritable")
+
+
+@contextlib.contextmanager
+def _explained(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+        if full or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise AgentCommError(
+                f"The disk of {target} is full, so no backup was made. It needs room for twice the spool while it "
+                "works. Free some, or name a file on another disk.",
+                code="disk_full",
+            ) from None
+        if not target.parent.is_dir():
+            raise _refusal(target, f"there is no folder {target.parent}") from None
+        raise AgentCommError(
+            f"No backup was written to {target}: {error}. Check that you may write there, and read the whole home.",
+            code="backup_unwritable",
+        ) from None
+
+
+def _pack(spool: Spool, copy: Path, writer: archive.Writer, progress: Progress) -> tuple[archive.About, int, list[str]]:
+    home, skipped = spool.home, []
+
+    def add(contents: dict[str, bytes]) -> None:
+        for name, data in contents.items():
+            if archive.is_member_name(name):
+                writer.add(name, io.BytesIO(data))
+            else:
+                skipped.append(name)
+
+    try:
+        with contextlib.closing(sqlite3.connect(f"{home.spool.as_uri()}?mode=ro", uri=True)) as source:
+            # Keys change only under the write lock, so what is read during one turn belongs together. The snapshot
+            # outlasts the turn, and the copy is made from it while writers carry on.
+            with spool.write() as tx:
+                identity.load_keys(tx)
+                about = archive.About(tx.meta("node"), tx.meta("name"), tx.now, migrations.VERSION)
+                small = _read(home, [*sorted(home.keys.rglob("*")), home.config])
+                source.execute("BEGIN")
+                source.execute("SELECT count(*) FROM meta").fetchall()
+            add(small)
+            with contextlib.closing(sqlite3.connect(copy)) as destination:
+                for pragma in ("locking_mode = EXCLUSIVE", "journal_mode = OFF", "synchronous = OFF"):
+                    destination.execute(f"PRAGMA {pragma}")
+                source.backup(
+                    destination,
+                    pages=_STEP_PAGES,
+                    progress=lambda _, left, total: progress("Copying the spool", total - left, total),
+                )
+            messages: int = source.execute("SELECT count(*) FROM messages").fetchone()[0]
+        damage = archive.damage_in(copy, progress)
+    except sqlite3.OperationalError:
+        raise
+    except sqlite3.DatabaseError as error:
+        damage = str(error)
+    if damage:
+        raise AgentCommError(
+            f"The spool {home.spool} is damaged ({damage}), so no backup was made. Keep your earlier ones, and see: "
+            "agent-comm restore --help",
+            code="spool_damaged",
+        )
+    size = copy.stat().st_size
+    with copy.open("rb") as file:
+        writer.add(archive.SPOOL, file, lambda done: progress("Compressing", done, size))
+    for folder in sorted((home.path / archive.INBOXES).glob("*")):
+        # A message's file moves between an agent's folders, and only the lock keeps it from being missed in both.
+        with spool.write():
+            paths = sorted(folder.rglob("*"))
+            ended = {path for path in paths if path.parent.name == "processed"}
+            moving = _read(home, [path for path in paths if path not in ended])
+        add(moving)
+        for path in sorted(ended):
+            add(_read(home, [path]))
+    writer.finish(about)
+    return about, messages, skipped
+
+
+def _read(home: Home, paths: list[Path]) -> dict[str, bytes]:
+    found = {}
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            if path.is_file() and not path.match(".*.tmp"):
+                found[path.relative_to(home.path).as_posix()] = path.read_bytes()
+    return found

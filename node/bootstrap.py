@@ -1,0 +1,38 @@
+"""Opening a node: its home, its settings and its spool, all made on first use."""
+
+import time
+from collections.abc import Callable
+from functools import cache
+
+from agent_comm.node.home import Home
+from agent_comm.node.mesh import events
+from agent_comm.node.settings import Settings
+from agent_comm.node.spool.database import Spool
+
+
+@cache
+def _event_handlers() -> "dict[str, events.Handler]":
+    from agent_comm.node.agent_state import remote
+    from agent_comm.node.team import handlers
+
+    return handlers.HANDLERS | remote.HANDLERS
+
+
+events.handlers = _event_handlers
+
+
+def open_spool(home: Home, clock: Callable[[], float] = time.time) -> Spool:
+    home.create()
+    spool = Spool(home, Settings.load(home.config), clock)
+    try:
+        with spool.read() as db:
+            known = db.meta("node")
+        if not known:
+            # Imported here so that sending and reading load no cryptography.
+            from agent_comm.node.mesh import identity
+
+            identity.adopt(spool)
+    except BaseException:
+        spool.close()
+        raise
+    return spool

@@ -1,0 +1,1 @@
+"""The sync protocol between nodes, without the network that carries it."""

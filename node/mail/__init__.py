@@ -1,0 +1,1 @@
+"""The message queue: sending, routing, inboxes, delivery status and retention."""

@@ -1,0 +1,266 @@
+"""What a message is: as it is written, as it is checked and stored, and as it is read."""
+
+import hashlib
+import json
+import os
+import time
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import validation
+from agent_comm.node.errors import InvalidInput, LimitExceeded, quote
+from agent_comm.node.mail import frames
+from agent_comm.node.settings import Limits
+
+PRIORITIES = ("low", "normal", "high", "urgent")
+_PRIORITY_ALIASES = {"routine": "normal", "priority": "high", "flash": "urgent"}
+
+PAYLOAD_TYPES = (
+    "text",
+    "task_assignment",
+    "task_result",
+    "context_share",
+    "status_request",
+    "status_response",
+    "capability_query",
+    "capability_response",
+    "broadcast",
+)
+
+_CANONICAL = json.JSONEncoder(sort_keys=True, check_circular=False)
+
+
+def new_id(now: float, prefix: str = "msg") -> str:
+    return f"{prefix}_{_id_time(int(now))}_{os.urandom(8).hex()}"
+
+
+@lru_cache(maxsize=1)
+def _id_time(second: int) -> str:
+    return time.strftime("%Y%m%d_%H%M%S", time.gmtime(max(second, 0)))
+
+
+def checked_id(value: object, what: str = "A message id") -> str:
+    return validation.label(value, what)
+
+
+def priority_rank(value: object) -> int:
+    if value in PRIORITIES:
+        return PRIORITIES.index(value)
+    word = validation.choice(value, "The priority", (*PRIORITIES, *_PRIORITY_ALIASES))
+    return PRIORITIES.index(_PRIORITY_ALIASES.get(word, word))
+
+
+def is_group(address: str) -> bool:
+    return address == "*" or address.startswith("#")
+
+
+@dataclass(slots=True)
+class Draft:
+    """A message as its sender gives it, not yet checked. None and, for options, empty text mean the default."""
+
+    to: str
+    body: str
+    subject: str | None = None
+    priority: str | None = None
+    payload_type: str | None = None
+    payload_data: Json | str | None = None
+    reply_to: str | None = None
+    conversation_id: str | None = None
+    ttl_hours: float | None = None
+    idempotency_key: str | None = None
+    metadata: Json | None = None
+    # For clients that make their own MessageV2
+    id: str | None = None
+    timestamp: str | None = None
+    # See frames.py
+    message_type: str | None = None
+    status: str | None = None
+    current_task: str | None = None
+
+
+@dataclass(slots=True)
+class Content:
+    """The fields that never change, within the limits, in the form in which they are stored."""
+
+    id: str
+    sender: str
+    address: str
+    priority: int
+    timestamp: str
+    conversation_id: str
+    reply_to: str | None
+    depth: int
+    ttl_hours: float
+    payload_type: str | None
+    subject: str | None
+    metadata: str | None
+    payload_data: str | None
+    body: str
+    _digest: bytes = field(default=b"", init=False, repr=False, compare=False)
+
+    @property
+    def size(self) -> int:
+        return _bytes(self.body) + _bytes(self.payload_data)
+
+    @property
+    def is_urgent(self) -> bool:
+        return PRIORITIES[self.priority] == "urgent"
+
+    def check(self, limits: Limits) -> None:
+        if self.size > limits.message_bytes:
+            raise LimitExceeded(
+                f"The body and payload are {self.size:,} bytes; the limit is {limits.message_bytes:,}.",
+                "message_bytes",
+                "Send it in parts or send a path",
+            )
+        if len(self.subject or "") > limits.subject_characters:
+            raise LimitExceeded(
+                f"The subject is longer than {limits.subject_characters:,} characters.",
+                "subject_characters",
+                "Move the rest to the body",
+            )
+        if _bytes(self.metadata) > limits.metadata_bytes:
+            raise LimitExceeded(
+                f"The metadata is more than {limits.metadata_bytes:,} bytes.", "metadata_bytes", "Use the payload"
+            )
+        if self.depth > limits.reply_depth:
+            raise LimitExceeded(
+                f"This chain of replies is already {limits.reply_depth} deep, so it was halted: agents may be "
+                "answering each other forever.",
+                "reply_depth",
+                "If there is more to say, send it without reply_to",
+            )
+
+    def digest(self) -> bytes:
+        """Tells a repeat from a conflict. Spools keep it for good, so its recipe must never change.
+
+        The id and time are left out, because a repeat under an idempotency key has new ones.
+        """
+        if not self._digest:
+            conversation = None if self.conversation_id == self.id else self.conversation_id
+            plain = self.sender, self.priority, conversation, self.reply_to, self.payload_type, self.subject
+            head = _digest_head(plain, self.metadata, self.payload_data)
+            self._digest = hashlib.sha256(f"{head}\n{self.body}".encode()).digest()[:16]
+        return self._digest
+
+
+@lru_cache(maxsize=1)
+def _digest_head(plain: tuple[object, ...], *documents: str | None) -> str:
+    return _CANONICAL.encode([*plain, *(text and frames.timeless(json.loads(text)) for text in documents)])
+
+
+def _bytes(text: str | None) -> int:
+    return 0 if text is None else len(text) if text.isascii() else len(text.encode())
+
+
+def payload(kind: object, data: object, limits: Limits) -> tuple[str | None, str | None]:
+    """A payload's type and the text of its data. Data without a type is `text`."""
+    if kind in (None, "") and data in (None, ""):
+        return None, None
+    checked = "text" if kind in (None, "") else validation.choice(kind, "The payload type", PAYLOAD_TYPES)
+    return checked, validation.json_object({} if data in (None, "") else data, "The payload data", limits.json_depth)[1]
+
+
+def metadata_text(metadata: object, limits: Limits) -> str | None:
+    return validation.json_object(metadata, "The metadata", limits.json_depth)[1] if metadata else None
+
+
+def utc_timestamp(value: object) -> str:
+    """Any ISO 8601 time, in UTC. One without an offset is taken to be UTC already."""
+    return _in_utc(validation.text(value, "The timestamp"))
+
+
+@lru_cache(maxsize=16)
+def _in_utc(value: str) -> str:
+    from datetime import UTC, datetime
+
+    try:
+        moment = datetime.fromisoformat(value.strip().upper())
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment
+    except (ValueError, OverflowError):
+        raise InvalidInput(f"The timestamp {quote(value)} is not like 2026-01-30T14:30:22Z.") from None
+    return moment.replace(tzinfo=None).isoformat() + "Z"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Message:
+    """A message as its reader sees it. `from_agent` is an address that a reply can be sent to."""
+
+    id: str
+    from_agent: str
+    to_agent: str
+    subject: str | None
+    body: str
+    priority: str
+    timestamp: str
+    conversation_id: str
+    reply_to: str | None
+    payload_type: str | None
+    payload_data: dict[str, Any] | None
+    ttl_hours: float
+    metadata: dict[str, Any] = field(default_factory=dict)
+    attempt: int = 0
+    notice: bool = False
+    """Whether the node wrote it, to say that one of the reader's own messages was not delivered."""
+    guest: bool = False
+    """Whether it came from a guest's machine."""
+    earlier_session: bool = False
+    """Whether it answers what an earlier conversation sent under the reader's automatic name."""
+    question: str | None = None
+    """With `earlier_session`, the beginning of the message that it answers."""
+
+    @property
+    def message_type(self) -> str:
+        """`inform`, `reply`, `offer` or `request`. Unless its sender said, a reply is `reply` and the rest `inform`."""
+        return frames.type_of(self.metadata, self.reply_to)
+
+    @property
+    def frame(self) -> str:
+        """A heading and the body, for people to read. It is made each time, and never stored."""
+        sender = self.from_agent + " (guest)" * self.guest
+        return frames.render(
+            sender, self.to_agent, self.priority, frames.state(self.payload_data), self.subject, self.body
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The message as tools and `--json` show it."""
+        optional = {"notice": self.notice, "guest": self.guest, "message_type": frames.stated_type(self.metadata)}
+        optional |= {"earlier_session": self.earlier_session, "question": self.question}
+        marks = {name: value for name, value in optional.items() if value}
+        return {
+            "id": self.id,
+            "from": self.from_agent,
+            "to": self.to_agent,
+            "subject": self.subject,
+            "body": self.body,
+            "priority": self.priority,
+            "timestamp": self.timestamp,
+            "conversation_id": self.conversation_id,
+            "reply_to": self.reply_to,
+            "payload_type": self.payload_type,
+            "payload_data": self.payload_data,
+            "attempt": self.attempt,
+            **marks,
+        }
+
+    def to_v2(self) -> dict[str, Any]:
+        """The message as a MessageV2 document."""
+        return {
+            "id": self.id,
+            "version": "2.0",
+            "from": self.from_agent,
+            "to": self.to_agent,
+            "subject": self.subject,
+            "body": self.body,
+            "timestamp": self.timestamp,
+            "priority": self.priority,
+            "routing": {
+                "conversation_id": self.conversation_id,
+                "reply_to": self.reply_to,
+                "ttl_hours": int(self.ttl_hours) if float(self.ttl_hours).is_integer() else self.ttl_hours,
+            },
+            "payload": self.payload_type and {"type": self.payload_type, "data": self.payload_data or {}},
+            "metadata": {"spine_trace_id": None, "source_project": None, "extra": {}, **self.metadata},
+        }

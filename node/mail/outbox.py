@@ -1,0 +1,64 @@
+"""What this node still has to tell others.
+
+A row that names a delivery is filled in from that delivery when it leaves, so it always tells the current state, and
+a delivery needs one row at most. Queueing again gives a new `seq`, which is how the relay's cursors notice.
+"""
+
+from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.node.agents.directory import is_url
+from agent_comm.node.settings import DAY
+from agent_comm.node.spool import doorbell
+from agent_comm.node.spool.cache import cached
+from agent_comm.node.spool.database import Snapshot, Transaction
+from agent_comm.node.spool.transaction import BatchWrite
+
+MESSAGE = "message"
+RECEIPT = "receipt"
+ASK = "ask"
+
+FORMER_LIFE = "former_life"
+
+# A receipt that belongs to no delivery is given again whenever its item is repeated, so it need not last.
+_LOOSE_RECEIPT_SECONDS = 7 * DAY
+
+# One agent's sends that follow each other more closely than this are a flood.
+_FLOOD_SECONDS = 0.004
+
+_INSERT = "INSERT OR REPLACE INTO outbox (node, kind, delivery)"
+_QUEUE = BatchWrite("outbox", f"{_INSERT} VALUES (?, ?, ?)", f"{_INSERT} SELECT ?, ?, value FROM json_each(?)")
+_DELETE = "DELETE FROM outbox WHERE delivery"
+_WITHDRAW = BatchWrite("outbox", f"{_DELETE} = ?", f"{_DELETE} IN (SELECT value FROM json_each(?))")
+
+
+def is_from_former_life(db: Snapshot, message: int) -> bool:
+    """Sent before this node left a mesh. Under its new id, a destination would take the message for another's."""
+    return message <= _last_of_former_life(db)
+
+
+@cached
+def _last_of_former_life(db: Snapshot) -> int:
+    return int(db.meta(FORMER_LIFE) or 0)
+
+
+def queue(tx: Transaction, node: str, kind: str, delivery: int) -> None:
+    tx.batch(_QUEUE, (node, kind), delivery)
+    tx.ring(doorbell.OUTBOUND if is_url(node) else doorbell.RELAY)
+
+
+def ring_unless_flooding(tx: Transaction, sender: str) -> None:
+    """For mail that an agent has just sent to another node, which should not wait behind someone else's flood."""
+    (last, at), tx.caches.last_remote_send = tx.caches.last_remote_send, (sender, tx.now)
+    if last != sender or not 0 <= tx.now - at < _FLOOD_SECONDS:
+        tx.ring(doorbell.PROMPT)
+
+
+def withdraw(tx: Transaction, delivery: int) -> None:
+    tx.batch(_WITHDRAW, (), delivery)
+
+
+def queue_receipt(tx: Transaction, node: str, receipt: Json) -> None:
+    tx.execute(
+        "INSERT INTO outbox (node, kind, drop_at, content) VALUES (?, ?, ?, ?)",
+        *(node, RECEIPT, tx.now + _LOOSE_RECEIPT_SECONDS, dumps(receipt)),
+    )
+    tx.ring(doorbell.RELAY)

@@ -1,0 +1,276 @@
+"""From an address as it was typed to the inboxes that it means. This happens once, when a message is sent."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from agent_comm.node import names, validation
+from agent_comm.node.agents import absence, profiles, registry, secrets
+from agent_comm.node.agents.directory import Directory, is_url
+from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.mail import messages
+from agent_comm.node.names import POSTMASTER
+from agent_comm.node.spool.cache import cached
+from agent_comm.node.spool.database import Snapshot
+
+# A message's origin and sender
+Author = tuple[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    node: str
+    agent: str
+    warning: str | None = None
+
+
+def normalise(address: object) -> str:
+    """One address in the form in which it is resolved. It may be written as a list of one, or as `@bob`."""
+    return _normalised(_single(address))
+
+
+def as_written(address: object) -> str:
+    """The same in its writer's own letters, for a relay that may tell them apart."""
+    return names.without_mention(_single(address))
+
+
+def _single(address: object) -> str:
+    if isinstance(address, list | tuple) and address:
+        if len(address) > 1:
+            raise _several(address)
+        (address,) = address
+    return validation.text(address, "The recipient")
+
+
+@lru_cache(maxsize=256)
+def _normalised(text: str) -> str:
+    if len(text) > 1024 or not text.strip():
+        raise InvalidInput(f"The recipient cannot be {quote(text)}. Give an address such as bob or bob@desk.")
+    address = "@".join(part.strip() for part in names.without_mention(names.fold(text)).split("@"))
+    # A capability may have a comma in it.
+    if not address.startswith("cap:") and len(listed := [part for part in address.split(",") if part.strip()]) > 1:
+        raise _several(listed)
+    return address
+
+
+def _several(listed: Sequence[object]) -> InvalidInput:
+    shown = quote(", ".join(str(address).strip() for address in listed))
+    return InvalidInput(
+        f"Only one address can go here, and {shown} is {len(listed)}. Repeat this for each, or to mail a group use "
+        "#space or *."
+    )
+
+
+def names_one(address: str) -> bool:
+    return not address.startswith(("*", "#", "cap:"))
+
+
+def resolve(directory: Directory, address: str, sender: str, answered: Author | None = None) -> list[Target]:
+    """`address` is normalised, and `answered` wrote the message that is being replied to."""
+    if address == "*":
+        return _everyone(directory, sender)
+    if address.startswith("#"):
+        # Imported here so that other mail does not pay for loading it.
+        from agent_comm.node.team import posts
+
+        return [Target(*party) for party in posts.recipients(directory, address, sender)]
+    if address.startswith("cap:"):
+        return [_capable(directory, address.removeprefix("cap:").strip(), sender)]
+    return [resolve_one(directory, address, answered)]
+
+
+def resolve_one(directory: Directory, address: str, answered: Author | None = None) -> Target:
+    """For `bob` and `bob@desk`."""
+    name, at, node = address.partition("@")
+    agent = names.canonical(name, "The recipient")
+    if answered is not None:
+        origin, author = answered
+        if author == directory.key(origin, agent) and _means_origin(directory, agent, node, origin):
+            return _at(directory, origin, agent, has_written=True)
+    return _at(directory, resolve_node(directory, node), agent) if at else _bare(directory, agent)
+
+
+def resolve_node(directory: Directory, text: str) -> str:
+    """The id of the one node in the mesh with that name; the empty string for this one."""
+    nodes = directory.nodes_named(text)
+    if len(nodes) == 1:
+        return nodes[0]
+    if nodes:
+        choices = ", ".join(directory.node_name(node) for node in nodes)
+        raise AgentCommError(f"Several nodes are named {quote(text)}. Use one of: {choices}.", code="ambiguous_address")
+    name, _, prefix = text.partition("~")
+    for peer in directory.peers.values():
+        if peer.name == name and peer.id.startswith(prefix):
+            raise _gone(directory, peer.id)
+    known = [directory.name, *(peer.name for peer in directory.peers.values() if peer.admitted)]
+    raise AgentCommError(
+        f"No node named {quote(text)} is in this mesh.{names.suggest(name, ((n, n) for n in known))} "
+        "See: agent-comm peers",
+        code="unknown_node",
+    )
+
+
+def _means_origin(directory: Directory, agent: str, node: str, origin: str) -> bool:
+    """A reply goes to the very node that wrote, even if its name has since become ambiguous or someone else's."""
+    if not node:
+        return not origin or directory.nodes_with(agent) != [""]
+    name, _, prefix = node.partition("~")
+    peer = directory.peers.get(origin)
+    return peer is not None and peer.name == name and peer.id.startswith(prefix)
+
+
+def _gone(directory: Directory, node: str) -> AgentCommError:
+    """This node's own warning says so if it is the one that was put out."""
+    advice = directory.db.meta("warning") or "See: agent-comm peers"
+    return AgentCommError(
+        f"The node {directory.node_name(node)} is no longer in a mesh with this one. {advice}",
+        code="unknown_node",
+    )
+
+
+def _at(directory: Directory, node: str, agent: str, has_written: bool = False) -> Target:
+    if node and not (node in directory.peers and directory.peers[node].admitted):
+        raise _gone(directory, node)
+    if agent == POSTMASTER:
+        return Target(node, agent, f"Nobody reads mail to {POSTMASTER}: it only sends notices.")
+    return _target(directory, node, agent, known=has_written and bool(node))
+
+
+def _target(directory: Directory, node: str, name: str, *, known: bool = False) -> Target:
+    agent = directory.key(node, name)
+    profile = directory.profile(node, agent)
+    if profile is None and not known:
+        return Target(node, agent, f"No agent {name} is registered on {directory.node_name(node)}. The mail will wait.")
+    return Target(node, agent, None if profiles.of(profile).reads else f"{name} only sends, and reads no mail.")
+
+
+def _bare(directory: Directory, agent: str) -> Target:
+    nodes = directory.nodes_with(agent)
+    if len(nodes) == 1:
+        return _target(directory, nodes[0], agent)
+    if nodes:
+        choices = ", ".join(directory.full_address(node, directory.key(node, agent)) for node in nodes)
+        raise AgentCommError(
+            f"Several agents are named {quote(agent)}. Use one of: {choices}.", code="ambiguous_address"
+        )
+    # A name that stands as the sender of a message can be answered, though its agent has deregistered.
+    if agent == POSTMASTER or registry.is_former_sender(directory.db, directory.key("", agent)):
+        return _at(directory, "", agent)
+    if directory.nodes_named(agent):
+        raise AgentCommError(
+            f"No agent named {quote(agent)}: that is a node. Name an agent on it, as in NAME@{agent}. "
+            "See: agent-comm agents",
+            code="unknown_agent",
+        )
+    known = (
+        (other.spelling, other.address if other.node else directory.address("", other.name))
+        for other in registry.all_agents(directory)
+    )
+    raise AgentCommError(
+        f"No agent named {quote(agent)}.{names.suggest(agent, known)} See: agent-comm agents", code="unknown_agent"
+    )
+
+
+def _on_member_nodes(directory: Directory) -> list[registry.Agent]:
+    if directory.db.meta("role") == "guest":
+        raise AgentCommError(
+            "This node is a guest in its mesh, so its agents may address only named agents, such as bob@desk.",
+            code="not_allowed",
+        )
+    return [agent for agent in registry.all_agents(directory) if not agent.guest]
+
+
+def _everyone(directory: Directory, sender: str) -> list[Target]:
+    agents = (agent for agent in _on_member_nodes(directory) if profiles.of(agent.profile).in_broadcasts)
+    targets = [Target(a.node, a.name) for a in agents if (a.node, a.name) != ("", sender)]
+    if not targets:
+        raise AgentCommError("There is no other agent to send to. See: agent-comm agents", code="unknown_agent")
+    return targets
+
+
+def _capable(directory: Directory, capability: str, sender: str) -> Target:
+    """Someone else before the sender, an active agent before an idle one, and among equals any."""
+    readers = [agent for agent in _on_member_nodes(directory) if profiles.of(agent.profile).reads]
+    capable = [agent for agent in readers if agent.can(capability)]
+    live = [agent for agent in capable if agent.status != "offline"]
+    if not live:
+        if capable:
+            hint = f" Offline, but able: {', '.join(a.address for a in capable[:5])}."
+        else:
+            hint = names.suggest(capability, ((c, quote(f"cap:{c}")) for a in readers for c in a.capabilities))
+        raise AgentCommError(
+            f"No live agent has the capability {quote(capability)}.{hint} See: agent-comm agents",
+            code="unknown_agent",
+        )
+    best = min(live, key=lambda a: ((a.node, a.name) == ("", sender), a.status != "active", random.random()))
+    return Target(best.node, best.name)
+
+
+_AT_RELAY = """SELECT 1 FROM remote_agents WHERE name = ? AND node = ? AND transport = 'http'
+    AND json_extract(metadata, '$.relay_url') != ''"""
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    targets: list[Target]
+    shown: str
+    warnings: list[str]
+    peer: str
+    """One of the other nodes of the mesh that it goes to, if any."""
+    for_relay: bool
+    recipient: absence.Recipient | None
+    """Its only one, unless a warning already says why that one will not read it."""
+
+
+def route(db: Snapshot, address: str, sender: str, answered: Author | None) -> Route:
+    usual = _to_registered(db, address, answered) if names_one(address) else None
+    return usual or route_to(db, address, sender, forwarded(db, resolve(Directory(db), address, sender, answered)))
+
+
+@cached
+def _to_registered(db: Snapshot, address: str, answered: Author | None) -> Route | None:
+    """Any other route also depends on mail or on secrets, which the memo does not watch."""
+    (target,) = forwarded(db, [resolve_one(Directory(db), address, answered)])
+    return None if target.warning or is_url(target.node) else route_to(db, address, "", [target])
+
+
+def forwarded(db: Snapshot, targets: list[Target]) -> list[Target]:
+    """With the relay's URL as the node of each local agent that collects its mail at another relay."""
+    return [t if t.node else Target(registry.relay_of(db, t.agent) or "", t.agent, t.warning) for t in targets]
+
+
+def route_to(db: Snapshot, address: str, sender: str, targets: list[Target]) -> Route:
+    """For targets that are already known."""
+    directory, warnings = Directory(db), [target.warning for target in targets if target.warning]
+    targets = _signable(db, sender, targets, warnings)
+    first = targets[0]
+    peer = next((target.node for target in targets if target.node and not is_url(target.node)), "")
+    if peer and len(targets) == 1 and db.row(_AT_RELAY, first.agent, peer):
+        warnings.append(
+            f"{directory.full_address(peer, first.agent)} is registered with a relay's URL, and mail from other nodes "
+            "is not forwarded there: it waits on that node."
+        )
+    for_relay = any(is_url(target.node) for target in targets)
+    only = absence.recipient(directory, first.node, first.agent) if len(targets) == 1 and not warnings else None
+    return Route(targets, shown_address(directory, address, first.node, first.agent), warnings, peer, for_relay, only)
+
+
+def shown_address(directory: Directory, address: str, node: str, agent: str) -> str:
+    return address if messages.is_group(address) else directory.address(node, agent)
+
+
+def _signable(db: Snapshot, sender: str, targets: list[Target], warnings: list[str]) -> list[Target]:
+    """A relay takes only signed mail. A group's mail goes to the rest of the group all the same."""
+    distant = next((target for target in targets if is_url(target.node)), None)
+    if distant is None or secrets.valid(db, sender):
+        return targets
+    cause = (
+        f"{distant.agent} takes its mail at {distant.node}, and {sender} has no valid secret to sign it with. Get "
+        f"one from that relay's owner, then: agent-comm relay import-secret {sender}"
+    )
+    rest = [target for target in targets if not is_url(target.node)]
+    if not rest:
+        raise AgentCommError(cause, code="no_secret")
+    warnings.append(f"It was not sent to the agents at other relays: {cause}")
+    return rest

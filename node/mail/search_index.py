@@ -1,0 +1,212 @@
+"""What makes a search quick: FTS5 indexes of which messages hold which three characters in a row.
+
+The index is derived and only ever narrows a search, so any of it may be deleted at any time. It is a folder of parts
+beside the spool. Each part covers a range of messages and is never changed: it needs no lock and no migration, and
+text leaves the index when the file goes. Sending and receiving never touch it.
+"""
+
+import bisect
+import contextlib
+import json
+import os
+import re
+import sqlite3
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_comm.node import files, names
+from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
+
+END = 2**63 - 1
+
+# In characters, with each message counting for some more. Newer mail than the least fills is quicker read than indexed.
+MIN_PART = 1_000_000
+MAX_PART = 8_000_000
+_PER_MESSAGE = 500
+# Any few of a text's trigrams narrow it enough.
+_MAX_TRIGRAMS = 48
+_REVIVALS = "revivals"
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
+_NAME = re.compile(r"(\w+)\.(\d+)\.(\d+)\.db")
+_KEPT = "FROM messages WHERE seq > ? AND seq <= ? AND NOT cleaned"
+_TEXT = "SELECT seq, subject, body, payload_data"
+_LISTED = f"{_TEXT} FROM messages WHERE seq IN (SELECT value FROM json_each(?)) AND NOT cleaned ORDER BY seq DESC"
+_AT_ONCE = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """The messages whose `seq` is above `after` and at most `last`. Without a file they are not indexed."""
+
+    after: int
+    last: int
+    file: Path | None = None
+
+
+def plain(text: str) -> str:
+    """Without letter case, Unicode form or accents."""
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", names.fold(text))))
+
+
+def texts_of(row: Row) -> tuple[str, str, str]:
+    """Body, payload and subject. The payload is stored as JSON, and its strings count as they were written."""
+    payload = _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), row["payload_data"] or "")
+    return row["body"] or "", payload, row["subject"] or ""
+
+
+def text_of(row: Row) -> str:
+    return "\n".join(texts_of(row)).replace("\0", " ")
+
+
+def _read(spool: Spool, part: Part, *, newest_first: bool) -> Iterator[Row]:
+    """In short snapshots, so that a long search holds up neither other readers nor a checkpoint."""
+    after, last = part.after, part.last
+    query = f"{_TEXT} {_KEPT} ORDER BY seq {'DESC' if newest_first else 'ASC'} LIMIT {_AT_ONCE}"
+    while True:
+        with spool.read() as db:
+            rows = db.rows(query, after, last)
+        if not rows:
+            return
+        yield from rows
+        after, last = (after, rows[-1]["seq"] - 1) if newest_first else (rows[-1]["seq"], last)
+
+
+def narrowed(spool: Spool, words: Sequence[str]) -> Iterator[Row]:
+    """All the messages that may hold these plain words, newest first."""
+    for part in reversed(parts(spool)):
+        seqs = _candidates(part, words)
+        if seqs is None:
+            yield from _read(spool, part, newest_first=True)
+            continue
+        for start in range(0, len(seqs), _AT_ONCE):
+            with spool.read() as db:
+                rows = db.rows(_LISTED, str(seqs[start : start + _AT_ONCE]))
+            yield from rows
+
+
+def parts(spool: Spool) -> list[Part]:
+    """They cover all mail, oldest first. A file that belongs to no part is removed."""
+    with spool.read() as db:
+        generation = _generation(db)
+    found, reached = [], 0
+    for made_in, part in sorted(_files(spool), key=lambda entry: entry[1].after):
+        # Two searches at once may index the same mail.
+        if made_in != generation or part.after < reached:
+            _drop(part)
+            continue
+        found += [Part(reached, part.after), part] if part.after > reached else [part]
+        reached = part.last
+    return [*found, Part(reached, END)]
+
+
+def _candidates(part: Part, words: Sequence[str]) -> list[int] | None:
+    """Their `seq`s, newest first. None if the index cannot tell."""
+    trigrams = sorted({word[start : start + 3] for word in words for start in range(len(word) - 2)})
+    if part.file is None or not trigrams:
+        return None
+    query = " ".join('"' + trigram.replace('"', '""') + '"' for trigram in trigrams[:_MAX_TRIGRAMS])
+    try:
+        with contextlib.closing(sqlite3.connect(f"{part.file.as_uri()}?mode=ro&immutable=1", uri=True)) as index:
+            found = index.execute(
+                "SELECT seq FROM mail JOIN seqs ON seqs.rowid = mail.rowid WHERE mail MATCH ?", [query]
+            )
+            return sorted((row[0] for row in found), reverse=True)
+    except sqlite3.DatabaseError:
+        _drop(part)
+        return None
+
+
+def extend(spool: Spool, go_on: Callable[[], bool]) -> None:
+    """Adds one part, and more while `go_on`. Without room on the disk, or without FTS5, searches are only slower."""
+    with contextlib.suppress(OSError, sqlite3.OperationalError):
+        for gap in reversed(parts(spool)):
+            after = gap.after
+            while gap.file is None and after < gap.last and (reached := _add(spool, Part(after, gap.last))):
+                if not go_on():
+                    return
+                after = reached
+
+
+def forget(spool: Spool, seqs: Sequence[int]) -> None:
+    """For when the text of these messages, which are in order, has left the spool."""
+    for _, part in _files(spool):
+        if bisect.bisect(seqs, part.after) < bisect.bisect(seqs, part.last):
+            _drop(part)
+
+
+def note_revival(tx: Transaction) -> None:
+    """For when a cleaned message gets its text back, which the part that covers it lacks."""
+    tx.set_meta(_REVIVALS, str(int(tx.meta(_REVIVALS) or 0) + 1))
+
+
+def _add(spool: Spool, gap: Part) -> int | None:
+    """Indexes the start of a gap, and returns how far."""
+    with spool.read() as db:
+        generation = _generation(db)
+    texts: dict[int, str] = {}
+    size, last = 0, gap.last
+    for row in _read(spool, gap, newest_first=False):
+        texts[row["seq"]] = text = plain(text_of(row))
+        size += len(text) + _PER_MESSAGE
+        if size >= MAX_PART:
+            last = row["seq"]
+            break
+    if last == END:
+        if size < MIN_PART:
+            return None
+        last = max(texts)
+    folder = _folder(spool)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    file = folder / f"{generation}.{gap.after}.{last}.db"
+    files.replace(file, _built(texts))
+    # A clean-up that came in between found no file to remove.
+    with spool.read() as db:
+        if db.value(f"SELECT count(*) {_KEPT}", gap.after, last) != len(texts):
+            file.unlink()
+    return last
+
+
+def _built(texts: dict[int, str]) -> bytes:
+    with contextlib.closing(sqlite3.connect(":memory:")) as index:
+        # Messages are numbered from 0, since FTS5 stores the distance between rowids and a `seq` leaps.
+        index.executescript(
+            """CREATE TABLE seqs (rowid INTEGER PRIMARY KEY, seq INTEGER);
+            CREATE VIRTUAL TABLE mail USING fts5(
+                text, content = '', detail = none, columnsize = 0, tokenize = 'trigram case_sensitive 1');
+            INSERT INTO mail (mail, rank) VALUES ('hashsize', 67108864);"""
+        )
+        with index:
+            index.executemany("INSERT INTO seqs VALUES (?, ?)", enumerate(texts))
+            index.executemany("INSERT INTO mail (rowid, text) VALUES (?, ?)", enumerate(texts.values()))
+        return index.serialize()
+
+
+def _generation(db: Snapshot) -> str:
+    """A restore draws a new epoch, and so starts a new index."""
+    return f"{db.meta('epoch')}_{db.meta(_REVIVALS)}"
+
+
+def _folder(spool: Spool) -> Path:
+    return spool.home.beside_spool("-search")
+
+
+def _files(spool: Spool) -> list[tuple[str, Part]]:
+    """Each with its generation. What a crash left half written counts as covering everything, in none."""
+    folder = _folder(spool)
+    try:
+        listed = os.listdir(folder)
+    except OSError:
+        return []
+    matches = ((_NAME.fullmatch(name), folder / name) for name in listed)
+    return [(m[1], Part(int(m[2]), int(m[3]), file)) if m else ("", Part(0, END, file)) for m, file in matches]
+
+
+def _drop(part: Part) -> None:
+    if part.file is not None:
+        with contextlib.suppress(OSError):
+            part.file.unlink()

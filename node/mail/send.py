@@ -1,0 +1,178 @@
+"""Accepting mail from a local agent. It needs neither cryptography nor a network."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import liveness, validation
+from agent_comm.node.agents import absence, rate_limits, registry
+from agent_comm.node.agents.directory import Directory, is_url
+from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node.mail import frames, messages, outbox, routing, store
+from agent_comm.node.mail.delivery import STATUSES, Status
+from agent_comm.node.mail.messages import Content, Draft
+from agent_comm.node.mail.routing import Author, Target
+from agent_comm.node.settings import DAY, Settings
+from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
+
+
+@dataclass(slots=True)
+class Sent:
+    id: str
+    to: str
+    status: Status
+    warning: str | None
+    duplicate: bool = False
+    for_relay: bool = False
+    """Whether it is for an agent at a relay's URL, to which the sender's own process can take it."""
+
+    def to_dict(self) -> Json:
+        warning = {"warning": self.warning} if self.warning else {}
+        return {"success": True, "message_id": self.id, "to": self.to, "status": self.status, **warning}
+
+
+def send(spool: Spool, sender: str, draft: Draft) -> Sent:
+    return send_many(spool, sender, [draft])[0]
+
+
+def send_many(spool: Spool, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
+    """One commit: all of them are stored, or none."""
+    with spool.write() as tx:
+        name = registry.ensure_registered(tx, sender, implicit=True)
+        post = Post(tx)
+        return [post.accept(name, draft) for draft in drafts]
+
+
+def lifetime(db: Snapshot, node: str, ttl_hours: float) -> float:
+    """In seconds. Between nodes it is cut to the time for which hubs hold mail and old keys are kept."""
+    most = db.settings.limits.remote_ttl_days * DAY if node and not is_url(node) else math.inf
+    return min(ttl_hours * 3600, most)
+
+
+def compose(sender: str, draft: Draft, settings: Settings, now: float, parent: Row | Json | None = None) -> Content:
+    """Checks a draft and fills in its defaults. `parent` has the `conversation_id` and `depth` of what it answers."""
+    limits = settings.limits
+    id = messages.checked_id(draft.id) if draft.id else messages.new_id(now)
+    if draft.conversation_id:
+        conversation = messages.checked_id(draft.conversation_id, "The conversation id")
+    else:
+        conversation = parent["conversation_id"] if parent else id
+    ttl_hours = settings.ttl_hours if draft.ttl_hours is None else draft.ttl_hours
+    timestamp = messages.utc_timestamp(draft.timestamp) if draft.timestamp else validation.iso(now)
+    data, metadata = draft.payload_data, draft.metadata
+    if (draft.status, draft.current_task, draft.message_type) != (None, None, None):
+        if status := frames.twoack(draft.status, draft.current_task, id, conversation, timestamp):
+            data = {**validation.json_object(data or {}, "The payload data", limits.json_depth)[0], "twoack": status}
+        if extra := frames.extra(draft.message_type, has_status=bool(status)):
+            metadata = {**(metadata or {}), "extra": {**((metadata or {}).get("extra") or {}), **extra}}
+    payload_type, payload_data = messages.payload(draft.payload_type, data, limits)
+    content = Content(
+        id=id,
+        sender=sender,
+        address=routing.normalise(draft.to),
+        priority=messages.priority_rank("normal" if draft.priority in (None, "") else draft.priority),
+        timestamp=timestamp,
+        conversation_id=conversation,
+        reply_to=messages.checked_id(draft.reply_to, "reply_to") if draft.reply_to else None,
+        depth=parent["depth"] + 1 if parent else 0,
+        ttl_hours=validation.positive(ttl_hours, "The TTL in hours", maximum=validation.MAX_SECONDS / 3600),
+        payload_type=payload_type,
+        subject=None if draft.subject in (None, "") else validation.text(draft.subject, "The subject"),
+        metadata=messages.metadata_text(metadata, limits),
+        payload_data=payload_data,
+        body=validation.text(draft.body, "The body"),
+    )
+    content.check(limits)
+    return content
+
+
+def conflict(what: str) -> AgentCommError:
+    return AgentCommError(
+        f"The {what} was already used for a different message, so this one was not sent. Use a new one.",
+        code="conflict",
+    )
+
+
+class Post:
+    """Accepts drafts inside one transaction."""
+
+    def __init__(self, tx: Transaction, *, forward: bool = True) -> None:
+        self._tx = tx
+        self._forward = forward
+        self._directory = Directory(tx)
+        self._without_relay = ""
+        self._absences: dict[str, str | None] = {}
+
+    def accept(self, sender: str, draft: Draft, targets: list[Target] | None = None) -> Sent:
+        """`targets` is for a caller that has resolved the address in its own way."""
+        tx = self._tx
+        reply_to = messages.checked_id(draft.reply_to, "reply_to") if draft.reply_to else None
+        parent = tx.execute_uncached(_PARENT, (reply_to,)).fetchone() if reply_to else None
+        answered = None if parent is None else (parent["origin"], parent["sender"])
+        content = compose(sender, draft, tx.settings, tx.now, parent)
+        key = validation.label(draft.idempotency_key, "The idempotency key") if draft.idempotency_key else None
+        if (key or draft.id) and (repeat := self._repeat(content, key, answered)):
+            return repeat
+        if targets is None and self._forward:
+            route = routing.route(tx, content.address, sender, answered)
+        else:
+            route = routing.route_to(tx, content.address, sender, self._targets(content, answered, targets))
+        rate_limits.check(tx, "", sender, urgent=content.is_urgent)
+        message = store.add_message(tx, content, key=key)
+        for target in route.targets:
+            if not target.node:
+                store.check_room(tx, target.agent)
+            store.add_delivery(
+                tx, message, target.node, target.agent, tx.now + lifetime(tx, target.node, content.ttl_hours)
+            )
+        warnings = route.warnings.copy()
+        if (to := route.recipient) and (to.peer or to.name != sender):
+            if to.address not in self._absences:
+                self._absences[to.address] = absence.warning(self._directory, to)
+            if absent := self._absences[to.address]:
+                warnings.append(absent)
+        if reply_to and parent is None:
+            warnings.append(f"This node has no message {quote(reply_to)}, so the reply did not join its conversation.")
+        if route.peer:
+            outbox.ring_unless_flooding(tx, sender)
+            warnings += self._remote_warnings(route.peer, content)
+        status: Status = "outbound" if route.peer or route.for_relay else "queued"
+        return Sent(content.id, route.shown, status, " ".join(warnings) or None, False, route.for_relay)
+
+    def _targets(self, content: Content, answered: Author | None, given: list[Target] | None = None) -> list[Target]:
+        targets = given or routing.resolve(Directory(self._tx), content.address, content.sender, answered)
+        return routing.forwarded(self._tx, targets) if self._forward else targets
+
+    def _repeat(self, content: Content, key: str | None, answered: Author | None) -> Sent | None:
+        """The first send's result, if this one repeats its key or id."""
+        first = self._tx.execute_uncached(
+            """SELECT seq, id, origin, address, digest FROM messages
+            WHERE id = ? OR (sender = ? AND idempotency_key = ?)""",
+            (content.id, content.sender, key),
+        ).fetchone()
+        if first is None:
+            return None
+        deliveries = store.current_deliveries(self._tx, first["seq"])
+        same = not first["origin"] and first["digest"] == content.digest()
+        if same and first["address"] != content.address:
+            targets = self._targets(content, answered)
+            same = {(t.node, t.agent) for t in targets} == {(d.node, d.agent) for d in deliveries}
+        if not same:
+            what = f"id {quote(content.id)}" if first["id"] == content.id else f"idempotency key {quote(key)}"
+            raise conflict(what)
+        status = min((delivery.status for delivery in deliveries), key=STATUSES.index)
+        to = routing.shown_address(Directory(self._tx), content.address, deliveries[0].node, deliveries[0].agent)
+        return Sent(first["id"], to, status, None, True, any(is_url(delivery.node) for delivery in deliveries))
+
+    def _remote_warnings(self, node: str, content: Content) -> list[str]:
+        warnings = []
+        if lifetime(self._tx, node, content.ttl_hours) < content.ttl_hours * 3600:
+            warnings.append(f"Between nodes the TTL is cut to {self._tx.settings.limits.remote_ttl_days:g} days.")
+        if not self._directory.relay_running:
+            self._without_relay = self._without_relay or liveness.waits_for_relay(self._tx.home)
+            warnings.append(self._without_relay)
+        return warnings
+
+
+_PARENT = "SELECT origin, sender, conversation_id, depth FROM messages WHERE id = ?"

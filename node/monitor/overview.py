@@ -1,0 +1,107 @@
+"""The whole node at a glance, for the person who runs it. Nothing here writes."""
+
+from collections import Counter, defaultdict
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node.agents import registry
+from agent_comm.node.agents.directory import Directory, is_url
+from agent_comm.node.agents.status import Status, of
+from agent_comm.node.mail import status, threads
+from agent_comm.node.mail.delivery import IN_TRANSIT, UNDELIVERED
+from agent_comm.node.monitor.queue_stats import Queues, QueueStats
+from agent_comm.node.spool.database import Spool
+from agent_comm.node.team import event_store, handoffs, posts
+from agent_comm.node.team.space_state import Space
+
+MAX_LISTED = 50
+
+
+class Overview:
+    """A look can take seconds, so give it a Spool that nothing else reads through."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._census = QueueStats()
+
+    def look(self) -> Json:
+        spool, census = self._spool, self._census
+        with spool.read() as db:
+            census.update(db)
+            directory = Directory(db)
+            totals: Counter[str] = Counter()
+            for (node, _, state), count in census.queues.items():
+                totals[_kind(node, state)] += count
+            return {
+                "node": {"name": directory.node_name(""), "id": directory.id, "hub": bool(db.meta("hub"))},
+                **registry.list_peers(spool),
+                "agents": _agents(directory),
+                "totals": {kind: totals[kind] for kind in ("waiting", "leased", "transit", "unread", "failed")},
+                "held": db.value("SELECT count(*) FROM held"),
+                "queues": _queues(directory, census.queues),
+                "traffic": census.traffic(db),
+                "conversations": threads.latest(directory, MAX_LISTED),
+                "failed": [
+                    threads.heading(directory, d.message) | {"delivery": status.delivery_report(directory, "", d)}
+                    for d in census.undelivered(db, MAX_LISTED)
+                ],
+                "spaces": _spaces(directory),
+                "handoffs": handoffs.listing(spool, latest=MAX_LISTED)["handoffs"],
+            }
+
+
+def _kind(node: str, state: str) -> str:
+    if state in UNDELIVERED:
+        return "failed"
+    if state in IN_TRANSIT:
+        return "transit"
+    return "unread" if node else "leased" if state == "leased" else "waiting"
+
+
+def _queues(directory: Directory, queues: Queues) -> list[Json]:
+    """Each local inbox and each destination that has mail open, deepest first."""
+    depths: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for (node, agent, state), count in queues.items():
+        if state not in UNDELIVERED:
+            depths[node, "" if node else agent][_kind(node, state)] += count
+    return [
+        {
+            "name": directory.spelling("", agent) if not node else node if is_url(node) else directory.node_name(node),
+            "inbox": not node,
+            **depth,
+        }
+        for (node, agent), depth in sorted(depths.items(), key=lambda entry: (-entry[1].total(), entry[0]))
+    ][: 10 * MAX_LISTED]
+
+
+def _agents(directory: Directory) -> list[Json]:
+    found = []
+    for agent in registry.all_agents(directory):
+        said = Status() if agent.node else of(directory.db, agent.name)
+        found.append(
+            {
+                "name": agent.spelling,
+                "node": agent.address.partition("@")[2],
+                "status": agent.status,
+                "last_seen": agent.last_seen,
+                "capabilities": agent.capabilities[:8],
+                "doing": ": ".join(filter(None, (said.state, said.current_task))),
+                "guest": agent.guest,
+                **agent.window_facts(),
+            }
+        )
+    return found
+
+
+def _spaces(directory: Directory) -> list[Json]:
+    """Those that an agent of this node is in."""
+    joined = "id IN (SELECT space FROM space_presence WHERE node = '' GROUP BY 1 ORDER BY max(active_at) DESC LIMIT ?)"
+    return [
+        {
+            "space": posts.title(directory, log, None),
+            "home": directory.node_name(log.home),
+            "members": len(log.state.members),
+            "ended": log.ended,
+        }
+        for log in event_store.find(directory.db, Space, joined, MAX_LISTED)
+        if any(not party.node for party in log.state.members)
+    ]

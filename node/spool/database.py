@@ -1,0 +1,149 @@
+"""The SQLite file, and the only two ways into it: a snapshot to read, and a durable transaction to write.
+
+Writers take turns through a lock on a separate file. Checkpoints happen inside a commit or a close, so they take
+their turn too, which rules out the corruption that SQLite before 3.51.3 risks when one overlaps a write.
+Never open the spool's own file by other means: closing it would drop this process's SQLite locks.
+"""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from agent_comm.node.home import Home
+from agent_comm.node.locks import FairLock
+from agent_comm.node.settings import Settings
+from agent_comm.node.spool import doorbell, migrations
+from agent_comm.node.spool.reader import PRAGMAS, SpoolReader
+from agent_comm.node.spool.transaction import Row, Snapshot, Transaction
+
+__all__ = ["Row", "Snapshot", "Spool", "SpoolReader", "Transaction"]
+
+
+class Spool(SpoolReader):
+    """A node's database, created or migrated as it is opened. Threads may share it."""
+
+    def __init__(self, home: Home, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        super().__init__(home, settings, clock)
+        self.bells = home.beside_spool("-bells")
+        self.commit_seconds = 0.0
+        """A moving average of how long a commit takes."""
+        self.spare_bells = doorbell.Spares(self.bells)
+        self._ringer = doorbell.Ringer(self.bells)
+        self._writing = threading.Lock()
+        with self._errors, contextlib.ExitStack() as undo:
+            current = self._is_current()
+            self._lock = FairLock(home.beside_spool("-lock"))
+            undo.callback(self._lock.close)
+            if not current:
+                self._migrate()
+            self._writer = undo.enter_context(contextlib.closing(self._connect("rw", *PRAGMAS)))
+            self._writer.execute("PRAGMA busy_timeout = 0")
+            self._idle.append(self._open_reader())
+            undo.pop_all()
+
+    def close(self) -> None:
+        with self._writing:
+            if self._errors.closed:
+                return
+            # Only the very last connection checkpoints on closing, so going on without the lock is safe too.
+            self._lock.acquire(1)
+            super().close()
+            self._writer.close()
+            self._lock.close()
+            self._ringer.close()
+            self.spare_bells.close()
+
+    def doorbell(self, topic: str) -> doorbell.Doorbell:
+        return doorbell.Doorbell(self.bells, topic)
+
+    @contextlib.contextmanager
+    def write(self, *, blocking: bool = True) -> Iterator[Transaction]:
+        """A transaction: all of the block is on disk when it ends, and none of it if it raises.
+
+        Unless it is `blocking`, it raises Busy at once if another writer is at work.
+        """
+        writer = self._writer
+        with self._errors:
+            deadline = self._acquire_lock(self.settings.lock_seconds if blocking else 0)
+            transaction = None
+            try:
+                self._begin(deadline)
+                # Servers outlive upgrades, so the file may have moved on since it was opened.
+                self._check_version(writer)
+                yield (transaction := Transaction(writer, self.home, self.settings, self.clock(), self._caches))
+                transaction.flush()
+                began = time.monotonic()
+                writer.execute("COMMIT")
+                self.commit_seconds += (time.monotonic() - began - self.commit_seconds) / 4
+            finally:
+                try:
+                    writer.rollback()
+                    if transaction and transaction.after_rollback:
+                        self._run_after_rollback(transaction.after_rollback)
+                finally:
+                    self._release_lock()
+        if transaction.topics:
+            self._ringer.ring(transaction.topics)
+
+    def _begin(self, deadline: float) -> None:
+        """Starts the transaction. It retries, since a program such as the sqlite3 shell ignores our own lock."""
+        while True:
+            try:
+                self._writer.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                    raise
+            time.sleep(0.005)
+
+    def _run_after_rollback(self, statements: list[tuple[str, tuple[Any, ...]]]) -> None:
+        """Ignores its own failure, which must not hide the outcome of the transaction before it."""
+        with contextlib.suppress(sqlite3.OperationalError), self._writer:
+            self._writer.execute("BEGIN IMMEDIATE")
+            for sql, parameters in dict.fromkeys(statements):
+                self._writer.execute(sql, parameters)
+
+    def _acquire_lock(self, seconds: float) -> float:
+        deadline = time.monotonic() + seconds
+        if not self._writing.acquire(timeout=min(seconds, threading.TIMEOUT_MAX)):
+            raise self._errors.busy()
+        try:
+            if not self._lock.acquire(deadline - time.monotonic()):
+                raise self._errors.busy()
+        except BaseException:
+            self._writing.release()
+            raise
+        return deadline
+
+    def _release_lock(self) -> None:
+        try:
+            self._lock.release()
+        finally:
+            self._writing.release()
+
+    def _is_current(self) -> bool:
+        """Whether the file has the newest format. It opens it read-only, so that a refused file stays as it was."""
+        try:
+            with contextlib.closing(self._connect("ro")) as connection:
+                return self._version(connection) == migrations.VERSION
+        except sqlite3.OperationalError:
+            return False
+
+    def _migrate(self) -> None:
+        self._acquire_lock(self.settings.lock_seconds)
+        try:
+            with contextlib.suppress(FileExistsError):
+                os.close(os.open(self.home.spool, os.O_CREAT | os.O_EXCL, 0o600))
+            with contextlib.closing(self._connect("rw", *PRAGMAS)) as connection:
+                version = self._version(connection)
+                if connection.execute("PRAGMA journal_mode = WAL").fetchone()[0] != "wal":
+                    raise self._errors.error("spool_unusable", "is on a disk without shared memory. Use a local disk.")
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    migrations.apply(connection, version)
+        finally:
+            self._release_lock()

@@ -1,0 +1,270 @@
+"""`--agent auto`: a name for each window of an MCP client, on which its server and its hooks agree.
+
+They are separate processes that are told nothing of each other. What they share is the client's process above them,
+and the client's id for the conversation, which is called its thread here.
+
+The rules:
+- A resumed conversation gets its name back, unless another window is using it.
+- An automatic name belongs to one folder. A new window takes the lowest of its folder's names that is free.
+- A name that `rename` has changed goes to no new window.
+- A headless run gets a name that no window can have.
+"""
+
+import hashlib
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Literal
+
+from agent_comm.node import liveness, names
+from agent_comm.node.agents import name_history, registry
+from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
+from agent_comm.node.wake import policy
+
+# How long a name that a hook has taken is kept for the window's server
+_RESERVED_SECONDS = 30.0
+# One process of these clients serves several windows, so only the thread tells windows apart.
+_SHARED_PROCESS = ("codex", "copilot")
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    program: str
+    started_at: float = 0
+
+
+@dataclass(frozen=True)
+class Window:
+    client: str
+    folder: str
+    process: Process
+    thread: str = ""
+
+    @property
+    def shares_process(self) -> bool:
+        return self.client in _SHARED_PROCESS
+
+    @property
+    def key(self) -> str:
+        """The same for as long as the window is open, and different for any other."""
+        return f"{self.client}:{self.process.pid}:{self.thread if self.shares_process else ''}"
+
+
+def _base_name(window: Window, room: int) -> str:
+    client = names.derive(window.client, "agent")[:24]
+    return names.derive(f"{client}-{PurePath(window.folder).name}", "agent")[: names.MAX_LENGTH - room]
+
+
+def _auto_names(window: Window) -> Iterator[str]:
+    """CLIENT-FOLDER, CLIENT-FOLDER-2, ..."""
+    base = _base_name(window, 5)
+    return itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
+
+
+def headless_name(window: Window) -> str:
+    """CLIENT-FOLDER-run-ID. The id follows from the thread, so a run that resumes another has its name."""
+    return f"{_base_name(window, 13)}-run-{hashlib.sha256(window.thread.encode() or os.urandom(16)).hexdigest()[:8]}"
+
+
+def claim(spool: Spool, window: Window) -> liveness.Session:
+    """Registers the window's agent, for a process that stands for it while the window is open."""
+    with spool.write() as tx:
+        own = _own_row(tx, window)
+        # A server can have an outdated thread, so it never overrules the hooks.
+        return _hold(tx, _assign(tx, replace(window, thread=own["thread"] or window.thread) if own else window, own))
+
+
+def claim_headless(spool: Spool, window: Window, name: str) -> liveness.Session:
+    with spool.write() as tx:
+        _record(tx, name, window, "headless")
+        return _hold(tx, name)
+
+
+def _hold(tx: Transaction, name: str) -> liveness.Session:
+    tx.execute("UPDATE windows SET reserved_until = NULL WHERE agent = ?", name)
+    session = liveness.Session(tx.home, name)
+    try:
+        registry.ensure_registered(tx, name, implicit=False)
+    except BaseException:
+        session.close()
+        raise
+    return session
+
+
+def introduce(spool: Spool, window: Window, ancestors: Sequence[Process]) -> str:
+    """The window's name, for a hook that knows its thread. It is reserved if the server has not started yet."""
+    with spool.write() as tx:
+        own = _of_hook(tx, window.client, ancestors, [window.folder], window.thread)
+        # A process further up may be another window, from which this one was started.
+        if own and not window.shares_process and own["pid"] != window.process.pid:
+            own = own if own["folder"] == window.folder and own["thread"] in ("", window.thread) else None
+        own = own or _own_row(tx, window)
+        if own and not window.shares_process:
+            window = replace(window, process=Process(own["pid"], own["program"]))
+        elif own and own["folder"] != window.folder and not _was_renamed(tx, own["agent"]):
+            _vacate(tx, own["agent"])
+            own = None
+        name = _assign(tx, window, own)
+        if not liveness.is_live(tx.home, name):
+            tx.execute("UPDATE windows SET reserved_until = ? WHERE agent = ?", tx.now + _RESERVED_SECONDS, name)
+            registry.touch(tx, name)
+        return name
+
+
+def note_named(tx: Transaction, name: str, window: Window) -> None:
+    """Records the window that acts under `--agent NAME`. Of several, the latest to report counts."""
+    _record(tx, name, window, "named")
+
+
+def _assign(tx: Transaction, window: Window, own: Row | None) -> str:
+    """`own` is the row of the name that the window has now."""
+    if own is None:
+        name = _resumed_name(tx, window) or _vacant_name(tx, window)
+    else:
+        window = replace(window, folder=own["folder"])
+        name = (_resumed_name(tx, window) if window.thread != own["thread"] else None) or own["agent"]
+    stays = own is not None and own["agent"] == name
+    if own is not None and not stays:
+        _vacate(tx, own["agent"])
+    registry.ensure_registered(tx, name, implicit=False)
+    if name_history.begin(tx, name, window.client, window.thread, same_window=stays) or not stays:
+        policy.start_afresh(tx, name)
+    if not stays:
+        tx.execute("DELETE FROM windows WHERE agent = ?", name)
+    _record(tx, name, window, "auto")
+    return name
+
+
+def _vacate(tx: Transaction, name: str) -> None:
+    tx.execute("UPDATE windows SET pid = 0, thread = '', activity = NULL, reserved_until = NULL WHERE agent = ?", name)
+
+
+def _record(tx: Transaction, name: str, window: Window, kind: Literal["auto", "named", "headless"]) -> None:
+    tx.execute(
+        """INSERT INTO windows (agent, client, thread, pid, program, folder, claimed_at, kind)
+        VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (agent) DO UPDATE
+        SET client = ?2, thread = ?3, pid = ?4, program = ?5, folder = ?6, claimed_at = ?7, kind = ?8, closed = 0""",
+        *(name, window.client, window.thread, window.process.pid, window.process.program, window.folder, tx.now, kind),
+    )
+
+
+def row_of(db: Snapshot, name: str) -> Row | None:
+    return db.row("SELECT * FROM windows WHERE agent = ?", name)
+
+
+def closed_row(db: Snapshot, window: Window) -> Row | None:
+    return db.row("SELECT * FROM windows WHERE client = ? AND thread = ? AND closed", window.client, window.thread)
+
+
+def is_displaced(db: Snapshot, window: Window) -> bool:
+    """Whether this is a Codex thread that is finishing a turn after another window has taken its name."""
+    has_row = any(row["thread"] == window.thread for row in _rows(db, window.client))
+    return (
+        window.client == "codex" and not has_row and name_history.name_of(db, window.client, window.thread) is not None
+    )
+
+
+def is_held_by(row: Row | None, window: Window) -> bool:
+    """Whether this window is the one that last acted under the row's name."""
+    if row is None or row["client"] != window.client:
+        return False
+    if window.shares_process and window.thread:
+        return bool(row["thread"] == window.thread)
+    return bool(row["pid"] == window.process.pid)
+
+
+def _resumed_name(db: Snapshot, window: Window) -> str | None:
+    name = name_history.name_of(db, window.client, window.thread)
+    if name is None or (row := row_of(db, name)) is None:
+        return None
+    if row["folder"] != window.folder and not _was_renamed(db, name):
+        return None
+    return name if is_held_by(row, window) or not _is_in_use(db, name) else None
+
+
+def _vacant_name(db: Snapshot, window: Window) -> str:
+    def is_vacant(name: str) -> bool:
+        row = row_of(db, name)
+        return (row is None or row["folder"] == window.folder) and not (_was_renamed(db, name) or _is_in_use(db, name))
+
+    return next(filter(is_vacant, (registry.local_name(db, name) for name in _auto_names(window))))
+
+
+def _was_renamed(db: Snapshot, name: str) -> bool:
+    return db.row("SELECT 1 FROM aliases WHERE node = '' AND name = ?", name) is not None
+
+
+def _is_in_use(db: Snapshot, name: str) -> bool:
+    until = db.value("SELECT reserved_until FROM windows WHERE agent = ?", name)
+    return (until is not None and 0 < until - db.now <= _RESERVED_SECONDS) or liveness.is_live(db.home, name)
+
+
+def _rows(db: Snapshot, client: str) -> list[Row]:
+    return db.rows(
+        "SELECT * FROM windows WHERE client = ? AND kind = 'auto' AND pid != 0 ORDER BY claimed_at DESC, agent", client
+    )
+
+
+def _own_row(db: Snapshot, window: Window) -> Row | None:
+    """The name that this window's hooks have taken for its server, or that it had before its server restarted."""
+    process, rows = window.process, _rows(db, window.client)
+    # A process that started after the claim has only inherited the number.
+    ours = [row for row in rows if row["pid"] == process.pid and process.started_at <= row["claimed_at"]]
+    for row in rows:
+        is_reserved = row["reserved_until"] is not None and _is_in_use(db, row["agent"])
+        if window.thread and row["thread"] == window.thread and (is_reserved or row in ours):
+            return row
+    for row in ours:
+        if window.shares_process and (window.thread or row["thread"]):
+            # An older Codex tells its hooks the thread, and not its server.
+            matches = not (window.thread and row["thread"]) and _is_in_use(db, row["agent"])
+        else:
+            matches = not liveness.is_live(db.home, row["agent"])
+        if matches and row["folder"] == window.folder:
+            return row
+    return None
+
+
+def find(
+    spool: Spool, client: str, ancestors: Sequence[Process], folders: Sequence[str], thread: str, *, by_folder: bool
+) -> str | None:
+    """The agent of the window that ran a hook. In doubt it is None, since a wrong guess would take another's wake.
+
+    `ancestors` are the hook's, nearest first. `by_folder` is for a client whose hooks and servers have no parent in
+    common.
+    """
+    with spool.read() as db:
+        row = _of_hook(db, client, ancestors, folders, thread, by_folder)
+    return row["agent"] if row else None
+
+
+def _of_hook(
+    db: Snapshot,
+    client: str,
+    ancestors: Sequence[Process],
+    folders: Sequence[str],
+    thread: str,
+    by_folder: bool = False,
+) -> Row | None:
+    rows = _rows(db, client)
+    if client in _SHARED_PROCESS:
+        if own := next((row for row in rows if thread and row["thread"] == thread), None):
+            return own
+        rows = [row for row in rows if not row["thread"]]
+    rows = [row for row in rows if _is_in_use(db, row["agent"])]
+    found = _below(rows, ancestors) or (rows if by_folder else [])
+    if len(found) > 1:
+        found = [row for row in found if row["folder"] in folders]
+    return found[0] if len(found) == 1 else None
+
+
+def _below(rows: list[Row], ancestors: Sequence[Process]) -> list[Row]:
+    """The windows of the nearest client process. One client may have started another, which has no server."""
+    for process in ancestors:
+        own = [row for row in rows if row["pid"] == process.pid]
+        if own or any(row["program"] == process.program for row in rows):
+            return own
+    return []

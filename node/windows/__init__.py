@@ -1,1 +1,0 @@
-"""The windows of MCP clients: which name each acts under, and what each is doing."""

@@ -1,0 +1,93 @@
+"""What the parts of a running relay share."""
+
+import asyncio
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fastapi import FastAPI
+
+from agent_comm.node.federation import receiver
+from agent_comm.node.federation.protocol import Exchange
+from agent_comm.node.federation.sender import BATCH_BYTES
+from agent_comm.node.federation.wire import Sync, Verdicts
+from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.errors import Busy
+
+# A thread keeps a slow disk or another writer from holding up the relay. On a quick disk it costs more than it saves,
+# since two threads that both use SQLite hand over the interpreter at every row.
+_QUICK_COMMIT_SECONDS = 0.02
+# For a few milliseconds mail gives way to other writers, and a large batch for longer, which lets its readers keep up.
+_TRIES = 2
+_BYTES_A_TRY = 16 * 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    host: str
+    port: int
+    advertise: tuple[str, ...] = ()
+    hub: bool = False
+    listen: bool = True
+    nats: tuple[str, ...] = ()
+
+
+class Relay:
+    def __init__(self, spool: Spool, options: Options, port: int | None) -> None:
+        self.spool = spool
+        self.options = options
+        self.port = port
+        self.exchange = Exchange(spool)
+        self.app = FastAPI(title="agent-comm", openapi_url=None)
+        self.stopping = asyncio.Event()
+        self.hints: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        """Further URLs to try, by node and then by where they were learnt."""
+        self.chores_wanted = asyncio.Event()
+        self.counts: Counter[tuple[str, str]] = Counter()
+        """Since the start, by event and reason, for /metrics. Both are this program's own words, never a caller's."""
+        self._waiters: dict[asyncio.Future[None], Callable[[], bool]] = {}
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self.stir()
+
+    def refresh(self) -> None:
+        self.exchange.refresh()
+        self.stir()
+
+    def stir(self) -> None:
+        """Call it after any change that someone may be waiting for."""
+        for future, condition in self._waiters.items():
+            if not future.done() and condition():
+                future.set_result(None)
+        if self.exchange.courier.marks:
+            self.chores_wanted.set()
+
+    async def until(self, condition: Callable[[], bool], seconds: float | None = None) -> None:
+        """Returns once the condition holds or the time is up. The condition is cheap, and is tried at every stir."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    future = asyncio.get_running_loop().create_future()
+                    self._waiters[future] = condition
+                    try:
+                        await future
+                    finally:
+                        del self._waiters[future]
+
+    async def take_in(self, peer: str, sync: Sync) -> Verdicts:
+        if not (sync.records or sync.carried):
+            return self.exchange.take_in(peer, sync)
+        exchange, size = self.exchange, sum(len(carried.envelope) for carried in sync.carried)
+        try:
+            if sync.records or size > BATCH_BYTES or self.spool.commit_seconds > _QUICK_COMMIT_SECONDS:
+                return await asyncio.to_thread(exchange.take_in, peer, sync)
+            opened = receiver.Opened(self.spool, exchange.keys, exchange.roster, peer, sync.carried)
+            for _ in range(_TRIES + size // _BYTES_A_TRY):
+                with contextlib.suppress(Busy):
+                    return opened.store(blocking=False)
+                await asyncio.sleep(0.001)
+            return await asyncio.to_thread(opened.store)
+        finally:
+            exchange.refresh()

@@ -1,0 +1,1 @@
+"""The relay's HTTP server: sockets, limits, request bodies and errors."""

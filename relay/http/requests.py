@@ -1,0 +1,74 @@
+"""Reading a request's body within a limit, and noticing that its caller has gone."""
+
+import asyncio
+
+from starlette.requests import ClientDisconnect, Request
+
+from agent_comm.crypto.errors import Refused
+from agent_comm.node.agents import tokens
+from agent_comm.node.errors import AgentCommError, LimitExceeded
+from agent_comm.node.settings import Limits
+from agent_comm.node.spool.database import Spool
+
+# In a subject, and in the JSON around a message
+_OTHER_MARKS = 64 * 1024
+
+
+async def read(request: Request, limit: int, setting: str = "request_bytes") -> bytes:
+    """Counts the bytes as they come, whatever Content-Length says."""
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and (len(declared) > 18 or int(declared) > limit):
+        raise _too_large(limit, setting)
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise _too_large(limit, setting)
+        return bytes(body)
+    except ClientDisconnect:
+        raise Refused("The request was cut short.") from None
+    finally:
+        # An error's traceback can keep this frame until the next garbage collection.
+        body.clear()
+
+
+def _too_large(limit: int, setting: str) -> Refused:
+    return Refused(f"The request is more than {limit:,} bytes (limits.{setting}). Send less.", code="too_large")
+
+
+async def read_document(request: Request, limits: Limits) -> bytes:
+    """A body that will be parsed as JSON, and holds one message at most.
+
+    A few megabytes of `[],` take hundreds once parsed. Each such mark would be a byte of the message, so their count
+    alone can show that it is too large.
+    """
+    body = await read(request, limits.request_bytes)
+    most = limits.message_bytes + limits.metadata_bytes + _OTHER_MARKS
+    if len(body) > most and sum(map(body.count, (b"[", b"{", b","))) > most:
+        raise LimitExceeded(
+            f"The body and payload are more than {limits.message_bytes:,} bytes.",
+            "message_bytes",
+            "Send it in parts or send a path",
+        )
+    return body
+
+
+async def hang_up(request: Request) -> None:
+    """Returns when the caller disconnects. The body must have been read."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+def token_of(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").strip().partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+async def require(spool: Spool, request: Request, scope: tokens.Scope) -> None:
+    if not await asyncio.to_thread(tokens.opens, spool, token_of(request), scope):
+        raise AgentCommError(
+            'The token is missing, wrong or revoked. Send "Authorization: Bearer TOKEN", with one made on the '
+            f"relay's device by: agent-comm token create --scope {scope}",
+            code="unauthorized",
+        )

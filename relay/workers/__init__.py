@@ -1,0 +1,1 @@
+"""The relay's background loops. relay/daemon.py lists them."""

@@ -1,0 +1,57 @@
+"""Answering other nodes' queries about an agent's state. The agent itself is not involved."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node.agent_state import remote, shares
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.doorbell import Doorbell
+from agent_comm.relay.context import Relay
+from agent_comm.relay.tasks import retry_forever, running
+from agent_comm.transports import agent_state
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.asynccontextmanager
+async def service(relay: Relay) -> AsyncIterator[None]:
+    # The variable is its user's own. Whoever gets tools from this process, over HTTP, may read only what is shared.
+    os.environ.pop(shares.ROOT_VARIABLE, None)
+    with relay.spool.doorbell(remote.QUERY_BELL) as bell:
+        async with running(retry_forever(lambda: _watch(relay.spool, bell))):
+            yield
+
+
+async def _watch(spool: Spool, bell: Doorbell) -> None:
+    started: set[remote.Pending] = set()
+    async with running() as start:
+        while True:
+            waiting = remote.waiting(spool)
+            for pending in waiting:
+                if pending not in started:
+                    start(_answer(spool, pending))
+            started = set(waiting)
+            await bell.wait_async()
+
+
+async def _answer(spool: Spool, pending: remote.Pending) -> None:
+    result: Json | AgentCommError
+    try:
+        with spool.read() as db:
+            folder = pending.folder(db)
+        result = await agent_state.read(spool, folder, pending.query)
+    except AgentCommError as refusal:
+        result = refusal
+    except Exception:
+        # One agent's files must not stop everyone's mail.
+        log.exception("Could not read the state of %s", pending.agent)
+        result = AgentCommError("The owner's relay failed to read it. Its log has the cause.", code="internal")
+    try:
+        await asyncio.to_thread(remote.answer, spool, pending, result)
+    except AgentCommError as error:
+        log.warning("%s", error)

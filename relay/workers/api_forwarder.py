@@ -1,0 +1,56 @@
+"""Keeps mail moving to agents that were registered with another relay's URL."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import AsyncIterator
+
+from agent_comm.node.agentspool import forwarding
+from agent_comm.node.agentspool.forwarding import Lane
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.federation.peer import backoff
+from agent_comm.node.spool import doorbell
+from agent_comm.relay.context import Relay
+from agent_comm.relay.tasks import running
+from agent_comm.transports.http import api_forwarder
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.asynccontextmanager
+async def service(relay: Relay) -> AsyncIterator[None]:
+    stopped = threading.Event()
+    try:
+        async with running(_watch(relay, stopped)):
+            yield
+    finally:
+        stopped.set()
+
+
+async def _watch(relay: Relay, stopped: threading.Event) -> None:
+    """A lane has a thread of its own, so a relay that never answers holds up neither other work nor our exit."""
+    threads: dict[Lane, threading.Thread] = {}
+    with relay.spool.doorbell(doorbell.OUTBOUND) as bell:
+        while True:
+            threads = {lane: thread for lane, thread in threads.items() if thread.is_alive()}
+            with contextlib.suppress(AgentCommError):
+                for lane in set(forwarding.lanes(relay.spool)) - threads.keys():
+                    threads[lane] = threading.Thread(target=_drain, args=(relay, lane, stopped), daemon=True)
+                    threads[lane].start()
+            await bell.wait_async()
+
+
+def _drain(relay: Relay, lane: Lane, stopped: threading.Event) -> None:
+    failures, trouble = 0, ""
+    while not stopped.is_set():
+        try:
+            api_forwarder.work(relay.spool, lane, lambda: not stopped.is_set())
+            return
+        except AgentCommError as error:
+            if error.code == "closed":
+                return
+            if error.message != trouble:
+                log.warning("Mail from %s waits. %s", lane.sender, error)
+            trouble = error.message
+        stopped.wait(backoff(failures))
+        failures += 1

@@ -1,0 +1,193 @@
+"""Who may read, and what an asker gets, over the real protocol in memory."""
+
+import pytest
+
+from agent_comm import AgentCommError
+from agent_comm.node.agent_state import readers, remote, shares
+from agent_comm.node.agent_state.queries import FORGE, LEARNINGS, TICKS, Query
+from agent_comm.node.mail.routing import Target
+from agent_comm.node.mesh import events
+from support import refused
+from support.forge import FILES, Forge, tick
+
+
+@pytest.fixture
+def forge(tmp_path):
+    return Forge(tmp_path / "forge")
+
+
+@pytest.fixture
+def devices(network, forge):
+    desk, laptop = network.mesh("desk", "laptop")
+    shares.share(desk.spool, "Forge", str(forge.path))
+    return desk, laptop
+
+
+def post(device, owner, query=None, asker="", agent="forge"):
+    return remote.post(device.spool, Target(owner.id, agent), asker, query or Query.of(FORGE), 7)
+
+
+def serve(owner):
+    """What the relay's service does."""
+    for pending in remote.waiting(owner.spool):
+        with owner.spool.read() as db:
+            folder = pending.folder(db)
+        remote.answer(owner.spool, pending, readers.read(owner.spool, folder, pending.query))
+
+
+def ask(device, owner, *arguments, **options):
+    id = post(device, owner, *arguments, **options)
+    device.network.settle(2)
+    serve(owner)
+    device.network.settle(2)
+    return remote.outcome(device.spool, id)
+
+
+def last(device, owner, query=None, asker=""):
+    with device.spool.read() as db:
+        return remote.last_answer(db, Target(owner.id, "forge"), asker, query or Query.of(FORGE), "It sleeps.")
+
+
+def test_a_member_reads_a_shared_agent_and_nobody_gets_mail(devices):
+    desk, laptop = devices
+    assert ask(laptop, desk, Query.of(TICKS, 1))["ticks"] == [tick(30)]
+    assert [device.value("SELECT count(*) FROM messages") for device in devices] == [0, 0]
+    with refused("not_shared", "agent-comm state share other"):
+        ask(laptop, desk, agent="other")
+
+
+def test_a_guest_is_refused_unless_it_is_named(network, devices, forge):
+    desk, _ = devices
+    guest = network.add("rented", desk, guest=True)
+    network.settle()
+    with refused("not_shared"):
+        ask(guest, desk, asker="gus")
+    assert "guest" in shares.share(desk.spool, "forge", str(forge.path), ["gus@rented"])["warning"]
+    assert ask(guest, desk, asker="gus")["tick_count"] == 412
+
+
+def test_with_admits_only_those_named_here_as_elsewhere(devices, forge):
+    desk, laptop = devices
+
+    def admitted(*readers):
+        shares.share(desk.spool, "forge", str(forge.path), readers)
+        found = []
+        for node, place in ((laptop.id, "laptop"), ("", "desk")):
+            for agent in ("ana", "bob", "forge", ""):
+                try:
+                    with desk.spool.read() as db:
+                        shares.folder_of(db, "forge", shares.Asker(node, agent))
+                    found.append(f"{agent}@{place}")
+                except AgentCommError:
+                    pass
+        return found
+
+    assert admitted(" Ana@Laptop ") == ["ana@laptop", "forge@desk", "@desk"]
+    assert admitted("ana@laptop,bob@desk") == ["ana@laptop", "bob@desk", "forge@desk", "@desk"]
+    assert admitted("@laptop") == ["ana@laptop", "bob@laptop", "forge@laptop", "@laptop", "forge@desk", "@desk"]
+    assert len(admitted()) == 8
+
+
+def test_a_mistyped_reader_or_folder_leaves_the_share_as_it_was(devices, forge):
+    desk, _ = devices
+    before = shares.listing(desk.spool)
+    with refused("unknown_node", "laptop"):
+        shares.share(desk.spool, "forge", str(forge.path), ["ana@lapto"])
+    with refused("invalid_input"):
+        shares.share(desk.spool, "forge", str(forge.path), [""])
+    with refused("no_folder"):
+        shares.share(desk.spool, "forge", str(forge.path / "nothing"))
+    assert shares.listing(desk.spool) == before
+
+
+def test_the_last_answer_has_its_age_and_belongs_to_its_asker_alone(network, devices):
+    desk, laptop = devices
+    fresh = ask(laptop, desk, Query.of(TICKS, 5), "ana")
+    network.clock.advance(600)
+    stale = last(laptop, desk, Query.of(TICKS, 5), "ana")
+    assert stale == fresh | {"stale": True, "age_seconds": 604, "stale_reason": "It sleeps."}
+    assert last(laptop, desk, Query.of(TICKS, 2), "ana")["ticks"] == [tick(29), tick(30)]
+    assert last(laptop, desk, Query.of(TICKS, 50), "ana")["count"] == 5
+    other = last(laptop, desk, Query.of(TICKS, 5), "bob")
+    assert (other["error"], other["cause"], other["ticks"]) == ("tick_log_unreadable", "unreachable", [])
+
+
+def test_an_envelope_does_not_replace_the_last_answer_and_old_ones_are_dropped(network, devices, forge):
+    desk, laptop = devices
+    ask(laptop, desk)
+    ask(laptop, desk)
+    network.clock.advance(600)
+    forge.write(FILES[FORGE], "{")
+    assert ask(laptop, desk)["cause"] == "damaged"
+    assert last(laptop, desk)["tick_count"] == 412
+    assert laptop.value("SELECT count(*) FROM state_asks") == 2
+
+
+def test_a_refusal_ends_the_stale_answers_too(devices):
+    desk, laptop = devices
+    ask(laptop, desk, Query.of(LEARNINGS))
+    assert [shares.unshare(desk.spool, "FORGE")["removed"] for _ in range(2)] == [True, False]
+    with refused("not_shared"):
+        ask(laptop, desk)
+    assert last(laptop, desk, Query.of(LEARNINGS))["learnings"] == []
+
+
+def test_a_share_that_ends_during_the_read_gives_nothing_away(network, devices):
+    desk, laptop = devices
+    id = post(laptop, desk)
+    network.settle(2)
+    (pending,) = remote.waiting(desk.spool)
+    shares.unshare(desk.spool, "forge")
+    remote.answer(desk.spool, pending, {"observed_at": "now"})
+    network.settle(2)
+    with refused("not_shared"):
+        remote.outcome(laptop.spool, id)
+
+
+def test_a_query_passes_through_a_hub_and_one_that_waited_there_is_dropped(network, devices):
+    desk, laptop = devices
+    hub = network.add("hub", desk, hub=True)
+    network.settle()
+    network.partition([desk], [laptop])
+    network.settle(6)
+    assert ask(laptop, desk)["tick_count"] == 412
+    desk.stop()
+    post(laptop, desk)
+    network.settle(2)
+    assert hub.value("SELECT count(*) FROM held WHERE destination = ?", desk.id)
+    network.clock.advance(10)
+    desk.start()
+    network.settle()
+    assert remote.waiting(desk.spool) == []
+
+
+def test_only_the_node_that_was_asked_can_answer_and_only_in_the_right_shape(network, devices):
+    desk, laptop = devices
+    third = network.add("third", desk)
+    network.settle()
+    id = post(laptop, desk, Query.of(TICKS))
+    for device, result in ((third, {"ticks": []}), (desk, {"ticks": [7]}), (desk, {})):
+        with device.spool.write() as tx:
+            events.post(tx, laptop.id, remote.ANSWER, {"query": id, "result": {"observed_at": "now", **result}})
+    network.settle(2)
+    assert remote.outcome(laptop.spool, id) is None
+
+
+def test_a_flood_of_queries_is_turned_away(network, devices):
+    desk, laptop = devices
+    ids = [post(laptop, desk) for _ in range(33)]
+    network.settle(2)
+    assert len(remote.waiting(desk.spool)) == 32
+    with refused("busy"):
+        remote.outcome(laptop.spool, ids[-1])
+
+
+def test_a_node_that_does_not_know_queries_says_so(network, devices):
+    desk, laptop = devices
+    id = post(laptop, desk)
+    with laptop.spool.write() as tx:
+        events.handlers()[remote.QUERY].answered(
+            tx, events.Outcome(desk.id, id, None, events.UNSUPPORTED, "Upgrade it.")
+        )
+    with refused("unsupported", "Upgrade"):
+        remote.outcome(laptop.spool, id)

@@ -1,0 +1,49 @@
+import pytest
+
+from agent_comm.node.agents import tokens
+from support import refused
+
+
+def test_a_token_opens_its_own_scope_and_no_other(node):
+    def opened(token):
+        scopes = [scope for scope in ("dashboard", "metrics") if tokens.opens(node.spool, token, scope)]
+        return scopes + ["mcp"] * bool(tokens.admit(node.spool, token))
+
+    made = {scope: node.json("token", "create", "--scope", scope) for scope in ("dashboard", "metrics")}
+    made["mcp"] = node.json("token", "create", "metrics")
+    assert {scope: opened(one["token"]) for scope, one in made.items()} == {scope: [scope] for scope in made}
+    assert [one.get("scope") for one in node.json("token", "list")["tokens"]] == ["dashboard", "metrics", None]
+    assert "/dashboard" in node.cli("token", "list").out
+    for which, scope in (("metrics", "mcp"), ("/metrics", "metrics"), (made["dashboard"]["token"], "dashboard")):
+        assert [one["id"] for one in node.json("token", "revoke", which)["tokens"]] == [made[scope]["id"]]
+        assert opened(made[scope]["token"]) == []
+
+
+@pytest.mark.parametrize("arguments", ["", "ana --scope metrics", "--scope metrics --toolsets comm", "--scope all"])
+def test_a_token_is_for_an_agent_or_a_scope(node, arguments):
+    assert node.cli("token", "create", *arguments.split()).code == 2
+    assert node.json("token", "list")["count"] == 0
+
+
+def test_a_link_opens_nothing_itself_and_buys_one_visit(spool):
+    link, _ = tokens.create_link(spool)
+    assert not tokens.opens(spool, link, "dashboard") and tokens.admit(spool, link) is None
+    assert tokens.opens(spool, tokens.redeem(spool, link), "dashboard")
+    with refused("unauthorized", "works once"):
+        tokens.redeem(spool, link)
+
+
+def test_links_and_idle_visits_lapse_and_a_persons_token_does_not(spool, clock):
+    made = tokens.create_scoped(spool, "dashboard")["token"]
+    late, busy, idle = (tokens.create_link(spool)[0] for _ in range(3))
+    busy, idle = tokens.redeem(spool, busy), tokens.redeem(spool, idle)
+    clock.advance(tokens.LINK_SECONDS + 1)
+    with refused("unauthorized"):
+        tokens.redeem(spool, late)
+    for _ in range(2):
+        clock.advance(tokens.VISIT_IDLE_SECONDS * 0.6)
+        assert tokens.opens(spool, busy, "dashboard")
+    assert not tokens.opens(spool, idle, "dashboard") and tokens.listed(spool)["count"] == 2
+    for token in (busy, made):
+        tokens.end_visit(spool, token)
+    assert not tokens.opens(spool, busy, "dashboard") and tokens.redeem(spool, made) == made

@@ -1,0 +1,393 @@
+"""Five nodes, the real protocol code, and a network that does its worst. `pytest --seeds N` runs more seeds."""
+
+import contextlib
+import random
+import shutil
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+
+from agent_comm.node.mail import dead_letters, inbox
+from agent_comm.node.mesh import identity
+from support.broker import MemoryCluster
+from support.network import Device, Network
+
+NAMES = ("hub", "laptop", "desk", "server", "pi")
+SEEDS_PER_TEST = 10
+STEPS = 260
+SHORT_TTL_HOURS = 0.01
+
+# The ground truth: every status that a delivery has had in its inbox, and every envelope that the hub has held.
+WITNESS = (
+    "CREATE TABLE witnessed (subject TEXT, fact TEXT)",
+    *(
+        f"""CREATE TRIGGER witness_{event} AFTER {event} ON deliveries WHEN new.node = '' BEGIN
+        INSERT INTO witnessed SELECT id, new.status FROM messages WHERE seq = new.message; END"""
+        for event in ("insert", "update")
+    ),
+    """CREATE TRIGGER witness_held AFTER INSERT ON held BEGIN
+    INSERT INTO witnessed VALUES (new.origin, new.destination); END""",
+)
+
+
+def pytest_generate_tests(metafunc):
+    if "seeds" in metafunc.fixturenames:
+        count = metafunc.config.getoption("seeds")
+        ranges = [range(first, min(first + SEEDS_PER_TEST, count)) for first in range(0, count, SEEDS_PER_TEST)]
+        metafunc.parametrize("seeds", ranges, ids=[f"{seeds[0]}-{seeds[-1]}" for seeds in ranges])
+
+
+@pytest.fixture(scope="module")
+def homes(tmp_path_factory):
+    """A mesh that each seed starts from a copy of."""
+    folder = tmp_path_factory.mktemp("homes")
+    with contextlib.closing(Network(folder)) as network:
+        hub = network.add(NAMES[0], hub=True)
+        for name in NAMES[1:]:
+            network.add(name, hub)
+        for device in network.devices:
+            device.register("agent")
+            with device.spool.write() as tx:
+                for statement in WITNESS:
+                    tx.execute(statement)
+        network.settle()
+    return folder
+
+
+@dataclass
+class Letter:
+    id: str
+    body: str
+    sender: Device
+    recipient: Device
+    ttl_hours: float
+    sent_at: float
+    latest: float = 0
+    """The latest time that its sender's clock has shown since it was sent or retried."""
+
+
+@dataclass
+class Call:
+    steps: object
+    request: object
+    response: object = None
+
+
+class Simulation:
+    def __init__(self, folder, seed, tally):
+        random.seed(seed)
+        self.random = random.Random(seed)
+        self.tally = tally
+        self.network = Network(folder)
+        self.devices = self.network.devices = [Device(self.network, name, name == "hub") for name in NAMES]
+        self.ids = {device: device.id for device in self.devices}
+        self.calls = {}
+        self.strays = []
+        self.letters = {}
+        self.handed = Counter()
+        self.acked = set()
+        for device in self.devices:
+            device.start()
+
+    def actions(self):
+        return {
+            self.advance_call: 90,
+            self.start_call: 45,
+            self.send: 10,
+            self.read: 9,
+            self.pass_time: 12,
+            self.deliver_stray: 4,
+            self.crash_or_return: 3,
+            self.repartition: 2,
+            self.jump_clock: 1.5,
+            self.retry: 2,
+            self.rotate: 0.5,
+        }
+
+    def run(self):
+        actions = self.actions()
+        self.repartition()
+        for step in range(STEPS):
+            self.random.choices(list(actions), list(actions.values()))[0]()
+            self.note_the_time()
+            if step % 10 == 0:
+                self.check_that_no_status_is_false()
+        self.recover()
+        self.note_the_time()
+        self.check_that_no_status_is_false()
+        self.check_the_end()
+
+    def note_the_time(self):
+        for letter in self.letters.values():
+            letter.latest = max(letter.latest, letter.sender.spool.clock())
+
+    def pick(self, *, running=False):
+        return self.random.choice([d for d in self.devices if d.exchange or not running] or [None])
+
+    # The network
+
+    def start_call(self):
+        writers = [letter.sender for letter in list(self.letters.values())[-3:] if letter.sender.exchange]
+        if (device := self.random.choice([self.pick(running=True), self.pick(running=True), *writers])) is None:
+            return
+        device.exchange.refresh()
+        peers = [self.ids[other] for other in self.devices if other is not device]
+        eager = [peer for peer in peers if device.exchange.has_news(peer)]
+        lane = "give" if eager and self.random.random() < 0.6 else "take"
+        peer = self.random.choice(eager if lane == "give" else [*peers, peers[0]])
+        if (device, peer, lane) not in self.calls:
+            steps = device.call(peer, lane)
+            self.calls[device, peer, lane] = Call(steps, next(steps))
+
+    def advance_call(self):
+        """Calls advance in any order, half a round trip at a time."""
+        if not self.calls:
+            return
+        key = self.random.choice(list(self.calls))
+        call, lost = self.calls[key], self.random.random() < 0.07
+        if call.response is None:
+            if self.random.random() < 0.1:
+                self.strays.append((*key[:2], call.request))
+            call.response = None if lost else self.network.deliver(*key[:2], call.request)
+            if call.response is not None:
+                if self.random.random() < 0.5:
+                    return
+                lost = self.random.random() < 0.07
+        self.tally["lost"] += lost
+        try:
+            call.request, call.response = call.steps.send(None if lost else call.response), None
+        except StopIteration:
+            del self.calls[key]
+            # A relay writes its marks soon after an exchange, unless it is killed first.
+            if key[0].exchange.courier.marks and self.random.random() < 0.7:
+                key[0].tick()
+
+    def deliver_stray(self):
+        """A copy of an old request arrives: a repeat, or the first sight of one that was given up."""
+        if self.strays:
+            response = self.network.deliver(*self.strays.pop(self.random.randrange(len(self.strays))))
+            self.tally["stray"] += response is not None
+
+    def repartition(self):
+        share = self.random.choice([0, 0.3, 0.9])
+        pairs = [(a, b) for a in self.devices for b in self.devices]
+        self.network.blocked = {(a, b) for a, b in pairs if self.random.random() < share / (8 if a.hub or b.hub else 1)}
+
+    def crash_or_return(self):
+        stopped = [device for device in self.devices if device.exchange is None]
+        if stopped and self.random.random() < 0.7:
+            stopped[0].start()
+        elif device := self.pick(running=True):
+            self.calls = {key: call for key, call in self.calls.items() if key[0] is not device}
+            device.stop()
+            self.tally["crash"] += 1
+
+    def pass_time(self):
+        self.network.clock.advance(self.random.choice([0.2, 1, 4, 25]))
+        for device in self.devices:
+            if device.exchange and self.random.random() < 0.5:
+                device.tick()
+
+    def jump_clock(self):
+        self.pick().skew += self.random.choice([-86400, -61, 61, 86400])
+
+    def rotate(self):
+        identity.rotate_key(self.pick().spool)
+
+    # The agents
+
+    def send(self):
+        sender, recipient = self.random.sample(self.devices, 2)
+        ttl, body = self.random.choice([720, 720, SHORT_TTL_HOURS]), f"letter {len(self.letters)}"
+        id = sender.send("agent", f"agent@{recipient.name}", body, ttl_hours=ttl)
+        self.letters[id] = Letter(id, body, sender, recipient, ttl, sender.spool.clock())
+
+    def read(self, device=None, faithful=False):
+        device = device or self.pick()
+        for message in device.poll("agent", lease_seconds=20):
+            if message.notice:
+                device.ack("agent", message.id)
+                continue
+            letter = self.letters[message.id]
+            assert (message.body, message.from_agent, device) == (
+                letter.body,
+                f"agent@{letter.sender.name}",
+                letter.recipient,
+            )
+            assert message.id not in self.acked, "handed out again after its ack"
+            self.handed[message.id] += 1
+            assert message.attempt == self.handed[message.id], "handed out from a second copy"
+            fate = "ack" if faithful else self.random.choice(["ack", "ack", "nack", "nack thrice", "forget"])
+            if fate == "ack":
+                device.ack("agent", message.id)
+                self.acked.add(message.id)
+            elif fate != "forget":
+                inbox.nack(device.spool, "agent", message.id, "not now")
+                if fate == "nack thrice":
+                    self.read(device)
+
+    def retry(self):
+        for letter in self.letters.values():
+            device = self.random.choice([letter.sender, letter.recipient])
+            if self.status(device, letter) in ("failed", "expired", "unconfirmed"):
+                dead_letters.retry(device.spool, letter.id)
+                if device is letter.sender:
+                    letter.sent_at, letter.latest = device.spool.clock(), 0
+                self.tally["retry"] += 1
+                return
+
+    # The checks
+
+    @staticmethod
+    def status(device, letter):
+        return device.value("SELECT status FROM deliveries JOIN messages m ON seq = message WHERE m.id = ?", letter.id)
+
+    @staticmethod
+    def witnessed(device, subject, fact):
+        return device.value("SELECT count(*) FROM witnessed WHERE subject = ? AND fact = ?", subject, fact)
+
+    def was_held(self, origin, destination):
+        return self.witnessed(self.devices[0], origin, destination)
+
+    def check_that_no_status_is_false(self):
+        for letter in self.letters.values():
+            status = self.status(letter.sender, letter)
+            self.tally[status] += 1
+            if status == "acked":
+                assert letter.id in self.acked
+            elif status in ("queued", "failed", "expired"):
+                assert self.witnessed(letter.recipient, letter.id, status), f"the destination never said {status}"
+            elif status == "relayed":
+                assert self.was_held(self.ids[letter.sender], self.ids[letter.recipient])
+            elif status == "unconfirmed":
+                assert letter.latest >= letter.sent_at + letter.ttl_hours * 3600
+            else:
+                assert status == "outbound"
+
+    def recover(self):
+        """The faults end. Calls in progress time out, and everyone reads their mail."""
+        self.network.heal()
+        for call in self.calls.values():
+            with contextlib.suppress(StopIteration):
+                call.steps.send(None)
+        for device in self.devices:
+            if device.exchange is None:
+                device.start()
+        # The long waits let a clock that was set back catch up with its leases and its questions.
+        for seconds in (61, 61, 61, 200, 1000, 86400, 2 * 86400, 4 * 86400, 61, 61, 61):
+            self.network.settle(1, seconds)
+            for device in self.devices:
+                self.read(device, faithful=True)
+            if self.all_have_ended():
+                return
+
+    def all_have_ended(self):
+        return all(
+            self.status(x.sender, x) == self.status(x.recipient, x) not in ("queued", "leased")
+            for x in self.letters.values()
+        )
+
+    def check_the_end(self):
+        for letter in self.letters.values():
+            copies = letter.recipient.value(
+                "SELECT count(*) FROM deliveries JOIN messages ON seq = message WHERE body = ?", letter.body
+            )
+            assert copies == 1, f"{letter} is in its inbox {copies} times"
+            status = letter.sender.status(letter.id)
+            assert status == letter.recipient.status(letter.id), letter
+            assert status in (("acked", "failed") if letter.ttl_hours > 1 else ("acked", "failed", "expired")), letter
+            if status != "acked":
+                assert letter.sender.value("SELECT count(*) FROM messages WHERE notice AND reply_to = ?", letter.id)
+
+
+class SimulationWithNats(Simulation):
+    """Few direct calls get through, and in the end none: all hangs on a stream that loses data and is fed junk."""
+
+    def __init__(self, folder, seed, tally):
+        super().__init__(folder, seed, tally)
+        self.cluster = MemoryCluster(self.network, self.random)
+        self.cluster.settle()
+        self.cluster.flakiness = 0.03
+
+    def actions(self):
+        return super().actions() | {self.advance_call: 15, self.start_call: 8, self.use_cluster: 70, self.harm: 5}
+
+    def repartition(self):
+        share = self.random.choice([0.7, 1])
+        self.network.blocked = {(a, b) for a in self.devices for b in self.devices if self.random.random() < share}
+
+    def use_cluster(self):
+        if device := self.pick(running=True):
+            member = self.cluster.member(device)
+            for step in self.random.sample(member.steps, 5):
+                member.do(step)
+
+    def harm(self):
+        harm = self.random.choice(["wipe", "cut_short", "drop_oldest", "replay", "spoil"])
+        getattr(self.cluster, harm)()
+        self.tally[harm] += 1
+        if harm == "wipe" and (device := self.pick(running=True)):
+            member, flakiness, self.cluster.flakiness = self.cluster.member(device), self.cluster.flakiness, 0
+            member.do(member.check, member.check)
+            assert not device.value("SELECT count(*) FROM relayed WHERE hub = 'NATS'"), "the wipe went unnoticed"
+            self.cluster.flakiness = flakiness
+
+    def was_held(self, origin, destination):
+        return (origin, destination) in self.cluster.ever_held or super().was_held(origin, destination)
+
+    def recover(self):
+        """Within minutes, so that no hourly repeat can make up for a loss that went unnoticed."""
+        self.network.partition(*([device] for device in self.devices))
+        for call in self.calls.values():
+            with contextlib.suppress(StopIteration):
+                call.steps.send(None)
+        self.cluster.flakiness = 0
+        for device in self.devices:
+            if device.exchange is None:
+                device.start()
+        for _ in range(12):
+            self.cluster.settle(2, 9)
+            for device in self.devices:
+                self.read(device, faithful=True)
+            if not any(self.status(x.sender, x) in ("outbound", "relayed") for x in self.letters.values()):
+                break
+        else:
+            raise AssertionError("mail is still in transit")
+        for seconds in (9, 61, 61, 200, 1000, 86400, 2 * 86400, 4 * 86400, 61, 61, 61):
+            self.network.clock.advance(seconds)
+            self.cluster.settle(3)
+            for device in self.devices:
+                self.read(device, faithful=True)
+            if self.all_have_ended():
+                return
+
+
+def simulate(kind, homes, tmp_path, seeds):
+    tally = Counter()
+    for seed in seeds:
+        folder = shutil.copytree(homes, tmp_path / str(seed))
+        simulation = kind(folder, seed, tally)
+        try:
+            simulation.run()
+        except BaseException as error:
+            error.add_note(f"seed {seed}")
+            raise
+        finally:
+            simulation.network.close()
+        shutil.rmtree(folder)
+    print(dict(tally))
+    return tally
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_the_same_holds_through_a_nats_stream_that_loses_data(homes, tmp_path, request):
+    tally = simulate(SimulationWithNats, homes, tmp_path, range(max(request.config.getoption("seeds") // 10, 5)))
+    assert all(tally[what] for what in ("wipe", "cut_short", "drop_oldest", "replay", "relayed", "acked")), tally
+
+
+def test_no_message_is_lost_or_doubled_and_no_status_is_false(homes, tmp_path, seeds):
+    tally = simulate(Simulation, homes, tmp_path, seeds)
+    if len(seeds) == SEEDS_PER_TEST:
+        assert all(tally[what] for what in ("lost", "stray", "crash", "outbound", "relayed", "queued", "acked")), tally

@@ -1,0 +1,84 @@
+import pytest
+
+from agent_comm.node.agents import registry
+from agent_comm.node.mail import dead_letters, inbox, retention, send, status, threads
+from agent_comm.node.mail.messages import Draft
+from agent_comm.node.monitor import change_scan
+from agent_comm.node.monitor.overview import MAX_LISTED, Overview
+
+
+@pytest.fixture(autouse=True)
+def no_rest(monkeypatch):
+    monkeypatch.setattr(change_scan, "REST", 0)
+
+
+def test_new_mail_is_listed_at_once_while_the_counting_rests(spool, monkeypatch):
+    monkeypatch.setattr(change_scan, "REST", 1e9)
+    monkeypatch.setattr(change_scan, "MAX_REST_SECONDS", 1e9)
+    overview = Overview(spool)
+    overview.look()
+    send.send(spool, "ana", Draft("ana", "news"))
+    view = overview.look()
+    assert (view["conversations"][0]["body"], view["totals"]["waiting"]) == ("news", 0)
+
+
+def test_the_running_counts_stay_those_of_a_full_count(spool, clock):
+    registry.register(spool, "bob")
+    overview = Overview(spool)
+
+    def totals():
+        view, counted = overview.look(), status.spool_stats(spool)["deliveries"]
+        assert view == Overview(spool).look()
+        found = tuple(view["totals"][kind] for kind in ("waiting", "leased", "failed"))
+        assert found == (counted["queued"], counted["leased"], counted["expired"])
+        failed = [d["message_id"] for d in dead_letters.failed(spool)["deliveries"]]
+        assert [message["id"] for message in view["failed"]] == failed[:MAX_LISTED]
+        return found
+
+    assert totals() == (0, 0, 0)
+    send.send_many(spool, "ana", [Draft("bob", "brief", ttl_hours=1)] * 60)
+    send.send_many(spool, "ana", [Draft("bob", "lasting", ttl_hours=99)] * change_scan.BLOCK)
+    assert totals() == (1084, 0, 0)
+    leased = inbox.poll(spool, "bob", 3)
+    assert totals() == (1081, 3, 0)
+    inbox.ack(spool, "bob", [message.id for message in leased])
+    assert totals() == (1081, 0, 0)
+    clock.advance(7200)
+    status.spool_stats(spool)
+    # Each expiry leaves a notice for ana.
+    assert totals() == (1081, 0, 57)
+    retention.cleanup(spool)
+    assert totals() == (1081, 0, 0)
+    assert [(queue["name"], queue["waiting"]) for queue in overview.look()["queues"]] == [("bob", 1024), ("ana", 57)]
+
+
+def test_traffic_is_told_apart_by_its_way_and_leaves_each_plot_in_time(network):
+    laptop, desk = network.mesh("laptop", "desk")
+    overview = Overview(laptop.spool)
+    for _ in range(3):
+        laptop.send("ana", "bob@desk")
+    for _ in range(2):
+        desk.send("bob", "ana@laptop")
+    laptop.send("ana", "ana")
+    assert overview.look()["totals"]["transit"] == 3
+
+    def plots():
+        return [[sum(plot[way]) for way in ("out", "in", "local")] for plot in overview.look()["traffic"]]
+
+    network.settle()
+    assert plots() == [[3, 2, 1]] * 3
+    assert {"name": "desk", "inbox": False, "unread": 3} in overview.look()["queues"]
+    network.settle(rounds=1, seconds=600)
+    assert plots() == [[0, 0, 0], [3, 2, 1], [3, 2, 1]]
+
+
+def test_a_long_conversation_is_read_in_pages_that_leave_nothing_out(spool):
+    drafts = [Draft("ana", f"{n}", subject=None if n else "First", conversation_id="c") for n in range(70)]
+    send.send_many(spool, "ana", drafts)
+    (listed,) = Overview(spool).look()["conversations"]
+    assert (listed["subject"], listed["body"], listed["count"]) == ("First", "69", 70)
+    pages = [threads.page(spool, "c")]
+    while pages[0]["earlier"]:
+        pages.insert(0, threads.page(spool, "c", pages[0]["earlier"]))
+    assert [message["body"] for page in pages for message in page["messages"]] == [draft.body for draft in drafts]
+    assert [page["later"] for page in pages] == [True, True, False]

@@ -1,0 +1,57 @@
+"""What a release stored opens whole. Each file in homes/ is two throw-away nodes, frozen in the middle of a job."""
+
+import json
+
+import pytest
+
+import freeze
+from agent_comm.node.agents import secrets, tokens
+from agent_comm.node.mail import signals, trust_admin
+from agent_comm.node.spool import migrations
+from agent_comm.team import Handoffs, Spaces
+from support.frozen import HOMES, thaw
+
+
+def test_the_current_format_has_a_frozen_home():
+    assert (HOMES / f"format-{migrations.VERSION}.json").exists(), "Make it: python tests/freeze.py home"
+
+
+def test_a_home_frozen_now_carries_on_and_is_never_overwritten(network, tmp_path):
+    path = tmp_path / "frozen.json"
+    freeze.main(["home", "--to", str(path)])
+    first = path.read_bytes()
+    with pytest.raises(SystemExit, match="never changes"):
+        freeze.main(["home", "--to", str(path)])
+    assert path.read_bytes() == first
+    test_a_frozen_pair_of_nodes_carries_on(network, path)
+
+
+@pytest.mark.parametrize("path", sorted(HOMES.glob("*.json")), ids=lambda path: path.stem)
+def test_a_frozen_pair_of_nodes_carries_on(network, path):
+    frozen = json.loads(path.read_text(encoding="utf-8"))
+    network.clock.now = frozen["now"]
+    laptop, desk = (thaw(network, name, node) for name, node in frozen["nodes"].items())
+    laptop.start()
+    desk.start()
+    ids = ["acked", "failed", "leased", "queued", "outbound"]
+    assert [laptop.status(id) for id in ids] == ["acked", "failed", "queued", "queued", "outbound"]
+    options = {"subject": "Hello", "priority": "high", "payload_data": {"n": 1}, "status": "building"}
+    assert laptop.send("ana", "bob", "Grüße 🌊", idempotency_key="k", **options) == "queued"
+
+    network.settle()
+    first, second = desk.poll("robert")
+    assert (first.frame, second.body) == (
+        "⏦⏦⏦ from ana@laptop ▶ to Robert · high ⟡ building · Hello\nGrüße 🌊",
+        "outbound",
+    )
+    desk.ack("bob", *ids)
+    Handoffs(desk.spool, "bob").submit(frozen["handoff"])
+    network.settle()
+    assert {laptop.status(id) for id in ids} == {"acked"}
+    assert Handoffs(laptop.spool, "ana").approve(frozen["handoff"])["state"] == "closed"
+    assert [m["address"] for m in Spaces(laptop.spool, "ana").members("tides")] == ["ana@laptop", "Robert@desk"]
+    assert trust_admin.show(laptop.spool, "robert")["tier"] == 4
+    assert signals.send(laptop.spool, frozen["signal_token"], {"body": "ping"}).to == "ana"
+    assert tokens.admit(laptop.spool, frozen["mcp_token"]).agent == "ana"
+    with laptop.spool.read() as db:
+        assert [secret.key.hex() for secret in secrets.valid(db, "ana")] == [frozen["secret_hex"]]

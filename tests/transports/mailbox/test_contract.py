@@ -1,0 +1,177 @@
+"""What holds for every transport, seen through the Client that uses it."""
+
+import contextlib
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from agent_comm import AgentCommError, Client
+from agent_comm.node.agents import secrets
+from support import refused, wait_until
+from support.api import shared_relay
+
+
+@pytest.fixture(scope="module")
+def relay(tmp_path_factory):
+    with shared_relay(tmp_path_factory) as node:
+        yield node
+
+
+@pytest.fixture(params=["sqlite", "file", "http"])
+def make(request, tmp_path, monkeypatch):
+    def client(name):
+        name = f"{name}-{uuid.uuid4().hex[:6]}"
+        if request.param != "http":
+            monkeypatch.setenv("AGENT_COMM_TRANSPORT", request.param)
+            return stack.enter_context(Client(name, tmp_path))
+        node = request.getfixturevalue("relay")
+        secret = secrets.generate(node.spool, name)["secret_hex"]
+        return stack.enter_context(Client(name, relay_url=node.url, secret=secret))
+
+    with contextlib.ExitStack() as stack:
+        yield client
+
+
+@pytest.fixture
+def ana(make):
+    return make("Ana")
+
+
+@pytest.fixture
+def bob(make):
+    return make("Бob")
+
+
+def test_a_message_arrives_whole_and_its_status_follows_it(ana, bob):
+    body, data = 'Smörgås "a" \\ b\r\n潮 🌊\n', {"n": [1, 2.5, None], "é": {}}
+    id = ana.send(bob.name, body, subject="Hi", priority="FLASH", payload_type="task_result", payload_data=data)
+    assert ana.status(id)["status"] == "queued"
+    (m,) = bob.poll()
+    assert (m.id, m.from_agent, m.to_agent, m.subject, m.body) == (id, ana.name, bob.name, "Hi", body)
+    assert (m.priority, m.payload_type, m.payload_data) == ("urgent", "task_result", data)
+    assert (m.conversation_id, m.reply_to, m.attempt, m.ttl_hours, m.metadata) == (id, None, 1, 24, {})
+    assert (ana.status(id)["status"], bob.poll()) == ("leased", [])
+    bob.ack(id)
+    (delivery,) = ana.status(id)["deliveries"]
+    assert (delivery["recipient_agent_id"], delivery["status"], delivery["attempt"]) == (bob.name, "acked", 1)
+
+
+def test_mail_comes_by_priority_then_in_order_and_within_the_limit(ana, bob):
+    for number, priority in enumerate(["low", "normal", "urgent", "normal", "normal"]):
+        ana.send(bob.name, str(number), priority=priority)
+    assert [m.body for m in bob.poll(limit=3)] == ["2", "1", "3"]
+    assert [m.body for m in bob.poll()] == ["4", "0"]
+
+
+def test_a_second_ack_succeeds_and_a_nack_revives_nothing(ana, bob):
+    id = ana.send(bob.name, "x")
+    bob.poll()
+    bob.ack(id)
+    bob.ack(id)
+    bob.nack(id)
+    assert (bob.poll(), ana.status(id)["status"]) == ([], "acked")
+
+
+def test_the_third_nack_fails_a_message_and_a_late_ack_still_counts(ana, bob):
+    id = ana.send(bob.name, "x")
+    for attempt in (1, 2, 3):
+        assert [m.attempt for m in bob.poll()] == [attempt]
+        bob.nack(id, f"try {attempt}")
+    (delivery,) = ana.status(id)["deliveries"]
+    assert (bob.poll(), delivery["status"], delivery["last_error"]) == ([], "failed", "try 3")
+    bob.ack(id)
+    assert ana.status(id)["status"] == "acked"
+
+
+def test_a_lease_that_runs_out_offers_the_message_again_and_the_old_nack_is_void(ana, bob):
+    id = ana.send(bob.name, "x")
+    bob.poll(lease_seconds=0.01)
+    assert [(m.id, m.attempt) for m in wait_until(bob.poll)] == [(id, 2)]
+    bob.nack(id, attempt=1)
+    assert ana.status(id)["status"] == "leased"
+
+
+def test_a_nack_with_a_delay_holds_the_message_back(ana, bob):
+    id = ana.send(bob.name, "x")
+    bob.poll()
+    bob.nack(id, delay_seconds=600)
+    assert (bob.poll(), ana.status(id)["status"]) == ([], "queued")
+
+
+def test_expired_mail_is_not_offered(ana, bob):
+    id = ana.send(bob.name, "x", ttl_hours=1e-6)
+    wait_until(lambda: ana.status(id)["status"] == "expired")
+    assert bob.poll() == []
+
+
+def test_only_a_recipient_that_was_handed_a_message_settles_it(ana, bob):
+    id = ana.send(bob.name, "x")
+    with refused("not_leased"):
+        bob.ack(id)
+    bob.poll()
+    with refused("wrong_agent"):
+        ana.ack(id)
+    with refused("unknown_message"):
+        bob.nack("../no such id")
+    assert ana.status("../no such id") == {"found": False, "message_id": "../no such id", "deliveries": []}
+
+
+def test_an_idempotency_key_gives_one_copy_and_refuses_other_content(ana, bob):
+    id = ana.send(bob.name, "x", idempotency_key="k")
+    bob.ack(bob.poll()[0].id)
+    assert ana.send(bob.name, "x", idempotency_key="k") == id
+    with refused("conflict"):
+        ana.send(bob.name, "y", idempotency_key="k")
+    assert bob.poll() == []
+
+
+def test_a_bad_message_in_a_batch_sends_none(ana, bob):
+    with refused("invalid_input", "priority"):
+        ana.send_many([{"to": bob.name, "body": "1"}, {"to": bob.name, "body": "2", "priority": "soon"}])
+    with refused("limit_exceeded", "message_bytes"):
+        ana.send(bob.name, "x" * (2**20 + 1))
+    assert bob.poll() == []
+
+
+def test_ask_gets_its_answer_from_a_waiting_poll_and_leaves_other_mail(ana, bob):
+    def answer():
+        (question,) = bob.poll(wait=60)
+        bob.send(ana.name, "unrelated")
+        bob.reply(question, "yes")
+
+    with ThreadPoolExecutor() as pool:
+        answering = pool.submit(answer)
+        reply = ana.ask(bob.name, "ready?", conversation_id="talk", timeout=60)
+        answering.result()
+    assert (reply.body, reply.conversation_id, bob.status(reply.id)["status"]) == ("yes", "talk", "acked")
+    assert [(m.body, m.attempt) for m in ana.poll()] == [("unrelated", 1)]
+
+
+def test_ask_says_why_no_answer_came(ana, bob):
+    with refused("timeout"):
+        ana.ask(bob.name, "hello?", timeout=0.01)
+    with refused("undelivered", "expired"):
+        ana.ask(bob.name, "hello?", ttl_hours=1e-6, timeout=60)
+
+
+def test_readers_that_poll_at_once_get_each_message_once(ana, bob):
+    ids = ana.send_many([{"to": bob.name, "body": str(n)} for n in range(12)])
+    with ThreadPoolExecutor(4) as pool:
+        got = [m.id for batch in pool.map(lambda _: bob.poll(limit=3), range(6)) for m in batch]
+    assert sorted(got) == sorted(ids)
+
+
+def test_a_closed_client_says_so(ana):
+    ana.close()
+    with refused("closed"):
+        ana.poll()
+
+
+def test_a_recipient_may_be_written_as_a_mention_or_a_list_of_one(ana, bob):
+    forms = [f"@{bob.name}", f" @{bob.address}", [bob.name], (f"@{bob.name}",)]
+    sent = [ana.send(to, "hello") for to in forms]
+    assert [(message.id, message.to_agent) for message in bob.poll()] == [(id, bob.name) for id in sent]
+    for wrong in ("@", f"@@{bob.name}", "@*", [bob.name, ana.name], []):
+        with pytest.raises(AgentCommError):
+            ana.send(wrong, "hello")

@@ -1,0 +1,76 @@
+"""Getting the answer to a state query from wherever it is: a folder here, a Bitcoin server, or another node."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node.agent_state import readers, remote, shares
+from agent_comm.node.agent_state.folder import Folder
+from agent_comm.node.agent_state.queries import PULSE, Query
+from agent_comm.node.agents import registry
+from agent_comm.node.agents.directory import Directory
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.liveness import serve_hint
+from agent_comm.node.mail import routing
+from agent_comm.node.mail.routing import Target
+from agent_comm.node.settings import StateSettings
+from agent_comm.node.spool.database import Spool
+
+# Reading can take seconds, and must not use up the threads that store mail.
+_READERS = ThreadPoolExecutor(4, "state")
+# A node that is known to be away gets only long enough to show that it is back.
+_ABSENT_SECONDS = 3.0
+
+
+async def ask(spool: Spool, query: Query, agent: str | None = None, asker: str | None = None) -> Json:
+    """`agent` is an address on any node, and `asker` the agent of this node that asks, if any."""
+    with spool.read() as db:
+        who = shares.Asker("", registry.local_name(db, asker) if asker else "")
+        directory, named = Directory(db), {}
+        if agent and agent.strip():
+            target = routing.resolve_one(directory, routing.normalise(agent))
+            named = {"agent": directory.full_address(target.node, target.agent)}
+            folder = None if target.node else shares.folder_of(db, target.agent, who)
+        else:
+            target, folder = Target("", ""), shares.own_folder(db, who)
+    if target.node:
+        return await _ask_node(spool, target, who.agent, query) | named
+    return await read(spool, folder, query) | named
+
+
+async def read(spool: Spool, folder: Folder | None, query: Query) -> Json:
+    """Only the pulse needs no folder, and it comes from the network unless the folder has its own."""
+    if folder is not None:
+        result = await asyncio.get_running_loop().run_in_executor(_READERS, readers.read, spool, folder, query)
+        if query.tool != PULSE or result.get("cause") != "missing":
+            return result
+    elif query.tool != PULSE or query.root:
+        raise AgentCommError(
+            f"There is no folder to read. Set {shares.ROOT_VARIABLE} to the agent's folder, or name an agent whose "
+            "folder was shared with: agent-comm state share AGENT DIR",
+            code="no_folder",
+        )
+    from agent_comm.transports import bitcoin
+
+    return await bitcoin.fetch(spool, query)
+
+
+async def _ask_node(spool: Spool, target: Target, asker: str, query: Query) -> Json:
+    seconds = min(spool.settings.table("state", StateSettings()).wait_seconds, 50)
+    deadline = time.monotonic() + seconds
+    with spool.read() as db:
+        directory = Directory(db)
+        running, node = directory.relay_running, directory.node_name(target.node)
+    why = f"No relay is running on this node. {serve_hint(spool.home)}"
+    if running:
+        why = f"{node} did not answer: it may be asleep, or its relay stopped. See: agent-comm peers"
+        with spool.doorbell(remote.ANSWER_BELL) as bell:
+            id = await asyncio.to_thread(remote.post, spool, target, asker, query, seconds)
+            found = await bell.until_async(lambda: remote.outcome(spool, id), min(seconds, _ABSENT_SECONDS))
+            if not found and remote.is_online(spool, target.node):
+                found = await bell.until_async(lambda: remote.outcome(spool, id), deadline - time.monotonic())
+        if found:
+            return found | {"stale": False}
+    with spool.read() as db:
+        return remote.last_answer(db, target, asker, query, why)

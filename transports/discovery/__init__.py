@@ -1,0 +1,1 @@
+"""Finding addresses: this device's interfaces, mDNS and Tailscale."""

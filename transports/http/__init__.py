@@ -1,0 +1,1 @@
+"""HTTP clients: for other nodes, and for a relay's /api/v1."""

@@ -1,0 +1,162 @@
+"""Signed calls to a relay's /api/v1. The relay may be an agentspool, and its answers are never taken on trust."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Sequence
+from urllib.parse import quote as escaped
+
+import httpx
+
+from agent_comm.crypto import hmacs
+from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.node import validation
+from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.mail import inbox
+from agent_comm.node.mail.delivery import STATUSES
+from agent_comm.transports.http.client import client_options
+
+PREFIX = "/api/v1"
+# Marks mail that a node passes on for one of its agents.
+FORWARDED = "X-Forwarded-By"
+SECONDS = 30.0
+
+_MAX_BYTES = 256 * 1024 * 1024
+_CODES = {
+    400: "invalid_input",
+    401: "unauthorized",
+    403: "forbidden",
+    409: "conflict",
+    413: "limit_exceeded",
+    429: "rate_limited",
+}
+
+
+class RelayRefusal(AgentCommError):
+    def __init__(self, message: str, code: str, status: int) -> None:
+        super().__init__(message, code=code)
+        self.status = status
+
+
+def printable(text: object) -> str:
+    """Another machine's words, fit to be stored and shown."""
+    return "".join(c if c.isprintable() else " " for c in str(text)[: inbox.ERROR_CHARACTERS])
+
+
+class Connection:
+    """As one agent, to one relay. Threads may share it."""
+
+    def __init__(self, url: str, agent: str, keys: Sequence[bytes], seconds: float = SECONDS) -> None:
+        """Each of `keys` is tried in turn, while the relay answers 401."""
+        self.url = url
+        self.agent = agent
+        self.keys = keys
+        self._seconds = seconds
+        try:
+            self._client = httpx.Client(**client_options(url))
+        except (ValueError, OSError, ImportError) as error:
+            raise AgentCommError(
+                f"{url}: check the proxy and certificate variables: {error}", code="unreachable"
+            ) from None
+
+    def close(self) -> None:
+        self._client.close()
+
+    def get(self, action: str, name: str, **query: float) -> Json:
+        # With its dots escaped, a name cannot be taken for a step in the path.
+        path = f"/{action}/{escaped(name, safe='').replace('.', '%2E')}"
+        return self._call("GET", path, f"{action.upper()}:{name}".encode(), query, {})
+
+    def post(self, path: str, document: Json, headers: dict[str, str] | None = None) -> Json:
+        return self._call("POST", path, dumps(document).encode(), {}, headers or {})
+
+    def send(self, document: Json, headers: dict[str, str] | None = None) -> Json:
+        answer = self.post("/send", document, headers)
+        if answer["ok"] is not True or answer.get("message_id") != document["id"]:
+            raise self.garbled("it does not confirm the message")
+        return answer
+
+    def deliveries(self, id: str) -> list[Json] | None:
+        """None if the relay has no such message."""
+        try:
+            status = self.get("status", id).get("status")
+        except RelayRefusal as refusal:
+            # A proxy's 404, or one for an unknown route, says nothing about the message.
+            if refusal.status == 404 and (refusal.code == "unknown_message" or "Message not found" in refusal.message):
+                return None
+            raise
+        listed = status.get("deliveries") if isinstance(status, dict) else None
+        if not (isinstance(listed, list) and listed and all(isinstance(d, dict) for d in listed)):
+            raise self.garbled("it lists no deliveries")
+        return [self._delivery(delivery) for delivery in listed]
+
+    def _delivery(self, given: Json) -> Json:
+        if given.get("status") not in STATUSES:
+            raise self.garbled(f"it has the status {quote(given.get('status'))}")
+        try:
+            counts = {key: validation.integer(given[key], key) for key in ("attempt", "max_attempts") if key in given}
+        except InvalidInput as error:
+            raise self.garbled(error.message.rstrip(".")) from None
+        reason = given.get("last_error")
+        return given | counts | {"last_error": printable(reason) if reason else None}
+
+    def garbled(self, why: str) -> AgentCommError:
+        return AgentCommError(
+            f"{self.url} gave an answer that makes no sense: {why}. Check that this is the relay's URL.",
+            code="bad_answer",
+        )
+
+    def refusal(self, status: int, answer: Json, default: str | None = None) -> RelayRefusal:
+        code = answer.get("error")
+        if not (isinstance(code, str) and re.fullmatch("[a-z_]{1,40}", code)):
+            code = default or _CODES.get(status, "relay_error")
+        detail = printable(answer.get("detail") or "It gave no reason.")
+        return RelayRefusal(f"{self.url} refused it (HTTP {status}): {detail}", code, status)
+
+    def _call(self, method: str, path: str, subject: bytes, query: dict[str, float], headers: dict[str, str]) -> Json:
+        for key in self.keys:
+            status, body = self._round(method, path, subject, query, {**headers, **self._signed(key, subject)})
+            if status != 401:
+                break
+        try:
+            answer = json.loads(body)
+        except (ValueError, RecursionError):
+            answer = None
+        if status != 200:
+            raise self.refusal(status, answer if isinstance(answer, dict) else {})
+        if not (isinstance(answer, dict) and isinstance(answer.get("ok"), bool)):
+            raise self.garbled('it is not a JSON object with "ok"')
+        return answer
+
+    def _signed(self, key: bytes, subject: bytes) -> dict[str, str]:
+        timestamp, nonce = f"{time.time():.3f}", os.urandom(16).hex()
+        signature = hmacs.sign(key, subject, timestamp, nonce)
+        return {"X-Agent-ID": self.agent, "X-Timestamp": timestamp, "X-Nonce": nonce, "X-Signature": signature}
+
+    def _round(
+        self, method: str, path: str, subject: bytes, query: dict[str, float], headers: dict[str, str]
+    ) -> tuple[int, bytes]:
+        if self._client.is_closed:
+            raise AgentCommError("This client has been closed. Open a new one.", code="closed")
+        seconds = self._seconds + query.get("wait_seconds", 0)
+        deadline, body = time.monotonic() + 4 * seconds, bytearray()
+        try:
+            with self._client.stream(
+                method,
+                self.url + PREFIX + path,
+                params=query,
+                headers=httpx.Headers({"Content-Type": "application/json", **headers}, encoding="utf-8"),
+                content=subject if method == "POST" else None,
+                timeout=seconds,
+            ) as reply:
+                for chunk in reply.iter_bytes():
+                    body += chunk
+                    if len(body) > _MAX_BYTES or time.monotonic() > deadline:
+                        raise self.garbled("it does not end")
+                return reply.status_code, bytes(body)
+        except httpx.TimeoutException:
+            cause = f"no answer within {seconds:.0f} s"
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            cause = printable(error).rstrip(".") or "the connection was closed"
+        raise AgentCommError(f"{self.url}: {cause}. Check that the relay runs there.", code="unreachable")

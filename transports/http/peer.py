@@ -1,0 +1,107 @@
+"""Calls to another node's relay, over HTTP or HTTPS."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from agent_comm.crypto.errors import Refused
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.federation.auth import UNKNOWN_CHALLENGE, Caller, Declined, Request, Response
+from agent_comm.node.federation.wire import SYNC_PATH, patience
+from agent_comm.transports.http.client import explain
+from agent_comm.transports.http.fast_post import poster
+
+_PROBE_SECONDS = 5.0
+# Each address gets this head start on the next, so that a dead one costs little and a good one is preferred.
+_STAGGER_SECONDS = 0.25
+
+
+class PeerConnection:
+    """To one node at one URL."""
+
+    def __init__(self, caller: Caller, url: str, most_bytes: int) -> None:
+        self.url = url
+        self._caller = caller
+        self._most_bytes = most_bytes
+        self._poster = poster(url)
+
+    async def close(self) -> None:
+        await self._poster.close()
+
+    async def probe(self) -> None:
+        await self._round(self._caller.probe(SYNC_PATH, time.time()), _PROBE_SECONDS)
+
+    async def call(self, path: str, body: bytes, seconds: float) -> bytes:
+        """The body of the node's signed answer. Raises Declined for a signed refusal."""
+        for _ in range(4):
+            request = self._caller.request(path, body, time.time())
+            answer = await self._round(request, seconds if request.body else _PROBE_SECONDS)
+            if answer is not None:
+                return answer
+        raise Refused(f"{self.url}: the node accepts none of its own challenges.", code=UNKNOWN_CHALLENGE)
+
+    async def _round(self, request: Request, seconds: float) -> bytes | None:
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                return self._caller.answer(request, await self._post(request, deadline))
+        except TimeoutError:
+            raise AgentCommError(f"{self.url}: no answer within {seconds:.0f} s.", code="unreachable") from None
+        except OSError as error:
+            raise AgentCommError(f"{self.url}: {explain(error)}.", code="unreachable") from None
+        except Declined:
+            raise
+        except Refused as error:
+            raise Refused(f"{self.url}: {error.message}", code=error.code) from None
+
+    async def _post(self, request: Request, deadline: asyncio.Timeout) -> Response:
+        headers = {**request.headers, "content-type": "application/octet-stream"}
+        began: float | None = None
+
+        def progress(size: int) -> None:
+            nonlocal began
+            if size > self._most_bytes:
+                raise Refused(f"The answer is more than {self._most_bytes:,} bytes.", code="too_large")
+            # How large an answer is shows only now, and one that keeps coming is worth waiting for.
+            began = began or asyncio.get_running_loop().time()
+            if request.body and not deadline.expired() and (due := began + patience(size)) > (deadline.when() or 0):
+                deadline.reschedule(due)
+
+        return await self._poster.post(request.path, headers, request.body, progress)
+
+
+async def connect(caller: Caller, candidates: Sequence[str], most_bytes: int) -> PeerConnection:
+    """The first of the URLs at which the node proves to be. If it is at none, the error gives each one's cause."""
+    if not candidates:
+        raise AgentCommError("It has no address to call: it must call this node, or a hub.", code="unreachable")
+    opened: list[PeerConnection] = []
+    errors: dict[str, AgentCommError] = {}
+
+    async def attempt(index: int, url: str) -> PeerConnection | None:
+        await asyncio.sleep(index * _STAGGER_SECONDS)
+        try:
+            connection = PeerConnection(caller, url, most_bytes)
+            opened.append(connection)
+            await connection.probe()
+        except AgentCommError as error:
+            errors[url] = error
+        except (ValueError, OSError, ImportError) as error:
+            errors[url] = AgentCommError(
+                f"{url}: check the proxy and certificate variables: {error}", code="unreachable"
+            )
+        else:
+            return connection
+        return None
+
+    attempts = [asyncio.create_task(attempt(index, url)) for index, url in enumerate(candidates)]
+    found = None
+    try:
+        for finished in asyncio.as_completed(attempts):
+            if found := await finished:
+                return found
+    finally:
+        for task in attempts:
+            task.cancel()
+        await asyncio.gather(*attempts, return_exceptions=True)
+        await asyncio.gather(*(connection.close() for connection in opened if connection is not found))
+    code = next((error.code for error in errors.values() if error.code != "unreachable"), "unreachable")
+    raise AgentCommError(" ".join(errors[url].message for url in candidates), code=code)

@@ -1,0 +1,140 @@
+"""One agent's mailbox at a relay, for a program that has no node. Nothing is kept on this side."""
+
+import json
+import math
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import names, validation
+from agent_comm.node.agents import registry, secrets
+from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.mail import inbox, message_v2, messages, send
+from agent_comm.node.mail.delivery import STATUSES, Status
+from agent_comm.node.mail.messages import Draft, Message
+from agent_comm.node.mail.routing import as_written
+from agent_comm.node.mail.send import Sent
+from agent_comm.node.settings import Limits, Settings
+from agent_comm.transports.http import api_client
+
+_WAIT_SECONDS = 25.0
+# agentspool answers a waiting poll at once, and so is asked again after this long.
+_PAUSE_SECONDS = 1.0
+# Sizes are the relay's to judge.
+_UNLIMITED = Settings(limits=Limits(message_bytes=2**62, metadata_bytes=2**62, subject_characters=2**62))
+
+
+class HttpMailbox:
+    def __init__(self, url: str, agent: str, secret: str | bytes) -> None:
+        raw = isinstance(secret, bytes) and len(secret) == 32
+        text = secret if not isinstance(secret, bytes) else secret.hex() if raw else secret.decode("latin-1")
+        self.agent = names.display_name(agent)
+        self._relay = api_client.Connection(registry.checked_url(url), self.agent, [bytes.fromhex(secrets.parse(text))])
+
+    def close(self) -> None:
+        self._relay.close()
+
+    def register(self, capabilities: Iterable[str] | None = None, device: str | None = None) -> str:
+        """Returns the agent's address."""
+        details: Json = {} if capabilities is None else {"capabilities": registry.capability_list(capabilities)}
+        details |= {"device": validation.label(device, "The device")} if device else {}
+        return str(self._relay.post("/agents/register", details).get("address") or self.agent)
+
+    def send(self, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
+        """All are checked first, and then each is a request of its own."""
+        return [self._send(document) for document in [self._document(sender, draft) for draft in drafts]]
+
+    @staticmethod
+    def _document(sender: str, draft: Draft) -> Json:
+        if draft.idempotency_key:
+            draft = replace(draft, id=message_v2.keyed_id(names.canonical(sender), draft.idempotency_key))
+        c = send.compose(sender, draft, _UNLIMITED, time.time())
+        # What is left out, the relay fills in: a reply's conversation, and its own default TTL.
+        routing = {"reply_to": c.reply_to, "conversation_id": c.conversation_id if draft.conversation_id else None}
+        return {
+            "id": c.id,
+            "version": "2.0",
+            "from": sender,
+            "to": as_written(draft.to),
+            "subject": c.subject,
+            "body": c.body,
+            "timestamp": c.timestamp,
+            "priority": messages.PRIORITIES[c.priority],
+            "routing": routing | ({} if draft.ttl_hours is None else {"ttl_hours": c.ttl_hours}),
+            "payload": c.payload_data and {"type": c.payload_type, "data": json.loads(c.payload_data)},
+            "metadata": json.loads(c.metadata or "{}"),
+        }
+
+    def _send(self, document: Json) -> Sent:
+        answer = self._relay.send(document)
+        status: Status = next((known for known in STATUSES if known == answer.get("status")), "queued")
+        warning = api_client.printable(answer["warning"]) if answer.get("warning") else None
+        to = str(answer.get("to") or document["to"])
+        return Sent(document["id"], to, status, warning, answer.get("duplicate") is True)
+
+    def poll(self, agent: str, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
+        query: dict[str, float] = {"limit": validation.integer(limit, "The limit", minimum=1)}
+        if lease_seconds is not None:
+            seconds = validation.positive(lease_seconds, "The lease in seconds")
+            # agentspool takes whole seconds only.
+            query["lease_seconds"] = math.ceil(seconds) if seconds >= 1 else seconds
+        return self._await("poll", agent, query, validation.number(wait, "The wait in seconds"))
+
+    def await_reply(self, agent: str, id: str, seconds: float) -> Message | None:
+        try:
+            return next(iter(self._await("reply", id, {}, seconds)), None)
+        except api_client.RelayRefusal as refusal:
+            if refusal.code == "undelivered":
+                return None
+            if refusal.status != 404:
+                raise
+        raise AgentCommError(
+            f"{self._relay.url} cannot wait for one reply. The message {id} stands: use poll for its answer.",
+            code="not_supported",
+        )
+
+    def _await(self, action: str, name: str, query: dict[str, float], seconds: float) -> list[Message]:
+        deadline = time.monotonic() + seconds
+        while True:
+            asked_at = time.monotonic()
+            wait = round(min(deadline - asked_at, _WAIT_SECONDS), 3)
+            found = self._messages(
+                self._relay.get(action, name, **query, **({"wait_seconds": wait} if wait > 0 else {}))
+            )
+            if found or time.monotonic() >= deadline:
+                return found
+            time.sleep(max(min(asked_at + _PAUSE_SECONDS, deadline) - time.monotonic(), 0))
+
+    def _messages(self, answer: Json) -> list[Message]:
+        listed = answer.get("messages")
+        if not (isinstance(listed, list) and all(isinstance(document, dict) for document in listed)):
+            raise self._relay.garbled("it has no list of messages")
+        try:
+            return [message_v2.read(document) for document in listed]
+        except InvalidInput as error:
+            raise self._relay.garbled(error.message.rstrip(".")) from None
+
+    def ack(self, agent: str, ids: Sequence[str]) -> None:
+        for id in ids:
+            self._settle("/ack", id, {})
+
+    def nack(
+        self, agent: str, id: str, error: str | None = None, attempt: int | None = None, delay_seconds: float = 0
+    ) -> None:
+        inbox.nacking(error, attempt, delay_seconds)
+        self._settle("/nack", id, {"error": error, "attempt": attempt, "delay_seconds": delay_seconds})
+
+    def _settle(self, path: str, id: str, options: Json) -> None:
+        answer = self._relay.post(path, {"message_id": messages.checked_id(id), **options})
+        if not answer["ok"]:
+            why = {"detail": f"{self.agent} holds no lease on {quote(id)}. Poll first."}
+            raise self._relay.refusal(200, why | answer, "not_leased")
+
+    def status(self, id: str) -> Json:
+        id = messages.checked_id(id)
+        deliveries = self._relay.deliveries(id)
+        if deliveries is None:
+            return {"found": False, "message_id": id, "deliveries": []}
+        status = min((delivery["status"] for delivery in deliveries), key=STATUSES.index)
+        return {"found": True, "message_id": id, "status": status, "deliveries": deliveries}

@@ -1,0 +1,118 @@
+"""The two calls that a command makes itself, with or without a running relay: joining a mesh, and leaving it."""
+
+import asyncio
+import contextlib
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.crypto.errors import Refused
+from agent_comm.node import settings, urls
+from agent_comm.node.agents.directory import BROKER
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.federation.auth import Caller, Declined
+from agent_comm.node.federation.protocol import Exchange
+from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH, Sync
+from agent_comm.node.mesh import admin, identity, pairing
+from agent_comm.node.nats import cluster
+from agent_comm.node.spool.database import Spool
+from agent_comm.transports.http import peer
+
+_SECONDS = 40.0
+_FAREWELL_SECONDS = 10.0
+
+
+def join(spool: Spool, token: str, name: str | None = None, url: str | None = None) -> Json:
+    application = pairing.apply(spool, token, name)
+    given = [url] if url else application.invitation.urls
+    servers = cluster.servers(filter(cluster.is_server, given))
+    candidates = [urls.base_url(place) for place in given if not cluster.is_server(place)]
+    caller = Caller(application.keys.identity, application.invitation.inviter)
+
+    async def through_nats() -> tuple[bytes, None]:
+        from agent_comm.transports.nats import pairing as nats_pairing
+
+        return await nats_pairing.join(spool, application, servers, chosen=bool(url)), None
+
+    async def call() -> tuple[bytes, str | None]:
+        try:
+            connection = await peer.connect(caller, candidates, spool.settings.limits.request_bytes)
+        except AgentCommError as error:
+            if servers:
+                try:
+                    return await through_nats()
+                except AgentCommError as failure:
+                    if not candidates or isinstance(failure, Refused):
+                        raise
+                    raise AgentCommError(f"{error.message} {failure.message}", code=failure.code) from None
+            hint = " A NATS server's address begins with nats://." if url and "://" not in url else ""
+            raise AgentCommError(
+                f"Cannot reach the inviting node. {error.message} Check that its relay runs and that no firewall is in "
+                f"the way, or give another of its addresses with --url.{hint}",
+                code=error.code,
+            ) from None
+        try:
+            return await connection.call(JOIN_PATH, application.body, _SECONDS), connection.url
+        finally:
+            await connection.close()
+
+    answer, reached_at = asyncio.run(call())
+    joined = pairing.complete(spool, application, answer, reached_at)
+    if reached_at is None and not _uses_nats(spool):
+        hint = f"This node joined through NATS, so its relay needs --nats {','.join(servers)} too."
+        joined["warning"] = f"{hint} {joined.get('warning', '')}".rstrip()
+    return joined
+
+
+def _uses_nats(spool: Spool) -> bool:
+    with spool.read() as db:
+        return bool(db.meta(urls.NATS_SERVERS) or spool.settings.table("nats", settings.NatsSettings()).servers)
+
+
+def leave(spool: Spool) -> Json:
+    """Tells whichever peers can be reached, who tell the rest. It leaves even if none can."""
+    with spool.read() as db:
+        identity.check_spool(db)
+        name = db.meta("name")
+        had_peers = db.row("SELECT 1 FROM peers WHERE admitted") is not None
+    told: list[str] = []
+    # Without its keys a node cannot say goodbye, and starting afresh is the very remedy for that.
+    with contextlib.suppress(AgentCommError):
+        told = asyncio.run(_say_goodbye(Exchange(spool)))
+    result = {"success": True, "name": name, "id": admin.start_afresh(spool), "told": told}
+    if had_peers and not told:
+        result["warning"] = (
+            f"No peer could be told, so they still list this node. On one: agent-comm peers revoke {name}"
+        )
+    return result
+
+
+async def _say_goodbye(exchange: Exchange) -> list[str]:
+    known, limit = exchange.roster, exchange.spool.settings.limits.request_bytes
+    if not known.peers:
+        return []
+    records = [*known.membership.records(), admin.revocation(known, exchange.keys, known.me)]
+    body = Sync(known.epoch, limit, [], [record.to_wire() for record in records]).encode()
+
+    async def tell(node: str) -> bool:
+        try:
+            connection = await peer.connect(exchange.links[node].caller, exchange.urls(node), limit)
+            try:
+                await connection.call(SYNC_PATH, body, _FAREWELL_SECONDS)
+            finally:
+                await connection.close()
+        except AgentCommError as error:
+            # A peer that has taken the revocation refuses the very request that brought it.
+            return isinstance(error, Declined) and error.code == "revoked"
+        return False
+
+    nodes = sorted(known.peers)
+    heard = await asyncio.gather(*map(tell, nodes))
+    told = sorted(known.name(node) for node, did in zip(nodes, heard, strict=True) if did)
+    with exchange.spool.read() as db:
+        servers = db.meta(urls.NATS_SERVERS).split()
+    if servers:
+        from agent_comm.transports.nats.pairing import say_goodbye
+
+        with contextlib.suppress(AgentCommError):
+            await say_goodbye(exchange, servers, records[-1])
+            told.append(BROKER)
+    return told
