@@ -5,21 +5,17 @@ import functools
 import inspect
 import logging
 import threading
-import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
 from agent_comm.client import Client
+from agent_comm.node import validation
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mail import inbox, request_reply
+from agent_comm.node.mail import request_reply
 from agent_comm.node.mail.messages import Message
-from agent_comm.node.spool.database import Spool
-from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 
 log = logging.getLogger("agent_comm")
 
-_FIRST_PAUSE_SECONDS = 0.05
-_MAX_PAUSE_SECONDS = 1.0
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -71,7 +67,7 @@ class AsyncClient:
 
     async def close(self) -> None:
         """The agent stays registered, and its mail waits."""
-        await self._catch_up()
+        await self._await_unfinished()
         await asyncio.to_thread(self._close)
 
     @property
@@ -111,29 +107,21 @@ class AsyncClient:
 
     async def poll(self, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
         """Leases waiting mail, most urgent first. What is not acknowledged before its lease ends is offered again."""
-        return await self._wait_for(
-            lambda client: client.poll(limit, lease_seconds), inbox.has_mail, request_reply.wait_length(wait)
-        )
+        return await self._wait_for(lambda client: client.poll(limit, lease_seconds), validation.wait_seconds(wait))
 
     async def ask(self, to: str, body: str, *, timeout: float = 30, **options: Any) -> Message:
         """Sends, and returns the reply, which needs no ack. Other mail stays in the inbox.
 
         Raises with the code `timeout` if none comes in time, or `undelivered` if the question failed or expired.
         """
-        seconds = request_reply.wait_length(timeout)
+        seconds = validation.wait_seconds(timeout)
         (id,) = await self.send_many([{**options, "to": to, "body": body}])
 
         def take(client: Client) -> list[Message]:
-            if answer := client._transport.await_reply(client.name, id, 0):
-                return [answer]
-            found = client.status(id)
-            if {delivery["status"] for delivery in found["deliveries"]} - {"failed", "expired"} or not found["found"]:
-                return []
-            raise request_reply.unanswered(id, found["status"], seconds)
+            return [reply] if (reply := client._mailbox.take_reply(client.name, id)) else []
 
-        answers = await self._wait_for(take, lambda spool, name: request_reply.is_over(spool, name, id), seconds)
-        if not answers:
-            raise request_reply.unanswered(id, None, seconds)
+        if not (answers := await self._wait_for(take, seconds)):
+            raise request_reply.timed_out(id, seconds)
         (answer,) = answers
         # An ack cannot be undone, so no await, at which a cancellation could drop the reply, may follow it.
         self._finish_later(asyncio.to_thread(self._opened().ack, answer.id))
@@ -154,32 +142,22 @@ class AsyncClient:
             self._client.close()
 
     async def _run(self, work: Callable[[Client], R]) -> R:
-        await self._catch_up()
+        await self._await_unfinished()
         return await asyncio.to_thread(lambda: work(self._opened()))
 
-    async def _wait_for(
-        self, take: Callable[[Client], list[Message]], ready: Callable[[Spool, str], bool], seconds: float
-    ) -> list[Message]:
-        """Only the spool has a doorbell. Files and relays are asked again, since a waiting call would lease."""
-        deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
-        while not (taken := await self._lease(take)) and (left := deadline - time.monotonic()) > 0:
-            if spool := _spool_of(self._opened()):
-                with inbox.bell(spool, self.name) as bell:
-                    await bell.until_async(functools.partial(ready, spool, self.name), left)
-            else:
-                await asyncio.sleep(min(pause, left))
-                pause = min(pause * 2, _MAX_PAUSE_SECONDS)
-        return taken
+    async def _wait_for(self, take: Callable[[Client], list[Message]], seconds: float) -> list[Message]:
+        client = self._client or await self._run(lambda client: client)
+        return await client._mailbox.wait_for_mail(client.name, lambda: self._lease(take), seconds)
 
     async def _lease(self, take: Callable[[Client], list[Message]]) -> list[Message]:
-        """A thread cannot be cancelled, so what it leases for a caller that has gone is given back."""
-        await self._catch_up()
+        """Runs `take` in a thread. A thread cannot be cancelled, so what it leases for a cancelled call is released."""
+        await self._await_unfinished()
         taking = asyncio.get_running_loop().run_in_executor(None, lambda: take(self._opened()))
 
         async def give_back() -> None:
             (taken,) = await asyncio.gather(taking, return_exceptions=True)
             if taken and isinstance(taken, list):
-                await asyncio.to_thread(_give_back, self._opened(), taken)
+                await asyncio.to_thread(self._opened()._mailbox.release, self.name, taken)
 
         try:
             return await asyncio.shield(taking)
@@ -188,7 +166,7 @@ class AsyncClient:
             raise
 
     def _finish_later(self, work: Coroutine[Any, Any, None]) -> None:
-        """This client's next call waits for it. If it never happens, a lease runs out and mail is offered again."""
+        """Runs an ack or a release in the background, ahead of this client's next call. At worst a lease runs out."""
 
         def finished(task: asyncio.Task[None]) -> None:
             self._unfinished.discard(task)
@@ -199,7 +177,7 @@ class AsyncClient:
         self._unfinished.add(task)
         task.add_done_callback(finished)
 
-    async def _catch_up(self) -> None:
+    async def _await_unfinished(self) -> None:
         if self._unfinished:
             await asyncio.wait(self._unfinished)
 
@@ -220,17 +198,3 @@ class _Awaited:
             return await self._client._run(lambda client: model(getattr(client, self._group), *args, **kwargs))
 
         return method
-
-
-def _spool_of(client: Client) -> Spool | None:
-    """The spool, if that is where the client's mail is."""
-    return client._spool if isinstance(client._transport, SqliteMailbox) else None
-
-
-def _give_back(client: Client, taken: list[Message]) -> None:
-    """Only the spool can undo a lease. Elsewhere it costs an attempt."""
-    if spool := _spool_of(client):
-        inbox.release(spool, client.name, taken)
-        return
-    for message in taken:
-        client.nack(message.id, "Its reader's wait was cancelled.", attempt=message.attempt or None)

@@ -1,22 +1,24 @@
-"""The Python face: one agent's mailbox, on this node or at a relay."""
+"""The Python SDK: one agent's mailbox, on this node or at a relay."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from agent_comm.node import validation
 from agent_comm.node.agents import registry, rename
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.bootstrap import open_spool
-from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.errors import InvalidInput, quote
 from agent_comm.node.home import Home
-from agent_comm.node.mail import dead_letters, inbox, request_reply, trust_admin
+from agent_comm.node.mail import dead_letters, trust_report
 from agent_comm.node.mail.messages import Draft, Message
 from agent_comm.node.spool.database import Spool
-from agent_comm.transports.mailbox.base import Mailbox, local
+from agent_comm.transports.mailbox.base import Mailbox, needs_a_node
+from agent_comm.transports.mailbox.choice import local_mailbox
 
 if TYPE_CHECKING:
     from agent_comm.team import Handoffs, Signals, Spaces
-    from agent_comm.transports.mailbox.http import HttpMailbox
 
 _SEND_OPTIONS = (
     *("subject", "priority", "payload_type", "payload_data"),
@@ -48,37 +50,31 @@ class Client:
         relay_url: str | None = None,
         secret: str | bytes | None = None,
     ) -> None:
-        self._transport: Mailbox
-        self._place: Spool | HttpMailbox
-        if relay_url is None and secret is None:
-            self._place = open_spool(Home.locate(home))
-        elif relay_url is None or secret is None or home is not None or metadata is not None or profile:
-            raise InvalidInput("A client of a relay takes both relay_url and secret, and no home, metadata or profile.")
-        else:
-            from agent_comm.transports.mailbox import http
-
-            self._place = http.HttpMailbox(relay_url, name, secret)
-        try:
-            if isinstance(self._place, Spool):
-                self._transport = local(self._place)
+        self._mailbox: Mailbox
+        self._own_spool: Spool | None = None
+        with contextlib.ExitStack() as undo:
+            if relay_url is None and secret is None:
+                spool = self._own_spool = undo.enter_context(contextlib.closing(open_spool(Home.locate(home))))
+                self._mailbox = local_mailbox(spool)
                 self._name = registry.register(
-                    self._place, name, capabilities, None, device, metadata, None, profile
+                    spool, name, capabilities, None, device, metadata, None, profile
                 ).spelling
+            elif relay_url is None or secret is None or home is not None or metadata is not None or profile:
+                raise InvalidInput(
+                    "A client of a relay takes both relay_url and secret, and no home, metadata or profile."
+                )
             else:
-                self._transport, self._name = self._place, self._place.agent
-                self._address = self._place.register(capabilities, device)
-        except BaseException:
-            self._place.close()
-            raise
+                from agent_comm.transports.mailbox.http import HttpMailbox
+
+                relay = self._mailbox = undo.enter_context(contextlib.closing(HttpMailbox(relay_url, name, secret)))
+                self._name, self._address = relay.agent, relay.register(capabilities, device)
+            self._open = undo.pop_all()
 
     @property
     def _spool(self) -> Spool:
-        if not isinstance(self._place, Spool):
-            raise AgentCommError(
-                "A client of a relay cannot do this: it needs a node. Join the mesh with: agent-comm join",
-                code="not_supported",
-            )
-        return self._place
+        if self._own_spool is None:
+            raise needs_a_node()
+        return self._own_spool
 
     def __enter__(self) -> Self:
         return self
@@ -88,7 +84,7 @@ class Client:
 
     def close(self) -> None:
         """The agent stays registered, and its mail waits."""
-        self._place.close()
+        self._open.close()
 
     @property
     def name(self) -> str:
@@ -97,10 +93,10 @@ class Client:
     @property
     def address(self) -> str:
         """`name@node`, which works from any node of the mesh."""
-        if not isinstance(self._place, Spool):
+        if self._own_spool is None:
             return self._address
         with self._spool.read() as db:
-            return Directory(db).full_address("", registry.local_name(db, self._name))
+            return Directory(db).full_address(LOCAL, registry.local_name(db, self._name))
 
     def send(
         self,
@@ -130,7 +126,7 @@ class Client:
         return self._send([_draft(fields) for fields in messages])
 
     def _send(self, drafts: list[Draft]) -> list[str]:
-        results = self._transport.send(self._name, drafts)
+        results = self._mailbox.send(self._name, drafts)
         for warning in {sent.warning for sent in results if sent.warning}:
             import logging
 
@@ -150,34 +146,32 @@ class Client:
 
         Raises with the code `timeout` if none comes in time, or `undelivered` if the question failed or expired.
         """
-        seconds = request_reply.wait_length(timeout)
+        seconds = validation.wait_seconds(timeout)
         id = self._send([_draft({**options, "to": to, "body": body})])[0]
-        answer = self._transport.await_reply(self._name, id, seconds)
-        if answer is None:
-            raise request_reply.unanswered(id, self.status(id).get("status"), seconds)
+        answer = self._mailbox.wait_for_reply(self._name, id, seconds)
         self.ack(answer.id)
         return answer
 
     def poll(self, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
         """Leases waiting mail, most urgent first. What is not acknowledged before its lease ends is offered again."""
-        return self._transport.poll(self._name, limit, lease_seconds, wait)
+        return self._mailbox.poll(self._name, limit, lease_seconds, wait)
 
     def ack(self, *ids: str) -> None:
         """Marks messages as done, in one commit."""
         if ids:
-            self._transport.ack(self._name, ids)
+            self._mailbox.ack(self._name, ids)
 
     def nack(self, id: str, error: str | None = None, *, attempt: int | None = None, delay_seconds: float = 0) -> None:
         """Gives a message back, to be offered again or, after its last attempt, to fail."""
-        self._transport.nack(self._name, id, error, attempt, delay_seconds)
+        self._mailbox.nack(self._name, id, error, attempt, delay_seconds)
 
     def heartbeat(self, message_id: str | None = None) -> None:
         """Shows the agent as active, and renews the lease on one message."""
-        inbox.heartbeat(self._spool, self._name, message_id)
+        self._mailbox.heartbeat(self._name, message_id)
 
     def status(self, id: str) -> dict[str, Any]:
-        """comm_message_status's result."""
-        return self._transport.status(id)
+        """Where a message is: `found`, `status`, each of its `deliveries`, and on a node its `body`."""
+        return dict(self._mailbox.status(id))
 
     def retry(self, id: str) -> None:
         """Gives a failed, expired or unconfirmed message new attempts and a new TTL."""
@@ -192,9 +186,7 @@ class Client:
 
     def conversation(self, id: str) -> list[Message]:
         """Oldest first. Reading it leases nothing."""
-        from agent_comm.node.mail import conversations
-
-        return conversations.conversation_messages(self._spool, id)
+        return self._mailbox.conversation(id).messages
 
     @property
     def spaces(self) -> "Spaces":
@@ -216,7 +208,7 @@ class Client:
 
     def trust(self, address: str) -> dict[str, Any]:
         """The tier that this node gives an agent, and why."""
-        return trust_admin.show(self._spool, address)
+        return trust_report.show(self._spool, address)
 
     def rename(self, new_name: str) -> None:
         """Its inbox, spaces and trust stay, and its old name still works."""

@@ -3,7 +3,6 @@
 from typing import Any
 
 from agent_comm.cli import signal_snippets
-from agent_comm.node.mail import signals
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import handoffs, presence, spaces
 from agent_comm.node.team.commands import Whom
@@ -125,11 +124,17 @@ class Signals:
 
     def add(self, source: str) -> Result:
         """The `token` and a `kit` to paste. Adding a source again replaces its token."""
-        return signal_snippets.with_kit(signals.add(self._spool, source, by=self._agent))
+        from agent_comm.node.mail import signal_admin
+
+        return signal_snippets.with_kit(signal_admin.add(self._spool, source, by=self._agent))
 
     def remove(self, source: str) -> Result:
-        return signals.remove(self._spool, source, by=self._agent)
+        from agent_comm.node.mail import signal_admin
+
+        return signal_admin.remove(self._spool, source, by=self._agent)
 
     def list(self) -> list[Result]:
-        sources: list[Result] = signals.listing(self._spool, by=self._agent)["sources"]
+        from agent_comm.node.mail import signal_admin
+
+        sources: list[Result] = signal_admin.listing(self._spool, by=self._agent)["sources"]
         return sources

@@ -12,6 +12,14 @@ class AgentCommError(Exception):
         if code is not None:
             self.code = code
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickles the message and attributes, so that a subclass with other arguments crosses processes too."""
+        return _rebuild, (type(self), self.args), self.__dict__
+
+
+def _rebuild(kind: type[AgentCommError], args: tuple[object, ...]) -> AgentCommError:
+    return kind.__new__(kind, *args)
+
 
 class Refused(AgentCommError):
     """Something from another node did not pass a check."""

@@ -5,20 +5,29 @@ from collections.abc import Callable
 from functools import cache
 
 from agent_comm.node.home import Home
+from agent_comm.node.mail import groups
 from agent_comm.node.mesh import events
 from agent_comm.node.settings import Settings
 from agent_comm.node.spool.database import Spool
 
 
 @cache
-def _event_handlers() -> "dict[str, events.Handler]":
+def _event_handlers() -> dict[str, events.Handler]:
     from agent_comm.node.agent_state import remote
     from agent_comm.node.team import handlers
 
     return handlers.HANDLERS | remote.HANDLERS
 
 
+def _group_addressing() -> groups.GroupAddressing:
+    from agent_comm.node.team import posts
+
+    return posts
+
+
+# The lower packages call these without importing them. They load on first use, so local mail starts quickly.
 events.handlers = _event_handlers
+groups.addressing = _group_addressing
 
 
 def open_spool(home: Home, clock: Callable[[], float] = time.time) -> Spool:

@@ -126,3 +126,7 @@ def json_object(value: object, what: str, depth: int) -> tuple[Json, str]:
 @lru_cache(maxsize=1)
 def iso(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(min(max(seconds, 0), 253402300799)))
+
+
+def wait_seconds(value: object) -> float:
+    return number(value, "The wait in seconds")

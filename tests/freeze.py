@@ -16,7 +16,7 @@ from pathlib import Path
 
 from agent_comm import __version__
 from agent_comm.node.agents import rename, secrets, tokens
-from agent_comm.node.mail import inbox, signals, trust_admin
+from agent_comm.node.mail import inbox, signal_admin, trust_admin
 from agent_comm.node.mesh import identity, pairing
 from agent_comm.node.spool import migrations
 from agent_comm.team import Handoffs, Spaces
@@ -60,7 +60,7 @@ def home(network):
     return {
         "now": network.clock(),
         "handoff": handoff,
-        "signal_token": signals.add(laptop.spool, "ci", "ana")["token"],
+        "signal_token": signal_admin.add(laptop.spool, "ci", "ana")["token"],
         "mcp_token": tokens.create(laptop.spool, "ana", ["comm"])["token"],
         "secret_hex": secrets.generate(laptop.spool, "ana")["secret_hex"],
         "nodes": {device.name: freeze(device) for device in (laptop, desk)},

@@ -13,7 +13,7 @@ from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.liveness import serve_hint
 from agent_comm.node.mail import routing
-from agent_comm.node.mail.routing import Target
+from agent_comm.node.mail.routing import Destination
 from agent_comm.node.settings import StateSettings
 from agent_comm.node.spool.database import Spool
 
@@ -33,7 +33,7 @@ async def ask(spool: Spool, query: Query, agent: str | None = None, asker: str |
             named = {"agent": directory.full_address(target.node, target.agent)}
             folder = None if target.node else shares.folder_of(db, target.agent, who)
         else:
-            target, folder = Target("", ""), shares.own_folder(db, who)
+            target, folder = Destination("", ""), shares.own_folder(db, who)
     if target.node:
         return await _ask_node(spool, target, who.agent, query) | named
     return await read(spool, folder, query) | named
@@ -56,7 +56,7 @@ async def read(spool: Spool, folder: Folder | None, query: Query) -> Json:
     return await bitcoin.fetch(spool, query)
 
 
-async def _ask_node(spool: Spool, target: Target, asker: str, query: Query) -> Json:
+async def _ask_node(spool: Spool, target: Destination, asker: str, query: Query) -> Json:
     seconds = min(spool.settings.table("state", StateSettings()).wait_seconds, 50)
     deadline = time.monotonic() + seconds
     with spool.read() as db:
@@ -67,9 +67,13 @@ async def _ask_node(spool: Spool, target: Target, asker: str, query: Query) -> J
         why = f"{node} did not answer: it may be asleep, or its relay stopped. See: agent-comm peers"
         with spool.doorbell(remote.ANSWER_BELL) as bell:
             id = await asyncio.to_thread(remote.post, spool, target, asker, query, seconds)
-            found = await bell.until_async(lambda: remote.outcome(spool, id), min(seconds, _ABSENT_SECONDS))
+            found = await bell.until_async(
+                lambda: asyncio.to_thread(remote.outcome, spool, id), min(seconds, _ABSENT_SECONDS)
+            )
             if not found and remote.is_online(spool, target.node):
-                found = await bell.until_async(lambda: remote.outcome(spool, id), deadline - time.monotonic())
+                found = await bell.until_async(
+                    lambda: asyncio.to_thread(remote.outcome, spool, id), deadline - time.monotonic()
+                )
         if found:
             return found | {"stale": False}
     with spool.read() as db:

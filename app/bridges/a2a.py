@@ -59,15 +59,15 @@ class A2A(Target):
         # With the sender in the key, nobody enters another's context by naming their conversation.
         thread = self._key("thread", *responder.author(self._spool, message), message.conversation_id)
         own = self._key("mail", message.id)
-        note = responder.recall(self._spool, own)
+        note = responder.load_note(self._spool, own)
         failures = note.get("failures", 0)
         result = await self._resume(note.get("task")) or await self._start(message, thread, failures)
         if _state(result) in _RUNNING:
-            responder.remember(self._spool, own, {"failures": failures, "task": str(result.get("id"))})
+            responder.save_note(self._spool, own, {"failures": failures, "task": str(result.get("id"))})
             result = await self._follow(result)
         state = _state(result)
         asking = result.get("id") if state in _INTERRUPTED else None
-        responder.remember(self._spool, thread, {"contextId": result.get("contextId"), "taskId": asking})
+        responder.save_note(self._spool, thread, {"contextId": result.get("contextId"), "taskId": asking})
         said = _text(mapping(mapping(result.get("status")).get("message")))
         if "parts" in result:
             said = _text(result)
@@ -76,7 +76,7 @@ class A2A(Target):
         elif state in _INTERRUPTED:
             said = said or f"The task waits: {state.replace('_', ' ')}."
         else:
-            responder.remember(self._spool, own, {"failures": failures + 1})
+            responder.save_note(self._spool, own, {"failures": failures + 1})
             failure = Failed if state == "failed" else Hopeless
             raise failure(f"The A2A task ended as {state[:40] or 'unknown'}{f': {said[:400]}' if said else '.'}")
         return Reply(said) if said.strip() else None
@@ -103,13 +103,13 @@ class A2A(Target):
             "parts": parts,
             "metadata": {"agent-comm": about},
         }
-        known = {key: value for key, value in responder.recall(self._spool, thread).items() if value}
+        known = {key: value for key, value in responder.load_note(self._spool, thread).items() if value}
         try:
             return await self._connection.send(sent | known)
         except Declined:
             # The agent may have forgotten the task or the context, so the next attempt names one less.
             if known:
-                responder.remember(self._spool, thread, {"contextId": known.get("taskId") and known.get("contextId")})
+                responder.save_note(self._spool, thread, {"contextId": known.get("taskId") and known.get("contextId")})
             raise
 
     async def _follow(self, task: Json) -> Json:

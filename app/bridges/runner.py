@@ -111,7 +111,7 @@ class Runner:
         else:
             with _refusal_is_final(""):
                 responder.check_chain(self._spool, self._agent, message)
-            if why := responder.held_back(self._spool, self._agent):
+            if why := responder.rate_limit_reason(self._spool, self._agent):
                 raise Unavailable(why)
             reply = await self._ask(message)
         if reply is None:

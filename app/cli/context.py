@@ -13,7 +13,8 @@ from agent_comm.node.errors import InvalidInput, LimitExceeded
 from agent_comm.node.home import Home
 from agent_comm.node.settings import Limits
 from agent_comm.node.spool.database import Spool
-from agent_comm.transports.mailbox.base import LocalMailbox, local
+from agent_comm.transports.mailbox.base import LocalMailbox
+from agent_comm.transports.mailbox.choice import local_mailbox
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="An agent on this node.")]
@@ -48,7 +49,7 @@ def spool_of(ctx: typer.Context) -> Spool:
 
 
 def mailbox_of(ctx: typer.Context) -> LocalMailbox:
-    return local(spool_of(ctx))
+    return local_mailbox(spool_of(ctx))
 
 
 def spool_alone(ctx: typer.Context) -> Spool:

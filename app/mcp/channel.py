@@ -36,6 +36,9 @@ async def push(session: AgentSession, send: Callable[[SessionMessage], Awaitable
 async def _next_wake(session: AgentSession, agent: str) -> policy.Wake | None:
     spool = session.spool
     with inbox.bell(spool, agent) as bell:
-        await bell.until_async(lambda: session.agent != agent or policy.is_due(spool, agent, "push"), float("inf"))
+        await bell.until_async(
+            lambda: asyncio.to_thread(lambda: session.agent != agent or policy.is_due(spool, agent, "push")),
+            float("inf"),
+        )
     await asyncio.sleep(policy.GATHER_SECONDS)
     return await asyncio.to_thread(policy.claim, spool, agent, "push") if session.agent == agent else None

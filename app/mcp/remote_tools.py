@@ -1,6 +1,5 @@
 """The tools as a token's holder gets them. It is not the device's user, so it reaches only its own agent's mail."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import budget, tools
 from agent_comm.mcp.tools import Call, Tool
+from agent_comm.mcp.toolsets import comm
 from agent_comm.node import validation
 from agent_comm.node.agents import absence, registry
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mail import own_mail
+from agent_comm.node.mail import conversations, status
 
 # These act as the caller or list the agents. A mail tool that is neither here nor narrowed below is withheld: cleanup
 # removes others' mail, and a secret would outlive the token that made it.
@@ -23,7 +23,6 @@ _TELL_OF_WINDOWS = (
     *("comm_discover_agents", "comm_register_agent", "team_agent"),
     *("comm_send", "team_message", "team_handoff", "team_space"),
 )
-_MAX_LISTED = 100
 
 
 def load(names: Iterable[str], agent: str) -> list[Tool]:
@@ -86,31 +85,18 @@ class _Narrowed:
 
     def comm_message_status(self, call: Call, message_id: str, **options: Any) -> Json:
         """Someone else's message looks like one that does not exist, and a recipient sees no other recipient."""
-        if own_mail.has_sent(call.spool, self._agent, message_id):
-            return dict(self._whole(call, message_id=message_id, **options))
-        delivery = own_mail.received(call.spool, self._agent, message_id)
-        if delivery is None:
-            return {"found": False, "message_id": message_id.strip(), "deliveries": []}
-        found = self._whole(call, message_id=message_id, **options)
-        own = {"status": delivery["status"], "deliveries": [delivery]}
-        return {key: value for key, value in found.items() if key not in ("truncated", "total")} | own
+        return comm.status_result(call, status.message_status(call.spool, message_id, self._agent), **options)
 
     def comm_get_conversation(
-        self, call: Call, conversation_id: str, limit: int = _MAX_LISTED, after: str | None = None
+        self, call: Call, conversation_id: str, limit: int = comm.MAX_LISTED, after: str | None = None
     ) -> Json:
-        limit, room = min(validation.integer(limit, "limit", minimum=1), _MAX_LISTED), budget.Budget()
-        shown: list[Json] = []
-        more = {}
-        with call.spool.read() as db:
-            for message in itertools.islice(own_mail.conversation(db, self._agent, conversation_id, after), limit + 1):
-                if len(shown) == limit or not room.admits(message.to_dict()):
-                    more = {"next": shown[-1]["id"]}
-                    break
-                shown.append(budget.cut(message.to_dict()))
-        return {"count": len(shown), "conversation_id": conversation_id.strip(), "messages": shown, **more}
+        limit, room = min(limit, comm.MAX_LISTED), budget.Budget()
+        page = conversations.page(
+            call.spool, conversation_id, limit, after, visible_to=self._agent, fits=lambda m: room.admits(m.to_dict())
+        )
+        return comm.conversation_result(page)
 
     def comm_spool_stats(self, call: Call) -> Json:
-        """A peer's last error names addresses on the owner's networks."""
-        found = self._whole(call)
-        peers = [peer | {"last_error": None} for peer in found["peers"]]
-        return {"success": True, **own_mail.stats(call.spool, self._agent), "peers": peers}
+        """Counts the agent's own mail, and hides each peer's last error, which names the owner's addresses."""
+        found = comm.stats(call, visible_to=self._agent)
+        return found | {"peers": [peer | {"last_error": None} for peer in found["peers"]]}

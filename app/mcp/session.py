@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import inbox
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Spool
+from agent_comm.transports.mailbox.choice import local_mailbox
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ CANCEL_SECONDS = 2.0
 
 
 @dataclass
-class _Handed:
+class _Leases:
     request: object
     agent: str
     messages: list[Message]
@@ -37,10 +37,11 @@ class AgentSession:
 
     def __init__(self, spool: Spool, agent: str | None = None, timer: Callable[[], float] = time.monotonic) -> None:
         self.spool = spool
+        self.mailbox = local_mailbox(spool)
         self.agent = agent
         self._timer = timer
         self._lock = threading.Lock()
-        self._handed: list[_Handed] = []
+        self._leases: list[_Leases] = []
         self._cancelled: deque[object] = deque(maxlen=256)
         self._renewed_at = timer()
 
@@ -66,7 +67,7 @@ class AgentSession:
                 code="wrong_agent",
             )
 
-    def handed(
+    def track(
         self, request: object, agent: str, messages: list[Message], *, renew: bool = False, acknowledge: bool = False
     ) -> None:
         """Notes leases that a request's result is about to carry to the client."""
@@ -74,25 +75,25 @@ class AgentSession:
             if request not in self._cancelled:
                 if messages:
                     renew = renew and self.agent is not None
-                    self._handed.append(_Handed(request, agent, messages, self._timer(), renew, acknowledge))
+                    self._leases.append(_Leases(request, agent, messages, self._timer(), renew, acknowledge))
                 return
-        inbox.release(self.spool, agent, messages)
+        self.mailbox.release(agent, messages)
 
     @property
     def holds_mail(self) -> bool:
-        return bool(self._handed)
+        return bool(self._leases)
 
     def cancel(self, request: object, *, even_if_answered: bool = True) -> None:
         """The client will not look at this request's result, so what it carried goes back to the inbox."""
         with self._lock:
             self._cancelled.append(request)
         for entry in self._take(lambda entry: even_if_answered and entry.request == request):
-            inbox.release(self.spool, entry.agent, entry.messages)
+            self.mailbox.release(entry.agent, entry.messages)
 
     def acknowledge_replies(self, older_than: float = 0) -> None:
         now = self._timer()
         for entry in self._take(lambda entry: entry.acknowledge and now - entry.at >= older_than):
-            inbox.ack(self.spool, entry.agent, [message.id for message in entry.messages])
+            self.mailbox.ack(entry.agent, [message.id for message in entry.messages])
 
     def tend(self) -> None:
         """Call it a few times per lease. If it fails, the worst is that a message is offered again."""
@@ -102,13 +103,13 @@ class AgentSession:
             self._take(lambda e: not e.messages or now - e.at > (RENEW_FOR_SECONDS if e.renew else max(lease, 60)))
             if now - self._renewed_at >= lease / 4:
                 self._renewed_at = now
-                for entry in [entry for entry in self._handed if entry.renew]:
-                    entry.messages = inbox.renew(self.spool, entry.agent, entry.messages)
+                for entry in [entry for entry in self._leases if entry.renew]:
+                    entry.messages = self.mailbox.renew(entry.agent, entry.messages)
         except AgentCommError as error:
             log.warning("%s", error)
 
-    def _take(self, wanted: Callable[[_Handed], bool]) -> list[_Handed]:
+    def _take(self, wanted: Callable[[_Leases], bool]) -> list[_Leases]:
         with self._lock:
-            taken = [entry for entry in self._handed if wanted(entry)]
-            self._handed = [entry for entry in self._handed if not any(entry is other for other in taken)]
+            taken = [entry for entry in self._leases if wanted(entry)]
+            self._leases = [entry for entry in self._leases if not any(entry is other for other in taken)]
         return taken

@@ -4,15 +4,14 @@ import importlib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import schemas, toolsets
+from agent_comm.mcp.session import AgentSession
 from agent_comm.node import validation
 from agent_comm.node.spool.database import Spool
-
-if TYPE_CHECKING:
-    from agent_comm.mcp.session import AgentSession
+from agent_comm.transports.mailbox.base import LocalMailbox
 
 # Clients cut a call at about 60 s.
 MAX_WAIT_SECONDS = 50.0
@@ -22,12 +21,16 @@ MAX_WAIT_SECONDS = 50.0
 class Call:
     """One use of a tool."""
 
-    session: "AgentSession"
+    session: AgentSession
     request: object
 
     @property
     def spool(self) -> Spool:
         return self.session.spool
+
+    @property
+    def mailbox(self) -> LocalMailbox:
+        return self.session.mailbox
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from agent_comm.node.agent_state.queries import PATH_CHARACTERS, Query, Unreadab
 from agent_comm.node.agent_state.shares import NOT_SHARED
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mail.routing import Target
+from agent_comm.node.mail.routing import Destination
 from agent_comm.node.mesh import events
 from agent_comm.node.mesh.events import Handler
 from agent_comm.node.settings import DAY, MIB
@@ -28,7 +28,7 @@ _MAX_KEPT = 256
 _DEPTH = 8
 
 
-def post(spool: Spool, target: Target, asker: str, query: Query, seconds: float) -> str:
+def post(spool: Spool, target: Destination, asker: str, query: Query, seconds: float) -> str:
     fields = {"from": asker, "n": query.n, "path": query.path, "repo_root": query.root}
     data = {"agent": target.agent, "tool": query.tool} | {name: value for name, value in fields.items() if value}
     with spool.write() as tx:
@@ -111,7 +111,7 @@ def is_online(spool: Spool, node: str) -> bool:
         return node in directory.peers and directory.is_online(directory.peers[node])
 
 
-def last_answer(db: Snapshot, target: Target, asker: str, query: Query, why: str) -> Json:
+def last_answer(db: Snapshot, target: Destination, asker: str, query: Query, why: str) -> Json:
     """What this same asker last got, by choice with as many entries as it wants now; else the error envelope."""
     row = db.row(
         """SELECT result, asked_at, n FROM state_asks WHERE good AND node = ? AND agent = ? AND asker = ?

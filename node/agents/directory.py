@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from agent_comm.node import liveness, names
 from agent_comm.node.spool.cache import cached
 from agent_comm.node.spool.database import Snapshot
 
+# Wherever the spool expects a node, it holds a node id, or one of three other things: LOCAL, BROKER, or the URL of a
+# relay (see `is_url`).
+LOCAL = ""
 # A relay vouches that a peer is online for this long at a time, so that its word lapses if it hangs or sleeps.
 ONLINE_SECONDS = 60.0
 
@@ -17,6 +21,13 @@ BROKER = "NATS"
 NOT_CALLED = "Not known: in a mesh this large, only a hub or NATS tells who is online."
 
 _ID_PREFIX = 8
+
+
+class AgentRef(NamedTuple):
+    """An agent as the spool names it: its node's id, or LOCAL, and its canonical name."""
+
+    node: str
+    agent: str
 
 
 def is_url(node: str) -> bool:

@@ -6,7 +6,7 @@ move, on this node or any other: its inbox, spaces, trust and secrets stay, and 
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names
-from agent_comm.node.agents import name_history, registry, secrets
+from agent_comm.node.agents import registry, secrets
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.names import POSTMASTER
@@ -34,7 +34,12 @@ def rename(spool: Spool, agent: str, new_name: str) -> Json:
         if registry.local_name(tx, alias) != name:
             _check_free(tx, name, alias)
             tx.execute("INSERT INTO aliases VALUES (?, '', ?)", alias, name)
-            name_history.forget_earlier(tx, name)
+            # Only the conversation that chose the new name may get it back.
+            tx.execute(
+                """DELETE FROM window_history WHERE agent = ?1
+                AND thread != (SELECT thread FROM window_history WHERE agent = ?1 ORDER BY id DESC LIMIT 1)""",
+                name,
+            )
         tx.execute("UPDATE agents SET spelling = ? WHERE name = ?", spelling, name)
         return {"success": True, "agent_id": spelling, "address": Directory(tx).full_address("", name), "was": was}
 

@@ -1,4 +1,4 @@
-"""Programs that have no node: who they are, and what they may do. Each acts as its own agent, on its own mail."""
+"""The rules of /api/v1, for programs that have no node: each signs as one agent, and reaches only its own mail."""
 
 import hashlib
 import math
@@ -8,13 +8,14 @@ from agent_comm.crypto import hmacs
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names
 from agent_comm.node.agents import absence, registry, secrets
-from agent_comm.node.agents.directory import Directory, is_url
+from agent_comm.node.agents.directory import LOCAL, Directory, is_url
+from agent_comm.node.agentspool import store
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.mail import message_v2, messages, outbox, routing, store
+from agent_comm.node.mail import message_v2, messages, outbox, queries, routing
 from agent_comm.node.mail.messages import Draft
-from agent_comm.node.mail.routing import Target
-from agent_comm.node.mail.send import Post, Sent
+from agent_comm.node.mail.send import Sent, Submission
 from agent_comm.node.mail.status import message_status
+from agent_comm.node.mail.store import add_delivery
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 
 WINDOW_SECONDS = 300.0
@@ -32,14 +33,14 @@ class Credentials:
 
 
 @dataclass(frozen=True, slots=True)
-class Caller:
+class ApiClient:
     name: str
     secret: secrets.Secret
     warning: str | None
 
 
 def _unauthorized() -> AgentCommError:
-    """The same words whether or not the agent exists."""
+    """The refusal of a signature. Its words are the same whether or not the agent exists."""
     return AgentCommError(
         "The agent or its signature is not accepted. Sign SUBJECT:TIMESTAMP:NONCE with the 32 bytes of the agent's "
         "secret, not with their hex text. SUBJECT is the body of a POST, else such as POLL:AGENT or STATUS:ID. Check "
@@ -49,7 +50,7 @@ def _unauthorized() -> AgentCommError:
 
 
 def claimant(spool: Spool, credentials: Credentials) -> str:
-    """The agent that a request names, if it has a secret. Nothing more of a stranger's request need be read."""
+    """The agent that a request names, if it has a secret. Call it before reading the request's body."""
     with spool.read() as db:
         try:
             name = registry.local_name(db, credentials.agent)
@@ -60,8 +61,8 @@ def claimant(spool: Spool, credentials: Credentials) -> str:
     return name
 
 
-def authenticate(spool: Spool, credentials: Credentials, subject: bytes) -> Caller:
-    """Spends the nonce. Only a request with a good signature writes anything."""
+def authenticate(spool: Spool, credentials: Credentials, subject: bytes) -> ApiClient:
+    """Checks a request's signature, and spends its nonce. Only a request with a good signature writes anything."""
     c, name = credentials, claimant(spool, credentials)
     with spool.read() as db:
         kept = secrets.held(db, name)
@@ -81,17 +82,17 @@ def authenticate(spool: Spool, credentials: Credentials, subject: bytes) -> Call
                 code="stale",
             )
     with spool.write() as tx:
-        tx.execute("DELETE FROM nonces WHERE drop_at < ?", tx.now)
+        tx.execute(store.DROP_OLD_NONCES, tx.now)
         drop_at = signed_at + WINDOW_SECONDS + _NONCE_SPARE_SECONDS
         digest = hashlib.sha256(c.nonce.encode()).digest()[:16]
-        if not tx.execute("INSERT OR IGNORE INTO nonces VALUES (?, ?, ?)", name, digest, drop_at).rowcount:
+        if not tx.execute(store.SPEND_NONCE, name, digest, drop_at).rowcount:
             raise AgentCommError("This nonce has been used. Sign each request with a new one.", code="replayed")
         secrets.note_use(tx, name, secret)
-        return Caller(name, secret, secrets.warning(tx, name, secret))
+        return ApiClient(name, secret, secrets.warning(tx, name, secret))
 
 
 def nonces_lost(tx: Transaction) -> None:
-    """After a restore. Timestamps may be whole seconds."""
+    """Refuses the requests signed before now, whose nonces a restore may have lost. Timestamps may be whole."""
     tx.set_meta(_NONCES_LOST, str(int(tx.now)))
 
 
@@ -111,13 +112,13 @@ def _fresh(timestamp: str, now: float) -> float:
     return seconds
 
 
-def is_admitted(spool: Spool, caller: Caller) -> bool:
-    """For a request that has waited: its secret may have ended meanwhile."""
+def is_admitted(spool: Spool, caller: ApiClient) -> bool:
+    """Whether the secret of a request that has been waiting is still valid."""
     with spool.read() as db:
         return any(secret.secret == caller.secret.secret for secret in secrets.valid(db, caller.name))
 
 
-def check_actor(spool: Spool, caller: Caller, named: str) -> None:
+def check_actor(spool: Spool, caller: ApiClient, named: str) -> None:
     with spool.read() as db:
         try:
             same = registry.local_name(db, named) == caller.name
@@ -127,55 +128,49 @@ def check_actor(spool: Spool, caller: Caller, named: str) -> None:
         raise AgentCommError(f"This secret acts only as {caller.name}, not as {quote(named)}.", code="forbidden")
 
 
-def send(spool: Spool, caller: Caller, document: Json, *, forwarded: bool) -> Sent:
-    """Mail that a node has `forwarded` here is not forwarded to yet another relay's URL, so it cannot go round."""
+def send(spool: Spool, caller: ApiClient, document: Json, *, forwarded: bool) -> Sent:
+    """Sends a MessageV2. One that a node has `forwarded` here is not forwarded again, so it cannot loop."""
     if (named := message_v2.sender(document)) is not None:
         check_actor(spool, caller, named)
     draft = message_v2.draft(document)
     with spool.write() as tx:
-        if forwarded and (sent := _come_home(tx, caller.name, draft)):
+        if forwarded and (sent := _deliver_own_mail(tx, caller.name, draft)):
             return sent
         registry.ensure_registered(tx, caller.name, implicit=True)
-        sent = Post(tx, forward=not forwarded).accept(caller.name, draft, _new_inbox(tx, draft))
+        sent = Submission(tx, forward=not forwarded).accept(caller.name, draft, _new_inbox(tx, draft))
     return replace(sent, warning=absence.for_outsider(sent.warning))
 
 
-def _new_inbox(db: Snapshot, draft: Draft) -> list[Target] | None:
-    """agentspool's clients write to agents that have never registered, so an unknown bare name is no mistake."""
+def _new_inbox(db: Snapshot, draft: Draft) -> routing.Recipients | None:
+    """A local inbox for an unknown bare name, since agentspool's clients write to agents that never registered."""
     address, directory = routing.normalise(draft.to), Directory(db)
-    if messages.is_group(address) or address.startswith("cap:") or "@" in address:
+    if not routing.names_one(address) or "@" in address:
         return None
     if directory.nodes_with(names.canonical(address, "The recipient")):
         return None
-    if draft.reply_to and db.row(
-        "SELECT 1 FROM messages WHERE id = ? AND sender = ?", messages.checked_id(draft.reply_to, "reply_to"), address
-    ):
+    parent = draft.reply_to and queries.header(db, messages.checked_id(draft.reply_to, "reply_to"))
+    if parent and parent["sender"] == address:
         return None
-    return routing.resolve(directory, f"{address}@{directory.node_name('')}", "")
+    return routing.resolve(directory, f"{address}@{directory.node_name(LOCAL)}", "")
 
 
-def _come_home(tx: Transaction, sender: str, draft: Draft) -> Sent | None:
-    """An agent's relay URL may be this very relay. Taken for a repeat, its mail would enter no inbox."""
+def _deliver_own_mail(tx: Transaction, sender: str, draft: Draft) -> Sent | None:
+    """Delivers mail that this node forwarded to its own relay's URL, which would otherwise count as a repeat."""
     id, agent = messages.checked_id(draft.id or "-"), routing.normalise(draft.to)
-    own = store.find(tx, "m.id = ? AND m.origin = '' AND m.sender = ? AND d.agent = ?", id, sender, agent)
+    own = [d for d in queries.deliveries_from(tx, LOCAL, id, agent) if d.sender == sender]
     if len(own) != 1 or not is_url(own[0].node):
         return None
-    store.add_delivery(tx, store.filed(tx, own[0].message), "", agent, own[0].expires_at)
+    add_delivery(tx, queries.sort_key(tx, own[0].message), LOCAL, agent, own[0].expires_at)
     outbox.withdraw(tx, own[0].id)
-    tx.execute("DELETE FROM deliveries WHERE id = ?", own[0].id)
-    return Sent(id, Directory(tx).address("", agent), "queued", None)
+    tx.execute(store.DELETE_DELIVERY, own[0].id)
+    return Sent(id, Directory(tx).address(LOCAL, agent), "queued", None)
 
 
-def status(spool: Spool, caller: Caller, id: str) -> Json:
+def status(spool: Spool, caller: ApiClient, id: str) -> Json:
     """A sender sees every delivery, a recipient its own."""
-    found = message_status(spool, id)
-    if not found["found"]:
-        raise store.unknown_message(id)
-    id = found["message_id"]
-    with spool.read() as db:
-        wrote = db.row("SELECT 1 FROM messages WHERE id = ? AND origin = '' AND sender = ?", id, caller.name)
-        own = [d.id for d in store.find(db, "m.id = ? AND d.node = '' AND d.agent = ?", id, caller.name)]
-    deliveries = [delivery for delivery in found["deliveries"] if wrote or delivery["id"] in own]
-    if not deliveries:
-        raise AgentCommError(f"The message {quote(id)} is neither from nor to {caller.name}.", code="not_your_message")
-    return {"message_id": id, "status": found["status"] if wrote else deliveries[0]["status"], "deliveries": deliveries}
+    own = message_status(spool, id, caller.name)
+    if own["found"]:
+        return {"message_id": own["message_id"], "status": own["status"], "deliveries": own["deliveries"]}
+    if not message_status(spool, id)["found"]:
+        raise messages.unknown_message(id)
+    raise AgentCommError(f"The message {quote(id)} is neither from nor to {caller.name}.", code="not_your_message")

@@ -10,13 +10,15 @@ from pathlib import Path
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
 from agent_comm.node.agents import registry, secrets
-from agent_comm.node.agentspool import source
+from agent_comm.node.agents.directory import LOCAL
+from agent_comm.node.agentspool import source, store
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.home import Home
-from agent_comm.node.mail import message_v2, messages, send, store
+from agent_comm.node.mail import message_v2, messages, queries, send
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Content, Draft
+from agent_comm.node.mail.store import add_delivery, add_message, change
 from agent_comm.node.progress import Progress, unseen
 from agent_comm.node.settings import Limits
 from agent_comm.node.spool.database import Spool, Transaction
@@ -27,7 +29,7 @@ _BATCH = 1000
 
 
 def run(home: Home, given: Path, progress: Progress = unseen) -> Json:
-    """Everything is read before anything is changed."""
+    """Imports the agentspool folder `given`. Everything is read before anything is changed."""
     folder = source.locate(given, home.spool)
     in_place = home.spool.exists() and home.spool.parent.samefile(folder)
     convert = in_place and _is_agentspools(home)
@@ -89,7 +91,7 @@ class _Import:
         self._counts[kind if new else "already_here"] += 1
 
     def _name(self, given: object) -> str:
-        """agentspool allows any text as a name."""
+        """The nearest valid name to an agentspool name, which may be any text."""
         try:
             return names.display_name(given)
         except InvalidInput:
@@ -99,22 +101,18 @@ class _Import:
 
     @staticmethod
     def _first_time(tx: Transaction, kind: str, name: str) -> bool:
-        return tx.execute("INSERT OR IGNORE INTO imported VALUES (?, ?)", kind, name).rowcount > 0
+        return tx.execute(store.NOTE_IMPORTED, kind, name).rowcount > 0
 
     def _agent(self, tx: Transaction, agent: str, profile: object) -> bool:
         given, name = (
             validation.json_object(profile, "Its entry", tx.settings.limits.json_depth)[0],
             names.canonical(agent),
         )
-        if not self._first_time(tx, "agent", name) or tx.row(
-            "SELECT 1 FROM agents WHERE name = ? AND NOT implicit", name
-        ):
+        if not self._first_time(tx, "agent", name) or tx.row(store.IS_REGISTERED, name):
             return False
         registry.update(tx, agent, *(given.get(key) for key in ("capabilities", "transport", "device", "metadata")))
         if given.get("last_seen"):
-            tx.execute(
-                "UPDATE agents SET last_seen = ? WHERE name = ?", min(_seconds(given["last_seen"]), tx.now), name
-            )
+            tx.execute(store.SET_LAST_SEEN, min(_seconds(given["last_seen"]), tx.now), name)
         return True
 
     def _secret(self, tx: Transaction, agent: str, digits: str) -> bool:
@@ -124,7 +122,7 @@ class _Import:
             return False
         if kept:
             raise InvalidInput(f"{agent} has another one here. To replace it: agent-comm relay import-secret {agent}")
-        if not tx.row("SELECT 1 FROM agents WHERE name = ? AND NOT implicit", name):
+        if not tx.row(store.IS_REGISTERED, name):
             registry.ensure_registered(tx, agent, implicit=False)
         secrets.store(tx, name, digits)
         return True
@@ -134,19 +132,19 @@ class _Import:
         content = self._content(tx, row, expires_at)
         if not deliveries:
             raise InvalidInput("It has no delivery.")
-        known = tx.row("SELECT seq, origin, digest FROM messages WHERE id = ?", content.id)
+        known = queries.header(tx, content.id)
         if known and (known["origin"] or known["digest"] != content.digest()):
             raise InvalidInput("A different message has its id here.")
-        message = store.filed(tx, known["seq"]) if known else store.add_message(tx, content)
+        message = queries.sort_key(tx, known["seq"]) if known else add_message(tx, content)
         registry.remember_former(tx, content.sender)
         for given in deliveries:
             agent = names.canonical(self._name(given["recipient_agent_id"]))
-            found = store.find(tx, "d.message = ? AND d.agent = ?", message[0], agent)
+            found = queries.deliveries_from(tx, LOCAL, content.id, agent)
             if not found:
-                _restore(tx, store.get(tx, store.add_delivery(tx, message, "", agent, expires_at)), given)
+                _restore(tx, queries.delivery(tx, add_delivery(tx, message, LOCAL, agent, expires_at)), given)
             elif given.get("status") == "acked":
                 # Work that was done over there since the last import is not offered again here.
-                store.change(tx, found[0], lambda d: d.ack() or (d.lease(tx.now, 0) and d.ack()))
+                change(tx, found[0], lambda d: d.ack() or (d.lease(tx.now, 0) and d.ack()))
         return not known
 
     def _content(self, tx: Transaction, row: Json, expires_at: float) -> Content:
@@ -175,7 +173,7 @@ def _restore(tx: Transaction, delivery: Delivery, given: Json) -> None:
     """Takes a new delivery through the events that lead to the state that it had."""
     status = validation.choice(given.get("status"), "Its status", ("queued", "leased", "acked", "failed"))
     attempt = validation.integer(given.get("attempt") or 0, "Its attempt")
-    most = validation.integer(given.get("max_attempts") or delivery.max_attempts, "Its max_attempts", minimum=1)
+    limit = validation.integer(given.get("max_attempts") or delivery.max_attempts, "Its max_attempts", minimum=1)
     lease_until = _seconds(given["lease_until"]) if given.get("lease_until") else tx.now
 
     def replay(d: Delivery) -> bool:
@@ -188,10 +186,10 @@ def _restore(tx: Transaction, delivery: Delivery, given: Json) -> None:
         if status == "failed":
             d.max_attempts = d.attempt
             d.nack(tx.now, None)
-        d.attempt, d.max_attempts = max(attempt, d.attempt), most
+        d.attempt, d.max_attempts = max(attempt, d.attempt), limit
         d.last_error = validation.text(given["last_error"], "Its last error") if given.get("last_error") else None
         return True
 
-    store.change(tx, delivery, replay)
+    change(tx, delivery, replay)
     times = [_seconds(given.get(column)) for column in ("created_at", "updated_at")]
-    tx.execute("UPDATE deliveries SET created_at = ?, updated_at = ? WHERE id = ?", *times, delivery.id)
+    tx.execute(store.SET_DELIVERY_TIMES, *times, delivery.id)

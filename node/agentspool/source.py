@@ -32,7 +32,7 @@ class Data:
 
 
 def locate(given: Path, spool: Path) -> Path:
-    """`given` is a project root or its data folder."""
+    """The data folder, given it or its project root."""
     for folder in (given / "data", given):
         if any(any(folder.glob(part)) for part in _PARTS) or (spool.exists() and spool.parent == folder):
             return folder
@@ -70,7 +70,7 @@ def _json(path: Path) -> Json:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[sqlite3.Connection]:
-    """A copy, since even a reader leaves files beside a database in WAL mode."""
+    """Opens a copy of a database, since even a reader leaves files beside one in WAL mode."""
     with tempfile.TemporaryDirectory() as scratch:
         for suffix in ("", "-wal", "-journal"):
             with contextlib.suppress(FileNotFoundError):
@@ -104,7 +104,7 @@ def _mail(path: Path) -> list[tuple[Json, list[Json]]]:
 
 
 def set_aside(path: Path) -> Path:
-    """Renames a database that stands where the spool belongs. An agentspool that has it open would go on using it."""
+    """Renames a database that stands where the spool belongs. It refuses while agentspool has it open."""
     try:
         with contextlib.closing(sqlite3.connect(path, timeout=1, isolation_level=None)) as connection:
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")

@@ -22,7 +22,7 @@ from agent_comm.node.backup import archive
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.home import Home
 from agent_comm.node.locks import FairLock
-from agent_comm.node.mail import store
+from agent_comm.node.mail import queries, store
 from agent_comm.node.mesh import identity, keyring
 from agent_comm.node.progress import Progress, unseen
 from agent_comm.node.settings import Settings, mistakes
@@ -239,7 +239,7 @@ def revive(spool: Spool, present: Home) -> Revived:
         identity.draw_epoch(tx, identity.load_keys(tx), above=int(tx.now * 1000))
         identity.anchor_self(tx)
         # Their readers are gone, and being restored is no fault of a message's.
-        for delivery in store.find(tx, "d.due_at IS NOT NULL AND d.status = 'leased'"):
+        for delivery in queries.leased(tx):
             store.change(tx, delivery, lambda d: d.release(d.attempt))
         # Each may have had its one use since.
         tx.execute("DELETE FROM invitations WHERE used_by IS NULL")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from agent_comm.node.agents.directory import BROKER
-from agent_comm.node.mail import outbox, store
+from agent_comm.node.mail import outbox, queries, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.spool.database import Transaction
 
@@ -50,5 +50,5 @@ def _relayed(tx: Transaction, mark: Mark) -> None:
             f"UPDATE outbox SET drop_at = min(ifnull(drop_at, ?1), ?1) WHERE seq = ?2 AND {_UNANSWERED}",
             *(tx.now + RELAY_AGAIN_SECONDS / 2, seq),
         )
-        for delivery in store.find(tx, "d.id = (SELECT delivery FROM outbox WHERE seq = ?)", seq):
+        for delivery in queries.of_outbox_row(tx, seq):
             store.change(tx, delivery, Delivery.hub_holds)

@@ -7,7 +7,7 @@ import threading
 from agent_comm.node.agents.directory import ONLINE_SECONDS
 from agent_comm.node.federation import confirms, hub
 from agent_comm.node.federation.protocol import Exchange, Presence
-from agent_comm.node.mail import retention, store
+from agent_comm.node.mail import queries, retention, store
 from agent_comm.node.mesh import cards, identity, recovery
 from agent_comm.node.mesh.roster import SMALL_MESH
 from agent_comm.node.settings import DAY
@@ -63,7 +63,7 @@ class Chores:
             )
             presence_due = presence != self._presence or not vouched
             dropping = db.row("SELECT 1 FROM outbox WHERE drop_at <= ? LIMIT 1", db.now)
-            due = pending or card_due or presence_due or dropping or store.is_due(db) or recovery.asks_are_due(db)
+            due = pending or card_due or presence_due or dropping or queries.is_due(db) or recovery.asks_are_due(db)
         if due:
             written = pending.copy()
             with spool.write() as tx:

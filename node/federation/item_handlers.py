@@ -9,11 +9,11 @@ from typing import Any
 from agent_comm.crypto.encoding import MAX_INTEGER, Fields, is_unicode
 from agent_comm.node import names
 from agent_comm.node.agents import rate_limits
-from agent_comm.node.agents.directory import agent_key
+from agent_comm.node.agents.directory import AgentRef, agent_key
 from agent_comm.node.errors import AgentCommError, LimitExceeded
 from agent_comm.node.federation import items
 from agent_comm.node.federation.items import Letter
-from agent_comm.node.mail import messages, outbox, search_index, store
+from agent_comm.node.mail import groups, messages, outbox, queries, search_index, store
 from agent_comm.node.mail.delivery import IN_TRANSIT, REPORTED, Delivery, Receipt
 from agent_comm.node.mail.messages import Content
 from agent_comm.node.mesh import events
@@ -58,7 +58,7 @@ class Arrivals:
             run: list[Any] = list(grouped)
             # Only the node that a delivery went to can speak of it.
             ids = {raw["id"].strip() for raw in run} if are_receipts else ()
-            self._spoken_of = store.of_messages(self._tx, self._origin, ids) if ids else {}
+            self._spoken_of = queries.of_messages(self._tx, self._origin, ids) if ids else {}
             for raw in run:
                 try:
                     if type(raw) is Letter:
@@ -109,43 +109,38 @@ class Arrivals:
         agent, expires_at = agent_key(tx, "", letter.recipient), tx.now + self._seconds_left(item)
         if content.address == letter.recipient:
             content.address = agent
-        known = tx.execute_uncached("SELECT seq, origin, digest, cleaned FROM messages WHERE id = ?", (id,)).fetchone()
+        known = queries.header(tx, id)
         if known and (known["origin"] != self._origin or known["digest"] != content.digest()):
             raise AgentCommError("The destination already has a different message with this id.", code="conflict")
-        found = store.find(tx, "d.message = ? AND d.node = '' AND d.agent = ?", known["seq"], agent) if known else []
+        found = queries.inbox_delivery(tx, id, agent) if known else None
         if found:
-            id_here = found[0].id
-            store.change(tx, found[0], lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts))
+            id_here = found.id
+            store.change(tx, found, lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts))
             outbox.queue(tx, self._origin, outbox.RECEIPT, id_here)
         else:
             self._check_welcome(content, agent)
+            space, sender = None, AgentRef(self._origin, content.sender)
             if content.address.startswith("#"):
-                self._admit_post(content, agent, item.object("content").object("space"))
+                mark = item.object("content").raw.get("space")
+                space = groups.addressing().admit(tx, sender, agent, content.address, mark, self._held)
             rate_limits.check(tx, self._origin, content.sender, urgent=content.is_urgent, reply_to=content.reply_to)
             place = self._place(agent, position)
             if known:
-                message = store.filed(tx, known["seq"])
+                message = queries.sort_key(tx, known["seq"])
             else:
-                message = store.add_message(tx, content, origin=self._origin, position=position, guest=self._guest)
+                message = store.add_message(
+                    tx, content, origin=self._origin, position=position, guest=self._guest, space=space
+                )
             id_here = store.add_delivery(
                 tx, message, "", agent, expires_at, origin=self._origin, generation=generation, place=place
             )
         if not known and expires_at > tx.now:
             return
-        delivery = store.get(tx, id_here)
+        delivery = queries.delivery(tx, id_here)
         if known and known["cleaned"] and delivery.status == "queued":
-            tx.execute(
-                "UPDATE messages SET cleaned = 0, subject = ?, metadata = ?, payload_data = ?, body = ? WHERE seq = ?",
-                *(content.subject, content.metadata, content.payload_data, content.body, known["seq"]),
-            )
-            search_index.note_revival(tx)
+            store.restore_text(tx, known["seq"], content)
+            search_index.note_restored_text(tx)
         store.change(tx, delivery, lambda d: d.tick(tx.now))
-
-    def _admit_post(self, content: Content, agent: str, mark: Fields) -> None:
-        from agent_comm.node.team import posts
-        from agent_comm.node.team.events import Party
-
-        posts.admit(self._tx, Party(self._origin, content.sender), agent, content.address, mark, self._held)
 
     def _place(self, agent: str, position: int) -> int | None:
         """A message that was overtaken on the way stands before the next one from its origin."""
@@ -191,7 +186,7 @@ class Arrivals:
     def _ask(self, item: Fields, id: str) -> None:
         to = item.text("to")
         agent = agent_key(self._tx, "", names.canonical(to))
-        found = store.find(self._tx, "m.id = ? AND m.origin = ? AND d.agent = ?", id, self._origin, agent)
+        found = queries.deliveries_from(self._tx, self._origin, id, agent)
         if found:
             outbox.queue(self._tx, self._origin, outbox.RECEIPT, found[0].id)
         else:

@@ -9,7 +9,7 @@ from itertools import groupby
 from agent_comm.crypto.encoding import MAX_INTEGER, Fields, Json
 from agent_comm.node import names, validation
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mail import messages, outbox
+from agent_comm.node.mail import groups, messages, outbox
 from agent_comm.node.mail.delivery import reported
 from agent_comm.node.mail.messages import Content
 from agent_comm.node.mesh import events
@@ -38,7 +38,7 @@ def build(db: Snapshot, rows: list[Row], epoch: str) -> Iterator[tuple[Row, Json
         query, ids = _MESSAGE if kind == outbox.MESSAGE else _STATE, str([row["delivery"] for row in run])
         with contextlib.closing(db.cursor(query, (ids,))) as cursor:
             for row, found in zip(run, cursor, strict=True):
-                if _is_dropped(db, row) or outbox.is_from_former_life(db, found[0]):
+                if _is_dropped(db, row) or outbox.is_from_previous_identity(db, found[0]):
                     yield row, None
                 else:
                     yield row, _message(db, found) if kind == outbox.MESSAGE else _word(db, kind, found, epoch)
@@ -111,9 +111,7 @@ def _message(db: Snapshot, row: Row) -> Json | None:
     if messages.is_group(address):
         content["group"] = address
         if address != "*":
-            from agent_comm.node.team import posts
-
-            content |= posts.marking(db, seq, created_at)
+            content |= groups.addressing().mark(db, seq, created_at)
     return {
         "kind": outbox.MESSAGE,
         "id": id,

@@ -1,59 +1,56 @@
-"""Looking back through the mail: conversations and failures. Off the hot path, so built with SQLModel."""
+"""Reading a conversation, a page at a time. It leases nothing."""
 
-from typing import Any
+import itertools
+from collections.abc import Callable
 
-from sqlalchemy import ClauseElement, column, table
-from sqlalchemy.dialects import sqlite
-from sqlmodel import col, select
-
-from agent_comm.crypto.encoding import Json
+from agent_comm.crypto.encoding import MAX_INTEGER
 from agent_comm.node import validation
+from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import InvalidInput, quote
-from agent_comm.node.mail import messages, store
-from agent_comm.node.mail.messages import Message
-from agent_comm.node.spool.database import Row, Snapshot, Spool
-from agent_comm.node.spool.models.mail import MessageRow
-
-_KEPT = col(MessageRow.cleaned) == 0
-_CONVERSATIONS = table("conversations", column("conversation"), column("seq"), column("id"), column("cleaned"))
+from agent_comm.node.mail import messages, queries
+from agent_comm.node.mail.messages import Message, Page
+from agent_comm.node.spool.database import Spool
 
 
-def _rows(db: Snapshot, statement: ClauseElement) -> list[Row]:
-    """Runs a statement on the spool's own connection, inside the snapshot."""
-    compiled: Any = statement.compile(dialect=sqlite.dialect(), compile_kwargs={"render_postcompile": True})
-    return db.rows(str(compiled), *(compiled.params[name] for name in compiled.positiontup))
+def page(
+    spool: Spool,
+    id: str,
+    limit: int | None = None,
+    after: str | None = None,
+    *,
+    until: str | None = None,
+    from_end: bool = False,
+    visible_to: str | None = None,
+    fits: Callable[[Message], bool] = lambda message: True,
+) -> Page:
+    """Up to `limit` messages, oldest first, after the message `after` and up to the message `until`.
 
-
-def _messages(db: Snapshot, statement: ClauseElement) -> list[Message]:
-    directory = Directory(db)
-    return [store.load_by_seq(directory, row[0]) for row in _rows(db, statement)]
-
-
-def conversation_messages(spool: Spool, id: str, limit: int | None = None, after: str | None = None) -> list[Message]:
-    """Oldest first."""
-    limit = None if limit is None else validation.integer(limit, "The limit", minimum=1)
-    view = _CONVERSATIONS.c
-    statement = select(view.seq).where(view.conversation == messages.checked_id(id, "The conversation id"))
+    The page is taken from the start of that range or `from_end`, and ends before the first message that `fits` turns
+    down. With `visible_to`, it holds only what that local agent sent or received.
+    """
+    limit = MAX_INTEGER if limit is None else validation.integer(limit, "The limit", minimum=1)
+    id = messages.checked_id(id, "The conversation id")
     with spool.read() as db:
-        if after:
-            start = _rows(db, statement.where(view.id == messages.checked_id(after, "after")))
-            if not start:
-                raise InvalidInput(f'The message {quote(after)} is not in this conversation. Pass a result\'s "next".')
-            statement = statement.where(view.seq > start[0][0])
-        return _messages(db, statement.where(view.cleaned == 0).order_by(view.seq).limit(limit))
+        viewer, directory = visible_to and registry.local_name(db, visible_to), Directory(db)
+
+        def seq_of(message: str) -> int:
+            if (seq := queries.seq_in_conversation(db, id, messages.checked_id(message, "after"), viewer)) is None:
+                raise not_in_conversation(message)
+            return seq
+
+        first, last = seq_of(after) if after else 0, seq_of(until) if until else MAX_INTEGER
+        seqs = queries.conversation_page(db, id, viewer, first, last, limit + 1, from_end)
+        found = list(itertools.takewhile(fits, (queries.load_by_seq(directory, seq, viewer) for seq in seqs[:limit])))
+        beyond = queries.header_by_seq(db, seqs[len(found)])["id"] if len(seqs) > len(found) else None
+    return Page(id, found[::-1] if from_end else found, beyond)
 
 
-def conversation(spool: Spool, id: str, limit: int | None = None, after: str | None = None) -> Json:
-    """`next` is the `after` that gives the following page."""
-    limit = None if limit is None else validation.integer(limit, "The limit", minimum=1)
-    found = conversation_messages(spool, id, limit and limit + 1, after)
-    page = [message.to_dict() for message in found[:limit]]
-    more = {"next": page[-1]["id"]} if len(found) > len(page) else {}
-    return {"count": len(page), "conversation_id": id.strip(), "messages": page, **more}
+def not_in_conversation(id: str) -> InvalidInput:
+    return InvalidInput(f'The message {quote(id)} is not in this conversation. Pass a result\'s "next".')
 
 
 def conversation_of(spool: Spool, id: str) -> str | None:
     with spool.read() as db:
-        found = _rows(db, select(MessageRow.conversation_id).where(MessageRow.id == messages.checked_id(id)))
-    return found[0][0] if found else None
+        header = queries.header(db, messages.checked_id(id))
+    return header["conversation_id"] if header else None

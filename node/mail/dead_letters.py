@@ -1,27 +1,24 @@
 """Mail that failed, expired or is unconfirmed: listing it, and retrying it."""
 
-from sqlmodel import col, select
-
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import conversations, messages, outbox, send, status, store
+from agent_comm.node.mail import messages, outbox, queries, send, status, store
 from agent_comm.node.mail.delivery import UNDELIVERED, Delivery
 from agent_comm.node.spool.database import Spool
-from agent_comm.node.spool.models.mail import DeliveryRow, MessageRow
 
 
 def retry(spool: Spool, id: str) -> int:
     """Gives each failed, expired or unconfirmed delivery of a message new attempts and a new TTL."""
     id = messages.checked_id(id)
     with spool.write() as tx:
-        row = tx.row("SELECT seq, cleaned, ttl_hours FROM messages WHERE id = ?", id)
+        row = queries.header(tx, id)
         if row is None:
-            raise store.unknown_message(id)
-        deliveries = store.current_deliveries(tx, row["seq"])
+            raise messages.unknown_message(id)
+        deliveries = store.current_deliveries(tx, id)
         peers = Directory(tx).peers
         undelivered = [d for d in deliveries if d.status in UNDELIVERED]
-        former = outbox.is_from_former_life(tx, row["seq"])
+        former = outbox.is_from_previous_identity(tx, row["seq"])
         reachable = [d for d in undelivered if d.node not in peers or (peers[d.node].admitted and not former)]
         why = None
         if not undelivered:
@@ -42,17 +39,10 @@ def retry(spool: Spool, id: str) -> int:
 def failed(spool: Spool) -> Json:
     """Every delivery that `retry` could act on, newest first."""
     store.expire_due(spool)
-    statement = (
-        select(DeliveryRow.id)
-        .join(MessageRow, col(MessageRow.seq) == DeliveryRow.message)
-        .where(col(MessageRow.cleaned) == 0, col(DeliveryRow.status).in_(UNDELIVERED))
-        .order_by(col(DeliveryRow.id).desc())
-    )
     with spool.read() as db:
         directory, found = Directory(db), []
-        for row in conversations._rows(db, statement):
-            delivery = store.find(db, "d.id = ?", row[0])[0]
-            message = store.load(directory, delivery)
-            about = {"from": message.from_agent, "subject": message.subject}
-            found.append(status.delivery_report(directory, message.id, delivery) | about)
+        for delivery in queries.undelivered_between(db):
+            message = queries.load(directory, delivery)
+            report = status.delivery_report(directory, message.id, delivery)
+            found.append({**report, "from": message.from_agent, "subject": message.subject})
     return {"count": len(found), "deliveries": found}

@@ -2,12 +2,13 @@
 
 The rules:
 - `acked` is final, and an ack counts however late it comes.
-- Only the node that holds the inbox says `failed` or `expired`. When the sender's patience ends without a word from
-  there, it says `unconfirmed`, and any later receipt corrects that.
+- Only the node that holds the inbox says `failed` or `expired`. When the TTL ends with no receipt from there,
+  the sender says `unconfirmed`, and any later receipt corrects that.
 - A message that is being worked on does not expire under its reader.
 - Nothing assigns a status but `Delivery._move`, from the table below. An event without an entry changes nothing.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,20 +21,21 @@ Status = Literal["outbound", "relayed", "queued", "leased", "unconfirmed", "fail
 STATUSES: tuple[Status, ...] = ("outbound", "relayed", "queued", "leased", "unconfirmed", "failed", "expired", "acked")
 IN_TRANSIT: tuple[Status, ...] = ("outbound", "relayed")
 UNDELIVERED: tuple[Status, ...] = ("unconfirmed", "failed", "expired")
+DEAD: tuple[Status, ...] = ("failed", "expired")
 REPORTED: tuple[Status, ...] = ("queued", "acked", "failed", "expired")
 
 _NOT_ACKED: tuple[Status, ...] = ("outbound", "relayed", "queued", "unconfirmed", "failed", "expired")
 
 # event: (the statuses in which it counts, the status that follows)
 TRANSITIONS: dict[str, tuple[tuple[Status, ...], Status]] = {
-    # Where the inbox is
+    # On the recipient's node
     "lease": (("queued",), "leased"),
     "ack": (("queued", "leased", "failed", "expired"), "acked"),
     "return": (("leased",), "queued"),
     "exhaust": (("leased",), "failed"),
     "expire": (("queued", "leased"), "expired"),
-    "requeue": (("failed", "expired"), "queued"),
-    # Where the sender is, if that is another node
+    "requeue": (DEAD, "queued"),
+    # On the sender's node, if that is another one
     "hub_holds": (("outbound",), "relayed"),
     "hub_lost": (("relayed",), "outbound"),
     "give_up": (IN_TRANSIT, "unconfirmed"),
@@ -46,19 +48,25 @@ TRANSITIONS: dict[str, tuple[tuple[Status, ...], Status]] = {
     "receipt_expired": (_NOT_ACKED, "expired"),
 }
 
-# A sender asks about a delivery at doubling intervals from the first, and for this long after its TTL.
+# In case a receipt was lost, a sender asks about a delivery: first after FIRST_ASK_SECONDS, then at doubling
+# intervals, until ASK_FOR_SECONDS after its TTL.
 FIRST_ASK_SECONDS = 300.0
 ASK_FOR_SECONDS = 30 * DAY
 
 
+def overall(statuses: Iterable[Status]) -> Status:
+    """A message's own status, from those of its deliveries."""
+    return min(statuses, key=STATUSES.index)
+
+
 def reported(status: Status) -> Status:
-    """What a sender on another node is told."""
+    """The status that a sender on another node is told."""
     return "queued" if status == "leased" else status
 
 
 @dataclass(slots=True)
 class Delivery:
-    """Each event returns whether it changed anything."""
+    """One message for one recipient. Each method is an event, and returns whether it changed anything."""
 
     id: int
     message: int
@@ -95,7 +103,7 @@ class Delivery:
 
     @property
     def due_at(self) -> float | None:
-        """When the clock alone will change it."""
+        """The time at which its lease or TTL runs out, if one is running."""
         if self.status == "leased":
             return self.lease_until
         if self.status in IN_TRANSIT or (self.status == "queued" and not self.node):
@@ -133,7 +141,7 @@ class Delivery:
         return True
 
     def end_lease(self, now: float) -> bool:
-        """Its time is up, or its reader is known to be gone."""
+        """Takes the message back from a reader whose lease has run out, or who is known to be gone."""
         return self.status == "leased" and self._take_back(now, LEASE_RAN_OUT)
 
     def release(self, attempt: int) -> bool:
@@ -161,7 +169,7 @@ class Delivery:
         return self._move("expire" if self.expires_at <= now else "return")
 
     def retry(self, expires_at: float, attempts: int) -> bool:
-        """Attempts count on, so that a nack from before the retry is still known to be old."""
+        """Starts it again. The attempt count is not reset, so that a nack from before the retry is seen to be old."""
         if not self._move("resend" if self.node else "requeue"):
             return False
         self.expires_at = expires_at
@@ -173,7 +181,7 @@ class Delivery:
         return True
 
     def repeated(self, generation: int, expires_at: float, attempts: int) -> bool:
-        """The message arrived again. Only a higher generation, which is the sender's retry, is news."""
+        """Takes a second copy of the message. It counts only with a higher generation, which marks a sender's retry."""
         if generation <= self.generation:
             return False
         self.generation = generation
@@ -188,7 +196,7 @@ class Delivery:
         return self._move("hub_lost")
 
     def destination_gone(self) -> bool:
-        """No word can come any more, so even mail that had arrived is of unknown fate."""
+        """Gives up on a destination that has left the mesh. Even mail that had arrived is now of unknown fate."""
         arrived = "It had arrived, and may or may not have been read. " * (self.status == "queued")
         if not self._move("destination_gone"):
             return False
@@ -196,7 +204,7 @@ class Delivery:
         return True
 
     def destination_lost(self) -> None:
-        """The destination was restored: what it said before no longer holds, and its revisions start again."""
+        """Sends again to a destination that was restored: its earlier receipts no longer hold."""
         self.revision = 0
         self._move("destination_lost")
 
@@ -205,7 +213,7 @@ class Delivery:
         return generation < self.generation and self.status in ("queued", "unconfirmed")
 
     def receive(self, receipt: "Receipt") -> bool:
-        """An ack is true whenever it was said. For the rest, the newest word wins."""
+        """Applies a receipt. An ack always counts; any other counts only if it is newer than the last one."""
         newer = (receipt.generation, receipt.revision) > (self.generation, self.revision)
         if not (newer or receipt.status == "acked") or not self._move(f"receipt_{receipt.status}"):
             return False

@@ -3,53 +3,42 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
-from agent_comm.node.agents import name_history, registry
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents import registry
+from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import messages, retention, store
+from agent_comm.node.mail import earlier_sessions, messages, queries, retention, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 from agent_comm.node.spool.errors import Busy
 
-READY = "d.node = '' AND d.status = 'queued' AND d.agent = ? AND ifnull(d.available_at, 0) <= ?"
-_NEXT = READY + " ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
-_OWN = "m.id = ? AND d.node = '' AND d.agent = ?"
 # A poll's `remaining` stops here, so that a long inbox is no slower to read than a short one.
 MAX_COUNTED = 10_000
 ERROR_CHARACTERS = 1000
 
 
 def bell(spool: Spool, agent: str) -> doorbell.Doorbell:
-    return spool.doorbell(_topic(spool, agent))
-
-
-def _topic(spool: Spool, agent: str) -> str:
+    """A doorbell that rings when mail enters the agent's inbox."""
     with spool.read() as db:
-        return doorbell.inbox(registry.local_name(db, agent))
+        return spool.doorbell(doorbell.inbox(registry.local_name(db, agent)))
 
 
 def has_mail(spool: Spool, agent: str) -> bool:
     """Whether a poll would find something. It leases nothing, but counts as a sign of life."""
     with spool.read() as db:
         name = registry.local_name(db, agent)
-        if not (store.is_due(db) or registry.needs_touch(db, name)):
-            return _any_ready(db, name)
+        if not (queries.is_due(db) or registry.needs_touch(db, name)):
+            return queries.count_ready(db, name, 1) > 0
     while True:
         with spool.write() as tx:
-            if _attend(tx, name):
-                return _any_ready(tx, name)
+            if _bring_up_to_date(tx, name):
+                return queries.count_ready(tx, name, 1) > 0
 
 
-def _any_ready(db: Snapshot, name: str) -> bool:
-    return db.row(f"SELECT 1 FROM deliveries d WHERE {READY} LIMIT 1", name, db.now) is not None
-
-
-def _attend(tx: Transaction, name: str) -> bool:
-    """Whether every status is now up to date."""
+def _bring_up_to_date(tx: Transaction, name: str) -> bool:
+    """Notes the agent as seen, and ends leases and TTLs that have run out. False if some are left to end."""
     if registry.needs_touch(tx, name):
         registry.touch(tx, name)
     return store.expire_some(tx)
@@ -57,17 +46,7 @@ def _attend(tx: Transaction, name: str) -> bool:
 
 def count_waiting(spool: Spool, agent: str, *, exactly: bool = False) -> int:
     with spool.read() as db:
-        some = f"SELECT 1 FROM deliveries d WHERE {READY} LIMIT {-1 if exactly else MAX_COUNTED}"
-        return int(db.value(f"SELECT count(*) FROM ({some})", registry.local_name(db, agent), db.now))
-
-
-def outcome(spool: Spool, agent: str, shown: list[Json]) -> Json:
-    return polled(shown, count_waiting(spool, agent))
-
-
-def polled(shown: list[Json], remaining: int) -> Json:
-    """A poll's result, as tools and `--json` give it."""
-    return {"count": len(shown), "messages": shown, "remaining": remaining}
+        return queries.count_ready(db, registry.local_name(db, agent), -1 if exactly else MAX_COUNTED)
 
 
 def lease_length(spool: Spool, seconds: float | None) -> float:
@@ -79,55 +58,43 @@ def poll(
     agent: str,
     limit: int = 10,
     lease_seconds: float | None = None,
-    wait: float = 0,
     fits: Callable[[Message], bool] | None = None,
 ) -> list[Message]:
-    """Leases up to `limit` messages, and stops before the first that `fits` turns down."""
+    """Leases up to `limit` messages, and stops before the first that `fits` turns down. It does not wait for mail."""
     limit, seconds = validation.integer(limit, "The limit", minimum=1), lease_length(spool, lease_seconds)
-    wait = validation.number(wait, "The wait in seconds")
-
-    def look() -> list[Message]:
-        try:
-            with spool.write(blocking=False) as tx:
-                taken = _lease(tx, agent, limit, seconds, fits)
-        except Busy:
-            taken = None
-        # An empty inbox is not worth a place in the queue of writers.
-        while taken is None and has_mail(spool, agent):
-            with spool.write() as tx:
-                taken = _lease(tx, agent, limit, seconds, fits)
-        return taken or []
-
-    def look_or_tidy() -> list[Message]:
-        if not (found := look()):
-            retention.step_when_idle(spool)
-        return found
-
-    if not wait:
-        return look_or_tidy()
-    with spool.spare_bells.lend(_topic(spool, agent)) as waiting:
-        return waiting.until(look_or_tidy, wait)
+    try:
+        with spool.write(blocking=False) as tx:
+            taken = _lease(tx, agent, limit, seconds, fits)
+    except Busy:
+        taken = None
+    # Wait for the write lock only if there is something to lease.
+    while taken is None and has_mail(spool, agent):
+        with spool.write() as tx:
+            taken = _lease(tx, agent, limit, seconds, fits)
+    if not taken:
+        retention.step_when_idle(spool)
+    return taken or []
 
 
 def _lease(
     tx: Transaction, agent: str, limit: int, seconds: float, fits: Callable[[Message], bool] | None
 ) -> list[Message] | None:
-    """None while more is due than one transaction settles."""
+    """The leased messages, or None if more leases and TTLs have run out than one transaction ends."""
     name, directory, taken = registry.local_name(tx, agent), Directory(tx), []
-    if not _attend(tx, name):
+    if not _bring_up_to_date(tx, name):
         return None
 
     def lease(delivery: Delivery) -> bool:
         return delivery.lease(tx.now, seconds)
 
     if fits is None:
-        for delivery, columns in store.find_with(tx, store.MESSAGE_COLUMNS, _NEXT, name, tx.now, limit):
+        for delivery, columns in queries.ready_with_columns(tx, name, limit):
             store.change(tx, delivery, lease)
-            taken.append(name_history.marked(tx, name, store.from_columns(directory, delivery, columns)))
+            taken.append(earlier_sessions.mark(tx, name, queries.from_columns(directory, delivery, columns)))
         return taken
     # One at a time, since the bodies after the first that does not fit may be many megabytes.
-    for delivery in store.find(tx, _NEXT, name, tx.now, limit):
-        if not fits(message := name_history.marked(tx, name, store.load(directory, delivery))):
+    for delivery in queries.ready(tx, name, limit):
+        if not fits(message := earlier_sessions.mark(tx, name, queries.load(directory, delivery))):
             break
         store.change(tx, delivery, lease)
         taken.append(replace(message, attempt=delivery.attempt))
@@ -135,16 +102,16 @@ def _lease(
 
 
 def ack(spool: Spool, agent: str, ids: Iterable[str]) -> None:
-    """One commit: if one id is refused, none is acknowledged."""
+    """Acknowledges messages in one commit: if one id is refused, none is acknowledged."""
     with spool.write() as tx:
         name = registry.local_name(tx, agent)
         checked = [messages.checked_id(id) for id in ids]
-        found = store.of_messages(tx, "", checked, name)
+        found = queries.of_messages(tx, LOCAL, checked, name)
         for id in checked:
             delivery = found.get((id, name))
-            store.change(tx, delivery if delivery and delivery.attempt else _handed(tx, name, id), Delivery.ack)
+            store.change(tx, delivery if delivery and delivery.attempt else _polled(tx, name, id), Delivery.ack)
         # After the acks, so that one that comes a moment late causes no notice.
-        _attend(tx, name)
+        _bring_up_to_date(tx, name)
 
 
 def nack(
@@ -155,15 +122,17 @@ def nack(
     attempt: int | None = None,
     delay_seconds: float | None = None,
 ) -> None:
-    event = nacking(error, attempt, delay_seconds)
+    event = nack_event(error, attempt, delay_seconds)
     with spool.write() as tx:
         name = registry.local_name(tx, agent)
-        store.change(tx, _handed(tx, name, id), lambda d: event(d, tx.now))
-        _attend(tx, name)
+        store.change(tx, _polled(tx, name, id), lambda d: event(d, tx.now))
+        _bring_up_to_date(tx, name)
 
 
-def nacking(error: str | None, attempt: int | None, delay_seconds: float | None) -> Callable[[Delivery, float], bool]:
-    """A nack's checked options, as an event that takes the time."""
+def nack_event(
+    error: str | None, attempt: int | None, delay_seconds: float | None
+) -> Callable[[Delivery, float], bool]:
+    """Checks a nack's options, and returns the event to apply to a delivery at a given time."""
     reason = validation.text(error, "The error")[:ERROR_CHARACTERS] if error else None
     attempt = None if attempt is None else validation.integer(attempt, "The attempt", minimum=1)
     delay = validation.number(delay_seconds or 0, "The delay in seconds")
@@ -171,17 +140,20 @@ def nacking(error: str | None, attempt: int | None, delay_seconds: float | None)
 
 
 def heartbeat(spool: Spool, agent: str, id: str | None = None) -> None:
-    """A sign of life, which also renews the lease on one message."""
+    """Notes the agent as seen, and renews its lease on one message."""
     with spool.write() as tx:
         name = registry.heartbeat(tx, agent)
-        if not id:
-            return
-        delivery = _handed(tx, name, id)
-        if not store.change(tx, delivery, lambda d: d.renew(tx.now, tx.settings.lease_seconds)):
-            raise AgentCommError(
-                f"The lease on {quote(id)} has ended, and the message is {delivery.status}. An ack still counts.",
-                code="not_leased",
-            )
+        if id:
+            store.change(tx, _polled(tx, name, id), lambda d: renew_or_raise(tx, d, id))
+
+
+def renew_or_raise(db: Snapshot, delivery: Delivery, id: str) -> bool:
+    if not delivery.renew(db.now, db.settings.lease_seconds):
+        raise AgentCommError(
+            f"The lease on {quote(id)} has ended, and the message is {delivery.status}. An ack still counts.",
+            code="not_leased",
+        )
+    return True
 
 
 def renew(spool: Spool, agent: str, held: Iterable[Message], seconds: float | None = None) -> list[Message]:
@@ -202,29 +174,26 @@ def _each_held(
         name = registry.local_name(tx, agent)
 
         def apply(message: Message) -> bool:
-            found = store.find(tx, _OWN, message.id, name)
-            return any(store.change(tx, delivery, lambda d: event(d, tx.now, message.attempt)) for delivery in found)
+            found = queries.inbox_delivery(tx, message.id, name)
+            return found is not None and store.change(tx, found, lambda d: event(d, tx.now, message.attempt))
 
         return [message for message in held if apply(message)]
 
 
-def _handed(db: Snapshot, name: str, id: str) -> Delivery:
-    """The agent's delivery of a message that it has been handed at least once."""
+def _polled(db: Snapshot, name: str, id: str) -> Delivery:
     id = messages.checked_id(id)
-    deliveries = store.find(db, _OWN, id, name)
-    known = bool(deliveries or db.row("SELECT 1 FROM messages WHERE id = ?", id))
-    return checked_hold(deliveries, name, id, known=known)
+    return check_polled(queries.inbox_delivery(db, id, name), name, id, known=queries.header(db, id) is not None)
 
 
-def checked_hold(deliveries: list[Delivery], name: str, id: str, *, known: bool) -> Delivery:
-    """`deliveries` are the agent's own of a message, which may be `known` without any."""
-    if not deliveries:
+def check_polled(delivery: Delivery | None, name: str, id: str, *, known: bool) -> Delivery:
+    """Returns an agent's delivery if it has been polled at least once. `known` is whether the message exists at all."""
+    if delivery is None:
         if not known:
-            raise store.unknown_message(id)
+            raise messages.unknown_message(id)
         raise AgentCommError(
             f"The message {quote(id)} is not in the inbox of {name}. Only its recipient can ack or nack it.",
             code="wrong_agent",
         )
-    if not deliveries[0].attempt:
+    if not delivery.attempt:
         raise AgentCommError(f"{name} has not been handed the message {quote(id)}. Poll first.", code="not_leased")
-    return deliveries[0]
+    return delivery

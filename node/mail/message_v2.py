@@ -79,7 +79,7 @@ def write(message: Message, ttl_hours: float | None = None) -> Json:
     return document
 
 
-def handed(message: Message) -> Json:
+def polled(message: Message) -> Json:
     """What a poll gives: the document, and what only its reader is told."""
     marks = {"notice": message.notice, "guest": message.guest}
     return write(message) | {"attempt": message.attempt} | {name: True for name in marks if marks[name]}

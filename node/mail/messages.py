@@ -10,7 +10,7 @@ from typing import Any
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
-from agent_comm.node.errors import InvalidInput, LimitExceeded, quote
+from agent_comm.node.errors import AgentCommError, InvalidInput, LimitExceeded, quote
 from agent_comm.node.mail import frames
 from agent_comm.node.settings import Limits
 
@@ -74,7 +74,7 @@ class Draft:
     # For clients that make their own MessageV2
     id: str | None = None
     timestamp: str | None = None
-    # See frames.py
+    # The message's type and its sender's status, which are stored inside the metadata and the payload
     message_type: str | None = None
     status: str | None = None
     current_task: str | None = None
@@ -82,7 +82,7 @@ class Draft:
 
 @dataclass(slots=True)
 class Content:
-    """The fields that never change, within the limits, in the form in which they are stored."""
+    """A checked message: the fields that never change, in the form in which they are stored."""
 
     id: str
     sender: str
@@ -134,7 +134,7 @@ class Content:
             )
 
     def digest(self) -> bytes:
-        """Tells a repeat from a conflict. Spools keep it for good, so its recipe must never change.
+        """A hash that tells a repeat from a conflict. Spools keep it for good, so its recipe must never change.
 
         The id and time are left out, because a repeat under an idempotency key has new ones.
         """
@@ -264,3 +264,25 @@ class Message:
             "payload": self.payload_type and {"type": self.payload_type, "data": self.payload_data or {}},
             "metadata": {"spine_trace_id": None, "source_project": None, "extra": {}, **self.metadata},
         }
+
+
+def unknown_message(id: str) -> AgentCommError:
+    return AgentCommError(
+        f"This node has no message {quote(id)}. Check the id, which send and poll print.", code="unknown_message"
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """A part of a conversation, oldest first."""
+
+    conversation_id: str
+    messages: list[Message]
+    beyond: str | None
+    """The id of the nearest message that was left out for want of room, if there is one."""
+
+    def to_dict(self) -> Json:
+        """`next` is the `after` that gives the following page."""
+        more = {"next": self.messages[-1].id} if self.beyond else {}
+        shown = [message.to_dict() for message in self.messages]
+        return {"count": len(shown), "conversation_id": self.conversation_id, "messages": shown, **more}

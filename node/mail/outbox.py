@@ -1,7 +1,7 @@
-"""What this node still has to tell others.
+"""The outbox: the messages, receipts and events that this node has yet to get to other nodes.
 
 A row that names a delivery is filled in from that delivery when it leaves, so it always tells the current state, and
-a delivery needs one row at most. Queueing again gives a new `seq`, which is how the relay's cursors notice.
+a delivery needs one row at most. Queueing again gives a new `seq`, so the relay sends the row again.
 """
 
 from agent_comm.crypto.encoding import Json, dumps
@@ -16,7 +16,7 @@ MESSAGE = "message"
 RECEIPT = "receipt"
 ASK = "ask"
 
-FORMER_LIFE = "former_life"
+PREVIOUS_IDENTITY = "former_life"
 
 # A receipt that belongs to no delivery is given again whenever its item is repeated, so it need not last.
 _LOOSE_RECEIPT_SECONDS = 7 * DAY
@@ -30,14 +30,14 @@ _DELETE = "DELETE FROM outbox WHERE delivery"
 _WITHDRAW = BatchWrite("outbox", f"{_DELETE} = ?", f"{_DELETE} IN (SELECT value FROM json_each(?))")
 
 
-def is_from_former_life(db: Snapshot, message: int) -> bool:
-    """Sent before this node left a mesh. Under its new id, a destination would take the message for another's."""
-    return message <= _last_of_former_life(db)
+def is_from_previous_identity(db: Snapshot, message: int) -> bool:
+    """Whether a message was sent before this node left a mesh. Under the node's new id it cannot be sent again."""
+    return message <= _last_of_previous_identity(db)
 
 
 @cached
-def _last_of_former_life(db: Snapshot) -> int:
-    return int(db.meta(FORMER_LIFE) or 0)
+def _last_of_previous_identity(db: Snapshot) -> int:
+    return int(db.meta(PREVIOUS_IDENTITY) or 0)
 
 
 def queue(tx: Transaction, node: str, kind: str, delivery: int) -> None:
@@ -46,7 +46,7 @@ def queue(tx: Transaction, node: str, kind: str, delivery: int) -> None:
 
 
 def ring_unless_flooding(tx: Transaction, sender: str) -> None:
-    """For mail that an agent has just sent to another node, which should not wait behind someone else's flood."""
+    """Has the relay send an agent's new mail at once, unless that agent is sending in bulk and batching pays."""
     (last, at), tx.caches.last_remote_send = tx.caches.last_remote_send, (sender, tx.now)
     if last != sender or not 0 <= tx.now - at < _FLOOD_SECONDS:
         tx.ring(doorbell.PROMPT)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.agents import rate_limits, registry, trust
+from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.errors import LimitExceeded
-from agent_comm.node.mail import inbox, store
+from agent_comm.node.mail import inbox, messages, queries, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Draft, Message
-from agent_comm.node.mail.send import Post, Sent
+from agent_comm.node.mail.send import Sent, Submission
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool.database import Snapshot, Spool
 
@@ -22,7 +23,16 @@ class Reply:
 
 
 def _delivery(db: Snapshot, name: str, message: Message) -> Delivery:
-    return store.find(db, "m.id = ? AND d.node = '' AND d.agent = ?", message.id, name)[0]
+    if (delivery := queries.inbox_delivery(db, message.id, name)) is None:
+        raise messages.unknown_message(message.id)
+    return delivery
+
+
+def author(spool: Spool, message: Message) -> AgentRef:
+    """The sender, in a form that outlasts a change of its name or of its node's."""
+    with spool.read() as db:
+        first = queries.deliveries(db, message.id)[0]
+    return AgentRef(first.origin, first.sender)
 
 
 def check_chain(spool: Spool, agent: str, message: Message) -> None:
@@ -32,11 +42,12 @@ def check_chain(spool: Spool, agent: str, message: Message) -> None:
     answers that an agent takes in one conversation are counted against the same limit.
     """
     with spool.read() as db:
-        most, depth = db.settings.limits.reply_depth, db.value("SELECT depth FROM messages WHERE id = ?", message.id)
-        if depth >= most:
-            cause = f"This chain of replies is already {most} deep"
-        elif depth >= 2 and _answers_taken(db, registry.local_name(db, agent), message.conversation_id) >= most:
-            cause = f"This conversation has already brought {agent} {most} replies to replies"
+        limit, name = db.settings.limits.reply_depth, registry.local_name(db, agent)
+        depth = queries.header_by_seq(db, _delivery(db, name, message).message)["depth"]
+        if depth >= limit:
+            cause = f"This chain of replies is already {limit} deep"
+        elif depth >= 2 and queries.count_deep_replies(db, message.conversation_id, name) >= limit:
+            cause = f"This conversation has already brought {agent} {limit} replies to replies"
         else:
             return
     raise LimitExceeded(
@@ -46,33 +57,15 @@ def check_chain(spool: Spool, agent: str, message: Message) -> None:
     )
 
 
-def held_back(spool: Spool, agent: str) -> str | None:
+def rate_limit_reason(spool: Spool, agent: str) -> str | None:
     """Why a reply would be refused now, if the agent has sent all that its tier allows in this hour."""
     with spool.read() as db:
         name = registry.local_name(db, agent)
-        tier = trust.tier(db, "", name)
-        most = rate_limits.hourly_limit(db, tier)
-        if most is None or rate_limits.sent_this_hour(db, "", name) < most:
+        tier = trust.tier(db, LOCAL, name)
+        limit = rate_limits.hourly_limit(db, tier)
+        if limit is None or rate_limits.sent_this_hour(db, LOCAL, name) < limit:
             return None
-    return f"{name} has sent the {most:,} messages an hour of {trust.name(tier)}. See: agent-comm trust show {name}"
-
-
-def author(spool: Spool, message: Message) -> tuple[str, str]:
-    """The sender's node and key, which outlast a change of its name or of its node's."""
-    with spool.read() as db:
-        origin, sender = db.rows("SELECT origin, sender FROM messages WHERE id = ?", message.id)[0]
-    return origin, sender
-
-
-def _answers_taken(db: Snapshot, name: str, conversation: str) -> int:
-    return int(
-        db.value(
-            """SELECT count(*) FROM messages m JOIN deliveries d ON d.message = m.seq
-            WHERE m.seq IN (SELECT seq FROM conversations WHERE conversation = ?)
-            AND m.depth >= 2 AND d.node = '' AND d.agent = ? AND d.status = 'acked'""",
-            *(conversation, name),
-        )
-    )
+    return f"{name} has sent the {limit:,} messages an hour of {trust.name(tier)}. See: agent-comm trust show {name}"
 
 
 def answer(spool: Spool, agent: str, message: Message, reply: Reply) -> Sent | None:
@@ -88,11 +81,11 @@ def answer(spool: Spool, agent: str, message: Message, reply: Reply) -> Sent | N
     with spool.write() as tx:
         name = registry.ensure_registered(tx, agent, implicit=True)
         first = store.change(tx, _delivery(tx, name, message), Delivery.ack)
-        return Post(tx).accept(name, draft) if first else None
+        return Submission(tx).accept(name, draft) if first else None
 
 
 def give_up(spool: Spool, agent: str, message: Message, reason: str) -> None:
-    """A nack that is the last, for when trying again is useless or could do the work twice. `retry` still works."""
+    """Fails a message at once, where trying again is useless or could do the work twice. `retry` still works."""
 
     def make_last(delivery: Delivery) -> bool:
         if delivery.status != "leased" or delivery.attempt != message.attempt:
@@ -105,14 +98,14 @@ def give_up(spool: Spool, agent: str, message: Message, reason: str) -> None:
     inbox.nack(spool, agent, message.id, reason, message.attempt)
 
 
-def recall(spool: Spool, key: str) -> Json:
+def load_note(spool: Spool, key: str) -> Json:
     with spool.read() as db:
-        return dict(json.loads(db.value("SELECT note FROM bridge_notes WHERE key = ?", key) or "{}"))
+        return dict(json.loads(db.value(store.BRIDGE_NOTE, key) or "{}"))
 
 
-def remember(spool: Spool, key: str, note: Json) -> None:
-    """A note lasts for `keep_days` from its last change."""
+def save_note(spool: Spool, key: str, note: Json) -> None:
+    """Keeps a bridge's own state, such as a remote session's id, for `keep_days` from now."""
     with spool.write() as tx:
-        tx.execute("DELETE FROM bridge_notes WHERE drop_at < ?", tx.now)
+        tx.execute(store.DROP_OLD_BRIDGE_NOTES, tx.now)
         drop_at = tx.now + tx.settings.keep_days * DAY
-        tx.execute("INSERT OR REPLACE INTO bridge_notes VALUES (?, ?, ?)", key, dumps(note), drop_at)
+        tx.execute(store.SAVE_BRIDGE_NOTE, key, dumps(note), drop_at)

@@ -1,4 +1,8 @@
-"""Giving undelivered mail another chance, and clearing away mail that has ended."""
+"""Retention: removing the text of mail that has ended, on request or by itself.
+
+The automatic clean-up passes over the mail in steps so short that any idle process can take one. The spool remembers
+where a pass stands, so short-lived processes finish one between them.
+"""
 
 import contextlib
 from weakref import WeakKeyDictionary
@@ -6,7 +10,7 @@ from weakref import WeakKeyDictionary
 from agent_comm.node import liveness
 from agent_comm.node.agents import pruning
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mail import search_index, store
+from agent_comm.node.mail import store
 from agent_comm.node.mail.delivery import ASK_FOR_SECONDS
 from agent_comm.node.progress import Progress, unseen
 from agent_comm.node.settings import DAY
@@ -26,7 +30,7 @@ def cleanup(spool: Spool, keep_seconds: float = 0, progress: Progress = unseen) 
     """
     store.expire_due(spool)
     with spool.read() as db:
-        oldest, newest = (db.value(f"SELECT ifnull({end}(seq), 0) FROM messages") for end in ("min", "max"))
+        oldest, newest = db.rows(store.SEQ_RANGE)[0]
     removed = 0
     after: int | None = 0
     while after is not None:
@@ -41,12 +45,12 @@ def clean_some(spool: Spool, keep_seconds: float, after: int, before: int) -> tu
     batch: list[int] = []
     reached: int | None = after
     for _ in range(_WINDOWS):
-        # A relay's threads share one reader, so each snapshot is short however much old mail there is.
+        # Each snapshot is short however much old mail there is, so that none holds up a checkpoint.
         with spool.read() as db:
-            last = db.value("SELECT seq FROM messages WHERE seq > ? ORDER BY seq LIMIT 1 OFFSET ?", after, _WINDOW - 1)
+            last = db.value(store.NTH_SEQ_AFTER, after, _WINDOW - 1)
             reached = last if last is not None and last < before else None
             found = db.rows(
-                f"SELECT seq, size FROM messages WHERE seq > ?3 AND seq <= ?4 AND {_ENDED} ORDER BY seq",
+                store.ENDED_BETWEEN,
                 *(db.now - keep_seconds, db.now - ASK_FOR_SECONDS, after, reached or before - 1),
             )
         room = _BATCH_BYTES
@@ -61,49 +65,40 @@ def clean_some(spool: Spool, keep_seconds: float, after: int, before: int) -> tu
     if not batch:
         return 0, reached
     with spool.write() as tx:
-        # Setting `seq` makes SQLite delete the row and insert it anew. Only then does it join half-empty pages and free
-        # the rest: a row that shrinks in place leaves room that no later message can use.
-        removed = sum(
-            tx.execute(
-                f"""UPDATE messages SET seq = seq, cleaned = 1, subject = NULL, body = NULL, payload_data = NULL,
-                metadata = NULL WHERE seq = ?3 AND {_ENDED}""",
-                *(tx.now - keep_seconds, tx.now - ASK_FOR_SECONDS, seq),
-            ).rowcount
-            for seq in batch
-        )
+        ended_by = tx.now - keep_seconds, tx.now - ASK_FOR_SECONDS
+        removed = sum(tx.execute(store.CLEAN_IF_ENDED, *ended_by, seq).rowcount for seq in batch)
+    # Imported here, since every poll loads this module and few ever clean anything.
+    from agent_comm.node.mail import search_index
+
     search_index.forget(spool, batch)
     return removed, reached
 
 
-_ENDED = """NOT cleaned AND NOT EXISTS (
-    SELECT 1 FROM deliveries d WHERE d.message = seq AND (
-        d.expires_at > ?1 OR d.due_at IS NOT NULL OR (d.status IN ('queued', 'unconfirmed') AND d.expires_at > ?2)
-    ))"""
-
+# The key in `meta` for when the last pass ended, and how far the present one has come
 _PASS = "tidying"
-_LOOK_SECONDS = 60.0
-_looked: WeakKeyDictionary[Spool, float] = WeakKeyDictionary()
+_CHECK_SECONDS = 60.0
+_checked_at: WeakKeyDictionary[Spool, float] = WeakKeyDictionary()
 
 
 def step_when_idle(spool: Spool) -> None:
-    """For a node without a relay. Call it when there is nothing else to do: it nearly always returns at once."""
-    if _should_look(spool):
-        # Tidying is never the reason that anything else fails, and it is tried again in a minute.
+    """Takes a step of the automatic clean-up if one is due and no relay runs. It nearly always returns at once."""
+    if _is_time_to_check(spool):
+        # A failed step must not fail the caller. It is tried again in a minute.
         with contextlib.suppress(AgentCommError):
             if not liveness.relay_is_running(spool.home):
                 _step(spool, DAY)
 
 
 def step_in_relay(spool: Spool) -> None:
-    if _should_look(spool):
+    if _is_time_to_check(spool):
         _step(spool, 3600)
 
 
-def _should_look(spool: Spool) -> bool:
+def _is_time_to_check(spool: Spool) -> bool:
     now = spool.clock()
-    if abs(now - _looked.get(spool, 0)) < _LOOK_SECONDS:
+    if abs(now - _checked_at.get(spool, 0)) < _CHECK_SECONDS:
         return False
-    _looked[spool] = now
+    _checked_at[spool] = now
     return True
 
 
@@ -114,13 +109,11 @@ def _step(spool: Spool, seconds_between_passes: float) -> None:
         ended_at, after = map(int, (db.meta(_PASS) or "0 0").split())
         # A `seq` is a time in microseconds, so younger mail is ruled out without being read.
         before = int((db.now - keep) * 1e6)
-        if abs(db.now - ended_at) < seconds_between_passes or not db.row(
-            "SELECT 1 FROM messages WHERE seq < ? LIMIT 1", before
-        ):
+        if abs(db.now - ended_at) < seconds_between_passes or not 0 < db.value(store.SEQ_RANGE) < before:
             return
 
     reached = clean_some(spool, keep, after, before)[1]
     with spool.write() as tx:
         tx.set_meta(_PASS, f"{int(tx.now)} 0" if reached is None else f"0 {reached}")
     if reached is not None:
-        _looked.pop(spool, None)
+        _checked_at.pop(spool, None)

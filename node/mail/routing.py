@@ -1,28 +1,31 @@
-"""From an address as it was typed to the inboxes that it means. This happens once, when a message is sent."""
+"""Routing: from an address as it was typed to the inboxes that it means. It writes nothing."""
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from agent_comm.node import names, validation
 from agent_comm.node.agents import absence, profiles, registry, secrets
-from agent_comm.node.agents.directory import Directory, is_url
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.mail import messages
+from agent_comm.node.mail import groups, messages
 from agent_comm.node.names import POSTMASTER
 from agent_comm.node.spool.cache import cached
 from agent_comm.node.spool.database import Snapshot
 
-# A message's origin and sender
-Author = tuple[str, str]
-
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class Destination:
     node: str
     agent: str
     warning: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Recipients:
+    targets: list[Destination]
+    space: groups.SpaceRef | None = None
 
 
 def normalise(address: object) -> str:
@@ -31,7 +34,7 @@ def normalise(address: object) -> str:
 
 
 def as_written(address: object) -> str:
-    """The same in its writer's own letters, for a relay that may tell them apart."""
+    """One address with its letter case kept, for an agentspool relay, which tells `Bob` from `bob`."""
     return names.without_mention(_single(address))
 
 
@@ -66,22 +69,20 @@ def names_one(address: str) -> bool:
     return not address.startswith(("*", "#", "cap:"))
 
 
-def resolve(directory: Directory, address: str, sender: str, answered: Author | None = None) -> list[Target]:
-    """`address` is normalised, and `answered` wrote the message that is being replied to."""
+def resolve(directory: Directory, address: str, sender: str, answered: AgentRef | None = None) -> Recipients:
+    """The inboxes that a normalised address means. `answered` wrote the message that is being replied to."""
     if address == "*":
-        return _everyone(directory, sender)
+        return Recipients(_everyone(directory, sender))
     if address.startswith("#"):
-        # Imported here so that other mail does not pay for loading it.
-        from agent_comm.node.team import posts
-
-        return [Target(*party) for party in posts.recipients(directory, address, sender)]
+        space, members = groups.addressing().resolve(directory, address, sender)
+        return Recipients([Destination(*member) for member in members], space)
     if address.startswith("cap:"):
-        return [_capable(directory, address.removeprefix("cap:").strip(), sender)]
-    return [resolve_one(directory, address, answered)]
+        return Recipients([_capable(directory, address.removeprefix("cap:").strip(), sender)])
+    return Recipients([resolve_one(directory, address, answered)])
 
 
-def resolve_one(directory: Directory, address: str, answered: Author | None = None) -> Target:
-    """For `bob` and `bob@desk`."""
+def resolve_one(directory: Directory, address: str, answered: AgentRef | None = None) -> Destination:
+    """The inbox that an address like `bob` or `bob@desk` means."""
     name, at, node = address.partition("@")
     agent = names.canonical(name, "The recipient")
     if answered is not None:
@@ -92,7 +93,7 @@ def resolve_one(directory: Directory, address: str, answered: Author | None = No
 
 
 def resolve_node(directory: Directory, text: str) -> str:
-    """The id of the one node in the mesh with that name; the empty string for this one."""
+    """The id of the one node in the mesh with that name; LOCAL for this one."""
     nodes = directory.nodes_named(text)
     if len(nodes) == 1:
         return nodes[0]
@@ -112,16 +113,16 @@ def resolve_node(directory: Directory, text: str) -> str:
 
 
 def _means_origin(directory: Directory, agent: str, node: str, origin: str) -> bool:
-    """A reply goes to the very node that wrote, even if its name has since become ambiguous or someone else's."""
+    """Whether a reply's address means the node that wrote, even if its name is now ambiguous or another's."""
     if not node:
-        return not origin or directory.nodes_with(agent) != [""]
+        return not origin or directory.nodes_with(agent) != [LOCAL]
     name, _, prefix = node.partition("~")
     peer = directory.peers.get(origin)
     return peer is not None and peer.name == name and peer.id.startswith(prefix)
 
 
 def _gone(directory: Directory, node: str) -> AgentCommError:
-    """This node's own warning says so if it is the one that was put out."""
+    """The error for a node that has left. If this node is the one that was revoked, it says that instead."""
     advice = directory.db.meta("warning") or "See: agent-comm peers"
     return AgentCommError(
         f"The node {directory.node_name(node)} is no longer in a mesh with this one. {advice}",
@@ -129,23 +130,25 @@ def _gone(directory: Directory, node: str) -> AgentCommError:
     )
 
 
-def _at(directory: Directory, node: str, agent: str, has_written: bool = False) -> Target:
+def _at(directory: Directory, node: str, agent: str, has_written: bool = False) -> Destination:
     if node and not (node in directory.peers and directory.peers[node].admitted):
         raise _gone(directory, node)
     if agent == POSTMASTER:
-        return Target(node, agent, f"Nobody reads mail to {POSTMASTER}: it only sends notices.")
+        return Destination(node, agent, f"Nobody reads mail to {POSTMASTER}: it only sends notices.")
     return _target(directory, node, agent, known=has_written and bool(node))
 
 
-def _target(directory: Directory, node: str, name: str, *, known: bool = False) -> Target:
+def _target(directory: Directory, node: str, name: str, *, known: bool = False) -> Destination:
     agent = directory.key(node, name)
     profile = directory.profile(node, agent)
     if profile is None and not known:
-        return Target(node, agent, f"No agent {name} is registered on {directory.node_name(node)}. The mail will wait.")
-    return Target(node, agent, None if profiles.of(profile).reads else f"{name} only sends, and reads no mail.")
+        return Destination(
+            node, agent, f"No agent {name} is registered on {directory.node_name(node)}. The mail will wait."
+        )
+    return Destination(node, agent, None if profiles.of(profile).reads else f"{name} only sends, and reads no mail.")
 
 
-def _bare(directory: Directory, agent: str) -> Target:
+def _bare(directory: Directory, agent: str) -> Destination:
     nodes = directory.nodes_with(agent)
     if len(nodes) == 1:
         return _target(directory, nodes[0], agent)
@@ -155,8 +158,8 @@ def _bare(directory: Directory, agent: str) -> Target:
             f"Several agents are named {quote(agent)}. Use one of: {choices}.", code="ambiguous_address"
         )
     # A name that stands as the sender of a message can be answered, though its agent has deregistered.
-    if agent == POSTMASTER or registry.is_former_sender(directory.db, directory.key("", agent)):
-        return _at(directory, "", agent)
+    if agent == POSTMASTER or registry.is_former_sender(directory.db, directory.key(LOCAL, agent)):
+        return _at(directory, LOCAL, agent)
     if directory.nodes_named(agent):
         raise AgentCommError(
             f"No agent named {quote(agent)}: that is a node. Name an agent on it, as in NAME@{agent}. "
@@ -164,7 +167,7 @@ def _bare(directory: Directory, agent: str) -> Target:
             code="unknown_agent",
         )
     known = (
-        (other.spelling, other.address if other.node else directory.address("", other.name))
+        (other.spelling, other.address if other.node else directory.address(LOCAL, other.name))
         for other in registry.all_agents(directory)
     )
     raise AgentCommError(
@@ -181,16 +184,16 @@ def _on_member_nodes(directory: Directory) -> list[registry.Agent]:
     return [agent for agent in registry.all_agents(directory) if not agent.guest]
 
 
-def _everyone(directory: Directory, sender: str) -> list[Target]:
+def _everyone(directory: Directory, sender: str) -> list[Destination]:
     agents = (agent for agent in _on_member_nodes(directory) if profiles.of(agent.profile).in_broadcasts)
-    targets = [Target(a.node, a.name) for a in agents if (a.node, a.name) != ("", sender)]
+    targets = [Destination(a.node, a.name) for a in agents if (a.node, a.name) != (LOCAL, sender)]
     if not targets:
         raise AgentCommError("There is no other agent to send to. See: agent-comm agents", code="unknown_agent")
     return targets
 
 
-def _capable(directory: Directory, capability: str, sender: str) -> Target:
-    """Someone else before the sender, an active agent before an idle one, and among equals any."""
+def _capable(directory: Directory, capability: str, sender: str) -> Destination:
+    """Picks a live agent with the capability: another before the sender, active before idle, else at random."""
     readers = [agent for agent in _on_member_nodes(directory) if profiles.of(agent.profile).reads]
     capable = [agent for agent in readers if agent.can(capability)]
     live = [agent for agent in capable if agent.status != "offline"]
@@ -203,8 +206,8 @@ def _capable(directory: Directory, capability: str, sender: str) -> Target:
             f"No live agent has the capability {quote(capability)}.{hint} See: agent-comm agents",
             code="unknown_agent",
         )
-    best = min(live, key=lambda a: ((a.node, a.name) == ("", sender), a.status != "active", random.random()))
-    return Target(best.node, best.name)
+    best = min(live, key=lambda a: ((a.node, a.name) == (LOCAL, sender), a.status != "active", random.random()))
+    return Destination(best.node, best.name)
 
 
 _AT_RELAY = """SELECT 1 FROM remote_agents WHERE name = ? AND node = ? AND transport = 'http'
@@ -213,35 +216,42 @@ _AT_RELAY = """SELECT 1 FROM remote_agents WHERE name = ? AND node = ? AND trans
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    targets: list[Target]
+    """Where a local agent's message goes, and what its sender should be told about that."""
+
+    targets: list[Destination]
+    space: groups.SpaceRef | None
     shown: str
     warnings: list[str]
     peer: str
     """One of the other nodes of the mesh that it goes to, if any."""
     for_relay: bool
     recipient: absence.Recipient | None
-    """Its only one, unless a warning already says why that one will not read it."""
+    """The sole recipient, to check for absence. None if there are several, or if there is a warning already."""
 
 
-def route(db: Snapshot, address: str, sender: str, answered: Author | None) -> Route:
-    usual = _to_registered(db, address, answered) if names_one(address) else None
-    return usual or route_to(db, address, sender, forwarded(db, resolve(Directory(db), address, sender, answered)))
+def route(db: Snapshot, address: str, sender: str, answered: AgentRef | None) -> Route:
+    if names_one(address) and (usual := _to_registered(db, address, answered)):
+        return usual
+    return route_to(db, address, sender, forwarded(db, resolve(Directory(db), address, sender, answered)))
 
 
 @cached
-def _to_registered(db: Snapshot, address: str, answered: Author | None) -> Route | None:
-    """Any other route also depends on mail or on secrets, which the memo does not watch."""
-    (target,) = forwarded(db, [resolve_one(Directory(db), address, answered)])
-    return None if target.warning or is_url(target.node) else route_to(db, address, "", [target])
+def _to_registered(db: Snapshot, address: str, answered: AgentRef | None) -> Route | None:
+    """The route to a registered agent of the mesh. Other routes depend on mail or secrets, and cannot be cached."""
+    recipients = forwarded(db, resolve(Directory(db), address, "", answered))
+    (target,) = recipients.targets
+    return None if target.warning or is_url(target.node) else route_to(db, address, "", recipients)
 
 
-def forwarded(db: Snapshot, targets: list[Target]) -> list[Target]:
-    """With the relay's URL as the node of each local agent that collects its mail at another relay."""
-    return [t if t.node else Target(registry.relay_of(db, t.agent) or "", t.agent, t.warning) for t in targets]
+def forwarded(db: Snapshot, recipients: Recipients) -> Recipients:
+    """The same recipients, with a relay's URL as the node of each local agent that collects its mail there."""
+    targets = [t if t.node else replace(t, node=registry.relay_of(db, t.agent) or LOCAL) for t in recipients.targets]
+    return replace(recipients, targets=targets)
 
 
-def route_to(db: Snapshot, address: str, sender: str, targets: list[Target]) -> Route:
-    """For targets that are already known."""
+def route_to(db: Snapshot, address: str, sender: str, recipients: Recipients) -> Route:
+    """The route to recipients that have already been resolved."""
+    targets = recipients.targets
     directory, warnings = Directory(db), [target.warning for target in targets if target.warning]
     targets = _signable(db, sender, targets, warnings)
     first = targets[0]
@@ -253,15 +263,16 @@ def route_to(db: Snapshot, address: str, sender: str, targets: list[Target]) -> 
         )
     for_relay = any(is_url(target.node) for target in targets)
     only = absence.recipient(directory, first.node, first.agent) if len(targets) == 1 and not warnings else None
-    return Route(targets, shown_address(directory, address, first.node, first.agent), warnings, peer, for_relay, only)
+    shown = shown_address(directory, address, first.node, first.agent)
+    return Route(targets, recipients.space, shown, warnings, peer, for_relay, only)
 
 
 def shown_address(directory: Directory, address: str, node: str, agent: str) -> str:
     return address if messages.is_group(address) else directory.address(node, agent)
 
 
-def _signable(db: Snapshot, sender: str, targets: list[Target], warnings: list[str]) -> list[Target]:
-    """A relay takes only signed mail. A group's mail goes to the rest of the group all the same."""
+def _signable(db: Snapshot, sender: str, targets: list[Destination], warnings: list[str]) -> list[Destination]:
+    """Drops the targets at other relays if the sender has no secret to sign with. Raises if none is left."""
     distant = next((target for target in targets if is_url(target.node)), None)
     if distant is None or secrets.valid(db, sender):
         return targets

@@ -9,7 +9,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import InvalidInput
-from agent_comm.node.mail import search_index, store
+from agent_comm.node.mail import queries, search_index
 from agent_comm.node.mail.search_index import plain
 from agent_comm.node.spool.database import Row, Spool
 
@@ -48,7 +48,7 @@ def search(spool: Spool, text: str, limit: int = 50, wanted: Callable[[], bool] 
     found = []
     for row in itertools.islice((row for row in rows if _matches(row, terms)), limit):
         with spool.read() as db:
-            message = store.load_by_seq(Directory(db), row["seq"])
+            message = queries.load_by_seq(Directory(db), row["seq"])
         found.append(message.to_dict() | {"snippet": _snippet(row, terms)})
     return {"count": len(found), "messages": found}
 

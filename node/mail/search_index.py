@@ -21,13 +21,13 @@ from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
 
 END = 2**63 - 1
 
-# In characters, with each message counting for some more. Newer mail than the least fills is quicker read than indexed.
+# A part's size in characters, with _PER_MESSAGE added for each message. Less than MIN_PART is faster read than indexed.
 MIN_PART = 1_000_000
 MAX_PART = 8_000_000
 _PER_MESSAGE = 500
 # Any few of a text's trigrams narrow it enough.
 _MAX_TRIGRAMS = 48
-_REVIVALS = "revivals"
+_RESTORED_TEXTS = "revivals"
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 _NAME = re.compile(r"(\w+)\.(\d+)\.(\d+)\.db")
@@ -47,7 +47,7 @@ class Part:
 
 
 def plain(text: str) -> str:
-    """Without letter case, Unicode form or accents."""
+    """The text without letter case, Unicode form or accents."""
     if text.isascii():
         return text.lower()
     return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", names.fold(text))))
@@ -64,7 +64,7 @@ def text_of(row: Row) -> str:
 
 
 def _read(spool: Spool, part: Part, *, newest_first: bool) -> Iterator[Row]:
-    """In short snapshots, so that a long search holds up neither other readers nor a checkpoint."""
+    """The messages of a part, read in short snapshots so that a long search holds up no checkpoint."""
     after, last = part.after, part.last
     query = f"{_TEXT} {_KEPT} ORDER BY seq {'DESC' if newest_first else 'ASC'} LIMIT {_AT_ONCE}"
     while True:
@@ -90,7 +90,7 @@ def narrowed(spool: Spool, words: Sequence[str]) -> Iterator[Row]:
 
 
 def parts(spool: Spool) -> list[Part]:
-    """They cover all mail, oldest first. A file that belongs to no part is removed."""
+    """The parts that together cover all mail, oldest first. A file that belongs to no part is removed."""
     with spool.read() as db:
         generation = _generation(db)
     found, reached = [], 0
@@ -105,7 +105,7 @@ def parts(spool: Spool) -> list[Part]:
 
 
 def _candidates(part: Part, words: Sequence[str]) -> list[int] | None:
-    """Their `seq`s, newest first. None if the index cannot tell."""
+    """The `seq`s of a part's messages that may hold the words, newest first. None if the index cannot tell."""
     trigrams = sorted({word[start : start + 3] for word in words for start in range(len(word) - 2)})
     if part.file is None or not trigrams:
         return None
@@ -133,15 +133,15 @@ def extend(spool: Spool, go_on: Callable[[], bool]) -> None:
 
 
 def forget(spool: Spool, seqs: Sequence[int]) -> None:
-    """For when the text of these messages, which are in order, has left the spool."""
+    """Drops the parts that cover these messages, whose text has left the spool. The `seqs` are in order."""
     for _, part in _files(spool):
         if bisect.bisect(seqs, part.after) < bisect.bisect(seqs, part.last):
             _drop(part)
 
 
-def note_revival(tx: Transaction) -> None:
-    """For when a cleaned message gets its text back, which the part that covers it lacks."""
-    tx.set_meta(_REVIVALS, str(int(tx.meta(_REVIVALS) or 0) + 1))
+def note_restored_text(tx: Transaction) -> None:
+    """Outdates the whole index, because a cleaned message has got its text back and no part has it."""
+    tx.set_meta(_RESTORED_TEXTS, str(int(tx.meta(_RESTORED_TEXTS) or 0) + 1))
 
 
 def _add(spool: Spool, gap: Part) -> int | None:
@@ -187,8 +187,8 @@ def _built(texts: dict[int, str]) -> bytes:
 
 
 def _generation(db: Snapshot) -> str:
-    """A restore draws a new epoch, and so starts a new index."""
-    return f"{db.meta('epoch')}_{db.meta(_REVIVALS)}"
+    """A label that changes when the index is outdated: after a restore, or when cleaned text comes back."""
+    return f"{db.meta('epoch')}_{db.meta(_RESTORED_TEXTS)}"
 
 
 def _folder(spool: Spool) -> Path:
@@ -196,7 +196,7 @@ def _folder(spool: Spool) -> Path:
 
 
 def _files(spool: Spool) -> list[tuple[str, Part]]:
-    """Each with its generation. What a crash left half written counts as covering everything, in none."""
+    """The parts on disk, each with its generation. A half-written file has none, so it is removed."""
     folder = _folder(spool)
     try:
         listed = os.listdir(folder)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import liveness, validation
 from agent_comm.node.agents import absence, rate_limits, registry
-from agent_comm.node.agents.directory import Directory, is_url
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import frames, messages, outbox, routing, store
-from agent_comm.node.mail.delivery import STATUSES, Status
+from agent_comm.node.mail import frames, groups, messages, outbox, queries, routing, store
+from agent_comm.node.mail.delivery import Status, overall
 from agent_comm.node.mail.messages import Content, Draft
-from agent_comm.node.mail.routing import Author, Target
+from agent_comm.node.mail.routing import Recipients
 from agent_comm.node.settings import DAY, Settings
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
 
@@ -37,17 +37,17 @@ def send(spool: Spool, sender: str, draft: Draft) -> Sent:
 
 
 def send_many(spool: Spool, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
-    """One commit: all of them are stored, or none."""
+    """Sends several messages in one commit: all of them are stored, or none."""
     with spool.write() as tx:
         name = registry.ensure_registered(tx, sender, implicit=True)
-        post = Post(tx)
-        return [post.accept(name, draft) for draft in drafts]
+        submission = Submission(tx)
+        return [submission.accept(name, draft) for draft in drafts]
 
 
 def lifetime(db: Snapshot, node: str, ttl_hours: float) -> float:
-    """In seconds. Between nodes it is cut to the time for which hubs hold mail and old keys are kept."""
-    most = db.settings.limits.remote_ttl_days * DAY if node and not is_url(node) else math.inf
-    return min(ttl_hours * 3600, most)
+    """A TTL in seconds. Between nodes it is capped at the time for which hubs hold mail and old keys are kept."""
+    maximum = db.settings.limits.remote_ttl_days * DAY if node and not is_url(node) else math.inf
+    return min(ttl_hours * 3600, maximum)
 
 
 def compose(sender: str, draft: Draft, settings: Settings, now: float, parent: Row | Json | None = None) -> Content:
@@ -94,7 +94,7 @@ def conflict(what: str) -> AgentCommError:
     )
 
 
-class Post:
+class Submission:
     """Accepts drafts inside one transaction."""
 
     def __init__(self, tx: Transaction, *, forward: bool = True) -> None:
@@ -104,22 +104,24 @@ class Post:
         self._without_relay = ""
         self._absences: dict[str, str | None] = {}
 
-    def accept(self, sender: str, draft: Draft, targets: list[Target] | None = None) -> Sent:
-        """`targets` is for a caller that has resolved the address in its own way."""
+    def accept(self, sender: str, draft: Draft, recipients: Recipients | None = None) -> Sent:
+        """Stores one message. `recipients` is for a caller that has resolved the address in its own way."""
         tx = self._tx
         reply_to = messages.checked_id(draft.reply_to, "reply_to") if draft.reply_to else None
-        parent = tx.execute_uncached(_PARENT, (reply_to,)).fetchone() if reply_to else None
-        answered = None if parent is None else (parent["origin"], parent["sender"])
+        parent = queries.header(tx, reply_to) if reply_to else None
+        answered = None if parent is None else AgentRef(parent["origin"], parent["sender"])
         content = compose(sender, draft, tx.settings, tx.now, parent)
         key = validation.label(draft.idempotency_key, "The idempotency key") if draft.idempotency_key else None
         if (key or draft.id) and (repeat := self._repeat(content, key, answered)):
             return repeat
-        if targets is None and self._forward:
+        if recipients is None and self._forward:
             route = routing.route(tx, content.address, sender, answered)
         else:
-            route = routing.route_to(tx, content.address, sender, self._targets(content, answered, targets))
-        rate_limits.check(tx, "", sender, urgent=content.is_urgent)
-        message = store.add_message(tx, content, key=key)
+            route = routing.route_to(tx, content.address, sender, self._recipients(content, answered, recipients))
+        rate_limits.check(tx, LOCAL, sender, urgent=content.is_urgent)
+        message = store.add_message(tx, content, key=key, space=route.space)
+        if route.space:
+            groups.addressing().posted(tx, route.space, sender)
         for target in route.targets:
             if not target.node:
                 store.check_room(tx, target.agent)
@@ -140,28 +142,24 @@ class Post:
         status: Status = "outbound" if route.peer or route.for_relay else "queued"
         return Sent(content.id, route.shown, status, " ".join(warnings) or None, False, route.for_relay)
 
-    def _targets(self, content: Content, answered: Author | None, given: list[Target] | None = None) -> list[Target]:
-        targets = given or routing.resolve(Directory(self._tx), content.address, content.sender, answered)
-        return routing.forwarded(self._tx, targets) if self._forward else targets
+    def _recipients(self, content: Content, answered: AgentRef | None, given: Recipients | None = None) -> Recipients:
+        found = given or routing.resolve(Directory(self._tx), content.address, content.sender, answered)
+        return routing.forwarded(self._tx, found) if self._forward else found
 
-    def _repeat(self, content: Content, key: str | None, answered: Author | None) -> Sent | None:
+    def _repeat(self, content: Content, key: str | None, answered: AgentRef | None) -> Sent | None:
         """The first send's result, if this one repeats its key or id."""
-        first = self._tx.execute_uncached(
-            """SELECT seq, id, origin, address, digest FROM messages
-            WHERE id = ? OR (sender = ? AND idempotency_key = ?)""",
-            (content.id, content.sender, key),
-        ).fetchone()
+        first = queries.header_by_key(self._tx, content.id, content.sender, key)
         if first is None:
             return None
-        deliveries = store.current_deliveries(self._tx, first["seq"])
+        deliveries = store.current_deliveries(self._tx, first["id"])
         same = not first["origin"] and first["digest"] == content.digest()
         if same and first["address"] != content.address:
-            targets = self._targets(content, answered)
+            targets = self._recipients(content, answered).targets
             same = {(t.node, t.agent) for t in targets} == {(d.node, d.agent) for d in deliveries}
         if not same:
             what = f"id {quote(content.id)}" if first["id"] == content.id else f"idempotency key {quote(key)}"
             raise conflict(what)
-        status = min((delivery.status for delivery in deliveries), key=STATUSES.index)
+        status = overall(delivery.status for delivery in deliveries)
         to = routing.shown_address(Directory(self._tx), content.address, deliveries[0].node, deliveries[0].agent)
         return Sent(first["id"], to, status, None, True, any(is_url(delivery.node) for delivery in deliveries))
 
@@ -173,6 +171,3 @@ class Post:
             self._without_relay = self._without_relay or liveness.waits_for_relay(self._tx.home)
             warnings.append(self._without_relay)
         return warnings
-
-
-_PARENT = "SELECT origin, sender, conversation_id, depth FROM messages WHERE id = ?"

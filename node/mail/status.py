@@ -1,15 +1,38 @@
-"""The state of a message, the spool and the mesh, as the JSON that every face gives."""
+"""The status of one message, and the counts of all mail, in the form in which every front end gives them."""
+
+from typing import NotRequired, TypedDict
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.agents import registry
-from agent_comm.node.agents.directory import Directory
-from agent_comm.node.mail import messages, store
-from agent_comm.node.mail.delivery import STATUSES, Delivery
+from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.mail import messages, queries, store
+from agent_comm.node.mail.delivery import Delivery, Status, overall
 from agent_comm.node.spool.database import Spool
 
 
-def delivery_report(directory: Directory, id: str, d: Delivery) -> Json:
+class DeliveryReport(TypedDict):
+    id: int
+    message_id: str
+    recipient_agent_id: str
+    status: Status
+    attempt: int
+    max_attempts: int
+    lease_until: str | None
+    last_error: str | None
+    created_at: str
+    updated_at: str
+
+
+class StatusReport(TypedDict):
+    found: bool
+    message_id: str
+    status: NotRequired[Status]
+    deliveries: list[DeliveryReport]
+    body: NotRequired[str | None]
+
+
+def delivery_report(directory: Directory, id: str, d: Delivery) -> DeliveryReport:
     return {
         "id": d.id,
         "message_id": id,
@@ -17,51 +40,48 @@ def delivery_report(directory: Directory, id: str, d: Delivery) -> Json:
         "status": d.status,
         "attempt": d.attempt,
         "max_attempts": d.max_attempts,
-        "lease_until": d.lease_until and validation.iso(d.lease_until),
+        "lease_until": validation.iso(d.lease_until) if d.lease_until else None,
         "last_error": d.last_error,
         "created_at": validation.iso(d.created_at),
         "updated_at": validation.iso(d.updated_at),
     }
 
 
-def message_status(spool: Spool, id: str) -> Json:
+def status_report(id: str, deliveries: list[DeliveryReport]) -> StatusReport:
+    """A message's status, from its deliveries. Without any, it was not found."""
+    if not deliveries:
+        return {"found": False, "message_id": id, "deliveries": []}
+    status = overall(delivery["status"] for delivery in deliveries)
+    return {"found": True, "message_id": id, "status": status, "deliveries": deliveries}
+
+
+def message_status(spool: Spool, id: str, visible_to: str | None = None) -> StatusReport:
+    """A message's status and body. With `visible_to`, a sender sees every delivery, a recipient only its own."""
     id = messages.checked_id(id)
     store.expire_due(spool)
     with spool.read() as db:
-        deliveries = store.find(db, "m.id = ? ORDER BY d.id", id)
-        if not deliveries:
-            return {"found": False, "message_id": id, "deliveries": []}
-        directory = Directory(db)
-        return {
-            "found": True,
-            "message_id": id,
-            "status": min((d.status for d in deliveries), key=STATUSES.index),
-            "deliveries": [delivery_report(directory, id, d) for d in deliveries],
-            "body": db.value("SELECT body FROM messages WHERE id = ?", id),
-        }
+        deliveries, directory = queries.deliveries(db, id), Directory(db)
+        if visible_to is not None:
+            viewer = LOCAL, registry.local_name(db, visible_to)
+            deliveries = [d for d in deliveries if viewer in ((d.origin, d.sender), (d.node, d.agent))]
+        report = status_report(id, [delivery_report(directory, id, d) for d in deliveries])
+        if deliveries:
+            report["body"] = queries.body(db, id)
+        return report
 
 
 def find_message(spool: Spool, id: str) -> messages.Message:
-    id = messages.checked_id(id)
     with spool.read() as db:
-        deliveries = store.find(db, "m.id = ? ORDER BY d.node, d.id LIMIT 1", id)
-        if not deliveries:
-            raise store.unknown_message(id)
-        return store.load(Directory(db), deliveries[0])
+        if (header := queries.header(db, id := messages.checked_id(id))) is None:
+            raise messages.unknown_message(id)
+        return queries.load_by_seq(Directory(db), header["seq"])
 
 
-def spool_stats(spool: Spool) -> Json:
+def spool_stats(spool: Spool, visible_to: str | None = None) -> Json:
+    """The counts of all mail, or with `visible_to` of what one local agent sent or received."""
     store.expire_due(spool)
     with spool.read() as db:
-        counts = db.rows(
-            "SELECT status, count(*) FROM deliveries JOIN messages ON seq = message WHERE NOT cleaned GROUP BY status"
-        )
-        return {
-            "success": True,
-            "total_messages": db.value("SELECT count(*) FROM messages WHERE NOT cleaned"),
-            "deliveries": dict.fromkeys(STATUSES, 0) | {row[0]: row[1] for row in counts},
-            "peers": [
-                {key: peer[key] for key in ("name", "id", "role", "online", "last_error")}
-                for peer in registry.list_peers(spool)["peers"]
-            ],
-        }
+        total, counts = queries.count_by_status(db, visible_to and registry.local_name(db, visible_to))
+        shown = ("name", "id", "role", "online", "last_error")
+        peers = [{key: peer[key] for key in shown} for peer in registry.list_peers(spool)["peers"]]
+    return {"success": True, "total_messages": total, "deliveries": counts, "peers": peers}

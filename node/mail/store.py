@@ -1,76 +1,67 @@
-"""Messages and deliveries in the spool.
+"""The message store: the statements that write messages and deliveries. queries.py reads them.
 
 Every change to a delivery goes through `change`, which commits it together with what must follow from it: the
-receipt, the outbox row, the notice and the ring.
+receipt, the outbox row, the notice and the doorbell.
 """
 
-import json
-from collections.abc import Callable, Collection
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable
 
-from agent_comm.crypto.encoding import dumps
-from agent_comm.node import names, validation
 from agent_comm.node.agents import trust
-from agent_comm.node.agents.directory import Directory, address
-from agent_comm.node.errors import AgentCommError, LimitExceeded, quote
-from agent_comm.node.mail import messages, outbox
+from agent_comm.node.agents.directory import LOCAL, AgentRef
+from agent_comm.node.errors import LimitExceeded
+from agent_comm.node.mail import notices, outbox, queries
 from agent_comm.node.mail.delivery import IN_TRANSIT, UNDELIVERED, Delivery, Status
-from agent_comm.node.mail.messages import Content, Message
+from agent_comm.node.mail.groups import SpaceRef
+from agent_comm.node.mail.messages import Content
+from agent_comm.node.mail.queries import SortKey
 from agent_comm.node.spool import doorbell
-from agent_comm.node.spool.database import Snapshot, Spool, Transaction
+from agent_comm.node.spool.database import Spool, Transaction
 from agent_comm.node.spool.transaction import BatchWrite
 
-# What a delivery repeats of its message: its seq, priority and position
-Filed = tuple[int, int, int]
-
-_COLUMNS = """d.id, d.message, m.origin, d.node, d.agent, d.status, d.attempt, d.max_attempts, d.lease_until,
-    d.available_at, d.expires_at, d.generation, d.revision, d.noticed, d.last_error, d.created_at, d.updated_at,
-    m.sender, m.notice"""
-_WIDTH = _COLUMNS.count(",") + 1
-_JOINED = "FROM deliveries d JOIN messages m ON m.seq = d.message WHERE"
 _UPDATE = """UPDATE deliveries SET status = ?, attempt = ?, max_attempts = ?, lease_until = ?, available_at = ?,
     expires_at = ?, due_at = ?, ask_at = ?, generation = ?, revision = ?, noticed = ?, last_error = ?, updated_at = ?"""
 _SAVE = BatchWrite("deliveries", f"{_UPDATE} WHERE id = ?", f"{_UPDATE} WHERE id IN (SELECT value FROM json_each(?))")
+# Ending a million leases in one transaction would hold up every other writer.
 MAX_EXPIRED_AT_ONCE = 2000
-_NOTICE_TTL_HOURS = 30 * 24.0
 
+# A message has ended when each delivery's TTL was over by ?1, and nothing can change it any more. Mail whose fate on
+# another node is still open must also have been over by ?2.
+_ENDED = """NOT cleaned AND NOT EXISTS (
+    SELECT 1 FROM deliveries d WHERE d.message = seq AND (
+        d.expires_at > ?1 OR d.due_at IS NOT NULL OR (d.status IN ('queued', 'unconfirmed') AND d.expires_at > ?2)
+    ))"""
+SEQ_RANGE = "SELECT (SELECT ifnull(min(seq), 0) FROM messages), (SELECT ifnull(max(seq), 0) FROM messages)"
+NTH_SEQ_AFTER = "SELECT seq FROM messages WHERE seq > ? ORDER BY seq LIMIT 1 OFFSET ?"
+ENDED_BETWEEN = f"SELECT seq, size FROM messages WHERE seq > ?3 AND seq <= ?4 AND {_ENDED} ORDER BY seq"
+# Setting `seq` makes SQLite delete the row and insert it anew. Only then does it join half-empty pages and free the
+# rest: a row that shrinks in place leaves room that no later message can use.
+CLEAN_IF_ENDED = f"""UPDATE messages SET seq = seq, cleaned = 1, subject = NULL, body = NULL, payload_data = NULL,
+    metadata = NULL WHERE seq = ?3 AND {_ENDED}"""
 
-def find(db: Snapshot, where: str, *parameters: Any) -> list[Delivery]:
-    """`where` may speak of the delivery `d` and its message `m`."""
-    return [Delivery(*row) for row in db.cursor(_query(where, ""), parameters).fetchall()]
+CURRENT_WINDOW_SESSION = "SELECT thread, after_seq FROM window_history WHERE agent = ? ORDER BY id DESC LIMIT 1"
+WINDOW_THREAD_AT = "SELECT thread FROM window_history WHERE agent = ? AND after_seq < ? ORDER BY id DESC"
+WINDOW_QUESTION = """SELECT seq, substr(body, 1, ?) AS start FROM messages m JOIN windows w ON w.agent = m.sender
+    WHERE m.id = ? AND m.origin = '' AND m.sender = ? AND w.kind = 'auto'"""
 
+SOURCE_BY_TOKEN = "SELECT name, address FROM signal_sources WHERE digest = ?"
+NOTE_SOURCE_USED = "UPDATE signal_sources SET used_at = ? WHERE name = ?"
 
-def find_with(db: Snapshot, columns: str, where: str, *parameters: Any) -> list[tuple[Delivery, tuple[Any, ...]]]:
-    """The same, each with these further columns."""
-    rows = db.cursor(_query(where, columns), parameters).fetchall()
-    return [(Delivery(*row[:_WIDTH]), row[_WIDTH:]) for row in rows]
-
-
-def of_messages(db: Snapshot, node: str, ids: Collection[str], agent: str = "") -> dict[tuple[str, str], Delivery]:
-    """Those that go to one node, and perhaps to one agent there, by message id and agent."""
-    among, given = ("= ?", *ids) if len(ids) == 1 else ("IN (SELECT value FROM json_each(?))", dumps([*ids]))
-    # A bare parameter for `node`, on which an index is partial, would make SQLite plan the statement anew each time.
-    where = f"m.id {among} AND d.node = ? || '' AND " + ("d.agent = ?" if agent else "? = ''")
-    found = find_with(db, "m.id", where, given, node, agent)
-    return {(id, delivery.agent): delivery for delivery, (id,) in found}
-
-
-@lru_cache(maxsize=256)
-def _query(where: str, columns: str) -> str:
-    return f"SELECT {_COLUMNS}{', ' * bool(columns)}{columns} {_JOINED} {where}"
+BRIDGE_NOTE = "SELECT note FROM bridge_notes WHERE key = ?"
+SAVE_BRIDGE_NOTE = "INSERT OR REPLACE INTO bridge_notes VALUES (?, ?, ?)"
+DROP_OLD_BRIDGE_NOTES = "DELETE FROM bridge_notes WHERE drop_at < ?"
 
 
 def add_message(
     tx: Transaction,
     content: Content,
     *,
-    origin: str = "",
+    origin: str = LOCAL,
     position: int | None = None,
     key: str | None = None,
     notice: bool = False,
     guest: bool = False,
-) -> Filed:
+    space: SpaceRef | None = None,
+) -> SortKey:
     # Other nodes order our mail by `seq`. Tied to the clock, it goes on rising after a restore.
     tx.newest_message = tx.newest_message or tx.value("SELECT ifnull(max(seq), 0) FROM messages")
     seq = tx.newest_message = max(int(tx.now * 1e6), tx.newest_message + 1)
@@ -89,25 +80,19 @@ def add_message(
             c.payload_data or "",
         ),
     )
-    if c.address.startswith("#"):
-        # An address is resolved before its message is stored, so the space that it meant waits under the number 0.
-        tx.execute_uncached("UPDATE space_posts SET message = ? WHERE message = 0", (seq,))
-    return seq, c.priority, position
-
-
-def filed(db: Snapshot, message: int) -> Filed:
-    seq, priority, position = db.rows("SELECT seq, priority, position FROM messages WHERE seq = ?", message)[0]
-    return seq, priority, position
+    if space:
+        tx.execute_uncached("INSERT INTO space_posts VALUES (?, ?, ?, ?)", (seq, *space))
+    return SortKey(seq, c.priority, position)
 
 
 def add_delivery(
     tx: Transaction,
-    message: Filed,
+    message: SortKey,
     node: str,
     agent: str,
     expires_at: float,
     *,
-    origin: str = "",
+    origin: str = LOCAL,
     generation: int = 0,
     place: int | None = None,
 ) -> int:
@@ -129,11 +114,8 @@ def add_delivery(
     return id
 
 
-def get(db: Snapshot, id: int) -> Delivery:
-    return find(db, "d.id = ?", id)[0]
-
-
 def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool]) -> bool:
+    """Applies an event to a delivery and, if it changed anything, stores the result and returns True."""
     d = delivery
     was, told = d.status, d.origin and (d.reported, d.generation, d.last_error)
     if not event(d):
@@ -145,7 +127,7 @@ def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool
         if d.status == "queued":
             tx.ring(doorbell.inbox(d.agent))
         elif d.status == "acked" != was and not d.notice:
-            trust.note_ack(tx, (d.origin, d.sender), d.agent)
+            trust.note_ack(tx, AgentRef(d.origin, d.sender), d.agent)
     elif d.status not in IN_TRANSIT:
         outbox.withdraw(tx, d.id)
     elif was not in IN_TRANSIT:
@@ -153,9 +135,10 @@ def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool
         tx.ring(doorbell.PROMPT)
     if d.status in UNDELIVERED and not d.origin and not d.noticed:
         d.noticed = True
-        _notify(tx, d)
+        if notice := notices.about_undelivered(tx, d):
+            notify(tx, notice)
     d.updated_at = tx.now
-    # Until a destination has spoken, it is asked as soon as it can be reached.
+    # A delivery that has just become unconfirmed is asked about as soon as its destination can be reached.
     ask_at = tx.now if d.status == "unconfirmed" and was != d.status else d.next_ask(tx.now)
     state = (
         *(d.status, d.attempt, d.max_attempts, d.lease_until, d.available_at, d.expires_at, d.due_at, ask_at),
@@ -166,29 +149,24 @@ def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool
 
 
 def _next_revision(tx: Transaction, revision: int) -> int:
-    """Tied to the clock, so that it goes on rising after a restore that nobody noticed. 1 is for refusals."""
+    """The number of the next receipt. It follows the clock, so it still rises after a restore. Refusals use 1."""
     return max(revision + 1, int(tx.now * 1000), 2)
 
 
-def is_due(db: Snapshot) -> bool:
-    return db.row("SELECT 1 FROM deliveries WHERE due_at <= ? LIMIT 1", db.now) is not None
-
-
 def expire_some(tx: Transaction) -> bool:
-    """Ends leases and TTLs whose time has come, and says if that was all. A million at once would hold up everyone."""
-    if not is_due(tx):
+    """Ends a batch of the leases and TTLs that have run out, and returns whether that was all of them."""
+    if not queries.is_due(tx):
         return True
-    _tick(tx, "d.due_at <= ? LIMIT ?", tx.now, MAX_EXPIRED_AT_ONCE)
-    return not is_due(tx)
+    _tick(tx, queries.due(tx, MAX_EXPIRED_AT_ONCE))
+    return not queries.is_due(tx)
 
 
-def current_deliveries(tx: Transaction, message: int) -> list[Delivery]:
-    """A message's deliveries, as they stand now."""
-    return _tick(tx, "d.message = ?", message)
+def current_deliveries(tx: Transaction, id: str) -> list[Delivery]:
+    """A message's deliveries, after ending any lease or TTL of theirs that has run out."""
+    return _tick(tx, queries.deliveries(tx, id))
 
 
-def _tick(tx: Transaction, where: str, *parameters: Any) -> list[Delivery]:
-    deliveries = find(tx, where, *parameters)
+def _tick(tx: Transaction, deliveries: list[Delivery]) -> list[Delivery]:
     for delivery in deliveries:
         change(tx, delivery, lambda d: d.tick(tx.now))
     return deliveries
@@ -196,21 +174,22 @@ def _tick(tx: Transaction, where: str, *parameters: Any) -> list[Delivery]:
 
 def end_leases(tx: Transaction, agent: str) -> None:
     """Takes back what a local agent has polled and not acknowledged, as if the leases had run out."""
-    for delivery in find(tx, "d.due_at IS NOT NULL AND d.status = 'leased' AND d.node = '' AND d.agent = ?", agent):
-        change(tx, delivery, lambda d: d.end_lease(tx.now))
+    for delivery in queries.leased(tx):
+        if delivery.agent == agent:
+            change(tx, delivery, lambda d: d.end_lease(tx.now))
 
 
 def expire_due(spool: Spool) -> None:
-    """Whoever reads a status does this first. It takes the write lock only if something is due."""
+    """Ends every lease and TTL that has run out. Call it before reading a status; it locks only if one is due."""
     with spool.read() as db:
-        done = not is_due(db)
+        done = not queries.is_due(db)
     while not done:
         with spool.write() as tx:
             done = expire_some(tx)
 
 
 def check_room(tx: Transaction, agent: str) -> None:
-    """An inbox cannot have grown by more than the deliveries added since it was counted, so counting is rare."""
+    """Raises if an inbox is full. It counts only when enough deliveries were added since to have filled it."""
     limit = tx.settings.limits.inbox_messages
     newest = tx.newest_delivery or tx.value("SELECT ifnull(max(id), 0) FROM deliveries")
     waiting, counted_at = tx.caches.inbox_counts.get(agent, (0, 0))
@@ -224,112 +203,23 @@ def check_room(tx: Transaction, agent: str) -> None:
         )
 
 
-def _notify(tx: Transaction, delivery: Delivery) -> None:
-    about = tx.rows("SELECT id, sender, notice, conversation_id FROM messages WHERE seq = ?", delivery.message)[0]
-    if about["notice"] or about["sender"] == names.POSTMASTER:
-        return
-    directory = Directory(tx)
-    to, peer = directory.address(delivery.node, delivery.agent), delivery.node and directory.peers.get(delivery.node)
-    what = {
-        "failed": "failed",
-        "expired": "expired before it was acknowledged",
-        "unconfirmed": "is unconfirmed: its fate is not known",
-    }[delivery.status]
-    reason = f" Last error: {dumps(delivery.last_error)}" if delivery.last_error else ""
-    advice = "" if peer and not peer.admitted else f"\nTo try again: agent-comm retry {about['id']}"
-    notify(
-        tx,
-        about["sender"],
-        f"Delivery {delivery.status}: {about['id']}",
-        f"Your message {about['id']} to {to} {what}.{reason}{advice}",
-        {"message_id": about["id"], "to": to, "status": delivery.status, "error": delivery.last_error},
-        conversation_id=about["conversation_id"],
-        reply_to=about["id"],
-        # It quotes the destination's words.
-        guest=bool(peer and peer.role != "member" and delivery.last_error and delivery.status != "unconfirmed"),
-    )
+def notify(tx: Transaction, notice: notices.Notice) -> None:
+    """Puts a notice from the node itself into a local inbox. A notice that is not delivered causes no other."""
+    message = add_message(tx, notice.content(tx.now), notice=True, guest=notice.guest)
+    add_delivery(tx, message, LOCAL, notice.agent, tx.now + notices.TTL_HOURS * 3600)
 
 
-def notify(
-    tx: Transaction,
-    agent: str,
-    subject: str,
-    body: str,
-    data: dict[str, Any],
-    *,
-    conversation_id: str | None = None,
-    reply_to: str | None = None,
-    guest: bool = False,
-) -> None:
-    """Puts a word from the node itself into a local inbox. It never causes another. `guest` if a guest caused it."""
-    id = messages.new_id(tx.now)
-    content = Content(
-        id=id,
-        sender=names.POSTMASTER,
-        address=agent,
-        priority=messages.priority_rank("normal"),
-        timestamp=validation.iso(tx.now),
-        conversation_id=conversation_id or id,
-        reply_to=reply_to,
-        depth=0,
-        ttl_hours=_NOTICE_TTL_HOURS,
-        payload_type="status_response",
-        subject=subject,
-        metadata=None,
-        payload_data=dumps(data),
-        body=body,
-    )
-    add_delivery(tx, add_message(tx, content, notice=True, guest=guest), "", agent, tx.now + _NOTICE_TTL_HOURS * 3600)
+def restore_text(tx: Transaction, seq: int, c: Content) -> None:
+    """Gives a cleaned message its text back, when its sender has sent it again."""
+    restore = "UPDATE messages SET cleaned = 0, subject = ?, metadata = ?, payload_data = ?, body = ? WHERE seq = ?"
+    tx.execute(restore, c.subject, c.metadata, c.payload_data, c.body, seq)
 
 
-MESSAGE_COLUMNS = """m.id, m.address, m.subject, m.body, m.priority, m.timestamp, m.conversation_id, m.reply_to,
-    m.payload_type, m.payload_data, m.ttl_hours, m.metadata, m.guest"""
-
-
-def load(directory: Directory, delivery: Delivery) -> Message:
-    row = directory.db.rows(f"SELECT {MESSAGE_COLUMNS} FROM messages m WHERE seq = ?", delivery.message)[0]
-    return from_columns(directory, delivery, tuple(row))
-
-
-def from_columns(directory: Directory, delivery: Delivery, columns: tuple[Any, ...]) -> Message:
-    id, to, subject, body, priority, timestamp, conversation, reply_to, kind, data, ttl_hours, metadata, guest = columns
-    return Message(
-        id=id,
-        from_agent=address(directory.db, delivery.origin, delivery.sender),
-        to_agent=shown_recipient(directory, to, delivery),
-        subject=subject,
-        body=body or "",
-        priority=messages.PRIORITIES[priority],
-        timestamp=timestamp,
-        conversation_id=conversation,
-        reply_to=reply_to,
-        payload_type=kind,
-        payload_data=data and json.loads(data),
-        ttl_hours=ttl_hours,
-        metadata=json.loads(metadata) if metadata else {},
-        attempt=delivery.attempt,
-        notice=bool(delivery.notice),
-        guest=bool(guest),
-    )
-
-
-def load_by_seq(directory: Directory, seq: int) -> Message:
-    """As a local recipient sees it, if it has one."""
-    return load(directory, find(directory.db, "d.message = ? ORDER BY d.node LIMIT 1", seq)[0])
-
-
-def shown_recipient(directory: Directory, to: str, delivery: Delivery) -> str:
-    if not messages.is_group(to):
-        return address(directory.db, delivery.node, delivery.agent)
-    if to == "*":
-        return to
-    from agent_comm.node.team import posts
-
-    row = directory.db.rows("SELECT * FROM messages WHERE seq = ?", delivery.message)[0]
-    return posts.shown(directory, row, delivery.sender if delivery.node else delivery.agent)
-
-
-def unknown_message(id: str) -> AgentCommError:
-    return AgentCommError(
-        f"This node has no message {quote(id)}. Check the id, which send and poll print.", code="unknown_message"
-    )
+def readdress_signals(tx: Transaction, old_node: str, new_node: str) -> None:
+    """Keeps signal sources writing to this node's agents and spaces when the node's name changes."""
+    for name, address in tx.rows("SELECT name, address FROM signal_sources"):
+        target, _, place = address.partition("@")
+        node, slash, seat = place.partition("/")
+        if node.partition("~")[0] == old_node and not target.startswith("cap:"):
+            moved = f"{target}@{new_node}{slash}{seat}"
+            tx.execute("UPDATE signal_sources SET address = ? WHERE name = ?", moved, name)

@@ -65,7 +65,7 @@ def start_afresh(spool: Spool) -> str:
         tx.set_meta("node", node)
         tx.set_meta("epoch", identity.nonce())
         tx.set_meta("restores", "")
-        tx.set_meta(outbox.FORMER_LIFE, str(tx.value("SELECT ifnull(max(seq), 0) FROM messages")))
+        tx.set_meta(outbox.PREVIOUS_IDENTITY, str(tx.value("SELECT ifnull(max(seq), 0) FROM messages")))
     with spool.write() as tx:
         identity.load_keys(tx)
         identity.anchor_self(tx)

@@ -8,6 +8,7 @@ from agent_comm.crypto.records import Record
 from agent_comm.node import names
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
+from agent_comm.node.mail import store
 from agent_comm.node.mesh import cards, keyring, recovery, roster
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.membership import MEMBER, Admission
@@ -113,13 +114,19 @@ def check_renaming(db: Snapshot) -> None:
         )
 
 
+def set_name(tx: Transaction, name: str) -> None:
+    """Changes this node's name, and the stored addresses that hold it."""
+    store.readdress_signals(tx, tx.meta("name"), name)
+    tx.set_meta("name", name)
+
+
 def rename(tx: Transaction, name: str) -> None:
     key = names.canonical(name, "A node's name")
     if key == tx.meta("name"):
         return
     check_renaming(tx)
     check_spool(tx)
-    tx.set_meta("name", key)
+    set_name(tx, key)
     roster.reset(tx, "")
     anchor_self(tx)
 

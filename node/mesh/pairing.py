@@ -175,7 +175,7 @@ def complete(spool: Spool, application: Application, answer: bytes, url: str | N
         check_free(tx, Roster(tx), invitation)
         if tx.meta("mesh") != invitation.mesh:
             roster.reset(tx, invitation.mesh)
-        tx.set_meta("name", cards.parse(application.card).name)
+        identity.set_name(tx, cards.parse(application.card).name)
         news = Roster(tx).news_in(Fields(loads(answer)).values("records"))
         current = roster.merge(tx, [*news, application.card])
         if invitation.inviter not in current.peers:

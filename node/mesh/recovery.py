@@ -1,6 +1,6 @@
 """What a sender does when a peer, a hub or the node itself has lost what it knew. Custody never left the sender."""
 
-from agent_comm.node.mail import outbox, store
+from agent_comm.node.mail import outbox, queries, store
 from agent_comm.node.mail.delivery import IN_TRANSIT, Delivery
 from agent_comm.node.mesh import events
 from agent_comm.node.spool.database import Snapshot, Transaction
@@ -24,7 +24,7 @@ def asks_are_due(db: Snapshot) -> bool:
 
 
 def queue_asks(tx: Transaction) -> None:
-    for delivery in store.find(tx, "d.ask_at <= ? LIMIT 2000", tx.now):
+    for delivery in queries.due_for_asking(tx):
         tx.execute("UPDATE deliveries SET ask_at = ? WHERE id = ?", delivery.next_ask(tx.now), delivery.id)
         # A message that is being repeated gets the same answer as a question would.
         repeating = tx.row("SELECT 1 FROM outbox WHERE delivery = ? AND kind = ?", delivery.id, outbox.MESSAGE)
@@ -40,7 +40,7 @@ def node_restored(tx: Transaction, node: str, *, was_hub: bool) -> None:
         return True
 
     tx.execute("DELETE FROM relayed WHERE item IN (SELECT seq FROM outbox WHERE node = ?)", node)
-    for delivery in store.find(tx, "d.node = ? AND d.status != 'acked' AND NOT m.cleaned ORDER BY d.id", node):
+    for delivery in queries.unacked_for(tx, node):
         store.change(tx, delivery, lost)
         if delivery.status in IN_TRANSIT:
             outbox.queue(tx, node, outbox.MESSAGE, delivery.id)
@@ -53,18 +53,14 @@ def node_restored(tx: Transaction, node: str, *, was_hub: bool) -> None:
 def hub_emptied(tx: Transaction, hub: str) -> None:
     """Its copies can no longer be counted on, nor the receipts that it held for this node."""
     tx.execute("DELETE FROM relayed WHERE hub = ?", hub)
-    for delivery in store.find(
-        tx,
-        """d.due_at IS NOT NULL AND d.status = 'relayed'
-        AND NOT EXISTS (SELECT 1 FROM outbox o JOIN relayed r ON r.item = o.seq WHERE o.delivery = d.id)""",
-    ):
+    for delivery in queries.relayed_without_hub(tx):
         store.change(tx, delivery, Delivery.hub_lost)
     ask_again(tx)
 
 
 def node_gone(tx: Transaction, node: str) -> None:
     """It was revoked or it left, or this node did."""
-    for delivery in store.find(tx, "d.node = ? AND d.status != 'acked' AND NOT m.cleaned", node):
+    for delivery in queries.unacked_for(tx, node):
         store.change(tx, delivery, Delivery.destination_gone)
     _tell_kinds(tx, node, "gone")
     tx.execute("DELETE FROM outbox WHERE node = ?", node)

@@ -11,10 +11,9 @@ from typing import NamedTuple
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names
 from agent_comm.node.agents import registry
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import AgentRef, Directory
 from agent_comm.node.spool.database import Snapshot, Spool
 from agent_comm.node.team import event_store, handoff_state
-from agent_comm.node.team.events import Party
 from agent_comm.node.team.space_state import Space
 
 MAX_BYTES = 600
@@ -97,7 +96,7 @@ def _mail(db: Snapshot, name: str, after: int) -> dict[str, list[int]]:
 
 def _teamwork(db: Snapshot, name: str) -> dict[str, list[str]]:
     """Spaces and handoffs by id, newest first."""
-    me = Party("", name)
+    me = AgentRef("", name)
     spaces = event_store.open_to(db, Space, name)[::-1]
     handoffs = [
         log

@@ -6,8 +6,9 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import Directory, is_url
 from agent_comm.node.agents.status import Status, of
-from agent_comm.node.mail import status, threads
+from agent_comm.node.mail import status
 from agent_comm.node.mail.delivery import IN_TRANSIT, UNDELIVERED
+from agent_comm.node.monitor import previews
 from agent_comm.node.monitor.queue_stats import Queues, QueueStats
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import event_store, handoffs, posts
@@ -39,9 +40,9 @@ class Overview:
                 "held": db.value("SELECT count(*) FROM held"),
                 "queues": _queues(directory, census.queues),
                 "traffic": census.traffic(db),
-                "conversations": threads.latest(directory, MAX_LISTED),
+                "conversations": previews.latest(directory, MAX_LISTED),
                 "failed": [
-                    threads.heading(directory, d.message) | {"delivery": status.delivery_report(directory, "", d)}
+                    previews.heading(directory, d.message) | {"delivery": status.delivery_report(directory, "", d)}
                     for d in census.undelivered(db, MAX_LISTED)
                 ],
                 "spaces": _spaces(directory),

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.mail import store
+from agent_comm.node.mail import queries
 from agent_comm.node.mail.delivery import UNDELIVERED, Delivery
 from agent_comm.node.monitor.change_scan import BLOCK, IN_BLOCK, OPEN_STATUS, ChangeScan
 from agent_comm.node.spool.database import Snapshot
@@ -65,6 +65,5 @@ class QueueStats:
         found: list[Delivery] = []
         for block in sorted(self._blocks, reverse=True):
             if len(found) < limit and any(status in UNDELIVERED for _, _, status in self._blocks[block]):
-                where = f"{IN_BLOCK} AND d.status IN {UNDELIVERED} AND NOT m.cleaned ORDER BY d.id DESC LIMIT ?2"
-                found += store.find(db, where, block, limit - len(found))
+                found += queries.undelivered_between(db, block * BLOCK, (block + 1) * BLOCK, limit - len(found))
         return found

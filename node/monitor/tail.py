@@ -3,11 +3,10 @@
 import json
 from dataclasses import dataclass
 
-from agent_comm.crypto.encoding import Json
 from agent_comm.node import names
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import Directory, is_url
-from agent_comm.node.mail import routing, status, store
+from agent_comm.node.mail import queries, routing, status, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.monitor import change_scan
@@ -19,7 +18,7 @@ class Change:
     """A delivery's new state, as `status` gives it."""
 
     sender: str
-    delivery: Json
+    delivery: status.DeliveryReport
 
 
 class Tail:
@@ -47,12 +46,12 @@ class Tail:
         with self._spool.read() as db:
             directory = Directory(db)
             found: list[Message | Change] = []
-            while not found and (new := store.find(db, "d.id > ? ORDER BY d.id LIMIT 256", self._seen)):
+            while not found and (new := queries.deliveries_after(db, self._seen, 256)):
                 self._seen = new[-1].id
                 for d in new:
                     if d.message != self._shown and self._concerns(d):
                         self._shown = d.message
-                        found.append(store.load(directory, d))
+                        found.append(queries.load(directory, d))
             # A status never comes before its message.
             caught_up = db.row("SELECT 1 FROM deliveries WHERE id > ?", self._seen) is None
             if self._sweep and caught_up and self._sweep.is_rested:
@@ -63,7 +62,7 @@ class Tail:
     def _changes(self, directory: Directory, block: int) -> list[Change]:
         db, found = directory.db, []
         before, self._states[block] = json.loads(self._states.get(block, "{}")), _states(db, block)
-        for d in store.find(db, change_scan.IN_BLOCK, block):
+        for d in queries.deliveries_between(db, block * change_scan.BLOCK, (block + 1) * change_scan.BLOCK):
             state = f"{d.status} {d.attempt}"
             unsaid = ("outbound 0" if d.node else "queued 0") if d.id > self._swept else state
             if before.get(str(d.id), unsaid) != state and self._concerns(d):

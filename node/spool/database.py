@@ -31,7 +31,6 @@ class Spool(SpoolReader):
         self.bells = home.beside_spool("-bells")
         self.commit_seconds = 0.0
         """A moving average of how long a commit takes."""
-        self.spare_bells = doorbell.Spares(self.bells)
         self._ringer = doorbell.Ringer(self.bells)
         self._writing = threading.Lock()
         with self._errors, contextlib.ExitStack() as undo:
@@ -55,7 +54,6 @@ class Spool(SpoolReader):
             self._writer.close()
             self._lock.close()
             self._ringer.close()
-            self.spare_bells.close()
 
     def doorbell(self, topic: str) -> doorbell.Doorbell:
         return doorbell.Doorbell(self.bells, topic)

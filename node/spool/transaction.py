@@ -35,6 +35,8 @@ class Snapshot:
         self.now = now
         self.caches = caches
         self.cursor = connection.execute
+        self.execute_uncached = connection.execute
+        """For a statement that changes none of `cache.TABLES`, and reads no row that has a batched write pending."""
         self.results: dict[Hashable, Any] | None = None
         """The cached results that are valid here, or None until the cache version has been checked."""
         self._connection = connection
@@ -77,8 +79,6 @@ class Transaction(Snapshot):
         self, connection: sqlite3.Connection, home: Home, settings: Settings, now: float, caches: Caches
     ) -> None:
         super().__init__(connection, home, settings, now, caches)
-        self.execute_uncached = connection.execute
-        """For a statement that changes none of `cache.TABLES`, and reads no row that has a batched write pending."""
         self._batched: dict[tuple[str, int], tuple[BatchWrite, tuple[Any, ...]]] = {}
         self.topics: set[str] = set()
         self.after_rollback: list[tuple[str, tuple[Any, ...]]] = []

@@ -5,14 +5,14 @@ from typing import Any
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import liveness, validation
 from agent_comm.node.agents import absence, profiles
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.mail import routing
 from agent_comm.node.names import POSTMASTER
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.team import event_store, follower, leader, posts
 from agent_comm.node.team.event_store import Log
-from agent_comm.node.team.events import MAX_NAMED, Event, Party
+from agent_comm.node.team.events import MAX_NAMED, Event
 
 # One address or several
 Whom = str | list[str] | tuple[str, ...]
@@ -24,7 +24,7 @@ class Named:
     def __init__(self, directory: Directory, given: object, agent: str) -> None:
         self.space = ""
         self.warnings: list[str] = []
-        found: list[Party] = []
+        found: list[AgentRef] = []
         listed = given if isinstance(given, list | tuple) else ["" if given is None else given]
         for part in ",".join(validation.text(entry, "The agent to name") for entry in listed).split(","):
             if not part.strip():
@@ -33,8 +33,8 @@ class Named:
                 log, _, parties = posts.audience(directory, address, agent)
                 self.space, found = log.id, found + parties
             else:
-                targets = routing.resolve(directory, address, agent)
-                found += [Party(target.node, target.agent) for target in targets]
+                targets = routing.resolve(directory, address, agent).targets
+                found += [AgentRef(target.node, target.agent) for target in targets]
                 self.warnings += [target.warning for target in targets if target.warning]
                 self.warnings += [
                     f"{directory.full_address(t.node, t.agent)} is a bridge, which only answers mail: it will not "
@@ -47,7 +47,7 @@ class Named:
             raise InvalidInput(f"{POSTMASTER} only sends notices. Name an agent.")
         if len(self.parties) > MAX_NAMED:
             raise InvalidInput(f"A move names at most {MAX_NAMED} agents. Name fewer.", code="limit_exceeded")
-        if len(self.parties) == 1 and not self.warnings and self.parties[0] != Party("", agent):
+        if len(self.parties) == 1 and not self.warnings and self.parties[0] != AgentRef("", agent):
             self.warnings += filter(None, [absence.warning(directory, absence.recipient(directory, *self.parties[0]))])
 
 

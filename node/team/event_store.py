@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from agent_comm.crypto.encoding import dumps
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool.database import Snapshot, Transaction
-from agent_comm.node.team.events import Event, Party, Show
+from agent_comm.node.team.events import Event, Show
 from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.space_state import Space
 
@@ -70,11 +70,11 @@ def add(tx: Transaction, kind: type[State], id: str, home: str, name: str) -> Lo
     return Log(id, home, None, None, [], replay(kind, []))
 
 
-def append(tx: Transaction, log: Log[Any], event: Event) -> list[Party]:
+def append(tx: Transaction, log: Log[Any], event: Event) -> list[AgentRef]:
     """Returns who must be told."""
     log.events.append(event)
     tx.execute("INSERT INTO team_events VALUES (?, ?, ?)", log.id, len(log.events), dumps(event.to_wire("")))
-    told: list[Party] = log.state.apply(event)
+    told: list[AgentRef] = log.state.apply(event)
     return told
 
 

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from agent_comm.crypto.encoding import Fields, Json
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import names, validation
+from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.mail import messages
 from agent_comm.node.team import baton
@@ -19,14 +19,7 @@ MAX_NAMED = 256
 DROP = "drop"
 
 
-class Party(NamedTuple):
-    """An agent: its node's id, empty for this node, and its key."""
-
-    node: str
-    agent: str
-
-
-Show = Callable[[Party], str]
+Show = Callable[[AgentRef], str]
 
 
 def new_id(prefix: str) -> str:
@@ -36,8 +29,8 @@ def new_id(prefix: str) -> str:
 @dataclass(frozen=True, slots=True)
 class Event:
     move: str
-    by: Party
-    whom: tuple[Party, ...] = ()
+    by: AgentRef
+    whom: tuple[AgentRef, ...] = ()
     note: str = ""
     proof: str = ""
     baton: Json = field(default_factory=dict)
@@ -62,11 +55,11 @@ class Event:
 
     @classmethod
     def from_wire(cls, raw: object, me: str) -> "Event":
-        def party(fields: Fields) -> Party:
+        def party(fields: Fields) -> AgentRef:
             node = fields.text("node", maximum=64)
             if me and not node.isalnum():
                 raise Refused("An agent's node is not given by its id.")
-            return Party("" if node == me else node, names.canonical(fields.text("agent")))
+            return AgentRef("" if node == me else node, names.canonical(fields.text("agent")))
 
         fields = Fields(raw)
         whom, name, seat, time = fields.values("whom"), *(fields.text(key, "") for key in ("name", "seat", "time"))

@@ -10,12 +10,12 @@ from typing import Any
 from agent_comm.crypto.encoding import Fields, dumps
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import names, validation
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import AgentRef, Directory
 from agent_comm.node.mesh import events
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.team import event_store, notices, permissions
 from agent_comm.node.team.event_store import Log
-from agent_comm.node.team.events import Event, Party, not_allowed
+from agent_comm.node.team.events import Event, not_allowed
 from agent_comm.node.team.handoff_state import OVER, Handoff
 
 REQUEST = "team.request"
@@ -136,7 +136,7 @@ def _rewind(tx: Transaction, log: Log[Any], length: int) -> None:
 
 def _end(tx: Transaction, log: Log[Any], reason: str) -> None:
     """The copy stays, to be read."""
-    waiting: list[Party] = [event.by for event in event_store.pending(tx, log)]
+    waiting: list[AgentRef] = [event.by for event in event_store.pending(tx, log)]
     finished = isinstance(log.state, Handoff) and log.state.state in OVER
     if not log.ended and not finished:
         body = f"This {log.state.KIND} has ended, and takes no more moves. {reason}"

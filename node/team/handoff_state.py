@@ -5,9 +5,10 @@ owner that passes it on stays the owner until a candidate accepts, so the work i
 """
 
 from agent_comm.crypto.encoding import Json
+from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.team import baton
-from agent_comm.node.team.events import DROP, Event, Party, Show, not_allowed
+from agent_comm.node.team.events import DROP, Event, Show, not_allowed
 
 STATES = ("offered", "accepted", "blocked", "submitted", "closed", "declined", "cancelled")
 OVER = ("closed", "cancelled")
@@ -40,26 +41,26 @@ class Handoff:
 
     def __init__(self) -> None:
         self.state = "offered"
-        self.creator = Party("", "")
-        self.owner: Party | None = None
-        self.candidates: list[Party] = []
+        self.creator = AgentRef("", "")
+        self.owner: AgentRef | None = None
+        self.candidates: list[AgentRef] = []
         self.baton: Json = {}
         self.proof = ""
         self.space = ""
         self.length = 0
-        self.outcome: tuple[str, Party] | None = None
+        self.outcome: tuple[str, AgentRef] | None = None
         """What the latest event meant for an owner's record: `approved` or `abandoned`."""
-        self._first_offered: tuple[Party, ...] = ()
-        self._involved: dict[Party, bool] = {}
+        self._first_offered: tuple[AgentRef, ...] = ()
+        self._involved: dict[AgentRef, bool] = {}
         """Whether each has ever owned it."""
 
-    def parties(self) -> list[Party]:
+    def parties(self) -> list[AgentRef]:
         return list(self._involved)
 
-    def visible_to(self, party: Party, guest: bool) -> bool:
+    def visible_to(self, party: AgentRef, guest: bool) -> bool:
         return party in self._involved
 
-    def _roles(self, party: Party) -> list[str]:
+    def _roles(self, party: AgentRef) -> list[str]:
         has = {"candidate": party in self.candidates, "owner": party == self.owner, "creator": party == self.creator}
         return [role for role in has if has[role]]
 
@@ -117,7 +118,7 @@ class Handoff:
             code="wrong_state",
         )
 
-    def apply(self, event: Event) -> list[Party]:
+    def apply(self, event: Event) -> list[AgentRef]:
         """Returns who must be told. An event that the table does not allow, or does not know, changes nothing."""
         self.length += 1
         self.outcome = None
@@ -163,7 +164,7 @@ class Handoff:
         elif move == "cancel":
             self.candidates = []
 
-    def _offer(self, whom: tuple[Party, ...]) -> None:
+    def _offer(self, whom: tuple[AgentRef, ...]) -> None:
         self.candidates = list(whom)
         self._involved = dict.fromkeys(whom, False) | self._involved
         self._after_withdrawal()
@@ -171,7 +172,7 @@ class Handoff:
     def _after_withdrawal(self) -> None:
         self.state = "offered" if self.candidates else "accepted" if self.owner else "declined"
 
-    def _drop(self, gone: tuple[Party, ...]) -> None:
+    def _drop(self, gone: tuple[AgentRef, ...]) -> None:
         """Work that was already submitted can still be approved."""
         self._involved = {party: owned for party, owned in self._involved.items() if party not in gone}
         self.candidates = [party for party in self.candidates if party not in gone]

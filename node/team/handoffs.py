@@ -3,12 +3,12 @@
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.agents import registry
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 from agent_comm.node.team import baton, commands, event_store, events, handoff_state, leader, presence
 from agent_comm.node.team.event_store import Log
-from agent_comm.node.team.events import Event, Party
+from agent_comm.node.team.events import Event
 from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.space_state import Space
 
@@ -25,7 +25,7 @@ def offer(
     )
     handoff_state.check_terms(whole)
     with spool.write() as tx:
-        me = Party("", registry.ensure_registered(tx, agent, implicit=True))
+        me = AgentRef("", registry.ensure_registered(tx, agent, implicit=True))
         named = commands.Named(Directory(tx), to, me.agent)
         if not named.parties or me in named.parties:
             raise InvalidInput("Name another agent to offer it to, such as bob, bob@desk or #space.")
@@ -47,7 +47,7 @@ def move(
     """An accept's result carries the baton, so that the new owner needs no other call to begin."""
     what, changes = validation.choice(what, "The move", handoff_state.MOVES), baton.checked(fields)
     with spool.write() as tx:
-        me = Party("", registry.ensure_registered(tx, agent, implicit=True))
+        me = AgentRef("", registry.ensure_registered(tx, agent, implicit=True))
         log, named = _find(tx, id, me.agent), commands.Named(Directory(tx), to, me.agent)
         commands.make(
             tx, log, Event(what, me, named.parties, events.note(note), events.note(proof, "The proof"), changes)
@@ -67,7 +67,7 @@ def _standing(directory: Directory, log: Log[Handoff]) -> Json:
 
 
 def _sees(log: Log[Handoff], viewer: str | None) -> bool:
-    return viewer is None or Party("", viewer) in log.state.parties()
+    return viewer is None or AgentRef("", viewer) in log.state.parties()
 
 
 def _find(db: Snapshot, id: str, viewer: str | None) -> Log[Handoff]:

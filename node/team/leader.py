@@ -6,13 +6,14 @@ from typing import Any
 from agent_comm.crypto.encoding import Fields, Json, dumps
 from agent_comm.node import names, validation
 from agent_comm.node.agents import rate_limits
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh import events
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.team import event_store, notices, permissions
+from agent_comm.node.team import events as team_events
 from agent_comm.node.team.event_store import Log, State
-from agent_comm.node.team.events import DROP, MAX_NAMED, Event, Party, new_id, not_allowed
+from agent_comm.node.team.events import DROP, MAX_NAMED, Event, not_allowed
 from agent_comm.node.team.handoff_state import OVER
 from agent_comm.node.team.space_state import Space
 
@@ -26,7 +27,7 @@ _PART_CHARACTERS = 64_000
 
 def start(tx: Transaction, kind: type[State], prefix: str, first: Event) -> Log[State]:
     permissions.check_start(Directory(tx), first.by, kind.KIND)
-    log = event_store.add(tx, kind, new_id(prefix), "", first.name and names.canonical(first.name))
+    log = event_store.add(tx, kind, team_events.new_id(prefix), "", first.name and names.canonical(first.name))
     _commit(tx, log, first)
     return log
 
@@ -136,7 +137,7 @@ def log_answered(tx: Transaction, outcome: events.Outcome) -> None:
 
 def _drop(tx: Transaction, log: Log[Any], node: str, reason: str) -> None:
     if whom := tuple(party for party in log.state.parties() if party.node == node):
-        _commit(tx, log, Event(DROP, Party("", names.POSTMASTER), whom[:MAX_NAMED], reason))
+        _commit(tx, log, Event(DROP, AgentRef("", names.POSTMASTER), whom[:MAX_NAMED], reason))
     tx.execute("DELETE FROM team_readers WHERE log = ? AND node = ?", log.id, node)
 
 

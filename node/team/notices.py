@@ -4,12 +4,13 @@ from typing import Any
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import trust
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import AgentRef, Directory
 from agent_comm.node.mail import store
+from agent_comm.node.mail.notices import Notice
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.team import event_store, posts, presence
 from agent_comm.node.team.event_store import Log
-from agent_comm.node.team.events import DROP, Event, Party
+from agent_comm.node.team.events import DROP, Event
 from agent_comm.node.team.handoff_state import Handoff
 
 _PAST = {
@@ -57,7 +58,7 @@ def _note_outcome(tx: Transaction, log: Log[Handoff]) -> None:
         )
 
 
-def _account(directory: Directory, log: Log[Any], event: Event, reader: Party) -> str:
+def _account(directory: Directory, log: Log[Any], event: Event, reader: AgentRef) -> str:
     show, state = event_store.full(directory), log.state
     whom = ", ".join("you" if party == reader else show(party) for party in event.whom)
     actor = "The home node" if event.move == DROP else show(event.by) + " (guest)" * event.guest
@@ -88,10 +89,10 @@ def tell(tx: Transaction, log: Log[Any], agent: str, what: str, body: str, *, gu
     else:
         title = posts.title(Directory(tx), log, agent)
         subject, data = f"Space {title}", {"space": title, "event": what}
-    store.notify(tx, agent, f"{subject}: {what}", body, data, conversation_id=log.id, guest=guest)
+    store.notify(tx, Notice(agent, f"{subject}: {what}", body, data, conversation_id=log.id, guest=guest))
 
 
-def tell_all(tx: Transaction, log: Log[Any], parties: list[Party], what: str, body: str) -> None:
+def tell_all(tx: Transaction, log: Log[Any], parties: list[AgentRef], what: str, body: str) -> None:
     for party in dict.fromkeys(parties):
         if not party.node:
             tell(tx, log, party.agent, what, body)

@@ -3,21 +3,19 @@
 from agent_comm.crypto.encoding import Fields, Json
 from agent_comm.node import names, validation
 from agent_comm.node.agents import profiles
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.spool.database import Row, Snapshot, Transaction
+from agent_comm.node.mail.groups import SpaceRef
+from agent_comm.node.spool.database import Snapshot, Transaction
 from agent_comm.node.team import event_store, permissions, presence
 from agent_comm.node.team.event_store import Log
-from agent_comm.node.team.events import Party
 from agent_comm.node.team.space_state import Space, not_a_member
 
-_PENDING_POST = "INSERT OR REPLACE INTO space_posts VALUES (0, ?, ?, ?)"
 
-
-def audience(directory: Directory, address: str, sender: str) -> tuple[Log[Space], str, list[Party]]:
+def audience(directory: Directory, address: str, sender: str) -> tuple[Log[Space], str, list[AgentRef]]:
     """The space, the seat and the agents that an address means to one of its members."""
     name, home, seat = split_address(address)
-    log, me = find_space(directory, name, home, sender), Party("", sender)
+    log, me = find_space(directory, name, home, sender), AgentRef("", sender)
     space, title = log.state, f"#{log.state.name}"
     if log.ended:
         raise AgentCommError(f"{title} has ended. {log.ended} Create a new space.", code="home_gone")
@@ -42,19 +40,19 @@ def audience(directory: Directory, address: str, sender: str) -> tuple[Log[Space
     return log, seat, reachable
 
 
-def recipients(directory: Directory, address: str, sender: str) -> list[Party]:
-    """Inside a transaction, the next message that is stored becomes a post to this space."""
+def resolve(directory: Directory, address: str, sender: str) -> tuple[SpaceRef, list[AgentRef]]:
     log, seat, parties = audience(directory, address, sender)
-    if isinstance(tx := directory.db, Transaction):
-        tx.execute(_PENDING_POST, log.id, len(log.events), seat)
-        if seat:
-            presence.took_part(tx, log, sender)
-        else:
-            presence.touch(tx, log.id, Party("", sender))
-    return parties
+    return SpaceRef(log.id, len(log.events), seat), parties
 
 
-def marking(db: Snapshot, message: int, sent_at: float) -> Json:
+def posted(tx: Transaction, space: SpaceRef, sender: str) -> None:
+    if space.seat:
+        presence.took_part(tx, event_store.find(tx, Space, "id = ?", space.id)[0], sender)
+    else:
+        presence.touch(tx, space.id, AgentRef("", sender))
+
+
+def mark(db: Snapshot, message: int, sent_at: float) -> Json:
     """The fields that a post has on the wire."""
     row = db.row("SELECT p.*, l.name FROM space_posts p JOIN team_logs l ON l.id = p.space WHERE message = ?", message)
     if row is None:
@@ -63,23 +61,23 @@ def marking(db: Snapshot, message: int, sent_at: float) -> Json:
     return {"group": _address(f"#{row['name']}", row["seat"]), "space": space}
 
 
-def admit(tx: Transaction, sender: Party, recipient: str, address: str, mark: Fields, held: float) -> None:
-    """Raises unless the post is welcome. If it is, the next message that is stored becomes that post."""
-    if not mark.raw:
+def admit(tx: Transaction, sender: AgentRef, recipient: str, address: str, mark: object, held: float) -> SpaceRef:
+    given = Fields({} if mark is None else mark)
+    if not given.raw:
         raise permissions.refusal()
-    (name, _, seat), version, age = split_address(address), mark.integer("version"), mark.number("age", 0)
-    log = permissions.speaking_in(Directory(tx), mark.text("id"), version, sender, recipient)
+    (name, _, seat), version, age = split_address(address), given.integer("version"), given.number("age", 0)
+    log = permissions.speaking_in(Directory(tx), given.text("id"), version, sender, recipient)
     if names.canonical(name) != names.canonical(log.state.name):
         raise permissions.refusal()
-    tx.execute(_PENDING_POST, log.id, version, seat)
     presence.touch(tx, log.id, sender, age + held)
+    return SpaceRef(log.id, version, seat)
 
 
-def shown(directory: Directory, message: Row, reader: str) -> str:
+def show(directory: Directory, message: int, address: str, reader: str) -> str:
     """An address at which a local reader reaches the space, or the seat, that a post went to."""
-    post = directory.db.row("SELECT space, seat FROM space_posts WHERE message = ?", message["seq"])
+    post = directory.db.row("SELECT space, seat FROM space_posts WHERE message = ?", message)
     if post is None:
-        return str(message["address"])
+        return address
     (log,) = event_store.find(directory.db, Space, "id = ?", post["space"])
     return _address(title(directory, log, reader), post["seat"])
 
@@ -99,7 +97,7 @@ def sees(directory: Directory, log: Log[Space], agent: str | None) -> bool:
     """Without an agent, the person at this node asks, who sees what any of its agents does."""
     local = [party.agent for party in log.state.parties() if not party.node]
     return any(
-        log.state.visible_to(Party("", name), event_store.is_guest(directory, "") or log.ended is not None)
+        log.state.visible_to(AgentRef("", name), event_store.is_guest(directory, "") or log.ended is not None)
         for name in ([agent] if agent else [*local, ""])
     )
 

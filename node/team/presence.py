@@ -10,7 +10,7 @@ from dataclasses import replace
 from agent_comm.crypto.encoding import Fields, Json, dumps
 from agent_comm.node import names, validation
 from agent_comm.node.agents import registry, status
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import AgentRef, Directory
 from agent_comm.node.agents.status import Status
 from agent_comm.node.mail import frames
 from agent_comm.node.mesh import events
@@ -18,7 +18,6 @@ from agent_comm.node.settings import DAY
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 from agent_comm.node.team import event_store, permissions
 from agent_comm.node.team.event_store import Log
-from agent_comm.node.team.events import Party
 from agent_comm.node.team.space_state import Space
 
 KIND = "team.presence"
@@ -29,7 +28,7 @@ STALE_SECONDS = 3600.0
 _ROW = "FROM space_presence WHERE space = ? AND node = ? AND agent = ?"
 
 
-def touch(tx: Transaction, space: str, party: Party, age: float = 0) -> None:
+def touch(tx: Transaction, space: str, party: AgentRef, age: float = 0) -> None:
     tx.execute(
         """INSERT INTO space_presence VALUES (?1, ?2, ?3, ?4, 0, NULL)
         ON CONFLICT DO UPDATE SET active_at = max(min(active_at, ?5), ?4)""",
@@ -39,12 +38,12 @@ def touch(tx: Transaction, space: str, party: Party, age: float = 0) -> None:
 
 def took_part(tx: Transaction, log: Log[Space], agent: str) -> None:
     """For what a local member does that the other members' nodes would not otherwise see."""
-    if Party("", agent) in log.state.members and not log.ended:
-        touch(tx, log.id, Party("", agent))
+    if AgentRef("", agent) in log.state.members and not log.ended:
+        touch(tx, log.id, AgentRef("", agent))
         _announce(tx, log, agent, {party.node for party in log.state.members})
 
 
-def introduce(tx: Transaction, log: Log[Space], newcomer: Party) -> None:
+def introduce(tx: Transaction, log: Log[Space], newcomer: AgentRef) -> None:
     if newcomer.node:
         repeat(tx, log, newcomer.node)
     else:
@@ -77,7 +76,7 @@ def _announce(tx: Transaction, log: Log[Space], agent: str, nodes: set[str]) -> 
 
 
 def receive(tx: Transaction, origin: str, id: str, data: Fields) -> None:
-    party, given = Party(origin, names.canonical(data.text("agent"))), data.object("status")
+    party, given = AgentRef(origin, names.canonical(data.text("agent"))), data.object("status")
     level = given.text("interruptibility", "always")
     said = _changed(
         Status(),
@@ -93,7 +92,7 @@ def receive(tx: Transaction, origin: str, id: str, data: Fields) -> None:
     )
 
 
-def of(db: Snapshot, space: str, party: Party) -> Json:
+def of(db: Snapshot, space: str, party: AgentRef) -> Json:
     """A member whose node has not been heard from is stale."""
     row = db.row(f"SELECT active_at, status {_ROW}", space, *party)
     quiet = db.now - row[0] if row else STALE_SECONDS

@@ -5,8 +5,9 @@ removed needs an invitation even to an open space. When the owner goes, the memb
 though a guest's agent only for want of another. When the last member goes the space is over.
 """
 
+from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.team.events import DROP, MAX_NAMED, Event, Party, Show, not_allowed
+from agent_comm.node.team.events import DROP, MAX_NAMED, Event, Show, not_allowed
 
 
 class Space:
@@ -16,24 +17,24 @@ class Space:
     def __init__(self) -> None:
         self.name = ""
         self.open = False
-        self.owner: Party | None = None
-        self.members: list[Party] = []
-        self.invited: list[Party] = []
-        self.removed: set[Party] = set()
-        self.left: dict[Party, int] = {}
+        self.owner: AgentRef | None = None
+        self.members: list[AgentRef] = []
+        self.invited: list[AgentRef] = []
+        self.removed: set[AgentRef] = set()
+        self.left: dict[AgentRef, int] = {}
         """The number of the event by which each left of its own accord."""
-        self.seats: dict[str, Party] = {}
+        self.seats: dict[str, AgentRef] = {}
         self.length = 0
-        self._guests: set[Party] = set()
+        self._guests: set[AgentRef] = set()
 
-    def parties(self) -> list[Party]:
+    def parties(self) -> list[AgentRef]:
         return self.members + self.invited
 
-    def may_join(self, party: Party, guest: bool) -> bool:
+    def may_join(self, party: AgentRef, guest: bool) -> bool:
         by_right = self.open and not guest and party not in self.removed
         return bool(self.members) and (party in self.invited or by_right)
 
-    def visible_to(self, party: Party, guest: bool) -> bool:
+    def visible_to(self, party: AgentRef, guest: bool) -> bool:
         return party in self.parties() or (self.open and not guest and bool(self.members))
 
     def is_repeat(self, event: Event) -> bool:
@@ -94,7 +95,7 @@ class Space:
                 code="seat_taken",
             )
 
-    def apply(self, event: Event) -> list[Party]:
+    def apply(self, event: Event) -> list[AgentRef]:
         """Returns who must be told. The home has checked the event, and one of a later release changes nothing."""
         self.length += 1
         move, by, told = event.move, event.by, []
@@ -128,7 +129,7 @@ class Space:
             self.seats[event.seat] = by
         return [party for party in dict.fromkeys(told) if party != by]
 
-    def _forget(self, gone: tuple[Party, ...]) -> list[Party]:
+    def _forget(self, gone: tuple[AgentRef, ...]) -> list[AgentRef]:
         """Returns the new owner, if there is one."""
         self.members = [party for party in self.members if party not in gone]
         self.invited = [party for party in self.invited if party not in gone and self.members]

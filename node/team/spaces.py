@@ -3,13 +3,13 @@
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
 from agent_comm.node.agents import profiles, registry
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
-from agent_comm.node.mail import routing, store
+from agent_comm.node.mail import queries, routing
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 from agent_comm.node.team import commands, event_store, leader, posts, presence
 from agent_comm.node.team.event_store import Log
-from agent_comm.node.team.events import Event, Party
+from agent_comm.node.team.events import Event
 from agent_comm.node.team.space_state import Space, not_a_member
 
 
@@ -17,7 +17,7 @@ def create(spool: Spool, space: str, agent: str, *, open: bool = False, seat: st
     name, home, seat = _split(space, seat)
     open = validation.flag(open, "open")
     with spool.write() as tx:
-        me, directory = Party("", registry.ensure_registered(tx, agent, implicit=True)), Directory(tx)
+        me, directory = AgentRef("", registry.ensure_registered(tx, agent, implicit=True)), Directory(tx)
         if home and directory.nodes_named(home) != [""]:
             raise InvalidInput(f"A space's home is the node that creates it, here {directory.name}. Give only a name.")
         for log in event_store.find(tx, Space, "name = ? AND ended IS NULL", names.canonical(name)):
@@ -51,7 +51,7 @@ def move(
     if seat and what not in ("join", "seat", "release"):
         raise InvalidInput(f"A seat goes with join, seat or release, not with {what}.")
     with spool.write() as tx:
-        me, directory = Party("", registry.ensure_registered(tx, agent, implicit=True)), Directory(tx)
+        me, directory = AgentRef("", registry.ensure_registered(tx, agent, implicit=True)), Directory(tx)
         log = posts.find_space(directory, name, home, me.agent)
         named = commands.Named(directory, whom, me.agent)
         if bool(named.parties) != (what in ("invite", "remove")):
@@ -124,7 +124,7 @@ def history(spool: Spool, space: str, agent: str | None = None, limit: int = 50)
         directory, viewer = Directory(db), _viewer(db, agent)
         log, listed = _readable(directory, space, viewer), []
         for (seq,) in reversed(db.rows(_POSTS, log.id, viewer, limit)):
-            post = store.load_by_seq(directory, seq)
+            post = queries.load_by_seq(directory, seq)
             sender = directory.full_address(*db.rows("SELECT origin, sender FROM messages WHERE seq = ?", seq)[0])
             shown = {"id": post.id, "from": sender, "to": post.to_agent, "timestamp": post.timestamp}
             listed.append(
@@ -146,7 +146,7 @@ def listing(spool: Spool, agent: str | None = None) -> Json:
 
 
 def _summary(directory: Directory, log: Log[Space], viewer: str | None) -> Json:
-    def among(parties: list[Party]) -> bool:
+    def among(parties: list[AgentRef]) -> bool:
         return any(not party.node and viewer in (None, party.agent) for party in parties)
 
     return {
@@ -169,7 +169,7 @@ def admit_source(spool: Spool, source: str, to: str) -> None:
         return
     name, home, _ = posts.split_address(address)
     with spool.write() as tx:
-        directory, me = Directory(tx), Party("", registry.local_name(tx, source))
+        directory, me = Directory(tx), AgentRef("", registry.local_name(tx, source))
         if directory.profile(*me) not in (None, profiles.SOURCE):
             return
         log = posts.find_space(directory, name, home, None)
@@ -197,7 +197,7 @@ def admit_source(spool: Spool, source: str, to: str) -> None:
 def withdraw_source(spool: Spool, source: str) -> None:
     """A source that has been removed leaves its spaces."""
     with spool.write() as tx:
-        me = Party("", registry.local_name(tx, source))
+        me = AgentRef("", registry.local_name(tx, source))
         for log in event_store.find(tx, Space, "ended IS NULL"):
             if me in event_store.expected(tx, log).parties():
                 commands.make(tx, log, Event("leave", me))

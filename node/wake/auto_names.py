@@ -19,9 +19,9 @@ from pathlib import PurePath
 from typing import Literal
 
 from agent_comm.node import liveness, names
-from agent_comm.node.agents import name_history, registry
+from agent_comm.node.agents import registry
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
-from agent_comm.node.wake import policy
+from agent_comm.node.wake import name_history, policy
 
 # How long a name that a hook has taken is kept for the window's server
 _RESERVED_SECONDS = 30.0

@@ -18,16 +18,17 @@ from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import validation
 from agent_comm.node.agents import tokens
 from agent_comm.node.errors import AgentCommError, InvalidInput
-from agent_comm.node.mail import dead_letters, search, search_index, threads
+from agent_comm.node.mail import dead_letters, search, search_index
 from agent_comm.node.mail.messages import Draft
+from agent_comm.node.monitor import previews
 from agent_comm.node.monitor.overview import MAX_LISTED, Overview
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import handoffs, spaces
 from agent_comm.relay.context import Relay
-from agent_comm.relay.dashboard.lanes import Lane
 from agent_comm.relay.dashboard.files import HEADERS
+from agent_comm.relay.dashboard.lanes import Lane
 from agent_comm.relay.http import errors, requests
-from agent_comm.transports.mailbox.base import local
+from agent_comm.transports.mailbox.choice import local_mailbox
 
 # However many pages are open, they share one look in this time.
 _FRESH_SECONDS = 0.5
@@ -35,7 +36,7 @@ _DRAFT = ("to", "body", "subject", "priority", "reply_to", "idempotency_key")
 _FOUND = ("id", "from", "to", "subject", "timestamp", "conversation_id", "snippet", "guest")
 
 _DETAILS: dict[str, Callable[[Spool, Json], Json]] = {
-    "conversation": lambda spool, given: threads.page(spool, given["id"], given.get("until"), given.get("whole")),
+    "conversation": lambda spool, given: previews.page(spool, given["id"], given.get("until"), given.get("whole")),
     "handoff": lambda spool, given: handoffs.show(spool, given["id"]),
     "space": lambda spool, given: _space(spool, given["id"]),
 }
@@ -129,7 +130,7 @@ class Api:
     async def _send(self, request: Request, given: Json) -> Json:
         sender = validation.text(given.get("from"), "The sender")
         texts: Json = {key: validation.text(given.get(key) or "", f"The field {key}") for key in _DRAFT}
-        sent = await asyncio.to_thread(lambda: local(self._spool).send(sender, [Draft(**texts)])[0])
+        sent = await asyncio.to_thread(lambda: local_mailbox(self._spool).send(sender, [Draft(**texts)])[0])
         self._stale_at = -math.inf
         return sent.to_dict()
 
@@ -146,6 +147,6 @@ class Api:
 
 
 def _space(spool: Spool, title: str) -> Json:
-    posts, most = spaces.history(spool, title, limit=threads.PAGE)["posts"], threads.MAX_CHARACTERS
+    posts, most = spaces.history(spool, title, limit=previews.PAGE)["posts"], previews.MAX_CHARACTERS
     cut = [post | {"body": post["body"][:most] + "…" * (len(post["body"]) > most)} for post in posts]
     return spaces.members(spool, title) | {"posts": cut}

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
@@ -14,15 +13,16 @@ from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import validation
 from agent_comm.node.agents import registry, secrets
 from agent_comm.node.agentspool import api
-from agent_comm.node.agentspool.api import Caller, Credentials
+from agent_comm.node.agentspool.api import ApiClient, Credentials
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mail import inbox, message_v2, messages, request_reply
+from agent_comm.node.mail import message_v2, messages
 from agent_comm.node.mail.messages import Message
 from agent_comm.relay.context import Relay
 from agent_comm.relay.http import errors, requests
 from agent_comm.relay.routes import api_v1_schema
 from agent_comm.relay.tasks import running
 from agent_comm.transports.http.api_client import FORWARDED, PREFIX
+from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _WARN_SECONDS = 86400.0
 class _Call:
     relay: Relay
     request: Request
-    caller: Caller
+    caller: ApiClient
     body: bytes
 
     def document(self) -> Json:
@@ -42,7 +42,7 @@ class _Call:
     @property
     def wait(self) -> float:
         return min(
-            request_reply.wait_length(self.request.query_params.get("wait_seconds") or 0),
+            validation.wait_seconds(self.request.query_params.get("wait_seconds") or 0),
             api_v1_schema.MAX_WAIT_SECONDS,
         )
 
@@ -147,13 +147,13 @@ def _settled(call: _Call, settle: Callable[[str, Json], None]) -> Json:
 
 
 def _ack(call: _Call) -> Json:
-    return _settled(call, lambda id, _: inbox.ack(call.relay.spool, call.caller.name, [id]))
+    return _settled(call, lambda id, _: SqliteMailbox(call.relay.spool).ack(call.caller.name, [id]))
 
 
 def _nack(call: _Call) -> Json:
     def nack(id: str, given: Json) -> None:
-        options = given.get("error"), given.get("attempt"), given.get("delay_seconds")
-        inbox.nack(call.relay.spool, call.caller.name, id, *options)
+        options = given.get("error"), given.get("attempt"), given.get("delay_seconds") or 0
+        SqliteMailbox(call.relay.spool).nack(call.caller.name, id, *options)
 
     return _settled(call, nack)
 
@@ -175,7 +175,6 @@ async def _poll(call: _Call) -> Json:
     api.check_actor(spool, call.caller, call.request.path_params["name"])
     limit = min(validation.integer(query.get("limit") or 10, "The limit", minimum=1), api_v1_schema.MAX_POLLED)
     lease = validation.positive(query.get("lease_seconds") or spool.settings.lease_seconds, "The lease in seconds")
-    deadline = time.monotonic() + call.wait
 
     def take() -> list[Message]:
         used = 0
@@ -185,35 +184,46 @@ async def _poll(call: _Call) -> Json:
             first, used = not used, used + len(dumps(message.to_v2()))
             return first or used <= spool.settings.limits.request_bytes
 
-        return inbox.poll(spool, name, limit, lease, fits=fits)
+        return SqliteMailbox(spool).take(name, limit, lease, fits)
 
-    while not (taken := await asyncio.to_thread(take)) and (left := deadline - time.monotonic()) > 0:
-        if not await _wait(call, lambda: inbox.has_mail(spool, name), left):
-            break
-    return {"messages": [message_v2.handed(message) for message in taken]}
+    return await _long_poll(call, take)
 
 
 async def _reply(call: _Call) -> Json:
-    spool, name = call.relay.spool, call.caller.name
-    found = await asyncio.to_thread(api.status, spool, call.caller, call.request.path_params["name"])
-    id = found["message_id"]
-    if not await _wait(call, lambda: request_reply.is_over(spool, name, id), call.wait):
-        return {"messages": []}
-    reply = await asyncio.to_thread(request_reply.take_reply, spool, name, id)
-    if reply is None and (why := request_reply.no_reply(spool, id, call.wait)).code == "undelivered":
-        raise why
-    return {"messages": [message_v2.handed(reply)] if reply else []}
+    found = await asyncio.to_thread(api.status, call.relay.spool, call.caller, call.request.path_params["name"])
+
+    def take() -> list[Message]:
+        reply = SqliteMailbox(call.relay.spool).take_reply(call.caller.name, found["message_id"])
+        return [reply] if reply else []
+
+    return await _long_poll(call, take)
 
 
-async def _wait(call: _Call, look: Callable[[], bool], seconds: float) -> bool:
-    """Whether something came for a caller that is still there, and still has its secret. It leases nothing."""
-    with inbox.bell(call.relay.spool, call.caller.name) as bell:
-        found = asyncio.ensure_future(bell.until_async(look, seconds))
-        ends = [asyncio.ensure_future(end) for end in (requests.hang_up(call.request), call.relay.stopping.wait())]
-        try:
-            done, _ = await asyncio.wait([found, *ends], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in (found, *ends):
-                task.cancel()
-            await asyncio.gather(found, *ends, return_exceptions=True)
-    return done == {found} and found.result() and api.is_admitted(call.relay.spool, call.caller)
+async def _long_poll(call: _Call, take: Callable[[], list[Message]]) -> Json:
+    """Waits for what `take` leases, for as long as the caller is still there and still has its secret."""
+    spool, mailbox = call.relay.spool, SqliteMailbox(call.relay.spool)
+    revoked = asyncio.Event()
+    taking: asyncio.Future[list[Message]] | None = None
+
+    async def take_if_admitted() -> list[Message]:
+        nonlocal taking
+        if not api.is_admitted(spool, call.caller):
+            revoked.set()
+            return []
+        taking = asyncio.ensure_future(asyncio.to_thread(take))
+        return await asyncio.shield(taking)
+
+    waiting = asyncio.ensure_future(mailbox.wait_for_mail(call.caller.name, take_if_admitted, call.wait))
+    gone, *ends = map(
+        asyncio.ensure_future, (requests.hang_up(call.request), call.relay.stopping.wait(), revoked.wait())
+    )
+    try:
+        done, _ = await asyncio.wait([waiting, gone, *ends], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in (waiting, gone, *ends):
+            task.cancel()
+        await asyncio.gather(waiting, gone, *ends, return_exceptions=True)
+    taken = waiting.result() if waiting in done else await taking if taking else []
+    if taken and gone in done:
+        await asyncio.to_thread(mailbox.release, call.caller.name, taken)
+    return {"messages": [message_v2.polled(message) for message in taken]}

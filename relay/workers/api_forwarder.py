@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterator
 
 from agent_comm.node.agentspool import forwarding
-from agent_comm.node.agentspool.forwarding import Lane
+from agent_comm.node.agentspool.forwarding import Stream
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.peer import backoff
 from agent_comm.node.spool import doorbell
@@ -28,29 +28,29 @@ async def service(relay: Relay) -> AsyncIterator[None]:
 
 
 async def _watch(relay: Relay, stopped: threading.Event) -> None:
-    """A lane has a thread of its own, so a relay that never answers holds up neither other work nor our exit."""
-    threads: dict[Lane, threading.Thread] = {}
+    """A stream has a thread of its own, so a relay that never answers holds up neither other work nor our exit."""
+    threads: dict[Stream, threading.Thread] = {}
     with relay.spool.doorbell(doorbell.OUTBOUND) as bell:
         while True:
-            threads = {lane: thread for lane, thread in threads.items() if thread.is_alive()}
+            threads = {stream: thread for stream, thread in threads.items() if thread.is_alive()}
             with contextlib.suppress(AgentCommError):
-                for lane in set(forwarding.lanes(relay.spool)) - threads.keys():
-                    threads[lane] = threading.Thread(target=_drain, args=(relay, lane, stopped), daemon=True)
-                    threads[lane].start()
+                for stream in set(forwarding.streams(relay.spool)) - threads.keys():
+                    threads[stream] = threading.Thread(target=_drain, args=(relay, stream, stopped), daemon=True)
+                    threads[stream].start()
             await bell.wait_async()
 
 
-def _drain(relay: Relay, lane: Lane, stopped: threading.Event) -> None:
+def _drain(relay: Relay, stream: Stream, stopped: threading.Event) -> None:
     failures, trouble = 0, ""
     while not stopped.is_set():
         try:
-            api_forwarder.work(relay.spool, lane, lambda: not stopped.is_set())
+            api_forwarder.work(relay.spool, stream, lambda: not stopped.is_set())
             return
         except AgentCommError as error:
             if error.code == "closed":
                 return
             if error.message != trouble:
-                log.warning("Mail from %s waits. %s", lane.sender, error)
+                log.warning("Mail from %s waits. %s", stream.sender, error)
             trouble = error.message
         stopped.wait(backoff(failures))
         failures += 1

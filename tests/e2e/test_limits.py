@@ -14,7 +14,7 @@ from agent_comm.crypto import signatures
 from agent_comm.crypto.keys import Identity
 from agent_comm.node.agents import tokens
 from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH
-from agent_comm.node.mail import signals, status
+from agent_comm.node.mail import signal_admin, status
 from agent_comm.node.mesh import identity
 from agent_comm.node.settings import MIB
 from support import wait_until
@@ -87,7 +87,7 @@ class Faces:
         return self.program.send(to, body, subject=subject, routing=routing, **payload).text
 
     def source(self, to):
-        return {"authorization": f"Bearer {signals.add(self.node.spool, f'ci-{to}', to)['token']}"}
+        return {"authorization": f"Bearer {signal_admin.add(self.node.spool, f'ci-{to}', to)['token']}"}
 
     def signal(self, to, payload_data=None, **draft):
         data = {"data": payload_data} if payload_data else {}

@@ -15,7 +15,7 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import housekeeping
 from agent_comm.node.federation.protocol import Exchange
 from agent_comm.node.mail import inbox, status
-from agent_comm.node.mail.routing import Target
+from agent_comm.node.mail.routing import Destination
 from agent_comm.node.mesh import admin, identity, pairing
 from agent_comm.team import Handoffs, Spaces
 from support.forge import Forge
@@ -68,7 +68,7 @@ class World:
         Handoffs(desk.spool, "bob").accept(self._theirs)
         for id in ("one", "two"):
             desk.send("bob", "ana", id=id)
-        self._ask = remote.post(desk.spool, Target(laptop.id, "ana"), "bob", Query.of(TICKS, 1), 60)
+        self._ask = remote.post(desk.spool, Destination(laptop.id, "ana"), "bob", Query.of(TICKS, 1), 60)
 
     def _go_on(self):
         network, laptop = self.network, self.laptop
@@ -92,7 +92,7 @@ class World:
             lambda: handoffs.accept(self._ours, "Mine"),
             lambda: (handoffs.update(self._ours, dead_ends=["x"]), handoffs.submit(self._ours, proof="See")),
             lambda: (handoffs.cancel(self._theirs), handoffs.offer("bob", "New", deliverable="d", next_action="n")),
-            lambda: remote.post(laptop.spool, Target(self.desk.id, "bob"), "ana", Query.of(TICKS, 2), 60),
+            lambda: remote.post(laptop.spool, Destination(self.desk.id, "bob"), "ana", Query.of(TICKS, 2), 60),
             lambda: identity.rotate_key(laptop.spool),
             lambda: (self.pi.stop(), network.settle(1), laptop.send("ana", "cy")),
             lambda: admin.revoke(laptop.spool, "pi"),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agentspool import forwarding
-from agent_comm.node.agentspool.forwarding import Errand, Lane
+from agent_comm.node.agentspool.forwarding import Job, Stream
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool.database import Spool
 from agent_comm.transports.http import api_client
@@ -17,47 +17,47 @@ _INLINE_SECONDS = 5.0
 _FINAL = (400, 409, 413, 422)
 
 
-def work(spool: Spool, lane: Lane, go_on: Callable[[], bool], seconds: float = api_client.SECONDS) -> None:
-    """Until the lane is empty. Raises if the relay cannot be used now, after noting why on the mail that waits."""
-    with _connection(spool, lane, seconds) as relay:
-        while go_on() and (errands := forwarding.errands(spool, lane)):
-            for errand in errands:
+def work(spool: Spool, stream: Stream, go_on: Callable[[], bool], seconds: float = api_client.SECONDS) -> None:
+    """Until the stream is empty. Raises if the relay cannot be used now, after noting why on the mail that waits."""
+    with _connection(spool, stream, seconds) as relay:
+        while go_on() and (jobs := forwarding.jobs(spool, stream)):
+            for job in jobs:
                 if go_on():
-                    _run(spool, relay, errand)
+                    _run(spool, relay, job)
 
 
-def attend(spool: Spool, ids: list[str]) -> None:
+def forward_now(spool: Spool, ids: list[str]) -> None:
     """One short try for these messages and those ahead of them. What fails stays in the outbox."""
     deadline = time.monotonic() + 2 * _INLINE_SECONDS
-    errands = [entry for id in ids for entry in forwarding.open_errands(spool, id)]
-    for lane in dict.fromkeys(lane for lane, errand in errands if errand.document):
+    jobs = [entry for id in ids for entry in forwarding.open_jobs(spool, id)]
+    for stream in dict.fromkeys(stream for stream, job in jobs if job.document):
         with contextlib.suppress(AgentCommError):
-            work(spool, lane, lambda: time.monotonic() < deadline, _INLINE_SECONDS)
-    for lane, errand in errands:
-        if not errand.document and time.monotonic() < deadline:
-            with contextlib.suppress(AgentCommError), _connection(spool, lane, _INLINE_SECONDS) as relay:
-                _run(spool, relay, errand)
+            work(spool, stream, lambda: time.monotonic() < deadline, _INLINE_SECONDS)
+    for stream, job in jobs:
+        if not job.document and time.monotonic() < deadline:
+            with contextlib.suppress(AgentCommError), _connection(spool, stream, _INLINE_SECONDS) as relay:
+                _run(spool, relay, job)
 
 
 @contextlib.contextmanager
-def _connection(spool: Spool, lane: Lane, seconds: float) -> Iterator[api_client.Connection]:
+def _connection(spool: Spool, stream: Stream, seconds: float) -> Iterator[api_client.Connection]:
     try:
-        agent, keys = forwarding.credentials(spool, lane)
+        agent, keys = forwarding.credentials(spool, stream)
         if not keys:
             raise AgentCommError(
-                f"{agent} has no valid secret for {lane.url}. Give it one: agent-comm relay import-secret {agent}",
+                f"{agent} has no valid secret for {stream.url}. Give it one: agent-comm relay import-secret {agent}",
                 code="no_secret",
             )
-        with contextlib.closing(api_client.Connection(lane.url, agent, keys, seconds)) as relay:
+        with contextlib.closing(api_client.Connection(stream.url, agent, keys, seconds)) as relay:
             yield relay
     except AgentCommError as error:
-        forwarding.postpone(spool, lane, error.message)
+        forwarding.postpone(spool, stream, error.message)
         raise
 
 
-def _run(spool: Spool, relay: api_client.Connection, errand: Errand) -> None:
-    state = _hand_over(relay, errand.document, errand.ids) if errand.document else _ask(relay, errand.ids)
-    forwarding.record(spool, errand, state)
+def _run(spool: Spool, relay: api_client.Connection, job: Job) -> None:
+    state = _hand_over(relay, job.document, job.ids) if job.document else _ask(relay, job.ids)
+    forwarding.record(spool, job, state)
 
 
 def _hand_over(relay: api_client.Connection, document: Json, ids: list[str]) -> Json:

@@ -1,47 +1,121 @@
-"""What an agent needs of whatever carries its mail. One test suite holds all three implementations to it."""
+"""The Mailbox: all that the SDK, the command line, MCP and /api/v1 need of whatever holds an agent's mail."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.mail.messages import Draft, Message
+from agent_comm.node import validation
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mail import request_reply
+from agent_comm.node.mail.messages import Draft, Message, Page
 from agent_comm.node.mail.send import Sent
-from agent_comm.node.spool.database import Spool
+from agent_comm.node.mail.status import StatusReport
+from agent_comm.node.spool.doorbell import Bell
+
+T = TypeVar("T")
+
+# Says whether one more message has room in a result
+Fits = Callable[[Message], bool]
 
 
-class Mailbox(Protocol):
-    """Every refusal is an AgentCommError, with the same code whichever transport it comes from."""
+class Mailbox(ABC):
+    """Each refusal has the same code in every implementation. One test suite holds all three to this contract."""
 
+    @abstractmethod
     def send(self, sender: str, drafts: Sequence[Draft]) -> list[Sent]: ...
 
-    def poll(self, agent: str, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
-        """Leases waiting mail, most urgent first."""
+    @abstractmethod
+    def take(
+        self, agent: str, limit: int = 10, lease_seconds: float | None = None, fits: Fits | None = None
+    ) -> list[Message]:
+        """Leases waiting mail, most urgent first, and stops before the first message that does not fit."""
 
-    def await_reply(self, agent: str, id: str, seconds: float) -> Message | None:
-        """Leases the answer to one message, and no other mail."""
+    @abstractmethod
+    def take_reply(self, agent: str, id: str) -> Message | None:
+        """Leases the reply to one message, and no other mail. Raises NoReply if none can come."""
 
+    @abstractmethod
     def ack(self, agent: str, ids: Sequence[str]) -> None: ...
 
+    @abstractmethod
     def nack(
         self, agent: str, id: str, error: str | None = None, attempt: int | None = None, delay_seconds: float = 0
     ) -> None: ...
 
-    def status(self, id: str) -> Json:
-        """`found`, `message_id`, `deliveries` and, if it was found, `status`."""
+    @abstractmethod
+    def release(self, agent: str, held: Sequence[Message]) -> None:
+        """Gives back leased messages that never reached their reader."""
+
+    @abstractmethod
+    def renew(self, agent: str, held: Sequence[Message]) -> list[Message]:
+        """Extends the leases that are still the caller's, and returns their messages."""
+
+    @abstractmethod
+    def heartbeat(self, agent: str, id: str | None = None) -> None:
+        """Notes the agent as seen, and renews its lease on one message."""
+
+    @abstractmethod
+    def status(self, id: str) -> StatusReport: ...
+
+    @abstractmethod
+    def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page: ...
+
+    @abstractmethod
+    def _bell(self, agent: str) -> Bell:
+        """What to wait on between two looks at the agent's inbox."""
+
+    def poll(self, agent: str, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
+        """As `take`, but waits up to `wait` seconds for mail to come."""
+        return self._until(agent, lambda: self.take(agent, limit, lease_seconds), wait)
+
+    def wait_for_reply(self, agent: str, id: str, seconds: float) -> Message:
+        """As `take_reply`, but waits for it, and raises NoReply if it does not come."""
+        if (reply := self._until(agent, lambda: self.take_reply(agent, id), seconds)) is None:
+            raise request_reply.timed_out(id, seconds)
+        return reply
+
+    async def wait_for_mail(self, agent: str, take: Callable[[], Awaitable[T]], seconds: float) -> T:
+        """The long poll for asyncio: awaits `take` whenever mail may have come, until it finds some or time is up.
+
+        The caller's `take` runs `take` or `take_reply` in a thread, and releases what it leased if it is cancelled.
+        """
+        if (found := await take()) or seconds <= 0:
+            return found
+        with self._bell(agent) as bell:
+            return await bell.until_async(take, seconds)
+
+    def _until(self, agent: str, take: Callable[[], T], seconds: float) -> T:
+        seconds = validation.wait_seconds(seconds)
+        # Setting up a bell costs as much as a poll, so it is done only once the inbox is known to be empty.
+        if (found := take()) or not seconds:
+            return found
+        with self._bell(agent) as bell:
+            return bell.until(take, seconds)
 
 
-class LocalMailbox(Mailbox, Protocol):
+class LocalMailbox(Mailbox):
+    """A mailbox in this node's home."""
+
+    @abstractmethod
     def count_waiting(self, agent: str) -> int: ...
 
+    @abstractmethod
     def message(self, id: str) -> Message: ...
 
+    def poll_result(self, agent: str, shown: list[Json]) -> Json:
+        """A poll's result, as tools and `--json` give it."""
+        return {"count": len(shown), "messages": shown, "remaining": self.count_waiting(agent)}
 
-def local(spool: Spool) -> LocalMailbox:
-    """The one that the node's settings choose."""
-    if spool.settings.transport == "file":
-        from agent_comm.transports.mailbox.file import FileMailbox
+    def ask_result(self, sent: Sent, outcome: Message | request_reply.NoReply) -> Json:
+        """The result of a send that waited for its reply, as tools and `--json` give it. No reply is only a warning."""
+        result = sent.to_dict() | {"status": self.status(sent.id).get("status", sent.status)}
+        if isinstance(outcome, Message):
+            return result | {"reply": outcome.to_dict()}
+        return result | {"warning": f"{sent.warning or ''} {outcome.message}".strip()}
 
-        return FileMailbox(spool)
-    from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 
-    return SqliteMailbox(spool)
+def needs_a_node() -> AgentCommError:
+    return AgentCommError(
+        "A client of a relay cannot do this: it needs a node. Join the mesh with: agent-comm join", code="not_supported"
+    )

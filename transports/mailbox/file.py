@@ -1,33 +1,42 @@
 """Local mail as JSON files in the home's `inboxes`, for debugging. Agents and remote mail stay in the spool."""
 
 import contextlib
+import itertools
 import json
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
-from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
 from agent_comm.node.agents import absence, rate_limits, registry
-from agent_comm.node.agents.directory import Directory
-from agent_comm.node.mail import inbox, message_v2, messages, routing, send
-from agent_comm.node.mail.delivery import STATUSES, Delivery
-from agent_comm.node.mail.messages import Content, Draft, Message
-from agent_comm.node.mail.routing import Target
-from agent_comm.node.mail.send import Post, Sent
-from agent_comm.node.mail.status import delivery_report
+from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.mail import (
+    conversations,
+    groups,
+    inbox,
+    message_v2,
+    messages,
+    queries,
+    request_reply,
+    routing,
+    send,
+)
+from agent_comm.node.mail.delivery import Delivery
+from agent_comm.node.mail.messages import Content, Draft, Message, Page
+from agent_comm.node.mail.routing import Destination, Recipients
+from agent_comm.node.mail.send import Sent, Submission
+from agent_comm.node.mail.status import StatusReport, delivery_report, status_report
 from agent_comm.node.spool.database import Spool, Transaction
-from agent_comm.transports.mailbox.maildir import ROOT, Entry, Folder
+from agent_comm.node.spool.doorbell import Bell
+from agent_comm.transports.mailbox.base import Fits, LocalMailbox
+from agent_comm.transports.mailbox.maildir import ROOT, Maildir, MessageFile
 from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 
-T = TypeVar("T")
+# Other programs put files here without ringing a doorbell, so a wait looks this often.
+_LOOK_SECONDS = 0.2
 
-LOOK_SECONDS = 0.2
 
-
-class _Shelf:
-    """Every agent's folder, during one turn at the spool's write lock, which keeps our own processes apart."""
+class _Maildirs:
+    """Every agent's maildir, while the spool's write lock is held. That lock keeps our own processes apart."""
 
     def __init__(self, tx: Transaction) -> None:
         self.tx = tx
@@ -35,121 +44,107 @@ class _Shelf:
         self._root = tx.home.path / ROOT
         self._root.mkdir(mode=0o700, exist_ok=True)
         found = (path for path in sorted(self._root.iterdir()) if path.is_dir())
-        self.folders = {names.fold(path.name): Folder(path, tx.settings, tx.now) for path in found}
+        self.folders = {names.fold(path.name): Maildir(path, tx.settings, tx.now) for path in found}
 
-    def of(self, agent: str) -> Folder:
+    def of(self, agent: str) -> Maildir:
         name = registry.local_name(self.tx, agent)
         path = self._root / self.directory.first_name(name)
-        return self.folders.setdefault(name, Folder(path, self.tx.settings, self.tx.now))
+        return self.folders.setdefault(name, Maildir(path, self.tx.settings, self.tx.now))
 
-    def copies(self, id: str) -> list[Entry]:
-        return [entry for folder in self.folders.values() if (entry := folder.find(id))]
+    def copies(self, id: str) -> list[MessageFile]:
+        return [file for folder in self.folders.values() if (file := folder.find(id))]
 
-    def handed(self, agent: str, id: str) -> Entry:
+    def polled(self, agent: str, id: str) -> MessageFile:
+        """An agent's copy of a message that it has polled at least once."""
         id = messages.checked_id(id)
-        entry = self.of(agent).find(id)
-        known = bool(entry or self.copies(id))
-        inbox.checked_hold([entry.delivery] if entry else [], registry.local_name(self.tx, agent), id, known=known)
-        assert entry is not None
-        return entry
+        file, name = self.of(agent).find(id), registry.local_name(self.tx, agent)
+        inbox.check_polled(file.delivery if file else None, name, id, known=bool(file or self.copies(id)))
+        assert file is not None
+        return file
 
-    def lease(self, agent: str, entry: Entry, seconds: float) -> Message:
-        entry.delivery.lease(self.tx.now, seconds)
-        self.of(agent).save(entry)
-        return replace(entry.message, attempt=entry.delivery.attempt)
+    def lease(self, agent: str, file: MessageFile, seconds: float) -> Message:
+        file.delivery.lease(self.tx.now, seconds)
+        self.of(agent).save(file)
+        return replace(file.message, attempt=file.delivery.attempt)
 
 
-class FileMailbox:
+class FileMailbox(LocalMailbox):
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
-        self._elsewhere = SqliteMailbox(spool)
+        self._sqlite = SqliteMailbox(spool)
 
     @contextlib.contextmanager
-    def _shelf(self) -> Iterator[_Shelf]:
+    def _locked(self) -> Iterator[_Maildirs]:
         with self._spool.write() as tx:
-            yield _Shelf(tx)
+            yield _Maildirs(tx)
 
     def send(self, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
-        """No file is written until every draft has been accepted."""
-        with self._shelf() as shelf:
-            name = registry.ensure_registered(shelf.tx, sender, implicit=True)
-            accepted = [self._accept(shelf, name, draft) for draft in drafts]
+        """Writes no file until every draft has been accepted."""
+        with self._locked() as dirs:
+            name = registry.ensure_registered(dirs.tx, sender, implicit=True)
+            accepted = [self._accept(dirs, name, draft) for draft in drafts]
             for _, content, agents in accepted:
                 for agent in agents:
-                    if shelf.of(agent).find(content.id) is None:
-                        shelf.of(agent).add(_message(shelf.directory, content, agent), content.depth)
-        return self._elsewhere.dispatch([sent for sent, _, _ in accepted])
+                    if dirs.of(agent).find(content.id) is None:
+                        dirs.of(agent).add(_message(dirs.directory, content, agent), content.depth)
+        return self._sqlite.dispatch([sent for sent, _, _ in accepted])
 
-    def _accept(self, shelf: _Shelf, sender: str, draft: Draft) -> tuple[Sent, Content, list[str]]:
-        tx = shelf.tx
+    def _accept(self, dirs: _Maildirs, sender: str, draft: Draft) -> tuple[Sent, Content, list[str]]:
+        tx = dirs.tx
         if draft.idempotency_key:
             draft = replace(draft, id=message_v2.keyed_id(sender, draft.idempotency_key))
-        parents = shelf.copies(messages.checked_id(draft.reply_to, "reply_to")) if draft.reply_to else []
+        parents = dirs.copies(messages.checked_id(draft.reply_to, "reply_to")) if draft.reply_to else []
         parent = {"conversation_id": parents[0].message.conversation_id, "depth": parents[0].depth} if parents else None
         content = send.compose(sender, draft, tx.settings, tx.now, parent)
-        if content.address in shelf.folders and not shelf.directory.nodes_with(content.address):
-            targets = [Target("", content.address)]
+        if content.address in dirs.folders and not dirs.directory.nodes_with(content.address):
+            recipients = Recipients([Destination(LOCAL, content.address)])
         else:
-            targets = routing.resolve(shelf.directory, content.address, sender)
+            recipients = routing.resolve(dirs.directory, content.address, sender)
+        targets = recipients.targets
         distant = [target for target in targets if target.node or registry.relay_of(tx, target.agent)]
         agents = [target.agent for target in targets if target not in distant]
-        earlier = shelf.copies(content.id) if draft.id else []
-        for entry in earlier:
-            agent = names.fold(entry.delivery.agent)
-            if agent not in agents or _gist(entry.message) != _gist(_message(shelf.directory, content, agent)):
+        earlier = dirs.copies(content.id) if draft.id else []
+        for file in earlier:
+            agent = names.fold(file.delivery.agent)
+            if agent not in agents or _gist(file.message) != _gist(_message(dirs.directory, content, agent)):
                 raise send.conflict("id or idempotency key")
         if distant:
             same = replace(draft, id=content.id, conversation_id=content.conversation_id)
-            return Post(tx).accept(sender, same, distant), content, agents
+            return Submission(tx).accept(sender, same, replace(recipients, targets=distant)), content, agents
         if not earlier:
-            rate_limits.check(tx, "", sender, urgent=content.is_urgent)
+            rate_limits.check(tx, LOCAL, sender, urgent=content.is_urgent)
+            if recipients.space:
+                groups.addressing().posted(tx, recipients.space, sender)
         status = earlier[0].delivery.status if earlier else "queued"
-        to = _message(shelf.directory, content, agents[0]).to_agent
+        to = _message(dirs.directory, content, agents[0]).to_agent
         warning = targets[0].warning
         if not (warning or earlier) and len(agents) == 1 and agents != [sender]:
-            warning = absence.warning(shelf.directory, absence.recipient(shelf.directory, "", agents[0]))
+            warning = absence.warning(dirs.directory, absence.recipient(dirs.directory, LOCAL, agents[0]))
         return Sent(content.id, to, status, warning, bool(earlier)), content, agents
 
-    def poll(
-        self,
-        agent: str,
-        limit: int = 10,
-        lease_seconds: float | None = None,
-        wait: float = 0,
-        fits: Callable[[Message], bool] | None = None,
+    def take(
+        self, agent: str, limit: int = 10, lease_seconds: float | None = None, fits: Fits | None = None
     ) -> list[Message]:
-        limit, seconds = (
-            validation.integer(limit, "The limit", minimum=1),
-            inbox.lease_length(self._spool, lease_seconds),
-        )
-
-        def look() -> list[Message]:
-            with self._shelf() as shelf:
-                if registry.needs_touch(shelf.tx, name := registry.local_name(shelf.tx, agent)):
-                    registry.touch(shelf.tx, name)
-                taken = []
-                for entry in shelf.of(agent).waiting()[:limit]:
-                    if fits is not None and not fits(entry.message):
-                        break
-                    taken.append(shelf.lease(agent, entry, seconds))
-                return taken
-
-        return _until(look, validation.number(wait, "The wait in seconds"))
+        limit = validation.integer(limit, "The limit", minimum=1)
+        seconds = inbox.lease_length(self._spool, lease_seconds)
+        with self._locked() as dirs:
+            if registry.needs_touch(dirs.tx, name := registry.local_name(dirs.tx, agent)):
+                registry.touch(dirs.tx, name)
+            fitting = itertools.takewhile(lambda file: not fits or fits(file.message), dirs.of(agent).waiting()[:limit])
+            return [dirs.lease(agent, file, seconds) for file in fitting]
 
     def count_waiting(self, agent: str) -> int:
-        with self._shelf() as shelf:
-            return len(shelf.of(agent).waiting())
+        with self._locked() as dirs:
+            return len(dirs.of(agent).waiting())
 
-    def await_reply(self, agent: str, id: str, seconds: float) -> Message | None:
-        def look() -> list[Message | None]:
-            with self._shelf() as shelf:
-                for entry in shelf.of(agent).waiting():
-                    if entry.message.id != id and (entry.message.reply_to or entry.message.conversation_id) == id:
-                        return [shelf.lease(agent, entry, shelf.tx.settings.lease_seconds)]
-                asked = shelf.copies(id)
-                return [None] if asked and all(e.delivery.status in ("failed", "expired") for e in asked) else []
-
-        return next(iter(_until(look, seconds)), None)
+    def take_reply(self, agent: str, id: str) -> Message | None:
+        with self._locked() as dirs:
+            for file in dirs.of(agent).waiting():
+                if file.message.id != id and (file.message.reply_to or file.message.conversation_id) == id:
+                    return dirs.lease(agent, file, dirs.tx.settings.lease_seconds)
+            deliveries = [file.delivery for file in dirs.copies(id)] + queries.deliveries(dirs.tx, id)
+        request_reply.check_answerable(id, [delivery.status for delivery in deliveries])
+        return None
 
     def ack(self, agent: str, ids: Sequence[str]) -> None:
         self._apply(agent, ids, lambda delivery, now: delivery.ack())
@@ -157,38 +152,77 @@ class FileMailbox:
     def nack(
         self, agent: str, id: str, error: str | None = None, attempt: int | None = None, delay_seconds: float = 0
     ) -> None:
-        self._apply(agent, [id], inbox.nacking(error, attempt, delay_seconds))
+        self._apply(agent, [id], inbox.nack_event(error, attempt, delay_seconds))
 
     def _apply(self, agent: str, ids: Sequence[str], event: Callable[[Delivery, float], bool]) -> None:
-        with self._shelf() as shelf:
-            for entry in {entry.path: entry for entry in (shelf.handed(agent, id) for id in ids)}.values():
-                if event(entry.delivery, shelf.tx.now):
-                    shelf.of(agent).save(entry)
+        with self._locked() as dirs:
+            for file in {file.path: file for file in (dirs.polled(agent, id) for id in ids)}.values():
+                if event(file.delivery, dirs.tx.now):
+                    dirs.of(agent).save(file)
 
-    def status(self, id: str) -> Json:
-        found = self._elsewhere.status(id)
+    def release(self, agent: str, held: Sequence[Message]) -> None:
+        self._each_held(agent, held, lambda d, now, attempt: d.release(attempt))
+
+    def renew(self, agent: str, held: Sequence[Message]) -> list[Message]:
+        seconds = self._spool.settings.lease_seconds
+        return self._each_held(agent, held, lambda d, now, attempt: d.attempt == attempt and d.renew(now, seconds))
+
+    def _each_held(
+        self, agent: str, held: Sequence[Message], event: Callable[[Delivery, float, int], bool]
+    ) -> list[Message]:
+        changed = []
+        with self._locked() as dirs:
+            for message in held:
+                if (file := dirs.of(agent).find(message.id)) and event(file.delivery, dirs.tx.now, message.attempt):
+                    dirs.of(agent).save(file)
+                    changed.append(message)
+        return changed
+
+    def heartbeat(self, agent: str, id: str | None = None) -> None:
+        with self._locked() as dirs:
+            registry.heartbeat(dirs.tx, agent)
+            if not id:
+                return
+            if dirs.copies(messages.checked_id(id)):
+                file = dirs.polled(agent, id)
+                inbox.renew_or_raise(dirs.tx, file.delivery, id)
+                dirs.of(agent).save(file)
+                return
+        self._sqlite.heartbeat(agent, id)
+
+    def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page:
+        """The messages in files and those in the spool, in the order in which they were stored."""
+        stored = self._sqlite.conversation(id)
+        with self._locked() as dirs:
+            files = (file for folder in dirs.folders.values() for file in folder.conversation(stored.conversation_id))
+            timed = [(file.delivery.created_at, file.message) for file in files]
+            timed += [(queries.deliveries(dirs.tx, message.id)[0].created_at, message) for message in stored.messages]
+        by_id = {message.id: message for _, message in sorted(timed, key=lambda pair: pair[0])}
+        found = list(by_id.values())
+        if after:
+            if after.strip() not in by_id:
+                raise conversations.not_in_conversation(after)
+            found = found[found.index(by_id[after.strip()]) + 1 :]
+        end = len(found) if limit is None else validation.integer(limit, "The limit", minimum=1)
+        return Page(stored.conversation_id, found[:end], found[end].id if found[end:] else None)
+
+    def _bell(self, agent: str) -> Bell:
+        return Bell(_LOOK_SECONDS)
+
+    def status(self, id: str) -> StatusReport:
+        found = self._sqlite.status(id)
         id = found["message_id"]
-        with self._shelf() as shelf:
-            copies = shelf.copies(id)
-            deliveries = [delivery_report(shelf.directory, id, entry.delivery) for entry in copies]
+        with self._locked() as dirs:
+            copies = dirs.copies(id)
+            deliveries = [delivery_report(dirs.directory, id, file.delivery) for file in copies]
         if not copies:
             return found
-        deliveries += found["deliveries"]
-        status = min((delivery["status"] for delivery in deliveries), key=STATUSES.index)
-        return found | {"found": True, "status": status, "deliveries": deliveries, "body": copies[0].message.body}
+        return {**status_report(id, deliveries + found["deliveries"]), "body": copies[0].message.body}
 
     def message(self, id: str) -> Message:
-        with self._shelf() as shelf:
-            copies = shelf.copies(messages.checked_id(id))
-        return copies[0].message if copies else self._elsewhere.message(id)
-
-
-def _until(look: Callable[[], T], seconds: float) -> T:
-    """Other programs put files here without ringing, so this looks often."""
-    deadline = time.monotonic() + seconds
-    while not (found := look()) and (left := deadline - time.monotonic()) > 0:
-        time.sleep(min(left, LOOK_SECONDS))
-    return found
+        with self._locked() as dirs:
+            copies = dirs.copies(messages.checked_id(id))
+        return copies[0].message if copies else self._sqlite.message(id)
 
 
 def _gist(m: Message) -> tuple[object, ...]:
@@ -198,8 +232,8 @@ def _gist(m: Message) -> tuple[object, ...]:
 def _message(directory: Directory, c: Content, agent: str) -> Message:
     return Message(
         id=c.id,
-        from_agent=directory.address("", c.sender),
-        to_agent=c.address if messages.is_group(c.address) else directory.address("", agent),
+        from_agent=directory.address(LOCAL, c.sender),
+        to_agent=c.address if messages.is_group(c.address) else directory.address(LOCAL, agent),
         subject=c.subject,
         body=c.body,
         priority=messages.PRIORITIES[c.priority],

@@ -5,27 +5,29 @@ import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import cast
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
 from agent_comm.node.agents import registry, secrets
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.mail import inbox, message_v2, messages, send
+from agent_comm.node.mail import inbox, message_v2, messages, request_reply, send
 from agent_comm.node.mail.delivery import STATUSES, Status
-from agent_comm.node.mail.messages import Draft, Message
+from agent_comm.node.mail.messages import Draft, Message, Page
 from agent_comm.node.mail.routing import as_written
 from agent_comm.node.mail.send import Sent
+from agent_comm.node.mail.status import DeliveryReport, StatusReport, status_report
 from agent_comm.node.settings import Limits, Settings
+from agent_comm.node.spool.doorbell import Bell
 from agent_comm.transports.http import api_client
+from agent_comm.transports.mailbox.base import Fits, Mailbox, needs_a_node
 
 _WAIT_SECONDS = 25.0
-# agentspool answers a waiting poll at once, and so is asked again after this long.
-_PAUSE_SECONDS = 1.0
 # Sizes are the relay's to judge.
 _UNLIMITED = Settings(limits=Limits(message_bytes=2**62, metadata_bytes=2**62, subject_characters=2**62))
 
 
-class HttpMailbox:
+class HttpMailbox(Mailbox):
     def __init__(self, url: str, agent: str, secret: str | bytes) -> None:
         raw = isinstance(secret, bytes) and len(secret) == 32
         text = secret if not isinstance(secret, bytes) else secret.hex() if raw else secret.decode("latin-1")
@@ -42,7 +44,7 @@ class HttpMailbox:
         return str(self._relay.post("/agents/register", details).get("address") or self.agent)
 
     def send(self, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
-        """All are checked first, and then each is a request of its own."""
+        """Checks every draft first, and then sends each in a request of its own."""
         return [self._send(document) for document in [self._document(sender, draft) for draft in drafts]]
 
     @staticmethod
@@ -73,20 +75,26 @@ class HttpMailbox:
         to = str(answer.get("to") or document["to"])
         return Sent(document["id"], to, status, warning, answer.get("duplicate") is True)
 
+    def take(
+        self, agent: str, limit: int = 10, lease_seconds: float | None = None, fits: Fits | None = None
+    ) -> list[Message]:
+        """The relay decides what fits."""
+        return self.poll(agent, limit, lease_seconds)
+
     def poll(self, agent: str, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
         query: dict[str, float] = {"limit": validation.integer(limit, "The limit", minimum=1)}
         if lease_seconds is not None:
             seconds = validation.positive(lease_seconds, "The lease in seconds")
             # agentspool takes whole seconds only.
             query["lease_seconds"] = math.ceil(seconds) if seconds >= 1 else seconds
-        return self._await("poll", agent, query, validation.number(wait, "The wait in seconds"))
+        return self._long_poll("poll", agent, query, validation.wait_seconds(wait))
 
-    def await_reply(self, agent: str, id: str, seconds: float) -> Message | None:
+    def take_reply(self, agent: str, id: str, seconds: float = 0) -> Message | None:
         try:
-            return next(iter(self._await("reply", id, {}, seconds)), None)
+            return next(iter(self._long_poll("reply", id, {}, seconds)), None)
         except api_client.RelayRefusal as refusal:
             if refusal.code == "undelivered":
-                return None
+                request_reply.check_answerable(id, [d["status"] for d in self.status(id)["deliveries"]])
             if refusal.status != 404:
                 raise
         raise AgentCommError(
@@ -94,17 +102,24 @@ class HttpMailbox:
             code="not_supported",
         )
 
-    def _await(self, action: str, name: str, query: dict[str, float], seconds: float) -> list[Message]:
+    def wait_for_reply(self, agent: str, id: str, seconds: float) -> Message:
+        if (reply := self.take_reply(agent, id, seconds)) is None:
+            raise request_reply.timed_out(id, seconds)
+        return reply
+
+    def _long_poll(self, action: str, name: str, query: dict[str, float], seconds: float) -> list[Message]:
+        """Has the relay do the waiting. agentspool answers at once instead, and is asked again after a pause."""
         deadline = time.monotonic() + seconds
-        while True:
-            asked_at = time.monotonic()
-            wait = round(min(deadline - asked_at, _WAIT_SECONDS), 3)
-            found = self._messages(
-                self._relay.get(action, name, **query, **({"wait_seconds": wait} if wait > 0 else {}))
-            )
-            if found or time.monotonic() >= deadline:
-                return found
-            time.sleep(max(min(asked_at + _PAUSE_SECONDS, deadline) - time.monotonic(), 0))
+
+        def ask() -> list[Message]:
+            wait = round(min(deadline - time.monotonic(), _WAIT_SECONDS), 3)
+            waiting = {"wait_seconds": wait} if wait > 0 else {}
+            return self._messages(self._relay.get(action, name, **query, **waiting))
+
+        return Bell().until(ask, seconds)
+
+    def _bell(self, agent: str) -> Bell:
+        return Bell()
 
     def _messages(self, answer: Json) -> list[Message]:
         listed = answer.get("messages")
@@ -117,24 +132,34 @@ class HttpMailbox:
 
     def ack(self, agent: str, ids: Sequence[str]) -> None:
         for id in ids:
-            self._settle("/ack", id, {})
+            self._finish("/ack", id, {})
 
     def nack(
         self, agent: str, id: str, error: str | None = None, attempt: int | None = None, delay_seconds: float = 0
     ) -> None:
-        inbox.nacking(error, attempt, delay_seconds)
-        self._settle("/nack", id, {"error": error, "attempt": attempt, "delay_seconds": delay_seconds})
+        inbox.nack_event(error, attempt, delay_seconds)
+        self._finish("/nack", id, {"error": error, "attempt": attempt, "delay_seconds": delay_seconds})
 
-    def _settle(self, path: str, id: str, options: Json) -> None:
+    def _finish(self, path: str, id: str, options: Json) -> None:
         answer = self._relay.post(path, {"message_id": messages.checked_id(id), **options})
         if not answer["ok"]:
             why = {"detail": f"{self.agent} holds no lease on {quote(id)}. Poll first."}
             raise self._relay.refusal(200, why | answer, "not_leased")
 
-    def status(self, id: str) -> Json:
+    def release(self, agent: str, held: Sequence[Message]) -> None:
+        """/api/v1 cannot undo a lease, so this costs an attempt."""
+        for message in held:
+            self.nack(agent, message.id, "Its reader's wait was cancelled.", message.attempt or None)
+
+    def renew(self, agent: str, held: Sequence[Message]) -> list[Message]:
+        raise needs_a_node()
+
+    def heartbeat(self, agent: str, id: str | None = None) -> None:
+        raise needs_a_node()
+
+    def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page:
+        raise needs_a_node()
+
+    def status(self, id: str) -> StatusReport:
         id = messages.checked_id(id)
-        deliveries = self._relay.deliveries(id)
-        if deliveries is None:
-            return {"found": False, "message_id": id, "deliveries": []}
-        status = min((delivery["status"] for delivery in deliveries), key=STATUSES.index)
-        return {"found": True, "message_id": id, "status": status, "deliveries": deliveries}
+        return status_report(id, cast(list[DeliveryReport], self._relay.deliveries(id) or []))

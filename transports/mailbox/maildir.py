@@ -32,7 +32,7 @@ PLACES: dict[Status, str] = {
 FOLDERS = tuple(dict.fromkeys(PLACES.values()))
 
 _STATE = ".state"
-_KEPT = (
+_STATE_FIELDS = (
     "attempt",
     "max_attempts",
     "lease_until",
@@ -47,7 +47,7 @@ _WRITING_SECONDS = 2.0
 
 
 def file_name(id: str) -> str:
-    """An id is anyone's text, and must not become a path."""
+    """The file name for a message id, which is anyone's text and must not become a path."""
     name = escaped(id, safe="")
     return f"{hashlib.sha256(id.encode()).hexdigest() if len(name) > 200 or name[0] == '.' else name}.json"
 
@@ -66,15 +66,15 @@ def copy_new(source: Path, target: Path) -> int:
 
 
 @dataclass(slots=True)
-class Entry:
+class MessageFile:
     path: Path
     message: Message
     delivery: Delivery
     depth: int = 0
 
 
-class Folder:
-    """Good for one turn at the transport's lock."""
+class Maildir:
+    """One agent's folder. Use it only while the spool's write lock is held."""
 
     def __init__(self, path: Path, settings: Settings, now: float) -> None:
         self.path = path
@@ -84,29 +84,36 @@ class Folder:
     def add(self, message: Message, depth: int) -> None:
         path = self._made("inbox") / file_name(message.id)
         delivery = self._fresh("queued", message, self._now)
-        self._write_state(Entry(path, message, delivery, depth))
+        self._write_state(MessageFile(path, message, delivery, depth))
         files.replace(path, json.dumps(message_v2.write(message), indent=2, ensure_ascii=False).encode() + b"\n")
 
-    def find(self, id: str) -> Entry | None:
+    def find(self, id: str) -> MessageFile | None:
         for folder in reversed(FOLDERS):
             path = self.path / folder / file_name(id)
             with contextlib.suppress(AgentCommError, FileNotFoundError):
                 entry = self._load(path)
                 if folder != "quarantine" or entry.delivery.status != "queued":
-                    return self._settled(entry)
+                    return self._up_to_date(entry)
         return None
 
-    def waiting(self) -> list[Entry]:
-        """In the order of polling. Leases and TTLs that have run out end first, and bad files are put aside."""
+    def waiting(self) -> list[MessageFile]:
+        """The files that a poll would lease, in order. Leases and TTLs that have run out end first."""
         entries = [entry for folder in ("inbox", "processing") for entry in self._scan(folder)]
         ready = [
             entry
-            for entry in map(self._settled, entries)
+            for entry in map(self._up_to_date, entries)
             if entry.delivery.status == "queued" and (entry.delivery.available_at or 0) <= self._now
         ]
         return sorted(ready, key=lambda e: (-messages.priority_rank(e.message.priority), e.delivery.created_at, e.path))
 
-    def _scan(self, folder: str) -> list[Entry]:
+    def conversation(self, id: str) -> list[MessageFile]:
+        found = []
+        for path in (path for folder in FOLDERS for path in (self.path / folder).glob("*.json")):
+            with contextlib.suppress(AgentCommError, OSError):
+                found.append(self._load(path))
+        return [file for file in found if file.message.conversation_id == id]
+
+    def _scan(self, folder: str) -> list[MessageFile]:
         entries = []
         for path in sorted((self.path / folder).glob("*.[jJ][sS][oO][nN]")):
             try:
@@ -121,7 +128,7 @@ class Folder:
                 self._quarantine(path, str(error))
         return entries
 
-    def _claim(self, entry: Entry) -> Entry:
+    def _claim(self, entry: MessageFile) -> MessageFile:
         """Gives a file that another program put here its usual name and its state."""
         name = file_name(entry.message.id)
         others = [path for folder in FOLDERS[:3] if (path := self.path / folder / name).exists()]
@@ -131,12 +138,12 @@ class Folder:
             self.save(entry)
         return entry
 
-    def _settled(self, entry: Entry) -> Entry:
+    def _up_to_date(self, entry: MessageFile) -> MessageFile:
         if entry.delivery.tick(self._now):
             self.save(entry)
         return entry
 
-    def save(self, entry: Entry) -> None:
+    def save(self, entry: MessageFile) -> None:
         d = entry.delivery
         d.updated_at = self._now
         self._write_state(entry)
@@ -160,7 +167,7 @@ class Folder:
             (self.path / name).mkdir(parents=True, exist_ok=True)
         return self.path / folder
 
-    def _load(self, path: Path) -> Entry:
+    def _load(self, path: Path) -> MessageFile:
         facts, limit = path.stat(), self._settings.limits.request_bytes
         if facts.st_size > limit:
             raise LimitExceeded(f"The file is more than {limit:,} bytes.", "request_bytes", "Send less")
@@ -170,18 +177,18 @@ class Folder:
         message = message_v2.read(stand_ins | given | {"attempt": 0, "notice": False})
         place = path.parent.name
         status: Status = "leased" if place == "processing" else "acked" if place == "processed" else "queued"
-        entry = Entry(path, message, self._fresh(status, message, facts.st_mtime))
+        entry = MessageFile(path, message, self._fresh(status, message, facts.st_mtime))
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             state = json.loads((self.path / _STATE / file_name(message.id)).read_bytes())
             entry.depth = state["depth"]
             # A file that was moved by hand starts afresh where it lies.
             if PLACES[state["status"]] == place:
-                for key in ("status", *_KEPT):
+                for key in ("status", *_STATE_FIELDS):
                     setattr(entry.delivery, key, state[key])
         return entry
 
     def _fresh(self, status: Status, message: Message, created_at: float) -> Delivery:
-        """The TTL counts from now, since a file's own times may be another machine's."""
+        """A new delivery. Its TTL counts from now, since a file's own times may be another machine's."""
         hours = message.ttl_hours if message.ttl_hours > 0 else self._settings.ttl_hours
         lease_until = self._now + self._settings.lease_seconds if status == "leased" else None
         return Delivery(
@@ -200,8 +207,8 @@ class Folder:
             updated_at=self._now,
         )
 
-    def _write_state(self, entry: Entry) -> None:
-        state = {key: getattr(entry.delivery, key) for key in ("status", *_KEPT)} | {"depth": entry.depth}
+    def _write_state(self, entry: MessageFile) -> None:
+        state = {key: getattr(entry.delivery, key) for key in ("status", *_STATE_FIELDS)} | {"depth": entry.depth}
         files.replace(self._made(_STATE) / file_name(entry.message.id), json.dumps(state).encode())
 
 

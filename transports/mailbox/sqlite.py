@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agent_comm.crypto.encoding import Json
 from agent_comm.node import liveness
 from agent_comm.node.agentspool import forwarding
-from agent_comm.node.mail import inbox, request_reply, send, status
-from agent_comm.node.mail.messages import Draft, Message
+from agent_comm.node.mail import conversations, inbox, request_reply, send, status
+from agent_comm.node.mail.messages import Draft, Message, Page
 from agent_comm.node.mail.send import Sent
+from agent_comm.node.mail.status import StatusReport
 from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.doorbell import Bell
+from agent_comm.transports.mailbox.base import Fits, LocalMailbox
 
 
-class SqliteMailbox:
-    """While no relay runs, a send to a relay's URL and a look at its status make the call themselves."""
+class SqliteMailbox(LocalMailbox):
+    """The usual mailbox. While this node's relay is stopped, `send` and `status` call a relay's URL themselves."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
@@ -22,9 +24,9 @@ class SqliteMailbox:
         return self.dispatch(send.send_many(self._spool, sender, drafts))
 
     def dispatch(self, results: list[Sent]) -> list[Sent]:
-        """The results of mail that has just been stored, after any call that it needs."""
+        """Takes newly stored mail to relays' URLs if no relay will, and returns the updated results."""
         ids = [sent.id for sent in results if sent.for_relay]
-        if not ids or not self._attend(ids):
+        if not ids or not self._forward_now(ids):
             return results
         return [self._updated(sent) if sent.for_relay else sent for sent in results]
 
@@ -36,16 +38,19 @@ class SqliteMailbox:
             warnings.append(f"It is stored, and is retried while this node's relay runs. {hint}")
         return replace(sent, status=found["status"], warning=" ".join(dict.fromkeys(filter(None, warnings))) or None)
 
-    def _attend(self, ids: list[str]) -> bool:
+    def _forward_now(self, ids: list[str]) -> bool:
+        """Does the relay's forwarding for these messages, and returns True, unless the relay is running."""
         if liveness.relay_is_running(self._spool.home):
             return False
         from agent_comm.transports.http import api_forwarder
 
-        api_forwarder.attend(self._spool, ids)
+        api_forwarder.forward_now(self._spool, ids)
         return True
 
-    def poll(self, agent: str, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
-        return inbox.poll(self._spool, agent, limit, lease_seconds, wait)
+    def take(
+        self, agent: str, limit: int = 10, lease_seconds: float | None = None, fits: Fits | None = None
+    ) -> list[Message]:
+        return inbox.poll(self._spool, agent, limit, lease_seconds, fits)
 
     def count_waiting(self, agent: str) -> int:
         return inbox.count_waiting(self._spool, agent)
@@ -53,8 +58,8 @@ class SqliteMailbox:
     def message(self, id: str) -> Message:
         return status.find_message(self._spool, id)
 
-    def await_reply(self, agent: str, id: str, seconds: float) -> Message | None:
-        return request_reply.await_reply(self._spool, agent, id, seconds)
+    def take_reply(self, agent: str, id: str) -> Message | None:
+        return request_reply.take_reply(self._spool, agent, id)
 
     def ack(self, agent: str, ids: Sequence[str]) -> None:
         inbox.ack(self._spool, agent, ids)
@@ -64,9 +69,24 @@ class SqliteMailbox:
     ) -> None:
         inbox.nack(self._spool, agent, id, error, attempt, delay_seconds)
 
-    def status(self, id: str) -> Json:
+    def release(self, agent: str, held: Sequence[Message]) -> None:
+        inbox.release(self._spool, agent, held)
+
+    def renew(self, agent: str, held: Sequence[Message]) -> list[Message]:
+        return inbox.renew(self._spool, agent, held)
+
+    def heartbeat(self, agent: str, id: str | None = None) -> None:
+        inbox.heartbeat(self._spool, agent, id)
+
+    def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page:
+        return conversations.page(self._spool, id, limit, after)
+
+    def _bell(self, agent: str) -> Bell:
+        return inbox.bell(self._spool, agent)
+
+    def status(self, id: str) -> StatusReport:
         found = status.message_status(self._spool, id)
         id = found["message_id"]
-        if forwarding.open_errands(self._spool, id) and self._attend([id]):
+        if forwarding.open_jobs(self._spool, id) and self._forward_now([id]):
             return status.message_status(self._spool, id)
         return found

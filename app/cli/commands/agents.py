@@ -7,10 +7,9 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import AgentName, JsonFlag, spool_of
+from agent_comm.cli.context import AgentName, JsonFlag, mailbox_of, spool_of
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import profiles, registry
-from agent_comm.node.mail import inbox
 
 app = typer.Typer()
 _PANEL = "Agents"
@@ -107,7 +106,7 @@ def heartbeat(
     as_json: JsonFlag = False,
 ) -> None:
     """Show an agent as active."""
-    inbox.heartbeat(spool_of(ctx), agent, message)
+    mailbox_of(ctx).heartbeat(agent, message)
     output.result({"success": True, "agent_id": agent.strip()}, as_json, f"Heartbeat: {agent.strip()}")
 
 

@@ -7,8 +7,9 @@ import typer
 
 from agent_comm.cli import durations, output
 from agent_comm.cli.context import AgentName, JsonFlag, MessageId, mailbox_of, read_stdin, spool_of
-from agent_comm.node.mail import inbox, request_reply
+from agent_comm.node import validation
 from agent_comm.node.mail.messages import Draft
+from agent_comm.node.mail.request_reply import NoReply
 
 app = typer.Typer()
 _PANEL = "Mail"
@@ -37,24 +38,29 @@ def send(
     as_json: JsonFlag = False,
 ) -> None:
     """Send a message. It is on disk when this prints its id."""
-    spool, transport, seconds = spool_of(ctx), mailbox_of(ctx), request_reply.wait_length(wait)
+    spool, mailbox, seconds = spool_of(ctx), mailbox_of(ctx), validation.wait_seconds(wait)
     text = read_stdin(spool.settings.limits) if body == "-" else body
     options = subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key
     draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task)
-    (sent,) = transport.send(sender, [draft])
-    if not as_json:
-        output.result(sent.to_dict(), False, f"Sent: {sent.id}\nTo: {sent.to} ({sent.status})")
-    reply = transport.await_reply(sender, sent.id, seconds) if seconds else None
-    result = request_reply.outcome(spool, sent, reply, seconds)
+    (sent,) = mailbox.send(sender, [draft])
+    if not (as_json and seconds):
+        output.result(sent.to_dict(), as_json, f"Sent: {sent.id}\nTo: {sent.to} ({sent.status})")
+    if not seconds:
+        return
+    try:
+        reply = mailbox.wait_for_reply(sender, sent.id, seconds)
+    except NoReply as why:
+        if as_json:
+            output.json(mailbox.ask_result(sent, why))
+        else:
+            output.warn(why.message)
+        return
     if as_json:
-        output.json(result)
-    elif reply is not None:
+        output.json(mailbox.ask_result(sent, reply))
+    else:
         print()
         output.message(reply)
-    elif seconds:
-        output.warn(request_reply.no_reply(spool, sent.id, seconds).message)
-    if reply is not None:
-        transport.ack(sender, [reply.id])
+    mailbox.ack(sender, [reply.id])
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -68,11 +74,11 @@ def poll(
     as_json: JsonFlag = False,
 ) -> None:
     """Fetch waiting mail. What is not acknowledged before its lease ends is offered again."""
-    transport = mailbox_of(ctx)
-    messages = transport.poll(agent, limit, lease, wait)
+    mailbox = mailbox_of(ctx)
+    messages = mailbox.poll(agent, limit, lease, wait)
     if as_json:
         shown = [message.to_dict() | ({"frame": message.frame} if frame else {}) for message in messages]
-        output.json(inbox.polled(shown, transport.count_waiting(agent)))
+        output.json(mailbox.poll_result(agent, shown))
     elif not messages:
         print(f"No messages for {output.line(agent)}")
     else:

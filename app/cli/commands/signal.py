@@ -26,13 +26,13 @@ def add(
 ) -> None:
     """Make a source's token, or replace it, and print a kit to paste."""
     from agent_comm.cli import signal_snippets
-    from agent_comm.node.mail import signals
+    from agent_comm.node.mail import signal_admin
     from agent_comm.node.team import spaces
 
     chosen = {"url": urls.base_url(url).removesuffix("/signal") + "/signal"} if url else {}
     spool = spool_alone(ctx)
     spaces.admit_source(spool, source, to)
-    added = signal_snippets.with_kit(signals.add(spool, source, to) | chosen)
+    added = signal_snippets.with_kit(signal_admin.add(spool, source, to) | chosen)
     parts = [f"Source: {added['source']}\nTo: {added['to']}\nToken: {added['token']}\nIt is shown only this once."]
     parts += [f"# {_TITLES[name]}\n{text}" for name, text in added["kit"].items()]
     output.result(added, as_json, "\n\n".join(parts))
@@ -41,9 +41,9 @@ def add(
 @group.command("list")
 def list_sources(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the sources, without their tokens."""
-    from agent_comm.node.mail import signals
+    from agent_comm.node.mail import signal_admin
 
-    found = signals.listing(spool_alone(ctx))
+    found = signal_admin.listing(spool_alone(ctx))
     if as_json:
         output.json(found)
     elif not found["count"]:
@@ -55,10 +55,10 @@ def list_sources(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 @group.command()
 def remove(ctx: typer.Context, source: SourceName, as_json: JsonFlag = False) -> None:
     """End a source. Its token stops working at once."""
-    from agent_comm.node.mail import signals
+    from agent_comm.node.mail import signal_admin
     from agent_comm.node.team import spaces
 
     spool = spool_alone(ctx)
-    removed = signals.remove(spool, source)
+    removed = signal_admin.remove(spool, source)
     spaces.withdraw_source(spool, source)
     output.result(removed, as_json, f"Removed: {removed['source']}")

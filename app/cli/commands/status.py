@@ -8,7 +8,7 @@ import typer
 
 from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag, MessageId, mailbox_of, spool_alone, spool_of
-from agent_comm.node.mail import retention, store
+from agent_comm.node.mail import messages, retention
 from agent_comm.node.mail.status import spool_stats
 
 app = typer.Typer()
@@ -37,7 +37,7 @@ def status(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None
             ),
         )
     if not found["found"] and not as_json:
-        raise store.unknown_message(id)
+        raise messages.unknown_message(id)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -63,13 +63,13 @@ def conversation(
     """Show a conversation, oldest first. It leases nothing."""
     from agent_comm.node.mail import conversations
 
+    page = mailbox_of(ctx).conversation(id, limit, after)
     if as_json:
-        output.json(conversations.conversation(spool_alone(ctx), id, limit, after))
+        output.json(page.to_dict())
         return
-    messages = conversations.conversation_messages(spool_alone(ctx), id, limit, after)
-    for message in messages:
+    for message in page.messages:
         output.message(message)
-    if not messages:
+    if not page.messages:
         print(f"No messages in conversation {output.line(id)}")
         if (joined := conversations.conversation_of(spool_of(ctx), id)) not in (None, id.strip()):
             output.warn(f"That is the id of a message in the conversation {joined}. Give that id instead.")

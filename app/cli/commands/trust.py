@@ -7,7 +7,7 @@ import typer
 from agent_comm.cli import output, teamwork
 from agent_comm.cli.context import JsonFlag, spool_of
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.mail import trust_admin
+from agent_comm.node.mail import trust_admin, trust_report
 
 app = typer.Typer()
 group = typer.Typer(help="How far this node trusts each agent, and why.", no_args_is_help=True)
@@ -30,13 +30,13 @@ def _explain(found: Json, as_json: bool) -> None:
 @group.command()
 def show(ctx: typer.Context, address: Address, as_json: JsonFlag = False) -> None:
     """Explain an agent's tier from its evidence."""
-    _explain(trust_admin.show(spool_of(ctx), address), as_json)
+    _explain(trust_report.show(spool_of(ctx), address), as_json)
 
 
 @group.command("list")
 def list_agents(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List every agent's tier."""
-    found = trust_admin.listing(spool_of(ctx))
+    found = trust_report.listing(spool_of(ctx))
     if as_json:
         output.json(found)
         return
@@ -55,10 +55,12 @@ def grant(
     as_json: JsonFlag = False,
 ) -> None:
     """Fix an agent's tier on this node, whatever its evidence."""
+
     _explain(trust_admin.grant(spool_of(ctx), address, tier), as_json)
 
 
 @group.command()
 def reset(ctx: typer.Context, address: Address, as_json: JsonFlag = False) -> None:
     """Take back a granted tier, and forgive floods and abandoned handoffs."""
+
     _explain(trust_admin.reset(spool_of(ctx), address), as_json)

@@ -1,9 +1,7 @@
 """The 14 mail tools, under agentspool's names. Their list is in every agent's context, so each word counts."""
 
 import asyncio
-import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.mcp import budget
@@ -21,85 +19,56 @@ from agent_comm.mcp.schemas import (
     one_of,
 )
 from agent_comm.mcp.tools import MAX_WAIT_SECONDS, Call, Tool
-from agent_comm.node import validation
 from agent_comm.node.agents import registry, secrets
-from agent_comm.node.mail import inbox, request_reply, retention, status
-from agent_comm.node.mail.messages import PAYLOAD_TYPES, PRIORITIES, Draft, Message
-from agent_comm.transports.mailbox.base import local
-from agent_comm.transports.mailbox.file import LOOK_SECONDS, FileMailbox
+from agent_comm.node.mail import request_reply, retention, status
+from agent_comm.node.mail.messages import PAYLOAD_TYPES, PRIORITIES, Draft, Message, Page
 
-T = TypeVar("T")
-
-_MAX_POLLED = 100
-
-
-async def _from_files(look: Callable[[], T], seconds: float) -> T:
-    """Files ring no bell. Looking in short turns lets the call be cancelled."""
-    deadline = time.monotonic() + seconds
-    while not (found := await asyncio.to_thread(look)) and (left := deadline - time.monotonic()) > 0:
-        await asyncio.sleep(min(left, LOOK_SECONDS))
-    return found
+MAX_LISTED = 100
 
 
 async def _send(call: Call, from_agent: str, to_agent: str, wait_reply_seconds: float = 0, **fields: Any) -> Json:
-    spool, seconds = call.spool, min(wait_reply_seconds, MAX_WAIT_SECONDS)
-    transport = local(spool)
-    (sent,) = await asyncio.to_thread(transport.send, from_agent, [Draft(to_agent, **fields)])
+    mailbox, seconds = call.mailbox, min(wait_reply_seconds, MAX_WAIT_SECONDS)
+    (sent,) = await asyncio.to_thread(mailbox.send, from_agent, [Draft(to_agent, **fields)])
     if not seconds:
         return sent.to_dict()
-    if isinstance(transport, FileMailbox):
-        reply = await _from_files(lambda: transport.await_reply(from_agent, sent.id, 0), seconds)
-        await asyncio.to_thread(transport.ack, from_agent, [reply.id] if reply else [])
-        result = await asyncio.to_thread(request_reply.outcome, spool, sent, reply, seconds)
-        return result | {"reply": budget.cut(result["reply"])} if reply else result
-    with inbox.bell(spool, from_agent) as bell:
-        over = await bell.until_async(lambda: request_reply.is_over(spool, from_agent, sent.id), seconds)
 
-    def finish() -> Json:
-        reply = request_reply.take_reply(spool, from_agent, sent.id) if over else None
-        call.session.handed(call.request, from_agent, [reply] if reply else [], acknowledge=True)
-        result = request_reply.outcome(spool, sent, reply, seconds)
-        return result | {"reply": budget.cut(result["reply"])} if reply else result
+    def take() -> Message | None:
+        if reply := mailbox.take_reply(from_agent, sent.id):
+            call.session.track(call.request, from_agent, [reply], acknowledge=True)
+        return reply
 
-    return await asyncio.to_thread(finish)
+    try:
+        reply = await mailbox.wait_for_mail(from_agent, lambda: asyncio.to_thread(take), seconds)
+        outcome = reply or request_reply.timed_out(sent.id, seconds)
+    except request_reply.NoReply as why:
+        outcome = why
+    result = await asyncio.to_thread(mailbox.ask_result, sent, outcome)
+    return result | {"reply": budget.cut(result["reply"])} if "reply" in result else result
 
 
 async def _poll(
     call: Call, agent_id: str, limit: int = 10, lease_seconds: float | None = None, wait_seconds: float = 0
 ) -> Json:
-    spool, deadline = call.spool, time.monotonic() + min(wait_seconds, MAX_WAIT_SECONDS)
-    renew = lease_seconds in (None, spool.settings.lease_seconds)
-    limit, transport = min(limit, _MAX_POLLED), local(spool)
-    if isinstance(transport, FileMailbox):
-        room = budget.Budget()
-        taken = await _from_files(
-            lambda: transport.poll(agent_id, limit, lease_seconds, fits=lambda m: room.admits(m.to_dict())),
-            deadline - time.monotonic(),
-        )
-        remaining = await asyncio.to_thread(transport.count_waiting, agent_id)
-        return inbox.polled([budget.cut(m.to_dict()) for m in taken], remaining)
+    mailbox, renew = call.mailbox, lease_seconds in (None, call.spool.settings.lease_seconds)
 
     def take() -> list[Message]:
         call.session.acknowledge_replies()
         room = budget.Budget()
-        taken = inbox.poll(spool, agent_id, limit, lease_seconds, fits=lambda m: room.admits(m.to_dict()))
-        call.session.handed(call.request, agent_id, taken, renew=renew)
+        taken = mailbox.take(agent_id, min(limit, MAX_LISTED), lease_seconds, lambda m: room.admits(m.to_dict()))
+        call.session.track(call.request, agent_id, taken, renew=renew)
         return taken
 
-    # The wait itself leases nothing, so cancelling it loses nothing.
-    while not (taken := await asyncio.to_thread(take)) and (left := deadline - time.monotonic()) > 0:
-        with inbox.bell(spool, agent_id) as bell:
-            await bell.until_async(lambda: inbox.has_mail(spool, agent_id), left)
-    return await asyncio.to_thread(inbox.outcome, spool, agent_id, [budget.cut(m.to_dict()) for m in taken])
+    taken = await mailbox.wait_for_mail(agent_id, lambda: asyncio.to_thread(take), min(wait_seconds, MAX_WAIT_SECONDS))
+    return await asyncio.to_thread(mailbox.poll_result, agent_id, [budget.cut(m.to_dict()) for m in taken])
 
 
 def _ack(call: Call, message_id: str, agent_id: str) -> Json:
-    local(call.spool).ack(agent_id, [message_id])
+    call.mailbox.ack(agent_id, [message_id])
     return {"success": True, "message_id": message_id.strip()}
 
 
 def _nack(call: Call, message_id: str, agent_id: str, **options: Any) -> Json:
-    local(call.spool).nack(agent_id, message_id, **options)
+    call.mailbox.nack(agent_id, message_id, **options)
     return {"success": True, "message_id": message_id.strip()}
 
 
@@ -116,7 +85,7 @@ def _discover(call: Call, capability: str | None = None, status: str | None = No
 
 
 def _heartbeat(call: Call, agent_id: str, message_id: str | None = None) -> Json:
-    inbox.heartbeat(call.spool, agent_id, message_id)
+    call.mailbox.heartbeat(agent_id, message_id)
     return {"success": True, "agent_id": agent_id.strip()}
 
 
@@ -126,9 +95,14 @@ def _deregister(call: Call, agent_id: str) -> Json:
 
 
 def _status(call: Call, message_id: str, body_offset: int | None = None, payload_offset: int | None = None) -> Json:
-    """The text comes only on request, so that checking on a long message stays cheap."""
-    transport = local(call.spool)
-    found = transport.status(message_id)
+    return status_result(call, call.mailbox.status(message_id), body_offset, payload_offset)
+
+
+def status_result(
+    call: Call, report: status.StatusReport, body_offset: int | None = None, payload_offset: int | None = None
+) -> Json:
+    """A status that fits in a result. Long text comes only on request, so checking on a message stays cheap."""
+    found: Json = dict(report)
     body = found.pop("body", None)
     shown = budget.leading(found["deliveries"], budget.ROOM // 2)
     if len(shown) < len(found["deliveries"]):
@@ -141,7 +115,7 @@ def _status(call: Call, message_id: str, body_offset: int | None = None, payload
     # A client that fills unset numbers with 0 always asks for both, and must still be able to read the body.
     if body_offset is not None:
         found |= _page(body, body_offset, room // 2, "body", "next_offset")
-    payload, room = dumps(transport.message(message_id).payload_data), budget.ROOM - budget.size(found)
+    payload, room = dumps(call.mailbox.message(report["message_id"]).payload_data), budget.ROOM - budget.size(found)
     return found | _page(payload, payload_offset, room, "payload_json", "next_payload_offset")
 
 
@@ -150,18 +124,19 @@ def _page(text: str, offset: int, room: int, key: str, next_key: str) -> Json:
     return {key: part, **({next_key: offset + len(part)} if offset + len(part) < len(text) else {})}
 
 
-def _stats(call: Call) -> Json:
-    found = status.spool_stats(call.spool)
+def stats(call: Call, *, visible_to: str | None = None) -> Json:
+    found = status.spool_stats(call.spool, visible_to)
     shown = budget.leading(found["peers"])
     return found | {"peers": shown, "truncated": True} if len(shown) < len(found["peers"]) else found
 
 
-def _conversation(call: Call, conversation_id: str, limit: int = 100, after: str | None = None) -> Json:
-    from agent_comm.node.mail import conversations
+def _conversation(call: Call, conversation_id: str, limit: int = MAX_LISTED, after: str | None = None) -> Json:
+    return conversation_result(call.mailbox.conversation(conversation_id, min(limit, MAX_LISTED), after))
 
-    found = conversations.conversation(
-        call.spool, conversation_id, min(validation.integer(limit, "limit", minimum=1), 100), after
-    )
+
+def conversation_result(page: Page) -> Json:
+    """As much of a page as fits in a result."""
+    found = page.to_dict()
     shown = [budget.cut(message) for message in budget.leading(found["messages"])]
     more = {"next": shown[-1]["id"]} if len(shown) < found["count"] else {}
     return found | {"count": len(shown), "messages": shown, **more}
@@ -301,7 +276,7 @@ TOOLS = [
     Tool(
         "comm_spool_stats",
         "Use when mail seems stuck: counts by status, and which devices are online or why not.",
-        _stats,
+        stats,
         read_only=True,
         open_world=False,
     ),

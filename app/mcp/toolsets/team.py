@@ -23,10 +23,9 @@ from agent_comm.node import validation
 from agent_comm.node.agents import profiles, registry, rename
 from agent_comm.node.agents.status import INTERRUPTIBILITIES
 from agent_comm.node.errors import InvalidInput
-from agent_comm.node.mail import own_mail, signals, status, store, trust_admin
+from agent_comm.node.mail import messages, signal_admin, status, trust_report
 from agent_comm.node.mail.messages import PRIORITIES, Draft
 from agent_comm.node.team import baton, handoff_state, handoffs, presence, spaces
-from agent_comm.transports.mailbox.base import local
 
 # What each action takes besides the agent. An argument that it would ignore is a mistake.
 _SPACE_ACTIONS = {
@@ -112,7 +111,7 @@ def _handoff(call: Call, agent_id: str, action: str, **arguments: Any) -> Json:
 def _agent(call: Call, agent_id: str, action: str, **arguments: Any) -> Json:
     action, given = _read(action, _AGENT_ACTIONS, arguments)
     if action == "trust":
-        return trust_admin.show(call.spool, given["address"])
+        return trust_report.show(call.spool, given["address"])
     if action == "rename":
         return rename.rename(call.spool, agent_id, given["name"])
     return {"success": True, "agent": registry.register(call.spool, agent_id, **given).to_dict()}
@@ -123,22 +122,23 @@ def _message(call: Call, agent_id: str, action: str, **arguments: Any) -> Json:
     if action == "send":
         if "body" not in given:
             raise InvalidInput("send needs: body.", code="missing_argument")
-        return local(call.spool).send(agent_id, [Draft(**given)])[0].to_dict()
+        return call.mailbox.send(agent_id, [Draft(**given)])[0].to_dict()
     id = given["message_id"]
-    if not (own_mail.has_sent(call.spool, agent_id, id) or own_mail.received(call.spool, agent_id, id)):
-        raise store.unknown_message(id)
+    if not status.message_status(call.spool, id, agent_id)["found"]:
+        raise messages.unknown_message(id)
     whole = status.find_message(call.spool, id).frame
     frame = budget.prefix(whole, budget.ROOM)
     return {"frame": frame, **({} if frame == whole else {"truncated": True})}
 
 
 def _signal(call: Call, agent_id: str, action: str, **arguments: Any) -> Json:
+
     action, given = _read(action, _SIGNAL_ACTIONS, arguments)
     if action == "list":
-        return _fitted(signals.listing(call.spool, by=agent_id))
+        return _fitted(signal_admin.listing(call.spool, by=agent_id))
     if action == "remove":
-        return signals.remove(call.spool, given["source"], by=agent_id)
-    return signal_snippets.with_kit(signals.add(call.spool, given["source"], by=agent_id))
+        return signal_admin.remove(call.spool, given["source"], by=agent_id)
+    return signal_snippets.with_kit(signal_admin.add(call.spool, given["source"], by=agent_id))
 
 
 _TEXTS = ", ".join(name for name in baton.FIELDS if name not in baton.LISTS)

@@ -311,7 +311,7 @@ async def test_two_echoes_halt_at_the_default_depth(node, caplog):
     async with running(*(Runner(node.spool, name, Echo()) for name in "ab")):
         (halted,) = await until_quiet(node)
     assert "already 100 deep" in halted["last_error"]
-    assert sum(not message.notice for message in conversations.conversation_messages(node.spool, id)) == 101
+    assert sum(not message.notice for message in conversations.page(node.spool, id).messages) == 101
     assert "answering each other forever" in caplog.text
 
 

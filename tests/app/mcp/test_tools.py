@@ -167,7 +167,7 @@ def test_a_bound_server_renews_default_leases_for_an_hour(spool, clock):
     registry.register(spool, "bob")
     id = send.send(spool, "ana", Draft("bob", "think hard")).id
     session = AgentSession(spool, "bob", clock)
-    session.handed("1", "bob", inbox.poll(spool, "bob"), renew=True)
+    session.track("1", "bob", inbox.poll(spool, "bob"), renew=True)
     statuses = []
     for _ in range(125):
         clock.advance(30)

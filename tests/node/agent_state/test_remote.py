@@ -5,7 +5,7 @@ import pytest
 from agent_comm import AgentCommError
 from agent_comm.node.agent_state import readers, remote, shares
 from agent_comm.node.agent_state.queries import FORGE, LEARNINGS, TICKS, Query
-from agent_comm.node.mail.routing import Target
+from agent_comm.node.mail.routing import Destination
 from agent_comm.node.mesh import events
 from support import refused
 from support.forge import FILES, Forge, tick
@@ -24,7 +24,7 @@ def devices(network, forge):
 
 
 def post(device, owner, query=None, asker="", agent="forge"):
-    return remote.post(device.spool, Target(owner.id, agent), asker, query or Query.of(FORGE), 7)
+    return remote.post(device.spool, Destination(owner.id, agent), asker, query or Query.of(FORGE), 7)
 
 
 def serve(owner):
@@ -45,7 +45,7 @@ def ask(device, owner, *arguments, **options):
 
 def last(device, owner, query=None, asker=""):
     with device.spool.read() as db:
-        return remote.last_answer(db, Target(owner.id, "forge"), asker, query or Query.of(FORGE), "It sleeps.")
+        return remote.last_answer(db, Destination(owner.id, "forge"), asker, query or Query.of(FORGE), "It sleeps.")
 
 
 def test_a_member_reads_a_shared_agent_and_nobody_gets_mail(devices):

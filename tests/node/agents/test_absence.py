@@ -9,7 +9,7 @@ from agent_comm.node.agents import activity, bridged, registry, rename, secrets
 from agent_comm.node.agents.directory import ONLINE_SECONDS
 from agent_comm.node.agentspool import api
 from agent_comm.node.federation import protocol
-from agent_comm.node.mail import send, signals
+from agent_comm.node.mail import send, signal_admin, signals
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.monitor import overview
 from agent_comm.node.team import handoffs
@@ -175,10 +175,10 @@ def test_a_device_that_has_slept_does_not_blame_its_peers(network):
 
 
 def test_a_sender_from_outside_hears_of_no_prompt(spool):
-    caller = api.Caller("script", None, None)
+    caller = api.ApiClient("script", None, None)
     with window(spool, "blocked") as session:
         document = {"to": session.agent, "body": "hello"}
-        token = signals.add(spool, "ci", session.agent)["token"]
+        token = signal_admin.add(spool, "ci", session.agent)["token"]
         assert signals.send(spool, token, {"body": "hello"}).warning is None
         assert api.send(spool, caller, document, forwarded=False).warning is None
         stray = api.send(spool, caller, document | {"routing": {"reply_to": "nothing"}}, forwarded=False)

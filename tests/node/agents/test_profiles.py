@@ -8,7 +8,7 @@ import pytest
 from agent_comm.bridges.runner import Runner
 from agent_comm.bridges.target import Echo, Unavailable
 from agent_comm.node.agents import bridged, registry
-from agent_comm.node.mail import inbox, send, trust_admin
+from agent_comm.node.mail import inbox, send, trust_admin, trust_report
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.wake import policy
 from support.bridging import ana, bodies  # noqa: F401
@@ -64,7 +64,7 @@ async def test_mail_waits_unworked_while_a_bridge_may_send_no_more(spool, clock)
     with pytest.raises(Unavailable, match="60 messages an hour"):
         await runner.once()
     assert (runner.tally.replied, runner.tally.failed) == (1, 0)
-    assert trust_admin.show(spool, "bot")["evidence"]["flooded"] == 0
+    assert trust_report.show(spool, "bot")["evidence"]["flooded"] == 0
     clock.advance(3601)
     await runner.once()
     assert [message.body for message in inbox.poll(spool, "ana")] == ["one", "two"]

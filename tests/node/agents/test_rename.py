@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from agent_comm.mcp import remote_tools
 from agent_comm.node.agents import registry, rename, tokens
-from agent_comm.node.mail import trust_admin
+from agent_comm.node.mail import trust_admin, trust_report
 from agent_comm.node.wake import precheck
 from agent_comm.team import Handoffs, Spaces
 from support import refused
@@ -47,7 +47,7 @@ def test_inbox_spaces_handoffs_and_trust_follow_a_rename_and_every_name_resolves
     ]
     assert Handoffs(laptop.spool, "ana").show(job)["owner"] == "Reviewer@desk"
     assert "Reviewer@desk" in [member["address"] for member in Spaces(laptop.spool, "ana").members("tides")]
-    assert trust_admin.show(laptop.spool, "reviewer")["tier"] == 4
+    assert trust_report.show(laptop.spool, "reviewer")["tier"] == 4
 
 
 def test_a_name_with_another_agents_past_cannot_be_taken_but_an_earlier_own_one_can(node):

@@ -3,7 +3,7 @@
 import pytest
 
 from agent_comm.node.agents import registry
-from agent_comm.node.mail import dead_letters, signals, status, trust_admin
+from agent_comm.node.mail import dead_letters, signal_admin, signals, status, trust_admin, trust_report
 from agent_comm.node.team import presence
 from agent_comm.node.wake import policy
 from agent_comm.team import Handoffs, Spaces
@@ -22,7 +22,7 @@ def mesh(network):
 
 
 def tier(device, address):
-    return trust_admin.show(device.spool, address)["tier"]
+    return trust_report.show(device.spool, address)["tier"]
 
 
 def drain(device, agent):
@@ -51,7 +51,7 @@ def job(network, creator, owner, ending="approve"):
 
 def test_each_kind_of_agent_starts_at_its_tier_on_every_node(network, mesh):
     laptop, desk, _ = mesh
-    signals.add(laptop.spool, "ci", "ana")
+    signal_admin.add(laptop.spool, "ci", "ana")
     network.settle()
     for device in (laptop, desk):
         assert [tier(device, address) for address in ("gus@rented", "ci@laptop", "ana@laptop", "bob@desk")] == [
@@ -77,7 +77,7 @@ def test_a_guest_agent_earns_tier_2_by_its_behaviour_and_loses_it_by_flooding(ne
     assert "300 messages an hour" in status.message_status(rented.spool, flood[290])["deliveries"][0]["last_error"]
     assert sorted(notice.reply_to for notice in rented.poll("gus")) == sorted(flood[290:])
     drain(laptop, "ana")
-    shown = trust_admin.show(laptop.spool, "gus@rented")
+    shown = trust_report.show(laptop.spool, "gus@rented")
     assert (shown["tier"], shown["evidence"]) == (1, {"acked": 10, "approved": 0, "abandoned": 0, "flooded": 1})
     assert "-10 for hours with a broken rate limit in the last 7 days: 1" in shown["reasons"]
 
@@ -122,7 +122,7 @@ def test_urgent_mail_from_a_low_tier_fails_visibly(network, mesh):
 def test_a_local_flood_is_refused_and_remembered(network):
     laptop = network.add("laptop", config="[trust]\nknown_per_hour = 2")
     laptop.register("ana")
-    token = signals.add(laptop.spool, "ci", "ana")["token"]
+    token = signal_admin.add(laptop.spool, "ci", "ana")["token"]
     ids = [signals.send(laptop.spool, token, {"body": "ping", "key": key}).id for key in "aab"]
     with refused("rate_limited", "2 messages an hour"):
         signals.send(laptop.spool, token, {"body": "ping"})
@@ -133,7 +133,7 @@ def test_a_local_flood_is_refused_and_remembered(network):
 def test_nobody_raises_itself_and_low_tiers_do_not_raise_each_other(network, mesh):
     laptop, _, rented = mesh
     for source in ("ci", "home"):
-        signals.add(laptop.spool, source, "ana")
+        signal_admin.add(laptop.spool, source, "ana")
     for _ in range(12):
         for sender, reader in (("ana", "ana"), ("ci", "home"), ("home", "ci")):
             laptop.send(sender, reader)
@@ -148,7 +148,12 @@ def test_nobody_raises_itself_and_low_tiers_do_not_raise_each_other(network, mes
     Handoffs(laptop.spool, "cy").pass_to(id, "ana")
     for move in (own.accept, own.submit, own.approve):
         move(id)
-    assert [trust_admin.show(laptop.spool, a)["points"] for a in ("ana", "ci", "home", "gus@rented")] == [50, 10, 10, 0]
+    assert [trust_report.show(laptop.spool, a)["points"] for a in ("ana", "ci", "home", "gus@rented")] == [
+        50,
+        10,
+        10,
+        0,
+    ]
 
 
 def test_approved_handoffs_raise_a_tier_and_abandoned_ones_lower_it_for_a_month(network, mesh):
@@ -167,7 +172,7 @@ def test_approved_handoffs_raise_a_tier_and_abandoned_ones_lower_it_for_a_month(
     Handoffs(desk.spool, "bob").submit(id)
     network.settle(2)
     Handoffs(laptop.spool, "ana").approve(id)
-    assert trust_admin.show(laptop.spool, "bob@desk")["evidence"]["approved"] == 3
+    assert trust_report.show(laptop.spool, "bob@desk")["evidence"]["approved"] == 3
     network.clock.advance(30 * 86400)
     assert (tier(laptop, "bob@desk"), tier(laptop, "cy")) == (4, 3)
 
@@ -181,7 +186,7 @@ def test_a_guest_that_has_earned_tier_3_may_offer_work_but_its_word_is_no_eviden
     assert tier(laptop, "gus@rented") == 3
     id = job(network, (rented, "gus"), (laptop, "cy"), "abandon")
     assert Handoffs(laptop.spool, "cy").show(id)["state"] == "declined"
-    assert trust_admin.show(laptop.spool, "cy")["points"] == 50
+    assert trust_report.show(laptop.spool, "cy")["points"] == 50
 
 
 def test_tier_1_wakes_nobody_and_only_tier_4_gets_past_an_agents_interruptibility(network, mesh):

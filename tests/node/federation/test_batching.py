@@ -9,7 +9,7 @@ from agent_comm.node.agent_state import remote
 from agent_comm.node.agent_state.queries import TICKS, Query
 from agent_comm.node.federation.sender import MAX_PACE_SECONDS
 from agent_comm.node.mail import dead_letters
-from agent_comm.node.mail.routing import Target
+from agent_comm.node.mail.routing import Destination
 from agent_comm.node.spool import doorbell
 from support.broker import MemoryCluster
 
@@ -106,7 +106,9 @@ def test_only_a_send_after_a_pause_rings_for_haste(rings):
     [
         lambda laptop: laptop.send("cy", "bob@desk"),
         lambda laptop: dead_letters.retry(laptop.spool, "late"),
-        lambda laptop: remote.post(laptop.spool, Target(*laptop.exchange.links, "bob"), "ana", Query.of(TICKS, 1), 60),
+        lambda laptop: remote.post(
+            laptop.spool, Destination(*laptop.exchange.links, "bob"), "ana", Query.of(TICKS, 1), 60
+        ),
     ],
     ids=["another agent's send", "a retry", "an event"],
 )

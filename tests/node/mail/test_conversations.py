@@ -4,9 +4,10 @@ import pytest
 
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import Directory
-from agent_comm.node.mail import conversations, own_mail, request_reply, responder, threads
+from agent_comm.node.mail import conversations, queries
 from agent_comm.node.mail import send as mail_send
 from agent_comm.node.mail.messages import Draft
+from agent_comm.node.monitor import previews
 
 
 def send(spool, sender, to, body, **options):
@@ -26,18 +27,17 @@ def started(spool):
 
 
 def own(spool, conversation, after=None):
-    with spool.read() as db:
-        return [message.body for message in own_mail.conversation(db, "ana", conversation, after)]
+    return [m.body for m in conversations.page(spool, conversation, after=after, visible_to="ana").messages]
 
 
 def latest(spool):
     with spool.read() as db:
-        return threads.latest(Directory(db), 1)
+        return previews.latest(Directory(db), 1)
 
 
 READERS = {
-    "history": lambda spool, id: [message.body for message in conversations.conversation_messages(spool, id)],
-    "page": lambda spool, id: [message["body"] for message in threads.page(spool, id)["messages"]],
+    "history": lambda spool, id: [message.body for message in conversations.page(spool, id).messages],
+    "page": lambda spool, id: [message["body"] for message in previews.page(spool, id)["messages"]],
     "own": own,
 }
 
@@ -50,11 +50,9 @@ def test_it_holds_its_messages_in_order_and_no_others(started, reader):
 
 
 def test_a_page_can_begin_or_end_at_the_first_message(started):
-    assert [message.body for message in conversations.conversation_messages(started, "first", after="first")] == [
-        "answer"
-    ]
+    assert [message.body for message in conversations.page(started, "first", after="first").messages] == ["answer"]
     assert own(started, "first", "first") == ["answer"]
-    page = threads.page(started, "first", until="first")
+    page = previews.page(started, "first", until="first")
     assert ([message["body"] for message in page["messages"]], page["later"]) == (["early", "question"], True)
 
 
@@ -70,13 +68,18 @@ def steps(spool, look):
 
 def answers_taken(spool):
     with spool.read() as db:
-        return responder._answers_taken(db, "ana", "first")
+        return queries.count_deep_replies(db, "first", "ana")
+
+
+def first_reply(spool):
+    with spool.read() as db:
+        return queries.first_reply(db, "first", "ana")
 
 
 LOOKS = {
     **{name: lambda spool, reader=reader: reader(spool, "first") for name, reader in READERS.items()},
-    "a later page": lambda spool: threads.page(spool, "first", until="first"),
-    "a reply": lambda spool: request_reply.is_over(spool, "ana", "first"),
+    "a later page": lambda spool: previews.page(spool, "first", until="first"),
+    "a reply": lambda spool: first_reply(spool),
     "answers taken": answers_taken,
 }
 
@@ -90,7 +93,7 @@ def test_other_mail_does_not_add_to_the_work(started, look):
 
 @pytest.mark.parametrize(
     "look",
-    [lambda spool: conversations.conversation(spool, "first", 10), LOOKS["page"], latest],
+    [lambda spool: conversations.page(spool, "first", 10), LOOKS["page"], latest],
     ids=["history", "page", "latest"],
 )
 def test_a_page_of_a_long_conversation_costs_no_more_than_one_of_a_shorter(started, look):

@@ -216,8 +216,8 @@ def test_a_reply_inherits_the_conversation_and_pages_follow_each_other(spool):
     ids = [first]
     for number in range(1, 5):
         ids.append(send(spool, str(number), reply_to=ids[-1]))
-    page = conversations.conversation(spool, first, limit=3)
-    rest = conversations.conversation(spool, first, limit=3, after=page["next"])
+    page = conversations.page(spool, first, limit=3).to_dict()
+    rest = conversations.page(spool, first, limit=3, after=page["next"]).to_dict()
     assert [m["id"] for m in page["messages"] + rest["messages"]] == ids
     assert "next" not in rest
 

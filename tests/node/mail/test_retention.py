@@ -6,7 +6,7 @@ import pytest
 from agent_comm.node.agents import registry
 from agent_comm.node.mail import inbox, retention, status
 from agent_comm.node.mail.messages import Draft
-from agent_comm.node.mail.send import Post
+from agent_comm.node.mail.send import Submission
 from agent_comm.node.settings import DAY, MIB
 from support import wait_until
 
@@ -25,7 +25,7 @@ def kept(spool):
 
 def send(spool, count, body="x" * 1000, to="bob", **options):
     with spool.write() as tx:
-        post = Post(tx)
+        post = Submission(tx)
         return [post.accept("ana", Draft(to, body, **options)).id for _ in range(count)]
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from agent_comm.node.agents import registry
-from agent_comm.node.mail import dead_letters, inbox, retention, send, status, threads
+from agent_comm.node.mail import dead_letters, inbox, retention, send, status
 from agent_comm.node.mail.messages import Draft
-from agent_comm.node.monitor import change_scan
+from agent_comm.node.monitor import change_scan, previews
 from agent_comm.node.monitor.overview import MAX_LISTED, Overview
 
 
@@ -77,8 +77,8 @@ def test_a_long_conversation_is_read_in_pages_that_leave_nothing_out(spool):
     send.send_many(spool, "ana", drafts)
     (listed,) = Overview(spool).look()["conversations"]
     assert (listed["subject"], listed["body"], listed["count"]) == ("First", "69", 70)
-    pages = [threads.page(spool, "c")]
+    pages = [previews.page(spool, "c")]
     while pages[0]["earlier"]:
-        pages.insert(0, threads.page(spool, "c", pages[0]["earlier"]))
+        pages.insert(0, previews.page(spool, "c", pages[0]["earlier"]))
     assert [message["body"] for page in pages for message in page["messages"]] == [draft.body for draft in drafts]
     assert [page["later"] for page in pages] == [True, True, False]

@@ -40,9 +40,9 @@ def test_another_process_changes_the_very_next_send(spool, clock):
 def test_what_was_learnt_in_a_transaction_that_was_undone_is_forgotten(spool):
     registry.register(spool, "ana")
     with pytest.raises(ZeroDivisionError), spool.write() as tx:
-        mail_send.Post(tx).accept("ana", Draft("ana", "hi"))
+        mail_send.Submission(tx).accept("ana", Draft("ana", "hi"))
         registry.ensure_registered(tx, "bob", implicit=False)
-        assert mail_send.Post(tx).accept("ana", Draft("bob", "hi")).to == "bob"
+        assert mail_send.Submission(tx).accept("ana", Draft("bob", "hi")).to == "bob"
         raise ZeroDivisionError
     with pytest.raises(AgentCommError, match="No agent named"):
         mail_send.send(spool, "ana", Draft("bob", "hi"))

@@ -10,6 +10,7 @@ import stat
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -301,3 +302,28 @@ with agent_comm.Client("ana", sys.argv[1]) as ana:
     ana.send("ana", "hi"); ana.ack(ana.poll()[0].id)
 print(*sorted({"sqlmodel", "nacl", "cryptography", "httpx", "asyncio"} & sys.modules.keys()))"""
     assert subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, check=True).stdout.strip() == b""
+
+
+def test_a_read_waits_for_no_other_threads_read_and_a_nested_one_shares_its_snapshot(spool):
+    def rename_and_read():
+        with spool.write() as tx:
+            tx.set_meta("mood", "new")
+        with spool.read() as db:
+            return db.meta("mood")
+
+    with ThreadPoolExecutor(1) as other, spool.read() as outer:
+        assert other.submit(rename_and_read).result(30) == "new"
+        with spool.read() as inner:
+            assert outer.meta("mood") == inner.meta("mood") == ""
+
+
+def test_a_burst_of_reads_leaves_few_connections_open(spool):
+    together = threading.Barrier(8)
+
+    def read(_):
+        with spool.read():
+            together.wait(30)
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(read, range(8)))
+    assert len(spool._idle) == 2

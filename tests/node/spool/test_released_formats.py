@@ -6,7 +6,7 @@ import pytest
 
 import freeze
 from agent_comm.node.agents import secrets, tokens
-from agent_comm.node.mail import signals, trust_admin
+from agent_comm.node.mail import signals, trust_report
 from agent_comm.node.spool import migrations
 from agent_comm.team import Handoffs, Spaces
 from support.frozen import HOMES, thaw
@@ -50,7 +50,7 @@ def test_a_frozen_pair_of_nodes_carries_on(network, path):
     assert {laptop.status(id) for id in ids} == {"acked"}
     assert Handoffs(laptop.spool, "ana").approve(frozen["handoff"])["state"] == "closed"
     assert [m["address"] for m in Spaces(laptop.spool, "ana").members("tides")] == ["ana@laptop", "Robert@desk"]
-    assert trust_admin.show(laptop.spool, "robert")["tier"] == 4
+    assert trust_report.show(laptop.spool, "robert")["tier"] == 4
     assert signals.send(laptop.spool, frozen["signal_token"], {"body": "ping"}).to == "ana"
     assert tokens.admit(laptop.spool, frozen["mcp_token"]).agent == "ana"
     with laptop.spool.read() as db:

@@ -3,7 +3,7 @@
 import pytest
 
 from agent_comm.node.agents import registry
-from agent_comm.node.mail import inbox, outbox, send, store
+from agent_comm.node.mail import inbox, outbox, queries, send, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Draft
 
@@ -20,7 +20,7 @@ def statuses(db):
 
 def test_the_next_statement_sees_the_last_word_on_each_row(spool, leased):
     with spool.write() as tx:
-        first, second, third = store.find(tx, "1 ORDER BY d.id")
+        first, second, third = queries.deliveries_after(tx, 0, 10)
         for delivery in (first, second, third):
             store.change(tx, delivery, lambda d: d.release(1))
             outbox.queue(tx, "peer", outbox.RECEIPT, delivery.id)
@@ -35,7 +35,7 @@ def test_the_next_statement_sees_the_last_word_on_each_row(spool, leased):
 
 def test_a_part_that_is_undone_takes_only_its_own_writes_with_it(spool, leased):
     with spool.write() as tx:
-        first, second, _ = store.find(tx, "1 ORDER BY d.id")
+        first, second, _ = queries.deliveries_after(tx, 0, 10)
         store.change(tx, first, Delivery.ack)
         with pytest.raises(ZeroDivisionError), tx.savepoint():
             store.change(tx, second, Delivery.ack)

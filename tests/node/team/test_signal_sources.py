@@ -3,7 +3,7 @@
 
 import pytest
 
-from agent_comm.node.mail import signals
+from agent_comm.node.mail import signal_admin, signals
 from agent_comm.node.team import spaces
 from agent_comm.team import Spaces
 from support import refused
@@ -42,6 +42,6 @@ def test_a_signal_reaches_a_space_at_another_home_once_that_has_confirmed(networ
             spaces.admit_source(desk.spool, "ci", "#build")
     network.settle()
     spaces.admit_source(desk.spool, "ci", "#build")
-    signals.send(desk.spool, signals.add(desk.spool, "ci", "#build")["token"], {"body": "green"})
+    signals.send(desk.spool, signal_admin.add(desk.spool, "ci", "#build")["token"], {"body": "green"})
     network.settle()
     assert [m.body for m in laptop.poll("ana") if not m.notice] == ["green"]

@@ -3,9 +3,10 @@
 import pytest
 
 from agent_comm.node.agents import registry, status
-from agent_comm.node.mail import send, store
+from agent_comm.node.mail import routing, send
+from agent_comm.node.mail.groups import SpaceRef
 from agent_comm.node.mail.messages import Draft
-from agent_comm.node.mail.routing import Target
+from agent_comm.node.mail.routing import Destination, Recipients
 from agent_comm.node.mesh import admin
 from agent_comm.node.team import spaces
 from support import refused
@@ -23,8 +24,8 @@ def post_regardless(agent, space_id, version, to, **options):
     """A post as a node would send it that skips its own membership check."""
     with agent.device.spool.write() as tx:
         tx.execute("INSERT OR IGNORE INTO team_logs (id, kind, name, home) VALUES (?, 'space', 'build', 'x')", space_id)
-        tx.execute("INSERT OR REPLACE INTO space_posts VALUES (0, ?, ?, '')", space_id, version)
-        return send.Post(tx).accept(agent.name, Draft("#build", "psst", **options), [Target(to.device.id, to.name)]).id
+        recipients = Recipients([Destination(to.device.id, to.name)], SpaceRef(space_id, version, ""))
+        return send.Submission(tx).accept(agent.name, Draft("#build", "psst", **options), recipients).id
 
 
 def everything_on(device):
@@ -406,4 +407,16 @@ def test_an_agents_history_has_only_the_posts_that_were_for_it(node):
     assert [post["body"] for post in spaces.history(node.spool, "build")["posts"]] == ["early", "late"]
     assert [post["body"] for post in bob.spaces.history("build", limit=1)["posts"]] == ["late"]
     with node.spool.read() as db:
-        assert len(store.find(db, "m.address LIKE '#%'")) == 3
+        assert db.value("SELECT count(*) FROM deliveries JOIN messages ON seq = message WHERE address LIKE '#%'") == 3
+
+
+@pytest.mark.parametrize("address", ["#build", "#build/lead", "*", "cap:review", "bob"])
+def test_resolving_an_address_writes_nothing(node, address):
+    ana, bob = node.client("ana"), node.client("bob", capabilities=["review"])
+    ana.spaces.create("build", open=True)
+    bob.spaces.join("build")
+    bob.spaces.seat("build", "lead")
+    with node.spool.write() as tx:
+        before = tx.value("SELECT total_changes()")
+        assert routing.route(tx, address, "ana", None).targets == [Destination("", "bob")]
+        assert tx.value("SELECT total_changes()") == before

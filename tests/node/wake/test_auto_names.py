@@ -3,15 +3,15 @@ import sqlite3
 
 import pytest
 
-from agent_comm.node.agents import name_history, registry, rename
+from agent_comm.node.agents import registry, rename
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
-from agent_comm.node.mail import inbox, retention
+from agent_comm.node.mail import earlier_sessions, inbox, retention
 from agent_comm.node.mail import send as mail_send
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool import migrations
-from agent_comm.node.wake import auto_names, policy
+from agent_comm.node.wake import auto_names, name_history, policy
 from agent_comm.node.wake.auto_names import Process, Window
 
 
@@ -191,7 +191,7 @@ def test_a_reply_is_marked_and_quotes_its_question_only_for_another_conversation
         assert reply_as_read(send(spool, "eve", "ana", "Not for the window")) == {}
     conversation(30, "one")
     assert reply_as_read(first) == {}
-    assert reply_as_read(second)["question"] == "é" * (name_history.MAX_QUOTED_CHARACTERS - 1) + "…"
+    assert reply_as_read(second)["question"] == "é" * (earlier_sessions.MAX_QUOTED_CHARACTERS - 1) + "…"
 
 
 def test_the_history_of_a_name_is_bounded(spool, open_window, monkeypatch):

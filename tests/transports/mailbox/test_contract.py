@@ -175,3 +175,58 @@ def test_a_recipient_may_be_written_as_a_mention_or_a_list_of_one(ana, bob):
     for wrong in ("@", f"@@{bob.name}", "@*", [bob.name, ana.name], []):
         with pytest.raises(AgentCommError):
             ana.send(wrong, "hello")
+
+
+def test_ask_waits_on_when_an_earlier_reply_expired_unread(ana, bob):
+    id = ana.send(bob.name, "?", idempotency_key="k")
+    (question,) = bob.poll()
+    stale = bob.reply(question, "stale", ttl_hours=1e-9)
+    wait_until(lambda: bob.status(stale)["status"] == "expired")
+    bob.reply(question, "fresh")
+    answer = ana.ask(bob.name, "?", idempotency_key="k", timeout=30)
+    assert (answer.body, answer.reply_to) == ("fresh", id)
+
+
+on_a_node = pytest.mark.parametrize("make", ["sqlite", "file"], indirect=True)
+
+
+@on_a_node
+def test_a_heartbeat_renews_the_lease_on_a_message_that_was_just_polled(ana, bob):
+    id = ana.send(bob.name, "work")
+    with refused("not_leased"):
+        bob.heartbeat(id)
+    bob.poll(lease_seconds=30)
+    before = ana.status(id)["deliveries"][0]["lease_until"]
+    bob.heartbeat(id)
+    assert ana.status(id)["deliveries"][0]["lease_until"] > before
+    with refused("wrong_agent"):
+        ana.heartbeat(id)
+    with refused("unknown_message"):
+        bob.heartbeat("msg_none")
+    bob.ack(id)
+    with refused("not_leased"):
+        bob.heartbeat(id)
+
+
+@on_a_node
+def test_a_lease_is_renewed_only_for_its_holder_and_a_release_costs_no_attempt(ana, bob):
+    ana.send(bob.name, "work")
+    mailbox, held = bob._mailbox, bob.poll()
+    assert mailbox.renew(bob.name, held) == held
+    mailbox.release(bob.name, held)
+    assert mailbox.renew(bob.name, held) == []
+    assert [message.attempt for message in bob.poll()] == [1]
+
+
+@on_a_node
+def test_a_conversation_is_read_in_order_and_in_pages_and_leases_nothing(ana, bob):
+    id = ana.send(bob.name, "one")
+    ana.send(bob.name, "elsewhere")
+    second = bob.reply(bob.poll(1)[0], "two")
+    ana.send(bob.name, "three", reply_to=second)
+    assert [message.body for message in ana.conversation(id)] == ["one", "two", "three"]
+    page = ana._mailbox.conversation(id, 1, after=id).to_dict()
+    assert ([message["body"] for message in page["messages"]], page["next"]) == (["two"], second)
+    with refused("invalid_input", "not in this conversation"):
+        ana._mailbox.conversation(id, after="msg_none")
+    assert [message.attempt for message in ana.poll()] == [1]

@@ -1,15 +1,12 @@
 """Which conversation had an automatic name at which time, and what changes when the name passes to another."""
 
 import json
-from dataclasses import replace
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node.mail import store
-from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Row, Snapshot, Transaction
 
 MAX_CONVERSATIONS = 200
-MAX_QUOTED_CHARACTERS = 500
 # What an agent registers about itself, and the values of a new one
 _DETAILS = {"capabilities": "[]", "metadata": "{}", "transport": "sqlite", "device": None}
 
@@ -78,30 +75,3 @@ def _keep_latest(tx: Transaction, name: str, count: int) -> None:
         AND id NOT IN (SELECT id FROM window_history WHERE agent = ?1 ORDER BY id DESC LIMIT ?2)""",
         *(name, count),
     )
-
-
-def forget_earlier(tx: Transaction, name: str) -> None:
-    """Leaves the conversation that has the name now as the only one that can get it back."""
-    if last := _latest(tx, name):
-        tx.execute("DELETE FROM window_history WHERE agent = ? AND thread != ?", name, last["thread"])
-
-
-def marked(db: Snapshot, name: str, message: Message) -> Message:
-    """A reply to what an earlier conversation sent under this name says so, and quotes what it answers."""
-    if message.reply_to is None or (current := _latest(db, name)) is None:
-        return message
-    question = db.row(
-        """SELECT seq, substr(body, 1, ?) AS start FROM messages m JOIN windows w ON w.agent = m.sender
-        WHERE m.id = ? AND m.origin = '' AND m.sender = ? AND w.kind = 'auto'""",
-        *(MAX_QUOTED_CHARACTERS + 1, message.reply_to, name),
-    )
-    if question is None or question["seq"] > current["after_seq"]:
-        return message
-    asker = db.value(
-        "SELECT thread FROM window_history WHERE agent = ? AND after_seq < ? ORDER BY id DESC", name, question["seq"]
-    )
-    if asker and asker == current["thread"]:
-        return message
-    text = question["start"]
-    quoted = text and (text if len(text) <= MAX_QUOTED_CHARACTERS else text[: MAX_QUOTED_CHARACTERS - 1] + "…")
-    return replace(message, earlier_session=True, question=quoted)

@@ -1,9 +1,9 @@
 """Conversations as a person browses them: newest first, a page at a time, with long text cut."""
 
-from agent_comm.crypto.encoding import MAX_INTEGER, Json
+from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.agents.directory import Directory
-from agent_comm.node.mail import messages, status, store
-from agent_comm.node.mail.delivery import STATUSES
+from agent_comm.node.mail import conversations, messages, queries, status
+from agent_comm.node.mail.delivery import overall
 from agent_comm.node.spool.database import Spool
 
 PAGE = 30
@@ -42,45 +42,36 @@ def heading(directory: Directory, seq: int) -> Json:
         substr(subject, 1, {_PREVIEW}) subject, substr(body, 1, {_PREVIEW}) body FROM messages WHERE seq = ?""",
         seq,
     )[0]
-    first = store.find(db, "d.message = ? ORDER BY d.node LIMIT 1", seq)[0]
+    first = queries.first_delivery(db, seq)
     statuses = [each[0] for each in db.rows("SELECT DISTINCT status FROM deliveries WHERE message = ?", seq)]
     return {
         **{key: row[key] for key in ("id", "conversation_id", "subject", "body")},
         "from": directory.address(first.origin, first.sender),
-        "to": store.shown_recipient(directory, row["address"], first),
+        "to": queries.shown_recipient(directory, row["address"], first),
         "priority": messages.PRIORITIES[row["priority"]],
         "guest": bool(row["guest"]),
-        "status": min(statuses, key=STATUSES.index),
+        "status": overall(statuses),
         "stored_at": first.created_at,
     }
 
 
 def page(spool: Spool, conversation: str, until: str | None = None, whole: str | None = None) -> Json:
     """The last messages up to the one with the id `until`, oldest first. The one with the id `whole` is not cut."""
-    key = messages.checked_id(conversation, "The conversation id")
     with spool.read() as db:
-        directory = Directory(db)
-        last = until and db.value("SELECT seq FROM messages WHERE id = ?", messages.checked_id(until))
-        rows = db.rows(
-            """SELECT seq, id, payload_data FROM messages WHERE seq IN (SELECT seq FROM conversations
-            WHERE conversation = ? AND seq <= ? AND NOT cleaned ORDER BY seq DESC LIMIT ?) ORDER BY seq DESC""",
-            *(key, last or MAX_INTEGER, PAGE + 1),
-        )
-        shown = []
-        for seq, id, payload in reversed(rows[:PAGE]):
-            message, most = store.load_by_seq(directory, seq), None if id == whole else MAX_CHARACTERS
-            deliveries = store.find(db, "d.message = ? ORDER BY d.id", seq)
-            deliveries.sort(key=lambda d: d.status == "acked")
-            shown.append(
-                message.to_dict()
-                | {
-                    "body": message.body[:most],
-                    "payload_data": payload and payload[:most],
-                    "cut": most is not None and max(len(message.body), len(payload or "")) > most,
-                    "stored_at": deliveries[0].created_at,
-                    "recipients": len(deliveries),
-                    "deliveries": [status.delivery_report(directory, id, d) for d in deliveries[:_MAX_DELIVERIES]],
-                }
-            )
-        later = last and db.row("SELECT 1 FROM conversations WHERE conversation = ? AND seq > ? LIMIT 1", key, last)
-        return {"messages": shown, "earlier": rows[PAGE]["id"] if len(rows) > PAGE else None, "later": bool(later)}
+        found = conversations.page(spool, conversation, PAGE, until=until, from_end=True)
+        shown = [_preview(Directory(db), m, None if m.id == whole else MAX_CHARACTERS) for m in found.messages]
+        later = until and conversations.page(spool, conversation, 1, after=until).messages
+    return {"messages": shown, "earlier": found.beyond, "later": bool(later)}
+
+
+def _preview(directory: Directory, message: messages.Message, limit: int | None) -> Json:
+    deliveries = sorted(queries.deliveries(directory.db, message.id), key=lambda d: d.status == "acked")
+    payload = None if message.payload_data is None else dumps(message.payload_data)
+    return message.to_dict() | {
+        "body": message.body[:limit],
+        "payload_data": payload and payload[:limit],
+        "cut": limit is not None and max(len(message.body), len(payload or "")) > limit,
+        "stored_at": deliveries[0].created_at,
+        "recipients": len(deliveries),
+        "deliveries": [status.delivery_report(directory, message.id, d) for d in deliveries[:_MAX_DELIVERIES]],
+    }

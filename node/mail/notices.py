@@ -1,0 +1,69 @@
+"""Notices: the mail that a node itself writes to one of its agents, such as word that a message was not delivered."""
+
+from dataclasses import dataclass
+
+from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.node import names, validation
+from agent_comm.node.agents.directory import Directory
+from agent_comm.node.mail import messages, queries
+from agent_comm.node.mail.delivery import Delivery
+from agent_comm.node.mail.messages import Content
+from agent_comm.node.spool.database import Snapshot
+
+TTL_HOURS = 30 * 24.0
+
+_WHAT_HAPPENED = {
+    "failed": "failed",
+    "expired": "expired before it was acknowledged",
+    "unconfirmed": "is unconfirmed: its fate is not known",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    agent: str
+    subject: str
+    body: str
+    data: Json
+    conversation_id: str | None = None
+    reply_to: str | None = None
+    guest: bool = False
+    """Whether it quotes a guest's words, or a guest caused it."""
+
+    def content(self, now: float) -> Content:
+        id = messages.new_id(now)
+        return Content(
+            id=id,
+            sender=names.POSTMASTER,
+            address=self.agent,
+            priority=messages.priority_rank("normal"),
+            timestamp=validation.iso(now),
+            conversation_id=self.conversation_id or id,
+            reply_to=self.reply_to,
+            depth=0,
+            ttl_hours=TTL_HOURS,
+            payload_type="status_response",
+            subject=self.subject,
+            metadata=None,
+            payload_data=dumps(self.data),
+            body=self.body,
+        )
+
+
+def about_undelivered(db: Snapshot, d: Delivery) -> Notice | None:
+    """The notice for the sender of a delivery that failed, expired or is unconfirmed. A notice itself gets none."""
+    message, directory = queries.header_by_seq(db, d.message), Directory(db)
+    if message["notice"] or message["sender"] == names.POSTMASTER:
+        return None
+    id, to, peer = message["id"], directory.address(d.node, d.agent), d.node and directory.peers.get(d.node)
+    reason = f" Last error: {dumps(d.last_error)}" if d.last_error else ""
+    advice = "" if peer and not peer.admitted else f"\nTo try again: agent-comm retry {id}"
+    return Notice(
+        message["sender"],
+        f"Delivery {d.status}: {id}",
+        f"Your message {id} to {to} {_WHAT_HAPPENED[d.status]}.{reason}{advice}",
+        {"message_id": id, "to": to, "status": d.status, "error": d.last_error},
+        conversation_id=message["conversation_id"],
+        reply_to=id,
+        guest=bool(peer and peer.role != "member" and d.last_error and d.status != "unconfirmed"),
+    )

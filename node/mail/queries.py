@@ -1,0 +1,252 @@
+"""The named queries that read messages and deliveries. store.py has the statements that write them."""
+
+import json
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from agent_comm.crypto.encoding import MAX_INTEGER, dumps
+from agent_comm.node.agents.directory import Directory, address
+from agent_comm.node.mail import groups, messages
+from agent_comm.node.mail.delivery import STATUSES, UNDELIVERED, Delivery, Status
+from agent_comm.node.mail.messages import Message
+from agent_comm.node.spool.database import Row, Snapshot
+
+# In every query `d` is a delivery and `m` is its message.
+_JOINED = "FROM deliveries d JOIN messages m ON m.seq = d.message"
+_DELIVERY = """d.id, d.message, m.origin, d.node, d.agent, d.status, d.attempt, d.max_attempts, d.lease_until,
+    d.available_at, d.expires_at, d.generation, d.revision, d.noticed, d.last_error, d.created_at, d.updated_at,
+    m.sender, m.notice"""
+_WIDTH = _DELIVERY.count(",") + 1
+_MESSAGE = """m.id, m.address, m.subject, m.body, m.priority, m.timestamp, m.conversation_id, m.reply_to,
+    m.payload_type, m.payload_data, m.ttl_hours, m.metadata, m.guest"""
+_READY = "d.node = '' AND d.status = 'queued' AND d.agent = ? AND ifnull(d.available_at, 0) <= ?"
+_NEXT = f"{_READY} ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
+# The local agent ?1 sent or received it. NULL stands for the owner of the node, who sees everything.
+_VISIBLE = "(?1 IS NULL OR (m.origin = '' AND m.sender = ?1) OR (d.node = '' AND d.agent = ?1))"
+_HEADER = """SELECT seq, id, origin, sender, address, conversation_id, depth, ttl_hours, notice, cleaned, digest
+    FROM messages WHERE id = ?"""
+_BY_KEY = f"{_HEADER} OR (sender = ? AND idempotency_key = ?)"
+
+
+class SortKey(NamedTuple):
+    """The columns of a message that each of its deliveries repeats, so that an inbox is sorted by one index."""
+
+    seq: int
+    priority: int
+    position: int
+
+
+def header(db: Snapshot, id: str) -> Row | None:
+    """A message's short columns, without its text."""
+    found: Row | None = db.execute_uncached(_HEADER, (id,)).fetchone()
+    return found
+
+
+def header_by_key(db: Snapshot, id: str, sender: str, key: str | None) -> Row | None:
+    """The header of the message that has this id, or this sender's idempotency key."""
+    found: Row | None = db.execute_uncached(_BY_KEY, (id, sender, key)).fetchone()
+    return found
+
+
+def header_by_seq(db: Snapshot, seq: int) -> Row:
+    return db.rows(_HEADER.replace("id = ?", "seq = ?"), seq)[0]
+
+
+def sort_key(db: Snapshot, seq: int) -> SortKey:
+    return SortKey(*db.rows("SELECT seq, priority, position FROM messages WHERE seq = ?", seq)[0])
+
+
+def body(db: Snapshot, id: str) -> str | None:
+    found: str | None = db.value("SELECT body FROM messages WHERE id = ?", id)
+    return found
+
+
+def load(directory: Directory, delivery: Delivery) -> Message:
+    """The message of a delivery, as its reader sees it."""
+    row = directory.db.rows(f"SELECT {_MESSAGE} FROM messages m WHERE seq = ?", delivery.message)[0]
+    return from_columns(directory, delivery, tuple(row))
+
+
+def load_by_seq(directory: Directory, seq: int, visible_to: str | None = None) -> Message:
+    return load(directory, first_delivery(directory.db, seq, visible_to))
+
+
+def from_columns(directory: Directory, delivery: Delivery, columns: tuple[Any, ...]) -> Message:
+    id, to, subject, body, priority, timestamp, conversation, reply_to, kind, data, ttl_hours, metadata, guest = columns
+    return Message(
+        id=id,
+        from_agent=address(directory.db, delivery.origin, delivery.sender),
+        to_agent=shown_recipient(directory, to, delivery),
+        subject=subject,
+        body=body or "",
+        priority=messages.PRIORITIES[priority],
+        timestamp=timestamp,
+        conversation_id=conversation,
+        reply_to=reply_to,
+        payload_type=kind,
+        payload_data=data and json.loads(data),
+        ttl_hours=ttl_hours,
+        metadata=json.loads(metadata) if metadata else {},
+        attempt=delivery.attempt,
+        notice=bool(delivery.notice),
+        guest=bool(guest),
+    )
+
+
+def shown_recipient(directory: Directory, to: str, d: Delivery) -> str:
+    """The "to" that a reader sees, given the address that the message was sent to."""
+    if not messages.is_group(to):
+        return address(directory.db, d.node, d.agent)
+    return to if to == "*" else groups.addressing().show(directory, d.message, to, d.sender if d.node else d.agent)
+
+
+def _find(db: Snapshot, where: str, *parameters: Any) -> list[Delivery]:
+    return [Delivery(*row) for row in db.cursor(_select(where, ""), parameters).fetchall()]
+
+
+def _find_with(db: Snapshot, columns: str, where: str, *parameters: Any) -> list[tuple[Delivery, tuple[Any, ...]]]:
+    rows = db.cursor(_select(where, columns), parameters).fetchall()
+    return [(Delivery(*row[:_WIDTH]), row[_WIDTH:]) for row in rows]
+
+
+@lru_cache(maxsize=256)
+def _select(where: str, columns: str) -> str:
+    return f"SELECT {_DELIVERY}{', ' * bool(columns)}{columns} {_JOINED} WHERE {where}"
+
+
+def delivery(db: Snapshot, id: int) -> Delivery:
+    return _find(db, "d.id = ?", id)[0]
+
+
+def deliveries(db: Snapshot, id: str) -> list[Delivery]:
+    """All the deliveries of a message, oldest first."""
+    return _find(db, "m.id = ? ORDER BY d.id", id)
+
+
+def first_delivery(db: Snapshot, seq: int, visible_to: str | None = None) -> Delivery:
+    """The delivery that stands for a message in a list: a local one if there is any."""
+    return _find(db, f"{_VISIBLE} AND d.message = ?2 ORDER BY d.node, d.id LIMIT 1", visible_to, seq)[0]
+
+
+def inbox_delivery(db: Snapshot, id: str, agent: str) -> Delivery | None:
+    """A message's delivery to a local agent."""
+    return next(iter(_find(db, "m.id = ? AND d.node = '' AND d.agent = ?", id, agent)), None)
+
+
+def deliveries_from(db: Snapshot, origin: str, id: str, agent: str) -> list[Delivery]:
+    """A message's deliveries to agents of one name, if it came from this origin."""
+    return _find(db, "m.id = ? AND m.origin = ? AND d.agent = ?", id, origin, agent)
+
+
+def of_messages(db: Snapshot, node: str, ids: Collection[str], agent: str = "") -> dict[tuple[str, str], Delivery]:
+    """The deliveries of several messages to one node, and perhaps to one agent there, by message id and agent."""
+    among, given = ("= ?", *ids) if len(ids) == 1 else ("IN (SELECT value FROM json_each(?))", dumps([*ids]))
+    # A bare parameter for `node`, on which an index is partial, would make SQLite plan the statement anew each time.
+    where = f"m.id {among} AND d.node = ? || '' AND " + ("d.agent = ?" if agent else "? = ''")
+    return {(id, d.agent): d for d, (id,) in _find_with(db, "m.id", where, given, node, agent)}
+
+
+def of_outbox_row(db: Snapshot, seq: int) -> list[Delivery]:
+    return _find(db, "d.id = (SELECT delivery FROM outbox WHERE seq = ?)", seq)
+
+
+def deliveries_after(db: Snapshot, id: int, limit: int) -> list[Delivery]:
+    return _find(db, "d.id > ? ORDER BY d.id LIMIT ?", id, limit)
+
+
+def deliveries_between(db: Snapshot, first: int, end: int) -> list[Delivery]:
+    return _find(db, "d.id >= ? AND d.id < ?", first, end)
+
+
+def undelivered_between(db: Snapshot, first: int = 0, end: int = MAX_INTEGER, limit: int = -1) -> list[Delivery]:
+    """The deliveries that `retry` could act on, newest first."""
+    where = f"d.id >= ? AND d.id < ? AND d.status IN {UNDELIVERED} AND NOT m.cleaned ORDER BY d.id DESC LIMIT ?"
+    return _find(db, where, first, end, limit)
+
+
+def unacked_for(db: Snapshot, node: str) -> list[Delivery]:
+    return _find(db, "d.node = ? AND d.status != 'acked' AND NOT m.cleaned ORDER BY d.id", node)
+
+
+def relayed_without_hub(db: Snapshot) -> list[Delivery]:
+    """The deliveries that count as `relayed`, although no hub is known to hold them."""
+    held = "SELECT 1 FROM outbox o JOIN relayed r ON r.item = o.seq WHERE o.delivery = d.id"
+    return _find(db, f"d.due_at IS NOT NULL AND d.status = 'relayed' AND NOT EXISTS ({held})")
+
+
+def due_for_asking(db: Snapshot) -> list[Delivery]:
+    """Some of the deliveries about which it is time to ask their destination."""
+    return _find(db, "d.ask_at <= ? LIMIT 2000", db.now)
+
+
+def leased(db: Snapshot) -> list[Delivery]:
+    return _find(db, "d.due_at IS NOT NULL AND d.status = 'leased'")
+
+
+def due(db: Snapshot, limit: int) -> list[Delivery]:
+    """The deliveries whose lease or TTL has run out."""
+    return _find(db, "d.due_at <= ? LIMIT ?", db.now, limit)
+
+
+def is_due(db: Snapshot) -> bool:
+    return db.row("SELECT 1 FROM deliveries WHERE due_at <= ? LIMIT 1", db.now) is not None
+
+
+def ready(db: Snapshot, agent: str, limit: int) -> list[Delivery]:
+    """What a poll would lease next, most urgent first."""
+    return _find(db, _NEXT, agent, db.now, limit)
+
+
+def ready_with_columns(db: Snapshot, agent: str, limit: int) -> list[tuple[Delivery, tuple[Any, ...]]]:
+    """As `ready`, each with the columns that `from_columns` takes."""
+    return _find_with(db, _MESSAGE, _NEXT, agent, db.now, limit)
+
+
+def count_ready(db: Snapshot, agent: str, limit: int = -1) -> int:
+    ready = f"SELECT count(*) FROM (SELECT 1 FROM deliveries d WHERE {_READY} LIMIT ?)"
+    return int(db.value(ready, agent, db.now, limit))
+
+
+def first_reply(db: Snapshot, id: str, agent: str) -> Delivery | None:
+    """An agent's first reply to a message, leaving out any that ended unread."""
+    # A message that joins the conversation that the question started answers it too.
+    where = """m.seq IN (SELECT seq FROM messages WHERE reply_to = ?1
+            UNION ALL SELECT seq FROM conversations WHERE conversation = ?1) AND ifnull(m.reply_to, ?1) = ?1
+        AND m.id != ?1 AND NOT m.notice AND NOT m.cleaned AND d.node = '' AND d.agent = ?2
+        AND (d.status = 'queued' OR d.attempt) ORDER BY m.seq LIMIT 1"""
+    return next(iter(_find(db, where, id, agent)), None)
+
+
+def count_deep_replies(db: Snapshot, conversation: str, agent: str) -> int:
+    """How many replies to replies a local agent has acknowledged in one conversation."""
+    count = f"""SELECT count(*) {_JOINED} WHERE m.seq IN (SELECT seq FROM conversations WHERE conversation = ?)
+        AND m.depth >= 2 AND d.node = '' AND d.agent = ? AND d.status = 'acked'"""
+    return int(db.value(count, conversation, agent))
+
+
+def conversation_page(
+    db: Snapshot, id: str, visible_to: str | None, after: int, until: int, limit: int, newest_first: bool
+) -> list[int]:
+    """The `seq`s of a conversation's messages that are above `after` and at most `until`."""
+    page = f"""SELECT seq FROM conversations c WHERE conversation = ?2 AND seq > ?3 AND seq <= ?4 AND NOT cleaned
+        AND (?1 IS NULL OR EXISTS (SELECT 1 {_JOINED} WHERE d.message = c.seq AND {_VISIBLE}))
+        ORDER BY seq {"DESC" * newest_first} LIMIT ?5"""
+    return [row[0] for row in db.rows(page, visible_to, id, after, until, limit)]
+
+
+def seq_in_conversation(db: Snapshot, conversation: str, id: str, visible_to: str | None) -> int | None:
+    find = f"SELECT m.seq {_JOINED} WHERE {_VISIBLE} AND m.conversation_id = ?2 AND m.id = ?3 LIMIT 1"
+    seq: int | None = db.value(find, visible_to, conversation, id)
+    return seq
+
+
+def count_by_status(db: Snapshot, visible_to: str | None) -> tuple[int, dict[Status, int]]:
+    """The number of messages that have not been cleaned, and of their deliveries by status."""
+    kept = f"{_JOINED} WHERE {_VISIBLE} AND NOT m.cleaned"
+    counts = {row[0]: row[1] for row in db.rows(f"SELECT d.status, count(*) {kept} GROUP BY 1", visible_to)}
+    if visible_to is None:
+        total = db.value("SELECT count(*) FROM messages WHERE NOT cleaned")
+    else:
+        total = db.value(f"SELECT count(DISTINCT m.seq) {kept}", visible_to)
+    return total, dict.fromkeys(STATUSES, 0) | counts
