@@ -22,20 +22,20 @@ def blocks(name, language):
     return found
 
 
-@pytest.mark.parametrize("example", blocks("sdk.md", "python"), ids=lambda text: str(len(text)))
+@pytest.mark.parametrize("example", blocks("reference/sdk.md", "python"), ids=lambda text: str(len(text)))
 def test_the_sdk_example_runs(example):
-    exec(compile(example, "docs/sdk.md", "exec"), {"__name__": "__main__"})
+    exec(compile(example, "docs/reference/sdk.md", "exec"), {"__name__": "__main__"})
 
 
 def test_the_sdk_reference_names_every_member():
     members = {*dir(Client), *dir(Harness), *dir(Message), *(field.name for field in dataclasses.fields(Message))}
-    named = set(re.findall(r"`(\w+)", page("sdk.md")))
+    named = set(re.findall(r"`(\w+)", page("reference/sdk.md")))
     assert {name for name in members if not name.startswith("_")} - named == set()
 
 
 @pytest.mark.parametrize(
     ("name", "shown"),
-    [("bridges.md", ["Body: HELLO", "Body: anyone there?"]), ("mcp-http.md", ["acmcp_", "Revoked: "])],
+    [("guides/bridges.md", ["Body: HELLO", "Body: anyone there?"]), ("guides/mcp-http.md", ["acmcp_", "Revoked: "])],
 )
 def test_the_commands_run_in_order(node, monkeypatch, name, shown):
     monkeypatch.setattr(logging.root, "handlers", [])

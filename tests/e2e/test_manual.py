@@ -14,7 +14,7 @@ from agent_comm.node.settings import Settings
 from support.nodes import cli
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -32,11 +32,20 @@ def test_every_link_leads_to_a_file_and_the_readme_lists_every_page():
 
 
 def test_the_reference_names_every_command():
-    named = set(re.findall(r"`([\w-]+)", (ROOT / "docs/cli.md").read_text(encoding="utf-8")))
+    named = set(re.findall(r"`([\w-]+)", (ROOT / "docs/reference/cli.md").read_text(encoding="utf-8")))
     assert set(typer.main.get_command(main.build()).commands) - named == set()
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/trust.md", "docs/signals.md", "docs/frames.md", "docs/backup.md"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "README.md",
+        "docs/reference/trust.md",
+        "docs/guides/signals.md",
+        "docs/reference/frames.md",
+        "docs/guides/backup.md",
+    ],
+)
 def test_a_pages_commands_run_in_order(name, monkeypatch):
     for variable in ("CLAUDE_CONFIG_DIR", "APPDATA"):
         monkeypatch.delenv(variable, raising=False)
@@ -48,7 +57,7 @@ def test_a_pages_commands_run_in_order(name, monkeypatch):
 
 
 def test_the_documented_defaults_are_the_defaults():
-    documented = tomllib.loads(blocks(ROOT / "docs/configuration.md", "toml")[0])
+    documented = tomllib.loads(blocks(ROOT / "docs/reference/configuration.md", "toml")[0])
     assert documented | {"discovery": 0, "tables": {}, "text": ""} == asdict(Settings()) | {"discovery": 0}
 
 

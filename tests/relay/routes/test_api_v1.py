@@ -307,7 +307,7 @@ def test_the_openapi_page_names_every_route_and_no_other_host(ana):
 
 @pytest.mark.skipif(not all(map(shutil.which, ("sh", "curl", "openssl"))), reason="needs sh, curl and openssl")
 def test_the_curl_example_in_the_docs_sends_and_polls(relay):
-    page = (Path(__file__).parents[3] / "docs" / "http-api.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/reference/http-api.md").read_text(encoding="utf-8")
     (script,) = [block for block in re.findall(r"```sh\n(.*?)```", page, re.S) if "openssl" in block]
     settings = f"RELAY={relay.url} AGENT=sensor SECRET={Program(relay, 'sensor').secret}\n"
     ran = subprocess.run(["sh", "-eu"], input=settings + script, capture_output=True, text=True, check=True)
