@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 ASSEMBLED := build/assembled
 INTEROP := build/interop
-# docs/clients.md names these versions. Claude Code needs Node.js 22.
+# docs/guides/clients.md names these versions. Claude Code needs Node.js 22.
 CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 \
 	@github/copilot@1.0.102 node@22
 

@@ -34,7 +34,7 @@ def version() -> str:
     if not numbers or (int(numbers[1]), int(numbers[2])) < (2, 10):
         raise SystemExit(
             f"This needs nats-server 2.10 or later on PATH, and found {numbers[0] if numbers else 'none'}. "
-            "docs/performance.md says where to get it."
+            "docs/internals/performance.md says where to get it."
         )
     return numbers[0]
 

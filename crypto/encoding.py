@@ -62,9 +62,9 @@ def frame(head: Json, *parts: bytes) -> bytes:
     return b"".join((dumps(head).encode(), b"\n", *parts))
 
 
-def unframe(data: bytes) -> tuple["Fields", bytes]:
+def unframe(data: bytes) -> tuple[Json, bytes]:
     head, _, tail = data.partition(b"\n")
-    return Fields(loads(head)), tail
+    return loads(head), tail
 
 
 def levels(value: object) -> Iterator[list[Any]]:

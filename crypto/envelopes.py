@@ -58,7 +58,8 @@ class Envelope:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Envelope":
         """Checks the signature, which needs no secret: a hub does it too."""
-        head, ciphertext = unframe(data)
+        raw, ciphertext = unframe(data)
+        head = Fields(raw)
         envelope = cls(
             head.text("mesh"),
             keys.node_id(head.text("from")),

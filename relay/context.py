@@ -40,6 +40,7 @@ class Relay:
         self.port = port
         self.exchange = Exchange(spool)
         self.app = FastAPI(title="agent-comm", openapi_url=None)
+        self.app.state.relay = self
         self.stopping = asyncio.Event()
         self.hints: dict[str, dict[str, list[str]]] = defaultdict(dict)
         """Further URLs to try, by node and then by where they were learnt."""

@@ -32,7 +32,7 @@ else:
 
 Service = Callable[[Relay], contextlib.AbstractAsyncContextManager[None]]
 
-_ROUTES = (federation.service, api_v1.service, signals.service, metrics.service, dashboard.service)
+_ROUTES = (api_v1.service, signals.service, metrics.service, dashboard.service)
 _WORKERS = (sync.service, discovery.service, nats.service, api_forwarder.service, agent_state.service, systemd.service)
 
 _GRACE_SECONDS = 2.0
@@ -105,6 +105,7 @@ async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Servi
     async with contextlib.AsyncExitStack() as stack:
         # Last of all, so that the process does not wait for a slow read in one of its threads
         stack.callback(relay.spool.interrupt_reads)
+        relay.app.include_router(federation.router)
         for service in (*_ROUTES, *_WORKERS, *extra):
             await stack.enter_async_context(service(relay))
         if not sockets:

@@ -1,4 +1,4 @@
-"""Reading a tool's arguments as clients and models really send them. docs/mcp.md lists the rules."""
+"""Reading a tool's arguments as clients and models really send them. docs/reference/mcp.md lists the rules."""
 
 import difflib
 import json

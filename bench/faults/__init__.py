@@ -1,1 +1,1 @@
-"""The fault run. docs/reliability.md describes it."""
+"""The fault run. docs/internals/reliability.md describes it."""

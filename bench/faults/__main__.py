@@ -3,7 +3,7 @@
 python bench/faults --seconds 60 --seed 1
 python bench/faults --messages 1000000 --faults 400
 
-It runs on Linux, and ends with 1 if a guarantee was broken. docs/reliability.md has the rest.
+It runs on Linux, and ends with 1 if a guarantee was broken. docs/internals/reliability.md has the rest.
 """
 
 import argparse

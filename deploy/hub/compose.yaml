@@ -1,4 +1,4 @@
-# A hub in a container. docs/service.md says how to start it and join it to a mesh.
+# A hub in a container. docs/guides/service.md says how to start it and join it to a mesh.
 name: agent-comm
 
 services:

@@ -54,8 +54,9 @@ def outcome(spool: Spool, id: str) -> Json | None:
     return dict(json.loads(row["result"])) if row is not None and row["result"] else None
 
 
-def take_answer(tx: Transaction, origin: str, _: str, data: Fields) -> None:
+def take_answer(tx: Transaction, origin: str, _: str, raw: Json) -> None:
     """Only the node that was asked can answer, and only once."""
+    data = Fields(raw)
     id = data.text("query")
     ask = tx.row("SELECT * FROM state_asks WHERE id = ? AND node = ? AND result IS NULL AND error IS NULL", id, origin)
     if ask is None:
@@ -154,7 +155,8 @@ class Pending:
         return shares.folder_of(db, self.agent, self.asker)
 
 
-def take_query(tx: Transaction, origin: str, id: str, data: Fields) -> None:
+def take_query(tx: Transaction, origin: str, id: str, raw: Json) -> None:
+    data = Fields(raw)
     pending = Pending.parse(origin, id, data)
     try:
         pending.folder(tx)

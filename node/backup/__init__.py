@@ -1,1 +1,1 @@
-"""A whole node in one file, and back. docs/backup.md specifies the file."""
+"""A whole node in one file, and back. docs/guides/backup.md specifies the file."""

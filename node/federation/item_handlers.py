@@ -248,7 +248,7 @@ class Arrivals:
             if item.raw.get("age") is not None:
                 data = Fields({**data.raw, "age": item.number("age") + self._held})
             with self._tx.savepoint():
-                kind.apply(self._tx, self._origin, id, data)
+                kind.apply(self._tx, self._origin, id, data.raw)
         except events.NotYet:
             raise
         except AgentCommError as error:
@@ -265,4 +265,4 @@ class Arrivals:
         ):
             if name in events.handlers() and (answered := events.handlers()[name].answered):
                 with tx.savepoint():
-                    answered(tx, events.Outcome(self._origin, id, Fields(json.loads(content)), status, error))
+                    answered(tx, events.Outcome(self._origin, id, json.loads(content), status, error))

@@ -80,7 +80,8 @@ class Sync:
 
     @classmethod
     def decode(cls, body: bytes) -> "Sync":
-        head, tail = unframe(body)
+        raw, tail = unframe(body)
+        head = Fields(raw)
         carried, start = [], 0
         for entry in map(Fields, head.values("envelopes")):
             end = start + entry.integer("size")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from agent_comm.crypto.encoding import Fields, Json, dumps
+from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import messages
 from agent_comm.node.spool import doorbell
@@ -32,7 +32,7 @@ class Outcome:
 
     node: str
     id: str
-    data: Fields
+    data: Json
     status: str
     error: str | None
 
@@ -41,7 +41,7 @@ class Outcome:
 class Handler:
     """These run inside the relay's transaction, so they must be quick and do no other I/O."""
 
-    apply: Callable[[Transaction, str, str, Fields], None]
+    apply: Callable[[Transaction, str, str, Json], None]
     """Given the origin, the event's id and its data. An AgentCommError undoes it, and is the receipt's error."""
     answered: Callable[[Transaction, Outcome], None] | None = None
     peer_changed: Callable[[Transaction, str, PeerNews], None] | None = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from agent_comm.crypto.encoding import dumps, unframe
+from agent_comm.crypto.encoding import Fields, dumps, unframe
 from agent_comm.crypto.errors import Refused
 from agent_comm.node.errors import AgentCommError, InvalidInput, as_json
 from agent_comm.node.federation import receiver
@@ -162,7 +162,7 @@ class Reader:
         carried, origin = [], ""
         for arrival in batch:
             try:
-                head, _ = unframe(arrival.body)
+                head = Fields(unframe(arrival.body)[0])
                 if (head.text("from"), head.text("to")) != (arrival.posting.signer, self._me):
                     raise Refused("The envelope is not from its poster to this node.", code="misplaced")
                 if arrival.posting.signer not in known.peers:

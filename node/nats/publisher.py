@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from agent_comm.crypto.encoding import unframe
+from agent_comm.crypto.encoding import Fields, unframe
 from agent_comm.crypto.envelopes import envelope_id
 from agent_comm.node import urls
 from agent_comm.node.agents.directory import BROKER
@@ -222,4 +222,4 @@ def _texts(mine: Bookmark, stocked: Board) -> dict[str, str]:
 
 
 def _destination(envelope: bytes) -> str:
-    return unframe(envelope)[0].text("to")
+    return Fields(unframe(envelope)[0]).text("to")

@@ -80,7 +80,8 @@ class Posting:
     @classmethod
     def read(cls, data: bytes, mesh: str, topic: str) -> "Posting":
         """Checks that it was signed for this very place."""
-        wire, tail = unframe(data)
+        raw, tail = unframe(data)
+        wire = Fields(raw)
         posting = cls(Record.from_wire(wire.raw), tail)
         fields = posting.head.fields
         if posting.head.kind != _RECORD_KIND or (fields.text("mesh"), fields.text("topic")) != (mesh, topic):

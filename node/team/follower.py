@@ -7,7 +7,7 @@ asked for again. It never offers anyone else's, since it could not prove them.
 
 from typing import Any
 
-from agent_comm.crypto.encoding import Fields, dumps
+from agent_comm.crypto.encoding import Fields, Json, dumps
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import names, validation
 from agent_comm.node.agents.directory import AgentRef, Directory
@@ -43,8 +43,8 @@ def _ask(tx: Transaction, log: Log[Any], event: Event) -> None:
 def request_answered(tx: Transaction, outcome: events.Outcome) -> None:
     """A move that was taken stays pending until it comes back in the log."""
     event, log = (
-        Event.from_wire(outcome.data.raw["event"], tx.meta("node")),
-        event_store.get(tx, outcome.data.text("log")),
+        Event.from_wire(outcome.data["event"], tx.meta("node")),
+        event_store.get(tx, outcome.data["log"]),
     )
     if outcome.status != events.DONE and log is not None and tx.execute(_FORGET, log.id, event.id).rowcount:
         home, reason = Directory(tx).node_name(log.home), " ".join((outcome.error or "").split())
@@ -56,7 +56,8 @@ def _fetch(tx: Transaction, log: Log[Any]) -> None:
     tx.execute("UPDATE team_logs SET asked = ? WHERE id = ?", log.asked, log.id)
 
 
-def take_log(tx: Transaction, origin: str, id: str, data: Fields) -> None:
+def take_log(tx: Transaction, origin: str, id: str, raw: Json) -> None:
+    data = Fields(raw)
     start, log = data.integer("start", 0), event_store.get(tx, data.text("log"))
     part = [Event.from_wire(raw, tx.meta("node")) for raw in data.values("events")]
     if log is None:

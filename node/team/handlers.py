@@ -1,4 +1,4 @@
-"""Spaces, handoffs and presence. docs/protocol-teamwork.md specifies the items."""
+"""Spaces, handoffs and presence. docs/internals/protocol-teamwork.md specifies the items."""
 
 from agent_comm.node.mesh.events import Handler, PeerNews
 from agent_comm.node.spool.database import Transaction

@@ -103,7 +103,8 @@ def _own(tx: Transaction, id: str) -> Log[Any] | None:
     return next(iter(event_store.every(tx, "id = ? AND home = ''", id)), None)
 
 
-def take_request(tx: Transaction, origin: str, id: str, data: Fields) -> None:
+def take_request(tx: Transaction, origin: str, id: str, raw: Json) -> None:
+    data = Fields(raw)
     event, log = Event.from_wire(data.object("event").raw, tx.meta("node")), _own(tx, data.text("log"))
     if event.by.node != origin or event.by.agent == names.POSTMASTER:
         raise not_allowed("A node may make moves only for its own agents.")
@@ -117,8 +118,9 @@ def take_request(tx: Transaction, origin: str, id: str, data: Fields) -> None:
     decide(tx, log, event)
 
 
-def take_fetch(tx: Transaction, origin: str, id: str, data: Fields) -> None:
+def take_fetch(tx: Transaction, origin: str, id: str, raw: Json) -> None:
     """A node gets again what it was once sent. An outsider gets the same answer as for a log that does not exist."""
+    data = Fields(raw)
     wanted = data.text("log", maximum=64)
     # The answer says all that these would, so asking over and over cannot fill the outbox.
     tx.execute("DELETE FROM outbox WHERE node = ? AND stream = ? AND kind = ?", origin, wanted, LOG)
@@ -130,7 +132,7 @@ def take_fetch(tx: Transaction, origin: str, id: str, data: Fields) -> None:
 
 def log_answered(tx: Transaction, outcome: events.Outcome) -> None:
     """If a node will not take a log, its agents would never hear of it, and those who wait for them must know."""
-    if outcome.status != events.DONE and (log := _own(tx, outcome.data.text("log"))):
+    if outcome.status != events.DONE and (log := _own(tx, outcome.data["log"])):
         reason = f"{Directory(tx).node_name(outcome.node)} did not take this {log.state.KIND}: {outcome.error}"
         _drop(tx, log, outcome.node, reason)
 

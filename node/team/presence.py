@@ -75,7 +75,8 @@ def _announce(tx: Transaction, log: Log[Space], agent: str, nodes: set[str]) -> 
             events.post(tx, node, KIND, data, stream=stream, seconds=7 * DAY, since=row[0])
 
 
-def receive(tx: Transaction, origin: str, id: str, data: Fields) -> None:
+def receive(tx: Transaction, origin: str, id: str, raw: Json) -> None:
+    data = Fields(raw)
     party, given = AgentRef(origin, names.canonical(data.text("agent"))), data.object("status")
     level = given.text("interruptibility", "always")
     said = _changed(

@@ -1,11 +1,11 @@
 """The routes that other nodes call."""
 
 import asyncio
-import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 
+from fastapi import APIRouter
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -24,15 +24,9 @@ log = logging.getLogger(__name__)
 Handler = Callable[[Relay, Request, str, bytes], Awaitable[bytes]]
 
 
-@contextlib.asynccontextmanager
-async def service(relay: Relay) -> AsyncIterator[None]:
-    for path, handler in ((SYNC_PATH, _sync), (JOIN_PATH, _join)):
-        relay.app.add_route(path, _signed(relay, path, handler), ["POST"], include_in_schema=False)
-    yield
-
-
-def _signed(relay: Relay, path: str, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
+def _signed(path: str, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
     async def route(request: Request) -> Response:
+        relay: Relay = request.app.state.relay
         exchange, limits = relay.exchange, relay.spool.settings.limits
         signed, known = None, False
         try:
@@ -96,3 +90,8 @@ async def _join(relay: Relay, request: Request, caller: str, body: bytes) -> byt
     answer = await asyncio.to_thread(pairing.admit, relay.spool, relay.exchange.keys, caller, body)
     relay.exchange.refresh()
     return answer
+
+
+router = APIRouter()
+for _path, _handler in ((SYNC_PATH, _sync), (JOIN_PATH, _join)):
+    router.add_route(_path, _signed(_path, _handler), ["POST"], include_in_schema=False)

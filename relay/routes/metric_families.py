@@ -1,4 +1,4 @@
-"""The metrics' names and meanings. docs/monitoring.md lists them, and none is ever renamed."""
+"""The metrics' names and meanings. docs/guides/monitoring.md lists them, and none is ever renamed."""
 
 import contextlib
 from collections.abc import Iterator, Mapping

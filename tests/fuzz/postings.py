@@ -35,7 +35,7 @@ def target(folder):
             yield inbox, data
             with contextlib.suppress(AgentCommError, ValueError):
                 head, tail = unframe(data)
-                yield inbox, frame(Record.sign(identity, "posting", head.raw).to_wire(), tail)
+                yield inbox, frame(Record.sign(identity, "posting", head).to_wire(), tail)
             for topic, kind in ((MEMBERS, RECORDS), (CARDS, RECORDS), (inbox, ENVELOPE), (inbox, JOIN)):
                 yield topic, signed(topic, kind, data)
 

@@ -67,7 +67,7 @@ def test_metrics_need_their_own_token_and_tell_what_the_relay_does(pair):
     assert now["oldest_waiting_seconds inbox"] > now["oldest_waiting_seconds outbox"] > 0
     assert now["spool_bytes database"] == (desk.home / "coordination.db").stat().st_size
     assert now["process_resident_memory_bytes"] > 1e7 and any(re.fullmatch(r"refusals_total \w+ call", k) for k in now)
-    manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/guides/monitoring.md").read_text(encoding="utf-8")
     assert [name for name in {key.split()[0] for key in now} if f"{name}`" not in manual] == []
 
 

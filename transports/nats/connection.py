@@ -191,7 +191,7 @@ class Connection:
             self._timed_out_at.append(time.monotonic())
             if denied:
                 raise AgentCommError(
-                    f"NATS says: {quote(str(denied[0]))}. Give this user the permissions in docs/nats.md.",
+                    f"NATS says: {quote(str(denied[0]))}. Give this user the permissions in docs/guides/nats.md.",
                     code="nats_credentials",
                 ) from None
             raise AgentCommError("NATS did not answer in time. Are most of its servers up?", code=UNREACHABLE) from None

@@ -10,7 +10,7 @@ from agent_comm.node.mail.send import Submission
 from agent_comm.node.settings import DAY, MIB
 from support import wait_until
 
-# docs/monitoring.md has the measured size of the permanent record. Over so few pages it comes out less even.
+# docs/guides/monitoring.md has the measured size of the permanent record. Over so few pages it comes out less even.
 RECORD_BYTES = 800
 
 
