@@ -1,4 +1,4 @@
-"""Opening a node: its home, its settings and its spool, all made on first use."""
+"""Opening a node, which makes its home, keys and spool on first use, and wiring its packages together."""
 
 import time
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""The MCP face: tools, and the server that offers them."""
+"""The MCP front end: tools, and the server that offers them."""

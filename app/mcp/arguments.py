@@ -87,9 +87,8 @@ def _unwrapped(tool: Tool, given: Json) -> Json:
     if "params" not in given or "params" in tool.arguments:
         return given
     inner = {} if is_unset(given["params"]) else given["params"] or {}
-    return validation.json_object(inner, "params", 256)[0] | {
-        key: value for key, value in given.items() if key != "params"
-    }
+    outer = {key: value for key, value in given.items() if key != "params"}
+    return validation.json_object(inner, "params", 256)[0] | outer
 
 
 def _check_ignorable(tool: Tool, key: str, given: Json) -> None:

@@ -3,7 +3,7 @@
 from agent_comm.crypto.encoding import Json, dumps
 
 MAX_CHARACTERS = 24_000
-# For what stands around the messages in a result
+# What is left for the messages, once a result's other keys have their share
 ROOM = MAX_CHARACTERS - 1_500
 
 
@@ -21,7 +21,7 @@ def prefix(text: str, room: int) -> str:
 
 
 def cut(message: Json, room: int = ROOM) -> Json:
-    """comm_message_status reads on from `next_offset` in the body, and from `next_payload_offset` in the payload."""
+    """Shortens a message to fit. `next_offset` and `next_payload_offset` say where comm_message_status reads on."""
     if size(message) <= room:
         return message
     shown = {**message, "body": "", "truncated": True, "next_offset": len(message["body"])}
@@ -48,5 +48,6 @@ class Budget:
 
 
 def leading(entries: list[Json], room: int = ROOM) -> list[Json]:
+    """As many of the first entries as fit."""
     budget = Budget(room)
     return [entry for entry in entries if budget.admits(entry)]

@@ -26,7 +26,7 @@ def build(
     session_of: Callable[[Context], AgentSession],
     shown: Callable[[AgentCommError], AgentCommError] = lambda error: error,
 ) -> Server[Any]:
-    """`shown` gives an error as the client may see it."""
+    """An MCP server with these tools. `shown` turns an error into what its client may see."""
     by_name = {tool.name: tool for tool in tools}
 
     async def list_tools(ctx: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
@@ -60,7 +60,7 @@ def _listed(tool: Tool, bound: bool) -> types.Tool:
 
 
 def _hints(tool: Tool) -> types.ToolAnnotations:
-    """The list is in every agent's context, so it leaves out each hint that has MCP's default."""
+    """A tool's annotations. Each that has MCP's default is left out, to save room in every agent's context."""
     hints = types.ToolAnnotations()
     if tool.read_only:
         hints.read_only_hint = True

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from agent_comm.node.agents import registry
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Spool
@@ -33,7 +33,7 @@ class _Leases:
 
 
 class AgentSession:
-    """Its methods block, and may be called from any thread."""
+    """One client's agent and leases. Its methods block, and may be called from any thread."""
 
     def __init__(self, spool: Spool, agent: str | None = None, timer: Callable[[], float] = time.monotonic) -> None:
         self.spool = spool
@@ -53,7 +53,7 @@ class AgentSession:
         if self.agent is None:
             return about
         with self.spool.read() as db:
-            address = Directory(db).full_address("", registry.local_name(db, self.agent))
+            address = Directory(db).full_address(LOCAL, registry.local_name(db, self.agent))
         return f"You are {address}; leave out from_agent and agent_id. {about}"
 
     def check_actor(self, named: str) -> None:
@@ -84,23 +84,23 @@ class AgentSession:
         return bool(self._leases)
 
     def cancel(self, request: object, *, even_if_answered: bool = True) -> None:
-        """The client will not look at this request's result, so what it carried goes back to the inbox."""
+        """Releases the mail of a request that the client has cancelled, and so will not read."""
         with self._lock:
             self._cancelled.append(request)
-        for entry in self._take(lambda entry: even_if_answered and entry.request == request):
+        for entry in self._remove(lambda entry: even_if_answered and entry.request == request):
             self.mailbox.release(entry.agent, entry.messages)
 
     def acknowledge_replies(self, older_than: float = 0) -> None:
         now = self._timer()
-        for entry in self._take(lambda entry: entry.acknowledge and now - entry.at >= older_than):
+        for entry in self._remove(lambda entry: entry.acknowledge and now - entry.at >= older_than):
             self.mailbox.ack(entry.agent, [message.id for message in entry.messages])
 
     def tend(self) -> None:
-        """Call it a few times per lease. If it fails, the worst is that a message is offered again."""
+        """Renews leases and acknowledges replies; call it a few times a lease. At worst a message is offered again."""
         now, lease = self._timer(), self.spool.settings.lease_seconds
         try:
             self.acknowledge_replies(CANCEL_SECONDS)
-            self._take(lambda e: not e.messages or now - e.at > (RENEW_FOR_SECONDS if e.renew else max(lease, 60)))
+            self._remove(lambda e: not e.messages or now - e.at > (RENEW_FOR_SECONDS if e.renew else max(lease, 60)))
             if now - self._renewed_at >= lease / 4:
                 self._renewed_at = now
                 for entry in [entry for entry in self._leases if entry.renew]:
@@ -108,7 +108,7 @@ class AgentSession:
         except AgentCommError as error:
             log.warning("%s", error)
 
-    def _take(self, wanted: Callable[[_Leases], bool]) -> list[_Leases]:
+    def _remove(self, wanted: Callable[[_Leases], bool]) -> list[_Leases]:
         with self._lock:
             taken = [entry for entry in self._leases if wanted(entry)]
             self._leases = [entry for entry in self._leases if not any(entry is other for other in taken)]

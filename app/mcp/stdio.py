@@ -25,8 +25,8 @@ from agent_comm.node.mail import retention
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.wake import auto_names, policy
 
-_GREETINGS = ("initialize", "server/discover")
-# These show one server's instructions to other conversations too, so the instructions name nobody.
+_HANDSHAKES = ("initialize", "server/discover")
+# These clients show one server's instructions to other conversations too, so the instructions name nobody.
 _REUSE_INSTRUCTIONS = ("codex", "copilot")
 _THREAD_VARIABLES = {"claude-code": "CLAUDE_CODE_SESSION_ID", "copilot": "COPILOT_AGENT_SESSION_ID"}
 
@@ -41,13 +41,13 @@ def _meta(params: Mapping[str, Any] | None, key: str) -> object:
 
 
 def _client_name(params: Mapping[str, Any] | None) -> str:
-    """Older protocol versions give it once, in `initialize`; newer ones with every request."""
+    """The client's name. Older protocol versions give it once, in `initialize`; newer ones with every request."""
     info = (params or {}).get("clientInfo") or _meta(params, "io.modelcontextprotocol/clientInfo")
     return str(info.get("name", "")) if isinstance(info, dict) else ""
 
 
 def _folder() -> str:
-    """Cursor starts its servers outside the project, and names that in a variable."""
+    """The window's folder. Cursor starts its servers outside the project, and names that in a variable."""
     return processes.folder(os.environ.get("WORKSPACE_FOLDER_PATHS", "").partition(",")[0] or ".")
 
 
@@ -59,14 +59,14 @@ class _Stdio:
         self._session = AgentSession(spool)
         # Under `auto`, by thread for Codex, and otherwise the server's one window under the empty key
         self._windows: dict[str, tuple[WindowName | HeadlessName, AgentSession]] = {}
-        self._names_threads = False
+        self._name_per_thread = False
         self._server = server.build(tools, self._session_of)
         self._server.middleware.append(self._observe)
         self._ancestry = processes.Ancestry()
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._auto = clients.is_auto(agent)
         self._client = client or ""
-        self._met = self._is_headless = False
+        self._identified = self._is_headless = False
         self._presence = None if agent is None or self._auto else registry.attach(spool, agent)
         self._session.agent = self._presence.agent if self._presence else None
         self._server.instructions = self._session.instructions()
@@ -80,26 +80,26 @@ class _Stdio:
         self._windows[""] = own, self._session
         return own.name if self._is_headless else own.hold()
 
-    def _meet(self, name: str) -> None:
+    def _identify(self, name: str) -> None:
         known = clients.introduced_as(name)
         self._client = self._client or known or name
         self._is_headless = headless.is_headless(self._client, self._ancestry)
-        self._names_threads = self._auto and known == "codex"
+        self._name_per_thread = self._auto and known == "codex"
         if self._auto:
             nameless = f"Leave out from_agent and agent_id. {self._session.instructions()}"
-            self._session.agent = clients.AUTO if self._names_threads else self._take_name()
+            self._session.agent = clients.AUTO if self._name_per_thread else self._take_name()
             self._server.instructions = nameless if known in _REUSE_INSTRUCTIONS else self._session.instructions()
         elif self._session.agent is not None and known != "codex" and not self._is_headless:
             with self._spool.write() as tx:
                 policy.start_afresh(tx, self._session.agent)
-        self._met = True
+        self._identified = True
 
     def _session_of(self, ctx: server.Context) -> AgentSession:
         if not self._auto or ctx.method != "tools/call":
             return self._session
         # A Codex subagent has a thread of its own, in the session of its window.
         given = _meta(ctx.params, "sessionId") or _meta(ctx.params, "threadId")
-        thread = checked_thread(given) if self._names_threads else ""
+        thread = checked_thread(given) if self._name_per_thread else ""
         if thread not in self._windows:
             self._windows[thread] = self._name(thread), AgentSession(self._spool)
         name, session = self._windows[thread]
@@ -110,8 +110,8 @@ class _Stdio:
         return [session for _, session in self._windows.values()] or [self._session]
 
     async def _observe(self, ctx: server.Context, call_next: CallNext) -> HandlerResult:
-        if not self._met:
-            self._meet(_client_name(ctx.params))
+        if not self._identified:
+            self._identify(_client_name(ctx.params))
         if ctx.method == "notifications/cancelled":
             # OpenCode cancels every call once it has read the result.
             request, believed = str((ctx.params or {}).get("requestId")), self._client != "opencode"
@@ -119,7 +119,7 @@ class _Stdio:
                 await asyncio.to_thread(session.cancel, request, even_if_answered=believed)
         result = await call_next(ctx)
         pushes = self._client == "claude-code" and self._session.agent is not None and not self._is_headless
-        if ctx.method in _GREETINGS and isinstance(result, dict):
+        if ctx.method in _HANDSHAKES and isinstance(result, dict):
             # The library answers `initialize` with what it was given at the start, before there was a name.
             result["instructions"] = self._server.instructions
             if pushes:
@@ -156,7 +156,7 @@ class _Stdio:
 
     def _follow_windows(self) -> None:
         for name, session in list(self._windows.values()):
-            # A busy spool only puts this off.
+            # If the spool is busy, the next round tries again.
             with contextlib.suppress(AgentCommError):
                 session.agent = name.tend() or session.agent
 
@@ -170,7 +170,7 @@ class _Stdio:
             self._presence.close()
 
     def _quit(self) -> None:
-        """A thread is blocked on stdin, which someone else may hold open, so an orderly exit would hang."""
+        """Exits at once. An orderly exit would wait for the thread that reads stdin, which may never end."""
         self._finish()
         self._spool.close()
         os._exit(0)

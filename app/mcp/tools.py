@@ -66,7 +66,7 @@ class Tool:
 
 
 def toolset_names(names: str) -> tuple[str, ...]:
-    """Those in a comma-separated list."""
+    """The checked names in a comma-separated list of toolsets."""
     words = names.replace(",", " ").split() or [""]
     return tuple(dict.fromkeys(validation.choice(word, "A toolset", toolsets.NAMES) for word in words))
 

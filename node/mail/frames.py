@@ -31,7 +31,7 @@ def _dig(value: Any, *path: str) -> Any:
 
 
 def twoack(state: object, task: object, id: str, conversation: str, timestamp: str) -> Json | None:
-    """The entry for the payload's data, if the sender gave a status."""
+    """The value of `twoack` in the payload's data, or None if the sender gave no status."""
     if state in (None, ""):
         if task not in (None, ""):
             raise InvalidInput('A current task goes with a status. Give one too, such as "building".')
@@ -72,7 +72,7 @@ def state(data: Any) -> str | None:
 
 
 def render(sender: str, recipient: str, priority: str, state: str | None, subject: str | None, body: str) -> str:
-    """The heading is one line whatever the sender wrote, and no line of the body can pass for another."""
+    """A frame. Its heading is one line whatever the sender wrote, and no line of the body looks like one."""
     heading = f"from {sender} ▶ to {recipient} · {priority}"
     heading += (f" ⟡ {state}" if state else "") + (f" · {subject}" if subject else "")
     lines = ("> " * (_MARK[0] in line[:8]) + line for line in body.splitlines(keepends=True))

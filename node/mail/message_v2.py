@@ -40,12 +40,12 @@ def sender(document: Json) -> str | None:
 
 
 def own_metadata(metadata: Json) -> Json | None:
-    """Without the empty fields that every document has, so that a message is the same with or without them."""
+    """The metadata without the empty fields that every document has, so that they make no message differ."""
     return {k: v for k, v in metadata.items() if k not in _EMPTY_METADATA or v not in (None, {})} or None
 
 
 def draft(document: Json, to: str | None = None) -> Draft:
-    """Its values are checked when it is sent. `to` stands in for a recipient that is left out."""
+    """A document as a draft, which is checked when it is sent. `to` stands in for a missing recipient."""
     recipient = _address(document, "to") or to
     if recipient is None:
         raise InvalidInput('The message has no "to". Give an address such as bob or bob@desk.')
@@ -67,26 +67,26 @@ def draft(document: Json, to: str | None = None) -> Draft:
 
 
 def keyed_id(sender: str, key: str) -> str:
-    """Where there is no spool to remember an idempotency key, the key makes the id."""
+    """A message id made from an idempotency key, for where there is no spool to remember the key."""
     pair = json.dumps([sender, validation.label(key, "The idempotency key")])
     return f"msg_key_{hashlib.sha256(pair.encode()).hexdigest()[:32]}"
 
 
 def write(message: Message, ttl_hours: float | None = None) -> Json:
-    """With the TTL rounded up, because agentspool refuses a document that has a fraction of an hour."""
+    """A message as a document, with its TTL rounded up because agentspool refuses a fraction of an hour."""
     document = message.to_v2()
     document["routing"]["ttl_hours"] = max(math.ceil(message.ttl_hours if ttl_hours is None else ttl_hours), 1)
     return document
 
 
 def polled(message: Message) -> Json:
-    """What a poll gives: the document, and what only its reader is told."""
+    """A message as /api/v1's poll gives it: the document, its attempt and its flags."""
     marks = {"notice": message.notice, "guest": message.guest}
     return write(message) | {"attempt": message.attempt} | {name: True for name in marks if marks[name]}
 
 
 def read(document: Json) -> Message:
-    """A document that has been accepted elsewhere, so this node's limits do not apply."""
+    """The message in a document that was accepted elsewhere, so that this node's limits do not apply."""
     given, author = draft(document), sender(document)
     if author is None:
         raise InvalidInput('The message has no "from". Name its sender.')

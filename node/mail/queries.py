@@ -27,6 +27,8 @@ _VISIBLE = "(?1 IS NULL OR (m.origin = '' AND m.sender = ?1) OR (d.node = '' AND
 _HEADER = """SELECT seq, id, origin, sender, address, conversation_id, depth, ttl_hours, notice, cleaned, digest
     FROM messages WHERE id = ?"""
 _BY_KEY = f"{_HEADER} OR (sender = ? AND idempotency_key = ?)"
+COLLECTS_AT_RELAY = """SELECT 1 FROM remote_agents WHERE name = ? AND node = ? AND transport = 'http'
+    AND json_extract(metadata, '$.relay_url') != ''"""
 
 
 class SortKey(NamedTuple):

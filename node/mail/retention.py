@@ -16,10 +16,15 @@ from agent_comm.node.progress import Progress, unseen
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool.database import Spool
 
-# A step of clean-up reads at most so many windows of so many messages, and cleans one window or so many bytes.
-_WINDOWS = 16
-_WINDOW = 500
+# A step of clean-up reads at most _MAX_CHUNKS chunks of _CHUNK messages, and cleans one chunk or _BATCH_BYTES.
+_MAX_CHUNKS = 16
+_CHUNK = 500
 _BATCH_BYTES = 4 * 1024 * 1024
+
+# The key in `meta` for when the last pass ended, and how far the present one has come
+_PASS = "tidying"
+_CHECK_SECONDS = 60.0
+_checked_at: WeakKeyDictionary[Spool, float] = WeakKeyDictionary()
 
 
 def cleanup(spool: Spool, keep_seconds: float = 0, progress: Progress = unseen) -> int:
@@ -44,15 +49,13 @@ def clean_some(spool: Spool, keep_seconds: float, after: int, before: int) -> tu
     """One short step of `cleanup` between two `seq`s: how many it cleaned, and how far it came, or None at the end."""
     batch: list[int] = []
     reached: int | None = after
-    for _ in range(_WINDOWS):
+    for _ in range(_MAX_CHUNKS):
         # Each snapshot is short however much old mail there is, so that none holds up a checkpoint.
         with spool.read() as db:
-            last = db.value(store.NTH_SEQ_AFTER, after, _WINDOW - 1)
+            last = db.value(store.NTH_SEQ_AFTER, after, _CHUNK - 1)
             reached = last if last is not None and last < before else None
-            found = db.rows(
-                store.ENDED_BETWEEN,
-                *(db.now - keep_seconds, db.now - ASK_FOR_SECONDS, after, reached or before - 1),
-            )
+            ended_by = db.now - keep_seconds, db.now - ASK_FOR_SECONDS
+            found = db.rows(store.ENDED_BETWEEN, *ended_by, after, reached or before - 1)
         room = _BATCH_BYTES
         for seq, size in found:
             batch.append(seq)
@@ -72,12 +75,6 @@ def clean_some(spool: Spool, keep_seconds: float, after: int, before: int) -> tu
 
     search_index.forget(spool, batch)
     return removed, reached
-
-
-# The key in `meta` for when the last pass ended, and how far the present one has come
-_PASS = "tidying"
-_CHECK_SECONDS = 60.0
-_checked_at: WeakKeyDictionary[Spool, float] = WeakKeyDictionary()
 
 
 def step_when_idle(spool: Spool) -> None:

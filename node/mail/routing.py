@@ -9,7 +9,7 @@ from agent_comm.node import names, validation
 from agent_comm.node.agents import absence, profiles, registry, secrets
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.mail import groups, messages
+from agent_comm.node.mail import groups, messages, queries
 from agent_comm.node.names import POSTMASTER
 from agent_comm.node.spool.cache import cached
 from agent_comm.node.spool.database import Snapshot
@@ -26,6 +26,21 @@ class Destination:
 class Recipients:
     targets: list[Destination]
     space: groups.SpaceRef | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """Where a local agent's message goes, and what its sender should be told about that."""
+
+    targets: list[Destination]
+    space: groups.SpaceRef | None
+    shown: str
+    warnings: list[str]
+    peer: str
+    """One of the other nodes of the mesh that it goes to, if any."""
+    for_relay: bool
+    recipient: absence.Recipient | None
+    """The sole recipient, to check for absence. None if there are several, or if there is a warning already."""
 
 
 def normalise(address: object) -> str:
@@ -66,6 +81,7 @@ def _several(listed: Sequence[object]) -> InvalidInput:
 
 
 def names_one(address: str) -> bool:
+    """Whether an address names one agent, rather than a group or a capability."""
     return not address.startswith(("*", "#", "cap:"))
 
 
@@ -142,9 +158,8 @@ def _target(directory: Directory, node: str, name: str, *, known: bool = False) 
     agent = directory.key(node, name)
     profile = directory.profile(node, agent)
     if profile is None and not known:
-        return Destination(
-            node, agent, f"No agent {name} is registered on {directory.node_name(node)}. The mail will wait."
-        )
+        warning = f"No agent {name} is registered on {directory.node_name(node)}. The mail will wait."
+        return Destination(node, agent, warning)
     return Destination(node, agent, None if profiles.of(profile).reads else f"{name} only sends, and reads no mail.")
 
 
@@ -210,26 +225,8 @@ def _capable(directory: Directory, capability: str, sender: str) -> Destination:
     return Destination(best.node, best.name)
 
 
-_AT_RELAY = """SELECT 1 FROM remote_agents WHERE name = ? AND node = ? AND transport = 'http'
-    AND json_extract(metadata, '$.relay_url') != ''"""
-
-
-@dataclass(frozen=True, slots=True)
-class Route:
-    """Where a local agent's message goes, and what its sender should be told about that."""
-
-    targets: list[Destination]
-    space: groups.SpaceRef | None
-    shown: str
-    warnings: list[str]
-    peer: str
-    """One of the other nodes of the mesh that it goes to, if any."""
-    for_relay: bool
-    recipient: absence.Recipient | None
-    """The sole recipient, to check for absence. None if there are several, or if there is a warning already."""
-
-
 def route(db: Snapshot, address: str, sender: str, answered: AgentRef | None) -> Route:
+    """Resolves an address, and works out the route to its recipients."""
     if names_one(address) and (usual := _to_registered(db, address, answered)):
         return usual
     return route_to(db, address, sender, forwarded(db, resolve(Directory(db), address, sender, answered)))
@@ -251,12 +248,11 @@ def forwarded(db: Snapshot, recipients: Recipients) -> Recipients:
 
 def route_to(db: Snapshot, address: str, sender: str, recipients: Recipients) -> Route:
     """The route to recipients that have already been resolved."""
-    targets = recipients.targets
-    directory, warnings = Directory(db), [target.warning for target in targets if target.warning]
-    targets = _signable(db, sender, targets, warnings)
+    directory, warnings = Directory(db), [target.warning for target in recipients.targets if target.warning]
+    targets = _signable(db, sender, recipients.targets, warnings)
     first = targets[0]
     peer = next((target.node for target in targets if target.node and not is_url(target.node)), "")
-    if peer and len(targets) == 1 and db.row(_AT_RELAY, first.agent, peer):
+    if peer and len(targets) == 1 and db.row(queries.COLLECTS_AT_RELAY, first.agent, peer):
         warnings.append(
             f"{directory.full_address(peer, first.agent)} is registered with a relay's URL, and mail from other nodes "
             "is not forwarded there: it waits on that node."

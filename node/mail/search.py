@@ -27,7 +27,7 @@ class _Term:
         self.pattern = re.compile(r"\s+".join(map(re.escape, folded.split())))
 
     def place(self, text: str) -> int | None:
-        """Where it first stands in the text as written, which may be longer or shorter than its form."""
+        """The index of the first match in the text as written, whose length may differ from its folded form's."""
         if (match := self.pattern.search(self.form(text))) is None:
             return None
         start = match.start()

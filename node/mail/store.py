@@ -62,6 +62,7 @@ def add_message(
     guest: bool = False,
     space: SpaceRef | None = None,
 ) -> SortKey:
+    """Stores a message. For one from another node, `position` is its `seq` on that node."""
     # Other nodes order our mail by `seq`. Tied to the clock, it goes on rising after a restore.
     tx.newest_message = tx.newest_message or tx.value("SELECT ifnull(max(seq), 0) FROM messages")
     seq = tx.newest_message = max(int(tx.now * 1e6), tx.newest_message + 1)
@@ -96,6 +97,7 @@ def add_delivery(
     generation: int = 0,
     place: int | None = None,
 ) -> int:
+    """Stores a delivery, queues its message or receipt for the other node, and returns its id."""
     status: Status = "outbound" if node else "queued"
     attempts, revision = tx.settings.max_attempts, _next_revision(tx, 0) if origin else 0
     cursor = tx.execute_uncached(

@@ -1,4 +1,4 @@
-"""What SQLite and the system say about a spool, turned into errors that name the cause and the remedy."""
+"""Storage errors: those of SQLite and the OS, turned into errors that name the cause and the remedy."""
 
 import errno
 import sqlite3

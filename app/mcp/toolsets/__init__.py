@@ -1,3 +1,3 @@
-"""Each module here is a toolset of that name, with its tools in `TOOLS`."""
+"""The toolsets. Each of NAMES is a module here, with its tools in `TOOLS`."""
 
 NAMES = ("comm", "state", "team")

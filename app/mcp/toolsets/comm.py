@@ -4,20 +4,8 @@ import asyncio
 from typing import Any
 
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.mcp import budget
-from agent_comm.mcp.schemas import (
-    ADDRESS,
-    FREE_TEXT,
-    INTEGER,
-    NUMBER,
-    OBJECT,
-    POSITIVE_INTEGER,
-    POSITIVE_NUMBER,
-    TEXT,
-    TEXTS,
-    described,
-    one_of,
-)
+from agent_comm.mcp import budget, schemas
+from agent_comm.mcp.schemas import FREE_TEXT, NUMBER, POSITIVE_INTEGER, POSITIVE_NUMBER, TEXT, described, one_of
 from agent_comm.mcp.tools import MAX_WAIT_SECONDS, Call, Tool
 from agent_comm.node.agents import registry, secrets
 from agent_comm.node.mail import request_reply, retention, status
@@ -157,12 +145,12 @@ TOOLS = [
         _send,
         {
             "from_agent": described(TEXT, "Your name"),
-            "to_agent": described(ADDRESS, "bob, bob@node, cap:CAPABILITY (any one), #space or * (all)"),
+            "to_agent": described(schemas.ADDRESS, "bob, bob@node, cap:CAPABILITY (any one), #space or * (all)"),
             "body": FREE_TEXT,
             "subject": FREE_TEXT,
             "priority": one_of(*PRIORITIES),
             "payload_type": one_of(*PAYLOAD_TYPES),
-            "payload_data": OBJECT,
+            "payload_data": schemas.OBJECT,
             "reply_to": described(TEXT, "Id of the message you answer"),
             "conversation_id": TEXT,
             "ttl_hours": described(POSITIVE_NUMBER, "Default 24"),
@@ -221,10 +209,10 @@ TOOLS = [
         _register,
         {
             **_AGENT,
-            "capabilities": TEXTS,
+            "capabilities": schemas.TEXTS,
             "transport": one_of(*registry.TRANSPORTS),
             "device": TEXT,
-            "metadata": OBJECT,
+            "metadata": schemas.OBJECT,
         },
         ("agent_id",),
         "agent_id",
@@ -266,8 +254,8 @@ TOOLS = [
         _status,
         {
             "message_id": TEXT,
-            "body_offset": described(INTEGER, "A result's next_offset"),
-            "payload_offset": described(INTEGER, "A result's next_payload_offset"),
+            "body_offset": described(schemas.INTEGER, "A result's next_offset"),
+            "payload_offset": described(schemas.INTEGER, "A result's next_payload_offset"),
         },
         ("message_id",),
         read_only=True,
