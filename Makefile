@@ -17,6 +17,7 @@ test: $(VENV)/.dev
 
 test-long: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist worksteal -m long $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not long" tests/node/federation/test_simulation.py --seeds 200
 
 # mypy and import-linter cannot follow the package-dir mapping, so they read a copy laid out as it installs.
 check: $(VENV)/.dev

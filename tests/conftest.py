@@ -25,7 +25,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--seeds", type=int, default=200, help="how many seeds the mesh simulation runs")
+    parser.addoption("--seeds", type=int, default=10, help="how many seeds the mesh simulation runs")
 
 
 @pytest.fixture(autouse=True)
