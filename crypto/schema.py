@@ -13,6 +13,7 @@ from agent_comm.crypto.errors import Refused
 
 # The pattern keeps out a lone surrogate, which UTF-8 and SQLite cannot hold.
 UNICODE = msgspec.Meta(pattern=r"\A[^\ud800-\udfff]*\Z")
+LongText = Annotated[str, UNICODE]
 Text = Annotated[str, UNICODE, msgspec.Meta(max_length=1024)]
 Integer = Annotated[int, msgspec.Meta(ge=0, le=MAX_INTEGER)]
 Number = Annotated[float, msgspec.Meta(ge=0, le=MAX_INTEGER)]
@@ -27,7 +28,10 @@ def convert(value: object, schema: type[T]) -> T:
     if not isinstance(value, dict):
         raise Refused("A JSON object was expected.")
     try:
-        return msgspec.convert({k: v for k, v in value.items() if v is not None}, schema)
+        # No field has a name outside ASCII, and msgspec would raise on a name with a lone surrogate.
+        return msgspec.convert({k: v for k, v in value.items() if v is not None and k.isascii()}, schema)
+    except UnicodeEncodeError:
+        raise Refused("A field holds text that is not Unicode.") from None
     except msgspec.ValidationError as error:
         name = (found := _FIELD.search(str(error))) and (found[1] or found[2])
         raise Refused(f'The field "{name}" is missing or has a value that is not allowed.') from None

@@ -13,10 +13,11 @@ class Item(msgspec.Struct):
     age: schema.Number = 0
     urgent: bool = False
     tags: tuple[schema.Text, ...] = ()
+    key: bytes = b""
 
 
 def test_null_counts_as_absent_and_unknown_fields_are_ignored():
-    assert schema.convert({"id": "é", "count": None, "age": 2, "later": []}, Item) == Item("é", age=2)
+    assert schema.convert({"id": "é", "count": None, "age": 2, "later": [], "\ud800": 1}, Item) == Item("é", age=2)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,11 @@ def test_null_counts_as_absent_and_unknown_fields_are_ignored():
 def test_a_value_that_does_not_fit_is_refused_by_its_fields_name(field, value):
     with refused("malformed", f'"{field}"'):
         schema.convert({"id": "a", field: value}, Item)
+
+
+def test_a_lone_surrogate_in_place_of_base64_is_refused():
+    with refused("malformed", "Unicode"):
+        schema.convert({"id": "a", "key": "\ud800"}, Item)
 
 
 def test_only_an_object_is_read():
