@@ -73,7 +73,7 @@ def main() -> None:
         print(f"{COUNT:,} unread messages of 40 words")
         report("Node to node, nobody looking", latency(ana, bob))
         report("The dashboard's first look", timed(look, here.relay.pid))
-        time.sleep(change_scan.MAX_REST_SECONDS)
+        time.sleep(change_scan.MAX_PAUSE_SECONDS)
         ana.send("sink0", "news")
         report("A look after a change", timed(look, here.relay.pid))
         closed = threading.Event()

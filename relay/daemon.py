@@ -1,4 +1,4 @@
-"""Starting and stopping a relay."""
+"""Starting and stopping a relay, and the lists of its routers and workers."""
 
 import asyncio
 import contextlib
@@ -20,9 +20,11 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import housekeeping
 from agent_comm.node.liveness import RelayLock
 from agent_comm.node.spool.database import Spool
+from agent_comm.relay import slow_reads
 from agent_comm.relay.context import Options, Relay
-from agent_comm.relay.http import connection_limits, listen
+from agent_comm.relay.http import connection_limits, errors, listen
 from agent_comm.relay.routes import api_v1, dashboard, federation, metrics, signals
+from agent_comm.relay.tasks import running
 from agent_comm.relay.workers import agent_state, api_forwarder, discovery, nats, sync, systemd
 
 if sys.platform == "win32":
@@ -30,16 +32,22 @@ if sys.platform == "win32":
 else:
     from uvloop import run as run_loop
 
+log = logging.getLogger(__name__)
+
 Service = Callable[[Relay], contextlib.AbstractAsyncContextManager[None]]
 
-_ROUTES = (api_v1.service, signals.service, metrics.service, dashboard.service)
-_WORKERS = (sync.service, discovery.service, nats.service, api_forwarder.service, agent_state.service, systemd.service)
+# A request is matched against them in this order.
+_ROUTERS = (federation.router, api_v1.router, api_v1.docs_router, signals.router, metrics.router, dashboard.router)
+_WORKERS = (sync.service, discovery.service, nats.service, api_forwarder.service, agent_state.service)
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# After a signal, open requests have the first of these to finish, and the process has the second to exit.
 _GRACE_SECONDS = 2.0
+_MAX_STOP_SECONDS = 8.0
 
 
 def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: Sequence[Service] = ()) -> None:
-    """Runs until SIGINT or SIGTERM. `extra` is for services that live above this layer."""
+    """Runs a relay until SIGINT or SIGTERM. `extra` is for services from a higher layer, such as MCP."""
     with RelayLock(spool.home) as lock, contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(s) for s in listen.bind(options)] if options.listen else []
         port = sockets[0].getsockname()[1] if sockets else None
@@ -55,7 +63,7 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
             }
 
         def announce() -> None:
-            # A batch of mail makes thousands of objects, and each search for garbage would go through every module.
+            # A batch of mail makes thousands of objects, and each garbage collection would go through every module.
             gc.freeze()
             gc.set_threshold(20_000)
             lock.describe(urls.build(*sockets[0].getsockname()[:2]) if sockets else None)
@@ -63,8 +71,8 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
             systemd.tell(systemd.READY)
 
         async def main(relay: Relay) -> None:
-            # It outlasts the loop, whose last act is to wait for its threads.
-            stack.enter_context(on_signal(asyncio.get_running_loop(), relay.stop))
+            # The signal handler outlasts the loop, whose last act is to wait for its threads.
+            stack.enter_context(_on_signal(asyncio.get_running_loop(), relay.stop))
             await _run(relay, sockets, extra, announce)
 
         try:
@@ -74,6 +82,7 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
 
 
 def _sole_cause(group: BaseExceptionGroup[BaseException]) -> BaseException:
+    """The group's first exception if it is an AgentCommError, which needs no traceback. Otherwise the group."""
     first: BaseException = group
     while isinstance(first, BaseExceptionGroup):
         first = first.exceptions[0]
@@ -81,22 +90,24 @@ def _sole_cause(group: BaseExceptionGroup[BaseException]) -> BaseException:
 
 
 class _Server(uvicorn.Server):
+    """uvicorn has no setting for what these methods do. They are not public, so pyproject.toml caps its version."""
+
     def __init__(self, config: uvicorn.Config, stopping: asyncio.Event) -> None:
         super().__init__(config)
         self.stopping = stopping
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The relay handles them, so that it can end its waiting requests first."""
+        """Leaves signals to the relay, which ends its waiting requests first."""
         yield
 
     async def main_loop(self) -> None:
-        """uvicorn's own wakes ten times a second, which is a third of all that an idle relay would do."""
+        """Waits for the stop. uvicorn's loop wakes ten times a second: a third of an idle relay's work."""
         await self.stopping.wait()
         asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._hang_up)
 
     def _hang_up(self) -> None:
-        """uvicorn would cancel the requests and answer 500, although their threads may yet store the mail."""
+        """Aborts the open requests. uvicorn would answer 500, although their threads may yet store the mail."""
         for connection in list(self.server_state.connections):
             connection.transport.abort()
 
@@ -104,27 +115,30 @@ class _Server(uvicorn.Server):
 async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Service], ready: Callable[[], None]) -> None:
     async with contextlib.AsyncExitStack() as stack:
         # Last of all, so that the process does not wait for a slow read in one of its threads
-        stack.callback(relay.spool.interrupt_reads)
-        relay.app.include_router(federation.router)
-        for service in (*_ROUTES, *_WORKERS, *extra):
+        stack.push_async_callback(slow_reads.interrupt, relay)
+        relay.app.exception_handler(AgentCommError)(errors.handle)
+        for router in _ROUTERS:
+            relay.app.include_router(router)
+        for service in (*_WORKERS, *extra):
             await stack.enter_async_context(service(relay))
+        await stack.enter_async_context(running(api_v1.warn_of_old_secrets(relay), systemd.feed_watchdog()))
         if not sockets:
             ready()
             await relay.stopping.wait()
             return
         config = uvicorn.Config(
             relay.app,
-            http=functools.partial(connection_limits.Connection, connection_limits.Strangers(relay)),  # type: ignore[arg-type]
+            http=functools.partial(connection_limits.LimitedConnection, connection_limits.Unauthenticated(relay)),  # type: ignore[arg-type]
             lifespan="off",
             ws="none",
             log_config=None,
-            # It warns of each malformed request, with which a stranger could fill the log.
+            # uvicorn warns of each malformed request, with which anyone could fill the log.
             log_level="error",
             access_log=False,
             server_header=False,
             proxy_headers=False,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=int(MAX_SECONDS) + 1,
+            timeout_graceful_shutdown=int(_MAX_STOP_SECONDS) + 1,
         )
         server = _Server(config, relay.stopping)
         serving = asyncio.create_task(server.serve(sockets))
@@ -138,17 +152,10 @@ async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Servi
             await serving
 
 
-log = logging.getLogger(__name__)
-
-MAX_SECONDS = 8.0
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
 @contextlib.contextmanager
-def on_signal(loop: asyncio.AbstractEventLoop, stop: Callable[[], None]) -> Iterator[None]:
-    """The first signal calls `stop`, and the block then has MAX_SECONDS to end. Later ones change nothing."""
-    deadline = threading.Timer(MAX_SECONDS, _leave)
+def _on_signal(loop: asyncio.AbstractEventLoop, stop: Callable[[], None]) -> Iterator[None]:
+    """Calls `stop` at the first signal, and gives the block a deadline to end. Later ones change nothing."""
+    deadline = threading.Timer(_MAX_STOP_SECONDS, _exit_now)
     deadline.daemon = True
     signalled = threading.Lock()
 
@@ -172,7 +179,7 @@ def on_signal(loop: asyncio.AbstractEventLoop, stop: Callable[[], None]) -> Iter
                 signal.signal(number, signal.SIG_IGN)
 
 
-def _leave() -> None:
-    """A thread that waits for the write lock cannot be interrupted. Leaving it behind only causes repeats."""
+def _exit_now() -> None:
+    """Exits without a thread that waits for the write lock, and cannot be interrupted. That only causes repeats."""
     log.warning("Stopping without waiting longer for a busy spool. No mail is lost, and some may be sent twice.")
     os._exit(0)

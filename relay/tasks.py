@@ -1,4 +1,4 @@
-"""Running loops side by side, and making sure that they end.
+"""Running tasks side by side, and making sure that they end.
 
 One cancellation is not enough for that. It is swallowed by a TaskGroup whose own task has just failed, by
 `asyncio.wait_for` when the result has just come, and by the NATS client. A loop that outlives its errors then goes on.
@@ -7,33 +7,36 @@ One cancellation is not enough for that. It is swallowed by a TaskGroup whose ow
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any
 
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool.errors import TRANSIENT
 
+log = logging.getLogger(__name__)
+
 Work = Coroutine[Any, Any, object]
 
 # Longer than closing a connection may take
-_AGAIN_SECONDS = 3.0
+_CANCEL_AGAIN_SECONDS = 3.0
+_RETRY_SECONDS = 1.0
 
 
 def dismiss(task: asyncio.Task[object]) -> None:
-    """Cancels it, and again from time to time until it has ended."""
+    """Cancels the task, and again from time to time until it has ended."""
     task.cancel()
-    _dismiss_later(task)
+    _cancel_again_later(task)
 
 
-def _dismiss_later(task: asyncio.Task[object]) -> None:
+def _cancel_again_later(task: asyncio.Task[object]) -> None:
     if not task.done():
-        timer = task.get_loop().call_later(_AGAIN_SECONDS, dismiss, task)
+        timer = task.get_loop().call_later(_CANCEL_AGAIN_SECONDS, dismiss, task)
         task.add_done_callback(lambda _: timer.cancel())
 
 
 @contextlib.asynccontextmanager
 async def running(*work: Work) -> AsyncIterator[Callable[[Work], asyncio.Task[object]]]:
-    """Runs in the background during the block, which is given a way to start more. A failure ends the block too."""
+    """Runs the coroutines during the block, which gets a function to start more. A failure of one ends the block."""
     unfinished: set[asyncio.Task[object]] = set()
 
     def start(coroutine: Work) -> asyncio.Task[object]:
@@ -51,11 +54,11 @@ async def running(*work: Work) -> AsyncIterator[Callable[[Work], asyncio.Task[ob
                 task.cancel()
         finally:
             for task in unfinished:
-                _dismiss_later(task)
+                _cancel_again_later(task)
 
 
 async def together(*work: Work) -> None:
-    """Until one of them fails. If the caller is cancelled at that moment, it hears of that instead."""
+    """Runs the coroutines until one fails. A cancellation of the caller at that moment is raised instead."""
     try:
         async with running(*work):
             await asyncio.Future()
@@ -67,13 +70,20 @@ async def together(*work: Work) -> None:
         raise
 
 
-log = logging.getLogger(__name__)
+@contextlib.asynccontextmanager
+async def first_of(*awaitables: Awaitable[Any]) -> AsyncIterator[list[asyncio.Future[Any]]]:
+    """Enters the block, with a future for each awaitable, once any is done. The rest are cancelled after the block."""
+    futures: list[asyncio.Future[Any]] = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
+    try:
+        await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+        yield futures
+    finally:
+        for future in futures:
+            future.cancel()
 
-_RETRY_SECONDS = 1.0
 
-
-async def retry_forever(work: Callable[[], Coroutine[Any, Any, object]]) -> None:
-    """Starts a loop again after trouble with the disk, which can keep even a reader from the spool for a while."""
+async def retry_forever(work: Callable[[], Work]) -> None:
+    """Runs a loop, and starts it again after each transient storage error, which even a read can meet."""
     while True:
         try:
             await work()

@@ -1,4 +1,4 @@
-"""The tools as a token's holder gets them. It is not the device's user, so it reaches only its own agent's mail."""
+"""The tools as a token's holder gets them. A holder is not the device's user, so it reaches only its own mail."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,11 +15,12 @@ from agent_comm.node.mail import conversations, status
 
 # These act as the caller or list the agents. A mail tool that is neither here nor narrowed below is withheld: cleanup
 # removes others' mail, and a secret would outlive the token that made it.
-_AS_THEY_ARE = (
+_UNCHANGED = (
     *("comm_send", "comm_poll", "comm_ack", "comm_nack"),
     *("comm_discover_agents", "comm_heartbeat", "comm_deregister"),
 )
-_TELL_OF_WINDOWS = (
+# Their results can say what the device's windows are doing.
+_REDACTED = (
     *("comm_discover_agents", "comm_register_agent", "team_agent"),
     *("comm_send", "team_message", "team_handoff", "team_space"),
 )
@@ -31,13 +32,13 @@ def load(names: Iterable[str], agent: str) -> list[Tool]:
         for tool in tools.load(name):
             if narrowed := getattr(_Narrowed(tool, agent), tool.name, None):
                 offered.append(replace(tool, run=narrowed))
-            elif (name != "comm" and not tool.local_only) or tool.name in _AS_THEY_ARE:
+            elif (name != "comm" and not tool.local_only) or tool.name in _UNCHANGED:
                 offered.append(tool)
     return [_without_windows(tool) for tool in offered]
 
 
 def _without_windows(tool: Tool) -> Tool:
-    """What this device's windows are doing, and in which folders, is not for the network."""
+    """The tool, with its result no longer saying what this device's windows are doing, and in which folders."""
 
     def run(call: Call, **arguments: Any) -> Json:
         return _redacted(tool.run(call, **arguments))
@@ -45,7 +46,7 @@ def _without_windows(tool: Tool) -> Tool:
     async def run_async(call: Call, **arguments: Any) -> Json:
         return _redacted(await tool.run(call, **arguments))
 
-    return replace(tool, run=run_async if tool.is_async else run) if tool.name in _TELL_OF_WINDOWS else tool
+    return replace(tool, run=run_async if tool.is_async else run) if tool.name in _REDACTED else tool
 
 
 def _redacted(result: Json) -> Json:
@@ -59,11 +60,11 @@ class _Narrowed:
     """Each method stands in for the tool of its name."""
 
     def __init__(self, tool: Tool, agent: str) -> None:
-        self._whole = tool.run
+        self._run = tool.run
         self._agent = agent
 
     def comm_register_agent(self, call: Call, **details: Any) -> Json:
-        """A route would have this device call a URL of the holder's choice, even after the token is revoked."""
+        """Refuses a route, which would make this device call the holder's URL, even after the token is revoked."""
         metadata = validation.json_object(
             details.get("metadata", {}), "The metadata", call.spool.settings.limits.json_depth
         )
@@ -72,19 +73,19 @@ class _Narrowed:
                 "A token cannot change where an agent's mail goes. Leave out transport and relay_url.",
                 code="not_allowed",
             )
-        return dict(self._whole(call, **details))
+        return dict(self._run(call, **details))
 
     def team_agent(self, call: Call, **arguments: Any) -> Json:
-        """A new name is the agent's for good: it would get the mail of a remote or later agent of that name."""
+        """Refuses a rename, which would give the agent for good the mail of a remote or later agent of that name."""
         if arguments.get("name"):
             raise AgentCommError(
                 f"A token cannot rename its agent. Ask the relay's owner to run: agent-comm rename {self._agent} NAME",
                 code="not_allowed",
             )
-        return dict(self._whole(call, **arguments))
+        return dict(self._run(call, **arguments))
 
     def comm_message_status(self, call: Call, message_id: str, **options: Any) -> Json:
-        """Someone else's message looks like one that does not exist, and a recipient sees no other recipient."""
+        """Shows someone else's message as one that does not exist, and shows a recipient no other recipient."""
         return comm.status_result(call, status.message_status(call.spool, message_id, self._agent), **options)
 
     def comm_get_conversation(

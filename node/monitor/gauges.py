@@ -4,16 +4,12 @@ from dataclasses import dataclass
 
 from agent_comm.node.mail import outbox
 from agent_comm.node.mail.delivery import STATUSES
-from agent_comm.node.spool.database import Snapshot, Spool
+from agent_comm.node.monitor import store
+from agent_comm.node.spool.database import Spool
 
 MAX_INBOXES = 20
-# No agent can have this name.
+# The label for all further inboxes. No agent can have this name.
 OTHERS = "(others)"
-
-_DELIVERIES = f"""SELECT {", ".join(f"total(status = '{status}')" for status in STATUSES)},
-    min(CASE WHEN status = 'queued' AND node = '' THEN created_at END),
-    min(CASE WHEN status IN ('outbound', 'relayed') THEN created_at END) FROM deliveries"""
-_INBOXES = "SELECT agent, count(*) FROM deliveries WHERE node = '' AND status = 'queued' GROUP BY agent ORDER BY 2 DESC"
 
 
 @dataclass(frozen=True)
@@ -30,14 +26,10 @@ class Gauges:
 
 def read(spool: Spool) -> Gauges:
     with spool.read() as db:
-        return _read(db)
-
-
-def _read(db: Snapshot) -> Gauges:
-    *counts, in_inbox, in_outbox = db.rows(_DELIVERIES)[0]
-    inboxes = [(agent, count) for agent, count in db.rows(_INBOXES)]
-    items, messages = db.rows("SELECT count(*), total(kind = ?) FROM outbox", outbox.MESSAGE)[0]
-    held, held_bytes = db.rows("SELECT count(*), total(size) FROM held")[0]
+        *counts, in_inbox, in_outbox = db.rows(store.DELIVERY_TOTALS)[0]
+        inboxes = [(agent, count) for agent, count in db.rows(store.INBOXES)]
+        items, messages = db.rows(store.OUTBOX_TOTALS, outbox.MESSAGE)[0]
+        held, held_bytes, free_bytes = map(db.value, (store.HELD_COUNT, store.HELD_BYTES, store.FREE_BYTES))
     return Gauges(
         at=db.now,
         deliveries=dict(zip(STATUSES, counts, strict=True)),
@@ -49,5 +41,5 @@ def _read(db: Snapshot) -> Gauges:
         },
         held_envelopes=held,
         held_bytes=held_bytes,
-        free_bytes=db.value("PRAGMA freelist_count") * db.value("PRAGMA page_size"),
+        free_bytes=free_bytes,
     )

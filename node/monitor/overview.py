@@ -1,49 +1,48 @@
-"""The whole node at a glance, for the person who runs it. Nothing here writes."""
+"""A summary of the whole node, for the dashboard. Nothing here writes."""
 
 from collections import Counter, defaultdict
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import registry
-from agent_comm.node.agents.directory import Directory, is_url
+from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.agents.status import Status, of
 from agent_comm.node.mail import status
 from agent_comm.node.mail.delivery import IN_TRANSIT, UNDELIVERED
-from agent_comm.node.monitor import previews
+from agent_comm.node.monitor import previews, store
 from agent_comm.node.monitor.queue_stats import Queues, QueueStats
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import event_store, handoffs, posts
-from agent_comm.node.team.space_state import Space
 
 MAX_LISTED = 50
 
 
 class Overview:
-    """A look can take seconds, so give it a Spool that nothing else reads through."""
+    """Keeps counts between looks, so only one thread at a time may use it. A look can take seconds."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
-        self._census = QueueStats()
+        self._stats = QueueStats()
 
     def look(self) -> Json:
-        spool, census = self._spool, self._census
+        spool, stats = self._spool, self._stats
         with spool.read() as db:
-            census.update(db)
+            stats.update(db)
             directory = Directory(db)
             totals: Counter[str] = Counter()
-            for (node, _, state), count in census.queues.items():
+            for (node, _, state), count in stats.queues.items():
                 totals[_kind(node, state)] += count
             return {
-                "node": {"name": directory.node_name(""), "id": directory.id, "hub": bool(db.meta("hub"))},
+                "node": {"name": directory.node_name(LOCAL), "id": directory.id, "hub": bool(db.meta("hub"))},
                 **registry.list_peers(spool),
                 "agents": _agents(directory),
                 "totals": {kind: totals[kind] for kind in ("waiting", "leased", "transit", "unread", "failed")},
-                "held": db.value("SELECT count(*) FROM held"),
-                "queues": _queues(directory, census.queues),
-                "traffic": census.traffic(db),
+                "held": db.value(store.HELD_COUNT),
+                "queues": _queues(directory, stats.queues),
+                "traffic": stats.traffic(db),
                 "conversations": previews.latest(directory, MAX_LISTED),
                 "failed": [
                     previews.heading(directory, d.message) | {"delivery": status.delivery_report(directory, "", d)}
-                    for d in census.undelivered(db, MAX_LISTED)
+                    for d in stats.undelivered(db, MAX_LISTED)
                 ],
                 "spaces": _spaces(directory),
                 "handoffs": handoffs.listing(spool, latest=MAX_LISTED)["handoffs"],
@@ -51,6 +50,7 @@ class Overview:
 
 
 def _kind(node: str, state: str) -> str:
+    """The page's word for the open deliveries that have this destination and status."""
     if state in UNDELIVERED:
         return "failed"
     if state in IN_TRANSIT:
@@ -66,7 +66,11 @@ def _queues(directory: Directory, queues: Queues) -> list[Json]:
             depths[node, "" if node else agent][_kind(node, state)] += count
     return [
         {
-            "name": directory.spelling("", agent) if not node else node if is_url(node) else directory.node_name(node),
+            "name": directory.spelling(LOCAL, agent)
+            if not node
+            else node
+            if is_url(node)
+            else directory.node_name(node),
             "inbox": not node,
             **depth,
         }
@@ -77,7 +81,7 @@ def _queues(directory: Directory, queues: Queues) -> list[Json]:
 def _agents(directory: Directory) -> list[Json]:
     found = []
     for agent in registry.all_agents(directory):
-        said = Status() if agent.node else of(directory.db, agent.name)
+        reported = Status() if agent.node else of(directory.db, agent.name)
         found.append(
             {
                 "name": agent.spelling,
@@ -85,7 +89,7 @@ def _agents(directory: Directory) -> list[Json]:
                 "status": agent.status,
                 "last_seen": agent.last_seen,
                 "capabilities": agent.capabilities[:8],
-                "doing": ": ".join(filter(None, (said.state, said.current_task))),
+                "doing": ": ".join(filter(None, (reported.state, reported.current_task))),
                 "guest": agent.guest,
                 **agent.window_facts(),
             }
@@ -94,8 +98,8 @@ def _agents(directory: Directory) -> list[Json]:
 
 
 def _spaces(directory: Directory) -> list[Json]:
-    """Those that an agent of this node is in."""
-    joined = "id IN (SELECT space FROM space_presence WHERE node = '' GROUP BY 1 ORDER BY max(active_at) DESC LIMIT ?)"
+    """The spaces that an agent of this node is in."""
+    logs = (event_store.get(directory.db, id) for (id,) in directory.db.rows(store.ACTIVE_SPACES, MAX_LISTED))
     return [
         {
             "space": posts.title(directory, log, None),
@@ -103,6 +107,6 @@ def _spaces(directory: Directory) -> list[Json]:
             "members": len(log.state.members),
             "ended": log.ended,
         }
-        for log in event_store.find(directory.db, Space, joined, MAX_LISTED)
-        if any(not party.node for party in log.state.members)
+        for log in logs
+        if log and any(member.node == LOCAL for member in log.state.members)
     ]

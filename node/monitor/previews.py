@@ -4,6 +4,7 @@ from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.mail import conversations, messages, queries, status
 from agent_comm.node.mail.delivery import overall
+from agent_comm.node.monitor import store
 from agent_comm.node.spool.database import Spool
 
 PAGE = 30
@@ -12,38 +13,26 @@ MAX_CHARACTERS = 4000
 _RECENT_MESSAGES = 2000
 _MAX_COUNTED = 1000
 _MAX_DELIVERIES = 20
-_PREVIEW = 160
+_HEADING_CHARACTERS = 160
 
 
 def latest(directory: Directory, limit: int) -> list[Json]:
     """The conversations that the newest mail belongs to, each by its last message."""
     db, found = directory.db, []
-    for id, last in db.rows(
-        """SELECT conversation_id, max(seq) FROM (SELECT conversation_id, seq, cleaned FROM messages
-        ORDER BY seq DESC LIMIT ?) WHERE NOT cleaned GROUP BY 1 ORDER BY 2 DESC LIMIT ?""",
-        *(_RECENT_MESSAGES, limit),
-    ):
-        count, first = db.rows(
-            """SELECT count(*), min(seq)
-            FROM (SELECT seq FROM conversations WHERE conversation = ? ORDER BY seq LIMIT ?)""",
-            *(id, _MAX_COUNTED),
-        )[0]
+    for id, last in db.rows(store.LATEST_CONVERSATIONS, _RECENT_MESSAGES, limit):
+        count, first = db.rows(store.CONVERSATION_SIZE, id, _MAX_COUNTED)[0]
         shown = heading(directory, last)
-        subject = db.value(f"SELECT substr(subject, 1, {_PREVIEW}) FROM messages WHERE seq = ?", first)
+        subject = db.value(store.SUBJECT_START, first, _HEADING_CHARACTERS)
         found.append(shown | {"subject": subject or shown["subject"], "count": count, "more": count == _MAX_COUNTED})
     return found
 
 
 def heading(directory: Directory, seq: int) -> Json:
-    """A message in a list. Its body and payload are not loaded, since each may be a megabyte."""
+    """A message as a list shows it. Its whole body and payload are not loaded, since each may be a megabyte."""
     db = directory.db
-    row = db.rows(
-        f"""SELECT id, address, conversation_id, priority, guest,
-        substr(subject, 1, {_PREVIEW}) subject, substr(body, 1, {_PREVIEW}) body FROM messages WHERE seq = ?""",
-        seq,
-    )[0]
+    row = db.rows(store.HEADING, seq, _HEADING_CHARACTERS)[0]
     first = queries.first_delivery(db, seq)
-    statuses = [each[0] for each in db.rows("SELECT DISTINCT status FROM deliveries WHERE message = ?", seq)]
+    statuses = [each[0] for each in db.rows(store.DISTINCT_STATUSES, seq)]
     return {
         **{key: row[key] for key in ("id", "conversation_id", "subject", "body")},
         "from": directory.address(first.origin, first.sender),

@@ -1,18 +1,18 @@
 """What the page asks of the relay. It is private to the page, and may change with it.
 
 The token travels only in the Authorization header, and there is no cookie. So another site, or another name for this
-address, has nothing to ride on. Every call is a POST, which keeps search words and ids out of proxies' logs.
+address, cannot use the sign-in. Every call is a POST, which keeps search words and ids out of proxies' logs.
 """
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from starlette.requests import Request
-from starlette.responses import Response
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import validation
@@ -24,16 +24,15 @@ from agent_comm.node.monitor import previews
 from agent_comm.node.monitor.overview import MAX_LISTED, Overview
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import handoffs, spaces
+from agent_comm.relay import slow_reads
 from agent_comm.relay.context import Relay
-from agent_comm.relay.dashboard.files import HEADERS
-from agent_comm.relay.dashboard.lanes import Lane
-from agent_comm.relay.http import errors, requests
+from agent_comm.relay.http import requests
 from agent_comm.transports.mailbox.choice import local_mailbox
 
-# However many pages are open, they share one look in this time.
+# However many pages are open, they share one overview for this long.
 _FRESH_SECONDS = 0.5
-_DRAFT = ("to", "body", "subject", "priority", "reply_to", "idempotency_key")
-_FOUND = ("id", "from", "to", "subject", "timestamp", "conversation_id", "snippet", "guest")
+_DRAFT_KEYS = ("to", "body", "subject", "priority", "reply_to", "idempotency_key")
+_FOUND_KEYS = ("id", "from", "to", "subject", "timestamp", "conversation_id", "snippet", "guest")
 
 _DETAILS: dict[str, Callable[[Spool, Json], Json]] = {
     "conversation": lambda spool, given: previews.page(spool, given["id"], given.get("until"), given.get("whole")),
@@ -42,111 +41,106 @@ _DETAILS: dict[str, Callable[[Spool, Json], Json]] = {
 }
 
 
-class Api:
+async def answer(request: Request) -> str:
+    """Does the action that the path names, and returns its result as JSON text."""
+    relay, action, token = requests.relay_of(request), request.path_params["action"], requests.token_of(request)
+    if action == "sign-in":
+        return dumps({"token": await asyncio.to_thread(tokens.redeem, relay.spool, token)})
+    await requests.require_token(request, "dashboard")
+    if action not in _ACTIONS:
+        raise InvalidInput("The relay does not know this request. Reload the page.")
+    limits = relay.spool.settings.limits
+    body = (await requests.read(request, limits.request_bytes)).decode(errors="replace")
+    given, _ = validation.json_object(body, "The request", limits.json_depth)
+    return await _ACTIONS[action](_dashboard_of(relay), request, given)
+
+
+class _Dashboard:
+    """The actions, and what all of a relay's open pages share."""
+
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
         self._spool = relay.spool
-        self._looking = Lane(relay.spool, Overview)
-        self._reading = Lane(relay.spool, lambda spool: spool)
-        self._searching = Lane(relay.spool, lambda spool: spool)
-        self._searches = 0
-        self._look = ("", "")
+        # Only the thread for "overview" reads uses these two.
+        self._overview = Overview(relay.spool)
+        self._cached = ("", "")
         self._stale_at = -math.inf
-        self._actions: dict[str, Callable[[Request, Json], Awaitable[Json | str]]] = {
-            "overview": self._overview,
-            "detail": self._detail,
-            "search": self._search,
-            "send": self._send,
-            "retry": self._retry,
-            "sign-out": self._sign_out,
-        }
+        self._searches = 0
 
-    def close(self) -> None:
-        self._searches += 1
-        for lane in (self._looking, self._reading, self._searching):
-            lane.close()
-
-    async def answer(self, request: Request) -> Response:
-        try:
-            result = await self._act(request, request.path_params["action"])
-        except AgentCommError as error:
-            response: Response = errors.response(error)
-        else:
-            response = Response(result if isinstance(result, str) else dumps(result), media_type="application/json")
-        response.headers.update(HEADERS)
-        return response
-
-    async def _act(self, request: Request, action: str) -> Json | str:
-        if action == "sign-in":
-            return {"token": await asyncio.to_thread(tokens.redeem, self._spool, requests.token_of(request))}
-        await requests.require(self._spool, request, "dashboard")
-        if action not in self._actions:
-            raise InvalidInput("The relay does not know this request. Reload the page.")
-        limits = self._spool.settings.limits
-        body = (await requests.read(request, limits.request_bytes)).decode(errors="replace")
-        return await self._actions[action](request, validation.json_object(body, "The request", limits.json_depth)[0])
-
-    async def _overview(self, request: Request, given: Json) -> str:
-        """The view is left out if the page has that version already."""
-        version, view = await self._looking.run(self._fresh_look)
+    async def overview(self, request: Request, given: Json) -> str:
+        """The overview and its version. The view is left out if the page has that version already."""
+        version, view = await slow_reads.run(self._relay, "overview", self._fresh_overview)
         view = "null" if given.get("version") == version else view
         return f'{{"now":{self._spool.clock()},"version":"{version}","view":{view}}}'
 
-    def _fresh_look(self, overview: Overview) -> tuple[str, str]:
+    def _fresh_overview(self) -> tuple[str, str]:
         if time.monotonic() >= self._stale_at:
-            view = dumps(overview.look())
-            self._look = hashlib.sha256(view.encode()).hexdigest()[:16], view
+            view = dumps(self._overview.look())
+            self._cached = hashlib.sha256(view.encode()).hexdigest()[:16], view
             self._stale_at = time.monotonic() + _FRESH_SECONDS
-        return self._look
+        return self._cached
 
-    async def _detail(self, request: Request, given: Json) -> str:
+    async def detail(self, request: Request, given: Json) -> str:
         read = _DETAILS[validation.choice(given.get("kind"), "The kind", tuple(_DETAILS))]
-        return await self._reading.run(lambda spool: dumps(read(spool, {"id": None} | given)))
+        return await slow_reads.run(self._relay, "detail", lambda: dumps(read(self._spool, {"id": None} | given)))
 
-    async def _search(self, request: Request, given: Json) -> Json:
-        """A search ends when its page hangs up. The index then grows until it is whole, or the next search comes."""
-        text = validation.text(given.get("text"), "The text to find")
+    async def search(self, request: Request, given: Json) -> str:
+        """Searches until the page hangs up. The index then grows until it is whole, or the next search comes."""
+        text, stopping = validation.text(given.get("text"), "The text to find"), self._relay.stopping
         self._searches += 1
-        mine, gone = self._searches, asyncio.ensure_future(requests.hang_up(request))
+        number, gone = self._searches, asyncio.ensure_future(requests.hang_up(request))
 
-        def wanted() -> bool:
-            return not (gone.done() or self._relay.stopping.is_set())
+        def find() -> Json:
+            return search.search(self._spool, text, MAX_LISTED, lambda: not (gone.done() or stopping.is_set()))
 
-        def index(spool: Spool) -> None:
-            with contextlib.suppress(AgentCommError):
-                if self._searches == mine:
-                    search_index.extend(spool, lambda: self._searches == mine)
+        def may_index() -> bool:
+            return self._searches == number and not stopping.is_set()
 
         try:
-            found = await self._searching.run(lambda spool: search.search(spool, text, MAX_LISTED, wanted))
-            if not wanted():
+            found = await slow_reads.run(self._relay, "search", find)
+            if gone.done() or stopping.is_set():
                 raise AgentCommError("The search was cut short. Try again.", code="cut_short")
         finally:
             gone.cancel()
-        self._searching.run(index)
-        shown = [{key: m.get(key) for key in _FOUND} for m in found["messages"]]
-        return {"messages": shown, "more": len(shown) == MAX_LISTED}
+        slow_reads.threads(self._relay)["search"].submit(self._extend_index, may_index)
+        shown = [{key: message.get(key) for key in _FOUND_KEYS} for message in found["messages"]]
+        return dumps({"messages": shown, "more": len(shown) == MAX_LISTED})
 
-    async def _send(self, request: Request, given: Json) -> Json:
+    def _extend_index(self, go_on: Callable[[], bool]) -> None:
+        with contextlib.suppress(AgentCommError):
+            if go_on():
+                search_index.extend(self._spool, go_on)
+
+    async def send(self, request: Request, given: Json) -> str:
         sender = validation.text(given.get("from"), "The sender")
-        texts: Json = {key: validation.text(given.get(key) or "", f"The field {key}") for key in _DRAFT}
+        texts: Json = {key: validation.text(given.get(key) or "", f"The field {key}") for key in _DRAFT_KEYS}
         sent = await asyncio.to_thread(lambda: local_mailbox(self._spool).send(sender, [Draft(**texts)])[0])
         self._stale_at = -math.inf
-        return sent.to_dict()
+        return dumps(sent.to_dict())
 
-    async def _retry(self, request: Request, given: Json) -> Json:
-        count = await asyncio.to_thread(
-            dead_letters.retry, self._spool, validation.text(given.get("id"), "The message id")
-        )
+    async def retry(self, request: Request, given: Json) -> str:
+        id = validation.text(given.get("id"), "The message id")
+        count = await asyncio.to_thread(dead_letters.retry, self._spool, id)
         self._stale_at = -math.inf
-        return {"retried": count}
+        return dumps({"retried": count})
 
-    async def _sign_out(self, request: Request, given: Json) -> Json:
+    async def sign_out(self, request: Request, given: Json) -> str:
         await asyncio.to_thread(tokens.end_visit, self._spool, requests.token_of(request))
-        return {}
+        return "{}"
+
+
+_dashboard_of = functools.cache(_Dashboard)
+_ACTIONS = {
+    "overview": _Dashboard.overview,
+    "detail": _Dashboard.detail,
+    "search": _Dashboard.search,
+    "send": _Dashboard.send,
+    "retry": _Dashboard.retry,
+    "sign-out": _Dashboard.sign_out,
+}
 
 
 def _space(spool: Spool, title: str) -> Json:
-    posts, most = spaces.history(spool, title, limit=previews.PAGE)["posts"], previews.MAX_CHARACTERS
-    cut = [post | {"body": post["body"][:most] + "…" * (len(post["body"]) > most)} for post in posts]
+    posts, limit = spaces.history(spool, title, limit=previews.PAGE)["posts"], previews.MAX_CHARACTERS
+    cut = [post | {"body": post["body"][:limit] + "…" * (len(post["body"]) > limit)} for post in posts]
     return spaces.members(spool, title) | {"posts": cut}

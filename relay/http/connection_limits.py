@@ -1,8 +1,8 @@
 """What one connection may cost, so that callers who never authenticate cannot crowd out those who do.
 
-A connection is a stranger's until a POST on it has succeeded, since every POST needs a signature or a token. Strangers
-whom the relay is waiting for share a fixed number of connections and of bytes. A request that is being answered is
-never cut, however long it waits for mail.
+A connection is unauthenticated until a POST on it has succeeded, since every POST needs a signature or a token. While
+the relay waits for their callers, such connections share a fixed number of places and of bytes. A request that is being
+answered is never cut, however long it waits for mail.
 """
 
 import asyncio
@@ -14,59 +14,65 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from agent_comm.relay.context import Relay
 
-HEAD_BYTES = 64 * 1024
-MAX_HEADERS = 100
-MAX_STRANGERS = 256
+_MAX_HEAD_BYTES = 64 * 1024
+_MAX_HEADERS = 100
+_MAX_UNAUTHENTICATED = 256
 # A request has this long to arrive, and a second more for each few kilobytes of it that have.
-REQUEST_SECONDS = 20.0
+_REQUEST_SECONDS = 20.0
 _BYTES_A_SECOND = 4096
-# An /api/v1 request signs its body, so it is a stranger's until all of it is there.
-_STRANGER_REQUESTS = 8
-_LARGE_HEAD = f"The request's head is more than {HEAD_BYTES:,} bytes or {MAX_HEADERS} headers.".encode()
+# An /api/v1 request signs its body, so it is unauthenticated until all of it is there. This many may be held at once.
+_MAX_FULL_BODIES = 8
+_LARGE_HEAD = f"The request's head is more than {_MAX_HEAD_BYTES:,} bytes or {_MAX_HEADERS} headers.".encode()
 
 
-def _most_strangers() -> int:
-    """They leave most of the descriptors to members, calls and files."""
+def _max_unauthenticated() -> int:
+    """The limit on unauthenticated connections, which leaves most file descriptors to members, calls and files."""
     if sys.platform == "win32":
-        return MAX_STRANGERS
+        return _MAX_UNAUTHENTICATED
     import resource
 
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return MAX_STRANGERS if descriptors < 0 else min(MAX_STRANGERS, descriptors // 4)
+    return _MAX_UNAUTHENTICATED if descriptors < 0 else min(_MAX_UNAUTHENTICATED, descriptors // 4)
 
 
-class Strangers:
-    """Those whom the relay is waiting for, oldest first, with the bytes of each one's unfinished request."""
+class Unauthenticated:
+    """The unauthenticated connections that the relay waits for, oldest first, with the bytes that each has sent."""
 
     def __init__(self, relay: Relay) -> None:
         self.counts = relay.counts
-        self._waiting: dict[Connection, int] = {}
+        self._waiting: dict[LimitedConnection, int] = {}
         self._bytes = 0
-        self._most = _most_strangers()
-        self._most_bytes = _STRANGER_REQUESTS * relay.spool.settings.limits.request_bytes
+        self._max_connections = _max_unauthenticated()
+        self._max_bytes = _MAX_FULL_BODIES * relay.spool.settings.limits.request_bytes
 
-    def add(self, connection: "Connection", received: int = 0) -> None:
+    def add(self, connection: "LimitedConnection", received: int = 0) -> None:
         self._waiting[connection] = self._waiting.get(connection, 0) + received
         self._bytes += received
-        if len(self._waiting) > self._most:
+        if len(self._waiting) > self._max_connections:
             # From the busiest address, so that a flood does not push out a member who has only just connected.
             busiest = Counter(each.address for each in self._waiting).most_common(1)[0][0]
             next(each for each in self._waiting if each.address == busiest).drop("crowded")
-        while self._bytes > self._most_bytes:
+        while self._bytes > self._max_bytes:
             max(self._waiting, key=self._waiting.__getitem__).drop("crowded")
 
-    def remove(self, connection: "Connection") -> None:
+    def remove(self, connection: "LimitedConnection") -> None:
         self._bytes -= self._waiting.pop(connection, 0)
 
 
-class Connection(HttpToolsProtocol):
-    def __init__(self, strangers: Strangers, **given: Any) -> None:
+class LimitedConnection(HttpToolsProtocol):
+    """uvicorn's HTTP protocol, with limits on a request's head, its time to arrive and pipelining.
+
+    uvicorn has no setting or hook for these: ASGI sees a request only once its head is whole, and `limit_concurrency`
+    refuses members too. The base class is not public, so pyproject.toml caps uvicorn's version.
+    """
+
+    def __init__(self, unauthenticated: Unauthenticated, **given: Any) -> None:
         super().__init__(**given)
-        self._strangers = strangers
-        self._is_stranger = True
-        self._app, self.app = self.app, self._as_stranger
+        self._unauthenticated = unauthenticated
+        self._is_counted = True
+        self._app, self.app = self.app, self._run_unauthenticated
         self._timer: asyncio.TimerHandle | None = None
-        # Of the request that is on its way, if one is
+        # When the request that is arriving began, or None if none is, and how many bytes of it have come
         self._since: float | None = None
         self._received = 0
         self._in_head = True
@@ -76,11 +82,11 @@ class Connection(HttpToolsProtocol):
         return self.client[0] if self.client else ""
 
     def drop(self, reason: str) -> None:
-        self._strangers.counts["connections_dropped", reason] += 1
+        self._unauthenticated.counts["connections_dropped", reason] += 1
         self._stop_counting()
         self.transport.abort()
 
-    async def _as_stranger(self, scope: Any, receive: Any, send: Any) -> None:
+    async def _run_unauthenticated(self, scope: Any, receive: Any, send: Any) -> None:
         async def watch(message: Any) -> None:
             if scope["method"] == "POST" and 200 <= message.get("status", 0) < 300:
                 self.app = self._app
@@ -90,28 +96,28 @@ class Connection(HttpToolsProtocol):
         await self._app(scope, receive, watch)
 
     def _await_caller(self, received: int = 0) -> None:
-        if self._is_stranger:
-            self._strangers.add(self, received)
+        if self._is_counted:
+            self._unauthenticated.add(self, received)
 
     def _stop_counting(self) -> None:
-        self._is_stranger = False
-        self._strangers.remove(self)
+        self._is_counted = False
+        self._unauthenticated.remove(self)
 
     def _check_time(self) -> None:
-        """One timer serves all the requests of a connection, so that a request sets none of its own."""
+        """Drops a request that is too slow. One timer serves all of a connection's requests, which is cheaper."""
         self._timer = None
         if self._since is None:
             return
-        left = self._since + REQUEST_SECONDS + self._received / _BYTES_A_SECOND - self.loop.time()
+        left = self._since + _REQUEST_SECONDS + self._received / _BYTES_A_SECOND - self.loop.time()
         if left > 0:
-            self._timer = self.loop.call_later(min(left, REQUEST_SECONDS), self._check_time)
+            self._timer = self.loop.call_later(min(left, _REQUEST_SECONDS), self._check_time)
         else:
             self.drop("slow")
 
     def _expect_request(self) -> None:
         if self._since is None:
             self._since, self._received = self.loop.time(), 0
-            self._timer = self._timer or self.loop.call_later(REQUEST_SECONDS, self._check_time)
+            self._timer = self._timer or self.loop.call_later(_REQUEST_SECONDS, self._check_time)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -122,6 +128,7 @@ class Connection(HttpToolsProtocol):
         self._stop_counting()
         if self._timer is not None:
             self._timer.cancel()
+        # After an error uvicorn leaves this timer running, and it would hold the connection's memory.
         self._unset_keepalive_if_required()
         super().connection_lost(exc)
 
@@ -132,7 +139,7 @@ class Connection(HttpToolsProtocol):
         if self._since is None:
             return
         self._received += len(data)
-        if self._in_head and self._received > HEAD_BYTES:
+        if self._in_head and self._received > _MAX_HEAD_BYTES:
             self._refuse_head()
         self._await_caller(len(data))
 
@@ -143,7 +150,7 @@ class Connection(HttpToolsProtocol):
             self.drop("large_head")
 
     def send_400_response(self, msg: str) -> None:
-        if len(self.headers or ()) >= MAX_HEADERS:
+        if len(self.headers or ()) >= _MAX_HEADERS:
             self._refuse_head()
         else:
             super().send_400_response(msg)
@@ -157,7 +164,7 @@ class Connection(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if len(self.headers) >= MAX_HEADERS:
+        if len(self.headers) >= _MAX_HEADERS:
             raise ValueError("Too many headers.")
         super().on_header(name, value)
 
@@ -167,7 +174,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._since, self._in_head = None, True
-        self._strangers.remove(self)
+        self._unauthenticated.remove(self)
         if self.cycle.response_complete or self.flow.write_paused:
             self._await_caller()
         super().on_message_complete()

@@ -1,38 +1,45 @@
-"""How an error is told to a program that is not a node."""
+"""The one handler that turns an error into a response, for every route but those that other nodes call."""
 
 import logging
 
-from starlette.responses import JSONResponse
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 
 from agent_comm.node import counters
 from agent_comm.node.errors import AgentCommError, as_json
+from agent_comm.relay.http.requests import NO_STORE
+from agent_comm.transports.http.api_client import PREFIX
 
 log = logging.getLogger(__name__)
 
+# Any other code is 400, unless it begins like one of _STORAGE_CODES.
 _STATUSES = {
-    401: ("unauthorized",),
-    403: ("replayed", "stale", "forbidden", "not_your_message", "not_allowed"),
-    404: ("unknown_message",),
-    409: ("conflict", "undelivered"),
-    413: ("too_large", "limit_exceeded"),
-    429: ("rate_limited",),
+    "unauthorized": 401,
+    **dict.fromkeys(("replayed", "stale", "forbidden", "not_your_message", "not_allowed"), 403),
+    "unknown_message": 404,
+    **dict.fromkeys(("conflict", "undelivered"), 409),
+    **dict.fromkeys(("too_large", "limit_exceeded"), 413),
+    "rate_limited": 429,
+    "stopping": 503,
 }
-_OUR_TROUBLE = ("spool_", "secrets_unusable", "disk_full", "bad_config", "closed")
+_STORAGE_CODES = ("spool_", "secrets_unusable", "disk_full", "bad_config", "closed")
 
 
-def for_outsider(error: AgentCommError) -> tuple[int, AgentCommError]:
-    """The HTTP status, and what to say."""
+async def handle(request: Request, error: AgentCommError) -> Response:
+    """Returns the error's response, with any headers that the route has put in `request.state.headers`."""
     counters.refusals["request", error.code] += 1
-    if error.code.startswith(_OUR_TROUBLE):
-        # The cause names this device's files, which are no business of the caller's.
+    status = _STATUSES.get(error.code, 400)
+    if error.code.startswith(_STORAGE_CODES):
+        # The cause names this device's files, so only the log gets it.
         log.warning("Refused a request: %s", error)
-        return 503, AgentCommError("The relay cannot store or read mail now. Try again later.", code=error.code)
-    # The text may quote what was sent.
-    log.debug("Refused a request: %s", error.code)
-    return next((status for status, codes in _STATUSES.items() if error.code in codes), 400), error
-
-
-def response(error: AgentCommError) -> JSONResponse:
-    """For the routes that take a bearer token."""
-    status, shown = for_outsider(error)
-    return JSONResponse(as_json(shown), status, {"www-authenticate": "Bearer"} if status == 401 else None)
+        status, error = (
+            503,
+            AgentCommError("The relay cannot store or read mail now. Try again later.", code=error.code),
+        )
+    else:
+        # The message may quote what was sent, so the log does not get it.
+        log.debug("Refused a request: %s", error.code)
+    if request.scope["path"].startswith(PREFIX):
+        return JSONResponse({"detail": error.message, "error": error.code}, status, NO_STORE)
+    challenge = {"www-authenticate": 'Bearer realm="agent-comm"'} if status == 401 else {}
+    return JSONResponse(as_json(error), status, getattr(request.state, "headers", NO_STORE) | challenge)

@@ -24,14 +24,14 @@ def is_loopback(options: Options) -> bool:
 
 
 def bind(options: Options) -> list[socket.socket]:
-    """Every interface means both IP versions, where the system has both."""
+    """Opens the listening sockets. All interfaces means both IP versions, where the system has both."""
     host = _host(options)
     try:
         first = _listen("0.0.0.0" if host in _EVERYWHERE else host, options.port)
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise AgentCommError(
-                f"Port {options.port} is taken by {_holder(options.port)}. Stop that, or choose another with --port.",
+                f"Port {options.port} is taken by {_owner(options.port)}. Stop that, or choose another with --port.",
                 code="port_taken",
             ) from None
         raise AgentCommError(
@@ -64,15 +64,10 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _holder(port: int) -> str:
+def _owner(port: int) -> str:
     with contextlib.suppress(psutil.Error, OSError):
         for connection in psutil.net_connections("tcp"):
-            if (
-                connection.status == psutil.CONN_LISTEN
-                and connection.laddr
-                and connection.laddr.port == port
-                and connection.pid
-            ):
+            if connection.status == psutil.CONN_LISTEN and connection.laddr[1:] == (port,) and connection.pid:
                 process = psutil.Process(connection.pid)
                 ours = any(word.endswith(("agent-comm", "agent_comm")) for word in process.cmdline())
                 return f"{'another agent-comm relay' if ours else quote(process.name())} (pid {process.pid})"
@@ -80,7 +75,7 @@ def _holder(port: int) -> str:
 
 
 def addresses(options: Options) -> list[str]:
-    """Those of this device that the relay uses."""
+    """The addresses of this device on which the relay listens."""
     host = _host(options)
     return interfaces.addresses() if host in _EVERYWHERE else [host]
 

@@ -1,4 +1,4 @@
-"""Reading a request's body within a limit, and noticing that its caller has gone."""
+"""What routes need of a request: its relay, its body within a limit, its token, and whether its caller has gone."""
 
 import asyncio
 
@@ -8,14 +8,21 @@ from agent_comm.crypto.errors import Refused
 from agent_comm.node.agents import tokens
 from agent_comm.node.errors import AgentCommError, LimitExceeded
 from agent_comm.node.settings import Limits
-from agent_comm.node.spool.database import Spool
+from agent_comm.relay.context import Relay
 
-# In a subject, and in the JSON around a message
+NO_STORE = {"cache-control": "no-store"}
+
+# Room for the brackets and commas in a subject, and in the JSON around a message
 _OTHER_MARKS = 64 * 1024
 
 
+def relay_of(request: Request) -> Relay:
+    relay: Relay = request.app.state.relay
+    return relay
+
+
 async def read(request: Request, limit: int, setting: str = "request_bytes") -> bytes:
-    """Counts the bytes as they come, whatever Content-Length says."""
+    """Returns the body, or raises `too_large`. It counts the bytes as they come, whatever Content-Length says."""
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and (len(declared) > 18 or int(declared) > limit):
         raise _too_large(limit, setting)
@@ -38,14 +45,14 @@ def _too_large(limit: int, setting: str) -> Refused:
 
 
 async def read_document(request: Request, limits: Limits) -> bytes:
-    """A body that will be parsed as JSON, and holds one message at most.
+    """Returns a body that will be parsed as JSON, and holds one message at most.
 
-    A few megabytes of `[],` take hundreds once parsed. Each such mark would be a byte of the message, so their count
+    A few megabytes of `[],` take hundreds once parsed. Each bracket and comma is a byte of the message, so their count
     alone can show that it is too large.
     """
     body = await read(request, limits.request_bytes)
-    most = limits.message_bytes + limits.metadata_bytes + _OTHER_MARKS
-    if len(body) > most and sum(map(body.count, (b"[", b"{", b","))) > most:
+    maximum = limits.message_bytes + limits.metadata_bytes + _OTHER_MARKS
+    if len(body) > maximum and sum(map(body.count, (b"[", b"{", b","))) > maximum:
         raise LimitExceeded(
             f"The body and payload are more than {limits.message_bytes:,} bytes.",
             "message_bytes",
@@ -61,14 +68,19 @@ async def hang_up(request: Request) -> None:
 
 
 def token_of(request: Request) -> str:
+    """The request's bearer token, or empty text."""
     scheme, _, token = request.headers.get("authorization", "").strip().partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
-async def require(spool: Spool, request: Request, scope: tokens.Scope) -> None:
-    if not await asyncio.to_thread(tokens.opens, spool, token_of(request), scope):
-        raise AgentCommError(
-            'The token is missing, wrong or revoked. Send "Authorization: Bearer TOKEN", with one made on the '
-            f"relay's device by: agent-comm token create --scope {scope}",
-            code="unauthorized",
-        )
+async def require_token(request: Request, scope: tokens.Scope) -> None:
+    if not await asyncio.to_thread(tokens.opens, relay_of(request).spool, token_of(request), scope):
+        raise bad_token(f"--scope {scope}")
+
+
+def bad_token(create_arguments: str) -> AgentCommError:
+    return AgentCommError(
+        'The token is missing, wrong or revoked. Send "Authorization: Bearer TOKEN", with one made on the '
+        f"relay's device by: agent-comm token create {create_arguments}",
+        code="unauthorized",
+    )

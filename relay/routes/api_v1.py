@@ -1,76 +1,244 @@
-"""/api/v1: agentspool's protocol, for programs that have no node. relay/openapi.py describes it."""
+"""/api/v1: agentspool's protocol, for programs that have no node. Its rules are in node/agentspool/api.py."""
 
 import asyncio
-import contextlib
+import functools
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import BeforeValidator
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import validation
 from agent_comm.node.agents import registry, secrets
 from agent_comm.node.agentspool import api
-from agent_comm.node.agentspool.api import ApiClient, Credentials
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import message_v2, messages
 from agent_comm.node.mail.messages import Message
+from agent_comm.node.spool.database import Spool
 from agent_comm.relay.context import Relay
-from agent_comm.relay.http import errors, requests
-from agent_comm.relay.routes import api_v1_schema
-from agent_comm.relay.tasks import running
+from agent_comm.relay.http import requests
+from agent_comm.relay.routes import api_v1_docs
+from agent_comm.relay.routes import api_v1_schema as schema
+from agent_comm.relay.tasks import first_of
 from agent_comm.transports.http.api_client import FORWARDED, PREFIX
 from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 
 log = logging.getLogger(__name__)
 
-_WARN_SECONDS = 86400.0
+router = APIRouter(prefix=PREFIX)
+docs_router = APIRouter()
+
+_MAX_WAIT_SECONDS = 50
+_MAX_POLLED = 1000
+_WARN_EVERY_SECONDS = 86400.0
+
+# The node's validation runs first, so that a bad value is a 400 in its words, and never FastAPI's 422.
+_Wait = Annotated[
+    float,
+    Query(ge=0, description=f"More than {_MAX_WAIT_SECONDS} counts as that."),
+    BeforeValidator(lambda text: min(validation.wait_seconds(text or 0), _MAX_WAIT_SECONDS)),
+]
+_Limit = Annotated[
+    int,
+    Query(ge=1, description=f"More than {_MAX_POLLED} counts as that."),
+    BeforeValidator(lambda text: min(validation.integer(text or 10, "The limit", minimum=1), _MAX_POLLED)),
+]
+_Lease = Annotated[
+    float | None,
+    Query(gt=0, description="By default the relay's lease_seconds."),
+    BeforeValidator(lambda text: validation.positive(text, "The lease in seconds") if text else None),
+]
 
 
 @dataclass(frozen=True)
-class _Call:
-    relay: Relay
+class _SignedCall:
     request: Request
-    caller: ApiClient
+    spool: Spool
+    caller: api.ApiClient
     body: bytes
 
     def document(self) -> Json:
+        """The parsed body. Call it in a thread, since it may be megabytes."""
         return message_v2.parse(self.body, "The request's body")
 
-    @property
-    def wait(self) -> float:
-        return min(
-            validation.wait_seconds(self.request.query_params.get("wait_seconds") or 0),
-            api_v1_schema.MAX_WAIT_SECONDS,
-        )
+    def respond(self, **result: object) -> Response:
+        if self.caller.warning:
+            result["warning"] = f"{result.get('warning', '')} {self.caller.warning}".strip()
+        return JSONResponse({"ok": True, **result}, headers=requests.NO_STORE)
 
 
-Handler = Callable[[_Call], Awaitable[Json]]
+async def _check_signature(request: Request) -> _SignedCall:
+    """The dependency of every signed route. It reads a body only for an agent that has a secret, and parses none."""
+    spool, headers = requests.relay_of(request).spool, {name: _header(request, name) for name in schema.HEADERS}
+    if missing := [name for name, value in headers.items() if not value]:
+        raise AgentCommError(f"The request is not signed: it lacks {', '.join(missing)}.", code="unauthorized")
+    credentials = api.Credentials(*headers.values())
+    api.claimant(spool, credentials)
+    subject = body = await requests.read_document(request, spool.settings.limits)
+    if request.method == "GET":
+        action, _, name = request.scope["path"].removeprefix(f"{PREFIX}/").partition("/")
+        subject = f"{action.upper()}:{name}".encode()
+    return _SignedCall(request, spool, await asyncio.to_thread(api.authenticate, spool, credentials, subject), body)
 
 
-@contextlib.asynccontextmanager
-async def service(relay: Relay) -> AsyncIterator[None]:
-    routes: list[tuple[str, str | None, Handler]] = [
-        ("/send", None, _threaded(_send)),
-        ("/ack", None, _threaded(_ack)),
-        ("/nack", None, _threaded(_nack)),
-        ("/agents/register", None, _threaded(_register)),
-        ("/poll/{name:path}", "POLL", _poll),
-        ("/reply/{name:path}", "REPLY", _reply),
-        ("/status/{name:path}", "STATUS", _threaded(_status)),
-    ]
-    for path, action, handler in routes:
-        relay.app.add_route(PREFIX + path, _signed(relay, action, handler), ["GET" if action else "POST"])
-    relay.app.add_route(PREFIX + "/health", _health)
-    relay.app.add_route("/openapi.json", api_v1_schema.as_json)
-    relay.app.add_route("/docs", api_v1_schema.as_page)
-    async with running(_warn_of_old_secrets(relay)):
-        yield
+def _header(request: Request, name: str) -> str:
+    """A header's text. curl sends letters as UTF-8, and some libraries as Latin-1."""
+    value = request.headers.get(name, "")
+    try:
+        return value.encode("latin-1").decode()
+    except UnicodeError:
+        return value
 
 
-async def _warn_of_old_secrets(relay: Relay) -> None:
+_Signed = Annotated[_SignedCall, Depends(_check_signature)]
+
+
+async def _own_inbox(call: _Signed, agent_id: str) -> None:
+    api.check_actor(call.spool, call.caller, agent_id)
+
+
+async def _own_message(call: _Signed, message_id: str) -> Json:
+    """The status of the message that the path names, which must be from or to the caller."""
+    return await asyncio.to_thread(api.status, call.spool, call.caller, message_id)
+
+
+_OwnMessage = Annotated[Json, Depends(_own_message)]
+
+
+@router.head("/health", include_in_schema=False)
+@router.get("/health", **schema.describe("See that the relay runs", schema.Result))
+async def health() -> Response:
+    return JSONResponse({"ok": True})
+
+
+@router.post("/send", **schema.describe("Send a message", schema.SendResult, body=schema.MessageV2))
+async def send(call: _Signed) -> Response:
+    forwarded = FORWARDED in call.request.headers
+    sent = await asyncio.to_thread(lambda: api.send(call.spool, call.caller, call.document(), forwarded=forwarded))
+    warning = {"warning": sent.warning} if sent.warning else {}
+    return call.respond(message_id=sent.id, duplicate=sent.duplicate, to=sent.to, status=sent.status, **warning)
+
+
+@router.get(
+    "/poll/{agent_id:path}",
+    dependencies=[Depends(_own_inbox)],
+    **schema.describe("Lease waiting mail", schema.PollResult, signs="POLL:agent_id"),
+)
+async def poll(call: _Signed, limit: _Limit = 10, lease_seconds: _Lease = None, wait_seconds: _Wait = 0) -> Response:
+    def take() -> list[Message]:
+        used = 0
+
+        def fits(message: Message) -> bool:
+            nonlocal used
+            first, used = not used, used + len(dumps(message.to_v2()))
+            return first or used <= call.spool.settings.limits.request_bytes
+
+        return SqliteMailbox(call.spool).take(call.caller.name, limit, lease_seconds, fits)
+
+    return await _long_poll(call, take, wait_seconds)
+
+
+@router.get(
+    "/reply/{message_id:path}",
+    **schema.describe("Lease the answer to one message", schema.PollResult, signs="REPLY:message_id"),
+)
+async def reply(call: _Signed, question: _OwnMessage, wait_seconds: _Wait = 0) -> Response:
+    def take() -> list[Message]:
+        found = SqliteMailbox(call.spool).take_reply(call.caller.name, question["message_id"])
+        return [found] if found else []
+
+    return await _long_poll(call, take, wait_seconds)
+
+
+async def _long_poll(call: _SignedCall, take: Callable[[], list[Message]], seconds: float) -> Response:
+    """Responds with what `take` leases. The wait ends early at a hang-up, a revoked secret or the relay's stop."""
+    mailbox, agent, taking = SqliteMailbox(call.spool), call.caller.name, asyncio.Lock()
+    taken: list[Message] = []
+
+    async def try_take() -> bool:
+        """Returns whether the wait is over."""
+        if not api.is_admitted(call.spool, call.caller):
+            return True
+        async with taking:
+            taken.extend(await asyncio.to_thread(take))
+        return bool(taken)
+
+    endings = requests.hang_up(call.request), requests.relay_of(call.request).stopping.wait()
+    # A thread cannot be cancelled, so the lock lets a `take` finish, and its leases be known, before the wait ends.
+    async with first_of(mailbox.wait_for_mail(agent, try_take, seconds), *endings) as (waiting, gone, _), taking:
+        if waiting.done():
+            waiting.result()
+        if taken and gone.done():
+            await asyncio.to_thread(mailbox.release, agent, taken)
+    return call.respond(messages=[message_v2.polled(message) for message in taken])
+
+
+@router.post("/ack", **schema.describe("Mark a message as done", schema.AckResult, body=schema.AckRequest))
+async def ack(call: _Signed) -> Response:
+    return await asyncio.to_thread(_settle, call, lambda id, _: SqliteMailbox(call.spool).ack(call.caller.name, [id]))
+
+
+@router.post("/nack", **schema.describe("Give a message back", schema.AckResult, body=schema.NackRequest))
+async def nack(call: _Signed) -> Response:
+    def give_back(id: str, given: Json) -> None:
+        options = given.get("error"), given.get("attempt"), given.get("delay_seconds") or 0
+        SqliteMailbox(call.spool).nack(call.caller.name, id, *options)
+
+    return await asyncio.to_thread(_settle, call, give_back)
+
+
+def _settle(call: _SignedCall, settle: Callable[[str, Json], None]) -> Response:
+    """Acks or nacks the message that the body names. One that the caller does not hold is a 200 with `ok` false."""
+    given = call.document()
+    try:
+        settle(messages.checked_id(given.get("message_id"), '"message_id"'), given)
+    except AgentCommError as error:
+        if error.code not in ("unknown_message", "wrong_agent", "not_leased"):
+            raise
+        return call.respond(ok=False, detail=error.message, error=error.code)
+    return call.respond()
+
+
+@router.get(
+    "/status/{message_id:path}",
+    **schema.describe("See where a message is", schema.StatusResult, signs="STATUS:message_id"),
+)
+async def status(call: _Signed, found: _OwnMessage) -> Response:
+    return call.respond(status=found)
+
+
+@router.post(
+    "/agents/register",
+    **schema.describe("Describe the calling agent", schema.RegisterResult, body=schema.RegisterRequest),
+)
+async def register(call: _Signed) -> Response:
+    given = await asyncio.to_thread(call.document)
+    details = given.get("capabilities"), "http", given.get("device")
+    agent = await asyncio.to_thread(registry.register, call.spool, call.caller.name, *details)
+    return call.respond(agent_id=agent.spelling, address=agent.address)
+
+
+@functools.cache
+def openapi() -> Json:
+    return api_v1_docs.document(router)
+
+
+@docs_router.route("/openapi.json")
+async def openapi_json(request: Request) -> Response:
+    return JSONResponse(openapi())
+
+
+@docs_router.route("/docs")
+async def docs(request: Request) -> Response:
+    return api_v1_docs.page(openapi())
+
+
+async def warn_of_old_secrets(relay: Relay) -> None:
+    """Logs, once a day, which secrets are due for rotation."""
     while True:
         try:
             warning = secrets.describe(relay.spool).get("warning")
@@ -78,152 +246,4 @@ async def _warn_of_old_secrets(relay: Relay) -> None:
             warning = error.message
         if warning:
             log.warning("%s", warning)
-        await asyncio.sleep(_WARN_SECONDS)
-
-
-async def _health(request: Request) -> Response:
-    return JSONResponse({"ok": True})
-
-
-def _threaded(handler: Callable[[_Call], Json]) -> Handler:
-    return lambda call: asyncio.to_thread(handler, call)
-
-
-def _signed(relay: Relay, action: str | None, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
-    """A request signs its body or, if it has an `action`, that and the end of its path."""
-
-    async def route(request: Request) -> Response:
-        spool = relay.spool
-        if request.method == "HEAD":
-            # It would lease mail, and hand none over.
-            return Response(status_code=405, headers={"allow": "GET"})
-        try:
-            credentials = _credentials(request)
-            api.claimant(spool, credentials)
-            body = await requests.read_document(request, spool.settings.limits)
-            subject = f"{action}:{request.path_params['name']}".encode() if action else body
-            caller = await asyncio.to_thread(api.authenticate, spool, credentials, subject)
-            status, answer = 200, {"ok": True, **await handler(_Call(relay, request, caller, body))}
-            if caller.warning:
-                answer["warning"] = f"{answer.get('warning', '')} {caller.warning}".strip()
-        except AgentCommError as error:
-            status, shown = errors.for_outsider(error)
-            answer = {"detail": shown.message, "error": shown.code}
-        return JSONResponse(answer, status, {"cache-control": "no-store"})
-
-    return route
-
-
-def _credentials(request: Request) -> Credentials:
-    given = [_text(request.headers.get(name, "")) for name in api_v1_schema.HEADERS]
-    if missing := [name for name, value in zip(api_v1_schema.HEADERS, given, strict=True) if not value]:
-        raise AgentCommError(f"The request is not signed: it lacks {', '.join(missing)}.", code="unauthorized")
-    return Credentials(*given)
-
-
-def _text(header: str) -> str:
-    """curl sends a name's letters as UTF-8, some libraries as Latin-1."""
-    try:
-        return header.encode("latin-1").decode()
-    except UnicodeError:
-        return header
-
-
-def _send(call: _Call) -> Json:
-    sent = api.send(call.relay.spool, call.caller, call.document(), forwarded=FORWARDED in call.request.headers)
-    warning = {"warning": sent.warning} if sent.warning else {}
-    return {"message_id": sent.id, "duplicate": sent.duplicate, "to": sent.to, "status": sent.status, **warning}
-
-
-def _settled(call: _Call, settle: Callable[[str, Json], None]) -> Json:
-    document = call.document()
-    try:
-        settle(messages.checked_id(document.get("message_id"), '"message_id"'), document)
-    except AgentCommError as error:
-        if error.code not in ("unknown_message", "wrong_agent", "not_leased"):
-            raise
-        return {"ok": False, "detail": error.message, "error": error.code}
-    return {}
-
-
-def _ack(call: _Call) -> Json:
-    return _settled(call, lambda id, _: SqliteMailbox(call.relay.spool).ack(call.caller.name, [id]))
-
-
-def _nack(call: _Call) -> Json:
-    def nack(id: str, given: Json) -> None:
-        options = given.get("error"), given.get("attempt"), given.get("delay_seconds") or 0
-        SqliteMailbox(call.relay.spool).nack(call.caller.name, id, *options)
-
-    return _settled(call, nack)
-
-
-def _register(call: _Call) -> Json:
-    given = call.document()
-    agent = registry.register(
-        call.relay.spool, call.caller.name, given.get("capabilities"), "http", given.get("device")
-    )
-    return {"agent_id": agent.spelling, "address": agent.address}
-
-
-def _status(call: _Call) -> Json:
-    return {"status": api.status(call.relay.spool, call.caller, call.request.path_params["name"])}
-
-
-async def _poll(call: _Call) -> Json:
-    spool, name, query = call.relay.spool, call.caller.name, call.request.query_params
-    api.check_actor(spool, call.caller, call.request.path_params["name"])
-    limit = min(validation.integer(query.get("limit") or 10, "The limit", minimum=1), api_v1_schema.MAX_POLLED)
-    lease = validation.positive(query.get("lease_seconds") or spool.settings.lease_seconds, "The lease in seconds")
-
-    def take() -> list[Message]:
-        used = 0
-
-        def fits(message: Message) -> bool:
-            nonlocal used
-            first, used = not used, used + len(dumps(message.to_v2()))
-            return first or used <= spool.settings.limits.request_bytes
-
-        return SqliteMailbox(spool).take(name, limit, lease, fits)
-
-    return await _long_poll(call, take)
-
-
-async def _reply(call: _Call) -> Json:
-    found = await asyncio.to_thread(api.status, call.relay.spool, call.caller, call.request.path_params["name"])
-
-    def take() -> list[Message]:
-        reply = SqliteMailbox(call.relay.spool).take_reply(call.caller.name, found["message_id"])
-        return [reply] if reply else []
-
-    return await _long_poll(call, take)
-
-
-async def _long_poll(call: _Call, take: Callable[[], list[Message]]) -> Json:
-    """Waits for what `take` leases, for as long as the caller is still there and still has its secret."""
-    spool, mailbox = call.relay.spool, SqliteMailbox(call.relay.spool)
-    revoked = asyncio.Event()
-    taking: asyncio.Future[list[Message]] | None = None
-
-    async def take_if_admitted() -> list[Message]:
-        nonlocal taking
-        if not api.is_admitted(spool, call.caller):
-            revoked.set()
-            return []
-        taking = asyncio.ensure_future(asyncio.to_thread(take))
-        return await asyncio.shield(taking)
-
-    waiting = asyncio.ensure_future(mailbox.wait_for_mail(call.caller.name, take_if_admitted, call.wait))
-    gone, *ends = map(
-        asyncio.ensure_future, (requests.hang_up(call.request), call.relay.stopping.wait(), revoked.wait())
-    )
-    try:
-        done, _ = await asyncio.wait([waiting, gone, *ends], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in (waiting, gone, *ends):
-            task.cancel()
-        await asyncio.gather(waiting, gone, *ends, return_exceptions=True)
-    taken = waiting.result() if waiting in done else await taking if taking else []
-    if taken and gone in done:
-        await asyncio.to_thread(mailbox.release, call.caller.name, taken)
-    return {"messages": [message_v2.polled(message) for message in taken]}
+        await asyncio.sleep(_WARN_EVERY_SECONDS)

@@ -1,43 +1,59 @@
-"""/dashboard. Until someone opens it, these routes are all that there is of it."""
+"""/dashboard: the page's files, which say nothing about the node and so need no token, and the route of its calls."""
 
-import contextlib
 import functools
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
+from importlib import resources
 
-from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
 
-from agent_comm.relay.context import Relay
+router = APIRouter()
 
-if TYPE_CHECKING:
-    from agent_comm.relay.dashboard.api import Api
+_POLICY = (
+    "default-src 'none'",
+    *(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect")),
+    *(f"{what} 'none'" for what in ("base-uri", "form-action", "frame-ancestors", "trusted-types")),
+    # With no trusted-types policy, no text can be assigned as markup.
+    "require-trusted-types-for 'script'",
+)
+_HEADERS = {
+    "content-security-policy": "; ".join(_POLICY),
+    "cache-control": "no-store",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+}
+# Not from `mimetypes`, which on Windows may call a script plain text
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
-@contextlib.asynccontextmanager
-async def service(relay: Relay) -> AsyncIterator[None]:
-    with contextlib.ExitStack() as stack:
+@functools.cache
+def _files() -> dict[str, tuple[bytes, str]]:
+    """The content and media type of each of the page's files, by name."""
+    return {
+        file.name: (file.read_bytes(), kind)
+        for file in resources.files("agent_comm.relay.dashboard.page").iterdir()
+        if (kind := _TYPES.get(file.name.rpartition(".")[2]))
+    }
 
-        @functools.cache
-        def api() -> "Api":
-            from agent_comm.relay.dashboard.api import Api
 
-            return stack.enter_context(contextlib.closing(Api(relay)))
+@router.route("/dashboard")
+async def add_slash(request: Request) -> Response:
+    # Relative, like every URL of the page, since a proxy may have taken a prefix off the path.
+    return RedirectResponse("dashboard/")
 
-        async def call(request: Request) -> Response:
-            return await api().answer(request)
 
-        async def file(request: Request) -> Response:
-            from agent_comm.relay.dashboard import files
+@router.route("/dashboard/")
+@router.route("/dashboard/{name}")
+async def page_file(request: Request) -> Response:
+    if (found := _files().get(request.path_params.get("name", "index.html"))) is None:
+        return PlainTextResponse("Not found", 404, _HEADERS)
+    return Response(found[0], headers=_HEADERS, media_type=found[1])
 
-            return files.answer(request.path_params.get("name", "index.html"))
 
-        async def add_slash(request: Request) -> Response:
-            # Relative, like every URL of the page, since a proxy may have taken a prefix off the path.
-            return RedirectResponse("dashboard/")
+@router.route("/dashboard/api/{action}", ["POST"])
+async def call(request: Request) -> Response:
+    from agent_comm.relay.dashboard import api
 
-        relay.app.add_route("/dashboard", add_slash)
-        relay.app.add_route("/dashboard/", file)
-        relay.app.add_route("/dashboard/{name}", file)
-        relay.app.add_route("/dashboard/api/{action}", call, ["POST"])
-        yield
+    request.state.headers = _HEADERS
+    return Response(await api.answer(request), headers=_HEADERS, media_type="application/json")

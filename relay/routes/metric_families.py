@@ -2,22 +2,23 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import psutil
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from agent_comm.node import counters
 from agent_comm.node.monitor.gauges import Gauges
+from agent_comm.node.spool.database import Spool
 from agent_comm.relay.context import Relay
 
 TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def _family(name: str, meaning: str, value: float | Mapping[Any, float], *labels: str) -> Metric:
-    """A mapping's keys are the values of the labels."""
+    """One metric. If `value` is a mapping, its keys are the values of the labels."""
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     family = kind(name if name.startswith("process_") else f"agent_comm_{name}", meaning, labels=labels)
     # Copied in one step, because the relay goes on counting meanwhile.
@@ -26,49 +27,41 @@ def _family(name: str, meaning: str, value: float | Mapping[Any, float], *labels
     return family
 
 
-@dataclass(frozen=True, eq=False)
-class Page:
-    relay: Relay
-    gauges: Gauges
-    peers: dict[str, int]
+def render(relay: Relay, gauges: Gauges, peers: dict[str, int]) -> bytes:
+    """Every metric, in Prometheus' text format."""
+    families = [*_spool(relay.spool, gauges), *_traffic(relay, peers), *_process()]
+    return generate_latest(SimpleNamespace(collect=lambda: families))
 
-    def render(self) -> bytes:
-        registry = CollectorRegistry()
-        registry.register(self)
-        return generate_latest(registry)
 
-    def collect(self) -> list[Metric]:
-        return [*self._spool(), *self._traffic(), *_process()]
+def _spool(spool: Spool, g: Gauges) -> Iterator[Metric]:
+    yield _family("deliveries", "Deliveries in the spool, cleaned ones included.", g.deliveries, "status")
+    yield _family("inbox_messages", "Messages that wait in the fullest inboxes.", g.inboxes, "agent")
+    yield _family("outbox_items", "What other nodes have still to get or confirm.", g.outbox, "kind")
+    yield _family("oldest_waiting_seconds", "The age of the oldest message that waits.", g.oldest_seconds, "place")
+    yield _family("hub_envelopes", "Envelopes held for other nodes.", g.held_envelopes)
+    yield _family("hub_bytes", "What they count towards their origins' quotas.", g.held_bytes)
+    sizes = {"database": 0, "wal": 0}
+    for file, suffix in (("database", ""), ("wal", "-wal")):
+        with contextlib.suppress(OSError):
+            sizes[file] = spool.home.beside_spool(suffix).stat().st_size
+    yield _family("spool_bytes", "The size of the spool's files.", sizes, "file")
+    yield _family("spool_free_bytes", "Room inside the spool that new mail will use.", g.free_bytes)
+    yield _family("count_age_seconds", "How long ago the spool was counted.", max(spool.clock() - g.at, 0))
 
-    def _spool(self) -> Iterator[Metric]:
-        g, spool = self.gauges, self.relay.spool
-        yield _family("deliveries", "Deliveries in the spool, cleaned ones included.", g.deliveries, "status")
-        yield _family("inbox_messages", "Messages that wait in the fullest inboxes.", g.inboxes, "agent")
-        yield _family("outbox_items", "What other nodes have still to get or confirm.", g.outbox, "kind")
-        yield _family("oldest_waiting_seconds", "The age of the oldest message that waits.", g.oldest_seconds, "place")
-        yield _family("hub_envelopes", "Envelopes held for other nodes.", g.held_envelopes)
-        yield _family("hub_bytes", "What they count towards their origins' quotas.", g.held_bytes)
-        sizes = {"database": 0, "wal": 0}
-        for file, suffix in (("database", ""), ("wal", "-wal")):
-            with contextlib.suppress(OSError):
-                sizes[file] = spool.home.beside_spool(suffix).stat().st_size
-        yield _family("spool_bytes", "The size of the spool's files.", sizes, "file")
-        yield _family("spool_free_bytes", "Room inside the spool that new mail will use.", g.free_bytes)
-        yield _family("count_age_seconds", "How long ago the spool was counted.", max(spool.clock() - g.at, 0))
 
-    def _traffic(self) -> Iterator[Metric]:
-        yield _family("peers", "The other nodes of the mesh.", self.peers, "state")
-        for name, meaning, counter in (
-            ("envelopes_total", "Envelopes taken in and handed out, repeats included.", counters.envelopes),
-            ("envelope_bytes_total", "Their size.", counters.envelope_bytes),
-        ):
-            yield _family(name, meaning, {direction: counter[direction] for direction in ("in", "out")}, "direction")
-        yield _family("refusals_total", "What was refused, by error code.", counters.refusals, "what", "reason")
-        yield _family("events_total", "Anything else that the relay counts.", self.relay.counts, "event", "reason")
+def _traffic(relay: Relay, peers: dict[str, int]) -> Iterator[Metric]:
+    yield _family("peers", "The other nodes of the mesh.", peers, "state")
+    for name, meaning, counter in (
+        ("envelopes_total", "Envelopes taken in and handed out, repeats included.", counters.envelopes),
+        ("envelope_bytes_total", "Their size.", counters.envelope_bytes),
+    ):
+        yield _family(name, meaning, {direction: counter[direction] for direction in ("in", "out")}, "direction")
+    yield _family("refusals_total", "What was refused, by error code.", counters.refusals, "what", "reason")
+    yield _family("events_total", "Anything else that the relay counts.", relay.counts, "event", "reason")
 
 
 def _process() -> Iterator[Metric]:
-    """Under Prometheus' usual names. Its own collector works on Linux only."""
+    """The process's metrics under their usual names. The library's own collector works on Linux only."""
     process = psutil.Process()
     yield _family("process_cpu_seconds_total", "User and system CPU time.", sum(process.cpu_times()[:2]))
     yield _family("process_resident_memory_bytes", "Resident memory.", process.memory_info().rss)

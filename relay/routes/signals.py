@@ -1,47 +1,36 @@
 """POST /signal, and the page from which a person sends one."""
 
 import asyncio
-import contextlib
 import hashlib
-from collections.abc import AsyncIterator
 
-from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
 
-from agent_comm.crypto.encoding import Json, b64
-from agent_comm.node.errors import AgentCommError
+from agent_comm.crypto.encoding import b64
 from agent_comm.node.mail import signals
-from agent_comm.relay.context import Relay
-from agent_comm.relay.http import errors, requests
+from agent_comm.relay.http import requests
+
+router = APIRouter()
 
 
-@contextlib.asynccontextmanager
-async def service(relay: Relay) -> AsyncIterator[None]:
-    async def signal(request: Request) -> Response:
-        try:
-            return JSONResponse(await _signal(relay, request), headers={"cache-control": "no-store"})
-        except AgentCommError as error:
-            return errors.response(error)
-
-    async def page(request: Request) -> Response:
-        return HTMLResponse(PAGE, headers=HEADERS)
-
-    relay.app.add_route("/signal", signal, ["GET", "POST"])
-    relay.app.add_route("/signal/browser", page)
-    yield
-
-
-async def _signal(relay: Relay, request: Request) -> Json:
-    """A GET only says what the token would do, so that a link's preview never sends anything."""
-    spool, token = relay.spool, requests.token_of(request)
+@router.route("/signal", ["GET", "POST"])
+async def signal(request: Request) -> Response:
+    """Sends a signal. A GET only says what the token would do, so that a link's preview never sends anything."""
+    spool, token = requests.relay_of(request).spool, requests.token_of(request)
     with spool.read() as db:
         source = signals.source_of(db, token)
     if request.method != "POST":
-        return {"success": True, "source": source.spelling, "to": source.address}
-    given = signals.read(
-        await requests.read_document(request, spool.settings.limits), request.headers.get("content-type", "")
+        return JSONResponse({"success": True, "source": source.spelling, "to": source.address}, 200, requests.NO_STORE)
+    body = await requests.read_document(request, spool.settings.limits)
+    sent = await asyncio.to_thread(
+        signals.send, spool, token, signals.read(body, request.headers.get("content-type", ""))
     )
-    return (await asyncio.to_thread(signals.send, spool, token, given)).to_dict()
+    return JSONResponse(sent.to_dict(), 200, requests.NO_STORE)
+
+
+@router.route("/signal/browser")
+async def page(request: Request) -> Response:
+    return HTMLResponse(_PAGE, headers=_HEADERS)
 
 
 _STYLE = """
@@ -92,7 +81,7 @@ form.addEventListener("submit", async (event) => {
 });
 """
 
-PAGE = f"""<!doctype html>
+_PAGE = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -113,12 +102,13 @@ PAGE = f"""<!doctype html>
 """
 
 
-def _allowed(source: str) -> str:
+def _hashed(source: str) -> str:
+    """How a content security policy allows this script or style."""
     return f"'sha256-{b64(hashlib.sha256(source.encode()).digest())}'"
 
 
-HEADERS = {
-    "content-security-policy": f"default-src 'none'; script-src {_allowed(_SCRIPT)}; style-src {_allowed(_STYLE)}; "
+_HEADERS = {
+    "content-security-policy": f"default-src 'none'; script-src {_hashed(_SCRIPT)}; style-src {_hashed(_STYLE)}; "
     "connect-src 'self'; frame-ancestors 'none'; form-action 'none'; base-uri 'none'",
     "referrer-policy": "no-referrer",
     "cache-control": "no-store",

@@ -1,34 +1,24 @@
-"""Signs of life for systemd. They come from the event loop, so a relay whose loop hangs is restarted."""
+"""Notifying systemd that a program is ready, and that it is still alive."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import socket
 import sys
-from collections.abc import AsyncIterator
-
-from agent_comm.relay.context import Relay
-from agent_comm.relay.tasks import running
-
-
-@contextlib.asynccontextmanager
-async def service(relay: Relay) -> AsyncIterator[None]:
-    seconds = watchdog_seconds()
-    async with running(*([_beat(seconds / 4)] if seconds else [])):
-        yield
-
-
-async def _beat(seconds: float) -> None:
-    while True:
-        await asyncio.sleep(seconds)
-        tell(ALIVE)
-
 
 log = logging.getLogger(__name__)
 
 READY = "READY=1"
-ALIVE = "WATCHDOG=1"
+_ALIVE = "WATCHDOG=1"
+
+
+async def feed_watchdog() -> None:
+    """Notifies systemd's watchdog, if it has one on this process, so that an event loop that hangs is restarted."""
+    microseconds, pid = os.environ.get("WATCHDOG_USEC", ""), str(os.getpid())
+    if microseconds.isdecimal() and int(microseconds) and os.environ.get("WATCHDOG_PID", pid) == pid:
+        while True:
+            await asyncio.sleep(int(microseconds) / 1e6 / 4)
+            tell(_ALIVE)
 
 
 def tell(state: str) -> None:
@@ -39,12 +29,4 @@ def tell(state: str) -> None:
                 channel.settimeout(5)
                 channel.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
         except OSError as error:
-            log.warning("Cannot tell the service manager %s: %s", state, error)
-
-
-def watchdog_seconds() -> float | None:
-    """How long systemd waits for ALIVE before it restarts this process, if it watches at all."""
-    microseconds, ours = os.environ.get("WATCHDOG_USEC", ""), str(os.getpid())
-    if microseconds.isdecimal() and int(microseconds) and os.environ.get("WATCHDOG_PID", ours) == ours:
-        return int(microseconds) / 1e6
-    return None
+            log.warning("Cannot notify the service manager of %s: %s", state, error)

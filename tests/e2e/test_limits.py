@@ -1,4 +1,4 @@
-"""Each limit refuses by name on each face that reaches it, in processes whose memory and time are capped."""
+"""Each limit refuses by name on each interface that reaches it, in processes whose memory and time are capped."""
 
 import contextlib
 import json
@@ -52,7 +52,7 @@ def tool_call(draft):
     return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "comm_send", "arguments": arguments}}
 
 
-class Faces:
+class Interfaces:
     """Each sends a draft from the node, and returns the words that came back."""
 
     def __init__(self, node, peer, stack):
@@ -95,7 +95,7 @@ class Faces:
 
 
 @pytest.fixture(scope="module")
-def faces(tmp_path_factory):
+def interfaces(tmp_path_factory):
     """Only the inbox's limit is lowered: bench/ fills one of the real size."""
     folder = tmp_path_factory.mktemp("limits")
     with contextlib.ExitStack() as stack:
@@ -108,7 +108,7 @@ def faces(tmp_path_factory):
         for name in ("bob", "full", "thanker"):
             node.client(name)
         node.client("filler").send_many([{"to": "full", "body": "x"}] * 200)
-        yield Faces(node, peer, stack)
+        yield Interfaces(node, peer, stack)
         assert node.relay.poll() is None
     assert "Traceback" not in node.log.read_text(), node.log.read_text()
 
@@ -130,27 +130,34 @@ PAST_A_LIMIT = {
 }
 
 
-def test_each_limit_on_a_message_refuses_on_each_face_and_stores_nothing(faces, subtests):
-    node = faces.node
+def test_each_limit_on_a_message_refuses_on_each_interface_and_stores_nothing(interfaces, subtests):
+    node = interfaces.node
     cases = PAST_A_LIMIT | {"reply_depth": {"to": "bob", "body": "x", "reply_to": chain(node, "thanker")}}
     at_the_limits = {"to": "bob", "body": "x", "payload_data": nested(64), "subject": "s" * 1000}
-    for face in (faces.sdk, faces.cli, faces.mcp, faces.mcp_http, faces.api, faces.signal):
+    for interface in (
+        interfaces.sdk,
+        interfaces.cli,
+        interfaces.mcp,
+        interfaces.mcp_http,
+        interfaces.api,
+        interfaces.signal,
+    ):
         stored = status.spool_stats(node.spool)["total_messages"]
         # A signal cannot be a reply, nor choose its TTL.
-        for limit, draft in list(cases.items())[: 4 if face == faces.signal else None]:
-            with subtests.test(face=face.__name__, limit=limit):
-                answer = face(**draft)
+        for limit, draft in list(cases.items())[: 4 if interface == interfaces.signal else None]:
+            with subtests.test(interface=interface.__name__, limit=limit):
+                answer = interface(**draft)
                 assert "limit_exceeded" in answer and f"limits.{limit}" in answer, answer[:500]
-        face(**at_the_limits)
-        face(to="bob", body="x" * MIB)
-        assert status.spool_stats(node.spool)["total_messages"] == stored + 2, face
-        if face != faces.signal:
-            assert "cut to 30 days" in face(to="ana@laptop", body="x", ttl_hours=1e5), face
+        interface(**at_the_limits)
+        interface(to="bob", body="x" * MIB)
+        assert status.spool_stats(node.spool)["total_messages"] == stored + 2, interface
+        if interface != interfaces.signal:
+            assert "cut to 30 days" in interface(to="ana@laptop", body="x", ttl_hours=1e5), interface
 
 
-def test_a_destination_holds_a_peer_to_its_own_limits(faces):
-    ana = faces.peer.client("ana")
-    cases = PAST_A_LIMIT | {"reply_depth": {"to": "bob", "body": "x", "reply_to": chain(faces.peer, "thanker")}}
+def test_a_destination_holds_a_peer_to_its_own_limits(interfaces):
+    ana = interfaces.peer.client("ana")
+    cases = PAST_A_LIMIT | {"reply_depth": {"to": "bob", "body": "x", "reply_to": chain(interfaces.peer, "thanker")}}
     wide = {"to": "bob", "body": "x", "payload_data": {"a": [[]] * 2_500_000}}
     for limit, draft in (*cases.items(), ("message_bytes", wide)):
         id = ana.send(**draft | {"to": f"{draft['to']}@desk"})
@@ -184,28 +191,28 @@ def is_readable(connection):
     return bool(select.select([connection], [], [], 0)[0])
 
 
-def test_a_request_past_its_limit_is_refused_on_each_route_without_waiting_for_its_end(faces):
-    with faces.peer.spool.read() as db:
+def test_a_request_past_its_limit_is_refused_on_each_route_without_waiting_for_its_end(interfaces):
+    with interfaces.peer.spool.read() as db:
         member = identity.load_keys(db).identity
 
     def as_node(caller, path):
-        return path, signatures.sign_request(caller, faces.node.id, path, b"", "nonce", time.time())
+        return path, signatures.sign_request(caller, interfaces.node.id, path, b"", "nonce", time.time())
 
     routes = [
-        ("request_bytes", "/api/v1/send", signed(faces.program.name, faces.program.secret, b"")),
-        ("request_bytes", "/mcp", faces.bearer | ACCEPT),
-        ("request_bytes", "/signal", faces.source("bob")),
+        ("request_bytes", "/api/v1/send", signed(interfaces.program.name, interfaces.program.secret, b"")),
+        ("request_bytes", "/mcp", interfaces.bearer | ACCEPT),
+        ("request_bytes", "/signal", interfaces.source("bob")),
         ("request_bytes", *as_node(member, SYNC_PATH)),
         ("stranger_request_bytes", *as_node(Identity(), SYNC_PATH)),
         ("stranger_request_bytes", *as_node(Identity(), JOIN_PATH)),
     ]
     for limit, path, headers in routes:
-        most = 8 * MIB if limit == "request_bytes" else 64 * 1024
-        announced, _ = post(faces.node.port, path, headers, f"content-length: {most + 1}")
-        streamed, sent = post(faces.node.port, path, headers, "transfer-encoding: chunked", b" " * 65536)
+        maximum = 8 * MIB if limit == "request_bytes" else 64 * 1024
+        announced, _ = post(interfaces.node.port, path, headers, f"content-length: {maximum + 1}")
+        streamed, sent = post(interfaces.node.port, path, headers, "transfer-encoding: chunked", b" " * 65536)
         for answer in (announced, streamed):
             assert answer.startswith("HTTP/1.1 413") and f"limits.{limit}" in answer, (path, answer)
-        assert sent > most
+        assert sent > maximum
 
 
 COSTLY = {
@@ -216,17 +223,20 @@ COSTLY = {
 
 
 @pytest.mark.parametrize("shape", COSTLY)
-def test_json_that_costs_the_most_within_a_request_s_limit_is_refused(faces, shape):
+def test_json_that_costs_the_most_within_a_request_s_limit_is_refused(interfaces, shape):
     data = COSTLY[shape]
-    request, call = faces.program.request, json.dumps(tool_call({"to": "bob", "body": "x", "payload_data": 7})).encode()
+    request, call = (
+        interfaces.program.request,
+        json.dumps(tool_call({"to": "bob", "body": "x", "payload_data": 7})).encode(),
+    )
     answers = [
-        faces.program.post("/send", b'{"to":"bob","body":"x","payload":{"data":%b}}' % data),
+        interfaces.program.post("/send", b'{"to":"bob","body":"x","payload":{"data":%b}}' % data),
         request(
             *("POST", "/signal"),
             content=b'{"body":"x","data":%b}' % data,
-            headers=faces.source("bob") | {"content-type": "application/json"},
+            headers=interfaces.source("bob") | {"content-type": "application/json"},
         ),
-        request("POST", "/mcp", content=call.replace(b": 7", b": " + data), headers=faces.bearer | ACCEPT),
+        request("POST", "/mcp", content=call.replace(b": 7", b": " + data), headers=interfaces.bearer | ACCEPT),
     ]
     for answer in answers:
         assert answer.status_code in (400, 413) or "limit_exceeded" in answer.text, answer.text[:300]

@@ -71,7 +71,7 @@ def test_metrics_need_their_own_token_and_tell_what_the_relay_does(pair):
     assert [name for name in {key.split()[0] for key in now} if f"{name}`" not in manual] == []
 
 
-def test_a_hubs_holdings_are_counted(network):
+def test_the_envelopes_that_a_hub_holds_are_counted(network):
     hub = network.add("hub", hub=True)
     laptop, desk = network.add("laptop", hub), network.add("desk", hub)
     network.settle()
@@ -116,21 +116,21 @@ def test_a_long_count_blocks_no_reader_or_writer_and_ends_when_the_relay_stops(s
 @pytest.mark.anyio
 async def test_scrapes_share_a_slow_count_and_get_the_last_one_meanwhile(spool, monkeypatch):
     housekeeping.start(spool, [], is_hub=False)
-    endpoint = metrics._Endpoint(Relay(spool, Options("127.0.0.1", 0), None))
+    cache = metrics._GaugeCache(Relay(spool, Options("127.0.0.1", 0), None))
     read, gate, counts = gauges.read, threading.Event(), []
-    monkeypatch.setattr(metrics, "_REST", 0)
-    monkeypatch.setattr(metrics, "_PATIENCE_SECONDS", 0.01)
-    first = await endpoint._count()
+    monkeypatch.setattr(metrics, "_REUSE_FACTOR", 0)
+    monkeypatch.setattr(metrics, "_TIMEOUT_SECONDS", 0.01)
+    first = await cache.get()
     send.send(spool, "ana", Draft("ana", "x"))
     monkeypatch.setattr(gauges, "read", lambda *given: (counts.append(gate.wait(30)), read(*given))[1])
-    assert [await endpoint._count() for _ in range(3)] == [first] * 3
-    monkeypatch.setattr(metrics, "_PATIENCE_SECONDS", 30)
+    assert [await cache.get() for _ in range(3)] == [first] * 3
+    monkeypatch.setattr(metrics, "_TIMEOUT_SECONDS", 30)
     gate.set()
-    assert ((await endpoint._count()).deliveries["queued"], counts) == (1, [True])
+    assert ((await cache.get()).deliveries["queued"], counts) == (1, [True])
 
 
 @pytest.mark.long
-def test_at_debug_level_the_log_has_no_mail_or_secret_and_a_stranger_cannot_fill_it(node):
+def test_at_debug_level_the_log_has_no_mail_or_secret_and_an_unauthenticated_caller_cannot_fill_it(node):
     node.serve(env={"AGENT_COMM_LOG_LEVEL": "debug"})
     bot, token = Program(node), tokens.create(node.spool, "ana", ["comm"])["token"]
     assert bot.send(bot.name, MAIL, subject=MAIL).status_code == 200
@@ -192,7 +192,7 @@ def test_a_stopping_relay_does_not_wait_long_for_a_busy_spool(node):
     ana = node.client("ana")
     node.configure("lock_seconds = 3600")
     relay = psutil.Process(node.serve().relay.pid)
-    # The relay must not settle the message before the lock is taken, nor be suspended with the lock in its hands.
+    # The relay must not expire the message before the lock is taken, nor be suspended with the lock in its hands.
     with node.spool.write():
         relay.suspend()
         wait_until(lambda: relay.status() == psutil.STATUS_STOPPED)

@@ -1,4 +1,4 @@
-"""A relay outlasts trouble that passes."""
+"""A relay outlasts transient errors."""
 
 import threading
 

@@ -1,4 +1,4 @@
-"""A relay's loops end when they should, also when the word to end meets a failure of their own."""
+"""A relay's loops end when they should, also when a cancellation meets a failure of their own."""
 
 import asyncio
 import contextlib
@@ -18,10 +18,10 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(tasks, "_AGAIN_SECONDS", 0.2)
+    monkeypatch.setattr(tasks, "_CANCEL_AGAIN_SECONDS", 0.2)
 
 
-async def hard_of_hearing():
+async def swallowing_cancellations():
     for _ in range(2):
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.sleep(20)
@@ -35,14 +35,14 @@ async def failing():
 
 async def test_a_loop_that_swallows_its_cancellation_ends_with_the_block():
     async with tasks.running() as start:
-        task = start(hard_of_hearing())
+        task = start(swallowing_cancellations())
         await asyncio.sleep(0)
     assert task.cancelled()
 
 
 async def test_a_failure_ends_the_other_loops_and_is_passed_on():
     with pytest.RaisesGroup(LookupError):
-        await tasks.together(hard_of_hearing(), failing())
+        await tasks.together(swallowing_cancellations(), failing())
 
 
 @pytest.mark.parametrize("turns", range(1, 4))
@@ -65,10 +65,10 @@ async def test_a_cancellation_outranks_a_failure_that_it_meets(turns):
 
 
 async def test_a_loop_is_not_interrupted_at_once_while_it_cleans_up(monkeypatch):
-    monkeypatch.setattr(tasks, "_AGAIN_SECONDS", 60)
+    monkeypatch.setattr(tasks, "_CANCEL_AGAIN_SECONDS", 60)
     cleaned = []
 
-    async def tidy():
+    async def cleaning_up():
         try:
             await asyncio.Future()
         finally:
@@ -76,7 +76,7 @@ async def test_a_loop_is_not_interrupted_at_once_while_it_cleans_up(monkeypatch)
             cleaned.append(True)
 
     with pytest.RaisesGroup(LookupError):
-        await tasks.together(tidy(), failing())
+        await tasks.together(cleaning_up(), failing())
     assert cleaned
 
 

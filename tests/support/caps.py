@@ -8,8 +8,8 @@ DESCRIPTORS = 256
 
 _CAPPED = f"""
 import os, resource, sys
-for which, most in (("DATA", {MEMORY_BYTES}), ("CPU", {PROCESSOR_SECONDS}), ("NOFILE", {DESCRIPTORS})):
-    resource.setrlimit(getattr(resource, "RLIMIT_" + which), (most, most))
+for which, limit in (("DATA", {MEMORY_BYTES}), ("CPU", {PROCESSOR_SECONDS}), ("NOFILE", {DESCRIPTORS})):
+    resource.setrlimit(getattr(resource, "RLIMIT_" + which), (limit, limit))
 os.execv(sys.argv[1], sys.argv[1:])
 """
 

@@ -1,4 +1,4 @@
-"""The relay."""
+"""The `serve` command, which runs the relay."""
 
 from typing import Annotated
 

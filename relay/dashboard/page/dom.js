@@ -13,7 +13,7 @@ export function h(name, ...children) {
   for (const [key, value] of Object.entries(attributes)) {
     if (value !== false && value != null) element.setAttribute(key === "key" ? "data-key" : key, value);
   }
-  // The content security policy refuses style attributes, but not this.
+  // The content security policy refuses style attributes, but allows setting the property.
   if (style) element.style.cssText = style;
   element.append(...present(children));
   return element;
@@ -42,7 +42,7 @@ function present(children) {
   return children.flat(Infinity).filter((child) => child !== false && child != null && child !== "");
 }
 
-/** A row is known by its key, so that a button under the pointer never comes to stand for another message. */
+/** Rows are matched by their keys, so that a button under the pointer never comes to stand for another message. */
 function identified(nodes) {
   const counts = new Map();
   return nodes.map((node) => {
@@ -58,7 +58,7 @@ function update(old, fresh) {
     old.data = fresh.data;
     return old;
   }
-  // Whether it is folded is for the reader to say.
+  // An update leaves an element open or folded, as the reader set it.
   if (old instanceof HTMLDetailsElement) fresh.open = old.open;
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) {

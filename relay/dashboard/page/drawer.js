@@ -9,7 +9,7 @@ const VIEWS = { conversation, node, space, handoff };
 
 let shown = null;
 
-/** With `until`, a conversation is shown up to that message. With `whole`, that message is not cut. */
+/** What the drawer shows. With `until`, a conversation ends at that message. The message `whole` is not cut. */
 export async function openDrawer(view, kind, id, until = null, whole = null) {
   const opened = (shown = { kind, id, until, whole });
   if (!$("drawer").open) {
@@ -31,7 +31,7 @@ export async function refreshDrawer(view) {
   try {
     [title, ...body] = VIEWS[asked.kind](asked.kind === "node" ? view : await call("detail", asked), asked, view);
   } catch (error) {
-    // The banner says that the relay is lost, and what was there stays.
+    // If no answer came, the banner says so, and the drawer keeps what it shows.
     if (!(error instanceof Refused)) return;
     [title, ...body] = ["Not available", empty(error.message)];
   } finally {

@@ -24,7 +24,7 @@ export function drawTotals({ peers, agents, totals, node, held }) {
   );
 }
 
-/** Without a choice, the shortest time in which anything happened. */
+/** Shows the chosen plot, or else the shortest one that has any traffic. */
 export function drawTraffic({ traffic }, chosen) {
   const total = (plot) => sum(Object.keys(WAYS).flatMap((way) => plot[way]));
   const plot = traffic.find((each) => each.name === chosen) ?? traffic.find(total) ?? traffic[0];
@@ -53,7 +53,7 @@ export function drawTraffic({ traffic }, chosen) {
   );
 }
 
-/** To a round number whose half is whole. */
+/** Rounds up to a round number whose half is whole, for the top of an axis. */
 function roundedUp(count) {
   const power = 10 ** Math.floor(Math.log10(count));
   return [1, 2, 3, 4, 6, 8, 10].map((step) => step * power).find((top) => top >= count && top % 2 === 0);

@@ -92,7 +92,7 @@ export function drawAgents({ agents }) {
   show($("agents"), found.length ? agentList(found) : none);
 }
 
-/** As a status `idle` means quiet for a while, and has the tone of a warning. A window between turns needs none. */
+/** An agent's status `idle` has a warning's tone. A window's activity `idle` is only between turns, so it has none. */
 function activityTag(activity) {
   return activity === "idle" ? h("span.tag.plain", activity) : tag(activity);
 }

@@ -48,7 +48,7 @@ function draw() {
   if (!isSearching()) drawConversations(view);
 }
 
-/** A hidden tab asks for nothing. */
+/** Asks the relay for the overview again and again, but not while the tab is hidden. */
 async function ask() {
   if (asking || !hasToken()) return;
   clearTimeout(nextAsk);
@@ -86,7 +86,7 @@ function banner(element, text) {
   show(element, text);
 }
 
-/** It goes into the topmost dialog, since all else is behind that. */
+/** Shows a short notice, inside the topmost dialog if one is open, since that covers the page. */
 function toast(text) {
   ($("drawer").open ? $("drawer") : document.body).append($("toast"));
   show($("toast"), text);

@@ -22,7 +22,7 @@ export function drawMap(view) {
   show($("map-note"), fits ? legend : counted(view.peers.length + 1, "node"));
 }
 
-/** This node first. Each hub is followed by the nodes that are reached through it. */
+/** Orders the nodes: this one first, and each hub followed by the nodes that are reached through it. */
 function nodesOf(view) {
   const named = new Set(view.peers.map((peer) => peer.name));
   const brokers = [...new Set(view.peers.map((peer) => peer.via))].filter((via) => via && !named.has(via));
@@ -92,7 +92,7 @@ function opening(node) {
   return { ...does("open", "node", node.name), key: node.name, "aria-label": label, title: label, disabled: node.broker };
 }
 
-/** What needs attention comes first. A large group is folded into a square for each node. */
+/** Groups the nodes, with those that need attention first. A large group is folded into a square for each node. */
 function groups([self, ...others]) {
   const byRoute = new Map([["Offline or not heard from", []], ["Direct", []]]);
   for (const node of others.filter((other) => !other.broker)) {

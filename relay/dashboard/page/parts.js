@@ -23,7 +23,7 @@ function tone(word) {
 export const tag = (word) => h(`span.tag.${tone(word)}`, word);
 export const dot = (word) => h(`span.dot.${tone(word)}`, { role: "img", "aria-label": word, title: word });
 
-/** `when` is Unix seconds or an ISO time. */
+/** How long ago `when` was, which is Unix seconds or an ISO time. */
 export function ago(when) {
   const date = new Date(typeof when === "number" ? when * 1000 : when);
   if (!when || Number.isNaN(+date)) return h("span.time", "never");

@@ -1,8 +1,8 @@
 // Calls to the relay. The token lives in this tab's session storage, and leaves it only in a header.
 
-// Several relays may share one origin behind a proxy.
+// The key has the path in it, since several relays may share one origin behind a proxy.
 const KEY = `agent-comm ${location.pathname}`;
-const PATIENCE_MS = 30_000;
+const TIMEOUT_MS = 30_000;
 
 let token = stored(() => sessionStorage.getItem(KEY));
 let clockOffset = 0;
@@ -15,7 +15,7 @@ export const hasToken = () => Boolean(token);
 /** Seconds on the relay's clock, which the browser's may not match. */
 export const now = () => Date.now() / 1000 + clockOffset;
 
-export async function call(action, given = {}, signal = AbortSignal.timeout(PATIENCE_MS)) {
+export async function call(action, given = {}, signal = AbortSignal.timeout(TIMEOUT_MS)) {
   const [status, result] = await post(action, token, given, signal);
   if (status === 401) forget("#ended");
   if (result.now) clockOffset = result.now - Date.now() / 1000;
@@ -25,7 +25,7 @@ export async function call(action, given = {}, signal = AbortSignal.timeout(PATI
 export async function signIn(text) {
   // Whatever a link or token was pasted with, the relay is the one to judge it.
   const secret = text.match(/acdash_[0-9a-f]+/)?.[0] ?? "none";
-  ({ token } = checked(...(await post("sign-in", secret, {}, AbortSignal.timeout(PATIENCE_MS)))));
+  ({ token } = checked(...(await post("sign-in", secret, {}, AbortSignal.timeout(TIMEOUT_MS)))));
   stored(() => sessionStorage.setItem(KEY, token));
 }
 
@@ -49,14 +49,14 @@ function checked(status, result) {
   throw result.error ? new Refused(result.message) : new Error(`HTTP ${status}`);
 }
 
-/** A reload is the one sure way to leave nothing on the page. */
+/** Signs out and reloads, which is the one sure way to leave nothing on the page. */
 function forget(fragment) {
   stored(() => sessionStorage.removeItem(KEY));
   history.replaceState(null, "", location.pathname + fragment);
   location.reload();
 }
 
-/** A browser may forbid storage. The token then lasts until a reload. */
+/** Uses session storage, which a browser may forbid. The token then lasts until a reload. */
 function stored(use) {
   try {
     return use();

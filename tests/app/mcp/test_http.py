@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from agent_comm import AgentCommError
 from agent_comm.mcp import http, remote_tools, tools
 from agent_comm.node.agents import activity
 from agent_comm.node.spool import doorbell
 from agent_comm.node.wake import auto_names
 from agent_comm.relay.context import Options, Relay
+from agent_comm.relay.http import errors
 from support import wait_until
 from support.nodes import Node, Tools
 
@@ -184,6 +186,7 @@ async def test_an_error_names_no_path_on_the_device(node):
     """Without the relay's loops, which stop it as soon as they see a newer spool."""
     headers = {"authorization": f"Bearer {node.json('token', 'create', 'curious')['token']}"}
     relay = Relay(node.spool, Options("127.0.0.1", 0), None)
+    relay.app.add_exception_handler(AgentCommError, errors.handle)
     with node.spool.write() as tx:
         tx.execute("PRAGMA user_version = 9999")
     async with http.service(relay), httpx.AsyncClient(transport=httpx.ASGITransport(relay.app)) as client:

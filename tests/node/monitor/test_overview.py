@@ -5,16 +5,17 @@ from agent_comm.node.mail import dead_letters, inbox, retention, send, status
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.monitor import change_scan, previews
 from agent_comm.node.monitor.overview import MAX_LISTED, Overview
+from agent_comm.node.monitor.store import BLOCK
 
 
 @pytest.fixture(autouse=True)
-def no_rest(monkeypatch):
-    monkeypatch.setattr(change_scan, "REST", 0)
+def no_pause(monkeypatch):
+    monkeypatch.setattr(change_scan, "PAUSE_FACTOR", 0)
 
 
-def test_new_mail_is_listed_at_once_while_the_counting_rests(spool, monkeypatch):
-    monkeypatch.setattr(change_scan, "REST", 1e9)
-    monkeypatch.setattr(change_scan, "MAX_REST_SECONDS", 1e9)
+def test_new_mail_is_listed_at_once_while_the_counting_pauses(spool, monkeypatch):
+    monkeypatch.setattr(change_scan, "PAUSE_FACTOR", 1e9)
+    monkeypatch.setattr(change_scan, "MAX_PAUSE_SECONDS", 1e9)
     overview = Overview(spool)
     overview.look()
     send.send(spool, "ana", Draft("ana", "news"))
@@ -37,7 +38,7 @@ def test_the_running_counts_stay_those_of_a_full_count(spool, clock):
 
     assert totals() == (0, 0, 0)
     send.send_many(spool, "ana", [Draft("bob", "brief", ttl_hours=1)] * 60)
-    send.send_many(spool, "ana", [Draft("bob", "lasting", ttl_hours=99)] * change_scan.BLOCK)
+    send.send_many(spool, "ana", [Draft("bob", "lasting", ttl_hours=99)] * BLOCK)
     assert totals() == (1084, 0, 0)
     leased = inbox.poll(spool, "bob", 3)
     assert totals() == (1081, 3, 0)
@@ -52,7 +53,7 @@ def test_the_running_counts_stay_those_of_a_full_count(spool, clock):
     assert [(queue["name"], queue["waiting"]) for queue in overview.look()["queues"]] == [("bob", 1024), ("ana", 57)]
 
 
-def test_traffic_is_told_apart_by_its_way_and_leaves_each_plot_in_time(network):
+def test_traffic_is_told_apart_by_its_direction_and_leaves_each_plot_in_time(network):
     laptop, desk = network.mesh("laptop", "desk")
     overview = Overview(laptop.spool)
     for _ in range(3):

@@ -9,13 +9,14 @@ from agent_comm.node.agents import registry
 from agent_comm.node.mail import inbox, send
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.monitor import change_scan
+from agent_comm.node.monitor.store import BLOCK
 from agent_comm.node.monitor.tail import Change, Tail
 from support import wait_until
 
 
 @pytest.fixture(autouse=True)
-def no_rest(monkeypatch):
-    monkeypatch.setattr(change_scan, "REST", 0)
+def no_pause(monkeypatch):
+    monkeypatch.setattr(change_scan, "PAUSE_FACTOR", 0)
 
 
 def news(tail):
@@ -24,7 +25,7 @@ def news(tail):
 
 def test_each_message_and_each_change_is_told_once_even_for_older_mail(spool, clock):
     registry.register(spool, "bob")
-    old = send.send_many(spool, "ana", [Draft("bob", "old", ttl_hours=9)] * (change_scan.BLOCK + 5))[0].id
+    old = send.send_many(spool, "ana", [Draft("bob", "old", ttl_hours=9)] * (BLOCK + 5))[0].id
     tail = Tail(spool, statuses=True)
     assert news(tail) == []
     inbox.poll(spool, "bob", 1)

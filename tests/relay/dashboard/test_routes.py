@@ -1,7 +1,5 @@
-import asyncio
 import contextlib
 import fnmatch
-import threading
 import tomllib
 from pathlib import Path
 
@@ -9,7 +7,6 @@ import httpx
 import pytest
 
 from agent_comm.node.liveness import RelayLock
-from agent_comm.relay.dashboard.lanes import Lane
 from support.nodes import Node
 
 ROOT = Path(__file__).parents[3]
@@ -49,6 +46,7 @@ def test_the_page_may_not_be_framed_cached_or_read_by_other_sites(relay):
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
         assert (answer.status_code, answer.headers["cache-control"]) == (200, "no-store")
         assert not {"set-cookie", "access-control-allow-origin"} & set(answer.headers)
+    assert call(relay, "unknown").headers["content-security-policy"] == policy
     assert [relay.http.get(name).status_code for name in ("__init__.py", "..%2Fapi.py")] == [404, 404]
 
 
@@ -68,23 +66,6 @@ def test_every_file_of_the_page_goes_into_the_wheel():
     data = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["setuptools"]["package-data"]
     names = {file.name for file in (ROOT / "relay/dashboard/page").glob("[!_]*")}
     assert {name for kind in data["agent_comm.relay.dashboard.page"] for name in fnmatch.filter(names, kind)} == names
-
-
-@pytest.mark.anyio
-async def test_a_slow_look_leaves_the_relays_own_reader_free(spool):
-    inside, done = threading.Event(), threading.Event()
-
-    def slow(own):
-        with own.read():
-            inside.set()
-            return done.wait(20)
-
-    with contextlib.closing(Lane(spool, lambda own: own)) as lane:
-        looking = lane.run(slow)
-        await asyncio.to_thread(inside.wait)
-        with spool.read():
-            done.set()
-        assert await looking
 
 
 def test_the_command_says_what_to_do_without_a_relay_or_a_port(node):

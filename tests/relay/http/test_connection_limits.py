@@ -24,17 +24,17 @@ CROWD = 3 * DESCRIPTORS
 
 
 class Hall:
-    """A relay, a member that can only call it, and strangers."""
+    """A relay, a member that can only call it, and unauthenticated connections."""
 
     def __init__(self, node, member):
         self.node, self.member = node, member
         self.ana, self.bob = member.client("ana"), node.client("bob")
         self.program = Program(node)
-        self.strangers = []
+        self.connections = []
 
-    def stranger(self, data=b"", source="127.0.0.1"):
+    def connect(self, data=b"", source="127.0.0.1"):
         connection = socket.create_connection(("127.0.0.1", self.node.port), 60, (source, 0))
-        self.strangers.append(connection)
+        self.connections.append(connection)
         with contextlib.suppress(ConnectionError):
             connection.sendall(data)
         return connection
@@ -76,8 +76,8 @@ def hall(shared):
     for log, size in logs:
         news = log.read_bytes()[size:].decode()
         assert not any(word in news for word in ("offline", "WARNING", "ERROR")), news
-    while shared.strangers:
-        shared.strangers.pop().close()
+    while shared.connections:
+        shared.connections.pop().close()
 
 
 def is_closed(connection):
@@ -106,7 +106,7 @@ OPENINGS = {
 @pytest.mark.parametrize("opening", OPENINGS)
 def test_a_crowd_past_the_descriptor_limit_leaves_room_for_members(hall, opening):
     before = hall.memory
-    crowd = [hall.stranger(OPENINGS[opening](hall)) for _ in range(CROWD)]
+    crowd = [hall.connect(OPENINGS[opening](hall)) for _ in range(CROWD)]
     # On a new connection, so that it is answered after the whole crowd has been let in
     assert hall.program.send("bob").status_code == 200
     hall.bob.ack(hall.bob.poll()[0].id)
@@ -129,8 +129,8 @@ def test_a_crowd_pushes_out_no_request_that_waits_no_known_caller_and_nobody_at_
         bells = len(list(hall.node.spool.bells.iterdir()))
         waiting = pool.submit(poller.poll, wait_seconds=50)
         wait_until(lambda: len(list(hall.node.spool.bells.iterdir())) > bells)
-        elsewhere = hall.stranger(HEALTH[:10], source="127.0.0.2")
-        crowd = [hall.stranger() for _ in range(CROWD)]
+        elsewhere = hall.connect(HEALTH[:10], source="127.0.0.2")
+        crowd = [hall.connect() for _ in range(CROWD)]
         wait_until(lambda: is_closed(crowd[CROWD // 2]))
         elsewhere.sendall(HEALTH[10:])
         assert elsewhere.recv(12) == b"HTTP/1.1 200"
@@ -142,7 +142,7 @@ def test_a_crowd_pushes_out_no_request_that_waits_no_known_caller_and_nobody_at_
 def test_large_bodies_that_never_end_share_one_budget(hall):
     before, body = hall.memory, b" " * (8 * MIB - 1)
     # Held whole, they would be more than the relay's cap.
-    crowd = [hall.stranger(hall.claim(8 * MIB) + body) for _ in range(64)]
+    crowd = [hall.connect(hall.claim(8 * MIB) + body) for _ in range(64)]
     wait_until(lambda: sum(map(is_closed, crowd)) >= 64 - 8)
     assert hall.memory - before < 200 * MIB
 
@@ -160,7 +160,7 @@ def test_large_bodies_that_never_end_share_one_budget(hall):
     ids=["path", "header", "headers", "blank lines", "body", "trailers"],
 )
 def test_a_request_that_never_ends_is_cut(hall, start, more):
-    connection = hall.stranger(start)
+    connection = hall.connect(start)
     with pytest.raises(ConnectionError):
         for _ in range(100):
             connection.sendall(more * MIB)
@@ -168,12 +168,12 @@ def test_a_request_that_never_ends_is_cut(hall, start, more):
 
 def test_a_head_that_is_too_large_is_told_so(hall):
     for head in (b"a:b\r\n" * 101 + b"\r\n", b"name: " + b"a" * 65536):
-        assert hall.stranger(b"GET / HTTP/1.1\r\n" + head).recv(12) == b"HTTP/1.1 431"
+        assert hall.connect(b"GET / HTTP/1.1\r\n" + head).recv(12) == b"HTTP/1.1 431"
 
 
 def test_callers_that_drip_or_say_nothing_run_out_of_time(hall):
-    silent = hall.stranger()
-    dripping = [hall.stranger(start) for start in (b"GET /", HEALTH + b"GET / HTTP/1.1\r\na: ", hall.claim(100_000))]
+    silent = hall.connect()
+    dripping = [hall.connect(start) for start in (b"GET /", HEALTH + b"GET / HTTP/1.1\r\na: ", hall.claim(100_000))]
 
     def drip():
         for connection in dripping:

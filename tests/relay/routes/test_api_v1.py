@@ -1,5 +1,6 @@
 """/api/v1 on a real relay, through a client of the tests' own."""
 
+import asyncio
 import contextlib
 import http.client
 import json
@@ -17,6 +18,9 @@ import pytest
 from agent_comm import Client
 from agent_comm.node.agents import secrets
 from agent_comm.node.spool import doorbell
+from agent_comm.relay.context import Options, Relay
+from agent_comm.relay.routes import api_v1
+from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 from support import refused, wait_until
 from support.api import Program, shared_relay, signed
 
@@ -43,6 +47,7 @@ def is_waiting(program):
 
 def test_health_needs_no_signature(ana):
     assert ana.request("GET", "/api/v1/health").json() == {"ok": True}
+    assert ana.request("HEAD", "/api/v1/health").status_code == 200
 
 
 def test_a_full_document_comes_back_as_it_was_sent_and_a_repeat_is_one_copy(ana, bob):
@@ -129,7 +134,14 @@ def test_a_bad_body_is_400_or_413_with_the_cause(ana, body):
 def test_a_bad_parameter_is_400(ana):
     assert ana.post("/ack", {}).status_code == 400
     for query in ({"limit": "0"}, {"lease_seconds": "nan"}, {"wait_seconds": "soon"}):
-        assert ana.get("poll", ana.name, **query).status_code == 400
+        answer = ana.get("poll", ana.name, **query)
+        assert (answer.status_code, answer.json()["error"]) == (400, "invalid_input")
+        assert ana.request("GET", f"/api/v1/poll/{ana.name}", params=query).status_code == 401
+
+
+def test_a_parameter_may_be_empty_large_or_written_as_a_fraction(ana):
+    for query in ({"limit": "", "lease_seconds": "", "wait_seconds": ""}, {"limit": "1e6"}, {"limit": " 2.0"}):
+        assert ana.poll(**query) == []
 
 
 def test_missing_or_wrong_credentials_are_401(relay, ana, bob):
@@ -222,6 +234,47 @@ def test_a_waiting_poll_whose_caller_left_leases_nothing(ana, bob):
     wait_until(lambda: not is_waiting(bob))
     ana.send(bob.name)
     assert [m["attempt"] for m in bob.poll()] == [1]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("ending", ["hang up", "stop"])
+async def test_mail_that_is_being_leased_as_a_poll_ends_is_given_back_or_handed_over(node, monkeypatch, ending):
+    bob, relay = Program(node), Relay(node.spool, Options("127.0.0.1", 0), None)
+    relay.app.include_router(api_v1.router)
+    id = node.client("ana").send(bob.name, "x")
+    take, leased, gate = SqliteMailbox.take, threading.Event(), threading.Event()
+    headers = [(k.lower().encode(), v) for k, v in signed(bob.name, bob.secret, f"POLL:{bob.name}".encode()).items()]
+    scope = {
+        "type": "http",
+        "method": "GET",
+        "path": f"/api/v1/poll/{bob.name}",
+        "query_string": b"",
+        "headers": headers,
+    }
+    incoming, outgoing = asyncio.Queue(), asyncio.Queue()
+    incoming.put_nowait({"type": "http.request"})
+
+    def held_take(*given):
+        taken = take(*given)
+        leased.set()
+        gate.wait(30)
+        return taken
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SqliteMailbox, "take", held_take)
+        polling = asyncio.create_task(relay.app(scope, incoming.get, outgoing.put))
+        assert await asyncio.to_thread(leased.wait, 30)
+        relay.stopping.set() if ending == "stop" else incoming.put_nowait({"type": "http.disconnect"})
+        for _ in range(10):
+            await asyncio.sleep(0)
+        gate.set()
+        await polling
+    left = [(message.id, message.attempt) for message in node.client(bob.name).poll()]
+    if ending == "stop":
+        _, body = outgoing.get_nowait(), outgoing.get_nowait()["body"]
+        assert ([message["id"] for message in json.loads(body)["messages"]], left) == ([id], [])
+    else:
+        assert left == [(id, 1)]
 
 
 def test_revoking_a_secret_counts_at_once_even_for_a_waiting_poll(relay, ana, bob):

@@ -11,7 +11,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
 from agent_comm.relay.http import errors
-from agent_comm.relay.routes import api_v1_schema
+from agent_comm.relay.routes import api_v1
 from support.api import Program, shared_relay, signed
 
 
@@ -38,9 +38,9 @@ def signer(program):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("path", [path for path in api_v1_schema.DOCUMENT["paths"] if not path.endswith("/health")])
+@pytest.mark.parametrize("path", [path for path in api_v1.openapi()["paths"] if not path.endswith("/health")])
 def test_no_signed_request_gets_a_server_error_or_an_undescribed_answer(program, schema, path):
-    (method,) = api_v1_schema.DOCUMENT["paths"][path]
+    (method,) = api_v1.openapi()["paths"][path]
     operation, seen = schema[path][method.upper()], Counter()
     modes = schemathesis.GenerationMode
     cases = operation.as_strategy(modes.POSITIVE) | operation.as_strategy(modes.NEGATIVE)
@@ -71,5 +71,5 @@ def test_no_signed_request_gets_a_server_error_or_an_undescribed_answer(program,
 
 
 def test_the_api_describes_every_status_that_it_refuses_with():
-    described = api_v1_schema.DOCUMENT["paths"]["/api/v1/send"]["post"]["responses"]
-    assert {str(status) for status in errors._STATUSES} <= set(described)
+    described = api_v1.openapi()["paths"]["/api/v1/send"]["post"]["responses"]
+    assert {str(status) for status in errors._STATUSES.values()} <= set(described)

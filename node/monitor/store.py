@@ -1,0 +1,50 @@
+"""The queries of this package. None writes."""
+
+from agent_comm.node.mail.delivery import STATUSES, UNDELIVERED
+
+# Deliveries are compared and counted in blocks of this many ids. A query for one block takes its number.
+BLOCK = 1024
+# Traffic is counted in ticks of this length, of which every bar of a plot is a multiple.
+TICK_SECONDS = 5
+
+_IN_BLOCK = f"d.id >= ?1 * {BLOCK} AND d.id < (?1 + 1) * {BLOCK}"
+# The status of a delivery `d`, or NULL once there is nothing more to do about it
+_OPEN_STATUS = f"""CASE WHEN d.status = 'acked' THEN NULL
+    WHEN {" AND ".join(f"d.status != '{status}'" for status in UNDELIVERED)} THEN d.status
+    WHEN NOT (SELECT cleaned FROM messages WHERE seq = d.message) THEN d.status END"""
+
+NEWEST_DELIVERY = "SELECT ifnull(max(id), 0) FROM deliveries"
+BLOCK_FINGERPRINT = f"""SELECT group_concat({_OPEN_STATUS}), total(d.attempt), total(d.updated_at) FROM deliveries d
+    WHERE {_IN_BLOCK}"""
+BLOCK_QUEUES = f"""SELECT d.node, d.agent, {_OPEN_STATUS} s, count(*) FROM deliveries d
+    WHERE {_IN_BLOCK} AND s IS NOT NULL GROUP BY 1, 2, 3"""
+# A JSON object with the status and attempt of each delivery that can still change, by its id
+BLOCK_STATES = f"""SELECT json_group_object(d.id || '', d.status || ' ' || d.attempt) FROM deliveries d
+    WHERE {_IN_BLOCK} AND d.status != 'acked'"""
+# Of the deliveries to this node, only those from another have a revision, which spares a join with the message.
+TRAFFIC = f"""SELECT CAST(created_at / {TICK_SECONDS} AS INTEGER), iif(node != '', 'out', iif(revision, 'in', 'local')),
+    count(*) FROM deliveries WHERE id > ? AND id <= ? AND created_at > ? GROUP BY 1, 2"""
+
+# The count for each of STATUSES, then when the oldest delivery in an inbox and in the outbox was stored
+DELIVERY_TOTALS = f"""SELECT {", ".join(f"total(status = '{status}')" for status in STATUSES)},
+    min(CASE WHEN status = 'queued' AND node = '' THEN created_at END),
+    min(CASE WHEN status IN ('outbound', 'relayed') THEN created_at END) FROM deliveries"""
+INBOXES = "SELECT agent, count(*) FROM deliveries WHERE node = '' AND status = 'queued' GROUP BY agent ORDER BY 2 DESC"
+OUTBOX_TOTALS = "SELECT count(*), total(kind = ?) FROM outbox"
+HELD_COUNT = "SELECT count(*) FROM held"
+HELD_BYTES = "SELECT total(size) FROM held"
+FREE_BYTES = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+
+# Each conversation among the newest ?1 messages with its last `seq`, and at most ?2 of them
+LATEST_CONVERSATIONS = """SELECT conversation_id, max(seq) FROM (SELECT conversation_id, seq, cleaned FROM messages
+    ORDER BY seq DESC LIMIT ?) WHERE NOT cleaned GROUP BY 1 ORDER BY 2 DESC LIMIT ?"""
+# A conversation's number of messages, up to a limit, and its first `seq`
+CONVERSATION_SIZE = """SELECT count(*), min(seq)
+    FROM (SELECT seq FROM conversations WHERE conversation = ? ORDER BY seq LIMIT ?)"""
+SUBJECT_START = "SELECT substr(subject, 1, ?2) FROM messages WHERE seq = ?1"
+HEADING = """SELECT id, address, conversation_id, priority, guest, substr(subject, 1, ?2) subject,
+    substr(body, 1, ?2) body FROM messages WHERE seq = ?1"""
+DISTINCT_STATUSES = "SELECT DISTINCT status FROM deliveries WHERE message = ?"
+# The spaces in which local agents were last active, in the order in which this node learnt of them
+ACTIVE_SPACES = """SELECT id FROM team_logs WHERE id IN
+    (SELECT space FROM space_presence WHERE node = '' GROUP BY 1 ORDER BY max(active_at) DESC LIMIT ?) ORDER BY rowid"""
