@@ -1,4 +1,4 @@
-"""Two real relays on loopback. Every line that is told reports something that has just been checked."""
+"""`agent-comm demo`: two real relays on loopback. Every line that it prints reports what has just been checked."""
 
 import contextlib
 import json
@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,10 @@ from typing import Any
 from agent_comm.client import Client
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail.messages import Message
+from agent_comm.service.manager import wait_for
 
 _STEP_SECONDS = 30.0
+Tell = Callable[[str], None]
 
 
 def _failed(what: str) -> AgentCommError:
@@ -60,11 +61,8 @@ class _Device:
 
 
 def _await(what: str, condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + _STEP_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise _failed(f"waited {_STEP_SECONDS:g} s for {what}.")
-        time.sleep(0.02)
+    if not wait_for(condition, _STEP_SECONDS):
+        raise _failed(f"waited {_STEP_SECONDS:g} s for {what}.")
 
 
 def _receive(client: Client, id: str) -> Message:
@@ -75,7 +73,7 @@ def _receive(client: Client, id: str) -> Message:
     return mail[0]
 
 
-def run(tell: Callable[[str], None]) -> None:
+def run(tell: Tell) -> None:
     # The user's own settings must not reach the throw-away nodes, and a SIGTERM must still clean up.
     for name in [name for name in os.environ if name.startswith("AGENT_COMM_")]:
         del os.environ[name]
@@ -97,12 +95,12 @@ def run(tell: Callable[[str], None]) -> None:
         _await("laptop to learn of bob", lambda: ana.discover("review"))
         reviewer = ana.discover("review")[0]["address"]
         tell(f"   ana asks who can review, and finds {reviewer}")
-        _exchange(tell, ana, bob, reviewer)
+        _round_trip(tell, ana, bob, reviewer)
         _outage(tell, ana, bob, reviewer, laptop, desk)
     tell("Done. The relays are stopped and the nodes deleted.")
 
 
-def _exchange(tell: Callable[[str], None], ana: Client, bob: Client, reviewer: str) -> None:
+def _round_trip(tell: Tell, ana: Client, bob: Client, reviewer: str) -> None:
     tell("3. A task and its reply cross, sealed.")
     task = ana.send(reviewer, "Please review the CSV export.", subject="Review", priority="high")
     got = _receive(bob, task)
@@ -113,9 +111,7 @@ def _exchange(tell: Callable[[str], None], ana: Client, bob: Client, reviewer: s
     tell("   ana sees her task as: acked")
 
 
-def _outage(
-    tell: Callable[[str], None], ana: Client, bob: Client, reviewer: str, laptop: _Device, desk: _Device
-) -> None:
+def _outage(tell: Tell, ana: Client, bob: Client, reviewer: str, laptop: _Device, desk: _Device) -> None:
     tell("4. desk's relay is killed, and ana writes to bob all the same.")
     desk.stop()
     later = ana.send(reviewer, "One more thing: tag the release.")

@@ -1,4 +1,4 @@
-"""What `setup` does. It is all worked out first, by looking only, so that it can be shown before it is done."""
+"""What `setup` does. It is all planned first, with no change made, so that it can be shown before it is done."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,8 +9,8 @@ from agent_comm.crypto.invitations import Invitation
 from agent_comm.doctor import network
 from agent_comm.hooks.clients import AUTO
 from agent_comm.install import detect, installing
+from agent_comm.install.config_files import APPROVING
 from agent_comm.install.launch import Launch
-from agent_comm.install.targets import APPROVING
 from agent_comm.node import liveness, names, settings, urls, validation
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import NOT_CALLED
@@ -24,7 +24,7 @@ from agent_comm.node.settings import Settings
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.spool.reader import ReadOnlySpool
 from agent_comm.service import control, jobs
-from agent_comm.service.jobs import Job
+from agent_comm.service.jobs import ServiceJob
 from agent_comm.service.manager import wait_for
 from agent_comm.transports.pairing import join
 
@@ -34,24 +34,24 @@ _VERBS = {"installed": "Install and start", "updated": "Change and restart", "st
 
 
 @dataclass
-class Plan:
-    job: Job
+class SetupPlan:
+    job: ServiceJob
     name: str | None
     url: str | None
     invitation: Invitation | None
     joins: bool = False
     invites: bool = False
-    service: control.Plan | None = None
-    clients: list[detect.Client] = field(default_factory=list)
+    service: control.ServicePlan | None = None
+    clients: list[detect.DetectedClient] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)
-    """All but those to clients, which are offered one by one."""
+    """A sentence for each change, except those to clients, which are offered one by one."""
     warnings: list[str] = field(default_factory=list)
 
 
-def plan(job: Job, token: str | None, name: str | None, url: str | None, *, with_clients: bool) -> Plan:
+def plan(job: ServiceJob, token: str | None, name: str | None, url: str | None, *, with_clients: bool) -> SetupPlan:
     invitation = None if token is None else Invitation.parse(validation.text(token, "The invitation"))
     name = None if name is None else names.canonical(name, "A node's name")
-    planned = Plan(job, name, url and _place(url), invitation)
+    planned = SetupPlan(job, name, url and _inviter_address(url), invitation)
     settings.check(job.home.config)
     alone = _plan_node(planned)
     _plan_service(planned)
@@ -64,26 +64,26 @@ def plan(job: Job, token: str | None, name: str | None, url: str | None, *, with
     return planned
 
 
-def _place(url: str) -> str:
+def _inviter_address(url: str) -> str:
     return ",".join(cluster.servers([url])) if cluster.is_server(url) else urls.base_url(url)
 
 
-def _can_be_joined(job: Job) -> bool:
+def _can_be_joined(job: ServiceJob) -> bool:
     configured = Settings.load(job.home.config).table("nats", settings.NatsSettings()).servers
     return "--no-listen" not in job.words or "--nats" in job.words or bool(configured)
 
 
-def _plan_node(planned: Plan) -> bool:
-    """Whether the node has no peers yet."""
+def _plan_node(planned: SetupPlan) -> bool:
+    """Plans the node's creation, renaming and joining. Returns whether it has no peers yet."""
     home, invitation = planned.job.home, planned.invitation
     spool, roster = ReadOnlySpool(home, Settings.load(home.config)), None
     if spool.version():
         with spool.read() as db:
-            roster, name, trouble = Roster(db), db.meta("name"), db.meta("warning")
+            roster, name, problem = Roster(db), db.meta("name"), db.meta("warning")
             if invitation:
                 pairing.check_free(db, roster, invitation)
-            elif trouble and not roster.inside:
-                raise AgentCommError(trouble, code="not_allowed")
+            elif problem and not roster.inside:
+                raise AgentCommError(problem, code="not_allowed")
             if planned.name not in (None, name):
                 identity.check_renaming(db)
                 planned.changes.append(f"Rename the node {name} to {planned.name}.")
@@ -91,50 +91,50 @@ def _plan_node(planned: Plan) -> bool:
         planned.changes.append(f"Give the node {anchor['name']}, whose spool is missing, an empty one.")
     else:
         planned.changes.append(f"Create the node {planned.name or identity.default_name(anchor)} in {home.path}.")
-    if invitation and not (roster and roster.peers):
+    alone = not (roster and roster.peers)
+    if invitation and alone:
         planned.joins = True
         planned.changes.append(f"Join the mesh of the node at {planned.url or ' or '.join(invitation.urls)}.")
-    return not (roster and roster.peers)
+    return alone
 
 
-def _plan_service(planned: Plan) -> None:
+def _plan_service(planned: SetupPlan) -> None:
     job, manager = planned.job, control.native()
     try:
         planned.service = control.plan(job)
     except AgentCommError as error:
         if error.code not in ("no_service_manager", "relay_running"):
             raise
-        # With a relay that runs and nothing to run it better, there is nothing to say.
+        # No warning if the relay already runs and there is no manager that could run it instead.
         if error.code == "relay_running" or not liveness.relay_is_running(job.home):
             planned.warnings.append(error.message)
         return
     if verb := _VERBS.get(planned.service.action):
         runs = shell_line("agent-comm", *job.words)
         planned.changes.append(f"{verb} the service {manager.path(job.name)}, which runs: {runs}")
-    planned.warnings += filter(None, (manager.caveat(), jobs.left_behind()))
+    planned.warnings += filter(None, (manager.caveat(), jobs.environment_warning()))
 
 
-def _plan_clients(planned: Plan) -> None:
-    """A client that has agent-comm already is left as it is, whichever node it uses."""
+def _plan_clients(planned: SetupPlan) -> None:
+    """Offers each client that lacks agent-comm. One that has it is left as it is, whichever node it uses."""
     home = planned.job.home
-    for client in detect.found(home):
-        if client.trouble:
-            planned.warnings.append(client.trouble.message)
+    for client in detect.installed_clients(home):
+        if client.error:
+            planned.warnings.append(client.error.message)
         elif not client.entries:
             planned.clients.append(client)
         elif not client.entries[0].is_for(home):
-            planned.warnings.append(
-                f"{client.name} uses another node. For this one: {typed(home, 'install', client.name)}"
-            )
+            command = typed(home, "install", client.name)
+            planned.warnings.append(f"{client.name} uses another node. For this one: {command}")
 
 
-def offer(client: detect.Client) -> str:
+def describe_client_change(client: detect.DetectedClient) -> str:
     approving = ", with its mail tools approved ahead" * (client.name in APPROVING)
-    return f"Add agent-comm to {client.name}{approving}: {', '.join(str(target.path) for target in client.targets)}"
+    return f"Add agent-comm to {client.name}{approving}: {', '.join(str(file.path) for file in client.files)}"
 
 
-def carry_out(spool: Spool, planned: Plan, say: Callable[[str], None]) -> Json:
-    """It joins before it installs, so that an invitation that is refused leaves no service behind."""
+def carry_out(spool: Spool, planned: SetupPlan, say: Callable[[str], None]) -> Json:
+    """Carries out the plan. It joins before it installs, so that a refused invitation leaves no service behind."""
     if planned.name:
         with spool.write() as tx:
             identity.rename(tx, planned.name)
@@ -154,35 +154,35 @@ def carry_out(spool: Spool, planned: Plan, say: Callable[[str], None]) -> Json:
             added.append(client.name)
             say(" ".join([f"Added agent-comm to {client.name}.", *notes, installing.next_step(client.name)]))
     running = liveness.relay_is_running(spool.home)
-    peers = _check_links(spool, planned, say) if running else registry.list_peers(spool)["peers"]
+    peers = _check_peers(spool, planned, say) if running else registry.list_peers(spool)["peers"]
     with spool.read() as db:
         node = {"name": db.meta("name"), "id": db.meta("node"), "home": str(spool.home.path)}
     facts = {**node, "service": service, "relay_running": running, "clients": added, "peers": peers}
     return facts | _next_step(spool, planned, peers, running=running)
 
 
-def _check_links(spool: Spool, planned: Plan, say: Callable[[str], None]) -> list[Json]:
+def _check_peers(spool: Spool, planned: SetupPlan, say: Callable[[str], None]) -> list[Json]:
     if planned.invitation and planned.joins:
         id = planned.invitation.inviter
 
-        def silent() -> Json | None:
+        def unreached_inviter() -> Json | None:
             peers = registry.list_peers(spool)["peers"]
             inviter = next((p for p in peers if p["id"] == id and not p["online"]), None)
-            # In a large mesh the relay has no reason to call the inviter, and any link shows that it works.
+            # In a large mesh the relay has no reason to call the inviter, and any online peer shows that it works.
             uncalled = inviter and inviter["last_error"] == NOT_CALLED
             return None if uncalled and any(p["online"] for p in peers) else inviter
 
-        if not wait_for(lambda: not silent(), LINK_SECONDS) and (inviter := silent()):
+        if not wait_for(lambda: not unreached_inviter(), LINK_SECONDS) and (inviter := unreached_inviter()):
             cause = " ".join(filter(None, (inviter["last_error"], f"See: {typed(spool.home, 'doctor')}")))
             raise AgentCommError(
                 f"This node has joined, but its relay does not reach {inviter['name']}. {cause}", code="unreachable"
             )
-    for peer in (found := network.settled_peers(spool)):
+    for peer in (found := network.peers_once_called(spool)):
         say(f"{peer['name']} is {'online.' if peer['online'] else 'offline.'} {peer['last_error'] or ''}".rstrip())
     return found
 
 
-def _next_step(spool: Spool, planned: Plan, peers: list[Json], *, running: bool) -> Json:
+def _next_step(spool: Spool, planned: SetupPlan, peers: list[Json], *, running: bool) -> Json:
     home = spool.home
     if not running:
         then = "" if peers else f"\nThen, for the next device's command: {typed(home, 'setup')}"

@@ -6,8 +6,8 @@ import os
 import uuid
 from pathlib import Path
 
-from agent_comm.bridges.a2a_wire import Connection, Declined, Throttled, mapping, mappings
-from agent_comm.bridges.target import Failed, Hopeless, Target
+from agent_comm.bridges.a2a_wire import A2AClient, Declined, Throttled, mapping, mappings
+from agent_comm.bridges.target import Failed, Target, Unretryable
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import files
 from agent_comm.node.errors import InvalidInput
@@ -18,13 +18,13 @@ from agent_comm.node.spool.database import Spool
 
 _RUNNING = ("submitted", "working")
 _INTERRUPTED = ("input_required", "auth_required")
-_FIRST_LOOK_SECONDS = 0.2
+_FIRST_POLL_SECONDS = 0.2
 # OpenClaw allows 30 requests a minute.
-_MAX_LOOK_SECONDS = 5.0
+_MAX_POLL_SECONDS = 5.0
 
 
 def read_token(file: str | None) -> str:
-    """Never from the command line, where other users could read it."""
+    """The bearer token, from a file or a variable. On the command line, other users could read it."""
     try:
         text = files.read_text(Path(file).expanduser()) if file else os.getenv("AGENT_COMM_A2A_TOKEN", "")
     except (OSError, UnicodeDecodeError) as error:
@@ -41,57 +41,58 @@ class A2A(Target):
     def __init__(self, spool: Spool, agent: str, url: str, token: str) -> None:
         self._spool = spool
         self._agent = agent
-        self._connection = Connection(url, token, spool.settings.limits.request_bytes)
-        self.description = f"the A2A agent at {self._connection.url}"
+        self._client = A2AClient(url, token, spool.settings.limits.request_bytes)
+        self.description = f"the A2A agent at {self._client.url}"
 
     async def close(self) -> None:
-        await self._connection.close()
+        await self._client.close()
 
     async def check(self) -> None:
-        """Asking after a task that does not exist tries the endpoint and the token, and starts no work."""
+        """Asks for a task that does not exist, which tests the endpoint and the token, and starts no work."""
         with contextlib.suppress(Declined):
-            await self._connection.task(str(uuid.uuid4()))
+            await self._client.task(str(uuid.uuid4()))
 
     def _key(self, *parts: object) -> str:
-        return str(uuid.uuid5(uuid.NAMESPACE_URL, dumps([str(self._connection.url), self._agent, *parts])))
+        return str(uuid.uuid5(uuid.NAMESPACE_URL, dumps([str(self._client.url), self._agent, *parts])))
 
     async def answer(self, message: Message) -> Reply | None:
         # With the sender in the key, nobody enters another's context by naming their conversation.
-        thread = self._key("thread", *responder.author(self._spool, message), message.conversation_id)
-        own = self._key("mail", message.id)
-        note = responder.load_note(self._spool, own)
+        context_key = self._key("thread", *responder.author(self._spool, message), message.conversation_id)
+        task_key = self._key("mail", message.id)
+        note = responder.load_note(self._spool, task_key)
         failures = note.get("failures", 0)
-        result = await self._resume(note.get("task")) or await self._start(message, thread, failures)
+        result = await self._resume(note.get("task")) or await self._start(message, context_key, failures)
         if _state(result) in _RUNNING:
-            responder.save_note(self._spool, own, {"failures": failures, "task": str(result.get("id"))})
+            responder.save_note(self._spool, task_key, {"failures": failures, "task": str(result.get("id"))})
             result = await self._follow(result)
         state = _state(result)
-        asking = result.get("id") if state in _INTERRUPTED else None
-        responder.save_note(self._spool, thread, {"contextId": result.get("contextId"), "taskId": asking})
-        said = _text(mapping(mapping(result.get("status")).get("message")))
+        waiting = result.get("id") if state in _INTERRUPTED else None
+        responder.save_note(self._spool, context_key, {"contextId": result.get("contextId"), "taskId": waiting})
+        text = _text(mapping(mapping(result.get("status")).get("message")))
         if "parts" in result:
-            said = _text(result)
+            text = _text(result)
         elif state == "completed":
-            said = "\n".join(filter(None, map(_text, mappings(result.get("artifacts"))))) or said or _last_word(result)
+            artifacts = "\n".join(filter(None, map(_text, mappings(result.get("artifacts")))))
+            text = artifacts or text or _answer_in_history(result)
         elif state in _INTERRUPTED:
-            said = said or f"The task waits: {state.replace('_', ' ')}."
+            text = text or f"The task waits: {state.replace('_', ' ')}."
         else:
-            responder.save_note(self._spool, own, {"failures": failures + 1})
-            failure = Failed if state == "failed" else Hopeless
-            raise failure(f"The A2A task ended as {state[:40] or 'unknown'}{f': {said[:400]}' if said else '.'}")
-        return Reply(said) if said.strip() else None
+            responder.save_note(self._spool, task_key, {"failures": failures + 1})
+            failure = Failed if state == "failed" else Unretryable
+            raise failure(f"The A2A task ended as {state[:40] or 'unknown'}{f': {text[:400]}' if text else '.'}")
+        return Reply(text) if text.strip() else None
 
     async def _resume(self, task: str | None) -> Json | None:
         """The task that an earlier attempt left running, if the agent still has it."""
         try:
-            return await self._connection.task(task) if task else None
+            return await self._client.task(task) if task else None
         except Declined as error:
             if not error.no_such_task:
                 raise
             return None
 
-    async def _start(self, message: Message, thread: str, failures: int) -> Json:
-        """The id changes only after a task is known to have failed, so an agent that drops repeats works once."""
+    async def _start(self, message: Message, context_key: str, failures: int) -> Json:
+        """Sends the message. Its id changes only after a known failure, so an agent that drops repeats works once."""
         parts: list[Json] = [{"text": f"Subject: {message.subject}"}] if message.subject else []
         parts.append({"text": message.body})
         if message.payload_data:
@@ -103,32 +104,34 @@ class A2A(Target):
             "parts": parts,
             "metadata": {"agent-comm": about},
         }
-        known = {key: value for key, value in responder.load_note(self._spool, thread).items() if value}
+        known = {key: value for key, value in responder.load_note(self._spool, context_key).items() if value}
         try:
-            return await self._connection.send(sent | known)
+            return await self._client.send(sent | known)
         except Declined:
             # The agent may have forgotten the task or the context, so the next attempt names one less.
             if known:
-                responder.save_note(self._spool, thread, {"contextId": known.get("taskId") and known.get("contextId")})
+                responder.save_note(
+                    self._spool, context_key, {"contextId": known.get("taskId") and known.get("contextId")}
+                )
             raise
 
     async def _follow(self, task: Json) -> Json:
-        pause = _FIRST_LOOK_SECONDS
+        pause = _FIRST_POLL_SECONDS
         while _state(task) in _RUNNING:
             await asyncio.sleep(pause)
-            pause = min(pause * 2, _MAX_LOOK_SECONDS)
+            pause = min(pause * 2, _MAX_POLL_SECONDS)
             with contextlib.suppress(Throttled):
-                task = await self._connection.task(str(task.get("id")))
+                task = await self._client.task(str(task.get("id")))
         return task
 
 
 def _state(task: Json) -> str:
-    """1.0's TASK_STATE_INPUT_REQUIRED and 0.3's input-required are both input_required."""
+    """The task's state in one form: 1.0's TASK_STATE_INPUT_REQUIRED and 0.3's input-required are input_required."""
     return str(mapping(task.get("status")).get("state", "")).lower().removeprefix("task_state_").replace("-", "_")
 
 
-def _last_word(task: Json) -> str:
-    """Some agents leave their answer only in the history."""
+def _answer_in_history(task: Json) -> str:
+    """The agent's last message in the task's history, which is the only place where some agents answer."""
     last = (mappings(task.get("history")) or [{}])[-1]
     return _text(last) if last.get("role") in ("ROLE_AGENT", "agent") else ""
 

@@ -7,7 +7,7 @@ from urllib.parse import quote as percent_encode
 
 import httpx
 
-from agent_comm.bridges.target import Failed, Hopeless, Unavailable
+from agent_comm.bridges.target import Failed, Unavailable, Unretryable
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.errors import InvalidInput, quote
 from agent_comm.transports.http.client import explain, http_client
@@ -27,14 +27,14 @@ class Declined(Failed):
 
 
 class Throttled(Unavailable):
-    pass
+    """The agent is limiting the rate of requests."""
 
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
     url: httpx.URL
     rest: bool = False
-    old: bool = False
+    legacy: bool = False
     tenant: str = ""
 
 
@@ -57,13 +57,13 @@ def _checked_url(given: str) -> httpx.URL:
     raise InvalidInput("--a2a takes a URL with no password in it, such as http://127.0.0.1:18789.")
 
 
-class Connection:
-    """Mail and token go only to the host that the user named, whatever a card or a redirect says."""
+class A2AClient:
+    """Calls one A2A agent. Mail and token go only to the host that the user named, whatever a card or redirect says."""
 
-    def __init__(self, url: str, token: str, most_bytes: int) -> None:
+    def __init__(self, url: str, token: str, max_bytes: int) -> None:
         self.url = _checked_url(url)
         self._headers = {"authorization": f"Bearer {token}"} if token else {}
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
         self._client = http_client(str(self.url))
         self._endpoint: Endpoint | None = None
 
@@ -101,24 +101,23 @@ class Connection:
         usable = [endpoint for entry in interfaces if (endpoint := self._usable(entry))]
         if not usable:
             raise Unavailable(f"{self.url} offers neither JSON-RPC nor A2A 1.0's HTTP+JSON. Turn one of them on there.")
-        return sorted(usable, key=lambda endpoint: endpoint.old)
+        return sorted(usable, key=lambda endpoint: endpoint.legacy)
 
     def _usable(self, interface: Json) -> Endpoint | None:
         binding = str(interface.get("protocolBinding")).upper()
-        old = str(interface.get("protocolVersion")).startswith("0.")
-        if not isinstance(interface.get("url"), str) or not (
-            binding == "JSONRPC" or (binding == "HTTP+JSON" and not old)
-        ):
+        legacy = str(interface.get("protocolVersion")).startswith("0.")
+        supported = binding == "JSONRPC" or (binding == "HTTP+JSON" and not legacy)
+        if not (supported and isinstance(interface.get("url"), str)):
             return None
         try:
             url = self.url.copy_with(raw_path=self.url.join(interface["url"]).raw_path)
         except (httpx.InvalidURL, ValueError):
             return None
-        return Endpoint(url, binding != "JSONRPC", old, str(interface.get("tenant") or ""))
+        return Endpoint(url, binding != "JSONRPC", legacy, str(interface.get("tenant") or ""))
 
     async def send(self, message: Json) -> Json:
-        """`message` is in 1.0's form. Returns the task or the message that the agent answers with."""
-        if (await self.endpoint()).old:
+        """Sends a message given in 1.0's form, and returns the task or the message that the agent answers with."""
+        if (await self.endpoint()).legacy:
             parts = [{"kind": next(iter(part)), **part} for part in message["parts"]]
             older = {**message, "kind": "message", "role": "user", "parts": parts}
             return await self._call("message/send", {"message": older, "configuration": {"blocking": True}})
@@ -126,12 +125,12 @@ class Connection:
         return mapping(result.get("task") or result.get("message"))
 
     async def task(self, id: str) -> Json:
-        method = "tasks/get" if (await self.endpoint()).old else "GetTask"
+        method = "tasks/get" if (await self.endpoint()).legacy else "GetTask"
         return await self._call(method, {"id": id}, f"tasks/{percent_encode(id, safe='')}")
 
     async def _call(self, method: str, params: Json, route: str = "") -> Json:
         endpoint = await self.endpoint()
-        version = {"a2a-version": "0.3" if endpoint.old else "1.0"}
+        version = {"a2a-version": "0.3" if endpoint.legacy else "1.0"}
         if endpoint.rest:
             base = "/".join(filter(None, (str(endpoint.url).rstrip("/"), percent_encode(endpoint.tenant, safe=""))))
             verb, body = ("POST", params) if "message" in params else ("GET", None)
@@ -165,8 +164,8 @@ class Connection:
             async with self._client.stream(verb, url, headers=headers, json=body, timeout=timeout) as response:
                 async for chunk in response.aiter_bytes():
                     data += chunk
-                    if len(data) > self._most_bytes:
-                        raise Hopeless(f"The answer is more than {self._most_bytes:,} bytes (limits.request_bytes).")
+                    if len(data) > self._max_bytes:
+                        raise Unretryable(f"The answer is more than {self._max_bytes:,} bytes (limits.request_bytes).")
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Unavailable(f"Cannot reach {self.url}: {explain(error)}. Check that the agent is running.") from None
         except httpx.HTTPError as error:

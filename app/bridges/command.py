@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 
 from agent_comm.bridges import subprocesses
-from agent_comm.bridges.target import Failed, Hopeless, Target
+from agent_comm.bridges.target import Failed, Target, Unretryable
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node import files
 from agent_comm.node.errors import InvalidInput, quote
@@ -22,7 +22,7 @@ _MAX_VARIABLE_CHARACTERS = 30_000
 
 
 def split(line: str) -> list[str]:
-    """Into words, by a shell's rules for quotes. On Windows a backslash is part of a path."""
+    """Splits a command line into words, by a shell's rules for quotes. On Windows a backslash is part of a path."""
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "" if os.name == "nt" else "\\"
     try:
@@ -43,7 +43,7 @@ def split(line: str) -> list[str]:
 class Command(Target):
     def __init__(self, spool: Spool, agent: str, line: str, variables: Mapping[str, str]) -> None:
         self._words = split(line)
-        self._most_bytes = spool.settings.limits.request_bytes
+        self._max_bytes = spool.settings.limits.request_bytes
         own = {"HOME": str(spool.home.path), "DB_PATH": str(spool.home.spool), "AGENT": agent}
         self._environment = {**os.environ, **_prefixed(own), **variables}
         self.description = f"the command {self._words[0]}"
@@ -55,10 +55,10 @@ class Command(Target):
         self._program()
 
     async def answer(self, message: Message) -> Reply | None:
-        with subprocesses.private_file("message.json", dumps(message.to_dict())) as whole:
-            environment = self._environment | _prefixed(_fields(message) | {"MESSAGE_FILE": str(whole)})
+        with subprocesses.private_file("message.json", dumps(message.to_dict())) as path:
+            environment = self._environment | _prefixed(_fields(message) | {"MESSAGE_FILE": str(path)})
             arguments = [self._program(), *self._words[1:]]
-            done = await subprocesses.run(arguments, message.body.encode(), environment, self._most_bytes)
+            done = await subprocesses.run(arguments, message.body.encode(), environment, self._max_bytes)
         if done.stderr.strip():
             log.info("stderr for %s: %s", message.id, done.stderr.strip())
         if done.status:
@@ -66,7 +66,7 @@ class Command(Target):
         try:
             text = files.decode(done.stdout)
         except UnicodeDecodeError as error:
-            raise Hopeless(
+            raise Unretryable(
                 f"The command's output is not UTF-8 or UTF-16 text (byte {error.start}). Make it print UTF-8."
             ) from None
         if not text.strip():
@@ -93,5 +93,5 @@ def _fields(message: Message) -> dict[str, str]:
 
 
 def _prefixed(fields: Mapping[str, str]) -> dict[str, str]:
-    """No variable can hold a NUL."""
+    """The fields as AGENT_COMM_ variables. No variable can hold a NUL, so that is replaced."""
     return {f"AGENT_COMM_{name}": value.replace("\0", "\ufffd") for name, value in fields.items()}

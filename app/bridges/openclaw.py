@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agent_comm.bridges import subprocesses
-from agent_comm.bridges.subprocesses import Finished
-from agent_comm.bridges.target import Failed, Hopeless, Target, Unavailable
+from agent_comm.bridges.subprocesses import ProcessResult
+from agent_comm.bridges.target import Failed, Target, Unavailable, Unretryable
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.mail.responder import Reply
@@ -21,9 +21,9 @@ _WITH_ARGUMENT = 'text=$(cat) && exec openclaw "$@" --message "$text"'
 _WITHOUT_MAIL = 'exec openclaw "$@"'
 _SHELL_NOT_FOUND = 127
 
-# What builds from before --message-file say to it
+# How a release of OpenClaw that lacks --message-file refuses it
 _NO_SUCH_FLAG = re.compile(r"(unknown|unrecognized) (option|argument).*--message-file|required option.*--message", re.I)
-_OWN_TIMEOUT_SECONDS = 600
+_OPENCLAW_TIMEOUT_SECONDS = 600
 _OBJECT_START = re.compile(r'\{\s*"')
 _REMEDY = "Install it, or put it on the PATH with --path-setup or --env."
 
@@ -47,9 +47,9 @@ class OpenClaw(Target):
         self._setup = (setup or "").strip()
         self._variables = variables
         self._environment = {**os.environ, **({} if instance else variables)}
-        self._most_bytes = spool.settings.limits.request_bytes
+        self._max_bytes = spool.settings.limits.request_bytes
         self._takes_file = True
-        longer = ["--timeout", str(math.ceil(timeout))] if timeout > _OWN_TIMEOUT_SECONDS else []
+        longer = ["--timeout", str(math.ceil(timeout))] if timeout > _OPENCLAW_TIMEOUT_SECONDS else []
         self._turn = ["agent", "--agent", agent, "--json", *longer]
 
     async def check(self) -> None:
@@ -68,7 +68,7 @@ class OpenClaw(Target):
             raise Unavailable(f"{probe.failure('wsl', said)} See: wsl --list")
         return reply(done)
 
-    async def _openclaw(self, arguments: list[str], text: str | None = None) -> Finished:
+    async def _openclaw(self, arguments: list[str], text: str | None = None) -> ProcessResult:
         if self._instance or self._setup:
             script = _WITHOUT_MAIL if text is None else _WITH_FILE if self._takes_file else _WITH_ARGUMENT
             done = await self._run([*self._shell(script), *arguments], text or "")
@@ -89,23 +89,19 @@ class OpenClaw(Target):
         if self._setup:
             script = f"{{ {self._setup}\n}} </dev/null || exit {_SHELL_NOT_FOUND}; {script}"
         if not self._instance:
-            return [
-                subprocesses.locate("bash", os.environ, "--path-setup needs it; --env does not."),
-                "-c",
-                script,
-                "bash",
-            ]
+            bash = subprocesses.locate("bash", os.environ, "--path-setup needs it; --env does not.")
+            return [bash, "-c", script, "bash"]
         wsl = subprocesses.locate("wsl", self._environment, "Inside WSL, or on Linux or macOS, use --direct.")
         assignments = [f"{name}={value}" for name, value in self._variables.items()]
         start = ["env", *assignments] if assignments else []
         return [wsl, "-d", self._instance, "-e", *start, "bash", "-c", script, "bash"]
 
-    async def _run(self, command: list[str], stdin: str = "") -> Finished:
-        return await subprocesses.run(command, stdin.encode(), self._environment, self._most_bytes)
+    async def _run(self, command: list[str], stdin: str = "") -> ProcessResult:
+        return await subprocesses.run(command, stdin.encode(), self._environment, self._max_bytes)
 
 
 def prompt(message: Message) -> str:
-    """It starts with the sender, so that no body can pass for a flag or a slash command."""
+    """The text for OpenClaw. It starts with the sender, so that no body can pass for a flag or a slash command."""
     lines = [f"[From: {message.from_agent}{', on a guest machine' * message.guest}]"]
     if message.subject:
         lines.append(f"[Subject: {' '.join(message.subject.split())}]")
@@ -115,9 +111,9 @@ def prompt(message: Message) -> str:
     return "\n".join(lines)
 
 
-def reply(done: Finished) -> Reply | None:
-    """Log lines, which may themselves be JSON, can stand before and after the result."""
-    objects = list(_objects(subprocesses.lenient_text(done.stdout)))
+def reply(done: ProcessResult) -> Reply | None:
+    """The reply in OpenClaw's output. Log lines, which may themselves be JSON, can stand before and after it."""
+    objects = _objects(subprocesses.lenient_text(done.stdout))
     results = [found for found in objects if _payloads(found) is not None or {"ok", "runId"} & found.keys()]
     result = next((found for found in reversed(results) if _payloads(found) is not None), (results or [{}])[-1])
     payloads = _payloads(result)
@@ -125,12 +121,12 @@ def reply(done: Finished) -> Reply | None:
         error = result.get("error")
         said = done.failure("OpenClaw", str((error.get("message") if isinstance(error, dict) else error) or ""))
         if result.get("runId") and not result.get("pendingInputId"):
-            raise Hopeless(f"{said} Its gateway had taken the turn, so it was not started again.")
+            raise Unretryable(f"{said} Its gateway had taken the turn, so it was not started again.")
         raise Failed(said)
     if payloads is None:
         if result.get("status") == "ok":
             return None
-        raise Hopeless("OpenClaw printed no JSON result with payloads. The turn may have run: see its transcript.")
+        raise Unretryable("OpenClaw printed no JSON result with payloads. The turn may have run: see its transcript.")
     texts = (payload.get("text") for payload in payloads if isinstance(payload, dict))
     body = "\n".join(text for text in texts if isinstance(text, str) and text.strip())
     return Reply(body) if body else None

@@ -1,7 +1,7 @@
 """The one loop of every bridge: lease, renew while the target works, then reply and ack, or nack.
 
-Nothing else runs on its event loop, so the spool is called directly. A stop can therefore never fall between a
-lease and the note that it is held.
+Nothing else runs on its event loop, so the mailbox is called without a thread. A stop can therefore never fall
+between taking a lease and recording it in `_held`.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from agent_comm.bridges.target import Failed, Hopeless, Target, Unavailable
+from agent_comm.bridges.target import Failed, Target, Unavailable, Unretryable
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import inbox, responder
 from agent_comm.node.mail.messages import Message
@@ -29,7 +29,7 @@ _CHECK_SECONDS = 60.0
 
 
 @dataclass
-class Tally:
+class Counts:
     processed: int = 0
     replied: int = 0
     failed: int = 0
@@ -37,8 +37,9 @@ class Tally:
 
 class Runner:
     def __init__(self, spool: Spool, agent: str, target: Target, *, timeout: float = 600, pause: float = 5) -> None:
-        self.tally = Tally()
+        self.counts = self.tally = Counts()
         self._spool = spool
+        self._mailbox = SqliteMailbox(spool)
         self._agent = agent
         self._target = target
         self._timeout = timeout
@@ -46,10 +47,11 @@ class Runner:
         self._held: dict[str, Message] = {}
 
     async def once(self) -> None:
-        """Deals with what waits now. Failures go back only at the end, so each message is tried once."""
+        """Answers the mail that waits now. Failures are nacked only at the end, so each message is tried once."""
         failures: list[tuple[Message, str]] = []
         with self._renewing():
             try:
+                # This ends lapsed leases, so that their messages are counted.
                 inbox.has_mail(self._spool, self._agent)
                 for _ in range(inbox.count_waiting(self._spool, self._agent, exactly=True)):
                     await self._next(lambda message, reason: failures.append((message, reason)))
@@ -58,12 +60,13 @@ class Runner:
                     self._nack(message, reason)
 
     async def forever(self) -> None:
+        """Answers mail until it is cancelled. It backs off while the target or the spool is unavailable."""
         pause = self._pause
-        with self._renewing(), inbox.bell(self._spool, self._agent) as bell:
+        answer_next = functools.partial(self._next, functools.partial(self._nack, delay=pause))
+        with self._renewing():
             while True:
                 try:
-                    if not await self._next(lambda message, reason: self._nack(message, reason, self._pause)):
-                        await bell.wait_async()
+                    await self._mailbox.wait_for_mail(self._agent, answer_next, _MAX_PAUSE_SECONDS)
                     pause = self._pause
                 except AgentCommError as error:
                     if not isinstance(error, Unavailable) and error.code not in TRANSIENT:
@@ -74,39 +77,39 @@ class Runner:
                     pause = max(self._pause, min(pause * 2, _MAX_PAUSE_SECONDS))
 
     async def _next(self, try_later: Callable[[Message, str], None]) -> bool:
-        """Whether there was a message."""
+        """Leases and handles one message. False if there was none."""
         # A target that never waits, such as the echo, would otherwise keep a stop from being heard.
         await asyncio.sleep(0)
-        taken = inbox.poll(self._spool, self._agent, 1)
+        taken = self._mailbox.take(self._agent, 1)
         if not taken:
             return False
         message = self._held[taken[0].id] = taken[0]
         try:
-            await self._deal_with(message)
+            await self._handle(message)
         except asyncio.CancelledError:
             # An error must not take the stop's place. The lease then runs out by itself.
             with contextlib.suppress(AgentCommError):
                 self._nack(message, "The bridge was stopped while it worked on this.")
             raise
         except Unavailable:
-            inbox.release(self._spool, self._agent, [self._held.pop(message.id)])
+            self._mailbox.release(self._agent, [self._held.pop(message.id)])
             raise
         except Failed as error:
-            self.tally.failed += 1
+            self.counts.failed += 1
             log.warning("%s from %s, attempt %d: %s", message.id, message.from_agent, message.attempt, error)
-            if isinstance(error, Hopeless):
+            if isinstance(error, Unretryable):
                 responder.give_up(self._spool, self._agent, self._held.pop(message.id), error.message)
             else:
                 try_later(message, error.message)
         else:
-            self.tally.processed += 1
+            self.counts.processed += 1
             del self._held[message.id]
         return True
 
-    async def _deal_with(self, message: Message) -> None:
+    async def _handle(self, message: Message) -> None:
         reply = None
         if message.notice:
-            # Its body may quote what agents wrote.
+            # A notice's body may quote mail, so it stays out of the log.
             log.warning("%s. To read this notice: agent-comm status %s", message.subject, message.id)
         else:
             with _refusal_is_final(""):
@@ -115,14 +118,14 @@ class Runner:
                 raise Unavailable(why)
             reply = await self._ask(message)
         if reply is None:
-            inbox.ack(self._spool, self._agent, [message.id])
+            self._mailbox.ack(self._agent, [message.id])
             return
         with _refusal_is_final("The work was done, but its reply was refused. "):
             sent = responder.answer(self._spool, self._agent, message, reply)
         if sent:
-            self.tally.replied += 1
+            self.counts.replied += 1
             if sent.for_relay:
-                (sent,) = await asyncio.to_thread(SqliteMailbox(self._spool).dispatch, [sent])
+                (sent,) = await asyncio.to_thread(self._mailbox.dispatch, [sent])
             log.info("Answered %s from %s. %s", message.id, message.from_agent, sent.warning or "")
 
     async def _ask(self, message: Message) -> responder.Reply | None:
@@ -133,7 +136,7 @@ class Runner:
             late = f"No answer came within {self._timeout:g} s (the bridge's --timeout)."
             if self._target.stops_when_cancelled:
                 raise Failed(late) from None
-            raise Hopeless(f"{late} The work may still be going on, so it was not started again.") from None
+            raise Unretryable(f"{late} The work may still be going on, so it was not started again.") from None
         except AgentCommError:
             raise
         except OSError as error:
@@ -145,7 +148,7 @@ class Runner:
 
     def _nack(self, message: Message, reason: str, delay: float = 0) -> None:
         self._held.pop(message.id, None)
-        inbox.nack(self._spool, self._agent, message.id, reason, message.attempt, delay)
+        self._mailbox.nack(self._agent, message.id, reason, message.attempt, delay)
 
     @contextlib.contextmanager
     def _renewing(self) -> Iterator[None]:
@@ -154,7 +157,8 @@ class Runner:
                 await asyncio.sleep(min(self._spool.settings.lease_seconds / 4, 60))
                 try:
                     if self._held:
-                        inbox.renew(self._spool, self._agent, self._held.values())
+                        self._mailbox.renew(self._agent, list(self._held.values()))
+                        # This keeps the agent shown as active.
                         inbox.has_mail(self._spool, self._agent)
                 except AgentCommError as error:
                     log.warning("%s", error)
@@ -168,13 +172,13 @@ class Runner:
 
 @contextlib.contextmanager
 def _refusal_is_final(preface: str) -> Iterator[None]:
-    """What the node refuses to send now, it would refuse again. A fault of the spool is no refusal."""
+    """Makes the node's refusal to send Unretryable, since it would refuse again. A storage error is no refusal."""
     try:
         yield
     except AgentCommError as error:
         if error.code in TRANSIENT or error.code.startswith("spool_"):
             raise
-        raise Hopeless(preface + error.message) from None
+        raise Unretryable(preface + error.message) from None
 
 
 async def check(target: Target) -> None:
@@ -188,7 +192,7 @@ async def check(target: Target) -> None:
 
 
 def run(target: Target, work: Coroutine[Any, Any, None]) -> bool:
-    """Whether the work came to its end, rather than being stopped by a signal."""
+    """Runs the work and closes the target. False if a signal stopped it."""
 
     async def main() -> bool:
         task = asyncio.create_task(work)

@@ -4,66 +4,35 @@ import asyncio
 import contextlib
 import errno
 import os
-import re
 import shutil
 import signal
 import sys
-from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from agent_comm.bridges.target import Hopeless, Unavailable
+from agent_comm.bridges.target import Unavailable, Unretryable
 from agent_comm.node import files
-from agent_comm.node.errors import InvalidInput, quote
+from agent_comm.node.errors import quote
 
 _STDERR_BYTES = 16 * 1024
 _REASON_CHARACTERS = 400
 _GRACE_SECONDS = 5.0
-_ASSIGNMENT = re.compile(
-    r"""(export\s+)?(?P<name>[^\W\d]\w*)\s*=\s*(?P<mark>["']?)(?P<value>[^\0]*?)(?P=mark)(\s*(?<=\s)#.*)?"""
-)
 
 
 @dataclass(frozen=True, slots=True)
-class Finished:
+class ProcessResult:
     status: int
     stdout: bytes
     stderr: str
 
     def failure(self, who: str, reason: str = "") -> str:
-        """The sender reads this, so it carries only the last line of what the program said."""
+        """Says how the program failed. The sender reads this, so it has only the last line of stderr."""
         how = f"was ended by signal {-self.status}" if self.status < 0 else f"exited with status {self.status}"
         reason = (reason or self.stderr.strip().rpartition("\n")[2]).strip()[:_REASON_CHARACTERS]
         return f"{who} {how}{f': {reason}' if reason else '.'}"
-
-
-def variables(assignments: Iterable[str]) -> dict[str, str]:
-    """From --env KEY=VALUE."""
-    found = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not (equals and name.strip().isidentifier()):
-            raise InvalidInput(f"--env takes KEY=VALUE, such as --env LANG=C.UTF-8, not {quote(name)}.")
-        found[name.strip()] = value
-    return found
-
-
-def variables_in(file: str | None) -> dict[str, str]:
-    """From --env-file. It may hold secrets, so an error repeats none of it."""
-    try:
-        text = files.read_text(Path(file).expanduser()) if file else ""
-    except (OSError, UnicodeDecodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-        raise InvalidInput(f"Cannot read {file}: {cause}. Give --env-file a text file of KEY=VALUE lines.") from None
-    found = {}
-    for number, line in enumerate(map(str.strip, re.split("\r\n?|\n", text)), 1):
-        if assignment := _ASSIGNMENT.fullmatch(line):
-            found[assignment["name"]] = assignment["value"]
-        elif line and not line.startswith("#"):
-            raise InvalidInput(f"{file}, line {number}: write KEY=VALUE, or start a comment with #.")
-    return found
 
 
 def locate(program: str, environment: Mapping[str, str], remedy: str) -> str:
@@ -75,7 +44,7 @@ def locate(program: str, environment: Mapping[str, str], remedy: str) -> str:
 
 
 def lenient_text(data: bytes) -> str:
-    """For what is only searched or shown. wsl.exe writes its own errors in UTF-16."""
+    """Decodes output that is only searched or shown, and never fails. wsl.exe writes its own errors in UTF-16."""
     encoding, mark = files.encoding_of(data[:4])
     return data[mark:].decode(encoding, errors="replace")
 
@@ -88,13 +57,13 @@ def private_file(name: str, text: str) -> Iterator[Path]:
         yield path
 
 
-async def run(arguments: Sequence[str], stdin: bytes, environment: Mapping[str, str], most_bytes: int) -> Finished:
+async def run(arguments: Sequence[str], stdin: bytes, environment: Mapping[str, str], max_bytes: int) -> ProcessResult:
     # Cancelled while it starts a program, asyncio would kill that alone, and wait for ever for what it has started.
     starting = asyncio.create_task(_start(arguments, environment))
     try:
-        return await _converse(await asyncio.shield(starting), stdin, most_bytes)
+        return await _communicate(await asyncio.shield(starting), stdin, max_bytes)
     except BaseException:
-        await _despite_cancelling(_end(starting))
+        await _uncancellable(_terminate(starting))
         raise
 
 
@@ -106,14 +75,14 @@ async def _start(arguments: Sequence[str], environment: Mapping[str, str]) -> as
         )
     except OSError as error:
         if error.errno == errno.E2BIG:
-            raise Hopeless("The message is too long for this system to pass to a program. Send less.") from None
+            raise Unretryable("The message is too long for this system to pass to a program. Send less.") from None
         raise Unavailable(
             f"Cannot start {quote(arguments[0])}: {error.strerror}. If it is a script, check its #! line, and that "
             "its lines do not end in CRLF."
         ) from None
 
 
-async def _converse(process: asyncio.subprocess.Process, stdin: bytes, most_bytes: int) -> Finished:
+async def _communicate(process: asyncio.subprocess.Process, stdin: bytes, max_bytes: int) -> ProcessResult:
     assert process.stdin and process.stdout and process.stderr
     # The transport writes on in the background, and drops the rest if the program never reads it.
     process.stdin.write(stdin)
@@ -123,9 +92,9 @@ async def _converse(process: asyncio.subprocess.Process, stdin: bytes, most_byte
         stdout = bytearray()
         while chunk := await process.stdout.read(65536):
             stdout += chunk
-            if len(stdout) > most_bytes:
-                raise Hopeless(f"The program printed more than {most_bytes:,} bytes (limits.request_bytes).")
-        return Finished(await process.wait(), bytes(stdout), lenient_text(await asyncio.shield(stderr)))
+            if len(stdout) > max_bytes:
+                raise Unretryable(f"The program printed more than {max_bytes:,} bytes (limits.request_bytes).")
+        return ProcessResult(await process.wait(), bytes(stdout), lenient_text(await asyncio.shield(stderr)))
     finally:
         stderr.cancel()
         await asyncio.wait([stderr])
@@ -138,8 +107,8 @@ async def _tail(stream: asyncio.StreamReader) -> bytes:
     return kept
 
 
-async def _despite_cancelling(work: Coroutine[Any, Any, None]) -> None:
-    """A stop may follow a timeout, and is then passed on once the work is done."""
+async def _uncancellable(work: Coroutine[Any, Any, None]) -> None:
+    """Finishes the work, and only then passes on a cancellation, such as a stop that follows a timeout."""
     task = asyncio.create_task(work)
     try:
         await asyncio.shield(task)
@@ -147,8 +116,8 @@ async def _despite_cancelling(work: Coroutine[Any, Any, None]) -> None:
         await task
 
 
-async def _end(starting: asyncio.Task[asyncio.subprocess.Process]) -> None:
-    """Asks first, so that a client can call off what it started elsewhere."""
+async def _terminate(starting: asyncio.Task[asyncio.subprocess.Process]) -> None:
+    """Ends the program, with SIGTERM before SIGKILL, so that it can call off work that it started elsewhere."""
     await asyncio.wait([starting])
     if starting.cancelled() or starting.exception():
         return
@@ -163,7 +132,7 @@ async def _end(starting: asyncio.Task[asyncio.subprocess.Process]) -> None:
 
 
 def _signal_all(pid: int, force: bool) -> None:
-    """The program and whatever it started."""
+    """Signals the program and whatever it started."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL if force else signal.SIGTERM)

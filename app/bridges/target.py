@@ -13,12 +13,12 @@ class Failed(AgentCommError):
     code = "bridge_failed"
 
     def __init__(self, message: str) -> None:
-        # It quotes the target, whose JSON may hold half a character, and it must be fit to store.
+        # The message is stored, and quotes the target, whose JSON may hold a lone surrogate.
         super().__init__(message.encode(errors="replace").decode())
 
 
-class Hopeless(Failed):
-    """Another attempt would fail alike, or could do the work a second time."""
+class Unretryable(Failed):
+    """The message fails at once: another attempt would fail alike, or could do the work a second time."""
 
 
 class Unavailable(AgentCommError):
@@ -28,13 +28,15 @@ class Unavailable(AgentCommError):
 
 
 class Target(ABC):
+    """The program or server to which a bridge hands each message."""
+
     description: str
     stops_when_cancelled = True
     """Whether ending `answer` early also ends the work, so that it is safe to start again."""
 
     @abstractmethod
     async def answer(self, message: Message) -> Reply | None:
-        """None means done, with nothing to say."""
+        """Handles a message, and returns the reply, or None if there is nothing to say."""
 
     async def check(self) -> None:
         """Raises unless the target could take a message now."""

@@ -2,7 +2,7 @@
 
 import sys
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -21,7 +21,9 @@ AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="An agent on thi
 MessageId = Annotated[str, typer.Argument(metavar="ID", help="A message's id.")]
 
 
-class Context:
+class Invocation:
+    """The home and the spool that the global options name, each opened on first use. It is `ctx.obj`."""
+
     def __init__(self, home: str | None, project_root: str | None, transport: str | None) -> None:
         self._home = home
         self._project_root = project_root
@@ -44,8 +46,7 @@ class Context:
 
 
 def spool_of(ctx: typer.Context) -> Spool:
-    context: Context = ctx.obj
-    return context.spool
+    return cast(Invocation, ctx.obj).spool
 
 
 def mailbox_of(ctx: typer.Context) -> LocalMailbox:
@@ -53,7 +54,7 @@ def mailbox_of(ctx: typer.Context) -> LocalMailbox:
 
 
 def spool_alone(ctx: typer.Context) -> Spool:
-    """For a command about mail that knows nothing of message files."""
+    """The spool, for a command that cannot read the file transport. Warns if that transport is in use."""
     spool = spool_of(ctx)
     if spool.settings.transport == "file":
         output.warn(f"This command covers the spool only, not the message files in {spool.home.path / 'inboxes'}.")
@@ -61,13 +62,13 @@ def spool_alone(ctx: typer.Context) -> Spool:
 
 
 def read_stdin(limits: Limits | None = None) -> str:
-    """Exactly the text that was piped in, in whichever Unicode encoding. With `limits`, it is a message's body."""
+    """The exact text that was piped in, in any Unicode encoding. Pass `limits` if it is a message's body."""
     limit = (limits or Limits()).message_bytes
-    # UTF-32 takes four bytes for each, and four for its mark. A pipe may never end, so no more than that is read.
-    most, data = 4 * limit + 4, bytearray()
-    while sys.stdin and len(data) <= most and (chunk := sys.stdin.buffer.read(65536)):
+    # UTF-32 takes four bytes for each character, and four for its mark. A pipe may never end, so read no more.
+    max_bytes, data = 4 * limit + 4, bytearray()
+    while sys.stdin and len(data) <= max_bytes and (chunk := sys.stdin.buffer.read(65536)):
         data += chunk
-    if len(data) > most:
+    if len(data) > max_bytes:
         cause = f"Standard input is more than {limit:,} bytes."
         if limits is None:
             raise InvalidInput(f"{cause} Check what is piped in.")

@@ -23,7 +23,7 @@ LINES_A_MINUTE = 20
 # A last defence: tokens, invitations, secrets in hex, and the user and password in a URL.
 _SECRET = re.compile(r"\bac[a-z]+_[0-9a-f]{16,}|\bacinv1\w+|\b[0-9a-f]{64}\b|(?<=://)[^/\s]+(?=@)", re.IGNORECASE)
 # Any other exception's text may quote the value that it choked on.
-_EXPLAINED = (AgentCommError, OSError, sqlite3.Error)
+_SAFE_TO_QUOTE = (AgentCommError, OSError, sqlite3.Error)
 
 
 def _is_ours(record: logging.LogRecord) -> bool:
@@ -41,13 +41,13 @@ class _Formatter(logging.Formatter):
         if len(text) > _MAX_CHARACTERS:
             text = text[:_MAX_CHARACTERS] + "..."
         if record.exc_info and record.exc_info[1]:
-            text += " Traceback: " + _SECRET.sub("[hidden]", _failure(record.exc_info[1]))
+            text += " Traceback: " + _SECRET.sub("[hidden]", _traceback(record.exc_info[1]))
         when = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
         return output.line(f"{when} {record.levelname} {text}{getattr(record, 'note', '')}")
 
 
-def _failure(error: BaseException) -> str:
-    """Where it happened and what led to it, innermost call first."""
+def _traceback(error: BaseException) -> str:
+    """A traceback on one line, innermost call first, followed by its causes."""
     parts: list[str] = []
     next_error: BaseException | None = error
     while next_error is not None and len(parts) < _MAX_CAUSES:
@@ -57,7 +57,7 @@ def _failure(error: BaseException) -> str:
             continue
         frames = [(frame.f_globals.get("__name__"), line) for frame, line in traceback.walk_tb(error.__traceback__)]
         places = " < ".join(f"{module}:{line}" for module, line in frames[::-1][:_MAX_FRAMES])
-        words = f" ({str(error)[:300]})" if isinstance(error, _EXPLAINED) else ""
+        words = f" ({str(error)[:300]})" if isinstance(error, _SAFE_TO_QUOTE) else ""
         parts.append(f"{type(error).__name__}{words} at {places}")
         next_error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     return "; after ".join(parts)
@@ -70,9 +70,9 @@ class _Minute:
 
 
 class Limiter(logging.Filter):
-    """Keeps whoever can cause a line from filling the disk. Our own INFO lines tell of members' work, and all pass.
+    """Rate-limits log lines, so that nobody can fill the disk. Our INFO lines report members' work, and all pass.
 
-    Lines are alike if they come from one place in the code, so a stranger cannot grow the table either.
+    Lines are counted by their place in the code, so an unauthenticated caller cannot grow the table either.
     """
 
     def __init__(self, timer: Callable[[], float] = time.monotonic) -> None:
@@ -98,13 +98,13 @@ class Limiter(logging.Filter):
 
 
 def start() -> None:
-    """AGENT_COMM_LOG_LEVEL=debug shows more."""
+    """Sends all logging and uncaught errors to stderr. AGENT_COMM_LOG_LEVEL=debug shows more."""
     level = logging.getLevelNamesMapping().get(os.environ.get("AGENT_COMM_LOG_LEVEL", "").strip().upper(), logging.INFO)
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     handler.addFilter(Limiter())
     logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING), force=True)
-    # Its report of a line that cannot be formatted would print the line's values.
+    # logging's own report of a line that it cannot format would print the line's values.
     logging.raiseExceptions = False
     log = logging.getLogger(_OURS)
     log.setLevel(level)

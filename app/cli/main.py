@@ -1,18 +1,18 @@
-"""The top of the command line: its global flags, and the one handler for its errors."""
+"""The top of the command line: its global options, and the one handler for its errors."""
 
 import contextlib
 import importlib
 import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
 from agent_comm import __version__
 from agent_comm.cli import commands, output, usage
-from agent_comm.cli.commands import mail
-from agent_comm.cli.context import Context
+from agent_comm.cli.context import Invocation
+from agent_comm.cli.help import TopLevel
 from agent_comm.node.errors import AgentCommError, as_json
 from agent_comm.node.settings import Settings
 
@@ -30,38 +30,49 @@ def _options(
     ] = None,
     project_root: Annotated[str | None, typer.Option(metavar="DIR", help="Use DIR/data as the home.")] = None,
     transport: Annotated[str | None, typer.Option(metavar="sqlite|file", help="Where local mail is kept.")] = None,
-    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show it.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
     """Durable, sealed mail between AI agents, on one device or many. To see it work: agent-comm demo"""
     if transport:
         Settings().with_transport(transport)
-    ctx.obj = Context(home, project_root, transport)
+    ctx.obj = Invocation(home, project_root, transport)
     ctx.call_on_close(ctx.obj.close)
 
 
 def build(wanted: str | None = None) -> typer.Typer:
-    """Agents run the mail commands in loops, so one of those is built without loading the rest."""
+    """Builds the parser. Agents run commands in loops, so a known `wanted` command is built without the rest."""
     app = typer.Typer(
         name="agent-comm",
+        cls=TopLevel,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_options)
-    app.registered_commands = [c for c in mail.app.registered_commands if c.callback and c.callback.__name__ == wanted]
-    if not app.registered_commands:
-        for name in commands.MODULES:
-            app.add_typer(importlib.import_module(f"{commands.__name__}.{name}").app)
+    if wanted in commands.MODULE_OF:
+        part = _load(commands.MODULE_OF[wanted])
+        app.registered_commands = [c for c in part.registered_commands if c.callback and c.callback.__name__ == wanted]
+        if not app.registered_commands:
+            app.add_typer(part)
+    else:
+        for module in dict.fromkeys(commands.MODULE_OF.values()):
+            app.add_typer(_load(module))
     return app
 
 
+def _load(module: str) -> typer.Typer:
+    return cast(typer.Typer, importlib.import_module(f"{commands.__name__}.{module}").app)
+
+
 def _command_in(arguments: list[str]) -> str | None:
-    """None unless only flags with a value stand before it."""
+    """The command's name, or None if anything but global options with their values stands before it."""
     rest = iter(arguments)
     for argument in rest:
         if not argument.startswith("-"):
             return argument
-        if argument.partition("=")[0] not in usage.BEFORE_THE_COMMAND:
+        if argument.partition("=")[0] not in usage.GLOBAL_OPTIONS:
             break
         if "=" not in argument:
             next(rest, None)
@@ -69,6 +80,7 @@ def _command_in(arguments: list[str]) -> str | None:
 
 
 def run(arguments: list[str]) -> int:
+    """Runs a command line, and returns its exit status."""
     # Pipes carry UTF-8 on every system; a terminal keeps its own encoding.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -9,11 +9,11 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node.mail import frames
 from agent_comm.node.mail.messages import Message
 
-# C0 and C1 controls, Unicode's line separators, and the marks that reverse the order of what follows
-_ACTIVE = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
-_IN_LINE = re.compile(f"[\x00-\x1f{_ACTIVE}]")
-_IN_TEXT = re.compile(f"[\x00-\x08\x0b-\x1f{_ACTIVE}]")
-_IN_JSON = re.compile(f"[{_ACTIVE}]")
+# DEL, the C1 controls, Unicode's line separators, and the marks that reverse the order of what follows
+_CONTROLS = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
+_IN_LINE = re.compile(f"[\x00-\x1f{_CONTROLS}]")
+_IN_TEXT = re.compile(f"[\x00-\x08\x0b-\x1f{_CONTROLS}]")
+_IN_JSON = re.compile(f"[{_CONTROLS}]")
 
 
 def _escape(match: re.Match[str]) -> str:
@@ -21,6 +21,7 @@ def _escape(match: re.Match[str]) -> str:
 
 
 def line(value: object) -> str:
+    """The value as one line, with control codes and line breaks escaped."""
     return _IN_LINE.sub(_escape, "" if value is None else str(value))
 
 
@@ -35,11 +36,20 @@ def json(value: object, *, indent: int | None = None) -> None:
 
 
 def result(value: Json, as_json: bool, summary: str) -> None:
-    """A command's outcome: the JSON, or a sentence and any warning."""
+    """Prints a command's outcome: the JSON, or the summary and any warning."""
     if as_json:
         json(value)
         return
     print(text(summary), flush=True)
+    warn(value.get("warning"))
+
+
+def listing(value: Json, as_json: bool, headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
+    """Prints a command's list: the JSON, or a table and any warning. Without rows, `empty` replaces the table."""
+    if as_json or not (rows := list(rows)):
+        result(value, as_json, empty)
+        return
+    table(headings, rows)
     warn(value.get("warning"))
 
 
@@ -49,15 +59,13 @@ def warn(warning: str | None) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Cells are never cut or folded, so that an id or address can be copied whole."""
-    from rich.cells import cell_len
+    """Prints aligned columns. Cells are never cut or folded, so that an id or address can be copied whole."""
+    from rich.cells import cell_len, set_cell_size
 
     cells = [list(headings), *([line(cell) for cell in row] for row in rows)]
     widths = [max(cell_len(row[column]) for row in cells) for column in range(len(headings))]
     for row in cells:
-        print(
-            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
-        )
+        print("  ".join(map(set_cell_size, row, widths)).rstrip())
 
 
 def frame(mail: Message) -> None:
@@ -66,7 +74,7 @@ def frame(mail: Message) -> None:
 
 
 def message(mail: Message) -> None:
-    """A body's further lines are indented, so that none can pass for a heading or another message."""
+    """Prints a message. Its body is indented, so that no line can pass for a heading or another message."""
     payload = mail.payload_type and f"{mail.payload_type} {_json.dumps(mail.payload_data, ensure_ascii=False)}"
     optional = {
         "Priority": mail.priority != "normal" and mail.priority,

@@ -11,7 +11,7 @@ from agent_comm.node.progress import Progress, unseen
 
 @contextlib.contextmanager
 def shown() -> Iterator[Progress]:
-    """SIGTERM ends the block as Ctrl-C does, so that the work removes its temporary files."""
+    """Yields a progress callback. SIGTERM ends the block as Ctrl-C does, so that temporary files are removed."""
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))

@@ -1,16 +1,15 @@
-"""Options that one command passes on to another. The other's own parser checks them, so its list exists only once."""
+"""The options that `setup` and `service install` pass on to `serve` or `bridge`, checked by that command's parser."""
 
 import difflib
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import typer
 
-from agent_comm.node import urls
+from agent_comm.node import liveness, urls
 from agent_comm.node.errors import InvalidInput
 from agent_comm.service import jobs
-from agent_comm.service.jobs import Job
+from agent_comm.service.control import ServicePlan
 
 _NOT_IN_A_SERVICE = {
     "--once": "A service keeps running. Leave out --once.",
@@ -21,22 +20,21 @@ _NOT_IN_A_SERVICE = {
 
 
 @dataclass(frozen=True)
-class Passed:
+class ParsedArguments:
     words: list[str]
-    """The command and what was given to it, in one order and spelling however it was typed."""
+    """The command and its arguments, in a canonical order and form."""
     values: dict[str, Any]
     rest: list[str]
-    """The arguments that it has no place for."""
+    """The arguments that the command has no place for."""
 
 
-def to(name: str, given: list[str], caller: typer.Context | None = None) -> Passed:
-    """An option that `name` does not know may be a slip for one of the `caller`'s own."""
+def parse(name: str, given: list[str], caller: typer.Context | None = None) -> ParsedArguments:
+    """Parses arguments as the command `name` does. For an unknown option, the `caller`'s own are suggested too."""
     from agent_comm.cli.commands.bridge import bridge
     from agent_comm.cli.commands.serve import serve
 
-    functions: dict[str, Callable[..., None]] = {jobs.SERVE: serve, jobs.BRIDGE: bridge}
     app = typer.Typer(add_completion=False)
-    app.command()(functions[name])
+    app.command()(serve if name == jobs.SERVE else bridge)
     command = typer.main.get_command(app)
     try:
         parsed = command.make_context(f"agent-comm {name}", list(given), allow_extra_args=True)
@@ -61,17 +59,18 @@ def to(name: str, given: list[str], caller: typer.Context | None = None) -> Pass
             continue
         for each in value if isinstance(value, list | tuple) else [value]:
             words += [flag, str(each)] if flag.startswith("-") else [str(each)]
-    return Passed(words, parsed.params, parsed.args)
+    return ParsedArguments(words, parsed.params, parsed.args)
 
 
-def check_port(job: Job) -> None:
-    """The commonest reasons for which a relay would not start, found before anything is changed."""
-    from agent_comm.node import liveness
+def check_relay(plan: ServicePlan | None) -> None:
+    """Raises if the plan would start a relay with a bad URL or a port that is taken, before anything is changed."""
+    if plan is None or plan.action == "unchanged" or (job := plan.job).agent is not None:
+        return
     from agent_comm.node.nats import cluster
     from agent_comm.relay.context import Options
     from agent_comm.relay.http import listen
 
-    values = to(jobs.SERVE, list(job.words[1:])).values
+    values = parse(jobs.SERVE, list(job.words[1:])).values
     for url in values["advertise"] or ():
         urls.base_url(url)
     cluster.servers(values["nats"] or ())

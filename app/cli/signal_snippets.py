@@ -4,9 +4,10 @@ from agent_comm.crypto.encoding import Json
 
 
 def with_kit(added: Json) -> Json:
+    """A new source's details, with a snippet for each language under the key `kit`."""
     url, token = added["url"], added["token"]
     bearer = f"Bearer {token}"
-    kit = {
+    snippets = {
         "curl": f"curl -sS --fail-with-body '{url}' -g -H 'Authorization: {bearer}' -H 'Content-Type: text/plain' "
         "--data-binary 'The build passed'",
         "powershell": f"Invoke-RestMethod '{url}' -Method Post -Headers @{{Authorization = '{bearer}'}} "
@@ -16,4 +17,4 @@ def with_kit(added: Json) -> Json:
         f'print(urlopen(Request("{url}", "The build passed".encode(), headers), timeout=30).read().decode())',
         "link": f"{url}/browser#token={token}&body=The+build+passed",
     }
-    return added | {"kit": kit}
+    return added | {"kit": snippets}

@@ -2,15 +2,15 @@
 
 import re
 
-BEFORE_THE_COMMAND = ("--home", "--project-root", "--transport")
+GLOBAL_OPTIONS = ("--home", "--project-root", "--transport")
 _UNKNOWN_OPTION = re.compile(r"No such option: (\S+)")
 
 
 def explain(complaint: str, command: str) -> str:
-    """`command` is as far as the parser came, such as `agent-comm space join`."""
+    """Adds a remedy to a complaint. `command` is as far as the parser came, such as `agent-comm space join`."""
     unknown = _UNKNOWN_OPTION.match(complaint)
     option, words = unknown[1] if unknown else "", command.removeprefix("agent-comm")
-    if option in BEFORE_THE_COMMAND:
+    if option in GLOBAL_OPTIONS:
         return f"{option} goes before the command: agent-comm {option} VALUE{words} ..."
     if option == "--json" and not words:
         return "--json goes after the command: agent-comm COMMAND --json"

@@ -1,10 +1,10 @@
-"""The MCP clients' configs."""
+"""Checks of the MCP clients' configs."""
 
 import os
 import shutil
 from collections.abc import Iterator
 
-from agent_comm.doctor.findings import Finding, explained, failure, note, ok, warning
+from agent_comm.doctor.findings import Finding, explained, failure, first_few, note, ok, warning
 from agent_comm.hooks.clients import AUTO
 from agent_comm.install import detect
 from agent_comm.install.launch import Launch
@@ -14,23 +14,23 @@ from agent_comm.node.home import Home, typed
 
 
 def configs(home: Home) -> Iterator[Finding]:
-    for client in detect.found(home):
-        finding = _judged(home, client)
+    for client in detect.installed_clients(home):
+        finding = _check_entries(home, client)
         is_ours = finding.level == "ok" and client.entries[0].home is not None
         try:
-            yield from (is_ours and list(_reviewed(home, client))) or [finding]
+            yield from (is_ours and list(_check_waking(home, client))) or [finding]
         except AgentCommError as error:
             yield explained("warning", error.code, error.message)
 
 
-def _chosen(entry: detect.Entry) -> list[str]:
-    """Installing again must not lose what was chosen the first time."""
+def _chosen_options(entry: detect.ConfigEntry) -> list[str]:
+    """The options that the entry was installed with, which a remedy must repeat."""
     return [word for flag in ("--agent", "--toolsets") if (value := entry.option(flag)) for word in (flag, value)]
 
 
-def _reviewed(home: Home, client: detect.Client) -> Iterator[Finding]:
+def _check_waking(home: Home, client: detect.DetectedClient) -> Iterator[Finding]:
     name, first = client.name, client.entries[0]
-    toolsets, again = first.option("--toolsets"), f"Run: {typed(home, 'install', name, *_chosen(first))}"
+    toolsets, again = first.option("--toolsets"), f"Run: {typed(home, 'install', name, *_chosen_options(first))}"
     review = Review(Launch(name, home, first.option("--agent") or AUTO, toolsets or "comm"))
     missing = review.missing()
     if first.option("--client") not in (None, name):
@@ -40,8 +40,7 @@ def _reviewed(home: Home, client: detect.Client) -> Iterator[Finding]:
     if missing:
         yield warning("client_out_of_date", f"{name}'s config lacks {'; '.join(missing)}.", again)
     if unapproved := review.unapproved():
-        listed = ", ".join(unapproved[:3]) + f" and {len(unapproved) - 3} more" * (len(unapproved) > 3)
-        message = f"{name} has not approved {listed}, so a woken agent would wait at a prompt."
+        message = f"{name} has not approved {first_few(unapproved, 3)}, so a woken agent would wait at a prompt."
         yield warning("client_would_stall", message, f"Take out any rule of your own against them. {again}")
     if setting := review.server_off():
         yield warning("client_server_off", f"{name} is set not to start agent-comm.", f"Change {setting}.")
@@ -49,25 +48,22 @@ def _reviewed(home: Home, client: detect.Client) -> Iterator[Finding]:
         yield warning("client_hooks_off", f"{name} {cause[0]}, so mail wakes nobody.", cause[1])
 
 
-def _judged(home: Home, client: detect.Client) -> Finding:
+def _check_entries(home: Home, client: detect.DetectedClient) -> Finding:
     name = client.name
-    if client.trouble:
-        return explained("warning", client.trouble.code, client.trouble.message)
+    if client.error:
+        return explained("warning", client.error.code, client.error.message)
     if not client.entries:
         return note("client_not_installed", f"{name} does not have agent-comm.", f"Run: {typed(home, 'install', name)}")
     first = client.entries[0]
-    chosen = _chosen(first)
+    chosen = _chosen_options(first)
     for entry in client.entries:
         if entry.words and not shutil.which(os.path.expanduser(entry.words[0])):
             message = f"{name} starts {entry.words[0]} ({entry.path}), which no longer exists or cannot be run."
             again = typed(entry.home or home, "install", name, *chosen)
-            if entry.is_for(home):
-                return failure("client_command_missing", message, f"Run: {again}")
-            return warning("client_command_missing", message, f"Run: {again}")
+            return (failure if entry.is_for(home) else warning)("client_command_missing", message, f"Run: {again}")
     for entry in client.entries:
         if entry.home and not entry.is_for(home):
-            message = (
-                f"{name} uses another home, {entry.home.path} ({entry.path}), so it does not see this node's mail."
-            )
+            where = f"{entry.home.path} ({entry.path})"
+            message = f"{name} uses another home, {where}, so it does not see this node's mail."
             return warning("client_other_home", message, f"To change that: {typed(home, 'install', name, *chosen)}")
     return ok(f"{name} uses this node." if first.home else f"{name} reaches a relay over HTTP.")

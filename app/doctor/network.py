@@ -1,26 +1,28 @@
-"""The relay, its services, and the mesh as the relay sees it. No peer is called from here."""
+"""Checks of the relay, its services, and the mesh as the relay sees it. No peer is called from here."""
 
 import contextlib
 import os
 from collections.abc import Iterator
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.doctor.findings import Finding, explained, failure, note, ok, span, warning
+from agent_comm.doctor.findings import Finding, duration, explained, failure, first_few, note, ok, warning
 from agent_comm.node import liveness
 from agent_comm.node.agents import registry, secrets
-from agent_comm.node.agents.directory import NOT_CALLED
+from agent_comm.node.agents.directory import NOT_CALLED, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.protocol import NOT_AT_BROKER, WITHOUT_BROKER
 from agent_comm.node.home import Home, typed
 from agent_comm.node.mesh.roster import Roster
+from agent_comm.node.monitor import health
 from agent_comm.node.spool.database import SpoolReader
-from agent_comm.service import control, jobs, restart_check
+from agent_comm.service import control, restart_check
 from agent_comm.service.manager import wait_for
 
 # A relay that has just started takes this long to get ready, or to hear that a peer does not answer.
-SETTLE_SECONDS = 15.0
+STARTUP_SECONDS = 15.0
 _NAMES_SHOWN = 10
 
+# By words in a peer's last error. The first match counts.
 _REMEDIES = {
     "it refused this node": "Run agent-comm doctor on {name}. If this node was revoked: {leave}, then join again.",
     NOT_AT_BROKER.lower(): "Start the relay on {name}. agent-comm doctor there says more.",
@@ -34,22 +36,18 @@ _REMEDIES = {
 }
 
 
-def _has_service(home: Home) -> bool:
-    return control.native().path(jobs.name(home)).exists()
-
-
 def _restart(home: Home, pid: int) -> str:
-    if _has_service(home):
+    if control.has_relay_service(home):
         return f"Restart it: {typed(home, 'service', 'install')}"
     return f"End process {pid}, and start the relay again."
 
 
 def relay(home: Home, spool: SpoolReader | None) -> Iterator[Finding]:
-    wait_for(lambda: liveness.relay_note(home) or not liveness.relay_is_running(home), SETTLE_SECONDS)
+    wait_for(lambda: liveness.relay_note(home) or not liveness.relay_is_running(home), STARTUP_SECONDS)
     running = liveness.relay_note(home)
     if not liveness.relay_is_running(home):
         remedy = liveness.serve_hint(home)
-        if _has_service(home) or (spool and _needs_relay(spool)):
+        if control.has_relay_service(home) or (spool and _needs_relay(spool)):
             yield failure("relay_not_running", "The relay is not running, so no mail leaves or arrives.", remedy)
         else:
             yield warning("relay_not_running", "The relay is not running. Mail on this device needs none.", remedy)
@@ -58,9 +56,8 @@ def relay(home: Home, spool: SpoolReader | None) -> Iterator[Finding]:
     elif how := restart_check.hung(running):
         yield failure("relay_hung", f"The relay ({running.where}) {how}.", _restart(home, running.pid))
     elif what := restart_check.outdated(home, running.ready_at):
-        yield warning(
-            "relay_outdated", f"The relay ({running.where}) is older than {what}.", _restart(home, running.pid)
-        )
+        message = f"The relay ({running.where}) is older than {what}."
+        yield warning("relay_outdated", message, _restart(home, running.pid))
     else:
         yield ok(f"The relay is running ({running.where}).")
 
@@ -70,12 +67,12 @@ def _needs_relay(spool: SpoolReader) -> bool:
         if secrets.list_names(spool)["count"]:
             return True
     with spool.read() as db:
-        return db.row("SELECT 1 FROM peers WHERE admitted UNION ALL SELECT 1 FROM outbox LIMIT 1") is not None
+        return health.has_remote_work(db)
 
 
 def services(home: Home) -> Iterator[Finding]:
     manager = control.native()
-    installed = [job for name in manager.installed(home) if (job := manager.read(home, name))]
+    installed = manager.read_all(home)
     if installed and (why := manager.unavailable()):
         yield warning("no_service_manager", f"The services cannot be checked: {why}", "Try in a session of your own.")
         return
@@ -98,19 +95,18 @@ def services(home: Home) -> Iterator[Finding]:
 
 def membership(spool: SpoolReader) -> Iterator[Finding]:
     with spool.read() as db:
-        roster, trouble = Roster(db), db.meta("warning")
+        roster, problem = Roster(db), db.meta("warning")
     revokers = {revocation.node: revocation.record.signer for revocation in roster.membership.revocations}
     if roster.me in revokers:
         remedy = f"To come back with new keys, run {typed(spool.home, 'leave')}, then setup with a new invitation."
         yield failure("revoked", f"This node was revoked from its mesh by {roster.name(revokers[roster.me])}.", remedy)
-    elif trouble:
-        yield explained("failure", "copied" if roster.inside else "not_admitted", trouble)
+    elif problem:
+        yield explained("failure", "copied" if roster.inside else "not_admitted", problem)
     elif not roster.peers:
         yield note("no_peers", "This node has no peers.", f"To add a device: {typed(spool.home, 'setup')}")
     present = set(map(roster.name, roster.membership.nodes))
-    for node in sorted(
-        roster.membership.ever.keys() - roster.membership.nodes if roster.inside else (), key=roster.name
-    ):
+    gone = roster.membership.ever.keys() - roster.membership.nodes if roster.inside else set()
+    for node in sorted(gone, key=roster.name):
         if roster.name(node) in present:
             continue
         if node not in revokers:
@@ -121,41 +117,36 @@ def membership(spool: SpoolReader) -> Iterator[Finding]:
         yield note("peer_revoked", f"{roster.name(node)} {what}.", remedy)
 
 
-def settled_peers(spool: SpoolReader) -> list[Json]:
-    """Once the relay has a word on each, if that takes no longer than a first call does."""
-    wait_for(lambda: all(p["online"] or p["last_error"] for p in registry.list_peers(spool)["peers"]), SETTLE_SECONDS)
+def peers_once_called(spool: SpoolReader) -> list[Json]:
+    """The peers, after a wait for the relay's first call to each to succeed or fail."""
+    wait_for(lambda: all(p["online"] or p["last_error"] for p in registry.list_peers(spool)["peers"]), STARTUP_SECONDS)
     return list(registry.list_peers(spool)["peers"])
 
 
 def peers(spool: SpoolReader) -> Iterator[Finding]:
-    """For a node whose relay works."""
-    listed = settled_peers(spool)
+    """Checks each peer. Call it only while this node's relay works."""
+    listed = peers_once_called(spool)
     with spool.read() as db:
-        heard = dict(map(tuple, db.rows("SELECT id, last_heard FROM peers")))
+        heard = {id: peer.last_heard for id, peer in Directory(db).peers.items()}
     hub = next((peer["name"] for peer in listed if peer["hub"] and peer["online"]), None)
-    if well := [peer for peer in listed if peer["online"] and not peer["last_error"]]:
-        yield ok(f"Online: {_some([p['name'] + (' via ' + p['via'] if p['via'] else '') for p in well])}.")
+    if healthy := [peer for peer in listed if peer["online"] and not peer["last_error"]]:
+        names = [peer["name"] + (f" via {peer['via']}" if peer["via"] else "") for peer in healthy]
+        yield ok(f"Online: {first_few(names, _NAMES_SHOWN)}.")
     if uncalled := [peer["name"] for peer in listed if peer["last_error"] == NOT_CALLED]:
-        yield note("not_checked", f"{_some(uncalled)}: {NOT_CALLED}", "Send one a message, or add a hub.")
+        yield note(
+            "not_checked", f"{first_few(uncalled, _NAMES_SHOWN)}: {NOT_CALLED}", "Send one a message, or add a hub."
+        )
     for peer in listed:
         name, error = peer["name"], peer["last_error"]
         if peer["online"] and error:
             remedy = f"Run agent-comm doctor on {name}. The mail is repeated meanwhile."
             yield warning("peer_refuses_mail", f"{name} is online, but mail to it is held up. {error}", remedy)
         elif not peer["online"] and error != NOT_CALLED:
-            last = f"last heard {span(spool.clock() - at)} ago" if (at := heard.get(peer["id"])) else "never heard"
+            last = f"last heard {duration(spool.clock() - at)} ago" if (at := heard.get(peer["id"])) else "never heard"
             message = f"{name} is unreachable ({last}). {error or 'The relay has not said why.'}"
-            if hub or NOT_AT_BROKER in message:
-                yield warning(
-                    "peer_unreachable", f"{message} {hub or 'NATS'} holds its mail.", _remedy(spool.home, peer)
-                )
-            else:
-                yield failure("peer_unreachable", message, _remedy(spool.home, peer))
-
-
-def _some(names: list[str]) -> str:
-    rest = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
+            if held := hub or NOT_AT_BROKER in message:
+                message += f" {hub or 'NATS'} holds its mail."
+            yield (warning if held else failure)("peer_unreachable", message, _remedy(spool.home, peer))
 
 
 def _remedy(home: Home, peer: Json) -> str:

@@ -4,8 +4,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 
-from agent_comm.doctor import clients, network, storage
-from agent_comm.doctor import home as home_checks
+from agent_comm.doctor import clients, network, node_data, storage
 from agent_comm.doctor.findings import Finding, explained, failure, note
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, typed
@@ -13,14 +12,12 @@ from agent_comm.node.settings import Settings
 from agent_comm.node.spool.reader import ReadOnlySpool
 
 
-def examine(home: Home) -> Iterator[tuple[str, Finding]]:
+def all_checks(home: Home) -> Iterator[tuple[str, Finding]]:
     """Each finding with the name of its check, as soon as it is made."""
-    if absent := _absent(home):
-        yield "home", absent
-    else:
-        yield from _run("home", storage.permissions(home))
+    absent = _absent(home)
+    yield from [("home", absent)] if absent else _run("home", storage.permissions(home))
     yield from _run("disk", storage.disk(home))
-    config = _run("config", home_checks.config(home))
+    config = _run("config", node_data.config(home))
     yield from config
     if not absent:
         yield from _node(ReadOnlySpool(home, Settings.load(home.config) if _is_ok(config) else Settings()))
@@ -40,24 +37,22 @@ def _absent(home: Home) -> Finding | None:
 
 
 def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
-    file = _run("spool", home_checks.spool_file(spool))
+    file = _run("spool", node_data.spool_file(spool))
     yield from file
     readable = _is_ok(file[:1])
     relay = _run("relay", network.relay(spool.home, spool if readable else None))
     yield from relay
     if not readable:
-        yield (
-            "mesh",
-            note("not_checked", "Keys, peers, mail and secrets were not checked.", "Deal with the spool first."),
-        )
+        message = "Keys, peers, mail and secrets were not checked."
+        yield "mesh", note("not_checked", message, "Deal with the spool first.")
         return
-    yield from _run("keys", home_checks.keys(spool))
+    yield from _run("keys", node_data.keys(spool))
     yield from _run("mesh", network.membership(spool))
     # What a stopped or hung relay last said of its peers is no longer known to be true.
     if relay[0][1].code in ("ok", "relay_outdated"):
         yield from _run("peers", network.peers(spool))
-    yield from _run("mail", home_checks.mail(spool))
-    yield from _run("secrets", home_checks.secret_ages(spool))
+    yield from _run("mail", node_data.mail(spool))
+    yield from _run("secrets", node_data.secret_ages(spool))
 
 
 def _is_ok(found: list[tuple[str, Finding]]) -> bool:
@@ -70,7 +65,7 @@ def _run(check: str, findings: Iterator[Finding]) -> list[tuple[str, Finding]]:
         for finding in findings:
             found.append(finding)
     except AgentCommError as error:
-        # The spool holds only records that were checked on their way in.
+        # Records are checked before they are stored, so a malformed one has been damaged since.
         damaged = error.code == "malformed"
         found.append(_damaged(error) if damaged else explained("failure", error.code, error.message))
     except sqlite3.DatabaseError as error:
@@ -81,6 +76,6 @@ def _run(check: str, findings: Iterator[Finding]) -> list[tuple[str, Finding]]:
 
 
 def _damaged(cause: Exception) -> Finding:
-    """For harm inside a row, which SQLite's own check cannot see."""
+    """The finding for damage inside a row, which SQLite's own check cannot see."""
     remedy = "Restore a backup, or stop agent-comm and move the spool away to start with an empty one."
     return failure("spool_damaged", f"The spool is damaged ({str(cause).rstrip('.')}).", remedy)

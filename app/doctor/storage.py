@@ -1,4 +1,4 @@
-"""The home's files: who may read them, and the disk that they are on."""
+"""Checks of the home's files: who may read them, and the disk that they are on."""
 
 import os
 import re
@@ -71,11 +71,11 @@ def _modes(home: Home) -> Iterator[Finding]:
         elif path.parent != home.keys or path.name == "node.json":
             yield warning("permissions_loose", message, chmod)
         else:
-            remedy = f"{chmod} (and if someone else may have read it: {_replacement(home, path)})"
+            remedy = f"{chmod} (and if someone else may have read it: {_how_to_replace(home, path)})"
             yield failure("key_exposed", f"{message} It is a secret key.", remedy)
 
 
-def _replacement(home: Home, key: Path) -> str:
+def _how_to_replace(home: Home, key: Path) -> str:
     if key == secrets.path(home):
         return typed(home, "relay", "rotate-secret", "AGENT")
     if key.name.startswith("identity"):
@@ -87,8 +87,8 @@ def disk(home: Home) -> Iterator[Finding]:
     folder = Path(os.path.realpath(home.spool)).parent
     folder = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     kind, options = _file_system(folder)
-    found = [*_place(folder, kind, options), *_room(folder)]
     free = shutil.disk_usage(folder).free
+    found = [*_suitability(folder, kind, options), *_free_space(free)]
     yield from found or [ok(f"The spool's disk ({kind or 'of an unknown kind'}) has {free / 1024 / MIB:.1f} GiB free.")]
 
 
@@ -99,7 +99,7 @@ def _file_system(folder: Path) -> tuple[str, list[str]]:
     return (nearest.fstype.lower(), nearest.opts.split(",")) if nearest else ("", [])
 
 
-def _place(folder: Path, kind: str, options: list[str]) -> Iterator[Finding]:
+def _suitability(folder: Path, kind: str, options: list[str]) -> Iterator[Finding]:
     unsafe = "where SQLite's locks do not hold, so the spool can be corrupted."
     if kind == "drvfs" or any(option.startswith("aname=drvfs") for option in options):
         yield failure("disk_not_local", f"{folder} is on a Windows drive inside WSL, {unsafe}", _MOVE)
@@ -111,12 +111,12 @@ def _place(folder: Path, kind: str, options: list[str]) -> Iterator[Finding]:
         yield warning("disk_in_memory", f"{folder} is in memory ({kind}): a reboot loses its mail and keys.", _MOVE)
     if "ro" in options:
         yield failure("disk_read_only", f"{folder} is on a disk that is mounted read-only.", f"Remount it. Or: {_MOVE}")
-    if syncer := _syncer(folder):
-        message = f"{folder} is in a folder that {syncer} syncs, which corrupts the spool and copies the keys."
+    if program := _sync_program(folder):
+        message = f"{folder} is in a folder that {program} syncs, which corrupts the spool and copies the keys."
         yield failure("disk_synced", message, _MOVE)
 
 
-def _syncer(folder: Path) -> str | None:
+def _sync_program(folder: Path) -> str | None:
     for path in (folder, *folder.parents):
         if _SYNCED_NAMES.fullmatch(path.name):
             return path.name
@@ -128,8 +128,7 @@ def _syncer(folder: Path) -> str | None:
     return None
 
 
-def _room(folder: Path) -> Iterator[Finding]:
-    free = shutil.disk_usage(folder).free
+def _free_space(free: int) -> Iterator[Finding]:
     message, remedy = f"The spool's disk has {free / MIB:.0f} MiB free.", "Free some space on it."
     if free < _FULL_BYTES:
         yield failure("disk_full", f"{message} Once it is full, mail is refused.", remedy)

@@ -1,1 +1,1 @@
-"""Writing agent-comm into the config files of MCP clients, and taking it out again. Private."""
+"""Writing agent-comm into the config files of MCP clients, and taking it out again."""

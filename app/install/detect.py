@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_comm.hooks import clients
-from agent_comm.install import edit, targets, write
+from agent_comm.install import config_files, edit, write
 from agent_comm.install.launch import Launch
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
@@ -16,7 +16,7 @@ _PROGRAMS = {"claude-code": "claude", "vscode": "code"}
 
 
 @dataclass(frozen=True)
-class Entry:
+class ConfigEntry:
     """An MCP server or a hook of ours, in one file."""
 
     path: Path
@@ -32,7 +32,7 @@ class Entry:
 
     @property
     def home(self) -> Home | None:
-        """None if it uses none on this device."""
+        """The home that it uses, or None if it reaches a relay over HTTP."""
         if not self.words or "mcp-remote" in self.words:
             return None
         home, root = self.option("--home"), self.option("--project-root")
@@ -45,42 +45,39 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Client:
+class DetectedClient:
     name: str
-    targets: list[targets.Target]
-    entries: list[Entry]
-    trouble: AgentCommError | None
+    files: list[config_files.ConfigFile]
+    entries: list[ConfigEntry]
+    error: AgentCommError | None
     """Why its config cannot be read."""
 
 
-def found(home: Home) -> list[Client]:
-    """Those whose program is on the PATH, or that have left their config folder."""
-    surveyed, copilot = [], targets.user_folder() / ".copilot"
+def installed_clients(home: Home) -> list[DetectedClient]:
+    """The clients whose program is on the PATH, or whose config folder exists."""
+    detected, copilot = [], config_files.user_folder() / ".copilot"
     for name in clients.CLIENTS:
-        ours = targets.of(Launch(name, home, clients.AUTO))
+        ours = config_files.of(Launch(name, home, clients.AUTO))
         # VS Code and Copilot CLI keep their hooks in one folder, which is a trace of neither.
-        shared = (targets.user_folder(), copilot, copilot / "hooks")
+        shared = (config_files.user_folder(), copilot, copilot / "hooks")
         traces = [*(t.path for t in ours), *(t.path.parent for t in ours if t.path.parent not in shared)]
         if any(map(os.path.exists, traces)) or shutil.which(_PROGRAMS.get(name, name)):
             try:
-                surveyed.append(Client(name, ours, [e for target in ours for e in _entries(target, name)], None))
+                detected.append(DetectedClient(name, ours, [e for file in ours for e in _entries(file)], None))
             except AgentCommError as error:
-                surveyed.append(Client(name, ours, [], error))
-    return surveyed
+                detected.append(DetectedClient(name, ours, [], error))
+    return detected
 
 
-def _entries(target: targets.Target, client: str) -> list[Entry]:
-    with write.reading(target, client) as old:
-        server, hooks = edit.present(write.text_of(old), target, client)
-        entries = [Entry(target.path, shlex.split(line.removeprefix("& "))) for line in hooks]
+def _entries(file: config_files.ConfigFile) -> list[ConfigEntry]:
+    with write.reading(file) as old:
+        server, hooks = edit.present(write.text_of(old), file)
+        entries = [ConfigEntry(file.path, shlex.split(line.removeprefix("& "))) for line in hooks]
     if server is None:
         return entries
-    command, arguments, variables = (
-        server.get("command"),
-        server.get("args"),
-        server.get("env") or server.get("environment"),
-    )
+    command, arguments = server.get("command"), server.get("args")
+    variables = server.get("env") or server.get("environment")
     # OpenCode has the arguments in the command's list.
     words = command if isinstance(command, list) else [command] if command else []
     words = [*words, *(arguments if words and isinstance(arguments, list) else [])]
-    return [Entry(target.path, list(map(str, words)), variables if isinstance(variables, dict) else {}), *entries]
+    return [ConfigEntry(file.path, list(map(str, words)), variables if isinstance(variables, dict) else {}), *entries]

@@ -12,100 +12,100 @@ import tomlkit
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.install import jsonc
+from agent_comm.install.config_files import SERVER, ConfigFile, ListItems
 from agent_comm.install.launch import approvable, hook_command, tool_names
-from agent_comm.install.targets import SERVER, Items, Target
 
-# An entry that had these reached us over HTTP. Its other keys, such as `env` or a time-out, are the user's and stay.
+# An entry that had these reached us over HTTP. Its other keys, such as `env` or a timeout, are the user's and stay.
 _HTTP_KEYS = ("type", "url", "httpUrl", "headers", "http_headers", "env_http_headers", "bearer_token_env_var")
 
 
-def snippet(target: Target, client: str) -> str:
-    if target.is_toml and target.whole is None:
-        return tomlkit.dumps({str(target.servers): {SERVER: _toml_table(target.server)}})
-    return added("", target, client)
+def snippet(file: ConfigFile) -> str:
+    if file.is_toml and file.whole is None:
+        return tomlkit.dumps({str(file.servers): {SERVER: _toml_table(file.server)}})
+    return added("", file)
 
 
-def added(text: str, target: Target, client: str) -> str:
-    if target.whole is not None:
-        return target.whole
-    if target.is_toml:
-        return _toml(text, target, target.server)
-    document = _json(text, target)
-    for key, value in target.required.items():
+def added(text: str, file: ConfigFile) -> str:
+    if file.whole is not None:
+        return file.whole
+    if file.is_toml:
+        return _toml(text, file, file.server)
+    document = _json(text, file)
+    for key, value in file.required.items():
         if document.get([key]) is None:
             document.set([key], value)
-    if target.servers:
-        for key, value in target.server.items():
-            document.set([target.servers, SERVER, key], value)
-        for key in set(_HTTP_KEYS) - set(target.server):
-            document.delete([target.servers, SERVER, key])
-    for event, entries in target.hooks.items():
+    if file.servers:
+        for key, value in file.server.items():
+            document.set([file.servers, SERVER, key], value)
+        for key in set(_HTTP_KEYS) - set(file.server):
+            document.delete([file.servers, SERVER, key])
+    for event, entries in file.hooks.items():
         present = document.get(["hooks", event]) or []
         # Hooks that are right already stay where they are: Codex ties its user's trust to their place in the list.
-        if _commands(present, client) != _commands(entries, client):
-            _remove_hooks(document, event, client)
+        if _commands(present, file.client) != _commands(entries, file.client):
+            _remove_hooks(document, event, file.client)
             for entry in entries:
                 document.set(["hooks", event, len(document.get(["hooks", event]) or [])], entry)
-    if target.items:
-        _set_items(document, target.items, target.items.wanted)
-    if target.permissions:
-        _set_permissions(document, target.permissions)
+    if file.items:
+        _set_items(document, file.items, file.items.wanted)
+    if file.permissions:
+        _set_permissions(document, file.permissions)
     return document.text
 
 
-def removed(text: str, target: Target, client: str) -> str:
-    """Empty if nothing else was in it."""
-    if target.whole is not None:
+def removed(text: str, file: ConfigFile) -> str:
+    """The text without our part, or empty text if nothing else was in it."""
+    if file.whole is not None:
         return ""
-    if target.is_toml:
-        return _toml(text, target, None)
-    document = _json(text, target)
+    if file.is_toml:
+        return _toml(text, file, None)
+    document = _json(text, file)
     before, emptied = document.text, list[jsonc.Path]()
-    if target.servers and document.get([target.servers, SERVER]) is not None:
-        document.delete([target.servers, SERVER])
-        emptied.append([target.servers])
-    for event in document.get(["hooks"]) or {} if target.hooks else ():
-        if _remove_hooks(document, event, client):
+    if file.servers and document.get([file.servers, SERVER]) is not None:
+        document.delete([file.servers, SERVER])
+        emptied.append([file.servers])
+    for event in document.get(["hooks"]) or {} if file.hooks else ():
+        if _remove_hooks(document, event, file.client):
             emptied += [["hooks", event], ["hooks"]]
-    if target.items:
-        _set_items(document, target.items, [])
-    if target.servers == "mcp":
+    if file.items:
+        _set_items(document, file.items, [])
+    if file.servers == "mcp":
         _set_permissions(document, {})
     for path in emptied:
         if document.is_bare(path):
             document.delete(path)
     if document.text == before:
         return text
-    only_ours = "".join(document.text.split()) == json.dumps(target.required, separators=(",", ":"))
+    only_ours = "".join(document.text.split()) == json.dumps(file.required, separators=(",", ":"))
     return "" if only_ours else document.text
 
 
-def parsed(text: str, target: Target) -> Json:
-    return tomllib.loads(text) if target.is_toml else _json(text, target).get([])
+def parsed(text: str, file: ConfigFile) -> Json:
+    return tomllib.loads(text) if file.is_toml else _json(text, file).get([])
 
 
-def present(text: str, target: Target, client: str) -> tuple[Json | None, list[str]]:
+def present(text: str, file: ConfigFile) -> tuple[Json | None, list[str]]:
     """Our server's entry, and the commands of our hooks."""
-    document = parsed(text, target) if target.whole is None else {}
-    servers = document.get(target.servers or "")
+    document = parsed(text, file) if file.whole is None else {}
+    servers = document.get(file.servers or "")
     server = servers.get(SERVER) if isinstance(servers, dict) else None
-    events = (document.get("hooks") or {}) if target.hooks else {}
-    hooks = [command for entries in events.values() for command in _commands(entries, client)]
+    events = (document.get("hooks") or {}) if file.hooks else {}
+    hooks = [command for entries in events.values() for command in _commands(entries, file.client)]
     return server if isinstance(server, dict) else None, hooks
 
 
-def _json(text: str, target: Target) -> jsonc.Document:
+def _json(text: str, file: ConfigFile) -> jsonc.Document:
     document = jsonc.Document(text)
     if not isinstance(document.get([]), dict):
         raise ValueError("it must hold one JSON object")
     shapes: list[tuple[list[str], type]] = []
-    if target.servers:
-        shapes += [([target.servers], dict), ([target.servers, SERVER], dict)]
-    for event in target.hooks:
+    if file.servers:
+        shapes += [([file.servers], dict), ([file.servers, SERVER], dict)]
+    for event in file.hooks:
         shapes += [(["hooks"], dict), (["hooks", event], list)]
-    if target.items:
-        shapes += [(list(target.items.path[:-1]), dict), (list(target.items.path), list)]
-    if target.permissions and not isinstance(document.get(["permission"]), str):
+    if file.items:
+        shapes += [(list(file.items.path[:-1]), dict), (list(file.items.path), list)]
+    if file.permissions and not isinstance(document.get(["permission"]), str):
         shapes.append((["permission"], dict))
     for path, kind in shapes:
         if not isinstance(document.get(path), kind | None):
@@ -113,7 +113,7 @@ def _json(text: str, target: Target) -> jsonc.Document:
     return document
 
 
-def _set_items(document: jsonc.Document, items: Items, wanted: list[str]) -> None:
+def _set_items(document: jsonc.Document, items: ListItems, wanted: list[str]) -> None:
     path, before = list(items.path), document.text
     for index, item in reversed(list(enumerate(document.get(path) or []))):
         if item in items.known and item not in wanted:
@@ -133,7 +133,7 @@ def opencode_rule(rules: Json | str | None, key: str) -> object:
 
 
 def _set_permissions(document: jsonc.Document, wanted: dict[str, str]) -> None:
-    """OpenCode's rules. A tool that its user has denied, or singled out to be asked about, stays so."""
+    """Sets OpenCode's rules. A tool that its user has denied, or singled out to be asked about, stays so."""
     rules, before = document.get(["permission"]) or {}, document.text
     if isinstance(rules, str):
         # One word stands for every tool.
@@ -141,7 +141,7 @@ def _set_permissions(document: jsonc.Document, wanted: dict[str, str]) -> None:
         if wanted:
             document.set(["permission"], rules)
     may_approve = [f"{SERVER}_{tool}" for tool in approvable()]
-    # As after an install with `--ask`
+    # If every mail tool is set to ask, an install with `--ask` did that, and the user singled none out.
     has_asked = all(rules.get(f"{SERVER}_{tool}") in ("ask", "deny") for tool in approvable("comm"))
     for key in (f"{SERVER}_{tool}" for tool in tool_names()):
         is_singled_out = rules.get(key) == "ask" and key in may_approve and not has_asked
@@ -156,7 +156,7 @@ def _set_permissions(document: jsonc.Document, wanted: dict[str, str]) -> None:
 
 
 def our_hooks(entries: Any, client: str) -> Iterator[tuple[list[str | int], str]]:
-    """Each command, with its path in an event's list, which holds hooks or groups of them."""
+    """The path and command of each of our hooks in an event's list, which holds hooks or groups of them."""
     for index, entry in enumerate(entries if isinstance(entries, list) else []):
         if command := hook_command(entry, client):
             yield [index], command
@@ -177,8 +177,8 @@ def _remove_hooks(document: jsonc.Document, event: str, client: str) -> bool:
     return bool(found)
 
 
-def _toml(text: str, target: Target, server: Json | None) -> str:
-    key, wanted = str(target.servers), tomllib.loads(text)
+def _toml(text: str, file: ConfigFile, server: Json | None) -> str:
+    key, wanted = str(file.servers), tomllib.loads(text)
     servers = wanted.setdefault(key, {})
     if not isinstance(servers, dict) or not isinstance(old := servers.pop(SERVER, None), dict | None):
         raise ValueError(f"{key} must hold one table for each server")
@@ -186,7 +186,7 @@ def _toml(text: str, target: Target, server: Json | None) -> str:
         servers[SERVER] = _codex_entry(old or {}, server)
     if servers.get(SERVER) == old:
         return text
-    for edited in _toml_edits(text, target, old, servers.get(SERVER)):
+    for edited in _toml_edits(text, file, old, servers.get(SERVER)):
         # TOML has many ways to write one table, so an edit counts only if it reads back as intended.
         try:
             if repr(_ordered({key: {}} | tomllib.loads(edited))) == repr(_ordered(wanted)):
@@ -197,7 +197,7 @@ def _toml(text: str, target: Target, server: Json | None) -> str:
 
 
 def _codex_entry(old: Json, ours: Json) -> Json:
-    """What the user has set stays: other keys, the time-out, and the settings of single tools."""
+    """Our entry merged into the old one. The user's other keys, timeout and settings of single tools stay."""
     entry = {name: value for name, value in old.items() if name not in _HTTP_KEYS} | ours
     entry |= {name: old[name] for name in ("startup_timeout_sec",) if name in old}
     tools = old.get("tools", {})
@@ -214,7 +214,7 @@ def _codex_entry(old: Json, ours: Json) -> Json:
 
 
 def _toml_table(entry: Json) -> Json:
-    """With each tool's settings on one line."""
+    """The entry as tomlkit should write it, with each tool's settings on one line."""
     tools = tomlkit.table()
     for name, settings in entry.get("tools", {}).items():
         line = tomlkit.inline_table()
@@ -223,11 +223,12 @@ def _toml_table(entry: Json) -> Json:
     return entry | ({"tools": tools} if tools else {})
 
 
-def _toml_edits(text: str, target: Target, old: Json | None, new: Json | None) -> Iterator[str]:
+def _toml_edits(text: str, file: ConfigFile, old: Json | None, new: Json | None) -> Iterator[str]:
+    """Candidate texts in which our entry is changed from `old` to `new`, the least invasive first."""
     if old is None:
-        yield _appended(text, target, new or {})
+        yield _appended(text, file, new or {})
     document = tomlkit.parse(text)
-    servers = document.setdefault(str(target.servers), {})
+    servers = document.setdefault(str(file.servers), {})
     if new is None:
         # tomlkit counts the comments after a table as its own, but they mostly head the next.
         lines = servers[SERVER].as_string().splitlines(keepends=True) if hasattr(servers[SERVER], "as_string") else []
@@ -251,14 +252,14 @@ def _toml_edits(text: str, target: Target, old: Json | None, new: Json | None) -
             servers[SERVER][name] = value
     yield tomlkit.dumps(document)
     # An entry whose tools are dotted keys, or tables scattered over the file, is written anew.
-    for without in _toml_edits(text, target, old, None) if old else ():
-        yield _appended(without, target, new)
+    for without in _toml_edits(text, file, old, None) if old else ():
+        yield _appended(without, file, new)
 
 
-def _appended(text: str, target: Target, entry: Json) -> str:
-    return (text.removesuffix("\n") + "\n\n" if text.strip() else "") + snippet(replace(target, server=entry), "codex")
+def _appended(text: str, file: ConfigFile, entry: Json) -> str:
+    return (text.removesuffix("\n") + "\n\n" if text.strip() else "") + snippet(replace(file, server=entry))
 
 
 def _ordered(value: Any) -> Any:
-    """Compared as text, since nan differs from itself."""
+    """The value with its tables sorted by key. Compare the `repr` of two, since nan differs from itself."""
     return sorted((key, _ordered(part)) for key, part in value.items()) if isinstance(value, dict) else value

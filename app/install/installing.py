@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent_comm.hooks import clients
-from agent_comm.install import targets, write
+from agent_comm.install import config_files, write
+from agent_comm.install.config_files import ConfigFile
 from agent_comm.install.launch import Launch
-from agent_comm.install.targets import Target
 from agent_comm.node.errors import AgentCommError
 
 _NEXT = {
@@ -19,47 +19,42 @@ _NEXT = {
 
 @dataclass(frozen=True)
 class Installed:
-    changes: list[write.Change]
+    changes: list[write.FileChange]
     approved: list[str]
     notes: list[str]
     """What the user should know of the approvals, and of other clients that the change reaches."""
 
 
 def run(launch: Launch, *, remove: bool = False) -> Installed:
-    found, notes = targets.of(launch), []
-    for index, target in enumerate(found):
-        for client, other in _linked(launch, target):
-            if target.servers and not (target.hooks or other.hooks):
+    found, notes = config_files.of(launch), []
+    for index, file in enumerate(found):
+        for other in _linked(launch, file):
+            if file.servers and not (file.hooks or other.hooks):
                 # The entry can name neither client, since both start it.
-                found[index] = replace(target, server=launch.server(names_client=False))
-                notes.append(
-                    f"{target.path} is also {client}'s {other.path}, so the entry is {_verb(remove)} for both."
-                )
+                found[index] = replace(file, server=launch.server(names_client=False))
+                verb = "removed" if remove else "set"
+                notes.append(f"{file.path} is also {other.client}'s {other.path}, so the entry is {verb} for both.")
             elif not remove:
                 raise AgentCommError(
-                    f"{target.path} and {client}'s {other.path} are one file, so each client would run the other's "
+                    f"{file.path} and {other.client}'s {other.path} are one file, so each client would run the other's "
                     "hooks. Nothing was changed. Make them separate files.",
                     code="client_config_invalid",
                 )
-    changes = [write.plan(target, launch.client, remove=remove) for target in found]
+    changes = [write.plan(file, remove=remove) for file in found]
     write.apply(changes)
-    approved = launch.approved if launch.client in targets.APPROVING and not remove else []
+    approved = launch.approved if launch.client in config_files.APPROVING and not remove else []
     return Installed(changes, approved, notes if remove else [*notes, _approvals(launch, approved)])
 
 
-def _verb(remove: bool) -> str:
-    return "removed" if remove else "set"
-
-
-def _linked(launch: Launch, target: Target) -> list[tuple[str, Target]]:
+def _linked(launch: Launch, file: ConfigFile) -> list[ConfigFile]:
     """Other clients' files that are this one under another name, and would read what we put in it."""
     return [
-        (client, other)
+        other
         for client in clients.CLIENTS
         if client != launch.client
-        for other in targets.of(replace(launch, client=client))
-        if _is_same_file(target.path, other.path)
-        and ((target.servers and target.servers == other.servers) or target.hooks.keys() & other.hooks.keys())
+        for other in config_files.of(replace(launch, client=client))
+        if _is_same_file(file.path, other.path)
+        and ((file.servers and file.servers == other.servers) or file.hooks.keys() & other.hooks.keys())
     ]
 
 
@@ -72,7 +67,7 @@ def _is_same_file(one: Path, other: Path) -> bool:
 
 
 def _approvals(launch: Launch, approved: list[str]) -> str:
-    if launch.client not in targets.APPROVING:
+    if launch.client not in config_files.APPROVING:
         return f"{launch.client} keeps approvals in its own settings. Allow the mail tools there when it first asks."
     if not approved:
         return f"No tool is approved ahead, so a woken agent waits until you answer {launch.client}'s prompt."

@@ -56,7 +56,7 @@ def _parse(text: str, start: int) -> _Node:
 
 
 class Document:
-    """Raises ValueError for text that is not JSON. Lines end in \\n."""
+    """JSON text with \\n line endings, edited in place. Raises ValueError for text that is not JSON."""
 
     def __init__(self, text: str) -> None:
         if _skip(text, 0) == len(text):
@@ -83,7 +83,7 @@ class Document:
         return node.value if node else None
 
     def set(self, path: Path, value: Any) -> None:
-        """A list's length as the last key appends to it. What is missing on the way is made."""
+        """Sets the value at a path, and creates missing parents. A list's length as the last key appends to it."""
         node, parent = self._find(path), self._find(path[:-1])
         if node is not None:
             if node.value != value:
@@ -131,7 +131,7 @@ class Document:
         return json.dumps(value, indent=self._step, ensure_ascii=False).replace("\n", f"\n{indent}")
 
     def _splice(self, *edits: tuple[int, int, str]) -> None:
-        """The edits come last first, so that none moves another."""
+        """Applies (start, end, text) edits. Give the last in the text first, so that none moves another."""
         text = self.text
         for start, end, new in edits:
             text = text[:start] + new + text[end:]

@@ -25,7 +25,7 @@ def program(home: Home) -> list[str]:
 
 
 def check_home(home: Home) -> None:
-    """Whether `program` can stand for it."""
+    """Raises unless the command line from `program` would open this home's spool."""
     if home.spool != Home(home.path).spool:
         raise InvalidInput(
             "AGENT_COMM_DB_PATH is set, but clients and services do not get it, so they would open another spool. "
@@ -69,7 +69,7 @@ class Launch:
         return ["--client", self.client, "--agent", self.agent]
 
     def server(self, *, names_client: bool = True) -> Json:
-        """Without `names_client`, the server goes by the name that the client announces."""
+        """The MCP server's entry. Without `names_client`, the server uses the name that the client announces."""
         from agent_comm.mcp import tools
 
         toolsets = ",".join(tools.toolset_names(self.toolsets))
@@ -98,7 +98,7 @@ class Launch:
 
 
 def _windows_line(words: list[str], client: str) -> str:
-    """Forward slashes and double quotes suit Git Bash, cmd and PowerShell alike."""
+    """A command line with forward slashes and double quotes, which suit Git Bash, cmd and PowerShell alike."""
     words = [word.replace("\\", "/") for word in words]
     line = " ".join(word if re.fullmatch(r"[\w:/.-]+", word) else f'"{word}"' for word in words)
     return f"& {line}" if line.startswith('"') and client != "claude-code" else line

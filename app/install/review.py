@@ -2,110 +2,94 @@
 
 import fnmatch
 import re
+from collections.abc import Callable
+from functools import partial
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.install import edit, targets, write
+from agent_comm.install import config_files, edit, write
+from agent_comm.install.config_files import SERVER, ConfigFile
 from agent_comm.install.launch import Launch
-from agent_comm.install.targets import SERVER, Target
 
 
 class Review:
-    """`launch` has the choices of the entry that is there, with approvals on. Raises as `saving.reading` does."""
+    """Compares a client's config with what `launch` would install. Raises if a file cannot be read or parsed."""
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
-        self._targets = targets.of(launch)
+        self._files = config_files.of(launch)
+        self._path, self._config = self._files[0].path, self._parsed(self._files[0])
+        self._entry = _table(self._config, str(self._files[0].servers), SERVER)
 
-    def _text(self, target: Target) -> str:
-        with write.reading(target, self._launch.client) as old:
+    def _text(self, file: ConfigFile) -> str:
+        with write.reading(file) as old:
             return write.text_of(old)
 
-    def _parsed(self, target: Target) -> Json:
-        with write.reading(target, self._launch.client) as old:
-            return edit.parsed(write.text_of(old), target)
-
-    def _entry(self) -> Json:
-        return _table(self._parsed(self._targets[0]), str(self._targets[0].servers), SERVER)
+    def _parsed(self, file: ConfigFile) -> Json:
+        with write.reading(file) as old:
+            return edit.parsed(write.text_of(old), file)
 
     def missing(self) -> list[str]:
         """What `install` would add now, approvals apart."""
-        client, found = self._launch.client, [] if self._entry() else ["the server"]
-        for target in self._targets:
-            present = _table(self._parsed(target), "hooks") if target.hooks else {}
+        client, found = self._launch.client, [] if self._entry else ["the server"]
+        for file in self._files:
+            present = _table(self._parsed(file), "hooks") if file.hooks else {}
             if events := [
                 event
-                for event, entries in target.hooks.items()
+                for event, entries in file.hooks.items()
                 if _our_events(entries, client) - _our_events(present.get(event), client)
             ]:
                 found.append(f"the hooks for {', '.join(events)}")
-            if target.whole and target.path.suffix.endswith("js") and _code(self._text(target)) != _code(target.whole):
-                found.append(f"this release's {target.path.name}")
-            if target.items and not target.hooks and SERVER not in self._text(target):
-                found.append(f"the plugin's line in {target.path.name}")
-        if client == "codex" and self._entry().get("required") is not True:
+            if file.whole and file.path.suffix.endswith("js") and _code(self._text(file)) != _code(file.whole):
+                found.append(f"this release's {file.path.name}")
+            if file.items and not file.hooks and SERVER not in self._text(file):
+                found.append(f"the plugin's line in {file.path.name}")
+        if client == "codex" and self._entry.get("required") is not True:
             found.append("`required = true`, without which `codex exec` has no tools")
         return found
 
     def unapproved(self) -> list[str]:
         """The mail and team tools at which the client would stop."""
-        if self._launch.client not in targets.APPROVING:
-            return []
-        approves = {
-            "claude-code": self._claude_code_approves,
-            "codex": self._codex_approves,
-            "gemini": self._gemini_approves,
-            "opencode": self._opencode_approves,
-            "copilot": self._copilot_approves,
-        }[self._launch.client]
+        approves = self._approval_test()
         return [tool for tool in self._launch.approved if not approves(tool)]
 
-    def _claude_code_approves(self, tool: str) -> bool:
-        rules = _table(self._parsed(self._targets[1]), "permissions")
-        names = (targets.claude_rule(tool), f"mcp__{SERVER}")
-
-        def has(kind: str) -> bool:
-            return any(fnmatch.fnmatchcase(name, str(rule)) for rule in _list(rules, kind) for name in names)
-
-        return (has("allow") or rules.get("defaultMode") == "bypassPermissions") and not (has("ask") or has("deny"))
-
-    def _codex_approves(self, tool: str) -> bool:
-        entry = self._entry()
-        mode = _table(entry, "tools", tool).get("approval_mode", entry.get("default_tools_approval_mode"))
-        return bool(mode == "approve")
-
-    def _gemini_approves(self, tool: str) -> bool:
-        return self._entry().get("trust") is True or f'"{tool}"' in self._text(self._targets[1])
-
-    def _opencode_approves(self, tool: str) -> bool:
-        return edit.opencode_rule(self._parsed(self._targets[0]).get("permission"), f"{SERVER}_{tool}") == "allow"
-
-    def _copilot_approves(self, tool: str) -> bool:
-        return re.search(rf"[(|]{tool}[|)]", self._text(self._targets[2])) is not None
+    def _approval_test(self) -> Callable[[str], object]:
+        """A function that says whether the config approves a tool. Where no config can, every tool passes."""
+        match self._launch.client:
+            case "claude-code":
+                return partial(_claude_code_approves, _table(self._parsed(self._files[1]), "permissions"))
+            case "codex":
+                default = self._entry.get("default_tools_approval_mode")
+                return lambda tool: _table(self._entry, "tools", tool).get("approval_mode", default) == "approve"
+            case "gemini":
+                return lambda tool: self._entry.get("trust") is True or f'"{tool}"' in self._text(self._files[1])
+            case "opencode":
+                return lambda tool: edit.opencode_rule(self._config.get("permission"), f"{SERVER}_{tool}") == "allow"
+            case "copilot":
+                return lambda tool: re.search(rf"[(|]{tool}[|)]", self._text(self._files[2]))
+        return lambda tool: True
 
     def server_off(self) -> str | None:
         """The setting that keeps the client from starting our server."""
-        config = self._parsed(self._targets[0])
-        if self._entry().get("enabled") is False:
-            return f"`enabled` in the {SERVER} entry of {self._targets[0].path}"
-        if self._launch.client == "gemini" and SERVER in _list(_table(config, "mcp"), "excluded"):
-            return f"mcp.excluded in {self._targets[0].path}"
+        if self._entry.get("enabled") is False:
+            return f"`enabled` in the {SERVER} entry of {self._path}"
+        if self._launch.client == "gemini" and SERVER in _list(_table(self._config, "mcp"), "excluded"):
+            return f"mcp.excluded in {self._path}"
         return None
 
     def hooks_off(self) -> tuple[str, str] | None:
         """Why the client would not run our hooks, and the remedy."""
         client = self._launch.client
-        if client == "claude-code" and self._parsed(self._targets[1]).get("disableAllHooks") is True:
-            return "has all hooks turned off", f"Take disableAllHooks out of {self._targets[1].path}."
-        if client == "gemini" and _table(self._parsed(self._targets[0]), "hooksConfig").get("enabled") is False:
-            return "has all hooks turned off", f"Take hooksConfig.enabled out of {self._targets[0].path}."
+        if client == "claude-code" and self._parsed(self._files[1]).get("disableAllHooks") is True:
+            return "has all hooks turned off", f"Take disableAllHooks out of {self._files[1].path}."
+        if client == "gemini" and _table(self._config, "hooksConfig").get("enabled") is False:
+            return "has all hooks turned off", f"Take hooksConfig.enabled out of {self._path}."
         if client == "codex" and self._untrusted_in_codex():
             return "has not been told to trust our hooks", "Start codex, and trust them when it asks (or under /hooks)."
         return None
 
     def _untrusted_in_codex(self) -> bool:
-        """Codex records trust by a hook's file, event and place. A hook that has changed in its place is not seen."""
-        config, hooks = self._targets
-        states = _table(self._parsed(config), "hooks", "state")
+        """Whether Codex has no trust on record for one of our hooks, by file, event and place. An edit is not seen."""
+        hooks, states = self._files[1], _table(self._config, "hooks", "state")
         trusted = {
             key.partition(f"{hooks.path.name}:")[2]
             for key in states
@@ -118,8 +102,17 @@ class Review:
         )
 
 
+def _claude_code_approves(rules: Json, tool: str) -> bool:
+    names = (config_files.claude_rule(tool), f"mcp__{SERVER}")
+
+    def has(kind: str) -> bool:
+        return any(fnmatch.fnmatchcase(name, str(rule)) for rule in _list(rules, kind) for name in names)
+
+    return (has("allow") or rules.get("defaultMode") == "bypassPermissions") and not (has("ask") or has("deny"))
+
+
 def _table(document: Json, *path: str) -> Json:
-    """Empty where the path leads to anything but a table."""
+    """The table at the path, or an empty one if anything else is there."""
     for key in path:
         document = found if isinstance(found := document.get(key), dict) else {}
     return document
@@ -134,5 +127,5 @@ def _our_events(entries: object, client: str) -> set[str]:
 
 
 def _code(script: str) -> list[str]:
-    """Without the line that names the interpreter, which may be any installation's."""
+    """A plugin's lines, without the one that names the interpreter, which may be any installation's."""
     return [line for line in script.splitlines() if not line.startswith("const PROGRAM")]

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_comm.install import edit
-from agent_comm.install.targets import Target
+from agent_comm.install.config_files import ConfigFile
 from agent_comm.node import files
 from agent_comm.node.errors import AgentCommError
 
 
 @dataclass
-class Change:
-    """None stands for a file that is not there."""
+class FileChange:
+    """A file's bytes before and after a change. None stands for a file that is not there."""
 
     path: Path
     old: bytes | None
@@ -31,24 +31,25 @@ class Change:
         return "created" if self.old is None else "deleted" if self.new is None else "updated"
 
 
-def plan(target: Target, client: str, *, remove: bool) -> Change:
-    with reading(target, client) as old:
-        is_unwanted = remove or target.whole == ""
-        return Change(target.path, old, (_without if is_unwanted else _with)(old, target, client))
+def plan(file: ConfigFile, *, remove: bool) -> FileChange:
+    with reading(file) as old:
+        if remove or file.whole == "":
+            return FileChange(file.path, old, _without(old, file))
+        return FileChange(file.path, old, _saved_like(old or b"", edit.added(text_of(old), file)))
 
 
 @contextlib.contextmanager
-def reading(target: Target, client: str) -> Iterator[bytes | None]:
-    """The file's bytes, if it is there. What the block cannot make sense of is put down to the file."""
+def reading(file: ConfigFile) -> Iterator[bytes | None]:
+    """Yields the file's bytes, or None. A ValueError in the block is reported as a mistake in the file."""
     try:
-        yield _read(target.path)
+        yield _read(file.path)
     except OSError as error:
-        raise _unwritable(target.path, error, "read") from None
+        raise _unwritable(file.path, error, "read") from None
     except (ValueError, RecursionError) as error:
         cause = "it is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else error
         raise AgentCommError(
-            f"Cannot edit {target.path}: {cause}. Nothing was changed. Mend the file, or edit it yourself: "
-            f"agent-comm install {client} --print",
+            f"Cannot edit {file.path}: {cause}. Nothing was changed. Mend the file, or edit it yourself: "
+            f"agent-comm install {file.client} --print",
             code="client_config_invalid",
         ) from None
 
@@ -65,6 +66,7 @@ def text_of(data: bytes | None) -> str:
 
 
 def _saved_like(old: bytes, text: str) -> bytes:
+    """The text in the encoding, byte-order mark and line endings of `old`."""
     if text == text_of(old):
         return old
     encoding, mark = files.encoding_of(old[:4])
@@ -73,23 +75,19 @@ def _saved_like(old: bytes, text: str) -> bytes:
     return old[:mark] + text.replace("\n", ending).encode(encoding)
 
 
-def _with(old: bytes | None, target: Target, client: str) -> bytes:
-    return _saved_like(old or b"", edit.added(text_of(old), target, client))
-
-
-def _without(old: bytes | None, target: Target, client: str) -> bytes | None:
-    text = edit.removed(text_of(old), target, client)
+def _without(old: bytes | None, file: ConfigFile) -> bytes | None:
+    text = edit.removed(text_of(old), file)
     if old is None or text == text_of(old):
         return old
     # If nothing but our part has changed since a backup, that is the file as its owner had it, to the byte.
-    for path in reversed(list(itertools.takewhile(Path.exists, _backups(target.path)))):
+    for path in reversed(list(itertools.takewhile(Path.exists, _backups(file.path)))):
         with contextlib.suppress(ValueError, OSError):
             earlier = text_of(data := path.read_bytes())
-            had_none = edit.removed(earlier, target, client) == earlier
-            if had_none and edit.removed(edit.added(earlier, target, client), target, client) == text:
+            had_none = edit.removed(earlier, file) == earlier
+            if had_none and edit.removed(edit.added(earlier, file), file) == text:
                 return data
-    if not text and (target.path.is_symlink() or target.path.stat().st_nlink > 1):
-        return b"{}\n" if target.path.suffix.startswith(".json") else b""
+    if not text and (file.path.is_symlink() or file.path.stat().st_nlink > 1):
+        return b"{}\n" if file.path.suffix.startswith(".json") else b""
     return _saved_like(old, text) if text else None
 
 
@@ -97,7 +95,7 @@ def _backups(path: Path) -> Iterator[Path]:
     return (path.with_name(f"{path.name}.agent-comm-{number}.bak") for number in itertools.count(1))
 
 
-def apply(changes: list[Change]) -> None:
+def apply(changes: list[FileChange]) -> None:
     with contextlib.ExitStack() as undo:
         for step in (_check, _back_up, _write):
             for change in changes:
@@ -109,8 +107,8 @@ def apply(changes: list[Change]) -> None:
         undo.pop_all()
 
 
-def _check(change: Change, undo: contextlib.ExitStack) -> None:
-    """A rename would replace a read-only file too, but its owner has said that it is not to change."""
+def _check(change: FileChange, undo: contextlib.ExitStack) -> None:
+    """Refuses a read-only file or folder. A rename would replace such a file, against its owner's wish."""
     real = Path(os.path.realpath(change.path))
     folder = next(parent for parent in real.parents if parent.exists())
     for path in (real, folder) if real.exists() else (folder,):
@@ -118,8 +116,8 @@ def _check(change: Change, undo: contextlib.ExitStack) -> None:
             raise PermissionError(errno.EACCES, f"{'it' if path == real else path} is read-only")
 
 
-def _back_up(change: Change, undo: contextlib.ExitStack) -> None:
-    """An earlier backup is never overwritten."""
+def _back_up(change: FileChange, undo: contextlib.ExitStack) -> None:
+    """Saves the old bytes beside the file. An earlier backup is never overwritten."""
     if change.old is not None:
         change.backup = next(path for path in _backups(change.path) if _read(path) in (None, change.old))
         if not change.backup.exists():
@@ -127,7 +125,7 @@ def _back_up(change: Change, undo: contextlib.ExitStack) -> None:
             undo.callback(change.backup.unlink)
 
 
-def _write(change: Change, undo: contextlib.ExitStack) -> None:
+def _write(change: FileChange, undo: contextlib.ExitStack) -> None:
     if _read(change.path) != change.old:
         raise OSError(errno.EBUSY, "another program has just changed it")
     # Through a link, which stays a link: such files are often kept in a repository of dotfiles.
@@ -147,7 +145,7 @@ def _put(path: Path, data: bytes | None, like: os.stat_result | None) -> None:
         path.unlink()
         return
     if like is not None and like.st_nlink > 1:
-        # A rename would part this name from the file's others. The backup stands in for its safety.
+        # A rename would break the file's hard links. If this write is cut short, the backup remains.
         path.write_bytes(data)
         return
     path.parent.mkdir(parents=True, exist_ok=True)

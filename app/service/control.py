@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import files, liveness, validation
+from agent_comm.node import files, liveness
 from agent_comm.node.agents import bridged, registry
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, typed
 from agent_comm.node.spool.database import Spool
 from agent_comm.service import jobs, restart_check
-from agent_comm.service.jobs import Job
+from agent_comm.service.jobs import ServiceJob
 from agent_comm.service.launchd import Launchd
 from agent_comm.service.manager import Manager, wait_for
 from agent_comm.service.systemd import Systemd
-from agent_comm.service.windows import Windows
+from agent_comm.service.windows import TaskScheduler
 
-MANAGERS: dict[str, Manager] = {manager.name: manager for manager in (Systemd(), Launchd(), Windows())}
+MANAGERS: dict[str, Manager] = {manager.name: manager for manager in (Systemd(), Launchd(), TaskScheduler())}
 NATIVE = {"darwin": "launchd", "win32": "windows"}.get(sys.platform, "systemd")
 
 # The first start after an upgrade may migrate a large spool.
@@ -28,25 +28,21 @@ _READY_SECONDS = 300.0
 _LAUNCH_SECONDS = 10.0
 
 
-def manager_named(name: str) -> Manager:
-    return MANAGERS[validation.choice(name, "--print", tuple(MANAGERS))]
-
-
 def native() -> Manager:
     return MANAGERS[NATIVE]
 
 
 @dataclass(frozen=True)
-class Plan:
-    job: Job
+class ServicePlan:
+    job: ServiceJob
     action: str
-    """installed, updated, restarted, started or unchanged: what it will have been."""
+    """What `apply` will report: installed, updated, restarted, started or unchanged."""
     content: bytes
     before: bytes | None
 
 
-def job_for(home: Home, words: list[str], *, keep: bool) -> Job:
-    """With `keep`, a service that is installed stays as it is, but for being run by this Python."""
+def job_for(home: Home, words: list[str], *, keep: bool) -> ServiceJob:
+    """The job for a command. With `keep`, an installed service keeps its options, and only moves to this Python."""
     job = jobs.new(home, words)
     installed = native().read(home, job.name) if keep else None
     if installed is None:
@@ -56,8 +52,8 @@ def job_for(home: Home, words: list[str], *, keep: bool) -> Job:
     return installed if same else replace(installed, python=job.python)
 
 
-def plan(job: Job) -> Plan:
-    """Changes nothing. It raises `no_service_manager`, or `relay_running` if another relay has the home."""
+def plan(job: ServiceJob) -> ServicePlan:
+    """Works out what installing would do. Raises `no_service_manager`, or `relay_running` for a relay run by hand."""
     manager = native()
     if why := manager.unavailable():
         raise AgentCommError(
@@ -85,11 +81,11 @@ def plan(job: Job) -> Plan:
         action = "restarted"
     else:
         action = "unchanged"
-    return Plan(job, action, content, before)
+    return ServicePlan(job, action, content, before)
 
 
-def apply(spool: Spool, planned: Plan) -> Json:
-    """If the service does not come up, what was there before is put back."""
+def apply(spool: Spool, planned: ServicePlan) -> Json:
+    """Installs and starts the service. If it does not come up, what was there before is put back."""
     manager, job = native(), planned.job
     path = manager.path(job.name)
     if planned.action != "unchanged":
@@ -100,16 +96,16 @@ def apply(spool: Spool, planned: Plan) -> Json:
             if not (manager.waits_until_ready or _comes_up(manager, spool, job)):
                 raise AgentCommError("It ended, or did not get ready.", code="service_failed")
         except AgentCommError as error:
-            said = manager.last_words(job).strip()
+            log = manager.log_tail(job).strip()
             raise AgentCommError(
                 f"The {job.title} did not start as a service. {error.message} {_undo(manager, planned)} To see why, "
-                f"run it yourself: {typed(job.home, *job.words)}" + (f"\nIts log ends:\n{said}" if said else ""),
+                f"run it yourself: {typed(job.home, *job.words)}" + (f"\nIts log ends:\n{log}" if log else ""),
                 code="service_failed",
             ) from None
     return {"action": planned.action, **_described(manager, job)}
 
 
-def _comes_up(manager: Manager, spool: Spool, job: Job) -> bool:
+def _comes_up(manager: Manager, spool: Spool, job: ServiceJob) -> bool:
     def ready() -> bool:
         if job.agent is None:
             return liveness.relay_note(job.home) is not None
@@ -122,7 +118,7 @@ def _comes_up(manager: Manager, spool: Spool, job: Job) -> bool:
     return bool(first) and wait_for(lambda: ready() or manager.pid(job.name) != first, _READY_SECONDS) and ready()
 
 
-def _undo(manager: Manager, planned: Plan) -> str:
+def _undo(manager: Manager, planned: ServicePlan) -> str:
     name = planned.job.name
     if planned.before == planned.content:
         return "It stays installed."
@@ -138,7 +134,7 @@ def _undo(manager: Manager, planned: Plan) -> str:
 
 
 def uninstall(home: Home, agent: str | None) -> bool:
-    """Whether there was one."""
+    """Stops and removes a service. False if there was none."""
     manager, name = native(), jobs.name(home, agent)
     if name not in manager.installed(home):
         return False
@@ -153,25 +149,27 @@ def uninstall(home: Home, agent: str | None) -> bool:
 
 
 @contextlib.contextmanager
-def naming_the_service(home: Home) -> Iterator[None]:
+def with_stop_hint(home: Home) -> Iterator[None]:
     """Adds how to stop the relay to a refusal that asks for that. `uninstall` would forget the service's options."""
     try:
         yield
     except AgentCommError as error:
-        manager, name = native(), jobs.name(home)
-        if error.code != "relay_running" or not manager.path(name).exists():
+        if error.code != "relay_running" or not has_relay_service(home):
             raise
-        raise AgentCommError(
-            f"{error.message} To stop its service: {manager.how_to_stop(name)}", code=error.code
-        ) from None
+        command = native().how_to_stop(jobs.name(home))
+        raise AgentCommError(f"{error.message} To stop its service: {command}", code=error.code) from None
+
+
+def has_relay_service(home: Home) -> bool:
+    return native().path(jobs.name(home)).exists()
 
 
 def status(home: Home) -> list[Json]:
     manager = native()
-    return [_described(manager, job) for name in manager.installed(home) if (job := manager.read(home, name))]
+    return [_described(manager, job) for job in manager.read_all(home)]
 
 
-def _described(manager: Manager, job: Job) -> Json:
+def _described(manager: Manager, job: ServiceJob) -> Json:
     pid = manager.pid(job.name)
     return {
         "name": job.name,

@@ -16,15 +16,15 @@ SERVE = "serve"
 BRIDGE = "bridge"
 
 # Paths, so no secrets. Without them a relay could not check the certificate of a hub that a private authority signed.
-_CARRIED = ("SSL_CERT_FILE", "SSL_CERT_DIR")
-_LEFT_BEHIND = re.compile(r"AGENT_COMM_(?!HOME$|PROJECT_ROOT$)\w+|(?i:(https?|all)_proxy)")
+_INHERITED = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+_NOT_INHERITED = re.compile(r"AGENT_COMM_(?!HOME$|PROJECT_ROOT$)\w+|(?i:(https?|all)_proxy)")
 _LOGIN_IN_URL = re.compile(r"://[^/\s]*@")
 # XML has no way to write these.
 _UNWRITABLE = re.compile("[\x00-\x1f\x7f\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
-class Job:
+class ServiceJob:
     home: Home
     words: tuple[str, ...]
     """What follows `agent-comm --home DIR`: `serve` and its options, or `bridge AGENT` and its options."""
@@ -33,7 +33,7 @@ class Job:
     python: str = sys.executable
 
     @classmethod
-    def running(cls, home: Home, command: list[str], folder: str, variables: dict[str, str]) -> "Job":
+    def from_command(cls, home: Home, command: list[str], folder: str, variables: dict[str, str]) -> "ServiceJob":
         """The reverse of `command`. Raises ValueError for a line that is not ours."""
         words = tuple(command[command.index("--home") + 2 :])
         if not (words[:1] == (SERVE,) or (words[:1] == (BRIDGE,) and words[1:])):
@@ -46,7 +46,7 @@ class Job:
 
     @property
     def agent(self) -> str | None:
-        """None for the relay."""
+        """A bridge's agent, or None for the relay."""
         return self.words[1] if self.words[0] == BRIDGE else None
 
     @property
@@ -58,8 +58,12 @@ class Job:
         return title(self.agent)
 
     @property
+    def description(self) -> str:
+        return f"agent-comm {self.title} ({self.home.path})"
+
+    @property
     def log(self) -> Path:
-        """Where the manager keeps no log of its own."""
+        """The log file, under a manager that keeps no log of its own."""
         return self.home.path / f"{self.name}.log"
 
 
@@ -68,26 +72,27 @@ def title(agent: str | None) -> str:
 
 
 def name(home: Home, agent: str | None = None) -> str:
-    """In plain ASCII, which every manager takes."""
-    base = "agent-comm" if is_default(home) else f"agent-comm-{_tag(os.path.normcase(os.path.realpath(home.path)))}"
+    """The name of a home's relay service, or of an agent's bridge, in plain ASCII, which every manager takes."""
+    path = os.path.normcase(os.path.realpath(home.path))
+    base = "agent-comm" if is_default(home) else f"agent-comm-{_short_hash(path)}"
     if agent is None:
         return base
     key = names.canonical(names.without_mention(agent).partition("@")[0])
-    return f"{base}-bridge-{key if key.isascii() else '_' + _tag(key)}"
+    return f"{base}-bridge-{key if key.isascii() else '_' + _short_hash(key)}"
 
 
-def _tag(text: str) -> str:
+def _short_hash(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:8]
 
 
-def new(home: Home, words: list[str]) -> Job:
-    """A bridge's program is found as it would be here and now, so a bridge keeps this folder and PATH."""
+def new(home: Home, words: list[str]) -> ServiceJob:
+    """Makes and checks a job. A bridge keeps the current folder and PATH, to find its program as this shell would."""
     launch.check_home(home)
     is_bridge = words[0] == BRIDGE
-    variables = {key: os.path.abspath(value) for key in _CARRIED if (value := os.environ.get(key))}
+    variables = {key: os.path.abspath(value) for key in _INHERITED if (value := os.environ.get(key))}
     if is_bridge:
         variables["PATH"] = os.environ.get("PATH", os.defpath)
-    job = Job(home, tuple(words), os.getcwd() if is_bridge else "", variables)
+    job = ServiceJob(home, tuple(words), os.getcwd() if is_bridge else "", variables)
     # The relay's addresses may be written without a scheme.
     if any(_LOGIN_IN_URL.search(word) if is_bridge else "@" in word for word in words):
         raise InvalidInput(
@@ -100,9 +105,9 @@ def new(home: Home, words: list[str]) -> Job:
     return job
 
 
-def left_behind() -> str | None:
-    """A warning about variables that count in this shell, and will not in the service."""
-    found = sorted(key for key, value in os.environ.items() if value and _LEFT_BEHIND.fullmatch(key))
+def environment_warning() -> str | None:
+    """A warning about variables that are set in this shell, and will not be in the service."""
+    found = sorted(key for key, value in os.environ.items() if value and _NOT_INHERITED.fullmatch(key))
     if not found:
         return None
     return f"A service does not get this shell's {', '.join(found)}. Use config.toml, or a bridge's --env-file."

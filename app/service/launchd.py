@@ -4,14 +4,13 @@ import os
 import plistlib
 import re
 from pathlib import Path
-from xml.parsers.expat import ExpatError
 
-from agent_comm.install import targets
+from agent_comm.install import config_files
 from agent_comm.node.home import Home
-from agent_comm.service.jobs import Job
-from agent_comm.service.manager import Manager, ask, call, fill, xml
+from agent_comm.service.jobs import ServiceJob
+from agent_comm.service.manager import Manager, call, fill, try_call, xml
 
-# launchd's own lacks the folders in which tailscale is installed.
+# launchd's default PATH lacks the folders in which tailscale is installed.
 _PATH = "/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 
 
@@ -24,38 +23,33 @@ class Launchd(Manager):
     suffix = ".plist"
 
     def folder(self) -> Path:
-        return targets.user_folder() / "Library" / "LaunchAgents"
+        return config_files.user_folder() / "Library" / "LaunchAgents"
 
-    def render(self, job: Job) -> str:
-        variables = {"PATH": _PATH} | job.variables
+    def render(self, job: ServiceJob) -> str:
+        variables = ({"PATH": _PATH} | job.variables).items()
         return fill(
             "launchd.plist",
             name=job.name,
             command="\n".join(f"    <string>{xml(word)}</string>" for word in job.command),
             folder=xml(job.folder or "/"),
-            variables="\n".join(
-                f"    <key>{xml(k)}</key>\n    <string>{xml(v)}</string>" for k, v in variables.items()
-            ),
+            variables="\n".join(f"    <key>{xml(k)}</key>\n    <string>{xml(v)}</string>" for k, v in variables),
             log=xml(job.log),
         )
 
-    def parse(self, home: Home, text: str) -> Job:
-        try:
-            agent = plistlib.loads(text.encode())
-            surroundings = agent.get("WorkingDirectory", ""), agent.get("EnvironmentVariables", {})
-            return Job.running(home, agent["ProgramArguments"], *surroundings)
-        except (ExpatError, AttributeError) as error:
-            raise ValueError(error) from None
+    def parse(self, home: Home, text: str) -> ServiceJob:
+        plist = plistlib.loads(text.encode())
+        folder, variables = plist.get("WorkingDirectory", ""), plist.get("EnvironmentVariables", {})
+        return ServiceJob.from_command(home, plist["ProgramArguments"], folder, variables)
 
     def probe(self) -> None:
         call("launchctl", "print", _domain())
 
     def _describe(self, name: str) -> str | None:
-        return ask("launchctl", "print", f"{_domain()}/{name}")
+        return try_call("launchctl", "print", f"{_domain()}/{name}")
 
     def _unload(self, name: str) -> None:
         # bootout returns before the job is gone, and until then bootstrap fails.
-        ask("launchctl", "bootout", f"{_domain()}/{name}")
+        try_call("launchctl", "bootout", f"{_domain()}/{name}")
         self.await_stop(name, lambda: self._describe(name) is None)
 
     def start(self, name: str) -> None:

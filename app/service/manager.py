@@ -8,18 +8,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
+from xml.parsers.expat import ExpatError
 from xml.sax import saxutils
 
 from agent_comm.node import files
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, shell_line
 from agent_comm.service import jobs
-from agent_comm.service.jobs import Job
+from agent_comm.service.jobs import ServiceJob
 
 # systemctl waits until the service is ready, for as long as the unit allows.
 _CALL_SECONDS = 330
 _STOP_SECONDS = 30.0
 LOG_LINES = 8
+# What plistlib, ElementTree (a SyntaxError) and our own parsers raise for a file that we did not write
+_PARSE_ERRORS = (ValueError, LookupError, AttributeError, SyntaxError, ExpatError)
 
 
 class Manager(ABC):
@@ -30,14 +33,14 @@ class Manager(ABC):
 
     @abstractmethod
     def folder(self) -> Path:
-        """Where the services' files are."""
+        """The folder of the services' files."""
 
     @abstractmethod
-    def render(self, job: Job) -> str: ...
+    def render(self, job: ServiceJob) -> str: ...
 
     @abstractmethod
-    def parse(self, home: Home, text: str) -> Job:
-        """The reverse of `render`. Raises ValueError."""
+    def parse(self, home: Home, text: str) -> ServiceJob:
+        """The reverse of `render`. For other text it raises one of `_PARSE_ERRORS`."""
 
     @abstractmethod
     def probe(self) -> None:
@@ -45,15 +48,15 @@ class Manager(ABC):
 
     @abstractmethod
     def start(self, name: str) -> None:
-        """From its file as it is now, in place of any process that it has, and at every log-in from now on."""
+        """Starts or restarts the service from its current file, and has it start at every log-in."""
 
     @abstractmethod
     def remove(self, name: str) -> None:
-        """Stops it, and deletes its file."""
+        """Stops the service, and deletes its file."""
 
     @abstractmethod
     def how_to_stop(self, name: str) -> str:
-        """What a person types to stop it until the next `start`."""
+        """What a person types to stop the service until the next `start`."""
 
     @abstractmethod
     def pid(self, name: str) -> int | None: ...
@@ -65,11 +68,11 @@ class Manager(ABC):
         """What may keep a service from running when its owner expects it to."""
         return None
 
-    def log(self, job: Job) -> str:
-        """The file, or the command that shows it."""
+    def log(self, job: ServiceJob) -> str:
+        """The service's log file, or the command that shows its log."""
         return str(job.log)
 
-    def last_words(self, job: Job) -> str:
+    def log_tail(self, job: ServiceJob) -> str:
         try:
             with job.log.open("rb") as file:
                 file.seek(max(job.log.stat().st_size - 4096, 0))
@@ -78,6 +81,7 @@ class Manager(ABC):
             return ""
 
     def unavailable(self) -> str | None:
+        """Why this manager cannot be used here, or None if it can."""
         try:
             self.probe()
         except AgentCommError as error:
@@ -93,12 +97,15 @@ class Manager(ABC):
         paths = [self.path(relay), *sorted(self.folder().glob(f"{relay}-bridge-*{self.suffix}"))]
         return [path.name.removesuffix(self.suffix) for path in paths if path.is_file()]
 
-    def read(self, home: Home, name: str) -> Job | None:
+    def read_all(self, home: Home) -> list[ServiceJob]:
+        return [job for name in self.installed(home) if (job := self.read(home, name))]
+
+    def read(self, home: Home, name: str) -> ServiceJob | None:
         try:
             return self.parse(home, files.decode(self.path(name).read_bytes()).replace("\r\n", "\n"))
         except FileNotFoundError:
             return None
-        except (OSError, ValueError, LookupError) as error:
+        except (OSError, *_PARSE_ERRORS) as error:
             raise AgentCommError(
                 f"Cannot make sense of {self.path(name)} ({error}). Delete it, and install the service again.",
                 code="service_unreadable",
@@ -110,18 +117,18 @@ class Manager(ABC):
 
 
 def fill(template: str, **fields: str) -> str:
-    """The fields are quoted already."""
+    """Fills in a template from deploy/templates. The caller quotes the fields."""
     text = (resources.files("agent_comm.deploy") / "templates" / template).read_text(encoding="utf-8")
     return string.Template(text).substitute(fields)
 
 
 def xml(text: object) -> str:
-    """In ASCII, so that it survives whatever encoding a shell saves `--print` in."""
+    """Escapes text for XML, in ASCII, so that it survives whatever encoding a shell saves `--print` in."""
     return saxutils.escape(str(text)).encode("ascii", "xmlcharrefreplace").decode()
 
 
 def call(*words: str) -> str:
-    """A manager's own program. Its output, or an error with what it said."""
+    """Runs a manager's program, and returns its output. A failure raises, with what the program said."""
     try:
         done = subprocess.run(
             words, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=_CALL_SECONDS
@@ -136,8 +143,8 @@ def call(*words: str) -> str:
     return done.stdout
 
 
-def ask(*words: str) -> str | None:
-    """For a question to which a failure is an answer."""
+def try_call(*words: str) -> str | None:
+    """As `call`, but a failure gives None."""
     try:
         return call(*words)
     except AgentCommError:

@@ -27,7 +27,7 @@ def started_at(pid: int) -> float:
 
 
 def outdated(home: Home, started: float) -> str | None:
-    """What has changed since a process started."""
+    """What has changed since a process started, if anything: its settings or its code."""
     if _changed(home.config, started):
         return "config.toml"
     folders = [Path(__file__).parents[1], *(Path(part.__path__[0]) for part in (crypto, node, relay, transports))]
@@ -37,7 +37,7 @@ def outdated(home: Home, started: float) -> str | None:
 
 
 def _changed(path: Path, since: float) -> bool:
-    """A date in the future would ask for a restart for ever."""
+    """Whether a file has changed since then. A date in the future does not count: no restart would cure it."""
     try:
         return since < path.stat().st_mtime <= time.time()
     except OSError:
@@ -45,7 +45,7 @@ def _changed(path: Path, since: float) -> bool:
 
 
 def hung(note: RelayNote) -> str | None:
-    """How it shows. A relay with no open port shows it only if it is suspended."""
+    """The sign that the relay hangs, if any. With no open port, the only sign is that it is suspended."""
     with contextlib.suppress(psutil.Error):
         if psutil.Process(note.pid).status() == psutil.STATUS_STOPPED:
             return "is suspended"

@@ -5,26 +5,26 @@ import re
 import shlex
 from pathlib import Path
 
-from agent_comm.install import targets
+from agent_comm.install import config_files
 from agent_comm.node.home import Home, shell_line
-from agent_comm.service.jobs import Job
-from agent_comm.service.manager import LOG_LINES, Manager, ask, call, fill
+from agent_comm.service.jobs import ServiceJob
+from agent_comm.service.manager import LOG_LINES, Manager, call, fill, try_call
 
 _SYSTEMCTL = ("systemctl", "--user")
-_LINGERING = Path("/var/lib/systemd/linger")
+_LINGER_FOLDER = Path("/var/lib/systemd/linger")
 # systemd refuses quotes and backslashes in a program's path, and reads `$` there in two different ways.
 _ODD_PROGRAM = re.compile(r"""["'\\$]""")
 _THROUGH_SH = ["/bin/sh", "-c", 'exec "$@"', "sh"]
 
 
-def _plain(text: str) -> str:
+def _escape_percent(text: str) -> str:
     return text.replace("%", "%%")
 
 
 def _quoted(word: str) -> str:
     if re.fullmatch(r"[\w/.,:=@+-]+", word, re.ASCII):
         return word
-    return '"' + _plain(word).replace("\\", "\\\\").replace('"', '\\"') + '"'
+    return '"' + _escape_percent(word).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 class Systemd(Manager):
@@ -33,22 +33,22 @@ class Systemd(Manager):
     waits_until_ready = True
 
     def folder(self) -> Path:
-        return targets.folder("XDG_CONFIG_HOME", ".config") / "systemd" / "user"
+        return config_files.folder("XDG_CONFIG_HOME", ".config") / "systemd" / "user"
 
-    def render(self, job: Job) -> str:
+    def render(self, job: ServiceJob) -> str:
         command = [*_THROUGH_SH, *job.command] if _ODD_PROGRAM.search(job.python) else job.command
         # A path takes no quotes here, so the slash and the bracket keep a final space or backslash in their line.
-        lines = [f"WorkingDirectory={_plain(job.folder.rstrip('/'))}/\n"] if job.folder else []
+        lines = [f"WorkingDirectory={_escape_percent(job.folder.rstrip('/'))}/\n"] if job.folder else []
         lines += [f"Environment={_quoted(f'{key}={value}')}\n" for key, value in job.variables.items()]
         return fill(
             "relay.service" if job.agent is None else "bridge.service",
             name=job.name,
-            description=_plain(f"agent-comm {job.title} ({job.home.path})"),
+            description=_escape_percent(job.description),
             command=" ".join(_quoted(word.replace("$", "$$")) for word in command),
-            surroundings="".join(lines),
+            environment="".join(lines),
         )
 
-    def parse(self, home: Home, text: str) -> Job:
+    def parse(self, home: Home, text: str) -> ServiceJob:
         def settings(key: str) -> list[str]:
             return re.findall(rf"^{key}=(.*)$", text.replace("\\\n", " ").replace("%%", "%"), re.MULTILINE)
 
@@ -57,7 +57,7 @@ class Systemd(Manager):
             del command[: len(_THROUGH_SH)]
         variables = dict(word.split("=", 1) for line in settings("Environment") for word in shlex.split(line))
         folder = "".join(str(Path(line)) for line in settings("WorkingDirectory")[-1:])
-        return Job.running(home, command, folder, variables)
+        return ServiceJob.from_command(home, command, folder, variables)
 
     def probe(self) -> None:
         call(*_SYSTEMCTL, "show-environment")
@@ -71,28 +71,29 @@ class Systemd(Manager):
         call(*_SYSTEMCTL, "disable", "--now", name + self.suffix)
         self.path(name).unlink()
         call(*_SYSTEMCTL, "daemon-reload")
-        ask(*_SYSTEMCTL, "reset-failed", name + self.suffix)
+        try_call(*_SYSTEMCTL, "reset-failed", name + self.suffix)
 
     def how_to_stop(self, name: str) -> str:
         return shell_line(*_SYSTEMCTL, "disable", "--now", name + self.suffix)
 
     def pid(self, name: str) -> int | None:
-        shown = (ask(*_SYSTEMCTL, "show", "--property=MainPID", "--value", name + self.suffix) or "").strip()
+        shown = (try_call(*_SYSTEMCTL, "show", "--property=MainPID", "--value", name + self.suffix) or "").strip()
         return int(shown) or None if shown.isdecimal() else None
 
     def starts_by_itself(self, name: str) -> bool:
-        return ask(*_SYSTEMCTL, "is-enabled", name + self.suffix) is not None
+        return try_call(*_SYSTEMCTL, "is-enabled", name + self.suffix) is not None
 
     def caveat(self) -> str | None:
         try:
-            if (_LINGERING / getpass.getuser()).exists():
+            if (_LINGER_FOLDER / getpass.getuser()).exists():
                 return None
         except (OSError, KeyError):
             return None
         return "A service runs only while you are logged in. To have it run from boot on: loginctl enable-linger"
 
-    def log(self, job: Job) -> str:
+    def log(self, job: ServiceJob) -> str:
         return shell_line("journalctl", "--user-unit", job.name)
 
-    def last_words(self, job: Job) -> str:
-        return ask("journalctl", "--user-unit", job.name, f"--lines={LOG_LINES}", "--output=cat", "--quiet") or ""
+    def log_tail(self, job: ServiceJob) -> str:
+        options = f"--lines={LOG_LINES}", "--output=cat", "--quiet"
+        return try_call("journalctl", "--user-unit", job.name, *options) or ""

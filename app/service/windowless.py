@@ -9,7 +9,7 @@ import sys
 
 
 def pack(word: str) -> str:
-    """Task Scheduler expands %NAME% and $(Arg0) and has no escape for either. What is left is safe between quotes."""
+    """Encodes a word to stand between quotes. Task Scheduler expands %NAME% and $(Arg0), with no escape for either."""
     return re.sub(r'[\^%$"]|\\$', lambda match: f"^{ord(match[0]):02x}", word)
 
 

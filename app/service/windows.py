@@ -8,45 +8,38 @@ from xml.etree import ElementTree
 
 import psutil
 
-from agent_comm.install import targets
+from agent_comm.install import config_files
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.home import Home
 from agent_comm.service import windowless
-from agent_comm.service.jobs import Job
-from agent_comm.service.manager import Manager, ask, call, fill, xml
+from agent_comm.service.jobs import ServiceJob
+from agent_comm.service.manager import Manager, call, fill, try_call, xml
 
 
-def _without_window(python: str) -> str:
-    return re.sub(r"(?i)python\.exe$", "pythonw.exe", python)
-
-
-class Windows(Manager):
+class TaskScheduler(Manager):
     name = "windows"
     suffix = ".xml"
     encoding = "utf-16"
 
     def folder(self) -> Path:
-        return targets.folder("LOCALAPPDATA", "AppData", "Local") / "agent-comm" / "tasks"
+        return config_files.folder("LOCALAPPDATA", "AppData", "Local") / "agent-comm" / "tasks"
 
-    def render(self, job: Job) -> str:
+    def render(self, job: ServiceJob) -> str:
         if job.python.count("%") > 1:
             raise InvalidInput(f"Task Scheduler would read a variable in {job.python}. Install agent-comm elsewhere.")
         words = [str(job.log), job.folder, "--home", str(job.home.path), *job.words]
         return fill(
             "task.xml",
-            description=xml(f"agent-comm {job.title} ({job.home.path})"),
+            description=xml(job.description),
             user=xml("\\".join(filter(None, (os.environ.get("USERDOMAIN"), getpass.getuser())))),
-            program=xml(f'"{_without_window(job.python)}"'),
+            program=xml('"' + re.sub(r"(?i)python\.exe$", "pythonw.exe", job.python) + '"'),
             arguments=xml(" ".join(["-P", "-m", windowless.__name__, *(f'"{windowless.pack(w)}"' for w in words)])),
         )
 
-    def parse(self, home: Home, text: str) -> Job:
-        try:
-            task = ElementTree.fromstring(text)
-        except ElementTree.ParseError as error:
-            raise ValueError(error) from None
+    def parse(self, home: Home, text: str) -> ServiceJob:
+        task = ElementTree.fromstring(text)
         _, folder, *words = map(windowless.unpack, re.findall('"([^"]*)"', task.findtext(".//{*}Arguments", "")))
-        return Job.running(home, [task.findtext(".//{*}Command", "").strip('"'), *words], folder, {})
+        return ServiceJob.from_command(home, [task.findtext(".//{*}Command", "").strip('"'), *words], folder, {})
 
     def probe(self) -> None:
         call("schtasks", "/Query", "/?")
@@ -81,4 +74,4 @@ class Windows(Manager):
         return None
 
     def starts_by_itself(self, name: str) -> bool:
-        return ask("schtasks", "/Query", "/TN", name) is not None
+        return try_call("schtasks", "/Query", "/TN", name) is not None

@@ -1,4 +1,4 @@
-# Three NATS servers on one host, to try a fleet out. To outlast the loss of a host, run one on each of three.
+# Three NATS servers on one host, to try a NATS cluster out. To outlast the loss of a host, run one on each of three.
 # Set NATS_PASSWORD and NATS_ROUTE_PASSWORD (letters and digits) in a .env file beside this one.
 # The ports open on loopback unless NATS_BIND names another of the host's addresses.
 

@@ -190,8 +190,8 @@ def test_in_a_large_mesh_any_link_will_do_since_the_inviter_is_not_called(networ
     new.start()
     network.call(new, neighbour.id, "take")
     new.tick()
-    planned = setup_plan.Plan(None, None, None, invitation, joins=True)
-    peers = setup_plan._check_links(new.spool, planned, lambda _: None)
+    planned = setup_plan.SetupPlan(None, None, None, invitation, joins=True)
+    peers = setup_plan._check_peers(new.spool, planned, lambda _: None)
     assert {peer["name"]: peer["online"] for peer in peers} == {"inviter": False, "neighbour": True}
 
 

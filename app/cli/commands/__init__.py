@@ -1,23 +1,20 @@
-"""Each module here has a Typer `app`, whose commands and groups join the top level.
+"""The commands. Each module here has a Typer `app`, whose commands and groups join the top level.
 
-Most commands load them all, so they import anything slow (cryptography, HTTP, MCP, SQLModel) inside their functions.
+A command loads only its own module. `--help` and shell completion load them all, so a module imports anything slow
+(cryptography, HTTP, MCP, SQLModel) inside its functions.
 """
 
-# In the order in which --help lists their commands
-MODULES = (
-    *("setup", "mail", "status", "watch", "dashboard", "agents", "install", "mcp", "bridge", "state", "token"),
-    *(
-        "import_",
-        "space",
-        "handoff",
-        "signal",
-        "trust",
-        "mesh",
-        "serve",
-        "service",
-        "relay",
-        "doctor",
-        "demo",
-        "backup",
-    ),
-)
+# Every command, under its title and in its place in `agent-comm --help`. It is written as `module:command`, or as one
+# word where the two have the same name.
+PANELS = {
+    "Start here": ("setup", "mail:send", "mail:poll", "mail:ack", "agents", "demo", "doctor"),
+    "Follow mail": ("status", "status:conversation", "status:search", "watch", "dashboard", "status:stats"),
+    "When mail fails": ("mail:nack", "status:failed", "status:retry"),
+    "Manage agents": ("agents:register", "agents:rename", "agents:deregister", "agents:brief", "agents:heartbeat"),
+    "Connect AI clients and programs": ("install", "mcp", "install:hook", "bridge", "bridge:echo-peer", "token"),
+    "Work as a team": ("space", "handoff", "signal", "trust", "state"),
+    "Connect devices": ("mesh:invite", "mesh:join", "mesh:peers", "mesh:leave", "serve", "service", "relay"),
+    "Maintain this node": ("mesh:init", "mesh:keys", "backup", "backup:restore", "status:cleanup", "import_:import"),
+}
+MODULE_OF = {entry.split(":")[-1]: entry.split(":")[0] for entries in PANELS.values() for entry in entries}
+PANEL_OF = {entry.split(":")[-1]: title for title, entries in PANELS.items() for entry in entries}

@@ -1,4 +1,4 @@
-"""The registry."""
+"""Commands that register, list, rename and remove agents."""
 
 import json
 import os
@@ -12,12 +12,11 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import profiles, registry
 
 app = typer.Typer()
-_PANEL = "Agents"
 # Shown only when some agent has a value for them
-_WINDOW_COLUMNS = ("ACTIVITY", "BRANCH", "FOLDER")
+_OPTIONAL_COLUMNS = ("ACTIVITY", "BRANCH", "FOLDER")
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def register(
     ctx: typer.Context,
     agent: AgentName,
@@ -26,7 +25,7 @@ def register(
     ] = None,
     device: Annotated[str | None, typer.Option("--device", "-d", help="A label, not a route.")] = None,
     transport: Annotated[
-        str | None, typer.Option("--transport", "--transport-type", "-t", metavar="sqlite|file|http")
+        str | None, typer.Option("--transport", "--transport-type", "-t", help="sqlite, file or http.")
     ] = None,
     relay_url: Annotated[
         str | None, typer.Option(metavar="URL", help="The relay at which it collects its mail, with -t http.")
@@ -47,7 +46,7 @@ def register(
     output.result(result, as_json, "\n".join(lines))
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def agents(
     ctx: typer.Context,
     capability: Annotated[str | None, typer.Option("--capability", "-c", help="Only those that have it.")] = None,
@@ -59,16 +58,12 @@ def agents(
 ) -> None:
     """List the agents of the whole mesh, live ones first."""
     found = registry.list_agents(spool_of(ctx), capability, status)
-    if as_json:
-        output.json(found)
-    elif found["count"]:
-        rows = [_cells(agent) for agent in found["agents"]]
-        headings = [name for name in rows[0] if name not in _WINDOW_COLUMNS or any(row[name] for row in rows)]
-        output.table(headings, ([row[name] for name in headings] for row in rows))
-    elif capability or status:
-        print("No agents found that match. To list them all: agent-comm agents")
-    else:
-        print("No agents found. Add one with: agent-comm register NAME")
+    rows = [_cells(agent) for agent in found["agents"]]
+    headings = [name for name in (rows or [{}])[0] if name not in _OPTIONAL_COLUMNS or any(row[name] for row in rows)]
+    empty = "No agents found. Add one with: agent-comm register NAME"
+    if capability or status:
+        empty = "No agents found that match. To list them all: agent-comm agents"
+    output.listing(found, as_json, headings, ([row[name] for name in headings] for row in rows), empty)
 
 
 def _cells(agent: Json) -> Json:
@@ -80,16 +75,16 @@ def _cells(agent: Json) -> Json:
         "DEVICE": agent["device"],
         "CAPABILITIES": ", ".join(agent["capabilities"]),
         "BRANCH": agent["branch"],
-        "FOLDER": agent["folder"] and _from_home(agent["folder"]),
+        "FOLDER": agent["folder"] and _with_tilde(agent["folder"]),
     }
 
 
-def _from_home(folder: str) -> str:
+def _with_tilde(folder: str) -> str:
     home = os.path.expanduser("~")
     return "~" + folder[len(home) :] if (folder + os.sep).startswith(home + os.sep) else folder
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def brief(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Count an agent's waiting mail, open questions, spaces and handoffs. It leases nothing."""
     from agent_comm.node.monitor.brief import facts, render
@@ -98,7 +93,7 @@ def brief(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> No
     output.result(found, as_json, render(found))
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def heartbeat(
     ctx: typer.Context,
     agent: AgentName,
@@ -110,14 +105,14 @@ def heartbeat(
     output.result({"success": True, "agent_id": agent.strip()}, as_json, f"Heartbeat: {agent.strip()}")
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def deregister(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Take an agent out of the registry. Its mail stays."""
     registry.deregister(spool_of(ctx), agent)
     output.result({"success": True, "agent_id": agent.strip()}, as_json, f"Deregistered: {agent.strip()}")
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def rename(
     ctx: typer.Context,
     agent: AgentName,

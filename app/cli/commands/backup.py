@@ -1,25 +1,24 @@
-"""A whole node in one file, and back."""
+"""Commands that save a whole node in one file, and restore it."""
 
 from typing import Annotated
 
 import typer
 
-from agent_comm.cli import output
+from agent_comm.cli import output, progress
 from agent_comm.cli.context import JsonFlag
+from agent_comm.node import liveness
 from agent_comm.node.home import Home
 
 app = typer.Typer()
-_PANEL = "Upkeep"
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def backup(
     ctx: typer.Context,
     file: Annotated[str, typer.Argument(metavar="FILE", help="A new file, or an earlier backup of this node.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Save the node's mail, keys and settings in one file, while everything runs."""
-    from agent_comm.cli import progress
     from agent_comm.node.backup import create
 
     with progress.shown() as report:
@@ -33,7 +32,7 @@ def backup(
     )
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def restore(
     ctx: typer.Context,
     file: Annotated[str, typer.Argument(metavar="FILE", help="A file that `backup` made.")],
@@ -43,13 +42,11 @@ def restore(
     as_json: JsonFlag = False,
 ) -> None:
     """Put a backup into an empty home. The node keeps its name and its place in the mesh."""
-    from agent_comm.cli import progress
-    from agent_comm.node import liveness
     from agent_comm.node.backup import restore
     from agent_comm.service import control
 
     home = ctx.obj.home
-    with progress.shown() as report, control.naming_the_service(home):
+    with progress.shown() as report, control.with_stop_hint(home):
         done = restore.restore(home, Home(file).path, replace=replace, progress=report)
     lines = [
         f"Restored {done['name']} into {done['home']}, as of {done['created_at']}: {done['messages']:,} messages.",

@@ -1,4 +1,4 @@
-"""Agents that answer by themselves."""
+"""Commands that answer an agent's mail with a program."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +9,7 @@ from agent_comm.cli import durations, output
 from agent_comm.cli.context import AgentName, JsonFlag, spool_alone
 from agent_comm.node import validation
 from agent_comm.node.agents import registry
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.spool.database import Spool
 
@@ -17,12 +17,11 @@ if TYPE_CHECKING:
     from agent_comm.bridges.target import Target
 
 app = typer.Typer()
-_PANEL = "Agents"
 
 Once = Annotated[bool, typer.Option("--once", help="Deal with the mail that waits now, then exit.")]
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def bridge(
     ctx: typer.Context,
     agent: AgentName,
@@ -50,7 +49,7 @@ def bridge(
     as_json: JsonFlag = False,
 ) -> None:
     """Answer an agent's mail with a command, OpenClaw or an A2A agent."""
-    from agent_comm.bridges import runner, subprocesses
+    from agent_comm.bridges import environment, runner
 
     # agentspool lets --direct win over a --wsl-instance that is left in the line.
     openclaw = direct or wsl_instance is not None
@@ -66,10 +65,10 @@ def bridge(
         if given and not fits:
             raise InvalidInput(f"{flag} works only with {needs}. Leave it out.")
     timeout, pause = validation.positive(timeout, "--timeout"), validation.positive(poll_interval, "--poll-interval")
-    spool, variables = spool_alone(ctx), subprocesses.variables_in(env_file) | subprocesses.variables(env or ())
+    spool, variables = spool_alone(ctx), environment.from_file(env_file) | environment.from_flags(env or ())
     with spool.read() as db:
         name = registry.local_name(db, agent)
-        shown = Directory(db).spelling("", name)
+        shown = Directory(db).spelling(LOCAL, name)
 
     target: Target
     if command is not None:
@@ -103,7 +102,7 @@ def bridge(
     _serve(spool, agent, target, once, as_json, timeout=timeout, pause=pause)
 
 
-@app.command("echo-peer", rich_help_panel=_PANEL)
+@app.command("echo-peer")
 def echo_peer(
     ctx: typer.Context,
     callsign: Annotated[str, typer.Option(metavar="NAME", help="The agent's name.")] = "echo",
@@ -125,7 +124,7 @@ def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool
     logs.start()
     with bridged.standing_in(spool, agent) as name:
         with spool.read() as db:
-            shown = Directory(db).spelling("", name)
+            shown = Directory(db).spelling(LOCAL, name)
         loop = runner.Runner(spool, name, target, **timing)
         facts = {"success": True, "agent_id": shown, "target": target.description}
 
@@ -138,5 +137,5 @@ def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool
     if once:
         if not finished:
             raise typer.Abort
-        failed = f"; {loop.tally.failed} failed" if loop.tally.failed else ""
-        output.result(facts | asdict(loop.tally), as_json, f"Processed {loop.tally.processed} message(s){failed}")
+        failed = f"; {loop.counts.failed} failed" if loop.counts.failed else ""
+        output.result(facts | asdict(loop.counts), as_json, f"Processed {loop.counts.processed} message(s){failed}")

@@ -1,4 +1,4 @@
-"""The demonstration."""
+"""The command that runs the demonstration."""
 
 import typer
 
@@ -8,12 +8,12 @@ from agent_comm.cli.context import JsonFlag
 app = typer.Typer()
 
 
-@app.command(rich_help_panel="Mesh")
+@app.command()
 def demo(as_json: JsonFlag = False) -> None:
     """Pair two throw-away nodes on loopback and watch them talk, one going offline on the way."""
-    from agent_comm import demo as story
+    from agent_comm.demo import run
 
     steps: list[str] = []
-    story.run(steps.append if as_json else lambda step: print(output.text(step), flush=True))
+    run(steps.append if as_json else lambda step: print(output.text(step), flush=True))
     if as_json:
         output.json({"success": True, "steps": [step.strip() for step in steps]})

@@ -1,4 +1,4 @@
-"""What is wrong, and what to do about it."""
+"""The command that checks a node."""
 
 from dataclasses import asdict
 
@@ -10,14 +10,14 @@ from agent_comm.cli.context import JsonFlag
 app = typer.Typer()
 
 
-@app.command(rich_help_panel="Mesh")
+@app.command()
 def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Check this node, and give the remedy for each fault. It changes nothing, and exits 1 after a failure."""
     from agent_comm.doctor import run
     from agent_comm.doctor.findings import count
 
     home, found = ctx.obj.home, []
-    for check, finding in run.examine(home):
+    for check, finding in run.all_checks(home):
         found.append({"check": check, **asdict(finding)})
         if not as_json:
             level = finding.level.upper() if finding.level == "failure" else finding.level

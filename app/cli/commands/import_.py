@@ -1,27 +1,25 @@
-"""Moving over from agentspool."""
+"""The command that imports an agentspool's data."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from agent_comm.cli import output
+from agent_comm.cli import output, progress
 from agent_comm.cli.context import JsonFlag
+from agent_comm.node.home import Home
 
 app = typer.Typer()
 
 
-@app.command("import", rich_help_panel="Agents")
+@app.command("import")
 def import_(
     ctx: typer.Context,
     folder: Annotated[str, typer.Argument(metavar="DIR", help="An agentspool project root, or its data folder.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Take over an agentspool's agents, secrets and mail. Repeating it is harmless."""
-    from pathlib import Path
-
-    from agent_comm.cli import progress
     from agent_comm.node.agentspool import importer
-    from agent_comm.node.home import Home
     from agent_comm.transports.mailbox import maildir
 
     with progress.shown() as report:

@@ -1,4 +1,4 @@
-"""Plugging agent-comm into an MCP client, and the hooks that the client then runs."""
+"""The command that adds agent-comm to an MCP client's config, and the hook that the client then runs."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -10,51 +10,47 @@ from agent_comm.cli.context import JsonFlag
 from agent_comm.hooks import clients
 from agent_comm.node import names, validation
 from agent_comm.node.errors import InvalidInput
-from agent_comm.node.home import Home
 from agent_comm.node.names import POSTMASTER
 
 if TYPE_CHECKING:
-    from agent_comm.install.targets import Target
+    from agent_comm.install.config_files import ConfigFile
 
 app = typer.Typer()
 
 
-@app.command(rich_help_panel="Agents")
+@app.command()
 def install(
     ctx: typer.Context,
     client: Annotated[str, typer.Argument(metavar="CLIENT", help=f"One of: {', '.join(clients.CLIENTS)}.")],
     agent: Annotated[
         str, typer.Option(metavar="NAME", help="The agent that it acts as; auto gives each window its own.")
     ] = clients.AUTO,
-    toolsets: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Which tools to offer. Default: comm,team.")
-    ] = None,
+    toolsets: Annotated[str | None, typer.Option(metavar="A,B", help="Tools to offer. Default: comm,team.")] = None,
     ask: Annotated[bool, typer.Option("--ask", help="Approve no tool ahead, so that the client asks you.")] = False,
     show: Annotated[bool, typer.Option("--print", help="Only show what would be added.")] = False,
     remove: Annotated[bool, typer.Option("--remove", help="Take agent-comm out again.")] = False,
-    url: Annotated[
-        str | None, typer.Option("--url", metavar="URL", help="With --print: reach this relay over HTTP instead.")
-    ] = None,
-    token: Annotated[
-        str | None, typer.Option("--token", metavar="TOKEN", help="With --url: from `agent-comm token create AGENT`.")
-    ] = None,
+    url: Annotated[str | None, typer.Option(help="With --print: reach this relay over HTTP instead.")] = None,
+    token: Annotated[str | None, typer.Option(help="With --url: from `agent-comm token create AGENT`.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Add the MCP server, approvals for its mail tools, and the hooks that wake an agent to a client's config."""
-    from agent_comm.install import installing, targets
-    from agent_comm.install.launch import DEFAULT_TOOLSETS, Launch
+    from agent_comm.install import config_files, installing
+    from agent_comm.install.launch import DEFAULT_TOOLSETS, Launch, check_home
 
     if (show and remove) or (url is not None and not show) or (token is not None and url is None):
         raise typer.BadParameter("--url goes with --print, --token with --url, and --remove with none of them")
     client, home = clients.named(client), ctx.obj.home
     agent = clients.AUTO if clients.is_auto(agent) else names.display_name(names.without_mention(agent))
     if not remove and url is None:
-        _check(home, agent)
+        # Either would otherwise fail only later, inside the client.
+        if names.canonical(agent) == POSTMASTER:
+            raise InvalidInput(f"The name {POSTMASTER} is kept for notices. Choose another.", code="invalid_name")
+        check_home(home)
     launch = Launch(client, home, agent, DEFAULT_TOOLSETS if remove else toolsets or DEFAULT_TOOLSETS, ask)
-    found = targets.of(launch)
+    found = config_files.of(launch)
     if url is not None:
         bearer = validation.label(token or "TOKEN", "The token", 1024)
-        _show(client, [targets.over_http(found[0], client, url, bearer)], as_json)
+        _show(client, [config_files.over_http(found[0], url, bearer)], as_json)
         if not token:
             print("For TOKEN, run on the relay's device: agent-comm token create AGENT", file=sys.stderr)
         return
@@ -76,19 +72,10 @@ def install(
     output.result(result, as_json, "\n".join(lines))
 
 
-def _check(home: Home, agent: str) -> None:
-    """What would otherwise fail only later, inside the client."""
-    from agent_comm.install import launch
-
-    if names.canonical(agent) == POSTMASTER:
-        raise InvalidInput(f"The name {POSTMASTER} is kept for notices. Choose another.", code="invalid_name")
-    launch.check_home(home)
-
-
-def _show(client: str, found: "list[Target]", as_json: bool) -> None:
+def _show(client: str, found: "list[ConfigFile]", as_json: bool) -> None:
     from agent_comm.install import edit
 
-    shown = [{"path": str(target.path), "snippet": edit.snippet(target, client)} for target in found]
+    shown = [{"path": str(file.path), "snippet": edit.snippet(file)} for file in found]
     shown = [file for file in shown if file["snippet"]]
     if as_json:
         output.json({"success": True, "client": client, "files": shown})
@@ -98,15 +85,15 @@ def _show(client: str, found: "list[Target]", as_json: bool) -> None:
         print(file["snippet"], end="", flush=True)
 
 
-# Started as a program, a hook skips the command line: see wake/hook.py. Nothing here may exit with status 2.
-@app.command(rich_help_panel="Agents")
+# Started as a program, a hook skips the command line: see hooks/main.py. Nothing here may exit with status 2.
+@app.command()
 def hook(
     ctx: typer.Context,
     event: Annotated[
         str | None,
         typer.Argument(metavar="EVENT", help="What has happened in the client, such as start, tool or stop."),
     ] = None,
-    client: Annotated[str | None, typer.Option("--client", metavar="CLIENT", help="The client that runs it.")] = None,
+    client: Annotated[str | None, typer.Option(help="The client that runs it.")] = None,
     agent: Annotated[
         str, typer.Option(metavar="NAME", help="Whose mail; auto is the agent of the window that runs it.")
     ] = clients.AUTO,

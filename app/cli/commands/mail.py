@@ -1,4 +1,4 @@
-"""Sending and receiving."""
+"""Commands that send and receive mail."""
 
 import sys
 from typing import Annotated
@@ -12,16 +12,15 @@ from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mail.request_reply import NoReply
 
 app = typer.Typer()
-_PANEL = "Mail"
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def send(
     ctx: typer.Context,
     sender: Annotated[str, typer.Argument(metavar="FROM", help="An agent on this node; sending registers it.")],
     to: Annotated[str, typer.Argument(metavar="TO", help="bob, bob@desk, '#space', cap:research or '*'.")],
     body: Annotated[str, typer.Argument(metavar="BODY", help="The text, or - to read it from stdin.")],
-    subject: Annotated[str | None, typer.Option("--subject", "-s")] = None,
+    subject: Annotated[str | None, typer.Option("--subject", "-s", help="One line about it.")] = None,
     priority: Annotated[str, typer.Option("--priority", "-p", help="low, normal, high or urgent.")] = "normal",
     reply_to: Annotated[str | None, typer.Option(metavar="ID", help="The message that this answers.")] = None,
     conversation: Annotated[
@@ -49,11 +48,11 @@ def send(
         return
     try:
         reply = mailbox.wait_for_reply(sender, sent.id, seconds)
-    except NoReply as why:
+    except NoReply as error:
         if as_json:
-            output.json(mailbox.ask_result(sent, why))
+            output.json(mailbox.ask_result(sent, error))
         else:
-            output.warn(why.message)
+            output.warn(error.message)
         return
     if as_json:
         output.json(mailbox.ask_result(sent, reply))
@@ -63,7 +62,7 @@ def send(
     mailbox.ack(sender, [reply.id])
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def poll(
     ctx: typer.Context,
     agent: AgentName,
@@ -90,14 +89,14 @@ def poll(
                 output.message(message)
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def ack(ctx: typer.Context, id: MessageId, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Mark a message as done."""
     mailbox_of(ctx).ack(agent, [id])
     output.result({"success": True, "message_id": id.strip()}, as_json, f"Acked: {id.strip()}")
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def nack(
     ctx: typer.Context,
     id: MessageId,

@@ -1,4 +1,4 @@
-"""The MCP server on stdio."""
+"""The command that runs the MCP server on stdio."""
 
 from typing import Annotated
 
@@ -9,16 +9,14 @@ from agent_comm.cli.context import JsonFlag, spool_of
 app = typer.Typer()
 
 
-@app.command(rich_help_panel="Agents")
+@app.command()
 def mcp(
     ctx: typer.Context,
     agent: Annotated[
         str | None, typer.Option(metavar="NAME", help="Act only as this agent; auto picks a free CLIENT-FOLDER name.")
     ] = None,
     toolsets: Annotated[str, typer.Option(metavar="A,B", help="Which tools to offer.")] = "comm",
-    client: Annotated[
-        str | None, typer.Option("--client", metavar="CLIENT", help="The client that runs it. Default: as it says.")
-    ] = None,
+    client: Annotated[str | None, typer.Option(help="The client that runs it. Default: the name it gives.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Serve the MCP tools on stdin and stdout."""

@@ -1,4 +1,4 @@
-"""This node, and the others in its mesh."""
+"""Commands for this node's identity, and for the other nodes of its mesh."""
 
 import sys
 from typing import Annotated
@@ -12,15 +12,14 @@ from agent_comm.node.agents import registry
 
 app = typer.Typer()
 peers_app = typer.Typer()
-keys_app = typer.Typer(help="This node's keys.", no_args_is_help=True)
-_PANEL = "Mesh"
-app.add_typer(peers_app, name="peers", rich_help_panel=_PANEL)
-app.add_typer(keys_app, name="keys", rich_help_panel=_PANEL)
+keys_app = typer.Typer(help="Replace this node's encryption key.", no_args_is_help=True)
+app.add_typer(peers_app, name="peers")
+app.add_typer(keys_app, name="keys")
 
 NodeName = Annotated[str, typer.Argument(metavar="NODE", help="A node's name, name~idprefix or id.")]
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def init(
     ctx: typer.Context,
     name: Annotated[str | None, typer.Option(metavar="NODE", help="Default: the host name.")] = None,
@@ -36,7 +35,7 @@ def init(
     output.result(node, as_json, f"Node: {node['name']}\nID: {node['id']}\nHome: {node['home']}")
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def invite(
     ctx: typer.Context,
     guest: Annotated[
@@ -54,7 +53,7 @@ def invite(
         print(f"On the other device, within 15 minutes: {hint}", file=sys.stderr)
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def join(
     ctx: typer.Context,
     token: Annotated[list[str], typer.Argument(metavar="TOKEN", help="From invite, or - to read it from stdin.")],
@@ -72,7 +71,7 @@ def join(
     )
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def leave(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Leave the mesh and start afresh with new keys. Agents and mail stay."""
     from agent_comm.transports import pairing
@@ -87,27 +86,13 @@ def peers(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     if ctx.invoked_subcommand is not None:
         return
     found = registry.list_peers(spool_of(ctx))
-    if as_json:
-        output.json(found)
-        return
-    if found["peers"]:
-        output.table(
-            ("NAME", "ROLE", "STATE", "ID", "LAST ERROR"),
-            (
-                (
-                    p["name"],
-                    p["role"] + ", hub" * p["hub"],
-                    "offline" if not p["online"] else f"online via {p['via']}" if p["via"] else "online",
-                    p["id"][:8],
-                    p["last_error"],
-                )
-                for p in found["peers"]
-            ),
-        )
-    else:
-        # A warning has its own next step: a revoked node cannot invite.
-        print("No peers." if found.get("warning") else "No peers. Add a device with: agent-comm invite")
-    output.warn(found.get("warning"))
+    rows = []
+    for peer in found["peers"]:
+        state = "offline" if not peer["online"] else f"online via {peer['via']}" if peer["via"] else "online"
+        rows.append((peer["name"], peer["role"] + ", hub" * peer["hub"], state, peer["id"][:8], peer["last_error"]))
+    # A warning has its own next step: a revoked node cannot invite.
+    empty = "No peers." if found.get("warning") else "No peers. Add a device with: agent-comm invite"
+    output.listing(found, as_json, ("NAME", "ROLE", "STATE", "ID", "LAST ERROR"), rows, empty)
 
 
 @peers_app.command()

@@ -1,30 +1,17 @@
-"""The relay and bridges as services of the system."""
+"""Commands that run the relay and bridges as services of the system."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag, spool_of
-from agent_comm.node.home import Home, shell_line, typed
-
-if TYPE_CHECKING:
-    from agent_comm.service.jobs import Job
+from agent_comm.node import validation
+from agent_comm.node.home import shell_line, typed
 
 app = typer.Typer()
 service_app = typer.Typer(help="Keep the relay or a bridge running, from log-in on.", no_args_is_help=True)
-app.add_typer(service_app, name="service", rich_help_panel="Mesh")
-
-
-def _job(home: Home, given: list[str]) -> "Job":
-    from agent_comm.cli import service_args
-    from agent_comm.service import control, jobs
-
-    name, *options = given if given[:1] in ([jobs.SERVE], [jobs.BRIDGE]) else [jobs.SERVE, *given]
-    passed = service_args.to(name, options)
-    if passed.rest:
-        raise typer.BadParameter("give options of serve, or: bridge AGENT and its options")
-    return control.job_for(home, passed.words, keep=not given or (name == jobs.BRIDGE and len(options) == 1))
+app.add_typer(service_app, name="service")
 
 
 @service_app.command(context_settings={"ignore_unknown_options": True})
@@ -33,7 +20,7 @@ def install(
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[OPTIONS OF serve | bridge AGENT OPTIONS]",
+            metavar="OPTIONS OF serve | bridge AGENT OPTIONS",
             help="Such as --port 9000 --hub, or: bridge bot --exec CMD. With none, a service keeps those it has.",
         ),
     ] = None,
@@ -46,9 +33,14 @@ def install(
     from agent_comm.cli import service_args
     from agent_comm.service import control, jobs
 
-    job = _job(ctx.obj.home, words or [])
+    given = words or []
+    command, *options = given if given[:1] in ([jobs.SERVE], [jobs.BRIDGE]) else [jobs.SERVE, *given]
+    parsed = service_args.parse(command, options)
+    if parsed.rest:
+        raise typer.BadParameter("give options of serve, or: bridge AGENT and its options")
+    job = control.job_for(ctx.obj.home, parsed.words, keep=not given or (command == jobs.BRIDGE and len(options) == 1))
     if show is not None:
-        manager = control.manager_named(show)
+        manager = control.MANAGERS[validation.choice(show, "--print", tuple(control.MANAGERS))]
         text = manager.render(job)
         if as_json:
             output.json({"success": True, "manager": manager.name, "name": job.name, "text": text})
@@ -56,12 +48,11 @@ def install(
             print(text, end="")
         return
     planned = control.plan(job)
-    if job.agent is None and planned.action != "unchanged":
-        service_args.check_port(job)
+    service_args.check_relay(planned)
     done = control.apply(spool_of(ctx), planned)
     heading = "Nothing to change in" if planned.action == "unchanged" else planned.action.title()
     lines = [f"{heading} {job.name}, the {job.title}.", f"File: {done['path']}", f"Log: {done['log']}"]
-    warning = " ".join(filter(None, (control.native().caveat(), jobs.left_behind())))
+    warning = " ".join(filter(None, (control.native().caveat(), jobs.environment_warning())))
     result = {"success": True, "manager": control.native().name, **done} | ({"warning": warning} if warning else {})
     output.result(result, as_json, "\n".join(lines))
 
@@ -69,7 +60,7 @@ def install(
 @service_app.command()
 def uninstall(
     ctx: typer.Context,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[bridge AGENT]", help="Default: the relay.")] = None,
+    words: Annotated[list[str] | None, typer.Argument(metavar="bridge AGENT", help="Default: the relay.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Stop a service and remove it. The node and its mail stay."""

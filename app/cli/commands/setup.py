@@ -1,4 +1,4 @@
-"""One command on each device."""
+"""The command that sets a device up. It shows the plan that setup_plan.py makes, and asks before it acts."""
 
 import sys
 from typing import Annotated
@@ -12,13 +12,13 @@ from agent_comm.node.errors import AgentCommError, quote
 app = typer.Typer()
 
 
-@app.command(rich_help_panel="Mesh", context_settings={"ignore_unknown_options": True})
+@app.command(context_settings={"ignore_unknown_options": True})
 def setup(
     ctx: typer.Context,
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[TOKEN] [OPTIONS OF serve]",
+            metavar="TOKEN | OPTIONS OF serve",
             help="No token on the first device; - reads it from stdin. Options such as --host, --port, --hub and "
             "--no-listen go to the relay.",
         ),
@@ -37,16 +37,15 @@ def setup(
     def say(text: str) -> None:
         print(output.line(text), file=sys.stderr if as_json else sys.stdout, flush=True)
 
-    passed = service_args.to(jobs.SERVE, words or [], ctx)
+    parsed = service_args.parse(jobs.SERVE, words or [], ctx)
     # A token that was wrapped on its way arrives as several words.
-    token = read_stdin() if passed.rest == ["-"] else "".join(passed.rest) if passed.rest else None
+    token = read_stdin() if parsed.rest == ["-"] else "".join(parsed.rest) if parsed.rest else None
     if url is not None and token is None:
         raise typer.BadParameter("--url goes with a TOKEN; for this relay's own address, give --advertise")
-    job = control.job_for(ctx.obj.home, passed.words, keep=len(passed.words) == 1)
+    job = control.job_for(ctx.obj.home, parsed.words, keep=len(parsed.words) == 1)
     plan = setup_plan.plan(job, token, name, url, with_clients=not no_clients)
-    if plan.service and plan.service.action != "unchanged":
-        service_args.check_port(job)
-    changes = [*plan.changes, *map(setup_plan.offer, plan.clients)]
+    service_args.check_relay(plan.service)
+    changes = [*plan.changes, *map(setup_plan.describe_client_change, plan.clients)]
     say("This will:" if changes else "Nothing to change.")
     for change in changes:
         say(f"  - {change}")
@@ -71,7 +70,7 @@ def setup(
 
 
 def _agrees(question: str) -> bool:
-    """The end of input is no."""
+    """Asks a yes-or-no question. The end of input counts as no."""
     while True:
         print(f"{question} [Y/n] ", end="", file=sys.stderr, flush=True)
         line = sys.stdin.readline()

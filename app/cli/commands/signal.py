@@ -1,16 +1,16 @@
-"""Tokens with which CI, a phone or a home can tell an agent something."""
+"""Commands for signal sources: tokens with which CI, a phone or home automation can tell an agent something."""
 
 from typing import Annotated
 
 import typer
 
-from agent_comm.cli import output, teamwork
+from agent_comm.cli import output, signal_snippets
 from agent_comm.cli.context import JsonFlag, spool_alone
 from agent_comm.node import urls
 
 app = typer.Typer()
 group = typer.Typer(help="Let CI, a phone shortcut or Home Assistant tell an agent something.", no_args_is_help=True)
-app.add_typer(group, name="signal", rich_help_panel=teamwork.PANEL)
+app.add_typer(group, name="signal")
 
 SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help="The name that its signals come from.")]
 _TITLES = {"curl": "curl", "powershell": "PowerShell", "python": "Python", "link": "A link that asks before it sends"}
@@ -21,11 +21,10 @@ def add(
     ctx: typer.Context,
     source: SourceName,
     to: Annotated[str, typer.Option(metavar="ADDRESS", help="The only address that the token can write to.")],
-    url: Annotated[str | None, typer.Option(help="The relay's URL for the kit. Default: its first.")] = None,
+    url: Annotated[str | None, typer.Option(help="The relay's URL in the snippets. Default: its first.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Make a source's token, or replace it, and print a kit to paste."""
-    from agent_comm.cli import signal_snippets
+    """Make a source's token, or replace it, and print snippets that send a signal."""
     from agent_comm.node.mail import signal_admin
     from agent_comm.node.team import spaces
 
@@ -44,12 +43,9 @@ def list_sources(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     from agent_comm.node.mail import signal_admin
 
     found = signal_admin.listing(spool_alone(ctx))
-    if as_json:
-        output.json(found)
-    elif not found["count"]:
-        print("No sources. Add one with: agent-comm signal add SOURCE --to ADDRESS")
-    else:
-        output.table(("SOURCE", "TO", "CREATED", "LAST USED"), (list(source.values()) for source in found["sources"]))
+    rows = (list(source.values()) for source in found["sources"])
+    empty = "No sources. Add one with: agent-comm signal add SOURCE --to ADDRESS"
+    output.listing(found, as_json, ("SOURCE", "TO", "CREATED", "LAST USED"), rows, empty)
 
 
 @group.command()

@@ -1,21 +1,21 @@
-"""What became of the mail."""
+"""Commands that find mail, show what became of it, and retry or remove it."""
 
 import sys
 import time
+from operator import itemgetter
 from typing import Annotated
 
 import typer
 
-from agent_comm.cli import output
+from agent_comm.cli import output, progress
 from agent_comm.cli.context import JsonFlag, MessageId, mailbox_of, spool_alone, spool_of
-from agent_comm.node.mail import messages, retention
+from agent_comm.node.mail import conversations, dead_letters, messages, retention
 from agent_comm.node.mail.status import spool_stats
 
 app = typer.Typer()
-_PANEL = "Status"
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def status(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
     """Show where a message is. JSON when stdout is not a terminal."""
     found = mailbox_of(ctx).status(id)
@@ -23,24 +23,16 @@ def status(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None
         output.json(found, indent=None if as_json else 2)
     elif found["found"]:
         print(f"{output.line(found['message_id'])}: {found['status']}")
-        output.table(
-            ("RECIPIENT", "STATUS", "ATTEMPT", "UPDATED", "LAST ERROR"),
-            (
-                (
-                    d["recipient_agent_id"],
-                    d["status"],
-                    f"{d['attempt']}/{d['max_attempts']}",
-                    d["updated_at"],
-                    d["last_error"],
-                )
-                for d in found["deliveries"]
-            ),
-        )
+        rows = []
+        for d in found["deliveries"]:
+            attempt = f"{d['attempt']}/{d['max_attempts']}"
+            rows.append((d["recipient_agent_id"], d["status"], attempt, d["updated_at"], d["last_error"]))
+        output.table(("RECIPIENT", "STATUS", "ATTEMPT", "UPDATED", "LAST ERROR"), rows)
     if not found["found"] and not as_json:
         raise messages.unknown_message(id)
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def stats(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Count the mail by status. JSON when stdout is not a terminal."""
     found = spool_stats(spool_alone(ctx))
@@ -52,7 +44,7 @@ def stats(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     output.table(("STATUS", "DELIVERIES"), found["deliveries"].items())
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def conversation(
     ctx: typer.Context,
     id: Annotated[str, typer.Argument(metavar="ID", help="A conversation's id; by default its first message's.")],
@@ -61,8 +53,6 @@ def conversation(
     as_json: JsonFlag = False,
 ) -> None:
     """Show a conversation, oldest first. It leases nothing."""
-    from agent_comm.node.mail import conversations
-
     page = mailbox_of(ctx).conversation(id, limit, after)
     if as_json:
         output.json(page.to_dict())
@@ -75,47 +65,31 @@ def conversation(
             output.warn(f"That is the id of a message in the conversation {joined}. Give that id instead.")
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def failed(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the mail that failed, expired or is unconfirmed."""
-    from agent_comm.node.mail import dead_letters
-
     found = dead_letters.failed(spool_alone(ctx))
-    if as_json:
-        output.json(found)
-    elif not found["count"]:
-        print("No failed messages")
-    else:
-        output.table(
-            ("ID", "FROM", "TO", "STATUS", "LAST ERROR"),
-            (
-                (d["message_id"], d["from"], d["recipient_agent_id"], d["status"], d["last_error"])
-                for d in found["deliveries"]
-            ),
-        )
+    rows = map(itemgetter("message_id", "from", "recipient_agent_id", "status", "last_error"), found["deliveries"])
+    output.listing(found, as_json, ("ID", "FROM", "TO", "STATUS", "LAST ERROR"), rows, "No failed messages")
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def retry(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
     """Give a failed, expired or unconfirmed message new attempts and a new TTL."""
-    from agent_comm.node.mail import dead_letters
-
     count = dead_letters.retry(spool_alone(ctx), id)
     output.result({"success": True, "message_id": id.strip(), "retried": count}, as_json, f"Retrying: {id.strip()}")
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def cleanup(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Remove the text of mail that has ended and whose TTL is over. Waiting mail is never touched."""
-    from agent_comm.cli import progress
-
     spool = spool_alone(ctx)
     with progress.shown() as report:
         count = retention.cleanup(spool, progress=report)
     output.result({"success": True, "removed_count": count}, as_json, f"Removed {count} expired messages")
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def search(
     ctx: typer.Context,
     text: Annotated[
@@ -129,14 +103,9 @@ def search(
 
     spool, started = spool_alone(ctx), time.monotonic()
     found = search.search(spool, " ".join(text), limit)
-    if as_json:
-        output.json(found)
-    elif not found["count"]:
-        print("No messages found")
-    else:
-        rows = ((m["id"], m["from"], m["to"], (m["subject"] or "")[:40], m["snippet"]) for m in found["messages"])
-        output.table(("ID", "FROM", "TO", "SUBJECT", "MATCH"), rows)
+    rows = ((m["id"], m["from"], m["to"], (m["subject"] or "")[:40], m["snippet"]) for m in found["messages"])
+    output.listing(found, as_json, ("ID", "FROM", "TO", "SUBJECT", "MATCH"), rows, "No messages found")
     sys.stdout.flush()
-    # The slower the search was, the more the index is worth. The answer never waits for it.
+    # After the answer is out, extend the index for as long as the search took: a slow one gains the most from it.
     until = 2 * time.monotonic() - started
     search_index.extend(spool, lambda: time.monotonic() < until)

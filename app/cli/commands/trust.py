@@ -1,17 +1,17 @@
-"""How far this node trusts each agent."""
+"""Commands that show and set how far this node trusts each agent."""
 
 from typing import Annotated
 
 import typer
 
-from agent_comm.cli import output, teamwork
+from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag, spool_of
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.mail import trust_admin, trust_report
 
 app = typer.Typer()
 group = typer.Typer(help="How far this node trusts each agent, and why.", no_args_is_help=True)
-app.add_typer(group, name="trust", rich_help_panel=teamwork.PANEL)
+app.add_typer(group, name="trust")
 
 Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="An agent on any node.")]
 
@@ -55,12 +55,10 @@ def grant(
     as_json: JsonFlag = False,
 ) -> None:
     """Fix an agent's tier on this node, whatever its evidence."""
-
     _explain(trust_admin.grant(spool_of(ctx), address, tier), as_json)
 
 
 @group.command()
 def reset(ctx: typer.Context, address: Address, as_json: JsonFlag = False) -> None:
     """Take back a granted tier, and forgive floods and abandoned handoffs."""
-
     _explain(trust_admin.reset(spool_of(ctx), address), as_json)

@@ -1,4 +1,4 @@
-"""Seeing what the network is doing. None of it takes a lease."""
+"""The command that prints mail as it comes and goes."""
 
 import os
 import select
@@ -13,16 +13,15 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node.spool import doorbell
 
 app = typer.Typer()
-_PANEL = "Status"
 
-# An ack rings no bell.
+# An ack rings no doorbell, so status changes are polled for at this interval.
 _STATUS_SECONDS = 0.2
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def watch(
     ctx: typer.Context,
-    agent: Annotated[str | None, typer.Argument(metavar="[AGENT]", help="Only mail to or from this agent.")] = None,
+    agent: Annotated[str | None, typer.Argument(metavar="AGENT", help="Only mail to or from this agent.")] = None,
     status: Annotated[
         bool | None, typer.Option("--status/--no-status", help="Show status changes too. Default: unless --json.")
     ] = None,
@@ -41,7 +40,7 @@ def watch(
                 news = tail.look()
                 for one in news:
                     if isinstance(one, Change):
-                        _change({"event": "status", "from": one.sender, **one.delivery}, as_json)
+                        _print_change({"event": "status", "from": one.sender, **one.delivery}, as_json)
                     elif as_json:
                         output.json(one.to_dict())
                     else:
@@ -53,7 +52,7 @@ def watch(
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _change(d: Json, as_json: bool) -> None:
+def _print_change(d: Json, as_json: bool) -> None:
     if as_json:
         output.json(d)
         return
@@ -64,7 +63,7 @@ def _change(d: Json, as_json: bool) -> None:
 
 
 def _reader_has_gone() -> bool:
-    """Without it, a watch on a quiet node would outlive its pipe until the next message."""
+    """Whether stdout is a closed pipe. On a quiet node, no write would reveal that until the next message."""
     if sys.platform != "linux":
         return False
     pipe = select.poll()

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from agent_comm.bridges import openclaw
-from agent_comm.bridges.subprocesses import Finished
-from agent_comm.bridges.target import Failed, Hopeless
+from agent_comm.bridges.subprocesses import ProcessResult
+from agent_comm.bridges.target import Failed, Unretryable
 from support.bridging import AWKWARD, ana, bodies, delivery  # noqa: F401
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are sh scripts")
@@ -108,11 +108,11 @@ RESULT = {"runId": "r", "result": {"payloads": [{"text": 'a {"b"'}, {"text": Non
     ],
 )
 def test_log_lines_around_the_json_are_left_out(printed):
-    assert openclaw.reply(Finished(0, printed.encode(), "noise")).body == 'a {"b"\né'
+    assert openclaw.reply(ProcessResult(0, printed.encode(), "noise")).body == 'a {"b"\né'
 
 
 def test_a_turn_with_nothing_to_say_sends_no_reply():
-    assert openclaw.reply(Finished(0, b'{"result": {"payloads": []}}', "")) is None
+    assert openclaw.reply(ProcessResult(0, b'{"result": {"payloads": []}}', "")) is None
 
 
 @pytest.mark.parametrize(
@@ -120,12 +120,12 @@ def test_a_turn_with_nothing_to_say_sends_no_reply():
     [
         (1, "", Failed, "gateway is down"),
         (1, '{"ok": false, "error": {"message": "no such agent"}}', Failed, "no such agent"),
-        (1, '{"ok": false, "runId": "r1", "error": {"message": "closed"}}', Hopeless, "not started again"),
-        (0, '{"status": "in_flight", "runId": "r1"}', Hopeless, "may have run"),
-        (0, "only logs", Hopeless, "no JSON"),
+        (1, '{"ok": false, "runId": "r1", "error": {"message": "closed"}}', Unretryable, "not started again"),
+        (0, '{"status": "in_flight", "runId": "r1"}', Unretryable, "may have run"),
+        (0, "only logs", Unretryable, "no JSON"),
     ],
 )
 def test_a_failed_turn_is_tried_again_only_if_it_never_ran(status, printed, kind, words):
     with pytest.raises(Failed, match=words) as caught:
-        openclaw.reply(Finished(status, printed.encode(), "gateway is down\n"))
+        openclaw.reply(ProcessResult(status, printed.encode(), "gateway is down\n"))
     assert type(caught.value) is kind

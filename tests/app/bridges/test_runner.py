@@ -255,7 +255,7 @@ async def test_the_lease_is_renewed_for_as_long_as_the_target_works(spool, clock
 
     runner = Runner(spool, "bot", Scripted(slow))
     await runner.once()
-    assert runner.tally.processed == 1
+    assert runner.counts.processed == 1
 
 
 @pytest.mark.anyio

@@ -37,7 +37,7 @@ def test_a_grace_of_7d_lasts_a_week(node):
 
 
 def test_a_service_is_given_a_duration_in_the_options_own_unit():
-    assert service_args.to("bridge", ["ana", "--timeout", "10m"]).words == ["bridge", "ana", "--timeout", "600.0"]
+    assert service_args.parse("bridge", ["ana", "--timeout", "10m"]).words == ["bridge", "ana", "--timeout", "600.0"]
 
 
 @pytest.mark.parametrize("written", ["soon", "", "1mo", "1h30", "-5m", "m"])

@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from agent_comm.doctor import home
+from agent_comm.doctor import node_data
 from agent_comm.node import liveness
 from agent_comm.node.agents import secrets
 from agent_comm.node.agents.directory import NOT_CALLED
@@ -156,7 +156,7 @@ def test_neither_an_earlier_format_nor_the_log_of_a_killed_process_is_touched(no
 
 
 def test_a_write_lock_that_is_never_given_up_is_named(node, monkeypatch):
-    monkeypatch.setattr(home, "LOCK_SECONDS", 0.2)
+    monkeypatch.setattr(node_data, "LOCK_SECONDS", 0.2)
     with node.spool.write():
         assert "suspended" in doctor(node.home)["spool_busy"].remedy
 

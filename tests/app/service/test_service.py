@@ -16,12 +16,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from agent_comm.bridges import subprocesses
 from agent_comm.cli import service_args
 from agent_comm.node import liveness
 from agent_comm.node.home import Home
 from agent_comm.service import control, jobs, windowless
-from support import refused, stand_in_manager, wait_until
+from support import stand_in_manager, wait_until
 from support.nodes import cli
 from support.services import ODD, files_in, script
 
@@ -108,7 +107,7 @@ def test_the_hubs_files_give_serve_options_that_it_has_and_the_build_every_packa
         json.loads(re.findall("^CMD (.*)", image, re.MULTILINE)[0]),
         re.findall("- (.*)", compose.partition("command:")[2].partition("ports:")[0]),
     ):
-        passed = service_args.to(words[0], words[1:])
+        passed = service_args.parse(words[0], words[1:])
         assert (passed.values["hub"], passed.rest) == (True, [])
     folders = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
     assert {f"!{folder}" for folder in folders.values()} <= set(allowed.splitlines())
@@ -212,16 +211,6 @@ def test_without_a_service_manager_it_gives_the_command_to_run(tmp_path, manager
     assert "Failed to connect to bus" in ran.err
     assert ran.err.endswith(f"agent-comm --home {tmp_path} serve --host 127.0.0.1 --port 0\n")
     assert (service(tmp_path, "status")["manager"], service(tmp_path, "uninstall")["changed"]) == (None, False)
-
-
-def test_an_env_file_is_read_however_it_was_saved_and_is_never_repeated(tmp_path):
-    file = tmp_path / "bot.env"
-    file.write_text('# keys\r\n\r\nexport A = "x y"\r\nB=\'é #\' # c\r\nC=a=#" # c\r\nD= # c', encoding="utf-16")
-    assert subprocesses.variables_in(str(file)) == {"A": "x y", "B": "é #", "C": 'a=#"', "D": ""}
-    file.write_text("A=1\nhunter2\n")
-    with refused("invalid_input", "line 2") as caught:
-        subprocesses.variables_in(str(file))
-    assert "hunter2" not in caught.value.message
 
 
 @pytest.mark.long

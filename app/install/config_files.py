@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent_comm.crypto.encoding import Json
@@ -17,23 +17,23 @@ SERVER = "agent-comm"
 # The clients whose config can approve single tools ahead
 APPROVING = ("claude-code", "codex", "gemini", "opencode", "copilot")
 
-# About 23 days: clients keep a time-out in 32 bits of milliseconds.
+# About 23 days: clients keep a timeout in 32 bits of milliseconds.
 _IDLE_SECONDS = 2_000_000
 
 
 @dataclass(frozen=True)
-class Items:
-    """Our texts in a list that the user adds to as well."""
+class ListItems:
+    """Our strings in a list that the user adds to as well."""
 
     path: tuple[str, ...]
     wanted: list[str]
     known: list[str]
-    """All that some install may have written."""
+    """Every string that any install may have written."""
 
 
 @dataclass(frozen=True)
-class Target:
-    """Our part of one file."""
+class ConfigFile:
+    """One of a client's config files, and what agent-comm puts in it."""
 
     path: Path
     servers: str | None = None
@@ -43,20 +43,21 @@ class Target:
     """For each of the client's events, what we add to its list."""
     required: Json = field(default_factory=dict)
     """Keys that the file must have, whoever sets them."""
-    items: Items | None = None
+    items: ListItems | None = None
     permissions: dict[str, str] = field(default_factory=dict)
     """OpenCode's `allow` or `ask`, by its name for each tool."""
     whole: str | None = None
     """All the text of a file that is ours alone. Empty if this install has no use for the file."""
+    client: str = ""
 
     @property
     def is_toml(self) -> bool:
         return self.path.suffix == ".toml"
 
 
-def of(launch: Launch) -> list[Target]:
-    """The file with the MCP entry comes first."""
-    return _TARGETS[launch.client](launch)
+def of(launch: Launch) -> list[ConfigFile]:
+    """The client's config files. The one with the MCP entry comes first."""
+    return [replace(file, client=launch.client) for file in _FILES[launch.client](launch)]
 
 
 def _grouped(**events: list[Json]) -> dict[str, list[Json]]:
@@ -67,7 +68,7 @@ def claude_rule(tool: str) -> str:
     return f"mcp__{SERVER}__{tool}"
 
 
-def _claude_code(launch: Launch) -> list[Target]:
+def _claude_code(launch: Launch) -> list[ConfigFile]:
     hook = launch.hook
     # A wake uses this hook up, and a turn that is cut off runs no `Stop`. So each prompt starts it anew as well.
     idle = hook("idle", timeout=_IDLE_SECONDS, asyncRewake=True)
@@ -79,18 +80,20 @@ def _claude_code(launch: Launch) -> list[Target]:
         Stop=[hook("stop"), idle],
         StopFailure=[hook("error")],
     )
-    allowed = Items(("permissions", "allow"), [*map(claude_rule, launch.approved)], [*map(claude_rule, approvable())])
+    allowed = ListItems(
+        ("permissions", "allow"), [*map(claude_rule, launch.approved)], [*map(claude_rule, approvable())]
+    )
     return [
-        Target(folder("CLAUDE_CONFIG_DIR") / ".claude.json", "mcpServers", launch.server()),
-        Target(folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", hooks=hooks, items=allowed),
+        ConfigFile(folder("CLAUDE_CONFIG_DIR") / ".claude.json", "mcpServers", launch.server()),
+        ConfigFile(folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", hooks=hooks, items=allowed),
     ]
 
 
-def _claude_desktop(launch: Launch) -> list[Target]:
-    return [Target(_applications() / "Claude" / "claude_desktop_config.json", "mcpServers", launch.server())]
+def _claude_desktop(launch: Launch) -> list[ConfigFile]:
+    return [ConfigFile(_applications() / "Claude" / "claude_desktop_config.json", "mcpServers", launch.server())]
 
 
-def _codex(launch: Launch) -> list[Target]:
+def _codex(launch: Launch) -> list[ConfigFile]:
     hook, codex = launch.hook, folder("CODEX_HOME", ".codex")
     idle = hook("idle", timeout=_IDLE_SECONDS) | {"async": True}
     hooks = _grouped(
@@ -99,17 +102,17 @@ def _codex(launch: Launch) -> list[Target]:
         PostToolUse=[hook("tool")],
         PermissionRequest=[hook("permission")],
         Stop=[hook("stop"), idle],
-        # The most that Codex allows this hook
+        # The longest timeout that Codex allows this hook
         Interrupt=[hook("interrupt", timeout=3)],
     )
     # Unless the server is required, `codex exec` starts its turn without waiting for the tools.
     server = launch.server() | {"required": True, "startup_timeout_sec": 60}
     if approved := launch.approved:
         server["tools"] = {tool: {"approval_mode": "approve"} for tool in approved}
-    return [Target(codex / "config.toml", "mcp_servers", server), Target(codex / "hooks.json", hooks=hooks)]
+    return [ConfigFile(codex / "config.toml", "mcp_servers", server), ConfigFile(codex / "hooks.json", hooks=hooks)]
 
 
-def _gemini(launch: Launch) -> list[Target]:
+def _gemini(launch: Launch) -> list[ConfigFile]:
     def group(event: str, **matcher: str) -> list[Json]:
         return [{**matcher, "hooks": [launch.hook(event, timeout=HOOK_SECONDS * 1000, name=SERVER)]}]
 
@@ -127,16 +130,16 @@ def _gemini(launch: Launch) -> list[Target]:
     # At the lowest priority, so that any rule of the user's own wins
     policy = f'[[rule]]\nmcpName = "{SERVER}"\ntoolName = {json.dumps(approved)}\ndecision = "allow"\npriority = 1\n'
     return [
-        Target(gemini / "settings.json", "mcpServers", launch.server(), hooks),
-        Target(gemini / "policies" / f"{SERVER}.toml", whole=policy if approved else ""),
+        ConfigFile(gemini / "settings.json", "mcpServers", launch.server(), hooks),
+        ConfigFile(gemini / "policies" / f"{SERVER}.toml", whole=policy if approved else ""),
     ]
 
 
-def _opencode(launch: Launch) -> list[Target]:
+def _opencode(launch: Launch) -> list[ConfigFile]:
     place = folder("XDG_CONFIG_HOME", ".config") / "opencode"
 
     def config(name: str) -> Path:
-        """It reads both spellings. Ours stays in the one that has it, should the other appear later."""
+        """OpenCode reads both .jsonc and .json. Our part stays in the one that has it, if the other appears later."""
         present = [path for path in (place / f"{name}.jsonc", place / f"{name}.json") if os.path.isfile(path)]
         ours = [path for path in present if os.access(path, os.R_OK) and SERVER.encode() in path.read_bytes()]
         return next(iter(ours + present), place / f"{name}.json")
@@ -146,14 +149,14 @@ def _opencode(launch: Launch) -> list[Target]:
     permissions = {f"{SERVER}_{tool}": rule for tool, rule in rules.items()}
     waker = f"./{SERVER}-tui.js"
     return [
-        Target(config("opencode"), "mcp", launch.server(), permissions=permissions),
-        Target(place / "plugins" / f"{SERVER}.js", whole=launch.plugin("opencode.js")),
-        Target(place / waker, whole=launch.plugin("opencode-tui.js")),
-        Target(config("tui"), items=Items(("plugin",), [waker], [waker])),
+        ConfigFile(config("opencode"), "mcp", launch.server(), permissions=permissions),
+        ConfigFile(place / "plugins" / f"{SERVER}.js", whole=launch.plugin("opencode.js")),
+        ConfigFile(place / waker, whole=launch.plugin("opencode-tui.js")),
+        ConfigFile(config("tui"), items=ListItems(("plugin",), [waker], [waker])),
     ]
 
 
-def _copilot(launch: Launch) -> list[Target]:
+def _copilot(launch: Launch) -> list[ConfigFile]:
     hook, place = launch.hook, folder("COPILOT_HOME", ".copilot")
     hooks = {
         "sessionStart": [hook("start")],
@@ -168,29 +171,29 @@ def _copilot(launch: Launch) -> list[Target]:
     rule = {"type": "command", "matcher": f"{SERVER}/({'|'.join(launch.approved)})", "bash": allow, "powershell": allow}
     approvals = json.dumps({"version": 1, "hooks": {"permissionRequest": [rule]}}, indent=2) + "\n"
     return [
-        Target(place / "mcp-config.json", "mcpServers", launch.server()),
-        Target(place / "hooks" / f"{SERVER}-cli.json", hooks=hooks, required={"version": 1}),
-        Target(place / "hooks" / f"{SERVER}-approvals.json", whole=approvals if launch.approved else ""),
-        Target(place / "extensions" / SERVER / "extension.mjs", whole=launch.plugin("copilot.js")),
+        ConfigFile(place / "mcp-config.json", "mcpServers", launch.server()),
+        ConfigFile(place / "hooks" / f"{SERVER}-cli.json", hooks=hooks, required={"version": 1}),
+        ConfigFile(place / "hooks" / f"{SERVER}-approvals.json", whole=approvals if launch.approved else ""),
+        ConfigFile(place / "extensions" / SERVER / "extension.mjs", whole=launch.plugin("copilot.js")),
     ]
 
 
-def _cursor(launch: Launch) -> list[Target]:
+def _cursor(launch: Launch) -> list[ConfigFile]:
     hook, place = launch.hook, user_folder() / ".cursor"
     hooks = {
         "sessionStart": [hook("start")],
         "beforeSubmitPrompt": [hook("prompt")],
         "postToolUse": [hook("tool")],
-        # Its own limit is five follow-ups in a row.
+        # Cursor's default limit is five follow-ups in a row.
         "stop": [hook("stop", loop_limit=60)],
     }
     return [
-        Target(place / "mcp.json", "mcpServers", launch.server()),
-        Target(place / "hooks.json", hooks=hooks, required={"version": 1}),
+        ConfigFile(place / "mcp.json", "mcpServers", launch.server()),
+        ConfigFile(place / "hooks.json", hooks=hooks, required={"version": 1}),
     ]
 
 
-def _vscode(launch: Launch) -> list[Target]:
+def _vscode(launch: Launch) -> list[ConfigFile]:
     events = {
         "SessionStart": "start",
         "UserPromptSubmit": "prompt",
@@ -201,12 +204,12 @@ def _vscode(launch: Launch) -> list[Target]:
     }
     hooks = {theirs: [launch.hook(ours)] for theirs, ours in events.items()}
     return [
-        Target(_applications() / "Code" / "User" / "mcp.json", "servers", launch.server()),
-        Target(user_folder() / ".copilot" / "hooks" / f"{SERVER}.json", hooks=hooks),
+        ConfigFile(_applications() / "Code" / "User" / "mcp.json", "servers", launch.server()),
+        ConfigFile(user_folder() / ".copilot" / "hooks" / f"{SERVER}.json", hooks=hooks),
     ]
 
 
-_TARGETS: dict[str, Callable[[Launch], list[Target]]] = {
+_FILES: dict[str, Callable[[Launch], list[ConfigFile]]] = {
     "claude-code": _claude_code,
     "claude-desktop": _claude_desktop,
     "codex": _codex,
@@ -218,9 +221,9 @@ _TARGETS: dict[str, Callable[[Launch], list[Target]]] = {
 }
 
 
-def over_http(target: Target, client: str, url: str, token: str) -> Target:
+def over_http(file: ConfigFile, url: str, token: str) -> ConfigFile:
     """The file with the MCP entry, with nothing but an entry for a relay's /mcp."""
-    return Target(target.path, target.servers, _http_entry(client, url, token))
+    return ConfigFile(file.path, file.servers, _http_entry(file.client, url, token), client=file.client)
 
 
 def _http_entry(client: str, url: str, token: str) -> Json:
@@ -249,6 +252,7 @@ def user_folder() -> Path:
 
 
 def folder(variable: str, *default: str) -> Path:
+    """The folder that an environment variable names, or else `default` inside the user's folder."""
     chosen = os.environ.get(variable, "").strip().strip('"')
     return Path(chosen).expanduser().absolute() if chosen else user_folder().joinpath(*default)
 
