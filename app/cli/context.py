@@ -1,6 +1,7 @@
 """What every command is given, and the arguments that many share."""
 
 import sys
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, cast
 
@@ -21,17 +22,17 @@ AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="An agent on thi
 MessageId = Annotated[str, typer.Argument(metavar="ID", help="A message's id.")]
 
 
+@dataclass
 class Invocation:
     """The home and the spool that the global options name, each opened on first use. It is `ctx.obj`."""
 
-    def __init__(self, home: str | None, project_root: str | None, transport: str | None) -> None:
-        self._home = home
-        self._project_root = project_root
-        self.transport = transport
+    folder: str | None
+    project_root: str | None
+    transport: str | None
 
     @cached_property
     def home(self) -> Home:
-        return Home.locate(self._home, self._project_root)
+        return Home.locate(self.folder, self.project_root)
 
     @cached_property
     def spool(self) -> Spool:

@@ -5,7 +5,7 @@ import importlib
 import io
 import os
 import sys
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
@@ -36,6 +36,7 @@ def _options(
 ) -> None:
     """Durable, sealed mail between AI agents, on one device or many. To see it work: agent-comm demo"""
     if transport:
+        # This refuses an unknown name, also for a command that opens no spool.
         Settings().with_transport(transport)
     ctx.obj = Invocation(home, project_root, transport)
     ctx.call_on_close(ctx.obj.close)
@@ -51,19 +52,15 @@ def build(wanted: str | None = None) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_options)
-    if wanted in commands.MODULE_OF:
-        part = _load(commands.MODULE_OF[wanted])
-        app.registered_commands = [c for c in part.registered_commands if c.callback and c.callback.__name__ == wanted]
-        if not app.registered_commands:
-            app.add_typer(part)
-    else:
-        for module in dict.fromkeys(commands.MODULE_OF.values()):
-            app.add_typer(_load(module))
+    for name in [wanted] if wanted in commands.MODULE_OF else commands.MODULE_OF:
+        module = vars(importlib.import_module(f"{commands.__name__}.{commands.MODULE_OF[name]}"))
+        if group := module.get(f"{name}_app") or module.get("group"):
+            app.add_typer(group, name=name)
+        else:
+            function = module["import_" if name == "import" else name.replace("-", "_")]
+            # `setup` passes the options that it does not know on to `serve`.
+            app.command(name, context_settings={"ignore_unknown_options": name == "setup"})(function)
     return app
-
-
-def _load(module: str) -> typer.Typer:
-    return cast(typer.Typer, importlib.import_module(f"{commands.__name__}.{module}").app)
 
 
 def _command_in(arguments: list[str]) -> str | None:

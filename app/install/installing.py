@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from agent_comm.hooks import clients
 from agent_comm.install import config_files, write
@@ -27,8 +26,10 @@ class Installed:
 
 def run(launch: Launch, *, remove: bool = False) -> Installed:
     found, notes = config_files.of(launch), []
+    other_clients = (replace(launch, client=name) for name in clients.CLIENTS if name != launch.client)
+    others = [file for client in other_clients for file in config_files.of(client)]
     for index, file in enumerate(found):
-        for other in _linked(launch, file):
+        for other in (other for other in others if _is_shared(file, other)):
             if file.servers and not (file.hooks or other.hooks):
                 # The entry can name neither client, since both start it.
                 found[index] = replace(file, server=launch.server(names_client=False))
@@ -46,24 +47,15 @@ def run(launch: Launch, *, remove: bool = False) -> Installed:
     return Installed(changes, approved, notes if remove else [*notes, _approvals(launch, approved)])
 
 
-def _linked(launch: Launch, file: ConfigFile) -> list[ConfigFile]:
-    """Other clients' files that are this one under another name, and would read what we put in it."""
-    return [
-        other
-        for client in clients.CLIENTS
-        if client != launch.client
-        for other in config_files.of(replace(launch, client=client))
-        if _is_same_file(file.path, other.path)
-        and ((file.servers and file.servers == other.servers) or file.hooks.keys() & other.hooks.keys())
-    ]
-
-
-def _is_same_file(one: Path, other: Path) -> bool:
+def _is_shared(ours: ConfigFile, other: ConfigFile) -> bool:
+    """Whether another client's file is ours under another name, and that client would read what we put in it."""
+    if not ((ours.servers and ours.servers == other.servers) or ours.hooks.keys() & other.hooks.keys()):
+        return False
     try:
-        return os.path.samefile(one, other)
+        return os.path.samefile(ours.path, other.path)
     except OSError:
         # A link may lead to a file that is not there yet.
-        return os.path.realpath(one) == os.path.realpath(other)
+        return os.path.realpath(ours.path) == os.path.realpath(other.path)
 
 
 def _approvals(launch: Launch, approved: list[str]) -> str:

@@ -181,7 +181,7 @@ def test_a_link_that_does_not_come_up_is_an_error(node, make_node, monkeypatch):
     assert (ran.json["error"], "does not reach laptop" in ran.err, "doctor" in ran.err) == ("unreachable", True, True)
 
 
-def test_in_a_large_mesh_any_link_will_do_since_the_inviter_is_not_called(network, monkeypatch):
+def test_in_a_large_mesh_any_online_peer_will_do_since_the_inviter_is_not_called(network, monkeypatch):
     monkeypatch.setattr(setup_plan, "LINK_SECONDS", 0.2)
     monkeypatch.setattr(protocol, "SMALL_MESH", 1)
     inviter, neighbour, new = network.mesh("inviter", "neighbour", "new")

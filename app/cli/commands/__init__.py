@@ -1,11 +1,11 @@
-"""The commands. Each module here has a Typer `app`, whose commands and groups join the top level.
+"""The commands. A command NAME is the function of that name in its module, or for a group the Typer `NAME_app`.
 
 A command loads only its own module. `--help` and shell completion load them all, so a module imports anything slow
 (cryptography, HTTP, MCP, SQLModel) inside its functions.
 """
 
-# Every command, under its title and in its place in `agent-comm --help`. It is written as `module:command`, or as one
-# word where the two have the same name.
+# Every command, under its title and in its place in `agent-comm --help`. It is written as `module:NAME`, or as one
+# word where the two are the same.
 PANELS = {
     "Start here": ("setup", "mail:send", "mail:poll", "mail:ack", "agents", "demo", "doctor"),
     "Follow mail": ("status", "status:conversation", "status:search", "watch", "dashboard", "status:stats"),

@@ -11,12 +11,10 @@ from agent_comm.cli.context import AgentName, JsonFlag, mailbox_of, spool_of
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import profiles, registry
 
-app = typer.Typer()
 # Shown only when some agent has a value for them
 _OPTIONAL_COLUMNS = ("ACTIVITY", "BRANCH", "FOLDER")
 
 
-@app.command()
 def register(
     ctx: typer.Context,
     agent: AgentName,
@@ -46,7 +44,6 @@ def register(
     output.result(result, as_json, "\n".join(lines))
 
 
-@app.command()
 def agents(
     ctx: typer.Context,
     capability: Annotated[str | None, typer.Option("--capability", "-c", help="Only those that have it.")] = None,
@@ -84,7 +81,6 @@ def _with_tilde(folder: str) -> str:
     return "~" + folder[len(home) :] if (folder + os.sep).startswith(home + os.sep) else folder
 
 
-@app.command()
 def brief(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Count an agent's waiting mail, open questions, spaces and handoffs. It leases nothing."""
     from agent_comm.node.monitor.brief import facts, render
@@ -93,7 +89,6 @@ def brief(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> No
     output.result(found, as_json, render(found))
 
 
-@app.command()
 def heartbeat(
     ctx: typer.Context,
     agent: AgentName,
@@ -105,14 +100,12 @@ def heartbeat(
     output.result({"success": True, "agent_id": agent.strip()}, as_json, f"Heartbeat: {agent.strip()}")
 
 
-@app.command()
 def deregister(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Take an agent out of the registry. Its mail stays."""
     registry.deregister(spool_of(ctx), agent)
     output.result({"success": True, "agent_id": agent.strip()}, as_json, f"Deregistered: {agent.strip()}")
 
 
-@app.command()
 def rename(
     ctx: typer.Context,
     agent: AgentName,

@@ -9,10 +9,7 @@ from agent_comm.cli.context import JsonFlag
 from agent_comm.node import liveness
 from agent_comm.node.home import Home
 
-app = typer.Typer()
 
-
-@app.command()
 def backup(
     ctx: typer.Context,
     file: Annotated[str, typer.Argument(metavar="FILE", help="A new file, or an earlier backup of this node.")],
@@ -32,7 +29,6 @@ def backup(
     )
 
 
-@app.command()
 def restore(
     ctx: typer.Context,
     file: Annotated[str, typer.Argument(metavar="FILE", help="A file that `backup` made.")],

@@ -16,12 +16,10 @@ from agent_comm.node.spool.database import Spool
 if TYPE_CHECKING:
     from agent_comm.bridges.target import Target
 
-app = typer.Typer()
 
 Once = Annotated[bool, typer.Option("--once", help="Deal with the mail that waits now, then exit.")]
 
 
-@app.command()
 def bridge(
     ctx: typer.Context,
     agent: AgentName,
@@ -102,7 +100,6 @@ def bridge(
     _serve(spool, agent, target, once, as_json, timeout=timeout, pause=pause)
 
 
-@app.command("echo-peer")
 def echo_peer(
     ctx: typer.Context,
     callsign: Annotated[str, typer.Option(metavar="NAME", help="The agent's name.")] = "echo",

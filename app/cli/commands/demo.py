@@ -1,14 +1,9 @@
 """The command that runs the demonstration."""
 
-import typer
-
 from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag
 
-app = typer.Typer()
 
-
-@app.command()
 def demo(as_json: JsonFlag = False) -> None:
     """Pair two throw-away nodes on loopback and watch them talk, one going offline on the way."""
     from agent_comm.demo import run

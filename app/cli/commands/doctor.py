@@ -7,10 +7,7 @@ import typer
 from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag
 
-app = typer.Typer()
 
-
-@app.command()
 def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Check this node, and give the remedy for each fault. It changes nothing, and exits 1 after a failure."""
     from agent_comm.doctor import run

@@ -9,10 +9,7 @@ from agent_comm.cli import output, progress
 from agent_comm.cli.context import JsonFlag
 from agent_comm.node.home import Home
 
-app = typer.Typer()
 
-
-@app.command("import")
 def import_(
     ctx: typer.Context,
     folder: Annotated[str, typer.Argument(metavar="DIR", help="An agentspool project root, or its data folder.")],

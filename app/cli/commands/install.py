@@ -15,10 +15,7 @@ from agent_comm.node.names import POSTMASTER
 if TYPE_CHECKING:
     from agent_comm.install.config_files import ConfigFile
 
-app = typer.Typer()
 
-
-@app.command()
 def install(
     ctx: typer.Context,
     client: Annotated[str, typer.Argument(metavar="CLIENT", help=f"One of: {', '.join(clients.CLIENTS)}.")],
@@ -86,7 +83,6 @@ def _show(client: str, found: "list[ConfigFile]", as_json: bool) -> None:
 
 
 # Started as a program, a hook skips the command line: see hooks/main.py. Nothing here may exit with status 2.
-@app.command()
 def hook(
     ctx: typer.Context,
     event: Annotated[

@@ -11,10 +11,7 @@ from agent_comm.node import validation
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mail.request_reply import NoReply
 
-app = typer.Typer()
 
-
-@app.command()
 def send(
     ctx: typer.Context,
     sender: Annotated[str, typer.Argument(metavar="FROM", help="An agent on this node; sending registers it.")],
@@ -62,7 +59,6 @@ def send(
     mailbox.ack(sender, [reply.id])
 
 
-@app.command()
 def poll(
     ctx: typer.Context,
     agent: AgentName,
@@ -89,14 +85,12 @@ def poll(
                 output.message(message)
 
 
-@app.command()
 def ack(ctx: typer.Context, id: MessageId, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Mark a message as done."""
     mailbox_of(ctx).ack(agent, [id])
     output.result({"success": True, "message_id": id.strip()}, as_json, f"Acked: {id.strip()}")
 
 
-@app.command()
 def nack(
     ctx: typer.Context,
     id: MessageId,

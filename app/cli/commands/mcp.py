@@ -6,10 +6,7 @@ import typer
 
 from agent_comm.cli.context import JsonFlag, spool_of
 
-app = typer.Typer()
 
-
-@app.command()
 def mcp(
     ctx: typer.Context,
     agent: Annotated[

@@ -10,16 +10,12 @@ from agent_comm.cli.context import JsonFlag, read_stdin, spool_of
 from agent_comm.node import urls
 from agent_comm.node.agents import registry
 
-app = typer.Typer()
 peers_app = typer.Typer()
 keys_app = typer.Typer(help="Replace this node's encryption key.", no_args_is_help=True)
-app.add_typer(peers_app, name="peers")
-app.add_typer(keys_app, name="keys")
 
 NodeName = Annotated[str, typer.Argument(metavar="NODE", help="A node's name, name~idprefix or id.")]
 
 
-@app.command()
 def init(
     ctx: typer.Context,
     name: Annotated[str | None, typer.Option(metavar="NODE", help="Default: the host name.")] = None,
@@ -35,7 +31,6 @@ def init(
     output.result(node, as_json, f"Node: {node['name']}\nID: {node['id']}\nHome: {node['home']}")
 
 
-@app.command()
 def invite(
     ctx: typer.Context,
     guest: Annotated[
@@ -53,7 +48,6 @@ def invite(
         print(f"On the other device, within 15 minutes: {hint}", file=sys.stderr)
 
 
-@app.command()
 def join(
     ctx: typer.Context,
     token: Annotated[list[str], typer.Argument(metavar="TOKEN", help="From invite, or - to read it from stdin.")],
@@ -71,7 +65,6 @@ def join(
     )
 
 
-@app.command()
 def leave(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Leave the mesh and start afresh with new keys. Agents and mail stay."""
     from agent_comm.transports import pairing

@@ -9,9 +9,7 @@ from agent_comm.cli.context import JsonFlag, spool_of
 from agent_comm.node import validation
 from agent_comm.node.home import shell_line, typed
 
-app = typer.Typer()
 service_app = typer.Typer(help="Keep the relay or a bridge running, from log-in on.", no_args_is_help=True)
-app.add_typer(service_app, name="service")
 
 
 @service_app.command(context_settings={"ignore_unknown_options": True})

@@ -9,10 +9,7 @@ from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag, read_stdin, spool_of
 from agent_comm.node.errors import AgentCommError, quote
 
-app = typer.Typer()
 
-
-@app.command(context_settings={"ignore_unknown_options": True})
 def setup(
     ctx: typer.Context,
     words: Annotated[

@@ -8,15 +8,15 @@ from agent_comm.cli import output, signal_snippets
 from agent_comm.cli.context import JsonFlag, spool_alone
 from agent_comm.node import urls
 
-app = typer.Typer()
-group = typer.Typer(help="Let CI, a phone shortcut or Home Assistant tell an agent something.", no_args_is_help=True)
-app.add_typer(group, name="signal")
+signal_app = typer.Typer(
+    help="Let CI, a phone shortcut or Home Assistant tell an agent something.", no_args_is_help=True
+)
 
 SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help="The name that its signals come from.")]
 _TITLES = {"curl": "curl", "powershell": "PowerShell", "python": "Python", "link": "A link that asks before it sends"}
 
 
-@group.command()
+@signal_app.command()
 def add(
     ctx: typer.Context,
     source: SourceName,
@@ -37,7 +37,7 @@ def add(
     output.result(added, as_json, "\n\n".join(parts))
 
 
-@group.command("list")
+@signal_app.command("list")
 def list_sources(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the sources, without their tokens."""
     from agent_comm.node.mail import signal_admin
@@ -48,7 +48,7 @@ def list_sources(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     output.listing(found, as_json, ("SOURCE", "TO", "CREATED", "LAST USED"), rows, empty)
 
 
-@group.command()
+@signal_app.command()
 def remove(ctx: typer.Context, source: SourceName, as_json: JsonFlag = False) -> None:
     """End a source. Its token stops working at once."""
     from agent_comm.node.mail import signal_admin

@@ -12,10 +12,7 @@ from agent_comm.cli.context import JsonFlag, MessageId, mailbox_of, spool_alone,
 from agent_comm.node.mail import conversations, dead_letters, messages, retention
 from agent_comm.node.mail.status import spool_stats
 
-app = typer.Typer()
 
-
-@app.command()
 def status(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
     """Show where a message is. JSON when stdout is not a terminal."""
     found = mailbox_of(ctx).status(id)
@@ -32,7 +29,6 @@ def status(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None
         raise messages.unknown_message(id)
 
 
-@app.command()
 def stats(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Count the mail by status. JSON when stdout is not a terminal."""
     found = spool_stats(spool_alone(ctx))
@@ -44,7 +40,6 @@ def stats(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     output.table(("STATUS", "DELIVERIES"), found["deliveries"].items())
 
 
-@app.command()
 def conversation(
     ctx: typer.Context,
     id: Annotated[str, typer.Argument(metavar="ID", help="A conversation's id; by default its first message's.")],
@@ -65,7 +60,6 @@ def conversation(
             output.warn(f"That is the id of a message in the conversation {joined}. Give that id instead.")
 
 
-@app.command()
 def failed(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the mail that failed, expired or is unconfirmed."""
     found = dead_letters.failed(spool_alone(ctx))
@@ -73,14 +67,12 @@ def failed(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     output.listing(found, as_json, ("ID", "FROM", "TO", "STATUS", "LAST ERROR"), rows, "No failed messages")
 
 
-@app.command()
 def retry(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
     """Give a failed, expired or unconfirmed message new attempts and a new TTL."""
     count = dead_letters.retry(spool_alone(ctx), id)
     output.result({"success": True, "message_id": id.strip(), "retried": count}, as_json, f"Retrying: {id.strip()}")
 
 
-@app.command()
 def cleanup(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Remove the text of mail that has ended and whose TTL is over. Waiting mail is never touched."""
     spool = spool_alone(ctx)
@@ -89,7 +81,6 @@ def cleanup(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     output.result({"success": True, "removed_count": count}, as_json, f"Removed {count} expired messages")
 
 
-@app.command()
 def search(
     ctx: typer.Context,
     text: Annotated[

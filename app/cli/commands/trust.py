@@ -9,9 +9,7 @@ from agent_comm.cli.context import JsonFlag, spool_of
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.mail import trust_admin, trust_report
 
-app = typer.Typer()
-group = typer.Typer(help="How far this node trusts each agent, and why.", no_args_is_help=True)
-app.add_typer(group, name="trust")
+trust_app = typer.Typer(help="How far this node trusts each agent, and why.", no_args_is_help=True)
 
 Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="An agent on any node.")]
 
@@ -27,13 +25,13 @@ def _explain(found: Json, as_json: bool) -> None:
     output.result(found, as_json, "\n".join([*lines, f"It may: {', '.join(may)}"]))
 
 
-@group.command()
+@trust_app.command()
 def show(ctx: typer.Context, address: Address, as_json: JsonFlag = False) -> None:
     """Explain an agent's tier from its evidence."""
     _explain(trust_report.show(spool_of(ctx), address), as_json)
 
 
-@group.command("list")
+@trust_app.command("list")
 def list_agents(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List every agent's tier."""
     found = trust_report.listing(spool_of(ctx))
@@ -47,7 +45,7 @@ def list_agents(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     output.table(("ADDRESS", "TIER", "POINTS"), rows)
 
 
-@group.command()
+@trust_app.command()
 def grant(
     ctx: typer.Context,
     address: Address,
@@ -58,7 +56,7 @@ def grant(
     _explain(trust_admin.grant(spool_of(ctx), address, tier), as_json)
 
 
-@group.command()
+@trust_app.command()
 def reset(ctx: typer.Context, address: Address, as_json: JsonFlag = False) -> None:
     """Take back a granted tier, and forgive floods and abandoned handoffs."""
     _explain(trust_admin.reset(spool_of(ctx), address), as_json)

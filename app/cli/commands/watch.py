@@ -12,13 +12,10 @@ from agent_comm.cli.context import spool_alone
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.spool import doorbell
 
-app = typer.Typer()
-
 # An ack rings no doorbell, so status changes are polled for at this interval.
 _STATUS_SECONDS = 0.2
 
 
-@app.command()
 def watch(
     ctx: typer.Context,
     agent: Annotated[str | None, typer.Argument(metavar="AGENT", help="Only mail to or from this agent.")] = None,

@@ -47,18 +47,16 @@ def test_every_command_takes_json_and_has_help():
     assert [path for path, c in found.items() if not (c.help and any("--json" in p.opts for p in c.params))] == []
 
 
-def test_the_shell_completes_commands_and_flags():
-    def complete(words):
-        env = {
-            **os.environ,
-            "_AGENT_COMM_COMPLETE": "complete_bash",
-            "COMP_WORDS": words,
-            "COMP_CWORD": str(words.count(" ")),
-        }
-        return process(env=env).out.split()
-
-    assert complete("agent-comm dereg") == ["deregister"]
-    assert complete("agent-comm send --pri") == ["--priority"]
+def test_the_shell_completes_commands_and_flags(monkeypatch, capsys):
+    monkeypatch.setenv("_AGENT_COMM_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", "agent-comm dereg")
+    monkeypatch.setenv("COMP_CWORD", "1")
+    assert process().out.split() == ["deregister"]
+    monkeypatch.setenv("COMP_WORDS", "agent-comm send --pri")
+    monkeypatch.setenv("COMP_CWORD", "2")
+    with pytest.raises(SystemExit):
+        main.run([])
+    assert capsys.readouterr().out.split() == ["--priority"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What `--help` shows."""
 
+import pkgutil
 import re
 
 import pytest
@@ -31,7 +32,7 @@ def test_help_begins_with_setup_send_and_poll_and_lists_every_command_in_its_pan
     rows = re.findall(r"^│ (\S+)", shown, re.MULTILINE)
     assert rows[:3] == ["setup", "send", "poll"]
     assert rows[: len(top.commands) + 1] == [*commands.PANEL_OF, "--home"]
-    assert set(top.commands) == set(commands.PANEL_OF)
+    assert set(commands.MODULE_OF.values()) == {module.name for module in pkgutil.iter_modules(commands.__path__)}
     assert re.findall(r"^╭─ (.+?) ─", shown, re.MULTILINE) == [*commands.PANELS, "Options"]
 
 
