@@ -115,7 +115,7 @@ def spoil_an_index(path):
 
 
 @pytest.mark.parametrize(
-    ("harm", "code"),
+    ("damage", "code"),
     [
         (lambda path: overwrite(path, 0, b"not a database" * 9), "spool_damaged"),
         (lambda path: overwrite(path, 4096 * 3, b"\xff" * 4096), "spool_damaged"),
@@ -130,9 +130,9 @@ def spoil_an_index(path):
         (Path.unlink, "spool_missing"),
     ],
 )
-def test_a_harmed_spool_is_named_and_left_as_it_is_and_the_rest_is_still_checked(node, harm, code):
+def test_a_damaged_spool_is_named_and_left_as_it_is_and_the_rest_is_still_checked(node, damage, code):
     node.json("send", "ana", "ana", "hello")
-    harm(node.home / "coordination.db")
+    damage(node.home / "coordination.db")
     (node.home / "keys/identity.pem").chmod(0o644)
     before = {path: path.read_bytes() for path in node.home.iterdir() if path.is_file()}
     assert {found for found, finding in doctor(node.home).items() if finding.level == "failure"} == {
