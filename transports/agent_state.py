@@ -3,13 +3,14 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.agent_state import readers, remote, shares
+from agent_comm.node.agent_state import access, readers
 from agent_comm.node.agent_state.folder import Folder
 from agent_comm.node.agent_state.queries import PULSE, Query
 from agent_comm.node.agents import registry
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.liveness import serve_hint
 from agent_comm.node.mail import routing
@@ -19,35 +20,35 @@ from agent_comm.node.spool.database import Spool
 
 # Reading can take seconds, and must not use up the threads that store mail.
 _READERS = ThreadPoolExecutor(4, "state")
-# A node that is known to be away gets only long enough to show that it is back.
-_ABSENT_SECONDS = 3.0
+# A node that is known to be offline gets only long enough to show that it is back.
+_OFFLINE_SECONDS = 3.0
 
 
 async def ask(spool: Spool, query: Query, agent: str | None = None, asker: str | None = None) -> Json:
-    """`agent` is an address on any node, and `asker` the agent of this node that asks, if any."""
+    """Answers a query about `agent`, an address on any node. `asker` is the local agent that asks, if any."""
     with spool.read() as db:
-        who = shares.Asker("", registry.local_name(db, asker) if asker else "")
+        who = AgentRef(LOCAL, registry.local_name(db, asker) if asker else "")
         directory, named = Directory(db), {}
         if agent and agent.strip():
             target = routing.resolve_one(directory, routing.normalise(agent))
             named = {"agent": directory.full_address(target.node, target.agent)}
-            folder = None if target.node else shares.folder_of(db, target.agent, who)
+            folder = access.folder_of(db, target.agent, who) if target.node == LOCAL else None
         else:
-            target, folder = Destination("", ""), shares.own_folder(db, who)
-    if target.node:
+            target, folder = Destination(LOCAL, ""), access.own_folder(db, who)
+    if target.node != LOCAL:
         return await _ask_node(spool, target, who.agent, query) | named
     return await read(spool, folder, query) | named
 
 
 async def read(spool: Spool, folder: Folder | None, query: Query) -> Json:
-    """Only the pulse needs no folder, and it comes from the network unless the folder has its own."""
+    """Answers a query on this node. The pulse needs no folder: it comes from the network unless the folder has one."""
     if folder is not None:
         result = await asyncio.get_running_loop().run_in_executor(_READERS, readers.read, spool, folder, query)
         if query.tool != PULSE or result.get("cause") != "missing":
             return result
     elif query.tool != PULSE or query.root:
         raise AgentCommError(
-            f"There is no folder to read. Set {shares.ROOT_VARIABLE} to the agent's folder, or name an agent whose "
+            f"There is no folder to read. Set {access.ROOT_VARIABLE} to the agent's folder, or name an agent whose "
             "folder was shared with: agent-comm state share AGENT DIR",
             code="no_folder",
         )
@@ -56,7 +57,15 @@ async def read(spool: Spool, folder: Folder | None, query: Query) -> Json:
     return await bitcoin.fetch(spool, query)
 
 
+def _is_online(spool: Spool, node: str) -> bool:
+    with spool.read() as db:
+        directory = Directory(db)
+        return node in directory.peers and directory.is_online(directory.peers[node])
+
+
 async def _ask_node(spool: Spool, target: Destination, asker: str, query: Query) -> Json:
+    from agent_comm.node.agent_state import remote
+
     seconds = min(spool.settings.table("state", StateSettings()).wait_seconds, 50)
     deadline = time.monotonic() + seconds
     with spool.read() as db:
@@ -67,13 +76,10 @@ async def _ask_node(spool: Spool, target: Destination, asker: str, query: Query)
         why = f"{node} did not answer: it may be asleep, or its relay stopped. See: agent-comm peers"
         with spool.doorbell(remote.ANSWER_BELL) as bell:
             id = await asyncio.to_thread(remote.post, spool, target, asker, query, seconds)
-            found = await bell.until_async(
-                lambda: asyncio.to_thread(remote.outcome, spool, id), min(seconds, _ABSENT_SECONDS)
-            )
-            if not found and remote.is_online(spool, target.node):
-                found = await bell.until_async(
-                    lambda: asyncio.to_thread(remote.outcome, spool, id), deadline - time.monotonic()
-                )
+            outcome = partial(asyncio.to_thread, remote.outcome, spool, id)
+            found = await bell.until_async(outcome, min(seconds, _OFFLINE_SECONDS))
+            if not found and _is_online(spool, target.node):
+                found = await bell.until_async(outcome, deadline - time.monotonic())
         if found:
             return found | {"stale": False}
     with spool.read() as db:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -26,7 +25,6 @@ _SAT_VB_PER_BTC_KVB = 100_000
 # A failure is remembered too, so that eager askers do not hammer a server that is down.
 _FAILURE_SECONDS = 5.0
 
-
 _cache: WeakKeyDictionary[Spool, tuple[float, Json]] = WeakKeyDictionary()
 
 
@@ -43,9 +41,7 @@ async def fetch(spool: Spool, query: Query) -> Json:
 
 
 async def _first_that_answers(spool: Spool, config: PulseSettings, query: Query) -> Json:
-    sources: dict[str, Callable[[PulseSettings], Awaitable[Json]]] = (
-        {BITCOIND: _bitcoind} if config.bitcoind_url else {}
-    )
+    sources = {BITCOIND: _bitcoind} if config.bitcoind_url else {}
     if config.fallback or not sources:
         sources[MEMPOOL] = _mempool
     failures: list[str] = []
@@ -62,8 +58,8 @@ async def _first_that_answers(spool: Spool, config: PulseSettings, query: Query)
         else:
             warning = {"warning": " ".join(failures)} if failures else {}
             return found | warning | {"observed_at": validation.iso(spool.clock()), "source": source}
-    trouble = Unreadable("unreachable", f"{' '.join(failures)} Check the network, and [pulse] in config.toml.")
-    return query.envelope(trouble, spool.clock(), list(sources)[-1])
+    failure = Unreadable("unreachable", f"{' '.join(failures)} Check the network, and [pulse] in config.toml.")
+    return query.error_result(failure, spool.clock(), list(sources)[-1])
 
 
 def _url(given: str) -> httpx.URL:
@@ -106,7 +102,7 @@ async def _mempool(config: PulseSettings) -> Json:
         if isinstance(answer, BaseException):
             raise answer
     height, hash, fees, mempool = map(str, answers)
-    return bitcoin.build(height, hash, _json(fees), bitcoin.members(_json(mempool)).get("count"))
+    return bitcoin.build(height, hash, _json(fees), parsing.mapping(_json(mempool)).get("count"))
 
 
 async def _bitcoind(config: PulseSettings) -> Json:
@@ -116,23 +112,21 @@ async def _bitcoind(config: PulseSettings) -> Json:
     url = _url(config.bitcoind_url)
     async with http_client(str(url)) as client:
         answers = _json(await _text(client, "POST", url, json=batch, auth=_credentials(config)))
-    by_id = {str(a.get("id")): a for a in map(bitcoin.members, answers if isinstance(answers, list) else [])}
-    if error := bitcoin.members(by_id.get("chain", {}).get("error")):
+    by_id = {str(a.get("id")): a for a in map(parsing.mapping, answers if isinstance(answers, list) else [])}
+    if error := parsing.mapping(by_id.get("chain", {}).get("error")):
         raise ValueError(f"it says: {(parsing.text(error.get('message')) or '')[:200]}")
-    results = {id: bitcoin.members(by_id.get(id, {}).get("result")) for id in calls}
+    results = {id: parsing.mapping(by_id.get(id, {}).get("result")) for id in calls}
     chain, mempool = results["chain"], results["mempool"]
     # A node that has seen too few blocks answers with `errors` and no rate.
     rates = {tier: results[tier].get("feerate") for tier in _BLOCKS} | {"minimum": mempool.get("mempoolminfee")}
-    fees = {
-        tier: btc * _SAT_VB_PER_BTC_KVB for tier, rate in rates.items() if (btc := parsing.number(rate)) is not None
-    }
+    fees = {tier: (btc := parsing.number(rate)) and btc * _SAT_VB_PER_BTC_KVB for tier, rate in rates.items()}
     found = bitcoin.build(chain.get("blocks"), chain.get("bestblockhash"), fees, mempool.get("size"))
     syncing = {"warning": "bitcoind is still catching up, so this is not the network's tip."}
     return found | syncing if chain.get("initialblockdownload") is True else found
 
 
 def _credentials(config: PulseSettings) -> tuple[str, str] | None:
-    """None leaves any that the URL has. bitcoind writes a new cookie at each start, so it is read each time."""
+    """The user and password, or None for those in the URL. bitcoind's cookie changes at each start, so is reread."""
     if not config.bitcoind_cookie_file:
         return (config.bitcoind_user, config.bitcoind_password) if config.bitcoind_user else None
     try:
@@ -142,4 +136,5 @@ def _credentials(config: PulseSettings) -> tuple[str, str] | None:
     else:
         user, _, password = cookie.strip().partition(":")
         return user, password
+    # Raised outside the handler, or `explain` would report the OSError in its place.
     raise ValueError(f"its cookie file cannot be read ({why})")

@@ -7,19 +7,23 @@ import typer
 from agent_comm.cli import output
 from agent_comm.crypto.encoding import Json
 
-PANEL = "Teamwork"
-
 Viewer = Annotated[
     str | None, typer.Argument(metavar="[AGENT]", help="Show only what this agent may see. Default: all on this node.")
 ]
 
 
-def moved(result: Json, as_json: bool, done: str, asked: str) -> None:
+def command_result(result: Json, as_json: bool, done: str, asked: str) -> None:
+    """Prints `done`, or that `asked` is pending."""
     output.result(result, as_json, f"Pending: {asked}, until its home node answers" if result["pending"] else done)
 
 
+def flagged(entry: Json, key: str) -> str:
+    """A value of a listed space or handoff, followed by whether that is pending or has ended."""
+    return str(entry[key]) + " (pending)" * bool(entry["pending"]) + " (ended)" * ("ended" in entry)
+
+
 def field(label: str, value: object) -> None:
-    """Further lines are indented, so that none can pass for a heading."""
+    """Prints a labelled value. Further lines are indented, so that none can pass for a heading."""
     lines = "\n".join(f"- {entry}" for entry in value) if isinstance(value, list) else str(value)
     print(f"{label}:" + ("\n  " if isinstance(value, list) else " ") + output.text(lines).replace("\n", "\n  "))
 

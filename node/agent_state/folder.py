@@ -1,4 +1,4 @@
-"""The one way into an agent's folder: regular files inside it, opened only to read, and never while half rewritten."""
+"""Safe access to an agent's folder: only regular files inside it, only to read, and never while half rewritten."""
 
 import contextlib
 import json
@@ -19,11 +19,11 @@ from agent_comm.node.settings import MIB
 
 # A file that has not changed for this long is taken to be complete.
 QUIET_SECONDS = 0.25
-PATIENCE_SECONDS = 1.0
+TIMEOUT_SECONDS = 1.0
 # `program > file` empties the file long before the program writes anything.
 _EMPTY_SECONDS = 10.0
-_LOOK_SECONDS = 0.02
-_JSON_BYTES = 32 * MIB
+_POLL_SECONDS = 0.02
+_MAX_JSON_BYTES = 32 * MIB
 
 
 class Outside(AgentCommError):
@@ -31,16 +31,16 @@ class Outside(AgentCommError):
 
 
 @dataclass(frozen=True, slots=True)
-class Stamp:
+class FileVersion:
     size: int
     modified_ns: int
 
     @classmethod
-    def of(cls, file: BinaryIO) -> "Stamp":
+    def of(cls, file: BinaryIO) -> "FileVersion":
         facts = os.fstat(file.fileno())
         return cls(facts.st_size, facts.st_mtime_ns)
 
-    def is_within(self, seconds: float) -> bool:
+    def changed_within(self, seconds: float) -> bool:
         return abs(time.time() - self.modified_ns / 1e9) < seconds
 
 
@@ -48,38 +48,38 @@ def changing(name: str) -> Unreadable:
     return Unreadable("changing", f"{name} is being rewritten. Ask again in a moment.")
 
 
-def settle(file: BinaryIO, name: str, *, may_grow: bool = False) -> Stamp:
+def wait_for_writer(file: BinaryIO, name: str, *, may_grow: bool = False) -> FileVersion:
     """Waits for the writer to finish, since half of a log or of a Markdown file looks just like a whole one."""
-    stamp, only_grew = Stamp.of(file), True
+    version, only_grew = FileVersion.of(file), True
     started = changed = time.monotonic()
     # A file that is being emptied shows its new size a moment before its new time.
-    while (not stamp.size or stamp.is_within(QUIET_SECONDS)) and time.monotonic() - changed < QUIET_SECONDS:
-        if time.monotonic() - started > PATIENCE_SECONDS:
+    while (not version.size or version.changed_within(QUIET_SECONDS)) and time.monotonic() - changed < QUIET_SECONDS:
+        if time.monotonic() - started > TIMEOUT_SECONDS:
             if may_grow and only_grew:
-                return stamp
+                return version
             raise changing(name)
-        time.sleep(_LOOK_SECONDS)
-        if (latest := Stamp.of(file)) != stamp:
-            stamp, changed, only_grew = latest, time.monotonic(), only_grew and latest.size >= stamp.size > 0
-    if not stamp.size and stamp.is_within(_EMPTY_SECONDS) and not may_grow:
+        time.sleep(_POLL_SECONDS)
+        if (latest := FileVersion.of(file)) != version:
+            version, changed, only_grew = latest, time.monotonic(), only_grew and latest.size >= version.size > 0
+    if not version.size and version.changed_within(_EMPTY_SECONDS) and not may_grow:
         raise changing(name)
-    return stamp
+    return version
 
 
 @dataclass(frozen=True)
 class Folder:
-    """Its messages give names relative to the folder, since they may travel to other people."""
+    """An agent's folder. Its errors give only relative names, since they may travel to other people."""
 
     top: Path
     home: Home
     inner: str = ""
 
     def within(self, root: str) -> "Folder":
-        """Names are then relative to a folder inside this one."""
+        """This folder, with names taken as relative to the subfolder `root`."""
         return replace(self, inner=str(self.locate(root))) if root else self
 
     def locate(self, name: str) -> Path:
-        """Whether anything exists at a refused path makes no difference to the refusal."""
+        """The real path of a name. Raises Outside if it leads out, whether or not anything exists there."""
         top = os.path.realpath(self.top)
         given = os.path.join(self.inner or top, name)
         # Checked as written first: merely resolving //host/share would make Windows call that host.
@@ -94,7 +94,7 @@ class Folder:
         )
 
     def _is_private(self, path: Path) -> bool:
-        """A home may lie inside the folder, and even opening the spool's files would drop this process's locks."""
+        """Whether a path is this node's keys or spool. Even opening the spool's files drops this process's locks."""
         spool, keys = (os.path.realpath(own).casefold() for own in (self.home.spool, self.home.keys))
         return str(path).casefold().startswith(spool) or Path(str(path).casefold()).is_relative_to(keys)
 
@@ -115,12 +115,11 @@ class Folder:
             where = "from the agent's folder" if os.path.isdir(self.top) else "and so is the agent's whole folder"
             raise Unreadable("missing", f"{name} is missing {where}. Check that the folder is the right one.") from None
         except OSError as error:
-            raise Unreadable(
-                "denied", f"{name} cannot be read: {error.strerror}. Check it and its permissions."
-            ) from None
+            message = f"{name} cannot be read: {error.strerror}. Check it and its permissions."
+            raise Unreadable("denied", message) from None
 
     def _descend(self, path: Path, flags: int) -> int:
-        """Follows no link, so that one made after `locate` looked cannot lead out."""
+        """Opens a path without following links, so that one made after `locate` looked cannot lead out."""
         if os.open not in os.supports_dir_fd:
             return os.open(path, flags)
         top = os.path.realpath(self.top)
@@ -133,41 +132,41 @@ class Folder:
                 os.close(parent)
         return descriptor
 
-    def text(self, name: str, most_bytes: int) -> str:
+    def text(self, name: str, max_bytes: int) -> str:
         for _ in range(2):
             with self.open(name) as file:
-                stamp = settle(file, name)
-                text = _read(file, name, stamp, most_bytes)
-                if Stamp.of(file) == stamp:
+                version = wait_for_writer(file, name)
+                text = _read(file, name, version, max_bytes)
+                if FileVersion.of(file) == version:
                     return text
         raise changing(name)
 
-    def json(self, name: str) -> tuple[object, Stamp]:
-        """JSON shows by itself whether it is complete, so this waits only if it is not."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+    def json(self, name: str) -> tuple[object, FileVersion]:
+        """Reads a JSON file. JSON shows whether it is complete, so this waits for the writer only if it is not."""
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while True:
             with self.open(name) as file:
-                stamp = Stamp.of(file)
-                text = _read(file, name, stamp, _JSON_BYTES)
-                if Stamp.of(file) == stamp:
+                version = FileVersion.of(file)
+                text = _read(file, name, version, _MAX_JSON_BYTES)
+                if FileVersion.of(file) == version:
                     try:
-                        return parsing.parse(text), stamp
+                        return parsing.parse(text), version
                     except ValueError as error:
-                        if settle(file, name) == stamp:
-                            raise damaged(name, _fault(text, error)) from None
+                        if wait_for_writer(file, name) == version:
+                            raise damaged(name, _json_problem(text, error)) from None
             if time.monotonic() > deadline:
                 raise changing(name)
 
 
-def _read(file: BinaryIO, name: str, stamp: Stamp, most_bytes: int) -> str:
-    if stamp.size > most_bytes:
-        raise Unreadable("too_large", f"{name} is over the limit of {most_bytes:,} bytes. Move its older part away.")
-    data = file.read(stamp.size)
+def _read(file: BinaryIO, name: str, version: FileVersion, max_bytes: int) -> str:
+    if version.size > max_bytes:
+        raise Unreadable("too_large", f"{name} is over the limit of {max_bytes:,} bytes. Move its older part away.")
+    data = file.read(version.size)
     encoding, mark = files.encoding_of(data[:4])
     return parsing.decode(data[mark:], encoding).lstrip("\ufeff").rstrip("\x1a")
 
 
-def _fault(text: str, error: ValueError) -> str:
+def _json_problem(text: str, error: ValueError) -> str:
     if not text.strip():
         return "it is empty"
     where = f" at line {error.lineno}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""

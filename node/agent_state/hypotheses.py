@@ -1,8 +1,11 @@
-"""Hypotheses in Markdown. A CommonMark parser finds the blocks, so fences and wrapping mean what they show."""
+"""Reading the hypotheses in a Markdown file, each with a label for the verdict in its latest status.
+
+A CommonMark parser finds the blocks, so code fences and wrapped lines are read as they would be displayed.
+"""
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,6 +19,13 @@ from agent_comm.node.agent_state import parsing
 from agent_comm.node.agent_state.folder import Folder
 from agent_comm.node.agent_state.queries import damaged
 from agent_comm.node.settings import MIB
+
+UNTESTED = "untested"
+INCONCLUSIVE = "inconclusive"
+PARTIAL = "partial-confirm"
+CONFIRMED = "confirmed"
+REFUTED = "refuted"
+UNKNOWN = "unknown"
 
 _MAX_BYTES = 2 * MIB
 # No-break spaces come with text that was copied from a web page, and to Markdown they are letters.
@@ -39,25 +49,75 @@ _NAME = re.compile(r"((?:\([^()]*\)|\d:\d|[^:：])*+)[:：]?(.*)")
 _KIND = re.compile(r"(test|prediction)\s?(?:\(.*\))?$|(status)(?! quo| code)", re.IGNORECASE)
 
 
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{pattern})\b", re.IGNORECASE | re.VERBOSE)
+
+
+# The wording of a status. Each group of _VERDICT is named for its label.
+_IN_PART = r"partial(?:ly)? | partly | in\ part | weak(?:ly)?(?!\ form) | mostly | largely | somewhat | semi | half"
+_VERDICT = _words(
+    rf"""
+    (?P<untested> un\ ?tested | (?:not|never)\ (?:yet\ )?(?:been\ )?(?:tested|run|started|measured)
+        | (?:yet\ )?to\ be\ tested | no\ (?:data|results?|tests?)\ yet | (?:awaiting|needs)\ test(?:ing|s)? )
+    | (?P<inconclusive> inconclusive | not\ conclusive | indeterminate | undetermined | undecided | unclear | ambiguous
+        | un\ ?(?:confirmed|verified|proven|refuted|supported) | (?:insufficient|not\ enough)\ (?:data|evidence)
+        | too\ early | no\ verdict | mixed\ (?:results?|evidence) )
+    | (?P<refuted> (?:confirmed|prove[dn])\ (?:to\ be\ )?(?:false|wrong) | refut(?:e[ds]?|ation)
+        | falsif(?:y|ie[ds]|ication) | dis(?:prove[dns]?|confirm(?:ed|s)?) | rejected | invalidated | debunked
+        | contradicted | busted | (?:does|did)(?:\ not|n't)\ hold )
+    | (?P<confirmed> (?:re)?confirm(?:ed|s|ation)? | validated | verified | prove[dn] | supported | corroborated
+        | upheld | (?<=partial\ )support )
+    | ^\W* (?: (?P<alone_partial> {_IN_PART} ) | (?P<alone_inconclusive> mixed )
+        | (?P<alone_untested> pending | todo ) ) (?=\W*$)
+    """
+)
+
+_SENTENCE = re.compile(r"(?<=[.!])\s")
+_CLAUSE = re.compile(
+    r"[,;:?()\[\]—–|]|\b(?=(?:but|and|so|though|although|however|because|since|after|despite)\b)", re.I
+)
+_DENIED = _words(
+    r"""not(?!\ only) | no(?!\ doubt) | non | never | neither | nor | cannot | \w+n't | without | unable
+    | fail(?:s|ed)?\ to | yet\ to | far\ from | hardly | impossible | nothing"""
+)
+_SUPPOSED = _words(
+    r"""if | unless | whether | until | once\ it | when | will | would | could | should | may | might | can\ be | must
+    | to\ be | to$ | expect(?:s|ing)? | hop(?:e|es|ing) | needs? | requires? | awaiting | pending | almost | nearly"""
+)
+_PAST = _words(
+    r"""was | were | had | previous(?:ly)? | earlier | formerly | initially | originally | at\ first | used\ to | once
+    | until | prior | old | yesterday | last\ (?:week|month|time) | looked | seemed"""
+)
+_LEFT_BEHIND = _words(r"(?:from | after | despite | overturn\w* | revers\w+ | supersed\w+) (?:\ \w+){0,2} $")
+_PRESENT = _words(r"(?<!until\ ) (?:now | today) | currently | finally | ultimately | then | later | no\ longer")
+_CHANGE = re.compile(r"->|=>|[→⇒➜]|\b(?:(?:up|down)graded|changed|revised|moved|flipped) to\b", re.I)
+_FROM_TO = re.compile(r"\b(?:(?:up|down)graded|changed|revised|moved|flipped|went) from ([^,;.]{1,40}?) to\b", re.I)
+_ELSEWHERE = _words(r"H\ (?:[a-z]+\ )?\d+ | null\ hypothesis | the\ null")
+_OTHER_SUBJECT = _words(r"(?:the | our | its | their) \ (?!hypothesis | prediction | claim | thesis) \w+")
+_DAY = re.compile(r"\b(?:day|tick|run|week) (\d{1,9})\b", re.I)
+_PARTLY = _words(_IN_PART)
+_THEN_PARTLY = re.compile(
+    r"[\s,(:—–]*(?:but )?(?:only )?(?:partial(?:ly)?|partly|in part|weakly)\s*(?:$|[^\w\s]|(?:for|on|in|by)\b)", re.I
+)
+_THEN_NO = re.compile(r"\s*[:?]\s*(?:no|not yet|false)\s*(?:$|[.,;])", re.I)
+# How many words before a verdict can still deny or weaken it
+_LOOKBACK_WORDS = 5
+
+
 @dataclass
 class _Hypothesis:
     id: str
     title: str
     level: int
-    found: dict[str, list[tuple[str, str]]] = field(
-        default_factory=lambda: {"test": [], "prediction": [], "status": []}
-    )
+    fields: dict[str, list[tuple[str, str]]] = field(default_factory=lambda: defaultdict(list))
 
     def to_dict(self) -> Json:
-        statuses = self.found["status"]
+        statuses = self.fields["status"]
         context, status = statuses[-1] if statuses else (None, None)
         return {
             "id": parsing.text(self.id),
             "title": parsing.text(self.title),
-            **{
-                kind: parsing.text(self.found[kind][0][1]) if self.found[kind] else None
-                for kind in ("test", "prediction")
-            },
+            **{k: parsing.text(self.fields[k][0][1]) if self.fields[k] else None for k in ("test", "prediction")},
             "status_history_count": len(statuses),
             "latest_status_context": context,
             "latest_status": parsing.text(status),
@@ -78,21 +138,21 @@ def read(folder: Folder, name: str) -> Json:
 def _parse(text: str) -> list[_Hypothesis]:
     hypotheses: list[_Hypothesis] = []
     current: _Hypothesis | None = None
-    attending = False
+    in_fields = False
     for level, words in _blocks(text):
         if not level:
-            if current and attending and (found := _field(words)):
-                current.found[found[0]].append(found[1:])
+            if current and in_fields and (found := _field(words)):
+                current.fields[found[0]].append(found[1:])
             continue
         heading = _HEADING.fullmatch(words)
         # "H2 results" is an ordinary heading, and so is "H-1 notes" beside H-1 itself.
         if heading and not (
             heading["bare"] and ("-" not in heading["id"] or (current and current.id == heading["id"]))
         ):
-            current, attending = _Hypothesis(heading["id"], _title(words, heading["title"]), level), True
+            current, in_fields = _Hypothesis(heading["id"], _title(words, heading["title"]), level), True
             hypotheses.append(current)
         elif current and level > current.level:
-            attending = bool(re.search(r"\b(status|results?|updates?|history|log|tests?|day \d+)\b", words, re.I))
+            in_fields = bool(re.search(r"\b(status|results?|updates?|history|log|tests?|day \d+)\b", words, re.I))
         else:
             current = None
     return hypotheses
@@ -104,7 +164,7 @@ def _title(heading: str, title: str) -> str:
 
 
 def _field(words: str) -> tuple[str, str, str] | None:
-    """Its kind, its name as written, and its value."""
+    """The kind, the name as written, and the value of a field such as `**Status (Day 3)**: confirmed`."""
     match = _FIELD.fullmatch(words)
     named = match and _NAME.fullmatch(match["bold"] or match["plain"])
     if not (match and named):
@@ -147,7 +207,7 @@ def _blocks(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _comment(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Of HTML, only a comment hides what is in it."""
+    """The parser's rule for HTML blocks, narrowed to comments, since only those hide what is in them."""
     opens = state.src.startswith("<!--", state.bMarks[start] + state.tShift[start])
     return opens and rules_block.html_block(state, start, end, silent)
 
@@ -161,77 +221,6 @@ def _parser() -> MarkdownIt:
     return parser
 
 
-UNTESTED = "untested"
-INCONCLUSIVE = "inconclusive"
-PARTIAL = "partial-confirm"
-CONFIRMED = "confirmed"
-REFUTED = "refuted"
-UNKNOWN = "unknown"
-
-
-def _words(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf"\b(?:{pattern})\b", re.IGNORECASE | re.VERBOSE)
-
-
-_IN_PART = r"partial(?:ly)? | partly | in\ part | weak(?:ly)?(?!\ form) | mostly | largely | somewhat | semi | half"
-_VERDICT = _words(
-    rf"""
-    (?P<untested> un\ ?tested | (?:not|never)\ (?:yet\ )?(?:been\ )?(?:tested|run|started|measured)
-        | (?:yet\ )?to\ be\ tested | no\ (?:data|results?|tests?)\ yet | (?:awaiting|needs)\ test(?:ing|s)? )
-    | (?P<inconclusive> inconclusive | not\ conclusive | indeterminate | undetermined | undecided | unclear | ambiguous
-        | un\ ?(?:confirmed|verified|proven|refuted|supported) | (?:insufficient|not\ enough)\ (?:data|evidence)
-        | too\ early | no\ verdict | mixed\ (?:results?|evidence) )
-    | (?P<refuted> (?:confirmed|prove[dn])\ (?:to\ be\ )?(?:false|wrong) | refut(?:e[ds]?|ation)
-        | falsif(?:y|ie[ds]|ication) | dis(?:prove[dns]?|confirm(?:ed|s)?) | rejected | invalidated | debunked
-        | contradicted | busted | (?:does|did)(?:\ not|n't)\ hold )
-    | (?P<confirmed> (?:re)?confirm(?:ed|s|ation)? | validated | verified | prove[dn] | supported | corroborated
-        | upheld | (?<=partial\ )support )
-    | ^\W* (?: (?P<alone_partial> {_IN_PART} ) | (?P<alone_inconclusive> mixed )
-        | (?P<alone_untested> pending | todo ) ) (?=\W*$)
-    """
-)
-_LABELS = {
-    "untested": UNTESTED,
-    "inconclusive": INCONCLUSIVE,
-    "refuted": REFUTED,
-    "confirmed": CONFIRMED,
-    "alone_partial": PARTIAL,
-    "alone_inconclusive": INCONCLUSIVE,
-    "alone_untested": UNTESTED,
-}
-
-_SENTENCE = re.compile(r"(?<=[.!])\s")
-_CLAUSE = re.compile(
-    r"[,;:?()\[\]—–|]|\b(?=(?:but|and|so|though|although|however|because|since|after|despite)\b)", re.I
-)
-_DENIED = _words(
-    r"""not(?!\ only) | no(?!\ doubt) | non | never | neither | nor | cannot | \w+n't | without | unable
-    | fail(?:s|ed)?\ to | yet\ to | far\ from | hardly | impossible | nothing"""
-)
-_SUPPOSED = _words(
-    r"""if | unless | whether | until | once\ it | when | will | would | could | should | may | might | can\ be | must
-    | to\ be | to$ | expect(?:s|ing)? | hop(?:e|es|ing) | needs? | requires? | awaiting | pending | almost | nearly"""
-)
-_PAST = _words(
-    r"""was | were | had | previous(?:ly)? | earlier | formerly | initially | originally | at\ first | used\ to | once
-    | until | prior | old | yesterday | last\ (?:week|month|time) | looked | seemed"""
-)
-_LEFT_BEHIND = _words(r"(?:from | after | despite | overturn\w* | revers\w+ | supersed\w+) (?:\ \w+){0,2} $")
-_PRESENT = _words(r"(?<!until\ ) (?:now | today) | currently | finally | ultimately | then | later | no\ longer")
-_CHANGE = re.compile(r"->|=>|[→⇒➜]|\b(?:(?:up|down)graded|changed|revised|moved|flipped) to\b", re.I)
-_FROM_TO = re.compile(r"\b(?:(?:up|down)graded|changed|revised|moved|flipped|went) from ([^,;.]{1,40}?) to\b", re.I)
-_ELSEWHERE = _words(r"H\ (?:[a-z]+\ )?\d+ | null\ hypothesis | the\ null")
-_OTHER_SUBJECT = _words(r"(?:the | our | its | their) \ (?!hypothesis | prediction | claim | thesis) \w+")
-_DAY = re.compile(r"\b(?:day|tick|run|week) (\d{1,9})\b", re.I)
-_PARTLY = _words(_IN_PART)
-_THEN_PARTLY = re.compile(
-    r"[\s,(:—–]*(?:but )?(?:only )?(?:partial(?:ly)?|partly|in part|weakly)\s*(?:$|[^\w\s]|(?:for|on|in|by)\b)", re.I
-)
-_THEN_NO = re.compile(r"\s*[:?]\s*(?:no|not yet|false)\s*(?:$|[.,;])", re.I)
-# How many words before a verdict can still deny or weaken it
-_REACH = 5
-
-
 @dataclass(frozen=True, slots=True)
 class _Mention:
     label: str
@@ -242,6 +231,7 @@ class _Mention:
 
 
 def label(status: str) -> str:
+    """The label of the verdict that a status gives most weight, or UNKNOWN if it gives none or contradicts itself."""
     mentions = list(_mentions(_plain(status)))
     if not mentions:
         return UNKNOWN
@@ -271,8 +261,8 @@ def _mentions(text: str) -> Iterator[_Mention]:
             now, then, own = bool(_PRESENT.search(timed)), bool(_PAST.search(timed)), not _ELSEWHERE.search(clause)
             dated = _DAY.search(clause)
             for match in _VERDICT.finditer(clause):
-                before = " ".join(clause[max(match.start() - 100, 0) : match.start()].split()[-_REACH:])
-                found, denied = _read(match, before, sentence[start + match.end() : start + match.end() + 40])
+                before = " ".join(clause[max(match.start() - 100, 0) : match.start()].split()[-_LOOKBACK_WORDS:])
+                found, denied = _meaning(match, before, sentence[start + match.end() : start + match.end() + 40])
                 if found is not None:
                     order += 1
                     left, aside = bool(_LEFT_BEHIND.search(before)), bool(_OTHER_SUBJECT.search(before))
@@ -284,9 +274,9 @@ def _mentions(text: str) -> Iterator[_Mention]:
             previous = clause.strip(",;:()[]—–| ")
 
 
-def _read(match: re.Match[str], before: str, after: str) -> tuple[str | None, bool]:
-    """The label, or None for a verdict that is only imagined; and whether the label comes from a denial."""
-    found = _LABELS[match.lastgroup or ""]
+def _meaning(match: re.Match[str], before: str, after: str) -> tuple[str | None, bool]:
+    """A verdict's label in its context, or None if it is only supposed; and whether it comes from a denial."""
+    found = PARTIAL if match["alone_partial"] else str(match.lastgroup).removeprefix("alone_")
     denied = bool(_DENIED.search(before) or _THEN_NO.match(after))
     if found not in (CONFIRMED, REFUTED):
         return (None if _DENIED.search(" ".join(before.split()[-2:])) else found), False

@@ -1,5 +1,8 @@
-"""Answering a query from a folder. Whatever its files hold, the answer is a result or the error envelope."""
+"""Answering a query from a folder. Whatever its files hold, the answer is a result, if only an error result."""
 
+import re
+import unicodedata
+from collections.abc import Iterable
 from decimal import ROUND_HALF_UP, Decimal
 
 from agent_comm.crypto.encoding import Json
@@ -11,15 +14,33 @@ from agent_comm.node.spool.database import Spool
 
 _ACTIVITY = queries.SOURCES[queries.LEARNINGS].file
 
+# The micro-goal is the next multiple of this many sats above the balance.
+_GOAL_STEP = 1000
+_SCALES = {"k": 1000, "m": 1_000_000}
+_BALANCE = re.compile(
+    r"""
+    (?P<other> \b(?:previous|prev|prior|old|opening|starting|initial|target|goal|min|minimum|re|im)[\s_-] )?
+    (?<![^\W_]) balance
+    (?: [\s:=~≈"'–—→>] | -(?!\d) | \b(?:is|now|of|at|to|about|stands)\b ){0,12}
+    (?: \d[\d,.]{0,20} \s? (?:sats?\s?)? (?:->|→|=>) \s? )?
+    (?P<sign> [-−] )?
+    (?: (?P<scaled> \d{1,6} (?:[.,]\d{1,3})? ) \s? (?P<scale> k | m(?=\s) )  # "msats" are thousandths
+      | (?P<whole> [1-9]\d{0,2} (?P<mark>[,.'’_\s]) (?:\d{2,3}(?P=mark)){0,4} \d{3} | \d{1,15} ) (?:[.,]\d{1,3})?
+    )
+    \s{0,4} sat(?:oshi)?s? (?![^\W_])
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
 
 def read(spool: Spool, folder: Folder, query: Query) -> Json:
-    """Raises Outside for a path or link that leads out of the folder."""
+    """The result of a query. Raises Outside for a path or link that leads out of the folder."""
     folder = folder.within(query.root)
     name = folder.relative(query.file)
     try:
         result = _read(spool, folder, query, name)
-    except Unreadable as trouble:
-        return query.envelope(trouble, spool.clock(), name)
+    except Unreadable as failure:
+        return query.error_result(failure, spool.clock(), name)
     return result | {"observed_at": validation.iso(spool.clock()), "source": name}
 
 
@@ -42,13 +63,13 @@ def _forge_state(folder: Folder, name: str) -> Json:
     state, _ = folder.json(name)
     if not isinstance(state, dict):
         raise damaged(name, "it is not a JSON object")
-    scores = bitcoin.members(state.get("action_scores"))
+    scores = parsing.mapping(state.get("action_scores"))
     return {
         "tick_count": parsing.number(state.get("tick_count")),
         "last_action": parsing.text(state.get("last_action")),
         "last_score": parsing.number(state.get("last_score")),
         "streak": parsing.streak(state.get("streak")),
-        **_micro_goal(folder),
+        **_goal_fields(folder),
         "action_score_summary": {parsing.text(a): _score(s) for a, s in scores.items() if isinstance(s, dict)},
     }
 
@@ -62,21 +83,40 @@ def _score(score: Json) -> Json:
     }
 
 
-def _micro_goal(folder: Folder) -> Json:
-    """An agent need not keep an activity log, but one that cannot be read must not pass for one without a balance."""
+def _goal_fields(folder: Folder) -> Json:
+    """The micro-goal, with a warning if the activity log exists but cannot be read."""
     try:
         entries, _ = _activity(folder)
-    except (Unreadable, Outside) as trouble:
-        cause = trouble.cause if isinstance(trouble, Unreadable) else None
+    except (Unreadable, Outside) as failure:
+        cause = failure.cause if isinstance(failure, Unreadable) else None
         if cause == "changing":
             raise
-        return {"micro_goal": None} | ({} if cause == "missing" else {"warning": f"No micro-goal: {trouble}"})
+        return {"micro_goal": None} | ({} if cause == "missing" else {"warning": f"No micro-goal: {failure}"})
     descriptions = (entry.get("description") for entry in entries)
-    return {"micro_goal": bitcoin.micro_goal(text for text in descriptions if isinstance(text, str))}
+    return {"micro_goal": micro_goal(text for text in descriptions if isinstance(text, str))}
+
+
+def micro_goal(descriptions: Iterable[str]) -> Json | None:
+    """The goal above the newest balance. `descriptions` are newest first; within one, the last balance is newest."""
+    for description in descriptions:
+        plain = re.sub(r"[*`]", "", unicodedata.normalize("NFKC", description))
+        if found := [match for match in _BALANCE.finditer(plain) if not match["other"]]:
+            if found[-1]["sign"]:
+                return None
+            current = _sats(found[-1])
+            target = (current // _GOAL_STEP + 1) * _GOAL_STEP
+            return {"target": target, "current": current, "pct": (200 * current + target) // (2 * target)}
+    return None
+
+
+def _sats(match: re.Match[str]) -> int:
+    if match["whole"]:
+        return int(re.sub(r"\D", "", match["whole"]))
+    return int(Decimal(match["scaled"].replace(",", ".")) * _SCALES[match["scale"].casefold()])
 
 
 def _activity(folder: Folder) -> tuple[list[Json], int]:
-    """The entries, and how many other things stand among them."""
+    """The activity log's entries, and how many values in it are not entries."""
     log, _ = folder.json(_ACTIVITY)
     if not isinstance(log, list):
         raise damaged(_ACTIVITY, "it is not a JSON array", code="activity_log_invalid")
@@ -98,8 +138,8 @@ def _learnings(folder: Folder, n: int) -> Json:
 
 
 def _pulse(folder: Folder, name: str) -> Json:
-    document, stamp = folder.json(name)
+    document, version = folder.json(name)
     try:
-        return bitcoin.from_file(document) | {"written_at": validation.iso(stamp.modified_ns / 1e9)}
+        return bitcoin.from_file(document) | {"written_at": validation.iso(version.modified_ns / 1e9)}
     except ValueError as error:
         raise damaged(name, str(error)) from None

@@ -5,63 +5,114 @@ calls count only what was appended.
 """
 
 import contextlib
+import hashlib
 import os
 import sqlite3
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.agent_state import parsing
-from agent_comm.node.agent_state.folder import Folder, Stamp, changing, settle
-from agent_comm.node.agent_state.parsing import Lines
+from agent_comm.node import files
+from agent_comm.node.agent_state import parsing, store
+from agent_comm.node.agent_state.folder import FileVersion, Folder, changing, wait_for_writer
 from agent_comm.node.agent_state.queries import damaged
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.settings import MIB
 from agent_comm.node.spool.database import Spool
 
 # Counting this much again is cheaper than a write to the spool.
 _WORTH_KEEPING_BYTES = 128 * 1024
-_MAX_TALLIES = 64
-_USUAL_LINE_BYTES = 512
+_MAX_SAVED_COUNTS = 64
+_TYPICAL_LINE_BYTES = 512
 # Besides spaces: the byte-order mark of a piece that was appended, and the end-of-file mark of DOS tools
 _PADDING = " \t\ufeff\x1a"
 _BROKEN = object()
+MAX_LINE_BYTES = MIB
+_TOO_LONG = "(a line that is too long)"
+_BLOCK_BYTES = 128 * 1024
+_SAMPLE_BYTES = 4096
 
 
 @dataclass(frozen=True, slots=True)
-class _Tally:
+class _Count:
     offset: int
     ticks: int = 0
     skipped: int = 0
 
-    def plus(self, entries: list[Any]) -> "_Tally":
+    def plus(self, entries: list[Any]) -> "_Count":
         ticks = sum(isinstance(entry, dict) for entry in entries)
-        return _Tally(self.offset, self.ticks + ticks, self.skipped + len(entries) - ticks)
+        return _Count(self.offset, self.ticks + ticks, self.skipped + len(entries) - ticks)
+
+
+class Lines:
+    """The lines in the first `size` bytes of a file. Any of CR, LF and CRLF ends a line."""
+
+    def __init__(self, file: BinaryIO, size: int) -> None:
+        self._file = file
+        self.size = size
+        self._encoding, self.start = files.encoding_of(self._read(0, 4))
+        self._ends = ["\n".encode(self._encoding), "\r".encode(self._encoding)]
+        self._unit = len(self._ends[0])
+
+    def _read(self, offset: int, count: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(max(min(count, self.size - offset), 0))
+
+    def fingerprint(self, offset: int) -> bytes:
+        """A hash of the file's start and of what lies just before `offset`. Appending leaves it the same."""
+        count = min(_SAMPLE_BYTES, offset)
+        return hashlib.sha256(self._read(0, count) + self._read(offset - count, count)).digest()
+
+    def blocks(self, offset: int) -> Iterator[tuple[str, int | None]]:
+        """Runs of whole lines, each with the offset of its end; then any unfinished line, with None."""
+        offset -= (offset - self.start) % self._unit
+        held, overlong = b"", False
+        while data := self._read(offset, _BLOCK_BYTES):
+            offset += len(data)
+            cut = self._last_end(data)
+            if not cut:
+                overlong = overlong or len(held) + len(data) > MAX_LINE_BYTES
+                held = b"" if overlong else held + data
+                continue
+            text = parsing.decode(held + data[:cut], self._encoding).replace("\r\n", "\n").replace("\r", "\n")
+            yield _TOO_LONG + text[text.find("\n") :] if overlong else text, offset - len(data) + cut
+            held, overlong = data[cut:], False
+        if held or overlong:
+            yield _TOO_LONG if overlong else parsing.decode(held, self._encoding), None
+
+    def _last_end(self, data: bytes) -> int:
+        """The offset after the last line end, or 0. In UTF-16, its bytes can also be halves of two other characters."""
+        found = 0
+        for end in self._ends:
+            at = data.rfind(end, found)
+            while at > 0 and at % self._unit:
+                at = data.rfind(end, found, at + self._unit - 1)
+            if at >= 0:
+                found = at + self._unit
+        return found
 
 
 def read(spool: Spool, folder: Folder, name: str, n: int) -> Json:
     for _ in range(2):
         with folder.open(name) as file:
-            stamp = settle(file, name, may_grow=True)
-            lines, identity = Lines(file, stamp.size), _identity(file)
-            before = lines.fingerprint(stamp.size)
-            known = _recall(spool, identity, lines, stamp)
+            version = wait_for_writer(file, name, may_grow=True)
+            lines, facts = Lines(file, version.size), os.fstat(file.fileno())
+            identity = f"{facts.st_dev}:{facts.st_ino}"
+            before = lines.fingerprint(version.size)
+            known = _saved_count(spool, identity, lines, version)
             whole, total = _count(lines, known)
             ticks = _last(lines, min(n, total.ticks))
             if total.skipped and not total.ticks and _BROKEN in _entries(next(lines.blocks(lines.start), ("",))[0]):
                 raise damaged(name, "none of its lines is a JSON object")
-            after = Stamp.of(file)
-            if after != stamp and (after.size <= stamp.size or lines.fingerprint(stamp.size) != before):
+            after = FileVersion.of(file)
+            if after != version and (after.size <= version.size or lines.fingerprint(version.size) != before):
                 continue
             if whole.offset - known.offset >= _WORTH_KEEPING_BYTES:
-                _remember(spool, identity, whole, lines.fingerprint(whole.offset), stamp)
-        return {
-            "ticks": ticks,
-            "count": len(ticks),
-            "requested": n,
-            "total_in_log": total.ticks,
-            "skipped": total.skipped,
-        }
+                _save_count(spool, identity, whole, lines.fingerprint(whole.offset), version)
+        totals = {"total_in_log": total.ticks, "skipped": total.skipped}
+        return {"ticks": ticks, "count": len(ticks), "requested": n, **totals}
     raise changing(name)
 
 
@@ -77,17 +128,17 @@ def _entries(text: str) -> list[Any]:
     return entries
 
 
-def _count(lines: Lines, tally: _Tally) -> tuple[_Tally, _Tally]:
-    """Up to the last line's end, and with an unfinished line too unless that is still half written."""
+def _count(lines: Lines, count: _Count) -> tuple[_Count, _Count]:
+    """Counts on from `count`: up to the last line end, and again with a last line that is whole but for its end."""
     with contextlib.closing(sqlite3.connect(":memory:")) as checker:
-        for text, end in lines.blocks(tally.offset):
+        for text, end in lines.blocks(count.offset):
             if end is None:
-                return tally, tally.plus([entry for entry in _entries(text) if entry is not _BROKEN])
-            if count := _plain_ticks(checker, text):
-                tally = _Tally(end, tally.ticks + count, tally.skipped)
+                return count, count.plus([entry for entry in _entries(text) if entry is not _BROKEN])
+            if ticks := _plain_ticks(checker, text):
+                count = _Count(end, count.ticks + ticks, count.skipped)
             else:
-                tally = replace(tally.plus(_entries(text)), offset=end)
-    return tally, tally
+                count = replace(count.plus(_entries(text)), offset=end)
+    return count, count
 
 
 def _plain_ticks(checker: sqlite3.Connection, text: str) -> int:
@@ -97,12 +148,12 @@ def _plain_ticks(checker: sqlite3.Connection, text: str) -> int:
     if not text.startswith("{") or text.count("}\n{") != count - 1:
         return 0
     array = "[" + text.replace("\n", ",") + "]"
-    (length,) = checker.execute("SELECT CASE WHEN json_valid(?1) THEN json_array_length(?1) END", (array,)).fetchone()
+    (length,) = checker.execute(store.JSON_ARRAY_LENGTH, (array,)).fetchone()
     return count if length == count else 0
 
 
 def _last(lines: Lines, n: int) -> list[Json]:
-    span = (n + 1) * _USUAL_LINE_BYTES
+    span = (n + 1) * _TYPICAL_LINE_BYTES
     while True:
         offset = max(lines.size - span, lines.start)
         ticks: deque[Json] = deque(maxlen=n)
@@ -131,27 +182,20 @@ def _tick(entry: Json) -> Json:
     }
 
 
-def _identity(file: BinaryIO) -> str:
-    facts = os.fstat(file.fileno())
-    return f"{facts.st_dev}:{facts.st_ino}"
-
-
-def _recall(spool: Spool, identity: str, lines: Lines, stamp: Stamp) -> _Tally:
-    """The count so far, if nothing but appending has happened since."""
+def _saved_count(spool: Spool, identity: str, lines: Lines, version: FileVersion) -> _Count:
+    """The saved count of a file if it has only been appended to since, else a count of nothing."""
     with spool.read() as db:
-        row = db.row("SELECT * FROM state_tallies WHERE file = ?", identity)
+        row = db.row(store.TICK_COUNT, identity)
     if row is not None:
-        untouched = (stamp.size, str(stamp.modified_ns)) == (row["size"], row["modified_ns"])
-        if (untouched or stamp.size > row["size"]) and lines.fingerprint(row["counted"]) == row["fingerprint"]:
-            return _Tally(row["counted"], row["ticks"], row["skipped"])
-    return _Tally(lines.start)
+        untouched = (version.size, str(version.modified_ns)) == (row["size"], row["modified_ns"])
+        if (untouched or version.size > row["size"]) and lines.fingerprint(row["counted"]) == row["fingerprint"]:
+            return _Count(row["counted"], row["ticks"], row["skipped"])
+    return _Count(lines.start)
 
 
-def _remember(spool: Spool, identity: str, tally: _Tally, fingerprint: bytes, stamp: Stamp) -> None:
-    # The answer is right without it.
+def _save_count(spool: Spool, identity: str, count: _Count, fingerprint: bytes, version: FileVersion) -> None:
+    # A failure to save only costs a new count.
     with contextlib.suppress(AgentCommError), spool.write() as tx:
-        tx.execute(
-            "INSERT OR REPLACE INTO state_tallies VALUES (?, ?, ?, ?, ?, ?, ?)",
-            *(identity, stamp.size, str(stamp.modified_ns), tally.offset, fingerprint, tally.ticks, tally.skipped),
-        )
-        tx.execute("DELETE FROM state_tallies WHERE rowid <= (SELECT max(rowid) FROM state_tallies) - ?", _MAX_TALLIES)
+        file = identity, version.size, str(version.modified_ns)
+        tx.execute(store.SET_TICK_COUNT, *file, count.offset, fingerprint, count.ticks, count.skipped)
+        tx.execute(store.DROP_OLD_TICK_COUNTS, _MAX_SAVED_COUNTS)

@@ -11,15 +11,19 @@ from typing import NamedTuple
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names
 from agent_comm.node.agents import registry
-from agent_comm.node.agents.directory import AgentRef, Directory
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
+from agent_comm.node.mail import queries
 from agent_comm.node.spool.database import Snapshot, Spool
-from agent_comm.node.team import event_store, handoff_state
+from agent_comm.node.team import store
+from agent_comm.node.team.handoff_state import FINISHED, Handoff
 from agent_comm.node.team.space_state import Space
 
 MAX_BYTES = 600
 MAX_IDS = 5
 # No index has the senders, so questions are looked for among this many of the newest messages.
 MAX_SCANNED = 50_000
+# An id that a sender chose is not shown. Ids to show are looked for among this many messages of a section.
+_MAX_CANDIDATES = 100
 
 _MESSAGE_ID = re.compile("msg_[0-9]{8}_[0-9]{6}_[0-9a-f]{16}")
 _SPACE_ID = re.compile("sp_[0-9a-f]{16}")
@@ -28,8 +32,7 @@ _HANDOFF_ID = re.compile("ho_[0-9a-f]{16}")
 
 class _Section(NamedTuple):
     label: str
-    short_label: str
-    """For when the address leaves little room."""
+    short_label: str  # for when the address leaves little room
     id_form: re.Pattern[str]
 
 
@@ -44,35 +47,15 @@ _SECTIONS = {
     "handoffs_to_review": _Section("Handoffs for you to review", "review", _HANDOFF_ID),
 }
 
-# In these, ?1 is the agent and ?2 the time.
-_QUEUED = """SELECT message FROM deliveries WHERE node = '' AND status = 'queued' AND agent = ?1
-    AND ifnull(available_at, 0) <= ?2 AND expires_at > ?2 ORDER BY priority DESC, place, position"""
-_LEASED = """SELECT message, lease_until > ?2 AS held, attempt < max_attempts AND expires_at > ?2 AS returns
-    FROM deliveries INDEXED BY deliveries_due
-    WHERE due_at IS NOT NULL AND status = 'leased' AND node = '' AND agent = ?1"""
-_IS_ANSWER = """NOT r.notice
-    AND EXISTS (SELECT 1 FROM deliveries a WHERE a.message = r.seq AND a.node = '' AND a.agent = ?1)"""
-# As for a sender that waits for its reply, a message that joins the question's conversation answers it too.
-_QUESTIONS = f"""SELECT m.seq FROM messages m CROSS JOIN deliveries d ON d.message = m.seq
-    WHERE m.seq > ?3 AND m.sender = ?1 AND m.origin = '' AND m.reply_to IS NULL AND NOT m.notice
-    AND m.address != '*' AND m.address NOT LIKE '#%'
-    AND d.expires_at > ?2 AND d.status NOT IN ('failed', 'expired', 'unconfirmed')
-    AND NOT EXISTS (SELECT 1 FROM messages r WHERE r.reply_to = m.id AND {_IS_ANSWER})
-    AND NOT EXISTS (SELECT 1 FROM messages r WHERE r.conversation_id = m.id AND r.conversation_id != r.id
-        AND r.reply_to IS NULL AND {_IS_ANSWER})
-    ORDER BY m.seq DESC"""
-# Ids that are not shown are passed over, but only among this many.
-_MAX_CANDIDATES = 100
-
 
 def facts(spool: Spool, agent: str) -> Json:
     """The address, and a `count` and the first `ids` for each section. `questions` may also be marked `at_least`."""
     with spool.read() as db:
         name = registry.registered_name(db, agent)
-        found: Json = {"address": Directory(db).full_address("", name)}
-        unscanned = db.value("SELECT seq FROM messages ORDER BY seq DESC LIMIT 1 OFFSET ?", MAX_SCANNED)
+        found: Json = {"address": Directory(db).full_address(LOCAL, name)}
+        unscanned = db.value(store.NTH_NEWEST_MESSAGE, MAX_SCANNED)
         for key, seqs in _mail(db, name, unscanned or 0).items():
-            ids = [db.value("SELECT id FROM messages WHERE seq = ?", seq) for seq in seqs[:_MAX_CANDIDATES]]
+            ids = [queries.header_by_seq(db, seq)["id"] for seq in seqs[:_MAX_CANDIDATES]]
             found[key] = _section(key, len(seqs), ids)
         if unscanned:
             found["questions"]["at_least"] = True
@@ -84,25 +67,21 @@ def _section(key: str, count: int, ids: list[str]) -> Json:
 
 
 def _mail(db: Snapshot, name: str, after: int) -> dict[str, list[int]]:
-    """Messages by their `seq`. One whose lease has lapsed counts as the next poll will find it."""
-    leased = db.rows(_LEASED, name, db.now)
+    """The `seq`s of the messages in each section. One whose lease has lapsed counts as the next poll will find it."""
+    leased = db.rows(store.LEASED_MAIL, name, db.now)
     returning = [row["message"] for row in leased if not row["held"] and row["returns"]]
     return {
-        "waiting": returning + [row[0] for row in db.rows(_QUEUED, name, db.now)],
+        "waiting": returning + [row[0] for row in db.rows(store.QUEUED_MAIL, name, db.now)],
         "unacknowledged": [row["message"] for row in leased if row["held"]],
-        "questions": [row[0] for row in db.rows(_QUESTIONS, name, db.now, after)],
+        "questions": [row[0] for row in db.rows(store.OPEN_QUESTIONS, name, db.now, after)],
     }
 
 
 def _teamwork(db: Snapshot, name: str) -> dict[str, list[str]]:
-    """Spaces and handoffs by id, newest first."""
-    me = AgentRef("", name)
-    spaces = event_store.open_to(db, Space, name)[::-1]
-    handoffs = [
-        log
-        for log in event_store.open_to(db, handoff_state.Handoff, name)[::-1]
-        if log.state.state not in handoff_state.OVER
-    ]
+    """The ids of the spaces and handoffs in each section, newest first."""
+    me = AgentRef(LOCAL, name)
+    spaces = store.naming(db, Space, name)[::-1]
+    handoffs = [log for log in store.naming(db, Handoff, name)[::-1] if log.state.state not in FINISHED]
     return {
         "spaces": [log.id for log in spaces if me in log.state.members],
         "invitations": [log.id for log in spaces if me in log.state.invited and log.state.members],
@@ -123,7 +102,7 @@ def render(found: Json) -> str:
 
 
 def _wordings(found: Json) -> Iterator[str]:
-    """Longest first. Ids go first, then words, and only beside an address of some 500 bytes the last counts."""
+    """Ever shorter wordings. Ids are left out first, then labels; counts only beside an address of some 500 bytes."""
     head = f"Your agent-comm address is {found['address']}."
     counts = {
         key: f"{found[key]['count']}{'+' * ('at_least' in found[key])}" for key in _SECTIONS if found[key]["count"]

@@ -1,5 +1,6 @@
 """Spaces, presence and handoffs.
 
-A space or handoff is a log of events that its home node orders (ordering.py) and other nodes copy (following.py).
-space.py and handoff.py say what the events mean, without any I/O; spaces.py and handoffs.py are what agents call.
+A space or handoff is a log of events. The node that created it is its leader (users see the word "home"): it checks
+each agent's command and appends it as an event (leader.py). Other nodes are followers, and copy the log (follower.py).
+space_state.py and handoff_state.py say what the events mean; spaces.py and handoffs.py are what agents call.
 """

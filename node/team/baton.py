@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from agent_comm.crypto.encoding import Fields, Json, dumps
+from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import files, validation
 from agent_comm.node.errors import InvalidInput, quote
 
@@ -24,17 +24,17 @@ _BY_LETTERS = {name.replace("_", "").removesuffix("s"): name for name in FIELDS}
 _BULLET = re.compile(r"(?:[-*+•]|\d+[.)])\s+")
 _HEADING = re.compile(r" {0,3}#{1,6}\s+(.*)")
 _UNDERLINED_OR_BOLD = re.compile(r"^(\w[^\n]*)\n[=-]{3,}[ \t]*$|^\*\*([^\n*]+)\*\*[ \t]*$", re.MULTILINE)
-# As a model hands over a whole file
+# A model often wraps a whole file in a code fence.
 _FENCED = re.compile(r"```(json|toml|ya?ml|markdown|md|)\n(.*)\n```", re.DOTALL)
 
 
 def _field(label: str) -> str | None:
-    """`Open questions:`, `open-questions` and `openQuestions` are one field."""
+    """The field that a label names, if any. `Open questions:`, `open-questions` and `openQuestions` are the same."""
     return _BY_LETTERS.get("".join(filter(str.isalpha, label)).lower().removesuffix("s"))
 
 
 def checked(given: object) -> Json:
-    """A baton, or some of its fields, as an agent gives it. An empty value clears its field."""
+    """Checks a baton, or some of its fields, as an agent gives it. An empty value clears its field."""
     found: Json = {}
     for label, value in ({} if given in (None, "") else validation.json_object(given, "The baton", 8)[0]).items():
         name = _field(label)
@@ -44,17 +44,17 @@ def checked(given: object) -> Json:
             raise InvalidInput(f"The baton gives {name} twice. Keep one.")
         if value is not None:
             given_parts = value if isinstance(value, list | tuple) else [value]
-            texts = [_unix(validation.text(part, f"The baton's {name}")).strip() for part in given_parts]
+            texts = [_with_lf(validation.text(part, f"The baton's {name}")).strip() for part in given_parts]
             found[name] = _entries(texts, isinstance(value, str)) if name in LISTS else "\n".join(texts)
     return within_limit(found)
 
 
-def _unix(text: str) -> str:
+def _with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _entries(texts: list[str], split: bool) -> list[str]:
-    """One text is a list with an entry a line, or an entry a bullet if it has any."""
+    """The entries of a list field. With `split`, one text has an entry for each bullet, or else for each line."""
     if not split:
         return [text for text in texts if text]
     lines = [line.strip() for line in texts[0].split("\n") if line.strip()]
@@ -68,11 +68,6 @@ def _entries(texts: list[str], split: bool) -> list[str]:
         else:
             entries.append(line)
     return entries
-
-
-def from_wire(fields: Fields) -> Json:
-    given = [name for name in FIELDS if fields.raw.get(name) is not None]
-    return within_limit({n: fields.texts(n) if n in LISTS else fields.text(n, maximum=MAX_CHARACTERS) for n in given})
 
 
 def within_limit(baton: Json) -> Json:
@@ -100,8 +95,8 @@ def read(path: Path) -> Json:
 
 
 def parse(text: str, suffix: str = "") -> Json:
-    """JSON, TOML, or Markdown with a heading for each field."""
-    text = _unix(text).strip()
+    """Reads a baton from JSON, TOML, or Markdown with a heading for each field."""
+    text = _with_lf(text).strip()
     if fenced := _FENCED.fullmatch(text):
         text, suffix = fenced[2].strip(), f".{fenced[1]}" if fenced[1] else suffix
     if not text:
@@ -121,7 +116,7 @@ def parse(text: str, suffix: str = "") -> Json:
 
 
 def _sections(text: str) -> dict[str, str]:
-    """Whatever stands under no field's heading is context, so that nothing is lost."""
+    """Splits Markdown into fields. Whatever stands under no field's heading is context, so that nothing is lost."""
 
     def as_heading(match: re.Match[str]) -> str:
         return f"## {label}" if _field(label := match[1] or match[2]) else match[0]

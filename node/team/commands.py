@@ -1,28 +1,28 @@
-"""A local agent's move, wherever the home is."""
+"""Running a local agent's command, on the leader or on a follower, and what spaces and handoffs report alike."""
 
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import liveness, validation
-from agent_comm.node.agents import absence, profiles
-from agent_comm.node.agents.directory import AgentRef, Directory
+from agent_comm.node.agents import absence, profiles, registry
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.mail import routing
 from agent_comm.node.names import POSTMASTER
-from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import event_store, follower, leader, posts
-from agent_comm.node.team.event_store import Log
-from agent_comm.node.team.events import MAX_NAMED, Event
+from agent_comm.node.spool.database import Snapshot, Transaction
+from agent_comm.node.team import follower, leader, permissions, posts, store
+from agent_comm.node.team.events import MAX_AGENTS, Event
+from agent_comm.node.team.store import Log
 
 # One address or several
 Whom = str | list[str] | tuple[str, ...]
 
 
-class Named:
-    """The agents that some addresses, in a list or parted by commas, mean to a local agent."""
+class Addressees:
+    """The agents that a local agent names in a command, by a list of addresses or by one text with commas."""
 
     def __init__(self, directory: Directory, given: object, agent: str) -> None:
-        self.space = ""
+        self.space = ""  # the id of the space, if one was named
         self.warnings: list[str] = []
         found: list[AgentRef] = []
         listed = given if isinstance(given, list | tuple) else ["" if given is None else given]
@@ -30,8 +30,8 @@ class Named:
             if not part.strip():
                 continue
             if (address := routing.normalise(part)).startswith("#"):
-                log, _, parties = posts.audience(directory, address, agent)
-                self.space, found = log.id, found + parties
+                log, _, members = posts.audience(directory, address, agent)
+                self.space, found = log.id, found + members
             else:
                 targets = routing.resolve(directory, address, agent).targets
                 found += [AgentRef(target.node, target.agent) for target in targets]
@@ -42,41 +42,51 @@ class Named:
                     for t in targets
                     if directory.profile(t.node, t.agent) == profiles.BRIDGE
                 ]
-        self.parties = tuple(dict.fromkeys(found))
-        if any(party.agent == POSTMASTER for party in found):
+        self.agents = tuple(dict.fromkeys(found))
+        if any(ref.agent == POSTMASTER for ref in found):
             raise InvalidInput(f"{POSTMASTER} only sends notices. Name an agent.")
-        if len(self.parties) > MAX_NAMED:
-            raise InvalidInput(f"A move names at most {MAX_NAMED} agents. Name fewer.", code="limit_exceeded")
-        if len(self.parties) == 1 and not self.warnings and self.parties[0] != AgentRef("", agent):
-            self.warnings += filter(None, [absence.warning(directory, absence.recipient(directory, *self.parties[0]))])
+        if len(self.agents) > MAX_AGENTS:
+            raise InvalidInput(f"A command names at most {MAX_AGENTS} agents. Name fewer.", code="limit_exceeded")
+        if len(self.agents) == 1 and not self.warnings and self.agents[0] != AgentRef(LOCAL, agent):
+            self.warnings += filter(None, [absence.warning(directory, absence.recipient(directory, *self.agents[0]))])
 
 
-def make(tx: Transaction, log: Log[Any], event: Event) -> None:
-    """A move that this node can already see to be wrong is refused here, and a repeat does nothing."""
+def actor(tx: Transaction, agent: str) -> AgentRef:
+    """The local agent that runs a command, which is registered if it is new."""
+    return AgentRef(LOCAL, registry.ensure_registered(tx, agent, implicit=True))
+
+
+def viewer(db: Snapshot, agent: str | None) -> str | None:
+    """The canonical name of a local agent that reads. None stands for the node's owner."""
+    return None if agent is None else registry.local_name(db, agent)
+
+
+def run(tx: Transaction, log: Log[Any], command: Event) -> None:
+    """Runs a command, unless it is a repeat. A follower itself refuses one that it can already see to be wrong."""
     if log.ended:
         raise AgentCommError(f"This {log.state.KIND} has ended. {log.ended} Start a new one.", code="home_gone")
-    directory, state = Directory(tx), event_store.expected(tx, log)
-    if state.is_repeat(event):
+    directory = Directory(tx)
+    state = permissions.expected_state(directory, log)
+    if state.is_repeat(command):
         return
-    if log.home:
-        state.check(event, event_store.is_guest(directory, ""), event_store.full(directory))
-        follower.request(tx, log, event)
+    if log.leader == LOCAL:
+        leader.decide(tx, log, command)
     else:
-        leader.decide(tx, log, event)
+        state.check(command, permissions.is_guest(directory, LOCAL), directory.full_address)
+        follower.request(tx, log, command)
 
 
-def outcome(tx: Transaction, log: Log[Any], agent: str, warnings: list[str]) -> Json:
-    """The keys that every move's result ends with."""
-    if (log.home or any(party.node for party in log.state.parties())) and not Directory(tx).relay_running:
+def result(tx: Transaction, log: Log[Any], agent: str, warnings: list[str], **about: object) -> Json:
+    """The result of a command: the keys in `about`, whether it is pending, and any warning."""
+    if ({log.leader} | {ref.node for ref in log.state.agents()}) != {LOCAL} and not Directory(tx).relay_running:
         warnings = [*warnings, liveness.waits_for_relay(tx.home)]
-    waiting = any(event.by.agent == agent for event in event_store.pending(tx, log))
-    return {"pending": waiting, **({"warning": " ".join(warnings)} if warnings else {})}
+    pending = any(command.by.agent == agent for command in store.pending(tx, log))
+    return {"success": True, **about, "pending": pending, **({"warning": " ".join(warnings)} if warnings else {})}
 
 
 def history(directory: Directory, log: Log[Any]) -> Json:
-    show = event_store.full(directory)
     return {
-        "events": [{"seq": seq, **event.to_dict(show)} for seq, event in enumerate(log.events, 1)],
-        "pending": [event.to_dict(show) for event in event_store.pending(directory.db, log)],
+        "events": [{"seq": seq, **event.to_dict(directory.full_address)} for seq, event in enumerate(log.events, 1)],
+        "pending": [command.to_dict(directory.full_address) for command in store.pending(directory.db, log)],
         **({"ended": log.ended} if log.ended else {}),
     }

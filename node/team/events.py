@@ -1,25 +1,26 @@
-"""One event of a space or handoff: who made which move. The same shape is stored and sent."""
+"""One event of a space or handoff. A command has the same shape, and becomes an event when the leader appends it."""
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from agent_comm.crypto.encoding import Fields, Json
-from agent_comm.crypto.errors import Refused
-from agent_comm.node import names, validation
-from agent_comm.node.agents.directory import AgentRef
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import validation
+from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.errors import AgentCommError, InvalidInput
-from agent_comm.node.mail import messages
 from agent_comm.node.team import baton
 
-NOTE_CHARACTERS = 4000
-MAX_NAMED = 256
+MAX_NOTE_CHARACTERS = 4000
+MAX_AGENTS = 256
 
-# The home's own move, for agents whose node has left the mesh or will not take the log.
+# The leader's own action, for agents whose node has left the mesh or refuses the log.
 DROP = "drop"
 
+# The fields that are alike in an Event and in its JSON
+_PLAIN = ("time", "note", "proof", "baton", "space", "name", "open", "seat", "take", "guest")
 
-Show = Callable[[AgentRef], str]
+# Gives the full address of an agent, from its node and its name.
+AddressOf = Callable[[str, str], str]
 
 
 def new_id(prefix: str) -> str:
@@ -28,82 +29,62 @@ def new_id(prefix: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    move: str
+    action: str  # such as "join" or "accept"; its JSON key is `move`
     by: AgentRef
     whom: tuple[AgentRef, ...] = ()
     note: str = ""
     proof: str = ""
     baton: Json = field(default_factory=dict)
-    space: str = ""
-    """The id of the space in which a handoff was offered."""
+    space: str = ""  # the id of the space in which a handoff was offered
     name: str = ""
     open: bool = False
     seat: str = ""
     take: bool = False
-    guest: bool = False
-    """The home's word that whoever made the move is on a guest node."""
-    time: str = ""
-    """By the home's clock, and only for display."""
+    guest: bool = False  # set by the leader if `by` is on a guest node
+    time: str = ""  # by the leader's clock, and only for display
     id: str = field(default_factory=lambda: new_id("mv"))
 
-    def to_wire(self, me: str) -> Json:
-        """`me` is this node's id, or empty for the stored form, which thus outlasts a change of keys."""
-        by, *whom = ({"node": party.node or me, "agent": party.agent} for party in (self.by, *self.whom))
-        plain = ("id", "move", "time", "note", "proof", "baton", "space", "name", "open", "seat", "take", "guest")
-        wire = {"by": by, "whom": whom, **{name: getattr(self, name) for name in plain}}
-        return {name: value for name, value in wire.items() if value}
+    def to_json(self, own_id: str = LOCAL) -> Json:
+        """The wire form, given this node's id. The stored form has LOCAL there, so it outlasts a change of keys."""
+        by, *whom = ({"node": ref.node or own_id, "agent": ref.agent} for ref in (self.by, *self.whom))
+        whole = {"by": by, "whom": whom, "id": self.id, "move": self.action} | {n: getattr(self, n) for n in _PLAIN}
+        return {name: value for name, value in whole.items() if value}
 
     @classmethod
-    def from_wire(cls, raw: object, me: str) -> "Event":
-        def party(fields: Fields) -> AgentRef:
-            node = fields.text("node", maximum=64)
-            if me and not node.isalnum():
-                raise Refused("An agent's node is not given by its id.")
-            return AgentRef("" if node == me else node, names.canonical(fields.text("agent")))
+    def from_json(cls, own: Json) -> "Event":
+        """Reads what this node's `to_json` wrote, unchecked. wire.py checks the events of other nodes."""
+        by, *whom = (AgentRef(ref["node"], ref["agent"]) for ref in (own["by"], *own.get("whom", ())))
+        plain = {name: own[name] for name in _PLAIN if name in own}
+        plain["baton"] = {name: plain["baton"][name] for name in baton.FIELDS if name in plain.get("baton", ())}
+        return cls(own["move"], by, tuple(whom), id=own["id"], **plain)
 
-        fields = Fields(raw)
-        whom, name, seat, time = fields.values("whom"), *(fields.text(key, "") for key in ("name", "seat", "time"))
-        if len(whom) > MAX_NAMED:
-            raise Refused(f"A move names at most {MAX_NAMED} agents.")
-        return cls(
-            id=validation.label(fields.text("id"), "A move's id", 64),
-            move=validation.label(fields.text("move"), "A move", 32),
-            by=party(fields.object("by")),
-            whom=tuple(dict.fromkeys(party(Fields(entry)) for entry in whom)),
-            note=fields.text("note", "", maximum=NOTE_CHARACTERS),
-            proof=fields.text("proof", "", maximum=NOTE_CHARACTERS),
-            baton=baton.from_wire(fields.object("baton")),
-            space=fields.text("space", "", maximum=64),
-            name=name and names.display_name(name, "A space's name"),
-            open=fields.flag("open"),
-            seat=seat and names.canonical(seat, "A seat"),
-            take=fields.flag("take"),
-            guest=fields.flag("guest"),
-            time=time and messages.utc_timestamp(time),
-        )
-
-    def to_dict(self, show: Show) -> Json:
-        """As histories list it. With full addresses it reads the same on every node."""
-        optional = {
-            "to": [show(party) for party in self.whom],
-            "guest": self.guest,
-            "seat": self.seat,
-            "note": self.note,
-            "proof": self.proof,
-            "changed": list(self.baton) if self.move != "offer" else [],
+    def to_dict(self, address_of: AddressOf) -> Json:
+        """The event as a history lists it. With full addresses it reads the same on every node."""
+        shown = {
+            "move": self.action,
+            "by": address_of(*self.by),
+            "time": self.time,
+            "to": [address_of(*ref) for ref in self.whom],
+            **{name: getattr(self, name) for name in ("guest", "seat", "note", "proof")},
+            "changed": list(self.baton) if self.action != "offer" else [],
         }
-        shown = {"move": self.move, "by": show(self.by), "time": self.time, **optional}
         return {name: value for name, value in shown.items() if value}
 
 
 def note(value: object, what: str = "The note") -> str:
+    """Checks a note or a proof as an agent gives it."""
     text = "" if value is None else validation.text(value, what).strip()
-    if len(text) > NOTE_CHARACTERS:
+    if len(text) > MAX_NOTE_CHARACTERS:
         raise InvalidInput(
-            f"{what} has {len(text):,} characters; the limit is {NOTE_CHARACTERS:,}. Send the rest as mail.",
+            f"{what} has {len(text):,} characters; the limit is {MAX_NOTE_CHARACTERS:,}. Send the rest as mail.",
             code="limit_exceeded",
         )
     return text
+
+
+def has_local(agents: list[AgentRef], name: str | None = None) -> bool:
+    """Whether the local agent of this name is among the agents. Without a name, whether any local agent is."""
+    return any(ref.node == LOCAL and name in (None, ref.agent) for ref in agents)
 
 
 def not_allowed(text: str) -> AgentCommError:

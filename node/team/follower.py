@@ -1,156 +1,150 @@
-"""The part of a node that is not the home: it asks for moves, and keeps a copy of the log.
+"""A follower of a log: it sends its agents' commands to the leader, and keeps a copy of the events.
 
-A copy only grows, with one exception. If it stops fitting what the home sends, as after a restore, the node fetches
-the whole log, and the answer to that very fetch replaces the copy. Its own agents' moves that went missing are then
-asked for again. It never offers anyone else's, since it could not prove them.
+A copy only grows, with one exception. If it stops matching what the leader sends, as after a restore, the follower
+fetches the whole log, and the answer to that very fetch replaces the copy. It then sends again those commands of its
+own agents that went missing. It never sends anyone else's, since it could not prove them.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from agent_comm.crypto.encoding import Fields, Json, dumps
+from agent_comm.crypto.encoding import dumps
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import names, validation
-from agent_comm.node.agents.directory import AgentRef, Directory
-from agent_comm.node.mesh import events
+from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.mesh.events import DONE, Outcome, post
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import event_store, notices, permissions
-from agent_comm.node.team.event_store import Log
+from agent_comm.node.team import notices, permissions, store
 from agent_comm.node.team.events import Event, not_allowed
-from agent_comm.node.team.handoff_state import OVER, Handoff
+from agent_comm.node.team.handoff_state import FINISHED, Handoff
+from agent_comm.node.team.store import Log
+
+if TYPE_CHECKING:
+    from agent_comm.node.team import wire
 
 REQUEST = "team.request"
 FETCH = "team.fetch"
 
-_FORGET = "DELETE FROM team_requests WHERE log = ? AND id = ?"
+
+def request(tx: Transaction, log: Log[Any], command: Event) -> None:
+    """Stores a local agent's command as pending, and queues it for the leader."""
+    position = max(tx.value(store.LAST_REQUEST_POSITION, log.id) or 0, len(log.events)) + 1
+    tx.execute(store.ADD_REQUEST, log.id, command.id, position, dumps(command.to_json()))
+    _send_request(tx, log, command)
 
 
-def request(tx: Transaction, log: Log[Any], event: Event) -> None:
-    last = tx.value("SELECT max(position) FROM team_requests WHERE log = ?", log.id) or 0
-    _remember(tx, log, event, max(last, len(log.events)) + 1)
-    _ask(tx, log, event)
+def _send_request(tx: Transaction, log: Log[Any], command: Event) -> None:
+    item = post(tx, log.leader, REQUEST, {"log": log.id, "event": command.to_json(tx.meta("node"))}, stream=log.id)
+    tx.execute(store.SET_REQUEST_ITEM, item, log.id, command.id)
 
 
-def _remember(tx: Transaction, log: Log[Any], event: Event, position: int) -> None:
-    stored = dumps(event.to_wire(""))
-    tx.execute("INSERT OR IGNORE INTO team_requests VALUES (?, ?, ?, NULL, ?)", log.id, event.id, position, stored)
-
-
-def _ask(tx: Transaction, log: Log[Any], event: Event) -> None:
-    item = events.post(tx, log.home, REQUEST, {"log": log.id, "event": event.to_wire(tx.meta("node"))}, stream=log.id)
-    tx.execute("UPDATE team_requests SET item_id = ? WHERE log = ? AND id = ?", item, log.id, event.id)
-
-
-def request_answered(tx: Transaction, outcome: events.Outcome) -> None:
-    """A move that was taken stays pending until it comes back in the log."""
-    event, log = (
-        Event.from_wire(outcome.data["event"], tx.meta("node")),
-        event_store.get(tx, outcome.data["log"]),
-    )
-    if outcome.status != events.DONE and log is not None and tx.execute(_FORGET, log.id, event.id).rowcount:
-        home, reason = Directory(tx).node_name(log.home), " ".join((outcome.error or "").split())
-        notices.tell(tx, log, event.by.agent, "refused", f"Your {event.move} was refused by {home}: {reason}")
+def request_answered(tx: Transaction, outcome: Outcome) -> None:
+    """Tells an agent that its command was refused. An accepted one stays pending until it comes back in the log."""
+    command, log = Event.from_json(outcome.data["event"]), store.get(tx, outcome.data["log"])
+    if outcome.status != DONE and log is not None and tx.execute(store.DELETE_REQUEST, log.id, command.id).rowcount:
+        leader, reason = Directory(tx).node_name(log.leader), " ".join((outcome.error or "").split())
+        notices.send(tx, log, command.by.agent, "refused", f"Your {command.action} was refused by {leader}: {reason}")
 
 
 def _fetch(tx: Transaction, log: Log[Any]) -> None:
-    log.asked = events.post(tx, log.home, FETCH, {"log": log.id}, stream=log.id)
-    tx.execute("UPDATE team_logs SET asked = ? WHERE id = ?", log.asked, log.id)
+    log.fetch_id = post(tx, log.leader, FETCH, {"log": log.id}, stream=log.id)
+    tx.execute(store.SET_FETCH, log.fetch_id, log.id)
 
 
-def take_log(tx: Transaction, origin: str, id: str, raw: Json) -> None:
-    data = Fields(raw)
-    start, log = data.integer("start", 0), event_store.get(tx, data.text("log"))
-    part = [Event.from_wire(raw, tx.meta("node")) for raw in data.values("events")]
+def receive_log(tx: Transaction, origin: str, id: str, part: "wire.LogPart") -> None:
+    """Starts, extends or replaces the copy of a log with a part from its leader, or else fetches the whole log."""
+    start, log, events = part.start, store.get(tx, part.log), part.checked_events(tx.meta("node"))
     if log is None:
-        if start or not part:
+        if start or not events:
             return
-        log = _begin(tx, origin, data, part[0])
-    elif log.home != origin:
+        log = _start_copy(tx, origin, part, events[0])
+    elif log.leader != origin:
         raise not_allowed("Only its home may send a log.")
-    if not start and part and log.events and part[0].id != log.events[0].id:
+    if not start and events and log.events and events[0].id != log.events[0].id:
         raise Refused("The log does not start as it did.")
-    fits = start <= len(log.events) and (not start or log.events[start - 1].id == data.text("previous"))
-    if log.asked and log.asked == data.text("answers", "") and fits:
-        _replace(tx, log, start, part, last=not data.flag("more"))
+    fits = start <= len(log.events) and (not start or log.events[start - 1].id == part.previous)
+    if log.fetch_id and log.fetch_id == part.answers and fits:
+        _replace(tx, log, start, events, last=not part.more)
         return
-    fits = fits and all(ours.id == theirs.id for ours, theirs in zip(log.events[start:], part, strict=False))
-    # What was queued before a restore may tell of a past that the home no longer has.
-    current = tx.value("SELECT epoch FROM peers WHERE id = ?", origin) in (None, data.text("epoch", ""))
+    fits = fits and all(ours.id == theirs.id for ours, theirs in zip(log.events[start:], events, strict=False))
+    # A part that was queued before the leader was restored may hold events that the leader no longer has.
+    current = tx.value(store.PEER_EPOCH, origin) in (None, part.epoch)
     if fits and not log.ended and (current or not log.events):
-        _extend(tx, log, part[len(log.events) - start :])
-    # A home starts over for a node that was restored, which may still await an answer that it has had and lost.
-    awaiting = log.asked and (start or data.text("answers", ""))
-    if part and not awaiting and not (fits and current and not log.ended):
+        _extend(tx, log, events[len(log.events) - start :])
+    # A leader starts over for a restored follower, whose outstanding fetch may have been answered before the restore.
+    awaiting = log.fetch_id and (start or part.answers)
+    if events and not awaiting and not (fits and current and not log.ended):
         _fetch(tx, log)
 
 
-def _begin(tx: Transaction, origin: str, data: Fields, first: Event) -> Log[Any]:
-    kind = event_store.KINDS.get(data.text("type"))
-    if kind is None or first.move != kind.FIRST or first.by.node != origin:
+def _start_copy(tx: Transaction, origin: str, part: "wire.LogPart", first: Event) -> Log[Any]:
+    kind = store.KINDS.get(part.type)
+    if kind is None or first.action != kind.FIRST or first.by.node != origin:
         raise Refused("A log starts with a space or an offer made by one of its home's own agents.")
     permissions.check_start(Directory(tx), first.by, kind.KIND)
     name = "" if kind is Handoff else names.canonical(first.name, "A space's name")
-    return event_store.add(tx, kind, validation.label(data.text("log"), "A log's id", 64), origin, name)
+    return store.add(tx, kind, validation.label(part.log, "A log's id", 64), origin, name)
 
 
-def _extend(tx: Transaction, log: Log[Any], part: list[Event]) -> None:
-    for event in part:
-        asked = not event.by.node and tx.execute(_FORGET, log.id, event.id).rowcount > 0
-        # The winner of a race is told too, and so is an agent in whose name the home reports a move unasked.
-        raced = isinstance(log.state, Handoff) and event.move == "accept" and len(log.state.candidates) > 1
-        notices.record(tx, log, event, tell_actor=raced or not asked)
+def _extend(tx: Transaction, log: Log[Any], events: list[Event]) -> None:
+    for event in events:
+        requested = event.by.node == LOCAL and tx.execute(store.DELETE_REQUEST, log.id, event.id).rowcount > 0
+        # The winner of a race is notified too, and so is an agent that never requested an event made in its name.
+        raced = isinstance(log.state, Handoff) and event.action == "accept" and len(log.state.candidates) > 1
+        notices.append_and_notify(tx, log, event, notify_actor=raced or not requested)
 
 
-def _replace(tx: Transaction, log: Log[Any], start: int, part: list[Event], *, last: bool) -> None:
-    if not part:
-        _end(tx, log, f"Its home, {Directory(tx).node_name(log.home)}, no longer has it, as after a restore.")
+def _replace(tx: Transaction, log: Log[Any], start: int, events: list[Event], *, last: bool) -> None:
+    """Applies one part of the answer to a fetch, cutting the copy at the first event that differs."""
+    directory = Directory(tx)
+    if not events:
+        _end(tx, log, "no longer has it, as after a restore.")
         return
     same = start
-    while same < min(len(log.events), start + len(part)) and log.events[same].id == part[same - start].id:
+    while same < min(len(log.events), start + len(events)) and log.events[same].id == events[same - start].id:
         same += 1
-    lost = log.events[same:] if last or same < start + len(part) else []
-    parties = log.state.parties()
+    lost = log.events[same:] if last or same < start + len(events) else []
+    agents = log.state.agents()
     if lost:
         _rewind(tx, log, same)
-    _extend(tx, log, part[same - start :])
-    if lost := [event for event in lost if event.id not in {kept.id for kept in part}]:
-        directory = Directory(tx)
-        undone = ", ".join(f"{event.move} by {directory.full_address(*event.by)}" for event in lost[:20])
-        body = f"Its home, {directory.node_name(log.home)}, was restored and has lost: {undone}."
-        notices.tell_all(tx, log, parties, "rewound", f"{body} Each node asks for its own agents' moves again.")
+    _extend(tx, log, events[same - start :])
+    if lost := [event for event in lost if event.id not in {kept.id for kept in events}]:
+        undone = ", ".join(f"{event.action} by {directory.full_address(*event.by)}" for event in lost[:20])
+        body = f"Its home, {directory.node_name(log.leader)}, was restored and has lost: {undone}."
+        notices.send_all(tx, log, agents, "rewound", f"{body} Each node sends its own agents' commands again.")
     if last:
-        tx.execute("UPDATE team_logs SET asked = NULL, ended = NULL WHERE id = ?", log.id)
-        queued = "SELECT 1 FROM team_requests r JOIN outbox o USING (item_id) WHERE r.log = ? AND r.id = ?"
-        for event in event_store.pending(tx, log):
-            if not tx.row(queued, log.id, event.id):
-                _ask(tx, log, event)
+        tx.execute(store.SET_ENDED, None, log.id)
+        for command in store.pending(tx, log):
+            if not tx.row(store.REQUEST_IS_QUEUED, log.id, command.id):
+                _send_request(tx, log, command)
 
 
 def _rewind(tx: Transaction, log: Log[Any], length: int) -> None:
+    """Cuts the copy to a length. The events of local agents that are cut become pending commands again."""
     for position, event in enumerate(log.events[length:], length + 1):
-        if not event.by.node:
-            _remember(tx, log, event, position)
-    tx.execute("DELETE FROM team_events WHERE log = ? AND seq > ?", log.id, length)
-    tx.execute("DELETE FROM handoff_outcomes WHERE log = ? AND seq > ?", log.id, length)
+        if event.by.node == LOCAL:
+            tx.execute(store.ADD_REQUEST, log.id, event.id, position, dumps(event.to_json()))
+    tx.execute(store.DELETE_EVENTS_AFTER, log.id, length)
+    tx.execute(store.DELETE_OUTCOMES_AFTER, log.id, length)
     del log.events[length:]
-    log.state = event_store.replay(type(log.state), log.events)
+    log.state = store.replay(type(log.state), log.events)
 
 
-def _end(tx: Transaction, log: Log[Any], reason: str) -> None:
-    """The copy stays, to be read."""
-    waiting: list[AgentRef] = [event.by for event in event_store.pending(tx, log)]
-    finished = isinstance(log.state, Handoff) and log.state.state in OVER
-    if not log.ended and not finished:
-        body = f"This {log.state.KIND} has ended, and takes no more moves. {reason}"
-        notices.tell_all(tx, log, log.state.parties() + waiting, "ended", body)
-    tx.execute("UPDATE team_logs SET ended = ?, asked = NULL WHERE id = ?", reason, log.id)
-    tx.execute("DELETE FROM team_requests WHERE log = ?", log.id)
+def _end(tx: Transaction, log: Log[Any], why: str) -> None:
+    """Marks a log as ended by what became of its leader, and drops its pending commands. The copy stays readable."""
+    reason = f"Its home, {Directory(tx).node_name(log.leader)}, {why}"
+    if not log.ended and not (isinstance(log.state, Handoff) and log.state.state in FINISHED):
+        body = f"This {log.state.KIND} has ended, and takes no more commands. {reason}"
+        waiting = [command.by for command in store.pending(tx, log)]
+        notices.send_all(tx, log, log.state.agents() + waiting, "ended", body)
+    tx.execute(store.SET_ENDED, reason, log.id)
+    tx.execute(store.DELETE_REQUESTS, log.id)
 
 
 def peer_restored(tx: Transaction, node: str) -> None:
-    for log in event_store.every(tx, "home = ?", node):
+    for log in store.led_by(tx, node):
         _fetch(tx, log)
 
 
 def peer_gone(tx: Transaction, node: str) -> None:
-    for log in event_store.every(tx, "home = ?", node):
-        _end(tx, log, f"Its home, {Directory(tx).node_name(node)}, is no longer in a mesh with this node.")
+    for log in store.led_by(tx, node):
+        _end(tx, log, "is no longer in a mesh with this node.")

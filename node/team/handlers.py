@@ -1,9 +1,20 @@
-"""Spaces, handoffs and presence. docs/internals/protocol-teamwork.md specifies the items."""
+"""Which function handles each kind of teamwork item from another node, and which schema checks it first."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
+from agent_comm.crypto import schema
+from agent_comm.crypto.encoding import Json
 from agent_comm.node.mesh.events import Handler, PeerNews
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import event_store, follower, leader, presence
-from agent_comm.node.team.space_state import Space
+from agent_comm.node.team import follower, leader, presence, store, wire
+
+T = TypeVar("T")
+_Apply = Callable[[Transaction, str, str, T], None]
+
+
+def _checked(struct: type[schema.T], apply: _Apply[schema.T]) -> _Apply[Json]:
+    return lambda tx, origin, id, data: apply(tx, origin, id, schema.convert(data, struct))
 
 
 def _peer_changed(tx: Transaction, node: str, news: PeerNews) -> None:
@@ -13,15 +24,15 @@ def _peer_changed(tx: Transaction, node: str, news: PeerNews) -> None:
     elif news == "restored":
         leader.peer_restored(tx, node)
         follower.peer_restored(tx, node)
-        for log in event_store.find(tx, Space, "ended IS NULL"):
-            presence.repeat(tx, log, node)
+        for log in store.spaces(tx):
+            presence.announce_all(tx, log, node)
     else:
-        leader.peer_met(tx, node)
+        leader.peer_started(tx, node)
 
 
 HANDLERS = {
-    follower.REQUEST: Handler(leader.take_request, follower.request_answered),
-    follower.FETCH: Handler(leader.take_fetch),
-    leader.LOG: Handler(follower.take_log, leader.log_answered, _peer_changed),
-    presence.KIND: Handler(presence.receive),
+    follower.REQUEST: Handler(_checked(wire.Request, leader.receive_request), follower.request_answered),
+    follower.FETCH: Handler(_checked(wire.Fetch, leader.receive_fetch)),
+    leader.LOG: Handler(_checked(wire.LogPart, follower.receive_log), leader.log_answered, _peer_changed),
+    presence.KIND: Handler(_checked(wire.Presence, presence.receive)),
 }

@@ -1,13 +1,13 @@
-"""What a space's events mean, and who may make which. No I/O.
+"""What a space's events mean, and who may run which command. No I/O.
 
 Any member may invite, and the owner may remove. A guest's agent does neither, and gets in only by invitation. Who was
-removed needs an invitation even to an open space. When the owner goes, the member of longest standing succeeds it,
-though a guest's agent only for want of another. When the last member goes the space is over.
+removed needs an invitation even to an open space. When the owner goes, the earliest member succeeds it,
+but a guest's agent only if there is no other. When the last member goes the space is over.
 """
 
 from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.team.events import DROP, MAX_NAMED, Event, Show, not_allowed
+from agent_comm.node.team.events import DROP, MAX_AGENTS, AddressOf, Event, not_allowed
 
 
 class Space:
@@ -21,123 +21,120 @@ class Space:
         self.members: list[AgentRef] = []
         self.invited: list[AgentRef] = []
         self.removed: set[AgentRef] = set()
-        self.left: dict[AgentRef, int] = {}
-        """The number of the event by which each left of its own accord."""
+        self.left: dict[AgentRef, int] = {}  # the number of the event by which each former member left
         self.seats: dict[str, AgentRef] = {}
         self.length = 0
         self._guests: set[AgentRef] = set()
 
-    def parties(self) -> list[AgentRef]:
+    @property
+    def hint(self) -> str:
+        return f"See: agent-comm space members {self.name}"
+
+    def agents(self) -> list[AgentRef]:
         return self.members + self.invited
 
-    def may_join(self, party: AgentRef, guest: bool) -> bool:
-        by_right = self.open and not guest and party not in self.removed
-        return bool(self.members) and (party in self.invited or by_right)
+    def may_join(self, ref: AgentRef, guest: bool) -> bool:
+        by_right = self.open and not guest and ref not in self.removed
+        return bool(self.members) and (ref in self.invited or by_right)
 
-    def visible_to(self, party: AgentRef, guest: bool) -> bool:
-        return party in self.parties() or (self.open and not guest and bool(self.members))
+    def visible_to(self, ref: AgentRef, guest: bool) -> bool:
+        return ref in self.agents() or (self.open and not guest and bool(self.members))
 
     def is_repeat(self, event: Event) -> bool:
+        """Whether a command asks for what is already so."""
         if event.by not in self.members:
             return False
-        if event.move == "invite":
-            return set(event.whom) <= set(self.parties())
-        if event.move == "remove":
+        if event.action == "invite":
+            return set(event.whom) <= set(self.agents())
+        if event.action == "remove":
             return event.by == self.owner and set(event.whom) <= self.removed
         if not event.seat:
-            return event.move == "join"
-        return event.move in ("join", "seat") and self.seats.get(event.seat) == event.by
+            return event.action == "join"
+        return event.action in ("join", "seat") and self.seats.get(event.seat) == event.by
 
-    def check(self, event: Event, guest: bool, show: Show) -> None:
-        move, by, title = event.move, event.by, f"#{self.name}"
-        if move not in ("invite", "join", "leave", "remove", "seat", "release"):
-            raise InvalidInput(f"A space has no move {quote(move)}.")
+    def check(self, event: Event, guest: bool, address_of: AddressOf) -> None:
+        action, by, title = event.action, event.by, f"#{self.name}"
+        if action not in ("invite", "join", "leave", "remove", "seat", "release"):
+            raise InvalidInput(f"A space has no command {quote(action)}.")
         if by not in self.members:
-            if move == "join" and not self.may_join(by, guest):
-                raise not_allowed(f"{show(by)} was removed from {title}. Ask a member for an invitation.")
-            if move != "join" and not (move == "leave" and by in self.invited):
-                raise not_a_member(show(by), title)
-        if guest and (move in ("invite", "remove") or event.take):
+            if action == "join" and not self.may_join(by, guest):
+                raise not_allowed(f"{address_of(*by)} was removed from {title}. Ask a member for an invitation.")
+            if action != "join" and not (action == "leave" and by in self.invited):
+                raise not_a_member(address_of(*by), title)
+        if guest and (action in ("invite", "remove") or event.take):
             raise not_allowed("An agent on a guest node cannot invite, remove or take a held seat. Ask a member.")
-        if move in ("invite", "remove") and not event.whom:
-            raise InvalidInput(f"Name the agent to {move}.")
-        if move in ("seat", "release") and not event.seat:
+        if action in ("invite", "remove") and not event.whom:
+            raise InvalidInput(f"Name the agent to {action}.")
+        if action in ("seat", "release") and not event.seat:
             raise InvalidInput("Name the seat.")
-        if move in ("invite", "join") and len({*self.parties(), by, *event.whom}) > MAX_NAMED:
-            raise AgentCommError(f"A space holds {MAX_NAMED} agents. Remove some first.", code="limit_exceeded")
-        if move == "remove":
-            self._check_removal(event, show)
+        if action in ("invite", "join") and len({*self.agents(), by, *event.whom}) > MAX_AGENTS:
+            raise AgentCommError(f"A space holds {MAX_AGENTS} agents. Remove some first.", code="limit_exceeded")
+        if action == "remove":
+            self._check_removal(event, address_of)
         elif event.seat:
-            self._check_seat(event, show)
+            self._check_seat(event, address_of)
 
-    def _check_removal(self, event: Event, show: Show) -> None:
+    def _check_removal(self, event: Event, address_of: AddressOf) -> None:
         if event.by != self.owner:
-            raise not_allowed(f"Only the owner of #{self.name}, {show(self.owner or event.by)}, can remove an agent.")
+            owner = address_of(*(self.owner or event.by))
+            raise not_allowed(f"Only the owner of #{self.name}, {owner}, can remove an agent.")
         if event.by in event.whom:
             raise InvalidInput("The owner cannot remove itself. Use: agent-comm space leave")
-        for party in event.whom:
-            if party not in self.parties() and party not in self.left:
-                raise AgentCommError(
-                    f"{show(party)} is not in #{self.name}. See: agent-comm space members {self.name}",
-                    code="not_a_member",
-                )
+        for ref in event.whom:
+            if ref not in self.agents() and ref not in self.left:
+                raise AgentCommError(f"{address_of(*ref)} is not in #{self.name}. {self.hint}", code="not_a_member")
 
-    def _check_seat(self, event: Event, show: Show) -> None:
+    def _check_seat(self, event: Event, address_of: AddressOf) -> None:
         holder, seat = self.seats.get(event.seat), f"#{self.name}/{event.seat}"
-        if event.move == "release":
-            if holder != event.by:
-                raise not_allowed(
-                    f"{show(event.by)} does not hold the seat {seat}. See: agent-comm space members {self.name}"
-                )
-        elif holder is not None and holder != event.by and not event.take:
-            raise AgentCommError(
-                f"The seat {seat} is held by {show(holder)}. Choose another, or use --take, which tells the holder.",
-                code="seat_taken",
-            )
+        if event.action == "release" and holder != event.by:
+            raise not_allowed(f"{address_of(*event.by)} does not hold the seat {seat}. {self.hint}")
+        if holder is not None and holder != event.by and not event.take:
+            advice = "Choose another, or use --take, which tells the holder."
+            raise AgentCommError(f"The seat {seat} is held by {address_of(*holder)}. {advice}", code="seat_taken")
 
     def apply(self, event: Event) -> list[AgentRef]:
-        """Returns who must be told. The home has checked the event, and one of a later release changes nothing."""
+        """Applies an event that the leader has checked, and returns whom to notify. An unknown one changes nothing."""
         self.length += 1
-        move, by, told = event.move, event.by, []
+        action, by, concerned = event.action, event.by, []
         if self.length == 1:
             self.name, self.open, self.owner, self.members = event.name, event.open, by, [by]
-        elif move == "invite":
-            told = [party for party in event.whom if party not in self.parties()]
-            self.invited += told
-            self.removed -= set(told)
-        elif move == "join" and by not in self.members:
-            self._forget((by,))
+        elif action == "invite":
+            concerned = [ref for ref in event.whom if ref not in self.agents()]
+            self.invited += concerned
+            self.removed -= set(concerned)
+        elif action == "join" and by not in self.members:
+            self._take_out((by,))
             self.members.append(by)
             self._guests = self._guests | {by} if event.guest else self._guests - {by}
             if self.owner in self._guests and not event.guest:
                 self.owner = by
-        elif move == "leave":
+        elif action == "leave":
             was_member = by in self.members
-            told = self._forget((by,))
+            concerned = self._take_out((by,))
             if was_member:
                 self.left[by] = self.length
-        elif move in ("remove", DROP):
-            told = [party for party in event.whom if party in self.parties()] + self._forget(event.whom)
-            if move == "remove":
+        elif action in ("remove", DROP):
+            concerned = [ref for ref in event.whom if ref in self.agents()] + self._take_out(event.whom)
+            if action == "remove":
                 self.removed |= set(event.whom)
             elif self.owner is not None:
-                told.append(self.owner)
-        elif move == "release":
+                concerned.append(self.owner)
+        elif action == "release":
             self.seats.pop(event.seat, None)
-        if event.seat and move in ("create", "join", "seat"):
-            told += [self.seats[event.seat]] if event.seat in self.seats else []
+        if event.seat and action in ("create", "join", "seat"):
+            concerned += [self.seats[event.seat]] if event.seat in self.seats else []
             self.seats[event.seat] = by
-        return [party for party in dict.fromkeys(told) if party != by]
+        return [ref for ref in dict.fromkeys(concerned) if ref != by]
 
-    def _forget(self, gone: tuple[AgentRef, ...]) -> list[AgentRef]:
-        """Returns the new owner, if there is one."""
-        self.members = [party for party in self.members if party not in gone]
-        self.invited = [party for party in self.invited if party not in gone and self.members]
-        self.seats = {seat: party for seat, party in self.seats.items() if party not in gone}
-        self.left = {party: seq for party, seq in self.left.items() if party not in gone}
+    def _take_out(self, gone: tuple[AgentRef, ...]) -> list[AgentRef]:
+        """Takes agents out of the space, and returns the new owner if the old one was among them."""
+        self.members = [ref for ref in self.members if ref not in gone]
+        self.invited = [ref for ref in self.invited if ref not in gone and self.members]
+        self.seats = {seat: ref for seat, ref in self.seats.items() if ref not in gone}
+        self.left = {ref: seq for ref, seq in self.left.items() if ref not in gone}
         if self.owner not in gone:
             return []
-        self.owner = min(self.members, key=lambda party: party in self._guests, default=None)
+        self.owner = min(self.members, key=lambda ref: ref in self._guests, default=None)
         return [self.owner] if self.owner else []
 
 

@@ -1,67 +1,72 @@
-"""What agents do with spaces. Each function returns the result that tools and `--json` give."""
+"""What agents and signal sources do with spaces. The results are those that the tools and `--json` give."""
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
 from agent_comm.node.agents import profiles, registry
-from agent_comm.node.agents.directory import AgentRef, Directory
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.mail import queries, routing
-from agent_comm.node.spool.database import Snapshot, Spool, Transaction
-from agent_comm.node.team import commands, event_store, leader, posts, presence
-from agent_comm.node.team.event_store import Log
-from agent_comm.node.team.events import Event
+from agent_comm.node.spool.database import Spool, Transaction
+from agent_comm.node.team import commands, events, leader, permissions, posts, presence, store
+from agent_comm.node.team.events import Event, has_local
 from agent_comm.node.team.space_state import Space, not_a_member
+from agent_comm.node.team.store import Log
 
 
 def create(spool: Spool, space: str, agent: str, *, open: bool = False, seat: str | None = None) -> Json:
     name, home, seat = _split(space, seat)
     open = validation.flag(open, "open")
     with spool.write() as tx:
-        me, directory = AgentRef("", registry.ensure_registered(tx, agent, implicit=True)), Directory(tx)
-        if home and directory.nodes_named(home) != [""]:
+        me, directory = commands.actor(tx, agent), Directory(tx)
+        if home and directory.nodes_named(home) != [LOCAL]:
             raise InvalidInput(f"A space's home is the node that creates it, here {directory.name}. Give only a name.")
-        for log in event_store.find(tx, Space, "name = ? AND ended IS NULL", names.canonical(name)):
-            if not log.home and (log.state.owner, log.state.open) == (me, open):
-                commands.make(tx, log, Event("join", me, seat=seat))
-                return _outcome(tx, log, me.agent, [])
-            # Another home's space that the agent cannot see must not give itself away by being in the way.
-            if log.state.members and not home and posts.sees(directory, log, me.agent) and log.home:
+        for log in store.spaces_named(tx, names.canonical(name)):
+            if log.ended or not log.state.members:
+                continue
+            if log.leader == LOCAL:
+                if (log.state.owner, log.state.open) != (me, open):
+                    raise AgentCommError(f"The name #{name} is taken on this node. Choose another.", code="conflict")
+                commands.run(tx, log, Event("join", me, seat=seat))
+                return _result(tx, log, me.agent, [])
+            # A conflict must not reveal another node's space that the agent cannot see.
+            if not home and permissions.sees(directory, log, me.agent):
                 raise AgentCommError(
-                    f"There is already a space #{name}@{directory.node_name(log.home)}. Join it, choose another name, "
-                    f"or create {name}@{directory.name} beside it.",
+                    f"There is already a space #{name}@{directory.node_name(log.leader)}. Join it, choose another "
+                    f"name, or create {name}@{directory.name} beside it.",
                     code="conflict",
                 )
-            if log.state.members and not log.home:
-                raise AgentCommError(f"The name #{name} is taken on this node. Choose another.", code="conflict")
-        log = leader.start(tx, Space, "sp", Event("create", me, name=name, open=open, seat=seat))
-        return _outcome(tx, log, me.agent, [])
+        log = leader.start(tx, Space, events.new_id("sp"), Event("create", me, name=name, open=open, seat=seat))
+        return _result(tx, log, me.agent, [])
 
 
-def move(
+def run(
     spool: Spool,
-    what: str,
+    action: str,
     space: str,
     agent: str,
     whom: commands.Whom | None = None,
     seat: str | None = None,
     take: bool = False,
 ) -> Json:
-    """`what` is invite, join, leave, remove, seat or release."""
+    """Runs a command on a space. `action` is invite, join, leave, remove, seat or release."""
     name, home, seat = _split(space, seat)
-    if seat and what not in ("join", "seat", "release"):
-        raise InvalidInput(f"A seat goes with join, seat or release, not with {what}.")
+    if seat and action not in ("join", "seat", "release"):
+        raise InvalidInput(f"A seat goes with join, seat or release, not with {action}.")
     with spool.write() as tx:
-        me, directory = AgentRef("", registry.ensure_registered(tx, agent, implicit=True)), Directory(tx)
+        me, directory = commands.actor(tx, agent), Directory(tx)
         log = posts.find_space(directory, name, home, me.agent)
-        named = commands.Named(directory, whom, me.agent)
-        if bool(named.parties) != (what in ("invite", "remove")):
-            raise InvalidInput(f"{what} acts on the agent itself." if named.parties else f"Name the agent to {what}.")
-        commands.make(tx, log, Event(what, me, named.parties, seat=seat, take=validation.flag(take, "take")))
-        presence.took_part(tx, log, me.agent)
-        return _outcome(tx, log, me.agent, named.warnings if what == "invite" else [])
+        named = commands.Addressees(directory, whom, me.agent)
+        if bool(named.agents) != (action in ("invite", "remove")):
+            raise InvalidInput(
+                f"{action} acts on the agent itself." if named.agents else f"Name the agent to {action}."
+            )
+        commands.run(tx, log, Event(action, me, named.agents, seat=seat, take=validation.flag(take, "take")))
+        presence.record_activity(tx, log, me.agent)
+        return _result(tx, log, me.agent, named.warnings if action == "invite" else [])
 
 
 def _split(space: str, seat: str | None) -> tuple[str, str, str]:
+    """The name, home and seat of a space's address. The seat may be given apart from it."""
     name, home, written = posts.split_address(space)
     given = names.canonical(seat, "A seat") if seat else written
     if written and given != written:
@@ -69,123 +74,100 @@ def _split(space: str, seat: str | None) -> tuple[str, str, str]:
     return name, home, given
 
 
-def _outcome(tx: Transaction, log: Log[Space], agent: str, warnings: list[str]) -> Json:
-    title = posts.title(Directory(tx), log, agent)
-    return {"success": True, "space": title, **commands.outcome(tx, log, agent, warnings)}
+def _result(tx: Transaction, log: Log[Space], agent: str, warnings: list[str]) -> Json:
+    return commands.result(tx, log, agent, warnings, space=posts.title(Directory(tx), log, agent))
 
 
-def _viewer(db: Snapshot, agent: str | None) -> str | None:
-    return None if agent is None else registry.local_name(db, agent)
-
-
-def _readable(directory: Directory, space: str, viewer: str | None) -> Log[Space]:
+def _joined_space(directory: Directory, space: str, viewer: str | None) -> Log[Space]:
     name, home, _ = posts.split_address(space)
     log = posts.find_space(directory, name, home, viewer)
-    if not any(not party.node and viewer in (None, party.agent) for party in log.state.members):
+    if not has_local(log.state.members, viewer):
         raise not_a_member(viewer or "An agent of this node", f"#{log.state.name}")
     return log
 
 
 def members(spool: Spool, space: str, agent: str | None = None) -> Json:
     with spool.read() as db:
-        directory, viewer = Directory(db), _viewer(db, agent)
-        log = _readable(directory, space, viewer)
+        directory, viewer = Directory(db), commands.viewer(db, agent)
+        log = _joined_space(directory, space, viewer)
         found = [
             {
-                "agent_id": directory.spelling(*party),
-                "address": directory.full_address(*party),
-                "role": "owner" if party == log.state.owner else "member",
-                "seats": [seat for seat, holder in log.state.seats.items() if holder == party],
-                **presence.of(db, log.id, party),
-                **({"guest": True} if event_store.is_guest(directory, party.node) else {}),
+                "agent_id": directory.spelling(*ref),
+                "address": directory.full_address(*ref),
+                "role": "owner" if ref == log.state.owner else "member",
+                "seats": [seat for seat, holder in log.state.seats.items() if holder == ref],
+                **presence.of(db, log.id, ref),
+                **({"guest": True} if permissions.is_guest(directory, ref.node) else {}),
             }
-            for party in log.state.members
+            for ref in log.state.members
         ]
-        invited = [directory.full_address(*party) for party in log.state.invited]
-        return {
-            "space": posts.title(directory, log, viewer),
-            "count": len(found),
-            "members": found,
-            "invited": invited,
-        }
-
-
-# Every node that holds the same posts lists them in the same order. The clocks in `position` decide only that.
-_POSTS = """SELECT m.seq FROM space_posts p JOIN messages m ON m.seq = p.message
-    WHERE p.space = ?1 AND NOT m.cleaned AND (?2 IS NULL OR (m.origin = '' AND m.sender = ?2)
-        OR EXISTS (SELECT 1 FROM deliveries d WHERE d.message = m.seq AND d.node = '' AND d.agent = ?2))
-    ORDER BY p.version DESC, m.position DESC, m.id DESC LIMIT ?3"""
+        invited = [directory.full_address(*ref) for ref in log.state.invited]
+        return {"space": posts.title(directory, log, viewer), "count": len(found), "members": found, "invited": invited}
 
 
 def history(spool: Spool, space: str, agent: str | None = None, limit: int = 50) -> Json:
     """The space's events, and the latest posts that the agent sent or was sent. Reading leases nothing."""
     limit = validation.integer(limit, "The limit", minimum=1)
     with spool.read() as db:
-        directory, viewer = Directory(db), _viewer(db, agent)
-        log, listed = _readable(directory, space, viewer), []
-        for (seq,) in reversed(db.rows(_POSTS, log.id, viewer, limit)):
+        directory, viewer = Directory(db), commands.viewer(db, agent)
+        log, listed = _joined_space(directory, space, viewer), []
+        for seq, *sender in reversed(db.rows(store.LATEST_POSTS, log.id, viewer, limit)):
             post = queries.load_by_seq(directory, seq)
-            sender = directory.full_address(*db.rows("SELECT origin, sender FROM messages WHERE seq = ?", seq)[0])
-            shown = {"id": post.id, "from": sender, "to": post.to_agent, "timestamp": post.timestamp}
-            listed.append(
-                shown | {"subject": post.subject, "body": post.body} | ({"guest": True} if post.guest else {})
-            )
+            head = {"id": post.id, "from": directory.full_address(*sender), "to": post.to_agent}
+            shown = head | {"timestamp": post.timestamp, "subject": post.subject, "body": post.body}
+            listed.append(shown | {"guest": True} if post.guest else shown)
         return {"space": posts.title(directory, log, viewer), **commands.history(directory, log), "posts": listed}
 
 
 def listing(spool: Spool, agent: str | None = None) -> Json:
     """The spaces that the agent is in, is invited to or could join."""
     with spool.read() as db:
-        directory, viewer = Directory(db), _viewer(db, agent)
-        found = [
-            _summary(directory, log, viewer)
-            for log in event_store.find(db, Space)
-            if posts.sees(directory, log, viewer)
-        ]
+        directory, viewer = Directory(db), commands.viewer(db, agent)
+        logs = store.spaces(db, ended_too=True)
+        found = [_summary(directory, log, viewer) for log in logs if permissions.sees(directory, log, viewer)]
         return {"count": len(found), "spaces": found}
 
 
 def _summary(directory: Directory, log: Log[Space], viewer: str | None) -> Json:
-    def among(parties: list[AgentRef]) -> bool:
-        return any(not party.node and viewer in (None, party.agent) for party in parties)
-
+    member, invited = has_local(log.state.members, viewer), has_local(log.state.invited, viewer)
     return {
         "space": posts.title(directory, log, viewer),
-        "home": directory.node_name(log.home),
+        "home": directory.node_name(log.leader),
         "open": log.state.open,
-        "standing": "member" if among(log.state.members) else "invited" if among(log.state.invited) else "outside",
-        "pending": among([event.by for event in event_store.pending(directory.db, log)]),
+        "standing": "member" if member else "invited" if invited else "outside",
+        "pending": has_local([command.by for command in store.pending(directory.db, log)], viewer),
         **({"ended": log.ended} if log.ended else {}),
     }
 
 
 def admit_source(spool: Spool, source: str, to: str) -> None:
-    """For the person at this node, who may act as any of its agents: one that is a member invites the source.
+    """Makes a signal source a member of the space `to`, for the node's owner, who may act as any local agent.
 
-    It does nothing if `to` is no space, or if the name is an ordinary agent's, which `signals.add` refuses.
+    A local member invites the source if need be. Nothing happens if `to` is no space, or if the name is an ordinary
+    agent's, which `signal_admin.add` refuses.
     """
     address = routing.normalise(to)
     if not address.startswith("#"):
         return
     name, home, _ = posts.split_address(address)
     with spool.write() as tx:
-        directory, me = Directory(tx), AgentRef("", registry.local_name(tx, source))
+        directory, me = Directory(tx), AgentRef(LOCAL, registry.local_name(tx, source))
         if directory.profile(*me) not in (None, profiles.SOURCE):
             return
         log = posts.find_space(directory, name, home, None)
         registry.update(tx, source, None, None, None, None, profile=profiles.SOURCE)
-        space = event_store.expected(tx, log)
-        if me not in space.members and not space.may_join(me, event_store.is_guest(directory, "")):
-            hosts = (p for p in space.members if not p.node and directory.profile(*p) != profiles.SOURCE)
+        space = permissions.expected_state(directory, log)
+        if me not in space.members and not space.may_join(me, permissions.is_guest(directory, LOCAL)):
+            hosts = (p for p in space.members if p.node == LOCAL and directory.profile(*p) != profiles.SOURCE)
             if (host := next(hosts, None)) is None:
                 raise not_a_member("An agent of this node", f"#{space.name}")
-            commands.make(tx, log, Event("invite", host, (me,)))
-        commands.make(tx, log, Event("join", me))
-        if not log.home:
+            commands.run(tx, log, Event("invite", host, (me,)))
+        commands.run(tx, log, Event("join", me))
+        if log.leader == LOCAL:
             # A mistyped seat must leave no member behind.
             posts.audience(directory, address, me.agent)
-        confirmed, title, node = me in log.state.members, f"#{space.name}", directory.node_name(log.home)
-    # Outside the transaction, which has stored the request to join.
+        confirmed, title, node = me in log.state.members, f"#{space.name}", directory.node_name(log.leader)
+    # Raised after the commit, so that the request to join is stored.
     if not confirmed:
         raise AgentCommError(
             f"{node}, the home of {title}, has been asked to let {me.agent} in. Repeat this once it has answered, "
@@ -195,9 +177,9 @@ def admit_source(spool: Spool, source: str, to: str) -> None:
 
 
 def withdraw_source(spool: Spool, source: str) -> None:
-    """A source that has been removed leaves its spaces."""
+    """Takes a signal source that was removed out of its spaces."""
     with spool.write() as tx:
-        me = AgentRef("", registry.local_name(tx, source))
-        for log in event_store.find(tx, Space, "ended IS NULL"):
-            if me in event_store.expected(tx, log).parties():
-                commands.make(tx, log, Event("leave", me))
+        me = AgentRef(LOCAL, registry.local_name(tx, source))
+        for log in store.spaces(tx):
+            if me in permissions.expected_state(Directory(tx), log).agents():
+                commands.run(tx, log, Event("leave", me))

@@ -7,7 +7,7 @@ import os
 from collections.abc import AsyncIterator
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.agent_state import remote, shares
+from agent_comm.node.agent_state import access, remote
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.spool.doorbell import Doorbell
@@ -20,38 +20,38 @@ log = logging.getLogger(__name__)
 
 @contextlib.asynccontextmanager
 async def service(relay: Relay) -> AsyncIterator[None]:
-    # The variable is its user's own. Whoever gets tools from this process, over HTTP, may read only what is shared.
-    os.environ.pop(shares.ROOT_VARIABLE, None)
+    # ROOT_VARIABLE is for the local user. A client of this process's tools, over HTTP, may read only what is shared.
+    os.environ.pop(access.ROOT_VARIABLE, None)
     with relay.spool.doorbell(remote.QUERY_BELL) as bell:
         async with running(retry_forever(lambda: _watch(relay.spool, bell))):
             yield
 
 
 async def _watch(spool: Spool, bell: Doorbell) -> None:
-    started: set[remote.Pending] = set()
+    started: set[remote.IncomingQuery] = set()
     async with running() as start:
         while True:
             waiting = remote.waiting(spool)
-            for pending in waiting:
-                if pending not in started:
-                    start(_answer(spool, pending))
+            for incoming in waiting:
+                if incoming not in started:
+                    start(_answer(spool, incoming))
             started = set(waiting)
             await bell.wait_async()
 
 
-async def _answer(spool: Spool, pending: remote.Pending) -> None:
+async def _answer(spool: Spool, incoming: remote.IncomingQuery) -> None:
     result: Json | AgentCommError
     try:
         with spool.read() as db:
-            folder = pending.folder(db)
-        result = await agent_state.read(spool, folder, pending.query)
+            folder = incoming.folder(db)
+        result = await agent_state.read(spool, folder, incoming.query)
     except AgentCommError as refusal:
         result = refusal
     except Exception:
         # One agent's files must not stop everyone's mail.
-        log.exception("Could not read the state of %s", pending.agent)
+        log.exception("Could not read the state of %s", incoming.agent)
         result = AgentCommError("The owner's relay failed to read it. Its log has the cause.", code="internal")
     try:
-        await asyncio.to_thread(remote.answer, spool, pending, result)
+        await asyncio.to_thread(remote.answer, spool, incoming, result)
     except AgentCommError as error:
         log.warning("%s", error)

@@ -100,8 +100,8 @@ def test_the_handoff_commands_run_a_job_and_print_no_control_codes(node):
         ("cancel", "ana", "cancelled"),
     ]
     printed = ""
-    for move, agent, state, *flags in steps:
-        ran = node.cli("handoff", move, id, agent, *flags, stdin=b"# Risks\n- tabs")
+    for command, agent, state, *flags in steps:
+        ran = node.cli("handoff", command, id, agent, *flags, stdin=b"# Risks\n- tabs")
         assert f"State: {state}" in ran.out, ran.err
         printed += ran.out
     printed += node.cli("handoff", "show", id).out + node.cli("handoff", "list", "cy", "--state", "cancelled").out
@@ -189,7 +189,7 @@ spool = bootstrap.open_spool(Home.locate(sys.argv[1]))
 for to in ("bob", "#build"):
     send.send(spool, "ana", Draft(to, "hi"))
     assert inbox.poll(spool, "bob")
-    print([m for m in ("agent_comm.node.team.posts", "sqlmodel", "nacl", "httpx") if m in sys.modules])
+    print([m for m in ("agent_comm.node.team.posts", "msgspec", "sqlmodel", "nacl", "httpx") if m in sys.modules])
 """
     ran = subprocess.run([sys.executable, "-c", script, node.home], capture_output=True, text=True, check=True)
     assert ran.stdout.splitlines() == ["[]", "['agent_comm.node.team.posts']"]
@@ -202,6 +202,6 @@ def test_taking_a_seat_needs_a_seat(node):
         ana.spaces.seat("build", "")
 
 
-def test_a_mistyped_move_gets_a_suggestion_that_reads_as_a_sentence(node):
+def test_a_mistyped_command_gets_a_suggestion_that_reads_as_a_sentence(node):
     ran = node.cli("handoff", "acept", "ho_1", "ana")
     assert ran.code == 2 and "Did you mean 'accept'? See: agent-comm handoff --help" in ran.err

@@ -36,7 +36,7 @@ def test_three_nodes_run_a_job_through_a_partition_and_end_with_the_same_history
     desk.json("handoff", "pass", id, "bob", "--to", "cy@pi", "--next-action", "Try it on Arm")
     told(cy, "pass")
 
-    # The home drops out, and the other two go on.
+    # The leader drops out, and the other two go on.
     laptop.kill()
     assert pi.json("handoff", "accept", id, "cy")["baton"]["next_action"] == "Try it on Arm"
     cy.send("#build", "I have it")

@@ -125,7 +125,7 @@ async def never(request):
         (lambda request: httpx.Response(200, text="9" * 2_000_000), "too large"),
     ],
 )
-async def test_a_server_that_fails_gives_the_envelope_with_the_cause(web, pulse, effect, words):
+async def test_a_server_that_fails_gives_an_error_result_with_the_cause(web, pulse, effect, words):
     mempool(web).mock(side_effect=effect)
     found = await pulse("timeout_seconds = 0.5" if effect is never else "timeout_seconds = 60")()
     assert (found["error"], found["source"]) == ("pulse_unavailable", "mempool.space")
@@ -133,7 +133,7 @@ async def test_a_server_that_fails_gives_the_envelope_with_the_cause(web, pulse,
 
 
 @pytest.mark.parametrize("url", ["", "http://127.0.0.1:port", "http://127.0.0.1:99999"])
-async def test_a_bad_url_gives_the_envelope(pulse, url):
+async def test_a_bad_url_gives_an_error_result(pulse, url):
     assert "URL that is not valid" in (await pulse(f'mempool_url = "{url}"')())["message"]
 
 

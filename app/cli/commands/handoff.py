@@ -1,4 +1,4 @@
-"""Handoffs."""
+"""The `handoff` commands."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,11 +10,11 @@ from agent_comm.cli.context import AgentName, JsonFlag, read_stdin, spool_of
 from agent_comm.cli.teamwork import Viewer
 from agent_comm.crypto.encoding import Json
 
-app = typer.Typer()
-group = typer.Typer(no_args_is_help=True, help="Work with one owner at a time, and all that the owner needs to know.")
-app.add_typer(group, name="handoff", rich_help_panel=teamwork.PANEL)
+handoff_app = typer.Typer(
+    no_args_is_help=True, help="Work with one owner at a time, and all that the owner needs to know."
+)
 
-_WHOM = "bob, bob@desk, '#space', '#space/seat', cap:research, or several parted by commas."
+_WHOM = "bob, bob@desk, '#space', '#space/seat', cap:research, or several separated by commas."
 
 HandoffId = Annotated[str, typer.Argument(metavar="ID", help="A handoff's id.")]
 Note = Annotated[str | None, typer.Option("--note", "-n", metavar="TEXT", help="A word to the others.")]
@@ -36,18 +36,18 @@ def _print_baton(fields: Json) -> None:
         teamwork.field(name.replace("_", " ").capitalize(), value)
 
 
-def _move(ctx: typer.Context, id: str, agent: str, as_json: bool, **options: Any) -> None:
+def _run(ctx: typer.Context, id: str, agent: str, as_json: bool, **options: Any) -> None:
     from agent_comm.node.team import handoffs
 
-    what = ctx.command.name or ""
-    result = handoffs.move(spool_of(ctx), what, id, agent, **options)
+    action = ctx.command.name or ""
+    result = handoffs.run(spool_of(ctx), action, id, agent, **options)
     done = f"Handoff: {result['handoff_id']}\nState: {result['state']}\nOwner: {result['owner'] or 'nobody'}"
-    teamwork.moved(result, as_json, done, f"{what} of {result['handoff_id']}")
+    teamwork.command_result(result, as_json, done, f"{action} of {result['handoff_id']}")
     if not as_json:
         _print_baton(result.get("baton", {}))
 
 
-@group.command()
+@handoff_app.command()
 def offer(
     ctx: typer.Context,
     sender: Annotated[str, typer.Argument(metavar="FROM", help="An agent on this node.")],
@@ -68,16 +68,16 @@ def offer(
     output.result(result, as_json, f"Offered: {result['handoff_id']}")
 
 
-@group.command("accept", help="Take on work that is offered to AGENT, and print its baton.")
-@group.command("approve", help="As its creator, close work that was submitted.")
-@group.command("cancel", help="As its creator, call the work off.")
+@handoff_app.command("accept", help="Take on work that is offered to AGENT, and print its baton.")
+@handoff_app.command("approve", help="As its creator, close work that was submitted.")
+@handoff_app.command("cancel", help="As its creator, call the work off.")
 def _plain(ctx: typer.Context, id: HandoffId, agent: AgentName, note: Note = None, as_json: JsonFlag = False) -> None:
-    _move(ctx, id, agent, as_json, note=note)
+    _run(ctx, id, agent, as_json, note=note)
 
 
-@group.command("decline", help="Turn down an offer or, as its owner, abandon the work.")
-@group.command("update", help="Report progress or change the baton. An owner's update ends a block.")
-@group.command("block", help="As its owner, say that the work cannot go on, and why.")
+@handoff_app.command("decline", help="Turn down an offer or, as its owner, abandon the work.")
+@handoff_app.command("update", help="Report progress or change the baton. An owner's update ends a block.")
+@handoff_app.command("block", help="As its owner, say that the work cannot go on, and why.")
 def _with_baton(
     ctx: typer.Context,
     id: HandoffId,
@@ -87,11 +87,11 @@ def _with_baton(
     file: File = None,
     as_json: JsonFlag = False,
 ) -> None:
-    _move(ctx, id, agent, as_json, note=note, fields=_fields(file, next_action))
+    _run(ctx, id, agent, as_json, note=note, fields=_fields(file, next_action))
 
 
-@group.command("pass", help="As its owner, offer it to another agent. AGENT owns it until that one accepts.")
-@group.command("reopen", help="As its creator, send it back to its owner, or offer it anew.")
+@handoff_app.command("pass", help="As its owner, offer it to another agent. AGENT owns it until that one accepts.")
+@handoff_app.command("reopen", help="As its creator, send it back to its owner, or offer it anew.")
 def _with_recipient(
     ctx: typer.Context,
     id: HandoffId,
@@ -102,10 +102,10 @@ def _with_recipient(
     file: File = None,
     as_json: JsonFlag = False,
 ) -> None:
-    _move(ctx, id, agent, as_json, to=to, note=note, fields=_fields(file, next_action))
+    _run(ctx, id, agent, as_json, to=to, note=note, fields=_fields(file, next_action))
 
 
-@group.command()
+@handoff_app.command()
 def submit(
     ctx: typer.Context,
     id: HandoffId,
@@ -116,10 +116,10 @@ def submit(
     as_json: JsonFlag = False,
 ) -> None:
     """As its owner, hand the work in for approval."""
-    _move(ctx, id, agent, as_json, proof=proof, note=note, fields=_fields(file, None))
+    _run(ctx, id, agent, as_json, proof=proof, note=note, fields=_fields(file, None))
 
 
-@group.command()
+@handoff_app.command()
 def show(ctx: typer.Context, id: HandoffId, agent: Viewer = None, as_json: JsonFlag = False) -> None:
     """Show a handoff's state, owner, baton and events."""
     from agent_comm.node.team import handoffs
@@ -135,7 +135,7 @@ def show(ctx: typer.Context, id: HandoffId, agent: Viewer = None, as_json: JsonF
     teamwork.history(found)
 
 
-@group.command("list")
+@handoff_app.command("list")
 def listing(
     ctx: typer.Context,
     agent: Viewer = None,
@@ -146,18 +146,9 @@ def listing(
     from agent_comm.node.team import handoffs
 
     found = handoffs.listing(spool_of(ctx), agent, state)
-    if as_json:
-        output.json(found)
-    elif not found["count"]:
-        print("No handoffs. See: agent-comm handoff offer --help")
-    else:
-        output.table(
-            ("ID", "STATE", "OWNER", "CREATOR", "OBJECTIVE"),
-            (
-                (
-                    *(h["handoff_id"], h["state"] + " (pending)" * h["pending"] + " (ended)" * ("ended" in h)),
-                    *(h["owner"], h["creator"], h["objective"].partition("\n")[0]),
-                )
-                for h in found["handoffs"]
-            ),
-        )
+    rows = (
+        (h["handoff_id"], teamwork.flagged(h, "state"), h["owner"], h["creator"], h["objective"].partition("\n")[0])
+        for h in found["handoffs"]
+    )
+    empty = "No handoffs. See: agent-comm handoff offer --help"
+    output.listing(found, as_json, ("ID", "STATE", "OWNER", "CREATOR", "OBJECTIVE"), rows, empty)

@@ -1,4 +1,4 @@
-"""Spaces and presence."""
+"""The `space` commands: membership, seats and presence."""
 
 from typing import Annotated, Any
 
@@ -8,25 +8,24 @@ from agent_comm.cli import output, teamwork
 from agent_comm.cli.context import AgentName, JsonFlag, spool_of
 from agent_comm.cli.teamwork import Viewer
 
-app = typer.Typer()
-group = typer.Typer(no_args_is_help=True, help="Groups of agents across devices. To post, send to '#NAME'.")
-app.add_typer(group, name="space", rich_help_panel=teamwork.PANEL)
+space_app = typer.Typer(no_args_is_help=True, help="Groups of agents across devices. To post, send to '#NAME'.")
 
 SpaceName = Annotated[str, typer.Argument(metavar="SPACE", help="Its name, or NAME@HOME if several have it.")]
-Whom = Annotated[str, typer.Argument(metavar="WHOM", help="An address, or several parted by commas.")]
+Whom = Annotated[str, typer.Argument(metavar="WHOM", help="An address, or several separated by commas.")]
 SeatName = Annotated[str, typer.Argument(metavar="SEAT", help="A role, such as reviewer.")]
 Seat = Annotated[str | None, typer.Option("--seat", metavar="SEAT", help="Also hold this seat, such as reviewer.")]
 Take = Annotated[bool, typer.Option("--take", help="Take the seat even if it is held. Its holder is told.")]
 
 
-def _move(ctx: typer.Context, as_json: bool, done: str, what: str, space: str, agent: str, **options: Any) -> None:
+def _run(ctx: typer.Context, as_json: bool, done: str, space: str, agent: str, **options: Any) -> None:
     from agent_comm.node.team import spaces
 
-    result = spaces.move(spool_of(ctx), what, space, agent, **options)
-    teamwork.moved(result, as_json, f"{done} {result['space']}", f"{what} in {result['space']}")
+    action = ctx.command.name or ""
+    result = spaces.run(spool_of(ctx), action, space, agent, **options)
+    teamwork.command_result(result, as_json, f"{done} {result['space']}", f"{action} in {result['space']}")
 
 
-@group.command()
+@space_app.command()
 def create(
     ctx: typer.Context,
     space: SpaceName,
@@ -42,13 +41,13 @@ def create(
     output.result(result, as_json, f"Created: {result['space']}")
 
 
-@group.command()
+@space_app.command()
 def invite(ctx: typer.Context, space: SpaceName, agent: AgentName, whom: Whom, as_json: JsonFlag = False) -> None:
     """As the member AGENT, let WHOM join."""
-    _move(ctx, as_json, f"Invited: {whom.strip()} to", "invite", space, agent, whom=whom)
+    _run(ctx, as_json, f"Invited: {whom.strip()} to", space, agent, whom=whom)
 
 
-@group.command()
+@space_app.command()
 def join(
     ctx: typer.Context,
     space: SpaceName,
@@ -58,22 +57,22 @@ def join(
     as_json: JsonFlag = False,
 ) -> None:
     """Join a space that is open, or that AGENT was invited to."""
-    _move(ctx, as_json, "Joined:", "join", space, agent, seat=seat, take=take)
+    _run(ctx, as_json, "Joined:", space, agent, seat=seat, take=take)
 
 
-@group.command()
+@space_app.command()
 def leave(ctx: typer.Context, space: SpaceName, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Leave a space, or turn down its invitation."""
-    _move(ctx, as_json, "Left:", "leave", space, agent)
+    _run(ctx, as_json, "Left:", space, agent)
 
 
-@group.command()
+@space_app.command()
 def remove(ctx: typer.Context, space: SpaceName, agent: AgentName, whom: Whom, as_json: JsonFlag = False) -> None:
     """As the owner AGENT, put WHOM out until it is invited again."""
-    _move(ctx, as_json, f"Removed: {whom.strip()} from", "remove", space, agent, whom=whom)
+    _run(ctx, as_json, f"Removed: {whom.strip()} from", space, agent, whom=whom)
 
 
-@group.command("seat")
+@space_app.command("seat")
 def sit(
     ctx: typer.Context,
     space: SpaceName,
@@ -83,16 +82,16 @@ def sit(
     as_json: JsonFlag = False,
 ) -> None:
     """Hold a seat, so that mail to '#SPACE/SEAT' comes to AGENT."""
-    _move(ctx, as_json, f"Seated: {seat.strip()} in", "seat", space, agent, seat=seat, take=take)
+    _run(ctx, as_json, f"Seated: {seat.strip()} in", space, agent, seat=seat, take=take)
 
 
-@group.command()
+@space_app.command()
 def release(ctx: typer.Context, space: SpaceName, agent: AgentName, seat: SeatName, as_json: JsonFlag = False) -> None:
     """Give up a seat."""
-    _move(ctx, as_json, f"Released: {seat.strip()} in", "release", space, agent, seat=seat)
+    _run(ctx, as_json, f"Released: {seat.strip()} in", space, agent, seat=seat)
 
 
-@group.command()
+@space_app.command()
 def status(
     ctx: typer.Context,
     agent: AgentName,
@@ -113,15 +112,12 @@ def status(
     output.result(r, as_json, shown)
 
 
-@group.command()
+@space_app.command()
 def members(ctx: typer.Context, space: SpaceName, agent: Viewer = None, as_json: JsonFlag = False) -> None:
     """List the members, with their seats, presence and status."""
     from agent_comm.node.team import spaces
 
     found = spaces.members(spool_of(ctx), space, agent)
-    if as_json:
-        output.json(found)
-        return
     rows = [
         (
             *(m["address"], m["role"] + " (guest)" * ("guest" in m), ", ".join(m["seats"]), m["presence"]),
@@ -130,15 +126,17 @@ def members(ctx: typer.Context, space: SpaceName, agent: Viewer = None, as_json:
         for m in found["members"]
     ]
     rows += [(address, "invited", "", "", "", "", "") for address in found["invited"]]
-    output.table(("ADDRESS", "ROLE", "SEATS", "PRESENCE", "INTERRUPT", "STATE", "TASK"), rows)
+    output.listing(
+        found, as_json, ("ADDRESS", "ROLE", "SEATS", "PRESENCE", "INTERRUPT", "STATE", "TASK"), rows, "No members."
+    )
 
 
-@group.command()
+@space_app.command()
 def history(
     ctx: typer.Context,
     space: SpaceName,
     agent: Viewer = None,
-    limit: Annotated[int, typer.Option("--limit", "-l", help="At most this many posts.")] = 50,
+    limit: Annotated[int, typer.Option("--limit", "-l", metavar="N", help="At most this many posts.")] = 50,
     as_json: JsonFlag = False,
 ) -> None:
     """Show who came and went, and the latest posts."""
@@ -155,24 +153,15 @@ def history(
         teamwork.field(output.line(about), "\n".join(filter(None, (post["subject"], post["body"]))))
 
 
-@group.command("list")
+@space_app.command("list")
 def listing(ctx: typer.Context, agent: Viewer = None, as_json: JsonFlag = False) -> None:
     """List the spaces that an agent is in, is invited to or could join."""
     from agent_comm.node.team import spaces
 
     found = spaces.listing(spool_of(ctx), agent)
-    if as_json:
-        output.json(found)
-    elif not found["count"]:
-        print("No spaces. Start one with: agent-comm space create NAME AGENT")
-    else:
-        output.table(
-            ("SPACE", "HOME", "ACCESS", "STANDING"),
-            (
-                (
-                    *(s["space"], s["home"], "open" if s["open"] else "invite-only"),
-                    s["standing"] + " (pending)" * s["pending"] + " (ended)" * ("ended" in s),
-                )
-                for s in found["spaces"]
-            ),
-        )
+    rows = (
+        (s["space"], s["home"], "open" if s["open"] else "invite-only", teamwork.flagged(s, "standing"))
+        for s in found["spaces"]
+    )
+    empty = "No spaces. Start one with: agent-comm space create NAME AGENT"
+    output.listing(found, as_json, ("SPACE", "HOME", "ACCESS", "STANDING"), rows, empty)

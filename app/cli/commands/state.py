@@ -1,7 +1,7 @@
 """Reading an agent's state, here or on another node, and sharing it."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,20 +9,23 @@ from agent_comm.cli import output
 from agent_comm.cli.context import AgentName, JsonFlag, spool_of
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agent_state import queries
-from agent_comm.node.agent_state.queries import Query
 from agent_comm.node.errors import AgentCommError
 
-app = typer.Typer()
 state_app = typer.Typer(no_args_is_help=True, help="Read an autonomous agent's state files, on any node.")
-app.add_typer(state_app, name="state", rich_help_panel="Agents")
 
 Whose = Annotated[
     str | None, typer.Argument(metavar="[AGENT]", help="An address. Default: the folder FORGE_WHISPER_REPO_ROOT.")
 ]
 Asker = Annotated[str | None, typer.Option("--as", metavar="AGENT", help="Ask as this agent of this node.")]
 Root = Annotated[str | None, typer.Option("--repo-root", metavar="DIR", help="Read a subfolder instead.")]
-Count = Annotated[int | None, typer.Option("-n", "--limit", metavar="N", help="How many.")]
 
+_TOOLS = {
+    "forge": queries.FORGE,
+    "pulse": queries.PULSE,
+    "learnings": queries.LEARNINGS,
+    "ticks": queries.TICKS,
+    "hypotheses": queries.HYPOTHESES,
+}
 _COLUMNS = {
     "learnings": ("time", "emoji", "description"),
     "ticks": ("ts", "tick", "action", "score", "held", "learning"),
@@ -30,38 +33,25 @@ _COLUMNS = {
 }
 
 
-@state_app.command()
-def forge(
+@state_app.command("pulse", help="Show Bitcoin's tip, fees and mempool size.")
+@state_app.command("forge", help="Show the tick count, last action, streak, micro-goal and scores.")
+def _figures(
     ctx: typer.Context, agent: Whose = None, asker: Asker = None, root: Root = None, as_json: JsonFlag = False
 ) -> None:
-    """Show the tick count, last action, streak, micro-goal and scores."""
-    _show(ctx, Query.of(queries.FORGE, root=root), agent, asker, as_json)
+    _show(ctx, agent, asker, as_json, root=root)
 
 
-@state_app.command()
-def learnings(
+@state_app.command("ticks", help="Show the last ticks: 20, or at most 200.")
+@state_app.command("learnings", help="Show the latest notes of the activity log: 10, or at most 100.")
+def _entries(
     ctx: typer.Context,
     agent: Whose = None,
-    n: Count = None,
+    n: Annotated[int | None, typer.Option("-n", "--limit", metavar="N", help="How many.")] = None,
     asker: Asker = None,
     root: Root = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show the latest notes of the activity log: 10, or at most 100."""
-    _show(ctx, Query.of(queries.LEARNINGS, n, root=root), agent, asker, as_json)
-
-
-@state_app.command()
-def ticks(
-    ctx: typer.Context,
-    agent: Whose = None,
-    n: Count = None,
-    asker: Asker = None,
-    root: Root = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Show the last ticks: 20, or at most 200."""
-    _show(ctx, Query.of(queries.TICKS, n, root=root), agent, asker, as_json)
+    _show(ctx, agent, asker, as_json, n=n, root=root)
 
 
 @state_app.command()
@@ -74,27 +64,20 @@ def hypotheses(
     as_json: JsonFlag = False,
 ) -> None:
     """Show each hypothesis with its latest verdict."""
-    _show(ctx, Query.of(queries.HYPOTHESES, path=path, root=root), agent, asker, as_json)
+    _show(ctx, agent, asker, as_json, path=path, root=root)
 
 
-@state_app.command()
-def pulse(
-    ctx: typer.Context, agent: Whose = None, asker: Asker = None, root: Root = None, as_json: JsonFlag = False
-) -> None:
-    """Show Bitcoin's tip, fees and mempool size."""
-    _show(ctx, Query.of(queries.PULSE, root=root), agent, asker, as_json)
-
-
-def _show(ctx: typer.Context, query: Query, agent: str | None, asker: str | None, as_json: bool) -> None:
+def _show(ctx: typer.Context, agent: str | None, asker: str | None, as_json: bool, **options: Any) -> None:
     import asyncio
 
-    from agent_comm.node.agent_state import shares
+    from agent_comm.node.agent_state import access
     from agent_comm.transports import agent_state
 
+    query = queries.Query.of(_TOOLS[str(ctx.command.name)], **options)
     try:
         result = asyncio.run(agent_state.ask(spool_of(ctx), query, agent, asker))
     except AgentCommError as error:
-        if error.code == shares.NOT_SHARED and asker is None:
+        if error.code == access.NOT_SHARED and asker is None:
             output.warn("If it is shared with one agent of this node, ask as that one: --as AGENT")
         raise
     if as_json:
@@ -151,9 +134,8 @@ def unshare(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> 
     from agent_comm.node.agent_state import shares
 
     done = shares.unshare(spool_of(ctx), agent)
-    output.result(
-        done, as_json, f"Unshared: {done['agent']}" if done["removed"] else f"{done['agent']} was not shared."
-    )
+    summary = f"Unshared: {done['agent']}" if done["removed"] else f"{done['agent']} was not shared."
+    output.result(done, as_json, summary)
 
 
 @state_app.command("shares")
@@ -162,12 +144,9 @@ def list_shares(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     from agent_comm.node.agent_state import shares
 
     found = shares.listing(spool_of(ctx))
-    if as_json:
-        output.json(found)
-    elif found["shares"]:
-        output.table(("AGENT", "WITH", "FOLDER"), ((s["agent"], _audience(s), s["folder"]) for s in found["shares"]))
-    else:
-        print("Nothing is shared. Share a folder with: agent-comm state share AGENT DIR")
+    rows = ((share["agent"], _audience(share), share["folder"]) for share in found["shares"])
+    empty = "Nothing is shared. Share a folder with: agent-comm state share AGENT DIR"
+    output.listing(found, as_json, ("AGENT", "WITH", "FOLDER"), rows, empty)
 
 
 def _audience(shared: Json) -> str:

@@ -20,8 +20,8 @@ def _tool(name: str, description: str, **arguments: Json) -> Tool:
         return query.fit(result, max(budget.ROOM, query.n * _ENTRY_CHARACTERS))
 
     source = queries.SOURCES[name]
-    if source.most:
-        arguments["n"] = described(POSITIVE_INTEGER, f"Default {source.usual}, at most {source.most}")
+    if source.max_n:
+        arguments["n"] = described(POSITIVE_INTEGER, f"Default {source.default_n}, at most {source.max_n}")
     arguments["agent"] = described(ADDRESS, "Whose, such as forge@desk. Default: the local folder")
     arguments["repoRoot"] = described(TEXT, "A subfolder to read instead")
     return Tool(name, description, run, arguments, read_only=True, open_world=name == queries.PULSE)

@@ -1,4 +1,4 @@
-"""The tables behind reading an agent's state, in the terms of tables.py."""
+"""The tables behind reading an agent's state. The conventions are those of mail.py."""
 
 from sqlmodel import Field, SQLModel
 
@@ -45,6 +45,6 @@ class StateTallyRow(SQLModel, table=True):
     size: int
     modified_ns: str  # text, since a file's time can exceed 64 bits
     counted: int  # the offset of a line's end
-    fingerprint: bytes  # see state/lines.py
+    fingerprint: bytes  # a hash of the file's start and of the bytes before `counted`
     ticks: int
     skipped: int

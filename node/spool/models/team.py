@@ -1,4 +1,4 @@
-"""The tables of spaces, handoffs and presence. The conventions are those of tables.py."""
+"""The tables of spaces, handoffs and presence. The conventions are those of mail.py."""
 
 from sqlmodel import Field, SQLModel
 
@@ -9,9 +9,9 @@ class TeamLogRow(SQLModel, table=True):
     __tablename__ = "team_logs"
     id: str = Field(primary_key=True)
     kind: str
-    name: str  # a space's key; empty for a handoff
-    home: str
-    ended: str | None  # why its home can no longer order it
+    name: str  # a space's canonical name; empty for a handoff
+    home: str  # its leader
+    ended: str | None  # why its leader can no longer add to it
     asked: str | None  # the fetch whose answer may rewrite this copy
 
 
@@ -23,7 +23,7 @@ class TeamEventRow(SQLModel, table=True):
 
 
 class TeamReaderRow(SQLModel, table=True):
-    """At the home: how many events each node has been sent, which is also how many it may fetch."""
+    """On the leader: how many events each follower has been sent, which is also how many it may fetch."""
 
     __tablename__ = "team_readers"
     log: str = Field(primary_key=True, foreign_key="team_logs.id")
@@ -32,7 +32,7 @@ class TeamReaderRow(SQLModel, table=True):
 
 
 class TeamRequestRow(SQLModel, table=True):
-    """A move of a local agent that is neither in the log yet nor refused."""
+    """A command of a local agent that is neither in the log yet nor refused."""
 
     __tablename__ = "team_requests"
     log: str = Field(primary_key=True, foreign_key="team_logs.id")
@@ -51,7 +51,7 @@ class HandoffOutcomeRow(SQLModel, table=True):
     log: str = Field(primary_key=True, foreign_key="team_logs.id")
     seq: int
     outcome: str  # approved or abandoned
-    counts: int  # as evidence for trust: its creator, on whose word it rests, was a witness
+    counts: int  # as evidence for trust: its creator, on whose word it rests, was trusted to judge
     seen_at: float
 
 

@@ -43,7 +43,7 @@ def test_for_people_each_command_prints_text_that_cannot_steer_the_terminal(node
         assert words in node.cli("state", command, "forge").out
 
 
-def test_a_missing_file_is_an_error_for_people_and_the_envelope_for_scripts(node, forge):
+def test_a_missing_file_is_an_error_for_people_and_an_error_result_for_scripts(node, forge):
     node.json("state", "share", "forge", forge.path)
     (forge.path / FILES[TICKS]).unlink()
     ran = node.cli("state", "ticks", "forge")

@@ -70,7 +70,7 @@ def test_a_home_inside_the_folder_stays_closed(spool, tmp_path):
             Forge(tmp_path).read(spool, HYPOTHESES, path=path)
 
 
-def test_a_pipe_a_folder_or_a_loop_of_links_gives_the_envelope(spool, forge):
+def test_a_pipe_a_folder_or_a_loop_of_links_gives_an_error_result(spool, forge):
     os.mkfifo(forge.path / "pipe.md")
     (forge.path / "loop.md").symlink_to("loop.md")
     for path in ("pipe.md", "research", "loop.md", "."):
@@ -111,7 +111,7 @@ def put(path, data, mode="wb"):
 def test_a_reader_waits_for_a_file_that_is_being_rewritten(spool, forge, monkeypatch, tool, just_emptied):
     whole, path, data = forge.read(spool, tool), forge.path / FILES[tool], SAMPLES[tool].encode()
     monkeypatch.setattr(folder, "QUIET_SECONDS", 30)
-    monkeypatch.setattr(folder, "PATIENCE_SECONDS", 30)
+    monkeypatch.setattr(folder, "TIMEOUT_SECONDS", 30)
     if just_emptied:
         # The system shows the new size before the new time.
         forge.write(path, b"")
@@ -122,10 +122,10 @@ def test_a_reader_waits_for_a_file_that_is_being_rewritten(spool, forge, monkeyp
 
 
 @pytest.mark.parametrize("tool", FILES)
-def test_a_file_that_never_comes_to_rest_gives_the_envelope(spool, forge, monkeypatch, tool):
+def test_a_file_that_never_comes_to_rest_gives_an_error_result(spool, forge, monkeypatch, tool):
     path, data = forge.path / FILES[tool], SAMPLES[tool].encode()
     monkeypatch.setattr(folder, "QUIET_SECONDS", 30)
-    monkeypatch.setattr(folder, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(folder, "TIMEOUT_SECONDS", 0.3)
     put(path, data[:120])
     with meanwhile(monkeypatch, *[lambda: put(path, data[:80]), lambda: put(path, data[:120])] * 20):
         found = forge.read(spool, tool)
@@ -135,7 +135,7 @@ def test_a_file_that_never_comes_to_rest_gives_the_envelope(spool, forge, monkey
 def test_a_log_that_never_stops_growing_is_still_read(spool, forge, monkeypatch):
     path = forge.path / FILES[TICKS]
     monkeypatch.setattr(folder, "QUIET_SECONDS", 30)
-    monkeypatch.setattr(folder, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(folder, "TIMEOUT_SECONDS", 0.1)
     steps = [lambda n=n: put(path, log(tick(n)).encode(), "ab") for n in range(31, 99)]
     steps.pop(0)()
     with meanwhile(monkeypatch, *steps):

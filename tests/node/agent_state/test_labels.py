@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_comm.node.agent_state import bitcoin, hypotheses
+from agent_comm.node.agent_state import hypotheses, readers
 
 VERDICTS = {
     "confirmed": [
@@ -78,7 +78,7 @@ def test_a_status_gets_the_label_that_it_means(status, label):
     ],
 )
 def test_the_goal_is_the_next_thousand_above_the_balance(text, current, target):
-    goal = bitcoin.micro_goal(["nothing here", text, "Balance: 7 sats"])
+    goal = readers.micro_goal(["nothing here", text, "Balance: 7 sats"])
     assert (goal["current"], goal["target"]) == (current, target)
 
 
@@ -90,8 +90,8 @@ def test_the_goal_is_the_next_thousand_above_the_balance(text, current, target):
     ],
 )
 def test_what_is_not_a_balance_sets_no_goal(text):
-    assert bitcoin.micro_goal([text]) is None
+    assert readers.micro_goal([text]) is None
 
 
 def test_the_percentage_rounds_halves_up():
-    assert [bitcoin.micro_goal([f"balance: {n} sats"])["pct"] for n in (20489, 5, 25)] == [98, 1, 3]
+    assert [readers.micro_goal([f"balance: {n} sats"])["pct"] for n in (20489, 5, 25)] == [98, 1, 3]

@@ -1,6 +1,7 @@
 """What each reader makes of files as they are really written."""
 
 import codecs
+import contextlib
 import json
 
 import pytest
@@ -9,7 +10,24 @@ from hypothesis import strategies as st
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node.agent_state.queries import FORGE, HYPOTHESES, LEARNINGS, PULSE, SOURCES, TICKS, Query
+from agent_comm.node.bootstrap import open_spool
+from agent_comm.node.home import Home
+from support import Clock
 from support.forge import FILES, HASH, SAMPLES, Forge, log, tick
+
+
+@pytest.fixture(scope="module")
+def shared_spool(tmp_path_factory):
+    with contextlib.closing(open_spool(Home(tmp_path_factory.mktemp("home")), Clock())) as opened:
+        yield opened
+
+
+@pytest.fixture
+def spool(shared_spool):
+    """Readers write only their tick counts, so clearing those is as good as a new spool, and much quicker."""
+    with shared_spool.write() as tx:
+        tx.execute("DELETE FROM state_tallies")
+    return shared_spool
 
 
 @pytest.fixture
@@ -169,7 +187,7 @@ def test_a_file_in_the_windows_code_page_reads_the_same(spool, forge):
 
 
 @pytest.mark.parametrize("tool", FILES)
-def test_the_envelope_says_whether_a_file_is_missing_or_damaged(spool, forge, tool):
+def test_an_error_result_says_whether_a_file_is_missing_or_damaged(spool, forge, tool):
     source, damaged = SOURCES[tool], forge.read(spool, tool, b"{\x01\x02\x03\x00 not this\n")
     (forge.path / source.file).unlink()
     for cause, found in (("damaged", damaged), ("missing", forge.read(spool, tool))):

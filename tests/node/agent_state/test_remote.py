@@ -3,8 +3,9 @@
 import pytest
 
 from agent_comm import AgentCommError
-from agent_comm.node.agent_state import readers, remote, shares
+from agent_comm.node.agent_state import access, readers, remote, shares
 from agent_comm.node.agent_state.queries import FORGE, LEARNINGS, TICKS, Query
+from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.mail.routing import Destination
 from agent_comm.node.mesh import events
 from support import refused
@@ -76,7 +77,7 @@ def test_with_admits_only_those_named_here_as_elsewhere(devices, forge):
             for agent in ("ana", "bob", "forge", ""):
                 try:
                     with desk.spool.read() as db:
-                        shares.folder_of(db, "forge", shares.Asker(node, agent))
+                        access.folder_of(db, "forge", AgentRef(node, agent))
                     found.append(f"{agent}@{place}")
                 except AgentCommError:
                     pass
@@ -112,7 +113,7 @@ def test_the_last_answer_has_its_age_and_belongs_to_its_asker_alone(network, dev
     assert (other["error"], other["cause"], other["ticks"]) == ("tick_log_unreadable", "unreachable", [])
 
 
-def test_an_envelope_does_not_replace_the_last_answer_and_old_ones_are_dropped(network, devices, forge):
+def test_an_error_result_does_not_replace_the_last_answer_and_old_ones_are_dropped(network, devices, forge):
     desk, laptop = devices
     ask(laptop, desk)
     ask(laptop, desk)

@@ -159,7 +159,7 @@ def test_nothing_that_another_agent_chose_is_in_the_brief(steps):
                 patch.setattr(events, "new_id", lambda kind, id=id: new_id(kind) if kind == "mv" else id)
                 if what == "space":
                     spaces.create(spool, f"XQZ{number}", "XQZ")
-                    spaces.move(spool, "invite", f"XQZ{number}", "XQZ", "ana")
+                    spaces.run(spool, "invite", f"XQZ{number}", "XQZ", "ana")
                 elif what == "handoff":
                     handoffs.offer(spool, "XQZ", "ana", None, "XQZ", objective="XQZ", deliverable="XQZ")
                 else:

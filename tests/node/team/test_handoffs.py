@@ -26,7 +26,7 @@ def standing(agent, id):
     return shown["state"], shown["owner"]
 
 
-def moves(agent, id):
+def actions(agent, id):
     return [event["move"] for event in agent.handoffs.show(id)["events"]]
 
 
@@ -48,25 +48,25 @@ ALLOWED = {
 
 
 @pytest.mark.parametrize("path", ALLOWED)
-def test_only_the_right_party_can_make_each_move_and_a_wrong_one_changes_nothing(node, local, path):
-    def move(what, id, agent):
-        handoffs.move(node.spool, what, id, agent, note="n", to="cy" if what == "pass" else None)
+def test_only_the_right_agent_can_run_each_command_and_a_wrong_one_changes_nothing(node, local, path):
+    def run(action, id, agent):
+        handoffs.run(node.spool, action, id, agent, note="n", to="cy" if action == "pass" else None)
 
     def prepared():
         id = offer(local[0], "bob")
-        for what in path.split():
-            move(what, id, "ana" if what in ("approve", "cancel") else "bob")
+        for action in path.split():
+            run(action, id, "ana" if action in ("approve", "cancel") else "bob")
         return id, handoffs.show(node.spool, id)
 
     (id, before), made = prepared(), {}
     for agent in ("ana", "bob", "cy"):
-        for what in handoff_state.MOVES:
+        for action in handoff_state.COMMANDS:
             try:
-                move(what, id, agent)
+                run(action, id, agent)
             except AgentCommError:
                 assert handoffs.show(node.spool, id) == before
             if handoffs.show(node.spool, id) != before:
-                made[agent] = f"{made.get(agent, '')} {what}".strip()
+                made[agent] = f"{made.get(agent, '')} {action}".strip()
                 id, before = prepared()
     assert made == ALLOWED[path]
 
@@ -143,12 +143,12 @@ def test_two_agents_that_race_across_a_partition_end_with_one_owner_and_the_lose
     assert len(told) == 2
     assert "Your accept was refused" in told[0]
     assert f"{winner.address} owns it" in told[0]
-    assert (moves(loser, id), loser.handoffs.show(id)["pending"]) == (["offer", "accept"], [])
+    assert (actions(loser, id), loser.handoffs.show(id)["pending"]) == (["offer", "accept"], [])
     with refused("already_taken"):
         loser.handoffs.accept(id)
 
 
-def test_moves_made_while_the_home_sleeps_are_taken_in_order(network):
+def test_commands_run_while_the_leader_sleeps_are_taken_in_order(network):
     ana, bob, cy = trio(network)
     id = offer(ana, "bob", proof_bar="Tests pass")
     network.settle(2)
@@ -168,7 +168,7 @@ def test_moves_made_while_the_home_sleeps_are_taken_in_order(network):
     assert cy.device.value("SELECT count(*) FROM team_logs") == 0
 
 
-def test_after_the_home_is_restored_the_others_make_their_moves_again(network):
+def test_after_the_leader_is_restored_the_others_send_their_commands_again(network):
     ana, bob, cy = trio(network)
     id = offer(ana, "bob")
     network.settle(2)
@@ -184,7 +184,7 @@ def test_after_the_home_is_restored_the_others_make_their_moves_again(network):
         assert outcomes(cy) == [("cy", "approved")]
     ana.handoffs.update(id, "written before the others noticed")
     network.settle(8)
-    assert moves(ana, id) == ["offer", "update", "accept", "pass", "accept", "submit"]
+    assert actions(ana, id) == ["offer", "update", "accept", "pass", "accept", "submit"]
     assert bob.handoffs.show(id)["events"] == cy.handoffs.show(id)["events"] == ana.handoffs.show(id)["events"]
     assert "approve by ana@laptop" in cy.notices()["rewound"]
     assert (standing(cy, id), outcomes(cy), "ended" in cy.handoffs.show(id)) == (("submitted", "cy"), [], False)
@@ -204,7 +204,7 @@ def test_a_long_log_is_fetched_in_parts(network):
     assert standing(bob, id) == ("offered", None)
 
 
-def test_work_whose_owner_is_revoked_comes_back_and_work_whose_home_is_revoked_ends(network):
+def test_work_whose_owner_is_revoked_comes_back_and_work_whose_leader_is_revoked_ends(network):
     ana, bob, cy = trio(network)
     mine, theirs = offer(ana, "cy"), offer(cy, "bob")
     network.settle(2)
@@ -263,7 +263,7 @@ def test_an_offer_to_a_node_that_does_not_know_handoffs_fails_visibly(network):
     assert "Upgrade it" in ana.notices()["drop"]
 
 
-def test_an_agent_is_told_of_a_move_that_the_home_reports_in_its_name_unasked(network):
+def test_an_agent_is_told_of_an_event_that_the_leader_reports_in_its_name_unasked(network):
     ana, bob, _ = trio(network)
     id = offer(ana, "bob")
     network.settle(2)
@@ -279,12 +279,12 @@ def test_an_agent_is_told_of_a_move_that_the_home_reports_in_its_name_unasked(ne
     send_item(ana.device, bob.device, "team.log", {"log": id, **place, "events": [later, claimed]})
     network.settle(2)
     assert verdict(bob.device, bad)[0] == "refused"
-    assert moves(bob, id) == ["offer", "applaud", "accept"]
+    assert actions(bob, id) == ["offer", "applaud", "accept"]
     assert "bob@desk accepted it" in bob.notices()["accept"]
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_any_moves_partitions_and_restores_end_in_one_history(network, seed):
+def test_any_commands_partitions_and_restores_end_in_one_history(network, seed):
     chance, agents = random.Random(seed), trio(network)
     id = offer(agents[0], "bob,cy")
     network.settle(2)
@@ -293,10 +293,12 @@ def test_any_moves_partitions_and_restores_end_in_one_history(network, seed):
         for _ in range(steps):
             agent, other = chance.sample(agents, 2)
             # Nothing follows a cancel until the creator reopens, so it is kept rare.
-            for what in chance.sample([m for m in handoff_state.MOVES if m != "cancel" or chance.random() < 0.1], 5):
-                to = other.address if what == "pass" else None
+            for action in chance.sample(
+                [m for m in handoff_state.COMMANDS if m != "cancel" or chance.random() < 0.1], 5
+            ):
+                to = other.address if action == "pass" else None
                 try:
-                    handoffs.move(agent.device.spool, what, id, agent.name, note="n", to=to)
+                    handoffs.run(agent.device.spool, action, id, agent.name, note="n", to=to)
                 except AgentCommError as error:
                     assert error.code in ("not_allowed", "wrong_state", "already_taken")
             if chance.random() < 0.5:

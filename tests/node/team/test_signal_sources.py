@@ -27,7 +27,7 @@ def test_a_signal_reaches_a_space_whose_posts_do_not_reach_its_source(node, ana,
     assert [member["agent_id"] for member in ana.spaces.members("build")] == ["ana", "bot"]
 
 
-def test_a_signal_reaches_a_space_at_another_home_once_that_has_confirmed(network):
+def test_a_signal_reaches_a_space_at_another_leader_once_that_has_confirmed(network):
     laptop, desk = network.mesh("laptop", "desk")
     desk.register("bob")
     network.settle()

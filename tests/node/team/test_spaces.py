@@ -38,7 +38,7 @@ def space_id(agent):
     return agent.device.value("SELECT id FROM team_logs")
 
 
-def test_a_post_reaches_every_other_member_while_the_home_sleeps(network, team):
+def test_a_post_reaches_every_other_member_while_the_leader_sleeps(network, team):
     ana, bob, cy = team
     dee = Agent(bob.device, "dee")
     ana.device.stop()
@@ -53,7 +53,7 @@ def test_a_post_reaches_every_other_member_while_the_home_sleeps(network, team):
     assert bob.device.status(id) == "acked"
 
 
-def test_a_join_is_pending_until_the_home_answers(network):
+def test_a_join_is_pending_until_the_leader_answers(network):
     ana, bob, _ = trio(network)
     ana.spaces.create("build")
     ana.spaces.invite("build", "bob")
@@ -261,7 +261,7 @@ def test_an_open_space_is_for_member_nodes_also_later_ones_and_a_guest_needs_an_
         bob.spaces.join("build")
 
 
-def test_the_longest_standing_member_succeeds_the_owner_and_an_empty_space_frees_its_name(network, team):
+def test_the_earliest_member_succeeds_the_owner_and_an_empty_space_frees_its_name(network, team):
     ana, bob, cy = team
     ana.spaces.leave("build")
     network.settle(2)
@@ -311,7 +311,7 @@ def test_a_space_works_through_a_hub_that_learns_nothing_of_it(network):
     assert (shown["presence"], shown["current_task"]) == ("idle", "the secret plan")
 
 
-def test_a_revoked_nodes_agents_are_dropped_and_a_revoked_home_ends_its_space(network, team):
+def test_a_revoked_nodes_agents_are_dropped_and_a_revoked_leader_ends_its_space(network, team):
     ana, bob, cy = team
     gather(network, cy, bob, space="lab")
     cy.send("#lab", "kept")
@@ -337,7 +337,7 @@ def test_a_restored_member_gets_its_space_back(network):
     assert bob.members()["ana@laptop"]["state"] == "planning"
 
 
-def test_members_are_told_when_a_restored_home_no_longer_has_the_space(network):
+def test_members_are_told_when_a_restored_leader_no_longer_has_the_space(network):
     ana, bob, _ = trio(network)
     with forgotten_by(ana.device):
         gather(network, ana, bob)

@@ -1,0 +1,159 @@
+"""This package's SQL. Of a space or handoff only the events are stored, and its state is what they add up to."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from agent_comm.crypto.encoding import dumps
+from agent_comm.node.agents.directory import LOCAL
+from agent_comm.node.spool.database import Snapshot, Transaction
+from agent_comm.node.team.events import Event
+from agent_comm.node.team.handoff_state import Handoff
+from agent_comm.node.team.space_state import Space
+
+State = TypeVar("State", bound=Space | Handoff)
+
+KINDS: dict[str, type[Space | Handoff]] = {Space.KIND: Space, Handoff.KIND: Handoff}
+
+ADD_EVENT = "INSERT INTO team_events VALUES (?, ?, ?)"
+SET_OUTCOME = "INSERT OR REPLACE INTO handoff_outcomes VALUES (?, ?, ?, ?, ?, ?, ?)"
+HAS_NAMESAKE = "SELECT 1 FROM team_logs WHERE name = ? AND id != ?"
+DROP_QUEUED_ITEMS = "DELETE FROM outbox WHERE node = ? AND stream = ? AND kind = ?"
+
+# On the leader
+SENT_COUNT = "SELECT sent FROM team_readers WHERE log = ? AND node = ?"
+SET_SENT_COUNT = "INSERT OR REPLACE INTO team_readers VALUES (?, ?, ?)"
+DELETE_FOLLOWER = "DELETE FROM team_readers WHERE log = ? AND node = ?"
+
+# On a follower. A request is a local agent's command that the leader has neither appended nor refused.
+LAST_REQUEST_POSITION = "SELECT max(position) FROM team_requests WHERE log = ?"
+ADD_REQUEST = "INSERT OR IGNORE INTO team_requests VALUES (?, ?, ?, NULL, ?)"
+SET_REQUEST_ITEM = "UPDATE team_requests SET item_id = ? WHERE log = ? AND id = ?"
+REQUEST_IS_QUEUED = "SELECT 1 FROM team_requests r JOIN outbox o USING (item_id) WHERE r.log = ? AND r.id = ?"
+DELETE_REQUEST = "DELETE FROM team_requests WHERE log = ? AND id = ?"
+DELETE_REQUESTS = "DELETE FROM team_requests WHERE log = ?"
+SET_FETCH = "UPDATE team_logs SET asked = ? WHERE id = ?"
+SET_ENDED = "UPDATE team_logs SET ended = ?, asked = NULL WHERE id = ?"
+DELETE_EVENTS_AFTER = "DELETE FROM team_events WHERE log = ? AND seq > ?"
+DELETE_OUTCOMES_AFTER = "DELETE FROM handoff_outcomes WHERE log = ? AND seq > ?"
+PEER_EPOCH = "SELECT epoch FROM peers WHERE id = ?"
+
+PRESENCE = "SELECT active_at, revision, status FROM space_presence WHERE space = ? AND node = ? AND agent = ?"
+SET_ACTIVE = """INSERT INTO space_presence VALUES (?1, ?2, ?3, ?4, 0, NULL)
+    ON CONFLICT DO UPDATE SET active_at = max(min(active_at, ?5), ?4)"""
+SET_NEWER_STATUS = """UPDATE space_presence SET revision = ?1, status = ?2
+    WHERE space = ?3 AND node = ?4 AND agent = ?5 AND revision < ?1"""
+SET_LOCAL_STATUS = "INSERT OR REPLACE INTO agent_statuses VALUES (?, ?, ?, ?)"
+
+POST = "SELECT p.*, l.name FROM space_posts p JOIN team_logs l ON l.id = p.space WHERE message = ?"
+# Every node that holds the same posts lists them in the same order. The clocks in `position` decide only that.
+LATEST_POSTS = """SELECT m.seq, m.origin, m.sender FROM space_posts p JOIN messages m ON m.seq = p.message
+    WHERE p.space = ?1 AND NOT m.cleaned AND (?2 IS NULL OR (m.origin = '' AND m.sender = ?2)
+        OR EXISTS (SELECT 1 FROM deliveries d WHERE d.message = m.seq AND d.node = '' AND d.agent = ?2))
+    ORDER BY p.version DESC, m.position DESC, m.id DESC LIMIT ?3"""
+
+# For the brief. In the last three queries, ?1 is a local agent and ?2 the time.
+NTH_NEWEST_MESSAGE = "SELECT seq FROM messages ORDER BY seq DESC LIMIT 1 OFFSET ?"
+QUEUED_MAIL = """SELECT message FROM deliveries WHERE node = '' AND status = 'queued' AND agent = ?1
+    AND ifnull(available_at, 0) <= ?2 AND expires_at > ?2 ORDER BY priority DESC, place, position"""
+LEASED_MAIL = """SELECT message, lease_until > ?2 AS held, attempt < max_attempts AND expires_at > ?2 AS returns
+    FROM deliveries INDEXED BY deliveries_due
+    WHERE due_at IS NOT NULL AND status = 'leased' AND node = '' AND agent = ?1"""
+_IS_ANSWER = """NOT r.notice
+    AND EXISTS (SELECT 1 FROM deliveries a WHERE a.message = r.seq AND a.node = '' AND a.agent = ?1)"""
+# As for a sender that waits for its reply, a message that joins the question's conversation answers it too.
+OPEN_QUESTIONS = f"""SELECT m.seq FROM messages m CROSS JOIN deliveries d ON d.message = m.seq
+    WHERE m.seq > ?3 AND m.sender = ?1 AND m.origin = '' AND m.reply_to IS NULL AND NOT m.notice
+    AND m.address != '*' AND m.address NOT LIKE '#%'
+    AND d.expires_at > ?2 AND d.status NOT IN ('failed', 'expired', 'unconfirmed')
+    AND NOT EXISTS (SELECT 1 FROM messages r WHERE r.reply_to = m.id AND {_IS_ANSWER})
+    AND NOT EXISTS (SELECT 1 FROM messages r WHERE r.conversation_id = m.id AND r.conversation_id != r.id
+        AND r.reply_to IS NULL AND {_IS_ANSWER})
+    ORDER BY m.seq DESC"""
+
+
+@dataclass
+class Log(Generic[State]):
+    id: str
+    leader: str
+    state: State
+    events: list[Event]
+    ended: str | None = None  # why the leader can no longer add to it
+    fetch_id: str | None = None  # the outstanding fetch, whose answer may rewrite this copy
+    home = property(lambda self: self.leader)
+
+
+def replay(kind: type[State], events: list[Event]) -> State:
+    state = kind()
+    for event in events:
+        state.apply(event)
+    return state
+
+
+def _events(db: Snapshot, sql: str, id: str) -> list[Event]:
+    return [Event.from_json(json.loads(row[0])) for row in db.rows(sql, id)]
+
+
+def _find(db: Snapshot, kind: type[Space | Handoff] | None, where: str, *parameters: Any) -> list[Log[Any]]:
+    """The logs of one kind, or of both with the spaces first, that meet a condition. The oldest comes first."""
+    of_kind, found = f"kind = '{kind.KIND}' AND" if kind else "", []
+    for row in db.rows(f"SELECT * FROM team_logs WHERE {of_kind} {where} ORDER BY kind DESC, rowid", *parameters):
+        events = _events(db, "SELECT event FROM team_events WHERE log = ? ORDER BY seq", row["id"])
+        state = replay(KINDS[row["kind"]], events)
+        found.append(Log(row["id"], row["home"], state, events, row["ended"], row["asked"]))
+    return found
+
+
+def get(db: Snapshot, id: str, kind: type[Space | Handoff] | None = None) -> Log[Any] | None:
+    return next(iter(_find(db, kind, "id = ?", id)), None)
+
+
+def led_by(db: Snapshot, node: str, kind: type[Space | Handoff] | None = None) -> list[Log[Any]]:
+    return _find(db, kind, "home = ?", node)
+
+
+def followed_by(db: Snapshot, node: str) -> list[Log[Any]]:
+    return _find(db, None, "id IN (SELECT log FROM team_readers WHERE node = ?)", node)
+
+
+def naming(db: Snapshot, kind: type[Space | Handoff], agent: str) -> list[Log[Any]]:
+    """The logs that name a local agent, less those that have ended or whose last event closed them."""
+    where = """ended IS NULL AND EXISTS (SELECT 1 FROM team_events WHERE log = id AND instr(event, ?))
+        AND (SELECT json_extract(event, '$.move') FROM team_events WHERE log = id ORDER BY seq DESC LIMIT 1)
+            NOT IN ('approve', 'cancel')"""
+    return _find(db, kind, where, dumps({"node": LOCAL, "agent": agent}))
+
+
+def spaces(db: Snapshot, *, ended_too: bool = False) -> list[Log[Space]]:
+    return _find(db, Space, "(? OR ended IS NULL)", ended_too)
+
+
+def spaces_named(db: Snapshot, name: str, *, or_id: bool = False) -> list[Log[Space]]:
+    return _find(db, Space, "? IN (name, id)" if or_id else "name = ?", name)
+
+
+def spaces_with_presence(db: Snapshot, agent: str) -> list[Log[Space]]:
+    return _find(db, Space, "id IN (SELECT space FROM space_presence WHERE node = '' AND agent = ?)", agent)
+
+
+def recent_spaces(db: Snapshot, limit: int) -> list[Log[Space]]:
+    """The spaces in which local agents were most recently active."""
+    recent = "SELECT space FROM space_presence WHERE node = '' GROUP BY 1 ORDER BY max(active_at) DESC LIMIT ?"
+    return _find(db, Space, f"id IN ({recent})", limit)
+
+
+def recent_handoffs(db: Snapshot, limit: int) -> list[Log[Handoff]]:
+    """The handoffs with the most recent events, or all of them if `limit` is -1."""
+    where = """id IN (SELECT id FROM team_logs l WHERE kind = ?
+        ORDER BY (SELECT max(rowid) FROM team_events WHERE log = l.id) DESC LIMIT ?)"""
+    return _find(db, Handoff, where, Handoff.KIND, limit)
+
+
+def pending(db: Snapshot, log: Log[Any]) -> list[Event]:
+    """The commands of local agents that wait for the leader's answer, in order."""
+    return _events(db, "SELECT event FROM team_requests WHERE log = ? ORDER BY position, rowid", log.id)
+
+
+def add(tx: Transaction, kind: type[State], id: str, leader: str, name: str) -> Log[State]:
+    tx.execute("INSERT INTO team_logs (id, kind, name, home) VALUES (?, ?, ?, ?)", id, kind.KIND, name, leader)
+    return Log(id, leader, replay(kind, []), [])

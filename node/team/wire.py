@@ -1,0 +1,119 @@
+"""The schemas of what other nodes send about teamwork. docs/internals/protocol-teamwork.md specifies them.
+
+Only receiving imports this module, since msgspec would slow the start of a local post, a command or a hook.
+"""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.crypto.errors import Refused
+from agent_comm.crypto.schema import UNICODE, Integer, Number, Text, convert
+from agent_comm.node import names, validation
+from agent_comm.node.agents.directory import LOCAL, AgentRef
+from agent_comm.node.mail import messages
+from agent_comm.node.team import baton
+from agent_comm.node.team.events import MAX_AGENTS, MAX_NOTE_CHARACTERS, Event
+
+_Id = Annotated[str, UNICODE, Meta(max_length=64)]
+_Note = Annotated[str, UNICODE, Meta(max_length=MAX_NOTE_CHARACTERS)]
+_BatonText = Annotated[str, UNICODE, Meta(max_length=baton.MAX_CHARACTERS)]
+_Baton = msgspec.defstruct(
+    "_Baton",
+    [(n, list[Annotated[str, UNICODE]] if n in baton.LISTS else _BatonText, msgspec.UNSET) for n in baton.FIELDS],
+)
+
+
+class _Agent(Struct):
+    node: _Id
+    agent: Text
+
+    def ref(self, own_id: str) -> AgentRef:
+        if not self.node.isalnum():
+            raise Refused("An agent's node is not given by its id.")
+        return AgentRef(LOCAL if self.node == own_id else self.node, names.canonical(self.agent))
+
+
+class _Event(Struct):
+    id: Text
+    move: Text
+    by: _Agent
+    whom: Annotated[list[_Agent], Meta(max_length=MAX_AGENTS)] = []
+    note: _Note = ""
+    proof: _Note = ""
+    baton: Json = {}
+    space: _Id = ""
+    name: Text = ""
+    open: bool = False
+    seat: Text = ""
+    take: bool = False
+    guest: bool = False
+    time: Text = ""
+
+
+def _event(raw: Json, own_id: str) -> Event:
+    given = convert(raw, _Event)
+    checked: Json = {
+        "id": validation.label(given.id, "An event's id", 64),
+        "by": given.by.ref(own_id),
+        "whom": tuple(dict.fromkeys(agent.ref(own_id) for agent in given.whom)),
+        "baton": baton.within_limit(msgspec.to_builtins(convert(given.baton, _Baton))),
+        "name": given.name and names.display_name(given.name, "A space's name"),
+        "seat": given.seat and names.canonical(given.seat, "A seat"),
+        "time": given.time and messages.utc_timestamp(given.time),
+    }
+    fields = msgspec.structs.asdict(given) | checked
+    return Event(validation.label(fields.pop("move"), "An event's action", 32), **fields)
+
+
+class Request(Struct):
+    log: Text
+    event: Json
+
+    def command(self, own_id: str) -> Event:
+        return _event(self.event, own_id)
+
+
+class Fetch(Struct):
+    log: _Id
+
+
+class LogPart(Struct):
+    log: Text
+    type: Text = ""
+    epoch: Text = ""
+    start: Integer = 0  # how many events stand before these
+    previous: Text = ""  # the id of the last of those
+    events: list[Json] = []
+    answers: Text = ""  # the id of the fetch that this answers
+    more: bool = False
+
+    def checked_events(self, own_id: str) -> list[Event]:
+        if self.start and not self.previous:
+            raise Refused("A later part of a log does not name the event before it.")
+        return [_event(raw, own_id) for raw in self.events]
+
+
+class _Status(Struct):
+    state: Text | None = None
+    current_task: Text | None = None
+    interruptibility: Text | None = None
+
+
+class Presence(Struct):
+    space: Text
+    version: Integer
+    agent: Text
+    revision: Integer
+    status: _Status = msgspec.field(default_factory=_Status)
+    age: Number = 0
+
+
+class SpaceMark(Struct):
+    """The field `space` of a post."""
+
+    id: Text
+    version: Integer
+    age: Number = 0
