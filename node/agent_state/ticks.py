@@ -26,18 +26,19 @@ from agent_comm.node.spool.database import Spool
 _WORTH_KEEPING_BYTES = 128 * 1024
 _MAX_SAVED_COUNTS = 64
 _TYPICAL_LINE_BYTES = 512
+_MAX_LINE_BYTES = MIB
+_BLOCK_BYTES = 128 * 1024
+_FINGERPRINT_BYTES = 4096
 # Besides spaces: the byte-order mark of a piece that was appended, and the end-of-file mark of DOS tools
 _PADDING = " \t\ufeff\x1a"
+# What stands for a line that is not JSON, and for the text of one that is too long
 _BROKEN = object()
-MAX_LINE_BYTES = MIB
 _TOO_LONG = "(a line that is too long)"
-_BLOCK_BYTES = 128 * 1024
-_SAMPLE_BYTES = 4096
 
 
 @dataclass(frozen=True, slots=True)
 class _Count:
-    offset: int
+    offset: int  # how far the file has been counted
     ticks: int = 0
     skipped: int = 0
 
@@ -46,7 +47,7 @@ class _Count:
         return _Count(self.offset, self.ticks + ticks, self.skipped + len(entries) - ticks)
 
 
-class Lines:
+class _Lines:
     """The lines in the first `size` bytes of a file. Any of CR, LF and CRLF ends a line."""
 
     def __init__(self, file: BinaryIO, size: int) -> None:
@@ -62,7 +63,7 @@ class Lines:
 
     def fingerprint(self, offset: int) -> bytes:
         """A hash of the file's start and of what lies just before `offset`. Appending leaves it the same."""
-        count = min(_SAMPLE_BYTES, offset)
+        count = min(_FINGERPRINT_BYTES, offset)
         return hashlib.sha256(self._read(0, count) + self._read(offset - count, count)).digest()
 
     def blocks(self, offset: int) -> Iterator[tuple[str, int | None]]:
@@ -73,7 +74,7 @@ class Lines:
             offset += len(data)
             cut = self._last_end(data)
             if not cut:
-                overlong = overlong or len(held) + len(data) > MAX_LINE_BYTES
+                overlong = overlong or len(held) + len(data) > _MAX_LINE_BYTES
                 held = b"" if overlong else held + data
                 continue
             text = parsing.decode(held + data[:cut], self._encoding).replace("\r\n", "\n").replace("\r", "\n")
@@ -95,10 +96,11 @@ class Lines:
 
 
 def read(spool: Spool, folder: Folder, name: str, n: int) -> Json:
+    """The last `n` ticks and the totals. If the file is rewritten meanwhile, it is read once more."""
     for _ in range(2):
         with folder.open(name) as file:
             version = wait_for_writer(file, name, may_grow=True)
-            lines, facts = Lines(file, version.size), os.fstat(file.fileno())
+            lines, facts = _Lines(file, version.size), os.fstat(file.fileno())
             identity = f"{facts.st_dev}:{facts.st_ino}"
             before = lines.fingerprint(version.size)
             known = _saved_count(spool, identity, lines, version)
@@ -128,7 +130,7 @@ def _entries(text: str) -> list[Any]:
     return entries
 
 
-def _count(lines: Lines, count: _Count) -> tuple[_Count, _Count]:
+def _count(lines: _Lines, count: _Count) -> tuple[_Count, _Count]:
     """Counts on from `count`: up to the last line end, and again with a last line that is whole but for its end."""
     with contextlib.closing(sqlite3.connect(":memory:")) as checker:
         for text, end in lines.blocks(count.offset):
@@ -152,7 +154,7 @@ def _plain_ticks(checker: sqlite3.Connection, text: str) -> int:
     return count if length == count else 0
 
 
-def _last(lines: Lines, n: int) -> list[Json]:
+def _last(lines: _Lines, n: int) -> list[Json]:
     span = (n + 1) * _TYPICAL_LINE_BYTES
     while True:
         offset = max(lines.size - span, lines.start)
@@ -182,7 +184,7 @@ def _tick(entry: Json) -> Json:
     }
 
 
-def _saved_count(spool: Spool, identity: str, lines: Lines, version: FileVersion) -> _Count:
+def _saved_count(spool: Spool, identity: str, lines: _Lines, version: FileVersion) -> _Count:
     """The saved count of a file if it has only been appended to since, else a count of nothing."""
     with spool.read() as db:
         row = db.row(store.TICK_COUNT, identity)

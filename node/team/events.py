@@ -55,7 +55,8 @@ class Event:
         """Reads what this node's `to_json` wrote, unchecked. wire.py checks the events of other nodes."""
         by, *whom = (AgentRef(ref["node"], ref["agent"]) for ref in (own["by"], *own.get("whom", ())))
         plain = {name: own[name] for name in _PLAIN if name in own}
-        plain["baton"] = {name: plain["baton"][name] for name in baton.FIELDS if name in plain.get("baton", ())}
+        if given := own.get("baton"):  # in the order that every other node shows
+            plain["baton"] = {name: given[name] for name in baton.FIELDS if name in given}
         return cls(own["move"], by, tuple(whom), id=own["id"], **plain)
 
     def to_dict(self, address_of: AddressOf) -> Json:

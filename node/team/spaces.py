@@ -57,9 +57,8 @@ def run(
         log = posts.find_space(directory, name, home, me.agent)
         named = commands.Addressees(directory, whom, me.agent)
         if bool(named.agents) != (action in ("invite", "remove")):
-            raise InvalidInput(
-                f"{action} acts on the agent itself." if named.agents else f"Name the agent to {action}."
-            )
+            problem = f"{action} acts on the agent itself." if named.agents else f"Name the agent to {action}."
+            raise InvalidInput(problem)
         commands.run(tx, log, Event(action, me, named.agents, seat=seat, take=validation.flag(take, "take")))
         presence.record_activity(tx, log, me.agent)
         return _result(tx, log, me.agent, named.warnings if action == "invite" else [])

@@ -68,16 +68,17 @@ def offer(
     output.result(result, as_json, f"Offered: {result['handoff_id']}")
 
 
-@handoff_app.command("accept", help="Take on work that is offered to AGENT, and print its baton.")
-@handoff_app.command("approve", help="As its creator, close work that was submitted.")
+# Stacked commands are registered, and listed in --help, from the bottom up.
 @handoff_app.command("cancel", help="As its creator, call the work off.")
+@handoff_app.command("approve", help="As its creator, close work that was submitted.")
+@handoff_app.command("accept", help="Take on work that is offered to AGENT, and print its baton.")
 def _plain(ctx: typer.Context, id: HandoffId, agent: AgentName, note: Note = None, as_json: JsonFlag = False) -> None:
     _run(ctx, id, agent, as_json, note=note)
 
 
-@handoff_app.command("decline", help="Turn down an offer or, as its owner, abandon the work.")
-@handoff_app.command("update", help="Report progress or change the baton. An owner's update ends a block.")
 @handoff_app.command("block", help="As its owner, say that the work cannot go on, and why.")
+@handoff_app.command("update", help="Report progress or change the baton. An owner's update ends a block.")
+@handoff_app.command("decline", help="Turn down an offer or, as its owner, abandon the work.")
 def _with_baton(
     ctx: typer.Context,
     id: HandoffId,
@@ -90,8 +91,8 @@ def _with_baton(
     _run(ctx, id, agent, as_json, note=note, fields=_fields(file, next_action))
 
 
-@handoff_app.command("pass", help="As its owner, offer it to another agent. AGENT owns it until that one accepts.")
 @handoff_app.command("reopen", help="As its creator, send it back to its owner, or offer it anew.")
+@handoff_app.command("pass", help="As its owner, offer it to another agent. AGENT owns it until that one accepts.")
 def _with_recipient(
     ctx: typer.Context,
     id: HandoffId,
