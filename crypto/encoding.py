@@ -1,6 +1,7 @@
-"""How values are written on the wire, and a reader that trusts none of them."""
+"""How values are written on the wire: base64, base32, JSON and frames. Whatever cannot be read is `Refused`."""
 
 import base64
+import contextlib
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -32,14 +33,11 @@ def b32(data: bytes) -> str:
 
 
 def unb32(text: str) -> bytes:
-    """Accepts only the spelling that `b32` writes, so that one value never has two names."""
-    try:
-        data = base64.b32decode(text.upper() + "=" * (-len(text) % 8))
-    except ValueError:
-        raise Refused("A value is not valid base32.") from None
-    if b32(data) != text:
-        raise Refused("A value is not valid base32.")
-    return data
+    """Decodes base32 only in the form that `b32` writes, so that one value never has two names."""
+    with contextlib.suppress(ValueError):
+        if b32(data := base64.b32decode(text.upper() + "=" * (-len(text) % 8))) == text:
+            return data
+    raise Refused("A value is not valid base32.")
 
 
 def dumps(value: object) -> str:

@@ -3,16 +3,28 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import msgspec
 
-from agent_comm.crypto import keys
-from agent_comm.crypto.encoding import Fields, Json, b64, frame, loads, unb64, unframe
+from agent_comm.crypto import keys, schema
+from agent_comm.crypto.encoding import Json, b64, frame, loads, unb64, unframe
 from agent_comm.crypto.errors import Refused
 
 _PURPOSE = "agent-comm/envelope/v1"
+
+
+class _Head(msgspec.Struct, rename={"origin": "from", "destination": "to"}):
+    mesh: schema.Text
+    origin: schema.Text
+    destination: schema.Text
+    key: schema.Text
+    signature: schema.Text
+
+
+class _Plaintext(msgspec.Struct, rename={"origin": "from"}):
+    origin: schema.Text
+    items: list[Any] = []
 
 
 def encode_item(item: Json) -> bytes:
@@ -28,7 +40,7 @@ def _decode(plaintext: bytes) -> object:
 
 
 def _digest(mesh: str, origin: str, destination: str, key: str, ciphertext: bytes) -> bytes:
-    """What the origin signs."""
+    """The bytes that an envelope's origin signs."""
     return "\n".join((_PURPOSE, mesh, origin, destination, key, hashlib.sha256(ciphertext).hexdigest())).encode()
 
 
@@ -49,7 +61,7 @@ class Envelope:
     def seal_encoded(
         cls, identity: keys.Identity, mesh: str, destination: str, public: bytes, items: Iterable[bytes]
     ) -> "Envelope":
-        """For a caller that has had to encode each item to learn its size."""
+        """As `seal`, for items that the caller has already encoded to learn their size."""
         ciphertext = keys.seal(public, b'{"from":"%b","items":[%b]}' % (identity.id.encode(), b",".join(items)))
         key = keys.key_id(public)
         signature = identity.sign(_digest(mesh, identity.id, destination, key, ciphertext))
@@ -57,18 +69,12 @@ class Envelope:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Envelope":
-        """Checks the signature, which needs no secret: a hub does it too."""
+        """Reads an envelope and checks its signature. That needs no secret, so a hub does it too."""
         raw, ciphertext = unframe(data)
-        head = Fields(raw)
-        envelope = cls(
-            head.text("mesh"),
-            keys.node_id(head.text("from")),
-            keys.node_id(head.text("to")),
-            head.text("key"),
-            unb64(head.text("signature")),
-            ciphertext,
-        )
-        keys.verify(envelope.origin, envelope._signed, envelope.signature)
+        head = schema.convert(raw, _Head)
+        origin, destination = keys.node_id(head.origin), keys.node_id(head.destination)
+        envelope = cls(head.mesh, origin, destination, head.key, unb64(head.signature), ciphertext)
+        keys.verify(origin, envelope._signed, envelope.signature)
         return envelope
 
     def to_bytes(self) -> bytes:
@@ -76,17 +82,18 @@ class Envelope:
         return frame({**head, "signature": b64(self.signature)}, self.ciphertext)
 
     def open(self, key: keys.EncryptionKey) -> list[Any]:
-        content = Fields(_decode(key.open(self.ciphertext)))
+        """Decrypts the items. The caller checks them one by one, so that a bad one does not spoil the rest."""
+        content = schema.convert(_decode(key.open(self.ciphertext)), _Plaintext)
         # Without this, a node could sign another's ciphertext and pass its content off as its own.
-        if content.text("from") != self.origin:
+        if content.origin != self.origin:
             raise Refused("The envelope was sealed by one node and signed by another.", code="wrong_origin")
-        return content.values("items")
+        return content.items
 
-    @cached_property
+    @property
     def _signed(self) -> bytes:
         return _digest(self.mesh, self.origin, self.destination, self.key, self.ciphertext)
 
 
 def envelope_id(data: bytes) -> str:
-    """Taken over the bytes as they travel, so that even an unreadable envelope can be refused by name."""
+    """A hash of an envelope's bytes as they travel, so that even an unreadable one can be refused by its id."""
     return hashlib.sha256(data).hexdigest()[:32]

@@ -12,13 +12,13 @@ from agent_comm.crypto.records import Record
 SECRET_BYTES = 32
 
 _PREFIX = "acinv1"
-_CHECK_BYTES = 4
+_CHECKSUM_BYTES = 4
 # What terminals and chat programs wrap around and insert into a long word.
 _DECORATION = re.compile(r"[\W_]+")
 
 
-def _check(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()[:_CHECK_BYTES]
+def _checksum(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:_CHECKSUM_BYTES]
 
 
 def invitation_id(secret: bytes) -> str:
@@ -26,6 +26,7 @@ def invitation_id(secret: bytes) -> str:
 
 
 def proof(secret: bytes, card: Record) -> str:
+    """Shows that the signer of a card has the invitation, without giving its secret away."""
     return hmac.new(secret, f"agent-comm/join/v1\n{card.text}".encode(), hashlib.sha256).hexdigest()
 
 
@@ -43,7 +44,7 @@ class Invitation:
     @property
     def token(self) -> str:
         data = unb32(self.inviter) + bytes.fromhex(self.mesh) + self.secret + " ".join(self.urls).encode()
-        return _PREFIX + b32(data + _check(data))
+        return _PREFIX + b32(data + _checksum(data))
 
     @classmethod
     def parse(cls, token: str) -> "Invitation":
@@ -61,7 +62,7 @@ class Invitation:
             raw = unb32(text)
         except Refused:
             raise mistyped from None
-        data = raw[:-_CHECK_BYTES]
-        if len(data) < 96 or _check(data) != raw[-_CHECK_BYTES:]:
+        data = raw[:-_CHECKSUM_BYTES]
+        if len(data) < 96 or _checksum(data) != raw[-_CHECKSUM_BYTES:]:
             raise mistyped
         return cls(b32(data[:32]), data[32:64].hex(), data[64:96], tuple(data[96:].decode(errors="replace").split()))

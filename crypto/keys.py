@@ -63,7 +63,7 @@ def _verify_key(node: str) -> VerifyKey:
 
 
 def node_id(text: str) -> str:
-    """The text itself, once it is known to be a node id."""
+    """Returns the text if it is a node id, and refuses it otherwise."""
     _verify_key(text)
     return text
 

@@ -29,11 +29,13 @@ _TOKEN = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 @dataclass(frozen=True)
 class _Profile:
+    """What a request's or a response's signature covers."""
+
     purpose: str
     components: tuple[str, ...]
 
     @property
-    def opening(self) -> str:
+    def input_prefix(self) -> str:
         return "sig=(" + " ".join(f'"{name}"' for name in self.components) + ")"
 
     def base(self, values: Headers, signature_input: str) -> bytes:
@@ -44,7 +46,7 @@ class _Profile:
         self, identity: keys.Identity, derived: Headers, headers: Headers, body: bytes, parameters: str
     ) -> dict[str, str]:
         signed = {_PURPOSE: self.purpose, _DIGEST: _content_digest(body), _FROM: identity.id, **headers}
-        signature_input = self.opening + parameters
+        signature_input = self.input_prefix + parameters
         signature = identity.sign(self.base({**derived, **signed}, signature_input))
         return {**signed, "signature-input": signature_input, "signature": f"sig=:{b64(signature)}:"}
 
@@ -54,12 +56,12 @@ class _Profile:
         values = {**headers, **derived}
         signature_input = headers["signature-input"]
         signature = _SIGNATURE.fullmatch(headers["signature"])
-        parameters = _PARAMETERS.fullmatch(signature_input.removeprefix(self.opening))
+        parameters = _PARAMETERS.fullmatch(signature_input.removeprefix(self.input_prefix))
         if (
             signature is None
             or parameters is None
             or not all(name in values for name in self.components)
-            or not signature_input.startswith(self.opening)
+            or not signature_input.startswith(self.input_prefix)
             or values[_PURPOSE] != self.purpose
             or values[_FROM] != parameters[1]
         ):
@@ -112,7 +114,7 @@ def sign_response(
 
 
 def verify_response(request: Headers, status: int, headers: Headers, body: bytes) -> str:
-    """Checks that this is the addressee's answer to that very request, and returns the challenge in it."""
+    """Checks that a response is the called node's answer to this very request, and returns its challenge."""
     signed = _RESPONSE.verify({"@status": str(status)}, headers)
     if signed.signer != request[_TO]:
         raise Refused("It was signed by another node than the one that was called.", code="wrong_node")

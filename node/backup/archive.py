@@ -9,15 +9,16 @@ import io
 import json
 import os
 import re
-import sqlite3
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
 from pathlib import Path, PureWindowsPath
-from typing import IO, Self
+from typing import IO
 
-from agent_comm.crypto.encoding import Fields
+import msgspec
+
+from agent_comm.crypto import schema
+from agent_comm.crypto.encoding import Json, loads
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.progress import Progress
 from agent_comm.node.spool import migrations
@@ -36,16 +37,27 @@ _CHUNK_BYTES = 1024 * 1024
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OverflowError, OSError)
 
 
-@dataclass(frozen=True)
-class About:
-    node: str
-    name: str
-    created_at: float
-    spool_format: int
+class _Format(msgspec.Struct):
+    """The one field that is read before the manifest's format is known."""
+
+    format: schema.Integer
+
+
+class Manifest(msgspec.Struct):
+    node: schema.Text
+    name: schema.Text
+    created_at: schema.Number
+    spool_format: schema.Integer
+    files: Json = {}
+
+
+class _Member(msgspec.Struct):
+    size: schema.Integer
+    sha256: schema.Text
 
 
 def is_member_name(name: str) -> bool:
-    """Whether it is one of a home's files, and on this system can mean nothing outside the home."""
+    """Whether a name is that of one of a home's files, and on this system can mean nothing outside the home."""
     top, *rest = parts = name.split("/")
     if not name.isprintable() or "\\" in name or any(part in ("", ".", "..") for part in parts):
         return False
@@ -54,40 +66,18 @@ def is_member_name(name: str) -> bool:
     return top in (KEYS, INBOXES) if rest else top in (SPOOL, CONFIG)
 
 
-def damage_in(copy: Path, progress: Progress) -> str | None:
-    """What SQLite finds wrong with a spool that nobody else has open."""
-    stopped: list[BaseException] = []
-
-    def pulse() -> bool:
-        # SQLite's own code hears no Ctrl-C, and would swallow what is raised here.
-        try:
-            progress("Checking the spool", 0, None)
-        except BaseException as stop:
-            stopped.append(stop)
-        return bool(stopped)
-
-    try:
-        with contextlib.closing(sqlite3.connect(f"{copy.as_uri()}?immutable=1", uri=True)) as connection:
-            connection.execute("PRAGMA cache_size = -64000")
-            connection.set_progress_handler(pulse, 10_000)
-            verdict: str = connection.execute("PRAGMA integrity_check(1)").fetchone()[0]
-    except sqlite3.DatabaseError as error:
-        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
-            raise stopped[0] if stopped else KeyboardInterrupt from None
-        return str(error)
-    return None if verdict == "ok" else verdict.splitlines()[-1]
+def create_private(path: Path) -> IO[bytes]:
+    """Opens a new file that only its owner can read."""
+    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
-class Writer:
+class BackupWriter:
     def __init__(self, file: IO[bytes]) -> None:
         # The fastest level: a higher one takes three times as long for a tenth less.
         self._zip = zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
-        self._files: dict[str, dict[str, object]] = {}
+        self._files: Json = {}
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._zip.close()
 
     def add(self, name: str, source: IO[bytes], advance: Callable[[int], None] = lambda size: None) -> None:
@@ -99,37 +89,30 @@ class Writer:
                 advance(size := size + len(chunk))
         self._files[name] = {"size": size, "sha256": digest.hexdigest()}
 
-    def finish(self, about: About) -> None:
-        manifest = {"kind": _KIND, "format": FORMAT, **asdict(about), "files": self._files}
-        self._zip.writestr(_MANIFEST, json.dumps(manifest, indent=1))
+    def finish(self, manifest: Manifest) -> None:
+        """Writes the manifest, with the members that were added as its files."""
+        content = {"kind": _KIND, "format": FORMAT, **msgspec.structs.asdict(manifest), "files": self._files}
+        self._zip.writestr(_MANIFEST, json.dumps(content, indent=1))
 
 
-class Reader:
-    """Only the manifest's names are used, once checked. The archive's own paths, modes and links never are."""
+@contextlib.contextmanager
+def read(path: Path) -> Iterator["BackupReader"]:
+    with open(path, "rb") as file:
+        yield BackupReader(path, file)
 
-    def __init__(self, path: Path) -> None:
+
+class BackupReader:
+    """Reads a backup by its manifest's names, once checked. The archive's own paths, modes and links are never used."""
+
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
         self.path = path
-        self._file = open(path, "rb")  # noqa: SIM115
-        try:
-            self._read_manifest()
-        except BaseException:
-            self._file.close()
-            raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
-
-    def _read_manifest(self) -> None:
         # A backup's first member gives it away even if its end, with the manifest, is lost.
-        ours = re.match(rb"PK\x03\x04.{26}keys/", self._file.read(64), re.DOTALL)
+        ours = re.match(rb"PK\x03\x04.{26}keys/", file.read(64), re.DOTALL)
         try:
-            self._zip = zipfile.ZipFile(self._file)
+            self._zip = zipfile.ZipFile(file)
             with self._zip.open(_MANIFEST) as member:
-                manifest = Fields(json.loads(member.read(_MAX_MANIFEST_BYTES)))
-            if manifest.text("kind") != _KIND:
+                content = loads(member.read(_MAX_MANIFEST_BYTES))
+            if content.get("kind") != _KIND:
                 raise ValueError(_MANIFEST)
         except (*_DAMAGE, AgentCommError):
             if ours:
@@ -138,23 +121,17 @@ class Reader:
                 f"{self.path} is not an agent-comm backup. Name a file that was made by: agent-comm backup",
                 code="backup_foreign",
             ) from None
-        with self._explained():
-            self._check_format("format", manifest.integer("format"), FORMAT)
-            self.about = About(
-                *(manifest.text("node"), manifest.text("name")),
-                *(manifest.number("created_at"), manifest.integer("spool_format")),
-            )
-            self._check_format("a spool of format", self.about.spool_format, migrations.VERSION)
-            listed = manifest.object("files")
-            self._files = {
-                name: (listed.object(name).integer("size"), listed.object(name).text("sha256")) for name in listed.raw
-            }
+        with self._reporting_damage():
+            self._check_format("format", schema.convert(content, _Format).format, FORMAT)
+            self.manifest = schema.convert(content, Manifest)
+            self._check_format("a spool of format", self.manifest.spool_format, migrations.VERSION)
+            self._files = {name: schema.convert(entry, _Member) for name, entry in self.manifest.files.items()}
         for name in self._files:
             if not is_member_name(name):
                 raise self.damaged(f"it holds {quote(name)}, which is no file of a home")
         if SPOOL not in self._files:
             raise self.damaged("it holds no spool")
-        self.size = sum(size for size, _ in self._files.values())
+        self.size = sum(member.size for member in self._files.values())
 
     def _check_format(self, what: str, found: int, known: int) -> None:
         if found > known:
@@ -171,7 +148,7 @@ class Reader:
         )
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _reporting_damage(self) -> Iterator[None]:
         try:
             yield
         except (*_DAMAGE, AgentCommError) as error:
@@ -180,25 +157,25 @@ class Reader:
             raise self.damaged(str(error).rstrip(".") or "it ends early") from None
 
     def _chunks(self, name: str) -> Iterator[bytes]:
-        (left, expected), digest = self._files[name], hashlib.sha256()
-        with self._explained(), self._zip.open(name) as member:
+        left, digest = self._files[name].size, hashlib.sha256()
+        with self._reporting_damage(), self._zip.open(name) as member:
             # One byte past the stated size shows a member to be too long, however much more it would unpack to.
             while left >= 0 and (chunk := member.read(min(_CHUNK_BYTES, left + 1))):
                 left -= len(chunk)
                 digest.update(chunk)
                 yield chunk
-        if left or digest.hexdigest() != expected:
+        if left or digest.hexdigest() != self._files[name].sha256:
             raise self.damaged(f"{quote(name)} is not what was saved")
 
-    def read_all(self, place: Callable[[str], IO[bytes]] | None, step: str, progress: Progress) -> None:
-        """Checks every member, and writes each to the new file that `place` opens for its name."""
+    def read_all(self, create: Callable[[str], IO[bytes]] | None, step: str, progress: Progress) -> None:
+        """Checks every member, and writes each to the new file that `create` opens for its name."""
         done = 0
         for name in self._files:
-            with place(name) if place else io.BytesIO() as target:
+            with create(name) if create else io.BytesIO() as target:
                 for chunk in self._chunks(name):
-                    if place:
+                    if create:
                         target.write(chunk)
                     progress(step, done := done + len(chunk), self.size)
-                if place:
+                if create:
                     target.flush()
                     os.fsync(target.fileno())

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import files, liveness, settings, validation
-from agent_comm.node.backup import archive
+from agent_comm.node.backup import archive, store
+from agent_comm.node.backup.archive import BackupWriter, Manifest
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.home import Home
@@ -20,11 +21,9 @@ from agent_comm.node.progress import Progress, unseen
 from agent_comm.node.spool import migrations
 from agent_comm.node.spool.database import Spool
 
-_STEP_PAGES = 1024
-
 
 def save(home: Home, given: Path, progress: Progress = unseen) -> Json:
-    """The file appears whole and checked, or not at all, and an earlier backup under its name lasts until then."""
+    """Writes a backup. It appears whole and checked or not at all, and an earlier one there lasts until then."""
     if not home.spool.exists():
         raise AgentCommError(f"There is no node in {home.path} to back up. Name its home with --home.", code="no_node")
     target = Path(os.path.realpath(given))
@@ -32,34 +31,34 @@ def save(home: Home, given: Path, progress: Progress = unseen) -> Json:
         _check_target(spool, target)
         with tempfile.TemporaryDirectory(".tmp", ".agent-comm-backup-", target.parent) as scratch:
             copy, packed = Path(scratch, archive.SPOOL), Path(scratch, "backup")
-            with open(packed, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                with archive.Writer(file) as writer:
-                    about, messages, skipped = _pack(spool, copy, writer, progress)
+            with archive.create_private(packed) as file:
+                with contextlib.closing(BackupWriter(file)) as writer:
+                    manifest, messages, skipped = _pack(spool, copy, writer, progress)
                 file.flush()
                 os.fsync(file.fileno())
-            with archive.Reader(packed) as reader:
+            with archive.read(packed) as reader:
                 reader.read_all(None, "Verifying", progress)
             os.replace(packed, target)
         files.sync_folder(target.parent)
     stat = target.stat()
     warnings = [f"{quote(name)} was left out, because its name is not safe on every system." for name in skipped]
-    warnings += _named_elsewhere(spool)
+    warnings += _unsaved_files(spool)
     if os.name != "posix" or stat.st_mode & 0o077:
         warnings.append("This disk does not keep mode 0600, so check who else can read the file. It holds the keys.")
     return {
         "success": True,
         "path": str(given),
         "bytes": stat.st_size,
-        "name": about.name,
-        "id": about.node,
-        "created_at": validation.iso(about.created_at),
+        "name": manifest.name,
+        "id": manifest.node,
+        "created_at": validation.iso(manifest.created_at),
         "messages": messages,
         **({"warning": " ".join(warnings)} if warnings else {}),
     }
 
 
 def named(text: str) -> Path:
-    """A FILE as it was typed. Made into a path, these two would leave the keys where nobody meant them to be."""
+    """The path of a file name as it was typed. As paths, `-` and `folder/` would put the keys where nobody meant."""
     if text == "-":
         raise _refusal("standard output", "it is read back before it counts as made")
     if text.endswith(("/", os.sep)):
@@ -67,8 +66,8 @@ def named(text: str) -> Path:
     return Home(text).path
 
 
-def _named_elsewhere(spool: Spool) -> list[str]:
-    """Credentials and certificates that would be lost with the home. Those outside it have owners of their own."""
+def _unsaved_files(spool: Spool) -> list[str]:
+    """A warning for each credential or certificate that is in the home, and so lost with it, but not in the backup."""
     return [
         f"{path}, which config.toml names, is not in the backup. Move it into {spool.home.keys} to have it saved."
         for table in spool.settings.tables.values()
@@ -80,7 +79,7 @@ def _named_elsewhere(spool: Spool) -> list[str]:
 
 
 def _check_target(spool: Spool, target: Path) -> None:
-    """Only an earlier backup of this node is ever replaced. The spool is ruled out first: it must not be opened."""
+    """Refuses to replace anything but a backup of this node. The spool is ruled out first: it must not be opened."""
     home = spool.home
     names = (archive.KEYS, archive.INBOXES, archive.CONFIG, *liveness.RELAY_FILES)
     places = (Path(os.path.realpath(home.path / name)) for name in names)
@@ -98,8 +97,8 @@ def _check_target(spool: Spool, target: Path) -> None:
     if not target.stat().st_size:
         return
     try:
-        with archive.Reader(target) as earlier, spool.read() as db:
-            same = earlier.about.node == db.meta("node")
+        with archive.read(target) as earlier, spool.read() as db:
+            same = earlier.manifest.node == db.meta("node")
     except AgentCommError:
         same = False
     if not same:
@@ -130,7 +129,8 @@ def _explained(target: Path) -> Iterator[None]:
         ) from None
 
 
-def _pack(spool: Spool, copy: Path, writer: archive.Writer, progress: Progress) -> tuple[archive.About, int, list[str]]:
+def _pack(spool: Spool, copy: Path, writer: BackupWriter, progress: Progress) -> tuple[Manifest, int, list[str]]:
+    """Writes every member. Returns the manifest, the number of messages, and the names that were left out."""
     home, skipped = spool.home, []
 
     def add(contents: dict[str, bytes]) -> None:
@@ -141,26 +141,17 @@ def _pack(spool: Spool, copy: Path, writer: archive.Writer, progress: Progress) 
                 skipped.append(name)
 
     try:
-        with contextlib.closing(sqlite3.connect(f"{home.spool.as_uri()}?mode=ro", uri=True)) as source:
-            # Keys change only under the write lock, so what is read during one turn belongs together. The snapshot
-            # outlasts the turn, and the copy is made from it while writers carry on.
+        with store.connect(home.spool, "mode=ro") as source:
+            # Keys change only under the write lock, so what is read while holding it belongs together. The
+            # snapshot outlasts the lock, and the copy is made from it while writers carry on.
             with spool.write() as tx:
                 identity.load_keys(tx)
-                about = archive.About(tx.meta("node"), tx.meta("name"), tx.now, migrations.VERSION)
+                manifest = Manifest(tx.meta("node"), tx.meta("name"), tx.now, migrations.VERSION)
                 small = _read(home, [*sorted(home.keys.rglob("*")), home.config])
-                source.execute("BEGIN")
-                source.execute("SELECT count(*) FROM meta").fetchall()
+                store.begin_snapshot(source)
             add(small)
-            with contextlib.closing(sqlite3.connect(copy)) as destination:
-                for pragma in ("locking_mode = EXCLUSIVE", "journal_mode = OFF", "synchronous = OFF"):
-                    destination.execute(f"PRAGMA {pragma}")
-                source.backup(
-                    destination,
-                    pages=_STEP_PAGES,
-                    progress=lambda _, left, total: progress("Copying the spool", total - left, total),
-                )
-            messages: int = source.execute("SELECT count(*) FROM messages").fetchone()[0]
-        damage = archive.damage_in(copy, progress)
+            messages = store.copy_snapshot(source, copy, progress)
+        damage = store.damage_in(copy, progress)
     except sqlite3.OperationalError:
         raise
     except sqlite3.DatabaseError as error:
@@ -183,8 +174,8 @@ def _pack(spool: Spool, copy: Path, writer: archive.Writer, progress: Progress) 
         add(moving)
         for path in sorted(ended):
             add(_read(home, [path]))
-    writer.finish(about)
-    return about, messages, skipped
+    writer.finish(manifest)
+    return manifest, messages, skipped
 
 
 def _read(home: Home, paths: list[Path]) -> dict[str, bytes]:

@@ -1,1 +1,1 @@
-"""Membership and the protocol between nodes, without the network that carries it."""
+"""Who is in the mesh: this node's keys, the signed records, joining and revoking. No network."""

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.records import Record
 from agent_comm.node import names
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.mail import outbox, routing
-from agent_comm.node.mesh import identity, keyring, pairing, roster
+from agent_comm.node.mesh import identity, keyring, pairing, roster, store
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.membership import Revocation
 from agent_comm.node.mesh.roster import Roster
@@ -16,35 +16,36 @@ from agent_comm.node.spool.database import Snapshot, Spool
 
 
 def find_peer(db: Snapshot, given: str) -> str:
-    """By name, by `name~idprefix` or by id."""
+    """The id of the peer that is given by name, by `name~idprefix` or by id."""
     directory, text = Directory(db), names.fold(given)
     known = text == directory.id or (text in directory.peers and directory.peers[text].admitted)
     node = text if known else routing.resolve_node(directory, text)
-    if node in ("", directory.id):
+    if node in (LOCAL, directory.id):
         raise InvalidInput(f"{directory.name} is this node. Name another, or to take this one out: agent-comm leave")
     return node
 
 
 def revocation(current: Roster, keys: Keyring, node: str, keep: Iterable[str] | None = None) -> Record:
-    """By default it keeps the admissions that are known here. Any that the node signs later are void in any case."""
+    """Signs a revocation that keeps these of the node's admissions, or all that are known here. Others are void."""
     known = (admission.record.id for admission in current.membership.signed_by[node])
     return Revocation.sign(keys.identity, current.mesh, node, known if keep is None else keep)
 
 
 def revoke(spool: Spool, given: str, *, with_invited: bool = False) -> Json:
-    """`kept` are all the nodes whose place in the mesh still rests on the revoked one's word."""
+    """Takes a node out of the mesh for good. In the result, `kept` are the nodes that are in only by its admission."""
     with spool.write() as tx:
         before, node, keys = Roster(tx), find_peer(tx, given), identity.load_keys(tx)
         pairing.require_member(before, "revoke")
-        bare = revocation(before, keys, node, ())
-        independent = before.with_records([bare]).nodes
+        keeping_none = revocation(before, keys, node, ())
+        independent = before.with_records([keeping_none]).nodes
         if not with_invited:
             record = revocation(before, keys, node)
         elif before.me in independent:
-            record = bare
+            record = keeping_none
         else:
-            # A node does not cut off its own way in.
-            own = (record for record in before.membership.records() if record.to_wire() in identity.way_in(tx, before))
+            # A node does not void the admissions by which it joined.
+            chain = identity.join_chain(tx, before)
+            own = (record for record in before.membership.records() if record.to_wire() in chain)
             record = revocation(before, keys, node, [record.id for record in own if record.signer == node])
         after = roster.merge(tx, [Record.from_wire(record.to_wire())])
         return {
@@ -57,15 +58,15 @@ def revoke(spool: Spool, given: str, *, with_invited: bool = False) -> Json:
 
 
 def start_afresh(spool: Spool) -> str:
-    """New keys and no mesh, since a revocation is for good. Agents and mail stay. Returns the new id."""
+    """Gives this node a new id and no mesh, since a revocation is for good, and returns the id. Its mail stays."""
     with spool.write() as tx:
         identity.check_spool(tx)
         roster.reset(tx, "")
-        node = keyring.succeed(tx.home).id
+        node = keyring.stage_identity(tx.home).id
         tx.set_meta("node", node)
         tx.set_meta("epoch", identity.nonce())
         tx.set_meta("restores", "")
-        tx.set_meta(outbox.PREVIOUS_IDENTITY, str(tx.value("SELECT ifnull(max(seq), 0) FROM messages")))
+        tx.set_meta(outbox.PREVIOUS_IDENTITY, str(tx.value(store.NEWEST_MESSAGE)))
     with spool.write() as tx:
         identity.load_keys(tx)
         identity.anchor_self(tx)
@@ -73,9 +74,9 @@ def start_afresh(spool: Spool) -> str:
 
 
 def set_url(spool: Spool, given: str, url: str | None) -> Json:
-    """An address to try before those on the node's card. It is a hint: the node must still prove who it is."""
+    """Pins an address to try before those on a peer's card. It is a hint: the peer must still prove who it is."""
     with spool.write() as tx:
         node = find_peer(tx, given)
-        tx.execute("UPDATE peers SET pinned_url = ? WHERE id = ?", url, node)
+        tx.execute(store.SET_PINNED_URL, url, node)
         roster.touch(tx)
         return {"success": True, "name": Directory(tx).node_name(node), "url": url}

@@ -2,18 +2,21 @@
 
 import contextlib
 import json
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Annotated, Any, TypeVar
 
-from agent_comm.crypto import keys
-from agent_comm.crypto.encoding import Fields, Json, b64, dumps, unb64
+import msgspec
+
+from agent_comm.crypto import keys, schema
+from agent_comm.crypto.encoding import Json, b64, dumps
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.records import MAX_RECORD_BYTES, Record
 from agent_comm.node import names, urls, validation
 from agent_comm.node.agents import profiles, registry
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mesh import store
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.settings import Limits
 from agent_comm.node.spool.database import Snapshot
@@ -23,95 +26,79 @@ MAX_URLS = 16
 
 _METADATA_DEPTH = 128
 
+T = TypeVar("T")
+_ShortText = Annotated[schema.LongText, msgspec.Meta(max_length=64)]
 
-@dataclass(frozen=True)
-class Card:
+
+class CardAgent(msgspec.Struct, rename={"display_name": "name", "name": "key"}):
+    """An agent as a card lists it."""
+
+    display_name: schema.Text
+    status: schema.Text
+    name: schema.Text | None = None
+    """The canonical name. A card gives it only for an agent that has been renamed."""
+    aliases: tuple[schema.LongText, ...] = ()
+    last_seen: schema.Number = 0
+    transport: schema.Text = "sqlite"
+    device: schema.Text = ""
+    capabilities: tuple[schema.LongText, ...] = ()
+    metadata: Json = {}
+    profile: _ShortText = profiles.DEFAULT
+    source: bool = False
+
+    def __post_init__(self) -> None:
+        self.display_name = names.display_name(self.display_name)
+        self.name = names.canonical(self.display_name if self.name is None else self.name)
+        self.aliases = tuple(map(names.canonical, self.aliases))
+        self.status = self.status if self.status in registry.STATUSES else "idle"
+        validation.json_object(self.metadata, "The metadata", _METADATA_DEPTH)
+
+
+class Card(msgspec.Struct, frozen=True, rename={"agent_entries": "agents"}):
     record: Record
-    version: int
-    name: str
-    epoch: str
-    run: str
+    version: schema.Integer
+    name: schema.Text
+    epoch: _ShortText
+    """Changes when the node is restored from a backup."""
     key: bytes
-    urls: tuple[str, ...]
-    hub: bool
-    limit: int
-    nats: bool
+    run: schema.Text = ""
+    """Changes when the node's relay starts."""
+    urls: tuple[schema.LongText, ...] = ()
+    hub: bool = False
+    limit: schema.Integer = Limits().request_bytes
+    nats: bool = False
+    agent_entries: list[Any] = []
 
     def outranks(self, other: "Card | None") -> bool:
         return other is None or (self.version, self.record.id) > (other.version, other.record.id)
 
-    def agents(self) -> list["Listed"]:
-        """An entry that cannot be read is left out, and spoils nothing else."""
-        found = []
-        for entry in self.record.fields.values("agents"):
-            with contextlib.suppress(AgentCommError):
-                found.append(_listed(Fields(entry)))
-        return found
+    def agents(self) -> list[CardAgent]:
+        return _valid(lambda entry: schema.convert(entry, CardAgent), self.agent_entries)
 
 
-class Listed(NamedTuple):
-    """An agent on a card: its aliases, then the columns of remote_agents."""
-
-    aliases: list[str]
-    name: str
-    spelling: str
-    status: str
-    last_seen: float
-    transport: str
-    device: str | None
-    capabilities: str
-    metadata: str
-    profile: str
-    source: bool
-
-
-def _listed(agent: Fields) -> Listed:
-    status, spelling = agent.text("status"), names.display_name(agent.text("name"))
-    return Listed(
-        aliases=[names.canonical(alias) for alias in agent.texts("aliases")],
-        name=names.canonical(agent.text("key", spelling)),
-        spelling=spelling,
-        status=status if status in registry.STATUSES else "idle",
-        last_seen=agent.number("last_seen", 0),
-        transport=agent.text("transport", "sqlite"),
-        device=agent.text("device", "") or None,
-        capabilities=dumps(agent.texts("capabilities")),
-        metadata=validation.json_object(agent.object("metadata").raw, "The metadata", _METADATA_DEPTH)[1],
-        profile=agent.text("profile", profiles.DEFAULT, maximum=64),
-        source=agent.flag("source"),
-    )
+def _valid(read: Callable[[Any], T], entries: Iterable[Any]) -> list[T]:
+    """Reads each entry. One that is refused is left out, and spoils nothing else."""
+    found = []
+    for entry in entries:
+        with contextlib.suppress(AgentCommError):
+            found.append(read(entry))
+    return found
 
 
 @lru_cache(maxsize=1024)
 def parse(record: Record) -> Card:
-    fields = record.fields
-    key = unb64(fields.text("key"))
-    if record.kind != CARD or len(key) != keys.KEY_BYTES:
+    card = schema.convert(record.content | {"record": record}, Card)
+    if record.kind != CARD or len(card.key) != keys.KEY_BYTES:
         raise Refused("The record is not a card with an encryption key.")
-    fields.values("agents")
-    usable = []
-    for url in fields.texts("urls")[:MAX_URLS]:
-        with contextlib.suppress(AgentCommError):
-            usable.append(urls.base_url(url))
-    return Card(
-        record=record,
-        version=fields.integer("version"),
-        name=names.canonical(fields.text("name")),
-        epoch=fields.text("epoch", maximum=64),
-        run=fields.text("run", ""),
-        key=key,
-        urls=tuple(usable),
-        hub=fields.flag("hub"),
-        limit=fields.integer("limit", Limits().request_bytes),
-        nats=fields.flag("nats"),
-    )
+    usable = tuple(_valid(urls.base_url, card.urls[:MAX_URLS]))
+    return msgspec.structs.replace(card, name=names.canonical(card.name), urls=usable)
 
 
-def describe(db: Snapshot, keyring: Keyring, most_bytes: int = MAX_RECORD_BYTES - 16384) -> Json:
-    """What this node's card should say now, but for its mesh and version. If not all agents fit, the latest do."""
+def describe(db: Snapshot, keyring: Keyring, max_bytes: int = MAX_RECORD_BYTES - 16384) -> Json:
+    """What this node's card should say now, but for its mesh and version. It lists the latest agents that fit."""
     agents, used = [], 0
-    sources, aliases = {row[0] for row in db.rows("SELECT name FROM signal_sources")}, dict[str, list[str]]()
-    for alias, name in db.rows("SELECT alias, name FROM aliases WHERE node = '' ORDER BY alias"):
+    sources, aliases = {row[0] for row in db.rows(store.SIGNAL_SOURCES)}, dict[str, list[str]]()
+    for alias, name in db.rows(store.LOCAL_ALIASES):
         aliases.setdefault(name, []).append(alias)
     for agent in sorted(registry.local_agents(Directory(db)), key=lambda a: -a.last_seen):
         entry = {
@@ -127,7 +114,7 @@ def describe(db: Snapshot, keyring: Keyring, most_bytes: int = MAX_RECORD_BYTES 
             **({"key": agent.name, "aliases": aliases[agent.name]} if agent.name in aliases else {}),
         }
         used += len(dumps(entry).encode()) + 1
-        if used > most_bytes:
+        if used > max_bytes:
             break
         agents.append(entry)
     return {
@@ -148,10 +135,12 @@ def sign(keyring: Keyring, mesh: str, version: int, description: Json) -> Record
 
 
 def says(card: Card | None, description: Json, *, ignoring_last_seen: bool = False) -> bool:
-    def form(source: Json) -> Json:
+    """Whether a card still says what `describe` returned."""
+
+    def comparable(source: Json) -> Json:
         picked = {name: source.get(name) for name in description}
         if ignoring_last_seen:
             picked["agents"] = [{**agent, "last_seen": 0} for agent in picked["agents"] or []]
         return picked
 
-    return card is not None and form(card.record.fields.raw) == form(description)
+    return card is not None and comparable(card.record.content) == comparable(description)

@@ -1,4 +1,7 @@
-"""Items other than mail: repeated until their receipt comes, applied once, and within a stream in order."""
+"""Events: items other than mail. Each is repeated until its receipt comes, applied once, and in its stream's order.
+
+Every process imports this module, so it must import neither msgspec nor cryptography.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +10,7 @@ from typing import Literal
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import messages
+from agent_comm.node.mesh import store
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Transaction
 
@@ -14,14 +18,14 @@ DONE = "done"
 REFUSED = "refused"
 UNSUPPORTED = "unsupported"
 
-# In the outbox, the time from which an event's age is counted. It never travels.
+# The key of a queued event's data that holds the time from which its age is counted. It never travels.
 SINCE = "$since"
 
 PeerNews = Literal["started", "restored", "gone"]
 
 
 class NotYet(AgentCommError):
-    """An item cannot be judged before other news has come. It gets no receipt, so its origin repeats it."""
+    """An item cannot be judged until another has arrived. It gets no receipt, so its origin repeats it."""
 
     code = "not_yet"
 
@@ -39,7 +43,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Handler:
-    """These run inside the relay's transaction, so they must be quick and do no other I/O."""
+    """The callbacks of one kind of event. They run in the relay's transaction: be quick, and do no other I/O."""
 
     apply: Callable[[Transaction, str, str, Json], None]
     """Given the origin, the event's id and its data. An AgentCommError undoes it, and is the receipt's error."""
@@ -69,10 +73,8 @@ def post(
     if since is not None:
         data = {**data, SINCE: since}
     id = messages.new_id(tx.now, "evt")
-    tx.execute(
-        "INSERT INTO outbox (node, kind, item_id, stream, drop_at, content) VALUES (?, ?, ?, ?, ?, ?)",
-        *(node, kind, id, stream, None if seconds is None else tx.now + seconds, dumps(data)),
-    )
+    drop_at = None if seconds is None else tx.now + seconds
+    tx.execute(store.QUEUE_EVENT, node, kind, id, stream, drop_at, dumps(data))
     tx.ring(doorbell.RELAY)
     tx.ring(doorbell.PROMPT)
     return id

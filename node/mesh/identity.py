@@ -1,4 +1,7 @@
-"""This node's own standing: its keys, name, epoch and card, and the mesh that it founds."""
+"""This node itself: its keys, name, epoch and card, and the mesh that it founds.
+
+The anchor is keys/node.json. It repeats the node's id, name, mesh and admissions, so that they outlast a lost spool.
+"""
 
 import os
 import socket
@@ -8,8 +11,8 @@ from agent_comm.crypto.records import Record
 from agent_comm.node import names
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
-from agent_comm.node.mail import store
-from agent_comm.node.mesh import cards, keyring, recovery, roster
+from agent_comm.node.mail.store import readdress_signals
+from agent_comm.node.mesh import cards, keyring, recovery, roster, store
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.membership import MEMBER, Admission
 from agent_comm.node.mesh.roster import Roster
@@ -56,8 +59,8 @@ def _serves_another_spool(db: Snapshot) -> bool:
     return served.exists() and not served.samefile(db.home.spool)
 
 
-def way_in(db: Snapshot, current: Roster) -> list[Json]:
-    """The chain of admissions by which this node joined. Others may have admitted it again since, unasked."""
+def join_chain(db: Snapshot, current: Roster) -> list[Json]:
+    """The chain of admissions by which this node joined. Others may have admitted it again since then."""
     anchor = keyring.read_anchor(db.home)
     kept = (anchor.get("node"), anchor.get("mesh")) == (current.me, current.mesh) and anchor.get("admissions")
     return kept if kept and isinstance(kept, list) else _chain(current)
@@ -68,25 +71,18 @@ def _chain(current: Roster) -> list[Json]:
 
 
 def anchor_self(tx: Transaction, *, joined: bool = False) -> None:
+    """Brings the anchor up to date. Only a join replaces its chain of admissions."""
     current = Roster(tx)
-    keyring.write_anchor(
-        tx.home,
-        {
-            "node": current.me,
-            "name": tx.meta("name"),
-            "spool": _spool_name(tx.home),
-            "mesh": current.mesh,
-            "admissions": _chain(current) if joined else way_in(tx, current),
-        },
-    )
+    anchor = {"node": current.me, "name": tx.meta("name"), "spool": _spool_name(tx.home), "mesh": current.mesh}
+    keyring.write_anchor(tx.home, anchor | {"admissions": _chain(current) if joined else join_chain(tx, current)})
 
 
 def _spool_name(home: Home) -> str:
     return str(home.spool.relative_to(home.path) if home.spool.is_relative_to(home.path) else home.spool)
 
 
-def rehouse(keys_of: Home, to: Home) -> None:
-    """For keys that are about to be moved: they then serve the spool of their new home."""
+def assign_spool(keys_of: Home, to: Home) -> None:
+    """Makes one home's keys serve the spool of the home that they are about to be moved to."""
     keyring.write_anchor(keys_of, keyring.read_anchor(keys_of) | {"spool": _spool_name(to)})
 
 
@@ -100,7 +96,7 @@ def check_spool(db: Snapshot) -> None:
 
 
 def load_keys(db: Snapshot) -> Keyring:
-    """Refuses a spool and a home that do not belong together."""
+    """This node's keys. Refuses a spool and a home that do not belong together."""
     check_spool(db)
     return keyring.load(db.home, db.meta("node"))
 
@@ -116,7 +112,7 @@ def check_renaming(db: Snapshot) -> None:
 
 def set_name(tx: Transaction, name: str) -> None:
     """Changes this node's name, and the stored addresses that hold it."""
-    store.readdress_signals(tx, tx.meta("name"), name)
+    readdress_signals(tx, tx.meta("name"), name)
     tx.set_meta("name", name)
 
 
@@ -132,7 +128,7 @@ def rename(tx: Transaction, name: str) -> None:
 
 
 def ensure_mesh(tx: Transaction, keys: Keyring) -> None:
-    """A node that has joined no mesh is the founder of its own."""
+    """Founds a mesh, unless this node has one."""
     if not tx.meta("mesh"):
         founding = Admission.sign(keys.identity, "", keys.identity.id, tx.meta("name"), MEMBER, nonce())
         roster.reset(tx, founding.id)
@@ -150,26 +146,31 @@ def publish_card(tx: Transaction, keys: Keyring, above: int = 0) -> None:
 
 
 def draw_epoch(tx: Transaction, keys: Keyring, above: int = 0) -> None:
-    """After a restore. Peers send again what is still open, and this node asks after what it sent."""
+    """Starts a new epoch after a restore. Peers then resend what is still open, and this node asks about its mail."""
     tx.set_meta("epoch", nonce())
-    tx.execute("DELETE FROM relayed")
+    tx.execute(store.DELETE_ALL_RELAYED)
     recovery.ask_again(tx)
     roster.touch(tx)
     publish_card(tx, keys, above)
 
 
 def met_own_card(tx: Transaction, keys: Keyring, record: Record) -> None:
-    """A card of this node that it does not remember signing: it was restored by hand, or it has a clone."""
-    recent = [t for t in map(float, tx.meta("restores").split()) if abs(tx.now - t) < _CLONE_SECONDS]
+    """Handles a card of this node that the spool does not know: the node was restored by hand, or has a clone."""
+    recent = _recent_restores(tx)
     if len(recent) >= _CLONE_RESTORES:
-        # Outbidding the other copy for ever would flood the mesh.
+        # Outranking the other copy's cards for ever would flood the mesh.
         tx.set_meta("warning", _CLONE_WARNING)
         return
     tx.set_meta("restores", " ".join(map(str, (*recent, tx.now))))
     draw_epoch(tx, keys, above=cards.parse(record).version)
 
 
+def _recent_restores(db: Snapshot) -> list[float]:
+    return [at for at in map(float, db.meta("restores").split()) if abs(db.now - at) < _CLONE_SECONDS]
+
+
 def rotate_key(spool: Spool) -> str:
+    """Replaces the encryption key, publishes the new one on a card, and returns its id."""
     with spool.write() as tx:
         load_keys(tx)
         keyring.rotate(tx.home, tx.now)
@@ -185,9 +186,8 @@ def _keys_changed(tx: Transaction) -> None:
 
 
 def tidy(tx: Transaction) -> None:
-    """Forgets keys that no mail can still be sealed to, and a clone that has gone quiet."""
+    """Forgets keys that no mail can still be sealed to, and the warning about a clone that has gone quiet."""
     if keyring.forget_retired(tx.home, tx.now - (tx.settings.limits.remote_ttl_days + 1) * DAY):
         _keys_changed(tx)
-    restores = map(float, tx.meta("restores").split())
-    if tx.meta("warning") == _CLONE_WARNING and all(abs(tx.now - t) > _CLONE_SECONDS for t in restores):
+    if tx.meta("warning") == _CLONE_WARNING and not _recent_restores(tx):
         tx.set_meta("warning", "")

@@ -8,9 +8,10 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from agent_comm.crypto import pem
+from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.keys import EncryptionKey, Identity
 from agent_comm.node import files
@@ -24,7 +25,7 @@ _SUCCESSOR = "identity.next.pem"
 _CURRENT = "encryption.pem"
 _RETIRED = "retired-*.pem"
 _ANCHOR = "node.json"
-_AFRESH = "Put the file back from a backup, or start with new keys and keep the mail: agent-comm leave"
+_REMEDY = "Put the file back from a backup, or start with new keys and keep the mail: agent-comm leave"
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,9 @@ def _read(path: Path, kind: type[Key]) -> Key:
     try:
         key = pem.decode(files.decode(path.read_bytes()).encode())
     except (OSError, ValueError, Refused) as error:
-        raise AgentCommError(f"Cannot read the key {path}: {error} {_AFRESH}", code="keys_unusable") from None
+        raise AgentCommError(f"Cannot read the key {path}: {error} {_REMEDY}", code="keys_unusable") from None
     if not isinstance(key, kind):
-        raise AgentCommError(f"{path} holds another kind of key. {_AFRESH}", code="keys_unusable")
+        raise AgentCommError(f"{path} holds another kind of key. {_REMEDY}", code="keys_unusable")
     return key
 
 
@@ -50,6 +51,7 @@ def _write(path: Path, key: Identity | EncryptionKey) -> None:
 
 
 def ensure(home: Home) -> Identity:
+    """Makes whichever key is missing, and returns the identity."""
     for name, kind in ((_IDENTITY, Identity), (_CURRENT, EncryptionKey)):
         if not (home.keys / name).exists():
             _write(home.keys / name, kind())
@@ -87,8 +89,8 @@ def made_at(home: Home) -> float | None:
         return None
 
 
-def succeed(home: Home) -> Identity:
-    """New keys. `load` puts the identity in place once the spool names it, so a crash leaves the old or the new."""
+def stage_identity(home: Home) -> Identity:
+    """Makes a new identity. `load` puts it in place once the spool names it, so a crash leaves the old or the new."""
     identity = Identity()
     _write(home.keys / _SUCCESSOR, identity)
     try:
@@ -99,9 +101,8 @@ def succeed(home: Home) -> Identity:
 
 
 def rotate(home: Home, now: float) -> None:
-    """The old key is kept, under the time of its retirement, for mail that is on its way."""
-    old = _read(home.keys / _CURRENT, EncryptionKey)
-    _retire(home, old, now)
+    """Makes a new encryption key. The old one is kept, named by when it was retired, for mail that is on its way."""
+    _retire(home, _read(home.keys / _CURRENT, EncryptionKey), now)
     _write(home.keys / _CURRENT, EncryptionKey())
 
 
@@ -110,7 +111,7 @@ def _retire(home: Home, key: EncryptionKey, now: float) -> None:
 
 
 def inherit(home: Home, other: Home, node: str, now: float) -> bool:
-    """Whether the other home is this node's too. If so, what was sealed to its keys now opens here."""
+    """Adds another home's encryption keys as retired ones if it is this node's too, and returns whether it is."""
     try:
         theirs = load(other, node).by_id
     except AgentCommError:
@@ -128,8 +129,8 @@ def forget_retired(home: Home, before: float) -> int:
     return len(old)
 
 
-def read_anchor(home: Home) -> dict[str, Any]:
-    """What the node must know of itself even if its spool is lost. The spool can always write it anew."""
+def read_anchor(home: Home) -> Json:
+    """What the node must know of itself if its spool is lost. Empty if unreadable: the spool can write it anew."""
     try:
         anchor = json.loads((home.keys / _ANCHOR).read_bytes())
     except (OSError, ValueError):
@@ -137,6 +138,6 @@ def read_anchor(home: Home) -> dict[str, Any]:
     return anchor if isinstance(anchor, dict) else {}
 
 
-def write_anchor(home: Home, anchor: dict[str, Any]) -> None:
+def write_anchor(home: Home, anchor: Json) -> None:
     if anchor != read_anchor(home):
         files.replace(home.keys / _ANCHOR, json.dumps(anchor, indent=1).encode())

@@ -1,19 +1,25 @@
-"""Who is in a mesh: a pure function of its admissions and revocations, in whatever order they were learnt.
+"""Who is in a mesh, and who may admit and revoke: a pure function of its records, in whatever order they were learnt.
 
+Who may revoke (`Membership._may_revoke`)
+- A member may revoke any node. So may a node that was *ever a member*: one to which a chain of `member` admissions
+  leads from the founder, even if it has been revoked since.
+- A guest may revoke only itself, and only once.
+- A revocation is permanent. It lists the revoked node's admissions that stay. Several lists intersect, and the
+  node's other admissions are void.
+
+Who may admit, and who is in
 - The mesh's id is the id of its founder's admission of itself.
-- A node was *ever a member* if a chain of `member` admissions leads to it from the founder.
-- A revocation counts if its signer was ever a member, or revokes itself (a guest's, only once). It is permanent.
-- It lists the revoked node's admissions that stay. Several lists intersect, and the rest are void.
 - An admission stands if it is not void and its signer has a `member` admission that stands.
 - The mesh is the nodes that have a standing admission and are not revoked.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import lru_cache
 
-from agent_comm.crypto import keys
+import msgspec
+
+from agent_comm.crypto import keys, schema
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.records import Record
 from agent_comm.node import names
@@ -24,47 +30,49 @@ MEMBER = "member"
 GUEST = "guest"
 
 
-@dataclass(frozen=True)
-class Admission:
+class Admission(msgspec.Struct, frozen=True):
     record: Record
-    node: str
-    name: str
-    role: str
+    node: schema.Text
+    name: schema.Text
+    role: schema.Text
 
     @classmethod
     def sign(cls, identity: keys.Identity, mesh: str, node: str, name: str, role: str, nonce: str) -> Record:
-        """Without a mesh, it founds one. The nonce keeps a new admission apart from a void one with the same words."""
+        """Signs an admission, which without a mesh founds one. The nonce sets it apart from a void one like it."""
         fields = {"node": node, "name": name, "role": role, "nonce": nonce}
         return Record.sign(identity, ADMISSION, {"mesh": mesh, **fields} if mesh else fields)
 
 
-@dataclass(frozen=True)
-class Revocation:
+class Revocation(msgspec.Struct, frozen=True):
     record: Record
-    node: str
-    keep: frozenset[str]
+    node: schema.Text
+    keep: frozenset[schema.LongText] = frozenset()
 
     @classmethod
     def sign(cls, identity: keys.Identity, mesh: str, node: str, keep: Iterable[str]) -> Record:
         return Record.sign(identity, REVOCATION, {"mesh": mesh, "node": node, "keep": sorted(keep)})
 
 
+class _InMesh(msgspec.Struct):
+    mesh: schema.Text = ""
+
+
 @lru_cache(maxsize=4096)
 def parse(record: Record) -> Admission | Revocation:
-    fields = record.fields
-    node = keys.node_id(fields.text("node"))
+    content = record.content | {"record": record}
     if record.kind == REVOCATION:
-        return Revocation(record, node, frozenset(fields.texts("keep")))
+        revocation = schema.convert(content, Revocation)
+        return Revocation(record, keys.node_id(revocation.node), revocation.keep)
     if record.kind != ADMISSION:
         raise Refused("The record is of an unknown kind.")
+    admission = schema.convert(content, Admission)
     # A role from a later release gets the fewest rights.
-    return Admission(
-        record, node, names.canonical(fields.text("name")), MEMBER if fields.text("role") == MEMBER else GUEST
-    )
+    role = MEMBER if admission.role == MEMBER else GUEST
+    return Admission(record, keys.node_id(admission.node), names.canonical(admission.name), role)
 
 
 def belongs_to(record: Record, mesh: str) -> bool:
-    return record.id == mesh or record.fields.text("mesh", "") == mesh
+    return record.id == mesh or schema.convert(record.content, _InMesh).mesh == mesh
 
 
 class Membership:
@@ -77,12 +85,12 @@ class Membership:
             if admission.record.id != mesh:
                 self.signed_by[admission.record.signer].append(admission)
 
-        # Both are by node, in an order in which every admission follows its signer's.
+        # Every admission that a chain leads to, void or not, by the node that it admits.
         self.ever = self._walk(lambda admission: True)
         counted: dict[str, Revocation] = {}
         for entry in parsed:
-            if isinstance(entry, Revocation) and self._counts(entry):
-                # A guest leaves once, so that it cannot make every node keep a pile of farewells.
+            if isinstance(entry, Revocation) and self._may_revoke(entry):
+                # A guest leaves once, so that it cannot make every node keep a pile of revocations.
                 signer = entry.record.signer
                 counted.setdefault(entry.record.id if _role(self.ever[signer]) == MEMBER else signer, entry)
         self.revocations = list(counted.values())
@@ -93,6 +101,7 @@ class Membership:
         self.nodes = frozenset(self._standing.keys() - self.revoked.keys())
 
     def _walk(self, counts: Callable[[Admission], bool]) -> dict[str, list[Admission]]:
+        """The admissions that count and are reached from the founder, by node. Each comes after its signer's."""
         found: dict[str, list[Admission]] = {}
         pending = list(self._roots)
         for admission in pending:
@@ -102,7 +111,7 @@ class Membership:
             earlier.append(admission)
         return found
 
-    def _counts(self, revocation: Revocation) -> bool:
+    def _may_revoke(self, revocation: Revocation) -> bool:
         signer = revocation.record.signer
         return signer in self.ever and (signer == revocation.node or _role(self.ever[signer]) == MEMBER)
 
@@ -114,16 +123,16 @@ class Membership:
         return self._standing.get(node) or self.ever.get(node, [])
 
     def role(self, node: str) -> str:
-        """Of several admissions the higher role counts, so that nobody can demote another node."""
+        """A node's role: the highest of its admissions, so that nobody can demote another node."""
         return _role(self._admissions(node))
 
     def name(self, node: str, claimed: str = "") -> str:
-        """Of several admissions, the one that the node's own card agrees with, so that nobody can rename it."""
+        """A node's name: of its admissions, the one that its own card claims, so that nobody can rename it."""
         admitted = [admission.name for admission in self._admissions(node)]
         return claimed if claimed in admitted else admitted[0]
 
     def records(self) -> list[Record]:
-        """Those that count for something. The others are noise, such as a guest's attempt to admit."""
+        """The records that have an effect. The others are noise, such as a guest's attempt to admit."""
         admissions = [admission.record for group in self.ever.values() for admission in group]
         return admissions + [revocation.record for revocation in self.revocations]
 

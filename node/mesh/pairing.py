@@ -4,15 +4,18 @@ import itertools
 import json
 import os
 from dataclasses import dataclass
+from typing import Any
 
-from agent_comm.crypto import invitations
-from agent_comm.crypto.encoding import Fields, Json, dumps, loads
+import msgspec
+
+from agent_comm.crypto import invitations, schema
+from agent_comm.crypto.encoding import Json, dumps, loads
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.invitations import Invitation
 from agent_comm.crypto.records import Record
 from agent_comm.node import liveness, names, validation
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mesh import cards, identity, membership, roster
+from agent_comm.node.mesh import cards, identity, membership, roster, store
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.membership import GUEST, MEMBER, Admission
 from agent_comm.node.mesh.roster import Roster
@@ -21,10 +24,20 @@ from agent_comm.node.urls import NATS_SERVERS
 
 INVITATION_SECONDS = 15 * 60.0
 
-# A joiner is a stranger, so its request must be small. Its other agents follow on its next card.
+# A joiner is not authenticated yet, so its request must be small. Its other agents follow on its next card.
 _JOIN_CARD_BYTES = 16 * 1024
 _ANSWER_BYTES = 1024 * 1024
 _ASK_AGAIN = "Get a new one: agent-comm invite"
+
+
+class _Request(msgspec.Struct):
+    invitation: schema.Text
+    proof: schema.Text
+    card: Json
+
+
+class _Answer(msgspec.Struct):
+    records: list[Any] = []
 
 
 def require_member(current: Roster, act: str) -> None:
@@ -46,6 +59,7 @@ def invite(spool: Spool, *, guest: bool = False) -> Json:
 
 
 def issue(spool: Spool, role: str) -> Json:
+    """Stores a new invitation, founding a mesh if this node has none, and returns its token."""
     with spool.write() as tx:
         keys = identity.load_keys(tx)
         identity.ensure_mesh(tx, keys)
@@ -60,10 +74,7 @@ def issue(spool: Spool, role: str) -> Json:
                 code="not_listening",
             )
         secret, expires_at = os.urandom(invitations.SECRET_BYTES), tx.now + INVITATION_SECONDS
-        tx.execute(
-            "INSERT INTO invitations (id, secret, role, expires_at) VALUES (?, ?, ?, ?)",
-            *(invitations.invitation_id(secret), secret, role, expires_at),
-        )
+        tx.execute(store.ADD_INVITATION, invitations.invitation_id(secret), secret, role, expires_at)
     token = Invitation(current.me, current.mesh, secret, urls).token
     return {"token": token, "expires_at": validation.iso(expires_at), "role": role}
 
@@ -79,8 +90,8 @@ class Application:
     @property
     def body(self) -> bytes:
         secret = self.invitation.secret
-        fields = {"invitation": invitations.invitation_id(secret), "proof": invitations.proof(secret, self.card)}
-        return dumps({**fields, "card": self.card.to_wire()}).encode()
+        request = _Request(invitations.invitation_id(secret), invitations.proof(secret, self.card), self.card.to_wire())
+        return dumps(msgspec.structs.asdict(request)).encode()
 
 
 def apply(spool: Spool, token: str, name: str | None = None) -> Application:
@@ -92,12 +103,12 @@ def apply(spool: Spool, token: str, name: str | None = None) -> Application:
     if name:
         description["name"] = names.canonical(name, "A node's name")
     last = current.cards.get(current.me) if current.mesh == invitation.mesh else None
-    return Application(
-        invitation, keys, cards.sign(keys, invitation.mesh, last.version + 1 if last else 1, description)
-    )
+    version = last.version + 1 if last else 1
+    return Application(invitation, keys, cards.sign(keys, invitation.mesh, version, description))
 
 
 def check_free(db: Snapshot, current: Roster, invitation: Invitation) -> None:
+    """Raises unless this node is free to join by the invitation."""
     if invitation.inviter == current.me:
         raise AgentCommError("This node made that invitation. Run join on the other device.", code="invitation_own")
     if current.peers and current.mesh != invitation.mesh:
@@ -109,14 +120,14 @@ def check_free(db: Snapshot, current: Roster, invitation: Invitation) -> None:
 
 
 def admit(spool: Spool, keys: Keyring, caller: str, body: bytes) -> bytes:
-    """The inviter's side. A refusal leaves the invitation unused."""
-    request = Fields(loads(body))
-    record = Record.from_wire(request.raw.get("card"))
+    """On the inviter: admits the caller of a join request, and returns the answer. A refusal uses no invitation up."""
+    request = schema.convert(loads(body), _Request)
+    record = Record.from_wire(request.card)
     card = cards.parse(record)
     with spool.write() as tx:
         current = Roster(tx)
-        row = tx.row("SELECT * FROM invitations WHERE id = ?", request.text("invitation"))
-        if row is None or not invitations.proves(row["secret"], record, request.text("proof")):
+        row = tx.row(store.INVITATION, request.invitation)
+        if row is None or not invitations.proves(row["secret"], record, request.proof):
             raise Refused(f"The inviting node does not know this invitation. {_ASK_AGAIN}", code="invitation_unknown")
         if record.signer != caller or not membership.belongs_to(record, current.mesh):
             raise Refused("The card is not the caller's own card for this mesh.", code="wrong_card")
@@ -125,12 +136,12 @@ def admit(spool: Spool, keys: Keyring, caller: str, body: bytes) -> bytes:
         if row["used_by"] != caller or caller not in current.peers:
             _check_unused(row["used_by"], row["expires_at"] - tx.now)
             require_member(current, "admit")
-            tx.execute("UPDATE invitations SET used_by = ? WHERE id = ?", caller, row["id"])
+            tx.execute(store.USE_INVITATION, caller, row["id"])
             current = roster.merge(tx, _admission(current, keys, caller, card.name, row["role"]))
         if card.name != current.membership.name(caller, card.name):
             raise Refused(f"This node is already in the mesh, as {current.name(caller)}.", code="already_in_mesh")
         current = roster.merge(tx, [record])
-    return dumps({"records": [record.to_wire() for record in _welcome(current, caller)]}).encode()
+    return dumps({"records": [record.to_wire() for record in _answer_records(current, caller)]}).encode()
 
 
 def _check_unused(used_by: str | None, seconds_left: float) -> None:
@@ -156,8 +167,8 @@ def _admission(current: Roster, keys: Keyring, node: str, name: str, role: str) 
     return [Admission.sign(keys.identity, current.mesh, node, name, role, identity.nonce())]
 
 
-def _welcome(current: Roster, joiner: str) -> list[Record]:
-    """What shows both nodes to be in the mesh, then as much else as fits. Sync brings the rest."""
+def _answer_records(current: Roster, joiner: str) -> list[Record]:
+    """The records that show both nodes to be in the mesh, then as many others as fit. Sync brings the rest."""
     needed = [
         *current.membership.chain(current.me),
         *current.membership.chain(joiner),
@@ -169,18 +180,18 @@ def _welcome(current: Roster, joiner: str) -> list[Record]:
 
 
 def complete(spool: Spool, application: Application, answer: bytes, url: str | None) -> Json:
-    """The joiner's side, once the inviter's signature on the answer has been checked."""
+    """On the joiner: stores the inviter's answer, whose signature the caller has checked."""
     invitation, keys = application.invitation, application.keys
     with spool.write() as tx:
         check_free(tx, Roster(tx), invitation)
         if tx.meta("mesh") != invitation.mesh:
             roster.reset(tx, invitation.mesh)
         identity.set_name(tx, cards.parse(application.card).name)
-        news = Roster(tx).news_in(Fields(loads(answer)).values("records"))
+        news = Roster(tx).news_in(schema.convert(loads(answer), _Answer).records)
         current = roster.merge(tx, [*news, application.card])
         if invitation.inviter not in current.peers:
             raise Refused(f"The inviter's answer does not admit this node. {_ASK_AGAIN}", code="not_admitted")
-        tx.execute("UPDATE peers SET good_url = ? WHERE id = ?", url, invitation.inviter)
+        tx.execute(store.SET_GOOD_URL, url, invitation.inviter)
         identity.publish_card(tx, keys)
         identity.anchor_self(tx, joined=True)
         result = {

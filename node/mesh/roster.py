@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 
-from agent_comm.crypto.encoding import Fields
-from agent_comm.crypto.records import MAX_RECORD_BYTES, Record
+from agent_comm.crypto import schema
+from agent_comm.crypto.encoding import dumps
+from agent_comm.crypto.records import Record
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mesh import cards, membership, recovery
+from agent_comm.node.mesh import cards, membership, recovery, store
 from agent_comm.node.mesh.cards import CARD, Card
 from agent_comm.node.mesh.membership import ADMISSION, Membership
 from agent_comm.node.spool import doorbell
@@ -16,7 +17,7 @@ from agent_comm.node.spool.database import Snapshot, Transaction
 
 # Enough of a record's id to tell which ones a peer has.
 SHORT_ID = 16
-# With more peers than this, a node no longer keeps a connection to each: see circle.py.
+# With more peers than this, a node no longer keeps a connection to each: see federation/peer_selection.py.
 SMALL_MESH = 32
 
 
@@ -27,14 +28,13 @@ def _record(kind: str, text: str, signature: str) -> Record:
 
 
 def short_id(wire: object) -> str:
-    """Of a record as it travels. It needs no check of the signature, which costs far more."""
-    fields = Fields(wire)
-    return Record(fields.text("kind"), fields.text("text", maximum=MAX_RECORD_BYTES), "").id[:SHORT_ID]
+    """The short id of a record in its wire form. It does not check the signature, which costs far more."""
+    return schema.convert(wire, Record).id[:SHORT_ID]
 
 
 @lru_cache(maxsize=16)
 def _membership(mesh: str, records: frozenset[Record]) -> Membership:
-    """Most changes are new cards, which leave it as it was."""
+    """The membership of these records. It is cached, since most changes are new cards, which leave it as it was."""
     return Membership(mesh, records)
 
 
@@ -46,7 +46,7 @@ class Roster:
         self.me = db.meta("node")
         self.mesh = db.meta("mesh")
         self.epoch = db.meta("epoch")
-        records = [_record(*row) for row in db.rows("SELECT kind, text, signature FROM records")]
+        records = [_record(*row) for row in db.rows(store.RECORDS)]
         self.membership = _membership(self.mesh, frozenset(record for record in records if record.kind != CARD))
         self.cards = {record.signer: cards.parse(record) for record in records if record.kind == CARD}
         self.inside = self.me in self.membership.nodes
@@ -60,7 +60,7 @@ class Roster:
 
     @cached_property
     def records(self) -> dict[str, Record]:
-        """What is passed on, by short id: each admission after its signer's, then revocations, then cards."""
+        """The records to pass on, by short id: each admission after its signer's, then revocations, then cards."""
         current = [card.record for node, card in self.cards.items() if node in self.membership.nodes]
         return {record.id[:SHORT_ID]: record for record in (*self.membership.records(), *current)}
 
@@ -70,19 +70,19 @@ class Roster:
 
     @cached_property
     def urgent(self) -> frozenset[str]:
-        """The records worth an exchange of their own. A node spreads its own card, and a hub everyone's."""
+        """The ids of the records worth a call of their own. A node spreads its own card, and a hub everyone's."""
         # Without a hub, the cards of a large mesh have no other way than from neighbour to neighbour.
         if self.is_hub(self.me) or (len(self.peers) > SMALL_MESH and not any(map(self.is_hub, self.peers))):
             return self.ids
         return frozenset(id for id, r in self.records.items() if r.kind != CARD or r.signer == self.me)
 
     def evidence_against(self, node: str) -> list[Record]:
-        """What shows a node that was once admitted why it is out."""
+        """The records that show a node that was once admitted why it is out."""
         if node not in self.membership.ever:
             return []
         involved = {node, *(record.signer for record in self.membership.chain(node))}
         revocations = [r.record for r in self.membership.revocations if r.node in involved]
-        return [link for record in revocations for link in (*self.membership.chain(record.signer), record)]
+        return [each for record in revocations for each in (*self.membership.chain(record.signer), record)]
 
     def news_in(self, offered: Iterable[object]) -> list[Record]:
         """The well-formed records of this mesh that are not known yet. One bad record spoils no other."""
@@ -111,13 +111,13 @@ class Roster:
         return _membership(self.mesh, frozenset([*self.membership.records(), *(r for r in records if r.kind != CARD)]))
 
     def introduces(self, node: str, records: Iterable[Record]) -> list[Record]:
-        """From a caller that is not known, only its own chain of admissions is taken, and only if it holds."""
+        """The records to take from an unknown caller: its own chain of admissions if that holds, and else none."""
         extended = self.with_records(record for record in records if record.kind == ADMISSION)
         return extended.chain(node) if node in extended.nodes else []
 
 
 def merge(tx: Transaction, records: list[Record], before: Roster | None = None) -> Roster:
-    """The records have passed `Roster.news_in`, or were made here. `before` saves reading the roster again."""
+    """Stores records that passed `Roster.news_in` or were made here. `before` saves reading the roster again."""
     before = before or Roster(tx)
     merged = before.membership
     if any(record.kind != CARD for record in records):
@@ -129,7 +129,7 @@ def merge(tx: Transaction, records: list[Record], before: Roster | None = None) 
         node = card.record.signer
         if node in merged.nodes and card.outranks(newest.get(node)):
             newest[node] = card
-            tx.execute("DELETE FROM records WHERE kind = ? AND signer = ?", CARD, node)
+            tx.execute(store.DELETE_RECORDS_BY, CARD, node)
             _insert(tx, card.record)
     return _project(tx, before)
 
@@ -137,8 +137,8 @@ def merge(tx: Transaction, records: list[Record], before: Roster | None = None) 
 def reset(tx: Transaction, mesh: str) -> None:
     """Forgets every record, to start on another mesh or none."""
     before = Roster(tx)
-    tx.execute("DELETE FROM records")
-    tx.execute("DELETE FROM invitations")
+    tx.execute(store.DELETE_ALL_RECORDS)
+    tx.execute(store.DELETE_ALL_INVITATIONS)
     tx.set_meta("mesh", mesh)
     tx.set_meta("warning", "")
     _project(tx, before)
@@ -151,31 +151,25 @@ def touch(tx: Transaction) -> None:
 
 
 def _insert(tx: Transaction, record: Record) -> None:
-    tx.execute(
-        "INSERT OR IGNORE INTO records (id, kind, signer, signature, text) VALUES (?, ?, ?, ?, ?)",
-        *(record.id, record.kind, record.signer, record.signature, record.text),
-    )
+    tx.execute(store.ADD_RECORD, record.id, record.kind, record.signer, record.signature, record.text)
 
 
 def _project(tx: Transaction, before: Roster) -> Roster:
-    """Copies the outcome into plain tables, from which senders resolve addresses without any cryptography."""
+    """Copies the roster into plain tables, from which senders resolve addresses without any cryptography."""
     touch(tx)
     after = Roster(tx)
     for node in before.peers - after.peers:
-        tx.execute("UPDATE peers SET admitted = 0, online_until = NULL WHERE id = ?", node)
-        tx.execute("DELETE FROM remote_agents WHERE node = ?", node)
+        tx.execute(store.UNADMIT_PEER, node)
+        tx.execute(store.DELETE_REMOTE_AGENTS, node)
         recovery.node_gone(tx, node)
+    same_members = after.membership is before.membership
     for node in after.peers:
         old, new = before.cards.get(node) if node in before.peers else None, after.cards.get(node)
-        unchanged = old is not None and (new is old or new == old)
-        if unchanged and (after.membership is before.membership or _standing(after, node) == _standing(before, node)):
+        same_card = old is not None and new is not None and new.record == old.record
+        if same_card and (same_members or _name_and_role(after, node) == _name_and_role(before, node)):
             continue
-        tx.execute(
-            """INSERT INTO peers (id, name, role, admitted, hub) VALUES (?1, ?2, ?3, 1, ?4)
-            ON CONFLICT (id) DO UPDATE SET name = ?2, role = ?3, admitted = 1, hub = ?4""",
-            *(node, after.name(node), after.membership.role(node), after.is_hub(node)),
-        )
-        if new is not None and new != old:
+        tx.execute(store.ADMIT_PEER, node, *_name_and_role(after, node), after.is_hub(node))
+        if new is not None and not same_card:
             _card_changed(tx, old, new)
     tx.set_meta("role", after.membership.role(after.me) if after.inside else "")
     if after.inside != before.inside:
@@ -183,25 +177,24 @@ def _project(tx: Transaction, before: Roster) -> Roster:
     return after
 
 
-def _standing(roster: Roster, node: str) -> tuple[str, str]:
+def _name_and_role(roster: Roster, node: str) -> tuple[str, str]:
     return roster.name(node), roster.membership.role(node)
 
 
 def _card_changed(tx: Transaction, old: Card | None, new: Card) -> None:
     node = new.record.signer
-    tx.execute("DELETE FROM remote_agents WHERE node = ?", node)
-    agents = new.agents()
-    tx.execute_many(
-        """INSERT OR IGNORE INTO remote_agents (node, name, spelling, status, last_seen, transport, device,
-        capabilities, metadata, profile, source) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        [(node, *agent[1:]) for agent in agents],
-    )
-    tx.execute("DELETE FROM aliases WHERE node = ?", node)
-    tx.execute_many(
-        "INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", [(alias, node, a.name) for a in agents for alias in a.aliases]
-    )
-    epoch = tx.value("SELECT epoch FROM peers WHERE id = ?", node)
-    tx.execute("UPDATE peers SET epoch = ? WHERE id = ?", new.epoch, node)
+    tx.execute(store.DELETE_REMOTE_AGENTS, node)
+    tx.execute(store.DELETE_ALIASES, node)
+    for agent in new.agents():
+        tx.execute(
+            store.ADD_REMOTE_AGENT,
+            *(node, agent.name, agent.display_name, agent.status, agent.last_seen, agent.transport),
+            *(agent.device or None, dumps(agent.capabilities), dumps(agent.metadata), agent.profile, agent.source),
+        )
+        for alias in agent.aliases:
+            tx.execute(store.ADD_ALIAS, alias, node, agent.name)
+    epoch = tx.value(store.PEER_EPOCH, node)
+    tx.execute(store.SET_PEER_EPOCH, new.epoch, node)
     if epoch not in (None, new.epoch):
         recovery.node_restored(tx, node, was_hub=new.hub or (old is not None and old.hub))
     elif old is None or old.run != new.run:

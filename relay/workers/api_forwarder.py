@@ -28,7 +28,7 @@ async def service(relay: Relay) -> AsyncIterator[None]:
 
 
 async def _watch(relay: Relay, stopped: threading.Event) -> None:
-    """A stream has a thread of its own, so a relay that never answers holds up neither other work nor our exit."""
+    """Starts a thread for each stream with mail, so that a silent relay holds up neither other work nor our exit."""
     threads: dict[Stream, threading.Thread] = {}
     with relay.spool.doorbell(doorbell.OUTBOUND) as bell:
         while True:
@@ -41,7 +41,7 @@ async def _watch(relay: Relay, stopped: threading.Event) -> None:
 
 
 def _drain(relay: Relay, stream: Stream, stopped: threading.Event) -> None:
-    failures, trouble = 0, ""
+    failures, last_error = 0, ""
     while not stopped.is_set():
         try:
             api_forwarder.work(relay.spool, stream, lambda: not stopped.is_set())
@@ -49,8 +49,8 @@ def _drain(relay: Relay, stream: Stream, stopped: threading.Event) -> None:
         except AgentCommError as error:
             if error.code == "closed":
                 return
-            if error.message != trouble:
+            if error.message != last_error:
                 log.warning("Mail from %s waits. %s", stream.sender, error)
-            trouble = error.message
+            last_error = error.message
         stopped.wait(backoff(failures))
         failures += 1

@@ -3,7 +3,7 @@
 import asyncio
 import ipaddress
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from zeroconf import IPVersion, ServiceStateChange, Zeroconf
 from zeroconf.asyncio import AsyncServiceBrowser, AsyncServiceInfo, AsyncZeroconf
@@ -12,7 +12,7 @@ from agent_comm.node import urls
 
 SERVICE = "_agent-comm._tcp.local."
 
-# It warns, with a traceback, whenever a link goes down, which for a laptop is ordinary.
+# zeroconf warns, with a traceback, whenever an interface goes down, which for a laptop is ordinary.
 logging.getLogger("zeroconf").setLevel(logging.ERROR)
 
 
@@ -33,15 +33,15 @@ class Mdns:
                 SERVICE, f"{node}.{SERVICE}", port=port, parsed_addresses=addresses, server=f"{node}.local."
             )
             # The name is a public key, so there is no need to probe for a rival.
-            self._spawn(asyncio.ensure_future(self._zeroconf.async_register_service(own, cooperating_responders=True)))
+            self._spawn(self._zeroconf.async_register_service(own, cooperating_responders=True))
 
-    def _spawn(self, task: "asyncio.Future[object]") -> None:
-        self._tasks.add(task)
+    def _spawn(self, work: Awaitable[object]) -> None:
+        self._tasks.add(task := asyncio.ensure_future(work))
         task.add_done_callback(self._tasks.discard)
 
     def _changed(self, zeroconf: Zeroconf, service_type: str, name: str, state_change: ServiceStateChange) -> None:
         if state_change is not ServiceStateChange.Removed:
-            self._spawn(asyncio.ensure_future(self.look_up(name.partition(".")[0])))
+            self._spawn(self.look_up(name.partition(".")[0]))
 
     async def look_up(self, node: str) -> None:
         info = AsyncServiceInfo(SERVICE, f"{node}.{SERVICE}")

@@ -23,7 +23,7 @@ class Machine:
 
 
 def machines() -> list[Machine]:
-    """None if Tailscale is absent, stopped or broken."""
+    """The other machines of the tailnet, or an empty list if Tailscale is absent, stopped or broken."""
     command = shutil.which("tailscale") or (_IN_APP if os.path.exists(_IN_APP) else None)
     if command is None:
         return []
@@ -52,7 +52,7 @@ def parse(output: bytes) -> list[Machine]:
 
 
 def hints(tailnet: list[Machine], node_name: str, ports: list[int]) -> list[str]:
-    """For every machine of that name, since host names are not unique; `tailscale serve`'s URL comes last."""
+    """The URLs of every machine with the node's name, which need not be unique. `tailscale serve`'s comes last."""
     found = []
     for machine in tailnet:
         if node_name in machine.names:

@@ -15,7 +15,7 @@ from agent_comm.node import validation
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.mail import inbox
 from agent_comm.node.mail.delivery import STATUSES
-from agent_comm.transports.http.client import client_options
+from agent_comm.transports.http.client import bad_environment, client_options
 
 PREFIX = "/api/v1"
 # Marks mail that a node passes on for one of its agents.
@@ -40,15 +40,14 @@ class RelayRefusal(AgentCommError):
 
 
 def printable(text: object) -> str:
-    """Another machine's words, fit to be stored and shown."""
+    """Another machine's text, cut short and without control characters, so that it can be stored and shown."""
     return "".join(c if c.isprintable() else " " for c in str(text)[: inbox.ERROR_CHARACTERS])
 
 
 class Connection:
-    """As one agent, to one relay. Threads may share it."""
+    """Calls one relay as one agent, with each of `keys` in turn while it answers 401. Threads may share it."""
 
     def __init__(self, url: str, agent: str, keys: Sequence[bytes], seconds: float = SECONDS) -> None:
-        """Each of `keys` is tried in turn, while the relay answers 401."""
         self.url = url
         self.agent = agent
         self.keys = keys
@@ -56,9 +55,7 @@ class Connection:
         try:
             self._client = httpx.Client(**client_options(url))
         except (ValueError, OSError, ImportError) as error:
-            raise AgentCommError(
-                f"{url}: check the proxy and certificate variables: {error}", code="unreachable"
-            ) from None
+            raise bad_environment(url, error) from None
 
     def close(self) -> None:
         self._client.close()
@@ -78,7 +75,7 @@ class Connection:
         return answer
 
     def deliveries(self, id: str) -> list[Json] | None:
-        """None if the relay has no such message."""
+        """A message's deliveries as the relay reports them, or None if it has no such message."""
         try:
             status = self.get("status", id).get("status")
         except RelayRefusal as refusal:
@@ -116,7 +113,7 @@ class Connection:
 
     def _call(self, method: str, path: str, subject: bytes, query: dict[str, float], headers: dict[str, str]) -> Json:
         for key in self.keys:
-            status, body = self._round(method, path, subject, query, {**headers, **self._signed(key, subject)})
+            status, body = self._round_trip(method, path, subject, query, headers | self._auth_headers(key, subject))
             if status != 401:
                 break
         try:
@@ -129,12 +126,12 @@ class Connection:
             raise self.garbled('it is not a JSON object with "ok"')
         return answer
 
-    def _signed(self, key: bytes, subject: bytes) -> dict[str, str]:
+    def _auth_headers(self, key: bytes, subject: bytes) -> dict[str, str]:
         timestamp, nonce = f"{time.time():.3f}", os.urandom(16).hex()
         signature = hmacs.sign(key, subject, timestamp, nonce)
         return {"X-Agent-ID": self.agent, "X-Timestamp": timestamp, "X-Nonce": nonce, "X-Signature": signature}
 
-    def _round(
+    def _round_trip(
         self, method: str, path: str, subject: bytes, query: dict[str, float], headers: dict[str, str]
     ) -> tuple[int, bytes]:
         if self._client.is_closed:

@@ -11,23 +11,23 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool.database import Spool
 from agent_comm.transports.http import api_client
 
-# Someone is waiting for the command to end.
+# The time-out of a call that `forward_now` makes. It is short, since someone waits for the command to end.
 _INLINE_SECONDS = 5.0
-# These are about the one message. Any other refusal may pass, and would meet the next message too.
-_FINAL = (400, 409, 413, 422)
+# These HTTP statuses refuse the one message. Any other may be transient, and would meet the next message too.
+_PERMANENT = (400, 409, 413, 422)
 
 
-def work(spool: Spool, stream: Stream, go_on: Callable[[], bool], seconds: float = api_client.SECONDS) -> None:
-    """Until the stream is empty. Raises if the relay cannot be used now, after noting why on the mail that waits."""
+def work(spool: Spool, stream: Stream, keep_going: Callable[[], bool], seconds: float = api_client.SECONDS) -> None:
+    """Forwards until the stream is empty. If the relay cannot be used now, notes why on the mail and raises."""
     with _connection(spool, stream, seconds) as relay:
-        while go_on() and (jobs := forwarding.jobs(spool, stream)):
+        while keep_going() and (jobs := forwarding.jobs(spool, stream)):
             for job in jobs:
-                if go_on():
+                if keep_going():
                     _run(spool, relay, job)
 
 
 def forward_now(spool: Spool, ids: list[str]) -> None:
-    """One short try for these messages and those ahead of them. What fails stays in the outbox."""
+    """Makes one short attempt to forward these messages and those ahead of them. What fails stays in the outbox."""
     deadline = time.monotonic() + 2 * _INLINE_SECONDS
     jobs = [entry for id in ids for entry in forwarding.open_jobs(spool, id)]
     for stream in dict.fromkeys(stream for stream, job in jobs if job.document):
@@ -56,29 +56,30 @@ def _connection(spool: Spool, stream: Stream, seconds: float) -> Iterator[api_cl
 
 
 def _run(spool: Spool, relay: api_client.Connection, job: Job) -> None:
-    state = _hand_over(relay, job.document, job.ids) if job.document else _ask(relay, job.ids)
-    forwarding.record(spool, job, state)
+    delivery = _send(relay, job.document, job.ids) if job.document else _ask(relay, job.ids)
+    forwarding.record(spool, job, delivery)
 
 
-def _hand_over(relay: api_client.Connection, document: Json, ids: list[str]) -> Json:
-    """A further id is used only if the copy under the one before has ended badly, so nobody gets it twice."""
+def _send(relay: api_client.Connection, document: Json, ids: list[str]) -> Json:
+    """Sends a message and returns its status. A further id is used only if the last copy failed or expired."""
     for id in ids:
         try:
             answer = relay.send(document | {"id": id}, {api_client.FORWARDED: "agent-comm"})
         except api_client.RelayRefusal as refusal:
-            if refusal.status not in _FINAL:
+            if refusal.status not in _PERMANENT:
                 raise
             return {"status": "failed", "last_error": refusal.message}
-        state = _ask(relay, [id]) if answer.get("duplicate") else {"status": "queued"}
-        if state is None:
+        delivery = _ask(relay, [id]) if answer.get("duplicate") else {"status": "queued"}
+        if delivery is None:
             raise relay.garbled("it calls the message a repeat, but does not have it")
-        if state["status"] not in ("failed", "expired"):
-            return state
-        ended = state
+        if delivery["status"] not in ("failed", "expired"):
+            return delivery
+        ended = delivery
     return ended
 
 
 def _ask(relay: api_client.Connection, ids: list[str]) -> Json | None:
+    """The status of the latest copy of a message that the relay has, if it has any."""
     for id in reversed(ids):
         try:
             deliveries = relay.deliveries(id)

@@ -1,4 +1,4 @@
-"""httpx clients that reach nearby places directly, and the rest as the user's proxy variables say."""
+"""httpx clients that reach nearby hosts directly, and the rest as the user's proxy variables say."""
 
 import os
 import ssl
@@ -8,8 +8,9 @@ from typing import Any
 import httpx
 
 from agent_comm.node import urls
+from agent_comm.node.errors import AgentCommError
 
-# Under a relay's own 75 s, so that a connection is not taken up just as it is closed.
+# Below the 75 s after which a relay closes an idle connection, so that one is not reused just as it is closed.
 IDLE_SECONDS = 50.0
 
 
@@ -19,7 +20,7 @@ def _tls() -> ssl.SSLContext:
 
 
 def client_options(url: str) -> dict[str, Any]:
-    """Proxy variables apply only to places that are neither loopback, the LAN nor a tailnet."""
+    """The arguments of an httpx client for a URL. Proxy variables do not apply to loopback, the LAN or a tailnet."""
     nearby = urls.is_nearby(url)
     # Loading the certificates takes 27 ms, and plain HTTP without redirects or a proxy never looks at one.
     plain = nearby and url.startswith("http:")
@@ -31,10 +32,15 @@ def http_client(url: str) -> httpx.AsyncClient:
     return httpx.AsyncClient(**client_options(url), timeout=None, limits=limits, headers=headers)
 
 
+def bad_environment(url: str, error: Exception) -> AgentCommError:
+    """The error for a client that httpx could not make."""
+    return AgentCommError(f"{url}: check the proxy and certificate variables: {error}", code="unreachable")
+
+
 def explain(error: BaseException) -> str:
     """The root cause of a failed request, in the system's words."""
     cause: BaseException | None = error
-    # A chain of causes can be a ring.
+    # A chain of causes can be a cycle.
     for _ in range(32):
         if cause is None:
             break

@@ -1,9 +1,14 @@
-"""Two ways to post bytes to a relay and read its answer: httpx for anywhere, and a short cut for the next room."""
+"""Posting bytes to a peer's relay: through httpx, or to a nearby address through a small client of our own.
+
+Each library costs over a tenth on that path. One call takes 0.13 ms of CPU here, 0.40 ms with aiohttp, 0.76 ms with
+httpcore and 1.1 ms with httpx, which is built on httpcore. With messages sent one after another, httpcore adds a fifth
+to the one-way time. aiohttp adds a tenth to it, and an eighth (9 MiB) to an idle relay's memory.
+"""
 
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from typing import Protocol, cast
+from typing import cast
 from urllib.parse import urlsplit
 
 import httptools
@@ -14,39 +19,32 @@ from agent_comm.node import urls
 from agent_comm.node.federation.auth import Response
 from agent_comm.transports.http.client import IDLE_SECONDS, http_client
 
-_HEAD_BYTES = 64 * 1024
+_MAX_HEAD_BYTES = 64 * 1024
 
-Progress = Callable[[int], None]
-
-
-class Poster(Protocol):
-    async def post(self, path: str, headers: Mapping[str, str], body: bytes, progress: Progress) -> Response:
-        """Tells `progress` how much of the answer's body has come, and stops if that raises. Failures are OSErrors."""
-
-    async def close(self) -> None: ...
+# Is told how many bytes of the answer's body have come. If it raises, the call ends.
+OnProgress = Callable[[int], None]
 
 
-def poster(url: str) -> Poster:
-    """httpx costs 1.5 ms a call, which is most of a message's way across a LAN. The short cut serves only where
-    there is no TLS, no proxy and no choice among a name's addresses."""
+def poster(url: str) -> "_HttpxPoster | _DirectPoster":
+    """A client whose `post` fails with OSError. Ours is used only with no TLS, no proxy and no name to resolve."""
     parts = urlsplit(url)
     if parts.scheme == "http" and urls.is_address(parts.hostname or "") and urls.is_nearby(url):
-        return _Direct(url)
-    return _General(url)
+        return _DirectPoster(url)
+    return _HttpxPoster(url)
 
 
-class _General:
+class _HttpxPoster:
     def __init__(self, url: str) -> None:
         self._url = url
         self._client = http_client(url)
 
-    async def post(self, path: str, headers: Mapping[str, str], body: bytes, progress: Progress) -> Response:
+    async def post(self, path: str, headers: Mapping[str, str], body: bytes, on_progress: OnProgress) -> Response:
         try:
             async with self._client.stream("POST", self._url + path, headers=headers, content=body) as reply:
                 answer = bytearray()
                 async for chunk in reply.aiter_raw():
                     answer += chunk
-                    progress(len(answer))
+                    on_progress(len(answer))
                 return Response(reply.status_code, dict(reply.headers), bytes(answer))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise ConnectionError(str(error)) from error
@@ -55,53 +53,53 @@ class _General:
         await self._client.aclose()
 
 
-class _Direct:
+class _DirectPoster:
     def __init__(self, url: str) -> None:
         self._url = urlsplit(url)
-        self._lines: set[_Line] = set()
-        self._idle: list[tuple[_Line, float]] = []
+        self._usable: set[_KeepAlive] = set()
+        self._idle: list[tuple[_KeepAlive, float]] = []
 
-    async def post(self, path: str, headers: Mapping[str, str], body: bytes, progress: Progress) -> Response:
-        line = await self._line()
+    async def post(self, path: str, headers: Mapping[str, str], body: bytes, on_progress: OnProgress) -> Response:
+        connection = await self._connection()
         fields = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
         head = f"POST {self._url.path}{path} HTTP/1.1\r\nhost: {self._url.netloc}\r\ncontent-length: {len(body)}\r\n"
         try:
-            response = await line.ask(f"{head}{fields}\r\n".encode() + body, progress)
+            response = await connection.send(f"{head}{fields}\r\n".encode() + body, on_progress)
         except BaseException:
-            line.close()
+            connection.close()
             raise
-        self._idle.append((line, time.monotonic()))
+        self._idle.append((connection, time.monotonic()))
         return response
 
-    async def _line(self) -> "_Line":
+    async def _connection(self) -> "_KeepAlive":
         while self._idle:
-            line, since = self._idle.pop()
-            if line in self._lines and time.monotonic() - since < IDLE_SECONDS:
-                return line
-            line.close()
+            connection, since = self._idle.pop()
+            if connection in self._usable and time.monotonic() - since < IDLE_SECONDS:
+                return connection
+            connection.close()
         host, port = self._url.hostname or "", self._url.port or 80
-        return (await asyncio.get_running_loop().create_connection(lambda: _Line(self._lines), host, port))[1]
+        return (await asyncio.get_running_loop().create_connection(lambda: _KeepAlive(self._usable), host, port))[1]
 
     async def close(self) -> None:
-        for line in list(self._lines):
-            line.close()
+        for connection in list(self._usable):
+            connection.close()
 
 
-class _Line(asyncio.Protocol):
-    """One connection, with one request at a time. It is in `open_lines` for as long as it can take another."""
+class _KeepAlive(asyncio.Protocol):
+    """One connection, with one request at a time. It is in `usable` for as long as it can take another."""
 
-    def __init__(self, open_lines: set["_Line"]) -> None:
-        self._open_lines = open_lines
+    def __init__(self, usable: set["_KeepAlive"]) -> None:
+        self._usable = usable
         self._answer: asyncio.Future[Response] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._open_lines.add(self)
+        self._usable.add(self)
 
-    def ask(self, request: bytes, progress: Progress) -> asyncio.Future[Response]:
+    def send(self, request: bytes, on_progress: OnProgress) -> asyncio.Future[Response]:
         self._answer = asyncio.get_running_loop().create_future()
-        self._reading = _Reading(progress)
-        if self in self._open_lines:
+        self._reading = _Reading(on_progress)
+        if self in self._usable:
             self._transport.write(request)
         else:
             self._answer.set_exception(ConnectionError())
@@ -122,7 +120,7 @@ class _Line(asyncio.Protocol):
                 self.close()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._open_lines.discard(self)
+        self._usable.discard(self)
         if self._answer is None or self._answer.done():
             return
         if error is None and self._reading.ends_with_connection:
@@ -131,15 +129,15 @@ class _Line(asyncio.Protocol):
             self._answer.set_exception(error if isinstance(error, OSError) else ConnectionError())
 
     def close(self) -> None:
-        self._open_lines.discard(self)
+        self._usable.discard(self)
         self._transport.abort()
 
 
 class _Reading:
     """One response, as httptools hands it over."""
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+    def __init__(self, on_progress: OnProgress) -> None:
+        self._on_progress = on_progress
         self._parser = httptools.HttpResponseParser(self)
         self._fed = self._size = self._status = 0
         self._headers: dict[str, str] = {}
@@ -152,10 +150,10 @@ class _Reading:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             raise ConnectionError("the answer is not HTTP") from None
-        if self._fed > _HEAD_BYTES + 2 * self._size:
+        if self._fed > _MAX_HEAD_BYTES + 2 * self._size:
             raise ConnectionError("the answer's headers do not end")
         if self._size:
-            self._progress(self._size)
+            self._on_progress(self._size)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._status:

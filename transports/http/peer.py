@@ -8,7 +8,7 @@ from agent_comm.crypto.errors import Refused
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.auth import UNKNOWN_CHALLENGE, Caller, Declined, Request, Response
 from agent_comm.node.federation.wire import SYNC_PATH, patience
-from agent_comm.transports.http.client import explain
+from agent_comm.transports.http.client import bad_environment, explain
 from agent_comm.transports.http.fast_post import poster
 
 _PROBE_SECONDS = 5.0
@@ -17,30 +17,30 @@ _STAGGER_SECONDS = 0.25
 
 
 class PeerConnection:
-    """To one node at one URL."""
+    """Signed calls to one node at one URL."""
 
-    def __init__(self, caller: Caller, url: str, most_bytes: int) -> None:
+    def __init__(self, caller: Caller, url: str, max_bytes: int) -> None:
         self.url = url
         self._caller = caller
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
         self._poster = poster(url)
 
     async def close(self) -> None:
         await self._poster.close()
 
     async def probe(self) -> None:
-        await self._round(self._caller.probe(SYNC_PATH, time.time()), _PROBE_SECONDS)
+        await self._round_trip(self._caller.probe(SYNC_PATH, time.time()), _PROBE_SECONDS)
 
     async def call(self, path: str, body: bytes, seconds: float) -> bytes:
         """The body of the node's signed answer. Raises Declined for a signed refusal."""
         for _ in range(4):
             request = self._caller.request(path, body, time.time())
-            answer = await self._round(request, seconds if request.body else _PROBE_SECONDS)
+            answer = await self._round_trip(request, seconds if request.body else _PROBE_SECONDS)
             if answer is not None:
                 return answer
         raise Refused(f"{self.url}: the node accepts none of its own challenges.", code=UNKNOWN_CHALLENGE)
 
-    async def _round(self, request: Request, seconds: float) -> bytes | None:
+    async def _round_trip(self, request: Request, seconds: float) -> bytes | None:
         try:
             async with asyncio.timeout(seconds) as deadline:
                 return self._caller.answer(request, await self._post(request, deadline))
@@ -57,20 +57,20 @@ class PeerConnection:
         headers = {**request.headers, "content-type": "application/octet-stream"}
         began: float | None = None
 
-        def progress(size: int) -> None:
+        def on_progress(size: int) -> None:
             nonlocal began
-            if size > self._most_bytes:
-                raise Refused(f"The answer is more than {self._most_bytes:,} bytes.", code="too_large")
+            if size > self._max_bytes:
+                raise Refused(f"The answer is more than {self._max_bytes:,} bytes.", code="too_large")
             # How large an answer is shows only now, and one that keeps coming is worth waiting for.
             began = began or asyncio.get_running_loop().time()
             if request.body and not deadline.expired() and (due := began + patience(size)) > (deadline.when() or 0):
                 deadline.reschedule(due)
 
-        return await self._poster.post(request.path, headers, request.body, progress)
+        return await self._poster.post(request.path, headers, request.body, on_progress)
 
 
-async def connect(caller: Caller, candidates: Sequence[str], most_bytes: int) -> PeerConnection:
-    """The first of the URLs at which the node proves to be. If it is at none, the error gives each one's cause."""
+async def connect(caller: Caller, candidates: Sequence[str], max_bytes: int) -> PeerConnection:
+    """Connects to the first URL at which the node proves its identity. Otherwise the error gives each URL's cause."""
     if not candidates:
         raise AgentCommError("It has no address to call: it must call this node, or a hub.", code="unreachable")
     opened: list[PeerConnection] = []
@@ -79,15 +79,13 @@ async def connect(caller: Caller, candidates: Sequence[str], most_bytes: int) ->
     async def attempt(index: int, url: str) -> PeerConnection | None:
         await asyncio.sleep(index * _STAGGER_SECONDS)
         try:
-            connection = PeerConnection(caller, url, most_bytes)
+            connection = PeerConnection(caller, url, max_bytes)
             opened.append(connection)
             await connection.probe()
         except AgentCommError as error:
             errors[url] = error
         except (ValueError, OSError, ImportError) as error:
-            errors[url] = AgentCommError(
-                f"{url}: check the proxy and certificate variables: {error}", code="unreachable"
-            )
+            errors[url] = bad_environment(url, error)
         else:
             return connection
         return None

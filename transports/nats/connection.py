@@ -1,7 +1,7 @@
 """Calls to a NATS cluster: one JetStream stream that is written at its end and read by position, and live subjects.
 
-It makes no JetStream consumers. A node keeps its own place, so the cluster holds no state for it, and a node needs no
-right to change or delete anything.
+It makes no JetStream consumers. A node keeps its own checkpoint, so the cluster holds no state for it, and a node
+needs no right to change or delete anything.
 """
 
 import asyncio
@@ -13,9 +13,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from agent_comm.crypto.encoding import MAX_INTEGER, Fields, Json, dumps, loads, unb64
+import msgspec
+
+from agent_comm.crypto import schema
+from agent_comm.crypto.encoding import Json, dumps, loads
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.keys import Identity
 from agent_comm.node.errors import AgentCommError, quote
@@ -37,7 +40,7 @@ NO_STREAM = "nats_no_stream"
 _KEPT, _RING, _LIVE = "agentcomm.kept", "agentcomm.ring", "agentcomm.live"
 _CONNECT_SECONDS = 5
 _CALL_SECONDS = 8.0
-_LENIENT_SECONDS = 180.0
+_RECENT_SECONDS = 180.0
 _PING_SECONDS = 15
 _NO_JETSTREAM = (
     "NATS has no JetStream for this account. Start the server with jetstream enabled (nats-server -js), and allow it "
@@ -48,15 +51,48 @@ _NO_MESSAGE, _STREAM_MISSING, _STREAM_EXISTS, _NOT_CLUSTERED = 10037, 10059, 100
 _TOO_FEW_SERVERS, _NO_STORAGE, _DISABLED = (10005, 10023), (10047, 10028), (10039, 10076)
 
 
-class _Declined(AgentCommError):
+# JetStream's answers, as far as they are read
+
+
+class _Error(msgspec.Struct):
+    err_code: schema.Integer = 0
+    description: schema.Text = ""
+
+
+class _Config(msgspec.Struct):
+    retention: schema.Text
+    num_replicas: schema.Integer
+    republish: Json = {}
+
+
+class _State(msgspec.Struct):
+    messages: schema.Integer
+    first_seq: schema.Integer
+    last_seq: schema.Integer
+    last_ts: schema.Text = ""
+
+
+class _Cluster(msgspec.Struct):
+    leader: schema.Text = ""
+
+
+class _Stored(msgspec.Struct):
+    """An entry of the stream. The answer to a publication has only `seq`."""
+
+    seq: schema.Integer
+    time: schema.Text = ""
+    data: bytes = b""
+
+
+class _JetStreamError(AgentCommError):
     def __init__(self, number: int, description: str) -> None:
+        self.number = number
         remedy = " Lower nats.stream_bytes in config.toml, or give the servers more." * (number in _NO_STORAGE)
         if number in _DISABLED:
             super().__init__(_NO_JETSTREAM, code="nats_no_jetstream")
         else:
             code = NO_STREAM if number == _STREAM_MISSING else "nats_refused"
             super().__init__(f"NATS says: {quote(description)}.{remedy}", code=code)
-        self.number = number
 
 
 @dataclass(frozen=True)
@@ -69,17 +105,22 @@ class Survey:
 def _new_client() -> "Client":
     from nats.aio.client import Client
 
-    class Steady(Client):
+    class TolerantClient(Client):
+        # Anyone can publish a header or reply subject that nats-py cannot parse. Its read loop would end without
+        # calling error_cb, and no public hook runs before the parsing, so this private method is overridden.
         async def _process_msg(self, *arguments: Any, **named: Any) -> None:
-            """Anyone can publish a header or reply subject that the client cannot parse, and it would stop reading."""
             with contextlib.suppress(ValueError, LookupError):
                 await super()._process_msg(*arguments, **named)
 
-    return Steady()
+    return TolerantClient()
 
 
 def _abandon(client: Any) -> None:
-    """A client that cannot write what it has left never finishes closing, and has no public way to give up."""
+    """Aborts a client's socket and ends its subscriptions' tasks, through private attributes.
+
+    nats-py has no public way. If its last bytes cannot be written, `close` never finishes; and by then the client
+    counts as closed, so a second `close` does nothing and `unsubscribe` raises.
+    """
     with contextlib.suppress(AttributeError):
         client._transport._io_writer.transport.abort()
     with contextlib.suppress(AttributeError):
@@ -88,7 +129,7 @@ def _abandon(client: Any) -> None:
 
 
 class Connection:
-    """To one server, for one mesh. It never reconnects: what was sent on a broken one must be checked anew."""
+    """A connection to one server, for one mesh. It never reconnects: what a broken one sent must be checked anew."""
 
     def __init__(self, mesh: str) -> None:
         self.url, self._secure = "", False
@@ -96,12 +137,12 @@ class Connection:
         self._mesh = mesh
         self._closed = asyncio.Event()
         self._errors: list[Exception] = []
-        # Each recent one doubles the patience, so that a slow line gets its largest entries through in the end.
+        # Each recent time-out doubles the next, so that a slow network gets the largest entries through in the end.
         self._timed_out_at: deque[float] = deque(maxlen=3)
 
     @classmethod
-    async def open(cls, access: Access, servers: Sequence[str], mesh: str) -> "Connection":
-        """Only the given servers are called, never ones that they advertise."""
+    async def open(cls, access: Access, servers: Sequence[str], mesh: str) -> Self:
+        """Connects to one of the given servers, tried in random order, and never to one that they advertise."""
         failures = {}
         for url in random.sample(list(servers), len(servers)):
             connection = cls(mesh)
@@ -139,11 +180,11 @@ class Connection:
                 **options,
             )
         except Exception as error:
-            raise self._explained(self._errors[0] if self._errors else error) from None
+            raise self._connect_error(self._errors[0] if self._errors else error) from None
         if self._client.max_payload < wire.MIN_PAYLOAD:
             raise AgentCommError(f"{url}: raise its max_payload to {wire.MIN_PAYLOAD} or more.", code="nats_refused")
 
-    def _explained(self, error: Exception) -> AgentCommError:
+    def _connect_error(self, error: Exception) -> AgentCommError:
         text = str(error).lower()
         if ("authorization" in text or "authentication" in text) and "timeout" not in text:
             return AgentCommError(
@@ -178,7 +219,7 @@ class Connection:
         return AgentCommError(f"The connection to NATS at {self.url} was lost.", code=UNREACHABLE)
 
     @contextlib.contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         from nats import errors
 
         try:
@@ -201,16 +242,17 @@ class Connection:
                 self._closed.set()
             raise self._lost() from None
 
-    async def _call(self, subject: str, data: bytes) -> Fields:
-        patience = _CALL_SECONDS * 2 ** sum(time.monotonic() - at < _LENIENT_SECONDS for at in self._timed_out_at)
-        with self._explaining():
-            reply = await self._client.request(subject, data, patience + len(data) / 20_000)
-        answer = Fields(loads(reply.data))
-        if (error := answer.object("error")).raw:
-            raise _Declined(error.integer("err_code", 0), error.text("description", ""))
+    async def _call(self, subject: str, data: bytes) -> Json:
+        timeout = _CALL_SECONDS * 2 ** sum(time.monotonic() - at < _RECENT_SECONDS for at in self._timed_out_at)
+        with self._translating_errors():
+            reply = await self._client.request(subject, data, timeout + len(data) / 20_000)
+        answer = loads(reply.data)
+        if answer.get("error"):
+            error = schema.convert(answer["error"], _Error)
+            raise _JetStreamError(error.err_code, error.description)
         return answer
 
-    async def _api(self, call: str, request: Json | None = None) -> Fields:
+    async def _api(self, call: str, request: Json | None = None) -> Json:
         return await self._call(f"$JS.API.STREAM.{call}.{STREAM}", dumps(request).encode() if request else b"")
 
     def _subject(self, root: str, topic: str) -> str:
@@ -219,10 +261,10 @@ class Connection:
     # The stream
 
     async def ensure_stream(self, cluster: NatsSettings, *, settle_for_fewer: bool) -> Survey:
-        """An existing one is used as it is. A cluster that is still starting must not get one with too few copies."""
+        """Makes the stream, unless it exists. A cluster that is still starting must not get too few replicas."""
         try:
             return await self.survey()
-        except _Declined as error:
+        except _JetStreamError as error:
             if error.number != _STREAM_MISSING:
                 raise
         except AgentCommError as error:
@@ -233,7 +275,7 @@ class Connection:
             try:
                 await self._api("CREATE", _configuration(cluster, replicas))
                 break
-            except _Declined as error:
+            except _JetStreamError as error:
                 if error.number == _STREAM_EXISTS:
                     break
                 fewer = error.number == _NOT_CLUSTERED or (settle_for_fewer and error.number in _TOO_FEW_SERVERS)
@@ -243,23 +285,23 @@ class Connection:
 
     async def survey(self) -> Survey:
         info = await self._api("INFO")
-        config, state, group = info.object("config"), info.object("state"), info.object("cluster")
-        if config.object("republish").text("dest", "") != f"{_RING}.>" or config.text("retention") != "limits":
+        config, state = schema.convert(info.get("config"), _Config), schema.convert(info.get("state"), _State)
+        leader = schema.convert(info.get("cluster") or {}, _Cluster).leader
+        if config.republish.get("dest") != f"{_RING}.>" or config.retention != "limits":
             raise AgentCommError(
                 f"NATS has a stream {STREAM} that agent-comm did not make. Delete it, or use another account.",
                 code="nats_refused",
             )
-        if config.integer("num_replicas") > 1 and not group.text("leader", ""):
+        if config.num_replicas > 1 and not leader:
             raise AgentCommError("The stream has no leader. Are most of the NATS servers up?", code=UNREACHABLE)
-        last_time = _seconds(state.text("last_ts")) if state.integer("messages") else 0
-        extent = Extent(state.integer("first_seq"), state.integer("last_seq"), last_time)
-        return Survey(extent, group.text("leader", ""), config.integer("num_replicas"))
+        extent = Extent(state.first_seq, state.last_seq, _seconds(state.last_ts) if state.messages else 0)
+        return Survey(extent, leader, config.num_replicas)
 
     async def append(self, topic: str, data: bytes) -> int:
-        return (await self._call(self._subject(_KEPT, topic), data)).integer("seq")
+        return schema.convert(await self._call(self._subject(_KEPT, topic), data), _Stored).seq
 
     async def post(self, identity: Identity, draft: Draft) -> tuple[int, int, bytes]:
-        """The first entry that holds some of it, then the head's entry and the head."""
+        """Appends a message, in parts if it is large. Returns its first `seq`, its head's `seq`, and the head."""
         parts = [await self.append(wire.PARTS, part) for part in draft.parts(self._client.max_payload)]
         data = draft.sign(identity, self._mesh, parts)
         seq = await self.append(draft.topic, data)
@@ -269,19 +311,17 @@ class Connection:
         """The entry at `seq`; or with a topic, its first one from there on."""
         request = {"seq": seq} | ({"next_by_subj": self._subject(_KEPT, topic)} if topic else {})
         try:
-            found = (await self._api("MSG.GET", request)).object("message")
-        except _Declined as error:
+            found = schema.convert((await self._api("MSG.GET", request)).get("message"), _Stored)
+        except _JetStreamError as error:
             if error.number == _NO_MESSAGE:
                 return None
             raise
-        if found.integer("seq") < seq:
+        if found.seq < seq:
             raise Refused("NATS answered with another entry than the one asked for.")
-        return Entry(
-            found.integer("seq"), _seconds(found.text("time")), unb64(found.text("data", "", maximum=MAX_INTEGER))
-        )
+        return Entry(found.seq, _seconds(found.time), found.data)
 
     async def parts(self, posting: Posting) -> list[bytes]:
-        """As far as they are there and could be its body."""
+        """The parts of a message's body, up to the first that is missing or would exceed its stated size."""
         found, size = [], 0
         for seq in posting.parts:
             entry = await self.entry(seq)
@@ -291,13 +331,13 @@ class Connection:
         return found
 
     async def on_ring(self, topic: str, ring: Callable[[int], None]) -> None:
-        """Told the position of each new entry. It is only a hint: anyone can ring, and a ring can be lost."""
+        """Calls `ring` with each new entry's `seq`. It is only a hint: anyone can ring, and a ring can be lost."""
 
         async def rung(message: "Msg") -> None:
             seq = (message.headers or {}).get("Nats-Sequence", "")
             ring(int(seq) if seq.isdecimal() and len(seq) < 20 else 0)
 
-        with self._explaining():
+        with self._translating_errors():
             await self._client.subscribe(self._subject(_RING, topic), cb=rung)
 
     # Live subjects, which nothing keeps
@@ -306,13 +346,13 @@ class Connection:
         async def heard(message: "Msg") -> None:
             hear(topic, message.data)
 
-        with self._explaining():
+        with self._translating_errors():
             await self._client.subscribe(self._subject(_LIVE, topic), cb=heard, pending_bytes_limit=8 * 1024 * 1024)
 
     async def say(self, identity: Identity, draft: Draft) -> None:
         data = draft.sign(identity, self._mesh, [])
         if len(data) <= self._client.max_payload:
-            with self._explaining():
+            with self._translating_errors():
                 await self._client.publish(self._subject(_LIVE, draft.topic), data)
 
 
@@ -334,8 +374,8 @@ def _configuration(cluster: NatsSettings, replicas: int) -> Json:
     }
 
 
-def _seconds(stamp: str) -> float:
+def _seconds(text: str) -> float:
     try:
-        return datetime.fromisoformat(stamp).timestamp()
+        return datetime.fromisoformat(text).timestamp()
     except (ValueError, OverflowError, OSError):
         raise Refused("NATS gave a time that cannot be read.") from None

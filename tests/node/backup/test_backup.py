@@ -159,13 +159,13 @@ def test_a_restored_node_learns_who_came_and_went_and_its_old_invitations_are_vo
         pairing.admit(desk.spool, desk.exchange.keys, late.id, pairing.apply(late.spool, token, None).body)
 
 
-def test_a_space_whose_home_is_restored_gets_back_the_moves_of_other_nodes(network):
+def test_a_space_whose_leader_is_restored_gets_back_the_events_of_other_nodes(network):
     ana, bob, cy = trio(network)
     gather(network, ana, bob, cy)
     path = save(ana.device)
     bob.spaces.leave("build")
     network.settle()
-    assert "its own agents' later moves are lost" in lose_and_restore(ana.device, path)["warning"]
+    assert "its own agents' later changes are lost" in lose_and_restore(ana.device, path)["warning"]
     network.settle(8)
     assert set(ana.members()) == set(cy.members()) == {"ana@laptop", "cy@pi"}
 

@@ -54,7 +54,7 @@ def test_a_revocation_is_for_good_and_counts_though_its_signer_is_out():
     assert members(ab, ac, revoke(A, B), revoke(B, A, ab, ac)) == "C"
 
 
-def test_guests_strangers_and_rings_admit_and_revoke_nobody_but_a_guest_can_leave():
+def test_guests_outsiders_and_cycles_admit_and_revoke_nobody_but_a_guest_can_leave():
     guest = admit(A, B, GUEST)
     assert members(guest, admit(B, C), revoke(B, A), admit(D, E), admit(E, D), revoke(D, A)) == "AB"
     assert members(guest, revoke(B, B)) == "A"

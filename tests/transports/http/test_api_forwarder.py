@@ -23,13 +23,13 @@ class Agentspool:
     """Keeps one state for each id, takes TTLs in whole hours only, and knows one secret."""
 
     def __init__(self):
-        self.documents, self.states, self.trouble = {}, {}, None
+        self.documents, self.states, self.failure = {}, {}, None
 
     def __call__(self, request):
-        if isinstance(self.trouble, Exception):
-            raise self.trouble
-        if self.trouble is not None:
-            return self.trouble
+        if isinstance(self.failure, Exception):
+            raise self.failure
+        if self.failure is not None:
+            return self.failure
         action, _, id = request.url.path.removeprefix("/api/v1/").partition("/")
         subject, headers = request.content.decode() or f"{action.upper()}:{id}", request.headers
         text = f"{subject}:{headers['x-timestamp']}:{headers['x-nonce']}".encode()
@@ -100,7 +100,7 @@ def test_another_transport_ends_the_forwarding_for_good(spool, here, far):
     assert ([m.id for m in here.poll("scout")], far.documents) == ([id], {})
 
 
-PASSING = {
+TRANSIENT = {
     "down": (httpx.ConnectError("refused"), "refused"),
     "connect time-out": (httpx.ConnectTimeout(""), "no answer"),
     "read time-out": (httpx.ReadTimeout(""), "no answer"),
@@ -116,15 +116,15 @@ PASSING = {
 }
 
 
-@pytest.mark.parametrize(("trouble", "words"), PASSING.values(), ids=PASSING)
-def test_mail_outlasts_a_relay_in_trouble_and_then_goes_in_order(here, far, trouble, words):
-    far.trouble = trouble
+@pytest.mark.parametrize(("failure", "words"), TRANSIENT.values(), ids=TRANSIENT)
+def test_mail_outlasts_a_failing_relay_and_then_goes_in_order(here, far, failure, words):
+    far.failure = failure
     first = send(here)
     serve = f"agent-comm --home {here._spool.home.path} serve"
     assert (first.status, words in first.warning, serve in first.warning) == ("outbound", True, True)
     status, error = state(here, first.id)
     assert (status, words in error, error.isprintable()) == ("outbound", True, True)
-    far.trouble = None
+    far.failure = None
     second = send(here)
     assert list(far.documents) == [first.id, second.id]
     assert state(here, first.id) == ("queued", None)
@@ -132,7 +132,7 @@ def test_mail_outlasts_a_relay_in_trouble_and_then_goes_in_order(here, far, trou
 
 @pytest.mark.parametrize("code", [400, 409, 413, 422])
 def test_a_message_that_the_relay_refuses_fails_with_a_notice(spool, here, far, code):
-    far.trouble = httpx.Response(code, json={"detail": "Not this one"})
+    far.failure = httpx.Response(code, json={"detail": "Not this one"})
     sent = send(here)
     assert (sent.status, "Not this one" in sent.warning) == ("failed", True)
     assert [m.payload_data["message_id"] for m in inbox.poll(spool, "planner")] == [sent.id]
@@ -145,23 +145,23 @@ def test_a_message_that_the_relay_refuses_fails_with_a_notice(spool, here, far, 
 )  # fmt: skip
 def test_a_garbled_status_changes_nothing(here, far, status):
     id = send(here).id
-    far.trouble = httpx.Response(200, json={"ok": True, "status": status})
+    far.failure = httpx.Response(200, json={"ok": True, "status": status})
     assert state(here, id) == ("queued", None)
 
 
 def test_a_lost_answer_gives_one_copy_and_the_true_status(here, far):
-    far.trouble = httpx.ReadTimeout("")
+    far.failure = httpx.ReadTimeout("")
     id = send(here).id
-    far.trouble, far.states[id] = None, {"status": "acked", "attempt": 1}
+    far.failure, far.states[id] = None, {"status": "acked", "attempt": 1}
     assert (state(here, id), far.documents) == (("acked", None), {})
 
 
 def test_silence_ends_in_unconfirmed_and_a_later_answer_corrects_it(here, far, clock):
-    far.trouble = httpx.ReadTimeout("")
+    far.failure = httpx.ReadTimeout("")
     id = send(here).id
     clock.advance(25 * 3600)
     assert state(here, id)[0] == "unconfirmed"
-    far.trouble, far.states[id] = None, {"status": "acked", "attempt": 1}
+    far.failure, far.states[id] = None, {"status": "acked", "attempt": 1}
     assert state(here, id)[0] == "acked"
 
 
@@ -216,7 +216,7 @@ def test_a_client_works_with_an_agentspool_relay(far):
 
 
 @pytest.mark.parametrize(
-    ("trouble", "code"),
+    ("failure", "code"),
     [
         (httpx.ReadTimeout(""), "unreachable"),
         (httpx.Response(401, json={"detail": "Unknown agent"}), "unauthorized"),
@@ -226,9 +226,9 @@ def test_a_client_works_with_an_agentspool_relay(far):
         (httpx.Response(200, json={"ok": True, "messages": [{"id": 3}]}), "bad_answer"),
     ],
 )
-def test_a_client_names_the_trouble_and_never_its_secret(far, trouble, code):
+def test_a_client_names_the_failure_and_never_its_secret(far, failure, code):
     with Client("planner", relay_url=URL, secret=SECRET) as planner:
-        far.trouble = trouble
+        far.failure = failure
         with refused(code, URL) as caught:
             planner.poll()
     assert SECRET not in caught.value.message

@@ -40,8 +40,8 @@ async def answering(host, *answers):
             await poster.close()
 
 
-async def post(poster, progress=lambda size: None):
-    return await poster.post("/sync", {"x-asked": "this"}, b"body", progress)
+async def post(poster, on_progress=lambda size: None):
+    return await poster.post("/sync", {"x-asked": "this"}, b"body", on_progress)
 
 
 @pytest.fixture(params=["127.0.0.1", "localhost"], ids=["direct", "httpx"])
@@ -88,13 +88,13 @@ async def test_a_broken_answer_is_an_error_and_the_next_call_starts_afresh(host,
 
 
 async def test_the_caller_can_stop_an_answer_that_grows_too_large(host):
-    def progress(size):
+    def on_progress(size):
         if size > 1000:
             raise Refused("Too large.")
 
     async with answering(host, OK + b"Content-Length: 999999999\r\n\r\n" + bytes(5000), WHOLE) as (poster, _):
         with pytest.raises(Refused):
-            await post(poster, progress)
+            await post(poster, on_progress)
         assert (await post(poster)).body == b"hello"
 
 

@@ -1,4 +1,4 @@
-"""Calls to a peer over a slow link."""
+"""Calls to a peer over a slow network."""
 
 import asyncio
 
