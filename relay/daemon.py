@@ -23,7 +23,7 @@ from agent_comm.node.spool.database import Spool
 from agent_comm.relay import slow_reads
 from agent_comm.relay.context import Options, Relay
 from agent_comm.relay.http import connection_limits, errors, listen
-from agent_comm.relay.routes import api_v1, dashboard, federation, metrics, signals
+from agent_comm.relay.routes import api_v1, api_v1_docs, dashboard, federation, metrics, signals
 from agent_comm.relay.tasks import running
 from agent_comm.relay.workers import agent_state, api_forwarder, discovery, nats, sync, systemd
 
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 Service = Callable[[Relay], contextlib.AbstractAsyncContextManager[None]]
 
 # A request is matched against them in this order.
-_ROUTERS = (federation.router, api_v1.router, api_v1.docs_router, signals.router, metrics.router, dashboard.router)
+_ROUTERS = (federation.router, api_v1.router, api_v1_docs.router, signals.router, metrics.router, dashboard.router)
 _WORKERS = (sync.service, discovery.service, nats.service, api_forwarder.service, agent_state.service)
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

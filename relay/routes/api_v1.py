@@ -1,15 +1,17 @@
-"""/api/v1: agentspool's protocol, for programs that have no node. Its rules are in node/agentspool/api.py."""
+"""/api/v1: agentspool's protocol, for programs that have no node. Its rules are in node/agentspool/api.py.
+
+These routes declare no body or parameter. FastAPI would read a body before its signature is checked, and would refuse
+much that agentspool's clients send, such as UTF-16. api_v1_schema.py declares them for the OpenAPI document.
+"""
 
 import asyncio
-import functools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import JSONResponse
-from pydantic import BeforeValidator
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import validation
@@ -21,8 +23,6 @@ from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Spool
 from agent_comm.relay.context import Relay
 from agent_comm.relay.http import requests
-from agent_comm.relay.routes import api_v1_docs
-from agent_comm.relay.routes import api_v1_schema as schema
 from agent_comm.relay.tasks import first_of
 from agent_comm.transports.http.api_client import FORWARDED, PREFIX
 from agent_comm.transports.mailbox.sqlite import SqliteMailbox
@@ -30,28 +30,17 @@ from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 log = logging.getLogger(__name__)
 
 router = APIRouter(prefix=PREFIX)
-docs_router = APIRouter()
 
-_MAX_WAIT_SECONDS = 50
-_MAX_POLLED = 1000
+# The headers that sign a request, in the order of api.Credentials
+HEADERS = {
+    "X-Agent-ID": "The agent's name.",
+    "X-Timestamp": "Unix seconds, within 300 of the relay's clock. A fraction is allowed.",
+    "X-Nonce": "Any text that this agent has not used before.",
+    "X-Signature": "The hex HMAC-SHA256 of SUBJECT:TIMESTAMP:NONCE, keyed with the agent's 32 secret bytes.",
+}
+MAX_WAIT_SECONDS = 50
+MAX_POLLED = 1000
 _WARN_EVERY_SECONDS = 86400.0
-
-# The node's validation runs first, so that a bad value is a 400 in its words, and never FastAPI's 422.
-_Wait = Annotated[
-    float,
-    Query(ge=0, description=f"More than {_MAX_WAIT_SECONDS} counts as that."),
-    BeforeValidator(lambda text: min(validation.wait_seconds(text or 0), _MAX_WAIT_SECONDS)),
-]
-_Limit = Annotated[
-    int,
-    Query(ge=1, description=f"More than {_MAX_POLLED} counts as that."),
-    BeforeValidator(lambda text: min(validation.integer(text or 10, "The limit", minimum=1), _MAX_POLLED)),
-]
-_Lease = Annotated[
-    float | None,
-    Query(gt=0, description="By default the relay's lease_seconds."),
-    BeforeValidator(lambda text: validation.positive(text, "The lease in seconds") if text else None),
-]
 
 
 @dataclass(frozen=True)
@@ -60,6 +49,8 @@ class _SignedCall:
     spool: Spool
     caller: api.ApiClient
     body: bytes
+    name: str
+    """The agent or the message id with which the path of a GET ends."""
 
     def document(self) -> Json:
         """The parsed body. Call it in a thread, since it may be megabytes."""
@@ -73,16 +64,17 @@ class _SignedCall:
 
 async def _check_signature(request: Request) -> _SignedCall:
     """The dependency of every signed route. It reads a body only for an agent that has a secret, and parses none."""
-    spool, headers = requests.relay_of(request).spool, {name: _header(request, name) for name in schema.HEADERS}
+    spool, headers = requests.relay_of(request).spool, {name: _header(request, name) for name in HEADERS}
     if missing := [name for name, value in headers.items() if not value]:
         raise AgentCommError(f"The request is not signed: it lacks {', '.join(missing)}.", code="unauthorized")
     credentials = api.Credentials(*headers.values())
     api.claimant(spool, credentials)
     subject = body = await requests.read_document(request, spool.settings.limits)
+    action, _, name = request.scope["path"].removeprefix(f"{PREFIX}/").partition("/")
     if request.method == "GET":
-        action, _, name = request.scope["path"].removeprefix(f"{PREFIX}/").partition("/")
         subject = f"{action.upper()}:{name}".encode()
-    return _SignedCall(request, spool, await asyncio.to_thread(api.authenticate, spool, credentials, subject), body)
+    caller = await asyncio.to_thread(api.authenticate, spool, credentials, subject)
+    return _SignedCall(request, spool, caller, body, name)
 
 
 def _header(request: Request, name: str) -> str:
@@ -97,25 +89,12 @@ def _header(request: Request, name: str) -> str:
 _Signed = Annotated[_SignedCall, Depends(_check_signature)]
 
 
-async def _own_inbox(call: _Signed, agent_id: str) -> None:
-    api.check_actor(call.spool, call.caller, agent_id)
-
-
-async def _own_message(call: _Signed, message_id: str) -> Json:
-    """The status of the message that the path names, which must be from or to the caller."""
-    return await asyncio.to_thread(api.status, call.spool, call.caller, message_id)
-
-
-_OwnMessage = Annotated[Json, Depends(_own_message)]
-
-
-@router.head("/health", include_in_schema=False)
-@router.get("/health", **schema.describe("See that the relay runs", schema.Result))
+@router.api_route("/health", methods=["GET", "HEAD"])
 async def health() -> Response:
     return JSONResponse({"ok": True})
 
 
-@router.post("/send", **schema.describe("Send a message", schema.SendResult, body=schema.MessageV2))
+@router.post("/send")
 async def send(call: _Signed) -> Response:
     forwarded = FORWARDED in call.request.headers
     sent = await asyncio.to_thread(lambda: api.send(call.spool, call.caller, call.document(), forwarded=forwarded))
@@ -123,39 +102,40 @@ async def send(call: _Signed) -> Response:
     return call.respond(message_id=sent.id, duplicate=sent.duplicate, to=sent.to, status=sent.status, **warning)
 
 
-@router.get(
-    "/poll/{agent_id:path}",
-    dependencies=[Depends(_own_inbox)],
-    **schema.describe("Lease waiting mail", schema.PollResult, signs="POLL:agent_id"),
-)
-async def poll(call: _Signed, limit: _Limit = 10, lease_seconds: _Lease = None, wait_seconds: _Wait = 0) -> Response:
+@router.get("/poll/{agent_id:path}")
+async def poll(call: _Signed) -> Response:
+    spool, query = call.spool, call.request.query_params
+    api.check_actor(spool, call.caller, call.name)
+    limit = min(validation.integer(query.get("limit") or 10, "The limit", minimum=1), MAX_POLLED)
+    lease = validation.positive(query.get("lease_seconds") or spool.settings.lease_seconds, "The lease in seconds")
+
     def take() -> list[Message]:
         used = 0
 
         def fits(message: Message) -> bool:
             nonlocal used
             first, used = not used, used + len(dumps(message.to_v2()))
-            return first or used <= call.spool.settings.limits.request_bytes
+            return first or used <= spool.settings.limits.request_bytes
 
-        return SqliteMailbox(call.spool).take(call.caller.name, limit, lease_seconds, fits)
+        return SqliteMailbox(spool).take(call.caller.name, limit, lease, fits)
 
-    return await _long_poll(call, take, wait_seconds)
+    return await _long_poll(call, take)
 
 
-@router.get(
-    "/reply/{message_id:path}",
-    **schema.describe("Lease the answer to one message", schema.PollResult, signs="REPLY:message_id"),
-)
-async def reply(call: _Signed, question: _OwnMessage, wait_seconds: _Wait = 0) -> Response:
+@router.get("/reply/{message_id:path}")
+async def reply(call: _Signed) -> Response:
+    question = await asyncio.to_thread(api.status, call.spool, call.caller, call.name)
+
     def take() -> list[Message]:
         found = SqliteMailbox(call.spool).take_reply(call.caller.name, question["message_id"])
         return [found] if found else []
 
-    return await _long_poll(call, take, wait_seconds)
+    return await _long_poll(call, take)
 
 
-async def _long_poll(call: _SignedCall, take: Callable[[], list[Message]], seconds: float) -> Response:
+async def _long_poll(call: _SignedCall, take: Callable[[], list[Message]]) -> Response:
     """Responds with what `take` leases. The wait ends early at a hang-up, a revoked secret or the relay's stop."""
+    seconds = min(validation.wait_seconds(call.request.query_params.get("wait_seconds") or 0), MAX_WAIT_SECONDS)
     mailbox, agent, taking = SqliteMailbox(call.spool), call.caller.name, asyncio.Lock()
     taken: list[Message] = []
 
@@ -177,12 +157,12 @@ async def _long_poll(call: _SignedCall, take: Callable[[], list[Message]], secon
     return call.respond(messages=[message_v2.polled(message) for message in taken])
 
 
-@router.post("/ack", **schema.describe("Mark a message as done", schema.AckResult, body=schema.AckRequest))
+@router.post("/ack")
 async def ack(call: _Signed) -> Response:
     return await asyncio.to_thread(_settle, call, lambda id, _: SqliteMailbox(call.spool).ack(call.caller.name, [id]))
 
 
-@router.post("/nack", **schema.describe("Give a message back", schema.AckResult, body=schema.NackRequest))
+@router.post("/nack")
 async def nack(call: _Signed) -> Response:
     def give_back(id: str, given: Json) -> None:
         options = given.get("error"), given.get("attempt"), given.get("delay_seconds") or 0
@@ -203,38 +183,17 @@ def _settle(call: _SignedCall, settle: Callable[[str, Json], None]) -> Response:
     return call.respond()
 
 
-@router.get(
-    "/status/{message_id:path}",
-    **schema.describe("See where a message is", schema.StatusResult, signs="STATUS:message_id"),
-)
-async def status(call: _Signed, found: _OwnMessage) -> Response:
-    return call.respond(status=found)
+@router.get("/status/{message_id:path}")
+async def status(call: _Signed) -> Response:
+    return call.respond(status=await asyncio.to_thread(api.status, call.spool, call.caller, call.name))
 
 
-@router.post(
-    "/agents/register",
-    **schema.describe("Describe the calling agent", schema.RegisterResult, body=schema.RegisterRequest),
-)
+@router.post("/agents/register")
 async def register(call: _Signed) -> Response:
     given = await asyncio.to_thread(call.document)
     details = given.get("capabilities"), "http", given.get("device")
     agent = await asyncio.to_thread(registry.register, call.spool, call.caller.name, *details)
     return call.respond(agent_id=agent.spelling, address=agent.address)
-
-
-@functools.cache
-def openapi() -> Json:
-    return api_v1_docs.document(router)
-
-
-@docs_router.route("/openapi.json")
-async def openapi_json(request: Request) -> Response:
-    return JSONResponse(openapi())
-
-
-@docs_router.route("/docs")
-async def docs(request: Request) -> Response:
-    return api_v1_docs.page(openapi())
 
 
 async def warn_of_old_secrets(relay: Relay) -> None:

@@ -1,22 +1,20 @@
-"""The bodies, results and errors of /api/v1, as models for the OpenAPI document.
+"""The OpenAPI document of /api/v1, which FastAPI makes from the models and declarations here.
 
-They only describe. FastAPI would read a declared body before its signature is checked, and would refuse much that
-node/mail/message_v2.py accepts, such as UTF-16. So a route parses its own body.
+They only describe: api_v1.py serves the routes. This module loads when the document is first asked for.
 """
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
+from fastapi import APIRouter, Query
+from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, Field
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.mail.messages import PAYLOAD_TYPES, PRIORITIES
+from agent_comm.relay.routes.api_v1 import HEADERS, MAX_POLLED, MAX_WAIT_SECONDS
+from agent_comm.transports.http.api_client import PREFIX
 
-HEADERS = {
-    "X-Agent-ID": "The agent's name.",
-    "X-Timestamp": "Unix seconds, within 300 of the relay's clock. A fraction is allowed.",
-    "X-Nonce": "Any text that this agent has not used before.",
-    "X-Signature": "The hex HMAC-SHA256 of SUBJECT:TIMESTAMP:NONCE, keyed with the agent's 32 secret bytes.",
-}
 ERRORS = {
     400: "The body or a parameter is not valid.",
     401: "The credentials are missing or wrong.",
@@ -31,28 +29,24 @@ ERRORS = {
 _OPTIONAL: Any = Field(default_factory=lambda: None)
 
 
-class _Model(BaseModel, defer_build=True):
-    pass
-
-
-class Routing(_Model):
+class Routing(BaseModel):
     conversation_id: str | None = None
     reply_to: str | None = None
     ttl_hours: Annotated[float, Field(gt=0)] = _OPTIONAL
 
 
-class Payload(_Model):
+class Payload(BaseModel):
     type: Annotated[str, Field(json_schema_extra={"enum": [*PAYLOAD_TYPES]})] = _OPTIONAL
     data: Json = _OPTIONAL
 
 
-class Metadata(_Model):
+class Metadata(BaseModel):
     spine_trace_id: str | None = None
     source_project: str | None = None
     extra: Json = _OPTIONAL
 
 
-class MessageV2(_Model):
+class MessageV2(BaseModel):
     id: str = _OPTIONAL
     version: str = _OPTIONAL
     sender: Annotated[str, Field(alias="from")] = _OPTIONAL
@@ -66,7 +60,7 @@ class MessageV2(_Model):
     metadata: Metadata = _OPTIONAL
 
 
-class AckRequest(_Model):
+class AckRequest(BaseModel):
     message_id: str
 
 
@@ -76,12 +70,12 @@ class NackRequest(AckRequest):
     delay_seconds: Annotated[float, Field(ge=0)] = _OPTIONAL
 
 
-class RegisterRequest(_Model):
+class RegisterRequest(BaseModel):
     capabilities: list[str] = _OPTIONAL
     device: str = _OPTIONAL
 
 
-class Delivery(_Model):
+class Delivery(BaseModel):
     id: Annotated[int, Field(ge=0)] = _OPTIONAL
     message_id: str = _OPTIONAL
     recipient_agent_id: str
@@ -94,13 +88,13 @@ class Delivery(_Model):
     updated_at: str = _OPTIONAL
 
 
-class MessageStatus(_Model):
+class MessageStatus(BaseModel):
     message_id: str
     status: str
     deliveries: list[Delivery]
 
 
-class Result(_Model):
+class Result(BaseModel):
     ok: bool
     warning: str = _OPTIONAL
 
@@ -130,25 +124,65 @@ class RegisterResult(Result):
     address: str
 
 
-class Error(_Model):
+class Error(BaseModel):
     detail: str
     error: str = _OPTIONAL
 
 
-def describe(summary: str, result: type[Result], *, body: type[BaseModel] | None = None, signs: str = "") -> Json:
-    """The arguments that document a route. A signed one has a `body`, or else says what it `signs`."""
-    described: Json = {
-        "summary": summary,
-        "response_model": result,
-        "response_description": "Done, unless ok is false.",
+_Wait = Annotated[float, Query(ge=0, description=f"More than {MAX_WAIT_SECONDS} counts as that.")]
+_Limit = Annotated[int, Query(ge=1, description=f"More than {MAX_POLLED} counts as that.")]
+_Lease = Annotated[float, Query(gt=0)]
+_Decorator = Callable[[Callable[..., None]], object]
+_router = APIRouter(prefix=PREFIX)
+
+
+def _route(method: str, path: str, result: type[Result], summary: str, signs: str | None = "the body") -> _Decorator:
+    """The decorator that declares a route. `signs` is what its signature covers, or None if it needs none."""
+    errors: dict[int | str, Json] = {code: {"description": text, "model": Error} for code, text in ERRORS.items()}
+    return _router.api_route(
+        path,
+        methods=[method],
+        summary=summary,
+        description=f"SUBJECT is {signs}." if signs else "It needs no signature.",
+        response_model=result,
+        response_description="Done, unless ok is false.",
+        responses=errors if signs else None,
+        openapi_extra=None if signs else {"security": []},
+    )
+
+
+@_route("GET", "/health", Result, "See that the relay runs", None)
+def health() -> None: ...
+@_route("POST", "/send", SendResult, "Send a message")
+def send(body: MessageV2) -> None: ...
+@_route("GET", "/poll/{agent_id}", PollResult, "Lease waiting mail", "POLL:agent_id")
+def poll(agent_id: str, limit: _Limit = 10, lease_seconds: _Lease = 60, wait_seconds: _Wait = 0) -> None: ...
+@_route("GET", "/reply/{message_id}", PollResult, "Lease the answer to one message", "REPLY:message_id")
+def reply(message_id: str, wait_seconds: _Wait = 0) -> None: ...
+@_route("POST", "/ack", AckResult, "Mark a message as done")
+def ack(body: AckRequest) -> None: ...
+@_route("POST", "/nack", AckResult, "Give a message back")
+def nack(body: NackRequest) -> None: ...
+@_route("GET", "/status/{message_id}", StatusResult, "See where a message is", "STATUS:message_id")
+def status(message_id: str) -> None: ...
+@_route("POST", "/agents/register", RegisterResult, "Describe the calling agent")
+def register(body: RegisterRequest) -> None: ...
+
+
+def _document() -> Json:
+    about = "Mail for programs that have no node. Get a secret with: agent-comm relay gen-secret AGENT"
+    made = get_openapi(title="agent-comm relay", version="1", description=about, routes=_router.routes)
+    # FastAPI adds its own 422, which the relay never gives.
+    del made["components"]["schemas"]["HTTPValidationError"], made["components"]["schemas"]["ValidationError"]
+    for operations in made["paths"].values():
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+    # Its security dependencies would describe the four headers as alternatives.
+    made["security"] = [{name: [] for name in HEADERS}]
+    made["components"]["securitySchemes"] = {
+        name: {"type": "apiKey", "in": "header", "name": name, "description": text} for name, text in HEADERS.items()
     }
-    if not (body or signs):
-        return described | {"description": "It needs no signature.", "openapi_extra": {"security": []}}
-    if body:
-        described["openapi_extra"] = {"requestBody": {"required": True, **_content(body)}}
-    errors = {status: {"description": text, **_content(Error)} for status, text in ERRORS.items()}
-    return described | {"description": f"SUBJECT is {signs or 'the body'}.", "responses": errors}
+    return made
 
 
-def _content(model: type[BaseModel]) -> Json:
-    return {"content": {"application/json": {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}}}
+DOCUMENT = _document()

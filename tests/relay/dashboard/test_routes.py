@@ -17,7 +17,8 @@ ACTIONS = ["sign-in", "overview", "detail", "search", "send", "retry", "sign-out
 def relay(tmp_path_factory):
     with contextlib.closing(Node(tmp_path_factory.mktemp("dashboard") / "home", "desk")) as node:
         node.serve(env={"PYTHONPROFILEIMPORTTIME": "1"})
-        assert "relay.dashboard" not in node.log.read_text()
+        lazy = ("relay.dashboard", "api_v1_schema", "pydantic.v1", "prometheus_client", " mcp.server", "sqlmodel")
+        assert [module for module in lazy if module in node.log.read_text()] == []
         node.token = node.json("token", "create", "--scope", "dashboard")["token"]
         with httpx.Client(base_url=f"{node.url}/dashboard/", trust_env=False, timeout=60) as node.http:
             yield node

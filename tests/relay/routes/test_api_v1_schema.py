@@ -11,7 +11,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
 from agent_comm.relay.http import errors
-from agent_comm.relay.routes import api_v1
+from agent_comm.relay.routes import api_v1, api_v1_schema
 from support.api import Program, shared_relay, signed
 
 
@@ -38,9 +38,9 @@ def signer(program):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("path", [path for path in api_v1.openapi()["paths"] if not path.endswith("/health")])
+@pytest.mark.parametrize("path", [path for path in api_v1_schema.DOCUMENT["paths"] if not path.endswith("/health")])
 def test_no_signed_request_gets_a_server_error_or_an_undescribed_answer(program, schema, path):
-    (method,) = api_v1.openapi()["paths"][path]
+    (method,) = api_v1_schema.DOCUMENT["paths"][path]
     operation, seen = schema[path][method.upper()], Counter()
     modes = schemathesis.GenerationMode
     cases = operation.as_strategy(modes.POSITIVE) | operation.as_strategy(modes.NEGATIVE)
@@ -71,5 +71,10 @@ def test_no_signed_request_gets_a_server_error_or_an_undescribed_answer(program,
 
 
 def test_the_api_describes_every_status_that_it_refuses_with():
-    described = api_v1.openapi()["paths"]["/api/v1/send"]["post"]["responses"]
+    described = api_v1_schema.DOCUMENT["paths"]["/api/v1/send"]["post"]["responses"]
     assert {str(status) for status in errors._STATUSES.values()} <= set(described)
+
+
+def test_the_document_has_exactly_the_routes_that_are_served():
+    described = {(path, *operations) for path, operations in api_v1_schema.DOCUMENT["paths"].items()}
+    assert described == {(r.path_format, *(m.lower() for m in r.methods - {"HEAD"})) for r in api_v1.router.routes}
