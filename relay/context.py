@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,9 +10,10 @@ from dataclasses import dataclass
 from fastapi import FastAPI
 
 from agent_comm.node.federation import receiver
-from agent_comm.node.federation.protocol import Exchange
+from agent_comm.node.federation.driver import Driver
+from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.sender import BATCH_BYTES
-from agent_comm.node.federation.wire import Sync, Verdicts
+from agent_comm.node.federation.wire import Acks, Sync
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.spool.errors import Busy
 
@@ -38,35 +40,37 @@ class Relay:
         self.spool = spool
         self.options = options
         self.port = port
-        self.exchange = Exchange(spool)
+        self.protocol = SyncProtocol(spool)
+        self.exchange = self.protocol  # SHIM
+        self.driver = Driver(self.protocol, self._store, time.time)
         self.app = FastAPI(title="agent-comm", openapi_url=None)
         self.app.state.relay = self
         self.stopping = asyncio.Event()
         self.hints: dict[str, dict[str, list[str]]] = defaultdict(dict)
         """Further URLs to try, by node and then by where they were learnt."""
-        self.chores_wanted = asyncio.Event()
+        self.housekeeping_wanted = asyncio.Event()
         self.counts: Counter[tuple[str, str]] = Counter()
         """Since the start, by event and reason, for /metrics. Both are this program's own words, never a caller's."""
         self._waiters: dict[asyncio.Future[None], Callable[[], bool]] = {}
 
     def stop(self) -> None:
         self.stopping.set()
-        self.stir()
+        self.notify_waiters()
 
     def refresh(self) -> None:
-        self.exchange.refresh()
-        self.stir()
+        self.protocol.refresh()
+        self.notify_waiters()
 
-    def stir(self) -> None:
-        """Call it after any change that someone may be waiting for."""
+    def notify_waiters(self) -> None:
+        """Wakes each `until` whose condition now holds. Call it after any change that one may be waiting for."""
         for future, condition in self._waiters.items():
             if not future.done() and condition():
                 future.set_result(None)
-        if self.exchange.courier.marks:
-            self.chores_wanted.set()
+        if self.protocol.confirms:
+            self.housekeeping_wanted.set()
 
     async def until(self, condition: Callable[[], bool], seconds: float | None = None) -> None:
-        """Returns once the condition holds or the time is up. The condition is cheap, and is tried at every stir."""
+        """Returns once the condition holds or the time is up. It must be cheap: `notify_waiters` tries it."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not condition():
@@ -77,18 +81,21 @@ class Relay:
                     finally:
                         del self._waiters[future]
 
-    async def take_in(self, peer: str, sync: Sync) -> Verdicts:
-        if not (sync.records or sync.carried):
-            return self.exchange.take_in(peer, sync)
-        exchange, size = self.exchange, sum(len(carried.envelope) for carried in sync.carried)
+    async def _store(self, peer: str, sync: Sync) -> Acks:
+        """Commits a peer's records and envelopes: on the event loop if that will be quick, and else in a thread."""
+        node = self.spool, self.protocol.keys, self.protocol.roster
+        if not (sync.records or sync.envelopes):
+            receiver.check_membership(self.protocol.roster, peer)
+            return Acks()
+        size = sum(len(envelope.data) for envelope in sync.envelopes)
         try:
             if sync.records or size > BATCH_BYTES or self.spool.commit_seconds > _QUICK_COMMIT_SECONDS:
-                return await asyncio.to_thread(exchange.take_in, peer, sync)
-            opened = receiver.Opened(self.spool, exchange.keys, exchange.roster, peer, sync.carried)
+                return await asyncio.to_thread(receiver.receive, *node, peer, sync)
+            batch = receiver.OpenedBatch(*node, peer, sync.envelopes)
             for _ in range(_TRIES + size // _BYTES_A_TRY):
                 with contextlib.suppress(Busy):
-                    return opened.store(blocking=False)
+                    return batch.commit(blocking=False)
                 await asyncio.sleep(0.001)
-            return await asyncio.to_thread(opened.store)
+            return await asyncio.to_thread(batch.commit)
         finally:
-            exchange.refresh()
+            self.protocol.refresh()

@@ -8,24 +8,26 @@ from agent_comm.crypto.errors import Refused
 from agent_comm.node import settings, urls
 from agent_comm.node.agents.directory import BROKER
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.federation import store
 from agent_comm.node.federation.auth import Caller, Declined
-from agent_comm.node.federation.protocol import Exchange
+from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH, Sync
 from agent_comm.node.mesh import admin, identity, pairing
 from agent_comm.node.nats import cluster
 from agent_comm.node.spool.database import Spool
 from agent_comm.transports.http import peer
 
-_SECONDS = 40.0
+_JOIN_SECONDS = 40.0
 _FAREWELL_SECONDS = 10.0
 
 
 def join(spool: Spool, token: str, name: str | None = None, url: str | None = None) -> Json:
+    """Joins a mesh through the inviter's URLs or, if none answers, through NATS."""
     application = pairing.apply(spool, token, name)
     given = [url] if url else application.invitation.urls
     servers = cluster.servers(filter(cluster.is_server, given))
     candidates = [urls.base_url(place) for place in given if not cluster.is_server(place)]
-    caller = Caller(application.keys.identity, application.invitation.inviter)
+    signer = Caller(application.keys.identity, application.invitation.inviter)
 
     async def through_nats() -> tuple[bytes, None]:
         from agent_comm.transports.nats import pairing as nats_pairing
@@ -34,7 +36,7 @@ def join(spool: Spool, token: str, name: str | None = None, url: str | None = No
 
     async def call() -> tuple[bytes, str | None]:
         try:
-            connection = await peer.connect(caller, candidates, spool.settings.limits.request_bytes)
+            connection = await peer.connect(signer, candidates, spool.settings.limits.request_bytes)
         except AgentCommError as error:
             if servers:
                 try:
@@ -50,7 +52,7 @@ def join(spool: Spool, token: str, name: str | None = None, url: str | None = No
                 code=error.code,
             ) from None
         try:
-            return await connection.call(JOIN_PATH, application.body, _SECONDS), connection.url
+            return await connection.call(JOIN_PATH, application.body, _JOIN_SECONDS), connection.url
         finally:
             await connection.close()
 
@@ -68,15 +70,15 @@ def _uses_nats(spool: Spool) -> bool:
 
 
 def leave(spool: Spool) -> Json:
-    """Tells whichever peers can be reached, who tell the rest. It leaves even if none can."""
+    """Leaves the mesh. It tells the peers that can be reached, who tell the rest, and leaves even if none can."""
     with spool.read() as db:
         identity.check_spool(db)
         name = db.meta("name")
-        had_peers = db.row("SELECT 1 FROM peers WHERE admitted") is not None
+        had_peers = db.row(store.HAS_PEERS) is not None
     told: list[str] = []
     # Without its keys a node cannot say goodbye, and starting afresh is the very remedy for that.
     with contextlib.suppress(AgentCommError):
-        told = asyncio.run(_say_goodbye(Exchange(spool)))
+        told = asyncio.run(_say_goodbye(SyncProtocol(spool)))
     result = {"success": True, "name": name, "id": admin.start_afresh(spool), "told": told}
     if had_peers and not told:
         result["warning"] = (
@@ -85,16 +87,17 @@ def leave(spool: Spool) -> Json:
     return result
 
 
-async def _say_goodbye(exchange: Exchange) -> list[str]:
-    known, limit = exchange.roster, exchange.spool.settings.limits.request_bytes
-    if not known.peers:
+async def _say_goodbye(protocol: SyncProtocol) -> list[str]:
+    """Sends this node's own revocation to every peer, and returns the names of those that took it."""
+    roster, limit = protocol.roster, protocol.spool.settings.limits.request_bytes
+    if not roster.peers:
         return []
-    records = [*known.membership.records(), admin.revocation(known, exchange.keys, known.me)]
-    body = Sync(known.epoch, limit, [], [record.to_wire() for record in records]).encode()
+    records = [*roster.membership.records(), admin.revocation(roster, protocol.keys, roster.me)]
+    body = Sync(roster.epoch, limit, [], [record.to_wire() for record in records]).encode()
 
     async def tell(node: str) -> bool:
         try:
-            connection = await peer.connect(exchange.links[node].caller, exchange.urls(node), limit)
+            connection = await peer.connect(Caller(protocol.keys.identity, node), protocol.urls(node), limit)
             try:
                 await connection.call(SYNC_PATH, body, _FAREWELL_SECONDS)
             finally:
@@ -104,15 +107,15 @@ async def _say_goodbye(exchange: Exchange) -> list[str]:
             return isinstance(error, Declined) and error.code == "revoked"
         return False
 
-    nodes = sorted(known.peers)
+    nodes = sorted(roster.peers)
     heard = await asyncio.gather(*map(tell, nodes))
-    told = sorted(known.name(node) for node, did in zip(nodes, heard, strict=True) if did)
-    with exchange.spool.read() as db:
+    told = sorted(roster.name(node) for node, did in zip(nodes, heard, strict=True) if did)
+    with protocol.spool.read() as db:
         servers = db.meta(urls.NATS_SERVERS).split()
     if servers:
         from agent_comm.transports.nats.pairing import say_goodbye
 
         with contextlib.suppress(AgentCommError):
-            await say_goodbye(exchange, servers, records[-1])
+            await say_goodbye(protocol, servers, records[-1])
             told.append(BROKER)
     return told

@@ -1,1 +1,1 @@
-"""The sync protocol between nodes, without the network that carries it."""
+"""The sync protocol between nodes, without the network that carries it. Start with protocol.py."""

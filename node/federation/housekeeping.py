@@ -1,13 +1,15 @@
-"""The writing that a relay does besides storing what arrives. None of it is on the way of outgoing mail."""
+"""The writing that a relay does besides storing what arrives. Outgoing mail waits for none of it."""
 
 import json
 import math
 import threading
 
 from agent_comm.node.agents.directory import ONLINE_SECONDS
-from agent_comm.node.federation import confirms, hub
-from agent_comm.node.federation.protocol import Exchange, Presence
-from agent_comm.node.mail import queries, retention, store
+from agent_comm.node.federation import store
+from agent_comm.node.federation.presence import Presence
+from agent_comm.node.federation.protocol import SyncProtocol
+from agent_comm.node.mail import queries, retention
+from agent_comm.node.mail.store import expire_some
 from agent_comm.node.mesh import cards, identity, recovery
 from agent_comm.node.mesh.roster import SMALL_MESH
 from agent_comm.node.settings import DAY
@@ -15,8 +17,10 @@ from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 
 # A card whose only news is that its agents are still there waits this long for the next.
 _HEARTBEAT_CARD_SECONDS = 5.0
-_TIDY_SECONDS = 3600.0
-_TIDY_ROWS = 2000
+_RETENTION_SECONDS = 3600.0
+# The rows of a table that one transaction drops. Held envelopes go a few at a time, since each may be large.
+_MAX_ROWS = 2000
+_MAX_HELD = 64
 
 
 def start(spool: Spool, urls: list[str], *, is_hub: bool) -> None:
@@ -25,7 +29,7 @@ def start(spool: Spool, urls: list[str], *, is_hub: bool) -> None:
         keys = identity.load_keys(tx)
         tx.set_meta("run", identity.nonce())
         tx.set_meta("hub", "1" if is_hub else "")
-        tx.execute("UPDATE peers SET online_until = NULL, via = NULL, last_error = NULL")
+        tx.execute(store.CLEAR_PRESENCE)
         _set_urls(tx, urls)
         identity.ensure_mesh(tx, keys)
         identity.publish_card(tx, keys)
@@ -36,90 +40,79 @@ def _set_urls(tx: Transaction, urls: list[str]) -> None:
 
 
 def moved(spool: Spool, urls: list[str]) -> None:
+    """Tells the mesh that this relay has new addresses."""
     with spool.write() as tx:
         _set_urls(tx, urls)
         identity.publish_card(tx, identity.load_keys(tx))
 
 
-class Chores:
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+class Housekeeper:
+    """Writes confirms, presence and this node's card, expires leases and TTLs, and applies retention."""
+
+    def __init__(self, protocol: SyncProtocol) -> None:
+        self._protocol = protocol
         self._running = threading.Lock()
         self._presence: dict[str, Presence] = {}
         self._presence_at = self._card_at = -math.inf
-        self._tidied_at = exchange.timer() - _TIDY_SECONDS + 60
+        self._retention_at = protocol.timer() + 60
 
     def run(self, presence: dict[str, Presence]) -> None:
-        """Takes the write lock only if there is something to write. It may run beside the exchange, in a thread."""
+        """Does what is due, in any thread. It takes the write lock only if there is something to write."""
+        spool = self._protocol.spool
         with self._running:
-            self._run(presence)
+            now = self._protocol.timer()
+            self._write_what_is_due(presence, now)
+            if now > self._retention_at:
+                # A failure waits for the next hour, and unfinished work only for the next run.
+                self._retention_at = now + _RETENTION_SECONDS
+                if _drop_old_rows(spool):
+                    self._retention_at = -math.inf
+            retention.step_in_relay(spool)
 
-    def _run(self, presence: dict[str, Presence]) -> None:
-        spool, pending, now = self._exchange.spool, self._exchange.courier.marks, self._exchange.timer()
+    def _write_what_is_due(self, presence: dict[str, Presence], now: float) -> None:
+        spool, confirms = self._protocol.spool, self._protocol.confirms
         with spool.read() as db:
             card_due = self._card_is_due(db, now)
-            vouched = abs(db.now - self._presence_at) < ONLINE_SECONDS / 3 or not any(
-                p.online for p in presence.values()
-            )
-            presence_due = presence != self._presence or not vouched
-            dropping = db.row("SELECT 1 FROM outbox WHERE drop_at <= ? LIMIT 1", db.now)
-            due = pending or card_due or presence_due or dropping or queries.is_due(db) or recovery.asks_are_due(db)
-        if due:
-            written = pending.copy()
-            with spool.write() as tx:
-                for mark in written:
-                    confirms.write(tx, mark)
-                store.expire_some(tx)
-                recovery.queue_asks(tx)
-                tx.execute("DELETE FROM outbox WHERE drop_at <= ?", tx.now)
-                if card_due:
-                    identity.publish_card(tx, identity.load_keys(tx))
-                    self._card_at = now
-                if presence_due:
-                    self._write_presence(tx, presence)
-            for _ in written:
-                pending.popleft()
+            is_stale = abs(db.now - self._presence_at) >= ONLINE_SECONDS / 3
+            presence_due = presence != self._presence or (is_stale and any(p.online for p in presence.values()))
+            due = confirms or card_due or presence_due or db.row(store.HAS_EXPIRED_OUTBOX, db.now)
+            if not (due or queries.is_due(db) or recovery.asks_are_due(db)):
+                return
+        with confirms.commit(spool) as tx:
+            expire_some(tx)
+            recovery.queue_asks(tx)
+            tx.execute(store.DROP_EXPIRED_OUTBOX, tx.now)
+            if card_due:
+                identity.publish_card(tx, identity.load_keys(tx))
+                self._card_at = now
             if presence_due:
-                self._presence, self._presence_at = presence, tx.now
-        if now - self._tidied_at > _TIDY_SECONDS:
-            # A failure waits for the next hour, and unfinished work only for the next run.
-            self._tidied_at = now
-            if _tidy(spool):
-                self._tidied_at = -math.inf
-        retention.step_in_relay(spool)
+                self._write_presence(tx, presence)
+        if presence_due:
+            self._presence, self._presence_at = presence, tx.now
 
     def _card_is_due(self, db: Snapshot, now: float) -> bool:
-        known = self._exchange.roster
+        known = self._protocol.roster
         if not known.inside:
             return False
         # Every node stores every card, so in a large mesh these come less often.
         crowd = max(len(known.peers) / SMALL_MESH, 1) ** 2
         recent = now - self._card_at < _HEARTBEAT_CARD_SECONDS * crowd
-        description = cards.describe(db, self._exchange.keys)
+        description = cards.describe(db, self._protocol.keys)
         return not cards.says(known.cards.get(known.me), description, ignoring_last_seen=recent)
 
     def _write_presence(self, tx: Transaction, presence: dict[str, Presence]) -> None:
         for node, p in presence.items():
             seen = p.online or (node in self._presence and self._presence[node].online)
-            tx.execute(
-                """UPDATE peers SET online_until = ?, last_heard = ifnull(?, last_heard), via = ?, last_error = ?,
-                good_url = ifnull(?, good_url) WHERE id = ? AND admitted""",
-                *(tx.now + ONLINE_SECONDS if p.online else None, tx.now if seen else None, p.via, p.error, p.url, node),
-            )
+            online_until, last_heard = tx.now + ONLINE_SECONDS if p.online else None, tx.now if seen else None
+            tx.execute(store.SET_PRESENCE, online_until, last_heard, p.via, p.error, p.url, node)
 
 
-def _tidy(spool: Spool) -> bool:
-    """One short transaction. Returns whether it may have left something for another."""
+def _drop_old_rows(spool: Spool) -> bool:
+    """Applies retention in one short transaction. Returns whether it may have left something for another."""
     with spool.write() as tx:
         identity.tidy(tx)
-        tx.execute("DELETE FROM invitations WHERE expires_at <= ?", tx.now - 30 * DAY)
-        handled = tx.execute(
-            "DELETE FROM handled WHERE (origin, id) IN (SELECT origin, id FROM handled WHERE drop_at <= ? LIMIT ?)",
-            *(tx.now, _TIDY_ROWS),
-        )
-        orphans = tx.execute(
-            """DELETE FROM outbox WHERE seq IN (
-                SELECT seq FROM outbox WHERE node IN (SELECT id FROM peers WHERE NOT admitted) LIMIT ?)""",
-            _TIDY_ROWS,
-        )
-        return hub.drop_old(tx) or _TIDY_ROWS in (handled.rowcount, orphans.rowcount)
+        tx.execute(store.DROP_OLD_INVITATIONS, tx.now - 30 * DAY)
+        handled = tx.execute(store.DROP_OLD_HANDLED, tx.now, _MAX_ROWS).rowcount
+        orphans = tx.execute(store.DROP_ORPHANED_OUTBOX, _MAX_ROWS).rowcount
+        held = tx.execute(store.DROP_OLD_HELD, tx.now - tx.settings.limits.remote_ttl_days * DAY, _MAX_HELD).rowcount
+        return held == _MAX_HELD or _MAX_ROWS in (handled, orphans)

@@ -4,18 +4,23 @@ import json
 import logging
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
-from agent_comm.crypto.encoding import MAX_INTEGER, Fields, is_unicode
+import msgspec
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.crypto.errors import Refused
+from agent_comm.crypto.schema import Number, convert
 from agent_comm.node import names
 from agent_comm.node.agents import rate_limits
-from agent_comm.node.agents.directory import AgentRef, agent_key
+from agent_comm.node.agents.directory import LOCAL, AgentRef, agent_key
 from agent_comm.node.errors import AgentCommError, LimitExceeded
-from agent_comm.node.federation import items
-from agent_comm.node.federation.items import Letter
-from agent_comm.node.mail import groups, messages, outbox, queries, search_index, store
+from agent_comm.node.federation import items, store
+from agent_comm.node.federation.items import AskItem, EventItem, ParsedMessage, ReceiptItem, RefusedMessage
+from agent_comm.node.mail import groups, outbox, queries, search_index
 from agent_comm.node.mail.delivery import IN_TRANSIT, REPORTED, Delivery, Receipt
 from agent_comm.node.mail.messages import Content
+from agent_comm.node.mail.store import add_delivery, add_message, change, check_room, restore_text
 from agent_comm.node.mesh import events
 from agent_comm.node.mesh.membership import GUEST
 from agent_comm.node.settings import DAY
@@ -23,142 +28,128 @@ from agent_comm.node.spool.database import Row, Transaction
 
 log = logging.getLogger(__name__)
 
-_ERROR_CHARACTERS = 2000
+_MAX_ERROR_CHARACTERS = 2000
 # What a stored message costs besides its body and payload, roughly.
 _ROW_BYTES = 512
-_FURTHEST = "SELECT max(position) FROM messages WHERE origin = ? || '' AND origin != ''"
-_ANSWERS = "SELECT (SELECT count(*) FROM handled WHERE origin = ?1) + (SELECT count(*) FROM outbox WHERE node = ?1)"
+
+T = TypeVar("T")
 
 
-def _is_about_mail(raw: Any) -> bool:
-    """Whether an item is a delivery's receipt. A run of those can share one look at the spool."""
-    if type(raw) is not dict or raw.get("kind") != outbox.RECEIPT or not raw.get("to"):
-        return False
-    return type(raw.get("id")) is str and is_unicode(raw["id"])
+class _EventBody(msgspec.Struct):
+    data: Json = {}
+    age: Number | None = None
 
 
 class Arrivals:
-    """The items of one envelope from `peer`, which a hub has held for `held` seconds."""
+    """Applies the items of one envelope from the peer `origin`, which a hub has held for `held` seconds."""
 
-    def __init__(self, tx: Transaction, peer: Row, held: float) -> None:
+    def __init__(self, tx: Transaction, origin: Row, held: float) -> None:
         self._tx = tx
-        self._origin: str = peer["id"]
-        self._epoch: str | None = peer["epoch"]
-        self._guest = peer["role"] == GUEST
+        self._origin: str = origin["id"]
+        self._epoch: str | None = origin["epoch"]
+        self._guest = origin["role"] == GUEST
         self._held = held
         self._added_bytes = 0
         self._answers: int | None = None
-        self._spoken_of: dict[tuple[str, str], Delivery] = {}
-        self._furthest: int | None = None
-        self._longest = tx.settings.limits.remote_ttl_days * DAY
+        self._deliveries: dict[tuple[str, str], Delivery] = {}
+        self._last_position: int | None = None
+        self._max_ttl = tx.settings.limits.remote_ttl_days * DAY
 
-    def apply(self, batch: list[object]) -> None:
-        handlers = {outbox.MESSAGE: self._message, outbox.RECEIPT: self._receipt, outbox.ASK: self._ask}
-        for are_receipts, grouped in groupby(batch, _is_about_mail):
+    def apply(self, batch: list[items.Parsed]) -> None:
+        batch = items.parse(batch, self._origin, self._tx.settings) if dict in map(type, batch[:1]) else batch  # SHIM
+        handlers: dict[type, Any] = {
+            ParsedMessage: self._message,
+            RefusedMessage: self._refuse,
+            ReceiptItem: self._receipt,
+            AskItem: self._ask,
+            EventItem: self._event,
+        }
+        for are_mail_receipts, grouped in groupby(batch, lambda item: type(item) is ReceiptItem and bool(item.to)):
             run: list[Any] = list(grouped)
-            # Only the node that a delivery went to can speak of it.
-            ids = {raw["id"].strip() for raw in run} if are_receipts else ()
-            self._spoken_of = queries.of_messages(self._tx, self._origin, ids) if ids else {}
-            for raw in run:
+            if are_mail_receipts:
+                # One query for the whole run. Only the node that a delivery went to can report on it.
+                self._deliveries = queries.of_messages(self._tx, self._origin, {item.id for item in run})
+            for item in run:
                 try:
-                    if type(raw) is Letter:
-                        if not self._guest or self._has_room_for_answer():
-                            self._letter(raw)
-                        continue
-                    item = Fields(raw)
-                    kind = item.text("kind")
-                    if kind == outbox.RECEIPT or not self._guest or self._has_room_for_answer():
-                        handlers.get(kind, self._event)(item, messages.checked_id(item.text("id")))
+                    if not self._guest or type(item) is ReceiptItem or self._has_room_for_answer():
+                        handlers[type(item)](item)
                 except AgentCommError as error:
-                    log.warning("Dropped an item from %s that cannot be answered: %s", self._origin, error)
+                    items.log_dropped(self._origin, error)
 
     def _has_room_for_answer(self) -> bool:
         """Even a refused item leaves a row or two. Beyond a guest's quota it gets no answer, and will be repeated."""
         if self._answers is None:
-            self._answers = self._tx.value(_ANSWERS, self._origin)
+            self._answers = self._tx.value(store.COUNT_ANSWERS, self._origin)
         self._answers += 1
         return self._answers * _ROW_BYTES <= self._tx.settings.limits.origin_bytes
 
-    def _seconds_left(self, item: Fields) -> float:
-        return min(item.number("ttl"), self._longest) - self._held
+    def _seconds_left(self, ttl: float) -> float:
+        return min(ttl, self._max_ttl) - self._held
 
-    def _message(self, item: Fields, id: str) -> None:
+    def _message(self, message: ParsedMessage) -> None:
         try:
-            letter = items.read(item, id, self._tx.settings)
+            self._accept(message)
         except AgentCommError as error:
-            self._refuse(item, id, error)
-        else:
-            self._letter(letter)
+            if not (isinstance(error, events.NotYet) and self._seconds_left(message.head.ttl) > 0):
+                self._refuse(RefusedMessage(message.head, error))
 
-    def _letter(self, letter: Letter) -> None:
-        try:
-            self._accept(letter)
-        except AgentCommError as error:
-            if not (isinstance(error, events.NotYet) and self._seconds_left(letter.item) > 0):
-                self._refuse(letter.item, letter.content.id, error)
+    def _refuse(self, message: RefusedMessage) -> None:
+        """Queues a `failed` receipt. Its revision is the lowest, so that any later acceptance outranks it."""
+        about = {
+            "id": message.head.id,
+            "to": message.head.to,
+            "status": "failed",
+            "generation": message.head.generation,
+        }
+        outbox.queue_receipt(self._tx, self._origin, {**about, "revision": 1, "error": message.error.message})
 
-    def _refuse(self, item: Fields, id: str, error: AgentCommError) -> None:
-        """Nothing was stored. The lowest revision lets any later acceptance outrank this."""
-        about = {"id": id, "to": item.text("to"), "status": "failed", "generation": item.integer("generation", 0)}
-        outbox.queue_receipt(self._tx, self._origin, {**about, "revision": 1, "error": error.message})
-
-    def _accept(self, letter: Letter) -> None:
-        """Every check comes before the first write."""
-        tx, item, content = self._tx, letter.item, letter.content
-        id, generation, position = content.id, letter.generation, letter.position
-        agent, expires_at = agent_key(tx, "", letter.recipient), tx.now + self._seconds_left(item)
-        if content.address == letter.recipient:
+    def _accept(self, message: ParsedMessage) -> None:
+        """Stores a message, or answers a repeat of it. Every check comes before the first write."""
+        tx, origin, content = self._tx, self._origin, message.content
+        generation, position = message.head.generation, message.head.position
+        agent, expires_at = agent_key(tx, LOCAL, message.recipient), tx.now + self._seconds_left(message.head.ttl)
+        if content.address == message.recipient:
             content.address = agent
-        known = queries.header(tx, id)
-        if known and (known["origin"] != self._origin or known["digest"] != content.digest()):
+        known = queries.header(tx, content.id)
+        if known and (known["origin"] != origin or known["digest"] != content.digest()):
             raise AgentCommError("The destination already has a different message with this id.", code="conflict")
-        found = queries.inbox_delivery(tx, id, agent) if known else None
-        if found:
-            id_here = found.id
-            store.change(tx, found, lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts))
-            outbox.queue(tx, self._origin, outbox.RECEIPT, id_here)
+        if known and (found := queries.inbox_delivery(tx, content.id, agent)):
+            id = found.id
+            change(tx, found, lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts))
+            outbox.queue(tx, origin, outbox.RECEIPT, id)
         else:
-            self._check_welcome(content, agent)
-            space, sender = None, AgentRef(self._origin, content.sender)
+            self._check_allowed(content, agent)
+            space, sender = None, AgentRef(origin, content.sender)
             if content.address.startswith("#"):
-                mark = item.object("content").raw.get("space")
-                space = groups.addressing().admit(tx, sender, agent, content.address, mark, self._held)
+                space = groups.addressing().admit(tx, sender, agent, content.address, message.space, self._held)
             rate_limits.check(tx, self._origin, content.sender, urgent=content.is_urgent, reply_to=content.reply_to)
             place = self._place(agent, position)
             if known:
-                message = queries.sort_key(tx, known["seq"])
+                key = queries.sort_key(tx, known["seq"])
             else:
-                message = store.add_message(
-                    tx, content, origin=self._origin, position=position, guest=self._guest, space=space
-                )
-            id_here = store.add_delivery(
-                tx, message, "", agent, expires_at, origin=self._origin, generation=generation, place=place
-            )
+                key = add_message(tx, content, origin=origin, position=position, guest=self._guest, space=space)
+            id = add_delivery(tx, key, LOCAL, agent, expires_at, origin=origin, generation=generation, place=place)
         if not known and expires_at > tx.now:
             return
-        delivery = queries.delivery(tx, id_here)
+        delivery = queries.delivery(tx, id)
         if known and known["cleaned"] and delivery.status == "queued":
-            store.restore_text(tx, known["seq"], content)
+            restore_text(tx, known["seq"], content)
             search_index.note_restored_text(tx)
-        store.change(tx, delivery, lambda d: d.tick(tx.now))
+        change(tx, delivery, lambda d: d.tick(tx.now))
 
     def _place(self, agent: str, position: int) -> int | None:
-        """A message that was overtaken on the way stands before the next one from its origin."""
-        if self._furthest is None:
-            self._furthest = self._tx.value(_FURTHEST, self._origin) or 0
-        if position >= self._furthest:
-            self._furthest = position
+        """The place in the inbox of a message that was overtaken on the way: before the next one from its origin."""
+        if self._last_position is None:
+            self._last_position = self._tx.value(store.LAST_POSITION, self._origin) or 0
+        if position >= self._last_position:
+            self._last_position = position
             return None
-        place: int | None = self._tx.value(
-            """SELECT d.place FROM messages m JOIN deliveries d ON d.message = m.seq AND d.node = '' AND d.agent = ?
-            WHERE m.origin = ? AND m.origin != '' AND m.position > ? ORDER BY m.position LIMIT 1""",
-            *(agent, self._origin, position),
-        )
+        place: int | None = self._tx.value(store.PLACE_OF_NEXT, agent, self._origin, position)
         return place
 
-    def _check_welcome(self, content: Content, agent: str) -> None:
+    def _check_allowed(self, content: Content, agent: str) -> None:
         content.check(self._tx.settings.limits)
-        store.check_room(self._tx, agent)
+        check_room(self._tx, agent)
         if content.sender == names.POSTMASTER:
             raise AgentCommError("Only the destination itself writes notices.", code="not_allowed")
         if not self._guest:
@@ -166,89 +157,75 @@ class Arrivals:
         if content.address == "*":
             raise AgentCommError("A guest's agents may address only named agents.", code="not_allowed")
         size, limit = content.size + len(content.metadata or "") + _ROW_BYTES, self._tx.settings.limits.origin_bytes
-        if self._guest_bytes + self._added_bytes + size > limit:
+        if self._unread_bytes + self._added_bytes + size > limit:
             raise LimitExceeded(
                 f"The destination keeps at most {limit:,} bytes of a guest's unread mail.", "origin_bytes", "Wait"
             )
         self._added_bytes += size
 
     @cached_property
-    def _guest_bytes(self) -> float:
-        return float(
-            self._tx.value(
-                """SELECT total(m.size + ifnull(length(m.metadata), 0) + ?) FROM messages m
-                JOIN deliveries d ON d.message = m.seq
-                WHERE m.origin = ? AND m.origin != '' AND NOT m.cleaned AND d.status != 'acked'""",
-                *(_ROW_BYTES, self._origin),
-            )
-        )
+    def _unread_bytes(self) -> float:
+        return float(self._tx.value(store.UNREAD_BYTES, _ROW_BYTES, self._origin))
 
-    def _ask(self, item: Fields, id: str) -> None:
-        to = item.text("to")
-        agent = agent_key(self._tx, "", names.canonical(to))
-        found = queries.deliveries_from(self._tx, self._origin, id, agent)
-        if found:
+    def _ask(self, item: AskItem) -> None:
+        agent = agent_key(self._tx, LOCAL, names.canonical(item.to))
+        if found := queries.deliveries_from(self._tx, self._origin, item.id, agent):
             outbox.queue(self._tx, self._origin, outbox.RECEIPT, found[0].id)
         else:
-            outbox.queue_receipt(self._tx, self._origin, {"id": id, "to": to, "status": items.UNKNOWN})
+            outbox.queue_receipt(self._tx, self._origin, {"id": item.id, "to": item.to, "status": items.UNKNOWN})
 
-    def _receipt(self, item: Fields, id: str) -> None:
-        to, status = item.text("to", ""), item.text("status")
-        error = item.text("error", "", maximum=MAX_INTEGER)[:_ERROR_CHARACTERS] or None
-        if not to:
+    def _receipt(self, item: ReceiptItem) -> None:
+        item.error = item.error[:_MAX_ERROR_CHARACTERS] if item.error else None
+        if not item.to:
             # A node that was restored since may have lost the event again, so it must answer a repeat.
-            if item.text("epoch", "") in ("", self._epoch):
-                self._event_answered(id, status, error)
-            return
-        # What was said in another epoch no longer holds, except that an ack stays true.
-        if item.text("epoch") != self._epoch and status != "acked":
-            return
-        agents = [to, *item.texts("aliases")] if "aliases" in item.raw else [to]
-        for agent in dict.fromkeys(map(names.canonical, agents)):
-            if delivery := self._spoken_of.get((id, agent)):
-                self._hear(delivery, item, status, error)
+            if not item.epoch or item.epoch == self._epoch:
+                self._event_answered(item)
+        # What was reported in another epoch no longer holds, except that an ack stays true.
+        elif _required(item.epoch, "epoch") == self._epoch or item.status == "acked":
+            for agent in dict.fromkeys(map(names.canonical, (item.to, *item.aliases))):
+                if delivery := self._deliveries.get((item.id, agent)):
+                    self._update_delivery(delivery, item)
 
-    def _hear(self, delivery: Delivery, item: Fields, status: str, error: str | None) -> None:
-        tx, generation = self._tx, -1 if status == items.UNKNOWN else item.integer("generation")
-        if status != "acked" and delivery.is_missed(generation):
+    def _update_delivery(self, delivery: Delivery, item: ReceiptItem) -> None:
+        tx, generation = self._tx, -1 if item.status == items.UNKNOWN else _required(item.generation, "generation")
+        if item.status != "acked" and delivery.is_missed(generation):
             outbox.queue(tx, self._origin, outbox.MESSAGE, delivery.id)
-        elif status in REPORTED:
-            receipt = Receipt(
-                *(REPORTED[REPORTED.index(status)], generation, item.integer("revision")),
-                *(item.integer("attempt", 0), item.integer("max_attempts", delivery.max_attempts), error),
-            )
-            if not store.change(tx, delivery, lambda d: d.receive(receipt)) and delivery.status not in IN_TRANSIT:
+        elif item.status in REPORTED:
+            status, revision = REPORTED[REPORTED.index(item.status)], _required(item.revision, "revision")
+            max_attempts = delivery.max_attempts if item.max_attempts is None else item.max_attempts
+            receipt = Receipt(status, generation, revision, item.attempt or 0, max_attempts, item.error)
+            if not change(tx, delivery, lambda d: d.receive(receipt)) and delivery.status not in IN_TRANSIT:
                 outbox.withdraw(tx, delivery.id)
 
-    def _event(self, item: Fields, id: str) -> None:
-        tx, after = self._tx, item.text("after", "")
-        handled = "SELECT status, error FROM handled WHERE origin = ? AND id = ?"
-        first = tx.row(handled, self._origin, id)
-        if first is not None:
-            status, error = first
+    def _event(self, item: EventItem) -> None:
+        """Applies an event once, and answers it as often as it comes."""
+        tx = self._tx
+        if handled := tx.row(store.HANDLED_EVENT, self._origin, item.id):
+            status, error = handled
         else:
-            fleeting = item.raw.get("ttl") is not None
-            # No receipt in either case: the one is out of time, and the other will be repeated after its forerunner.
-            if (fleeting and self._seconds_left(item) <= 0) or (after and not tx.row(handled, self._origin, after)):
+            # Neither gets a receipt: the one has expired, and the other will be repeated after the event before it.
+            if item.ttl is not None and self._seconds_left(item.ttl) <= 0:
+                return
+            if item.after and not tx.row(store.HANDLED_EVENT, self._origin, item.after):
                 return
             try:
-                status, error = self._handle(item, id)
+                status, error = self._run_handler(item)
             except events.NotYet:
                 return
-            drop_at = tx.now + (tx.settings.limits.remote_ttl_days + 1) * DAY if fleeting or error else None
-            tx.execute("INSERT INTO handled VALUES (?, ?, ?, ?, ?)", self._origin, id, status, error, drop_at)
-        outbox.queue_receipt(tx, self._origin, {"id": id, "status": status, "error": error})
+            drop_at = tx.now + self._max_ttl + DAY if item.ttl is not None or error else None
+            tx.execute(store.NOTE_HANDLED, self._origin, item.id, status, error, drop_at)
+        outbox.queue_receipt(tx, self._origin, {"id": item.id, "status": status, "error": error})
 
-    def _handle(self, item: Fields, id: str) -> tuple[str, str | None]:
-        kind = events.handlers().get(item.text("kind"))
-        if kind is None:
+    def _run_handler(self, item: EventItem) -> tuple[str, str | None]:
+        """Returns the status and error for an event's receipt."""
+        handler = events.handlers().get(item.kind)
+        if handler is None:
             return events.UNSUPPORTED, "The destination runs an agent-comm that does not know this. Upgrade it."
         try:
-            data = item.object("data")
-            if item.raw.get("age") is not None:
-                data = Fields({**data.raw, "age": item.number("age") + self._held})
+            body = convert({"data": item.data, "age": item.age}, _EventBody)
+            data = body.data if body.age is None else body.data | {"age": body.age + self._held}
             with self._tx.savepoint():
-                kind.apply(self._tx, self._origin, id, data.raw)
+                handler.apply(self._tx, self._origin, item.id, data)
         except events.NotYet:
             raise
         except AgentCommError as error:
@@ -258,11 +235,16 @@ class Arrivals:
             return events.REFUSED, "The destination failed on it. Its log has the cause."
         return events.DONE, None
 
-    def _event_answered(self, id: str, status: str, error: str | None) -> None:
+    def _event_answered(self, item: ReceiptItem) -> None:
         tx = self._tx
-        for name, content in tx.rows(
-            "DELETE FROM outbox WHERE item_id = ? AND +node = ? RETURNING kind, content", id, self._origin
-        ):
-            if name in events.handlers() and (answered := events.handlers()[name].answered):
+        for kind, content in tx.rows(store.TAKE_ANSWERED_EVENT, item.id, self._origin):
+            if kind in events.handlers() and (answered := events.handlers()[kind].answered):
                 with tx.savepoint():
-                    answered(tx, events.Outcome(self._origin, id, json.loads(content), status, error))
+                    answered(tx, events.Outcome(self._origin, item.id, json.loads(content), item.status, item.error))
+
+
+def _required(value: T | None, field: str) -> T:
+    """For a field that only some receipts must have."""
+    if value is None:
+        raise Refused(f'The field "{field}" is missing or has a value that is not allowed.')
+    return value

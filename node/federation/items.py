@@ -1,14 +1,22 @@
-"""From outbox rows to the items that travel in envelopes."""
+"""The items that travel in envelopes: their schemas, making them from outbox rows, and parsing those that arrive."""
 
 import contextlib
 import json
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Annotated, Any
 
-from agent_comm.crypto.encoding import MAX_INTEGER, Fields, Json
+import msgspec
+
+from agent_comm.crypto.encoding import Json, is_unicode
+from agent_comm.crypto.errors import Refused
+from agent_comm.crypto.schema import UNICODE, Integer, LongText, Text, convert
 from agent_comm.node import names, validation
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.federation import store
+from agent_comm.node.federation.wire import Amount
 from agent_comm.node.mail import groups, messages, outbox
 from agent_comm.node.mail.delivery import reported
 from agent_comm.node.mail.messages import Content
@@ -17,186 +25,246 @@ from agent_comm.node.settings import Settings
 from agent_comm.node.spool.cache import cached
 from agent_comm.node.spool.database import Row, Snapshot
 
+log = logging.getLogger(__name__)
+
+# The status with which a node answers an ask about a message that it does not have
 UNKNOWN = "unknown"
 
-_OF_DELIVERY = "FROM json_each(?) j CROSS JOIN deliveries d ON d.id = j.value JOIN messages m ON m.seq = d.message"
-_STATE = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.revision, d.attempt, d.max_attempts, d.last_error
-    {_OF_DELIVERY}"""
-_MESSAGE = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.created_at, d.expires_at, m.position, m.sender,
-    m.address, m.priority, m.timestamp, m.conversation_id, m.ttl_hours, m.body, m.reply_to, m.depth, m.subject,
-    m.payload_type, m.payload_data, m.metadata {_OF_DELIVERY}"""
+
+class Item(msgspec.Struct):
+    kind: Text
+    id: Text
 
 
-def build(db: Snapshot, rows: list[Row], epoch: str) -> Iterator[tuple[Row, Json | None]]:
-    """Each outbox row with its item, or None if it has nothing to say. Bodies are read only as far as asked for."""
+class AskItem(Item):
+    """Asks a destination for the receipt of a message again."""
+
+    to: Text
+
+
+class _MessageHead(AskItem):
+    """As much of a message as a refusal needs."""
+
+    generation: Integer = 0
+
+
+class _MessageItem(_MessageHead, kw_only=True):
+    position: Integer = 0
+    ttl: Amount
+    content: Any = {}
+
+
+class _WireContent(msgspec.Struct, kw_only=True, omit_defaults=True):
+    sender: Text = msgspec.field(name="from")
+    priority: Text = ""
+    timestamp: Text
+    conversation_id: Text | None = None
+    depth: Integer | None = None
+    ttl_hours: Amount | None = None
+    # It is checked for lone surrogates by hand, since a pattern is slow on long text.
+    body: str
+    reply_to: Text | None = None
+    subject: LongText | None = None
+    payload_type: Annotated[str, UNICODE, msgspec.Meta(max_length=64)] | None = None
+    payload_data: Json | None = None
+    metadata: Json | None = None
+    group: Text = ""
+    space: Any = None
+
+
+class ReceiptItem(Item, kw_only=True, omit_defaults=True):
+    """The state of a delivery or, without `to`, the outcome of an event."""
+
+    to: Text = ""
+    epoch: Text | None = None
+    status: Text
+    generation: Integer | None = None
+    revision: Integer | None = None
+    attempt: Integer | None = None
+    max_attempts: Integer | None = None
+    error: LongText | None = ""
+    aliases: list[LongText] = []
+
+
+class EventItem(Item, omit_defaults=True):
+    """Any other kind of item. `data` and `age` are checked later, since a fault in those gets a receipt."""
+
+    data: Any = None
+    age: Any = None
+    ttl: Amount | None = None
+    after: Text | None = None
+
+
+@dataclass(slots=True)
+class ParsedMessage:
+    """A message item whose fields are all well-formed. Whether it is accepted is another matter."""
+
+    head: _MessageItem
+    recipient: str
+    content: Content
+    space: object
+
+
+@dataclass(slots=True)
+class RefusedMessage:
+    """A message item that is not stored, but is whole enough to get a receipt that says why."""
+
+    head: _MessageHead
+    error: AgentCommError
+
+
+Parsed = ParsedMessage | RefusedMessage | Item
+
+
+def build(db: Snapshot, rows: list[Row], epoch: str) -> Iterator[tuple[Row, Item | Json | None]]:
+    """Each outbox row with its item, or None if it has nothing to send. Bodies are read only as far as asked for."""
     for kind, grouped in groupby(rows, lambda row: row["delivery"] and row["kind"]):
         run = list(grouped)
         if kind is None:
-            yield from ((row, _written(db, row, epoch)) for row in run)
+            yield from ((row, None if _has_expired(db, row) else _stored_item(db, row, epoch)) for row in run)
             continue
-        # The join keeps the order of the list, and a foreign key sees to it that each delivery is there.
-        query, ids = _MESSAGE if kind == outbox.MESSAGE else _STATE, str([row["delivery"] for row in run])
-        with contextlib.closing(db.cursor(query, (ids,))) as cursor:
+        query = store.MESSAGE_COLUMNS if kind == outbox.MESSAGE else store.RECEIPT_COLUMNS
+        with contextlib.closing(db.cursor(query, (str([row["delivery"] for row in run]),))) as cursor:
             for row, found in zip(run, cursor, strict=True):
-                if _is_dropped(db, row) or outbox.is_from_previous_identity(db, found[0]):
+                if _has_expired(db, row) or outbox.is_from_previous_identity(db, found[0]):
                     yield row, None
+                elif kind == outbox.ASK:
+                    yield row, AskItem(kind, found["id"], found["agent"])
                 else:
-                    yield row, _message(db, found) if kind == outbox.MESSAGE else _word(db, kind, found, epoch)
+                    yield row, _message(db, found) if kind == outbox.MESSAGE else _receipt(db, found, epoch)
 
 
-def _is_dropped(db: Snapshot, row: Row) -> bool:
+def _has_expired(db: Snapshot, row: Row) -> bool:
     return row["drop_at"] is not None and row["drop_at"] <= db.now
 
 
-def _written(db: Snapshot, row: Row, epoch: str) -> Json | None:
-    if _is_dropped(db, row):
-        return None
-    if row["item_id"] is not None:
-        return _event(db, row)
-    return {"kind": outbox.RECEIPT, "epoch": epoch, **json.loads(row["content"])}
+def _seconds_until(db: Snapshot, time: float) -> float:
+    return round(max(time - db.now, 0), 3)
 
 
-def _word(db: Snapshot, kind: str, found: Row, epoch: str) -> Json:
-    _, id, agent, status, generation, revision, attempt, max_attempts, error = found
-    if kind == outbox.ASK:
-        return {"kind": kind, "id": id, "to": agent}
-    item = {
-        "kind": kind,
-        "id": id,
-        "to": agent,
-        "epoch": epoch,
-        "status": reported(status),
-        "generation": generation,
-        "revision": revision,
-        "attempt": attempt,
-        "max_attempts": max_attempts,
-        "error": error,
-    }
-    # The sender may have used any of the agent's names.
-    if aliases := _aliases(db, agent):
-        item["aliases"] = aliases
+def _stored_item(db: Snapshot, row: Row, epoch: str) -> EventItem | Json:
+    """The item of a row that holds its own content: an event, or a receipt that belongs to no delivery."""
+    data = json.loads(row["content"])
+    if row["item_id"] is None:
+        return {"kind": outbox.RECEIPT, "epoch": epoch, **data}
+    item = EventItem(row["kind"], row["item_id"], data)
+    if (since := data.pop(events.SINCE, None)) is not None:
+        item.age = round(max(db.now - since, 0), 3)
+    if row["drop_at"] is not None:
+        item.ttl = _seconds_until(db, row["drop_at"])
+    if row["stream"]:
+        # Only an event that still awaits its receipt is named, so a destination never waits for one that will not come.
+        item.after = db.value(store.PREVIOUS_EVENT, row["node"], row["stream"], row["seq"])
     return item
+
+
+def _receipt(db: Snapshot, row: Row, epoch: str) -> ReceiptItem:
+    _, id, agent, status, generation, revision, attempt, max_attempts, error = row
+    return ReceiptItem(
+        outbox.RECEIPT,
+        id,
+        to=agent,
+        epoch=epoch,
+        status=reported(status),
+        generation=generation,
+        revision=revision,
+        attempt=attempt,
+        max_attempts=max_attempts,
+        error=error,
+        aliases=_aliases(db, agent),
+    )
 
 
 @cached
 def _aliases(db: Snapshot, agent: str) -> list[str]:
-    return [alias for (alias,) in db.rows("SELECT alias FROM aliases WHERE node = '' AND name = ?", agent)]
+    """An agent's other names, any of which the sender may have used."""
+    return [alias for (alias,) in db.rows(store.LOCAL_ALIASES, agent)]
 
 
-def _message(db: Snapshot, row: Row) -> Json | None:
-    """None once a clean-up has removed its text."""
+def _message(db: Snapshot, row: Row) -> _MessageItem | None:
+    """A delivery's message item, or None once retention has removed its text."""
     seq, id, agent, status, generation, created_at, expires_at, position, sender, address, priority = row[:11]
     timestamp, conversation, ttl_hours, body, reply_to, depth, subject, payload_type, payload_data, metadata = row[11:]
     if body is None:
         return None
-    content = {
-        "from": sender,
-        "priority": messages.PRIORITIES[priority],
-        "timestamp": timestamp,
-        "conversation_id": conversation,
-        "depth": depth,
-        "ttl_hours": ttl_hours,
-        "body": body,
-    }
-    if reply_to is not None:
-        content["reply_to"] = reply_to
-    if subject is not None:
-        content["subject"] = subject
-    if payload_type is not None:
-        content["payload_type"] = payload_type
-    if payload_data is not None:
-        content["payload_data"] = json.loads(payload_data)
-    if metadata is not None:
-        content["metadata"] = json.loads(metadata)
-    if messages.is_group(address):
-        content["group"] = address
-        if address != "*":
-            content |= groups.addressing().mark(db, seq, created_at)
-    return {
-        "kind": outbox.MESSAGE,
-        "id": id,
-        "to": agent,
-        "generation": generation,
-        "position": position,
-        "ttl": 0 if status == "unconfirmed" else _left(db, expires_at),
-        "content": content,
-    }
-
-
-def _event(db: Snapshot, row: Row) -> Json:
-    item = {"kind": row["kind"], "id": row["item_id"], "data": json.loads(row["content"])}
-    if (since := item["data"].pop(events.SINCE, None)) is not None:
-        item["age"] = round(max(db.now - since, 0), 3)
-    if row["drop_at"] is not None:
-        item["ttl"] = _left(db, row["drop_at"])
-    # Only an event that still awaits its receipt is named, so a destination never waits for one that will not come.
-    after = row["stream"] and db.value(
-        "SELECT item_id FROM outbox WHERE node = ? AND stream = ? AND seq < ? ORDER BY seq DESC LIMIT 1",
-        *(row["node"], row["stream"], row["seq"]),
+    content = _WireContent(
+        sender=sender,
+        priority=messages.PRIORITIES[priority],
+        timestamp=timestamp,
+        conversation_id=conversation,
+        depth=depth,
+        ttl_hours=ttl_hours,
+        body=body,
+        reply_to=reply_to,
+        subject=subject,
+        payload_type=payload_type,
+        payload_data=payload_data and json.loads(payload_data),
+        metadata=metadata and json.loads(metadata),
     )
-    return item | {"after": after} if after else item
+    if messages.is_group(address):
+        post = {} if address == "*" else groups.addressing().mark(db, seq, created_at)
+        content.group, content.space = post.get("group", address), post.get("space")
+    ttl = 0 if status == "unconfirmed" else _seconds_until(db, expires_at)
+    return _MessageItem(outbox.MESSAGE, id, agent, generation, position=position, ttl=ttl, content=content)
 
 
-def _left(db: Snapshot, until: float) -> float:
-    return round(max(until - db.now, 0), 3)
+def parse(batch: list[Any], origin: str, settings: Settings) -> list[Parsed]:
+    """Checks an envelope's items, which needs no lock. One that is too broken to be answered is logged and left out."""
+    parsed = []
+    for raw in batch:
+        try:
+            parsed.append(_parse(raw, settings))
+        except AgentCommError as error:
+            log_dropped(origin, error)
+    return parsed
 
 
-@dataclass(slots=True)
-class Letter:
-    """A message item whose fields are all well-formed. Whether it is welcome is another matter."""
-
-    item: Fields
-    recipient: str
-    generation: int
-    position: int
-    content: Content
+def log_dropped(origin: str, error: AgentCommError) -> None:
+    log.warning("Dropped an item from %s that cannot be answered: %s", origin, error)
 
 
-def read_ahead(batch: list[object], settings: Settings) -> list[object]:
-    """The items, with each well-formed message as a Letter."""
-    return [_read_or_leave(raw, settings) for raw in batch]
-
-
-def _read_or_leave(raw: object, settings: Settings) -> object:
-    if type(raw) is not dict or raw.get("kind") != outbox.MESSAGE:
-        return raw
-    item = Fields(raw)
+def _parse(raw: Any, settings: Settings) -> Parsed:
+    kind = raw.get("kind") if isinstance(raw, dict) else None
+    if kind != outbox.MESSAGE:
+        item = convert(raw, ReceiptItem if kind == outbox.RECEIPT else AskItem if kind == outbox.ASK else EventItem)
+        item.id = messages.checked_id(item.id)
+        return item
     try:
-        return read(item, messages.checked_id(item.text("id")), settings)
-    except AgentCommError:
-        return raw
+        return _parse_message(convert(raw, _MessageItem), settings)
+    except AgentCommError as error:
+        head = convert(raw, _MessageHead)
+        head.id = messages.checked_id(head.id)
+        return RefusedMessage(head, error)
 
 
-def read(item: Fields, id: str, settings: Settings) -> Letter:
-    recipient = names.canonical(item.text("to"))
-    content = _content(id, recipient, item.object("content"), settings)
-    # It is remembered, and so not worked out under the lock. It parses the payload again, which for one that is about
-    # to be refused for its size could take hundreds of megabytes.
-    if content.size <= settings.limits.message_bytes:
-        content.digest()
-    return Letter(item, recipient, item.integer("generation", 0), item.integer("position", 0), content)
-
-
-def _content(id: str, recipient: str, fields: Fields, settings: Settings) -> Content:
-    group, priority, reply_to = fields.text("group", ""), fields.text("priority", ""), fields.text("reply_to", "")
-    payload_type = fields.text("payload_type", "", maximum=64) or None
-    conversation = fields.text("conversation_id", id)
-    metadata = None if fields.raw.get("metadata") is None else fields.object("metadata").raw
+def _parse_message(item: _MessageItem, settings: Settings) -> ParsedMessage:
+    id = item.id = messages.checked_id(item.id)
+    recipient, given = names.canonical(item.to), convert(item.content, _WireContent)
+    if not is_unicode(given.body):
+        raise Refused('The field "body" is missing or has a value that is not allowed.')
+    group, payload_type = given.group, given.payload_type or None
     if group not in ("", "*"):
         group = "#" + "/".join(names.canonical(part, "A group") for part in group.removeprefix("#").split("/", 1))
-    return Content(
+    content = Content(
         id=id,
-        sender=names.canonical(fields.text("from")),
+        sender=names.canonical(given.sender),
         address=group or recipient,
-        priority=messages.priority_rank(priority if priority in messages.PRIORITIES else "normal"),
-        timestamp=messages.utc_timestamp(fields.text("timestamp")),
-        conversation_id=id if conversation == id else messages.checked_id(conversation),
-        reply_to=messages.checked_id(reply_to) if reply_to else None,
-        depth=fields.integer("depth", 0),
-        ttl_hours=min(fields.number("ttl_hours", settings.ttl_hours), validation.MAX_SECONDS / 3600),
+        priority=messages.priority_rank(given.priority if given.priority in messages.PRIORITIES else "normal"),
+        timestamp=messages.utc_timestamp(given.timestamp),
+        conversation_id=id if given.conversation_id in (None, id) else messages.checked_id(given.conversation_id),
+        reply_to=messages.checked_id(given.reply_to) if given.reply_to else None,
+        depth=given.depth or 0,
+        ttl_hours=min(
+            settings.ttl_hours if given.ttl_hours is None else given.ttl_hours, validation.MAX_SECONDS / 3600
+        ),
         payload_type=payload_type,
-        subject=fields.text("subject", "", maximum=MAX_INTEGER) or None,
-        metadata=messages.metadata_text(metadata, settings.limits),
-        payload_data=payload_type and messages.payload(None, fields.object("payload_data").raw, settings.limits)[1],
-        body=fields.text("body", maximum=MAX_INTEGER),
+        subject=given.subject or None,
+        metadata=messages.metadata_text(given.metadata, settings.limits),
+        payload_data=payload_type and messages.payload(None, given.payload_data or {}, settings.limits)[1],
+        body=given.body,
     )
+    # The digest is cached, and so not worked out under the lock. It parses the payload again, which for a message that
+    # is about to be refused for its size could take hundreds of megabytes.
+    if content.size <= settings.limits.message_bytes:
+        content.digest()
+    return ParsedMessage(item, recipient, content, given.space)

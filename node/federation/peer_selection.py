@@ -10,9 +10,9 @@ Two nodes that share a NATS cluster need each other for none of this but mail.
 
 import bisect
 import math
-from collections.abc import Iterator
+from collections.abc import Mapping, Set
 
-from agent_comm.node.federation.protocol import Exchange
+from agent_comm.node.federation.peer import PeerState
 from agent_comm.node.mesh.membership import GUEST
 from agent_comm.node.mesh.roster import Roster
 
@@ -29,10 +29,12 @@ _VISIT_SECONDS = 6.0
 _RARE_VISIT_SECONDS = 30.0
 
 
-class Circle:
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
-        self._known: Roster | None = None
+class PeerSelector:
+    def __init__(self, peers: Mapping[str, PeerState]) -> None:
+        self.deferred: set[str] = set()
+        """The nodes that are to be called, but must wait for a place."""
+        self._peers = peers
+        self._roster: Roster | None = None
         self._ring: list[str] = []
         self._hubs: list[str] = []
         self._placed_at: dict[str, float] = {}
@@ -40,69 +42,65 @@ class Circle:
         self._last_turn: dict[str, float] = {}
         self._visits, self._visit_at = 0, -math.inf
 
-    def choose(self) -> set[str]:
-        """In a large mesh, call it about once a second and whenever there is mail for another node."""
-        exchange, now = self._exchange, self._exchange.timer()
-        if not exchange.is_large:
-            exchange.passed_over = set()
-            return set(exchange.links)
-        if self._known is not exchange.roster:
-            self._known = known = exchange.roster
-            ring = sorted(node for node in exchange.links if exchange.urls(node))
-            start = bisect.bisect(ring, known.me)
-            self._ring = ring[start:] + ring[:start]
-            # Any node can say that it is a hub, so guests take no place from a member.
-            self._hubs = sorted(filter(known.is_hub, exchange.links), key=lambda hub: (self._is_guest(hub), hub))
-        hubs, doubtful = self._first_good(iter(self._hubs), _HUBS)
-        standing = set(hubs)
-        for start in self._starts():
-            found, failed = self._first_good(self._around(start), 1)
-            standing.update(node for node in found if not exchange.shares_broker(node))
-            doubtful += [node for node in failed if not exchange.shares_broker(node)]
-        standing.update(self._visit([hub for hub in hubs if exchange.links[hub].is_direct(now)], now))
-        return standing | self._on_demand(standing, doubtful, now)
+    def choose(self, roster: Roster, pending: set[str], at_broker: Set[str], now: float, *, is_large: bool) -> set[str]:
+        """The peers to call. In a large mesh, ask once a second, and whenever `pending` (those with mail) grows."""
+        peers = self._peers
+        if not is_large:
+            self.deferred = set()
+            return set(peers)
 
-    def _is_guest(self, node: str) -> bool:
-        return self._exchange.roster.membership.role(node) == GUEST
+        def is_guest(node: str) -> bool:
+            return roster.membership.role(node) == GUEST
+
+        if self._roster is not roster:
+            ring = sorted(node for node, peer in peers.items() if peer.urls())
+            start = bisect.bisect(ring, roster.me)
+            self._roster, self._ring = roster, ring[start:] + ring[:start]
+            # Any node can say that it is a hub, so guests take no place from a member.
+            self._hubs = sorted(filter(roster.is_hub, peers), key=lambda hub: (is_guest(hub), hub))
+        hubs, to_retry = self._first_good(self._hubs, _HUBS)
+        chosen = set(hubs)
+        for start in self._starts():
+            found, failed = self._first_good(self._ring[start:] + self._ring[:start], 1)
+            chosen.update(node for node in found if node not in at_broker)
+            to_retry += [node for node in failed if node not in at_broker]
+        answering_hubs = [hub for hub in hubs if peers[hub].is_direct(now)]
+        if all(map(is_guest, answering_hubs)):
+            chosen.update(self._visit(bool(answering_hubs), at_broker, now))
+        needed = [n for n in pending if not peers[n].is_calling(now) and (n not in at_broker or peers[n].urls())]
+        return chosen | self._on_demand(chosen, needed + to_retry, now)
 
     def _starts(self) -> set[int]:
-        """Distances that grow geometrically keep any two nodes few hops apart."""
+        """Where on the ring to look for neighbours. Distances that grow geometrically keep nodes few hops apart."""
         size = len(self._ring)
         return {int(size ** (step / _NEIGHBOURS)) - 1 for step in range(_NEIGHBOURS)} if size else set()
 
-    def _around(self, start: int) -> Iterator[str]:
-        return (self._ring[(start + step) % len(self._ring)] for step in range(len(self._ring)))
-
-    def _first_good(self, nodes: Iterator[str], count: int) -> tuple[list[str], list[str]]:
-        """Also the first few before them whose last call failed. Those are tried again as places allow."""
+    def _first_good(self, nodes: list[str], count: int) -> tuple[list[str], list[str]]:
+        """The first nodes whose last call did not fail, and a few before them whose call did, to be tried again."""
         good: list[str] = []
         failed: list[str] = []
         for node in nodes:
-            (good if self._exchange.links[node].dial_error is None else failed).append(node)
+            (good if self._peers[node].dial_error is None else failed).append(node)
             if len(good) == count:
                 break
         return good, failed[:_NEIGHBOURS]
 
-    def _visit(self, answering_hubs: list[str], now: float) -> list[str]:
-        exchange = self._exchange
-        if not all(map(self._is_guest, answering_hubs)):
-            return []
-        apart = [node for node in self._ring if not exchange.shares_broker(node)]
-        reached = answering_hubs or any(link.is_calling(now) for link in exchange.links.values())
+    def _visit(self, has_hub: bool, at_broker: Set[str], now: float) -> list[str]:
+        """The node whose turn it is to be called in case it has mail for this one, if any."""
+        apart = [node for node in self._ring if node not in at_broker]
+        reached = has_hub or any(peer.is_calling(now) for peer in self._peers.values())
         if now - self._visit_at >= (_RARE_VISIT_SECONDS if reached else _VISIT_SECONDS):
             self._visits, self._visit_at = self._visits + 1, now
         return [apart[self._visits % len(apart)]] if apart and now - self._visit_at < _VISIT_SECONDS else []
 
-    def _on_demand(self, standing: set[str], doubtful: list[str], now: float) -> set[str]:
-        links = self._exchange.links
+    def _on_demand(self, chosen: set[str], needed: list[str], now: float) -> set[str]:
+        """Shares out the remaining places among the needed nodes, in turn."""
 
         def can_be_called(node: str) -> bool:
-            link = links.get(node)
-            return link is not None and node not in standing and (link.connected_at is not None or link.dial_at <= now)
+            peer = self._peers.get(node)
+            return peer is not None and node not in chosen and (peer.connected_at is not None or peer.dial_at <= now)
 
-        needed = {node for node in self._exchange.owed if node in links and not links[node].is_calling(now)}
-        needed -= {node for node in needed if self._exchange.shares_broker(node) and not self._exchange.urls(node)}
-        wanted = set(filter(can_be_called, needed.union(doubtful)))
+        wanted = set(filter(can_be_called, needed))
         self._wanted_at.update(dict.fromkeys(wanted, now))
         waiting = sorted(wanted - self._placed_at.keys(), key=lambda node: self._last_turn.get(node, -math.inf))
         # The idle go first, then those that have had their place longest.
@@ -113,5 +111,5 @@ class Circle:
                 del self._placed_at[node]
                 self._last_turn[node] = now
         self._placed_at.update(dict.fromkeys(waiting[: _ON_DEMAND - len(self._placed_at)], now))
-        self._exchange.passed_over = wanted - self._placed_at.keys()
+        self.deferred = wanted - self._placed_at.keys()
         return set(self._placed_at)

@@ -1,342 +1,365 @@
-"""One node's side of the protocol, without a network: what to say to a peer, and what to make of what it says.
+"""One node's side of the sync protocol: a state machine that reads the spool, and never touches a network.
 
-A relay drives this with HTTP, and the simulation with a list of packets. Use it from one thread; only `take_in`, which
-may wait for the write lock, may run in another.
+Two nodes talk in signed calls whose request and response are both a `Sync`. The dialling node starts with a
+*handshake*, then keeps one *pull* (a long poll) open and makes a *push* whenever it has something, so that storing what
+comes in never delays what goes out. Each sync lists the membership records that its sender has, carries those that the
+other side lacks, and only then carries envelopes. Envelopes are acked once they are committed: a push's in its
+response, and a pull's in the next pull. An ack only moves a cursor. A row leaves the outbox when its receipt comes, so
+all the state here may be lost at any time, at the price of repeats.
+
+    dialling:  next_request -> (send) -> receive_response -> (store) -> acknowledge
+    called:    (store) -> receive_request -> (wait in long_poll) -> next_response
+
+driver.py makes these calls, for the relay and the simulation alike. Besides, the owner calls `refresh` after any
+commit, and `tick` about once a second. Use it from one thread, though any may read `keys`, `roster` and `confirms`.
 """
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Final, Literal
 
 from agent_comm.crypto.encoding import dumps
-from agent_comm.node.agents.directory import BROKER, NOT_CALLED
-from agent_comm.node.federation import receiver
-from agent_comm.node.federation.auth import UNKNOWN_CALLER, Caller, Declined, Gate
-from agent_comm.node.federation.peer import Link
-from agent_comm.node.federation.sender import Courier
-from agent_comm.node.federation.wire import HEAD_BYTES, Holdings, Sync, Verdicts
+from agent_comm.node.federation import presence, receiver, store
+from agent_comm.node.federation.auth import Caller
+from agent_comm.node.federation.peer import PeerState
+from agent_comm.node.federation.peer_selection import PeerSelector
+from agent_comm.node.federation.presence import NOT_AT_BROKER as NOT_AT_BROKER  # SHIM
+from agent_comm.node.federation.presence import WITHOUT_BROKER as WITHOUT_BROKER  # SHIM
+from agent_comm.node.federation.presence import Broker, Presence
+from agent_comm.node.federation.sender import Sender
+from agent_comm.node.federation.wire import HEAD_BYTES, Acks, RecordDigests, Sync
 from agent_comm.node.mesh import identity
 from agent_comm.node.mesh.cards import Card
+from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.roster import SMALL_MESH, Roster
 from agent_comm.node.spool.database import Snapshot, Spool
 
+RequestKind = Literal["handshake", "push", "pull"]
+
 _RECORD_BYTES = 512 * 1024
 _OFFER_AGAIN_SECONDS = 60.0
-_CHECK_SECONDS = 4.0
-# A large mesh's hub tells of comings and goings this often at most, since each telling goes to everyone.
-_TELL_SECONDS = 2.0
-_ANY_FOR = "SELECT 1 FROM outbox WHERE node = ?1 UNION ALL SELECT 1 FROM held WHERE destination = ?1 LIMIT 1"
-NOT_AT_BROKER = "It is not connected to NATS."
-WITHOUT_BROKER = "It uses NATS and has no open port, and this relay was started without --nats."
+_RESEND_CHECK_SECONDS = 4.0
+# A large mesh's hub announces who is online this often at most, since each announcement goes to everyone.
+_ANNOUNCE_SECONDS = 2.0
 
 
-@dataclass(frozen=True, slots=True)
-class Presence:
-    online: bool
-    via: str | None
-    error: str | None
-    url: str | None
-
-
-@dataclass(slots=True)
-class Broker:
-    """What the rest of a relay knows of its NATS cluster. node/fleet keeps it up to date."""
-
-    courier: Courier = field(default_factory=Courier)
-    online: frozenset[str] = frozenset()
-    error: str | None = None
-
-
-class Exchange:
+class SyncProtocol:
     def __init__(self, spool: Spool, timer: Callable[[], float] = time.monotonic) -> None:
-        self.spool = spool
-        self.timer = timer
-        self.links: dict[str, Link] = {}
-        self.courier = Courier()
-        self.broker: Broker | None = None
-        # The nodes that there may be something for, own or held, and those of them that must wait to be called
-        self.owed: set[str] = set()
-        self.passed_over: set[str] = set()
-        self._holdings = Holdings()
-        self._in_touch: tuple[float, frozenset[str]] = (-math.inf, frozenset())
-        self._offers_cleared = self._repeats_checked = timer()
-        self._known_urls: dict[str, tuple[str | None, str | None]] = {}
+        self.spool: Final = spool
+        self.timer: Final = timer
+        self._sender = Sender()
+        self._senders = [self._sender]
+        self.confirms: Final = self._sender.confirms
+        self._broker: Broker | None = None
+        self._peers: dict[str, PeerState] = {}
+        # The destinations that there may be rows for, in the outbox or held
+        self._pending: set[str] = set()
+        self._selector = PeerSelector(self._peers)
+        self._digests = RecordDigests()
+        self._announced_at, self._announced = -math.inf, frozenset[str]()
+        self._offers_cleared_at = self._resends_checked_at = timer()
         with spool.read() as db:
-            self.keys, self._keys_stamp = identity.load_keys(db), db.meta("keys")
-            self.gate = Gate(self.keys.identity)
-            self.roster = Roster(db)
+            self._keys, self._keys_version = identity.load_keys(db), db.meta("keys")
+            self._roster = Roster(db)
             self._reload(db)
+
+    @property
+    def keys(self) -> Keyring:
+        return self._keys
+
+    @property
+    def roster(self) -> Roster:
+        return self._roster
+
+    @property
+    def is_large(self) -> bool:
+        return len(self._peers) > SMALL_MESH
+
+    # Dialling a peer
+
+    def next_request(self, node: str, kind: RequestKind, wait: float = 0) -> Sync | None:
+        """The next request to a peer, or None for a push that would carry nothing. `wait` is for a pull."""
+        peer = self._peers[node]
+        if kind == "handshake":
+            # Nothing is sent until the peer has said what it has, so even a node that does not know this one takes it.
+            peer.have = None
+        if peer.needs_introduction:
+            chain = [record.to_wire() for record in self._roster.membership.chain(self._roster.me)]
+            request = Sync(self._roster.epoch, self.spool.settings.limits.request_bytes, [], chain)
+        else:
+            request = self._compose(node, with_envelopes=kind == "push", in_response=False)
+        if kind == "pull":
+            request.pull, request.wait = True, 0 if request.records else wait
+            request.confirmed, request.refused = peer.pending_acks.confirmed, peer.pending_acks.refused
+            peer.pending_acks = Acks()
+        return request if kind != "push" or request.records or request.envelopes else None
+
+    def receive_response(self, node: str, request: Sync, body: bytes) -> Sync:
+        """Parses a peer's response and applies its acks. Its records and envelopes are for the caller to store."""
+        response = Sync.decode(body)
+        if peer := self._receive(node, response, ends_response=False if request.envelopes else None):
+            peer.needs_introduction = False
+        return response
+
+    def acknowledge(self, node: str, acks: Acks) -> None:
+        """Keeps the outcome of storing a response for the next pull to report."""
+        if peer := self._peers.get(node):
+            peer.pending_acks.confirmed += acks.confirmed
+            peer.pending_acks.refused += acks.refused
+
+    def introduce(self, node: str) -> bool:
+        """Has requests to a peer carry this node's admissions until one succeeds. Returns False if they already did."""
+        if (peer := self._peers.get(node)) is None or peer.needs_introduction:
+            return False
+        peer.needs_introduction = True
+        return True
+
+    def connected(self, node: str, url: str) -> None:
+        if peer := self._peers.get(node):
+            peer.url, peer.connected_at, peer.dial_error = url, self.timer(), None
+
+    def disconnected(self, node: str, error: str | None = None) -> None:
+        """Notes that a call failed or, without an error, that the connection is no longer needed."""
+        if (peer := self._peers.get(node)) and (error is not None or peer.connected_at is not None):
+            peer.disconnect(self.timer(), error)
+            self._sender.give_up(node, only_request=True)
+
+    # Being called
+
+    def receive_request(self, node: str, request: Sync) -> bool:
+        """Applies a request that has been stored. Returns whether the response should wait for news."""
+        peer = self._receive(node, request, ends_response=request.pull or None)
+        if peer and request.pull:
+            peer.note_pull(self.timer())
+        elif peer and not request.envelopes:
+            # It may be a handshake, after which the peer no longer knows who is online.
+            peer.told_online = None
+        return bool(peer and request.pull and request.wait and not request.envelopes and not self._lacking(peer))
+
+    @contextlib.contextmanager
+    def long_poll(self, node: str) -> Iterator[Callable[[], bool]]:
+        """Counts a peer's pull as waiting. Gives a test of whether a newer pull has superseded it."""
+        peer = self._peers[node]
+        pulls = peer.pulls
+        peer.waiting_pulls += 1
+        try:
+            yield lambda: peer.pulls != pulls
+        finally:
+            peer.waiting_pulls -= 1
+
+    def next_response(self, node: str, acks: Acks, *, to_pull: bool) -> bytes:
+        """The response to a peer's request. Raises if the peer is no longer in the mesh."""
+        receiver.check_membership(self._roster, node)
+        response, peer = self._compose(node, with_envelopes=to_pull, in_response=True), self._peers[node]
+        response.confirmed, response.refused = acks.confirmed, acks.refused
+        if to_pull:
+            peer.pulled_at = self.timer()
+            if self._roster.is_hub(self._roster.me):
+                told, peer.told_online = peer.told_online, self._online()
+                if told is not peer.told_online or not self.is_large:
+                    response.online = sorted(peer.told_online)
+        return response.encode()
+
+    # Both roles
+
+    def _compose(self, node: str, *, with_envelopes: bool, in_response: bool) -> Sync:
+        peer, roster, limit = self._peers[node], self._roster, self.spool.settings.limits.request_bytes
+        sync = Sync(roster.epoch, limit, [])
+        self._digests.write(sync, roster.ids, peer.have if peer.reads_differences else None)
+        room, used = (peer.limit or limit) - HEAD_BYTES, 0
+        for id in self._lacking(peer):
+            record = roster.records[id].to_wire()
+            size = len(dumps(record).encode())
+            if used and used + size > min(_RECORD_BYTES, room):
+                # Envelopes wait until the peer has every record, since one may admit their origin or change a key.
+                return sync
+            used += size
+            peer.offered.add(id)
+            sync.records.append(record)
+        if with_envelopes and peer.have is not None and used < HEAD_BYTES // 2:
+            with self.spool.read() as db:
+                through, now = self._through(node), self.timer()
+                sync.envelopes = self._sender.next_batch(db, self._keys, roster, node, through, now, room, in_response)
+        return sync
+
+    def _receive(self, node: str, sync: Sync, *, ends_response: bool | None) -> PeerState | None:
+        if (peer := self._peers.get(node)) is None:
+            return None
+        if sync.epoch != peer.epoch or not (sync.have or sync.base):
+            peer.offered.clear()
+        peer.have, peer.limit, peer.epoch = self._digests.read(sync, self._roster.ids), sync.limit, sync.epoch
+        peer.reads_differences = sync.base is not None
+        if sync.online is not None:
+            self.redial(set(sync.online) - peer.vouches_for)
+            peer.vouches_for = frozenset(sync.online)
+        acks = Acks(sync.confirmed, sync.refused)
+        self._sender.acknowledge(node, sync.epoch, acks, self.timer(), ends_response=ends_response)
+        return peer
+
+    def _lacking(self, peer: PeerState) -> list[str]:
+        """The ids of the records that a peer does not have, and that are not on their way to it."""
+        if peer.have is None or peer.have is self._roster.ids:
+            return []
+        return [id for id in self._roster.records if id not in peer.have and id not in peer.offered]
+
+    def _through(self, hub: str) -> list[str]:
+        """The destinations whose mail goes through this peer."""
+        if not self._roster.is_hub(hub):
+            return []
+        now = self.timer()
+        return [node for node in sorted(self.pending()) if node != hub and self._peers[node].is_unreachable(now)]
+
+    def _online(self) -> frozenset[str]:
+        """Who this node, as a hub, says is online. It is the same object for as long as that does not change."""
+        now = self.timer()
+        if not self.is_large or now - self._announced_at >= _ANNOUNCE_SECONDS:
+            direct = frozenset(node for node, peer in self._peers.items() if peer.is_direct(now))
+            self._announced_at, self._announced = now, self._announced if direct == self._announced else direct
+        return self._announced
+
+    # When to speak
+
+    def has_news(self, node: str) -> bool:
+        """Whether there are envelopes or urgent records for a peer now."""
+        peer, urgent = self._peers.get(node), self._roster.urgent
+        if peer is None or peer.have is None:
+            return False
+        if peer.up_to_date_with[0] is not urgent or peer.up_to_date_with[1] is not peer.have:
+            if not (lacking := urgent - peer.have):
+                peer.up_to_date_with = urgent, peer.have
+            elif lacking - peer.offered:
+                return True
+        return bool(self._sender.ready(self._roster, node, self._through(node), self.timer()))
+
+    def should_push(self, node: str) -> bool:
+        """Whether to push now. A pull of the peer's that is already waiting carries the news sooner."""
+        return node in self._peers and not self._peers[node].waiting_pulls and self.has_news(node)
+
+    def should_respond(self, node: str) -> bool:
+        """Whether a peer's waiting pull should end now."""
+        peer = self._peers.get(node)
+        if peer is None or peer.have is None or self.has_news(node):
+            return True
+        return self._roster.is_hub(self._roster.me) and peer.told_online is not self._online()
+
+    def linger_seconds(self) -> float:
+        """How long until lingering rows are due, and with them a `refresh`."""
+        return min(sender.batcher.next_release() for sender in self._senders) - self.timer()
+
+    def throttle_seconds(self) -> float:
+        """For how long a flood's further rows are not worth a `refresh`."""
+        return max(max(sender.batcher.throttled_until() for sender in self._senders) - self.timer(), 0)
+
+    def flush(self) -> None:
+        """Lets all mail leave at the next `refresh`, since some has come that is no part of a flood."""
+        for sender in self._senders:
+            sender.batcher.flush()
+
+    # Whom to call, and where
+
+    def choose_peers(self) -> dict[str, Caller]:
+        """The peers to stay connected to. A peer's signer is replaced only when all that is known of it is dropped."""
+        at_broker = self._broker.reachable() if self._broker else frozenset()
+        chosen = self._selector.choose(self._roster, self.pending(), at_broker, self.timer(), is_large=self.is_large)
+        return {node: self._peers[node].signer for node in chosen}
+
+    def signer(self, node: str) -> Caller | None:
+        return self._peers[node].signer if node in self._peers else None
+
+    def urls(self, node: str) -> list[str]:
+        return self._peers[node].urls()
+
+    def dial_seconds(self, node: str) -> float:
+        """How much of a peer's back-off is left."""
+        return max(self._peers[node].dial_at - self.timer(), 0) if node in self._peers else 0
+
+    def redial(self, nodes: Iterable[str]) -> None:
+        """Ends the back-off of these peers."""
+        for node in self._peers.keys() & nodes:
+            self._peers[node].dial_now()
+
+    def pending(self) -> set[str]:
+        """The peers that there may be rows for."""
+        return self._pending & self._peers.keys()
+
+    def unreachable(self) -> set[str]:
+        now = self.timer()
+        return {node for node, peer in self._peers.items() if peer.is_unreachable(now)}
+
+    def presence(self) -> dict[str, Presence]:
+        return presence.report(self._peers, self._sender, self._broker, self.timer(), is_large=self.is_large)
+
+    def use_broker(self, broker: Broker) -> None:
+        self._broker, self._senders = broker, [self._sender, broker.sender]
+
+    def broker_destinations(self) -> list[str]:
+        """The peers whose mail goes to NATS. A direct call comes first, unless it has failed or must wait its turn."""
+        now, found = self.timer(), []
+        for node in sorted(self.pending()):
+            peer = self._peers[node]
+            if not peer.card or not peer.card.nats or peer.is_direct(now):
+                continue
+            if peer.dial_error is not None or not peer.card.urls or node in self._selector.deferred:
+                found.append(node)
+        return found
+
+    # The spool and the clock
 
     def refresh(self) -> None:
         """Notices what this and other processes have committed."""
         now = self.timer()
         with self.spool.read() as db:
-            if db.meta("roster") != self.roster.stamp:
+            if db.meta("roster") != self._roster.stamp:
                 self._reload(db)
-            for node in self.courier.look(db, now):
-                if node in self.links:
-                    self.links[node].dial_soon(now)
-                    self.owed.add(node)
-            if self.broker:
-                self.broker.courier.look(db, now)
-
-    @property
-    def _couriers(self) -> list[Courier]:
-        return [self.courier, self.broker.courier] if self.broker else [self.courier]
-
-    def next_look(self) -> float:
-        """In how many seconds rows that wait for company are due, and so a `refresh`."""
-        return min(courier.next_look() for courier in self._couriers) - self.timer()
-
-    def pace(self) -> float:
-        """For how many seconds a flood's further rows are not worth a `refresh`."""
-        return max(courier.pace(self.timer()) for courier in self._couriers)
-
-    def hurry(self) -> None:
-        """Mail has come that is no part of a flood, so the next `refresh` lets everything leave."""
-        for courier in self._couriers:
-            courier.hurry()
-
-    @property
-    def is_large(self) -> bool:
-        return len(self.links) > SMALL_MESH
-
-    def shares_broker(self, node: str) -> bool:
-        """Its card is not enough: it may be unable to connect, or be in another cluster."""
-        return self.broker is not None and self.broker.error is None and node in self.broker.online
+            for node in self._sender.scan(db, now):
+                if node in self._peers:
+                    self._peers[node].dial_soon(now)
+                    self._pending.add(node)
+            if self._broker:
+                self._broker.sender.scan(db, now)
 
     def tick(self) -> None:
-        """Call it about once a second."""
+        """Arranges for rows and records that have gone unanswered to be sent again."""
         now = self.timer()
-        if now - self._repeats_checked >= _CHECK_SECONDS:
-            self._repeats_checked = now
+        if now - self._resends_checked_at >= _RESEND_CHECK_SECONDS:
+            self._resends_checked_at = now
             with self.spool.read() as db:
-                self.courier.repeat_unanswered(db, now)
-                self.owed = {n for n in self.owed if n in self.links and db.row(_ANY_FOR, n)}
-        if now - self._offers_cleared > _OFFER_AGAIN_SECONDS:
-            self._offers_cleared = now
-            for link in self.links.values():
-                link.offered.clear()
+                self._sender.resend_unanswered(db, now)
+                self._pending = {node for node in self.pending() if db.row(store.HAS_ROWS_FOR, node)}
+        if now - self._offers_cleared_at > _OFFER_AGAIN_SECONDS:
+            self._offers_cleared_at = now
+            for peer in self._peers.values():
+                peer.offered.clear()
 
     def _reload(self, db: Snapshot) -> None:
-        before, after = self.roster, Roster(db)
-        if (after.me, db.meta("keys")) != (before.me, self._keys_stamp):
-            self.keys, self._keys_stamp = identity.load_keys(db), db.meta("keys")
-        if after.me != before.me:
-            self.gate = Gate(self.keys.identity)
-        self.roster = after
-        for node in [node for node in self.links if node not in after.peers or after.me != before.me]:
-            del self.links[node]
-            self.courier.forget(node)
-        pinned = {node: urls[0] for node, urls in self._known_urls.items()}
-        self._known_urls = {row[0]: (row[1], row[2]) for row in db.rows("SELECT id, pinned_url, good_url FROM peers")}
-        shaken = before.peers != after.peers or before.epoch != after.epoch
+        before, after = self._roster, Roster(db)
+        if (after.me, db.meta("keys")) != (before.me, self._keys_version):
+            self._keys, self._keys_version = identity.load_keys(db), db.meta("keys")
+        self._roster = after
+        for node in [node for node in self._peers if node not in after.peers or after.me != before.me]:
+            del self._peers[node]
+            self._sender.forget(node)
+        urls = {node: (pinned, saved) for node, pinned, saved in db.rows(store.PEER_URLS)}
+        mesh_changed = before.peers != after.peers or before.epoch != after.epoch
         for node in after.peers:
-            link = self.links.get(node) or self.links.setdefault(node, Link(Caller(self.keys.identity, node)))
-            old, new = before.cards.get(node), after.cards.get(node)
-            moved = old is not new and _vitals(old) != _vitals(new)
-            if moved or shaken:
-                for courier in self._couriers:
-                    courier.restart(node)
-            if moved or pinned.get(node) != self._known_urls[node][0]:
-                link.dial_now()
+            peer = self._peers.get(node) or self._peers.setdefault(node, PeerState(Caller(self._keys.identity, node)))
+            card = after.cards.get(node)
+            moved = card is not peer.card and _reasons_to_retry(card) != _reasons_to_retry(peer.card)
+            if moved or mesh_changed:
+                for sender in self._senders:
+                    sender.restart(node)
+            if moved or peer.pinned_url != urls[node][0]:
+                peer.dial_now()
+            peer.card, (peer.pinned_url, peer.saved_url) = card, urls[node]
 
-    def urls(self, peer: str) -> list[str]:
-        """In the order in which to try them: the pinned one, the last good one, then the card's."""
-        card = self.roster.cards.get(peer)
-        pinned, good = self._known_urls.get(peer, (None, None))
-        ordered = (pinned, self.links[peer].url or good, *(card.urls if card else ()))
-        return list(dict.fromkeys(url for url in ordered if url))
+    def take_in(self, node: str, sync: Sync) -> Acks:  # SHIM
+        return receiver.receive(self.spool, self.keys, self.roster, node, sync)  # SHIM
 
-    def _absent(self, hub: str) -> list[str]:
-        if not self.roster.is_hub(hub):
-            return []
-        now = self.timer()
-        return [
-            node for node in sorted(self.owed & self.links.keys()) if node != hub and self.links[node].needs_hub(now)
-        ]
-
-    def _lacking(self, link: Link) -> list[str]:
-        if link.have is None or link.have is self.roster.ids:
-            return []
-        return [id for id in self.roster.records if id not in link.have and id not in link.offered]
-
-    def _direct(self) -> frozenset[str]:
-        now = self.timer()
-        return frozenset(node for node, link in self.links.items() if link.is_direct(now))
-
-    def _to_tell(self) -> frozenset[str]:
-        """Who a hub says is online."""
-        now = self.timer()
-        if not self.is_large or now - self._in_touch[0] >= _TELL_SECONDS:
-            direct = self._direct()
-            self._in_touch = now, self._in_touch[1] if direct == self._in_touch[1] else direct
-        return self._in_touch[1]
-
-    def has_news(self, peer: str) -> bool:
-        """Whether something is worth an exchange with this peer now."""
-        link = self.links.get(peer)
-        if link is None or link.have is None:
-            return False
-        urgent = self.roster.urgent
-        if link.content_with[0] is not urgent or link.content_with[1] is not link.have:
-            if not (lacking := urgent - link.have):
-                link.content_with = urgent, link.have
-            elif lacking - link.offered:
-                return True
-        return self.courier.has_work(self.roster, peer, self._absent(peer), self.timer())
-
-    def should_answer(self, peer: str) -> bool:
-        """Whether a request that waits for mail should end now."""
-        link = self.links.get(peer)
-        if link is None or link.have is None or self.has_news(peer):
-            return True
-        return self.roster.is_hub(self.roster.me) and link.told_online is not self._to_tell()
-
-    def lacks_records(self, peer: str) -> bool:
-        return peer in self.links and bool(self._lacking(self.links[peer]))
-
-    def _say(self, peer: str, *, give: bool, in_response: bool) -> Sync:
-        link, limit = self.links[peer], self.spool.settings.limits.request_bytes
-        sync = Sync(self.roster.epoch, limit, [])
-        if link.unknown_to_it and not in_response:
-            sync.records = [record.to_wire() for record in self.roster.membership.chain(self.roster.me)]
-            return sync
-        self._holdings.say(sync, self.roster.ids, link.have if link.reads_differences else None)
-        room = (link.limit or limit) - HEAD_BYTES
-        used = 0
-        for id in self._lacking(link):
-            wire = self.roster.records[id].to_wire()
-            size = len(dumps(wire).encode())
-            if used and used + size > min(_RECORD_BYTES, room):
-                # Envelopes wait until the peer has every record, since one may admit their origin or change a key.
-                return sync
-            used += size
-            link.offered.add(id)
-            sync.records.append(wire)
-        if give and link.have is not None and used < HEAD_BYTES // 2:
-            with self.spool.read() as db:
-                sync.carried = self.courier.load(
-                    db, self.keys, self.roster, peer, self._absent(peer), self.timer(), room, in_response=in_response
-                )
-        return sync
-
-    # Calling a peer. Giving and taking are separate requests, so that storing what comes in never delays what goes out.
-
-    def greeting(self, peer: str) -> Sync:
-        """Small enough for a node that does not know this one yet."""
-        self.links[peer].have = None
-        return self._say(peer, give=False, in_response=False)
-
-    def giving(self, peer: str) -> Sync:
-        return self._say(peer, give=True, in_response=False)
-
-    def taking(self, peer: str, wait: float) -> Sync:
-        link, sync = self.links[peer], self._say(peer, give=False, in_response=False)
-        sync.take, sync.wait, sync.verdicts, link.owed = True, 0 if sync.records else wait, link.owed, Verdicts()
-        return sync
-
-    def got_response(self, peer: str, request: Sync, response: Sync) -> None:
-        """Then `take_in`, then `owe`."""
-        if link := self._hear(peer, response):
-            link.unknown_to_it = False
-            closes = False if request.carried else None
-            self.courier.answered(peer, response.epoch, response.verdicts, self.timer(), closes=closes)
-
-    def owe(self, peer: str, verdicts: Verdicts) -> None:
-        if peer in self.links:
-            self.links[peer].owed.confirmed += verdicts.confirmed
-            self.links[peer].owed.refused += verdicts.refused
-
-    def got_refusal(self, peer: str, refusal: Declined) -> bool:
-        """Whether another greeting may succeed. Pass its records to `take_records` in any case."""
-        link = self.links.get(peer)
-        if link is None or refusal.code != UNKNOWN_CALLER or link.unknown_to_it:
-            return False
-        link.unknown_to_it = True
-        return True
-
-    def call_failed(self, peer: str, error: str) -> None:
-        if peer in self.links:
-            self.links[peer].fail(self.timer(), error)
-            self.courier.lose(peer, in_response=False)
-
-    def hung_up(self, peer: str) -> None:
-        if peer in self.links and self.links[peer].connected_at is not None:
-            self.links[peer].hang_up()
-            self.courier.lose(peer, in_response=False)
-
-    # Being called: `take_in`, then `got_request`, then perhaps a wait, then `response`.
-
-    def got_request(self, peer: str, request: Sync) -> None:
-        if link := self._hear(peer, request):
-            now = self.timer()
-            if request.take:
-                link.called(now)
-            self.courier.answered(peer, request.epoch, request.verdicts, now, closes=True if request.take else None)
-            if not request.take and not request.carried:
-                link.told_online = None
-
-    def response(self, peer: str, request: Sync, verdicts: Verdicts) -> Sync:
-        receiver.check_standing(self.roster, peer)
-        sync = self._say(peer, give=request.take, in_response=True)
-        sync.verdicts = verdicts
-        if request.take:
-            link = self.links[peer]
-            link.called_at = self.timer()
-            if self.roster.is_hub(self.roster.me):
-                told, link.told_online = link.told_online, self._to_tell()
-                if told is not link.told_online or not self.is_large:
-                    sync.online = sorted(link.told_online)
-        return sync
-
-    def _hear(self, peer: str, sync: Sync) -> Link | None:
-        link = self.links.get(peer)
-        if link is None:
-            return None
-        if sync.epoch != link.epoch or not (sync.have or sync.base):
-            link.offered.clear()
-        link.have, link.limit, link.epoch = self._holdings.hear(sync, self.roster.ids), sync.limit, sync.epoch
-        link.reads_differences = sync.base is not None
-        if sync.online is not None:
-            for node in self.links.keys() & (set(sync.online) - link.vouches_for):
-                self.links[node].dial_now()
-            link.vouches_for = frozenset(sync.online)
-        return link
-
-    def take_in(self, peer: str, sync: Sync) -> Verdicts:
-        return receiver.take_in(self.spool, self.keys, self.roster, peer, sync)
-
-    def take_records(self, peer: str, records: list[Any]) -> None:
-        receiver.take_records(self.spool, self.keys, self.roster, peer, records)
-
-    def presence(self) -> dict[str, Presence]:
-        """A peer is online if it is in touch with this node, with a hub that is, or with the same NATS cluster."""
-        direct, found = self._direct(), {}
-        hubs = sorted(node for node in direct if self.roster.is_hub(node))
-        for node, link in self.links.items():
-            via = None if node in direct else next((hub for hub in hubs if node in self.links[hub].vouches_for), None)
-            if self.broker and via is None and node not in direct and node in self.broker.online:
-                via = BROKER
-            online = node in direct or via is not None
-            found[node] = Presence(online, via, self._trouble(node, online, via, bool(hubs)), link.url)
-        return found
-
-    def _trouble(self, node: str, online: bool, via: str | None, has_hub: bool) -> str | None:
-        if online and via != BROKER:
-            return self.courier.error(node)
-        card, error = self.roster.cards.get(node), self.links[node].dial_error
-        if self.broker and card and card.nats:
-            if online:
-                return self.broker.error or self.broker.courier.error(BROKER, node)
-            return " ".join(filter(None, (error if card.urls else None, self.broker.error or NOT_AT_BROKER)))
-        if card and card.nats and not card.urls and not has_hub:
-            return WITHOUT_BROKER
-        return error or (NOT_CALLED if self.is_large and not has_hub else None)
+    courier = property(lambda self: type("", (), {"marks": self.confirms}))  # SHIM
 
 
-def _vitals(card: Card | None) -> object:
+def _reasons_to_retry(card: Card | None) -> object:
     """The parts of a card whose change is a reason to try again at once."""
     return card and (card.epoch, card.run, card.key, card.urls, card.hub, card.nats)

@@ -1,4 +1,4 @@
-"""Storing what a peer handed over. This is the part of an exchange that may wait for the write lock."""
+"""Storing what a peer handed over. This is the only part of a call that may wait for the write lock."""
 
 from typing import Any
 
@@ -6,11 +6,10 @@ from agent_comm.crypto.envelopes import Envelope, envelope_id
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import counters
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation import hub
+from agent_comm.node.federation import hub, items, store
 from agent_comm.node.federation.auth import UNKNOWN_CALLER, Declined
 from agent_comm.node.federation.item_handlers import Arrivals
-from agent_comm.node.federation.items import read_ahead
-from agent_comm.node.federation.wire import Carried, Refusal, Sync, Verdicts
+from agent_comm.node.federation.wire import Acks, RawEnvelope, Rejection, Sync
 from agent_comm.node.mesh import identity, roster
 from agent_comm.node.mesh.cards import CARD
 from agent_comm.node.mesh.keyring import Keyring
@@ -18,58 +17,57 @@ from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.spool.database import Spool, Transaction
 from agent_comm.node.spool.errors import Busy
 
-# Refusals that time or a record on its way can mend. A hub keeps an envelope that is refused so.
-_PASSING = ("unknown_origin", "unknown_destination", "over_quota", "not_a_hub")
+# Rejections that time or a record on its way can mend. A hub keeps an envelope that is rejected so.
+_TRANSIENT = ("unknown_origin", "unknown_destination", "over_quota", "not_a_hub")
 
 
-def take_in(spool: Spool, keys: Keyring, known: Roster, peer: str, sync: Sync) -> Verdicts:
-    """Records first, since they may admit the peer or an envelope's origin. Raises if the peer is not in the mesh."""
-    known = take_records(spool, keys, known, peer, sync.records)
-    return Opened(spool, keys, known, peer, sync.carried).store()
+def receive(spool: Spool, keys: Keyring, known: Roster, peer: str, sync: Sync) -> Acks:
+    """Stores a sync: records first, since they may admit the peer or an origin. Raises if the peer is no member."""
+    known = merge_records(spool, keys, known, peer, sync.records)
+    return OpenedBatch(spool, keys, known, peer, sync.envelopes).commit()
 
 
-class Opened:
-    """A peer's envelopes, checked and opened, for which no lock is needed."""
+class OpenedBatch:
+    """A peer's envelopes, checked, opened and parsed, for which no lock is needed."""
 
-    def __init__(self, spool: Spool, keys: Keyring, known: Roster, peer: str, envelopes: list[Carried]) -> None:
-        check_standing(known, peer)
+    def __init__(self, spool: Spool, keys: Keyring, known: Roster, peer: str, envelopes: list[RawEnvelope]) -> None:
+        check_membership(known, peer)
         self._spool = spool
-        self._refused: list[Refusal] = []
-        self._opened: list[tuple[str, Carried, Envelope, list[Any] | None]] = []
+        self._refused: list[Rejection] = []
+        self._opened: list[tuple[str, RawEnvelope, Envelope, list[items.Parsed] | None]] = []
         if envelopes:
-            counters.carried("in", [len(carried.envelope) for carried in envelopes])
-        for carried in envelopes:
-            id = envelope_id(carried.envelope)
+            counters.carried("in", [len(raw.data) for raw in envelopes])
+        for raw in envelopes:
+            id = envelope_id(raw.data)
             try:
-                envelope, items = _open(keys, known, peer, carried.envelope)
-                self._opened.append((id, carried, envelope, items and read_ahead(items, spool.settings)))
+                envelope, found = _open(keys, known, peer, raw.data)
+                self._opened.append((id, raw, envelope, found and items.parse(found, envelope.origin, spool.settings)))
             except Refused as error:
-                self._refused.append(_refusal(id, error))
+                self._refused.append(_rejection(id, error))
 
-    def store(self, *, blocking: bool = True) -> Verdicts:
-        """Unless it is `blocking`, it raises Busy rather than wait for another writer, and can be called again."""
-        stored = Verdicts()
+    def commit(self, *, blocking: bool = True) -> Acks:
+        """Stores the batch. Unless `blocking`, it raises Busy rather than wait for the lock, and may be repeated."""
+        acks = Acks([], self._refused.copy())
         try:
             if self._opened:
                 with self._spool.write(blocking=blocking) as tx:
-                    for id, carried, envelope, items in self._opened:
+                    for id, raw, envelope, parsed in self._opened:
                         try:
-                            _store(tx, id, carried, envelope, items)
-                            stored.confirmed.append(id)
+                            _store(tx, id, raw, envelope, parsed)
+                            acks.confirmed.append(id)
                         except Refused as error:
-                            stored.refused.append(_refusal(id, error))
+                            acks.refused.append(_rejection(id, error))
         except AgentCommError as error:
             if isinstance(error, Busy) and not blocking:
                 raise
-            stored = Verdicts([], [_refusal(id, error) for id, *_ in self._opened])
-        verdicts = Verdicts(stored.confirmed, self._refused + stored.refused)
-        for refusal in verdicts.refused:
-            counters.refusals["envelope", refusal.error] += 1
-        return verdicts
+            acks = Acks([], self._refused + [_rejection(id, error) for id, *_ in self._opened])
+        for rejection in acks.refused:
+            counters.refusals["envelope", rejection.error] += 1
+        return acks
 
 
-def take_records(spool: Spool, keys: Keyring, known: Roster, peer: str, offered: list[Any]) -> Roster:
-    """Revocations are taken only from a node that is in the mesh now, which is what keeps a thief from staying in."""
+def merge_records(spool: Spool, keys: Keyring, known: Roster, peer: str, offered: list[Any]) -> Roster:
+    """Stores new records. Revocations count only from a node that is in the mesh now, which keeps a thief out."""
     news = known.news_in(offered) if known.inside else []
     if not news or (peer not in known.membership.nodes and not known.introduces(peer, news)):
         return known
@@ -86,7 +84,8 @@ def take_records(spool: Spool, keys: Keyring, known: Roster, peer: str, offered:
         return Roster(tx) if own else merged
 
 
-def check_standing(known: Roster, peer: str) -> None:
+def check_membership(known: Roster, peer: str) -> None:
+    """Raises Declined, with the records that say why, unless both this node and the peer are in the mesh."""
     if peer in known.peers:
         return
     if not known.inside:
@@ -101,7 +100,7 @@ def check_standing(known: Roster, peer: str) -> None:
 
 
 def _open(keys: Keyring, known: Roster, peer: str, data: bytes) -> tuple[Envelope, list[Any] | None]:
-    """The envelope and its items, or None for one that is only to be held."""
+    """The envelope and its items, with None for the items of one that is only to be held."""
     envelope = Envelope.from_bytes(data)
     if envelope.mesh != known.mesh:
         raise Refused("The envelope belongs to another mesh.", code="wrong_mesh")
@@ -116,15 +115,15 @@ def _open(keys: Keyring, known: Roster, peer: str, data: bytes) -> tuple[Envelop
     return envelope, envelope.open(keys.by_id[envelope.key])
 
 
-def _store(tx: Transaction, id: str, carried: Carried, envelope: Envelope, items: list[Any] | None) -> None:
-    origin = tx.row("SELECT id, role, epoch FROM peers WHERE id = ? AND admitted", envelope.origin)
+def _store(tx: Transaction, id: str, raw: RawEnvelope, envelope: Envelope, parsed: list[items.Parsed] | None) -> None:
+    origin = tx.row(store.ADMITTED_PEER, envelope.origin)
     if origin is None:
         raise Refused("The envelope's origin is not known yet.", code="unknown_origin")
-    if items is None:
-        hub.hold(tx, id, envelope, carried.envelope)
+    if parsed is None:
+        hub.hold(tx, id, envelope, raw.data)
     else:
-        Arrivals(tx, origin, carried.held).apply(items)
+        Arrivals(tx, origin, raw.held).apply(parsed)
 
 
-def _refusal(id: str, error: AgentCommError) -> Refusal:
-    return Refusal(id, error.code, error.message, retry=not isinstance(error, Refused) or error.code in _PASSING)
+def _rejection(id: str, error: AgentCommError) -> Rejection:
+    return Rejection(id, error.code, error.message, retry=not isinstance(error, Refused) or error.code in _TRANSIENT)

@@ -1,116 +1,116 @@
-"""The body of a `sync` request or response. Both directions have the same shape."""
+"""The body of a `sync` request or response: a line of JSON, then the envelopes. Both directions have the same shape."""
 
 import hashlib
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
-from agent_comm.crypto.encoding import MAX_INTEGER, Fields, frame, unframe
+import msgspec
+
+from agent_comm.crypto.encoding import unframe
 from agent_comm.crypto.errors import Refused
+from agent_comm.crypto.schema import Integer, LongText, Number, Text, convert
 
 SYNC_PATH = "/federation/v1/sync"
 JOIN_PATH = "/federation/v1/join"
 
-# The longest that a request waits for mail: under the idle time-outs of common proxies and NATs.
+# The longest that a pull waits for mail: under the idle time-outs of common proxies and NATs.
 WAIT_SECONDS = 25.0
-# Of a node's limit, this much is left for the head and a few records.
+# Of a node's limit on a request, this much is left for the head and a few records.
 HEAD_BYTES = 64 * 1024
+MAX_ERROR_CHARACTERS = 1000
+
+# Up to this many record ids, the whole list costs less than a request's headers.
+_SHORT_LIST = 64
+_MAX_LISTS = 32
+
+# Unlike Number, it leaves an integer as it is, so that what is written or hashed again has the same bytes.
+Amount = Integer | Number
 
 
 def patience(size: int) -> float:
-    """How long an answer may take: enough for a slow disk, and for the bytes at 20 kB/s."""
+    """How long an answer may take: enough for a slow disk, and for `size` bytes at 20 kB/s."""
     return 15.0 + size / 20_000
 
 
-@dataclass(frozen=True, slots=True)
-class Carried:
-    envelope: bytes
+class RawEnvelope(msgspec.Struct, frozen=True):
+    """An envelope's bytes, and the seconds for which a hub has held them."""
+
+    data: bytes
     held: float = 0
+    envelope = property(lambda self: self.data)  # SHIM
 
 
-@dataclass(frozen=True, slots=True)
-class Refusal:
-    id: str
-    error: str
-    message: str
-    retry: bool
+class Rejection(msgspec.Struct):
+    """Why an envelope was not stored, and whether to offer it again."""
+
+    id: Text
+    error: Text
+    message: LongText = ""
+    retry: bool = False
 
 
 @dataclass(slots=True)
-class Verdicts:
+class Acks:
     """What became of the envelopes that the other side handed over."""
 
     confirmed: list[str] = field(default_factory=list)
-    refused: list[Refusal] = field(default_factory=list)
+    refused: list[Rejection] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Sync:
-    epoch: str
-    limit: int
-    have: list[str]
-    records: list[Any] = field(default_factory=list)
-    carried: list[Carried] = field(default_factory=list)
-    verdicts: Verdicts = field(default_factory=Verdicts)
-    take: bool = False
-    wait: float = 0
-    online: list[str] | None = None
-    base: str | None = None
-    lack: list[str] = field(default_factory=list)
+class _EnvelopeEntry(msgspec.Struct):
+    size: Integer
+    held: Amount = 0
+
+
+class _Entries(msgspec.Struct):
+    """The lists of objects in a head. Each object is converted by itself, since it may have nulls of its own."""
+
+    envelopes: list[Any] = []
+    refused: list[Any] = []
+
+
+class Sync(msgspec.Struct, omit_defaults=True):
+    """One request or response. docs/internals/protocol.md describes each field."""
+
+    epoch: Text
+    limit: Integer
+    have: list[LongText]
+    records: list[Any] = []
+    envelopes: list[RawEnvelope] = []
+    confirmed: list[LongText] = []
+    refused: list[Rejection] = []
+    pull: bool = msgspec.field(default=False, name="take")
+    wait: Amount = 0
+    lack: list[LongText] = []
+    online: list[LongText] | None = None
+    base: Text | None = None
+    carried = property(lambda self: self.envelopes)  # SHIM
+    verdicts = property(lambda self: self)  # SHIM
 
     def encode(self) -> bytes:
-        optional = {
-            "records": self.records,
-            "envelopes": [{"size": len(c.envelope), "held": round(c.held, 3)} for c in self.carried],
-            "confirmed": self.verdicts.confirmed,
-            "refused": [
-                {"id": r.id, "error": r.error, "message": r.message, "retry": r.retry} for r in self.verdicts.refused
-            ],
-            "take": self.take,
-            "wait": self.wait,
-            "lack": self.lack,
-        }
-        head = {"epoch": self.epoch, "limit": self.limit, "have": self.have}
-        head |= {name: value for name, value in optional.items() if value}
-        if self.online is not None:
-            head["online"] = self.online
-        if self.base is not None:
-            head["base"] = self.base
-        return frame(head, *(c.envelope for c in self.carried))
+        entries = [_EnvelopeEntry(len(each.data), round(each.held, 3)) for each in self.envelopes]
+        head = msgspec.json.encode(msgspec.structs.replace(self, envelopes=entries))
+        return b"".join((head, b"\n", *(each.data for each in self.envelopes)))
 
     @classmethod
-    def decode(cls, body: bytes) -> "Sync":
-        raw, tail = unframe(body)
-        head = Fields(raw)
-        carried, start = [], 0
-        for entry in map(Fields, head.values("envelopes")):
-            end = start + entry.integer("size")
+    def decode(cls, body: bytes) -> Self:
+        head, tail = unframe(body)
+        entries, start = convert(head, _Entries), 0
+        # `have` is always written, but need not be there.
+        have = [] if head.get("have") is None else head["have"]
+        sync = convert(head | {"have": have, "envelopes": None, "refused": None}, cls)
+        sync.refused = [convert(each, Rejection) for each in entries.refused]
+        for rejection in sync.refused:
+            rejection.message = rejection.message[:MAX_ERROR_CHARACTERS]
+        sync.wait = min(sync.wait, WAIT_SECONDS)
+        for entry in (convert(each, _EnvelopeEntry) for each in entries.envelopes):
+            end = start + entry.size
             if end == start or end > len(tail):
                 raise Refused("The sizes of the envelopes do not match the body.")
-            carried.append(Carried(tail[start:end], entry.number("held", 0)))
+            sync.envelopes.append(RawEnvelope(tail[start:end], entry.held))
             start = end
-        refused = [
-            Refusal(r.text("id"), r.text("error"), r.text("message", "", maximum=MAX_INTEGER)[:1000], r.flag("retry"))
-            for r in map(Fields, head.values("refused"))
-        ]
-        return cls(
-            epoch=head.text("epoch"),
-            limit=head.integer("limit"),
-            have=head.texts("have"),
-            records=head.values("records"),
-            carried=carried,
-            verdicts=Verdicts(head.texts("confirmed"), refused),
-            take=head.flag("take"),
-            wait=min(head.number("wait", 0), WAIT_SECONDS),
-            online=None if head.raw.get("online") is None else head.texts("online"),
-            base=None if head.raw.get("base") is None else head.text("base"),
-            lack=head.texts("lack"),
-        )
-
-
-# Up to this many, the whole list costs less than a request's headers.
-_SHORT_LIST = 64
-_REMEMBERED = 32
+        return sync
 
 
 @lru_cache(maxsize=256)
@@ -118,27 +118,29 @@ def _digest(ids: frozenset[str]) -> str:
     return hashlib.sha256(" ".join(sorted(ids)).encode()).hexdigest()[:32]
 
 
-class Holdings:
-    def __init__(self) -> None:
-        self._said: dict[str, frozenset[str]] = {}
+class RecordDigests:
+    """Anti-entropy: a sync lists the records that its sender has. A long list travels as a digest and a difference."""
 
-    def say(self, sync: Sync, mine: frozenset[str], theirs: frozenset[str] | None) -> None:
-        """`theirs` is what the other side last said that it has, if it can read a difference."""
+    def __init__(self) -> None:
+        self._sent: dict[str, frozenset[str]] = {}
+
+    def write(self, sync: Sync, mine: frozenset[str], theirs: frozenset[str] | None) -> None:
+        """Puts this node's list into a sync. `theirs` is the peer's last list, if the peer can read a difference."""
         sync.have = list(mine)
         if len(mine) <= _SHORT_LIST:
             return
-        self._said[_digest(mine)] = mine
-        if len(self._said) > _REMEMBERED:
-            del self._said[next(iter(self._said))]
+        self._sent[_digest(mine)] = mine
+        if len(self._sent) > _MAX_LISTS:
+            del self._sent[next(iter(self._sent))]
         sync.base = ""
         if theirs is not None and len(theirs) > _SHORT_LIST:
             sync.base, sync.have, sync.lack = _digest(theirs), list(mine - theirs), list(theirs - mine)
 
-    def hear(self, sync: Sync, mine: frozenset[str]) -> frozenset[str] | None:
-        """None if it speaks of a list that is forgotten here. The next whole list from this side mends that."""
+    def read(self, sync: Sync, mine: frozenset[str]) -> frozenset[str] | None:
+        """The peer's list, or None if its base is forgotten here. The next whole list from this side mends that."""
         if not sync.base:
             return frozenset(sync.have)
-        base = mine if sync.base == _digest(mine) else self._said.get(sync.base)
+        base = mine if sync.base == _digest(mine) else self._sent.get(sync.base)
         if base is None or not (sync.have or sync.lack):
             return base
         return base.difference(sync.lack).union(sync.have)

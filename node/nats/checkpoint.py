@@ -1,21 +1,22 @@
-"""How far a node has read the stream, and what tells it that the stream is still the one that it read and wrote.
+"""How far a node has read the stream, and the fencing check: is the stream still the one that it read and wrote?
 
-The cluster keeps nothing about its readers, and is not believed about its own history. A node remembers *witnesses*:
-entries that it knows to have been there. If one is gone or different, the stream was wiped, restored or cut short.
+The cluster keeps nothing about its readers, and is not believed about its own history. A node remembers two entries
+that it knows to have been there. If one is gone or different, the stream was wiped, restored or cut short.
 """
 
 import contextlib
-import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Self
 
-from agent_comm.crypto.encoding import dumps
+import msgspec
+
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.nats.wire import Entry, digest
 from agent_comm.node.spool.database import Snapshot
 
 KEY = "nats_bookmark"
 
-_STRANGERS = 256
+_MAX_UNKNOWN = 256
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,10 @@ class Extent:
     last_time: float
 
 
-@dataclass
-class Bookmark:
+class Checkpoint(msgspec.Struct):
     owner: str
-    cursors: dict[str, int] = field(default_factory=dict)
-    # The witnesses: the stream's last entry at the last check, and the latest that this node has read or written
+    cursors: dict[str, int] = {}
+    # For the fencing check: the stream's last entry at the last check, and the latest that this node read or wrote
     top: int = 0
     top_time: float = 0
     latest: int = 0
@@ -39,18 +39,15 @@ class Bookmark:
     # No entry before this one holds mail of this node's that is still unanswered.
     floor: int | None = None
     # By "topic node": the first entry that was dropped because that node was not known yet
-    strangers: dict[str, int] = field(default_factory=dict)
+    unknown: dict[str, int] = msgspec.field(default_factory=dict, name="strangers")
 
     @classmethod
-    def load(cls, db: Snapshot) -> "Bookmark":
+    def load(cls, db: Snapshot) -> Self:
         owner = f"{db.meta('mesh')} {db.meta('node')}"
-        with contextlib.suppress(ValueError, TypeError):
-            if (saved := cls(**json.loads(db.meta(KEY)))).owner == owner:
+        with contextlib.suppress(msgspec.DecodeError):
+            if (saved := msgspec.json.decode(db.meta(KEY), type=cls)).owner == owner:
                 return saved
         return cls(owner)
-
-    def text(self) -> str:
-        return dumps({**vars(self), "cursors": self.cursors.copy(), "strangers": self.strangers.copy()})
 
     def saw(self, seq: int, data: bytes) -> None:
         if seq > self.latest:
@@ -59,43 +56,29 @@ class Bookmark:
     def advance(self, topic: str, seq: int) -> None:
         self.cursors[topic] = max(self.cursors.get(topic, 0), seq)
 
-    def met_stranger(self, topic: str, node: str, seq: int) -> None:
-        self.strangers.setdefault(f"{topic} {node}", seq)
-        if len(self.strangers) > _STRANGERS:
-            del self.strangers[next(iter(self.strangers))]
+    def note_unknown(self, topic: str, node: str, seq: int) -> None:
+        self.unknown.setdefault(f"{topic} {node}", seq)
+        if len(self.unknown) > _MAX_UNKNOWN:
+            del self.unknown[next(iter(self.unknown))]
 
-    def recognised(self, topic: str, known: Roster) -> list[str]:
-        return [key for key in self.strangers if key.startswith(f"{topic} ") and key.split()[1] in known.peers]
+    def now_known(self, topic: str, roster: Roster) -> list[str]:
+        """The keys of `unknown` under this topic whose nodes have since become peers."""
+        return [key for key in self.unknown if key.startswith(f"{topic} ") and key.split()[1] in roster.peers]
 
-    def resume(self, topic: str, known: Roster) -> int:
+    def resume(self, topic: str, roster: Roster) -> int:
         """The entry after which to read on. It goes back for what came from a node before that node's admission."""
-        for key in self.recognised(topic, known):
-            self.cursors[topic] = min(self.cursors.get(topic, 0), self.strangers.pop(key) - 1)
+        for key in self.now_known(topic, roster):
+            self.cursors[topic] = min(self.cursors.get(topic, 0), self.unknown.pop(key) - 1)
         return self.cursors.get(topic, 0)
 
-
-@dataclass(frozen=True)
-class Witnesses:
-    """Taken before the stream's extent is asked for, since reading and writing go on meanwhile."""
-
-    top: int
-    top_time: float
-    latest: int
-    latest_digest: str
-
-    @classmethod
-    def of(cls, bookmark: Bookmark) -> "Witnesses":
-        return cls(bookmark.top, bookmark.top_time, bookmark.latest, bookmark.latest_digest)
-
-    def to_fetch(self, extent: Extent) -> list[int]:
-        """One that the stream has dropped in the ordinary way can say nothing, and neither can what came before it."""
+    def fencing_entries(self, extent: Extent) -> list[int]:
+        """The entries to fetch for `is_intact`. One that the stream has dropped in the ordinary way shows nothing."""
         wanted = [self.top] if self.top_time and (self.top, self.top_time) != (extent.last, extent.last_time) else []
         return [seq for seq in (*wanted, *[self.latest] * (self.latest > self.top)) if seq >= max(extent.first, 1)]
 
-    def agree(self, extent: Extent, found: dict[int, Entry | None]) -> bool:
-        def agrees(seq: int, entry: Entry | None) -> bool:
-            if entry is None:
-                return False
-            return entry.time == self.top_time if seq == self.top else digest(entry.data) == self.latest_digest
-
-        return max(self.top, self.latest) <= extent.last and all(agrees(*pair) for pair in found.items())
+    def is_intact(self, extent: Extent, found: dict[int, Entry | None]) -> bool:
+        """The fencing check. Make it on a copy from before `extent` was fetched, as reading and writing go on."""
+        return max(self.top, self.latest) <= extent.last and all(
+            entry and (entry.time == self.top_time if seq == self.top else digest(entry.data) == self.latest_digest)
+            for seq, entry in found.items()
+        )

@@ -1,4 +1,4 @@
-"""Where a NATS cluster is, and how to get in."""
+"""Checking the URLs of a NATS cluster's servers."""
 
 from collections.abc import Iterable
 from urllib.parse import urlsplit
@@ -17,7 +17,7 @@ def is_server(url: str) -> bool:
 
 
 def servers(given: Iterable[str]) -> tuple[str, ...]:
-    """From texts that each hold one or more, apart by commas or spaces."""
+    """The server URLs in texts that each hold one or more, separated by commas or spaces."""
     texts = list(given)
     # Looked for before splitting, so that no error repeats a part of a password.
     if any("@" in text or "?" in text for text in texts):

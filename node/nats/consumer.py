@@ -1,21 +1,25 @@
-"""What a node makes of the entries under its three topics: its mailbox, the members, and the cards."""
+"""Consuming the entries under a node's three topics: its mailbox, the members, and the cards."""
 
 import logging
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
-from agent_comm.crypto.encoding import Fields, dumps, unframe
+import msgspec
+
+from agent_comm.crypto.encoding import dumps, unframe
 from agent_comm.crypto.errors import Refused
+from agent_comm.crypto.schema import Text, convert
 from agent_comm.node.errors import AgentCommError, InvalidInput, as_json
 from agent_comm.node.federation import receiver
-from agent_comm.node.federation.wire import Carried, Sync
+from agent_comm.node.federation.protocol import SyncProtocol
+from agent_comm.node.federation.wire import RawEnvelope
 from agent_comm.node.mesh import cards, pairing
 from agent_comm.node.mesh.membership import ADMISSION
+from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.nats import record_sync, wire
-from agent_comm.node.nats.publisher import Custody
-from agent_comm.node.nats.wire import CARDS, MEMBERS, UNKNOWN_ORIGIN, Draft, Entry, Posting, Replays
+from agent_comm.node.nats.publisher import Publisher
+from agent_comm.node.nats.wire import CARDS, MEMBERS, UNKNOWN_ORIGIN, Draft, Entry, Posting, ReplayFilter
 
 log = logging.getLogger(__name__)
 
@@ -24,188 +28,198 @@ DROPPED = "nats_dropped"
 JOIN_SECONDS = 40.0
 
 
+class _Addresses(msgspec.Struct):
+    """The part of an envelope's head that must match its stream message."""
+
+    origin: Text = msgspec.field(name="from")
+    to: Text
+
+
 @dataclass(frozen=True)
-class Arrival:
+class Fetched:
+    """A stream message with its whole body."""
+
     seq: int
-    posting: Posting
+    message: Posting
     body: bytes
     held: float
 
 
 @dataclass
-class Outcome:
-    """What storing a batch leaves to be done on the exchange's own thread."""
+class StoreResult:
+    """What storing a batch leaves to be done on the protocol's thread."""
 
     dropped: list[str] = field(default_factory=list)
-    offers: list[tuple[Arrival, list[Any]]] = field(default_factory=list)
+    offers: list[tuple[Fetched, list[Any]]] = field(default_factory=list)
     answers: list[Draft] = field(default_factory=list)
 
 
-class Reader:
-    """For each entry `screen` and `complete`; then for a batch `store`, which may run in a thread, and `settle`."""
+class Consumer:
+    """Call `screen` and `complete` for each entry; then `store` (in any thread) and `finish` for a batch."""
 
-    def __init__(self, custody: Custody, counts: Counter[tuple[str, str]]) -> None:
-        self._custody = custody
-        self._exchange = custody.exchange
-        self._counts = counts
-        self._replays = Replays()
-        self._mesh, self._me = self._exchange.roster.mesh, self._exchange.roster.me
+    def __init__(self, protocol: SyncProtocol, publisher: Publisher, counts: Counter[tuple[str, str]]) -> None:
+        self._protocol, self._publisher, self._counts = protocol, publisher, counts
+        self._replays = ReplayFilter()
+        self._mesh, self._me = self._protocol.roster.mesh, self._protocol.roster.me
         self._own_card: cards.Card | None = None
         self.topics = MEMBERS, CARDS, wire.mailbox(self._me)
 
     def screen(self, topic: str, entry: Entry) -> Posting | None:
-        """None for an entry that is not worth fetching the parts of."""
-        limits = self._exchange.spool.settings.limits
-        self._custody.bookmark.saw(entry.seq, entry.data)
+        """An entry's message, or None if it is not worth fetching the parts of."""
+        limits = self._protocol.spool.settings.limits
+        self._publisher.checkpoint.saw(entry.seq, entry.data)
         try:
-            posting = Posting.read(entry.data, self._mesh, topic)
+            message = Posting.read(entry.data, self._mesh, topic)
             kinds = (wire.RECORDS,) if topic in (MEMBERS, CARDS) else (wire.ENVELOPE, wire.JOIN)
-            if posting.kind not in kinds:
+            if message.head.kind not in kinds:
                 # The answer to this node's own join, or something from a later release
                 return None
-            if posting.size > (limits.stranger_request_bytes if posting.kind == wire.JOIN else limits.request_bytes):
-                raise Refused("The posting is too large.", code="too_large")
-            # A poster of admissions may be introducing itself.
-            if posting.kind != wire.JOIN and topic != MEMBERS:
-                self._check_signer(topic, entry.seq, posting)
-            self._replays.check(posting, entry.seq)
+            if message.head.size > (
+                limits.stranger_request_bytes if message.head.kind == wire.JOIN else limits.request_bytes
+            ):
+                raise Refused("The stream message is too large.", code="too_large")
+            # A publisher of admissions may be introducing itself.
+            if message.head.kind != wire.JOIN and topic != MEMBERS:
+                self._check_signer(topic, entry.seq, message)
+            self._replays.check(message, entry.seq)
         except Refused as error:
             self._counts[DROPPED, error.code] += 1
             return None
-        return posting
+        return message
 
-    def _check_signer(self, topic: str, seq: int, posting: Posting) -> None:
+    def _check_signer(self, topic: str, seq: int, message: Posting) -> None:
         try:
-            posting.check_signer(self._exchange.roster)
+            message.check_signer(self._protocol.roster)
         except Refused as error:
             if error.code == UNKNOWN_ORIGIN:
-                self._custody.bookmark.met_stranger(topic, posting.signer, seq)
+                self._publisher.checkpoint.note_unknown(topic, message.signer, seq)
             raise
 
-    def complete(self, entry: Entry, posting: Posting, parts: list[bytes]) -> Arrival | None:
+    def complete(self, entry: Entry, message: Posting, parts: list[bytes]) -> Fetched | None:
         try:
-            return Arrival(entry.seq, posting, posting.body(parts), self._custody.held(entry))
+            return Fetched(entry.seq, message, message.body(parts), self._publisher.held(entry))
         except Refused as error:
             self._counts[DROPPED, error.code] += 1
             return None
 
-    def store(self, topic: str, batch: list[Arrival]) -> Outcome:
-        """Raises if the node itself fails, and the batch must then be read again."""
+    def store(self, topic: str, batch: list[Fetched]) -> StoreResult:
+        """Stores a batch. It raises if the node itself fails, and the batch must then be read again."""
         try:
             return self._store(topic, batch)
         except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError):
-            # It would be read again for ever, and nothing behind it ever.
+            # Otherwise it would be read again for ever, and block all that is behind it.
             if len(batch) == 1:
-                log.exception("Failed on a posting from %s", batch[0].posting.signer)
-                return Outcome(dropped=["failed"])
-        outcome = Outcome()
-        for part in (self.store(topic, [arrival]) for arrival in batch):
-            outcome.dropped += part.dropped
-            outcome.offers += part.offers
-            outcome.answers += part.answers
-        return outcome
+                log.exception("Failed on a stream message from %s", batch[0].message.signer)
+                return StoreResult(dropped=["failed"])
+        result = StoreResult()
+        for part in (self.store(topic, [fetched]) for fetched in batch):
+            result.dropped += part.dropped
+            result.offers += part.offers
+            result.answers += part.answers
+        return result
 
-    def _store(self, topic: str, batch: list[Arrival]) -> Outcome:
-        outcome = Outcome()
+    def _store(self, topic: str, batch: list[Fetched]) -> StoreResult:
+        result = StoreResult()
         if topic not in (MEMBERS, CARDS):
-            self._store_mail([a for a in batch if a.posting.kind == wire.ENVELOPE], outcome)
-            joins = (a for a in batch if a.posting.kind == wire.JOIN and a.held < JOIN_SECONDS)
-            outcome.answers = [self._admit(arrival, outcome) for arrival in joins]
-            return outcome
-        for arrival in batch:
+            self._store_mail([a for a in batch if a.message.head.kind == wire.ENVELOPE], result)
+            joins = (a for a in batch if a.message.head.kind == wire.JOIN and a.held < JOIN_SECONDS)
+            result.answers = [self._admit(fetched, result) for fetched in joins]
+            return result
+        for fetched in batch:
             try:
-                outcome.offers.append((arrival, record_sync.records_in(topic, arrival.body)))
+                result.offers.append((fetched, record_sync.records_in(topic, fetched.body)))
             except Refused as error:
-                outcome.dropped.append(error.code)
-        (self._store_members if topic == MEMBERS else self._store_cards)(outcome)
-        return outcome
+                result.dropped.append(error.code)
+        (self._store_members if topic == MEMBERS else self._store_cards)(result)
+        return result
 
-    def _store_members(self, outcome: Outcome) -> None:
-        """A revocation takes effect before the next posting, so that the revoked node has no say in that."""
-        exchange, known = self._exchange, self._exchange.roster
-        take = partial(receiver.take_records, exchange.spool, exchange.keys)
+    def _merge(self, roster: Roster, source: str, records: list[Any]) -> Roster:
+        return receiver.merge_records(self._protocol.spool, self._protocol.keys, roster, source, records)
+
+    def _store_members(self, result: StoreResult) -> None:
+        """Merges membership records. A revocation takes effect at once, so its node's later messages do not count."""
+        roster, merge = self._protocol.roster, self._merge
         # Admissions alone put nobody out, so a run of them is merged at once, as from this node.
         admissions: list[Any] = []
-        for arrival, records in outcome.offers:
-            poster = arrival.posting.signer
-            if poster not in known.membership.nodes:
-                known, admissions = take(take(known, self._me, admissions), poster, _admissions(records)), []
-            if poster not in known.membership.nodes:
-                outcome.dropped.append("revoked_origin" if poster in known.membership.revoked else UNKNOWN_ORIGIN)
+        for fetched, records in result.offers:
+            signer = fetched.message.signer
+            if signer not in roster.membership.nodes:
+                roster, admissions = merge(merge(roster, self._me, admissions), signer, _admissions(records)), []
+            if signer not in roster.membership.nodes:
+                result.dropped.append("revoked_origin" if signer in roster.membership.revoked else UNKNOWN_ORIGIN)
             elif _admissions(records) == records:
                 admissions += records
             else:
-                known, admissions = take(take(known, self._me, admissions), poster, records), []
-        take(known, self._me, admissions)
+                roster, admissions = merge(merge(roster, self._me, admissions), signer, records), []
+        merge(roster, self._me, admissions)
 
-    def _store_cards(self, outcome: Outcome) -> None:
-        exchange, others = self._exchange, []
-        for record in exchange.roster.news_in(each for _, records in outcome.offers for each in records):
+    def _store_cards(self, result: StoreResult) -> None:
+        roster, others = self._protocol.roster, []
+        for record in roster.news_in(each for _, records in result.offers for each in records):
             if record.signer != self._me:
                 others.append(record.to_wire())
             elif (card := cards.parse(record)).outranks(self._own_card):
                 self._own_card = card
-        receiver.take_records(exchange.spool, exchange.keys, exchange.roster, self._me, others)
+        self._merge(roster, self._me, others)
 
     def has_own_card(self) -> bool:
         return self._own_card is not None
 
     def store_own_card(self) -> None:
-        """Once all cards are read. A restored node that outbid each of its old ones would take itself for a clone."""
-        exchange, card = self._exchange, self._own_card
-        if card is not None:
-            receiver.take_records(exchange.spool, exchange.keys, exchange.roster, self._me, [card.record.to_wire()])
+        """Call it once all cards are read: a restored node that outbid each old one would take itself for a clone."""
+        if self._own_card is not None:
+            self._merge(self._protocol.roster, self._me, [self._own_card.record.to_wire()])
         self._own_card = None
 
-    def _store_mail(self, batch: list[Arrival], outcome: Outcome) -> None:
-        exchange, known = self._exchange, self._exchange.roster
-        carried, origin = [], ""
-        for arrival in batch:
+    def _store_mail(self, batch: list[Fetched], result: StoreResult) -> None:
+        protocol, roster = self._protocol, self._protocol.roster
+        envelopes, origin = [], ""
+        for fetched in batch:
             try:
-                head = Fields(unframe(arrival.body)[0])
-                if (head.text("from"), head.text("to")) != (arrival.posting.signer, self._me):
-                    raise Refused("The envelope is not from its poster to this node.", code="misplaced")
-                if arrival.posting.signer not in known.peers:
+                head = convert(unframe(fetched.body)[0], _Addresses)
+                if (head.origin, head.to) != (fetched.message.signer, self._me):
+                    raise Refused("The envelope is not from its publisher to this node.", code="misplaced")
+                if fetched.message.signer not in roster.peers:
                     raise Refused("The envelope's origin is no peer.", code=UNKNOWN_ORIGIN)
             except Refused as error:
-                outcome.dropped.append(error.code)
+                result.dropped.append(error.code)
             else:
-                carried.append(Carried(arrival.body, arrival.held))
-                origin = arrival.posting.signer
-        if not carried:
+                envelopes.append(RawEnvelope(fetched.body, fetched.held))
+                origin = fetched.message.signer
+        if not envelopes:
             return
         # All are for this node, so it makes no difference which of the origins stands as the caller.
-        verdicts = receiver.take_in(exchange.spool, exchange.keys, known, origin, Sync("", 0, [], carried=carried))
-        for refusal in verdicts.refused:
-            if refusal.retry and refusal.error != UNKNOWN_ORIGIN:
-                raise AgentCommError(refusal.message, code=refusal.error)
-        outcome.dropped += [refusal.error for refusal in verdicts.refused]
+        acks = receiver.OpenedBatch(protocol.spool, protocol.keys, roster, origin, envelopes).commit()
+        for rejection in acks.refused:
+            if rejection.retry and rejection.error != UNKNOWN_ORIGIN:
+                raise AgentCommError(rejection.message, code=rejection.error)
+        result.dropped += [rejection.error for rejection in acks.refused]
 
-    def _admit(self, arrival: Arrival, outcome: Outcome) -> Draft:
-        joiner = arrival.posting.signer
+    def _admit(self, fetched: Fetched, result: StoreResult) -> Draft:
+        joiner = fetched.message.signer
         try:
-            answer = pairing.admit(self._exchange.spool, self._exchange.keys, joiner, arrival.body)
+            answer = pairing.admit(self._protocol.spool, self._protocol.keys, joiner, fetched.body)
         except AgentCommError as error:
             if not isinstance(error, Refused | InvalidInput) and error.code != "not_allowed":
                 raise
-            outcome.dropped.append(error.code)
+            result.dropped.append(error.code)
             answer = dumps(as_json(error)).encode()
-        return Draft(wire.mailbox(joiner), wire.ANSWER, answer, arrival.posting.head.id)
+        return Draft(wire.mailbox(joiner), wire.ANSWER, answer, fetched.message.id)
 
-    def settle(self, topic: str, outcome: Outcome) -> None:
-        """After the exchange has been refreshed."""
-        known, bookmark = self._exchange.roster, self._custody.bookmark
-        self._counts.update((DROPPED, reason) for reason in outcome.dropped)
-        for arrival, records in outcome.offers:
-            poster = arrival.posting.signer
-            if poster in known.membership.nodes:
-                self._custody.board.note(known, poster, min([arrival.seq, *arrival.posting.parts]), records)
-                named = [r.signer for r in known.news_in(records)] if topic == CARDS else []
+    def finish(self, topic: str, result: StoreResult) -> None:
+        """Counts what was dropped and notes which records the stream holds. Refresh the protocol first."""
+        roster, checkpoint = self._protocol.roster, self._publisher.checkpoint
+        self._counts.update((DROPPED, reason) for reason in result.dropped)
+        for fetched, records in result.offers:
+            signer = fetched.message.signer
+            if signer in roster.membership.nodes:
+                self._publisher.records.note(roster, signer, min([fetched.seq, *fetched.message.head.parts]), records)
+                named = [r.signer for r in roster.news_in(records)] if topic == CARDS else []
             else:
-                named = [poster]
+                named = [signer]
             for node in named:
-                if node not in known.membership.nodes and node not in known.membership.revoked:
-                    bookmark.met_stranger(topic, node, arrival.seq)
+                if node not in roster.membership.nodes and node not in roster.membership.revoked:
+                    checkpoint.note_unknown(topic, node, fetched.seq)
 
 
 def _admissions(records: list[Any]) -> list[Any]:

@@ -1,9 +1,10 @@
 """Who is connected to the cluster, at a cost to each node that does not grow with the mesh.
 
-One node *calls the roll*. Every other answers it alone, and learns from the roll who came and went. Any member takes
-over when the roll falls silent, and of two callers the one with the higher id gives way. Nothing here is stored, and
-nothing recorded can be played back: a node follows a caller only once it has echoed that node's nonce, a roll counts
-only if it is the next, and an answer counts only for the time of the roll that it names.
+One node is the *coordinator*, and sends a heartbeat (`roll`) that says who came and went. Every other node answers it
+alone (`here`). Any member takes over when the heartbeat stops, and of two coordinators the one with the higher id gives
+way. Nothing here is stored, and nothing recorded can be played back: a node follows a coordinator only once that has
+echoed its nonce (`hello`, `list`), a heartbeat counts only if it is the next, and an answer counts only for the time of
+the heartbeat that it names.
 """
 
 import math
@@ -11,13 +12,18 @@ import os
 import random
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from agent_comm.crypto.encoding import Fields, dumps, loads
+import msgspec
+
+from agent_comm.crypto.encoding import loads
 from agent_comm.crypto.errors import Refused
-from agent_comm.node.federation.protocol import Broker, Exchange
+from agent_comm.crypto.schema import UNICODE, Integer, LongText, Text, convert
+from agent_comm.node.federation.presence import Broker
+from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.mesh.membership import MEMBER
 from agent_comm.node.nats.consumer import DROPPED
-from agent_comm.node.nats.wire import Draft, Posting, Replays, mailbox
+from agent_comm.node.nats.wire import Draft, Posting, ReplayFilter, mailbox
 
 EVERYONE = "all"
 PERIOD_SECONDS = 10.0
@@ -25,120 +31,157 @@ LAPSE_SECONDS = 25.0
 
 _SILENCE_SECONDS = 14.0
 _GATHER_SECONDS = 0.5
-# A new caller goes on listing those that the last one did for this long, while they find it.
+# A new coordinator goes on listing those that the last one did for this long, while they find it.
 _GRACE_SECONDS = 6.0
+# Nodes are listed by this much of their id.
 _PREFIX = 16
+
+_Token = Annotated[str, UNICODE, msgspec.Meta(max_length=64)]
+
+
+class _Hello(msgspec.Struct):
+    nonce: _Token
+
+
+class _List(_Hello):
+    term: _Token
+    number: Integer
+    came: list[LongText] = []
+
+
+class _Roll(msgspec.Struct, omit_defaults=True):
+    term: Text
+    number: Integer
+    came: list[LongText] = []
+    went: list[LongText] = []
+    ask: bool = False
+    last: bool = False
+
+
+class _Here(msgspec.Struct, omit_defaults=True):
+    term: Text
+    number: Integer
+    leaving: bool = False
+
+
+_KINDS: dict[type[msgspec.Struct], str] = {_Hello: "hello", _List: "list", _Roll: "roll", _Here: "here"}
+_SCHEMAS = {kind: schema for schema, kind in _KINDS.items()}
 
 
 @dataclass
 class _Term:
-    """One node's time as the caller."""
+    """One node's time as the coordinator."""
 
-    caller: str
+    coordinator: str
     id: str
     number: int = 0
     present: set[str] = field(default_factory=set)
-    rolled_at: float = -math.inf
+    beat_at: float = -math.inf
     ended: bool = False
 
 
-class RollCall:
-    """For one connection. What it has to say gathers in `outgoing`, and `broker.online` is its result."""
+class PresenceTracker:
+    """Presence over one connection. The messages to send gather in `outgoing`, and `broker.online` is the result."""
 
-    def __init__(self, exchange: Exchange, broker: Broker, counts: Counter[tuple[str, str]]) -> None:
-        self._exchange, self._broker, self._counts = exchange, broker, counts
-        self._mesh, self._me = exchange.roster.mesh, exchange.roster.me
+    def __init__(self, protocol: SyncProtocol, broker: Broker, counts: Counter[tuple[str, str]]) -> None:
+        self._protocol, self._broker, self._counts = protocol, broker, counts
+        self._mesh, self._me = protocol.roster.mesh, protocol.roster.me
         self.topics = EVERYONE, mailbox(self._me)
         self.outgoing: list[Draft] = []
-        self._replays = Replays()
+        self._replays = ReplayFilter()
         self._term = _Term("", "", ended=True)
         self._nonce, self._nonce_at = "", -math.inf
         self._shown: object = None
-        # As the caller: when each recent roll went out, and the time of the last that each node answered
-        self._rolls: dict[int, float] = {}
+        # As the coordinator: when each recent heartbeat went out, and the time of the last that each node answered
+        self._beats: dict[int, float] = {}
         self._heard: dict[str, float] = {}
         self._ask_at = self._tell_at = math.inf
-        self._greet(EVERYONE)
-        self._take_over_at = exchange.timer() + 1 + self._hesitation()
+        self._say_hello(EVERYONE)
+        self._take_over_at = protocol.timer() + 1 + self._jitter()
 
     @property
-    def _calling(self) -> bool:
-        return self._term.caller == self._me
+    def _coordinating(self) -> bool:
+        return self._term.coordinator == self._me
 
-    def _hesitation(self) -> float:
-        return random.uniform(0, min(1 + len(self._exchange.links) / 20, 4))
+    def _jitter(self) -> float:
+        return random.uniform(0, min(1 + len(self._protocol.roster.peers) / 20, 4))
 
     def _rank(self, node: str) -> tuple[bool, str]:
-        return self._exchange.roster.membership.role(node) != MEMBER, node
+        return self._protocol.roster.membership.role(node) != MEMBER, node
 
-    def _say(self, topic: str, kind: str, **fields: object) -> None:
-        self.outgoing.append(Draft(topic, kind, dumps({name: v for name, v in fields.items() if v}).encode()))
+    def _say(self, topic: str, body: msgspec.Struct) -> None:
+        self.outgoing.append(Draft(topic, _KINDS[type(body)], msgspec.json.encode(body)))
 
     def is_due(self) -> bool:
-        due = min(self._ask_at, self._tell_at) if self._calling else self._take_over_at
-        return bool(self.outgoing) or self._exchange.timer() >= due or self._shown != self._view()
+        due = min(self._ask_at, self._tell_at) if self._coordinating else self._take_over_at
+        return bool(self.outgoing) or self._protocol.timer() >= due or self._shown != self._view()
 
     def _view(self) -> object:
-        return self._term.id, self._term.number, self._exchange.roster.membership, self._is_current(LAPSE_SECONDS)
+        return self._term.id, self._term.number, self._protocol.roster.membership, self._is_current(LAPSE_SECONDS)
 
     def _is_current(self, seconds: float) -> bool:
-        return self._exchange.timer() - self._term.rolled_at < seconds
+        return self._protocol.timer() - self._term.beat_at < seconds
 
     def tick(self) -> None:
-        now = self._exchange.timer()
-        if not self._calling and now >= self._take_over_at:
-            inherited = self._term.present - {self._term.caller[:_PREFIX]} if self._is_current(LAPSE_SECONDS) else ()
+        now = self._protocol.timer()
+        if not self._coordinating and now >= self._take_over_at:
+            inherited = (
+                self._term.present - {self._term.coordinator[:_PREFIX]} if self._is_current(LAPSE_SECONDS) else ()
+            )
             self._heard = dict.fromkeys(inherited, now - LAPSE_SECONDS + _GRACE_SECONDS)
-            self._term, self._rolls, self._ask_at = _Term(self._me, os.urandom(8).hex()), {}, now
-        if self._calling and now >= min(self._ask_at, self._tell_at):
-            self._roll(now)
+            self._term, self._beats, self._ask_at = _Term(self._me, os.urandom(8).hex()), {}, now
+        if self._coordinating and now >= min(self._ask_at, self._tell_at):
+            self._beat(now)
         self._shown = self._view()
         present = self._term.present if self._is_current(LAPSE_SECONDS) else set()
-        self._broker.online = frozenset(node for node in self._exchange.links if node[:_PREFIX] in present)
+        self._broker.online = frozenset(node for node in self._protocol.roster.peers if node[:_PREFIX] in present)
 
-    def _roll(self, now: float) -> None:
+    def _beat(self, now: float) -> None:
         term, ask = self._term, now >= self._ask_at
         self._heard = {node: at for node, at in self._heard.items() if now - at < LAPSE_SECONDS}
-        self._rolls = {number: at for number, at in self._rolls.items() if now - at < LAPSE_SECONDS}
+        self._beats = {number: at for number, at in self._beats.items() if now - at < LAPSE_SECONDS}
         before, term.present = term.present, {*self._heard, self._me[:_PREFIX]}
-        term.number, term.rolled_at, self._tell_at = term.number + 1, now, math.inf
-        self._rolls[term.number] = now
+        term.number, term.beat_at, self._tell_at = term.number + 1, now, math.inf
+        self._beats[term.number] = now
         if ask:
             self._ask_at = now + PERIOD_SECONDS
         came, went = sorted(term.present - before), sorted(before - term.present)
-        self._say(EVERYONE, "roll", term=term.id, number=term.number, came=came, went=went, ask=ask)
+        self._say(EVERYONE, _Roll(term.id, term.number, came, went, ask))
 
     def leave(self) -> None:
         term = self._term
-        if self._calling:
-            self._say(EVERYONE, "roll", term=term.id, number=term.number + 1, went=[self._me[:_PREFIX]], last=True)
+        if self._coordinating:
+            self._say(EVERYONE, _Roll(term.id, term.number + 1, went=[self._me[:_PREFIX]], last=True))
         elif not term.ended:
-            self._say(mailbox(term.caller), "here", term=term.id, number=term.number, leaving=True)
+            self._say(mailbox(term.coordinator), _Here(term.id, term.number, leaving=True))
 
-    def hear(self, topic: str, data: bytes) -> None:
-        handlers = {"hello": self._hello, "list": self._list, "roll": self._rolled, "here": self._here}
+    def receive(self, topic: str, data: bytes) -> None:
         try:
-            posting = Posting.read(data, self._mesh, topic)
-            if posting.signer == self._me or posting.kind not in handlers:
+            message = Posting.read(data, self._mesh, topic)
+            if message.signer == self._me or message.head.kind not in _SCHEMAS:
                 return
-            posting.check_signer(self._exchange.roster)
-            self._replays.check(posting)
-            handlers[posting.kind](posting.signer, Fields(loads(posting.body([]))))
+            message.check_signer(self._protocol.roster)
+            self._replays.check(message)
+            match said := convert(loads(message.body([])), _SCHEMAS[message.head.kind]):
+                case _List():
+                    self._on_list(message.signer, said)
+                case _Roll():
+                    self._on_heartbeat(message.signer, said)
+                case _Here():
+                    self._on_here(message.signer, said)
+                case _Hello() if self._coordinating:
+                    term = self._term
+                    self._say(mailbox(message.signer), _List(said.nonce, term.id, term.number, sorted(term.present)))
         except Refused as error:
             self._counts[DROPPED, error.code] += 1
 
-    # As the caller
+    # As the coordinator
 
-    def _hello(self, node: str, said: Fields) -> None:
-        if self._calling:
-            term, nonce = self._term, said.text("nonce", maximum=64)
-            self._say(mailbox(node), "list", nonce=nonce, term=term.id, number=term.number, came=sorted(term.present))
-
-    def _here(self, node: str, said: Fields) -> None:
-        at, short = self._rolls.get(said.integer("number")), node[:_PREFIX]
-        if not self._calling or said.text("term") != self._term.id or at is None:
+    def _on_here(self, node: str, said: _Here) -> None:
+        at, short = self._beats.get(said.number), node[:_PREFIX]
+        if not self._coordinating or said.term != self._term.id or at is None:
             return
-        if said.flag("leaving"):
+        if said.leaving:
             self._heard.pop(short, None)
         else:
             self._heard[short] = max(at, self._heard.get(short, at))
@@ -146,50 +189,50 @@ class RollCall:
             self._tell_soon()
 
     def _tell_soon(self) -> None:
-        self._tell_at = self._term.rolled_at + _GATHER_SECONDS
+        self._tell_at = self._term.beat_at + _GATHER_SECONDS
 
-    # As any other
+    # As a follower
 
     def _would_follow(self, node: str) -> bool:
         """A member never takes a guest's word for who is online."""
         if self._rank(node)[0] and not self._rank(self._me)[0]:
             return False
-        led = self._calling or (not self._term.ended and self._is_current(_SILENCE_SECONDS - 1))
-        return not led or self._rank(node) <= self._rank(self._term.caller)
+        led = self._coordinating or (not self._term.ended and self._is_current(_SILENCE_SECONDS - 1))
+        return not led or self._rank(node) <= self._rank(self._term.coordinator)
 
-    def _greet(self, topic: str) -> None:
-        now = self._exchange.timer()
+    def _say_hello(self, topic: str) -> None:
+        now = self._protocol.timer()
         if not self._nonce or now - self._nonce_at > PERIOD_SECONDS:
             self._nonce, self._nonce_at = os.urandom(8).hex(), now
-        self._say(topic, "hello", nonce=self._nonce)
+        self._say(topic, _Hello(self._nonce))
 
-    def _list(self, node: str, said: Fields) -> None:
-        fresh = self._nonce and self._exchange.timer() - self._nonce_at < LAPSE_SECONDS
-        if fresh and said.text("nonce") == self._nonce and self._would_follow(node):
-            term = _Term(node, said.text("term", maximum=64), said.integer("number"), set(said.texts("came")))
+    def _on_list(self, node: str, said: _List) -> None:
+        fresh = self._nonce and self._protocol.timer() - self._nonce_at < LAPSE_SECONDS
+        if fresh and said.nonce == self._nonce and self._would_follow(node):
+            term = _Term(node, said.term, said.number, set(said.came))
             if term.id != self._term.id or term.number > self._term.number:
                 self._term = term
                 self._follow(answer=True)
 
-    def _rolled(self, node: str, said: Fields) -> None:
-        term, number, now = self._term, said.integer("number"), self._exchange.timer()
-        same = (node, said.text("term")) == (term.caller, term.id)
+    def _on_heartbeat(self, node: str, said: _Roll) -> None:
+        term, number, now = self._term, said.number, self._protocol.timer()
+        same = (node, said.term) == (term.coordinator, term.id)
         if same and number <= term.number:
             return
         if same and number == term.number + 1 and self._is_current(LAPSE_SECONDS):
-            term.present = term.present.difference(said.texts("went")).union(said.texts("came"))
-            term.number, term.ended = number, said.flag("last")
-            self._follow(answer=said.flag("ask"))
+            term.present = term.present.difference(said.went).union(said.came)
+            term.number, term.ended = number, said.last
+            self._follow(answer=said.ask)
         elif not self._would_follow(node):
-            if self._calling:
+            if self._coordinating:
                 self._tell_soon()
-        elif not said.flag("last"):
-            self._greet(mailbox(node))
+        elif not said.last:
+            self._say_hello(mailbox(node))
             self._take_over_at = max(self._take_over_at, min(now, self._nonce_at) + 2)
 
     def _follow(self, *, answer: bool) -> None:
         term = self._term
-        term.rolled_at = self._exchange.timer()
-        self._take_over_at = term.rolled_at + _SILENCE_SECONDS * (not term.ended) + self._hesitation()
+        term.beat_at = self._protocol.timer()
+        self._take_over_at = term.beat_at + _SILENCE_SECONDS * (not term.ended) + self._jitter()
         if answer:
-            self._say(mailbox(term.caller), "here", term=term.id, number=term.number)
+            self._say(mailbox(term.coordinator), _Here(term.id, term.number))

@@ -1,39 +1,32 @@
-"""Giving mail to the cluster without giving it up: what goes there, what counts as `relayed`, and what goes again.
+"""Publishing mail while keeping it: what goes to the cluster, what counts as `relayed`, and what goes again.
 
-Use it from the exchange's thread. Only `save`, `release` and `recover` wait for the write lock, and may run in another.
+Use it from the protocol's thread. Only `save`, `release` and `recover` wait for the write lock, and may run in another.
 """
 
 import math
 import threading
-from collections import deque
-from collections.abc import Callable
-from dataclasses import replace
 
-from agent_comm.crypto.encoding import Fields, unframe
+import msgspec
+
+from agent_comm.crypto.encoding import unframe
 from agent_comm.crypto.envelopes import envelope_id
 from agent_comm.node import urls
 from agent_comm.node.agents.directory import BROKER
-from agent_comm.node.federation import confirms
-from agent_comm.node.federation.confirms import Mark
-from agent_comm.node.federation.protocol import Broker, Exchange
-from agent_comm.node.federation.wire import HEAD_BYTES, Verdicts
+from agent_comm.node.federation.backoff import MAX_RESEND_SECONDS, RESEND_SECONDS
+from agent_comm.node.federation.confirms import ConfirmQueue, Mark
+from agent_comm.node.federation.presence import Broker
+from agent_comm.node.federation.protocol import SyncProtocol
+from agent_comm.node.federation.wire import HEAD_BYTES, Acks
 from agent_comm.node.mesh import identity, recovery
-from agent_comm.node.nats import checkpoint, record_sync, wire
-from agent_comm.node.nats.checkpoint import Bookmark, Extent
-from agent_comm.node.nats.record_sync import Board
+from agent_comm.node.nats import checkpoint, record_sync, store, wire
+from agent_comm.node.nats.checkpoint import Checkpoint, Extent
+from agent_comm.node.nats.record_sync import RecordReplicator
 from agent_comm.node.nats.wire import Draft, Entry
 from agent_comm.node.spool.database import Spool, Transaction
 
-# What a node that is online leaves unanswered for this long goes again, then after twice as long, and so on.
-REPEAT_SECONDS = 20.0
-_MAX_WAIT = 3600.0
-_OLDEST = (
-    "SELECT seq FROM outbox WHERE node = ? AND EXISTS (SELECT 1 FROM relayed WHERE item = seq AND hub = ?) LIMIT 1"
-)
-
 
 def announce(spool: Spool, servers: tuple[str, ...]) -> None:
-    """At a relay's start. A relay without NATS cannot check on what an earlier one left there."""
+    """Puts a starting relay's servers on its card. Without any, what an earlier relay left there counts as lost."""
     with spool.read() as db:
         if db.meta(urls.NATS_SERVERS) == " ".join(servers):
             return
@@ -44,182 +37,156 @@ def announce(spool: Spool, servers: tuple[str, ...]) -> None:
         identity.publish_card(tx, identity.load_keys(tx))
 
 
-class Custody:
-    def __init__(self, exchange: Exchange, broker: Broker) -> None:
-        self.exchange = exchange
-        self._broker = broker
-        self._marks: deque[Mark] = deque()
+class Publisher:
+    """It also keeps the checkpoint and the state of record replication, since these commit with its confirms."""
+
+    def __init__(self, protocol: SyncProtocol, broker: Broker) -> None:
+        self._protocol, self._spool, self._timer = protocol, protocol.spool, protocol.timer
+        self._broker, self._sender = broker, broker.sender
+        self._confirms = ConfirmQueue()
         self._writing = threading.Lock()
         self._floor = threading.Lock()
-        with exchange.spool.read() as db:
-            self.bookmark = Bookmark.load(db)
+        with self._spool.read() as db:
+            self.checkpoint = Checkpoint.load(db)
             self._saved = {key: db.meta(key) for key in (checkpoint.KEY, record_sync.KEY)}
-            self.board = Board(self._saved[record_sync.KEY] if self.bookmark.cursors else "")
-        self._mailbox = wire.mailbox(exchange.roster.me)
+            self.records = RecordReplicator(self._saved[record_sync.KEY] if self.checkpoint.cursors else "")
+        self._mailbox = wire.mailbox(protocol.roster.me)
         self._clock_offset = 0.0
+        # By node: its oldest unanswered row, since when that has waited, and how long it may
         self._stalls: dict[str, tuple[int, float, float]] = {}
-        self._pushed_out_at, self._rest = -math.inf, 0.0
-
-    # Time held
+        self._overrun_at, self._pause = -math.inf, 0.0
 
     def set_clock(self, own: Entry) -> None:
-        """From an entry that this node has just published."""
-        self._clock_offset = own.time - self.exchange.timer()
+        """Learns the cluster's clock from an entry that this node has just published."""
+        self._clock_offset = own.time - self._timer()
 
     def held(self, entry: Entry) -> float:
-        return max(self.exchange.timer() + self._clock_offset - entry.time, 0)
+        """For how many seconds the stream has held an entry."""
+        return max(self._timer() + self._clock_offset - entry.time, 0)
 
     # Sending
 
     def _destinations(self) -> list[str]:
-        """A direct link comes first. Only a node whose call has failed, or must wait, is written to here."""
-        exchange, now = self.exchange, self.exchange.timer()
-        resting = now < self._pushed_out_at + self._rest
-        found = []
-        for node in exchange.owed:
-            link, card = exchange.links.get(node), exchange.roster.cards.get(node)
-            if link is None or card is None or not card.nats or link.is_direct(now):
-                continue
-            uncalled = link.dial_error is not None or not card.urls or node in exchange.passed_over
-            if uncalled and (not resting or node in self._broker.online):
-                found.append(node)
-        return sorted(found)
+        paused = self._timer() < self._overrun_at + self._pause
+        return [node for node in self._protocol.broker_destinations() if not paused or node in self._broker.online]
 
     def has_mail(self) -> bool:
-        exchange = self.exchange
-        return self._broker.courier.has_work(exchange.roster, BROKER, self._destinations(), exchange.timer())
+        return bool(self._sender.ready(self._protocol.roster, BROKER, self._destinations(), self._timer()))
 
-    def load(self) -> list[Draft]:
-        """Each must be `stored` before the next load, or else `start_over` called."""
-        exchange = self.exchange
-        room = exchange.spool.settings.limits.request_bytes - HEAD_BYTES
-        with exchange.spool.read() as db:
-            carried = self._broker.courier.load(
-                db,
-                exchange.keys,
-                exchange.roster,
-                BROKER,
-                self._destinations(),
-                exchange.timer(),
-                room,
-                in_response=False,
+    def next_batch(self) -> list[Draft]:
+        """The envelopes to publish. Call `stored` for each before the next batch, or else `start_over`."""
+        keys, roster, room = self._protocol.keys, self._protocol.roster, self._spool.settings.limits.request_bytes
+        with self._spool.read() as db:
+            batch = self._sender.next_batch(
+                db, keys, roster, BROKER, self._destinations(), self._timer(), room - HEAD_BYTES
             )
-        self._collect(read_at_once=False)
-        return [Draft(wire.mailbox(_destination(c.envelope)), wire.ENVELOPE, c.envelope) for c in carried]
+        self._take_confirms(read_at_once=False)
+        return [Draft(wire.mailbox(_destination(each.data)), wire.ENVELOPE, each.data) for each in batch]
 
-    def stored(self, draft: Draft, first: int) -> None:
-        """The cluster has confirmed it, in entries from `first` on."""
-        verdicts = Verdicts([envelope_id(draft.body)])
-        self._broker.courier.answered(BROKER, "", verdicts, self.exchange.timer(), closes=None)
+    def stored(self, message: Draft, first: int) -> None:
+        """Notes that the cluster has confirmed an envelope, in entries from `first` on."""
+        self._sender.acknowledge(BROKER, "", Acks([envelope_id(message.body)]), self._timer())
         with self._floor:
-            self.bookmark.floor = min(first, self.bookmark.floor or first)
-            self._collect(read_at_once=_destination(draft.body) in self._broker.online)
+            self.checkpoint.floor = min(first, self.checkpoint.floor or first)
+            self._take_confirms(read_at_once=_destination(message.body) in self._broker.online)
 
-    def _collect(self, *, read_at_once: bool) -> None:
-        while self._broker.courier.marks:
-            mark = self._broker.courier.marks.popleft()
+    def _take_confirms(self, *, read_at_once: bool) -> None:
+        while self._sender.confirms:
+            confirm = self._sender.confirms.popleft()
             if read_at_once:
                 # Receipts need not stay for other ways. If these are lost, their reader notices and asks.
-                self._marks.append(Mark("delivered", mark.rows))
-            self._marks.append(mark)
+                self._confirms.append(Mark("delivered", confirm.rows))
+            self._confirms.append(confirm)
 
     def start_over(self) -> None:
-        self._broker.courier.forget(BROKER)
+        self._sender.forget(BROKER)
+
+    def rewind(self, nodes: list[str]) -> None:
+        for node in nodes:
+            self._sender.restart(node)
 
     def stalled(self) -> list[str]:
-        """The nodes to `release`. An item may have come too early, or been sealed to a key that is gone."""
-        exchange, now, found = self.exchange, self.exchange.timer(), []
+        """The online nodes that leave mail unanswered. It may have come too early, or been sealed to a lost key."""
+        now, found = self._timer(), []
         before, self._stalls = self._stalls, {}
-        with exchange.spool.read() as db:
-            if not self._marks:
-                self._broker.courier.repeat_unanswered(db, now)
-            for node in exchange.owed & self._broker.online:
-                if (oldest := db.value(_OLDEST, node, BROKER)) is None:
+        with self._spool.read() as db:
+            if not self._confirms:
+                self._sender.resend_unanswered(db, now)
+            for node in self._protocol.pending() & self._broker.online:
+                if (oldest := db.value(store.OLDEST_RELAYED, node, BROKER)) is None:
                     continue
-                seq, since, wait = (
-                    before[node] if before.get(node, (0,))[0] == oldest else (oldest, now, REPEAT_SECONDS)
-                )
+                _, since, wait = before[node] if before.get(node, (0,))[0] == oldest else (oldest, now, RESEND_SECONDS)
                 if now - since >= wait:
                     found.append(node)
-                    since, wait = now, min(2 * wait, _MAX_WAIT)
-                self._stalls[node] = seq, since, wait
+                    since, wait = now, min(2 * wait, MAX_RESEND_SECONDS)
+                self._stalls[node] = oldest, since, wait
         return found
 
     def release(self, nodes: list[str]) -> None:
-        """Then `start_over`, or restart these nodes' lanes."""
-        with self.exchange.spool.write() as tx:
-            tx.execute_many(
-                "UPDATE relayed SET again_at = 0 WHERE hub = ? AND item IN (SELECT seq FROM outbox WHERE node = ?)",
-                [(BROKER, node) for node in nodes],
-            )
+        """Makes the rows that were published for these nodes due again. They go after `rewind`."""
+        with self._spool.write() as tx:
+            tx.execute_many(store.RESEND_NOW, [(BROKER, node) for node in nodes])
 
     # What the cluster has lost
 
-    def checked(self, extent: Extent) -> bool:
-        """The witnesses agree. Whether the stream has also dropped nothing that this node still counts on."""
-        self.board.starts_at(extent.first)
-        mine = self.bookmark
+    def accept_extent(self, extent: Extent) -> bool:
+        """After a fencing check has passed: returns False if the stream has dropped entries that are still needed."""
+        self.records.starts_at(extent.first)
+        mine = self.checkpoint
         if (mine.floor or math.inf) < extent.first or mine.cursors.get(self._mailbox, math.inf) + 1 < extent.first:
             return False
         mine.top, mine.top_time = extent.last, extent.last_time
         return True
 
     def recover(self, extent: Extent, *, wiped: bool) -> None:
-        """While nothing is read or sent. Mail goes again, and this node asks after receipts that it may have missed."""
+        """Has mail sent again, and asks for receipts that may be lost. Call it while nothing is read or sent."""
         with self._writing:
-            after = Bookmark(self.bookmark.owner)
+            after, records = Checkpoint(self.checkpoint.owner), RecordReplicator()
             if not wiped:
-                cursors = {topic: max(seq, extent.first - 1) for topic, seq in self.bookmark.cursors.items()}
-                after = replace(self.bookmark, cursors=cursors, floor=None)
-            stocked = Board() if wiped else self.board
-            self._write(after, stocked, lambda tx: recovery.hub_emptied(tx, BROKER))
-            self._marks.clear()
-            self.bookmark, self.board = after, stocked
+                cursors = {topic: max(seq, extent.first - 1) for topic, seq in self.checkpoint.cursors.items()}
+                after, records = msgspec.structs.replace(self.checkpoint, cursors=cursors, floor=None), self.records
+            with self._spool.write() as tx:
+                recovery.hub_emptied(tx, BROKER)
+                texts = self._write(tx, after, records)
+            self._confirms.clear()
+            self.checkpoint, self.records, self._saved = after, records, texts
         if not wiped:
             # A backlog that is larger than the stream pushes itself out, and must not do so without end.
-            now = self.exchange.timer()
-            again = now - self._pushed_out_at < self._rest + _MAX_WAIT / 6
-            self._pushed_out_at, self._rest = now, min(max(2 * self._rest, REPEAT_SECONDS), _MAX_WAIT) * again
+            now = self._timer()
+            again = now - self._overrun_at < self._pause + MAX_RESEND_SECONDS / 6
+            self._overrun_at, self._pause = now, min(max(2 * self._pause, RESEND_SECONDS), MAX_RESEND_SECONDS) * again
 
-    # Writing it down
+    # Saving
 
-    def has_marks(self) -> bool:
-        return bool(self._marks)
+    def has_confirms(self) -> bool:
+        return bool(self._confirms)
 
     def save(self) -> None:
-        """Marks and witnesses commit together, so whatever says `relayed` can be checked after a restart."""
+        """Commits the confirms with the checkpoint, so that whatever says `relayed` can be checked after a restart."""
         with self._writing:
-            written = self._marks.copy()
-            if not written:
-                with self.exchange.spool.read() as db:
-                    answered = not db.row("SELECT 1 FROM relayed WHERE hub = ? LIMIT 1", BROKER)
+            if not self._confirms:
+                with self._spool.read() as db:
+                    answered = not db.row(store.ANY_RELAYED, BROKER)
                 with self._floor:
-                    if answered and not self._marks:
-                        self.bookmark.floor = None
-                if _texts(self.bookmark, self.board) == self._saved:
+                    if answered and not self._confirms:
+                        self.checkpoint.floor = None
+                if _texts(self.checkpoint, self.records) == self._saved:
                     return
+            with self._confirms.commit(self._spool) as tx:
+                texts = self._write(tx, self.checkpoint, self.records)
+            self._saved = texts
 
-            def write_marks(tx: Transaction) -> None:
-                for mark in written:
-                    confirms.write(tx, mark)
-
-            self._write(self.bookmark, self.board, write_marks)
-            for _ in written:
-                self._marks.popleft()
-
-    def _write(self, mine: Bookmark, stocked: Board, change: Callable[[Transaction], None]) -> None:
-        texts = _texts(mine, stocked)
-        with self.exchange.spool.write() as tx:
-            change(tx)
-            for key, text in texts.items():
-                if text != self._saved[key]:
-                    tx.set_meta(key, text)
-        self._saved = texts
+    def _write(self, tx: Transaction, mine: Checkpoint, records: RecordReplicator) -> dict[str, str]:
+        texts = _texts(mine, records)
+        for key, text in texts.items() - self._saved.items():
+            tx.set_meta(key, text)
+        return texts
 
 
-def _texts(mine: Bookmark, stocked: Board) -> dict[str, str]:
-    return {checkpoint.KEY: mine.text(), record_sync.KEY: stocked.text()}
+def _texts(mine: Checkpoint, records: RecordReplicator) -> dict[str, str]:
+    return {checkpoint.KEY: msgspec.json.encode(mine).decode(), record_sync.KEY: records.text()}
 
 
 def _destination(envelope: bytes) -> str:
-    return Fields(unframe(envelope)[0]).text("to")
+    """The node that one of this node's own envelopes is for."""
+    return str(unframe(envelope)[0]["to"])

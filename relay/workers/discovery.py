@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 3.0
+_CHECK_SECONDS = 3.0
 _SEARCH_SECONDS = 30.0
 
 
@@ -49,24 +49,22 @@ class Discovery:
     async def run(self) -> None:
         relay, place, missed, searched_at = self._relay, None, set[str](), -math.inf
         while True:
-            here = relay.exchange.roster.me, listen.addresses(relay.options)
+            here = relay.protocol.roster.me, listen.addresses(relay.options)
             if here != place:
                 with contextlib.suppress(AgentCommError):
                     await self._moved(*here)
                     place = here
-            now = relay.exchange.timer()
-            missing = {node for node, link in relay.exchange.links.items() if link.needs_hub(now)}
+            now, missing = relay.protocol.timer(), relay.protocol.unreachable()
             if missing - missed or (missing and now - searched_at > _SEARCH_SECONDS):
                 searched_at = now
                 await self.search(missing)
             missed = missing
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_CHECK_SECONDS)
 
     async def _moved(self, node: str, addresses: list[str]) -> None:
         relay = self._relay
         await asyncio.to_thread(housekeeping.moved, relay.spool, listen.advertised(relay.options, relay.port))
-        for link in relay.exchange.links.values():
-            link.dial_now()
+        relay.protocol.redial(relay.protocol.roster.peers)
         await self.stop_mdns()
         if self._sources.mdns and addresses and find_spec("zeroconf"):
             from agent_comm.transports.discovery.mdns import Mdns
@@ -82,7 +80,7 @@ class Discovery:
             await mdns.close()
 
     async def search(self, missing: set[str]) -> None:
-        known = self._relay.exchange.roster
+        known = self._relay.protocol.roster
         if self._sources.tailscale:
             tailnet = await asyncio.to_thread(tailscale.machines)
             for node in missing & known.peers:
@@ -93,8 +91,7 @@ class Discovery:
             await asyncio.gather(*map(self._mdns.look_up, missing))
 
     def _hint(self, node: str, source: str, found: list[str]) -> None:
-        link = self._relay.exchange.links.get(node)
-        if link is not None and found != self._relay.hints[node].get(source, []):
+        if node in self._relay.protocol.roster.peers and found != self._relay.hints[node].get(source, []):
             self._relay.hints[node][source] = found
-            link.dial_now()
-            self._relay.stir()
+            self._relay.protocol.redial([node])
+            self._relay.notify_waiters()

@@ -19,7 +19,7 @@ async def service(relay: Relay) -> AsyncIterator[None]:
         return
     from agent_comm.relay.workers.nats_connection import Fleet
 
-    fleet = Fleet(relay, servers)
+    worker = Fleet(relay, servers)
     publisher.announce(relay.spool, servers)
-    async with running(fleet.run()):
+    async with running(worker.run()):
         yield

@@ -1,14 +1,14 @@
-"""Staying connected to a NATS cluster, and answering its roll call."""
+"""Staying connected to a NATS cluster, and exchanging heartbeats there."""
 
 import asyncio
 import contextlib
 import logging
 
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation.peer import backoff
-from agent_comm.node.federation.protocol import Broker
-from agent_comm.node.nats.presence import RollCall
-from agent_comm.node.nats.publisher import Custody
+from agent_comm.node.federation.backoff import STABLE_SECONDS, backoff
+from agent_comm.node.federation.presence import Broker
+from agent_comm.node.nats.presence import PresenceTracker
+from agent_comm.node.nats.publisher import Publisher
 from agent_comm.relay.context import Relay
 from agent_comm.relay.tasks import running, together
 from agent_comm.relay.workers.nats_stream import Recheck, Streaming
@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 _MAX_FAILURES = 5
 # A cluster gets this long to bring up enough servers for all the stream's copies.
 _STARTING_SECONDS = 30.0
-_SETTLED_SECONDS = 5.0
 
 
 class _Moved(Exception):
@@ -29,39 +28,42 @@ class _Moved(Exception):
 
 
 class Fleet:
+    """Connects to the cluster again and again, for as long as the node is in a mesh."""
+
     def __init__(self, relay: Relay, servers: tuple[str, ...]) -> None:
-        self._relay, self._exchange, self._servers = relay, relay.exchange, servers
+        self._relay, self._protocol, self._servers = relay, relay.protocol, servers
         self._access = Access(relay.spool)
-        self._broker = relay.exchange.broker = Broker(error="This node is still connecting to NATS.")
+        self._broker = Broker(error="This node is still connecting to NATS.")
+        relay.protocol.use_broker(self._broker)
         self._logged = ""
 
-    def _standing(self) -> tuple[str, str, bool]:
-        known = self._exchange.roster
-        return known.mesh, known.me, known.inside
+    def _membership(self) -> tuple[str, str, bool]:
+        roster = self._protocol.roster
+        return roster.mesh, roster.me, roster.inside
 
     async def run(self) -> None:
         while True:
-            await self._relay.until(lambda: self._exchange.roster.inside)
-            standing, custody = self._standing(), Custody(self._exchange, self._broker)
+            await self._relay.until(lambda: self._protocol.roster.inside)
+            membership, publisher = self._membership(), Publisher(self._protocol, self._broker)
             try:
-                async with running(self._stay_connected(custody)):
-                    await self._relay.until(lambda standing=standing: self._standing() != standing)  # type: ignore[misc]
+                async with running(self._stay_connected(publisher)):
+                    await self._relay.until(lambda membership=membership: self._membership() != membership)  # type: ignore[misc]
                     raise _Moved
             except* _Moved:
                 pass
             finally:
                 with contextlib.suppress(AgentCommError):
-                    await asyncio.to_thread(custody.save)
+                    await asyncio.to_thread(publisher.save)
 
-    async def _stay_connected(self, custody: Custody) -> None:
+    async def _stay_connected(self, publisher: Publisher) -> None:
         failures = 0
         while True:
-            began = self._exchange.timer()
+            began = self._protocol.timer()
             try:
-                await self._converse(custody)
+                await self._connect(publisher)
             except* Exception as errors:
                 self._failed(errors)
-            failures = 0 if self._exchange.timer() - began > 2 * _STARTING_SECONDS else failures + 1
+            failures = 0 if self._protocol.timer() - began > 2 * _STARTING_SECONDS else failures + 1
             await asyncio.sleep(backoff(min(failures, _MAX_FAILURES)))
 
     def _failed(self, errors: BaseException) -> None:
@@ -69,7 +71,7 @@ class Fleet:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if not isinstance(error, AgentCommError):
-            # Trouble here must not stop mail over direct links.
+            # A failure here must not stop mail over direct connections.
             log.error("Unexpected failure with NATS", exc_info=errors)
             error = AgentCommError(f"Unexpected failure with NATS: {type(error).__name__}.")
         self._broker.error = error.message
@@ -81,62 +83,65 @@ class Fleet:
             log.log(level, "%s", text)
         self._logged = text
 
-    async def _converse(self, custody: Custody) -> None:
-        connection = await Connection.open(self._access, self._servers, self._exchange.roster.mesh)
+    async def _connect(self, publisher: Publisher) -> None:
+        connection = await Connection.open(self._access, self._servers, self._protocol.roster.mesh)
         try:
-            streaming = Streaming(self._relay, connection, custody, self._broker)
-            await streaming.subscribe()
+            stream = Streaming(self._relay, connection, publisher)
+            await stream.subscribe()
             await together(
-                connection.fail_when_closed(), self._answer_roll(connection), self._use_stream(connection, streaming)
+                connection.fail_when_closed(), self._answer_roll(connection), self._use_stream(connection, stream)
             )
         finally:
             self._broker.online = frozenset()
             await connection.close()
 
-    async def _use_stream(self, connection: Connection, streaming: Streaming) -> None:
-        """The connection, and so presence, outlasts the stream's troubles, such as an election."""
-        failures, worked_at = 0, self._exchange.timer()
+    async def _use_stream(self, connection: Connection, stream: Streaming) -> None:
+        """The connection, and so presence, outlasts the stream's failures, such as an election."""
+        failures, worked_at = 0, self._protocol.timer()
         while True:
             began = None
             try:
-                patient = self._exchange.timer() - worked_at < _STARTING_SECONDS
-                survey = await connection.ensure_stream(self._access.cluster, settle_for_fewer=not patient)
-                await streaming.start()
-                began, self._broker.error = self._exchange.timer(), None
+                timed_out = self._protocol.timer() - worked_at >= _STARTING_SECONDS
+                survey = await connection.ensure_stream(self._access.cluster, settle_for_fewer=timed_out)
+                await stream.start()
+                began, self._broker.error = self._protocol.timer(), None
                 copies = "1 copy" if survey.replicas == 1 else f"{survey.replicas} copies"
                 self._log(logging.INFO, f"Using NATS at {connection.url}. The cluster keeps {copies} of the stream.")
-                await streaming.run()
+                await stream.run()
             except* Recheck:
                 log.debug("Checking the NATS stream anew")
             except* AgentCommError as errors:
                 self._failed(errors)
             if began is not None:
-                worked_at = self._exchange.timer()
-                failures = 0 if worked_at - began > _SETTLED_SECONDS else failures
+                worked_at = self._protocol.timer()
+                failures = 0 if worked_at - began > STABLE_SECONDS else failures
             await asyncio.sleep(backoff(min(failures, _MAX_FAILURES - 1)))
             failures += 1
 
     async def _answer_roll(self, connection: Connection) -> None:
-        roll, identity = RollCall(self._exchange, self._broker, self._relay.counts), self._exchange.keys.identity
+        presence, identity = (
+            PresenceTracker(self._protocol, self._broker, self._relay.counts),
+            self._protocol.keys.identity,
+        )
 
-        def hear(topic: str, data: bytes) -> None:
-            roll.hear(topic, data)
-            if roll.is_due():
-                self._relay.stir()
+        def receive(topic: str, data: bytes) -> None:
+            presence.receive(topic, data)
+            if presence.is_due():
+                self._relay.notify_waiters()
 
-        async def speak() -> None:
-            while roll.outgoing:
-                await connection.say(identity, roll.outgoing.pop(0))
+        async def flush() -> None:
+            while presence.outgoing:
+                await connection.say(identity, presence.outgoing.pop(0))
 
-        for topic in roll.topics:
-            await connection.on_live(topic, hear)
+        for topic in presence.topics:
+            await connection.on_live(topic, receive)
         try:
             while True:
-                await self._relay.until(roll.is_due)
-                roll.tick()
-                await speak()
+                await self._relay.until(presence.is_due)
+                presence.tick()
+                await flush()
         except asyncio.CancelledError:
-            roll.leave()
+            presence.leave()
             with contextlib.suppress(AgentCommError):
-                await speak()
+                await flush()
             raise

@@ -1,6 +1,7 @@
 """Reading, writing and checking the NATS stream over one connection, until something fails."""
 
 import asyncio
+import copy
 import logging
 import math
 import os
@@ -8,11 +9,9 @@ from functools import partial
 
 from agent_comm.crypto.records import Record
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation.protocol import Broker
 from agent_comm.node.nats import record_sync, wire
-from agent_comm.node.nats.checkpoint import Witnesses
-from agent_comm.node.nats.consumer import DROPPED, Arrival, Reader
-from agent_comm.node.nats.publisher import Custody
+from agent_comm.node.nats.consumer import DROPPED, Consumer, Fetched
+from agent_comm.node.nats.publisher import Publisher
 from agent_comm.node.nats.wire import CARDS, MEMBERS, UNKNOWN_ORIGIN, Draft
 from agent_comm.relay.context import Relay
 from agent_comm.relay.tasks import together
@@ -23,7 +22,7 @@ log = logging.getLogger(__name__)
 _CHECK_SECONDS = 15.0
 _CLOCK_SECONDS = 3600.0
 _STALL_SECONDS = 5.0
-# Marks gather for this long, and so do cards, so that they take few turns at the write lock.
+# Confirms gather for this long, and so do cards, so that they take few turns at the write lock.
 _GATHER_SECONDS = 0.2
 _BATCH_ENTRIES = 128
 _BATCH_BYTES = 1024 * 1024
@@ -36,43 +35,43 @@ class Recheck(Exception):
 
 
 class Streaming:
-    def __init__(self, relay: Relay, connection: Connection, custody: Custody, broker: Broker) -> None:
-        self._relay, self._exchange, self._connection = relay, relay.exchange, connection
-        self._custody, self._broker = custody, broker
-        self._reader = Reader(custody, relay.counts)
-        self._rung = {topic: asyncio.Event() for topic in self._reader.topics}
-        self._newest = dict.fromkeys(self._reader.topics, 0)
+    def __init__(self, relay: Relay, connection: Connection, publisher: Publisher) -> None:
+        self._relay, self._protocol, self._connection = relay, relay.protocol, connection
+        self._publisher = publisher
+        self._consumer = Consumer(relay.protocol, publisher, relay.counts)
+        self._rung = {topic: asyncio.Event() for topic in self._consumer.topics}
+        self._newest = dict.fromkeys(self._consumer.topics, 0)
         self._caught_up: set[str] = set()
-        self._doubt = False
+        self._check_now = False
         self._drops: dict[str, int] = {}
         self._leader, self._clock_at = "", -math.inf
 
     async def subscribe(self) -> None:
-        for topic in self._reader.topics:
+        for topic in self._consumer.topics:
             await self._connection.on_ring(topic, partial(self._ring, topic))
 
     def _ring(self, topic: str, seq: int) -> None:
-        """A position of 0 says nothing, so the topic is read until the stream says that there is no more."""
+        """Has a topic read up to `seq` or, if that is 0, until the stream says that there is no more."""
         self._newest[topic] = seq
         self._rung[topic].set()
-        self._doubt |= 0 < seq <= self._custody.bookmark.top
+        self._check_now |= 0 < seq <= self._publisher.checkpoint.top
 
     async def start(self) -> None:
-        """Nothing is read or sent until the stream is known for what it is, and no mail before the revocations."""
-        self._custody.start_over()
+        """Makes the fencing check and reads the revocations. No mail is read or sent before that."""
+        self._publisher.start_over()
         self._caught_up.clear()
-        await asyncio.to_thread(self._custody.save)
+        await asyncio.to_thread(self._publisher.save)
         # Once an entry of its own is confirmed, a new leader has caught up with all before it.
         marker = await self._set_clock()
         await self._recover()
-        self._custody.bookmark.saw(marker.seq, marker.data)
+        self._publisher.checkpoint.saw(marker.seq, marker.data)
         await self._read(MEMBERS, until=marker.seq)
 
     async def run(self) -> None:
-        for topic in self._reader.topics:
+        for topic in self._consumer.topics:
             self._ring(topic, 0)
-        following = map(self._follow, self._reader.topics)
-        await together(*following, self._keep_sending(), self._keep_stocked(), self._write_down(), self._watch())
+        following = map(self._follow, self._consumer.topics)
+        await together(*following, self._keep_sending(), self._keep_replicating(), self._keep_saving(), self._watch())
 
     # Checking
 
@@ -81,51 +80,50 @@ class Streaming:
         marker = await self._connection.entry(await self._connection.append(wire.CLOCK, data))
         if marker is None or marker.data != data:
             raise AgentCommError("NATS does not keep what it confirms.", code=NO_STREAM)
-        self._custody.set_clock(marker)
-        self._clock_at = self._exchange.timer()
+        self._publisher.set_clock(marker)
+        self._clock_at = self._protocol.timer()
         return marker
 
     async def _survey(self) -> tuple[Survey, bool]:
-        """And whether the witnesses agree."""
-        witnesses = Witnesses.of(self._custody.bookmark)
+        """The stream's state, and whether it passes the fencing check."""
+        before = copy.copy(self._publisher.checkpoint)
         survey = await self._connection.survey()
-        found = {seq: await self._connection.entry(seq) for seq in witnesses.to_fetch(survey.extent)}
+        found = {seq: await self._connection.entry(seq) for seq in before.fencing_entries(survey.extent)}
         if None in found.values():
             # A full stream may have dropped it just now.
             first = (await self._connection.survey()).extent.first
             found = {seq: entry for seq, entry in found.items() if entry or seq >= first}
-        return survey, witnesses.agree(survey.extent, found)
+        return survey, before.is_intact(survey.extent, found)
 
     async def _recover(self) -> None:
         survey, intact = await self._survey()
         self._leader = survey.leader
-        if intact and self._custody.checked(survey.extent):
+        if intact and self._publisher.accept_extent(survey.extent):
             return
-        await asyncio.to_thread(self._custody.recover, survey.extent, wiped=not intact)
-        self._custody.checked(survey.extent)
-        self._reader = Reader(self._custody, self._relay.counts)
+        await asyncio.to_thread(self._publisher.recover, survey.extent, wiped=not intact)
+        self._publisher.accept_extent(survey.extent)
+        self._consumer = Consumer(self._protocol, self._publisher, self._relay.counts)
         self._relay.counts["nats_lost", "overrun" if intact else "wiped"] += 1
-        self._relay.chores_wanted.set()
+        self._relay.housekeeping_wanted.set()
         log.warning(_OVERRUN if intact else _WIPED)
 
     async def check(self) -> None:
         survey, intact = await self._survey()
-        if not (intact and self._custody.checked(survey.extent)):
+        if not (intact and self._publisher.accept_extent(survey.extent)):
             raise Recheck
         # Each server stamps entries by its own clock.
-        if survey.leader != self._leader or self._exchange.timer() - self._clock_at > _CLOCK_SECONDS:
+        if survey.leader != self._leader or self._protocol.timer() - self._clock_at > _CLOCK_SECONDS:
             await self._set_clock()
         self._leader = survey.leader
 
     async def repeat(self) -> None:
-        if nodes := self._custody.stalled():
-            await asyncio.to_thread(self._custody.release, nodes)
-            for node in nodes:
-                self._broker.courier.restart(node)
-            self._relay.stir()
+        if nodes := self._publisher.stalled():
+            await asyncio.to_thread(self._publisher.release, nodes)
+            self._publisher.rewind(nodes)
+            self._relay.notify_waiters()
 
     def _log_drops(self) -> None:
-        """Strangers are left out: every new node is one for a moment."""
+        """Logs the totals of dropped messages, but for unknown origins: every new node is one for a moment."""
         counts = self._relay.counts.items()
         drops = {reason: count for (event, reason), count in counts if event == DROPPED and reason != UNKNOWN_ORIGIN}
         if drops != self._drops:
@@ -133,19 +131,21 @@ class Streaming:
             log.warning("Dropped from NATS since this relay started: %s.", totals)
 
     async def _watch(self) -> None:
-        exchange, mine = self._exchange, self._custody.bookmark
-        checked_at = repeated_at = exchange.timer()
+        protocol, checkpoint = self._protocol, self._publisher.checkpoint
+        checked_at = repeated_at = protocol.timer()
         while True:
             await asyncio.sleep(1)
-            now = exchange.timer()
-            checking = self._doubt or now - checked_at >= _CHECK_SECONDS
+            now = protocol.timer()
+            checking = self._check_now or now - checked_at >= _CHECK_SECONDS
             if checking:
-                self._doubt, checked_at = False, now
+                self._check_now, checked_at = False, now
                 await self.check()
                 self._log_drops()
-                await asyncio.to_thread(self._custody.save)
+                await asyncio.to_thread(self._publisher.save)
             for topic in self._rung:
-                if (checking and mine.cursors.get(topic, 0) < mine.top) or mine.recognised(topic, exchange.roster):
+                if (checking and checkpoint.cursors.get(topic, 0) < checkpoint.top) or checkpoint.now_known(
+                    topic, protocol.roster
+                ):
                     self._ring(topic, 0)
             if now - repeated_at >= _STALL_SECONDS:
                 repeated_at = now
@@ -157,85 +157,86 @@ class Streaming:
         while True:
             await self._rung[topic].wait()
             if topic == CARDS:
-                await asyncio.sleep(_GATHER_SECONDS * max(len(self._exchange.links) / 40, 1))
+                await asyncio.sleep(_GATHER_SECONDS * max(len(self._protocol.roster.peers) / 40, 1))
             self._rung[topic].clear()
             await self.read(topic)
 
     async def read(self, topic: str) -> None:
         await self._read(topic)
         self._caught_up.add(topic)
-        if topic == CARDS and self._reader.has_own_card():
-            await asyncio.to_thread(self._reader.store_own_card)
+        if topic == CARDS and self._consumer.has_own_card():
+            await asyncio.to_thread(self._consumer.store_own_card)
             self._relay.refresh()
 
     async def _read(self, topic: str, until: int | None = None) -> None:
-        mine, reader = self._custody.bookmark, self._reader
-        cursor, top, ended = mine.resume(topic, self._exchange.roster), mine.top, False
+        checkpoint, consumer = self._publisher.checkpoint, self._consumer
+        cursor, top, ended = checkpoint.resume(topic, self._protocol.roster), checkpoint.top, False
         while not ended:
-            batch: list[Arrival] = []
+            batch: list[Fetched] = []
             for _ in range(_BATCH_ENTRIES):
                 entry = await self._connection.entry(cursor + 1, topic)
                 # What the stream held at the last check has no more under this topic.
                 cursor = max(cursor, top) if entry is None else entry.seq
-                if entry and (posting := reader.screen(topic, entry)):
-                    arrival = reader.complete(entry, posting, await self._connection.parts(posting))
-                    batch += [arrival] if arrival else []
+                if entry and (message := consumer.screen(topic, entry)):
+                    fetched = consumer.complete(entry, message, await self._connection.parts(message))
+                    batch += [fetched] if fetched else []
                 ended = entry is None or (cursor == self._newest[topic] if until is None else cursor >= until)
-                if ended or sum(len(arrival.body) for arrival in batch) >= _BATCH_BYTES:
+                if ended or sum(len(fetched.body) for fetched in batch) >= _BATCH_BYTES:
                     break
             if batch:
-                outcome = await asyncio.to_thread(reader.store, topic, batch)
-                self._exchange.refresh()
-                reader.settle(topic, outcome)
-                self._relay.stir()
-                for answer in outcome.answers:
-                    await self._post(answer)
-            mine.advance(topic, cursor)
+                result = await asyncio.to_thread(consumer.store, topic, batch)
+                self._protocol.refresh()
+                consumer.finish(topic, result)
+                self._relay.notify_waiters()
+                for answer in result.answers:
+                    await self._publish(answer)
+            checkpoint.advance(topic, cursor)
 
     # Writing
 
-    async def _post(self, draft: Draft) -> int:
-        mine = self._custody.bookmark
-        known = max(mine.top, mine.latest)
-        first, seq, data = await self._connection.post(self._exchange.keys.identity, draft)
-        if first <= known:
+    async def _publish(self, message: Draft) -> int:
+        """Returns the first entry of the message. One that is not after all known entries shows a loss."""
+        checkpoint = self._publisher.checkpoint
+        last_seen = max(checkpoint.top, checkpoint.latest)
+        first, seq, data = await self._connection.post(self._protocol.keys.identity, message)
+        if first <= last_seen:
             raise Recheck
-        mine.saw(seq, data)
+        checkpoint.saw(seq, data)
         return first
 
     async def send(self) -> None:
-        async def send_one(draft: Draft) -> None:
-            self._custody.stored(draft, await self._post(draft))
+        async def send_one(message: Draft) -> None:
+            self._publisher.stored(message, await self._publish(message))
 
         async with asyncio.TaskGroup() as group:
-            for draft in self._custody.load():
-                group.create_task(send_one(draft))
+            for message in self._publisher.next_batch():
+                group.create_task(send_one(message))
 
     async def _keep_sending(self) -> None:
         while True:
-            await self._relay.until(self._custody.has_mail)
+            await self._relay.until(self._publisher.has_mail)
             await self.send()
-            self._relay.stir()
+            self._relay.notify_waiters()
             await asyncio.sleep(0)
 
     def _records_due(self) -> list[Record]:
         caught_up = self._caught_up >= {MEMBERS, CARDS}
-        return self._custody.board.due(self._exchange.roster, self._exchange.timer(), caught_up=caught_up)
+        return self._publisher.records.due(self._protocol.roster, self._protocol.timer(), caught_up=caught_up)
 
-    async def stock(self) -> None:
-        known = self._exchange.roster
-        for draft in record_sync.drafts(known, self._records_due()):
-            first = await self._post(draft)
-            self._custody.board.note(known, known.me, first, record_sync.records_in(draft.topic, draft.body))
+    async def replicate(self) -> None:
+        roster = self._protocol.roster
+        for message in record_sync.messages(roster, self._records_due()):
+            first = await self._publish(message)
+            self._publisher.records.note(roster, roster.me, first, record_sync.records_in(message.topic, message.body))
 
-    async def _keep_stocked(self) -> None:
+    async def _keep_replicating(self) -> None:
         while True:
             await self._relay.until(lambda: bool(self._records_due()))
-            await self.stock()
+            await self.replicate()
             await asyncio.sleep(0)
 
-    async def _write_down(self) -> None:
+    async def _keep_saving(self) -> None:
         while True:
-            await self._relay.until(self._custody.has_marks)
+            await self._relay.until(self._publisher.has_confirms)
             await asyncio.sleep(_GATHER_SECONDS)
-            await asyncio.to_thread(self._custody.save)
+            await asyncio.to_thread(self._publisher.save)

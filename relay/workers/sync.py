@@ -1,4 +1,4 @@
-"""The forwarding loop: it watches the spool, keeps a dialer for each chosen peer, and has the chores done."""
+"""The sync worker: it watches the spool, keeps a dialer for each chosen peer, and runs housekeeping."""
 
 import asyncio
 import contextlib
@@ -7,9 +7,8 @@ import math
 from collections.abc import AsyncIterator
 
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation.housekeeping import Chores
-from agent_comm.node.federation.peer_selection import Circle
-from agent_comm.node.federation.protocol import Presence
+from agent_comm.node.federation.housekeeping import Housekeeper
+from agent_comm.node.federation.presence import Presence
 from agent_comm.node.spool import doorbell
 from agent_comm.relay.context import Relay
 from agent_comm.relay.tasks import dismiss, retry_forever, running
@@ -17,89 +16,91 @@ from agent_comm.relay.workers.dialer import Dialer
 
 log = logging.getLogger(__name__)
 
-# Lets marks gather, so that they take few turns at the write lock.
-_CHORE_PAUSE_SECONDS = 0.2
+# Lets new mail leave first, and lets confirms gather, so that they take few turns at the write lock.
+_HOUSEKEEPING_DELAY_SECONDS = 0.2
 # What only the clock changes (a TTL, an agent falling idle) is looked for this often.
-_IDLE_CHORE_SECONDS = 2.5
+_IDLE_HOUSEKEEPING_SECONDS = 2.5
 _CHOOSE_SECONDS = 1.0
 
 
 @contextlib.asynccontextmanager
 async def service(relay: Relay) -> AsyncIterator[None]:
-    chores = Chores(relay.exchange)
+    housekeeper = Housekeeper(relay.protocol)
     with relay.spool.doorbell(doorbell.RELAY) as bell, relay.spool.doorbell(doorbell.PROMPT) as prompt:
-        async with running(retry_forever(lambda: _watch(relay, bell, prompt)), _dial(relay), _do_chores(relay, chores)):
+        watching = retry_forever(lambda: _watch(relay, bell, prompt))
+        async with running(watching, _dial(relay), _keep_house(relay, housekeeper)):
             yield
     with contextlib.suppress(AgentCommError):
-        await asyncio.to_thread(chores.run, {})
+        await asyncio.to_thread(housekeeper.run, {})
 
 
 async def _watch(relay: Relay, bell: doorbell.Doorbell, prompt: doorbell.Doorbell) -> None:
-    exchange, ticked, chored = relay.exchange, -math.inf, -math.inf
+    """Refreshes the protocol whenever a doorbell rings or lingering rows are due."""
+    protocol, ticked_at, housekept_at = relay.protocol, -math.inf, -math.inf
     presence: dict[str, Presence] = {}
     while True:
         relay.refresh()
-        # What that has woken goes first.
+        # Yield, so that the dialers woken by `refresh()` send before this loop waits again.
         await asyncio.sleep(0)
-        rung = await bell.wait_async(max(exchange.next_look(), 0.001))
-        if prompt.clear() or ((pace := exchange.pace()) and await prompt.wait_async(pace)):
-            exchange.hurry()
-        now, before = exchange.timer(), presence
-        if now - ticked >= doorbell.LOOK_SECONDS / 2:
-            # A large mesh leaves it to the chores, which look at every peer in any case.
-            ticked, presence = now, {} if exchange.is_large else exchange.presence()
-            exchange.tick()
-        if rung or presence != before or now - chored >= _IDLE_CHORE_SECONDS:
-            chored = now
-            relay.chores_wanted.set()
+        rung = await bell.wait_async(max(protocol.linger_seconds(), 0.001))
+        if prompt.clear() or ((throttle := protocol.throttle_seconds()) and await prompt.wait_async(throttle)):
+            protocol.flush()
+        now, before = protocol.timer(), presence
+        if now - ticked_at >= doorbell.LOOK_SECONDS / 2:
+            # A large mesh leaves presence to housekeeping, which looks at every peer in any case.
+            ticked_at, presence = now, {} if protocol.is_large else protocol.presence()
+            protocol.tick()
+        if rung or presence != before or now - housekept_at >= _IDLE_HOUSEKEEPING_SECONDS:
+            housekept_at = now
+            relay.housekeeping_wanted.set()
 
 
 async def _dial(relay: Relay) -> None:
-    exchange, circle = relay.exchange, Circle(relay.exchange)
+    """Keeps a dialer running for each chosen peer."""
+    protocol = relay.protocol
     dialers: dict[str, tuple[Dialer, asyncio.Task[object]]] = {}
+
+    def is_stale() -> bool:
+        return protocol.roster is not roster or (protocol.is_large and len(protocol.pending()) != pending)
+
     async with running() as start:
         while True:
-            known, owed, chosen = exchange.roster, len(exchange.owed), circle.choose()
+            roster, pending, chosen = protocol.roster, len(protocol.pending()), protocol.choose_peers()
             for node, (dialer, task) in list(dialers.items()):
-                if exchange.links.get(node) is not dialer.link or node not in chosen:
+                if node not in chosen or not dialer.is_current():
                     dismiss(task)
-                    exchange.hung_up(node)
+                    protocol.disconnected(node)
                     del dialers[node]
-            for node in chosen - dialers.keys():
-                dialer = Dialer(relay, node, exchange.links[node])
+            for node in chosen.keys() - dialers.keys():
+                dialer = Dialer(relay, node, chosen[node])
                 dialers[node] = dialer, start(dialer.run())
-            if exchange.passed_over:
-                relay.stir()
-
-            def is_stale(known: object = known, owed: int = owed) -> bool:
-                return exchange.roster is not known or (len(exchange.owed) != owed and exchange.is_large)
-
-            await relay.until(is_stale, _CHOOSE_SECONDS if exchange.is_large else None)
+            if protocol.is_large:
+                # The mail of a peer that was deferred may now go through NATS.
+                relay.notify_waiters()
+            await relay.until(is_stale, _CHOOSE_SECONDS if protocol.is_large else None)
 
 
-async def _do_chores(relay: Relay, chores: Chores) -> None:
-    told: dict[str, Presence] = {}
-    trouble = ""
+async def _keep_house(relay: Relay, housekeeper: Housekeeper) -> None:
+    presence: dict[str, Presence] = {}
+    last_error = ""
     while True:
-        await relay.chores_wanted.wait()
-        # What rang is on its way by then, and has had the processor to itself.
-        await asyncio.sleep(_CHORE_PAUSE_SECONDS)
-        relay.chores_wanted.clear()
-        presence = relay.exchange.presence()
-        _log_changes(relay, told, presence)
-        told = presence
+        await relay.housekeeping_wanted.wait()
+        await asyncio.sleep(_HOUSEKEEPING_DELAY_SECONDS)
+        relay.housekeeping_wanted.clear()
+        before, presence = presence, relay.protocol.presence()
+        _log_changes(relay, before, presence)
         try:
-            await asyncio.to_thread(chores.run, presence)
-            trouble = ""
+            await asyncio.to_thread(housekeeper.run, presence)
+            last_error = ""
         except AgentCommError as error:
-            if error.message != trouble:
+            if error.message != last_error:
                 log.warning("%s", error)
-            trouble = error.message
+            last_error = error.message
 
 
 def _log_changes(relay: Relay, before: dict[str, Presence], after: dict[str, Presence]) -> None:
     for node, now in after.items():
-        was = before.get(node) or Presence(False, None, now.error if relay.exchange.is_large else None, None)
+        was = before.get(node) or Presence(False, None, now.error if relay.protocol.is_large else None, None)
         if (was.online, was.error) != (now.online, now.error):
             state = "online" if now.online else "offline"
-            log.info("%s is %s.%s", relay.exchange.roster.name(node), state, f" {now.error}" if now.error else "")
+            log.info("%s is %s.%s", relay.protocol.roster.name(node), state, f" {now.error}" if now.error else "")

@@ -7,8 +7,9 @@ from agent_comm.crypto import keys
 from agent_comm.crypto.encoding import dumps
 from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.errors import Refused
-from agent_comm.node.federation.wire import Carried, Sync
+from agent_comm.node.federation.wire import RawEnvelope, Sync
 from fuzz.world import world
+from support.network import store
 
 _EVERY_FIELD = {
     "epoch": "e",
@@ -35,14 +36,14 @@ def target(folder):
                 sync = Sync.decode(data)
             except Refused:
                 return
-            exchange = made.reset()
-            verdicts = exchange.take_in(peer, sync)
-            assert len(verdicts.confirmed) + len(verdicts.refused) == len(sync.carried)
-            exchange.refresh()
-            exchange.got_request(peer, sync)
-            Sync.decode(exchange.response(peer, sync, verdicts).encode())
-            exchange.got_response(peer, exchange.giving(peer), sync)
-            made.use(exchange)
+            protocol = made.reset()
+            acks = store(protocol, peer, sync)
+            assert len(acks.confirmed) + len(acks.refused) == len(sync.envelopes)
+            protocol.refresh()
+            protocol.receive_request(peer, sync)
+            Sync.decode(protocol.next_response(peer, acks, to_pull=sync.pull))
+            protocol.receive_response(peer, protocol.next_request(peer, "push") or Sync("", 0, []), data)
+            made.use(protocol)
 
         def as_envelope(data):
             with contextlib.suppress(Refused):
@@ -62,8 +63,8 @@ def target(folder):
             as_envelope(data)
             as_plaintext(data)
 
-        syncs = [sync for sync in map(Sync.decode, made.said) if sync.carried or sync.records]
-        envelopes = [carried.envelope for sync in syncs for carried in sync.carried]
-        twice = Sync("e", 1 << 23, [], carried=[Carried(envelopes[0], 2.5)] * 2)
+        syncs = [sync for sync in map(Sync.decode, made.said) if sync.envelopes or sync.records]
+        envelopes = [raw.data for sync in syncs for raw in sync.envelopes]
+        twice = Sync("e", 1 << 23, [], envelopes=[RawEnvelope(envelopes[0], 2.5)] * 2)
         plain = [dumps(value).encode() for value in (_EVERY_FIELD, {"from": peer, "items": [{}]})]
         yield [*(sync.encode() for sync in (*syncs[:2], *syncs[-4:], twice)), *envelopes[:2], *plain], check

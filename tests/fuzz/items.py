@@ -6,8 +6,9 @@ from unittest import mock
 
 from agent_comm.crypto import keys
 from agent_comm.crypto.encoding import dumps
-from agent_comm.node.federation.wire import Carried, Sync
+from agent_comm.node.federation.wire import RawEnvelope, Sync
 from fuzz.world import world
+from support.network import store
 from support.recording import items_in
 
 WORDS = (
@@ -36,18 +37,16 @@ def target(folder):
                 return
             if not listed:
                 return
-            exchange, speaker = made.reset(), made.guest if len(data) % 5 == 0 else made.laptop
+            protocol, speaker = made.reset(), made.guest if len(data) % 5 == 0 else made.laptop
             plain = f'{{"from":"{speaker.id}","items":[{listed},{dumps(_LAST)}]}}'.encode()
-            sealed = keys.seal(exchange.keys.current.public, plain)
+            sealed = keys.seal(protocol.keys.current.public, plain)
             with mock.patch.object(keys, "seal", lambda *_: sealed):
-                envelope = made.seal(speaker, exchange, [])
-            sync = Sync("", 0, [], carried=[Carried(envelope.to_bytes())])
-            verdicts = exchange.take_in(speaker.id, sync)
-            mail = made.use(exchange)
+                envelope = made.seal(speaker, protocol, [])
+            sync = Sync("", 0, [], envelopes=[RawEnvelope(envelope.to_bytes())])
+            acks = store(protocol, speaker.id, sync)
+            mail = made.use(protocol)
             # Only nesting that is too deep for the JSON parser may spoil a whole envelope.
-            assert _LAST["id"] in [message.id for message in mail] or data.count(b"[") + data.count(b"{") > 800, (
-                verdicts
-            )
+            assert _LAST["id"] in [message.id for message in mail] or data.count(b"[") + data.count(b"{") > 800, acks
 
         batches = [found for body in made.said if (found := items_in(body, made.desk))]
         everything = [item for batch in batches for item in batch]

@@ -7,16 +7,16 @@ from collections import Counter
 from agent_comm.crypto.encoding import dumps, frame, unframe
 from agent_comm.crypto.records import Record
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation.protocol import Broker
+from agent_comm.node.federation.presence import Broker
 from agent_comm.node.federation.wire import Sync
 from agent_comm.node.nats import record_sync, wire
-from agent_comm.node.nats.consumer import Reader
-from agent_comm.node.nats.presence import EVERYONE, RollCall
-from agent_comm.node.nats.publisher import Custody
+from agent_comm.node.nats.consumer import Consumer
+from agent_comm.node.nats.presence import EVERYONE, PresenceTracker
+from agent_comm.node.nats.publisher import Publisher
 from agent_comm.node.nats.wire import CARDS, ENVELOPE, JOIN, MEMBERS, RECORDS, Draft, Entry
 from fuzz.world import world
 
-# The roll call draws these anew each time, so an input names them by these words.
+# Presence draws these anew each time, so an input names them by these words.
 WORDS = ("@nonce", "@term")
 
 _SAID = {"nonce": "@nonce", "term": "@term", "number": 1, "came": ["a"], "went": ["b"], "ask": True}
@@ -25,7 +25,7 @@ _SAID = {"nonce": "@nonce", "term": "@term", "number": 1, "came": ["a"], "went":
 @contextlib.contextmanager
 def target(folder):
     with world(folder) as made:
-        identity, known = made.laptop.exchange.keys.identity, made.laptop.exchange.roster
+        identity, known = made.laptop.protocol.keys.identity, made.laptop.protocol.roster
         inbox = wire.mailbox(made.desk.id)
 
         def signed(topic, kind, body):
@@ -39,43 +39,45 @@ def target(folder):
             for topic, kind in ((MEMBERS, RECORDS), (CARDS, RECORDS), (inbox, ENVELOPE), (inbox, JOIN)):
                 yield topic, signed(topic, kind, data)
 
-        def in_stream(exchange, data):
-            reader = Reader(Custody(exchange, exchange.broker), Counter())
+        def in_stream(protocol, broker, data):
+            consumer = Consumer(protocol, Publisher(protocol, broker), Counter())
             for seq, (topic, posted) in enumerate(entries(data), 1):
                 entry = Entry(seq, 0, posted)
-                if (posting := reader.screen(topic, entry)) and (arrival := reader.complete(entry, posting, [data])):
-                    outcome = reader.store(topic, [arrival])
-                    exchange.refresh()
-                    reader.settle(topic, outcome)
-            reader.store_own_card()
+                if (message := consumer.screen(topic, entry)) and (
+                    fetched := consumer.complete(entry, message, [data])
+                ):
+                    outcome = consumer.store(topic, [fetched])
+                    protocol.refresh()
+                    consumer.finish(topic, outcome)
+            consumer.store_own_card()
 
-        def in_roll_call(exchange, data, *, calling):
-            roll = RollCall(exchange, exchange.broker, Counter())
+        def in_presence(protocol, broker, data, *, calling):
+            presence = PresenceTracker(protocol, broker, Counter())
             made.network.clock.advance(10 * calling)
-            roll.tick()
-            roll.hear(EVERYONE, data)
+            presence.tick()
+            presence.receive(EVERYONE, data)
             for kind in ("hello", "here", "list", "roll"):
-                body = data.replace(b"@nonce", roll._nonce.encode()).replace(b"@term", roll._term.id.encode())
-                roll.hear(EVERYONE, signed(EVERYONE, kind, body))
-                roll.tick()
-            roll.leave()
-            for draft in roll.outgoing:
-                draft.sign(exchange.keys.identity, known.mesh, [])
+                body = data.replace(b"@nonce", presence._nonce.encode()).replace(b"@term", presence._term.id.encode())
+                presence.receive(EVERYONE, signed(EVERYONE, kind, body))
+                presence.tick()
+            presence.leave()
+            for draft in presence.outgoing:
+                draft.sign(protocol.keys.identity, known.mesh, [])
 
         def check(data):
-            exchange = made.reset()
-            exchange.broker = Broker()
-            in_stream(exchange, data)
-            in_roll_call(exchange, data, calling=False)
-            in_roll_call(exchange, data, calling=True)
-            made.use(exchange)
+            protocol = made.reset()
+            protocol.use_broker(broker := Broker())
+            in_stream(protocol, broker, data)
+            in_presence(protocol, broker, data, calling=False)
+            in_presence(protocol, broker, data, calling=True)
+            made.use(protocol)
 
-        envelope = next(carried.envelope for body in made.said for carried in Sync.decode(body).carried)
+        envelope = next(raw.data for body in made.said for raw in Sync.decode(body).envelopes)
         whole = signed(inbox, ENVELOPE, envelope)
-        head = wire.Posting.read(whole, known.mesh, inbox).head.fields.raw
+        head = json.loads(unframe(whole)[0]["text"])
         said = [json.dumps(_SAID | more).encode() for more in ({}, {"leaving": True, "last": True})]
         heads = [frame(head, envelope), dumps(head | {"parts": [1]}).encode()]
         yield (
-            [whole, envelope, *heads, *said, *(d.body for d in record_sync.drafts(known, known.records.values()))],
+            [whole, envelope, *heads, *said, *(d.body for d in record_sync.messages(known, known.records.values()))],
             check,
         )

@@ -14,6 +14,7 @@ from agent_comm.node.federation.wire import Sync
 from agent_comm.node.mesh import pairing
 from agent_comm.node.mesh.roster import Roster
 from fuzz.world import world
+from support.network import store
 
 WORDS = ("card", "admission", "revocation", "member", "guest", "desk", "laptop", "bob", "offline", "http", "sqlite")
 
@@ -23,7 +24,7 @@ _STRANGER = Identity(b"s" * 32)
 @contextlib.contextmanager
 def target(folder):
     with world(folder) as made:
-        signers = {d.id: d.exchange.keys.identity for d in (made.laptop, made.guest)} | {_STRANGER.id: _STRANGER}
+        signers = {d.id: d.protocol.keys.identity for d in (made.laptop, made.guest)} | {_STRANGER.id: _STRANGER}
         secret = Invitation.parse(made.invitation).secret
 
         def signed(entry):
@@ -40,25 +41,25 @@ def target(folder):
                 records = [signed(entry) for entry in entries if isinstance(entry, dict)]
             except (ValueError, RecursionError):
                 return
-            exchange = made.reset()
+            protocol = made.reset()
             offered = [*entries, *(record.to_wire() for record in records)]
             for record in records[:1]:
                 request = {"invitation": invitations.invitation_id(secret), "proof": invitations.proof(secret, record)}
                 with contextlib.suppress(AgentCommError):
                     body = json.dumps({**request, "card": record.to_wire()}).encode()
-                    pairing.admit(made.desk.spool, exchange.keys, _STRANGER.id, body)
+                    pairing.admit(made.desk.spool, protocol.keys, _STRANGER.id, body)
             for caller in (_STRANGER.id, made.laptop.id):
-                exchange.refresh()
+                protocol.refresh()
                 with contextlib.suppress(Refused):
-                    exchange.take_in(caller, Sync("", 0, [], offered))
+                    store(protocol, caller, Sync("", 0, [], offered))
             with made.desk.spool.read() as db:
                 for record in Roster(db).records.values():
                     assert Record.from_wire(json.loads(dumps(record.to_wire()).encode())) == record
-            made.use(exchange)
+            made.use(protocol)
 
-        known = made.laptop.exchange.roster
-        real = [{"kind": record.kind, **record.fields.raw} for record in known.records.values()]
-        card = {"kind": "card", **known.cards[known.me].record.fields.raw, "version": 99}
+        known = made.laptop.protocol.roster
+        real = [{"kind": record.kind, **json.loads(record.text)} for record in known.records.values()]
+        card = {"kind": "card", **json.loads(known.cards[known.me].record.text), "version": 99}
         card["agents"][0] |= {"key": "ana", "aliases": ["anna"], "source": True, "device": "d", "metadata": {"a": 1}}
         newcomer = {**card, "signer": _STRANGER.id, "name": "new"}
         by_laptop = {"signer": known.me, "mesh": known.mesh, "node": _STRANGER.id}

@@ -7,7 +7,7 @@ from agent_comm.crypto import signatures
 from agent_comm.crypto.encoding import b64
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.keys import Identity
-from agent_comm.node.federation.auth import Caller, Gate, Request, Response
+from agent_comm.node.federation.auth import Caller, Request, RequestVerifier, Response
 from agent_comm.node.federation.wire import SYNC_PATH
 
 WORDS = ('"@method"', '"@status"', ";created=", ';nonce="', ';alg="', "sig=", "sig=:", "sha-256=:", ", sig2=()", "\x85")
@@ -37,12 +37,12 @@ def _signed_anew(identity, derived, headers):
 
 
 def _as_request(headers):
-    gate, signed = Gate(_CALLED), None
+    verifier, signed = RequestVerifier(lambda: _CALLED), None
     try:
         signed = signatures.verify_request("POST", SYNC_PATH, headers)
-        gate.check(signed, b"{}")
+        verifier.check(signed, b"{}")
     except Refused as error:
-        for value in gate.refuse(signed, False, error, 0).headers.values():
+        for value in verifier.refuse(signed, False, error, 0).headers.values():
             assert value.isascii() and value.isprintable()
         return signed is not None
     raise AssertionError("A request was taken whose challenge nobody gave.")

@@ -13,7 +13,7 @@ from agent_comm.node.agent_state.queries import TICKS, Query
 from agent_comm.node.agents import registry
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import housekeeping
-from agent_comm.node.federation.protocol import Exchange
+from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.mail import inbox, status
 from agent_comm.node.mail.routing import Destination
 from agent_comm.node.mesh import admin, identity, pairing
@@ -105,15 +105,15 @@ class World:
         """The desk's side of the protocol, freshly started."""
         self._before.backup(self._live)
         self.network.clock.now = self._now
-        return Exchange(self.desk.spool, self.network.clock)
+        return SyncProtocol(self.desk.spool, self.network.clock)
 
-    def seal(self, speaker, exchange, items):
-        keys = speaker.exchange.keys
+    def seal(self, speaker, protocol, items):
+        keys = speaker.protocol.keys
         return Envelope.seal(
-            keys.identity, exchange.roster.mesh, exchange.roster.me, exchange.keys.current.public, items
+            keys.identity, protocol.roster.mesh, protocol.roster.me, protocol.keys.current.public, items
         )
 
-    def use(self, exchange):
+    def use(self, protocol):
         """Whatever was stored can be read by agents, and does not stop the relay."""
         spool = self.desk.spool
         spaces, handoffs = Spaces(spool, "bob"), Handoffs(spool, "bob")
@@ -130,13 +130,14 @@ class World:
         dumps(shown).encode()
         remote.waiting(spool)
         self.desk.ack("bob", *(message.id for message in mail))
-        exchange.refresh()
+        protocol.refresh()
         self.network.clock.advance(1)
-        exchange.refresh()
-        for peer, link in exchange.links.items():
-            link.have = frozenset(exchange.roster.records)
-            exchange.giving(peer).encode()
-        housekeeping.Chores(exchange).run(exchange.presence())
+        protocol.refresh()
+        for peer, state in protocol._peers.items():
+            state.have = frozenset(protocol.roster.records)
+            if request := protocol.next_request(peer, "push"):
+                request.encode()
+        housekeeping.Housekeeper(protocol).run(protocol.presence())
         return mail
 
 

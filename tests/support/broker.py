@@ -1,4 +1,4 @@
-"""A NATS stream in memory, under the real reading, writing and roll call of the devices in network.py."""
+"""A NATS stream in memory, under the real reading, writing and presence of the devices in network.py."""
 
 import asyncio
 from collections import Counter
@@ -6,11 +6,12 @@ from functools import partial
 from types import SimpleNamespace
 
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation.protocol import Broker
-from agent_comm.node.federation.sender import LINGER_SECONDS
-from agent_comm.node.nats import publisher, wire
+from agent_comm.node.federation.batching import LINGER_SECONDS
+from agent_comm.node.federation.presence import Broker
+from agent_comm.node.nats import wire
 from agent_comm.node.nats.checkpoint import Extent
-from agent_comm.node.nats.presence import RollCall
+from agent_comm.node.nats.presence import PresenceTracker
+from agent_comm.node.nats.publisher import Publisher, announce
 from agent_comm.node.nats.wire import Entry
 from agent_comm.relay.workers.nats_stream import Recheck, Streaming
 from agent_comm.transports.nats.connection import Connection, Survey
@@ -30,12 +31,12 @@ class MemoryCluster:
         self._appended = 0
 
     def member(self, device):
-        if device not in self._members or self._members[device].exchange is not device.exchange:
+        if device not in self._members or self._members[device].protocol is not device.protocol:
             self._members[device] = Member(self, device)
         return self._members[device]
 
     def running(self):
-        return [self.member(device) for device in self.network.devices if device.exchange is not None]
+        return [self.member(device) for device in self.network.devices if device.protocol is not None]
 
     def settle(self, rounds=3, seconds=1.0):
         for _ in range(rounds):
@@ -56,9 +57,9 @@ class MemoryCluster:
     def say(self, topic, data):
         self.said.append((topic, data))
         for member in list(self._members.values()):
-            if member.device.exchange is member.exchange and topic in member.roll.topics:
-                member.roll.hear(topic, data)
-                member.speak()
+            if member.device.protocol is member.protocol and topic in member.presence.topics:
+                member.presence.receive(topic, data)
+                member.flush()
 
     # What can befall it
 
@@ -119,34 +120,33 @@ class Member:
     """What a relay's loops do, a step at a time."""
 
     def __init__(self, cluster, device):
-        self.cluster, self.device, self.exchange = cluster, device, device.exchange
-        publisher.announce(device.spool, ("nats://memory.invalid:4222",))
-        exchange, self.counts = self.exchange, Counter()
-        exchange.broker = broker = Broker()
-        exchange.refresh()
+        self.cluster, self.device, self.protocol = cluster, device, device.protocol
+        announce(device.spool, ("nats://memory.invalid:4222",))
+        protocol, self.counts = self.protocol, Counter()
+        self.broker = Broker()
+        protocol.use_broker(self.broker)
+        protocol.refresh()
         relay = SimpleNamespace(
-            exchange=exchange,
+            protocol=protocol,
             counts=self.counts,
-            refresh=exchange.refresh,
-            stir=lambda: None,
-            chores_wanted=asyncio.Event(),
+            refresh=protocol.refresh,
+            notify_waiters=lambda: None,
+            housekeeping_wanted=asyncio.Event(),
         )
-        self.custody = publisher.Custody(exchange, broker)
-        self.roll = RollCall(exchange, broker, self.counts)
-        self._streaming = stream = Streaming(
-            relay, MemoryConnection(cluster, exchange.roster.mesh), self.custody, broker
-        )
+        self.publisher = Publisher(protocol, self.broker)
+        self.presence = PresenceTracker(protocol, self.broker, self.counts)
+        self._streaming = stream = Streaming(relay, MemoryConnection(cluster, protocol.roster.mesh), self.publisher)
         self._started = False
-        topics = wire.MEMBERS, wire.CARDS, wire.mailbox(exchange.roster.me)
+        topics = wire.MEMBERS, wire.CARDS, wire.mailbox(protocol.roster.me)
         reads = [partial(stream.read, topic) for topic in topics]
         self.check, self.read_mail = stream.check, reads[-1]
-        self.steps = [self._answer_roll, self.check, *reads, stream.stock, stream.repeat, self.send, self._save]
+        self.steps = [self._heartbeat, self.check, *reads, stream.replicate, stream.repeat, self.send, self._save]
 
     def do(self, *steps):
         async def run():
             for step in steps:
                 try:
-                    self.exchange.refresh()
+                    self.protocol.refresh()
                     if not self._started:
                         await self._streaming.start()
                         self._started = True
@@ -156,25 +156,25 @@ class Member:
 
         asyncio.run(run())
 
-    def speak(self):
-        while self.roll.outgoing:
-            draft = self.roll.outgoing.pop(0)
-            self.cluster.say(draft.topic, draft.sign(self.exchange.keys.identity, self.exchange.roster.mesh, []))
+    def flush(self):
+        while self.presence.outgoing:
+            draft = self.presence.outgoing.pop(0)
+            self.cluster.say(draft.topic, draft.sign(self.protocol.keys.identity, self.protocol.roster.mesh, []))
 
-    async def _answer_roll(self):
-        self.roll.tick()
-        self.speak()
+    async def _heartbeat(self):
+        self.presence.tick()
+        self.flush()
 
     async def send(self):
         """Whoever there is mail for is called first."""
-        for peer in sorted(self.exchange.owed & self.exchange.links.keys()):
+        for peer in sorted(self.protocol.pending()):
             called = self.cluster.network.by_id(peer)
             if called is None or (self.device, called) in self.cluster.network.blocked:
-                self.exchange.call_failed(peer, "No answer.")
+                self.protocol.disconnected(peer, "No answer.")
         await self._streaming.send()
 
     async def _save(self):
-        self.custody.save()
+        self.publisher.save()
 
     def dropped(self):
         return {reason: count for (event, reason), count in self.counts.items() if event == "nats_dropped"}

@@ -1,22 +1,55 @@
 """The real protocol code and real spools, joined by function calls instead of sockets, on clocks that tests move."""
 
 import contextlib
+import types
+from functools import partial
 
-from agent_comm.crypto import signatures
+from agent_comm.crypto.errors import Refused
 from agent_comm.node.agents import registry
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation import housekeeping
-from agent_comm.node.federation.auth import Declined
-from agent_comm.node.federation.protocol import Exchange
-from agent_comm.node.federation.sender import LINGER_SECONDS
-from agent_comm.node.federation.wire import SYNC_PATH, Sync
+from agent_comm.node.federation import housekeeping, receiver
+from agent_comm.node.federation.batching import LINGER_SECONDS
+from agent_comm.node.federation.driver import Driver
+from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.home import Home
 from agent_comm.node.liveness import RelayLock
 from agent_comm.node.mail import inbox, send, status
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import identity, pairing
 from support import Clock
+
+
+def store(protocol, peer, sync):
+    return receiver.receive(protocol.spool, protocol.keys, protocol.roster, peer, sync)
+
+
+async def store_and_refresh(protocol, peer, sync):
+    try:
+        return store(protocol, peer, sync)
+    finally:
+        protocol.refresh()
+
+
+@types.coroutine
+def post_by_yielding(signer, path, body, timeout=None):
+    answer = None
+    while answer is None:
+        request = signer.request(path, body, 0)
+        if (response := (yield request)) is None:
+            raise AgentCommError("No answer.", code="unreachable")
+        answer = signer.answer(request, response)
+    return answer
+
+
+def finish(coroutine, deliver=None):
+    """Runs a coroutine to its end, with `deliver` answering each request that it yields, and returns its result."""
+    try:
+        request = coroutine.send(None)
+        while True:
+            request = coroutine.send(deliver(request))
+    except StopIteration as end:
+        return end.value
 
 
 class Device:
@@ -26,7 +59,7 @@ class Device:
         self.hub = hub
         self.home = Home(network.folder / name)
         self.skew = 0.0
-        self.exchange = None
+        self.protocol = None
         self.open()
 
     def open(self):
@@ -44,74 +77,57 @@ class Device:
         self._lock = contextlib.ExitStack()
         self._lock.enter_context(RelayLock(self.home))
         housekeeping.start(self.spool, [f"http://{self.name}.invalid"], is_hub=self.hub)
-        self.exchange = Exchange(self.spool, self.network.clock)
-        self._chores = housekeeping.Chores(self.exchange)
+        self.reset_protocol()
+
+    def reset_protocol(self):
+        self.protocol = SyncProtocol(self.spool, self.network.clock)
+        self.driver = Driver(self.protocol, partial(store_and_refresh, self.protocol), self.network.clock)
+        self._housekeeper = housekeeping.Housekeeper(self.protocol)
+
+    exchange = property(lambda self: self.protocol)  # SHIM
 
     def stop(self):
         """As a kill would: what the relay had not written is lost."""
-        if self.exchange is not None:
+        if self.protocol is not None:
             self._lock.close()
-            self.exchange = None
+            self.protocol = None
 
     def tick(self):
-        self.exchange.refresh()
-        self.exchange.tick()
-        self._chores.run(self.exchange.presence())
-        self.exchange.refresh()
+        self.protocol.refresh()
+        self.protocol.tick()
+        self._housekeeper.run(self.protocol.presence())
+        self.protocol.refresh()
 
-    def answer(self, request):
-        """What the relay's sync route does, without the wait."""
-        exchange, signed = self.exchange, signatures.verify_request("POST", SYNC_PATH, request.headers)
-        exchange.refresh()
-        known = signed.signer in exchange.roster.peers
+    def receive(self, peer, sync):
+        """Stores a sync that the test has made up."""
+        return store(self.protocol, peer, sync)
+
+    def is_connected(self, peer):
+        return self.protocol._peers[peer].connected_at is not None
+
+    def answer(self, request, handle=None):
+        """The response of the relay's sync route, or of another `handle`. No pull here asks to wait."""
+
+        async def read_body(limit, setting):
+            if len(request.body) > limit:
+                raise Refused(f"The request is over limits.{setting}.", code="too_large")
+            return request.body
+
+        handle = handle or partial(self.driver.answer, wait=None)
+        return finish(self.driver.serve(request.path, request.headers, read_body, handle))
+
+    async def call(self, peer, kind):
+        """One push or pull of the dialer's. It yields each request, and is sent the response, or None if lost."""
+        kind = {"give": "push", "take": "pull"}.get(kind, kind)  # SHIM
+        signer = self.protocol.signer(peer)
+        post = partial(post_by_yielding, signer)
         try:
-            exchange.gate.check(signed, request.body)
-            sync = Sync.decode(request.body)
-            try:
-                verdicts = exchange.take_in(signed.signer, sync)
-            finally:
-                exchange.refresh()
-            exchange.got_request(signed.signer, sync)
-            return exchange.gate.respond(
-                signed, True, 200, exchange.response(signed.signer, sync, verdicts).encode(), 0
-            )
+            if not self.is_connected(peer):
+                await self.driver.connect(peer, "http://memory.invalid", post)
+            if self.protocol.signer(peer) is signer:
+                await self.driver.call(peer, kind, post)
         except AgentCommError as error:
-            return exchange.gate.refuse(signed, known, error, 0)
-
-    def call(self, peer, lane):
-        """What the dialer does for one exchange: yields each request, and is sent its response, or None if lost."""
-        exchange, link = self.exchange, self.exchange.links[peer]
-        try:
-            if link.connected_at is None:
-                try:
-                    yield from self._sync(peer, exchange.greeting(peer))
-                except Declined as refusal:
-                    if not exchange.got_refusal(peer, refusal):
-                        raise
-                    yield from self._sync(peer, exchange.greeting(peer))
-                link.connect(exchange.timer(), "http://memory.invalid")
-            if exchange.links.get(peer) is link:
-                yield from self._sync(peer, exchange.taking(peer, 0) if lane == "take" else exchange.giving(peer))
-        except AgentCommError as error:
-            exchange.call_failed(peer, error.message)
-            if isinstance(error, Declined):
-                exchange.take_records(peer, error.records)
-                exchange.refresh()
-
-    def _sync(self, peer, sync):
-        exchange, caller, body = self.exchange, self.exchange.links[peer].caller, None
-        while body is None:
-            request = caller.request(SYNC_PATH, sync.encode(), 0)
-            response = yield request
-            if response is None:
-                raise AgentCommError("No answer.", code="unreachable")
-            body = caller.answer(request, response)
-        answer = Sync.decode(body)
-        exchange.got_response(peer, sync, answer)
-        try:
-            exchange.owe(peer, exchange.take_in(peer, answer))
-        finally:
-            exchange.refresh()
+            await self.driver.fail(peer, error)
 
     # Shorthands for what agents do
 
@@ -174,8 +190,8 @@ class Network:
 
     def join(self, device, inviter, *, guest=False, name=None):
         application = pairing.apply(device.spool, pairing.invite(inviter.spool, guest=guest)["token"], name)
-        inviter.exchange.refresh()
-        answer = pairing.admit(inviter.spool, inviter.exchange.keys, device.id, application.body)
+        inviter.protocol.refresh()
+        answer = pairing.admit(inviter.spool, inviter.protocol.keys, device.id, application.body)
         pairing.complete(device.spool, application, answer, "http://memory.invalid")
 
     def partition(self, *sides):
@@ -186,36 +202,32 @@ class Network:
         self.blocked = set()
 
     def by_id(self, node):
-        return next((d for d in self.devices if d.exchange is not None and d.exchange.roster.me == node), None)
+        return next((d for d in self.devices if d.protocol is not None and d.protocol.roster.me == node), None)
 
     def deliver(self, caller, peer, request):
         called = self.by_id(peer)
         return None if called is None or (caller, called) in self.blocked else called.answer(request)
 
-    def call(self, caller, peer, lane):
-        """One whole exchange, `give` or `take`."""
-        steps = caller.call(peer, lane)
-        with contextlib.suppress(StopIteration):
-            request = next(steps)
-            while True:
-                request = steps.send(self.deliver(caller, peer, request))
+    def call(self, caller, peer, kind):
+        """One whole call, a `push` or a `pull`."""
+        finish(caller.call(peer, kind), partial(self.deliver, caller, peer))
 
     def settle(self, rounds=4, seconds=1.0):
         """Lets every running relay talk to every other, `seconds` apart."""
         for _ in range(rounds):
             self.clock.advance(seconds)
-            running = [device for device in self.devices if device.exchange is not None]
+            running = [device for device in self.devices if device.protocol is not None]
             for device in running:
                 device.tick()
             self.clock.advance(LINGER_SECONDS)
             for device in running:
-                device.exchange.refresh()
-                for peer in sorted(device.exchange.links, key=device.exchange.roster.name):
-                    if peer in device.exchange.links:
-                        self.call(device, peer, "take")
+                device.protocol.refresh()
+                for peer in sorted(device.protocol.roster.peers, key=device.protocol.roster.name):
+                    if peer in device.protocol.roster.peers:
+                        self.call(device, peer, "pull")
                     for _ in range(50):
-                        if not device.exchange.has_news(peer) or device.exchange.links[peer].connected_at is None:
+                        if not device.protocol.has_news(peer) or not device.is_connected(peer):
                             break
-                        self.call(device, peer, "give")
+                        self.call(device, peer, "push")
         for device in running:
             device.tick()

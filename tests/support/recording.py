@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-from agent_comm.crypto import signatures
 from agent_comm.crypto.envelopes import Envelope
-from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.auth import Caller, Request, Response
 from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH, Sync
 from agent_comm.node.mesh import pairing
-from support.network import Device, Network
+from support.network import Device, Network, finish, post_by_yielding
 
 
 @dataclass
@@ -40,19 +38,16 @@ class Recording(Network):
     def join_by_wire(self, device, inviter, token):
         """`join`, with the signed calls that it makes."""
         application = pairing.apply(device.spool, token)
-        caller, gate, answer = Caller(application.keys.identity, inviter.id), inviter.exchange.gate, None
-        inviter.exchange.refresh()
-        while answer is None:
-            request = caller.request(JOIN_PATH, application.body, self.clock())
-            signed = signatures.verify_request("POST", JOIN_PATH, request.headers)
-            try:
-                gate.check(signed, request.body)
-                body = pairing.admit(inviter.spool, inviter.exchange.keys, signed.signer, request.body)
-                response = gate.respond(signed, True, 200, body, self.clock())
-            except AgentCommError as error:
-                response = gate.refuse(signed, False, error, self.clock())
-            self.calls.append(Call(self.clock(), device, inviter, request, response))
-            answer = caller.answer(request, response)
+
+        async def admit(joiner, body):
+            return pairing.admit(inviter.spool, inviter.protocol.keys, joiner, body)
+
+        def deliver(request):
+            self.calls.append(Call(self.clock(), device, inviter, request, inviter.answer(request, admit)))
+            return self.calls[-1].response
+
+        signer = Caller(application.keys.identity, inviter.id)
+        answer = finish(post_by_yielding(signer, JOIN_PATH, application.body), deliver)
         pairing.complete(device.spool, application, answer, "http://memory.invalid")
 
     def heard(self, speaker, listener):
@@ -61,6 +56,6 @@ class Recording(Network):
 
 def items_in(body, listener):
     """What the envelopes of a sync body hold for this device."""
-    envelopes = [Envelope.from_bytes(carried.envelope) for carried in Sync.decode(body).carried]
-    keys = listener.exchange.keys.by_id
+    envelopes = [Envelope.from_bytes(raw.data) for raw in Sync.decode(body).envelopes]
+    keys = listener.protocol.keys.by_id
     return [item for envelope in envelopes if envelope.key in keys for item in envelope.open(keys[envelope.key])]

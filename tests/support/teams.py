@@ -85,7 +85,7 @@ def forgotten_by(device):
         with contextlib.closing(sqlite3.connect(device.home.spool)) as live:
             live.backup(backup)
         yield
-        version = device.exchange.roster.cards[device.id].version
+        version = device.protocol.roster.cards[device.id].version
         device.stop()
         device.spool.close()
         with contextlib.closing(sqlite3.connect(device.home.spool)) as live:

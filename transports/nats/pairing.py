@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from agent_comm.crypto.encoding import MAX_INTEGER, Fields, loads
+from agent_comm.crypto.encoding import loads
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.records import Record
+from agent_comm.crypto.schema import convert
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation.peer import backoff
-from agent_comm.node.federation.protocol import Exchange
+from agent_comm.node.federation.auth import ErrorBody
+from agent_comm.node.federation.backoff import backoff
+from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.mesh.pairing import Application
 from agent_comm.node.nats import cluster, record_sync, wire
 from agent_comm.node.nats.consumer import JOIN_SECONDS
@@ -20,7 +22,7 @@ from agent_comm.transports.nats.options import Access
 
 
 @contextlib.asynccontextmanager
-async def _visit(access: Access, servers: Sequence[str], mesh: str) -> AsyncIterator[Connection]:
+async def _connected(access: Access, servers: Sequence[str], mesh: str) -> AsyncIterator[Connection]:
     connection = await Connection.open(access, servers, mesh)
     try:
         await connection.ensure_stream(access.cluster, settle_for_fewer=False)
@@ -30,7 +32,7 @@ async def _visit(access: Access, servers: Sequence[str], mesh: str) -> AsyncIter
 
 
 async def join(spool: Spool, application: Application, servers: Sequence[str], *, chosen: bool) -> bytes:
-    """The inviter's answer. `chosen` says that the user named the servers, and not the invitation."""
+    """Returns the inviter's answer. `chosen` says that the user named the servers, and not the invitation."""
     access = Access(spool)
     if not chosen and access.cluster.servers:
         servers = cluster.servers([access.cluster.servers])
@@ -44,7 +46,7 @@ async def join(spool: Spool, application: Application, servers: Sequence[str], *
         async with asyncio.timeout(JOIN_SECONDS + 5):
             for failures in range(8):
                 try:
-                    async with _visit(access, servers, application.invitation.mesh) as connection:
+                    async with _connected(access, servers, application.invitation.mesh) as connection:
                         return await _apply(connection, application)
                 except AgentCommError as error:
                     # The stream may be only moments old, and a repeated request is harmless.
@@ -60,12 +62,13 @@ async def join(spool: Spool, application: Application, servers: Sequence[str], *
 
 
 async def _apply(connection: Connection, application: Application) -> bytes:
+    """Publishes the join request, and reads this node's mailbox until the inviter's answer to it comes."""
     invitation, identity = application.invitation, application.keys.identity
     inbox, there = wire.mailbox(identity.id), wire.mailbox(invitation.inviter)
     rung = asyncio.Event()
     await connection.on_ring(inbox, lambda _: rung.set())
     _, cursor, data = await connection.post(identity, Draft(there, wire.JOIN, application.body))
-    request = Posting.read(data, invitation.mesh, there).head.id
+    request = Posting.read(data, invitation.mesh, there).id
     while True:
         rung.clear()
         entry = await connection.entry(cursor + 1, inbox)
@@ -75,20 +78,19 @@ async def _apply(connection: Connection, application: Application) -> bytes:
             continue
         cursor = entry.seq
         try:
-            posting = Posting.read(entry.data, invitation.mesh, inbox)
-            if (posting.signer, posting.head.fields.text("answers", "")) != (invitation.inviter, request):
+            message = Posting.read(entry.data, invitation.mesh, inbox)
+            if (message.signer, message.head.answers) != (invitation.inviter, request):
                 continue
-            body = posting.body(await connection.parts(posting))
+            body = message.body(await connection.parts(message))
         except Refused:
             continue
-        answer = Fields(loads(body))
-        if code := answer.text("error", "", maximum=64):
-            raise Refused(answer.text("message", code, maximum=MAX_INTEGER)[:1000], code=code)
+        if (answer := loads(body)).get("error"):
+            raise convert(answer, ErrorBody).declined()
         return body
 
 
-async def say_goodbye(exchange: Exchange, servers: Sequence[str], farewell: Record) -> None:
-    known = exchange.roster
-    async with _visit(Access(exchange.spool), servers, known.mesh) as connection:
-        for draft in record_sync.drafts(known, [farewell]):
-            await connection.post(exchange.keys.identity, draft)
+async def say_goodbye(protocol: SyncProtocol, servers: Sequence[str], farewell: Record) -> None:
+    roster = protocol.roster
+    async with _connected(Access(protocol.spool), servers, roster.mesh) as connection:
+        for message in record_sync.messages(roster, [farewell]):
+            await connection.post(protocol.keys.identity, message)

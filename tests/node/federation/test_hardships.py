@@ -4,11 +4,16 @@ from agent_comm.crypto.encoding import b64, dumps
 from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.records import Record
 from agent_comm.node.agents import registry, rename
-from agent_comm.node.federation.wire import Carried, Sync
+from agent_comm.node.federation import receiver
+from agent_comm.node.federation.wire import RawEnvelope, Sync
 from agent_comm.node.mail import dead_letters, inbox, status
 from agent_comm.node.mesh import admin, roster
 from agent_comm.node.mesh.membership import MEMBER, Admission
 from support import refused
+
+
+def merge_offered(device, peer, records):
+    receiver.merge_records(device.spool, device.protocol.keys, device.protocol.roster, peer, records)
 
 
 def with_guest(network, **options):
@@ -25,13 +30,13 @@ def merge(device, *records):
 
 def test_a_card_that_another_process_might_fail_to_parse_is_not_stored(network):
     desk, guest = with_guest(network)
-    known, identity = guest.exchange.roster, guest.exchange.keys.identity
+    known, identity = guest.protocol.roster, guest.protocol.keys.identity
     stored = []
     for depth in (139, 140, 800):
         fields = {**known.cards[known.me].record.fields.raw, "version": depth}
         text = dumps(fields)[:-1] + ',"x":' + "[" * depth + "]" * depth + "}"
         card = Record("card", text, b64(identity.sign(f"agent-comm/card/v1\n{text}".encode())))
-        desk.exchange.take_records(guest.id, [card.to_wire()])
+        merge_offered(desk, guest.id, [card.to_wire()])
         stored.append(desk.value("SELECT count(*) FROM records WHERE id = ?", card.id))
     assert stored == [1, 0, 0]
 
@@ -40,13 +45,13 @@ def test_a_guest_cannot_make_the_mesh_keep_a_pile_of_farewells(network):
     laptop, desk = network.mesh("laptop", "desk")
     guest = network.add("visitor", desk, guest=True)
     network.settle()
-    known, identity = guest.exchange.roster, guest.exchange.keys.identity
+    known, identity = guest.protocol.roster, guest.protocol.keys.identity
     for member in (laptop, desk):
         fields = {"mesh": known.mesh, "node": known.me, "keep": []}
         farewells = [
             Record.sign(identity, "revocation", {**fields, "x": f"{member.name}{n}" + "x" * 60_000}) for n in range(9)
         ]
-        member.exchange.take_records(known.me, [record.to_wire() for record in farewells])
+        merge_offered(member, known.me, [record.to_wire() for record in farewells])
     guest.stop()
     network.settle(rounds=10)
     new = network.add("new", desk)
@@ -61,7 +66,7 @@ def test_revoking_with_invited_voids_a_node_that_has_admitted_the_revoker_again(
     puppet = network.add("puppet", stolen)
     network.settle()
     merge(
-        puppet, Admission.sign(puppet.exchange.keys.identity, puppet.exchange.roster.mesh, desk.id, "desk", MEMBER, "n")
+        puppet, Admission.sign(puppet.protocol.keys.identity, puppet.protocol.roster.mesh, desk.id, "desk", MEMBER, "n")
     )
     network.settle()
     admin.revoke(desk.spool, "stolen", with_invited=True)
@@ -73,7 +78,7 @@ def test_revoke_lists_every_node_that_stays_in_through_the_revoked_one(network):
     middle = network.add("middle", stolen)
     network.add("puppet", middle)
     network.settle()
-    merge(stolen, admin.revocation(stolen.exchange.roster, stolen.exchange.keys, middle.id))
+    merge(stolen, admin.revocation(stolen.protocol.roster, stolen.protocol.keys, middle.id))
     network.settle()
     result = admin.revoke(desk.spool, "stolen")
     assert result["kept"] == list(desk.peers()) == ["puppet"]
@@ -83,7 +88,7 @@ def test_acked_mail_is_not_called_failed_after_its_sender_leaves_and_joins_again
     desk, laptop = network.mesh("desk", "laptop")
     id = laptop.send("ana", "bob@desk")
     laptop.tick()
-    network.call(laptop, desk.id, "give")
+    network.call(laptop, desk.id, "push")
     desk.ack("bob", *[m.id for m in desk.poll("bob")])
     assert desk.status(id) == "acked"
     laptop.stop()
@@ -161,9 +166,9 @@ def test_a_guests_items_other_than_mail_count_against_its_quota(network):
     desk, guest = with_guest(network, config="[limits]\norigin_bytes = 10000\n")
     items = [{"kind": "novel", "id": f"{n:0200}"} for n in range(1000)]
     envelope = Envelope.seal(
-        guest.exchange.keys.identity, guest.exchange.roster.mesh, desk.id, desk.exchange.keys.current.public, items
+        guest.protocol.keys.identity, guest.protocol.roster.mesh, desk.id, desk.protocol.keys.current.public, items
     )
-    desk.exchange.take_in(guest.id, Sync("", 1, [], carried=[Carried(envelope.to_bytes())]))
+    desk.receive(guest.id, Sync("", 1, [], envelopes=[RawEnvelope(envelope.to_bytes())]))
     assert 0 < desk.value("SELECT total(length(id)) FROM handled") <= 10000
     guest.stop()
     network.settle(rounds=2, seconds=40 * 86400)
@@ -172,7 +177,7 @@ def test_a_guests_items_other_than_mail_count_against_its_quota(network):
 
 def test_revoking_ones_own_inviter_with_its_invited_spares_only_ones_own_way_in(network):
     _, desk, other = network.mesh("stolen", "desk", "other")
-    merge(other, Admission.sign(other.exchange.keys.identity, other.exchange.roster.mesh, desk.id, "desk", MEMBER, "n"))
+    merge(other, Admission.sign(other.protocol.keys.identity, other.protocol.roster.mesh, desk.id, "desk", MEMBER, "n"))
     network.settle()
     desk.stop()
     desk.start()

@@ -4,8 +4,7 @@ import contextlib
 
 import pytest
 
-from agent_comm.node.federation.peer_selection import MAX_CONNECTIONS, Circle
-from agent_comm.node.federation.protocol import Exchange
+from agent_comm.node.federation.peer_selection import MAX_CONNECTIONS
 from agent_comm.node.mesh.roster import SMALL_MESH
 from support.network import Network
 
@@ -13,7 +12,7 @@ pytestmark = pytest.mark.long
 
 
 class Crowd:
-    """Each relay calls only those that its circle chooses."""
+    """Each relay calls only those that it chooses."""
 
     def __init__(self, network):
         self.network = network
@@ -24,8 +23,7 @@ class Crowd:
             device.tick()
         for _ in range(2):
             for device in self.devices[1:]:
-                network.call(device, first.id, "take")
-        self.circles = {device: Circle(device.exchange) for device in self.devices}
+                network.call(device, first.id, "pull")
         self.chosen = {device: set() for device in self.devices}
         self.run(2, seconds=100)
 
@@ -34,14 +32,14 @@ class Crowd:
             self.network.clock.advance(seconds)
             for device in self.devices:
                 device.tick()
-                before, self.chosen[device] = self.chosen[device], self.circles[device].choose()
+                before, self.chosen[device] = self.chosen[device], set(device.protocol.choose_peers())
                 assert len(self.chosen[device]) <= MAX_CONNECTIONS
                 for peer in before - self.chosen[device]:
-                    device.exchange.hung_up(peer)
+                    device.protocol.disconnected(peer)
                 for peer in sorted(self.chosen[device]):
-                    self.network.call(device, peer, "take")
-                    if device.exchange.has_news(peer):
-                        self.network.call(device, peer, "give")
+                    self.network.call(device, peer, "pull")
+                    if device.protocol.has_news(peer):
+                        self.network.call(device, peer, "push")
             if until():
                 return True
         return False
@@ -78,28 +76,26 @@ def test_a_node_that_cannot_be_called_fetches_its_mail_in_turn(crowd):
     hidden = crowd.devices[5]
     crowd.network.blocked = {(device, hidden) for device in crowd.devices}
     crowd.run(1, seconds=7)
-    circle = crowd.circles[hidden]
     visited = set()
     for _ in range(len(crowd.devices)):
         crowd.network.clock.advance(7)
-        visited |= circle.choose()
+        visited.update(hidden.protocol.choose_peers())
     crowd.network.heal()
-    assert visited == hidden.exchange.roster.peers
+    assert visited == hidden.protocol.roster.peers
 
 
 def test_nodes_that_agree_list_no_records_and_a_forgotten_list_is_given_anew(crowd):
     network, one, other = crowd.network, *crowd.devices[1:3]
     for _ in range(3):
-        network.call(one, other.id, "take")
-    assert len(one.exchange.taking(other.id, 0).encode()) < 200
+        network.call(one, other.id, "pull")
+    assert len(one.protocol.next_request(other.id, "pull").encode()) < 200
 
     other.register("late")
     other.tick()
-    other.exchange = Exchange(other.spool, network.clock)
+    other.reset_protocol()
     for _ in range(2):
-        network.call(one, other.id, "take")
+        network.call(one, other.id, "pull")
     assert one.value("SELECT 1 FROM remote_agents WHERE name = 'late'")
-    assert other.exchange.links[one.id].have is not None
+    assert other.protocol._peers[one.id].have is not None
     other.stop()
     other.start()
-    crowd.circles[other] = Circle(other.exchange)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.keys import key_id
 from agent_comm.node.agents import registry
-from agent_comm.node.federation.wire import Carried, Sync
+from agent_comm.node.federation.wire import RawEnvelope, Sync
 from agent_comm.node.mail import dead_letters, inbox, retention, status
 from agent_comm.node.mesh import identity
 from support.network import Device, Network
@@ -49,7 +49,7 @@ def only(network, *devices):
     for device in network.devices:
         if device not in devices:
             device.stop()
-        elif device.exchange is None:
+        elif device.protocol is None:
             device.start()
     network.settle(seconds=4)
 
@@ -75,16 +75,16 @@ def back_up(device, path):
 
 def post(device, to, *items):
     """Delivers items that no honest node would make."""
-    exchange = device.exchange
+    protocol = device.protocol
     envelope = Envelope.seal(
-        exchange.keys.identity, exchange.roster.mesh, to.id, to.exchange.keys.current.public, list(items)
+        protocol.keys.identity, protocol.roster.mesh, to.id, to.protocol.keys.current.public, list(items)
     )
     return hand(device, to, envelope)
 
 
 def hand(device, to, envelope):
-    to.exchange.refresh()
-    return to.exchange.take_in(device.id, Sync("", 1, [], carried=[Carried(envelope.to_bytes())]))
+    to.protocol.refresh()
+    return to.receive(device.id, Sync("", 1, [], envelopes=[RawEnvelope(envelope.to_bytes())]))
 
 
 def item(id, body="hello", **content):
@@ -147,7 +147,7 @@ def test_held_back_receipts_give_unconfirmed_and_then_acked_but_never_expired(ne
     laptop, desk = network.mesh("laptop", "desk")
     id = laptop.send("ana", "bob@desk", ttl_hours=1)
     laptop.tick()
-    network.call(laptop, desk.id, "give")
+    network.call(laptop, desk.id, "push")
     network.partition([laptop], [desk])
     desk.ack("bob", desk.poll("bob")[0].id)
     seen = []
@@ -268,7 +268,7 @@ def test_a_destination_with_lower_limits_fails_the_message_visibly(network):
 def test_no_node_can_speak_for_another(network):
     laptop, desk, pi = network.mesh("laptop", "desk", "pi")
     id = laptop.send("ana", "bob@desk")
-    epoch = desk.exchange.roster.epoch
+    epoch = desk.protocol.roster.epoch
     post(
         pi,
         laptop,
@@ -280,17 +280,17 @@ def test_no_node_can_speak_for_another(network):
     assert desk.poll("bob")[0].from_agent == "ana@pi"
 
     genuine = Envelope.seal(
-        laptop.exchange.keys.identity,
-        laptop.exchange.roster.mesh,
+        laptop.protocol.keys.identity,
+        laptop.protocol.roster.mesh,
         desk.id,
-        desk.exchange.keys.current.public,
+        desk.protocol.keys.current.public,
         [item("m2")],
     )
     own = Envelope.seal(
-        pi.exchange.keys.identity, genuine.mesh, desk.id, desk.exchange.keys.current.public, [item("m3")]
+        pi.protocol.keys.identity, genuine.mesh, desk.id, desk.protocol.keys.current.public, [item("m3")]
     )
     taken_over = dataclasses.replace(genuine, origin=pi.id)
-    taken_over = dataclasses.replace(taken_over, signature=pi.exchange.keys.identity.sign(taken_over._signed))
+    taken_over = dataclasses.replace(taken_over, signature=pi.protocol.keys.identity.sign(taken_over._signed))
     forgeries = [dataclasses.replace(own, origin=laptop.id), taken_over]
     assert [hand(pi, desk, forged).refused[0].error for forged in forgeries] == ["bad_signature", "wrong_origin"]
     assert desk.poll("bob") == []
@@ -396,10 +396,10 @@ def test_mail_in_flight_survives_a_key_rotation_and_old_keys_go_after_the_longes
     only(network, hub, desk)
     assert [m.id for m in desk.poll("bob")] == [before]
     only(network, hub, laptop)
-    assert key_id(laptop.exchange.roster.cards[desk.id].key) == key
+    assert key_id(laptop.protocol.roster.cards[desk.id].key) == key
     only(network, desk)
     network.settle(1, 32 * 86400)
-    assert list(desk.exchange.keys.by_id) == [key]
+    assert list(desk.protocol.keys.by_id) == [key]
 
 
 def test_an_envelope_sealed_to_a_lost_key_is_sealed_again(network):
@@ -409,7 +409,7 @@ def test_an_envelope_sealed_to_a_lost_key_is_sealed_again(network):
         path.unlink()
     id = laptop.send("ana", "bob@desk")
     laptop.tick()
-    network.call(laptop, desk.id, "give")
+    network.call(laptop, desk.id, "push")
     assert desk.poll("bob") == []
     network.settle()
     assert [m.id for m in desk.poll("bob")] == [id]
@@ -418,7 +418,7 @@ def test_an_envelope_sealed_to_a_lost_key_is_sealed_again(network):
 @pytest.mark.parametrize("cards_since", [0, 3])
 def test_a_node_restored_by_hand_gets_its_unread_mail_again(network, tmp_path, cards_since):
     laptop, desk = network.mesh("laptop", "desk")
-    backup, epoch = back_up(desk, tmp_path / "backup.db"), desk.exchange.roster.epoch
+    backup, epoch = back_up(desk, tmp_path / "backup.db"), desk.protocol.roster.epoch
     for number in range(cards_since):
         desk.register(f"agent{number}")
         network.settle(2)
@@ -430,7 +430,7 @@ def test_a_node_restored_by_hand_gets_its_unread_mail_again(network, tmp_path, c
     network.settle(6)
     assert [m.id for m in desk.poll("bob")] == [unread]
     assert (laptop.status(done), laptop.status(unread)) == ("acked", "queued")
-    assert (desk.exchange.roster.epoch != epoch) == bool(cards_since)
+    assert (desk.protocol.roster.epoch != epoch) == bool(cards_since)
 
 
 def test_a_sender_restored_by_hand_learns_what_became_of_its_mail(network, tmp_path):
@@ -454,6 +454,6 @@ def test_a_clone_is_noticed_and_said_to_be_one(network, tmp_path):
     clone.start()
     network.settle(12)
     assert any("copy of this node" in registry.list_peers(d.spool).get("warning", "") for d in (desk, clone))
-    version = laptop.exchange.roster.cards[desk.id].version
+    version = laptop.protocol.roster.cards[desk.id].version
     network.settle(4, 61)
-    assert laptop.exchange.roster.cards[desk.id].version <= version + 1
+    assert laptop.protocol.roster.cards[desk.id].version <= version + 1

@@ -12,14 +12,15 @@ import freeze
 from agent_comm import __version__
 from agent_comm.crypto import signatures
 from agent_comm.node.agents import registry
-from agent_comm.node.federation.auth import UNKNOWN_CHALLENGE, Caller, Request, Response
-from agent_comm.node.federation.protocol import Exchange
-from agent_comm.node.federation.wire import JOIN_PATH, Sync
+from agent_comm.node.federation.auth import UNKNOWN_CHALLENGE, Caller, Request, RequestVerifier, Response
+from agent_comm.node.federation.protocol import SyncProtocol
+from agent_comm.node.federation.wire import JOIN_PATH, Acks, Sync
 from agent_comm.node.mail import status
 from agent_comm.node.mesh import pairing
 from agent_comm.team import Handoffs, Spaces
 from support import refused
 from support.frozen import TRANSCRIPTS, thaw
+from support.network import store
 
 
 class Replay:
@@ -38,12 +39,12 @@ class Replay:
             self._play(self.devices[call["caller"]], self.devices[call["called"]], request, response)
 
     def _play(self, caller, called, request, response):
-        here, there = Exchange(caller.spool), Exchange(called.spool)
+        here, there = SyncProtocol(caller.spool), SyncProtocol(called.spool)
         signed = signatures.verify_request("POST", request.path, request.headers)
         assert signed.signer == caller.id
         # The challenge is checked last, and is all that is wrong with an old request.
         with refused(UNKNOWN_CHALLENGE):
-            there.gate.check(signed, request.body)
+            RequestVerifier(lambda: there.keys.identity).check(signed, request.body)
         answer = Caller(here.keys.identity, called.id).answer(request, response)
         if answer is None:
             return
@@ -53,8 +54,8 @@ class Replay:
             pairing.complete(caller.spool, application, answer, "http://memory.invalid")
             return
         said, heard = Sync.decode(request.body), Sync.decode(answer)
-        assert there.take_in(caller.id, said) == heard.verdicts
-        assert not here.take_in(called.id, heard).refused
+        assert store(there, caller.id, said) == Acks(heard.confirmed, heard.refused)
+        assert not store(here, called.id, heard).refused
 
 
 def test_the_current_version_has_a_transcript():

@@ -19,7 +19,7 @@ STEPS = 260
 SHORT_TTL_HOURS = 0.01
 
 # The ground truth: every status that a delivery has had in its inbox, and every envelope that the hub has held.
-WITNESS = (
+GROUND_TRUTH = (
     "CREATE TABLE witnessed (subject TEXT, fact TEXT)",
     *(
         f"""CREATE TRIGGER witness_{event} AFTER {event} ON deliveries WHEN new.node = '' BEGIN
@@ -49,14 +49,14 @@ def homes(tmp_path_factory):
         for device in network.devices:
             device.register("agent")
             with device.spool.write() as tx:
-                for statement in WITNESS:
+                for statement in GROUND_TRUTH:
                     tx.execute(statement)
         network.settle()
     return folder
 
 
 @dataclass
-class Letter:
+class Sent:
     id: str
     body: str
     sender: Device
@@ -75,16 +75,16 @@ class Call:
 
 
 class Simulation:
-    def __init__(self, folder, seed, tally):
+    def __init__(self, folder, seed, counts):
         random.seed(seed)
         self.random = random.Random(seed)
-        self.tally = tally
+        self.counts = counts
         self.network = Network(folder)
         self.devices = self.network.devices = [Device(self.network, name, name == "hub") for name in NAMES]
         self.ids = {device: device.id for device in self.devices}
         self.calls = {}
         self.strays = []
-        self.letters = {}
+        self.sent = {}
         self.handed = Counter()
         self.acked = set()
         for device in self.devices:
@@ -119,26 +119,28 @@ class Simulation:
         self.check_the_end()
 
     def note_the_time(self):
-        for letter in self.letters.values():
-            letter.latest = max(letter.latest, letter.sender.spool.clock())
+        for mail in self.sent.values():
+            mail.latest = max(mail.latest, mail.sender.spool.clock())
 
     def pick(self, *, running=False):
-        return self.random.choice([d for d in self.devices if d.exchange or not running] or [None])
+        return self.random.choice([d for d in self.devices if d.protocol or not running] or [None])
 
     # The network
 
     def start_call(self):
-        writers = [letter.sender for letter in list(self.letters.values())[-3:] if letter.sender.exchange]
+        writers = [mail.sender for mail in list(self.sent.values())[-3:] if mail.sender.protocol]
         if (device := self.random.choice([self.pick(running=True), self.pick(running=True), *writers])) is None:
             return
-        device.exchange.refresh()
+        device.protocol.refresh()
         peers = [self.ids[other] for other in self.devices if other is not device]
-        eager = [peer for peer in peers if device.exchange.has_news(peer)]
-        lane = "give" if eager and self.random.random() < 0.6 else "take"
-        peer = self.random.choice(eager if lane == "give" else [*peers, peers[0]])
-        if (device, peer, lane) not in self.calls:
-            steps = device.call(peer, lane)
-            self.calls[device, peer, lane] = Call(steps, next(steps))
+        eager = [peer for peer in peers if device.protocol.has_news(peer)]
+        kind = "push" if eager and self.random.random() < 0.6 else "pull"
+        peer = self.random.choice(eager if kind == "push" else [*peers, peers[0]])
+        if (device, peer, kind) not in self.calls:
+            steps = device.call(peer, kind)
+            # A push may turn out to have nothing to carry.
+            with contextlib.suppress(StopIteration):
+                self.calls[device, peer, kind] = Call(steps, steps.send(None))
 
     def advance_call(self):
         """Calls advance in any order, half a round trip at a time."""
@@ -154,20 +156,20 @@ class Simulation:
                 if self.random.random() < 0.5:
                     return
                 lost = self.random.random() < 0.07
-        self.tally["lost"] += lost
+        self.counts["lost"] += lost
         try:
             call.request, call.response = call.steps.send(None if lost else call.response), None
         except StopIteration:
             del self.calls[key]
-            # A relay writes its marks soon after an exchange, unless it is killed first.
-            if key[0].exchange.courier.marks and self.random.random() < 0.7:
+            # A relay writes its confirms soon after a call, unless it is killed first.
+            if key[0].protocol.confirms and self.random.random() < 0.7:
                 key[0].tick()
 
     def deliver_stray(self):
         """A copy of an old request arrives: a repeat, or the first sight of one that was given up."""
         if self.strays:
             response = self.network.deliver(*self.strays.pop(self.random.randrange(len(self.strays))))
-            self.tally["stray"] += response is not None
+            self.counts["stray"] += response is not None
 
     def repartition(self):
         share = self.random.choice([0, 0.3, 0.9])
@@ -175,18 +177,18 @@ class Simulation:
         self.network.blocked = {(a, b) for a, b in pairs if self.random.random() < share / (8 if a.hub or b.hub else 1)}
 
     def crash_or_return(self):
-        stopped = [device for device in self.devices if device.exchange is None]
+        stopped = [device for device in self.devices if device.protocol is None]
         if stopped and self.random.random() < 0.7:
             stopped[0].start()
         elif device := self.pick(running=True):
             self.calls = {key: call for key, call in self.calls.items() if key[0] is not device}
             device.stop()
-            self.tally["crash"] += 1
+            self.counts["crash"] += 1
 
     def pass_time(self):
         self.network.clock.advance(self.random.choice([0.2, 1, 4, 25]))
         for device in self.devices:
-            if device.exchange and self.random.random() < 0.5:
+            if device.protocol and self.random.random() < 0.5:
                 device.tick()
 
     def jump_clock(self):
@@ -199,9 +201,9 @@ class Simulation:
 
     def send(self):
         sender, recipient = self.random.sample(self.devices, 2)
-        ttl, body = self.random.choice([720, 720, SHORT_TTL_HOURS]), f"letter {len(self.letters)}"
+        ttl, body = self.random.choice([720, 720, SHORT_TTL_HOURS]), f"message {len(self.sent)}"
         id = sender.send("agent", f"agent@{recipient.name}", body, ttl_hours=ttl)
-        self.letters[id] = Letter(id, body, sender, recipient, ttl, sender.spool.clock())
+        self.sent[id] = Sent(id, body, sender, recipient, ttl, sender.spool.clock())
 
     def read(self, device=None, faithful=False):
         device = device or self.pick()
@@ -209,11 +211,11 @@ class Simulation:
             if message.notice:
                 device.ack("agent", message.id)
                 continue
-            letter = self.letters[message.id]
+            mail = self.sent[message.id]
             assert (message.body, message.from_agent, device) == (
-                letter.body,
-                f"agent@{letter.sender.name}",
-                letter.recipient,
+                mail.body,
+                f"agent@{mail.sender.name}",
+                mail.recipient,
             )
             assert message.id not in self.acked, "handed out again after its ack"
             self.handed[message.id] += 1
@@ -228,20 +230,20 @@ class Simulation:
                     self.read(device)
 
     def retry(self):
-        for letter in self.letters.values():
-            device = self.random.choice([letter.sender, letter.recipient])
-            if self.status(device, letter) in ("failed", "expired", "unconfirmed"):
-                dead_letters.retry(device.spool, letter.id)
-                if device is letter.sender:
-                    letter.sent_at, letter.latest = device.spool.clock(), 0
-                self.tally["retry"] += 1
+        for mail in self.sent.values():
+            device = self.random.choice([mail.sender, mail.recipient])
+            if self.status(device, mail) in ("failed", "expired", "unconfirmed"):
+                dead_letters.retry(device.spool, mail.id)
+                if device is mail.sender:
+                    mail.sent_at, mail.latest = device.spool.clock(), 0
+                self.counts["retry"] += 1
                 return
 
     # The checks
 
     @staticmethod
-    def status(device, letter):
-        return device.value("SELECT status FROM deliveries JOIN messages m ON seq = message WHERE m.id = ?", letter.id)
+    def status(device, mail):
+        return device.value("SELECT status FROM deliveries JOIN messages m ON seq = message WHERE m.id = ?", mail.id)
 
     @staticmethod
     def witnessed(device, subject, fact):
@@ -251,17 +253,17 @@ class Simulation:
         return self.witnessed(self.devices[0], origin, destination)
 
     def check_that_no_status_is_false(self):
-        for letter in self.letters.values():
-            status = self.status(letter.sender, letter)
-            self.tally[status] += 1
+        for mail in self.sent.values():
+            status = self.status(mail.sender, mail)
+            self.counts[status] += 1
             if status == "acked":
-                assert letter.id in self.acked
+                assert mail.id in self.acked
             elif status in ("queued", "failed", "expired"):
-                assert self.witnessed(letter.recipient, letter.id, status), f"the destination never said {status}"
+                assert self.witnessed(mail.recipient, mail.id, status), f"the destination never said {status}"
             elif status == "relayed":
-                assert self.was_held(self.ids[letter.sender], self.ids[letter.recipient])
+                assert self.was_held(self.ids[mail.sender], self.ids[mail.recipient])
             elif status == "unconfirmed":
-                assert letter.latest >= letter.sent_at + letter.ttl_hours * 3600
+                assert mail.latest >= mail.sent_at + mail.ttl_hours * 3600
             else:
                 assert status == "outbound"
 
@@ -272,7 +274,7 @@ class Simulation:
             with contextlib.suppress(StopIteration):
                 call.steps.send(None)
         for device in self.devices:
-            if device.exchange is None:
+            if device.protocol is None:
                 device.start()
         # The long waits let a clock that was set back catch up with its leases and its questions.
         for seconds in (61, 61, 61, 200, 1000, 86400, 2 * 86400, 4 * 86400, 61, 61, 61):
@@ -285,27 +287,27 @@ class Simulation:
     def all_have_ended(self):
         return all(
             self.status(x.sender, x) == self.status(x.recipient, x) not in ("queued", "leased")
-            for x in self.letters.values()
+            for x in self.sent.values()
         )
 
     def check_the_end(self):
-        for letter in self.letters.values():
-            copies = letter.recipient.value(
-                "SELECT count(*) FROM deliveries JOIN messages ON seq = message WHERE body = ?", letter.body
+        for mail in self.sent.values():
+            copies = mail.recipient.value(
+                "SELECT count(*) FROM deliveries JOIN messages ON seq = message WHERE body = ?", mail.body
             )
-            assert copies == 1, f"{letter} is in its inbox {copies} times"
-            status = letter.sender.status(letter.id)
-            assert status == letter.recipient.status(letter.id), letter
-            assert status in (("acked", "failed") if letter.ttl_hours > 1 else ("acked", "failed", "expired")), letter
+            assert copies == 1, f"{mail} is in its inbox {copies} times"
+            status = mail.sender.status(mail.id)
+            assert status == mail.recipient.status(mail.id), mail
+            assert status in (("acked", "failed") if mail.ttl_hours > 1 else ("acked", "failed", "expired")), mail
             if status != "acked":
-                assert letter.sender.value("SELECT count(*) FROM messages WHERE notice AND reply_to = ?", letter.id)
+                assert mail.sender.value("SELECT count(*) FROM messages WHERE notice AND reply_to = ?", mail.id)
 
 
 class SimulationWithNats(Simulation):
     """Few direct calls get through, and in the end none: all hangs on a stream that loses data and is fed junk."""
 
-    def __init__(self, folder, seed, tally):
-        super().__init__(folder, seed, tally)
+    def __init__(self, folder, seed, counts):
+        super().__init__(folder, seed, counts)
         self.cluster = MemoryCluster(self.network, self.random)
         self.cluster.settle()
         self.cluster.flakiness = 0.03
@@ -326,7 +328,7 @@ class SimulationWithNats(Simulation):
     def harm(self):
         harm = self.random.choice(["wipe", "cut_short", "drop_oldest", "replay", "spoil"])
         getattr(self.cluster, harm)()
-        self.tally[harm] += 1
+        self.counts[harm] += 1
         if harm == "wipe" and (device := self.pick(running=True)):
             member, flakiness, self.cluster.flakiness = self.cluster.member(device), self.cluster.flakiness, 0
             member.do(member.check, member.check)
@@ -344,13 +346,13 @@ class SimulationWithNats(Simulation):
                 call.steps.send(None)
         self.cluster.flakiness = 0
         for device in self.devices:
-            if device.exchange is None:
+            if device.protocol is None:
                 device.start()
         for _ in range(12):
             self.cluster.settle(2, 9)
             for device in self.devices:
                 self.read(device, faithful=True)
-            if not any(self.status(x.sender, x) in ("outbound", "relayed") for x in self.letters.values()):
+            if not any(self.status(x.sender, x) in ("outbound", "relayed") for x in self.sent.values()):
                 break
         else:
             raise AssertionError("mail is still in transit")
@@ -364,10 +366,10 @@ class SimulationWithNats(Simulation):
 
 
 def simulate(kind, homes, tmp_path, seeds):
-    tally = Counter()
+    counts = Counter()
     for seed in seeds:
         folder = shutil.copytree(homes, tmp_path / str(seed))
-        simulation = kind(folder, seed, tally)
+        simulation = kind(folder, seed, counts)
         try:
             simulation.run()
         except BaseException as error:
@@ -376,18 +378,20 @@ def simulate(kind, homes, tmp_path, seeds):
         finally:
             simulation.network.close()
         shutil.rmtree(folder)
-    print(dict(tally))
-    return tally
+    print(dict(counts))
+    return counts
 
 
 @pytest.mark.long
 @pytest.mark.timeout(1800)
 def test_the_same_holds_through_a_nats_stream_that_loses_data(homes, tmp_path, request):
-    tally = simulate(SimulationWithNats, homes, tmp_path, range(max(request.config.getoption("seeds") // 10, 5)))
-    assert all(tally[what] for what in ("wipe", "cut_short", "drop_oldest", "replay", "relayed", "acked")), tally
+    counts = simulate(SimulationWithNats, homes, tmp_path, range(max(request.config.getoption("seeds") // 10, 5)))
+    assert all(counts[what] for what in ("wipe", "cut_short", "drop_oldest", "replay", "relayed", "acked")), counts
 
 
 def test_no_message_is_lost_or_doubled_and_no_status_is_false(homes, tmp_path, seeds):
-    tally = simulate(Simulation, homes, tmp_path, seeds)
+    counts = simulate(Simulation, homes, tmp_path, seeds)
     if len(seeds) == SEEDS_PER_TEST:
-        assert all(tally[what] for what in ("lost", "stray", "crash", "outbound", "relayed", "queued", "acked")), tally
+        assert all(counts[what] for what in ("lost", "stray", "crash", "outbound", "relayed", "queued", "acked")), (
+            counts
+        )

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from agent_comm.crypto.encoding import dumps
+from agent_comm.crypto.encoding import dumps, loads
 from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.keys import Identity
 from agent_comm.crypto.records import Record
@@ -113,7 +113,7 @@ def test_a_backlog_that_the_stream_cannot_hold_goes_ever_less_often_and_arrives_
 
 def test_junk_forgeries_and_copies_are_dropped_and_counted_and_mail_behind_them_arrives(nats):
     laptop, desk, pi = nats.network.devices
-    known, inbox, stranger = desk.exchange.roster, wire.mailbox(desk.id), Identity()
+    known, inbox, stranger = desk.protocol.roster, wire.mailbox(desk.id), Identity()
     first = laptop.send("agent", "agent@desk")
     nats.settle()
     genuine = next(entry.data for topic, entry in nats.log if topic == inbox)
@@ -130,10 +130,10 @@ def test_junk_forgeries_and_copies_are_dropped_and_counted_and_mail_behind_them_
         nats.append(inbox, data)
     nats.append(CARDS, genuine)
     post(nats, stranger, Draft(inbox, ENVELOPE, forged))
-    post(nats, pi.exchange.keys.identity, Draft(inbox, ENVELOPE, forged))
-    post(nats, pi.exchange.keys.identity, Draft(inbox, ENVELOPE, forged.replace(stranger.id.encode(), pi.id.encode())))
-    post(nats, pi.exchange.keys.identity, Draft(MEMBERS, RECORDS, b"junk"))
-    nats.append(inbox, Draft(inbox, ENVELOPE, b"x" * 20_000).sign(pi.exchange.keys.identity, known.mesh, [1, 10**9]))
+    post(nats, pi.protocol.keys.identity, Draft(inbox, ENVELOPE, forged))
+    post(nats, pi.protocol.keys.identity, Draft(inbox, ENVELOPE, forged.replace(stranger.id.encode(), pi.id.encode())))
+    post(nats, pi.protocol.keys.identity, Draft(MEMBERS, RECORDS, b"junk"))
+    nats.append(inbox, Draft(inbox, ENVELOPE, b"x" * 20_000).sign(pi.protocol.keys.identity, known.mesh, [1, 10**9]))
     second = laptop.send("agent", "agent@desk")
     nats.settle()
     assert [message.id for message in desk.poll("agent")] == [first, second]
@@ -149,7 +149,7 @@ def test_junk_forgeries_and_copies_are_dropped_and_counted_and_mail_behind_them_
 
 def test_a_strangers_request_to_join_with_an_unusable_card_holds_up_nothing(nats):
     laptop, desk, _ = nats.network.devices
-    stranger, fields = Identity(), desk.exchange.roster.cards[desk.id].record.fields.raw
+    stranger, fields = Identity(), loads(desk.protocol.roster.cards[desk.id].record.text)
     card = Record.sign(stranger, "card", {**fields, "signer": stranger.id, "name": "no name!"})
     post(nats, stranger, Draft(wire.mailbox(desk.id), wire.JOIN, dumps({"card": card.to_wire()}).encode()))
     id = laptop.send("agent", "agent@desk")
@@ -163,7 +163,7 @@ def test_what_a_node_that_is_online_leaves_unanswered_goes_again_soon(nats):
     id = laptop.send("agent", "agent@desk")
     sender = nats.member(laptop)
     sender.do(*sender.steps)
-    nats.member(desk).custody.bookmark.advance(wire.mailbox(desk.id), len(nats.log))
+    nats.member(desk).publisher.checkpoint.advance(wire.mailbox(desk.id), len(nats.log))
     nats.settle(3)
     assert laptop.status(id) == "relayed"
     nats.settle(6, 5)
@@ -173,11 +173,11 @@ def test_what_a_node_that_is_online_leaves_unanswered_goes_again_soon(nats):
 def test_nothing_published_hides_a_card_or_rolls_it_back(nats):
     laptop, desk, pi = nats.network.devices
     old = [entry.data for topic, entry in nats.log if topic == CARDS]
-    keys = desk.exchange.keys.identity
+    keys = desk.protocol.keys.identity
     desk.stop()
     laptop.register("newcomer")
     nats.settle(2)
-    card = pi.exchange.roster.cards[laptop.id].record
+    card = pi.protocol.roster.cards[laptop.id].record
     laptop.stop()
     nats.wipe()
     spoilt = dumps({"records": [{**card.to_wire(), "signature": "A" * 86 + "=="}]}).encode()
@@ -194,7 +194,7 @@ def test_nothing_published_hides_a_card_or_rolls_it_back(nats):
 @pytest.mark.parametrize("wiped", [False, True])
 def test_a_revoked_node_stays_out_although_it_can_still_publish(nats, wiped):
     laptop, desk, thief = nats.network.devices
-    known, keys = thief.exchange.roster, thief.exchange.keys
+    known, keys = thief.protocol.roster, thief.protocol.keys
     desk.stop()
     thief.stop()
     admin.revoke(laptop.spool, "pi")
@@ -202,13 +202,13 @@ def test_a_revoked_node_stays_out_although_it_can_still_publish(nats, wiped):
     if wiped:
         nats.wipe()
         nats.settle(2)
-    for draft in record_sync.drafts(known, [admin.revocation(known, keys, laptop.id)]):
+    for draft in record_sync.messages(known, [admin.revocation(known, keys, laptop.id)]):
         post(nats, keys.identity, draft)
-    letter = Envelope.seal(keys.identity, known.mesh, desk.id, known.cards[desk.id].key, []).to_bytes()
-    post(nats, keys.identity, Draft(wire.mailbox(desk.id), ENVELOPE, letter))
-    # Nor does its revocation count when it lies there bare, or in a stranger's posting.
+    envelope = Envelope.seal(keys.identity, known.mesh, desk.id, known.cards[desk.id].key, []).to_bytes()
+    post(nats, keys.identity, Draft(wire.mailbox(desk.id), ENVELOPE, envelope))
+    # Nor does its revocation count when it lies there bare, or in a stranger's message.
     nats.append(MEMBERS, dumps(admin.revocation(known, keys, laptop.id).to_wire()).encode())
-    for draft in record_sync.drafts(known, [admin.revocation(known, keys, laptop.id)]):
+    for draft in record_sync.messages(known, [admin.revocation(known, keys, laptop.id)]):
         post(nats, Identity(), draft)
     desk.start()
     nats.settle()
@@ -246,7 +246,7 @@ def test_a_node_that_lost_its_spool_recovers_from_the_stream_and_is_no_clone(nat
     nats.settle(6)
     assert [message.id for message in desk.poll("agent")] == [id]
     assert set(desk.peers()) == {"laptop", "pi"} and "warning" not in registry.list_peers(desk.spool)
-    assert laptop.exchange.roster.cards[desk.id].epoch == desk.exchange.roster.epoch
+    assert laptop.protocol.roster.cards[desk.id].epoch == desk.protocol.roster.epoch
 
 
 def test_a_relay_started_without_nats_no_longer_says_relayed(nats):
@@ -279,10 +279,10 @@ def test_a_killed_node_goes_offline_and_stays_so_when_its_words_are_played_back(
     for number, said in enumerate(recorded):
         nats.say(*said)
         nats.settle(number % 4 == 0, 1)
-        assert not any(dead.id in member.exchange.broker.online for member in nats.running())
+        assert not any(dead.id in member.broker.online for member in nats.running())
 
 
-def test_an_idle_node_hears_one_roll_and_gives_one_answer_in_each_period(nats):
+def test_an_idle_node_hears_one_heartbeat_and_gives_one_answer_in_each_period(nats):
     nats.settle(4, 3)
     before = len(nats.said), len(nats.log)
     # In tenths of a period: after one long step, a node would find the caller silent before the caller had its turn.
@@ -290,7 +290,7 @@ def test_an_idle_node_hears_one_roll_and_gives_one_answer_in_each_period(nats):
     assert (len(nats.said) - before[0], len(nats.log) - before[1]) == (5 * 3, 0)
 
 
-def test_a_member_does_not_follow_a_guests_roll(network):
+def test_a_member_does_not_follow_a_guests_heartbeat(network):
     member = network.add("member")
     guest = network.add("guest", member, guest=True)
     network.settle()
@@ -302,7 +302,7 @@ def test_a_member_does_not_follow_a_guests_roll(network):
     del nats.said[:]
     nats.settle(1, presence.PERIOD_SECONDS)
     assert [topic for topic, _ in nats.said] == [presence.EVERYONE, wire.mailbox(member.id)]
-    assert guest.exchange.broker.online == {member.id}
+    assert nats.member(guest).broker.online == {member.id}
 
 
 def test_servers_are_read_as_people_type_them_and_never_with_a_password():

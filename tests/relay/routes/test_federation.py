@@ -124,7 +124,7 @@ def as_stranger(node, body, content=None, to=None):
 
 
 def test_a_stranger_learns_nothing_and_may_send_little(recorded):
-    status, refusal = as_stranger(recorded.desk, Sync("", 1, [], take=True).encode())
+    status, refusal = as_stranger(recorded.desk, Sync("", 1, [], pull=True).encode())
     assert (status, refusal["error"], "records" in refusal) == (403, "unknown_caller", False)
     big = bytes(64 * 1024 + 1)
     for content in (big, iter([big[:40000], big[40000:]])):

@@ -48,7 +48,7 @@ async def test_mail_and_cards_reach_everyone_over_a_few_connections(carrier, mak
         return asyncio.to_thread(wait_until, condition, 100)
 
     def calls(relay):
-        return sum(link.connected_at is not None for link in list(relay.exchange.links.values()))
+        return sum(peer.connected_at is not None for peer in list(relay.protocol._peers.values()))
 
     async with contextlib.AsyncExitStack() as stack:
         nats = (stack.enter_context(Servers(tmp_path)).single().url,) if carrier == "nats" else ()
@@ -62,13 +62,13 @@ async def test_mail_and_cards_reach_everyone_over_a_few_connections(carrier, mak
         if carrier != "none":
             await until(lambda: all(peer["online"] for peer in (nodes[3].peer(f"n{n}") for n in (0, 1, 2, 4, 5, 6, 7))))
 
-        sent, most = [clients[3].send(f"agent@{node.name}", "hello") for node in nodes], []
+        sent, counts = [clients[3].send(f"agent@{node.name}", "hello") for node in nodes], []
 
         def arrived():
-            most.append(calls(relays[3]))
+            counts.append(calls(relays[3]))
             return all(clients[3].status(id)["status"] == "queued" for id in sent)
 
         await until(arrived)
         # A hub or a visit, the neighbours, and those with mail
-        assert max(most) <= 1 + 2 + 2
+        assert max(counts) <= 1 + 2 + 2
         await until(lambda: max(map(calls, relays)) <= (0 if nats else 3))

@@ -1,0 +1,77 @@
+"""This package's SQL."""
+
+from agent_comm.node.mail.outbox import ASK, RECEIPT
+
+# Peers
+HAS_PEERS = "SELECT 1 FROM peers WHERE admitted"
+ADMITTED_PEER = "SELECT id, role, epoch FROM peers WHERE id = ? AND admitted"
+PEER_URLS = "SELECT id, pinned_url, good_url FROM peers"
+CLEAR_PRESENCE = "UPDATE peers SET online_until = NULL, via = NULL, last_error = NULL"
+SET_PRESENCE = """UPDATE peers SET online_until = ?, last_heard = ifnull(?, last_heard), via = ?, last_error = ?,
+    good_url = ifnull(?, good_url) WHERE id = ? AND admitted"""
+
+# Noticing new rows. The outbox is read a slice at a time, since grouping sorts its rows in memory.
+HAS_ROWS_FOR = "SELECT 1 FROM outbox WHERE node = ?1 UNION ALL SELECT 1 FROM held WHERE destination = ?1 LIMIT 1"
+NEW_HELD = "SELECT destination, max(seq) FROM held NOT INDEXED WHERE seq > ? GROUP BY destination"
+SLICE_ROWS = 10_000
+NEW_OUTBOX = f"""SELECT node, max(seq), max(kind != '{RECEIPT}'), count(*)
+    FROM (SELECT node, seq, kind FROM outbox WHERE seq > ? ORDER BY seq LIMIT {SLICE_ROWS}) GROUP BY node"""
+
+# The next rows of a stream. Each takes the destination, the peer, the time, the cursor and a limit.
+_NEXT = "AND seq > ?4 ORDER BY seq LIMIT ?5"
+NEXT_HELD = f"SELECT seq, id, created_at, size FROM held WHERE destination = ?2 {_NEXT}"
+NEXT_DIRECT = f"SELECT * FROM outbox WHERE node = ?1 {_NEXT}"
+NEXT_FOR_HUB = f"""SELECT * FROM outbox WHERE node = ?1
+    AND NOT EXISTS (SELECT 1 FROM relayed WHERE item = seq AND hub = ?2 AND again_at > ?3) {_NEXT}"""
+
+# What items are made from. The join keeps the order of the list, and a foreign key ensures that each delivery is there.
+_OF_DELIVERIES = "FROM json_each(?) j CROSS JOIN deliveries d ON d.id = j.value JOIN messages m ON m.seq = d.message"
+RECEIPT_COLUMNS = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.revision, d.attempt, d.max_attempts,
+    d.last_error {_OF_DELIVERIES}"""
+MESSAGE_COLUMNS = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.created_at, d.expires_at, m.position,
+    m.sender, m.address, m.priority, m.timestamp, m.conversation_id, m.ttl_hours, m.body, m.reply_to, m.depth,
+    m.subject, m.payload_type, m.payload_data, m.metadata {_OF_DELIVERIES}"""
+LOCAL_ALIASES = "SELECT alias FROM aliases WHERE node = '' AND name = ?"
+PREVIOUS_EVENT = "SELECT item_id FROM outbox WHERE node = ? AND stream = ? AND seq < ? ORDER BY seq DESC LIMIT 1"
+
+# Confirms. Receipts and asks get no receipt themselves, so handing them over is the end of them.
+_AMONG = "seq IN (SELECT value FROM json_each(?))"
+_ONE_WAY = f"kind IN ('{RECEIPT}', '{ASK}')"
+DELETE_HELD = f"DELETE FROM held WHERE {_AMONG}"
+DELETE_OUTBOX = f"DELETE FROM outbox WHERE {_AMONG}"
+DELETE_ONE_WAY = f"{DELETE_OUTBOX} AND {_ONE_WAY}"
+DROP_ONE_WAY_BY = f"UPDATE outbox SET drop_at = min(ifnull(drop_at, ?1), ?1) WHERE seq = ?2 AND {_ONE_WAY}"
+NOTE_RELAYED = """INSERT INTO relayed (item, hub, rounds, again_at) SELECT seq, ?1, 1, ?2 + ?3 FROM outbox
+    WHERE seq = ?4
+    ON CONFLICT (item, hub) DO UPDATE SET rounds = rounds + 1, again_at = ?2 + ?3 * (1 << min(rounds, 10))"""
+
+# Applying items
+LAST_POSITION = "SELECT max(position) FROM messages WHERE origin = ? || '' AND origin != ''"
+PLACE_OF_NEXT = """SELECT d.place FROM messages m JOIN deliveries d ON d.message = m.seq AND d.node = '' AND d.agent = ?
+    WHERE m.origin = ? AND m.origin != '' AND m.position > ? ORDER BY m.position LIMIT 1"""
+COUNT_ANSWERS = (
+    "SELECT (SELECT count(*) FROM handled WHERE origin = ?1) + (SELECT count(*) FROM outbox WHERE node = ?1)"
+)
+UNREAD_BYTES = """SELECT total(m.size + ifnull(length(m.metadata), 0) + ?) FROM messages m
+    JOIN deliveries d ON d.message = m.seq
+    WHERE m.origin = ? AND m.origin != '' AND NOT m.cleaned AND d.status != 'acked'"""
+HANDLED_EVENT = "SELECT status, error FROM handled WHERE origin = ? AND id = ?"
+NOTE_HANDLED = "INSERT INTO handled VALUES (?, ?, ?, ?, ?)"
+TAKE_ANSWERED_EVENT = "DELETE FROM outbox WHERE item_id = ? AND +node = ? RETURNING kind, content"
+
+# A hub's envelopes
+IS_HELD = "SELECT 1 FROM held WHERE id = ?"
+HELD_ENVELOPE = "SELECT envelope FROM held WHERE seq = ?"
+HELD_BYTES = "SELECT total(size) FROM held WHERE origin = ?"
+HOLD = "INSERT INTO held (id, origin, destination, size, created_at, envelope) VALUES (?, ?, ?, ?, ?, ?)"
+
+# Retention
+HAS_EXPIRED_OUTBOX = "SELECT 1 FROM outbox WHERE drop_at <= ? LIMIT 1"
+DROP_EXPIRED_OUTBOX = "DELETE FROM outbox WHERE drop_at <= ?"
+DROP_OLD_INVITATIONS = "DELETE FROM invitations WHERE expires_at <= ?"
+DROP_OLD_HELD = "DELETE FROM held WHERE seq IN (SELECT seq FROM held WHERE created_at < ? LIMIT ?)"
+DROP_OLD_HANDLED = (
+    "DELETE FROM handled WHERE (origin, id) IN (SELECT origin, id FROM handled WHERE drop_at <= ? LIMIT ?)"
+)
+DROP_ORPHANED_OUTBOX = """DELETE FROM outbox WHERE seq IN (
+    SELECT seq FROM outbox WHERE node IN (SELECT id FROM peers WHERE NOT admitted) LIMIT ?)"""
