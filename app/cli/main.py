@@ -54,7 +54,7 @@ def build(wanted: str | None = None) -> typer.Typer:
     app.callback()(_options)
     for name in [wanted] if wanted in commands.MODULE_OF else commands.MODULE_OF:
         module = vars(importlib.import_module(f"{commands.__name__}.{commands.MODULE_OF[name]}"))
-        if group := module.get(f"{name}_app") or module.get("group"):
+        if group := module.get(f"{name}_app"):
             app.add_typer(group, name=name)
         else:
             function = module["import_" if name == "import" else name.replace("-", "_")]

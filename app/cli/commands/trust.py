@@ -7,7 +7,7 @@ import typer
 from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag, spool_of
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.mail import trust_admin, trust_report
+from agent_comm.node.mail import trust_report
 
 trust_app = typer.Typer(help="How far this node trusts each agent, and why.", no_args_is_help=True)
 
@@ -53,10 +53,14 @@ def grant(
     as_json: JsonFlag = False,
 ) -> None:
     """Fix an agent's tier on this node, whatever its evidence."""
+    from agent_comm.node.mail import trust_admin
+
     _explain(trust_admin.grant(spool_of(ctx), address, tier), as_json)
 
 
 @trust_app.command()
 def reset(ctx: typer.Context, address: Address, as_json: JsonFlag = False) -> None:
     """Take back a granted tier, and forgive floods and abandoned handoffs."""
+    from agent_comm.node.mail import trust_admin
+
     _explain(trust_admin.reset(spool_of(ctx), address), as_json)

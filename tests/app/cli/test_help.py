@@ -2,6 +2,8 @@
 
 import pkgutil
 import re
+import subprocess
+import sys
 
 import pytest
 import typer
@@ -48,3 +50,9 @@ def test_no_commands_help_shows_a_python_type_or_cuts_a_word(top):
 def test_an_option_shows_a_label_only_if_it_takes_a_value():
     shown = cli("poll", "--help").out
     assert re.search(r"--limit +-l +LIMIT +At most", shown) and re.search(r"--json +Print", shown)
+
+
+def test_loading_every_command_imports_nothing_slow():
+    code = "import sys, agent_comm.cli.main as m; m.build(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"sqlmodel", "cryptography", "httpx", "fastapi", "mcp", "asyncio", "dotenv"} & set(loaded) == set()
