@@ -1,4 +1,4 @@
-"""What this process has carried and refused since it started. Counting is all that the hot path does for /metrics."""
+"""Counters for /metrics: the envelopes that this process has carried, and what it has refused, since it started."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Errors that more than one module raises, and the shape that every face gives them."""
+"""Errors that more than one module raises, and the JSON shape that every interface gives them."""
 
 from agent_comm.crypto.errors import AgentCommError
 

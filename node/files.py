@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import errno
+import json
 import os
+import re
 
 # Hooks load this, and cannot afford pathlib.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pathlib import Path
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 _MAX_MIB = 16
+_MARK_BYTES = {"utf-8-sig": 3, "utf-16": 2, "utf-32": 4}
 
 
 def replace(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Temporary file, sync, rename."""
+    """Replaces a file atomically: writes a temporary file, syncs it and renames it."""
     temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
     try:
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -49,27 +44,23 @@ def sync_folder(folder: Path) -> None:
 
 
 def encoding_of(start: bytes) -> tuple[str, int]:
-    """The encoding of a text file, and the length of its byte-order mark."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding, len(mark)
-    # UTF-16 without a mark gives itself away by a zero beside each ASCII character.
-    if len(start) >= 4 and all(start[0:4:2]) and not any(start[1:4:2]):
-        return "utf-16-le", 0
-    if len(start) >= 4 and all(start[1:4:2]) and not any(start[0:4:2]):
-        return "utf-16-be", 0
-    return "utf-8", 0
+    """The encoding and byte order of text that starts with these bytes, and the length of its byte-order mark."""
+    encoding = json.detect_encoding(start)
+    if mark := _MARK_BYTES.get(encoding):
+        return encoding.removesuffix("-sig") + {0xEF: "", 0xFF: "-le"}.get(start[0], "-be"), mark
+    # JSON holds no NUL, but a log may start with some. So UTF-16 needs a zero beside each of two characters.
+    return encoding if re.match(rb"([^\0]\0){2}|(\0[^\0]){2}", start) else "utf-8", 0
 
 
 def decode(data: bytes) -> str:
-    """Text saved as UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Raises UnicodeDecodeError."""
+    """The text of UTF-8 or UTF-16, or of UTF-32 with a byte-order mark. Raises UnicodeDecodeError."""
     encoding, mark = encoding_of(data[:4])
     # Some programs add a mark to text that has one already.
     return data[mark:].decode(encoding).lstrip("\ufeff")
 
 
 def read_text(path: Path) -> str:
-    """A file that a person named, which by a slip may be a disk image or a device. Raises OSError, or as `decode`."""
+    """Reads a file that a person named, which by a slip may be huge or a device. Raises OSError, or as `decode`."""
     with path.open("rb") as file:
         data = file.read((_MAX_MIB << 20) + 1)
     if len(data) > _MAX_MIB << 20:

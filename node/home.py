@@ -1,4 +1,7 @@
-"""Where a node keeps its files."""
+"""Where a node keeps its files, and how a command line names that home.
+
+Hooks load this module and must start quickly, so pathlib, shlex and subprocess are imported only where they are used.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +18,11 @@ StrPath = str | os.PathLike[str]
 
 
 class Home:
+    """A node's folder and its spool. `spool_file` is `spool` as text, which needs no pathlib."""
+
     def __init__(self, path: StrPath, spool: StrPath | None = None) -> None:
         self._folder = _absolute(path)
         self.spool_file = _absolute(spool) if spool else os.path.join(self._folder, "coordination.db")
-        """`spool` as text."""
 
     @cached_property
     def path(self) -> Path:
@@ -38,20 +42,20 @@ class Home:
 
     @classmethod
     def locate(cls, home: StrPath | None = None, project_root: StrPath | None = None) -> Home:
-        """An argument beats a variable; between equals, a home beats a project root."""
+        """The home to use. An argument beats a variable, and of two of a kind a home beats a project root."""
         if home:
             return cls(home)
         if project_root:
             return cls(os.path.join(_absolute(project_root), "data"))
-        spool = _variable("AGENT_COMM_DB_PATH")
-        if path := _variable("AGENT_COMM_HOME"):
+        spool = variable("AGENT_COMM_DB_PATH")
+        if path := variable("AGENT_COMM_HOME"):
             return cls(path, spool)
-        if root := _variable("AGENT_COMM_PROJECT_ROOT"):
+        if root := variable("AGENT_COMM_PROJECT_ROOT"):
             return cls(os.path.join(_absolute(root), "data"), spool)
         return cls("~/.agent-comm", spool)
 
     def beside_spool(self, suffix: str) -> Path:
-        """For what every user of one spool must share, even if they reach it through different homes or links."""
+        """A path beside the spool, which is the same for all its users, whichever home or link they reach it by."""
         return _path(os.path.realpath(self.spool) + suffix)
 
     def create(self) -> None:
@@ -70,13 +74,32 @@ class Home:
             ) from None
 
 
-def _variable(name: str) -> str:
-    """Without the spaces and quotes that Windows' `set` and JSON configs leave in a value."""
+def is_default(home: Home) -> bool:
+    return os.path.realpath(home.path) == os.path.realpath(os.path.expanduser("~/.agent-comm"))
+
+
+def typed(home: Home, *words: str) -> str:
+    """The command that a person would type for this home."""
+    return shell_line("agent-comm", *([] if is_default(home) else ["--home", str(home.path)]), *words)
+
+
+def shell_line(*words: str) -> str:
+    """The words as one command, quoted for this system's shell."""
+    if os.name != "nt":
+        import shlex
+
+        return shlex.join(words)
+    import subprocess
+
+    return subprocess.list2cmdline(words)
+
+
+def variable(name: str) -> str:
+    """An environment variable, without the spaces and quotes that Windows' `set` and JSON configs leave in it."""
     return os.environ.get(name, "").strip().strip('"')
 
 
 def _path(text: str) -> Path:
-    """Importing pathlib would be half of what a hook with nothing to do adds to Python's start-up."""
     from pathlib import Path
 
     return Path(text)
@@ -92,23 +115,3 @@ def _absolute(path: StrPath) -> str:
             code="home_unusable",
         )
     return os.path.abspath(expanded)
-
-
-def is_default(home: Home) -> bool:
-    return os.path.realpath(home.path) == os.path.realpath(os.path.expanduser("~/.agent-comm"))
-
-
-def typed(home: Home, *words: str) -> str:
-    """The command that a person would type for this home."""
-    return shell_line("agent-comm", *([] if is_default(home) else ["--home", str(home.path)]), *words)
-
-
-def shell_line(*words: str) -> str:
-    # These are imported here, since hooks load this module and must start quickly.
-    if os.name != "nt":
-        import shlex
-
-        return shlex.join(words)
-    import subprocess
-
-    return subprocess.list2cmdline(words)

@@ -14,14 +14,15 @@ from agent_comm.node.home import Home, typed
 from agent_comm.node.locks import FileLock, is_held
 
 _NOTE, _LOCK = RELAY_FILES = "relay.json", "relay.lock"
-_LOOKER_SECONDS = 30.0
+# How long a starting relay waits for a process that is only probing its lock
+_PROBE_SECONDS = 30.0
 # The lock that last showed each agent to be live. Sends ask, and trying it again is quicker than listing the folder.
 _last_held: dict[tuple[Path, str], str] = {}
-_MAX_REMEMBERED = 4096
+_MAX_CACHED = 4096
 
 
 def serve_hint(home: Home) -> str:
-    """The service comes first: it keeps the options that it was set up with, and a bare `serve` has none of them."""
+    """How to start the relay. The service comes first, since a bare `serve` lacks the options that it keeps."""
     program = typed(home)
     return f"Start it as a service with {program} service install, or run: {program} serve"
 
@@ -44,14 +45,14 @@ def is_live(home: Home, agent: str) -> bool:
         return True
     held = next((path for path in _folder(home).glob(f"{_tag(agent)}.*") if is_held(path)), None)
     if held:
-        if len(_last_held) >= _MAX_REMEMBERED:
+        if len(_last_held) >= _MAX_CACHED:
             _last_held.clear()
         _last_held[key] = str(held)
     return held is not None
 
 
-class Session:
-    """A process that stands for an agent, such as its MCP server. Make one only inside a write transaction."""
+class LivenessLock:
+    """Held by a process that keeps an agent live, such as its MCP server. Take one only inside a write transaction."""
 
     def __init__(self, home: Home, agent: str) -> None:
         self.agent = agent
@@ -66,7 +67,7 @@ class Session:
         self._lock.acquire(5)
 
     def is_superseded(self) -> bool:
-        """Whether a later session stands for the same agent."""
+        """Whether a later lock is held for the same agent."""
         return any(path > self._path and is_held(path) for path in self._path.parent.glob(f"{self._path.stem}.*"))
 
     def close(self) -> None:
@@ -80,7 +81,7 @@ def relay_is_running(home: Home) -> bool:
 class RelayNote(NamedTuple):
     pid: int
     url: str | None
-    """Of the socket that it listens on."""
+    """The URL on which the relay listens."""
     ready_at: float
 
     @property
@@ -89,7 +90,7 @@ class RelayNote(NamedTuple):
 
 
 def relay_note(home: Home) -> RelayNote | None:
-    """None until a running relay is ready."""
+    """What the running relay has noted about itself, or None until it is ready."""
     path = home.path / _NOTE
     try:
         note = json.loads(path.read_bytes())
@@ -104,9 +105,9 @@ class RelayLock:
     def __init__(self, home: Home) -> None:
         self._note = home.path / _NOTE
         self._lock = FileLock(home.path / _LOCK)
-        deadline = time.monotonic() + _LOOKER_SECONDS
+        deadline = time.monotonic() + _PROBE_SECONDS
         while not self._lock.acquire(1):
-            # Whoever looks for a relay shares the lock for an instant, and may have been suspended in it.
+            # A process that probes for a relay shares the lock for an instant, and may have been suspended in it.
             if not relay_is_running(home) and time.monotonic() < deadline:
                 continue
             self._lock.close()
@@ -115,7 +116,7 @@ class RelayLock:
                 f"A relay is already running on {home.path}{holder}. Use that one, or stop it first.",
                 code="relay_running",
             )
-        # A relay that was killed has left its own.
+        # A relay that was killed has left its note behind.
         self._note.unlink(missing_ok=True)
 
     def describe(self, url: str | None) -> None:

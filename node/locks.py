@@ -73,8 +73,8 @@ def is_held(path: Path | str) -> bool:
 class FairLock:
     """A lock that a busy holder cannot keep to itself.
 
-    Whoever is next stands in a turnstile, which the holder has to pass before its own next turn. The turnstile only
-    orders waiters, so one that is stuck in it (a suspended process, say) is soon walked around.
+    The next waiter holds a second lock, the turnstile, which the holder must pass before its own next turn. That only
+    orders waiters, so one that is stuck in it (a suspended process, say) is bypassed after a second.
     """
 
     _TURNSTILE_SECONDS = 1.0

@@ -1,4 +1,4 @@
-"""Names of agents, nodes and spaces."""
+"""Checking and normalising the names of agents, nodes and spaces."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -51,7 +51,7 @@ def derive(text: str, fallback: str) -> str:
 
 
 def suggest(typed: str, known: Iterable[tuple[str, str]]) -> str:
-    """A sentence to add to an error, or nothing. `known` pairs each name with the way to show it."""
+    """A "Did you mean" sentence to add to an error, or empty text. `known` pairs each name with the way to show it."""
     import difflib
 
     ways: dict[str, dict[str, None]] = {}

@@ -1,4 +1,4 @@
-"""How long work says how far it has come."""
+"""The callback through which a long job reports its progress."""
 
 from collections.abc import Callable
 
@@ -7,4 +7,4 @@ Progress = Callable[[str, int, int | None], None]
 
 
 def unseen(step: str, done: int, total: int | None) -> None:
-    """For work that nobody watches."""
+    """The callback for a job that nobody watches."""

@@ -1,9 +1,7 @@
-"""Defaults and limits, and the optional config.toml and variables that change them."""
+"""Every setting and its default. The optional config.toml changes them, and so do three environment variables."""
 
 import math
-import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -11,19 +9,19 @@ from typing import Any, TypeVar
 
 from agent_comm.node import files, validation
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.home import variable
 
 T = TypeVar("T")
+
 
 MIB = 1024 * 1024
 DAY = 86400.0
 
 
-# A table as the file spells it, if there is one, and a key in it.
-Place = tuple[str, ...]
-
-
 @dataclass(frozen=True)
 class Limits:
+    """The [limits] table of config.toml."""
+
     message_bytes: int = MIB
     metadata_bytes: int = 64 * 1024
     json_depth: int = 64
@@ -111,6 +109,8 @@ class NatsSettings:
 
 @dataclass(frozen=True)
 class Settings:
+    """The keys above the first table of config.toml, with the rest of the file."""
+
     ttl_hours: float = 24.0
     lease_seconds: float = 60.0
     max_attempts: int = 3
@@ -124,18 +124,16 @@ class Settings:
 
     @classmethod
     def load(cls, path: Path) -> "Settings":
-        """Checks what every process needs. The other tables are checked when they are used."""
+        """Reads the file and the variables. Only the top keys and [limits] are checked now, other tables on use."""
         settings = cls()
         if path.exists():
-            text, document = read(path)
-            plain, tables = split(document)
-            settings = _fill(cls(tables=tables, text=text), plain, (), text)
+            text, top, tables = read(path, DEFAULTS)
+            settings = fill(cls(tables=tables, text=text), top, (), text, DEFAULTS)
             settings = replace(settings, limits=settings.table("limits", settings.limits))
         for name in ("ttl_hours", "lease_seconds", "transport"):
-            variable = f"AGENT_COMM_{name.upper()}"
-            if value := os.environ.get(variable, "").strip().strip('"'):
+            if value := variable(what := f"AGENT_COMM_{name.upper()}"):
                 try:
-                    settings = replace(settings, **{name: convert(settings, name, value, variable)})
+                    settings = replace(settings, **{name: convert(settings, name, value, what)})
                 except InvalidInput as error:
                     raise AgentCommError(error.message, code="bad_config") from None
         return settings
@@ -145,9 +143,9 @@ class Settings:
 
     def table(self, name: str, defaults: T) -> T:
         """A [table] of config.toml, read into a dataclass of texts, flags and positive numbers."""
-        for spelling, given in self.tables.items():
-            if fold(spelling) == name:
-                defaults = _fill(defaults, given, (spelling,), self.text)
+        for heading, given in self.tables.items():
+            if fold(heading) == name:
+                defaults = fill(defaults, given, (heading,), self.text, DEFAULTS)
         return defaults
 
 
@@ -163,68 +161,92 @@ DEFAULTS: dict[str, object] = {
     "pulse": PulseSettings(),
     "nats": NatsSettings(),
 }
-TABLES = tuple(filter(None, DEFAULTS))
+
+
+def mistakes(path: Path) -> list[str]:
+    """Everything that is wrong with the file, in its order. Each names its line, its key and the remedy."""
+    return find_mistakes(path, DEFAULTS) if path.exists() else []
+
+
+def check(path: Path) -> None:
+    """Raises if the file has any mistake, which a program that runs unattended would otherwise meet hours later."""
+    if found := mistakes(path):
+        raise AgentCommError("\n".join(found), code="bad_config")
+
+
+# The dataclass of defaults for each table, by its name. The empty name stands for the keys above the first table.
+Schema = dict[str, object]
+# A table as the file spells it, if there is one, and a key in it
+Place = tuple[str, ...]
 
 
 def fold(key: str) -> str:
     return key.strip().lower().replace("-", "_")
 
 
-def read(path: Path) -> tuple[str, dict[str, Any]]:
+def read(path: Path, schema: Schema) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """The text, the top keys and the known tables. An unknown table counts as a top key, and is refused as one."""
     import tomllib
 
     try:
         # Text copied from a web page has no-break spaces.
         text = re.sub("\r\n?", "\n", files.read_text(path)).replace("\xa0", " ")
+        top = tomllib.loads(text)
     except OSError as error:
         cause = f"Cannot read {path}: {error.strerror}. Check its permissions, or remove it to get the defaults."
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         cause = f"{path}, line {line}: This is not UTF-8 text. Save the file as UTF-8."
+    except (ValueError, RecursionError) as error:
+        cause = _bad_syntax(text, error)
     else:
-        try:
-            return text, tomllib.loads(text)
-        except (ValueError, RecursionError) as error:
-            cause = bad_syntax(text, error)
+        known = [name for name, value in top.items() if fold(name) in filter(None, schema) and isinstance(value, dict)]
+        return text, top, {name: top.pop(name) for name in known}
     raise AgentCommError(cause, code="bad_config")
 
 
-def split(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The known tables go second. An unknown one stays with the plain keys, and is refused as one."""
-    tables = {name: value for name, value in document.items() if fold(name) in TABLES and isinstance(value, dict)}
-    return {name: value for name, value in document.items() if name not in tables}, tables
+def fill(defaults: T, given: dict[str, Any], table: Place, text: str, schema: Schema) -> T:
+    """The dataclass `defaults` with the values given in one table. Raises at the first mistake."""
+    values, wrong = _checked(defaults, given, table)
+    for place, cause in wrong.items():
+        raise AgentCommError(_describe(text, place, cause, schema), code="bad_config")
+    return type(defaults)(**vars(defaults) | values)
 
 
-def keys_of(defaults: object) -> list[str]:
-    return [name for name, value in vars(defaults).items() if type(value) in (str, bool, int, float) and name != "text"]
+def find_mistakes(path: Path, schema: Schema) -> list[str]:
+    try:
+        text, top, tables = read(path, schema)
+    except AgentCommError as error:
+        return [error.message]
+    wrong = _checked(schema[""], top, ())[1]
+    for heading, given in tables.items():
+        wrong |= _checked(schema[fold(heading)], given, (heading,))[1]
+    return [_describe(text, place, wrong[place], schema) for place in sorted(wrong, key=lambda at: _lines(text)[at])]
 
 
-def entries(defaults: object, given: dict[str, Any], table: Place) -> Iterator[tuple[Place, str, Any]]:
-    """Each key's place, its name, and its value or else what is wrong with it: an InvalidInput, or None if unknown."""
-    known, seen = keys_of(defaults), set()
+def _checked(defaults: object, given: dict[str, Any], table: Place) -> tuple[dict[str, Any], dict[Place, str]]:
+    """A table's good values by name, and the cause of each mistake by place. An unknown key has an empty cause."""
+    known, seen, values, wrong = _keys_of(defaults), set(), {}, {}
     for key, value in given.items():
         name = fold(key)
         what = ".".join([*map(fold, table), name])
         try:
-            if name in seen and name in known:
-                raise InvalidInput(f"{what} is set twice. Remove one of the two.")
-            result = convert(defaults, name, value, what) if name in known else None
+            if name in known and name not in seen:
+                values[name] = convert(defaults, name, value, what)
+            else:
+                wrong[*table, key] = f"{what} is set twice. Remove one of the two." if name in known else ""
         except InvalidInput as error:
-            result = error
+            wrong[*table, key] = error.message
         seen.add(name)
-        yield (*table, key), name, result
+    return values, wrong
 
 
-def _fill(defaults: T, given: dict[str, Any], table: Place, text: str) -> T:
-    changes = {}
-    for place, name, value in entries(defaults, given, table):
-        if value is None or isinstance(value, InvalidInput):
-            raise AgentCommError(describe(text, place, value), code="bad_config")
-        changes[name] = value
-    return type(defaults)(**{**vars(defaults), **changes})
+def _keys_of(defaults: object) -> list[str]:
+    return [name for name, value in vars(defaults).items() if type(value) in (str, bool, int, float) and name != "text"]
 
 
 def convert(defaults: object, name: str, value: object, what: str) -> Any:
+    """Checks a setting's value, and converts it to the type of its default."""
     default = getattr(defaults, name)
     if name == "transport":
         return validation.choice(value, what, ("sqlite", "file"))
@@ -236,52 +258,29 @@ def convert(defaults: object, name: str, value: object, what: str) -> Any:
         return validation.flag(value, what)
     if isinstance(default, int):
         return validation.integer(value, what, minimum=1)
-    if value == default == float("inf"):
+    if value == default == math.inf:
         return value
-    unit = DAY if name.endswith("_days") else 3600 if name.endswith("_hours") else 1
+    unit = validation.UNIT_SECONDS.get(name.rpartition("_")[2], 1)
     return validation.positive(value, what, maximum=validation.MAX_SECONDS / unit)
 
 
-def mistakes(path: Path) -> list[str]:
-    """Everything that is wrong with the file, in its order. Each names its line, its key and the remedy."""
-    if not path.exists():
-        return []
-    try:
-        text, document = read(path)
-    except AgentCommError as error:
-        return [error.message]
-    plain, tables = split(document)
-    found = list(entries(DEFAULTS[""], plain, ()))
-    for spelling, given in tables.items():
-        found += entries(DEFAULTS[fold(spelling)], given, (spelling,))
-    wrong = {place: value for place, _, value in found if value is None or isinstance(value, InvalidInput)}
-    return [describe(text, place, wrong[place]) for place in sorted(wrong, key=lambda place: _lines(text)[place])]
+def _describe(text: str, place: Place, cause: str, schema: Schema) -> str:
+    return f"config.toml, line {_lines(text)[place]}: {cause or _unknown(text, place, schema)}"
 
 
-def check(path: Path) -> None:
-    """For a program that runs unattended, and would otherwise meet a mistake hours after it was started."""
-    if found := mistakes(path):
-        raise AgentCommError("\n".join(found), code="bad_config")
-
-
-def describe(text: str, place: Place, error: InvalidInput | None) -> str:
-    """Without an error, the key is unknown."""
-    return f"config.toml, line {_lines(text)[place]}: {error.message if error else _unknown(text, place)}"
-
-
-def _unknown(text: str, place: Place) -> str:
+def _unknown(text: str, place: Place, schema: Schema) -> str:
     import tomllib
 
     table, name = ["", *map(fold, place)][-2:]
     shown = quote(".".join(place))
-    if name in DEFAULTS and name and not table:
+    if name in schema and name and not table:
         return f"{shown} is a table. Write [{name}] on a line of its own, and its settings below it."
     if not table and isinstance(tomllib.loads(text)[place[0]], dict):
-        return f"There is no table {shown}. {_nearest(name, list(TABLES), 'tables')}"
-    for other, defaults in DEFAULTS.items():
-        if name in keys_of(defaults):
+        return f"There is no table {shown}. {_nearest(name, list(filter(None, schema)), 'tables')}"
+    for other, defaults in schema.items():
+        if name in _keys_of(defaults):
             return f"There is no setting {shown}. Move {name} {f'below [{other}]' if other else 'above every [table]'}."
-    return f"There is no setting {shown}. {_nearest(name, keys_of(DEFAULTS[table]), 'settings there')}"
+    return f"There is no setting {shown}. {_nearest(name, _keys_of(schema[table]), 'settings there')}"
 
 
 def _nearest(name: str, known: list[str], kind: str) -> str:
@@ -293,7 +292,7 @@ def _nearest(name: str, known: list[str], kind: str) -> str:
 
 @lru_cache(maxsize=1)
 def _lines(text: str) -> dict[Place, int]:
-    """tomllib gives no positions. A key starts just after the longest beginning of the file that parses without it."""
+    """The line of each key: the one after the longest start of the file that parses without it. tomllib gives none."""
     import tomllib
 
     lines, start = text.split("\n"), 1
@@ -310,8 +309,8 @@ def _lines(text: str) -> dict[Place, int]:
     return found
 
 
-def bad_syntax(text: str, error: Exception) -> str:
-    """It names the line's key, and never its value, which may be a password."""
+def _bad_syntax(text: str, error: Exception) -> str:
+    """Describes a syntax error by the line's key, and never its value, which may be a password."""
     lines = text.rstrip("\n").split("\n")
     cause, _, position = str(error).partition(" (at ")
     number = min(int(at[1]), len(lines)) if (at := re.match(r"line (\d+)", position)) else len(lines)

@@ -8,6 +8,8 @@ from agent_comm.node import validation
 from agent_comm.node.errors import InvalidInput, quote
 
 DEFAULT_PORT = 8420
+# The `meta` key of the NATS servers that the relay was last started with. Cards say only that there are some.
+NATS_SERVERS = "nats"
 
 _HOST = re.compile(r"[a-z0-9_]([a-z0-9_.-]*[a-z0-9.])?")
 _PATH = re.compile(r"[\w/.~%+-]*", re.ASCII)
@@ -63,14 +65,10 @@ def is_loopback(host: str) -> bool:
 
 
 def is_nearby(url: str) -> bool:
-    """Loopback, a LAN or a tailnet: places that a web proxy cannot reach and has no business seeing."""
+    """Whether a URL is on loopback, a LAN or a tailnet, which a web proxy cannot reach and should not see."""
     host = (urlsplit(url).hostname or "").rstrip(".")
     if address := _address(host):
         return not address.is_global
     return "." not in host or host.endswith(
         (".localhost", ".local", ".lan", ".home", ".internal", ".home.arpa", ".localdomain", ".ts.net")
     )
-
-
-# In the spool's meta table: the servers that the relay was last started with. Cards say only that there are some.
-NATS_SERVERS = "nats"

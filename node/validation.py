@@ -1,4 +1,4 @@
-"""Values as people and models give them, checked in the same way for every face."""
+"""Checking values as people and models give them, in the same way for every interface. `what` names the value."""
 
 import json
 import math
@@ -125,6 +125,7 @@ def json_object(value: object, what: str, depth: int) -> tuple[Json, str]:
 
 @lru_cache(maxsize=1)
 def iso(seconds: float) -> str:
+    """Unix seconds as an ISO 8601 time in UTC."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(min(max(seconds, 0), 253402300799)))
 
 

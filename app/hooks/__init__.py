@@ -1,1 +1,1 @@
-"""Telling an agent, through its MCP client, that mail waits. Private."""
+"""The hooks that an MCP client runs: they report what its window does, and wake its agent for mail. Private."""

@@ -9,7 +9,7 @@ _TIMEOUT_SECONDS = 2.0
 
 
 def describe(folder: str) -> tuple[str | None, str | None]:
-    """The repository's name, which is that of its main working tree, and the branch. None for what there is not."""
+    """The repository's name, which is that of its main working tree, and the branch. Either may be None."""
     # Without this check, macOS would offer to install git to someone who has no use for it.
     if not any((place / ".git").exists() for place in (Path(folder), *Path(folder).parents)):
         return None, None

@@ -5,7 +5,7 @@ from agent_comm.node.errors import InvalidInput, quote
 
 AUTO = "auto"
 
-# Our name for each, and how the name that it gives an MCP server begins
+# Our name for each client, and the start of the name with which it introduces itself to an MCP server
 _INTRODUCTIONS = {
     "claude-code": "claude-code",
     "claude-desktop": "claude-ai",
@@ -17,7 +17,7 @@ _INTRODUCTIONS = {
     "vscode": "visual studio code",
 }
 CLIENTS = tuple(_INTRODUCTIONS)
-_OTHER_SPELLINGS = {"gemini-cli": "gemini", "vs-code": "vscode", "open-code": "opencode", "copilot-cli": "copilot"}
+_ALIASES = {"gemini-cli": "gemini", "vs-code": "vscode", "open-code": "opencode", "copilot-cli": "copilot"}
 # The chats of one window share its server, and so its name.
 EDITORS = ("cursor", "vscode")
 
@@ -38,7 +38,7 @@ EVENTS = {
 
 def named(text: str) -> str:
     word = names.fold(text).replace("_", "-").replace(" ", "-")
-    word = _OTHER_SPELLINGS.get(word, word)
+    word = _ALIASES.get(word, word)
     if word not in CLIENTS:
         raise InvalidInput(
             f"There is no client {quote(text)}. Use one of: {', '.join(CLIENTS)}.", code="unknown_client"

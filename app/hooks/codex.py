@@ -18,10 +18,10 @@ from agent_comm import __version__
 from agent_comm.hooks import headless, processes
 from agent_comm.node.errors import AgentCommError, quote
 
-# By then the daemon has ended the hooks of a thread whose window has closed.
-LINGER_SECONDS = 75.0
+# This long after a window has closed, the daemon has ended the hooks of its thread.
+CLOSING_SECONDS = 75.0
 _QUEUE_SECONDS = 60.0
-_NOT_WINDOWS = {"app-server", "exec", "e", "queue", "mcp-server", "sandbox"}
+_WINDOWLESS_COMMANDS = {"app-server", "exec", "e", "queue", "mcp-server", "sandbox"}
 _USAGE_ERROR = 2
 
 
@@ -34,7 +34,7 @@ def _is_codex(path: str) -> bool:
 
 
 def queue(ancestry: processes.Ancestry, thread: str, text: str) -> None:
-    """Through the Codex that runs the thread, if that can be told: another on the PATH may be older."""
+    """Queues a message for a thread, if possible with the Codex that runs it: another on the PATH may be older."""
     running = ancestry.client_executable() or ""
     program = running if _is_codex(running) and os.path.exists(running) else shutil.which("codex")
     if program is None:
@@ -52,16 +52,16 @@ def queue(ancestry: processes.Ancestry, thread: str, text: str) -> None:
 
 
 def restart_queue(thread: str) -> None:
-    """Esc pauses a thread's queue until its user's next prompt, and only the daemon's own protocol can start it."""
+    """Restarts a thread's queue, which Esc pauses until the next prompt. Only the daemon's protocol can do that."""
     if not hasattr(socket, "AF_UNIX"):
         return
     from websockets import WebSocketException
     from websockets.sync.client import unix_connect
 
     home = os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex")
-    greeting = {"clientInfo": {"name": "agent-comm", "version": __version__}, "capabilities": {"experimentalApi": True}}
-    requests = {"initialize": greeting, "thread/queue/start": {"threadId": thread}}
-    # Through its link, since a socket's path may have only about a hundred bytes
+    hello = {"clientInfo": {"name": "agent-comm", "version": __version__}, "capabilities": {"experimentalApi": True}}
+    requests = {"initialize": hello, "thread/queue/start": {"threadId": thread}}
+    # The link is resolved, since a socket's path may have only about a hundred bytes
     path = os.path.realpath(os.path.join(home, "app-server-control", "app-server-control.sock"))
     # The wake is queued either way, and trying again would queue another.
     with contextlib.suppress(OSError, ValueError, WebSocketException), unix_connect(path, compression=None) as daemon:
@@ -76,7 +76,7 @@ def runs_in_daemon(ancestry: processes.Ancestry) -> bool:
 
 
 def terminals(folder: str) -> list[int]:
-    """The Codex windows that are open in a folder. The daemon does not say which of them shows which thread."""
+    """The pids of the Codex windows open in a folder. The daemon does not say which of them shows which thread."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
@@ -87,7 +87,7 @@ def terminals(folder: str) -> list[int]:
 
 def _shows(process: psutil.Process, folder: str) -> bool:
     arguments = process.cmdline()[1:]
-    if _NOT_WINDOWS.intersection(headless.without_values(arguments)):
+    if _WINDOWLESS_COMMANDS.intersection(headless.without_values(arguments)):
         return False
     words = [part for word in arguments for part in word.split("=", 1)]
     chosen = next((value for flag, value in itertools.pairwise(words) if flag in ("-C", "--cd")), "")

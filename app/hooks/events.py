@@ -11,6 +11,7 @@ from agent_comm.hooks.main import Hook, tell
 from agent_comm.hooks.payload import Payload
 from agent_comm.hooks.window import HookWindow
 from agent_comm.node.agents import activity, registry
+from agent_comm.node.agents.store import update_window
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
@@ -40,12 +41,12 @@ def handle(hook: Hook, home: Home, payload: Payload) -> int | None:
             # A thread that lost its name while it had no window has been opened again.
             agent = window.introduce()
             with spool.write() as tx:
-                activity.set_needs_brief(tx, agent or "", True)
+                update_window(tx, agent or "", needs_brief=True)
         return _HANDLERS[hook.event](window, agent) if agent else None
 
 
 def _start(window: HookWindow, agent: str) -> int | None:
-    """A conversation starts, is resumed or has been compacted."""
+    """Shows the brief to a conversation that starts, is resumed or has been compacted."""
     client = window.hook.client
     if window.payload.text("source") != "compact":
         window.report(agent, None if client in clients.LATE_STARTERS else "idle", opens=True)
@@ -65,7 +66,7 @@ def _prompt(window: HookWindow, agent: str) -> int | None:
 
 
 def _tool(window: HookWindow, agent: str) -> int | None:
-    """A tool call has ended, so the window is not blocked. High and urgent mail is announced, but not to a subagent."""
+    """After a tool call, marks the window as working and announces high and urgent mail, but not to a subagent."""
     payload = window.payload
     with window.spool.write() as tx:
         row = window.check_in(tx, agent)
@@ -77,7 +78,7 @@ def _tool(window: HookWindow, agent: str) -> int | None:
         if window.hook.client == "cursor" and row and row["thread"] and payload.thread:
             is_subagent = is_subagent or payload.thread != row["thread"]
         if row and (row["activity"] == "blocked" or not is_subagent):
-            activity.set_activity(tx, agent, "working")
+            update_window(tx, agent, activity="working")
     if is_subagent or not window.takes_wakes(agent):
         return None
     texts = [_brief(window, agent)] if row and row["needs_brief"] else []
@@ -87,6 +88,7 @@ def _tool(window: HookWindow, agent: str) -> int | None:
 
 
 def _stop(window: HookWindow, agent: str) -> int | None:
+    """At the end of a turn, makes the agent go on if a wake is due."""
     payload, spool = window.payload, window.spool
     # Cursor also runs it for a turn that was cut off, which must stay cut off.
     if payload.text("status") in ("aborted", "error"):
@@ -114,7 +116,7 @@ def _cut_off(window: HookWindow, agent: str, *, failed: bool) -> int | None:
 
 
 def _end_turn(window: HookWindow, agent: str) -> None:
-    """A config without `prompt` hooks reports no turn's start, so its activity stays unknown."""
+    """Marks the window as idle, unless its activity is unknown because its config has no `prompt` hook."""
     with window.spool.read() as db:
         is_known = activity.of(db, agent).activity is not None
     if is_known:
@@ -125,7 +127,7 @@ def _brief(window: HookWindow, agent: str) -> str:
     from agent_comm.node.monitor import brief
 
     with window.spool.write() as tx:
-        activity.set_needs_brief(tx, agent, False)
+        update_window(tx, agent, needs_brief=False)
         registry.ensure_registered(tx, window.hook.agent or agent, implicit=False)
     return brief.text(window.spool, agent)
 
@@ -153,9 +155,9 @@ _HANDLERS: dict[str, Callable[[HookWindow, str], int | None]] = {
     "stop": _stop,
     "interrupt": partial(_cut_off, failed=False),
     "error": partial(_cut_off, failed=True),
-    "permission": _recording(lambda tx, agent: activity.set_activity(tx, agent, "blocked")),
+    "permission": _recording(lambda tx, agent: update_window(tx, agent, activity="blocked")),
     "unblock": _recording(lambda tx, agent: activity.change(tx, agent, "blocked", "working")),
-    "compact": _recording(lambda tx, agent: activity.set_needs_brief(tx, agent, True)),
+    "compact": _recording(lambda tx, agent: update_window(tx, agent, needs_brief=True)),
     "subagent-start": _recording(lambda tx, agent: activity.count_subagents(tx, agent, 1)),
     "subagent-stop": _recording(lambda tx, agent: activity.count_subagents(tx, agent, -1)),
 }

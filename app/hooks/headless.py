@@ -46,7 +46,7 @@ def _is_program(word: str, client: str) -> bool:
 
 
 def _reads_no_terminal(pid: int) -> bool:
-    """As in `echo TASK | gemini`. Only Linux shows this."""
+    """Whether a process reads a pipe or file, as in `echo TASK | gemini`. Only Linux shows this."""
     with contextlib.suppress(OSError):
         return not os.readlink(f"/proc/{pid}/fd/0").startswith(("/dev/pts/", "/dev/tty"))
     return False

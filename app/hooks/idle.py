@@ -17,6 +17,8 @@ from agent_comm.node.wake import auto_names, policy
 
 # How long a turn must look ended before it counts as cut off. Its own hooks report a normal end sooner.
 _CUT_OFF_SECONDS = 1.5
+# The pause after `codex queue` has failed. It doubles with each further failure.
+FIRST_RETRY_SECONDS = 0.5
 _MAX_RETRY_SECONDS = 60.0
 _MAX_USAGE_ERRORS = 3
 # A window's server may start after its first hook, or be restarted under it.
@@ -49,14 +51,12 @@ def wait(window: HookWindow) -> int | None:
 
 
 def _queue_wakes(window: HookWindow) -> None:
-    """Codex tells its server of a thread only when a tool is called, so this process stands for the agent."""
+    """Queues each wake in a Codex thread, and keeps its agent live: the server learns of it only at a tool call."""
     spool, known, failures = window.spool, window.agent(), 0
     if window.payload.text("hook_event_name") == "Stop" and (known is None or window.is_closed(known)):
         return
-    presence = (
-        registry.attach(spool, window.hook.agent) if window.hook.agent else auto_names.claim(spool, window.window)
-    )
-    with contextlib.closing(presence):
+    lock = registry.attach(spool, window.hook.agent) if window.hook.agent else auto_names.claim(spool, window.window)
+    with contextlib.closing(lock):
         for wake in _Watcher(window).wakes():
             try:
                 codex.queue(window.ancestry, window.payload.thread, wake.text)
@@ -69,7 +69,7 @@ def _queue_wakes(window: HookWindow) -> None:
                 is_hopeless = isinstance(error, codex.CannotQueue) and failures >= _MAX_USAGE_ERRORS
                 if is_hopeless or not isinstance(error, AgentCommError):
                     raise
-                time.sleep(min(2.0 ** min(failures - 2, 10), _MAX_RETRY_SECONDS))
+                time.sleep(min(FIRST_RETRY_SECONDS * 2 ** min(failures - 1, 11), _MAX_RETRY_SECONDS))
 
 
 class _Watcher:
@@ -80,16 +80,16 @@ class _Watcher:
         self._turn_began_at: float | None = None
 
     def wakes(self) -> Generator[policy.Wake, None, None]:
-        """Until the window has gone, or has started this hook anew."""
-        key = f"{self._window.window.key}:{self._window.hook.key}"
+        """Yields each wake that is due, until the window has gone or has started this hook anew."""
+        key = f"{self._window.window.key}:{self._window.hook.name}"
         with contextlib.closing(policy.watch_window(self._spool, key)) as own:
             while (agent := self._await_agent(own)) and not self._window.is_closed(agent):
                 yield from self._wakes_of(agent, own)
 
-    def _is_wanted(self, own: liveness.Session) -> bool:
+    def _is_wanted(self, own: liveness.LivenessLock) -> bool:
         return self._window.ancestry.is_intact() and not own.is_superseded()
 
-    def _await_agent(self, own: liveness.Session) -> str | None:
+    def _await_agent(self, own: liveness.LivenessLock) -> str | None:
         deadline = time.monotonic() + (0 if self._window.hook.client == "codex" else _SERVER_SECONDS)
         while self._is_wanted(own):
             if (agent := self._window.agent()) or time.monotonic() >= deadline:
@@ -97,9 +97,9 @@ class _Watcher:
             time.sleep(0.5)
         return None
 
-    def _wakes_of(self, agent: str, own: liveness.Session) -> Iterator[policy.Wake]:
-        """While the window has this name. Of several windows under one name, the latest to start watching wakes."""
-        spool, window, gathered = self._spool, self._window, False
+    def _wakes_of(self, agent: str, own: liveness.LivenessLock) -> Iterator[policy.Wake]:
+        """Yields wakes while the window has this name. Of several under one name, the latest to watch gets them."""
+        spool, window, has_lingered = self._spool, self._window, False
         if window.hook.client in _REPORT_EVERY_END and not ((row := window.own_row(agent)) and row["activity"]):
             window.report(agent, "idle")
         with contextlib.closing(policy.watch(spool, agent)) as watch, inbox.bell(spool, agent) as bell:
@@ -108,16 +108,16 @@ class _Watcher:
                     if window.is_closed(agent):
                         return
                     is_ready = self._is_between_turns(agent) and window.takes_wakes(agent) and not watch.is_superseded()
-                    if is_ready and gathered and (wake := policy.claim(spool, agent, "idle")):
+                    if is_ready and has_lingered and (wake := policy.claim(spool, agent, "idle")):
                         yield wake
-                    gathered = is_ready and policy.is_due(spool, agent, "idle")
+                    has_lingered = is_ready and policy.is_due(spool, agent, "idle")
                 except AgentCommError as error:
                     # Only a turn starts this hook again, and it is this hook that would start one.
                     if error.code not in TRANSIENT:
                         raise
-                    gathered = False
-                if gathered:
-                    time.sleep(policy.GATHER_SECONDS)
+                    has_lingered = False
+                if has_lingered:
+                    time.sleep(policy.LINGER_SECONDS)
                 else:
                     bell.wait()
 

@@ -1,5 +1,4 @@
-"""`agent-comm hook`, as far as finding that there is nothing to do. It runs after every tool call, so it
-imports little.
+"""The entry point of `agent-comm hook`. It runs after every tool call, so it loads events.py only if there is work.
 
 To a client, exit status 2 means "block". So a hook that fails says why on stderr and exits 0, and one that was
 called wrongly exits 1.
@@ -21,7 +20,7 @@ _INPUT_SECONDS = 2.0
 
 
 class Hook:
-    """One run of a hook. `agent` is None for the agent of whichever window ran it."""
+    """One run of a hook. `agent` is as given and `name` its canonical form; both are None under `--agent auto`."""
 
     def __init__(self, event: str | None, client: str | None, agent: str | None, wants_json: bool) -> None:
         if not event or not client:
@@ -31,7 +30,7 @@ class Hook:
         if self.event not in (events := clients.EVENTS.get(self.client, ())):
             raise InvalidInput(f"{self.client} has no hook {quote(event)}. It has: {', '.join(events) or 'none'}.")
         self.agent = None if agent is None or clients.is_auto(agent) else names.without_mention(agent)
-        self.key = self.agent and names.canonical(self.agent.partition("@")[0])
+        self.name = self.agent and names.canonical(self.agent.partition("@")[0])
         self.wants_json = wants_json
 
 
@@ -78,16 +77,16 @@ def run(hook: Hook, home: Home) -> int:
 
 
 def _may_have_work(hook: Hook, home: Home, payload: Payload) -> bool:
-    # Whoever borrows a hook is no window of its client. Editors do understand Claude Code's `stop` for a named agent.
+    # A program that runs another client's hook is not its window. Editors do obey Claude Code's `stop` for a name.
     if payload.is_borrowed(hook.client) and not (hook.agent and (hook.client, hook.event) == ("claude-code", "stop")):
         return False
     if hook.event in ("stop", "tool") and not payload.ends_subagent:
-        return precheck.has_work(home, hook.event, hook.client, hook.key, payload.thread)
+        return precheck.has_work(home, hook.event, hook.client, hook.name, payload.thread)
     return True
 
 
 def tell(name: str, text: str) -> bool:
-    """Whether the line got out, on "stdout" or "stderr"."""
+    """Prints a line on "stdout" or "stderr", and returns whether that worked."""
     stream = getattr(sys, name)
     if stream is None:
         return False
@@ -101,7 +100,7 @@ def tell(name: str, text: str) -> bool:
 
 
 def _read_input() -> bytes:
-    """Read even when it is not needed, or the client's write could fail. One that never ends is cut short."""
+    """Reads stdin even if it is not needed, or the client's write could fail. Input that stalls is cut short."""
     if sys.stdin is None or sys.stdin.isatty():
         return b""
     try:

@@ -16,7 +16,7 @@ def checked_thread(value: object) -> str:
 
 
 class Payload:
-    """Input that makes no sense counts as empty, since it must not stop a wake."""
+    """A hook's input. Input that makes no sense counts as empty, since it must not stop a wake."""
 
     def __init__(self, given: bytes) -> None:
         try:
@@ -32,7 +32,7 @@ class Payload:
 
     @property
     def folders(self) -> list[str]:
-        """The likeliest first."""
+        """The folders in which the window may be open, the likeliest first."""
         roots = self._fields.get("workspace_roots")
         paths = [*(roots if isinstance(roots, list) else []), self.text("cwd"), "."]
         return [path for path in paths if path and isinstance(path, str) and "\0" not in path]

@@ -42,7 +42,7 @@ class Ancestry:
 
 
 def _only_launched_us(process: psutil.Process) -> bool:
-    """A shell, uvx or a virtual environment's python.exe: its command line ends as ours does."""
+    """Whether its command line ends as ours does, like that of a shell, uvx or a virtual environment's python.exe."""
     try:
         theirs = " ".join(process.cmdline()).replace('"', "").replace("'", "")
     except psutil.AccessDenied:
@@ -58,10 +58,10 @@ def is_running(pid: int) -> bool:
 
 
 def folder(path: str) -> str:
-    """In the one form in which a server's and a hook's can be compared."""
+    """A folder's path, normalised so that a server's and a hook's can be compared."""
     return printable(os.path.normcase(os.path.realpath(path)))
 
 
 def printable(text: str) -> str:
-    """The system's names can hold bytes that are not text, which SQLite refuses."""
+    """A name from the system, without any bytes that are not text, which SQLite refuses."""
     return text.encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""A client's own record of its turn. Claude Code runs no hook after Esc, and Codex none after an API error.
+"""Reading a client's own record of a turn, as Claude Code runs no hook after Esc and Codex none after an API error.
 
 Neither record is a documented interface, so one that is missing or has changed gives None, and the hooks' word stands.
 """

@@ -6,6 +6,7 @@ from agent_comm.hooks import checkout, clients, codex, processes
 from agent_comm.hooks.main import Hook
 from agent_comm.hooks.payload import Payload
 from agent_comm.node.agents import activity, registry
+from agent_comm.node.agents.store import update_window, window_row
 from agent_comm.node.spool.database import Row, Spool, Transaction
 from agent_comm.node.wake import auto_names
 
@@ -20,7 +21,7 @@ class HookWindow:
         self.window = auto_names.Window(hook.client, self._folders[0], ancestry.client, payload.thread)
 
     def agent(self) -> str | None:
-        """None while the window has no name, or it cannot be told which."""
+        """The window's agent, or None if it has no name yet or the window cannot be identified."""
         if self.hook.agent:
             with self.spool.read() as db:
                 return registry.local_name(db, self.hook.agent)
@@ -38,20 +39,20 @@ class HookWindow:
         return auto_names.introduce(self.spool, self.window, self.ancestry.processes)
 
     def own_row(self, agent: str) -> Row | None:
-        """None if another window that acts under the same `--agent NAME` has reported since."""
+        """The window's row, or None if another window under the same `--agent NAME` has reported since."""
         with self.spool.read() as db:
-            row = auto_names.row_of(db, agent)
+            row = window_row(db, agent)
         return row if not self.hook.agent or auto_names.is_held_by(row, self.window) else None
 
     def check_in(self, tx: Transaction, agent: str) -> Row | None:
-        """Counts as a sign of life, and gives the agent's row."""
-        row = auto_names.row_of(tx, agent)
+        """Records a sign of life, and returns the row of the agent's window."""
+        row = window_row(tx, agent)
         # An automatic name stays with a window that still runs.
         is_available = row is None or row["kind"] == "named" or not processes.is_running(row["pid"])
         reopens = self.hook.event in ("start", "prompt")
         if self.hook.agent and is_available and (reopens or not auto_names.is_held_by(row, self.window)):
-            auto_names.note_named(tx, agent, self.window)
-            row = auto_names.row_of(tx, agent)
+            auto_names.record(tx, agent, self.window, "named")
+            row = window_row(tx, agent)
         if registry.needs_touch(tx, agent):
             registry.touch(tx, agent)
         return row
@@ -64,20 +65,20 @@ class HookWindow:
         with self.spool.write() as tx:
             self.check_in(tx, agent)
             activity.report(tx, agent, doing or activity.of(tx, agent).activity, repo, branch)
-            activity.count_subagents(tx, agent, None)
             if terminals is not None:
                 activity.set_terminals(tx, agent, terminals)
+            # An editor's chats share one name, so its thread is the chat that was last given a prompt.
             if opens and self.payload.thread and client in clients.EDITORS:
-                activity.set_chat(tx, agent, self.payload.thread)
+                update_window(tx, agent, thread=self.payload.thread)
 
     def _terminals(self) -> list[int] | None:
-        """None leaves those that are known: a wake that was queued as the window closed is a prompt too."""
+        """The pids of the window's terminals. None keeps the known ones: a queued wake is a prompt without any."""
         if not codex.runs_in_daemon(self.ancestry):
             return []
         return codex.terminals(self.window.folder) or (None if self.hook.event == "prompt" else [])
 
     def is_closed(self, agent: str) -> bool:
-        """For a client whose hooks outlive their window. If one of several terminals has ended, wakes are paused."""
+        """Whether the window has closed though its hooks run on. If one of several terminals ended, pauses wakes."""
         row = self.own_row(agent)
         if row is None or row["closed"]:
             return row is not None
@@ -87,8 +88,8 @@ class HookWindow:
             return False
         with self.spool.write() as tx:
             # Unless a prompt has just shown the window to be open
-            if (now := auto_names.row_of(tx, agent)) and now["terminals"] == row["terminals"]:
-                activity.set_terminals(tx, agent, left, codex.LINGER_SECONDS if left else 0)
+            if (now := window_row(tx, agent)) and now["terminals"] == row["terminals"]:
+                activity.set_terminals(tx, agent, left, codex.CLOSING_SECONDS if left else 0)
                 if not left:
                     activity.close(tx, agent)
         return self.is_closed(agent)
@@ -97,4 +98,4 @@ class HookWindow:
         if self.is_closed(agent):
             return False
         row = self.own_row(agent)
-        return row is None or not 0 < (row["paused_until"] or 0) - self.spool.clock() <= codex.LINGER_SECONDS
+        return row is None or not 0 < (row["paused_until"] or 0) - self.spool.clock() <= codex.CLOSING_SECONDS

@@ -14,12 +14,11 @@ from agent_comm.node.wake import policy
 
 log = logging.getLogger(__name__)
 
-
 CAPABILITY = "claude/channel"
 
 
 async def push(session: AgentSession, send: Callable[[SessionMessage], Awaitable[None]]) -> None:
-    """Runs until it is cancelled, for whichever agent the session acts as."""
+    """Sends each wake that is due to whichever agent the session acts as, until it is cancelled."""
     while agent := session.agent:
         try:
             wake = await _next_wake(session, agent)
@@ -40,5 +39,5 @@ async def _next_wake(session: AgentSession, agent: str) -> policy.Wake | None:
             lambda: asyncio.to_thread(lambda: session.agent != agent or policy.is_due(spool, agent, "push")),
             float("inf"),
         )
-    await asyncio.sleep(policy.GATHER_SECONDS)
+    await asyncio.sleep(policy.LINGER_SECONDS)
     return await asyncio.to_thread(policy.claim, spool, agent, "push") if session.agent == agent else None

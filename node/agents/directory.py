@@ -1,25 +1,28 @@
-"""From the keys and node ids in the spool to the names that people read and can send to."""
+"""Translating between the spool's canonical names and node ids, and the addresses that people read and send to.
+
+An agent's *canonical name* is the first name that it had, folded by `names.canonical`. It never changes, and every
+table uses it. Its *display name* is its current name, as its owner wrote it (the column `spelling`).
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from agent_comm.node import liveness, names
+from agent_comm.node.agents import store
 from agent_comm.node.spool.cache import cached
 from agent_comm.node.spool.database import Snapshot
 
 # Wherever the spool expects a node, it holds a node id, or one of three other things: LOCAL, BROKER, or the URL of a
 # relay (see `is_url`).
 LOCAL = ""
-# A relay vouches that a peer is online for this long at a time, so that its word lapses if it hangs or sleeps.
-ONLINE_SECONDS = 60.0
-
 # Stands for a NATS cluster where a hub's id would. No id or name of a node has capitals.
 BROKER = "NATS"
 
+# A relay marks a peer as online for this long at a time, so that the mark lapses if the relay hangs or sleeps.
+ONLINE_SECONDS = 60.0
 # Stands in `last_error` for a peer that the relay has had no reason to call.
 NOT_CALLED = "Not known: in a mesh this large, only a hub or NATS tells who is online."
-
 _ID_PREFIX = 8
 
 
@@ -31,24 +34,23 @@ class AgentRef(NamedTuple):
 
 
 def is_url(node: str) -> bool:
-    """A delivery to an agent that was registered with a relay's URL has that URL in place of a node id."""
+    """Whether a delivery's node is a relay's URL, as it is for an agent that was registered with one."""
     return "://" in node
 
 
 @cached
 def agent_key(db: Snapshot, node: str, name: str) -> str:
-    """An agent's key is its first name, whichever of its names is given."""
-    first: str | None = db.value("SELECT name FROM aliases WHERE alias = ? AND node = ?", name, node)
-    return first or name
+    """An agent's canonical name, given any name that it has had, folded."""
+    return db.value(store.NAME_OF_ALIAS, name, node) or name
 
 
 @cached
 def address(db: Snapshot, node: str, agent: str) -> str:
-    """Bare for a local agent, unless the bare name could mean someone else."""
-    directory, node = Directory(db), "" if is_url(node) else node
-    spelling = directory.spelling(node, agent)
-    bare = not node and directory.nodes_with(names.fold(spelling)) in ([], [""])
-    return spelling if bare else directory.full_address(node, agent)
+    """An agent's shortest address: the bare name for a local agent, unless that could mean someone else."""
+    directory, node = Directory(db), LOCAL if is_url(node) else node
+    name = directory.spelling(node, agent)
+    bare = not node and directory.nodes_with(names.fold(name)) in ([], [LOCAL])
+    return name if bare else directory.full_address(node, agent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +72,7 @@ class Peer:
 
 
 class Directory:
-    """Good for one snapshot. It reads only what it is asked for, so local mail never loads the peers."""
+    """Names and peers as one snapshot has them. It reads only what is asked, so local mail never loads the peers."""
 
     def __init__(self, db: Snapshot) -> None:
         self.db = db
@@ -91,31 +93,25 @@ class Directory:
         return 0 < peer.online_until - self.db.now <= 2 * ONLINE_SECONDS and self.relay_running
 
     def is_unreachable(self, peer: Peer) -> bool:
-        """True once a call has failed. After pairing, a restart or a sleep, a peer may not have been called yet."""
+        """Whether a call to the peer has failed. After pairing, a restart or a sleep, none may have been made yet."""
         return not self.is_online(peer) and peer.last_error not in (None, NOT_CALLED)
 
     @cached_property
     def peers(self) -> dict[str, Peer]:
         """Every node that this one has known, since old mail still names them."""
         return {
-            row["id"]: Peer(
-                *(row["id"], row["name"], row["role"], bool(row["admitted"]), bool(row["hub"])),
-                online_until=row["online_until"] or 0,
-                last_heard=row["last_heard"],
-                via=row["via"],
-                last_error=row["last_error"],
-                url=row["pinned_url"] or row["good_url"],
-            )
-            for row in self.db.rows("SELECT * FROM peers ORDER BY name, id")
+            id: Peer(id, name, role, bool(admitted), bool(hub), *rest)
+            for id, name, role, admitted, hub, *rest in self.db.rows(store.PEERS)
         }
 
     def nodes_named(self, text: str) -> list[str]:
-        """The nodes in the mesh that `name` or `name~idprefix` could mean. This node is the empty string."""
+        """The nodes in the mesh that `name` or `name~idprefix` could mean. This node is LOCAL."""
         name, _, prefix = text.partition("~")
-        own = [""] if name == self.name and self.id.startswith(prefix) else []
+        own = [LOCAL] if name == self.name and self.id.startswith(prefix) else []
         return own + [p.id for p in self.peers.values() if p.admitted and p.name == name and p.id.startswith(prefix)]
 
     def node_name(self, node: str) -> str:
+        """A node's name, followed by `~` and the start of its id if another node has that name too."""
         if node and node not in self.peers:
             return node if node == BROKER else f"unknown~{node[:_ID_PREFIX]}"
         name, id = (self.peers[node].name, node) if node else (self.name, self.id)
@@ -131,27 +127,19 @@ class Directory:
         return agent_key(self.db, node, name)
 
     def profile(self, node: str, agent: str) -> str | None:
-        """None for an agent that is not registered."""
-        return self._column("profile", node, agent)
+        """The agent's stored profile, or None if it is not registered."""
+        return row["profile"] if (row := store.agent(self.db, node, agent)) else None
 
     def first_name(self, agent: str) -> str:
-        """For places that know a local agent by name and do not hear of a new one: its folder, and other relays."""
-        spelling = self.spelling("", agent)
-        return spelling if names.fold(spelling) == agent else agent
+        """A local agent's name for what never hears of a rename: its mail folder, and other relays."""
+        name = self.spelling(LOCAL, agent)
+        return name if names.fold(name) == agent else agent
 
     def spelling(self, node: str, agent: str) -> str:
-        return self._column("spelling", node, agent) or agent
-
-    def _column(self, column: str, node: str, agent: str) -> str | None:
-        found: str | None = (
-            self.db.value(f"SELECT {column} FROM remote_agents WHERE name = ? AND node = ?", agent, node)
-            if node
-            else self.db.value(f"SELECT {column} FROM agents WHERE name = ?", agent)
-        )
-        return found
+        return row["spelling"] if (row := store.agent(self.db, node, agent)) else agent
 
     def full_address(self, node: str, agent: str) -> str:
-        node = "" if is_url(node) else node
+        node = LOCAL if is_url(node) else node
         return f"{self.spelling(node, agent)}@{self.node_name(node)}"
 
     def address(self, node: str, agent: str) -> str:
@@ -159,13 +147,7 @@ class Directory:
 
     def nodes_with(self, agent: str) -> list[str]:
         """The nodes that a bare name could mean. An agent that only ever sent does not hide a remote one."""
-        implicit = self.db.value("SELECT implicit FROM agents WHERE name = ?", self.key("", agent))
-        if implicit == 0:
-            return [""]
-        remote = self.db.rows(
-            """SELECT node FROM remote_agents a JOIN peers p ON p.id = a.node
-            WHERE (a.name, a.node) IN (SELECT ?1, id FROM peers UNION SELECT name, node FROM aliases WHERE alias = ?1)
-            AND p.admitted AND p.role = 'member' ORDER BY p.name""",
-            agent,
-        )
-        return ([""] if implicit else []) + [row[0] for row in remote]
+        local = store.agent(self.db, LOCAL, self.key(LOCAL, agent))
+        if local and not local["implicit"]:
+            return [LOCAL]
+        return ([LOCAL] if local else []) + [row[0] for row in self.db.rows(store.MEMBER_NODES_WITH, agent)]

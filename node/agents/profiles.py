@@ -10,7 +10,7 @@ MESSAGE_TYPES = ("inform", "reply", "offer", "request")
 @dataclass(frozen=True, slots=True)
 class Profile:
     woken_by: tuple[str, ...]
-    """The types of message for which its client is told."""
+    """The types of message that wake it."""
     in_broadcasts: bool
     reads: bool = True
     """If not, `cap:` never picks it, and mail to it gets a warning."""
@@ -35,5 +35,5 @@ def checked(given: object) -> str:
 
 
 def of(name: str | None) -> Profile:
-    """One from a later release, or of an agent that has not registered, is reached in the usual way."""
+    """The profile of this name. The default stands in for a later release's, and for an unregistered agent's."""
     return PROFILES.get(name or DEFAULT, PROFILES[DEFAULT])

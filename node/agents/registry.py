@@ -1,13 +1,13 @@
-"""The agents on this node, and those that other nodes' cards list."""
+"""Registering this node's agents, recording that they are alive, and listing them with those of other nodes."""
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import liveness, names, validation
-from agent_comm.node.agents import activity, profiles
-from agent_comm.node.agents.directory import Directory, agent_key
+from agent_comm.node.agents import activity, profiles, store
+from agent_comm.node.agents.directory import LOCAL, Directory, agent_key
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.names import POSTMASTER
 from agent_comm.node.spool import doorbell
@@ -17,7 +17,7 @@ from agent_comm.node.spool.database import Row, Snapshot, Spool, SpoolReader, Tr
 TRANSPORTS = ("sqlite", "file", "http")
 STATUSES = ("active", "idle", "offline")
 # These keys of an agent's JSON are for this device alone.
-WINDOW_KEYS = ("activity", "folder", "repo", "branch")
+WINDOW_KEYS = activity.WindowState._fields
 _STATUS_WORDS = {
     **{status: (status,) for status in STATUSES},
     **dict.fromkeys(("live", "online"), ("active", "idle")),
@@ -30,6 +30,7 @@ IDLE_SECONDS = 3600.0
 MAX_BYTES = 8192
 # Sends and polls count as signs of life, but need not each cost a write.
 _TOUCH_SECONDS = 30.0
+# The start of the `meta` key that marks a name which may have sent mail and is not registered
 _FORMER = "former:"
 
 
@@ -47,7 +48,7 @@ class Agent:
     metadata: Json
     profile: str
     guest: bool = False
-    window: "activity.State | None" = None
+    window: activity.WindowState | None = None
     """Only a local agent has one, and no card carries it."""
 
     def can(self, capability: str) -> bool:
@@ -71,7 +72,7 @@ class Agent:
         ]
 
     def window_facts(self) -> Json:
-        return {key: self.window and getattr(self.window, key) for key in WINDOW_KEYS}
+        return (self.window or activity.WindowState())._asdict()
 
     def to_dict(self) -> Json:
         return {
@@ -90,23 +91,23 @@ class Agent:
 
 
 def local_name(db: Snapshot, agent: object) -> str:
-    """The key of an agent that acts on this node. Its full address and each name that it has had name it."""
+    """The canonical name of an agent that acts on this node, given its full address or any name that it has had."""
     if isinstance(agent, str) and "@" in agent and "@" in (agent := names.without_mention(agent)):
         name, _, node = agent.partition("@")
-        if "" not in Directory(db).nodes_named(names.fold(node)):
+        if LOCAL not in Directory(db).nodes_named(names.fold(node)):
             raise InvalidInput(
                 f"{quote(agent)} is not on this node, which is called {db.meta('name')}. Act as an agent of this "
                 "node, or run this on that one.",
                 code="invalid_name",
             )
         agent = name
-    return agent_key(db, "", names.canonical(agent))
+    return agent_key(db, LOCAL, names.canonical(agent))
 
 
 def registered_name(db: Snapshot, agent: str) -> str:
     """As `local_name`, for an agent that must be in the registry."""
     name = local_name(db, agent)
-    if _last_sign(db, name) is None:
+    if _cached_row(db, name) is None:
         raise _unregistered(agent)
     return name
 
@@ -121,7 +122,7 @@ def register(
     relay_url: str | None = None,
     profile: str | None = None,
 ) -> Agent:
-    """What is left out stays as it was."""
+    """Registers an agent, or updates it. What is left out stays as it was."""
     with spool.write() as tx:
         return update(tx, agent, capabilities, transport, device, metadata, relay_url, profile)
 
@@ -129,13 +130,14 @@ def register(
 def update(
     tx: Transaction,
     agent: str,
-    capabilities: str | Iterable[str] | None,
-    transport: str | None,
-    device: str | None,
-    metadata: Json | str | None,
+    capabilities: str | Iterable[str] | None = None,
+    transport: str | None = None,
+    device: str | None = None,
+    metadata: Json | str | None = None,
     relay_url: str | None = None,
     profile: str | None = None,
 ) -> Agent:
+    """As `register`, inside the caller's transaction."""
     name = ensure_registered(tx, agent, implicit=False)
     changes: dict[str, str] = {}
     if capabilities is not None:
@@ -151,15 +153,15 @@ def update(
     if relay_url:
         if changes.setdefault("transport", "http") != "http":
             raise InvalidInput("A relay's URL is for the transport http. Leave out one of the two.")
-        kept = changes.get("metadata") or tx.value("SELECT metadata FROM agents WHERE name = ?", name)
+        kept = changes.get("metadata") or tx.rows(store.AGENT, name)[0]["metadata"]
         changes["metadata"] = dumps({**json.loads(kept), "relay_url": checked_url(relay_url)})
     if changes.get("transport", "http") != "http":
         # Or the URL would come back into force when the agent next registers over /api/v1.
-        tx.execute("UPDATE agents SET metadata = json_remove(metadata, '$.relay_url') WHERE name = ?", name)
-    for column, value in changes.items():
-        tx.execute(f"UPDATE agents SET {column} = ? WHERE name = ?", value, name)
-    row = tx.rows("SELECT * FROM agents WHERE name = ?", name)[0]
-    relay_of(tx, name)
+        tx.execute(store.DROP_RELAY_URL, name)
+    if changes:
+        store.update_agent(tx, name, **changes)
+    row = tx.rows(store.AGENT, name)[0]
+    relay_of(tx, name)  # raises if the metadata has a bad `relay_url`
     if len((row["capabilities"] + row["metadata"]).encode()) > MAX_BYTES:
         raise InvalidInput(
             f"An agent's capabilities and metadata may take {MAX_BYTES:,} bytes. Send longer things as mail.",
@@ -170,7 +172,7 @@ def update(
 
 def relay_of(db: Snapshot, name: str) -> str | None:
     """The URL to which a local agent's mail is forwarded, if it collects it at another relay."""
-    metadata = db.value("SELECT metadata FROM agents WHERE name = ? AND transport = 'http'", name)
+    metadata = db.value(store.HTTP_METADATA, name)
     url = metadata and json.loads(metadata).get("relay_url")
     return checked_url(url) if url else None
 
@@ -190,55 +192,59 @@ def capability_list(given: str | Iterable[str]) -> list[str]:
 
 
 def ensure_registered(tx: Transaction, agent: str, *, implicit: bool) -> str:
-    """Makes sure that the agent is registered and counts as seen. `implicit` is for one that merely sends."""
+    """Registers the agent if need be, marks it as seen and returns its canonical name. `implicit`: it only sends."""
     name = local_name(tx, agent)
     if implicit and needs_touch(tx, name) is False:
         return name
     if name == POSTMASTER:
         raise InvalidInput(f"The name {POSTMASTER} is kept for notices. Choose another.", code="invalid_name")
-    tx.execute(
-        """INSERT INTO agents (name, spelling, implicit, in_session, last_seen, transport, capabilities, metadata)
-        VALUES (?, ?, ?, 0, ?, 'sqlite', '[]', '{}')
-        ON CONFLICT (name) DO UPDATE SET implicit = implicit AND excluded.implicit""",
-        *(name, names.display_name(names.without_mention(agent).partition("@")[0]), implicit, tx.now),
-    )
+    display_name = names.display_name(names.without_mention(agent).partition("@")[0])
+    tx.execute(store.REGISTER, name, display_name, implicit, tx.now)
     touch(tx, name)
     return name
 
 
 def needs_touch(db: Snapshot, name: str) -> bool | None:
-    """None for an agent that is not registered."""
-    row = _last_sign(db, name)
+    """Whether the agent's last sign of life is outdated, or None if it is not registered."""
+    row = _cached_row(db, name)
     if row is None:
         return None
-    return abs(db.now - row[0]) > _TOUCH_SECONDS or (bool(row[1]) and not liveness.is_live(db.home, name))
+    is_old: bool = abs(db.now - row["last_seen"]) > _TOUCH_SECONDS
+    return is_old or bool(row["in_session"] and not liveness.is_live(db.home, name))
 
 
 @cached
-def _last_sign(db: Snapshot, name: str) -> Row | None:
-    return db.row("SELECT last_seen, in_session FROM agents WHERE name = ?", name)
+def _cached_row(db: Snapshot, name: str) -> Row | None:
+    return store.agent(db, LOCAL, name)
 
 
 def touch(tx: Transaction, name: str) -> bool:
-    # Whatever is done under the name of a window that has no server, it is not there to read mail.
-    in_session = liveness.is_live(tx.home, name) or activity.lacks_server(tx, name)
+    """Records a sign of life, and returns whether the agent is registered."""
+    # A window without a server cannot read mail, so its agent stays offline whatever is done under its name.
+    has_process = liveness.is_live(tx.home, name) or activity.lacks_server(tx, name)
     tx.ring(doorbell.RELAY)
-    changed = tx.execute("UPDATE agents SET last_seen = ?, in_session = ? WHERE name = ?", tx.now, in_session, name)
-    return changed.rowcount > 0
+    return store.update_agent(tx, name, last_seen=tx.now, in_session=has_process)
 
 
-def attach(spool: Spool, agent: str, profile: str | None = None) -> liveness.Session:
-    """Registers an agent that is there while this process lives."""
+def attach(spool: Spool, agent: str) -> liveness.LivenessLock:
+    """Registers an agent that is live for as long as this process holds the returned lock."""
     with spool.write() as tx:
-        if not liveness.is_live(tx.home, name := local_name(tx, agent)):
-            activity.forget_turn(tx, name)
-        session = liveness.Session(tx.home, name)
-        try:
-            update(tx, agent, None, None, None, None, profile=profile)
-        except BaseException:
-            session.close()
-            raise
-        return session
+        name = local_name(tx, agent)
+        # The name's last window may have died in the middle of a turn.
+        if not liveness.is_live(tx.home, name) and activity.of(tx, name).activity != "idle":
+            store.update_window(tx, name, activity=None)
+        return hold(tx, agent)
+
+
+def hold(tx: Transaction, agent: str) -> liveness.LivenessLock:
+    """Takes an agent's liveness lock, and registers it."""
+    lock = liveness.LivenessLock(tx.home, local_name(tx, agent))
+    try:
+        ensure_registered(tx, agent, implicit=False)
+    except BaseException:
+        lock.close()
+        raise
+    return lock
 
 
 def heartbeat(tx: Transaction, agent: str) -> str:
@@ -249,7 +255,7 @@ def heartbeat(tx: Transaction, agent: str) -> str:
 
 
 def deregister(spool: Spool, agent: str) -> None:
-    """Its mail stays."""
+    """Takes an agent out of the registry. Its mail stays."""
     with spool.write() as tx:
         if not forget(tx, local_name(tx, agent)):
             raise _unregistered(agent)
@@ -258,18 +264,17 @@ def deregister(spool: Spool, agent: str) -> None:
 def forget(tx: Transaction, name: str) -> bool:
     tx.ring(doorbell.RELAY)
     remember_former(tx, name)
-    return tx.execute("DELETE FROM agents WHERE name = ?", name).rowcount > 0
+    return tx.execute(store.DELETE_AGENT, name).rowcount > 0
 
 
 def remember_former(tx: Transaction, name: str) -> None:
-    """For a name that may stand as the sender of local mail without being registered."""
-    tx.execute("INSERT OR IGNORE INTO meta VALUES (?, '1')", _FORMER + name)
+    """Marks a name that may be the sender of local mail although it is not registered."""
+    tx.execute(store.ADD_META_FLAG, _FORMER + name)
 
 
 def is_former_sender(db: Snapshot, name: str) -> bool:
-    """No index has the senders, so a mistyped name must not come as far as the messages."""
-    sent = "SELECT 1 FROM messages WHERE origin = '' AND sender = ? AND NOT cleaned LIMIT 1"
-    return bool(db.meta(_FORMER + name) and db.row(sent, name))
+    """Whether a deregistered name sent mail that is still kept. The mark spares a typo a scan of all messages."""
+    return bool(db.meta(_FORMER + name) and db.row(store.HAS_SENT, name))
 
 
 def _unregistered(agent: str) -> AgentCommError:
@@ -279,13 +284,13 @@ def _unregistered(agent: str) -> AgentCommError:
 
 
 def local_agents(directory: Directory) -> list[Agent]:
-    return [_local(directory, row) for row in directory.db.rows("SELECT * FROM agents ORDER BY name")]
+    return [_local(directory, row) for row in directory.db.rows(store.LOCAL_AGENTS)]
 
 
 def all_agents(directory: Directory) -> list[Agent]:
-    """A remote agent is as its own node last said, while that node is online."""
+    """Local agents, then remote ones. A remote agent has the status on its node's card while that node is online."""
     agents = local_agents(directory)
-    for row in directory.db.rows("SELECT * FROM remote_agents ORDER BY name, node"):
+    for row in directory.db.rows(store.REMOTE_AGENTS):
         peer = directory.peers[row["node"]]
         if peer.admitted:
             status = row["status"] if directory.is_online(peer) else "offline"
@@ -293,31 +298,36 @@ def all_agents(directory: Directory) -> list[Agent]:
     return agents
 
 
-def statuses_meant(given: str | Iterable[str] | None) -> set[str]:
-    """The statuses that a filter asks for: some words, in a list or parted by commas. No word means all."""
+def _statuses_meant(given: str | Iterable[str] | None) -> set[str]:
+    """The statuses that a filter asks for: some words, in a list or separated by commas. No word means all."""
     listed = given if isinstance(given, list | tuple | set | frozenset) else ["" if given is None else given]
     words = [word for part in listed for word in validation.text(part, "The status").replace(",", " ").split()]
     meant = (_STATUS_WORDS[validation.choice(word, "The status", tuple(_STATUS_WORDS))] for word in words)
     return set().union(*meant) or set(STATUSES)
 
 
-def is_present(db: Snapshot, name: str, last_seen: float, in_session: bool) -> bool:
-    """Whether a local agent with these columns is active or idle."""
-    return liveness.is_live(db.home, name) if in_session else db.now - last_seen < IDLE_SECONDS
+def is_present(db: Snapshot, name: str, last_seen: float, has_process: bool) -> bool:
+    """Whether a local agent is active or idle: by its process if it has one, or else by when it was last seen."""
+    return liveness.is_live(db.home, name) if has_process else db.now - last_seen < IDLE_SECONDS
 
 
 def _local(directory: Directory, row: Row) -> Agent:
     db = directory.db
-    there, window = is_present(db, row["name"], row["last_seen"], row["in_session"]), activity.of(db, row["name"])
+    present, window = is_present(db, row["name"], row["last_seen"], row["in_session"]), activity.of(db, row["name"])
     # A name that is used from a shell after its window has closed is live, but that window is not.
-    if window.activity and not (there and row["in_session"]):
-        window = replace(window, activity=None)
-    status = "offline" if not there else "active" if db.now - row["last_seen"] < ACTIVE_SECONDS else "idle"
-    return _agent(directory, "", row, status, window=window)
+    if window.activity and not (present and row["in_session"]):
+        window = window._replace(activity=None)
+    status = "offline" if not present else "active" if db.now - row["last_seen"] < ACTIVE_SECONDS else "idle"
+    return _agent(directory, LOCAL, row, status, window=window)
 
 
 def _agent(
-    directory: Directory, node: str, row: Row, status: str, guest: bool = False, window: "activity.State | None" = None
+    directory: Directory,
+    node: str,
+    row: Row,
+    status: str,
+    guest: bool = False,
+    window: activity.WindowState | None = None,
 ) -> Agent:
     return Agent(
         *(node, row["name"], row["spelling"], f"{row['spelling']}@{directory.node_name(node)}", status),
@@ -327,8 +337,8 @@ def _agent(
 
 
 def list_agents(spool: Spool, capability: str | None = None, status: str | Iterable[str] | None = None) -> Json:
-    """Live agents come first."""
-    wanted, statuses = validation.text(capability or "", "The capability").strip(), statuses_meant(status)
+    """The agents that have this capability and one of these statuses, live ones first."""
+    wanted, statuses = validation.text(capability or "", "The capability").strip(), _statuses_meant(status)
     with spool.read() as db:
         listed = sorted(all_agents(Directory(db)), key=lambda agent: agent.status == "offline")
     found = [a.to_dict() for a in listed if a.status in statuses and (not wanted or a.can(wanted))]
@@ -336,7 +346,7 @@ def list_agents(spool: Spool, capability: str | None = None, status: str | Itera
 
 
 def list_peers(spool: SpoolReader) -> Json:
-    """This node and revoked ones are left out."""
+    """The other nodes of the mesh, without revoked ones."""
     with spool.read() as db:
         directory = Directory(db)
         hint = liveness.serve_hint(spool.home)

@@ -1,9 +1,15 @@
-"""The secrets with which /api/v1 requests are signed: one file of mode 0600 in the home.
+"""The secrets with which /api/v1 requests are signed, and how they rotate.
+
+To rotate is to `store` a new secret, as `generate`, `adopt` and `rotate` all do. It becomes the agent's current secret,
+and each earlier one works on for a grace period (an hour by default) that a further rotation can only shorten. Nothing
+rotates by itself: a secret stops working at `[secrets] max_age_days`, after `warn_days` of warnings. `revoke` ends all
+of an agent's secrets at once.
+
+They are kept in keys/secrets.json, of mode 0600. Each agent's current secret is first, and `until` ends a grace period:
 
     {"version": 1, "agents": {NAME: [{"secret": HEX, "created_at": SECONDS, "until": SECONDS or null}, ...]}}
 
-An agent's current secret comes first; the others are in their grace period, which ends at `until`. The file is read
-at every request, so a change counts at once, and is written only under the spool's write lock.
+The file is read at every request, so a change counts at once. It is written only under the spool's write lock.
 """
 
 import hashlib
@@ -17,14 +23,14 @@ from pathlib import Path
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import files, validation
 from agent_comm.node.agents import registry
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.agents.store import NOTE_SECRET_USED, SECRET_USED_AT
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.home import Home
 from agent_comm.node.settings import DAY, SecretsSettings, Settings
 from agent_comm.node.spool.database import Snapshot, Spool, SpoolReader, Transaction
 
 GRACE_SECONDS = 3600.0
-
 _VERSION = 1
 
 
@@ -55,7 +61,7 @@ def path(home: Home) -> Path:
 
 
 def parse(text: object) -> str:
-    """A secret as it is pasted or piped. The error never repeats it."""
+    """The digits of a secret that was pasted or piped. The error never repeats them."""
     digits = text.strip().strip("\"'").lower().removeprefix("0x") if isinstance(text, str) else ""
     if not re.fullmatch("[0-9a-f]{64}", digits):
         raise InvalidInput(
@@ -65,18 +71,15 @@ def parse(text: object) -> str:
     return digits
 
 
+def _secret(entry: Json) -> Secret:
+    return Secret(parse(entry["secret"]), float(entry["created_at"]), entry["until"] and float(entry["until"]))
+
+
 def _load(home: Home) -> dict[str, list[Secret]]:
     try:
         document = json.loads(files.decode(path(home).read_bytes()))
         if document["version"] == _VERSION:
-            return {
-                name: [
-                    Secret(parse(e["secret"]), float(e["created_at"]), e["until"] and float(e["until"]))
-                    for e in entries
-                ]
-                for name, entries in document["agents"].items()
-                if entries
-            }
+            return {name: list(map(_secret, entries)) for name, entries in document["agents"].items() if entries}
         cause = "was written by a newer agent-comm. Upgrade this one"
     except FileNotFoundError:
         return {}
@@ -96,7 +99,7 @@ def copy(source: Home, target: Home) -> None:
 
 
 def held(db: Snapshot, name: str) -> list[Secret]:
-    """The current one first, whether or not they still count."""
+    """An agent's secrets, the current one first, including any that have ended."""
     return _load(db.home).get(name, [])
 
 
@@ -105,7 +108,7 @@ def valid(db: Snapshot, name: str) -> list[Secret]:
 
 
 def store(tx: Transaction, name: str, digits: str, grace: float = GRACE_SECONDS) -> Json:
-    """Makes it the agent's current secret. Earlier ones last `grace` seconds more at most."""
+    """Makes `digits` the agent's current secret. Earlier ones last `grace` seconds more at most."""
     agents = _load(tx.home)
     earlier = agents.get(name, [])
     current = next((replace(s, until=None) for s in earlier if s.secret == digits), Secret(digits, tx.now))
@@ -114,7 +117,7 @@ def store(tx: Transaction, name: str, digits: str, grace: float = GRACE_SECONDS)
     _save(tx.home, {**agents, name: [current, *ending]})
     return {
         "success": True,
-        "agent_id": Directory(tx).spelling("", name),
+        "agent_id": Directory(tx).spelling(LOCAL, name),
         "secrets_path": str(path(tx.home)),
         **({"previous_valid_until": validation.iso(max(s.ends_at(tx) for s in ending))} if ending else {}),
     }
@@ -125,30 +128,31 @@ def _grace(seconds: object) -> float:
 
 
 def generate(spool: Spool, agent: str, grace: float = GRACE_SECONDS) -> Json:
-    """Registers the agent too, so that mail can be sent to it. Over an existing secret, it is a rotation."""
+    """Makes a random secret, and registers the agent so that mail can be sent to it."""
     digits = os.urandom(32).hex()
     return adopt(spool, agent, digits, grace) | {"secret_hex": digits}
 
 
 def adopt(spool: Spool, agent: str, secret: str, grace: float = GRACE_SECONDS) -> Json:
-    """For a secret that was made elsewhere."""
+    """Stores a secret that was made elsewhere, and registers the agent."""
     digits, seconds = parse(secret), _grace(grace)
     with spool.write() as tx:
         return store(tx, registry.ensure_registered(tx, agent, implicit=False), digits, seconds)
 
 
 def rotate(spool: Spool, agent: str, grace: float = GRACE_SECONDS) -> Json:
+    """Makes a random secret for an agent that has one already."""
     digits, seconds = os.urandom(32).hex(), _grace(grace)
     with spool.write() as tx:
         return store(tx, _holder(tx, agent), digits, seconds) | {"secret_hex": digits}
 
 
 def revoke(spool: Spool, agent: str) -> Json:
-    """Those in their grace period end too. The agent and its mail stay."""
+    """Ends all of an agent's secrets, even those in their grace period. The agent and its mail stay."""
     with spool.write() as tx:
         name = _holder(tx, agent)
         _save(tx.home, {other: kept for other, kept in _load(tx.home).items() if other != name})
-        return {"success": True, "agent_id": Directory(tx).spelling("", name)}
+        return {"success": True, "agent_id": Directory(tx).spelling(LOCAL, name)}
 
 
 def _holder(db: Snapshot, agent: str) -> str:
@@ -161,11 +165,11 @@ def _holder(db: Snapshot, agent: str) -> str:
 
 
 def note_use(tx: Transaction, name: str, secret: Secret) -> None:
-    tx.execute("INSERT OR REPLACE INTO secret_uses VALUES (?, ?)", secret.fingerprint(name), tx.now)
+    tx.execute(NOTE_SECRET_USED, secret.fingerprint(name), tx.now)
 
 
 def warning(db: Snapshot, name: str, secret: Secret) -> str | None:
-    """For a secret whose end is near, or past."""
+    """The warning for a secret that has been replaced, or is near or past its maximum age."""
     ends_at = secret.ends_at(db)
     if secret.until is not None:
         return f"This secret of {name} has been replaced, and works until {validation.iso(ends_at)}. Use the new one."
@@ -179,7 +183,7 @@ def warning(db: Snapshot, name: str, secret: Secret) -> str | None:
 
 def list_names(spool: SpoolReader) -> Json:
     with spool.read() as db:
-        agents = [Directory(db).spelling("", name) for name in sorted(_load(db.home))]
+        agents = [Directory(db).spelling(LOCAL, name) for name in sorted(_load(db.home))]
     return {"count": len(agents), "agents": agents}
 
 
@@ -195,12 +199,12 @@ def describe(spool: SpoolReader) -> Json:
 
 def _details(db: Snapshot, name: str, kept: list[Secret]) -> Json:
     def last_used(among: list[Secret]) -> str | None:
-        uses = [db.value("SELECT used_at FROM secret_uses WHERE fingerprint = ?", s.fingerprint(name)) for s in among]
+        uses = [db.value(SECRET_USED_AT, s.fingerprint(name)) for s in among]
         return validation.iso(max(filter(None, uses))) if any(uses) else None
 
     current, ending = kept[0], [secret for secret in kept[1:] if db.now < secret.ends_at(db)]
     return {
-        "agent_id": Directory(db).spelling("", name),
+        "agent_id": Directory(db).spelling(LOCAL, name),
         "created_at": validation.iso(current.created_at),
         "age_seconds": max(int(db.now - current.created_at), 0),
         "last_used": last_used([current]),

@@ -1,8 +1,9 @@
-"""What an agent says of itself. Hooks read it on every turn, so this module imports next to nothing."""
+"""The status that an agent sets for itself. Hooks read it on every turn, so this module imports next to nothing."""
 
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
+from agent_comm.node.agents import store
 from agent_comm.node.spool.database import Snapshot
 
 # The rank of the lowest priority that may interrupt
@@ -26,6 +27,6 @@ class Status:
 
 
 def of(db: Snapshot, agent: str) -> Status:
-    """`agent` is a local agent's key. One that has set nothing may always be interrupted."""
-    row = db.row("SELECT state, current_task, interruptibility FROM agent_statuses WHERE agent = ?", agent)
+    """A local agent's status, by its canonical name. One that has set none may always be interrupted."""
+    row = db.row(store.STATUS, agent)
     return Status(*row) if row else Status()

@@ -2,7 +2,7 @@
 
 The rules:
 - An agent starts with the points of its kind. Evidence adds or takes points, and the points give a tier up to 4.
-- Evidence counts only from a *witness*: another agent, of tier 3 or more, that is not on a guest node. So nobody raises
+- Evidence counts only from another agent, of tier 3 or more, that is not on a guest node. So nobody raises
   itself, and low tiers cannot raise each other.
 - Acknowledged mail is cheap to come by, so it is worth one step at most: from tier 1 to 2.
 - Bad evidence lapses. A tier that a person has granted overrides all evidence, and is the only way to tier 5.
@@ -10,6 +10,8 @@ The rules:
 
 from dataclasses import dataclass
 
+from agent_comm.node.agents import store
+from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool.cache import cached
 from agent_comm.node.spool.database import Snapshot, Transaction
@@ -20,14 +22,14 @@ GUEST, KNOWN, MEMBER, TRUSTED, OPERATOR = range(1, 6)
 STARTS = {"guest": 0, "source": 10, "member": 50}
 THRESHOLDS = {KNOWN: 10, MEMBER: 30, TRUSTED: 80}
 MAX_ACKED = 10
-# What each is worth, and for how long
+# The points for each kind of evidence, and the seconds for which it counts
 EVIDENCE = {"approved": (10, float("inf")), "abandoned": (-10, 30 * DAY), "flooded": (-10, 7 * DAY)}
-_EVENTS = """SELECT outcome, seen_at FROM handoff_outcomes WHERE node = ?1 AND agent = ?2 AND counts
-    UNION ALL SELECT 'flooded', hour_began FROM floods WHERE node = ?1 AND agent = ?2"""
 
 
 @dataclass(frozen=True, slots=True)
 class Score:
+    """What an agent's tier follows from. `kind` is a key of STARTS, and `events` counts each kind of EVIDENCE."""
+
     kind: str
     granted: int | None
     acked: int
@@ -44,18 +46,16 @@ class Score:
 
 def _kind(db: Snapshot, node: str, agent: str) -> str:
     if not node:
-        return "source" if db.row("SELECT 1 FROM signal_sources WHERE name = ?", agent) else "member"
-    if not db.row("SELECT 1 FROM peers WHERE id = ? AND admitted AND role = 'member'", node):
+        return "source" if db.row(store.IS_SIGNAL_SOURCE, agent) else "member"
+    if not db.row(store.IS_MEMBER_NODE, node):
         return "guest"
-    return (
-        "source" if db.value("SELECT source FROM remote_agents WHERE name = ? AND node = ?", agent, node) else "member"
-    )
+    return "source" if (row := store.agent(db, node, agent)) and row["source"] else "member"
 
 
 def score(db: Snapshot, node: str, agent: str, *, kind: str | None = None) -> Score:
-    granted, acked = db.row("SELECT granted, acked FROM trust WHERE node = ? AND agent = ?", node, agent) or (None, 0)
+    granted, acked = db.row(store.TRUST, node, agent) or (None, 0)
     events = dict.fromkeys(EVIDENCE, 0)
-    for what, seen_at in db.rows(_EVENTS, node, agent):
+    for what, seen_at in db.rows(store.EVIDENCE, node, agent):
         events[what] += abs(db.now - seen_at) < EVIDENCE[what][1]
     return Score(kind or _kind(db, node, agent), granted, acked, events)
 
@@ -68,19 +68,20 @@ def name(tier: int) -> str:
     return f"tier {tier} ({TIERS[tier - 1]})"
 
 
-def is_witness(db: Snapshot, witness: tuple[str, str], subject: tuple[str, str]) -> bool:
-    seen = score(db, *witness)
-    return witness != subject and seen.kind != "guest" and seen.tier >= MEMBER
+def is_witness(db: Snapshot, source: AgentRef, subject: AgentRef) -> bool:
+    """Whether what `source` does, such as an ack or an approval, counts as evidence about `subject`."""
+    its = score(db, *source)
+    return source != subject and its.kind != "guest" and its.tier >= MEMBER
 
 
 @cached
 def _acked(db: Snapshot, node: str, agent: str) -> int:
-    return db.value("SELECT acked FROM trust WHERE node = ? AND agent = ?", node, agent) or 0
+    return row["acked"] if (row := db.row(store.TRUST, node, agent)) else 0
 
 
-def note_ack(tx: Transaction, sender: tuple[str, str], reader: str) -> None:
-    if sender != ("", reader) and _acked(tx, *sender) < MAX_ACKED and is_witness(tx, ("", reader), sender):
-        tx.execute(
-            "INSERT INTO trust (node, agent, acked) VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET acked = acked + 1",
-            *sender,
-        )
+def note_ack(tx: Transaction, sender: AgentRef, reader: str) -> None:
+    """Credits the sender of a message that a local agent has acknowledged."""
+    if sender == (LOCAL, reader) or _acked(tx, *sender) >= MAX_ACKED:
+        return
+    if is_witness(tx, AgentRef(LOCAL, reader), sender):
+        tx.execute(store.COUNT_ACK, *sender)

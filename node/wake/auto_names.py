@@ -20,8 +20,9 @@ from typing import Literal
 
 from agent_comm.node import liveness, names
 from agent_comm.node.agents import registry
+from agent_comm.node.agents.store import COUNT_ALIASES, DELETE_WINDOW, update_window, window_row
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
-from agent_comm.node.wake import name_history, policy
+from agent_comm.node.wake import name_history, policy, store
 
 # How long a name that a hook has taken is kept for the window's server
 _RESERVED_SECONDS = 30.0
@@ -49,7 +50,7 @@ class Window:
 
     @property
     def key(self) -> str:
-        """The same for as long as the window is open, and different for any other."""
+        """An id that is the same for as long as the window is open, and different for any other window."""
         return f"{self.client}:{self.process.pid}:{self.thread if self.shares_process else ''}"
 
 
@@ -69,35 +70,27 @@ def headless_name(window: Window) -> str:
     return f"{_base_name(window, 13)}-run-{hashlib.sha256(window.thread.encode() or os.urandom(16)).hexdigest()[:8]}"
 
 
-def claim(spool: Spool, window: Window) -> liveness.Session:
-    """Registers the window's agent, for a process that stands for it while the window is open."""
+def claim(spool: Spool, window: Window) -> liveness.LivenessLock:
+    """Registers the window's agent, which is live while the caller holds the returned lock."""
     with spool.write() as tx:
         own = _own_row(tx, window)
         # A server can have an outdated thread, so it never overrules the hooks.
-        return _hold(tx, _assign(tx, replace(window, thread=own["thread"] or window.thread) if own else window, own))
+        name = _assign(tx, replace(window, thread=own["thread"] or window.thread) if own else window, own)
+        update_window(tx, name, reserved_until=None)
+        return registry.hold(tx, name)
 
 
-def claim_headless(spool: Spool, window: Window, name: str) -> liveness.Session:
+def claim_headless(spool: Spool, window: Window, name: str) -> liveness.LivenessLock:
     with spool.write() as tx:
-        _record(tx, name, window, "headless")
-        return _hold(tx, name)
-
-
-def _hold(tx: Transaction, name: str) -> liveness.Session:
-    tx.execute("UPDATE windows SET reserved_until = NULL WHERE agent = ?", name)
-    session = liveness.Session(tx.home, name)
-    try:
-        registry.ensure_registered(tx, name, implicit=False)
-    except BaseException:
-        session.close()
-        raise
-    return session
+        record(tx, name, window, "headless")
+        update_window(tx, name, reserved_until=None)
+        return registry.hold(tx, name)
 
 
 def introduce(spool: Spool, window: Window, ancestors: Sequence[Process]) -> str:
     """The window's name, for a hook that knows its thread. It is reserved if the server has not started yet."""
     with spool.write() as tx:
-        own = _of_hook(tx, window.client, ancestors, [window.folder], window.thread)
+        own = _hooks_row(tx, window.client, ancestors, [window.folder], window.thread, by_folder=False)
         # A process further up may be another window, from which this one was started.
         if own and not window.shares_process and own["pid"] != window.process.pid:
             own = own if own["folder"] == window.folder and own["thread"] in ("", window.thread) else None
@@ -109,18 +102,13 @@ def introduce(spool: Spool, window: Window, ancestors: Sequence[Process]) -> str
             own = None
         name = _assign(tx, window, own)
         if not liveness.is_live(tx.home, name):
-            tx.execute("UPDATE windows SET reserved_until = ? WHERE agent = ?", tx.now + _RESERVED_SECONDS, name)
+            update_window(tx, name, reserved_until=tx.now + _RESERVED_SECONDS)
             registry.touch(tx, name)
         return name
 
 
-def note_named(tx: Transaction, name: str, window: Window) -> None:
-    """Records the window that acts under `--agent NAME`. Of several, the latest to report counts."""
-    _record(tx, name, window, "named")
-
-
 def _assign(tx: Transaction, window: Window, own: Row | None) -> str:
-    """`own` is the row of the name that the window has now."""
+    """Gives the window a name, and returns it. `own` is the row of the name that the window has now."""
     if own is None:
         name = _resumed_name(tx, window) or _vacant_name(tx, window)
     else:
@@ -133,38 +121,32 @@ def _assign(tx: Transaction, window: Window, own: Row | None) -> str:
     if name_history.begin(tx, name, window.client, window.thread, same_window=stays) or not stays:
         policy.start_afresh(tx, name)
     if not stays:
-        tx.execute("DELETE FROM windows WHERE agent = ?", name)
-    _record(tx, name, window, "auto")
+        tx.execute(DELETE_WINDOW, name)
+    record(tx, name, window, "auto")
     return name
 
 
 def _vacate(tx: Transaction, name: str) -> None:
-    tx.execute("UPDATE windows SET pid = 0, thread = '', activity = NULL, reserved_until = NULL WHERE agent = ?", name)
+    update_window(tx, name, pid=0, thread="", activity=None, reserved_until=None)
 
 
-def _record(tx: Transaction, name: str, window: Window, kind: Literal["auto", "named", "headless"]) -> None:
-    tx.execute(
-        """INSERT INTO windows (agent, client, thread, pid, program, folder, claimed_at, kind)
-        VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (agent) DO UPDATE
-        SET client = ?2, thread = ?3, pid = ?4, program = ?5, folder = ?6, claimed_at = ?7, kind = ?8, closed = 0""",
-        *(name, window.client, window.thread, window.process.pid, window.process.program, window.folder, tx.now, kind),
-    )
-
-
-def row_of(db: Snapshot, name: str) -> Row | None:
-    return db.row("SELECT * FROM windows WHERE agent = ?", name)
+def record(tx: Transaction, name: str, window: Window, kind: Literal["auto", "named", "headless"]) -> None:
+    """Records the window that acts under a name. Of several under one `--agent NAME`, the latest to report counts."""
+    pid, program = window.process.pid, window.process.program
+    tx.execute(store.SAVE_WINDOW, name, window.client, window.thread, pid, program, window.folder, tx.now, kind)
 
 
 def closed_row(db: Snapshot, window: Window) -> Row | None:
-    return db.row("SELECT * FROM windows WHERE client = ? AND thread = ? AND closed", window.client, window.thread)
+    return db.row(store.CLOSED_WINDOW, window.client, window.thread)
 
 
 def is_displaced(db: Snapshot, window: Window) -> bool:
     """Whether this is a Codex thread that is finishing a turn after another window has taken its name."""
-    has_row = any(row["thread"] == window.thread for row in _rows(db, window.client))
-    return (
-        window.client == "codex" and not has_row and name_history.name_of(db, window.client, window.thread) is not None
-    )
+    if window.client != "codex" or any(
+        row["thread"] == window.thread for row in db.rows(store.AUTO_WINDOWS, window.client)
+    ):
+        return False
+    return db.row(store.NAME_OF_THREAD, window.thread, window.client) is not None
 
 
 def is_held_by(row: Row | None, window: Window) -> bool:
@@ -177,8 +159,9 @@ def is_held_by(row: Row | None, window: Window) -> bool:
 
 
 def _resumed_name(db: Snapshot, window: Window) -> str | None:
-    name = name_history.name_of(db, window.client, window.thread)
-    if name is None or (row := row_of(db, name)) is None:
+    """The name that this conversation had last, if it may have it back."""
+    name: str | None = db.value(store.NAME_OF_THREAD, window.thread, window.client)
+    if name is None or (row := window_row(db, name)) is None:
         return None
     if row["folder"] != window.folder and not _was_renamed(db, name):
         return None
@@ -187,31 +170,25 @@ def _resumed_name(db: Snapshot, window: Window) -> str | None:
 
 def _vacant_name(db: Snapshot, window: Window) -> str:
     def is_vacant(name: str) -> bool:
-        row = row_of(db, name)
+        row = window_row(db, name)
         return (row is None or row["folder"] == window.folder) and not (_was_renamed(db, name) or _is_in_use(db, name))
 
     return next(filter(is_vacant, (registry.local_name(db, name) for name in _auto_names(window))))
 
 
 def _was_renamed(db: Snapshot, name: str) -> bool:
-    return db.row("SELECT 1 FROM aliases WHERE node = '' AND name = ?", name) is not None
+    return bool(db.value(COUNT_ALIASES, name))
 
 
 def _is_in_use(db: Snapshot, name: str) -> bool:
-    until = db.value("SELECT reserved_until FROM windows WHERE agent = ?", name)
+    until = row["reserved_until"] if (row := window_row(db, name)) else None
     return (until is not None and 0 < until - db.now <= _RESERVED_SECONDS) or liveness.is_live(db.home, name)
 
 
-def _rows(db: Snapshot, client: str) -> list[Row]:
-    return db.rows(
-        "SELECT * FROM windows WHERE client = ? AND kind = 'auto' AND pid != 0 ORDER BY claimed_at DESC, agent", client
-    )
-
-
 def _own_row(db: Snapshot, window: Window) -> Row | None:
-    """The name that this window's hooks have taken for its server, or that it had before its server restarted."""
-    process, rows = window.process, _rows(db, window.client)
-    # A process that started after the claim has only inherited the number.
+    """The row of the name that this window's hooks took for its server, or that it had before its server restarted."""
+    process, rows = window.process, db.rows(store.AUTO_WINDOWS, window.client)
+    # A process that started after the claim has only inherited the pid.
     ours = [row for row in rows if row["pid"] == process.pid and process.started_at <= row["claimed_at"]]
     for row in rows:
         is_reserved = row["reserved_until"] is not None and _is_in_use(db, row["agent"])
@@ -237,31 +214,26 @@ def find(
     common.
     """
     with spool.read() as db:
-        row = _of_hook(db, client, ancestors, folders, thread, by_folder)
+        row = _hooks_row(db, client, ancestors, folders, thread, by_folder)
     return row["agent"] if row else None
 
 
-def _of_hook(
-    db: Snapshot,
-    client: str,
-    ancestors: Sequence[Process],
-    folders: Sequence[str],
-    thread: str,
-    by_folder: bool = False,
+def _hooks_row(
+    db: Snapshot, client: str, ancestors: Sequence[Process], folders: Sequence[str], thread: str, by_folder: bool
 ) -> Row | None:
-    rows = _rows(db, client)
+    rows = db.rows(store.AUTO_WINDOWS, client)
     if client in _SHARED_PROCESS:
         if own := next((row for row in rows if thread and row["thread"] == thread), None):
             return own
         rows = [row for row in rows if not row["thread"]]
     rows = [row for row in rows if _is_in_use(db, row["agent"])]
-    found = _below(rows, ancestors) or (rows if by_folder else [])
+    found = _of_nearest_client(rows, ancestors) or (rows if by_folder else [])
     if len(found) > 1:
         found = [row for row in found if row["folder"] in folders]
     return found[0] if len(found) == 1 else None
 
 
-def _below(rows: list[Row], ancestors: Sequence[Process]) -> list[Row]:
+def _of_nearest_client(rows: list[Row], ancestors: Sequence[Process]) -> list[Row]:
     """The windows of the nearest client process. One client may have started another, which has no server."""
     for process in ancestors:
         own = [row for row in rows if row["pid"] == process.pid]

@@ -1,14 +1,17 @@
-"""When an agent is told that mail waits. A wake leases nothing, so one that is lost loses no mail.
+"""When an agent is woken, that is, told by its MCP client that mail waits. Every rule for that is here.
+
+A wake goes one of four ways: `stop`, as a turn ends; `tool`, after a tool call; `idle`, from a hook that waits between
+turns; or `push`, as a notification from the MCP server. It leases nothing, so a lost wake loses no mail.
 
 The rules:
 - Unread mail wakes once. It wakes again if its lease runs out, or the turn that was to read it is cut off.
 - It must be of a type that the agent's profile wakes for, and from a sender above tier 1. Its priority must be one that
   the agent lets interrupt it, unless the sender has tier 4 or more.
 - Between tool calls, only high and urgent mail is announced.
-- Mail that follows a wake which the agent has not acted on yet belongs to the same burst, and is told of only when a
+- Mail that follows a wake which the agent has not acted on yet belongs to the same burst, and is announced only when a
   turn ends or BURST_SECONDS have passed.
-- A push or a note after a tool call may be dropped without a word, so neither stands in for another way of waking.
-- An agent gets a limited number of wakes in any hour.
+- A client may silently drop a `push` or `tool` wake, so neither stands in for a wake by another way.
+- An agent gets at most `[waking] per_hour` wakes in any hour.
 """
 
 import itertools
@@ -19,23 +22,25 @@ from typing import Literal
 
 from agent_comm.node import liveness
 from agent_comm.node.agents import bridged, profiles, registry, status, trust
-from agent_comm.node.mail import frames, store
+from agent_comm.node.agents.store import window_row
+from agent_comm.node.mail import frames
+from agent_comm.node.mail.store import end_leases, expire_due
 from agent_comm.node.settings import WakingSettings
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
-from agent_comm.node.wake.precheck import HIGH, UNREAD
+from agent_comm.node.wake import store
+from agent_comm.node.wake.precheck import HIGH
 
-# At the end of a turn; by a hook that waits after it; after a tool call; by a notification from the MCP server
 Way = Literal["stop", "idle", "tool", "push"]
 _RELIABLE: tuple[Way, ...] = ("stop", "idle")
 
 BURST_SECONDS = 300.0
-# After a turn that failed. It doubles with each further failure, up to BURST_SECONDS.
+# The pause before a wake is repeated after a failed turn. It doubles with each further failure, up to BURST_SECONDS.
 FIRST_RETRY_SECONDS = 5.0
 # Whoever watches an inbox pauses this long before a wake: a burst is then counted whole, and an agent that is
 # waiting in a poll takes its mail first.
-GATHER_SECONDS = 0.5
+LINGER_SECONDS = 0.5
 _HOUR = 3600.0
-# A notice states no type, but these are of moves that wait for someone's decision.
+# A notice states no type, but these team events wait for someone's decision.
 _ASKING_EVENTS = {**dict.fromkeys(("offer", "pass", "reopen", "invite"), "offer"), "submit": "request"}
 
 
@@ -47,7 +52,7 @@ class Wake:
 
     @property
     def text(self) -> str:
-        """Clients show this as the user's own words, so nothing that a sender chose may be in it."""
+        """What the agent is told. Clients show it as the user's words, so nothing that a sender chose may be in it."""
         kind = "high-priority " if self.way == "tool" else ""
         if self.count == 1:
             return f"agent-comm: 1 {kind}message is waiting. Call comm_poll to read it."
@@ -71,17 +76,11 @@ def waking_mail(db: Snapshot, name: str) -> list[int]:
             tier = tier_of(mail["origin"], mail["sender"])
         return _type(mail) in types and tier > trust.GUEST and (mail["priority"] >= lowest or tier >= trust.TRUSTED)
 
-    unread = db.rows(
-        f"""SELECT d.id, d.priority, m.origin, m.sender, m.notice, m.guest, m.reply_to, m.metadata,
-            CASE WHEN m.notice THEN m.payload_data END AS about
-        FROM deliveries d JOIN messages m ON m.seq = d.message WHERE {UNREAD} AND d.agent = ?2""",
-        *(db.now, name),
-    )
-    return [mail["id"] for mail in unread if wakes(mail)]
+    return [mail["id"] for mail in db.rows(store.UNREAD_WITH_SENDERS, db.now, name) if wakes(mail)]
 
 
 def _heard(wakes: list[Row], way: Way, now: float) -> list[Row]:
-    """The wakes that make another by this way needless."""
+    """The earlier wakes that the agent is taken to have heard, so that their mail needs no wake by this way."""
     heard: list[Row] = []
     for wake in wakes:
         retry_at = wake["retry_at"]
@@ -94,24 +93,21 @@ def _heard(wakes: list[Row], way: Way, now: float) -> list[Row]:
 
 
 def _due(db: Snapshot, name: str, way: Way) -> list[Row]:
-    """The mail to tell of, if a wake is due."""
+    """The mail to announce, or none if no wake is due."""
     if way == "push" and liveness.is_live(db.home, _watching(name)):
         return []
-    wakes = db.rows("SELECT * FROM wakes WHERE agent = ? ORDER BY id", name)
+    wakes = db.rows(store.WAKES, name)
     limit = db.settings.table("waking", WakingSettings()).per_hour
     if sum(abs(db.now - wake["created_at"]) < _HOUR for wake in wakes) >= limit:
         return []
     heard = _heard(wakes, way, db.now)
     newest, returned_at = (max((wake[mark] for wake in heard), default=0) for mark in ("newest", "returned_at"))
-    unread = f"""SELECT d.id, d.attempt, d.updated_at,
-        CASE d.attempt WHEN 0 THEN d.id > ?4 ELSE d.updated_at > ?5 END AS is_news
-        FROM deliveries d WHERE {UNREAD} AND d.agent = ?2 AND d.priority >= ?3"""
     parameters = db.now, name, HIGH if way == "tool" else 0, newest, returned_at
     # Asked every second while an agent is idle, so an inbox that it has been told of is not read again.
-    if not db.row(f"{unread} AND is_news LIMIT 1", *parameters):
+    if not db.row(store.HAS_NEWS, *parameters):
         return []
     may_wake = set(waking_mail(db, name))
-    mail = [row for row in db.rows(unread, *parameters) if row["id"] in may_wake]
+    mail = [row for row in db.rows(store.UNREAD_WITH_NEWS, *parameters) if row["id"] in may_wake]
     in_burst = (
         way in ("idle", "push")
         and any(row["id"] == newest and not row["attempt"] for row in mail)
@@ -122,69 +118,61 @@ def _due(db: Snapshot, name: str, way: Way) -> list[Row]:
 
 
 def is_due(spool: Spool, agent: str, way: Way) -> bool:
-    store.expire_due(spool)
+    expire_due(spool)
     with spool.read() as db:
         return bool(_due(db, registry.local_name(db, agent), way))
 
 
 def claim(spool: Spool, agent: str, way: Way) -> Wake | None:
-    """The wake that is due, which no other caller gets. Pass it on, or `withdraw` it."""
+    """Takes the wake that is due, which no other caller then gets. Pass it to the client, or `withdraw` it."""
     if not is_due(spool, agent, way):
         return None
     with spool.write() as tx:
         name = registry.local_name(tx, agent)
         if not (mail := _due(tx, name, way)):
             return None
-        tx.execute(
-            """DELETE FROM wakes WHERE agent = ?1 AND abs(?2 - created_at) >= ?3
-            AND id NOT IN (SELECT max(id) FROM wakes WHERE agent = ?1 GROUP BY way)""",
-            *(name, tx.now, _HOUR),
-        )
+        tx.execute(store.DELETE_OLD_WAKES, name, tx.now, _HOUR)
         returned_at = max((row["updated_at"] for row in mail if row["attempt"]), default=0)
-        added = tx.execute(
-            "INSERT INTO wakes (agent, way, newest, returned_at, created_at) VALUES (?, ?, ?, ?, ?)",
-            *(name, way, max(row["id"] for row in mail), returned_at, tx.now),
-        )
+        added = tx.execute(store.ADD_WAKE, name, way, max(row["id"] for row in mail), returned_at, tx.now)
         return Wake(added.lastrowid or 0, len(mail), way)
 
 
 def cut_off(tx: Transaction, name: str, *, failed: bool) -> None:
-    """A turn has failed, or its user has stopped it, so the model may not have acted on the last wake.
+    """Records that a turn failed or that its user stopped it, so the model may not have acted on the last wake.
 
     New mail wakes at once. What was announced already wakes again: soon after a failure, and only after BURST_SECONDS
     if the user stopped the turn. A failed turn also gives up the mail that it had polled, unless other readers may
     share its name.
     """
-    wakes = tx.rows("SELECT id, way, retry_at FROM wakes WHERE agent = ? ORDER BY id DESC", name)
-    if wakes := [wake for wake in wakes if wake["way"] in _RELIABLE]:
+    if wakes := [wake for wake in reversed(tx.rows(store.WAKES, name)) if wake["way"] in _RELIABLE]:
         failures = len(list(itertools.takewhile(lambda wake: wake["retry_at"] is not None, wakes[1:10])))
         retry_at = tx.now + (min(FIRST_RETRY_SECONDS * 2**failures, BURST_SECONDS) if failed else BURST_SECONDS)
-        tx.execute("UPDATE wakes SET retry_at = min(ifnull(retry_at, ?1), ?1) WHERE id = ?2", retry_at, wakes[0]["id"])
-    if failed and tx.row("SELECT 1 FROM windows WHERE agent = ? AND kind = 'auto'", name):
-        store.end_leases(tx, name)
+        tx.execute(store.RETRY_NO_LATER_THAN, retry_at, wakes[0]["id"])
+    if failed and (window := window_row(tx, name)) and window["kind"] == "auto":
+        end_leases(tx, name)
 
 
 def withdraw(spool: Spool, wake: Wake) -> None:
-    """It never reached the client, so its mail may wake the agent again."""
+    """Forgets a wake that never reached the client, so that its mail may wake the agent again."""
     with spool.write() as tx:
-        tx.execute("DELETE FROM wakes WHERE id = ?", wake.id)
+        tx.execute(store.DELETE_WAKE, wake.id)
 
 
 def start_afresh(tx: Transaction, name: str) -> None:
-    """A new window has heard nothing of what an earlier one was told. The hourly limit runs on."""
-    tx.execute("UPDATE wakes SET newest = 0, returned_at = 0 WHERE agent = ?", name)
+    """Forgets what was announced, since a new window has heard none of it. The hourly limit runs on."""
+    tx.execute(store.FORGET_ANNOUNCED, name)
 
 
-def watch(spool: Spool, agent: str) -> liveness.Session:
-    """Held by the hook that waits for this agent's mail. Pushes pause meanwhile, and so do older hooks."""
+def watch(spool: Spool, agent: str) -> liveness.LivenessLock:
+    """The lock of the hook that waits for this agent's mail. Pushes pause meanwhile, and so do older hooks."""
     with spool.write() as tx:
-        return liveness.Session(tx.home, _watching(registry.local_name(tx, agent)))
+        return liveness.LivenessLock(tx.home, _watching(registry.local_name(tx, agent)))
 
 
-def watch_window(spool: Spool, key: str) -> liveness.Session:
-    """Held by the hook that waits for one window. A later hook of the same window supersedes it."""
+def watch_window(spool: Spool, key: str) -> liveness.LivenessLock:
+    """The lock of the hook that waits for one window. A later hook of the same window supersedes it."""
     with spool.write() as tx:
-        return liveness.Session(tx.home, _watching(f"window:{key}"))
+        return liveness.LivenessLock(tx.home, _watching(f"window:{key}"))
 
 
 def _watching(name: str) -> str:

@@ -1,7 +1,7 @@
-"""A look at the spool for hooks, which run on every turn and tool call and mostly find nothing.
+"""A quick check of the spool for hooks, which run on every turn and tool call and mostly find nothing.
 
-Importing the spool's own modules would take longer than all the rest of such a hook, so this imports none of them.
-It only rules work out: waking.py decides on a wake.
+Importing the spool's own modules would take longer than all the rest of such a hook, so this imports none of them,
+and has its own SQL. It can only say that there is nothing to do: policy.py decides on a wake.
 """
 
 import os
@@ -12,7 +12,8 @@ from agent_comm.node.errors import LEASE_RAN_OUT
 from agent_comm.node.home import Home
 from agent_comm.node.spool import migrations
 
-# Of a delivery `d`, at the time ?1: it could be polled, and either never has been or its reader let the lease run out.
+# The one definition of unread mail, which store.py shares. At the time ?1 the delivery `d` could be polled, and either
+# never has been or its reader let the lease run out.
 UNREAD = f"""d.node = '' AND d.status = 'queued' AND d.expires_at > ?1
     AND (d.attempt = 0 OR d.last_error = '{LEASE_RAN_OUT}')"""
 # The rank of `high`, from which mail is announced between tool calls
@@ -35,7 +36,7 @@ _NAMED = """SELECT a.agent, w.activity, w.needs_brief, 1 AS certain
 _AUTO = """SELECT agent, activity, needs_brief, thread = ?3 AND ?3 != '' AS certain FROM windows
     WHERE client = ?2 AND kind = 'auto' AND (thread = ?3 OR ?3 = ''
         OR NOT EXISTS (SELECT 1 FROM windows WHERE client = ?2 AND kind = 'auto' AND thread = ?3))"""
-# What each hook would have to record
+# Whether the hook would have to record a change in its window
 _HAS_CHANGED = {"stop": "a.activity != 'idle'", "tool": "a.certain AND (a.activity != 'working' OR a.needs_brief)"}
 
 

@@ -82,4 +82,4 @@ def test_every_table_that_the_code_reads_is_checked():
     root = Path(__file__).parents[2]
     sources = [path for folder in ("app", "relay", "transports", "node") for path in (root / folder).rglob("*.py")]
     read = {name for path in sources for name in re.findall(r'settings\.table\("(\w+)"', path.read_text("utf-8"))}
-    assert read == set(settings.TABLES) == set(settings.DEFAULTS) - {""}
+    assert read == set(settings.DEFAULTS) - {""}

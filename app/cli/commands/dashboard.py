@@ -1,5 +1,6 @@
-"""Opening the relay's live page."""
+"""The `dashboard` command, which opens the relay's live page."""
 
+import json
 import os
 import sys
 from typing import Annotated
@@ -8,6 +9,7 @@ import typer
 
 from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag, spool_alone
+from agent_comm.node import liveness, validation
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool.database import Spool
 
@@ -21,7 +23,6 @@ def dashboard(
     as_json: JsonFlag = False,
 ) -> None:
     """Open a live page of the mesh and its mail. The link works once, within 10 minutes."""
-    from agent_comm.node import validation
     from agent_comm.node.agents import tokens
 
     spool = spool_alone(ctx)
@@ -44,10 +45,6 @@ def dashboard(
 
 def _bases(spool: Spool) -> list[str]:
     """The relay's URL on this device, then those that it advertises."""
-    import json
-
-    from agent_comm.node import liveness
-
     note = liveness.relay_note(spool.home)
     if note is None:
         raise AgentCommError(

@@ -21,7 +21,7 @@ relay_app.command("start", help="The same as serve.")(serve)
 Grace = Annotated[float, durations.option("seconds", "How long the agent's earlier secret still works.")]
 
 
-def _stored(result: Json, as_json: bool, heading: str) -> None:
+def _show_stored(result: Json, as_json: bool, heading: str) -> None:
     lines = [heading, f"  {result['secret_hex']}"] if "secret_hex" in result else [heading]
     lines.append(f"  Saved to: {output.line(result['secrets_path'])}")
     if "previous_valid_until" in result:
@@ -33,7 +33,7 @@ def _stored(result: Json, as_json: bool, heading: str) -> None:
 def gen_secret(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Make the secret with which a program acts as this agent. An earlier one works for another hour."""
     result = secrets.generate(spool_of(ctx), agent)
-    _stored(result, as_json, f"Generated secret for {result['agent_id']}:")
+    _show_stored(result, as_json, f"Generated secret for {result['agent_id']}:")
 
 
 @relay_app.command()
@@ -42,7 +42,7 @@ def rotate_secret(
 ) -> None:
     """Replace an agent's secret. Both work during the grace period."""
     result = secrets.rotate(spool_of(ctx), agent, grace)
-    _stored(result, as_json, f"New secret for {result['agent_id']}:")
+    _show_stored(result, as_json, f"New secret for {result['agent_id']}:")
 
 
 # Extra arguments are let in only to be refused: the usual error would print them.
@@ -58,7 +58,7 @@ def import_secret(
     else:
         secret = read_stdin()
     result = secrets.adopt(spool_of(ctx), agent, secret, grace)
-    _stored(result, as_json, f"Imported secret for {result['agent_id']}")
+    _show_stored(result, as_json, f"Imported secret for {result['agent_id']}")
 
 
 @relay_app.command()

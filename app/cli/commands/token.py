@@ -1,4 +1,4 @@
-"""Tokens for MCP over HTTP, the dashboard and metrics."""
+"""The `token` group: bearer tokens for MCP over HTTP, the dashboard and metrics."""
 
 import sys
 from typing import Annotated, Literal
@@ -26,12 +26,12 @@ def create(
 ) -> None:
     """Print a new token that acts as one agent, or opens one scope. It is shown only this once."""
     from agent_comm.mcp import tools
-    from agent_comm.node.agents import tokens
+    from agent_comm.node.agents import token_admin
 
     if scope and agent is None and toolsets is None:
-        made = tokens.create_scoped(spool_of(ctx), scope)
+        made = token_admin.create_scoped(spool_of(ctx), scope)
     elif agent is not None and not scope:
-        made = tokens.create(spool_of(ctx), agent, tools.toolset_names("comm" if toolsets is None else toolsets))
+        made = token_admin.create(spool_of(ctx), agent, tools.toolset_names("comm" if toolsets is None else toolsets))
     else:
         raise typer.BadParameter("Give either an AGENT, with any --toolsets, or a --scope.")
     output.result(made, as_json, made["token"])
@@ -47,33 +47,31 @@ def create(
 @token_app.command("list")
 def list_tokens(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the tokens by id."""
-    from agent_comm.node.agents import tokens
+    from agent_comm.node.agents import token_admin
 
-    found = tokens.listed(spool_of(ctx))
+    found = token_admin.listed(spool_of(ctx))
     if as_json:
         output.json(found)
     elif not found["count"]:
         print("No tokens. Make one with: agent-comm token create AGENT")
     else:
-        output.table(
-            ("ID", "AGENT", "TOOLSETS", "CREATED", "LAST USED"),
-            (
-                (t["id"], _holder(t), ",".join(t["toolsets"]), t["created_at"], t["last_used"] or "never")
-                for t in found["tokens"]
-            ),
-        )
+        output.table(("ID", "AGENT", "TOOLSETS", "CREATED", "LAST USED"), map(_row, found["tokens"]))
+
+
+def _row(token: Json) -> tuple[str, ...]:
+    return token["id"], _holder(token), ",".join(token["toolsets"]), token["created_at"], token["last_used"] or "never"
 
 
 @token_app.command()
 def revoke(
     ctx: typer.Context,
-    which: Annotated[str, typer.Argument(metavar="ID", help="A token's id, the token, or an agent for all of its.")],
+    which: Annotated[str, typer.Argument(metavar="ID", help="A token's id, the token, or an agent (all its tokens).")],
     as_json: JsonFlag = False,
 ) -> None:
     """End a token. A running relay refuses it at once."""
-    from agent_comm.node.agents import tokens
+    from agent_comm.node.agents import token_admin
 
-    done = tokens.revoke(spool_of(ctx), which)
+    done = token_admin.revoke(spool_of(ctx), which)
     output.result(done, as_json, "\n".join(f"Revoked: {t['id']} ({_holder(t)})" for t in done["tokens"]))
 
 

@@ -1,10 +1,10 @@
-"""The tables of names, trust and signals. node/tables.py says how they are used."""
+"""The tables of aliases, trust, windows, wakes, tokens and secrets. The conventions of mail.py hold here too."""
 
 from sqlmodel import Field, SQLModel
 
 
 class AliasRow(SQLModel, table=True):
-    """A later name of an agent. Its first name stays its key in every other table, and on the wire."""
+    """A later name of an agent. Every other table, and the wire, keep its canonical name."""
 
     __tablename__ = "aliases"
     alias: str = Field(primary_key=True)
@@ -83,8 +83,8 @@ class WakeRow(SQLModel, table=True):
     __tablename__ = "wakes"
     id: int = Field(primary_key=True)
     agent: str
-    way: str  # see waking.Way
-    newest: int  # the newest delivery that it told of
+    way: str  # stop, idle, tool or push; see wake/policy.py
+    newest: int  # the newest delivery that it announced
     returned_at: float  # the latest time at which one of those came back from a lapsed lease, or 0
     retry_at: float | None  # its turn was cut off, so its mail is announced again from then
     created_at: float
@@ -95,7 +95,7 @@ class McpTokenRow(SQLModel, table=True):
     id: str = Field(primary_key=True)  # the start of the digest, in hex
     digest: bytes  # SHA-256 of the token, which itself is stored nowhere
     agent: str  # or a slash and a scope, for a token that stands for no agent
-    toolsets: str  # comma-separated; see tokens.py for a scope's
+    toolsets: str  # comma-separated; for a dashboard token that lapses, link or visit
     created_at: float
     used_at: float | None
 

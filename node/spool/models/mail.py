@@ -1,8 +1,8 @@
-"""The spool's tables, and what their columns mean. A test holds the migrations' result against these.
+"""The tables of mail and the mesh, and what their columns mean. A test holds the migrations' result against these.
 
-Importing SQLModel costs half a second, so nothing on the way of a send, poll, ack or forward imports this module.
+Importing SQLModel is slow, so send, poll, ack and forward import no module of this package.
 Times are Unix seconds on this device's clock. The empty string stands for this node wherever a node id is expected.
-Agents are named by their key (see names.py).
+Agents are named by their canonical name (see agents/directory.py).
 """
 
 from sqlmodel import Field, SQLModel
@@ -17,7 +17,7 @@ class MetaRow(SQLModel, table=True):
 
 
 class _Described(SQLModel):
-    spelling: str
+    spelling: str  # the display name
     last_seen: float
     transport: str
     device: str | None
@@ -30,7 +30,7 @@ class AgentRow(_Described, table=True):
     __tablename__ = "agents"
     name: str = Field(primary_key=True)
     implicit: int  # registered only by sending
-    in_session: int  # a process stood for it when it was last seen, so it is offline once none does
+    in_session: int  # a process held its liveness lock when it was last seen, so it is offline once none does
 
 
 class RemoteAgentRow(_Described, table=True):

@@ -244,7 +244,7 @@ def test_wakes_pause_when_one_of_a_codex_threads_terminals_ends_and_stop_when_th
     first.communicate()
     assert window.hook("stop") == ""
     with node.spool.write() as tx:
-        tx.execute("UPDATE windows SET paused_until = paused_until - ?", codex.LINGER_SECONDS)
+        tx.execute("UPDATE windows SET paused_until = paused_until - ?", codex.CLOSING_SECONDS)
     assert window.hook("stop")
     window.ana.send(window.name, "more")
     last.communicate()

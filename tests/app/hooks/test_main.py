@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from agent_comm.node import liveness
+from agent_comm.node.spool import doorbell
 from agent_comm.node.wake import policy
 from support import wait_until, window
 from support.nodes import cli, process
@@ -21,6 +22,14 @@ STOP = ("hook", "stop", "--client", "claude-code", "--agent", "bob")
 @pytest.fixture(autouse=True)
 def interactive_claude_code(monkeypatch):
     monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "cli")
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    """For the hooks that run in this process. Those that are started as programs pause as usual."""
+    monkeypatch.setattr(policy, "LINGER_SECONDS", 0.01)
+    monkeypatch.setattr(doorbell, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr("agent_comm.hooks.idle.FIRST_RETRY_SECONDS", 0.01)
 
 
 @pytest.fixture

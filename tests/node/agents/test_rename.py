@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from agent_comm.mcp import remote_tools
-from agent_comm.node.agents import registry, rename, tokens
+from agent_comm.node.agents import registry, rename, token_admin
 from agent_comm.node.mail import trust_admin, trust_report
 from agent_comm.node.wake import precheck
 from agent_comm.team import Handoffs, Spaces
@@ -54,7 +54,7 @@ def test_a_name_with_another_agents_past_cannot_be_taken_but_an_earlier_own_one_
     ana = node.client("ana")
     node.client("bob").rename("robert")
     node.client("gone").deregister()
-    tokens.create(node.spool, "holder", ["comm"])
+    token_admin.create(node.spool, "holder", ["comm"])
     node.json("deregister", "holder")
     ana.send("awaited@laptop", "for someone who has not registered yet")
     for name in ("bob", "robert", "holder", "awaited", "agent-comm"):

@@ -1,6 +1,6 @@
 import pytest
 
-from agent_comm.node.agents import tokens
+from agent_comm.node.agents import token_admin, tokens
 from support import refused
 
 
@@ -34,7 +34,7 @@ def test_a_link_opens_nothing_itself_and_buys_one_visit(spool):
 
 
 def test_links_and_idle_visits_lapse_and_a_persons_token_does_not(spool, clock):
-    made = tokens.create_scoped(spool, "dashboard")["token"]
+    made = token_admin.create_scoped(spool, "dashboard")["token"]
     late, busy, idle = (tokens.create_link(spool)[0] for _ in range(3))
     busy, idle = tokens.redeem(spool, busy), tokens.redeem(spool, idle)
     clock.advance(tokens.LINK_SECONDS + 1)
@@ -43,7 +43,7 @@ def test_links_and_idle_visits_lapse_and_a_persons_token_does_not(spool, clock):
     for _ in range(2):
         clock.advance(tokens.VISIT_IDLE_SECONDS * 0.6)
         assert tokens.opens(spool, busy, "dashboard")
-    assert not tokens.opens(spool, idle, "dashboard") and tokens.listed(spool)["count"] == 2
+    assert not tokens.opens(spool, idle, "dashboard") and token_admin.listed(spool)["count"] == 2
     for token in (busy, made):
         tokens.end_visit(spool, token)
     assert not tokens.opens(spool, busy, "dashboard") and tokens.redeem(spool, made) == made

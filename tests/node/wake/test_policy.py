@@ -176,7 +176,7 @@ STEPS = ("other", "mail", "high", "push", "stop", "idle", "tool", "poll", "drain
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_glance_never_rules_out_a_wake_that_is_due_and_sees_nothing_once_it_is_given(spool, clock, mail, seed):
+def test_the_precheck_never_rules_out_a_wake_that_is_due_and_sees_nothing_once_it_is_given(spool, clock, mail, seed):
     steps = {
         "other": lambda: mail(to="ana"),
         "mail": mail,
@@ -197,7 +197,7 @@ def test_the_glance_never_rules_out_a_wake_that_is_due_and_sees_nothing_once_it_
                 assert precheck.has_work(spool.home, way, "codex", "bob") == policy.is_due(spool, "bob", way)
 
 
-def test_the_glance_reads_a_spool_whose_path_has_characters_that_mean_something_in_a_uri(tmp_path):
+def test_the_precheck_reads_a_spool_whose_path_has_characters_that_mean_something_in_a_uri(tmp_path):
     with contextlib.closing(open_spool(Home(tmp_path / "50%25 off? #é"))) as spool:
         assert not precheck.has_work(spool.home, "stop", "codex", "bob")
     assert len(list(tmp_path.iterdir())) == 1

@@ -1,0 +1,96 @@
+"""This package's SQL. spool/models/ says what each column means."""
+
+from agent_comm.node.spool.database import Row, Snapshot, Transaction
+
+AGENT = "SELECT * FROM agents WHERE name = ?"
+LOCAL_AGENTS = "SELECT * FROM agents ORDER BY name"
+REMOTE_AGENTS = "SELECT * FROM remote_agents ORDER BY name, node"
+PEERS = """SELECT id, name, role, admitted, hub, ifnull(online_until, 0), last_heard, via, last_error,
+    ifnull(nullif(pinned_url, ''), good_url) FROM peers ORDER BY name, id"""
+IS_MEMBER_NODE = "SELECT 1 FROM peers WHERE id = ? AND admitted AND role = 'member'"
+MEMBER_NODES_WITH = """SELECT node FROM remote_agents a JOIN peers p ON p.id = a.node
+    WHERE (a.name, a.node) IN (SELECT ?1, id FROM peers UNION SELECT name, node FROM aliases WHERE alias = ?1)
+    AND p.admitted AND p.role = 'member' ORDER BY p.name"""
+HTTP_METADATA = "SELECT metadata FROM agents WHERE name = ? AND transport = 'http'"
+REGISTER = """INSERT INTO agents (name, spelling, implicit, in_session, last_seen, transport, capabilities, metadata)
+    VALUES (?, ?, ?, 0, ?, 'sqlite', '[]', '{}')
+    ON CONFLICT (name) DO UPDATE SET implicit = implicit AND excluded.implicit"""
+DROP_RELAY_URL = "UPDATE agents SET metadata = json_remove(metadata, '$.relay_url') WHERE name = ?"
+DELETE_AGENT = "DELETE FROM agents WHERE name = ?"
+ADD_META_FLAG = "INSERT OR IGNORE INTO meta VALUES (?, '1')"
+HAS_SENT = "SELECT 1 FROM messages WHERE origin = '' AND sender = ? AND NOT cleaned LIMIT 1"
+
+NAME_OF_ALIAS = "SELECT name FROM aliases WHERE alias = ? AND node = ?"
+COUNT_ALIASES = "SELECT count(*) FROM aliases WHERE node = '' AND name = ?"
+ADD_ALIAS = "INSERT INTO aliases VALUES (?, '', ?)"
+NAME_WAS_USED = """SELECT 1 FROM agents WHERE name = ?1 UNION ALL SELECT 1 FROM aliases WHERE node = '' AND alias = ?1
+    UNION ALL SELECT 1 FROM mcp_tokens WHERE agent = ?1 UNION ALL SELECT 1 FROM signal_sources WHERE name = ?1
+    UNION ALL SELECT 1 FROM messages WHERE origin = '' AND sender = ?1
+    UNION ALL SELECT 1 FROM deliveries WHERE node = '' AND agent = ?1 LIMIT 1"""
+
+STATUS = "SELECT state, current_task, interruptibility FROM agent_statuses WHERE agent = ?"
+DELETE_STATUS = "DELETE FROM agent_statuses WHERE agent = ?"
+
+COUNT_SUBAGENTS = "UPDATE windows SET subagents = max(subagents + ?, 0) WHERE agent = ?"
+DELETE_WINDOW = "DELETE FROM windows WHERE agent = ?"
+DELETE_HISTORY = "DELETE FROM window_history WHERE agent = ?"
+DELETE_EARLIER_THREADS = f"""{DELETE_HISTORY}
+    AND thread != (SELECT thread FROM window_history WHERE agent = ?1 ORDER BY id DESC LIMIT 1)"""
+DELETE_WAKES = "DELETE FROM wakes WHERE agent = ?"
+# Headless names, and automatic ones last seen before ?1 or unlisted before ?2, that have no alias and no waiting mail
+STALE_NAMES = """SELECT w.agent, w.kind, a.name IS NOT NULL FROM windows w LEFT JOIN agents a ON a.name = w.agent
+    WHERE (w.kind = 'headless' OR (w.kind = 'auto' AND ifnull(a.last_seen < ?1, w.claimed_at < ?2)))
+    AND NOT EXISTS (SELECT 1 FROM aliases WHERE node = '' AND name = w.agent)
+    AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.node = '' AND d.status = 'queued' AND d.agent = w.agent)
+    AND w.agent NOT IN (SELECT agent FROM deliveries WHERE due_at IS NOT NULL AND status = 'leased' AND node = '')"""
+
+IS_SIGNAL_SOURCE = "SELECT 1 FROM signal_sources WHERE name = ?"
+TRUST = "SELECT granted, acked FROM trust WHERE node = ? AND agent = ?"
+EVIDENCE = """SELECT outcome, seen_at FROM handoff_outcomes WHERE node = ?1 AND agent = ?2 AND counts
+    UNION ALL SELECT 'flooded', hour_began FROM floods WHERE node = ?1 AND agent = ?2"""
+COUNT_ACK = "INSERT INTO trust (node, agent, acked) VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET acked = acked + 1"
+RATE = "SELECT hour_began, sent FROM trust WHERE node = ? AND agent = ?"
+SET_RATE = """INSERT INTO trust (node, agent, hour_began, sent) VALUES (?1, ?2, ?3, ?4)
+    ON CONFLICT DO UPDATE SET hour_began = ?3, sent = ?4"""
+ADD_FLOOD = "INSERT OR IGNORE INTO floods VALUES (?, ?, ?)"
+AWAITS_REPLY_FROM = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
+    WHERE m.id = ?1 AND d.node = ?2 AND d.agent = ?3
+    AND NOT EXISTS (SELECT 1 FROM messages WHERE reply_to = ?1 AND origin = ?2 AND sender = ?3)"""
+
+TOKEN = "SELECT * FROM mcp_tokens WHERE id = ?"
+TOKENS = "SELECT * FROM mcp_tokens ORDER BY agent, created_at"
+ADD_TOKEN = "INSERT INTO mcp_tokens VALUES (?, ?, ?, ?, ?, ?)"
+NOTE_TOKEN_USED = "UPDATE mcp_tokens SET used_at = ? WHERE id = ?"
+DELETE_TOKEN = "DELETE FROM mcp_tokens WHERE id = ? AND agent = ? AND toolsets = ?"
+SECRET_USED_AT = "SELECT used_at FROM secret_uses WHERE fingerprint = ?"
+NOTE_SECRET_USED = "INSERT OR REPLACE INTO secret_uses VALUES (?, ?)"
+
+BRIDGE_NOTE = "SELECT note FROM bridge_notes WHERE key = ?"
+SAVE_BRIDGE_NOTE = "INSERT OR REPLACE INTO bridge_notes VALUES (?, ?, ?)"
+DELETE_BRIDGE_NOTE = "DELETE FROM bridge_notes WHERE key = ?"
+
+
+def agent(db: Snapshot, node: str, name: str) -> Row | None:
+    """The short columns of a local or remote agent, or None if it is not registered."""
+    if node:
+        remote = "SELECT spelling, profile, status, source FROM remote_agents WHERE name = ? AND node = ?"
+        return db.row(remote, name, node)
+    return db.row("SELECT spelling, profile, implicit, last_seen, in_session FROM agents WHERE name = ?", name)
+
+
+def update_agent(tx: Transaction, name: str, **columns: object) -> bool:
+    """Sets columns of a local agent, and returns whether it is registered."""
+    return tx.execute(f"UPDATE agents SET {_assignments(columns)} WHERE name = ?", *columns.values(), name).rowcount > 0
+
+
+def window_row(db: Snapshot, name: str) -> Row | None:
+    """The window that last acted under an agent's name."""
+    return db.row("SELECT * FROM windows WHERE agent = ?", name)
+
+
+def update_window(tx: Transaction, name: str, **columns: object) -> None:
+    tx.execute(f"UPDATE windows SET {_assignments(columns)} WHERE agent = ?", *columns.values(), name)
+
+
+def _assignments(columns: dict[str, object]) -> str:
+    return ", ".join(f"{column} = ?" for column in columns)
