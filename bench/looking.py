@@ -26,7 +26,7 @@ BATCH = 2000
 
 
 def timed(work: Callable[[], object], pid: int | None = None) -> str:
-    """With the processor time of the process that does the work, which a busy machine changes less."""
+    """How long the work took, and its process's processor time, which a busy machine changes less."""
     worker = psutil.Process(pid)
     started, used = time.perf_counter(), sum(worker.cpu_times()[:2])
     work()
@@ -34,7 +34,7 @@ def timed(work: Callable[[], object], pid: int | None = None) -> str:
 
 
 def fill(sender: Client) -> str:
-    """All of it stays unread, which is the most work to look at. Returns the commonest word."""
+    """Sends COUNT messages that stay unread, which costs a change scan the most. Returns the commonest word."""
     chance = random.Random(1)
     words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(3, 9))) for _ in range(20_000)]
     weights = list(itertools.accumulate(1 / rank for rank in range(1, len(words) + 1)))

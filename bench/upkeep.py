@@ -19,12 +19,13 @@ from agent_comm.node.monitor import gauges
 
 def send(spool, count, body):
     with spool.write() as tx:
-        post = mail_send.Submission(tx)
+        submission = mail_send.Submission(tx)
         for _ in range(count):
-            post.accept("ana", Draft("bob", body))
+            submission.accept("ana", Draft("bob", body))
 
 
 def record_bytes(folder, length):
+    """The bytes that stay in the spool for each message of this length, once it has been cleaned."""
     now, sizes = time.time(), []
     with contextlib.closing(open_spool(Home(folder / str(length)), lambda: now)) as spool:
         registry.register(spool, "bob")
@@ -39,6 +40,7 @@ def record_bytes(folder, length):
 
 
 def beside_sends(spool, name, work):
+    """Runs the work in a thread, and prints its time and that of sends made meanwhile."""
     cpu = []
     thread, waits = threading.Thread(target=lambda: (work(), cpu.append(time.thread_time()))), []
     started = time.perf_counter()

@@ -1,1 +1,1 @@
-"""The relay's HTTP routes. Each module has an APIRouter, and relay/daemon.py lists them."""
+"""The relay's HTTP routes. relay/daemon.py lists their APIRouters."""

@@ -141,7 +141,8 @@ async def _long_poll(call: _SignedCall, take: Callable[[], list[Message]]) -> Re
 
     async def try_take() -> bool:
         """Returns whether the wait is over."""
-        if not api.is_admitted(call.spool, call.caller):
+        # A poll that does not wait had its secret checked a moment ago.
+        if seconds and not api.is_admitted(call.spool, call.caller):
             return True
         async with taking:
             taken.extend(await asyncio.to_thread(take))
