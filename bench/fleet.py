@@ -1,4 +1,4 @@
-"""A fleet with no open ports on three NATS servers: idle traffic per node, and latency. Sizes may be given."""
+"""A mesh with no open ports on three NATS servers: idle traffic per node, and latency. Sizes may be given."""
 
 import asyncio
 import contextlib
@@ -181,8 +181,8 @@ def main() -> None:
     if not (_nats.PROGRAM and find_spec("nats")):
         _rig.report("fleet", "not run: it needs nats-server, and the extra `nats`")
         return
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 16384) if most > 0 else 10240, most))
+    maximum = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(maximum, 16384) if maximum > 0 else 10240, maximum))
     for size in map(int, sys.argv[1:]) if sys.argv[1:] else SIZES:
         run(size)
 

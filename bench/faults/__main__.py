@@ -73,7 +73,7 @@ class Run:
         self.mishaps.end()
 
     def settle(self) -> None:
-        """What has not ended when patience runs out is left for the checker to name."""
+        """What has not ended at the timeout is left for the checker to name."""
         nodes, mended = self._mesh.nodes, time.monotonic()
         for node in nodes:
             # Never 0 before its auditor has counted

@@ -95,10 +95,10 @@ class Process:
 
     def limit_files(self) -> None:
         if self._child is not None and self.running:
-            usual, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+            usual, maximum = resource.getrlimit(resource.RLIMIT_FSIZE)
             with contextlib.suppress(ProcessLookupError):
                 resource.prlimit(
-                    self._child.pid, resource.RLIMIT_FSIZE, (_FILE_BYTES if self.node.limited else usual, most)
+                    self._child.pid, resource.RLIMIT_FSIZE, (_FILE_BYTES if self.node.limited else usual, maximum)
                 )
 
 

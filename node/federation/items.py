@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 # The status with which a node answers an ask about a message that it does not have
 UNKNOWN = "unknown"
+
+S = TypeVar("S", bound=msgspec.Struct)
 
 
 class Item(msgspec.Struct):
@@ -223,14 +225,22 @@ def log_dropped(origin: str, error: AgentCommError) -> None:
     log.warning("Dropped an item from %s that cannot be answered: %s", origin, error)
 
 
+def _convert(raw: object, schema: type[S]) -> S:
+    """Like `convert`, but it spares a well-formed item the pass that removes nulls."""
+    try:
+        return msgspec.convert(raw, schema)
+    except (msgspec.ValidationError, UnicodeEncodeError):
+        return convert(raw, schema)
+
+
 def _parse(raw: Any, settings: Settings) -> Parsed:
     kind = raw.get("kind") if isinstance(raw, dict) else None
     if kind != outbox.MESSAGE:
-        item = convert(raw, ReceiptItem if kind == outbox.RECEIPT else AskItem if kind == outbox.ASK else EventItem)
+        item = _convert(raw, ReceiptItem if kind == outbox.RECEIPT else AskItem if kind == outbox.ASK else EventItem)
         item.id = messages.checked_id(item.id)
         return item
     try:
-        return _parse_message(convert(raw, _MessageItem), settings)
+        return _parse_message(_convert(raw, _MessageItem), settings)
     except AgentCommError as error:
         head = convert(raw, _MessageHead)
         head.id = messages.checked_id(head.id)
@@ -239,7 +249,7 @@ def _parse(raw: Any, settings: Settings) -> Parsed:
 
 def _parse_message(item: _MessageItem, settings: Settings) -> ParsedMessage:
     id = item.id = messages.checked_id(item.id)
-    recipient, given = names.canonical(item.to), convert(item.content, _WireContent)
+    recipient, given = names.canonical(item.to), _convert(item.content, _WireContent)
     if not is_unicode(given.body):
         raise Refused('The field "body" is missing or has a value that is not allowed.')
     group, payload_type = given.group, given.payload_type or None

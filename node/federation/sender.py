@@ -225,12 +225,10 @@ class Sender:
                 stream.cursor = max(stream.cursor, self._last_row(stream))
         if not chosen:
             return []
-        to = stream.destination
+        to, key = stream.destination, roster.cards[stream.destination].key
         self.batcher.sent(to, sum(row["kind"] == MESSAGE for row in rows), now)
         try:
-            data = Envelope.seal_encoded(
-                keys.identity, roster.mesh, to, roster.cards[to].key, chosen.values()
-            ).to_bytes()
+            data = Envelope.seal_encoded(keys.identity, roster.mesh, to, key, chosen.values()).to_bytes()
         except Refused as error:
             stream.pause(min(chosen), error.message, now)
             return []
@@ -244,9 +242,9 @@ class Sender:
         """
         window = self._windows[peer]
         confirmed, refused = set(acks.confirmed), {rejection.id: rejection for rejection in acks.refused}
-        for sent in [
-            each for each in (*window.overdue, *window.in_flight) if each.id in confirmed or each.id in refused
-        ]:
+        for sent in (*window.overdue, *window.in_flight):
+            if sent.id not in confirmed and sent.id not in refused:
+                continue
             (window.in_flight if sent in window.in_flight else window.overdue).remove(sent)
             stream, rejection = sent.stream, refused.get(sent.id)
             stream.losses = max(stream.losses - 1, 0)

@@ -49,9 +49,8 @@ NOTE_RELAYED = """INSERT INTO relayed (item, hub, rounds, again_at) SELECT seq, 
 LAST_POSITION = "SELECT max(position) FROM messages WHERE origin = ? || '' AND origin != ''"
 PLACE_OF_NEXT = """SELECT d.place FROM messages m JOIN deliveries d ON d.message = m.seq AND d.node = '' AND d.agent = ?
     WHERE m.origin = ? AND m.origin != '' AND m.position > ? ORDER BY m.position LIMIT 1"""
-COUNT_ANSWERS = (
-    "SELECT (SELECT count(*) FROM handled WHERE origin = ?1) + (SELECT count(*) FROM outbox WHERE node = ?1)"
-)
+COUNT_ANSWERS = """SELECT (SELECT count(*) FROM handled WHERE origin = ?1)
+    + (SELECT count(*) FROM outbox WHERE node = ?1)"""
 UNREAD_BYTES = """SELECT total(m.size + ifnull(length(m.metadata), 0) + ?) FROM messages m
     JOIN deliveries d ON d.message = m.seq
     WHERE m.origin = ? AND m.origin != '' AND NOT m.cleaned AND d.status != 'acked'"""
@@ -70,8 +69,7 @@ HAS_EXPIRED_OUTBOX = "SELECT 1 FROM outbox WHERE drop_at <= ? LIMIT 1"
 DROP_EXPIRED_OUTBOX = "DELETE FROM outbox WHERE drop_at <= ?"
 DROP_OLD_INVITATIONS = "DELETE FROM invitations WHERE expires_at <= ?"
 DROP_OLD_HELD = "DELETE FROM held WHERE seq IN (SELECT seq FROM held WHERE created_at < ? LIMIT ?)"
-DROP_OLD_HANDLED = (
-    "DELETE FROM handled WHERE (origin, id) IN (SELECT origin, id FROM handled WHERE drop_at <= ? LIMIT ?)"
-)
+DROP_OLD_HANDLED = """DELETE FROM handled WHERE (origin, id) IN (
+    SELECT origin, id FROM handled WHERE drop_at <= ? LIMIT ?)"""
 DROP_ORPHANED_OUTBOX = """DELETE FROM outbox WHERE seq IN (
     SELECT seq FROM outbox WHERE node IN (SELECT id FROM peers WHERE NOT admitted) LIMIT ?)"""

@@ -60,7 +60,7 @@ class Consumer:
     def __init__(self, protocol: SyncProtocol, publisher: Publisher, counts: Counter[tuple[str, str]]) -> None:
         self._protocol, self._publisher, self._counts = protocol, publisher, counts
         self._replays = ReplayFilter()
-        self._mesh, self._me = self._protocol.roster.mesh, self._protocol.roster.me
+        self._mesh, self._me = protocol.roster.mesh, protocol.roster.me
         self._own_card: cards.Card | None = None
         self.topics = MEMBERS, CARDS, wire.mailbox(self._me)
 
@@ -74,12 +74,11 @@ class Consumer:
             if message.head.kind not in kinds:
                 # The answer to this node's own join, or something from a later release
                 return None
-            if message.head.size > (
-                limits.stranger_request_bytes if message.head.kind == wire.JOIN else limits.request_bytes
-            ):
+            is_join = message.head.kind == wire.JOIN
+            if message.head.size > (limits.stranger_request_bytes if is_join else limits.request_bytes):
                 raise Refused("The stream message is too large.", code="too_large")
             # A publisher of admissions may be introducing itself.
-            if message.head.kind != wire.JOIN and topic != MEMBERS:
+            if not is_join and topic != MEMBERS:
                 self._check_signer(topic, entry.seq, message)
             self._replays.check(message, entry.seq)
         except Refused as error:
@@ -121,8 +120,8 @@ class Consumer:
     def _store(self, topic: str, batch: list[Fetched]) -> StoreResult:
         result = StoreResult()
         if topic not in (MEMBERS, CARDS):
-            self._store_mail([a for a in batch if a.message.head.kind == wire.ENVELOPE], result)
-            joins = (a for a in batch if a.message.head.kind == wire.JOIN and a.held < JOIN_SECONDS)
+            self._store_mail([each for each in batch if each.message.head.kind == wire.ENVELOPE], result)
+            joins = (each for each in batch if each.message.head.kind == wire.JOIN and each.held < JOIN_SECONDS)
             result.answers = [self._admit(fetched, result) for fetched in joins]
             return result
         for fetched in batch:

@@ -113,27 +113,30 @@ class PresenceTracker:
         self.outgoing.append(Draft(topic, _KINDS[type(body)], msgspec.json.encode(body)))
 
     def is_due(self) -> bool:
+        """Whether there is something to send, or for `tick` to do."""
         due = min(self._ask_at, self._tell_at) if self._coordinating else self._take_over_at
         return bool(self.outgoing) or self._protocol.timer() >= due or self._shown != self._view()
 
     def _view(self) -> object:
+        """All that `broker.online` depends on."""
         return self._term.id, self._term.number, self._protocol.roster.membership, self._is_current(LAPSE_SECONDS)
 
     def _is_current(self, seconds: float) -> bool:
         return self._protocol.timer() - self._term.beat_at < seconds
 
+    def _present(self) -> set[str]:
+        return self._term.present if self._is_current(LAPSE_SECONDS) else set()
+
     def tick(self) -> None:
         now = self._protocol.timer()
         if not self._coordinating and now >= self._take_over_at:
-            inherited = (
-                self._term.present - {self._term.coordinator[:_PREFIX]} if self._is_current(LAPSE_SECONDS) else ()
-            )
+            inherited = self._present() - {self._term.coordinator[:_PREFIX]}
             self._heard = dict.fromkeys(inherited, now - LAPSE_SECONDS + _GRACE_SECONDS)
             self._term, self._beats, self._ask_at = _Term(self._me, os.urandom(8).hex()), {}, now
         if self._coordinating and now >= min(self._ask_at, self._tell_at):
             self._beat(now)
         self._shown = self._view()
-        present = self._term.present if self._is_current(LAPSE_SECONDS) else set()
+        present = self._present()
         self._broker.online = frozenset(node for node in self._protocol.roster.peers if node[:_PREFIX] in present)
 
     def _beat(self, now: float) -> None:

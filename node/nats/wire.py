@@ -30,7 +30,7 @@ JOIN = "join"
 ANSWER = "answer"
 
 UNKNOWN_ORIGIN = "unknown_origin"
-# The least `max_payload` in which the head of the largest envelope fits
+# The smallest `max_payload` in which the head of the largest envelope fits
 MIN_PAYLOAD = 16 * 1024
 
 _RECORD_KIND = "posting"
@@ -80,9 +80,8 @@ class Draft:
     def sign(self, identity: Identity, mesh: str, parts: list[int]) -> bytes:
         nonce, size = os.urandom(8).hex(), len(self.body)
         head = _Head(mesh, self.topic, self.kind, nonce, size, digest(self.body), parts, self.answers)
-        return frame(
-            Record.sign(identity, _RECORD_KIND, msgspec.to_builtins(head)).to_wire(), b"" if parts else self.body
-        )
+        record = Record.sign(identity, _RECORD_KIND, msgspec.to_builtins(head))
+        return frame(record.to_wire(), b"" if parts else self.body)
 
 
 def digest(data: bytes) -> str:

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import logging
+from functools import partial
 
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.backoff import STABLE_SECONDS, backoff
 from agent_comm.node.federation.presence import Broker
+from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.nats.presence import PresenceTracker
 from agent_comm.node.nats.publisher import Publisher
 from agent_comm.relay.context import Relay
@@ -23,10 +25,6 @@ _MAX_FAILURES = 5
 _STARTING_SECONDS = 30.0
 
 
-class _Moved(Exception):
-    """The node is now in another mesh, or in none."""
-
-
 class Fleet:
     """Connects to the cluster again and again, for as long as the node is in a mesh."""
 
@@ -37,20 +35,18 @@ class Fleet:
         relay.protocol.use_broker(self._broker)
         self._logged = ""
 
-    def _membership(self) -> tuple[str, str, bool]:
-        roster = self._protocol.roster
-        return roster.mesh, roster.me, roster.inside
+    def _has_left(self, before: Roster) -> bool:
+        """Whether the node is now in another mesh, or in none."""
+        now = self._protocol.roster
+        return not now.inside or (now.mesh, now.me) != (before.mesh, before.me)
 
     async def run(self) -> None:
         while True:
             await self._relay.until(lambda: self._protocol.roster.inside)
-            membership, publisher = self._membership(), Publisher(self._protocol, self._broker)
+            publisher = Publisher(self._protocol, self._broker)
             try:
                 async with running(self._stay_connected(publisher)):
-                    await self._relay.until(lambda membership=membership: self._membership() != membership)  # type: ignore[misc]
-                    raise _Moved
-            except* _Moved:
-                pass
+                    await self._relay.until(partial(self._has_left, self._protocol.roster))
             finally:
                 with contextlib.suppress(AgentCommError):
                     await asyncio.to_thread(publisher.save)
@@ -119,10 +115,8 @@ class Fleet:
             failures += 1
 
     async def _answer_roll(self, connection: Connection) -> None:
-        presence, identity = (
-            PresenceTracker(self._protocol, self._broker, self._relay.counts),
-            self._protocol.keys.identity,
-        )
+        presence = PresenceTracker(self._protocol, self._broker, self._relay.counts)
+        identity = self._protocol.keys.identity
 
         def receive(topic: str, data: bytes) -> None:
             presence.receive(topic, data)

@@ -143,9 +143,8 @@ class Streaming:
                 self._log_drops()
                 await asyncio.to_thread(self._publisher.save)
             for topic in self._rung:
-                if (checking and checkpoint.cursors.get(topic, 0) < checkpoint.top) or checkpoint.now_known(
-                    topic, protocol.roster
-                ):
+                is_behind = checking and checkpoint.cursors.get(topic, 0) < checkpoint.top
+                if is_behind or checkpoint.now_known(topic, protocol.roster):
                     self._ring(topic, 0)
             if now - repeated_at >= _STALL_SECONDS:
                 repeated_at = now

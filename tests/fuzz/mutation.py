@@ -44,20 +44,20 @@ class Mutator:
         self._fields = [(key, value) for key, value in self._known if isinstance(key, str)]
         self._words = tuple(words)
 
-    def __call__(self, data, most, seed):
+    def __call__(self, data, limit, seed):
         chance = random.Random(seed)
         root, tail = _values(data)
         if root is not None and self._fields and chance.random() < 0.85:
             try:
                 for _ in range(chance.choice((1, 1, 1, 2, 4))):
                     self._change(chance, *chance.choice(list(_places(root))), root)
-                return (json.dumps(root[0]).encode() + tail)[:most]
+                return (json.dumps(root[0]).encode() + tail)[:limit]
             except RecursionError:
                 pass
         if self._words and chance.random() < 0.3:
             at = chance.randint(0, len(data))
-            return (data[:at] + chance.choice(self._words).encode() + data[at:])[:most]
-        return self._flip(data, most)
+            return (data[:at] + chance.choice(self._words).encode() + data[at:])[:limit]
+        return self._flip(data, limit)
 
     def _change(self, chance, part, key, root):
         old, way = part[key], chance.randrange(10)

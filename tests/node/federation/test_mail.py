@@ -340,7 +340,7 @@ def test_a_big_message_that_waits_a_day_leaves_a_handful_of_copies_at_the_hub(ne
     id = laptop.send("ana", "bob@desk", "x" * 2**20, ttl_hours=48)
     for _ in range(24):
         network.settle(4, 900)
-        # Its marks outlive a restart, once the hub's word has reached it.
+        # Its confirms outlive a restart, once the hub's word has reached it.
         network.settle(1)
         laptop.stop()
         laptop.start()
