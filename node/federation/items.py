@@ -30,12 +30,15 @@ log = logging.getLogger(__name__)
 # The status with which a node answers an ask about a message that it does not have
 UNKNOWN = "unknown"
 
+# For fields that get a check of their own afterwards, which makes the slower test of `Text` needless.
+_Unchecked = Annotated[str, msgspec.Meta(max_length=1024)]
+
 S = TypeVar("S", bound=msgspec.Struct)
 
 
 class Item(msgspec.Struct):
     kind: Text
-    id: Text
+    id: _Unchecked
 
 
 class AskItem(Item):
@@ -57,10 +60,10 @@ class _MessageItem(_MessageHead, kw_only=True):
 
 
 class _WireContent(msgspec.Struct, kw_only=True, omit_defaults=True):
-    sender: Text = msgspec.field(name="from")
+    sender: _Unchecked = msgspec.field(name="from")
     priority: Text = ""
-    timestamp: Text
-    conversation_id: Text | None = None
+    timestamp: _Unchecked
+    conversation_id: _Unchecked | None = None
     depth: Integer | None = None
     ttl_hours: Amount | None = None
     # It is checked for lone surrogates by hand, since a pattern is slow on long text.

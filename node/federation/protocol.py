@@ -344,8 +344,9 @@ class SyncProtocol:
         urls = {node: (pinned, saved) for node, pinned, saved in db.rows(store.PEER_URLS)}
         mesh_changed = before.peers != after.peers or before.epoch != after.epoch
         for node in after.peers:
-            peer = self._peers.get(node) or self._peers.setdefault(node, PeerState(Caller(self._keys.identity, node)))
-            card = after.cards.get(node)
+            if node not in self._peers:
+                self._peers[node] = PeerState(Caller(self._keys.identity, node))
+            peer, card = self._peers[node], after.cards.get(node)
             moved = card is not peer.card and _reasons_to_retry(card) != _reasons_to_retry(peer.card)
             if moved or mesh_changed:
                 for sender in self._senders:

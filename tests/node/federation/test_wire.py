@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_comm.crypto.encoding import frame
+from agent_comm.crypto.encoding import frame, is_unicode
 from agent_comm.node.federation import items
 from agent_comm.node.federation.wire import WAIT_SECONDS, RawEnvelope, Rejection, Sync
 from agent_comm.node.settings import Settings
@@ -31,7 +31,15 @@ def test_a_malformed_head_is_refused(fault):
 
 def test_a_bad_item_is_refused_if_it_can_be_answered_and_spoils_no_other():
     nulls = MESSAGE | {"position": None, "content": CONTENT | {"subject": None, "priority": None, "\ud800": 1}}
-    answerable = [MESSAGE | {"ttl": "soon"}, MESSAGE | {"content": CONTENT | {"body": "\ud800"}}]
-    unanswerable = [7, {"kind": []}, MESSAGE | {"to": None}, MESSAGE | {"generation": "\ud800"}]
+    texts = ("from", "priority", "timestamp", "conversation_id", "body", "subject", "reply_to", "group")
+    answerable = [MESSAGE | {"ttl": "soon"}, *(MESSAGE | {"content": CONTENT | {name: "\ud800"}} for name in texts)]
+    unanswerable = [
+        7,
+        {"kind": []},
+        MESSAGE | {"to": None},
+        MESSAGE | {"id": "\ud800"},
+        MESSAGE | {"generation": "\ud800"},
+    ]
     parsed = items.parse([*unanswerable, *answerable, nulls], "origin", Settings())
-    assert list(map(type, parsed)) == [items.RefusedMessage, items.RefusedMessage, items.ParsedMessage]
+    assert list(map(type, parsed)) == [items.RefusedMessage] * len(answerable) + [items.ParsedMessage]
+    assert all(is_unicode(message.error.message) for message in parsed[:-1])
