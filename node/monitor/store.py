@@ -48,3 +48,12 @@ DISTINCT_STATUSES = "SELECT DISTINCT status FROM deliveries WHERE message = ?"
 # The spaces in which local agents were last active, in the order in which this node learnt of them
 ACTIVE_SPACES = """SELECT id FROM team_logs WHERE id IN
     (SELECT space FROM space_presence WHERE node = '' GROUP BY 1 ORDER BY max(active_at) DESC LIMIT ?) ORDER BY rowid"""
+
+# health.py says what the rows of these hold.
+UNCONFIRMED = """SELECT node, count(*), min(created_at), sum(status = 'relayed'), max(last_error) FROM deliveries
+    WHERE status IN ('outbound', 'relayed') AND created_at < ? GROUP BY node"""
+UNREAD = """SELECT agent, count(*), min(created_at) FROM deliveries
+    WHERE node = '' AND status = 'queued' AND created_at < ? AND expires_at > ? GROUP BY agent"""
+DEAD_LETTERS = """SELECT status, count(*) FROM deliveries JOIN messages ON seq = message
+    WHERE status IN ('failed', 'expired', 'unconfirmed') AND NOT cleaned AND NOT notice GROUP BY status"""
+HAS_REMOTE_WORK = "SELECT 1 FROM peers WHERE admitted UNION ALL SELECT 1 FROM outbox LIMIT 1"
