@@ -26,7 +26,7 @@ def commands(block):
 
 
 def test_every_link_leads_to_a_file_and_the_readme_lists_every_page():
-    links = {page: re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")) for page in PAGES}
+    links = {page: re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")) for page in PAGES}
     assert [(page.name, link) for page in PAGES for link in links[page] if not (page.parent / link).exists()] == []
     assert {ROOT / link for link in links[PAGES[0]] if link.endswith(".md")} == set(PAGES[1:])
 
