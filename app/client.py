@@ -58,7 +58,7 @@ class Client:
                 self._mailbox = local_mailbox(spool)
                 self._name = registry.register(
                     spool, name, capabilities, None, device, metadata, None, profile
-                ).spelling
+                ).display_name
             elif relay_url is None or secret is None or home is not None or metadata is not None or profile:
                 raise InvalidInput(
                     "A client of a relay takes both relay_url and secret, and no home, metadata or profile."

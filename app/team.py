@@ -117,7 +117,7 @@ class Signals(_ForAgent):
         """Adds a source, and returns its `token` and a `kit` to paste. Adding it again replaces its token."""
         from agent_comm.node.mail import signal_admin
 
-        return signal_snippets.with_kit(signal_admin.add(self._spool, source, by=self._agent))
+        return signal_snippets.with_snippets(signal_admin.add(self._spool, source, by=self._agent))
 
     def remove(self, source: str) -> Result:
         from agent_comm.node.mail import signal_admin

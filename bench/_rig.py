@@ -84,6 +84,8 @@ def report(what: str, figure: str) -> None:
     print(f"{what:<62} {figure}", flush=True)
 
 
-def judge(what: str, figure: float, *, least: float = 0, most: float = 0) -> None:
-    target, met = (f"at least {least:g}", figure >= least) if least else (f"at most {most:g}", figure <= most)
+def judge(what: str, figure: float, *, minimum: float = 0, maximum: float = 0) -> None:
+    target, met = (
+        (f"at least {minimum:g}", figure >= minimum) if minimum else (f"at most {maximum:g}", figure <= maximum)
+    )
     report(what, f"{figure:,.2f} (target {target}: {'met' if met else 'MISSED'})")

@@ -46,14 +46,14 @@ def interleaved(rounds: int, measures: dict[str, Callable[[], float]]) -> Figure
     return figures
 
 
-def show(what: str, figures: Figures, unit: str, reference: str, *, least: float = 0, most: float = 0) -> None:
+def show(what: str, figures: Figures, unit: str, reference: str, *, minimum: float = 0, maximum: float = 0) -> None:
     print(f"\n{what}")
     digits = 0 if unit == "/s" else 2
     for name, values in figures.items():
         low, median, high = (f"{f(values):,.{digits}f}" for f in (min, statistics.median, max))
         _rig.report(f"  {name}", f"{median} {unit} ({low} to {high})")
     ratio = statistics.median(ours / theirs for ours, theirs in zip(figures[OURS], figures[reference], strict=True))
-    _rig.judge(f"  times {reference}", ratio, minimum=least, maximum=most)
+    _rig.judge(f"  times {reference}", ratio, minimum=minimum, maximum=maximum)
 
 
 def bare_rate(count: int) -> float:

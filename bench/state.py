@@ -44,14 +44,14 @@ def peak_bytes() -> int:
 
 async def measure(folder: Path, counts: dict[str, int]) -> None:
     """In a process of its own, whose peak memory owes nothing to writing the logs."""
-    from agent_comm.node.agent_state import queries, shares
+    from agent_comm.node.agent_state import queries, share_admin
     from agent_comm.node.bootstrap import open_spool
     from agent_comm.node.home import Home
     from agent_comm.transports import agent_state
 
     spool = open_spool(Home(folder / "home"))
     for name in counts:
-        shares.share(spool, name, str(folder / name))
+        share_admin.share(spool, name, str(folder / name))
 
     async def call(name: str) -> float:
         started = time.perf_counter()

@@ -13,7 +13,6 @@ Json = dict[str, Any]
 # The largest integer that every JSON implementation holds exactly.
 MAX_INTEGER = 2**53 - 1
 
-_REQUIRED: Any = object()
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
@@ -90,70 +89,3 @@ def is_unicode(text: str) -> bool:
     except UnicodeEncodeError:
         return False
     return True
-
-
-class Fields:
-    """Typed access to a JSON object from elsewhere. Null counts as absent, and unknown fields are ignored."""
-
-    __slots__ = ("raw",)
-
-    def __init__(self, raw: object) -> None:
-        if not isinstance(raw, dict):
-            raise Refused("A JSON object was expected.")
-        self.raw: Json = raw
-
-    def _get(self, name: str, kinds: tuple[type, ...], default: Any) -> Any:
-        value = self.raw.get(name)
-        if value is None and default is not _REQUIRED:
-            return default
-        if type(value) not in kinds:
-            raise self._bad(name)
-        return value
-
-    @staticmethod
-    def _bad(name: str) -> Refused:
-        return Refused(f'The field "{name}" is missing or has a value that is not allowed.')
-
-    # These three run a score of times for each item, so each does without further calls where all is well.
-
-    def text(self, name: str, default: str = _REQUIRED, *, maximum: int = 1024) -> str:
-        value = self.raw.get(name)
-        if type(value) is str and len(value) <= maximum and (value.isascii() or is_unicode(value)):
-            return value
-        if value is None and default is not _REQUIRED:
-            return default
-        raise self._bad(name)
-
-    def integer(self, name: str, default: int = _REQUIRED) -> int:
-        value = self.raw.get(name)
-        if type(value) is int and 0 <= value <= MAX_INTEGER:
-            return value
-        if value is None and default is not _REQUIRED:
-            return default
-        raise self._bad(name)
-
-    def number(self, name: str, default: float = _REQUIRED) -> float:
-        value = self.raw.get(name)
-        if (type(value) is float or type(value) is int) and 0 <= value <= MAX_INTEGER:
-            return value
-        if value is None and default is not _REQUIRED:
-            return default
-        raise self._bad(name)
-
-    def flag(self, name: str) -> bool:
-        value: bool = self._get(name, (bool,), False)
-        return value
-
-    def texts(self, name: str) -> list[str]:
-        values: list[str] = self._get(name, (list,), [])
-        if not all(type(value) is str and is_unicode(value) for value in values):
-            raise self._bad(name)
-        return values
-
-    def object(self, name: str) -> "Fields":
-        return Fields(self._get(name, (dict,), {}))
-
-    def values(self, name: str) -> list[Any]:
-        """A list whose entries the caller checks one by one, so that a bad one does not spoil the rest."""
-        values: list[Any] = self._get(name, (list,), [])
-        return values

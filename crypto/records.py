@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from agent_comm.crypto import keys, schema
-from agent_comm.crypto.encoding import Fields, Json, b64, dumps, levels, loads, unb64
+from agent_comm.crypto.encoding import Json, b64, dumps, levels, loads, unb64
 from agent_comm.crypto.errors import Refused
 
 MAX_RECORD_BYTES = 512 * 1024
@@ -57,10 +57,6 @@ class Record(msgspec.Struct, frozen=True, dict=True):
     def content(self) -> Json:
         """The parsed text, for the reader of this kind of record to check by its own schema. Never mutate it."""
         return loads(self.text)
-
-    @property
-    def fields(self) -> Fields:
-        return Fields(self.content)
 
     @cached_property
     def signer(self) -> str:

@@ -6,5 +6,5 @@ from collections.abc import Callable
 Progress = Callable[[str, int, int | None], None]
 
 
-def unseen(step: str, done: int, total: int | None) -> None:
+def no_progress(step: str, done: int, total: int | None) -> None:
     """The callback for a job that nobody watches."""

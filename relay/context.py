@@ -41,7 +41,6 @@ class Relay:
         self.options = options
         self.port = port
         self.protocol = SyncProtocol(spool)
-        self.exchange = self.protocol  # SHIM
         self.driver = Driver(self.protocol, self._store, time.time)
         self.app = FastAPI(title="agent-comm", openapi_url=None)
         self.app.state.relay = self

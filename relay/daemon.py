@@ -68,7 +68,7 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
             gc.set_threshold(20_000)
             lock.describe(urls.build(*sockets[0].getsockname()[:2]) if sockets else None)
             ready(facts)
-            systemd.tell(systemd.READY)
+            systemd.notify(systemd.READY)
 
         async def main(relay: Relay) -> None:
             # The signal handler outlasts the loop, whose last act is to wait for its threads.

@@ -22,7 +22,7 @@ _CANCEL_AGAIN_SECONDS = 3.0
 _RETRY_SECONDS = 1.0
 
 
-def dismiss(task: asyncio.Task[object]) -> None:
+def cancel_until_done(task: asyncio.Task[object]) -> None:
     """Cancels the task, and again from time to time until it has ended."""
     task.cancel()
     _cancel_again_later(task)
@@ -30,7 +30,7 @@ def dismiss(task: asyncio.Task[object]) -> None:
 
 def _cancel_again_later(task: asyncio.Task[object]) -> None:
     if not task.done():
-        timer = task.get_loop().call_later(_CANCEL_AGAIN_SECONDS, dismiss, task)
+        timer = task.get_loop().call_later(_CANCEL_AGAIN_SECONDS, cancel_until_done, task)
         task.add_done_callback(lambda _: timer.cancel())
 
 

@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 from agent_comm import __version__
-from agent_comm.node.agents import rename, secrets, tokens
+from agent_comm.node.agents import rename, secrets, token_admin
 from agent_comm.node.mail import inbox, signal_admin, trust_admin
 from agent_comm.node.mesh import identity, pairing
 from agent_comm.node.spool import migrations
@@ -61,7 +61,7 @@ def home(network):
         "now": network.clock(),
         "handoff": handoff,
         "signal_token": signal_admin.add(laptop.spool, "ci", "ana")["token"],
-        "mcp_token": tokens.create(laptop.spool, "ana", ["comm"])["token"],
+        "mcp_token": token_admin.create(laptop.spool, "ana", ["comm"])["token"],
         "secret_hex": secrets.generate(laptop.spool, "ana")["secret_hex"],
         "nodes": {device.name: freeze(device) for device in (laptop, desk)},
     }

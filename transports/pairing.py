@@ -9,7 +9,7 @@ from agent_comm.node import settings, urls
 from agent_comm.node.agents.directory import BROKER
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import store
-from agent_comm.node.federation.auth import Caller, Declined
+from agent_comm.node.federation.auth import Declined, RequestSigner
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH, Sync
 from agent_comm.node.mesh import admin, identity, pairing
@@ -27,7 +27,7 @@ def join(spool: Spool, token: str, name: str | None = None, url: str | None = No
     given = [url] if url else application.invitation.urls
     servers = cluster.servers(filter(cluster.is_server, given))
     candidates = [urls.base_url(place) for place in given if not cluster.is_server(place)]
-    signer = Caller(application.keys.identity, application.invitation.inviter)
+    signer = RequestSigner(application.keys.identity, application.invitation.inviter)
 
     async def through_nats() -> tuple[bytes, None]:
         from agent_comm.transports.nats import pairing as nats_pairing
@@ -79,7 +79,7 @@ def leave(spool: Spool) -> Json:
     # Without its keys a node cannot say goodbye, and starting afresh is the very remedy for that.
     with contextlib.suppress(AgentCommError):
         told = asyncio.run(_say_goodbye(SyncProtocol(spool)))
-    result = {"success": True, "name": name, "id": admin.start_afresh(spool), "told": told}
+    result = {"success": True, "name": name, "id": admin.replace_identity(spool), "told": told}
     if had_peers and not told:
         result["warning"] = (
             f"No peer could be told, so they still list this node. On one: agent-comm peers revoke {name}"
@@ -97,7 +97,7 @@ async def _say_goodbye(protocol: SyncProtocol) -> list[str]:
 
     async def tell(node: str) -> bool:
         try:
-            connection = await peer.connect(Caller(protocol.keys.identity, node), protocol.urls(node), limit)
+            connection = await peer.connect(RequestSigner(protocol.keys.identity, node), protocol.urls(node), limit)
             try:
                 await connection.call(SYNC_PATH, body, _FAREWELL_SECONDS)
             finally:

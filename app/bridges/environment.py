@@ -29,7 +29,7 @@ def from_file(file: str | None) -> dict[str, str]:
     if not file:
         return {}
     # Unlike `dotenv_values`, this reports a bad line instead of skipping it.
-    from dotenv.parser import parse_stream  # type: ignore[import-not-found, unused-ignore]
+    from dotenv.parser import parse_stream
 
     try:
         text = files.read_text(Path(file).expanduser())

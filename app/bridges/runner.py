@@ -37,7 +37,7 @@ class Counts:
 
 class Runner:
     def __init__(self, spool: Spool, agent: str, target: Target, *, timeout: float = 600, pause: float = 5) -> None:
-        self.counts = self.tally = Counts()
+        self.counts = Counts()
         self._spool = spool
         self._mailbox = SqliteMailbox(spool)
         self._agent = agent

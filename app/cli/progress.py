@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from agent_comm.node.progress import Progress, unseen
+from agent_comm.node.progress import Progress, no_progress
 
 
 @contextlib.contextmanager
@@ -15,7 +15,7 @@ def shown() -> Iterator[Progress]:
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-        yield stack.enter_context(_bar()) if sys.stderr.isatty() else unseen
+        yield stack.enter_context(_bar()) if sys.stderr.isatty() else no_progress
 
 
 @contextlib.contextmanager

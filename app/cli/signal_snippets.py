@@ -3,7 +3,7 @@
 from agent_comm.crypto.encoding import Json
 
 
-def with_kit(added: Json) -> Json:
+def with_snippets(added: Json) -> Json:
     """A new source's details, with a snippet for each language under the key `kit`."""
     url, token = added["url"], added["token"]
     bearer = f"Bearer {token}"

@@ -8,7 +8,7 @@ from agent_comm.cli import output
 from agent_comm.crypto.encoding import Json
 
 Viewer = Annotated[
-    str | None, typer.Argument(metavar="[AGENT]", help="Show only what this agent may see. Default: all on this node.")
+    str | None, typer.Argument(metavar="AGENT", help="Show only what this agent may see. Default: all on this node.")
 ]
 
 

@@ -10,7 +10,7 @@ from agent_comm.node import liveness
 from agent_comm.node.agents import registry, secrets
 from agent_comm.node.agents.directory import NOT_CALLED, Directory
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation.protocol import NOT_AT_BROKER, WITHOUT_BROKER
+from agent_comm.node.federation.presence import NOT_AT_BROKER, WITHOUT_BROKER
 from agent_comm.node.home import Home, typed
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.monitor import health

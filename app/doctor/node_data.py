@@ -94,9 +94,11 @@ def secret_ages(spool: SpoolReader) -> Iterator[Finding]:
         elif left <= secrets.policy(spool.settings).warn_days * DAY:
             found.append(warning("secret_expiring", f"{what} runs out in {duration(left)}.", rotate))
         check_age(what, entry["age_seconds"], rotate, math.inf if entry["expires_at"] else _OLD_SECONDS)
-    for token in tokens.listed(spool)["tokens"]:
-        remedy = f"Create another, then run: {typed(home, 'token', 'revoke', token['id'])}"
-        check_age(f"The token {token['id']}", now - _seconds(token["created_at"]), remedy)
+    with spool.read() as db:
+        held = tokens.unlapsed(db)
+    for token in held:
+        remedy = f"Create another, then run: {typed(home, 'token', 'revoke', token.id)}"
+        check_age(f"The token {token.id}", now - token.created_at, remedy)
     if (made := keyring.made_at(home)) is not None:
         check_age("The encryption key", now - made, f"Run: {typed(home, 'keys', 'rotate')}")
     if ages:
@@ -117,7 +119,7 @@ def mail(spool: SpoolReader) -> Iterator[Finding]:
             message += f" A hub holds {held:,}." * bool(held) + f" {error}" * bool(error)
             found.append(warning("mail_stuck", message, f"It is repeated until its TTL ends. Get {where} back online."))
         for agent, number, since in health.unread(db, _UNREAD_SECONDS):
-            name = directory.spelling(LOCAL, agent)
+            name = directory.display_name(LOCAL, agent)
             message = f"{count(number, 'message')} for {name} unread, for up to {duration(db.now - since)}."
             message += " No agent of that name is registered." * (directory.profile(LOCAL, agent) is None)
             found.append(warning("mail_unread", message, f"Start that agent, or run: {typed(home, 'poll', name)}"))

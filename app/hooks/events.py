@@ -124,7 +124,7 @@ def _end_turn(window: HookWindow, agent: str) -> None:
 
 
 def _brief(window: HookWindow, agent: str) -> str:
-    from agent_comm.node.monitor import brief
+    from agent_comm.node.team import brief
 
     with window.spool.write() as tx:
         update_window(tx, agent, needs_brief=False)

@@ -138,7 +138,7 @@ def _checked_text(result: Json, query: Query) -> str:
     return text
 
 
-def _query_answered(tx: Transaction, receipt: events.Outcome) -> None:
+def _query_answered(tx: Transaction, receipt: events.EventReceipt) -> None:
     if receipt.status != events.DONE:
         code = "unsupported" if receipt.status == events.UNSUPPORTED else "refused"
         tx.execute(store.SET_REFUSAL, code, receipt.error or "The other node refused the query.", receipt.id)

@@ -33,7 +33,7 @@ def profile(db: Snapshot, name: str) -> str | None:
 
 
 @contextlib.contextmanager
-def standing_in(spool: Spool, agent: str) -> Iterator[str]:
+def answering_for(spool: Spool, agent: str) -> Iterator[str]:
     """Registers the agent, and yields its canonical name. The last of its bridges to end restores its profile."""
     with contextlib.ExitStack() as held:
         name = held.enter_context(contextlib.closing(registry.attach(spool, agent))).agent

@@ -39,7 +39,7 @@ def is_url(node: str) -> bool:
 
 
 @cached
-def agent_key(db: Snapshot, node: str, name: str) -> str:
+def canonical_name(db: Snapshot, node: str, name: str) -> str:
     """An agent's canonical name, given any name that it has had, folded."""
     return db.value(store.NAME_OF_ALIAS, name, node) or name
 
@@ -48,7 +48,7 @@ def agent_key(db: Snapshot, node: str, name: str) -> str:
 def address(db: Snapshot, node: str, agent: str) -> str:
     """An agent's shortest address: the bare name for a local agent, unless that could mean someone else."""
     directory, node = Directory(db), LOCAL if is_url(node) else node
-    name = directory.spelling(node, agent)
+    name = directory.display_name(node, agent)
     bare = not node and directory.nodes_with(names.fold(name)) in ([], [LOCAL])
     return name if bare else directory.full_address(node, agent)
 
@@ -123,31 +123,31 @@ class Directory:
             length += _ID_PREFIX
         return f"{name}~{id[:length]}"
 
-    def key(self, node: str, name: str) -> str:
-        return agent_key(self.db, node, name)
+    def canonical_name(self, node: str, name: str) -> str:
+        return canonical_name(self.db, node, name)
 
     def profile(self, node: str, agent: str) -> str | None:
         """The agent's stored profile, or None if it is not registered."""
         return row["profile"] if (row := store.agent(self.db, node, agent)) else None
 
-    def first_name(self, agent: str) -> str:
+    def canonical_display_name(self, agent: str) -> str:
         """A local agent's name for what never hears of a rename: its mail folder, and other relays."""
-        name = self.spelling(LOCAL, agent)
+        name = self.display_name(LOCAL, agent)
         return name if names.fold(name) == agent else agent
 
-    def spelling(self, node: str, agent: str) -> str:
+    def display_name(self, node: str, agent: str) -> str:
         return row["spelling"] if (row := store.agent(self.db, node, agent)) else agent
 
     def full_address(self, node: str, agent: str) -> str:
         node = LOCAL if is_url(node) else node
-        return f"{self.spelling(node, agent)}@{self.node_name(node)}"
+        return f"{self.display_name(node, agent)}@{self.node_name(node)}"
 
     def address(self, node: str, agent: str) -> str:
         return address(self.db, node, agent)
 
     def nodes_with(self, agent: str) -> list[str]:
         """The nodes that a bare name could mean. An agent that only ever sent does not hide a remote one."""
-        local = store.agent(self.db, LOCAL, self.key(LOCAL, agent))
+        local = store.agent(self.db, LOCAL, self.canonical_name(LOCAL, agent))
         if local and not local["implicit"]:
             return [LOCAL]
         return ([LOCAL] if local else []) + [row[0] for row in self.db.rows(store.MEMBER_NODES_WITH, agent)]

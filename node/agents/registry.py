@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import liveness, names, validation
 from agent_comm.node.agents import activity, profiles, store
-from agent_comm.node.agents.directory import LOCAL, Directory, agent_key
+from agent_comm.node.agents.directory import LOCAL, Directory, canonical_name
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.names import POSTMASTER
 from agent_comm.node.spool import doorbell
@@ -38,7 +38,7 @@ _FORMER = "former:"
 class Agent:
     node: str
     name: str
-    spelling: str
+    display_name: str
     address: str
     status: str
     last_seen: float
@@ -56,7 +56,7 @@ class Agent:
 
     def minna_calls(self) -> list[Json]:
         """The tool calls that would record this agent in Minna Memory."""
-        entity = f"agent:{self.spelling}"
+        entity = f"agent:{self.display_name}"
         facts = {
             "capabilities": ",".join(self.capabilities),
             "transport": self.transport,
@@ -76,7 +76,7 @@ class Agent:
 
     def to_dict(self) -> Json:
         return {
-            "agent_id": self.spelling,
+            "agent_id": self.display_name,
             "capabilities": self.capabilities,
             "transport": self.transport,
             "device": self.device,
@@ -101,7 +101,7 @@ def local_name(db: Snapshot, agent: object) -> str:
                 code="invalid_name",
             )
         agent = name
-    return agent_key(db, LOCAL, names.canonical(agent))
+    return canonical_name(db, LOCAL, names.canonical(agent))
 
 
 def registered_name(db: Snapshot, agent: str) -> str:

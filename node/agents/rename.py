@@ -20,7 +20,7 @@ def rename(spool: Spool, agent: str, new_name: str) -> Json:
     display_name, alias = names.display_name(new_name), names.canonical(new_name)
     with spool.write() as tx:
         name = registry.heartbeat(tx, agent)
-        was = Directory(tx).spelling(LOCAL, name)
+        was = Directory(tx).display_name(LOCAL, name)
         if registry.local_name(tx, alias) != name:
             _check_free(tx, name, alias)
             tx.execute(store.ADD_ALIAS, alias, name)

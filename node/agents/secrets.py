@@ -117,7 +117,7 @@ def store(tx: Transaction, name: str, digits: str, grace: float = GRACE_SECONDS)
     _save(tx.home, {**agents, name: [current, *ending]})
     return {
         "success": True,
-        "agent_id": Directory(tx).spelling(LOCAL, name),
+        "agent_id": Directory(tx).display_name(LOCAL, name),
         "secrets_path": str(path(tx.home)),
         **({"previous_valid_until": validation.iso(max(s.ends_at(tx) for s in ending))} if ending else {}),
     }
@@ -152,7 +152,7 @@ def revoke(spool: Spool, agent: str) -> Json:
     with spool.write() as tx:
         name = _holder(tx, agent)
         _save(tx.home, {other: kept for other, kept in _load(tx.home).items() if other != name})
-        return {"success": True, "agent_id": Directory(tx).spelling(LOCAL, name)}
+        return {"success": True, "agent_id": Directory(tx).display_name(LOCAL, name)}
 
 
 def _holder(db: Snapshot, agent: str) -> str:
@@ -183,7 +183,7 @@ def warning(db: Snapshot, name: str, secret: Secret) -> str | None:
 
 def list_names(spool: SpoolReader) -> Json:
     with spool.read() as db:
-        agents = [Directory(db).spelling(LOCAL, name) for name in sorted(_load(db.home))]
+        agents = [Directory(db).display_name(LOCAL, name) for name in sorted(_load(db.home))]
     return {"count": len(agents), "agents": agents}
 
 
@@ -204,7 +204,7 @@ def _details(db: Snapshot, name: str, kept: list[Secret]) -> Json:
 
     current, ending = kept[0], [secret for secret in kept[1:] if db.now < secret.ends_at(db)]
     return {
-        "agent_id": Directory(db).spelling(LOCAL, name),
+        "agent_id": Directory(db).display_name(LOCAL, name),
         "created_at": validation.iso(current.created_at),
         "age_seconds": max(int(db.now - current.created_at), 0),
         "last_used": last_used([current]),

@@ -12,7 +12,7 @@ INTERRUPTIBILITIES = tuple(_THRESHOLDS)
 
 
 @dataclass(frozen=True, slots=True)
-class Status:
+class AgentStatus:
     state: str | None = None
     current_task: str | None = None
     interruptibility: str = "always"
@@ -26,7 +26,7 @@ class Status:
         return {"state": self.state, "current_task": self.current_task, "interruptibility": self.interruptibility}
 
 
-def of(db: Snapshot, agent: str) -> Status:
+def of(db: Snapshot, agent: str) -> AgentStatus:
     """A local agent's status, by its canonical name. One that has set none may always be interrupted."""
     row = db.row(store.STATUS, agent)
-    return Status(*row) if row else Status()
+    return AgentStatus(*row) if row else AgentStatus()

@@ -45,7 +45,9 @@ def revoke(spool: Spool, which: str) -> Json:
     with spool.write() as tx:
         chosen = McpTokenRow.id == (tokens.id_of(text) if is_token else text.lower())
         if not _select(tx, chosen):
-            agent = registry.local_name(tx, text) if "@" in text else Directory(tx).key(LOCAL, names.fold(text))
+            agent = (
+                registry.local_name(tx, text) if "@" in text else Directory(tx).canonical_name(LOCAL, names.fold(text))
+            )
             chosen = McpTokenRow.agent == agent
         shown = [_shown(tx, token) for token in _select(tx, chosen)]
         if not orm.delete(tx, McpTokenRow, chosen):
@@ -61,6 +63,6 @@ def _select(db: Snapshot, *where: object) -> list[Token]:
 def _shown(db: Snapshot, token: Token) -> Json:
     opens: Json = {"scope": token.scope, "agent_id": None, "toolsets": []}
     if not token.scope:
-        opens = {"agent_id": Directory(db).spelling(LOCAL, token.agent), "toolsets": token.toolsets.split(",")}
+        opens = {"agent_id": Directory(db).display_name(LOCAL, token.agent), "toolsets": token.toolsets.split(",")}
     last_used = token.used_at and validation.iso(token.used_at)
     return {"id": token.id, **opens, "created_at": validation.iso(token.created_at), "last_used": last_used}

@@ -9,12 +9,10 @@ import hmac
 import os
 from typing import Literal, NamedTuple
 
-from agent_comm.crypto.encoding import Json
-from agent_comm.node import validation
 from agent_comm.node.agents import store
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.settings import DAY
-from agent_comm.node.spool.database import Snapshot, Spool, SpoolReader, Transaction
+from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 
 Scope = Literal["dashboard", "metrics"]
 
@@ -137,17 +135,3 @@ def _add_for_dashboard(tx: Transaction, kind: str) -> str:
     text, token = generate(tx.now, "dashboard", toolsets=kind)
     tx.execute(store.ADD_TOKEN, *token)
     return text
-
-
-# The callers of these three are moving to token_admin.py and `unlapsed`.
-def create(spool: Spool, agent: str, toolsets: list[str]) -> dict[str, str]:
-    return dict(__import__("agent_comm.node.agents.token_admin", fromlist="*").create(spool, agent, toolsets))
-
-
-def create_scoped(spool: Spool, scope: Scope) -> dict[str, str]:
-    return dict(__import__("agent_comm.node.agents.token_admin", fromlist="*").create_scoped(spool, scope))
-
-
-def listed(spool: SpoolReader) -> Json:
-    with spool.read() as db:
-        return {"tokens": [{"id": t.id, "created_at": validation.iso(t.created_at)} for t in unlapsed(db)]}

@@ -68,7 +68,7 @@ def name(tier: int) -> str:
     return f"tier {tier} ({TIERS[tier - 1]})"
 
 
-def is_witness(db: Snapshot, source: AgentRef, subject: AgentRef) -> bool:
+def counts_as_evidence(db: Snapshot, source: AgentRef, subject: AgentRef) -> bool:
     """Whether what `source` does, such as an ack or an approval, counts as evidence about `subject`."""
     its = score(db, *source)
     return source != subject and its.kind != "guest" and its.tier >= MEMBER
@@ -83,5 +83,5 @@ def note_ack(tx: Transaction, sender: AgentRef, reader: str) -> None:
     """Credits the sender of a message that a local agent has acknowledged."""
     if sender == (LOCAL, reader) or _acked(tx, *sender) >= MAX_ACKED:
         return
-    if is_witness(tx, AgentRef(LOCAL, reader), sender):
+    if counts_as_evidence(tx, AgentRef(LOCAL, reader), sender):
         tx.execute(store.COUNT_ACK, *sender)

@@ -48,7 +48,9 @@ def streams(spool: Spool) -> list[Stream]:
 def credentials(spool: Spool, stream: Stream) -> tuple[str, list[bytes]]:
     """The sender's name as the relay knows it, and its secrets: the relay may not have the newest yet."""
     with spool.read() as db:
-        return Directory(db).first_name(stream.sender), [secret.key for secret in secrets.valid(db, stream.sender)]
+        return Directory(db).canonical_display_name(stream.sender), [
+            secret.key for secret in secrets.valid(db, stream.sender)
+        ]
 
 
 def jobs(spool: Spool, stream: Stream) -> list[Job]:
@@ -78,7 +80,7 @@ def _job(db: Snapshot, row: int | None, d: Delivery) -> Job:
     if d.status not in IN_TRANSIT:
         return Job(row, d, ids, None)
     document = message_v2.write(queries.load(directory, d), round((d.expires_at - db.now) / 3600, 6))
-    names = {"from": directory.first_name(sender), "to": directory.first_name(d.agent)}
+    names = {"from": directory.canonical_display_name(sender), "to": directory.canonical_display_name(d.agent)}
     return Job(row, d, ids, document | names)
 
 

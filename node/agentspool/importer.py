@@ -19,7 +19,7 @@ from agent_comm.node.mail import message_v2, messages, queries, send
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Content, Draft
 from agent_comm.node.mail.store import add_delivery, add_message, change
-from agent_comm.node.progress import Progress, unseen
+from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import Limits
 from agent_comm.node.spool.database import Spool, Transaction
 
@@ -28,7 +28,7 @@ _NO_LIMITS = Limits(message_bytes=sys.maxsize, metadata_bytes=sys.maxsize, subje
 _BATCH = 1000
 
 
-def run(home: Home, given: Path, progress: Progress = unseen) -> Json:
+def run(home: Home, given: Path, progress: Progress = no_progress) -> Json:
     """Imports the agentspool folder `given`. Everything is read before anything is changed."""
     folder = source.locate(given, home.spool)
     in_place = home.spool.exists() and home.spool.parent.samefile(folder)

@@ -10,19 +10,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import files, liveness, settings, validation
+from agent_comm.node import config_file, files, liveness, validation
 from agent_comm.node.backup import archive, store
 from agent_comm.node.backup.archive import BackupWriter, Manifest
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.home import Home
 from agent_comm.node.mesh import identity
-from agent_comm.node.progress import Progress, unseen
+from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.spool import migrations
 from agent_comm.node.spool.database import Spool
 
 
-def save(home: Home, given: Path, progress: Progress = unseen) -> Json:
+def save(home: Home, given: Path, progress: Progress = no_progress) -> Json:
     """Writes a backup. It appears whole and checked or not at all, and an earlier one there lasts until then."""
     if not home.spool.exists():
         raise AgentCommError(f"There is no node in {home.path} to back up. Name its home with --home.", code="no_node")
@@ -72,7 +72,7 @@ def _unsaved_files(spool: Spool) -> list[str]:
         f"{path}, which config.toml names, is not in the backup. Move it into {spool.home.keys} to have it saved."
         for table in spool.settings.tables.values()
         for key, value in table.items()
-        if settings.fold(key).endswith("_file") and isinstance(value, str) and value.strip()
+        if config_file.fold(key).endswith("_file") and isinstance(value, str) and value.strip()
         if (path := Home(spool.home.path / os.path.expanduser(value.strip())).path).is_relative_to(spool.home.path)
         if not path.is_relative_to(spool.home.keys)
     ]

@@ -24,7 +24,7 @@ from agent_comm.node.locks import FairLock
 from agent_comm.node.mail import queries
 from agent_comm.node.mail.store import change
 from agent_comm.node.mesh import identity, keyring
-from agent_comm.node.progress import Progress, unseen
+from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import Settings, mistakes
 from agent_comm.node.spool.database import Spool, Transaction
 
@@ -38,7 +38,7 @@ def restore(
     path: Path,
     *,
     replace: bool = False,
-    progress: Progress = unseen,
+    progress: Progress = no_progress,
     clock: Callable[[], float] = time.time,
 ) -> Json:
     """Restores a backup. With `replace`, what the home holds is moved aside into a folder. Nothing is ever deleted."""
@@ -172,7 +172,7 @@ def _reactivate(backup: BackupReader, staged: Home, home: Home, clock: Callable[
             same_node = keyring.inherit(staged, home, tx.meta("node"), tx.now)
             secrets_are_current = same_node and _inherit_secrets(staged, home)
             # Peers may hold later cards than the backup does. A version from the clock outranks them all at once.
-            identity.draw_epoch(tx, identity.load_keys(tx), above=int(tx.now * 1000))
+            identity.start_epoch(tx, identity.load_keys(tx), above=int(tx.now * 1000))
             identity.anchor_self(tx)
             _drop_stale_state(tx)
             return tx.value(store.COUNT_MESSAGES), _lost_changes(tx, secrets_are_current)

@@ -71,7 +71,7 @@ class Response:
     body: bytes
 
 
-class Caller:
+class RequestSigner:
     """Signs this node's requests to one peer, and checks the responses."""
 
     def __init__(self, identity: Identity, peer: str) -> None:

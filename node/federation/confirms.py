@@ -18,7 +18,7 @@ _DELETE = {"delivered": store.DELETE_ONE_WAY, "spent": store.DELETE_OUTBOX, "col
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class Confirm:
     outcome: Literal["delivered", "relayed", "spent", "collected"]
     """`delivered` to the destination, `relayed` to a hub, `spent` (nothing to send), or `collected` from this hub."""
     rows: list[int]
@@ -26,7 +26,7 @@ class Mark:
     epoch: str = ""
 
 
-class ConfirmQueue(deque[Mark]):
+class ConfirmQueue(deque[Confirm]):
     """The confirms that are not written yet. One thread may append while another commits."""
 
     @contextlib.contextmanager
@@ -44,7 +44,7 @@ class ConfirmQueue(deque[Mark]):
             self.popleft()
 
 
-def _write_relayed(tx: Transaction, confirm: Mark) -> None:
+def _write_relayed(tx: Transaction, confirm: Confirm) -> None:
     if confirm.hub != BROKER:
         # A hub that has been revoked or restored since it confirmed may hold nothing any more.
         hub = tx.row(store.ADMITTED_PEER, confirm.hub)

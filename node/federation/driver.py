@@ -14,7 +14,7 @@ from agent_comm.node import counters
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.auth import UNKNOWN_CALLER, UNKNOWN_CHALLENGE, Declined, RequestVerifier, Response
 from agent_comm.node.federation.protocol import RequestKind, SyncProtocol
-from agent_comm.node.federation.wire import SYNC_PATH, Acks, Sync, patience
+from agent_comm.node.federation.wire import SYNC_PATH, Acks, Sync, answer_timeout
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Driver:
         if (request := self._protocol.next_request(node, kind, wait)) is None:
             return None
         body = request.encode()
-        body = await post(SYNC_PATH, body, request.wait + patience(len(body)))
+        body = await post(SYNC_PATH, body, request.wait + answer_timeout(len(body)))
         response = self._protocol.receive_response(node, request, body)
         self._protocol.acknowledge(node, await self._store(node, response))
         return response

@@ -98,7 +98,7 @@ class Housekeeper:
         crowd = max(len(known.peers) / SMALL_MESH, 1) ** 2
         recent = now - self._card_at < _HEARTBEAT_CARD_SECONDS * crowd
         description = cards.describe(db, self._protocol.keys)
-        return not cards.says(known.cards.get(known.me), description, ignoring_last_seen=recent)
+        return not cards.matches(known.cards.get(known.me), description, ignoring_last_seen=recent)
 
     def _write_presence(self, tx: Transaction, presence: dict[str, Presence]) -> None:
         for node, p in presence.items():
@@ -110,7 +110,7 @@ class Housekeeper:
 def _drop_old_rows(spool: Spool) -> bool:
     """Applies retention in one short transaction. Returns whether it may have left something for another."""
     with spool.write() as tx:
-        identity.tidy(tx)
+        identity.forget_expired(tx)
         tx.execute(store.DROP_OLD_INVITATIONS, tx.now - 30 * DAY)
         handled = tx.execute(store.DROP_OLD_HANDLED, tx.now, _MAX_ROWS).rowcount
         orphans = tx.execute(store.DROP_ORPHANED_OUTBOX, _MAX_ROWS).rowcount

@@ -13,7 +13,7 @@ from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.schema import Number, convert
 from agent_comm.node import names
 from agent_comm.node.agents import rate_limits
-from agent_comm.node.agents.directory import LOCAL, AgentRef, agent_key
+from agent_comm.node.agents.directory import LOCAL, AgentRef, canonical_name
 from agent_comm.node.errors import AgentCommError, LimitExceeded
 from agent_comm.node.federation import items, store
 from agent_comm.node.federation.items import AskItem, EventItem, ParsedMessage, ReceiptItem, RefusedMessage
@@ -40,7 +40,7 @@ class _EventBody(msgspec.Struct):
     age: Number | None = None
 
 
-class Arrivals:
+class ItemHandlers:
     """Applies the items of one envelope from the peer `origin`, which a hub has held for `held` seconds."""
 
     def __init__(self, tx: Transaction, origin: Row, held: float) -> None:
@@ -56,7 +56,6 @@ class Arrivals:
         self._max_ttl = tx.settings.limits.remote_ttl_days * DAY
 
     def apply(self, batch: list[items.Parsed]) -> None:
-        batch = items.parse(batch, self._origin, self._tx.settings) if dict in map(type, batch[:1]) else batch  # SHIM
         handlers: dict[type, Any] = {
             ParsedMessage: self._message,
             RefusedMessage: self._refuse,
@@ -107,7 +106,7 @@ class Arrivals:
         """Stores a message, or answers a repeat of it. Every check comes before the first write."""
         tx, origin, content = self._tx, self._origin, message.content
         generation, position = message.head.generation, message.head.position
-        agent, expires_at = agent_key(tx, LOCAL, message.recipient), tx.now + self._seconds_left(message.head.ttl)
+        agent, expires_at = canonical_name(tx, LOCAL, message.recipient), tx.now + self._seconds_left(message.head.ttl)
         if content.address == message.recipient:
             content.address = agent
         known = queries.header(tx, content.id)
@@ -168,7 +167,7 @@ class Arrivals:
         return float(self._tx.value(store.UNREAD_BYTES, _ROW_BYTES, self._origin))
 
     def _ask(self, item: AskItem) -> None:
-        agent = agent_key(self._tx, LOCAL, names.canonical(item.to))
+        agent = canonical_name(self._tx, LOCAL, names.canonical(item.to))
         if found := queries.deliveries_from(self._tx, self._origin, item.id, agent):
             outbox.queue(self._tx, self._origin, outbox.RECEIPT, found[0].id)
         else:
@@ -240,7 +239,9 @@ class Arrivals:
         for kind, content in tx.rows(store.TAKE_ANSWERED_EVENT, item.id, self._origin):
             if kind in events.handlers() and (answered := events.handlers()[kind].answered):
                 with tx.savepoint():
-                    answered(tx, events.Outcome(self._origin, item.id, json.loads(content), item.status, item.error))
+                    answered(
+                        tx, events.EventReceipt(self._origin, item.id, json.loads(content), item.status, item.error)
+                    )
 
 
 def _required(value: T | None, field: str) -> T:

@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
-from agent_comm.node.federation.auth import Caller
-from agent_comm.node.federation.backoff import EAGER_SECONDS, STABLE_SECONDS
-from agent_comm.node.federation.backoff import backoff as backoff  # SHIM
+from agent_comm.node.federation.auth import RequestSigner
+from agent_comm.node.federation.backoff import EAGER_SECONDS, STABLE_SECONDS, backoff
 from agent_comm.node.federation.wire import Acks
 from agent_comm.node.mesh.cards import Card
 
@@ -17,7 +16,7 @@ _GAP_SECONDS = 3.0
 class PeerState:
     """Only SyncProtocol changes it. Presence and peer selection are lent it to read."""
 
-    signer: Caller
+    signer: RequestSigner
     # From the spool: its card, the URL that the user gave for it, and the last URL that worked
     card: Card | None = None
     pinned_url: str | None = None

@@ -22,11 +22,9 @@ from typing import Final, Literal
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node.federation import presence, receiver, store
-from agent_comm.node.federation.auth import Caller
+from agent_comm.node.federation.auth import RequestSigner
 from agent_comm.node.federation.peer import PeerState
 from agent_comm.node.federation.peer_selection import PeerSelector
-from agent_comm.node.federation.presence import NOT_AT_BROKER as NOT_AT_BROKER  # SHIM
-from agent_comm.node.federation.presence import WITHOUT_BROKER as WITHOUT_BROKER  # SHIM
 from agent_comm.node.federation.presence import Broker, Presence
 from agent_comm.node.federation.sender import Sender
 from agent_comm.node.federation.wire import HEAD_BYTES, Acks, RecordDigests, Sync
@@ -259,13 +257,13 @@ class SyncProtocol:
 
     # Whom to call, and where
 
-    def choose_peers(self) -> dict[str, Caller]:
+    def choose_peers(self) -> dict[str, RequestSigner]:
         """The peers to stay connected to. A peer's signer is replaced only when all that is known of it is dropped."""
         at_broker = self._broker.reachable() if self._broker else frozenset()
         chosen = self._selector.choose(self._roster, self.pending(), at_broker, self.timer(), is_large=self.is_large)
         return {node: self._peers[node].signer for node in chosen}
 
-    def signer(self, node: str) -> Caller | None:
+    def signer(self, node: str) -> RequestSigner | None:
         return self._peers[node].signer if node in self._peers else None
 
     def urls(self, node: str) -> list[str]:
@@ -311,7 +309,7 @@ class SyncProtocol:
         """Notices what this and other processes have committed."""
         now = self.timer()
         with self.spool.read() as db:
-            if db.meta("roster") != self._roster.stamp:
+            if db.meta("roster") != self._roster.version:
                 self._reload(db)
             for node in self._sender.scan(db, now):
                 if node in self._peers:
@@ -345,7 +343,7 @@ class SyncProtocol:
         mesh_changed = before.peers != after.peers or before.epoch != after.epoch
         for node in after.peers:
             if node not in self._peers:
-                self._peers[node] = PeerState(Caller(self._keys.identity, node))
+                self._peers[node] = PeerState(RequestSigner(self._keys.identity, node))
             peer, card = self._peers[node], after.cards.get(node)
             moved = card is not peer.card and _reasons_to_retry(card) != _reasons_to_retry(peer.card)
             if moved or mesh_changed:
@@ -354,11 +352,6 @@ class SyncProtocol:
             if moved or peer.pinned_url != urls[node][0]:
                 peer.dial_now()
             peer.card, (peer.pinned_url, peer.saved_url) = card, urls[node]
-
-    def take_in(self, node: str, sync: Sync) -> Acks:  # SHIM
-        return receiver.receive(self.spool, self.keys, self.roster, node, sync)  # SHIM
-
-    courier = property(lambda self: type("", (), {"marks": self.confirms}))  # SHIM
 
 
 def _reasons_to_retry(card: Card | None) -> object:

@@ -8,7 +8,7 @@ from agent_comm.node import counters
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import hub, items, store
 from agent_comm.node.federation.auth import UNKNOWN_CALLER, Declined
-from agent_comm.node.federation.item_handlers import Arrivals
+from agent_comm.node.federation.item_handlers import ItemHandlers
 from agent_comm.node.federation.wire import Acks, RawEnvelope, Rejection, Sync
 from agent_comm.node.mesh import identity, roster
 from agent_comm.node.mesh.cards import CARD
@@ -72,7 +72,7 @@ def merge_records(spool: Spool, keys: Keyring, known: Roster, peer: str, offered
     if not news or (peer not in known.membership.nodes and not known.introduces(peer, news)):
         return known
     with spool.write() as tx:
-        current = known if tx.meta("roster") == known.stamp else Roster(tx)
+        current = known if tx.meta("roster") == known.version else Roster(tx)
         if current.mesh != known.mesh:
             return current
         if not current.inside or peer not in current.membership.nodes:
@@ -80,7 +80,7 @@ def merge_records(spool: Spool, keys: Keyring, known: Roster, peer: str, offered
         own = [record for record in news if record.kind == CARD and record.signer == current.me]
         merged = roster.merge(tx, [record for record in news if record not in own], current)
         for record in current.news_in(record.to_wire() for record in own[-1:]):
-            identity.met_own_card(tx, keys, record)
+            identity.handle_own_card(tx, keys, record)
         return Roster(tx) if own else merged
 
 
@@ -122,7 +122,7 @@ def _store(tx: Transaction, id: str, raw: RawEnvelope, envelope: Envelope, parse
     if parsed is None:
         hub.hold(tx, id, envelope, raw.data)
     else:
-        Arrivals(tx, origin, raw.held).apply(parsed)
+        ItemHandlers(tx, origin, raw.held).apply(parsed)
 
 
 def _rejection(id: str, error: AgentCommError) -> Rejection:

@@ -18,8 +18,8 @@ from agent_comm.node import counters
 from agent_comm.node.federation import items, store
 from agent_comm.node.federation.backoff import HUB_RESEND_SECONDS, RESEND_SECONDS, backoff
 from agent_comm.node.federation.batching import Batcher
-from agent_comm.node.federation.confirms import ConfirmQueue, Mark
-from agent_comm.node.federation.wire import HEAD_BYTES, Acks, RawEnvelope, patience
+from agent_comm.node.federation.confirms import Confirm, ConfirmQueue
+from agent_comm.node.federation.wire import HEAD_BYTES, Acks, RawEnvelope, answer_timeout
 from agent_comm.node.mail.outbox import MESSAGE
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.roster import Roster
@@ -185,7 +185,7 @@ class Sender:
         if batch:
             window = self._windows[peer]
             window.in_flight = [unacked for unacked, _ in batch]
-            window.in_response, window.deadline = in_response, now + patience(size)
+            window.in_response, window.deadline = in_response, now + answer_timeout(size)
             counters.carried("out", [unacked.size for unacked in window.in_flight])
         return [envelope for _, envelope in batch]
 
@@ -211,7 +211,7 @@ class Sender:
         rows = stream.rows(db, stream.cursor, BATCH_ROWS)
         for row, item in items.build(db, rows, roster.epoch):
             if item is None:
-                self.confirms.append(Mark("spent", [row["seq"]]))
+                self.confirms.append(Confirm("spent", [row["seq"]]))
             elif (size := len(encoded := msgspec.json.encode(item)) + 1) > budget.limit:
                 id = item["id"] if isinstance(item, dict) else item.id
                 stream.error = f"{id} is larger than that node accepts. Raise its limits.request_bytes."
@@ -250,12 +250,12 @@ class Sender:
             stream.losses = max(stream.losses - 1, 0)
             if stream.destination == _HELD:
                 if rejection is None or not rejection.retry:
-                    self.confirms.append(Mark("collected", sent.rows))
+                    self.confirms.append(Confirm("collected", sent.rows))
             elif rejection is not None:
                 stream.pause(sent.rows[0], rejection.message, now)
             else:
                 stream.rejections, stream.error = 0, None
-                self.confirms.append(Mark("relayed" if stream.to_hub else "delivered", sent.rows, peer, epoch))
+                self.confirms.append(Confirm("relayed" if stream.to_hub else "delivered", sent.rows, peer, epoch))
         if window.in_response == ends_response:
             for sent in window.in_flight:
                 sent.stream.pause(sent.rows[0], None, now)

@@ -28,7 +28,7 @@ _MAX_LISTS = 32
 Amount = Integer | Number
 
 
-def patience(size: int) -> float:
+def answer_timeout(size: int) -> float:
     """How long an answer may take: enough for a slow disk, and for `size` bytes at 20 kB/s."""
     return 15.0 + size / 20_000
 
@@ -38,7 +38,6 @@ class RawEnvelope(msgspec.Struct, frozen=True):
 
     data: bytes
     held: float = 0
-    envelope = property(lambda self: self.data)  # SHIM
 
 
 class Rejection(msgspec.Struct):
@@ -85,8 +84,6 @@ class Sync(msgspec.Struct, omit_defaults=True):
     lack: list[LongText] = []
     online: list[LongText] | None = None
     base: Text | None = None
-    carried = property(lambda self: self.envelopes)  # SHIM
-    verdicts = property(lambda self: self)  # SHIM
 
     def encode(self) -> bytes:
         entries = [_EnvelopeEntry(len(each.data), round(each.held, 3)) for each in self.envelopes]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.agents import rate_limits, registry, trust
 from agent_comm.node.agents.directory import LOCAL, AgentRef
+from agent_comm.node.agents.store import BRIDGE_NOTE, SAVE_BRIDGE_NOTE
 from agent_comm.node.errors import LimitExceeded
 from agent_comm.node.mail import inbox, messages, queries, store
 from agent_comm.node.mail.delivery import Delivery
@@ -100,7 +101,7 @@ def give_up(spool: Spool, agent: str, message: Message, reason: str) -> None:
 
 def load_note(spool: Spool, key: str) -> Json:
     with spool.read() as db:
-        return dict(json.loads(db.value(store.BRIDGE_NOTE, key) or "{}"))
+        return dict(json.loads(db.value(BRIDGE_NOTE, key) or "{}"))
 
 
 def save_note(spool: Spool, key: str, note: Json) -> None:
@@ -108,4 +109,4 @@ def save_note(spool: Spool, key: str, note: Json) -> None:
     with spool.write() as tx:
         tx.execute(store.DROP_OLD_BRIDGE_NOTES, tx.now)
         drop_at = tx.now + tx.settings.keep_days * DAY
-        tx.execute(store.SAVE_BRIDGE_NOTE, key, dumps(note), drop_at)
+        tx.execute(SAVE_BRIDGE_NOTE, key, dumps(note), drop_at)

@@ -12,7 +12,7 @@ from agent_comm.node.agents import pruning
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import store
 from agent_comm.node.mail.delivery import ASK_FOR_SECONDS
-from agent_comm.node.progress import Progress, unseen
+from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool.database import Spool
 
@@ -27,7 +27,7 @@ _CHECK_SECONDS = 60.0
 _checked_at: WeakKeyDictionary[Spool, float] = WeakKeyDictionary()
 
 
-def cleanup(spool: Spool, keep_seconds: float = 0, progress: Progress = unseen) -> int:
+def cleanup(spool: Spool, keep_seconds: float = 0, progress: Progress = no_progress) -> int:
     """Removes the text of messages that have ended and whose TTL is `keep_seconds` past.
 
     The rest of each record stays for good: it is what keeps a repeat from entering an inbox twice. Mail whose fate on

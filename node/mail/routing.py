@@ -103,7 +103,7 @@ def resolve_one(directory: Directory, address: str, answered: AgentRef | None = 
     agent = names.canonical(name, "The recipient")
     if answered is not None:
         origin, author = answered
-        if author == directory.key(origin, agent) and _means_origin(directory, agent, node, origin):
+        if author == directory.canonical_name(origin, agent) and _means_origin(directory, agent, node, origin):
             return _at(directory, origin, agent, has_written=True)
     return _at(directory, resolve_node(directory, node), agent) if at else _bare(directory, agent)
 
@@ -155,7 +155,7 @@ def _at(directory: Directory, node: str, agent: str, has_written: bool = False) 
 
 
 def _target(directory: Directory, node: str, name: str, *, known: bool = False) -> Destination:
-    agent = directory.key(node, name)
+    agent = directory.canonical_name(node, name)
     profile = directory.profile(node, agent)
     if profile is None and not known:
         warning = f"No agent {name} is registered on {directory.node_name(node)}. The mail will wait."
@@ -168,12 +168,12 @@ def _bare(directory: Directory, agent: str) -> Destination:
     if len(nodes) == 1:
         return _target(directory, nodes[0], agent)
     if nodes:
-        choices = ", ".join(directory.full_address(node, directory.key(node, agent)) for node in nodes)
+        choices = ", ".join(directory.full_address(node, directory.canonical_name(node, agent)) for node in nodes)
         raise AgentCommError(
             f"Several agents are named {quote(agent)}. Use one of: {choices}.", code="ambiguous_address"
         )
     # A name that stands as the sender of a message can be answered, though its agent has deregistered.
-    if agent == POSTMASTER or registry.is_former_sender(directory.db, directory.key(LOCAL, agent)):
+    if agent == POSTMASTER or registry.is_former_sender(directory.db, directory.canonical_name(LOCAL, agent)):
         return _at(directory, LOCAL, agent)
     if directory.nodes_named(agent):
         raise AgentCommError(
@@ -182,7 +182,7 @@ def _bare(directory: Directory, agent: str) -> Destination:
             code="unknown_agent",
         )
     known = (
-        (other.spelling, other.address if other.node else directory.address(LOCAL, other.name))
+        (other.display_name, other.address if other.node else directory.address(LOCAL, other.name))
         for other in registry.all_agents(directory)
     )
     raise AgentCommError(

@@ -18,7 +18,7 @@ _PREFIX = "acsig_"
 
 def _shown(db: Snapshot, row: SignalSourceRow) -> Json:
     return {
-        "source": Directory(db).spelling(LOCAL, row.name),
+        "source": Directory(db).display_name(LOCAL, row.name),
         "to": row.address,
         "created_at": validation.iso(row.created_at),
         "last_used": row.used_at and validation.iso(row.used_at),
@@ -47,7 +47,7 @@ def add(spool: Spool, source: str, to: str = "", *, by: str | None = None) -> Js
             )
         if by is not None:
             to = Directory(tx).full_address(LOCAL, registry.ensure_registered(tx, by, implicit=True))
-        registry.update(tx, source, None, None, None, None, profile=profiles.SOURCE)
+        registry.update(tx, source, profile=profiles.SOURCE)
         directory, address = Directory(tx), routing.normalise(to)
         targets = routing.resolve(directory, address, name).targets
         if routing.names_one(address):

@@ -29,7 +29,7 @@ _FIELDS = {
 @dataclass(frozen=True, slots=True)
 class Source:
     name: str
-    spelling: str
+    display_name: str
     address: str
 
 
@@ -41,7 +41,7 @@ def source_of(db: Snapshot, token: str) -> Source:
             "agent-comm signal add",
             code="unauthorized",
         )
-    return Source(row["name"], Directory(db).spelling(LOCAL, row["name"]), row["address"])
+    return Source(row["name"], Directory(db).display_name(LOCAL, row["name"]), row["address"])
 
 
 def read(data: bytes, content_type: str) -> Json:

@@ -46,8 +46,6 @@ WINDOW_QUESTION = """SELECT seq, substr(body, 1, ?) AS start FROM messages m JOI
 SOURCE_BY_TOKEN = "SELECT name, address FROM signal_sources WHERE digest = ?"
 NOTE_SOURCE_USED = "UPDATE signal_sources SET used_at = ? WHERE name = ?"
 
-BRIDGE_NOTE = "SELECT note FROM bridge_notes WHERE key = ?"
-SAVE_BRIDGE_NOTE = "INSERT OR REPLACE INTO bridge_notes VALUES (?, ?, ?)"
 DROP_OLD_BRIDGE_NOTES = "DELETE FROM bridge_notes WHERE drop_at < ?"
 
 

@@ -57,7 +57,7 @@ def revoke(spool: Spool, given: str, *, with_invited: bool = False) -> Json:
         }
 
 
-def start_afresh(spool: Spool) -> str:
+def replace_identity(spool: Spool) -> str:
     """Gives this node a new id and no mesh, since a revocation is for good, and returns the id. Its mail stays."""
     with spool.write() as tx:
         identity.check_spool(tx)

@@ -102,7 +102,7 @@ def describe(db: Snapshot, keyring: Keyring, max_bytes: int = MAX_RECORD_BYTES -
         aliases.setdefault(name, []).append(alias)
     for agent in sorted(registry.local_agents(Directory(db)), key=lambda a: -a.last_seen):
         entry = {
-            "name": agent.spelling,
+            "name": agent.display_name,
             "status": agent.status,
             "last_seen": max(int(agent.last_seen), 0),
             "capabilities": agent.capabilities,
@@ -134,7 +134,7 @@ def sign(keyring: Keyring, mesh: str, version: int, description: Json) -> Record
     return Record.sign(keyring.identity, CARD, {"mesh": mesh, "version": version, **description})
 
 
-def says(card: Card | None, description: Json, *, ignoring_last_seen: bool = False) -> bool:
+def matches(card: Card | None, description: Json, *, ignoring_last_seen: bool = False) -> bool:
     """Whether a card still says what `describe` returned."""
 
     def comparable(source: Json) -> Json:

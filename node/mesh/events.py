@@ -31,7 +31,7 @@ class NotYet(AgentCommError):
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class EventReceipt:
     """The receipt for an event that this node sent."""
 
     node: str
@@ -47,7 +47,7 @@ class Handler:
 
     apply: Callable[[Transaction, str, str, Json], None]
     """Given the origin, the event's id and its data. An AgentCommError undoes it, and is the receipt's error."""
-    answered: Callable[[Transaction, Outcome], None] | None = None
+    answered: Callable[[Transaction, EventReceipt], None] | None = None
     peer_changed: Callable[[Transaction, str, PeerNews], None] | None = None
     """Given a node that is new or has started its relay, has a new epoch, or is out of the mesh."""
 

@@ -140,12 +140,12 @@ def publish_card(tx: Transaction, keys: Keyring, above: int = 0) -> None:
     """Signs a new card if the last one is out of date, or if another with version `above` must be outranked."""
     current = Roster(tx)
     card, description = current.cards.get(current.me), cards.describe(tx, keys)
-    if current.inside and (above or not cards.says(card, description)):
+    if current.inside and (above or not cards.matches(card, description)):
         version = max(above, card.version if card else 0) + 1
         roster.merge(tx, [cards.sign(keys, current.mesh, version, description)])
 
 
-def draw_epoch(tx: Transaction, keys: Keyring, above: int = 0) -> None:
+def start_epoch(tx: Transaction, keys: Keyring, above: int = 0) -> None:
     """Starts a new epoch after a restore. Peers then resend what is still open, and this node asks about its mail."""
     tx.set_meta("epoch", nonce())
     tx.execute(store.DELETE_ALL_RELAYED)
@@ -154,7 +154,7 @@ def draw_epoch(tx: Transaction, keys: Keyring, above: int = 0) -> None:
     publish_card(tx, keys, above)
 
 
-def met_own_card(tx: Transaction, keys: Keyring, record: Record) -> None:
+def handle_own_card(tx: Transaction, keys: Keyring, record: Record) -> None:
     """Handles a card of this node that the spool does not know: the node was restored by hand, or has a clone."""
     recent = _recent_restores(tx)
     if len(recent) >= _CLONE_RESTORES:
@@ -162,7 +162,7 @@ def met_own_card(tx: Transaction, keys: Keyring, record: Record) -> None:
         tx.set_meta("warning", _CLONE_WARNING)
         return
     tx.set_meta("restores", " ".join(map(str, (*recent, tx.now))))
-    draw_epoch(tx, keys, above=cards.parse(record).version)
+    start_epoch(tx, keys, above=cards.parse(record).version)
 
 
 def _recent_restores(db: Snapshot) -> list[float]:
@@ -185,7 +185,7 @@ def _keys_changed(tx: Transaction) -> None:
     roster.touch(tx)
 
 
-def tidy(tx: Transaction) -> None:
+def forget_expired(tx: Transaction) -> None:
     """Forgets keys that no mail can still be sealed to, and the warning about a clone that has gone quiet."""
     if keyring.forget_retired(tx.home, tx.now - (tx.settings.limits.remote_ttl_days + 1) * DAY):
         _keys_changed(tx)

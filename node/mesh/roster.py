@@ -42,7 +42,7 @@ class Roster:
     """What this node knows of its mesh at one moment. It never changes, so threads may share it."""
 
     def __init__(self, db: Snapshot) -> None:
-        self.stamp = db.meta("roster")
+        self.version = db.meta("roster")
         self.me = db.meta("node")
         self.mesh = db.meta("mesh")
         self.epoch = db.meta("epoch")

@@ -5,13 +5,14 @@ from collections import Counter, defaultdict
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
-from agent_comm.node.agents.status import Status, of
+from agent_comm.node.agents.status import AgentStatus, of
 from agent_comm.node.mail import status
 from agent_comm.node.mail.delivery import IN_TRANSIT, UNDELIVERED
 from agent_comm.node.monitor import previews, store
 from agent_comm.node.monitor.queue_stats import Queues, QueueStats
 from agent_comm.node.spool.database import Spool
-from agent_comm.node.team import event_store, handoffs, posts
+from agent_comm.node.team import handoffs, posts
+from agent_comm.node.team.store import recent_spaces
 
 MAX_LISTED = 50
 
@@ -66,7 +67,7 @@ def _queues(directory: Directory, queues: Queues) -> list[Json]:
             depths[node, "" if node else agent][_kind(node, state)] += count
     return [
         {
-            "name": directory.spelling(LOCAL, agent)
+            "name": directory.display_name(LOCAL, agent)
             if not node
             else node
             if is_url(node)
@@ -81,10 +82,10 @@ def _queues(directory: Directory, queues: Queues) -> list[Json]:
 def _agents(directory: Directory) -> list[Json]:
     found = []
     for agent in registry.all_agents(directory):
-        reported = Status() if agent.node else of(directory.db, agent.name)
+        reported = AgentStatus() if agent.node else of(directory.db, agent.name)
         found.append(
             {
-                "name": agent.spelling,
+                "name": agent.display_name,
                 "node": agent.address.partition("@")[2],
                 "status": agent.status,
                 "last_seen": agent.last_seen,
@@ -99,14 +100,13 @@ def _agents(directory: Directory) -> list[Json]:
 
 def _spaces(directory: Directory) -> list[Json]:
     """The spaces that an agent of this node is in."""
-    logs = (event_store.get(directory.db, id) for (id,) in directory.db.rows(store.ACTIVE_SPACES, MAX_LISTED))
     return [
         {
             "space": posts.title(directory, log, None),
-            "home": directory.node_name(log.home),
+            "home": directory.node_name(log.leader),
             "members": len(log.state.members),
             "ended": log.ended,
         }
-        for log in logs
-        if log and any(member.node == LOCAL for member in log.state.members)
+        for log in recent_spaces(directory.db, MAX_LISTED)
+        if any(member.node == LOCAL for member in log.state.members)
     ]

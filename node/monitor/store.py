@@ -45,9 +45,6 @@ SUBJECT_START = "SELECT substr(subject, 1, ?2) FROM messages WHERE seq = ?1"
 HEADING = """SELECT id, address, conversation_id, priority, guest, substr(subject, 1, ?2) subject,
     substr(body, 1, ?2) body FROM messages WHERE seq = ?1"""
 DISTINCT_STATUSES = "SELECT DISTINCT status FROM deliveries WHERE message = ?"
-# The spaces in which local agents were last active, in the order in which this node learnt of them
-ACTIVE_SPACES = """SELECT id FROM team_logs WHERE id IN
-    (SELECT space FROM space_presence WHERE node = '' GROUP BY 1 ORDER BY max(active_at) DESC LIMIT ?) ORDER BY rowid"""
 
 # health.py says what the rows of these hold.
 UNCONFIRMED = """SELECT node, count(*), min(created_at), sum(status = 'relayed'), max(last_error) FROM deliveries

@@ -15,7 +15,7 @@ from agent_comm.node.spool.database import Snapshot, Spool
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class StatusChange:
     """A delivery's new state, as `status` gives it."""
 
     sender: str
@@ -41,12 +41,12 @@ class Tail:
             for block in self._scan.changed(db) if self._scan else ():
                 self._states[block] = db.value(store.BLOCK_STATES, block)
 
-    def look(self) -> list[Message | Change]:
+    def look(self) -> list[Message | StatusChange]:
         if self._scan:
             expire_due(self._spool)
         with self._spool.read() as db:
             directory = Directory(db)
-            found: list[Message | Change] = []
+            found: list[Message | StatusChange] = []
             while not found and (new := queries.deliveries_after(db, self._seen, 256)):
                 self._seen = new[-1].id
                 for d in new:
@@ -60,7 +60,7 @@ class Tail:
                 self._scanned = self._seen
             return found
 
-    def _changes(self, directory: Directory, block: int) -> list[Change]:
+    def _changes(self, directory: Directory, block: int) -> list[StatusChange]:
         db, found = directory.db, []
         before, self._states[block] = json.loads(self._states.get(block, "{}")), db.value(store.BLOCK_STATES, block)
         for d in queries.deliveries_between(db, block * store.BLOCK, (block + 1) * store.BLOCK):
@@ -68,7 +68,9 @@ class Tail:
             initial = ("outbound 0" if d.node else "queued 0") if d.id > self._scanned else state
             if before.get(str(d.id), initial) != state and self._concerns(d):
                 id = queries.header_by_seq(db, d.message)["id"]
-                found.append(Change(directory.address(d.origin, d.sender), status.delivery_report(directory, id, d)))
+                found.append(
+                    StatusChange(directory.address(d.origin, d.sender), status.delivery_report(directory, id, d))
+                )
         return found
 
     def _concerns(self, d: Delivery) -> bool:

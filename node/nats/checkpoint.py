@@ -11,7 +11,7 @@ from typing import Self
 import msgspec
 
 from agent_comm.node.mesh.roster import Roster
-from agent_comm.node.nats.wire import Entry, digest
+from agent_comm.node.nats.wire import StreamEntry, digest
 from agent_comm.node.spool.database import Snapshot
 
 KEY = "nats_bookmark"
@@ -76,7 +76,7 @@ class Checkpoint(msgspec.Struct):
         wanted = [self.top] if self.top_time and (self.top, self.top_time) != (extent.last, extent.last_time) else []
         return [seq for seq in (*wanted, *[self.latest] * (self.latest > self.top)) if seq >= max(extent.first, 1)]
 
-    def is_intact(self, extent: Extent, found: dict[int, Entry | None]) -> bool:
+    def is_intact(self, extent: Extent, found: dict[int, StreamEntry | None]) -> bool:
         """The fencing check. Make it on a copy from before `extent` was fetched, as reading and writing go on."""
         return max(self.top, self.latest) <= extent.last and all(
             entry and (entry.time == self.top_time if seq == self.top else digest(entry.data) == self.latest_digest)

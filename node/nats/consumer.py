@@ -19,7 +19,15 @@ from agent_comm.node.mesh.membership import ADMISSION
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.nats import record_sync, wire
 from agent_comm.node.nats.publisher import Publisher
-from agent_comm.node.nats.wire import CARDS, MEMBERS, UNKNOWN_ORIGIN, Draft, Entry, Posting, ReplayFilter
+from agent_comm.node.nats.wire import (
+    CARDS,
+    MEMBERS,
+    UNKNOWN_ORIGIN,
+    ReplayFilter,
+    StreamEntry,
+    StreamMessage,
+    UnsignedMessage,
+)
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +48,7 @@ class Fetched:
     """A stream message with its whole body."""
 
     seq: int
-    message: Posting
+    message: StreamMessage
     body: bytes
     held: float
 
@@ -51,7 +59,7 @@ class StoreResult:
 
     dropped: list[str] = field(default_factory=list)
     offers: list[tuple[Fetched, list[Any]]] = field(default_factory=list)
-    answers: list[Draft] = field(default_factory=list)
+    answers: list[UnsignedMessage] = field(default_factory=list)
 
 
 class Consumer:
@@ -64,12 +72,12 @@ class Consumer:
         self._own_card: cards.Card | None = None
         self.topics = MEMBERS, CARDS, wire.mailbox(self._me)
 
-    def screen(self, topic: str, entry: Entry) -> Posting | None:
+    def screen(self, topic: str, entry: StreamEntry) -> StreamMessage | None:
         """An entry's message, or None if it is not worth fetching the parts of."""
         limits = self._protocol.spool.settings.limits
         self._publisher.checkpoint.saw(entry.seq, entry.data)
         try:
-            message = Posting.read(entry.data, self._mesh, topic)
+            message = StreamMessage.read(entry.data, self._mesh, topic)
             kinds = (wire.RECORDS,) if topic in (MEMBERS, CARDS) else (wire.ENVELOPE, wire.JOIN)
             if message.head.kind not in kinds:
                 # The answer to this node's own join, or something from a later release
@@ -86,7 +94,7 @@ class Consumer:
             return None
         return message
 
-    def _check_signer(self, topic: str, seq: int, message: Posting) -> None:
+    def _check_signer(self, topic: str, seq: int, message: StreamMessage) -> None:
         try:
             message.check_signer(self._protocol.roster)
         except Refused as error:
@@ -94,7 +102,7 @@ class Consumer:
                 self._publisher.checkpoint.note_unknown(topic, message.signer, seq)
             raise
 
-    def complete(self, entry: Entry, message: Posting, parts: list[bytes]) -> Fetched | None:
+    def complete(self, entry: StreamEntry, message: StreamMessage, parts: list[bytes]) -> Fetched | None:
         try:
             return Fetched(entry.seq, message, message.body(parts), self._publisher.held(entry))
         except Refused as error:
@@ -194,7 +202,7 @@ class Consumer:
                 raise AgentCommError(rejection.message, code=rejection.error)
         result.dropped += [rejection.error for rejection in acks.refused]
 
-    def _admit(self, fetched: Fetched, result: StoreResult) -> Draft:
+    def _admit(self, fetched: Fetched, result: StoreResult) -> UnsignedMessage:
         joiner = fetched.message.signer
         try:
             answer = pairing.admit(self._protocol.spool, self._protocol.keys, joiner, fetched.body)
@@ -203,7 +211,7 @@ class Consumer:
                 raise
             result.dropped.append(error.code)
             answer = dumps(as_json(error)).encode()
-        return Draft(wire.mailbox(joiner), wire.ANSWER, answer, fetched.message.id)
+        return UnsignedMessage(wire.mailbox(joiner), wire.ANSWER, answer, fetched.message.id)
 
     def finish(self, topic: str, result: StoreResult) -> None:
         """Counts what was dropped and notes which records the stream holds. Refresh the protocol first."""

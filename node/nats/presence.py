@@ -23,7 +23,7 @@ from agent_comm.node.federation.presence import Broker
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.mesh.membership import MEMBER
 from agent_comm.node.nats.consumer import DROPPED
-from agent_comm.node.nats.wire import Draft, Posting, ReplayFilter, mailbox
+from agent_comm.node.nats.wire import ReplayFilter, StreamMessage, UnsignedMessage, mailbox
 
 EVERYONE = "all"
 PERIOD_SECONDS = 10.0
@@ -87,7 +87,7 @@ class PresenceTracker:
         self._protocol, self._broker, self._counts = protocol, broker, counts
         self._mesh, self._me = protocol.roster.mesh, protocol.roster.me
         self.topics = EVERYONE, mailbox(self._me)
-        self.outgoing: list[Draft] = []
+        self.outgoing: list[UnsignedMessage] = []
         self._replays = ReplayFilter()
         self._term = _Term("", "", ended=True)
         self._nonce, self._nonce_at = "", -math.inf
@@ -110,7 +110,7 @@ class PresenceTracker:
         return self._protocol.roster.membership.role(node) != MEMBER, node
 
     def _say(self, topic: str, body: msgspec.Struct) -> None:
-        self.outgoing.append(Draft(topic, _KINDS[type(body)], msgspec.json.encode(body)))
+        self.outgoing.append(UnsignedMessage(topic, _KINDS[type(body)], msgspec.json.encode(body)))
 
     def is_due(self) -> bool:
         """Whether there is something to send, or for `tick` to do."""
@@ -160,7 +160,7 @@ class PresenceTracker:
 
     def receive(self, topic: str, data: bytes) -> None:
         try:
-            message = Posting.read(data, self._mesh, topic)
+            message = StreamMessage.read(data, self._mesh, topic)
             if message.signer == self._me or message.head.kind not in _SCHEMAS:
                 return
             message.check_signer(self._protocol.roster)

@@ -13,7 +13,7 @@ from agent_comm.crypto.envelopes import envelope_id
 from agent_comm.node import urls
 from agent_comm.node.agents.directory import BROKER
 from agent_comm.node.federation.backoff import MAX_RESEND_SECONDS, RESEND_SECONDS
-from agent_comm.node.federation.confirms import ConfirmQueue, Mark
+from agent_comm.node.federation.confirms import Confirm, ConfirmQueue
 from agent_comm.node.federation.presence import Broker
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.wire import HEAD_BYTES, Acks
@@ -21,7 +21,7 @@ from agent_comm.node.mesh import identity, recovery
 from agent_comm.node.nats import checkpoint, record_sync, store, wire
 from agent_comm.node.nats.checkpoint import Checkpoint, Extent
 from agent_comm.node.nats.record_sync import RecordReplicator
-from agent_comm.node.nats.wire import Draft, Entry
+from agent_comm.node.nats.wire import StreamEntry, UnsignedMessage
 from agent_comm.node.spool.database import Spool, Transaction
 
 
@@ -56,11 +56,11 @@ class Publisher:
         self._stalls: dict[str, tuple[int, float, float]] = {}
         self._overrun_at, self._pause = -math.inf, 0.0
 
-    def set_clock(self, own: Entry) -> None:
+    def set_clock(self, own: StreamEntry) -> None:
         """Learns the cluster's clock from an entry that this node has just published."""
         self._clock_offset = own.time - self._timer()
 
-    def held(self, entry: Entry) -> float:
+    def held(self, entry: StreamEntry) -> float:
         """For how many seconds the stream has held an entry."""
         return max(self._timer() + self._clock_offset - entry.time, 0)
 
@@ -73,7 +73,7 @@ class Publisher:
     def has_mail(self) -> bool:
         return bool(self._sender.ready(self._protocol.roster, BROKER, self._destinations(), self._timer()))
 
-    def next_batch(self) -> list[Draft]:
+    def next_batch(self) -> list[UnsignedMessage]:
         """The envelopes to publish. Call `stored` for each before the next batch, or else `start_over`."""
         keys, roster, room = self._protocol.keys, self._protocol.roster, self._spool.settings.limits.request_bytes
         with self._spool.read() as db:
@@ -81,9 +81,9 @@ class Publisher:
                 db, keys, roster, BROKER, self._destinations(), self._timer(), room - HEAD_BYTES
             )
         self._take_confirms(read_at_once=False)
-        return [Draft(wire.mailbox(_destination(each.data)), wire.ENVELOPE, each.data) for each in batch]
+        return [UnsignedMessage(wire.mailbox(_destination(each.data)), wire.ENVELOPE, each.data) for each in batch]
 
-    def stored(self, message: Draft, first: int) -> None:
+    def stored(self, message: UnsignedMessage, first: int) -> None:
         """Notes that the cluster has confirmed an envelope, in entries from `first` on."""
         self._sender.acknowledge(BROKER, "", Acks([envelope_id(message.body)]), self._timer())
         with self._floor:
@@ -95,7 +95,7 @@ class Publisher:
             confirm = self._sender.confirms.popleft()
             if read_at_once:
                 # Receipts need not stay for other ways. If these are lost, their reader notices and asks.
-                self._confirms.append(Mark("delivered", confirm.rows))
+                self._confirms.append(Confirm("delivered", confirm.rows))
             self._confirms.append(confirm)
 
     def start_over(self) -> None:

@@ -20,7 +20,7 @@ from agent_comm.crypto.schema import convert
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.cards import CARD
 from agent_comm.node.mesh.roster import Roster, short_id
-from agent_comm.node.nats.wire import CARDS, MEMBERS, RECORDS, Draft
+from agent_comm.node.nats.wire import CARDS, MEMBERS, RECORDS, UnsignedMessage
 
 KEY = "nats_board"
 
@@ -31,7 +31,7 @@ class _Body(msgspec.Struct):
     records: list[Any] = []
 
 
-def messages(roster: Roster, records: Iterable[Record]) -> Iterator[Draft]:
+def messages(roster: Roster, records: Iterable[Record]) -> Iterator[UnsignedMessage]:
     """The messages that publish records. Membership records follow this node's own chain, for a new reader."""
     given = list(records)
     for topic, opening in ((MEMBERS, roster.membership.chain(roster.me)), (CARDS, [])):
@@ -43,7 +43,9 @@ def messages(roster: Roster, records: Iterable[Record]) -> Iterator[Draft]:
                 size = len(record.text)
             batches[-1].append(record)
         for batch in batches:
-            yield Draft(topic, RECORDS, dumps({"records": [r.to_wire() for r in dict.fromkeys(batch)]}).encode())
+            yield UnsignedMessage(
+                topic, RECORDS, dumps({"records": [r.to_wire() for r in dict.fromkeys(batch)]}).encode()
+            )
 
 
 def records_in(topic: str, body: bytes) -> list[Any]:

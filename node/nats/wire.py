@@ -44,7 +44,7 @@ def mailbox(node: str) -> str:
 
 
 @dataclass(frozen=True)
-class Entry:
+class StreamEntry:
     """One NATS message as the stream stores it. Its time is by the cluster's clock, and is compared with no other."""
 
     seq: int
@@ -64,7 +64,7 @@ class _Head(msgspec.Struct, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Draft:
+class UnsignedMessage:
     """A stream message that is yet to be signed. `answers` is the id of the join request that it answers."""
 
     topic: str
@@ -89,7 +89,7 @@ def digest(data: bytes) -> str:
 
 
 @dataclass(frozen=True)
-class Posting:
+class StreamMessage:
     """A stream message whose signature has been checked."""
 
     id: str
@@ -112,9 +112,6 @@ class Posting:
             message.body([])
         return message
 
-    size = property(lambda self: self.head.size)  # SHIM
-    parts = property(lambda self: self.head.parts)  # SHIM
-
     def body(self, parts: list[bytes]) -> bytes:
         """The checked body, given the data of the entries that `head.parts` names."""
         body = b"".join(parts) if self.head.parts else self.tail
@@ -135,7 +132,7 @@ class ReplayFilter:
     def __init__(self) -> None:
         self._seqs: dict[str, int | None] = {}
 
-    def check(self, message: Posting, seq: int | None = None) -> None:
+    def check(self, message: StreamMessage, seq: int | None = None) -> None:
         """Raises for a copy. An entry that is read a second time, at the same `seq`, is none."""
         id = message.id
         if id in self._seqs and (seq is None or self._seqs[id] != seq):

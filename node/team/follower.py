@@ -11,7 +11,7 @@ from agent_comm.crypto.encoding import dumps
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import names, validation
 from agent_comm.node.agents.directory import LOCAL, Directory
-from agent_comm.node.mesh.events import DONE, Outcome, post
+from agent_comm.node.mesh.events import DONE, EventReceipt, post
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.team import notices, permissions, store
 from agent_comm.node.team.events import Event, not_allowed
@@ -37,7 +37,7 @@ def _send_request(tx: Transaction, log: Log[Any], command: Event) -> None:
     tx.execute(store.SET_REQUEST_ITEM, item, log.id, command.id)
 
 
-def request_answered(tx: Transaction, outcome: Outcome) -> None:
+def request_answered(tx: Transaction, outcome: EventReceipt) -> None:
     """Tells an agent that its command was refused. An accepted one stays pending until it comes back in the log."""
     command, log = Event.from_json(outcome.data["event"]), store.get(tx, outcome.data["log"])
     if outcome.status != DONE and log is not None and tx.execute(store.DELETE_REQUEST, log.id, command.id).rowcount:

@@ -8,7 +8,7 @@ from agent_comm.node import names, validation
 from agent_comm.node.agents import rate_limits
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mesh.events import DONE, Outcome, post
+from agent_comm.node.mesh.events import DONE, EventReceipt, post
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.team import notices, permissions, store
 from agent_comm.node.team.events import DROP, MAX_AGENTS, Event, not_allowed
@@ -129,7 +129,7 @@ def receive_fetch(tx: Transaction, origin: str, id: str, fetch: "wire.Fetch") ->
         post(tx, origin, LOG, {"log": fetch.log, "answers": id}, stream=fetch.log)
 
 
-def log_answered(tx: Transaction, outcome: Outcome) -> None:
+def log_answered(tx: Transaction, outcome: EventReceipt) -> None:
     """Drops the agents of a node that refused a log: they will never hear of it, and the others must not wait."""
     if outcome.status != DONE and (log := _own_log(tx, outcome.data["log"])):
         _drop(tx, log, outcome.node, f"did not take this {log.state.KIND}: {outcome.error}")

@@ -56,7 +56,7 @@ def _record_outcome(tx: Transaction, log: Log[Handoff]) -> None:
     """
     if log.state.outcome is not None:
         outcome, owner = log.state.outcome
-        counts = trust.is_witness(tx, log.state.creator, owner)
+        counts = trust.counts_as_evidence(tx, log.state.creator, owner)
         tx.execute(store.SET_OUTCOME, *owner, log.id, len(log.events), outcome, counts, tx.now)
 
 

@@ -12,7 +12,7 @@ from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import names, validation
 from agent_comm.node.agents import registry, status
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
-from agent_comm.node.agents.status import Status
+from agent_comm.node.agents.status import AgentStatus
 from agent_comm.node.mail import frames
 from agent_comm.node.mesh.events import post
 from agent_comm.node.settings import DAY
@@ -69,7 +69,7 @@ def receive(tx: Transaction, origin: str, id: str, item: "wire.Presence") -> Non
     """Records the presence of another node's agent. The status with the highest revision counts."""
     member, given = AgentRef(origin, names.canonical(item.agent)), item.status
     level = given.interruptibility if given.interruptibility in status.INTERRUPTIBILITIES else None
-    reported = _changed(Status(), given.state, given.current_task, level)
+    reported = _changed(AgentStatus(), given.state, given.current_task, level)
     log = permissions.check_sender(Directory(tx), item.space, item.version, member)
     touch(tx, log.id, member, item.age)
     tx.execute(store.SET_NEWER_STATUS, item.revision, dumps(reported.to_dict()), log.id, *member)
@@ -79,7 +79,7 @@ def of(db: Snapshot, space: str, member: AgentRef) -> Json:
     """A member's presence and status. One whose node has not been heard from is stale."""
     row = db.row(store.PRESENCE, space, *member)
     quiet = db.now - row["active_at"] if row else STALE_SECONDS
-    remote_status = Status(**json.loads((row and row["status"]) or "{}"))
+    remote_status = AgentStatus(**json.loads((row and row["status"]) or "{}"))
     return {
         "presence": "active" if quiet < IDLE_SECONDS else "idle" if quiet < STALE_SECONDS else "stale",
         "last_active": row and validation.iso(row["active_at"]),
@@ -87,7 +87,7 @@ def of(db: Snapshot, space: str, member: AgentRef) -> Json:
     }
 
 
-def _changed(old: Status, state: str | None, task: str | None, interruptibility: str | None) -> Status:
+def _changed(old: AgentStatus, state: str | None, task: str | None, interruptibility: str | None) -> AgentStatus:
     def line(value: str, what: str, maximum: int) -> str | None:
         return validation.label(value, what, maximum) if validation.text(value, what).strip() else None
 

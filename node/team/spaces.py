@@ -91,7 +91,7 @@ def members(spool: Spool, space: str, agent: str | None = None) -> Json:
         log = _joined_space(directory, space, viewer)
         found = [
             {
-                "agent_id": directory.spelling(*ref),
+                "agent_id": directory.display_name(*ref),
                 "address": directory.full_address(*ref),
                 "role": "owner" if ref == log.state.owner else "member",
                 "seats": [seat for seat, holder in log.state.seats.items() if holder == ref],
@@ -154,7 +154,7 @@ def admit_source(spool: Spool, source: str, to: str) -> None:
         if directory.profile(*me) not in (None, profiles.SOURCE):
             return
         log = posts.find_space(directory, name, home, None)
-        registry.update(tx, source, None, None, None, None, profile=profiles.SOURCE)
+        registry.update(tx, source, profile=profiles.SOURCE)
         space = permissions.expected_state(directory, log)
         if me not in space.members and not space.may_join(me, permissions.is_guest(directory, LOCAL)):
             hosts = (p for p in space.members if p.node == LOCAL and directory.profile(*p) != profiles.SOURCE)

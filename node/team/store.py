@@ -80,7 +80,6 @@ class Log(Generic[State]):
     events: list[Event]
     ended: str | None = None  # why the leader can no longer add to it
     fetch_id: str | None = None  # the outstanding fetch, whose answer may rewrite this copy
-    home = property(lambda self: self.leader)
 
 
 def replay(kind: type[State], events: list[Event]) -> State:

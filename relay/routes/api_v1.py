@@ -194,7 +194,7 @@ async def register(call: _Signed) -> Response:
     given = await asyncio.to_thread(call.document)
     details = given.get("capabilities"), "http", given.get("device")
     agent = await asyncio.to_thread(registry.register, call.spool, call.caller.name, *details)
-    return call.respond(agent_id=agent.spelling, address=agent.address)
+    return call.respond(agent_id=agent.display_name, address=agent.address)
 
 
 async def warn_of_old_secrets(relay: Relay) -> None:

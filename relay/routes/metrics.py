@@ -26,7 +26,7 @@ async def scrape(request: Request) -> Response:
     relay = requests.relay_of(request)
     await requests.require_token(request, "metrics")
     counted = await _cache_of(relay).get()
-    online = Counter(presence.online for presence in relay.exchange.presence().values())
+    online = Counter(presence.online for presence in relay.protocol.presence().values())
 
     def render() -> Response:
         from agent_comm.relay.routes import metric_families

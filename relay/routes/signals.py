@@ -20,7 +20,9 @@ async def signal(request: Request) -> Response:
     with spool.read() as db:
         source = signals.source_of(db, token)
     if request.method != "POST":
-        return JSONResponse({"success": True, "source": source.spelling, "to": source.address}, 200, requests.NO_STORE)
+        return JSONResponse(
+            {"success": True, "source": source.display_name, "to": source.address}, 200, requests.NO_STORE
+        )
     body = await requests.read_document(request, spool.settings.limits)
     sent = await asyncio.to_thread(
         signals.send, spool, token, signals.read(body, request.headers.get("content-type", ""))

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from agent_comm.node.agentspool import forwarding
 from agent_comm.node.agentspool.forwarding import Stream
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation.peer import backoff
+from agent_comm.node.federation.backoff import backoff
 from agent_comm.node.spool import doorbell
 from agent_comm.relay.context import Relay
 from agent_comm.relay.tasks import running

@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation.auth import Caller
+from agent_comm.node.federation.auth import RequestSigner
 from agent_comm.node.federation.driver import Post
 from agent_comm.node.federation.wire import WAIT_SECONDS
 from agent_comm.relay.context import Relay
@@ -19,7 +19,7 @@ _MAX_HINTS = 16
 
 
 class Dialer:
-    def __init__(self, relay: Relay, peer: str, signer: Caller) -> None:
+    def __init__(self, relay: Relay, peer: str, signer: RequestSigner) -> None:
         self._relay, self._protocol, self._driver = relay, relay.protocol, relay.driver
         self._peer, self._signer = peer, signer
 

@@ -17,9 +17,9 @@ async def service(relay: Relay) -> AsyncIterator[None]:
         publisher.announce(relay.spool, ())
         yield
         return
-    from agent_comm.relay.workers.nats_connection import Fleet
+    from agent_comm.relay.workers.nats_connection import NatsWorker
 
-    worker = Fleet(relay, servers)
+    worker = NatsWorker(relay, servers)
     publisher.announce(relay.spool, servers)
     async with running(worker.run()):
         yield

@@ -13,8 +13,8 @@ from agent_comm.node.nats.presence import PresenceTracker
 from agent_comm.node.nats.publisher import Publisher
 from agent_comm.relay.context import Relay
 from agent_comm.relay.tasks import running, together
-from agent_comm.relay.workers.nats_stream import Recheck, Streaming
-from agent_comm.transports.nats.connection import Connection
+from agent_comm.relay.workers.nats_stream import Recheck, StreamWorker
+from agent_comm.transports.nats.connection import NatsClient
 from agent_comm.transports.nats.options import Access
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _MAX_FAILURES = 5
 _STARTING_SECONDS = 30.0
 
 
-class Fleet:
+class NatsWorker:
     """Connects to the cluster again and again, for as long as the node is in a mesh."""
 
     def __init__(self, relay: Relay, servers: tuple[str, ...]) -> None:
@@ -80,25 +80,25 @@ class Fleet:
         self._logged = text
 
     async def _connect(self, publisher: Publisher) -> None:
-        connection = await Connection.open(self._access, self._servers, self._protocol.roster.mesh)
+        connection = await NatsClient.open(self._access, self._servers, self._protocol.roster.mesh)
         try:
-            stream = Streaming(self._relay, connection, publisher)
+            stream = StreamWorker(self._relay, connection, publisher)
             await stream.subscribe()
             await together(
-                connection.fail_when_closed(), self._answer_roll(connection), self._use_stream(connection, stream)
+                connection.fail_when_closed(), self._track_presence(connection), self._use_stream(connection, stream)
             )
         finally:
             self._broker.online = frozenset()
             await connection.close()
 
-    async def _use_stream(self, connection: Connection, stream: Streaming) -> None:
+    async def _use_stream(self, connection: NatsClient, stream: StreamWorker) -> None:
         """The connection, and so presence, outlasts the stream's failures, such as an election."""
         failures, worked_at = 0, self._protocol.timer()
         while True:
             began = None
             try:
                 timed_out = self._protocol.timer() - worked_at >= _STARTING_SECONDS
-                survey = await connection.ensure_stream(self._access.cluster, settle_for_fewer=timed_out)
+                survey = await connection.ensure_stream(self._access.cluster, allow_fewer=timed_out)
                 await stream.start()
                 began, self._broker.error = self._protocol.timer(), None
                 copies = "1 copy" if survey.replicas == 1 else f"{survey.replicas} copies"
@@ -114,7 +114,7 @@ class Fleet:
             await asyncio.sleep(backoff(min(failures, _MAX_FAILURES - 1)))
             failures += 1
 
-    async def _answer_roll(self, connection: Connection) -> None:
+    async def _track_presence(self, connection: NatsClient) -> None:
         presence = PresenceTracker(self._protocol, self._broker, self._relay.counts)
         identity = self._protocol.keys.identity
 

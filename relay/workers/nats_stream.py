@@ -12,10 +12,10 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.nats import record_sync, wire
 from agent_comm.node.nats.consumer import DROPPED, Consumer, Fetched
 from agent_comm.node.nats.publisher import Publisher
-from agent_comm.node.nats.wire import CARDS, MEMBERS, UNKNOWN_ORIGIN, Draft
+from agent_comm.node.nats.wire import CARDS, MEMBERS, UNKNOWN_ORIGIN, UnsignedMessage
 from agent_comm.relay.context import Relay
 from agent_comm.relay.tasks import together
-from agent_comm.transports.nats.connection import NO_STREAM, Connection, Survey
+from agent_comm.transports.nats.connection import NO_STREAM, NatsClient, StreamInfo
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +34,8 @@ class Recheck(Exception):
     """The stream may have lost something. Reading and writing stop, and `start` finds out."""
 
 
-class Streaming:
-    def __init__(self, relay: Relay, connection: Connection, publisher: Publisher) -> None:
+class StreamWorker:
+    def __init__(self, relay: Relay, connection: NatsClient, publisher: Publisher) -> None:
         self._relay, self._protocol, self._connection = relay, relay.protocol, connection
         self._publisher = publisher
         self._consumer = Consumer(relay.protocol, publisher, relay.counts)
@@ -75,7 +75,7 @@ class Streaming:
 
     # Checking
 
-    async def _set_clock(self) -> wire.Entry:
+    async def _set_clock(self) -> wire.StreamEntry:
         data = os.urandom(8).hex().encode()
         marker = await self._connection.entry(await self._connection.append(wire.CLOCK, data))
         if marker is None or marker.data != data:
@@ -84,14 +84,14 @@ class Streaming:
         self._clock_at = self._protocol.timer()
         return marker
 
-    async def _survey(self) -> tuple[Survey, bool]:
+    async def _survey(self) -> tuple[StreamInfo, bool]:
         """The stream's state, and whether it passes the fencing check."""
         before = copy.copy(self._publisher.checkpoint)
-        survey = await self._connection.survey()
+        survey = await self._connection.stream_info()
         found = {seq: await self._connection.entry(seq) for seq in before.fencing_entries(survey.extent)}
         if None in found.values():
             # A full stream may have dropped it just now.
-            first = (await self._connection.survey()).extent.first
+            first = (await self._connection.stream_info()).extent.first
             found = {seq: entry for seq, entry in found.items() if entry or seq >= first}
         return survey, before.is_intact(survey.extent, found)
 
@@ -193,7 +193,7 @@ class Streaming:
 
     # Writing
 
-    async def _publish(self, message: Draft) -> int:
+    async def _publish(self, message: UnsignedMessage) -> int:
         """Returns the first entry of the message. One that is not after all known entries shows a loss."""
         checkpoint = self._publisher.checkpoint
         last_seen = max(checkpoint.top, checkpoint.latest)
@@ -204,7 +204,7 @@ class Streaming:
         return first
 
     async def send(self) -> None:
-        async def send_one(message: Draft) -> None:
+        async def send_one(message: UnsignedMessage) -> None:
             self._publisher.stored(message, await self._publish(message))
 
         async with asyncio.TaskGroup() as group:

@@ -11,7 +11,7 @@ from agent_comm.node.federation.housekeeping import Housekeeper
 from agent_comm.node.federation.presence import Presence
 from agent_comm.node.spool import doorbell
 from agent_comm.relay.context import Relay
-from agent_comm.relay.tasks import dismiss, retry_forever, running
+from agent_comm.relay.tasks import cancel_until_done, retry_forever, running
 from agent_comm.relay.workers.dialer import Dialer
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ async def _dial(relay: Relay) -> None:
             roster, pending, chosen = protocol.roster, len(protocol.pending()), protocol.choose_peers()
             for node, (dialer, task) in list(dialers.items()):
                 if node not in chosen or not dialer.is_current():
-                    dismiss(task)
+                    cancel_until_done(task)
                     protocol.disconnected(node)
                     del dialers[node]
             for node in chosen.keys() - dialers.keys():

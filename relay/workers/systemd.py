@@ -18,10 +18,10 @@ async def feed_watchdog() -> None:
     if microseconds.isdecimal() and int(microseconds) and os.environ.get("WATCHDOG_PID", pid) == pid:
         while True:
             await asyncio.sleep(int(microseconds) / 1e6 / 4)
-            tell(_ALIVE)
+            notify(_ALIVE)
 
 
-def tell(state: str) -> None:
+def notify(state: str) -> None:
     address = os.environ.get("NOTIFY_SOCKET", "")
     if sys.platform != "win32" and address.startswith(("/", "@")):
         try:

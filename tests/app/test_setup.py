@@ -188,7 +188,7 @@ def test_in_a_large_mesh_any_online_peer_will_do_since_the_inviter_is_not_called
     invitation = Invitation.parse(pairing.invite(inviter.spool)["token"])
     new.stop()
     new.start()
-    network.call(new, neighbour.id, "take")
+    network.call(new, neighbour.id, "pull")
     new.tick()
     planned = setup_plan.SetupPlan(None, None, None, invitation, joins=True)
     peers = setup_plan._check_peers(new.spool, planned, lambda _: None)

@@ -103,9 +103,9 @@ def test_the_code_reads_and_writes_the_vectors():
     assert signatures.sign_response(desk, signed, 200, answer, "6" * 32, 1769783423) == response["headers"]
     assert signatures.verify_response(request["headers"], 200, response["headers"], answer) == "6" * 32
 
-    (carried,) = Sync.decode(body).carried
-    assert Envelope.from_bytes(carried.envelope).open(EncryptionKey(KEY)) == V["envelope"]["items"]
-    assert Sync.decode(answer).verdicts.confirmed == [envelope_id(carried.envelope)]
+    (carried,) = Sync.decode(body).envelopes
+    assert Envelope.from_bytes(carried.data).open(EncryptionKey(KEY)) == V["envelope"]["items"]
+    assert Sync.decode(answer).confirmed == [envelope_id(carried.data)]
     assert (Sync.decode(body).encode(), Sync.decode(answer).encode()) == (body, answer)
 
 

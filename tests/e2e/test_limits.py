@@ -12,7 +12,7 @@ import pytest
 
 from agent_comm.crypto import signatures
 from agent_comm.crypto.keys import Identity
-from agent_comm.node.agents import tokens
+from agent_comm.node.agents import token_admin
 from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH
 from agent_comm.node.mail import signal_admin, status
 from agent_comm.node.mesh import identity
@@ -57,7 +57,7 @@ class Interfaces:
 
     def __init__(self, node, peer, stack):
         self.node, self.peer, self.program = node, peer, Program(node)
-        self.bearer = {"authorization": f"Bearer {tokens.create(node.spool, 'web', ['comm'])['token']}"}
+        self.bearer = {"authorization": f"Bearer {token_admin.create(node.spool, 'web', ['comm'])['token']}"}
         command, pipe = [*CAPPED, *node.command, "mcp", "--agent", "window"], subprocess.PIPE
         self._server = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}

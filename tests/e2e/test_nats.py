@@ -69,7 +69,7 @@ def test_nodes_with_nothing_but_a_default_server_do_all_that_a_mesh_does(running
         known = Roster(db)
     stranger, inbox = Identity(), wire.mailbox(desk.id)
     forged = Envelope.seal(stranger, known.mesh, desk.id, known.cards[desk.id].key, []).to_bytes()
-    signed = wire.Draft(inbox, wire.ENVELOPE, forged).sign(stranger, known.mesh, [])
+    signed = wire.UnsignedMessage(inbox, wire.ENVELOPE, forged).sign(stranger, known.mesh, [])
     junk = b"", os.urandom(MIB), forged, signed, signed.replace(stranger.id.encode(), laptop.id.encode())
     request(server, f"agentcomm.kept.{known.mesh[:16]}.{inbox}", *junk)
     with socket.create_connection(("127.0.0.1", server.port)) as raw, raw.makefile("rb") as replies:

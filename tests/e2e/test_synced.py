@@ -76,8 +76,8 @@ class Call:
         if not opening:
             return set()
         sync = Sync.decode(opening + rest)
-        items = [item for each in sync.carried for item in Envelope.from_bytes(each.envelope).open(keys.current)]
-        return {item.get("status") for item in items} | ({"confirmed"} if sync.verdicts.confirmed else set())
+        items = [item for each in sync.envelopes for item in Envelope.from_bytes(each.data).open(keys.current)]
+        return {item.get("status") for item in items} | ({"confirmed"} if sync.confirmed else set())
 
 
 def parse(trace):

@@ -13,7 +13,7 @@ from agent_comm.node.nats import record_sync, wire
 from agent_comm.node.nats.consumer import Consumer
 from agent_comm.node.nats.presence import EVERYONE, PresenceTracker
 from agent_comm.node.nats.publisher import Publisher
-from agent_comm.node.nats.wire import CARDS, ENVELOPE, JOIN, MEMBERS, RECORDS, Draft, Entry
+from agent_comm.node.nats.wire import CARDS, ENVELOPE, JOIN, MEMBERS, RECORDS, StreamEntry, UnsignedMessage
 from fuzz.world import world
 
 # Presence draws these anew each time, so an input names them by these words.
@@ -29,7 +29,7 @@ def target(folder):
         inbox = wire.mailbox(made.desk.id)
 
         def signed(topic, kind, body):
-            return Draft(topic, kind, body).sign(identity, known.mesh, [])
+            return UnsignedMessage(topic, kind, body).sign(identity, known.mesh, [])
 
         def entries(data):
             yield inbox, data
@@ -42,7 +42,7 @@ def target(folder):
         def in_stream(protocol, broker, data):
             consumer = Consumer(protocol, Publisher(protocol, broker), Counter())
             for seq, (topic, posted) in enumerate(entries(data), 1):
-                entry = Entry(seq, 0, posted)
+                entry = StreamEntry(seq, 0, posted)
                 if (message := consumer.screen(topic, entry)) and (
                     fetched := consumer.complete(entry, message, [data])
                 ):

@@ -7,7 +7,7 @@ from agent_comm.crypto import signatures
 from agent_comm.crypto.encoding import b64
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.keys import Identity
-from agent_comm.node.federation.auth import Caller, Request, RequestVerifier, Response
+from agent_comm.node.federation.auth import Request, RequestSigner, RequestVerifier, Response
 from agent_comm.node.federation.wire import SYNC_PATH
 
 WORDS = ('"@method"', '"@status"', ";created=", ';nonce="', ';alg="', "sig=", "sig=:", "sha-256=:", ", sig2=()", "\x85")
@@ -67,7 +67,7 @@ def check(data):
     _as_response(_signed_anew(_CALLED, {"@status": "403"}, headers))
     refusal = Response(403, signatures.sign_response(_CALLED, _SIGNED, 403, data, "challenge", 0), data)
     with contextlib.suppress(Refused):
-        Caller(_CALLER, _CALLED.id).answer(Request(SYNC_PATH, _REQUEST, b"{}"), refusal)
+        RequestSigner(_CALLER, _CALLED.id).answer(Request(SYNC_PATH, _REQUEST, b"{}"), refusal)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from unittest import mock
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.crypto.envelopes import Envelope
-from agent_comm.node.agent_state import readers, remote, shares
+from agent_comm.node.agent_state import readers, remote, share_admin
 from agent_comm.node.agent_state.queries import TICKS, Query
 from agent_comm.node.agents import registry
 from agent_comm.node.errors import AgentCommError
@@ -55,7 +55,7 @@ class World:
         network, desk, laptop = self.network, self.desk, self.laptop
         for device, agent in ((desk, "bob"), (laptop, "ana"), (self.pi, "cy"), (self.guest, "gus")):
             device.register(agent, "review")
-            shares.share(device.spool, agent, str(Forge(network.folder / "forge").path))
+            share_admin.share(device.spool, agent, str(Forge(network.folder / "forge").path))
         network.settle(2)
         Spaces(desk.spool, "bob").create("here", open=True)
         Spaces(laptop.spool, "ana").create("there", open=True)

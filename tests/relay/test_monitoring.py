@@ -17,9 +17,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agent_comm import Client
 from agent_comm.cli import logs
-from agent_comm.node.agents import registry, tokens
+from agent_comm.node.agents import registry, token_admin
 from agent_comm.node.federation import housekeeping
-from agent_comm.node.federation.confirms import Mark
+from agent_comm.node.federation.confirms import Confirm
 from agent_comm.node.mail import outbox, send
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.monitor import gauges
@@ -48,7 +48,7 @@ def scraper(node):
 def test_metrics_need_their_own_token_and_tell_what_the_relay_does(pair):
     laptop, desk = pair
     anyone, scrape = Program(desk), scraper(desk)
-    others = [tokens.create(desk.spool, "bob", ["comm"]), tokens.create_scoped(desk.spool, "dashboard")]
+    others = [token_admin.create(desk.spool, "bob", ["comm"]), token_admin.create_scoped(desk.spool, "dashboard")]
     for token in ("wrong", *(made["token"] for made in others)):
         assert anyone.request("GET", "/metrics", headers={"authorization": f"Bearer {token}"}).status_code == 401
     assert anyone.request("POST", "/federation/v1/sync").status_code >= 400
@@ -132,7 +132,7 @@ async def test_scrapes_share_a_slow_count_and_get_the_last_one_meanwhile(spool, 
 @pytest.mark.long
 def test_at_debug_level_the_log_has_no_mail_or_secret_and_an_unauthenticated_caller_cannot_fill_it(node):
     node.serve(env={"AGENT_COMM_LOG_LEVEL": "debug"})
-    bot, token = Program(node), tokens.create(node.spool, "ana", ["comm"])["token"]
+    bot, token = Program(node), token_admin.create(node.spool, "ana", ["comm"])["token"]
     assert bot.send(bot.name, MAIL, subject=MAIL).status_code == 200
     assert bot.send(bot.name, priority=MAIL).status_code == 400
     headers = {"authorization": f"Bearer {token}", "accept": "application/json, text/event-stream"}
@@ -230,7 +230,7 @@ async def test_a_stopping_relay_writes_the_marks_that_it_still_holds(spool):
     relay = Relay(spool, Options("127.0.0.1", 0), None)
     async with sync.service(relay):
         await asyncio.sleep(0)
-        relay.exchange.courier.marks.append(Mark("delivered", [row]))
+        relay.protocol.confirms.append(Confirm("delivered", [row]))
     assert gauges.read(spool).outbox["other"] == 0
 
 

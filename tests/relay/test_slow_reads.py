@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from agent_comm.node.agents import tokens
+from agent_comm.node.agents import token_admin
 from support import wait_until
 from support.api import Program
 
@@ -46,7 +46,7 @@ class Gated:
     def __init__(self, node, stack):
         self.node, self._stack = node.serve(prefix=[sys.executable, "-c", GATED]), stack
         self._tokens = {scope: node.json("token", "create", "--scope", scope)["token"] for scope in SLOW[1:]}
-        self._tokens["mcp"] = tokens.create(node.spool, "reader", ["comm"])["token"]
+        self._tokens["mcp"] = token_admin.create(node.spool, "reader", ["comm"])["token"]
 
     def start(self, route, tool="comm_spool_stats"):
         """Sends a request, and returns the connection on which its response will come."""

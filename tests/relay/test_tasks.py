@@ -9,7 +9,7 @@ from agent_comm.node.federation import housekeeping
 from agent_comm.relay import tasks
 from agent_comm.relay.context import Options, Relay
 from agent_comm.relay.workers import nats_stream
-from agent_comm.relay.workers.nats_connection import Fleet
+from agent_comm.relay.workers.nats_connection import NatsWorker
 from support.bridging import eventually
 from support.nats import Servers
 
@@ -91,14 +91,14 @@ async def test_nats_is_connected_again_when_a_call_fails_as_the_connection_close
         if len(used) == 1:
             # The client does not announce a close in which it failed to write.
             await connection._client._close(connection._client.CLOSED, announced)
-            await connection.survey()
+            await connection.stream_info()
 
     monkeypatch.setattr(nats_stream, "_STALL_SECONDS", 0)
-    monkeypatch.setattr(nats_stream.Streaming, "repeat", break_once)
-    monkeypatch.setattr(Fleet, "_answer_roll", lambda *_: asyncio.sleep(600))
+    monkeypatch.setattr(nats_stream.StreamWorker, "repeat", break_once)
+    monkeypatch.setattr(NatsWorker, "_track_presence", lambda *_: asyncio.sleep(600))
     with Servers(tmp_path) as servers:
         housekeeping.start(node.spool, [], is_hub=False)
         relay = Relay(node.spool, Options("127.0.0.1", 0, listen=False), None)
         relay.refresh()
-        async with tasks.running(Fleet(relay, (servers.single().url,)).run()):
+        async with tasks.running(NatsWorker(relay, (servers.single().url,)).run()):
             await eventually(lambda: len(set(used)) == 2)

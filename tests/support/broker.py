@@ -12,9 +12,9 @@ from agent_comm.node.nats import wire
 from agent_comm.node.nats.checkpoint import Extent
 from agent_comm.node.nats.presence import PresenceTracker
 from agent_comm.node.nats.publisher import Publisher, announce
-from agent_comm.node.nats.wire import Entry
-from agent_comm.relay.workers.nats_stream import Recheck, Streaming
-from agent_comm.transports.nats.connection import Connection, Survey
+from agent_comm.node.nats.wire import StreamEntry
+from agent_comm.relay.workers.nats_stream import Recheck, StreamWorker
+from agent_comm.transports.nats.connection import NatsClient, StreamInfo
 
 # The cluster's clock is nothing like any device's.
 SKEW = -10 * 365 * 86400
@@ -50,7 +50,7 @@ class MemoryCluster:
 
     def append(self, topic, data):
         self._appended += 1
-        entry = Entry(self.first + len(self.log), self.network.clock() + SKEW + self._appended / 1e5, data)
+        entry = StreamEntry(self.first + len(self.log), self.network.clock() + SKEW + self._appended / 1e5, data)
         self.log.append((topic, entry))
         return entry.seq
 
@@ -84,7 +84,7 @@ class MemoryCluster:
             self.append(topic, bytes(data))
 
 
-class MemoryConnection(Connection):
+class MemoryConnection(NatsClient):
     def __init__(self, cluster, mesh):
         self._cluster, self._mesh = cluster, mesh
         self._client = SimpleNamespace(max_payload=wire.MIN_PAYLOAD)
@@ -93,10 +93,10 @@ class MemoryConnection(Connection):
         if self._cluster.random.random() < self._cluster.flakiness:
             raise AgentCommError("No answer.", code="nats_unreachable")
 
-    async def survey(self):
+    async def stream_info(self):
         self._may_fail()
         first, log = self._cluster.first, self._cluster.log
-        return Survey(Extent(first, first + len(log) - 1, log[-1][1].time if log else 0), "", 1)
+        return StreamInfo(Extent(first, first + len(log) - 1, log[-1][1].time if log else 0), "", 1)
 
     async def append(self, topic, data):
         self._may_fail()
@@ -135,7 +135,7 @@ class Member:
         )
         self.publisher = Publisher(protocol, self.broker)
         self.presence = PresenceTracker(protocol, self.broker, self.counts)
-        self._streaming = stream = Streaming(relay, MemoryConnection(cluster, protocol.roster.mesh), self.publisher)
+        self._streaming = stream = StreamWorker(relay, MemoryConnection(cluster, protocol.roster.mesh), self.publisher)
         self._started = False
         topics = wire.MEMBERS, wire.CARDS, wire.mailbox(protocol.roster.me)
         reads = [partial(stream.read, topic) for topic in topics]

@@ -84,8 +84,6 @@ class Device:
         self.driver = Driver(self.protocol, partial(store_and_refresh, self.protocol), self.network.clock)
         self._housekeeper = housekeeping.Housekeeper(self.protocol)
 
-    exchange = property(lambda self: self.protocol)  # SHIM
-
     def stop(self):
         """As a kill would: what the relay had not written is lost."""
         if self.protocol is not None:
@@ -118,7 +116,6 @@ class Device:
 
     async def call(self, peer, kind):
         """One push or pull of the dialer's. It yields each request, and is sent the response, or None if lost."""
-        kind = {"give": "push", "take": "pull"}.get(kind, kind)  # SHIM
         signer = self.protocol.signer(peer)
         post = partial(post_by_yielding, signer)
         try:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from agent_comm.crypto.envelopes import Envelope
-from agent_comm.node.federation.auth import Caller, Request, Response
+from agent_comm.node.federation.auth import Request, RequestSigner, Response
 from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH, Sync
 from agent_comm.node.mesh import pairing
 from support.network import Device, Network, finish, post_by_yielding
@@ -46,7 +46,7 @@ class Recording(Network):
             self.calls.append(Call(self.clock(), device, inviter, request, inviter.answer(request, admit)))
             return self.calls[-1].response
 
-        signer = Caller(application.keys.identity, inviter.id)
+        signer = RequestSigner(application.keys.identity, inviter.id)
         answer = finish(post_by_yielding(signer, JOIN_PATH, application.body), deliver)
         pairing.complete(device.spool, application, answer, "http://memory.invalid")
 

@@ -92,5 +92,5 @@ def forgotten_by(device):
             backup.backup(live)
     device.open()
     with device.spool.write() as tx:
-        identity.draw_epoch(tx, identity.load_keys(tx), above=version)
+        identity.start_epoch(tx, identity.load_keys(tx), above=version)
     device.start()

@@ -44,7 +44,7 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else " " for c in str(text)[: inbox.ERROR_CHARACTERS])
 
 
-class Connection:
+class ApiClient:
     """Calls one relay as one agent, with each of `keys` in turn while it answers 401. Threads may share it."""
 
     def __init__(self, url: str, agent: str, keys: Sequence[bytes], seconds: float = SECONDS) -> None:

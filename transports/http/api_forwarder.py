@@ -40,7 +40,7 @@ def forward_now(spool: Spool, ids: list[str]) -> None:
 
 
 @contextlib.contextmanager
-def _connection(spool: Spool, stream: Stream, seconds: float) -> Iterator[api_client.Connection]:
+def _connection(spool: Spool, stream: Stream, seconds: float) -> Iterator[api_client.ApiClient]:
     try:
         agent, keys = forwarding.credentials(spool, stream)
         if not keys:
@@ -48,19 +48,19 @@ def _connection(spool: Spool, stream: Stream, seconds: float) -> Iterator[api_cl
                 f"{agent} has no valid secret for {stream.url}. Give it one: agent-comm relay import-secret {agent}",
                 code="no_secret",
             )
-        with contextlib.closing(api_client.Connection(stream.url, agent, keys, seconds)) as relay:
+        with contextlib.closing(api_client.ApiClient(stream.url, agent, keys, seconds)) as relay:
             yield relay
     except AgentCommError as error:
         forwarding.postpone(spool, stream, error.message)
         raise
 
 
-def _run(spool: Spool, relay: api_client.Connection, job: Job) -> None:
+def _run(spool: Spool, relay: api_client.ApiClient, job: Job) -> None:
     delivery = _send(relay, job.document, job.ids) if job.document else _ask(relay, job.ids)
     forwarding.record(spool, job, delivery)
 
 
-def _send(relay: api_client.Connection, document: Json, ids: list[str]) -> Json:
+def _send(relay: api_client.ApiClient, document: Json, ids: list[str]) -> Json:
     """Sends a message and returns its status. A further id is used only if the last copy failed or expired."""
     for id in ids:
         try:
@@ -78,7 +78,7 @@ def _send(relay: api_client.Connection, document: Json, ids: list[str]) -> Json:
     return ended
 
 
-def _ask(relay: api_client.Connection, ids: list[str]) -> Json | None:
+def _ask(relay: api_client.ApiClient, ids: list[str]) -> Json | None:
     """The status of the latest copy of a message that the relay has, if it has any."""
     for id in reversed(ids):
         try:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from agent_comm.crypto.errors import Refused
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation.auth import UNKNOWN_CHALLENGE, Caller, Declined, Request, Response
-from agent_comm.node.federation.wire import SYNC_PATH, patience
+from agent_comm.node.federation.auth import UNKNOWN_CHALLENGE, Declined, Request, RequestSigner, Response
+from agent_comm.node.federation.wire import SYNC_PATH, answer_timeout
 from agent_comm.transports.http.client import bad_environment, explain
 from agent_comm.transports.http.fast_post import poster
 
@@ -19,7 +19,7 @@ _STAGGER_SECONDS = 0.25
 class PeerConnection:
     """Signed calls to one node at one URL."""
 
-    def __init__(self, caller: Caller, url: str, max_bytes: int) -> None:
+    def __init__(self, caller: RequestSigner, url: str, max_bytes: int) -> None:
         self.url = url
         self._caller = caller
         self._max_bytes = max_bytes
@@ -63,13 +63,17 @@ class PeerConnection:
                 raise Refused(f"The answer is more than {self._max_bytes:,} bytes.", code="too_large")
             # How large an answer is shows only now, and one that keeps coming is worth waiting for.
             began = began or asyncio.get_running_loop().time()
-            if request.body and not deadline.expired() and (due := began + patience(size)) > (deadline.when() or 0):
+            if (
+                request.body
+                and not deadline.expired()
+                and (due := began + answer_timeout(size)) > (deadline.when() or 0)
+            ):
                 deadline.reschedule(due)
 
         return await self._poster.post(request.path, headers, request.body, on_progress)
 
 
-async def connect(caller: Caller, candidates: Sequence[str], max_bytes: int) -> PeerConnection:
+async def connect(caller: RequestSigner, candidates: Sequence[str], max_bytes: int) -> PeerConnection:
     """Connects to the first URL at which the node proves its identity. Otherwise the error gives each URL's cause."""
     if not candidates:
         raise AgentCommError("It has no address to call: it must call this node, or a hub.", code="unreachable")

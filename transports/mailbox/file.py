@@ -48,7 +48,7 @@ class _Maildirs:
 
     def of(self, agent: str) -> Maildir:
         name = registry.local_name(self.tx, agent)
-        path = self._root / self.directory.first_name(name)
+        path = self._root / self.directory.canonical_display_name(name)
         return self.folders.setdefault(name, Maildir(path, self.tx.settings, self.tx.now))
 
     def copies(self, id: str) -> list[MessageFile]:

@@ -32,7 +32,7 @@ class HttpMailbox(Mailbox):
         raw = isinstance(secret, bytes) and len(secret) == 32
         text = secret if not isinstance(secret, bytes) else secret.hex() if raw else secret.decode("latin-1")
         self.agent = names.display_name(agent)
-        self._relay = api_client.Connection(registry.checked_url(url), self.agent, [bytes.fromhex(secrets.parse(text))])
+        self._relay = api_client.ApiClient(registry.checked_url(url), self.agent, [bytes.fromhex(secrets.parse(text))])
 
     def close(self) -> None:
         self._relay.close()

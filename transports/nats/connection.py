@@ -24,7 +24,7 @@ from agent_comm.crypto.keys import Identity
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.nats import wire
 from agent_comm.node.nats.checkpoint import Extent
-from agent_comm.node.nats.wire import Draft, Entry, Posting
+from agent_comm.node.nats.wire import StreamEntry, StreamMessage, UnsignedMessage
 from agent_comm.node.settings import DAY, NatsSettings
 from agent_comm.transports.http.client import explain
 from agent_comm.transports.nats.options import Access
@@ -96,7 +96,7 @@ class _JetStreamError(AgentCommError):
 
 
 @dataclass(frozen=True)
-class Survey:
+class StreamInfo:
     extent: Extent
     leader: str
     replicas: int
@@ -128,7 +128,7 @@ def _abandon(client: Any) -> None:
             subscription._stop_processing()
 
 
-class Connection:
+class NatsClient:
     """A connection to one server, for one mesh. It never reconnects: what a broken one sent must be checked anew."""
 
     def __init__(self, mesh: str) -> None:
@@ -260,10 +260,10 @@ class Connection:
 
     # The stream
 
-    async def ensure_stream(self, cluster: NatsSettings, *, settle_for_fewer: bool) -> Survey:
+    async def ensure_stream(self, cluster: NatsSettings, *, allow_fewer: bool) -> StreamInfo:
         """Makes the stream, unless it exists. A cluster that is still starting must not get too few replicas."""
         try:
-            return await self.survey()
+            return await self.stream_info()
         except _JetStreamError as error:
             if error.number != _STREAM_MISSING:
                 raise
@@ -278,12 +278,12 @@ class Connection:
             except _JetStreamError as error:
                 if error.number == _STREAM_EXISTS:
                     break
-                fewer = error.number == _NOT_CLUSTERED or (settle_for_fewer and error.number in _TOO_FEW_SERVERS)
+                fewer = error.number == _NOT_CLUSTERED or (allow_fewer and error.number in _TOO_FEW_SERVERS)
                 if replicas == 1 or not fewer:
                     raise
-        return await self.survey()
+        return await self.stream_info()
 
-    async def survey(self) -> Survey:
+    async def stream_info(self) -> StreamInfo:
         info = await self._api("INFO")
         config, state = schema.convert(info.get("config"), _Config), schema.convert(info.get("state"), _State)
         leader = schema.convert(info.get("cluster") or {}, _Cluster).leader
@@ -295,19 +295,19 @@ class Connection:
         if config.num_replicas > 1 and not leader:
             raise AgentCommError("The stream has no leader. Are most of the NATS servers up?", code=UNREACHABLE)
         extent = Extent(state.first_seq, state.last_seq, _seconds(state.last_ts) if state.messages else 0)
-        return Survey(extent, leader, config.num_replicas)
+        return StreamInfo(extent, leader, config.num_replicas)
 
     async def append(self, topic: str, data: bytes) -> int:
         return schema.convert(await self._call(self._subject(_KEPT, topic), data), _Stored).seq
 
-    async def post(self, identity: Identity, draft: Draft) -> tuple[int, int, bytes]:
+    async def post(self, identity: Identity, draft: UnsignedMessage) -> tuple[int, int, bytes]:
         """Appends a message, in parts if it is large. Returns its first `seq`, its head's `seq`, and the head."""
         parts = [await self.append(wire.PARTS, part) for part in draft.parts(self._client.max_payload)]
         data = draft.sign(identity, self._mesh, parts)
         seq = await self.append(draft.topic, data)
         return min([seq, *parts]), seq, data
 
-    async def entry(self, seq: int, topic: str | None = None) -> Entry | None:
+    async def entry(self, seq: int, topic: str | None = None) -> StreamEntry | None:
         """The entry at `seq`; or with a topic, its first one from there on."""
         request = {"seq": seq} | ({"next_by_subj": self._subject(_KEPT, topic)} if topic else {})
         try:
@@ -318,14 +318,14 @@ class Connection:
             raise
         if found.seq < seq:
             raise Refused("NATS answered with another entry than the one asked for.")
-        return Entry(found.seq, _seconds(found.time), found.data)
+        return StreamEntry(found.seq, _seconds(found.time), found.data)
 
-    async def parts(self, posting: Posting) -> list[bytes]:
+    async def parts(self, posting: StreamMessage) -> list[bytes]:
         """The parts of a message's body, up to the first that is missing or would exceed its stated size."""
         found, size = [], 0
-        for seq in posting.parts:
+        for seq in posting.head.parts:
             entry = await self.entry(seq)
-            if entry is None or (size := size + len(entry.data)) > posting.size:
+            if entry is None or (size := size + len(entry.data)) > posting.head.size:
                 break
             found.append(entry.data)
         return found
@@ -349,7 +349,7 @@ class Connection:
         with self._translating_errors():
             await self._client.subscribe(self._subject(_LIVE, topic), cb=heard, pending_bytes_limit=8 * 1024 * 1024)
 
-    async def say(self, identity: Identity, draft: Draft) -> None:
+    async def say(self, identity: Identity, draft: UnsignedMessage) -> None:
         data = draft.sign(identity, self._mesh, [])
         if len(data) <= self._client.max_payload:
             with self._translating_errors():

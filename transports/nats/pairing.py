@@ -15,17 +15,17 @@ from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.mesh.pairing import Application
 from agent_comm.node.nats import cluster, record_sync, wire
 from agent_comm.node.nats.consumer import JOIN_SECONDS
-from agent_comm.node.nats.wire import Draft, Posting
+from agent_comm.node.nats.wire import StreamMessage, UnsignedMessage
 from agent_comm.node.spool.database import Spool
-from agent_comm.transports.nats.connection import NO_STREAM, Connection
+from agent_comm.transports.nats.connection import NO_STREAM, NatsClient
 from agent_comm.transports.nats.options import Access
 
 
 @contextlib.asynccontextmanager
-async def _connected(access: Access, servers: Sequence[str], mesh: str) -> AsyncIterator[Connection]:
-    connection = await Connection.open(access, servers, mesh)
+async def _connected(access: Access, servers: Sequence[str], mesh: str) -> AsyncIterator[NatsClient]:
+    connection = await NatsClient.open(access, servers, mesh)
     try:
-        await connection.ensure_stream(access.cluster, settle_for_fewer=False)
+        await connection.ensure_stream(access.cluster, allow_fewer=False)
         yield connection
     finally:
         await connection.close()
@@ -61,14 +61,14 @@ async def join(spool: Spool, application: Application, servers: Sequence[str], *
     )
 
 
-async def _apply(connection: Connection, application: Application) -> bytes:
+async def _apply(connection: NatsClient, application: Application) -> bytes:
     """Publishes the join request, and reads this node's mailbox until the inviter's answer to it comes."""
     invitation, identity = application.invitation, application.keys.identity
     inbox, there = wire.mailbox(identity.id), wire.mailbox(invitation.inviter)
     rung = asyncio.Event()
     await connection.on_ring(inbox, lambda _: rung.set())
-    _, cursor, data = await connection.post(identity, Draft(there, wire.JOIN, application.body))
-    request = Posting.read(data, invitation.mesh, there).id
+    _, cursor, data = await connection.post(identity, UnsignedMessage(there, wire.JOIN, application.body))
+    request = StreamMessage.read(data, invitation.mesh, there).id
     while True:
         rung.clear()
         entry = await connection.entry(cursor + 1, inbox)
@@ -78,7 +78,7 @@ async def _apply(connection: Connection, application: Application) -> bytes:
             continue
         cursor = entry.seq
         try:
-            message = Posting.read(entry.data, invitation.mesh, inbox)
+            message = StreamMessage.read(entry.data, invitation.mesh, inbox)
             if (message.signer, message.head.answers) != (invitation.inviter, request):
                 continue
             body = message.body(await connection.parts(message))

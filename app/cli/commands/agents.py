@@ -35,7 +35,7 @@ def register(
     """Give an agent a mailbox, or change its details. What is left out stays as it was."""
     registered = registry.register(spool_of(ctx), agent, capabilities, transport, device, None, relay_url, profile)
     result = {"success": True, "agent": registered.to_dict()}
-    lines = [f"Registered: {registered.spelling}", f"Address: {registered.address}"]
+    lines = [f"Registered: {registered.display_name}", f"Address: {registered.address}"]
     if relay_url:
         lines.append(f"Relay URL: {registered.metadata['relay_url']}")
     if show_minna:
@@ -83,7 +83,7 @@ def _with_tilde(folder: str) -> str:
 
 def brief(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Count an agent's waiting mail, open questions, spaces and handoffs. It leases nothing."""
-    from agent_comm.node.monitor.brief import facts, render
+    from agent_comm.node.team.brief import facts, render
 
     found = facts(spool_of(ctx), agent)
     output.result(found, as_json, render(found))

@@ -66,7 +66,7 @@ def bridge(
     spool, variables = spool_alone(ctx), environment.from_file(env_file) | environment.from_flags(env or ())
     with spool.read() as db:
         name = registry.local_name(db, agent)
-        shown = Directory(db).spelling(LOCAL, name)
+        shown = Directory(db).display_name(LOCAL, name)
 
     target: Target
     if command is not None:
@@ -119,15 +119,15 @@ def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool
     from agent_comm.relay.workers import systemd
 
     logs.start()
-    with bridged.standing_in(spool, agent) as name:
+    with bridged.answering_for(spool, agent) as name:
         with spool.read() as db:
-            shown = Directory(db).spelling(LOCAL, name)
+            shown = Directory(db).display_name(LOCAL, name)
         loop = runner.Runner(spool, name, target, **timing)
         facts = {"success": True, "agent_id": shown, "target": target.description}
 
         async def announced() -> None:
             output.result(facts, as_json, f"Answering for {shown} with {target.description}. Ctrl+C stops.")
-            systemd.tell(systemd.READY)
+            systemd.notify(systemd.READY)
             await loop.forever()
 
         finished = runner.run(target, loop.once() if once else announced())

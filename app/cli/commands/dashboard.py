@@ -13,10 +13,7 @@ from agent_comm.node import liveness, validation
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool.database import Spool
 
-app = typer.Typer()
 
-
-@app.command(rich_help_panel="Status")
 def dashboard(
     ctx: typer.Context,
     print_only: Annotated[bool, typer.Option("--print", help="Print the link, and open no browser.")] = False,

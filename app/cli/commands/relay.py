@@ -12,9 +12,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import secrets
 from agent_comm.node.errors import InvalidInput
 
-app = typer.Typer()
 relay_app = typer.Typer(help="The relay, and the secrets of programs that have no node.", no_args_is_help=True)
-app.add_typer(relay_app, name="relay", rich_help_panel="Mesh")
 
 relay_app.command("start", help="The same as serve.")(serve)
 

@@ -10,10 +10,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import urls
 from agent_comm.node.errors import InvalidInput
 
-app = typer.Typer()
 
-
-@app.command(rich_help_panel="Mesh")
 def serve(
     ctx: typer.Context,
     host: Annotated[str, typer.Option(help="The address to listen on; by default every one.")] = "0.0.0.0",

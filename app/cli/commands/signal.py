@@ -31,7 +31,7 @@ def add(
     chosen = {"url": urls.base_url(url).removesuffix("/signal") + "/signal"} if url else {}
     spool = spool_alone(ctx)
     spaces.admit_source(spool, source, to)
-    added = signal_snippets.with_kit(signal_admin.add(spool, source, to) | chosen)
+    added = signal_snippets.with_snippets(signal_admin.add(spool, source, to) | chosen)
     parts = [f"Source: {added['source']}\nTo: {added['to']}\nToken: {added['token']}\nIt is shown only this once."]
     parts += [f"# {_TITLES[name]}\n{text}" for name, text in added["kit"].items()]
     output.result(added, as_json, "\n\n".join(parts))

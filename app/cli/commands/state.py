@@ -14,7 +14,7 @@ from agent_comm.node.errors import AgentCommError
 state_app = typer.Typer(no_args_is_help=True, help="Read an autonomous agent's state files, on any node.")
 
 Whose = Annotated[
-    str | None, typer.Argument(metavar="[AGENT]", help="An address. Default: the folder FORGE_WHISPER_REPO_ROOT.")
+    str | None, typer.Argument(metavar="AGENT", help="An address. Default: the folder FORGE_WHISPER_REPO_ROOT.")
 ]
 Asker = Annotated[str | None, typer.Option("--as", metavar="AGENT", help="Ask as this agent of this node.")]
 Root = Annotated[str | None, typer.Option("--repo-root", metavar="DIR", help="Read a subfolder instead.")]
@@ -122,18 +122,18 @@ def share(
     as_json: JsonFlag = False,
 ) -> None:
     """Let member nodes read an agent's state. It replaces any earlier share of that agent."""
-    from agent_comm.node.agent_state import shares
+    from agent_comm.node.agent_state import share_admin
 
-    done = shares.share(spool_of(ctx), agent, folder, readers or ())
+    done = share_admin.share(spool_of(ctx), agent, folder, readers or ())
     output.result(done, as_json, f"Shared: {done['agent']}\nFolder: {done['folder']}\nWith: {_audience(done)}")
 
 
 @state_app.command()
 def unshare(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
     """Stop sharing an agent's state."""
-    from agent_comm.node.agent_state import shares
+    from agent_comm.node.agent_state import share_admin
 
-    done = shares.unshare(spool_of(ctx), agent)
+    done = share_admin.unshare(spool_of(ctx), agent)
     summary = f"Unshared: {done['agent']}" if done["removed"] else f"{done['agent']} was not shared."
     output.result(done, as_json, summary)
 
@@ -141,9 +141,9 @@ def unshare(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> 
 @state_app.command("shares")
 def list_shares(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List what this node shares, and with whom."""
-    from agent_comm.node.agent_state import shares
+    from agent_comm.node.agent_state import share_admin
 
-    found = shares.listing(spool_of(ctx))
+    found = share_admin.listing(spool_of(ctx))
     rows = ((share["agent"], _audience(share), share["folder"]) for share in found["shares"])
     empty = "Nothing is shared. Share a folder with: agent-comm state share AGENT DIR"
     output.listing(found, as_json, ("AGENT", "WITH", "FOLDER"), rows, empty)

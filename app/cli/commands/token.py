@@ -9,15 +9,13 @@ from agent_comm.cli import output
 from agent_comm.cli.context import JsonFlag, spool_of
 from agent_comm.crypto.encoding import Json
 
-app = typer.Typer()
 token_app = typer.Typer(help="Bearer tokens for the relay's /mcp, /dashboard and /metrics.", no_args_is_help=True)
-app.add_typer(token_app, name="token", rich_help_panel="Agents")
 
 
 @token_app.command()
 def create(
     ctx: typer.Context,
-    agent: Annotated[str | None, typer.Argument(metavar="[AGENT]", help="The agent that it acts as, at /mcp.")] = None,
+    agent: Annotated[str | None, typer.Argument(metavar="AGENT", help="The agent that it acts as, at /mcp.")] = None,
     toolsets: Annotated[str | None, typer.Option(metavar="A,B", help="Which tools it may use. Default: comm.")] = None,
     scope: Annotated[
         Literal["dashboard", "metrics"] | None, typer.Option(help="What it opens, in place of an agent.")

@@ -25,7 +25,7 @@ def watch(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value a line.")] = False,
 ) -> None:
     """Show this node's mail as it comes and goes, and what becomes of it, until interrupted. It leases nothing."""
-    from agent_comm.node.monitor.tail import Change, Tail
+    from agent_comm.node.monitor.tail import StatusChange, Tail
 
     spool, statuses = spool_alone(ctx), not as_json if status is None else status
     tail = Tail(spool, agent, statuses=statuses)
@@ -36,7 +36,7 @@ def watch(
             while not _reader_has_gone():
                 news = tail.look()
                 for one in news:
-                    if isinstance(one, Change):
+                    if isinstance(one, StatusChange):
                         _print_change({"event": "status", "from": one.sender, **one.delivery}, as_json)
                     elif as_json:
                         output.json(one.to_dict())

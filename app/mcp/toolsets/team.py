@@ -136,7 +136,7 @@ def _signal(call: Call, agent_id: str, action: str, given: Json) -> Json:
         return _fitted(signal_admin.listing(call.spool, by=agent_id))
     if action == "remove":
         return signal_admin.remove(call.spool, given["source"], by=agent_id)
-    return signal_snippets.with_kit(signal_admin.add(call.spool, given["source"], by=agent_id))
+    return signal_snippets.with_snippets(signal_admin.add(call.spool, given["source"], by=agent_id))
 
 
 _TEXTS = ", ".join(name for name in baton.FIELDS if name not in baton.LISTS)

@@ -20,7 +20,7 @@ from agent_comm.doctor import node_data
 from agent_comm.node import liveness
 from agent_comm.node.agents import secrets
 from agent_comm.node.agents.directory import NOT_CALLED
-from agent_comm.node.federation import protocol
+from agent_comm.node.federation.presence import NOT_AT_BROKER
 from agent_comm.node.settings import DAY, MIB
 from agent_comm.service import control, restart_check
 from support import stand_in_manager, wait_until
@@ -312,7 +312,7 @@ def test_a_client_on_another_home_without_us_or_with_a_broken_config_is_named(no
     [
         (False, "http://desk: no answer within 5 s.", False, "peer_unreachable", "failure", "firewall"),
         (False, "http://desk: no answer within 5 s.", True, "peer_unreachable", "warning", "firewall"),
-        (False, protocol.NOT_AT_BROKER, False, "peer_unreachable", "warning", "Start the relay on desk"),
+        (False, NOT_AT_BROKER, False, "peer_unreachable", "warning", "Start the relay on desk"),
         (False, NOT_CALLED, False, "not_checked", "note", "hub"),
         (True, "The inbox is full.", False, "peer_refuses_mail", "warning", "doctor on desk"),
     ],

@@ -3,7 +3,7 @@
 import pytest
 
 from agent_comm import AgentCommError
-from agent_comm.node.agent_state import access, readers, remote, shares
+from agent_comm.node.agent_state import access, readers, remote, share_admin
 from agent_comm.node.agent_state.queries import FORGE, LEARNINGS, TICKS, Query
 from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.mail.routing import Destination
@@ -20,7 +20,7 @@ def forge(tmp_path):
 @pytest.fixture
 def devices(network, forge):
     desk, laptop = network.mesh("desk", "laptop")
-    shares.share(desk.spool, "Forge", str(forge.path))
+    share_admin.share(desk.spool, "Forge", str(forge.path))
     return desk, laptop
 
 
@@ -63,7 +63,7 @@ def test_a_guest_is_refused_unless_it_is_named(network, devices, forge):
     network.settle()
     with refused("not_shared"):
         ask(guest, desk, asker="gus")
-    assert "guest" in shares.share(desk.spool, "forge", str(forge.path), ["gus@rented"])["warning"]
+    assert "guest" in share_admin.share(desk.spool, "forge", str(forge.path), ["gus@rented"])["warning"]
     assert ask(guest, desk, asker="gus")["tick_count"] == 412
 
 
@@ -71,7 +71,7 @@ def test_with_admits_only_those_named_here_as_elsewhere(devices, forge):
     desk, laptop = devices
 
     def admitted(*readers):
-        shares.share(desk.spool, "forge", str(forge.path), readers)
+        share_admin.share(desk.spool, "forge", str(forge.path), readers)
         found = []
         for node, place in ((laptop.id, "laptop"), ("", "desk")):
             for agent in ("ana", "bob", "forge", ""):
@@ -91,14 +91,14 @@ def test_with_admits_only_those_named_here_as_elsewhere(devices, forge):
 
 def test_a_mistyped_reader_or_folder_leaves_the_share_as_it_was(devices, forge):
     desk, _ = devices
-    before = shares.listing(desk.spool)
+    before = share_admin.listing(desk.spool)
     with refused("unknown_node", "laptop"):
-        shares.share(desk.spool, "forge", str(forge.path), ["ana@lapto"])
+        share_admin.share(desk.spool, "forge", str(forge.path), ["ana@lapto"])
     with refused("invalid_input"):
-        shares.share(desk.spool, "forge", str(forge.path), [""])
+        share_admin.share(desk.spool, "forge", str(forge.path), [""])
     with refused("no_folder"):
-        shares.share(desk.spool, "forge", str(forge.path / "nothing"))
-    assert shares.listing(desk.spool) == before
+        share_admin.share(desk.spool, "forge", str(forge.path / "nothing"))
+    assert share_admin.listing(desk.spool) == before
 
 
 def test_the_last_answer_has_its_age_and_belongs_to_its_asker_alone(network, devices):
@@ -127,7 +127,7 @@ def test_an_error_result_does_not_replace_the_last_answer_and_old_ones_are_dropp
 def test_a_refusal_ends_the_stale_answers_too(devices):
     desk, laptop = devices
     ask(laptop, desk, Query.of(LEARNINGS))
-    assert [shares.unshare(desk.spool, "FORGE")["removed"] for _ in range(2)] == [True, False]
+    assert [share_admin.unshare(desk.spool, "FORGE")["removed"] for _ in range(2)] == [True, False]
     with refused("not_shared"):
         ask(laptop, desk)
     assert last(laptop, desk, Query.of(LEARNINGS))["learnings"] == []
@@ -138,7 +138,7 @@ def test_a_share_that_ends_during_the_read_gives_nothing_away(network, devices):
     id = post(laptop, desk)
     network.settle(2)
     (pending,) = remote.waiting(desk.spool)
-    shares.unshare(desk.spool, "forge")
+    share_admin.unshare(desk.spool, "forge")
     remote.answer(desk.spool, pending, {"observed_at": "now"})
     network.settle(2)
     with refused("not_shared"):
@@ -188,7 +188,7 @@ def test_a_node_that_does_not_know_queries_says_so(network, devices):
     id = post(laptop, desk)
     with laptop.spool.write() as tx:
         events.handlers()[remote.QUERY].answered(
-            tx, events.Outcome(desk.id, id, None, events.UNSUPPORTED, "Upgrade it.")
+            tx, events.EventReceipt(desk.id, id, None, events.UNSUPPORTED, "Upgrade it.")
         )
     with refused("unsupported", "Upgrade"):
         remote.outcome(laptop.spool, id)

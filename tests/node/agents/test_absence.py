@@ -130,7 +130,7 @@ def test_the_clock_alone_makes_a_recipient_offline_but_not_one_that_has_another_
     registry.register(spool, "far", relay_url="http://127.0.0.1:1")
     secrets.generate(spool, "ana")
     assert warning(spool, "bob") is None
-    with bridged.standing_in(spool, "worker"):
+    with bridged.answering_for(spool, "worker"):
         clock.advance(registry.IDLE_SECONDS)
         assert warning(spool, "bob").endswith(f" is offline. {WAITS}")
         assert (warning(spool, "far"), warning(spool, "worker")) == (None, None)
@@ -162,7 +162,7 @@ def test_a_node_that_has_not_been_called_yet_is_not_said_to_be_out_of_reach(netw
     assert (warning(laptop.spool, "bob"), warning(laptop.spool, "cy")) == (None, None)
     laptop.tick()
     assert (warning(laptop.spool, "bob"), warning(laptop.spool, "cy")) == (None, None)
-    network.call(laptop, cy.device.id, "take")
+    network.call(laptop, cy.device.id, "pull")
     laptop.tick()
     assert warning(laptop.spool, "bob") is None
     assert warning(laptop.spool, "cy") == f"cy@pi is offline, as its node cannot be reached. {WAITS}"

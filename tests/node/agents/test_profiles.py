@@ -26,7 +26,7 @@ def wakes(node, agent):
 @pytest.mark.parametrize(("own", "woken"), [("desktop_agent", 1), ("approval_surface", 1), ("bridge", 0)])
 def test_an_agent_has_its_own_profile_again_when_its_last_bridge_ends(node, ana, own, woken):
     node.json("register", "bot", "--profile", own)
-    with bridged.standing_in(node.spool, "bot"):
+    with bridged.answering_for(node.spool, "bot"):
         node.json("echo-peer", "--callsign", "bot", "--once")
         ana.send("bot", "hi", message_type="request")
         assert (profile(node, "bot"), wakes(node, "bot")) == ("bridge", 0)
@@ -63,7 +63,7 @@ async def test_mail_waits_unworked_while_a_bridge_may_send_no_more(spool, clock)
     runner = Runner(spool, "bot", Echo())
     with pytest.raises(Unavailable, match="60 messages an hour"):
         await runner.once()
-    assert (runner.tally.replied, runner.tally.failed) == (1, 0)
+    assert (runner.counts.replied, runner.counts.failed) == (1, 0)
     assert trust_report.show(spool, "bot")["evidence"]["flooded"] == 0
     clock.advance(3601)
     await runner.once()
@@ -72,7 +72,7 @@ async def test_mail_waits_unworked_while_a_bridge_may_send_no_more(spool, clock)
 
 def test_offering_work_to_a_bridge_warns_that_it_will_not_accept(node, ana):
     offer = ("handoff", "offer", "ana", "bot", "work", "--deliverable", "result")
-    with bridged.standing_in(node.spool, "bot"):
+    with bridged.answering_for(node.spool, "bot"):
         assert "bot@laptop is a bridge" in node.json(*offer)["warning"]
     assert node.json(*offer)["warning"] == "bot@laptop is offline. The message is stored and waits for it."
     node.json("heartbeat", "bot")

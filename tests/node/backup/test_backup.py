@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_comm.node.agents import secrets, tokens
+from agent_comm.node.agents import secrets, token_admin
 from agent_comm.node.agentspool import api
 from agent_comm.node.backup import create, restore
 from agent_comm.node.bootstrap import open_spool
@@ -93,7 +93,7 @@ def test_peers_send_again_what_is_open_and_learn_the_truth_about_the_rest(networ
     laptop.register("ana"), desk.register("bob")
     network.settle(2)
     leased, theirs = laptop.send("ana", "bob", "leased"), desk.send("bob", "ana", "outbound")
-    network.call(laptop, desk.id, "take"), laptop.exchange.refresh(), network.call(laptop, desk.id, "give")
+    network.call(laptop, desk.id, "pull"), laptop.protocol.refresh(), network.call(laptop, desk.id, "push")
     assert bodies(desk, "bob") == ["leased"]
     path = save(desk)
     later = laptop.send("ana", "bob", "later")
@@ -103,14 +103,14 @@ def test_peers_send_again_what_is_open_and_learn_the_truth_about_the_rest(networ
     network.settle()
 
     lose_and_restore(desk, path)
-    epoch = desk.exchange.roster.epoch
+    epoch = desk.protocol.roster.epoch
     network.settle()
     assert [(m.body, m.attempt) for m in desk.poll("bob")] == [("leased", 1), ("later", 1)]
     desk.ack("bob", leased, later)
     network.settle()
     assert [laptop.status(leased), laptop.status(later), desk.status(theirs)] == ["acked"] * 3
     assert bodies(laptop, "ana") == []
-    assert laptop.exchange.roster.cards[desk.id].epoch == desk.exchange.roster.epoch == epoch
+    assert laptop.protocol.roster.cards[desk.id].epoch == desk.protocol.roster.epoch == epoch
 
 
 def test_mail_at_a_hub_for_a_key_that_the_backup_lacks_is_sealed_again_and_no_old_key_is_offered(network):
@@ -156,7 +156,7 @@ def test_a_restored_node_learns_who_came_and_went_and_its_old_invitations_are_vo
     assert set(desk.peers()) == {"laptop", "pi"}
     late = network.add("late")
     with pytest.raises(Exception, match="invitation"):
-        pairing.admit(desk.spool, desk.exchange.keys, late.id, pairing.apply(late.spool, token, None).body)
+        pairing.admit(desk.spool, desk.protocol.keys, late.id, pairing.apply(late.spool, token, None).body)
 
 
 def test_a_space_whose_leader_is_restored_gets_back_the_events_of_other_nodes(network):
@@ -187,7 +187,7 @@ def test_a_request_that_was_signed_before_the_restore_cannot_be_played_again(net
 
 def test_replacing_keeps_the_old_home_and_what_its_keys_folder_knows(network):
     desk = network.add("desk")
-    secrets.generate(desk.spool, "bot"), tokens.create(desk.spool, "bot", ["comm"])
+    secrets.generate(desk.spool, "bot"), token_admin.create(desk.spool, "bot", ["comm"])
     desk.send("bot", "bot", "before")
     path = save(desk)
     secrets.revoke(desk.spool, "bot")

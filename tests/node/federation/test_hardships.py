@@ -33,7 +33,7 @@ def test_a_card_that_another_process_might_fail_to_parse_is_not_stored(network):
     known, identity = guest.protocol.roster, guest.protocol.keys.identity
     stored = []
     for depth in (139, 140, 800):
-        fields = {**known.cards[known.me].record.fields.raw, "version": depth}
+        fields = {**known.cards[known.me].record.content, "version": depth}
         text = dumps(fields)[:-1] + ',"x":' + "[" * depth + "]" * depth + "}"
         card = Record("card", text, b64(identity.sign(f"agent-comm/card/v1\n{text}".encode())))
         merge_offered(desk, guest.id, [card.to_wire()])
@@ -93,7 +93,7 @@ def test_acked_mail_is_not_called_failed_after_its_sender_leaves_and_joins_again
     assert desk.status(id) == "acked"
     laptop.stop()
     admin.revoke(desk.spool, "laptop")
-    admin.start_afresh(laptop.spool)
+    admin.replace_identity(laptop.spool)
     laptop.start()
     network.join(laptop, desk)
     network.settle(rounds=8)

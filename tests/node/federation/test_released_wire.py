@@ -12,7 +12,7 @@ import freeze
 from agent_comm import __version__
 from agent_comm.crypto import signatures
 from agent_comm.node.agents import registry
-from agent_comm.node.federation.auth import UNKNOWN_CHALLENGE, Caller, Request, RequestVerifier, Response
+from agent_comm.node.federation.auth import UNKNOWN_CHALLENGE, Request, RequestSigner, RequestVerifier, Response
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.wire import JOIN_PATH, Acks, Sync
 from agent_comm.node.mail import status
@@ -45,7 +45,7 @@ class Replay:
         # The challenge is checked last, and is all that is wrong with an old request.
         with refused(UNKNOWN_CHALLENGE):
             RequestVerifier(lambda: there.keys.identity).check(signed, request.body)
-        answer = Caller(here.keys.identity, called.id).answer(request, response)
+        answer = RequestSigner(here.keys.identity, called.id).answer(request, response)
         if answer is None:
             return
         if request.path == JOIN_PATH:

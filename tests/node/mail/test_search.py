@@ -123,7 +123,7 @@ def test_a_new_epoch_starts_a_new_index(spool):
     store(spool, MAIL)
     before = index(spool)
     with spool.write() as tx:
-        identity.draw_epoch(tx, identity.load_keys(tx))
+        identity.start_epoch(tx, identity.load_keys(tx))
     assert len(index(spool)) == 3 and not any(file.exists() for file in before)
 
 

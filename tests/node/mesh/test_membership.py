@@ -111,10 +111,10 @@ def names(device):
 
 
 def offer(device, to, *records):
-    to.exchange.refresh()
+    to.protocol.refresh()
     with contextlib.suppress(Declined):
-        to.exchange.take_in(device.id, Sync("", 1, [], [record.to_wire() for record in records]))
-    to.exchange.refresh()
+        to.receive(device.id, Sync("", 1, [], [record.to_wire() for record in records]))
+    to.protocol.refresh()
 
 
 def test_one_join_admits_to_nodes_that_were_off_even_if_the_inviter_then_sleeps(network):
@@ -172,7 +172,7 @@ def test_two_nodes_revoke_each_other_across_a_partition_and_the_rest_agree(netwo
     network.heal()
     network.settle()
     assert [names(a), names(b), names(c), names(d)] == [[], [], ["d"], ["c"]]
-    assert {device.exchange.roster.membership.nodes for device in (a, b, c, d)} == {frozenset({c.id, d.id})}
+    assert {device.protocol.roster.membership.nodes for device in (a, b, c, d)} == {frozenset({c.id, d.id})}
 
 
 def test_a_thief_cannot_come_back_under_a_new_key_or_evict_from_outside(network):
@@ -185,8 +185,8 @@ def test_a_thief_cannot_come_back_under_a_new_key_or_evict_from_outside(network)
     admin.revoke(puppet.spool, "a")
     admin.revoke(thief.spool, "c")
     for caller in (thief, puppet):
-        caller.exchange.refresh()
-        offer(caller, c, *caller.exchange.roster.records.values())
+        caller.protocol.refresh()
+        offer(caller, c, *caller.protocol.roster.records.values())
     network.heal()
     network.settle()
     assert (names(a), names(c)) == (["c"], ["a"])
@@ -214,7 +214,7 @@ def test_a_guest_can_neither_admit_nor_revoke_even_by_signing_the_records_itself
         pairing.invite(guest.spool)
     with refused("not_allowed", "guest"):
         admin.revoke(guest.spool, "b")
-    key, mesh = guest.exchange.keys.identity, a.exchange.roster.mesh
+    key, mesh = guest.protocol.keys.identity, a.protocol.roster.mesh
     forged = [Admission.sign(key, mesh, node, "x", MEMBER, "") for node in (F.id, key.id)]
     offer(guest, a, *forged, Revocation.sign(key, mesh, b.id, []))
     assert {name: peer["role"] for name, peer in a.peers().items()} == {"b": "member", "guest": "guest"}
@@ -242,15 +242,15 @@ def test_a_guests_agents_need_full_addresses_and_their_mail_is_marked_and_bounde
 
 def test_a_card_speaks_only_for_its_own_node(network):
     a, b, c = network.mesh("a", "b", "c")
-    theirs = b.exchange.roster.cards[b.id].record
+    theirs = b.protocol.roster.cards[b.id].record
     with c.spool.read() as db:
-        description = cards.describe(db, c.exchange.keys) | {
+        description = cards.describe(db, c.protocol.keys) | {
             "name": "b",
             "agents": [{"name": "bob", "status": "active"}, 7],
         }
-    own = cards.sign(c.exchange.keys, a.exchange.roster.mesh, 99, description)
+    own = cards.sign(c.protocol.keys, a.protocol.roster.mesh, 99, description)
     offer(c, a, Record("card", own.text.replace(c.id, b.id), own.signature), own)
-    assert a.exchange.roster.cards[b.id].record == theirs
+    assert a.protocol.roster.cards[b.id].record == theirs
     assert [agent["address"] for agent in registry.list_agents(a.spool)["agents"]] == ["bob@c"]
 
 
@@ -277,7 +277,7 @@ def test_an_invitation_works_once_for_fifteen_minutes_and_a_refusal_does_not_use
 
     def join(device, token, name=None):
         application = pairing.apply(device.spool, token, name)
-        answer = pairing.admit(a.spool, a.exchange.keys, device.id, application.body)
+        answer = pairing.admit(a.spool, a.protocol.keys, device.id, application.body)
         return pairing.complete(device.spool, application, answer, "http://a.invalid")
 
     token, late = pairing.invite(a.spool)["token"], pairing.invite(a.spool)["token"]
@@ -306,7 +306,7 @@ def test_starting_afresh_keeps_the_mail_and_a_reply_never_goes_to_a_namesake(net
     a.send("ana", "bob@b", "kept")
     network.settle()
     admin.revoke(a.spool, "b")
-    admin.start_afresh(b.spool)
+    admin.replace_identity(b.spool)
     assert b.id != old
     kept, notice = b.poll("bob")
     assert (kept.body, kept.from_agent, notice.reply_to, "retry" in notice.body) == ("kept", "ana@a", id, False)
@@ -330,6 +330,6 @@ def test_a_spool_federates_only_with_its_own_home(network, tmp_path):
     shutil.rmtree(b.home.keys)
     with refused("keys_unusable", "leave"), b.spool.read() as db:
         identity.load_keys(db)
-    admin.start_afresh(b.spool)
+    admin.replace_identity(b.spool)
     network.join(b, a)
     assert names(b) == ["a"]

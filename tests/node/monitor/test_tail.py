@@ -10,7 +10,7 @@ from agent_comm.node.mail import inbox, send
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.monitor import change_scan
 from agent_comm.node.monitor.store import BLOCK
-from agent_comm.node.monitor.tail import Change, Tail
+from agent_comm.node.monitor.tail import StatusChange, Tail
 from support import wait_until
 
 
@@ -20,7 +20,7 @@ def no_pause(monkeypatch):
 
 
 def news(tail):
-    return [one.delivery["status"] if isinstance(one, Change) else one.body for one in tail.look()]
+    return [one.delivery["status"] if isinstance(one, StatusChange) else one.body for one in tail.look()]
 
 
 def test_each_message_and_each_change_is_told_once_even_for_older_mail(spool, clock):

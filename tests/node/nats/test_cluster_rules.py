@@ -11,7 +11,7 @@ from agent_comm.crypto.records import Record
 from agent_comm.node.agents import registry
 from agent_comm.node.mesh import admin
 from agent_comm.node.nats import cluster, presence, publisher, record_sync, wire
-from agent_comm.node.nats.wire import CARDS, ENVELOPE, MEMBERS, RECORDS, Draft
+from agent_comm.node.nats.wire import CARDS, ENVELOPE, MEMBERS, RECORDS, UnsignedMessage
 from support import refused
 from support.broker import MemoryCluster
 
@@ -129,11 +129,17 @@ def test_junk_forgeries_and_copies_are_dropped_and_counted_and_mail_behind_them_
     ):
         nats.append(inbox, data)
     nats.append(CARDS, genuine)
-    post(nats, stranger, Draft(inbox, ENVELOPE, forged))
-    post(nats, pi.protocol.keys.identity, Draft(inbox, ENVELOPE, forged))
-    post(nats, pi.protocol.keys.identity, Draft(inbox, ENVELOPE, forged.replace(stranger.id.encode(), pi.id.encode())))
-    post(nats, pi.protocol.keys.identity, Draft(MEMBERS, RECORDS, b"junk"))
-    nats.append(inbox, Draft(inbox, ENVELOPE, b"x" * 20_000).sign(pi.protocol.keys.identity, known.mesh, [1, 10**9]))
+    post(nats, stranger, UnsignedMessage(inbox, ENVELOPE, forged))
+    post(nats, pi.protocol.keys.identity, UnsignedMessage(inbox, ENVELOPE, forged))
+    post(
+        nats,
+        pi.protocol.keys.identity,
+        UnsignedMessage(inbox, ENVELOPE, forged.replace(stranger.id.encode(), pi.id.encode())),
+    )
+    post(nats, pi.protocol.keys.identity, UnsignedMessage(MEMBERS, RECORDS, b"junk"))
+    nats.append(
+        inbox, UnsignedMessage(inbox, ENVELOPE, b"x" * 20_000).sign(pi.protocol.keys.identity, known.mesh, [1, 10**9])
+    )
     second = laptop.send("agent", "agent@desk")
     nats.settle()
     assert [message.id for message in desk.poll("agent")] == [first, second]
@@ -151,7 +157,7 @@ def test_a_strangers_request_to_join_with_an_unusable_card_holds_up_nothing(nats
     laptop, desk, _ = nats.network.devices
     stranger, fields = Identity(), loads(desk.protocol.roster.cards[desk.id].record.text)
     card = Record.sign(stranger, "card", {**fields, "signer": stranger.id, "name": "no name!"})
-    post(nats, stranger, Draft(wire.mailbox(desk.id), wire.JOIN, dumps({"card": card.to_wire()}).encode()))
+    post(nats, stranger, UnsignedMessage(wire.mailbox(desk.id), wire.JOIN, dumps({"card": card.to_wire()}).encode()))
     id = laptop.send("agent", "agent@desk")
     nats.settle()
     assert laptop.status(id) == "queued"
@@ -181,7 +187,7 @@ def test_nothing_published_hides_a_card_or_rolls_it_back(nats):
     laptop.stop()
     nats.wipe()
     spoilt = dumps({"records": [{**card.to_wire(), "signature": "A" * 86 + "=="}]}).encode()
-    post(nats, keys, Draft(CARDS, RECORDS, spoilt))
+    post(nats, keys, UnsignedMessage(CARDS, RECORDS, spoilt))
     nats.settle(5, 3)
     for data in (*old, b"junk"):
         nats.append(CARDS, data)
@@ -205,7 +211,7 @@ def test_a_revoked_node_stays_out_although_it_can_still_publish(nats, wiped):
     for draft in record_sync.messages(known, [admin.revocation(known, keys, laptop.id)]):
         post(nats, keys.identity, draft)
     envelope = Envelope.seal(keys.identity, known.mesh, desk.id, known.cards[desk.id].key, []).to_bytes()
-    post(nats, keys.identity, Draft(wire.mailbox(desk.id), ENVELOPE, envelope))
+    post(nats, keys.identity, UnsignedMessage(wire.mailbox(desk.id), ENVELOPE, envelope))
     # Nor does its revocation count when it lies there bare, or in a stranger's message.
     nats.append(MEMBERS, dumps(admin.revocation(known, keys, laptop.id).to_wire()).encode())
     for draft in record_sync.messages(known, [admin.revocation(known, keys, laptop.id)]):

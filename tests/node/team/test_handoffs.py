@@ -5,7 +5,8 @@ import random
 import pytest
 
 from agent_comm import AgentCommError
-from agent_comm.node.federation.item_handlers import Arrivals
+from agent_comm.node.federation.item_handlers import ItemHandlers
+from agent_comm.node.federation.items import parse
 from agent_comm.node.mesh import admin
 from agent_comm.node.team import baton, handoff_state, handoffs
 from support import refused
@@ -244,7 +245,7 @@ def test_a_receipt_from_before_a_restore_does_not_end_a_request(network):
     receipt = {"kind": "receipt", "id": bob.device.value("SELECT item_id FROM team_requests"), "status": "done"}
     with bob.device.spool.write() as tx:
         home = tx.row("SELECT * FROM peers WHERE name = 'laptop'")
-        Arrivals(tx, home, 0).apply([receipt | {"epoch": "earlier"}])
+        ItemHandlers(tx, home, 0).apply(parse([receipt | {"epoch": "earlier"}], "", tx.settings))
     network.settle(2)
     assert standing(ana, id) == ("accepted", "bob@desk")
 
@@ -255,7 +256,7 @@ def test_an_offer_to_a_node_that_does_not_know_handoffs_fails_visibly(network):
     with ana.device.spool.write() as tx:
         tx.execute("UPDATE outbox SET kind = 'team.later' WHERE kind = 'team.log'")
     ana.device.tick()
-    network.call(ana.device, bob.device.id, "give")
+    network.call(ana.device, bob.device.id, "push")
     with ana.device.spool.write() as tx:
         tx.execute("UPDATE outbox SET kind = 'team.log' WHERE kind = 'team.later'")
     network.settle(2)

@@ -6,8 +6,8 @@ import pytest
 
 from agent_comm.crypto import signatures
 from agent_comm.crypto.keys import Identity
-from agent_comm.node.federation.auth import Caller
-from agent_comm.node.federation.wire import SYNC_PATH, patience
+from agent_comm.node.federation.auth import RequestSigner
+from agent_comm.node.federation.wire import SYNC_PATH, answer_timeout
 from agent_comm.transports.http import peer
 from agent_comm.transports.http.peer import PeerConnection
 
@@ -15,8 +15,8 @@ from agent_comm.transports.http.peer import PeerConnection
 @pytest.mark.anyio
 async def test_an_answer_that_keeps_coming_may_outlast_the_time_allowed_for_it_to_begin(monkeypatch):
     laptop, desk, answer = Identity(), Identity(), bytes(30000)
-    loop, begun, allowed = asyncio.get_running_loop(), asyncio.Event(), patience(0) / 2
-    monkeypatch.setattr(peer, "patience", lambda size: begun.set() or patience(size))
+    loop, begun, allowed = asyncio.get_running_loop(), asyncio.Event(), answer_timeout(0) / 2
+    monkeypatch.setattr(peer, "patience", lambda size: begun.set() or answer_timeout(size))
 
     async def outlast():
         """The loop's clock jumps, so that the times can be long enough for a process that is held up."""
@@ -41,7 +41,7 @@ async def test_an_answer_that_keeps_coming_may_outlast_the_time_allowed_for_it_t
 
     async with await asyncio.start_server(trickle, "127.0.0.1", 0) as server:
         connection = PeerConnection(
-            Caller(laptop, desk.id), f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", 10**6
+            RequestSigner(laptop, desk.id), f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", 10**6
         )
         try:
             assert await connection.call(SYNC_PATH, b"take", allowed) == answer

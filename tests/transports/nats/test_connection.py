@@ -20,7 +20,7 @@ async def test_closing_leaves_nothing_behind_when_the_server_has_stopped_reading
     monkeypatch.setattr(nats_connection, "_PING_SECONDS", 0.3)
     before = asyncio.all_tasks()
     async with await asyncio.start_server(stall, "127.0.0.1", 0) as server:
-        connection = nats_connection.Connection("m" * 16)
+        connection = nats_connection.NatsClient("m" * 16)
         await connection._connect(f"nats://127.0.0.1:{server.sockets[0].getsockname()[1]}", {"pending_size": 0})
         client = connection._client
         socket = client._transport._io_writer.get_extra_info("socket")

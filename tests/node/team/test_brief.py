@@ -16,8 +16,7 @@ from agent_comm.node.home import Home
 from agent_comm.node.mail import inbox
 from agent_comm.node.mail import send as mail_send
 from agent_comm.node.mail.messages import Draft
-from agent_comm.node.monitor import brief
-from agent_comm.node.team import events, handoffs, spaces
+from agent_comm.node.team import brief, events, handoffs, spaces
 from support import refused
 from support.teams import trio
 
