@@ -17,7 +17,6 @@ from agent_comm.node.mail.messages import Message
 from agent_comm.service.manager import wait_for
 
 _STEP_SECONDS = 30.0
-Tell = Callable[[str], None]
 
 
 def _failed(what: str) -> AgentCommError:
@@ -40,13 +39,9 @@ class _Device:
         return json.loads(done.stdout)
 
     def start(self) -> str:
+        serve = [*self._command, "serve", "--host", "127.0.0.1", "--port", str(self._port), "--json"]
         with self._log.open("ab") as log:
-            self._relay = subprocess.Popen(
-                [*self._command, "serve", "--host", "127.0.0.1", "--port", str(self._port), "--json"],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=log,
-            )
+            self._relay = subprocess.Popen(serve, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log)
         first_line = self._relay.stdout.readline() if self._relay.stdout else b""
         self._port = json.loads(first_line or "{}").get("port")
         if not self._port:
@@ -73,7 +68,7 @@ def _receive(client: Client, id: str) -> Message:
     return mail[0]
 
 
-def run(tell: Tell) -> None:
+def run(tell: Callable[[str], None]) -> None:
     # The user's own settings must not reach the throw-away nodes, and a SIGTERM must still clean up.
     for name in [name for name in os.environ if name.startswith("AGENT_COMM_")]:
         del os.environ[name]
@@ -95,36 +90,30 @@ def run(tell: Tell) -> None:
         _await("laptop to learn of bob", lambda: ana.discover("review"))
         reviewer = ana.discover("review")[0]["address"]
         tell(f"   ana asks who can review, and finds {reviewer}")
-        _round_trip(tell, ana, bob, reviewer)
-        _outage(tell, ana, bob, reviewer, laptop, desk)
+
+        tell("3. A task and its reply cross, sealed.")
+        task = ana.send(reviewer, "Please review the CSV export.", subject="Review", priority="high")
+        got = _receive(bob, task)
+        tell(f'   bob got "{got.body}" from {got.from_agent}, and acknowledged it')
+        answer = _receive(ana, bob.reply(got, "Reviewed: it is good to ship."))
+        tell(f'   ana got "{answer.body}" from {answer.from_agent}')
+        _await("the ack to reach laptop", lambda: ana.status(task)["status"] == "acked")
+        tell("   ana sees her task as: acked")
+
+        tell("4. desk's relay is killed, and ana writes to bob all the same.")
+        desk.stop()
+        later = ana.send(reviewer, "One more thing: tag the release.")
+        _await("laptop to notice", lambda: not laptop.run("peers")["peers"][0]["online"])
+        tell(f"   laptop sees desk as offline: {laptop.run('peers')['peers'][0]['last_error']}")
+        if (status := ana.status(later)["status"]) != "outbound" or bob.poll():
+            raise _failed(f"the message should be waiting on laptop, and is {status}.")
+        tell(f"   the message waits on laptop's disk as: {status}")
+
+        tell("5. desk comes back.")
+        tell(f"   desk listens at {desk.start()}")
+        tell(f'   bob got "{_receive(bob, later).body}"')
+        _await("the ack to reach laptop", lambda: ana.status(later)["status"] == "acked")
+        if bob.poll():
+            raise _failed("bob got a message twice.")
+        tell("   ana sees it as: acked, and bob got it once")
     tell("Done. The relays are stopped and the nodes deleted.")
-
-
-def _round_trip(tell: Tell, ana: Client, bob: Client, reviewer: str) -> None:
-    tell("3. A task and its reply cross, sealed.")
-    task = ana.send(reviewer, "Please review the CSV export.", subject="Review", priority="high")
-    got = _receive(bob, task)
-    tell(f'   bob got "{got.body}" from {got.from_agent}, and acknowledged it')
-    answer = _receive(ana, bob.reply(got, "Reviewed: it is good to ship."))
-    tell(f'   ana got "{answer.body}" from {answer.from_agent}')
-    _await("the ack to reach laptop", lambda: ana.status(task)["status"] == "acked")
-    tell("   ana sees her task as: acked")
-
-
-def _outage(tell: Tell, ana: Client, bob: Client, reviewer: str, laptop: _Device, desk: _Device) -> None:
-    tell("4. desk's relay is killed, and ana writes to bob all the same.")
-    desk.stop()
-    later = ana.send(reviewer, "One more thing: tag the release.")
-    _await("laptop to notice", lambda: not laptop.run("peers")["peers"][0]["online"])
-    tell(f"   laptop sees desk as offline: {laptop.run('peers')['peers'][0]['last_error']}")
-    if (status := ana.status(later)["status"]) != "outbound" or bob.poll():
-        raise _failed(f"the message should be waiting on laptop, and is {status}.")
-    tell(f"   the message waits on laptop's disk as: {status}")
-
-    tell("5. desk comes back.")
-    tell(f"   desk listens at {desk.start()}")
-    tell(f'   bob got "{_receive(bob, later).body}"')
-    _await("the ack to reach laptop", lambda: ana.status(later)["status"] == "acked")
-    if bob.poll():
-        raise _failed("bob got a message twice.")
-    tell("   ana sees it as: acked, and bob got it once")

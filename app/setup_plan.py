@@ -51,7 +51,9 @@ class SetupPlan:
 def plan(job: ServiceJob, token: str | None, name: str | None, url: str | None, *, with_clients: bool) -> SetupPlan:
     invitation = None if token is None else Invitation.parse(validation.text(token, "The invitation"))
     name = None if name is None else names.canonical(name, "A node's name")
-    planned = SetupPlan(job, name, url and _inviter_address(url), invitation)
+    if url:
+        url = ",".join(cluster.servers([url])) if cluster.is_server(url) else urls.base_url(url)
+    planned = SetupPlan(job, name, url, invitation)
     settings.check(job.home.config)
     alone = _plan_node(planned)
     _plan_service(planned)
@@ -62,10 +64,6 @@ def plan(job: ServiceJob, token: str | None, name: str | None, url: str | None, 
     if with_clients:
         _plan_clients(planned)
     return planned
-
-
-def _inviter_address(url: str) -> str:
-    return ",".join(cluster.servers([url])) if cluster.is_server(url) else urls.base_url(url)
 
 
 def _can_be_joined(job: ServiceJob) -> bool:
@@ -174,9 +172,8 @@ def _check_peers(spool: Spool, planned: SetupPlan, say: Callable[[str], None]) -
 
         if not wait_for(lambda: not unreached_inviter(), LINK_SECONDS) and (inviter := unreached_inviter()):
             cause = " ".join(filter(None, (inviter["last_error"], f"See: {typed(spool.home, 'doctor')}")))
-            raise AgentCommError(
-                f"This node has joined, but its relay does not reach {inviter['name']}. {cause}", code="unreachable"
-            )
+            message = f"This node has joined, but its relay does not reach {inviter['name']}. {cause}"
+            raise AgentCommError(message, code="unreachable")
     for peer in (found := network.peers_once_called(spool)):
         say(f"{peer['name']} is {'online.' if peer['online'] else 'offline.'} {peer['last_error'] or ''}".rstrip())
     return found

@@ -73,7 +73,9 @@ class A2A(Target):
             text = _text(result)
         elif state == "completed":
             artifacts = "\n".join(filter(None, map(_text, mappings(result.get("artifacts")))))
-            text = artifacts or text or _answer_in_history(result)
+            # Some agents answer only in the task's history.
+            last = (mappings(result.get("history")) or [{}])[-1]
+            text = artifacts or text or (_text(last) if last.get("role") in ("ROLE_AGENT", "agent") else "")
         elif state in _INTERRUPTED:
             text = text or f"The task waits: {state.replace('_', ' ')}."
         else:
@@ -98,21 +100,16 @@ class A2A(Target):
         if message.payload_data:
             parts.append({"data": message.payload_data})
         about = {key: value for key, value in message.to_dict().items() if key not in ("body", "payload_data")}
-        sent = {
-            "messageId": self._key("task", message.id, failures),
-            "role": "ROLE_USER",
-            "parts": parts,
-            "metadata": {"agent-comm": about},
-        }
+        id = self._key("task", message.id, failures)
+        sent = {"messageId": id, "role": "ROLE_USER", "parts": parts, "metadata": {"agent-comm": about}}
         known = {key: value for key, value in responder.load_note(self._spool, context_key).items() if value}
         try:
             return await self._client.send(sent | known)
         except Declined:
             # The agent may have forgotten the task or the context, so the next attempt names one less.
             if known:
-                responder.save_note(
-                    self._spool, context_key, {"contextId": known.get("taskId") and known.get("contextId")}
-                )
+                context = known.get("taskId") and known.get("contextId")
+                responder.save_note(self._spool, context_key, {"contextId": context})
             raise
 
     async def _follow(self, task: Json) -> Json:
@@ -128,12 +125,6 @@ class A2A(Target):
 def _state(task: Json) -> str:
     """The task's state in one form: 1.0's TASK_STATE_INPUT_REQUIRED and 0.3's input-required are input_required."""
     return str(mapping(task.get("status")).get("state", "")).lower().removeprefix("task_state_").replace("-", "_")
-
-
-def _answer_in_history(task: Json) -> str:
-    """The agent's last message in the task's history, which is the only place where some agents answer."""
-    last = (mappings(task.get("history")) or [{}])[-1]
-    return _text(last) if last.get("role") in ("ROLE_AGENT", "agent") else ""
 
 
 def _text(holder: Json) -> str:

@@ -1,5 +1,6 @@
 """Finding an A2A agent and calling it: version 1.0 over JSON-RPC or HTTP+JSON, and 0.3 over JSON-RPC."""
 
+import contextlib
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -48,12 +49,10 @@ def mappings(value: object) -> list[Json]:
 
 def _checked_url(given: str) -> httpx.URL:
     text = given.strip()
-    try:
+    with contextlib.suppress(httpx.InvalidURL, UnicodeError):
         url = httpx.URL(text if "://" in text else f"http://{text}")
         if url.scheme in ("http", "https") and url.host and not url.userinfo and (url.port or 0) < 65536:
             return url
-    except (httpx.InvalidURL, UnicodeError):
-        pass
     raise InvalidInput("--a2a takes a URL with no password in it, such as http://127.0.0.1:18789.")
 
 
@@ -171,10 +170,8 @@ class A2AClient:
         except httpx.HTTPError as error:
             raise Failed(f"The call to the A2A agent broke off: {explain(error)}.") from None
         if response.status_code in (401, 403):
-            raise Unavailable(
-                f"{self.url} answered HTTP {response.status_code}. Give its bearer token in AGENT_COMM_A2A_TOKEN or "
-                "with --token-file."
-            )
+            remedy = "Give its bearer token in AGENT_COMM_A2A_TOKEN or with --token-file."
+            raise Unavailable(f"{self.url} answered HTTP {response.status_code}. {remedy}")
         try:
             return response.status_code, mapping(json.loads(data))
         except (ValueError, RecursionError):

@@ -3,9 +3,9 @@
 import logging
 import os
 import shlex
-from collections.abc import Mapping
 
 from agent_comm.bridges import subprocesses
+from agent_comm.bridges.subprocesses import Variables
 from agent_comm.bridges.target import Failed, Target, Unretryable
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node import files
@@ -33,15 +33,13 @@ def split(line: str) -> list[str]:
         raise InvalidInput("--exec is empty. Give a command, such as --exec 'python bot.py'.")
     for word in words:
         if word in _SHELL_WORDS and f" {word} " in f"{line} ":
-            raise InvalidInput(
-                f"--exec uses no shell, so {quote(word)} would be a plain argument. Put the line in a script, or "
-                "write --exec 'sh -c \"...\"'."
-            )
+            remedy = "Put the line in a script, or write --exec 'sh -c \"...\"'."
+            raise InvalidInput(f"--exec uses no shell, so {quote(word)} would be a plain argument. {remedy}")
     return words
 
 
 class Command(Target):
-    def __init__(self, spool: Spool, agent: str, line: str, variables: Mapping[str, str]) -> None:
+    def __init__(self, spool: Spool, agent: str, line: str, variables: Variables) -> None:
         self._words = split(line)
         self._max_bytes = spool.settings.limits.request_bytes
         own = {"HOME": str(spool.home.path), "DB_PATH": str(spool.home.spool), "AGENT": agent}
@@ -66,9 +64,8 @@ class Command(Target):
         try:
             text = files.decode(done.stdout)
         except UnicodeDecodeError as error:
-            raise Unretryable(
-                f"The command's output is not UTF-8 or UTF-16 text (byte {error.start}). Make it print UTF-8."
-            ) from None
+            cause = f"The command's output is not UTF-8 or UTF-16 text (byte {error.start})."
+            raise Unretryable(f"{cause} Make it print UTF-8.") from None
         if not text.strip():
             return None
         return Reply(text[:-1].removesuffix("\r") if text.endswith("\n") else text)
@@ -92,6 +89,6 @@ def _fields(message: Message) -> dict[str, str]:
     }
 
 
-def _prefixed(fields: Mapping[str, str]) -> dict[str, str]:
+def _prefixed(fields: Variables) -> dict[str, str]:
     """The fields as AGENT_COMM_ variables. No variable can hold a NUL, so that is replaced."""
     return {f"AGENT_COMM_{name}": value.replace("\0", "\ufffd") for name, value in fields.items()}

@@ -4,11 +4,11 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from agent_comm.bridges import subprocesses
-from agent_comm.bridges.subprocesses import ProcessResult
+from agent_comm.bridges.subprocesses import ProcessResult, Variables
 from agent_comm.bridges.target import Failed, Target, Unavailable, Unretryable
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.mail.messages import Message
@@ -33,14 +33,7 @@ class OpenClaw(Target):
     stops_when_cancelled = False
 
     def __init__(
-        self,
-        spool: Spool,
-        *,
-        agent: str,
-        instance: str | None,
-        setup: str | None,
-        variables: Mapping[str, str],
-        timeout: float,
+        self, spool: Spool, *, agent: str, instance: str | None, setup: str | None, variables: Variables, timeout: float
     ) -> None:
         self.description = f"OpenClaw's agent {agent}" + (f" in WSL instance {instance}" if instance else "")
         self._instance = instance
@@ -92,8 +85,7 @@ class OpenClaw(Target):
             bash = subprocesses.locate("bash", os.environ, "--path-setup needs it; --env does not.")
             return [bash, "-c", script, "bash"]
         wsl = subprocesses.locate("wsl", self._environment, "Inside WSL, or on Linux or macOS, use --direct.")
-        assignments = [f"{name}={value}" for name, value in self._variables.items()]
-        start = ["env", *assignments] if assignments else []
+        start = ["env", *(f"{name}={value}" for name, value in self._variables.items())] if self._variables else []
         return [wsl, "-d", self._instance, "-e", *start, "bash", "-c", script, "bash"]
 
     async def _run(self, command: list[str], stdin: str = "") -> ProcessResult:

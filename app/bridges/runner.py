@@ -80,8 +80,7 @@ class Runner:
         """Leases and handles one message. False if there was none."""
         # A target that never waits, such as the echo, would otherwise keep a stop from being heard.
         await asyncio.sleep(0)
-        taken = self._mailbox.take(self._agent, 1)
-        if not taken:
+        if not (taken := self._mailbox.take(self._agent, 1)):
             return False
         message = self._held[taken[0].id] = taken[0]
         try:
@@ -193,28 +192,20 @@ async def check(target: Target) -> None:
 
 def run(target: Target, work: Coroutine[Any, Any, None]) -> bool:
     """Runs the work and closes the target. False if a signal stopped it."""
+    names = ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
 
     async def main() -> bool:
         task = asyncio.create_task(work)
-        try:
-            with _stopped_by_signals(task):
-                await asyncio.wait([task])
-            return not task.cancelled() and task.result() is None
-        finally:
-            await target.close()
+        # Once, since a second signal must not cut short the ending of the target's work.
+        stop = functools.cache(task.cancel)
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(target.close)
+            for name in names:
+                # A signal that is ignored, as under nohup, stays so.
+                if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+                    before = signal.signal(number, lambda *_: task.get_loop().call_soon_threadsafe(stop))
+                    cleanup.callback(signal.signal, number, before)
+            await asyncio.wait([task])
+        return not task.cancelled() and task.result() is None
 
     return asyncio.run(main())
-
-
-@contextlib.contextmanager
-def _stopped_by_signals(task: asyncio.Task[None]) -> Iterator[None]:
-    # Once, since a second signal must not cut short the ending of the target's work.
-    stop = functools.cache(task.cancel)
-
-    with contextlib.ExitStack() as restore:
-        for name in ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ():
-            # A signal that is ignored, as under nohup, stays so.
-            if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
-                before = signal.signal(number, lambda *_: task.get_loop().call_soon_threadsafe(stop))
-                restore.callback(signal.signal, number, before)
-        yield

@@ -7,15 +7,16 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from agent_comm.bridges.target import Unavailable, Unretryable
 from agent_comm.node import files
 from agent_comm.node.errors import quote
+
+Variables = Mapping[str, str]
 
 _STDERR_BYTES = 16 * 1024
 _REASON_CHARACTERS = 400
@@ -35,7 +36,7 @@ class ProcessResult:
         return f"{who} {how}{f': {reason}' if reason else '.'}"
 
 
-def locate(program: str, environment: Mapping[str, str], remedy: str) -> str:
+def locate(program: str, environment: Variables, remedy: str) -> str:
     found = shutil.which(os.path.expanduser(program), path=environment.get("PATH"))
     if found is None:
         cause = "is not executable" if os.path.dirname(program) and os.path.exists(program) else "was not found"
@@ -57,17 +58,22 @@ def private_file(name: str, text: str) -> Iterator[Path]:
         yield path
 
 
-async def run(arguments: Sequence[str], stdin: bytes, environment: Mapping[str, str], max_bytes: int) -> ProcessResult:
+async def run(arguments: Sequence[str], stdin: bytes, environment: Variables, max_bytes: int) -> ProcessResult:
     # Cancelled while it starts a program, asyncio would kill that alone, and wait for ever for what it has started.
     starting = asyncio.create_task(_start(arguments, environment))
     try:
         return await _communicate(await asyncio.shield(starting), stdin, max_bytes)
     except BaseException:
-        await _uncancellable(_terminate(starting))
+        # A further cancellation, such as a stop that follows a timeout, waits until the program is ended.
+        ending = asyncio.create_task(_terminate(starting))
+        try:
+            await asyncio.shield(ending)
+        finally:
+            await ending
         raise
 
 
-async def _start(arguments: Sequence[str], environment: Mapping[str, str]) -> asyncio.subprocess.Process:
+async def _start(arguments: Sequence[str], environment: Variables) -> asyncio.subprocess.Process:
     pipe = asyncio.subprocess.PIPE
     try:
         return await asyncio.create_subprocess_exec(
@@ -76,10 +82,8 @@ async def _start(arguments: Sequence[str], environment: Mapping[str, str]) -> as
     except OSError as error:
         if error.errno == errno.E2BIG:
             raise Unretryable("The message is too long for this system to pass to a program. Send less.") from None
-        raise Unavailable(
-            f"Cannot start {quote(arguments[0])}: {error.strerror}. If it is a script, check its #! line, and that "
-            "its lines do not end in CRLF."
-        ) from None
+        remedy = "If it is a script, check its #! line, and that its lines do not end in CRLF."
+        raise Unavailable(f"Cannot start {quote(arguments[0])}: {error.strerror}. {remedy}") from None
 
 
 async def _communicate(process: asyncio.subprocess.Process, stdin: bytes, max_bytes: int) -> ProcessResult:
@@ -105,15 +109,6 @@ async def _tail(stream: asyncio.StreamReader) -> bytes:
     while chunk := await stream.read(65536):
         kept = (kept + chunk)[-_STDERR_BYTES:]
     return kept
-
-
-async def _uncancellable(work: Coroutine[Any, Any, None]) -> None:
-    """Finishes the work, and only then passes on a cancellation, such as a stop that follows a timeout."""
-    task = asyncio.create_task(work)
-    try:
-        await asyncio.shield(task)
-    finally:
-        await task
 
 
 async def _terminate(starting: asyncio.Task[asyncio.subprocess.Process]) -> None:

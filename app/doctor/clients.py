@@ -23,14 +23,16 @@ def configs(home: Home) -> Iterator[Finding]:
             yield explained("warning", error.code, error.message)
 
 
-def _chosen_options(entry: detect.ConfigEntry) -> list[str]:
-    """The options that the entry was installed with, which a remedy must repeat."""
-    return [word for flag in ("--agent", "--toolsets") if (value := entry.option(flag)) for word in (flag, value)]
+def _reinstall(home: Home, client: detect.DetectedClient) -> str:
+    """The command that installs in the client again, with the options that it was installed with."""
+    first = client.entries[0]
+    chosen = [word for flag in ("--agent", "--toolsets") if (value := first.option(flag)) for word in (flag, value)]
+    return typed(home, "install", client.name, *chosen)
 
 
 def _check_waking(home: Home, client: detect.DetectedClient) -> Iterator[Finding]:
     name, first = client.name, client.entries[0]
-    toolsets, again = first.option("--toolsets"), f"Run: {typed(home, 'install', name, *_chosen_options(first))}"
+    toolsets, again = first.option("--toolsets"), f"Run: {_reinstall(home, client)}"
     review = Review(Launch(name, home, first.option("--agent") or AUTO, toolsets or "comm"))
     missing = review.missing()
     if first.option("--client") not in (None, name):
@@ -54,16 +56,15 @@ def _check_entries(home: Home, client: detect.DetectedClient) -> Finding:
         return explained("warning", client.error.code, client.error.message)
     if not client.entries:
         return note("client_not_installed", f"{name} does not have agent-comm.", f"Run: {typed(home, 'install', name)}")
-    first = client.entries[0]
-    chosen = _chosen_options(first)
     for entry in client.entries:
         if entry.words and not shutil.which(os.path.expanduser(entry.words[0])):
             message = f"{name} starts {entry.words[0]} ({entry.path}), which no longer exists or cannot be run."
-            again = typed(entry.home or home, "install", name, *chosen)
+            again = _reinstall(entry.home or home, client)
             return (failure if entry.is_for(home) else warning)("client_command_missing", message, f"Run: {again}")
     for entry in client.entries:
         if entry.home and not entry.is_for(home):
-            where = f"{entry.home.path} ({entry.path})"
-            message = f"{name} uses another home, {where}, so it does not see this node's mail."
-            return warning("client_other_home", message, f"To change that: {typed(home, 'install', name, *chosen)}")
-    return ok(f"{name} uses this node." if first.home else f"{name} reaches a relay over HTTP.")
+            message = (
+                f"{name} uses another home, {entry.home.path} ({entry.path}), so it does not see this node's mail."
+            )
+            return warning("client_other_home", message, f"To change that: {_reinstall(home, client)}")
+    return ok(f"{name} uses this node." if client.entries[0].home else f"{name} reaches a relay over HTTP.")

@@ -133,9 +133,8 @@ def peers(spool: SpoolReader) -> Iterator[Finding]:
         names = [peer["name"] + (f" via {peer['via']}" if peer["via"] else "") for peer in healthy]
         yield ok(f"Online: {first_few(names, _NAMES_SHOWN)}.")
     if uncalled := [peer["name"] for peer in listed if peer["last_error"] == NOT_CALLED]:
-        yield note(
-            "not_checked", f"{first_few(uncalled, _NAMES_SHOWN)}: {NOT_CALLED}", "Send one a message, or add a hub."
-        )
+        message = f"{first_few(uncalled, _NAMES_SHOWN)}: {NOT_CALLED}"
+        yield note("not_checked", message, "Send one a message, or add a hub.")
     for peer in listed:
         name, error = peer["name"], peer["last_error"]
         if peer["online"] and error:

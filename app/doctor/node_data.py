@@ -43,10 +43,8 @@ def spool_file(spool: ReadOnlySpool) -> Iterator[Finding]:
     except AgentCommError as error:
         if error.code != "spool_damaged":
             raise
-        remedy = (
-            f"Stop the relay and the MCP clients. Then move {home.spool} and any -wal file away, to go on in the same "
-            f"mesh with an empty spool; {restore}"
-        )
+        move = f"move {home.spool} and any -wal file away, to go on in the same mesh with an empty spool"
+        remedy = f"Stop the relay and the MCP clients. Then {move}; {restore}"
         yield failure(error.code, error.message.partition(" It was left")[0], remedy)
         return
     if not version:
@@ -59,11 +57,9 @@ def spool_file(spool: ReadOnlySpool) -> Iterator[Finding]:
     else:
         yield ok(f"{home.spool} is whole ({home.spool.stat().st_size / MIB:.1f} MiB).")
         if not wait_for(lambda: not locks.is_held(home.beside_spool("-lock")), LOCK_SECONDS):
-            yield failure(
-                "spool_busy",
-                f"Some process has held the spool's write lock for {LOCK_SECONDS:g} s, so nothing can be stored.",
-                "Unless an import or a restore is under way, look for a suspended agent-comm process, and end it.",
-            )
+            message = f"Some process has held the spool's write lock for {LOCK_SECONDS:g} s, so nothing can be stored."
+            remedy = "Unless an import or a restore is under way, look for a suspended agent-comm process, and end it."
+            yield failure("spool_busy", message, remedy)
 
 
 def keys(spool: SpoolReader) -> Iterator[Finding]:
@@ -88,7 +84,7 @@ def secret_ages(spool: SpoolReader) -> Iterator[Finding]:
     for entry in secrets.describe(spool)["secrets"]:
         what = f"The secret of {entry['agent_id']}"
         rotate = f"Run: {typed(home, 'relay', 'rotate-secret', entry['agent_id'])}"
-        left = _seconds(entry["expires_at"]) - now if entry["expires_at"] else math.inf
+        left = datetime.fromisoformat(entry["expires_at"]).timestamp() - now if entry["expires_at"] else math.inf
         if left <= 0:
             found.append(failure("secret_expired", f"{what} ran out {duration(-left)} ago.", rotate))
         elif left <= secrets.policy(spool.settings).warn_days * DAY:
@@ -103,10 +99,6 @@ def secret_ages(spool: SpoolReader) -> Iterator[Finding]:
         check_age("The encryption key", now - made, f"Run: {typed(home, 'keys', 'rotate')}")
     if ages:
         yield from found or [ok(f"The oldest secret, token or encryption key is {duration(max(ages))} old.")]
-
-
-def _seconds(iso: str) -> float:
-    return datetime.fromisoformat(iso).timestamp()
 
 
 def mail(spool: SpoolReader) -> Iterator[Finding]:

@@ -64,18 +64,13 @@ def _run(check: str, findings: Iterator[Finding]) -> list[tuple[str, Finding]]:
     try:
         for finding in findings:
             found.append(finding)
-    except AgentCommError as error:
-        # Records are checked before they are stored, so a malformed one has been damaged since.
-        damaged = error.code == "malformed"
-        found.append(_damaged(error) if damaged else explained("failure", error.code, error.message))
-    except sqlite3.DatabaseError as error:
-        found.append(_damaged(error))
+    except (AgentCommError, sqlite3.DatabaseError) as error:
+        if isinstance(error, AgentCommError) and error.code != "malformed":
+            found.append(explained("failure", error.code, error.message))
+        else:
+            # SQLite's check cannot see damage inside a row. A malformed record is such: it was checked when stored.
+            remedy = "Restore a backup, or stop agent-comm and move the spool away to start with an empty one."
+            found.append(failure("spool_damaged", f"The spool is damaged ({str(error).rstrip('.')}).", remedy))
     except OSError as error:
         found.append(failure("os_error", f"{error}.", "Check the path and its permissions."))
     return [(check, finding) for finding in found]
-
-
-def _damaged(cause: Exception) -> Finding:
-    """The finding for damage inside a row, which SQLite's own check cannot see."""
-    remedy = "Restore a backup, or stop agent-comm and move the spool away to start with an empty one."
-    return failure("spool_damaged", f"The spool is damaged ({str(cause).rstrip('.')}).", remedy)

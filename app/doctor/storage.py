@@ -33,28 +33,23 @@ def permissions(home: Home) -> Iterator[Finding]:
     if sys.platform == "win32":
         yield note("not_checked", "Windows' access lists are not checked.", "Keep the home inside your user folder.")
         return
-    found = [*_owners(home), *_modes(home)]
+    keys = [home.keys, *sorted(home.keys.glob("*"))] if home.keys.exists() else []
+    found = [*_owners(home, keys), *_modes(home, keys)]
     yield from found or [ok("Only their owner can read the home, the keys and the spool.")]
 
 
-def _owners(home: Home) -> Iterator[Finding]:
+def _owners(home: Home, keys: list[Path]) -> Iterator[Finding]:
     owner = home.path.stat().st_uid
-    paths = [*home.path.glob("relay.*"), *home.spool.parent.glob(f"{home.spool.name}*"), *_secret_paths(home)]
+    paths = [*home.path.glob("relay.*"), *home.spool.parent.glob(f"{home.spool.name}*"), *keys]
     if foreign := [path for path in paths if path.exists() and path.stat().st_uid != owner]:
-        yield failure(
-            "wrong_owner",
-            f"{foreign[0]} belongs to another user than the home does, as happens after sudo.",
-            f"Run: {shell_line('sudo', 'chown', '-R', str(owner), *map(str, foreign))}",
-        )
+        message = f"{foreign[0]} belongs to another user than the home does, as happens after sudo."
+        chown = shell_line("sudo", "chown", "-R", str(owner), *map(str, foreign))
+        yield failure("wrong_owner", message, f"Run: {chown}")
 
 
-def _secret_paths(home: Home) -> list[Path]:
-    return [home.keys, *sorted(home.keys.glob("*"))] if home.keys.exists() else []
-
-
-def _modes(home: Home) -> Iterator[Finding]:
+def _modes(home: Home, keys: list[Path]) -> Iterator[Finding]:
     mail = [home.spool, home.beside_spool("-wal"), home.beside_spool("-search")]
-    for path in (home.path, *_secret_paths(home), *mail, home.config):
+    for path in (home.path, *keys, *mail, home.config):
         try:
             mode = stat.S_IMODE(path.stat().st_mode)
         except FileNotFoundError:
@@ -86,17 +81,18 @@ def _how_to_replace(home: Home, key: Path) -> str:
 def disk(home: Home) -> Iterator[Finding]:
     folder = Path(os.path.realpath(home.spool)).parent
     folder = next(path for path in (folder, *folder.parents) if os.path.exists(path))
-    kind, options = _file_system(folder)
-    free = shutil.disk_usage(folder).free
-    found = [*_suitability(folder, kind, options), *_free_space(free)]
-    yield from found or [ok(f"The spool's disk ({kind or 'of an unknown kind'}) has {free / 1024 / MIB:.1f} GiB free.")]
-
-
-def _file_system(folder: Path) -> tuple[str, list[str]]:
     # Of two mounts at one place, the later hides the earlier.
     mounts = [mount for mount in reversed(psutil.disk_partitions(all=True)) if folder.is_relative_to(mount.mountpoint)]
     nearest = max(mounts, key=lambda mount: len(mount.mountpoint), default=None)
-    return (nearest.fstype.lower(), nearest.opts.split(",")) if nearest else ("", [])
+    kind, options = (nearest.fstype.lower(), nearest.opts.split(",")) if nearest else ("", [])
+    free = shutil.disk_usage(folder).free
+    found = list(_suitability(folder, kind, options))
+    message, remedy = f"The spool's disk has {free / MIB:.0f} MiB free.", "Free some space on it."
+    if free < _FULL_BYTES:
+        found.append(failure("disk_full", f"{message} Once it is full, mail is refused.", remedy))
+    elif free < _LOW_BYTES:
+        found.append(warning("disk_low", message, remedy))
+    yield from found or [ok(f"The spool's disk ({kind or 'of an unknown kind'}) has {free / 1024 / MIB:.1f} GiB free.")]
 
 
 def _suitability(folder: Path, kind: str, options: list[str]) -> Iterator[Finding]:
@@ -126,11 +122,3 @@ def _sync_program(folder: Path) -> str | None:
             if os.path.exists(path / marker):
                 return program
     return None
-
-
-def _free_space(free: int) -> Iterator[Finding]:
-    message, remedy = f"The spool's disk has {free / MIB:.0f} MiB free.", "Free some space on it."
-    if free < _FULL_BYTES:
-        yield failure("disk_full", f"{message} Once it is full, mail is refused.", remedy)
-    elif free < _LOW_BYTES:
-        yield warning("disk_low", message, remedy)

@@ -80,13 +80,10 @@ def _claude_code(launch: Launch) -> list[ConfigFile]:
         Stop=[hook("stop"), idle],
         StopFailure=[hook("error")],
     )
-    allowed = ListItems(
-        ("permissions", "allow"), [*map(claude_rule, launch.approved)], [*map(claude_rule, approvable())]
-    )
-    return [
-        ConfigFile(folder("CLAUDE_CONFIG_DIR") / ".claude.json", "mcpServers", launch.server()),
-        ConfigFile(folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", hooks=hooks, items=allowed),
-    ]
+    wanted, known = [*map(claude_rule, launch.approved)], [*map(claude_rule, approvable())]
+    allowed = ListItems(("permissions", "allow"), wanted, known)
+    main = ConfigFile(folder("CLAUDE_CONFIG_DIR") / ".claude.json", "mcpServers", launch.server())
+    return [main, ConfigFile(folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", hooks=hooks, items=allowed)]
 
 
 def _claude_desktop(launch: Launch) -> list[ConfigFile]:
@@ -129,10 +126,8 @@ def _gemini(launch: Launch) -> list[ConfigFile]:
     gemini, approved = folder("GEMINI_CLI_HOME") / ".gemini", launch.approved
     # At the lowest priority, so that any rule of the user's own wins
     policy = f'[[rule]]\nmcpName = "{SERVER}"\ntoolName = {json.dumps(approved)}\ndecision = "allow"\npriority = 1\n'
-    return [
-        ConfigFile(gemini / "settings.json", "mcpServers", launch.server(), hooks),
-        ConfigFile(gemini / "policies" / f"{SERVER}.toml", whole=policy if approved else ""),
-    ]
+    main = ConfigFile(gemini / "settings.json", "mcpServers", launch.server(), hooks)
+    return [main, ConfigFile(gemini / "policies" / f"{SERVER}.toml", whole=policy if approved else "")]
 
 
 def _opencode(launch: Launch) -> list[ConfigFile]:
@@ -187,10 +182,8 @@ def _cursor(launch: Launch) -> list[ConfigFile]:
         # Cursor's default limit is five follow-ups in a row.
         "stop": [hook("stop", loop_limit=60)],
     }
-    return [
-        ConfigFile(place / "mcp.json", "mcpServers", launch.server()),
-        ConfigFile(place / "hooks.json", hooks=hooks, required={"version": 1}),
-    ]
+    main = ConfigFile(place / "mcp.json", "mcpServers", launch.server())
+    return [main, ConfigFile(place / "hooks.json", hooks=hooks, required={"version": 1})]
 
 
 def _vscode(launch: Launch) -> list[ConfigFile]:
@@ -203,10 +196,8 @@ def _vscode(launch: Launch) -> list[ConfigFile]:
         "Stop": "stop",
     }
     hooks = {theirs: [launch.hook(ours)] for theirs, ours in events.items()}
-    return [
-        ConfigFile(_applications() / "Code" / "User" / "mcp.json", "servers", launch.server()),
-        ConfigFile(user_folder() / ".copilot" / "hooks" / f"{SERVER}.json", hooks=hooks),
-    ]
+    main = ConfigFile(_applications() / "Code" / "User" / "mcp.json", "servers", launch.server())
+    return [main, ConfigFile(user_folder() / ".copilot" / "hooks" / f"{SERVER}.json", hooks=hooks)]
 
 
 _FILES: dict[str, Callable[[Launch], list[ConfigFile]]] = {
@@ -223,31 +214,26 @@ _FILES: dict[str, Callable[[Launch], list[ConfigFile]]] = {
 
 def over_http(file: ConfigFile, url: str, token: str) -> ConfigFile:
     """The file with the MCP entry, with nothing but an entry for a relay's /mcp."""
-    return ConfigFile(file.path, file.servers, _http_entry(file.client, url, token), client=file.client)
-
-
-def _http_entry(client: str, url: str, token: str) -> Json:
     url, bearer = urls.base_url(url).removesuffix("/mcp") + "/mcp", f"Bearer {token}"
     headers = {"Authorization": bearer}
-    if client == "claude-desktop":
-        # Its config file takes only commands, and on Windows no argument with a space in it.
-        arguments = ["-y", "mcp-remote", url, "--allow-http", "--header", "Authorization:${AGENT_COMM_BEARER}"]
-        return {"command": "npx", "args": arguments, "env": {"AGENT_COMM_BEARER": bearer}}
+    # Claude Desktop's config file takes only commands, and on Windows no argument with a space in it.
+    arguments = ["-y", "mcp-remote", url, "--allow-http", "--header", "Authorization:${AGENT_COMM_BEARER}"]
     entries: dict[str, Json] = {
+        "claude-desktop": {"command": "npx", "args": arguments, "env": {"AGENT_COMM_BEARER": bearer}},
         "codex": {"url": url, "http_headers": headers},
         "gemini": {"httpUrl": url, "headers": headers},
         "opencode": {"type": "remote", "url": url, "headers": headers},
         "cursor": {"url": url, "headers": headers},
     }
-    return entries.get(client, {"type": "http", "url": url, "headers": headers})
+    entry = entries.get(file.client, {"type": "http", "url": url, "headers": headers})
+    return ConfigFile(file.path, file.servers, entry, client=file.client)
 
 
 def user_folder() -> Path:
     folder = os.path.expanduser("~")
     if not os.path.isabs(folder) or os.environ.get("HOME") == "":
-        raise AgentCommError(
-            "Cannot tell where your config files are, because HOME is not set. Set it.", code="home_unusable"
-        )
+        message = "Cannot tell where your config files are, because HOME is not set. Set it."
+        raise AgentCommError(message, code="home_unusable")
     return Path(folder)
 
 

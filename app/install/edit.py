@@ -1,5 +1,6 @@
 """A config's text with our part put in or taken out. No I/O. Text that cannot be merged into raises ValueError."""
 
+import contextlib
 import fnmatch
 import itertools
 import json
@@ -188,11 +189,9 @@ def _toml(text: str, file: ConfigFile, server: Json | None) -> str:
         return text
     for edited in _toml_edits(text, file, old, servers.get(SERVER)):
         # TOML has many ways to write one table, so an edit counts only if it reads back as intended.
-        try:
+        with contextlib.suppress(tomllib.TOMLDecodeError):
             if repr(_ordered({key: {}} | tomllib.loads(edited))) == repr(_ordered(wanted)):
                 return edited if edited.strip() else ""
-        except tomllib.TOMLDecodeError:
-            continue
     raise ValueError(f"{key} is written in a way that cannot be edited safely")
 
 
@@ -244,11 +243,11 @@ def _toml_edits(text: str, file: ConfigFile, old: Json | None, new: Json | None)
         yield edited.rstrip("\n") + "\n"
         return
     if old is None:
-        servers[SERVER] = tomlkit.inline_table()
-    for name in (old or {}).keys() - new.keys():
+        servers[SERVER], old = tomlkit.inline_table(), {}
+    for name in old.keys() - new.keys():
         del servers[SERVER][name]
     for name, value in new.items():
-        if (old or {}).get(name) != value:
+        if old.get(name) != value:
             servers[SERVER][name] = value
     yield tomlkit.dumps(document)
     # An entry whose tools are dotted keys, or tables scattered over the file, is written anew.

@@ -36,11 +36,9 @@ def run(launch: Launch, *, remove: bool = False) -> Installed:
                 verb = "removed" if remove else "set"
                 notes.append(f"{file.path} is also {other.client}'s {other.path}, so the entry is {verb} for both.")
             elif not remove:
-                raise AgentCommError(
-                    f"{file.path} and {other.client}'s {other.path} are one file, so each client would run the other's "
-                    "hooks. Nothing was changed. Make them separate files.",
-                    code="client_config_invalid",
-                )
+                both = f"{file.path} and {other.client}'s {other.path}"
+                cause = f"{both} are one file, so each client would run the other's hooks. Nothing was changed."
+                raise AgentCommError(f"{cause} Make them separate files.", code="client_config_invalid")
     changes = [write.plan(file, remove=remove) for file in found]
     write.apply(changes)
     approved = launch.approved if launch.client in config_files.APPROVING and not remove else []
@@ -63,10 +61,8 @@ def _approvals(launch: Launch, approved: list[str]) -> str:
         return f"{launch.client} keeps approvals in its own settings. Allow the mail tools there when it first asks."
     if not approved:
         return f"No tool is approved ahead, so a woken agent waits until you answer {launch.client}'s prompt."
-    return (
-        f"Approved ahead, so that an agent can answer its mail with nobody there: {', '.join(approved)}. "
-        "Secrets, clean-up and deregistering are not. To be asked for every tool, install with --ask."
-    )
+    rest = "Secrets, clean-up and deregistering are not. To be asked for every tool, install with --ask."
+    return f"Approved ahead, so that an agent can answer its mail with nobody there: {', '.join(approved)}. {rest}"
 
 
 def next_step(client: str) -> str:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from importlib import resources
 
 from agent_comm.crypto.encoding import Json
+from agent_comm.mcp import tools
+from agent_comm.mcp.toolsets import NAMES as ALL_TOOLSETS
 from agent_comm.node import validation
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.home import Home
@@ -27,26 +29,20 @@ def program(home: Home) -> list[str]:
 def check_home(home: Home) -> None:
     """Raises unless the command line from `program` would open this home's spool."""
     if home.spool != Home(home.path).spool:
-        raise InvalidInput(
-            "AGENT_COMM_DB_PATH is set, but clients and services do not get it, so they would open another spool. "
-            "Unset it, and name the spool's folder with --home."
-        )
+        cause = "AGENT_COMM_DB_PATH is set, but clients and services do not get it, so they would open another spool."
+        raise InvalidInput(f"{cause} Unset it, and name the spool's folder with --home.")
     validation.text(str(home.path), "The home's path")
 
 
 def approvable(toolsets: str = DEFAULT_TOOLSETS) -> list[str]:
     """The tools of these toolsets that may be approved ahead."""
-    from agent_comm.mcp import tools
-
     chosen = [name for name in tools.toolset_names(toolsets) if name in _APPROVED_TOOLSETS]
     return [tool.name for name in chosen for tool in tools.load(name) if not tool.always_asks]
 
 
 def tool_names(names: str = "") -> list[str]:
     """Every tool of these toolsets, or of all."""
-    from agent_comm.mcp import tools, toolsets
-
-    return [tool.name for tool in tools.load(names or ",".join(toolsets.NAMES))]
+    return [tool.name for tool in tools.load(names or ",".join(ALL_TOOLSETS))]
 
 
 @dataclass(frozen=True)
@@ -70,8 +66,6 @@ class Launch:
 
     def server(self, *, names_client: bool = True) -> Json:
         """The MCP server's entry. Without `names_client`, the server uses the name that the client announces."""
-        from agent_comm.mcp import tools
-
         toolsets = ",".join(tools.toolset_names(self.toolsets))
         words = [*program(self.home), "mcp", "--toolsets", toolsets, *self._options[0 if names_client else 2 :]]
         if self.client == "opencode":

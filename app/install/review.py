@@ -2,8 +2,6 @@
 
 import fnmatch
 import re
-from collections.abc import Callable
-from functools import partial
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.install import config_files, edit, write
@@ -28,45 +26,43 @@ class Review:
         with write.reading(file) as old:
             return edit.parsed(write.text_of(old), file)
 
+    def _our_events(self, entries: object) -> set[str]:
+        return {line.rpartition(" hook ")[2].split()[0] for _, line in edit.our_hooks(entries, self._launch.client)}
+
     def missing(self) -> list[str]:
         """What `install` would add now, approvals apart."""
-        client, found = self._launch.client, [] if self._entry else ["the server"]
+        found, ours = [] if self._entry else ["the server"], self._our_events
         for file in self._files:
             present = _table(self._parsed(file), "hooks") if file.hooks else {}
-            if events := [
-                event
-                for event, entries in file.hooks.items()
-                if _our_events(entries, client) - _our_events(present.get(event), client)
-            ]:
+            if events := [event for event, wanted in file.hooks.items() if ours(wanted) - ours(present.get(event))]:
                 found.append(f"the hooks for {', '.join(events)}")
             if file.whole and file.path.suffix.endswith("js") and _code(self._text(file)) != _code(file.whole):
                 found.append(f"this release's {file.path.name}")
             if file.items and not file.hooks and SERVER not in self._text(file):
                 found.append(f"the plugin's line in {file.path.name}")
-        if client == "codex" and self._entry.get("required") is not True:
+        if self._launch.client == "codex" and self._entry.get("required") is not True:
             found.append("`required = true`, without which `codex exec` has no tools")
         return found
 
     def unapproved(self) -> list[str]:
         """The mail and team tools at which the client would stop."""
-        approves = self._approval_test()
-        return [tool for tool in self._launch.approved if not approves(tool)]
+        return [tool for tool in self._launch.approved if not self._approves(tool)]
 
-    def _approval_test(self) -> Callable[[str], object]:
-        """A function that says whether the config approves a tool. Where no config can, every tool passes."""
+    def _approves(self, tool: str) -> bool:
+        """Whether the config approves a tool. Where no config can, every tool passes."""
         match self._launch.client:
             case "claude-code":
-                return partial(_claude_code_approves, _table(self._parsed(self._files[1]), "permissions"))
+                return _claude_code_approves(_table(self._parsed(self._files[1]), "permissions"), tool)
             case "codex":
                 default = self._entry.get("default_tools_approval_mode")
-                return lambda tool: _table(self._entry, "tools", tool).get("approval_mode", default) == "approve"
+                return bool(_table(self._entry, "tools", tool).get("approval_mode", default) == "approve")
             case "gemini":
-                return lambda tool: self._entry.get("trust") is True or f'"{tool}"' in self._text(self._files[1])
+                return self._entry.get("trust") is True or f'"{tool}"' in self._text(self._files[1])
             case "opencode":
-                return lambda tool: edit.opencode_rule(self._config.get("permission"), f"{SERVER}_{tool}") == "allow"
+                return edit.opencode_rule(self._config.get("permission"), f"{SERVER}_{tool}") == "allow"
             case "copilot":
-                return lambda tool: re.search(rf"[(|]{tool}[|)]", self._text(self._files[2]))
-        return lambda tool: True
+                return bool(re.search(rf"[(|]{tool}[|)]", self._text(self._files[2])))
+        return True
 
     def server_off(self) -> str | None:
         """The setting that keeps the client from starting our server."""
@@ -89,15 +85,12 @@ class Review:
 
     def _untrusted_in_codex(self) -> bool:
         """Whether Codex has no trust on record for one of our hooks, by file, event and place. An edit is not seen."""
-        hooks, states = self._files[1], _table(self._config, "hooks", "state")
-        trusted = {
-            key.partition(f"{hooks.path.name}:")[2]
-            for key in states
-            if _table(states, key).get("trusted_hash") and _table(states, key).get("enabled") is not False
-        }
+        file, states = self._files[1], _table(self._config, "hooks", "state")
+        enabled = [key for key in states if _table(states, key).get("enabled") is not False]
+        trusted = {key.partition(f"{file.path.name}:")[2] for key in enabled if _table(states, key).get("trusted_hash")}
         return any(
             f"{re.sub('(?<=.)(?=[A-Z])', '_', event).lower()}:{path[0]}:{path[-1]}" not in trusted
-            for event, entries in _table(self._parsed(hooks), "hooks").items()
+            for event, entries in _table(self._parsed(file), "hooks").items()
             for path, _ in edit.our_hooks(entries, "codex")
         )
 
@@ -120,10 +113,6 @@ def _table(document: Json, *path: str) -> Json:
 
 def _list(table: Json, key: str) -> list[object]:
     return found if isinstance(found := table.get(key), list) else []
-
-
-def _our_events(entries: object, client: str) -> set[str]:
-    return {command.rpartition(" hook ")[2].split()[0] for _, command in edit.our_hooks(entries, client)}
 
 
 def _code(script: str) -> list[str]:

@@ -47,11 +47,9 @@ def reading(file: ConfigFile) -> Iterator[bytes | None]:
         raise _unwritable(file.path, error, "read") from None
     except (ValueError, RecursionError) as error:
         cause = "it is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else error
-        raise AgentCommError(
-            f"Cannot edit {file.path}: {cause}. Nothing was changed. Mend the file, or edit it yourself: "
-            f"agent-comm install {file.client} --print",
-            code="client_config_invalid",
-        ) from None
+        remedy = f"Mend the file, or edit it yourself: agent-comm install {file.client} --print"
+        message = f"Cannot edit {file.path}: {cause}. Nothing was changed. {remedy}"
+        raise AgentCommError(message, code="client_config_invalid") from None
 
 
 def _read(path: Path) -> bytes | None:
@@ -158,8 +156,6 @@ def _put(path: Path, data: bytes | None, like: os.stat_result | None) -> None:
 
 
 def _unwritable(path: Path, error: OSError, verb: str) -> AgentCommError:
-    return AgentCommError(
-        f"Cannot {verb} {path}: {error.strerror}. Nothing was changed. Mend that and try again, or use --print and "
-        "edit the file yourself.",
-        code="client_config_unwritable",
-    )
+    remedy = "Mend that and try again, or use --print and edit the file yourself."
+    message = f"Cannot {verb} {path}: {error.strerror}. Nothing was changed. {remedy}"
+    return AgentCommError(message, code="client_config_unwritable")

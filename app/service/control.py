@@ -56,31 +56,23 @@ def plan(job: ServiceJob) -> ServicePlan:
     """Works out what installing would do. Raises `no_service_manager`, or `relay_running` for a relay run by hand."""
     manager = native()
     if why := manager.unavailable():
-        raise AgentCommError(
-            f"There is no service manager to use here: {why} Run the {job.title} yourself, and keep it running: "
-            f"{typed(job.home, *job.words)}",
-            code="no_service_manager",
-        )
+        remedy = f"Run the {job.title} yourself, and keep it running: {typed(job.home, *job.words)}"
+        raise AgentCommError(f"There is no service manager to use here: {why} {remedy}", code="no_service_manager")
     path, content = manager.path(job.name), manager.render(job).encode(manager.encoding)
     before = path.read_bytes() if path.exists() else None
     pid = None if before is None else manager.pid(job.name)
     note = liveness.relay_note(job.home) if job.agent is None else None
     if note and pid is None:
-        raise AgentCommError(
-            f"A relay that is no service is running on this home ({note.where}). Stop it, then run: "
-            f"{typed(job.home, 'service', 'install', *job.words[1:])}",
-            code="relay_running",
-        )
+        cause = f"A relay that is no service is running on this home ({note.where})."
+        again = typed(job.home, "service", "install", *job.words[1:])
+        raise AgentCommError(f"{cause} Stop it, then run: {again}", code="relay_running")
     if before != content:
         action = "installed" if before is None else "updated"
     elif pid is None or not manager.starts_by_itself(job.name):
         action = "started"
-    elif restart_check.outdated(job.home, note.ready_at if note else restart_check.started_at(pid)) or (
-        note and restart_check.hung(note)
-    ):
-        action = "restarted"
     else:
-        action = "unchanged"
+        outdated = restart_check.outdated(job.home, note.ready_at if note else restart_check.started_at(pid))
+        action = "restarted" if outdated or (note and restart_check.hung(note)) else "unchanged"
     return ServicePlan(job, action, content, before)
 
 
@@ -97,11 +89,9 @@ def apply(spool: Spool, planned: ServicePlan) -> Json:
                 raise AgentCommError("It ended, or did not get ready.", code="service_failed")
         except AgentCommError as error:
             log = manager.log_tail(job).strip()
-            raise AgentCommError(
-                f"The {job.title} did not start as a service. {error.message} {_undo(manager, planned)} To see why, "
-                f"run it yourself: {typed(job.home, *job.words)}" + (f"\nIts log ends:\n{log}" if log else ""),
-                code="service_failed",
-            ) from None
+            message = f"The {job.title} did not start as a service. {error.message} {_undo(manager, planned)}"
+            message += f" To see why, run it yourself: {typed(job.home, *job.words)}"
+            raise AgentCommError(message + (f"\nIts log ends:\n{log}" if log else ""), code="service_failed") from None
     return {"action": planned.action, **_described(manager, job)}
 
 
@@ -139,11 +129,8 @@ def uninstall(home: Home, agent: str | None) -> bool:
     if name not in manager.installed(home):
         return False
     if why := manager.unavailable():
-        raise AgentCommError(
-            f"Cannot reach the service manager: {why} Try again in a session that you logged in to, or delete "
-            f"{manager.path(name)} yourself.",
-            code="no_service_manager",
-        )
+        remedy = f"Try again in a session that you logged in to, or delete {manager.path(name)} yourself."
+        raise AgentCommError(f"Cannot reach the service manager: {why} {remedy}", code="no_service_manager")
     manager.remove(name)
     return True
 

@@ -108,6 +108,5 @@ def new(home: Home, words: list[str]) -> ServiceJob:
 def environment_warning() -> str | None:
     """A warning about variables that are set in this shell, and will not be in the service."""
     found = sorted(key for key, value in os.environ.items() if value and _NOT_INHERITED.fullmatch(key))
-    if not found:
-        return None
-    return f"A service does not get this shell's {', '.join(found)}. Use config.toml, or a bridge's --env-file."
+    remedy = "Use config.toml, or a bridge's --env-file."
+    return f"A service does not get this shell's {', '.join(found)}. {remedy}" if found else None

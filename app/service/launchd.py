@@ -12,15 +12,13 @@ from agent_comm.service.manager import Manager, call, fill, try_call, xml
 
 # launchd's default PATH lacks the folders in which tailscale is installed.
 _PATH = "/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
-
-
-def _domain() -> str:
-    return f"gui/{os.getuid()}"
+_DOMAIN = f"gui/{os.getuid()}" if hasattr(os, "getuid") else ""
 
 
 class Launchd(Manager):
     name = "launchd"
     suffix = ".plist"
+    probe = ("launchctl", "print", _DOMAIN)
 
     def folder(self) -> Path:
         return config_files.user_folder() / "Library" / "LaunchAgents"
@@ -41,28 +39,25 @@ class Launchd(Manager):
         folder, variables = plist.get("WorkingDirectory", ""), plist.get("EnvironmentVariables", {})
         return ServiceJob.from_command(home, plist["ProgramArguments"], folder, variables)
 
-    def probe(self) -> None:
-        call("launchctl", "print", _domain())
-
     def _describe(self, name: str) -> str | None:
-        return try_call("launchctl", "print", f"{_domain()}/{name}")
+        return try_call("launchctl", "print", f"{_DOMAIN}/{name}")
 
     def _unload(self, name: str) -> None:
         # bootout returns before the job is gone, and until then bootstrap fails.
-        try_call("launchctl", "bootout", f"{_domain()}/{name}")
+        try_call("launchctl", "bootout", f"{_DOMAIN}/{name}")
         self.await_stop(name, lambda: self._describe(name) is None)
 
     def start(self, name: str) -> None:
         self._unload(name)
-        call("launchctl", "enable", f"{_domain()}/{name}")
-        call("launchctl", "bootstrap", _domain(), str(self.path(name)))
+        call("launchctl", "enable", f"{_DOMAIN}/{name}")
+        call("launchctl", "bootstrap", _DOMAIN, str(self.path(name)))
 
     def remove(self, name: str) -> None:
         self._unload(name)
         self.path(name).unlink()
 
     def how_to_stop(self, name: str) -> str:
-        return f"launchctl bootout {_domain()}/{name}"
+        return f"launchctl bootout {_DOMAIN}/{name}"
 
     def pid(self, name: str) -> int | None:
         found = re.search(r"^\s*pid = (\d+)$", self._describe(name) or "", re.MULTILINE)

@@ -28,6 +28,8 @@ _PARSE_ERRORS = (ValueError, LookupError, AttributeError, SyntaxError, ExpatErro
 class Manager(ABC):
     name: str
     suffix: str
+    probe: tuple[str, ...]
+    """A command that fails if this manager cannot be used here."""
     encoding = "utf-8"
     waits_until_ready = False
 
@@ -41,10 +43,6 @@ class Manager(ABC):
     @abstractmethod
     def parse(self, home: Home, text: str) -> ServiceJob:
         """The reverse of `render`. For other text it raises one of `_PARSE_ERRORS`."""
-
-    @abstractmethod
-    def probe(self) -> None:
-        """Raises if this manager cannot be used here."""
 
     @abstractmethod
     def start(self, name: str) -> None:
@@ -83,7 +81,7 @@ class Manager(ABC):
     def unavailable(self) -> str | None:
         """Why this manager cannot be used here, or None if it can."""
         try:
-            self.probe()
+            call(*self.probe)
         except AgentCommError as error:
             return error.message
         return None
@@ -106,10 +104,8 @@ class Manager(ABC):
         except FileNotFoundError:
             return None
         except (OSError, *_PARSE_ERRORS) as error:
-            raise AgentCommError(
-                f"Cannot make sense of {self.path(name)} ({error}). Delete it, and install the service again.",
-                code="service_unreadable",
-            ) from None
+            message = f"Cannot make sense of {self.path(name)} ({error}). Delete it, and install the service again."
+            raise AgentCommError(message, code="service_unreadable") from None
 
     def await_stop(self, name: str, stopped: Callable[[], bool]) -> None:
         if not wait_for(stopped, _STOP_SECONDS):

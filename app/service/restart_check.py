@@ -31,9 +31,8 @@ def outdated(home: Home, started: float) -> str | None:
     if _changed(home.config, started):
         return "config.toml"
     folders = [Path(__file__).parents[1], *(Path(part.__path__[0]) for part in (crypto, node, relay, transports))]
-    if any(_changed(path, started) for folder in folders for path in folder.rglob("*.py")):
-        return "the installed agent-comm"
-    return None
+    sources = (path for folder in folders for path in folder.rglob("*.py"))
+    return "the installed agent-comm" if any(_changed(path, started) for path in sources) else None
 
 
 def _changed(path: Path, since: float) -> bool:

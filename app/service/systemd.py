@@ -30,6 +30,7 @@ def _quoted(word: str) -> str:
 class Systemd(Manager):
     name = "systemd"
     suffix = ".service"
+    probe = (*_SYSTEMCTL, "show-environment")
     waits_until_ready = True
 
     def folder(self) -> Path:
@@ -58,9 +59,6 @@ class Systemd(Manager):
         variables = dict(word.split("=", 1) for line in settings("Environment") for word in shlex.split(line))
         folder = "".join(str(Path(line)) for line in settings("WorkingDirectory")[-1:])
         return ServiceJob.from_command(home, command, folder, variables)
-
-    def probe(self) -> None:
-        call(*_SYSTEMCTL, "show-environment")
 
     def start(self, name: str) -> None:
         call(*_SYSTEMCTL, "daemon-reload")

@@ -19,6 +19,7 @@ from agent_comm.service.manager import Manager, call, fill, try_call, xml
 class TaskScheduler(Manager):
     name = "windows"
     suffix = ".xml"
+    probe = ("schtasks", "/Query", "/?")
     encoding = "utf-16"
 
     def folder(self) -> Path:
@@ -40,9 +41,6 @@ class TaskScheduler(Manager):
         task = ElementTree.fromstring(text)
         _, folder, *words = map(windowless.unpack, re.findall('"([^"]*)"', task.findtext(".//{*}Arguments", "")))
         return ServiceJob.from_command(home, [task.findtext(".//{*}Command", "").strip('"'), *words], folder, {})
-
-    def probe(self) -> None:
-        call("schtasks", "/Query", "/?")
 
     def _end(self, name: str) -> None:
         if (before := self.pid(name)) is not None:
