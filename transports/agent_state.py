@@ -14,7 +14,6 @@ from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.liveness import serve_hint
 from agent_comm.node.mail import routing
-from agent_comm.node.mail.routing import Destination
 from agent_comm.node.settings import StateSettings
 from agent_comm.node.spool.database import Spool
 
@@ -34,7 +33,7 @@ async def ask(spool: Spool, query: Query, agent: str | None = None, asker: str |
             named = {"agent": directory.full_address(target.node, target.agent)}
             folder = access.folder_of(db, target.agent, who) if target.node == LOCAL else None
         else:
-            target, folder = Destination(LOCAL, ""), access.own_folder(db, who)
+            target, folder = routing.Destination(LOCAL, ""), access.own_folder(db, who)
     if target.node != LOCAL:
         return await _ask_node(spool, target, who.agent, query) | named
     return await read(spool, folder, query) | named
@@ -47,11 +46,9 @@ async def read(spool: Spool, folder: Folder | None, query: Query) -> Json:
         if query.tool != PULSE or result.get("cause") != "missing":
             return result
     elif query.tool != PULSE or query.root:
-        raise AgentCommError(
-            f"There is no folder to read. Set {access.ROOT_VARIABLE} to the agent's folder, or name an agent whose "
-            "folder was shared with: agent-comm state share AGENT DIR",
-            code="no_folder",
-        )
+        setting = f"Set {access.ROOT_VARIABLE} to the agent's folder"
+        sharing = "name an agent whose folder was shared with: agent-comm state share AGENT DIR"
+        raise AgentCommError(f"There is no folder to read. {setting}, or {sharing}", code="no_folder")
     from agent_comm.transports import bitcoin
 
     return await bitcoin.fetch(spool, query)
@@ -63,7 +60,7 @@ def _is_online(spool: Spool, node: str) -> bool:
         return node in directory.peers and directory.is_online(directory.peers[node])
 
 
-async def _ask_node(spool: Spool, target: Destination, asker: str, query: Query) -> Json:
+async def _ask_node(spool: Spool, target: routing.Destination, asker: str, query: Query) -> Json:
     from agent_comm.node.agent_state import remote
 
     seconds = min(spool.settings.table("state", StateSettings()).wait_seconds, 50)

@@ -95,9 +95,8 @@ async def _mempool(config: PulseSettings) -> Json:
     api = url.path.rstrip("/").removesuffix("/api") + "/api/"
     paths = ("blocks/tip/height", "blocks/tip/hash", "v1/fees/recommended", "mempool")
     async with http_client(str(url)) as client:
-        answers = await asyncio.gather(
-            *(_text(client, "GET", url.copy_with(path=api + path)) for path in paths), return_exceptions=True
-        )
+        requests = (_text(client, "GET", url.copy_with(path=api + path)) for path in paths)
+        answers = await asyncio.gather(*requests, return_exceptions=True)
     for answer in answers:
         if isinstance(answer, BaseException):
             raise answer

@@ -23,11 +23,8 @@ def folder_of(db: Snapshot, agent: str, asker: AgentRef) -> Folder:
     if row is None or not _may_read(db, row, asker):
         # One refusal serves every case, so that it reveals nothing about what is shared with others.
         node = db.meta("name")
-        raise AgentCommError(
-            f"The state of {agent}@{node} is not shared with this asker. Its owner can run, on {node}: "
-            f"agent-comm state share {agent} DIR [--with ADDRESS]",
-            code=NOT_SHARED,
-        )
+        remedy = f"Its owner can run, on {node}: agent-comm state share {agent} DIR [--with ADDRESS]"
+        raise AgentCommError(f"The state of {agent}@{node} is not shared with this asker. {remedy}", code=NOT_SHARED)
     return Folder(Path(row["folder"]), db.home)
 
 

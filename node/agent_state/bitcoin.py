@@ -17,17 +17,8 @@ def build(height: object, hash: object, fees: object, count: object) -> Json:
     if digest is not None and not re.fullmatch(r"[0-9a-f]{64}", digest):
         raise ValueError("its block hash is not 64 hex digits")
     rates = parsing.mapping(fees)
-    return {
-        "tip": {"height": block, "hash": digest},
-        "fees_sat_vb": {tier: _rate(rates.get(tier, rates.get(f"{tier}Fee"))) for tier in TIERS},
-        "mempool_tx_count": parsing.number(count),
-    }
-
-
-def from_file(document: object) -> Json:
-    saved = parsing.mapping(document)
-    tip = parsing.mapping(saved.get("tip"))
-    return build(tip.get("height"), tip.get("hash"), saved.get("fees_sat_vb"), saved.get("mempool_tx_count"))
+    tiers = {tier: _rate(rates.get(tier, rates.get(f"{tier}Fee"))) for tier in TIERS}
+    return {"tip": {"height": block, "hash": digest}, "fees_sat_vb": tiers, "mempool_tx_count": parsing.number(count)}
 
 
 def _rate(value: object) -> float | None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from agent_comm.node import files
 from agent_comm.node.agent_state import parsing
@@ -30,8 +30,7 @@ class Outside(AgentCommError):
     code = "outside_folder"
 
 
-@dataclass(frozen=True, slots=True)
-class FileVersion:
+class FileVersion(NamedTuple):
     size: int
     modified_ns: int
 
@@ -88,10 +87,8 @@ class Folder:
                 path = Path(os.path.realpath(given))
                 if path.is_relative_to(top) and not self._is_private(path):
                     return path
-        raise Outside(
-            f"{quote(name)} leads out of the agent's folder, or to agent-comm's own files. Name a file inside the "
-            "folder, and replace a link that leads out with the file itself."
-        )
+        remedy = "Name a file inside the folder, and replace a link that leads out with the file itself."
+        raise Outside(f"{quote(name)} leads out of the agent's folder, or to agent-comm's own files. {remedy}")
 
     def _is_private(self, path: Path) -> bool:
         """Whether a path is this node's keys or spool. Even opening the spool's files drops this process's locks."""

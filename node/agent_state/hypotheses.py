@@ -146,21 +146,17 @@ def _parse(text: str) -> list[_Hypothesis]:
             continue
         heading = _HEADING.fullmatch(words)
         # "H2 results" is an ordinary heading, and so is "H-1 notes" beside H-1 itself.
-        if heading and not (
-            heading["bare"] and ("-" not in heading["id"] or (current and current.id == heading["id"]))
-        ):
-            current, in_fields = _Hypothesis(heading["id"], _title(words, heading["title"]), level), True
+        bare = heading and heading["bare"]
+        if heading and not (bare and ("-" not in heading["id"] or (current and current.id == heading["id"]))):
+            wholly_bold = words.startswith("**") and words.count("**") == 2
+            title = heading["title"].removesuffix("**") if wholly_bold else heading["title"]
+            current, in_fields = _Hypothesis(heading["id"], title.strip(), level), True
             hypotheses.append(current)
         elif current and level > current.level:
             in_fields = bool(re.search(r"\b(status|results?|updates?|history|log|tests?|day \d+)\b", words, re.I))
         else:
             current = None
     return hypotheses
-
-
-def _title(heading: str, title: str) -> str:
-    wholly_bold = heading.startswith("**") and heading.count("**") == 2
-    return title.removesuffix("**").strip() if wholly_bold else title.strip()
 
 
 def _field(words: str) -> tuple[str, str, str] | None:
@@ -170,8 +166,7 @@ def _field(words: str) -> tuple[str, str, str] | None:
     if not (match and named):
         return None
     name = (named[1].strip() + (match["aside"] or "")).strip()
-    kind = _KIND.match(name)
-    if kind is None:
+    if (kind := _KIND.match(name)) is None:
         return None
     # What follows a colon inside the bold belongs to the value.
     value = f"{named[2]}{match['colon'] or ''}{match['value']}" if named[2].strip() else match["value"]
@@ -232,8 +227,7 @@ class _Mention:
 
 def label(status: str) -> str:
     """The label of the verdict that a status gives most weight, or UNKNOWN if it gives none or contradicts itself."""
-    mentions = list(_mentions(_plain(status)))
-    if not mentions:
+    if not (mentions := list(_mentions(_plain(status)))):
         return UNKNOWN
     best = max(mentions, key=lambda mention: mention.rank)
     equals = [mention for mention in mentions if mention.rank == best.rank]

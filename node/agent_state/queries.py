@@ -1,8 +1,7 @@
 """The five state queries, and the shape that their results share."""
 
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import validation
@@ -17,8 +16,7 @@ PULSE = "get_bitcoin_pulse"
 MAX_PATH_CHARACTERS = 1024
 
 
-@dataclass(frozen=True, slots=True)
-class StateFile:
+class StateFile(NamedTuple):
     file: str
     error: str  # the code of its error result
     entries: str | None = None  # the key of the result's list, if it has one
@@ -48,8 +46,7 @@ def damaged(name: str, why: str, *, code: str | None = None) -> Unreadable:
     return Unreadable("damaged", f"{name} is damaged: {why}. Mend it, or let the agent write it anew.", code=code)
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
+class Query(NamedTuple):
     tool: str
     n: int
     path: str
@@ -72,19 +69,13 @@ class Query:
         return self.path or self.source.file
 
     def error_result(self, failure: Unreadable, now: float, source: str | None = None) -> Json:
-        return {
-            "error": failure.code or self.source.error,
-            "message": str(failure),
-            "cause": failure.cause,
-            **({self.source.entries: []} if self.source.entries else {}),
-            "observed_at": validation.iso(now),
-            "source": source or self.file,
-        }
+        error = {"error": failure.code or self.source.error, "message": str(failure), "cause": failure.cause}
+        entries: Json = {self.source.entries: []} if self.source.entries else {}
+        return error | entries | {"observed_at": validation.iso(now), "source": source or self.file}
 
     def keep(self, result: Json, count: int) -> Json:
         """A result with only its newest `count` entries, or its first `count` hypotheses."""
-        key = self.source.entries
-        if key is None:
+        if (key := self.source.entries) is None:
             return result
         kept = result[key][max(len(result[key]) - count, 0) :] if self.tool == TICKS else result[key][:count]
         return result | {key: kept} | ({"count": len(kept)} if "count" in result else {})

@@ -38,10 +38,9 @@ def read(spool: Spool, folder: Folder, query: Query) -> Json:
     folder = folder.within(query.root)
     name = folder.relative(query.file)
     try:
-        result = _read(spool, folder, query, name)
+        return _read(spool, folder, query, name) | {"observed_at": validation.iso(spool.clock()), "source": name}
     except Unreadable as failure:
         return query.error_result(failure, spool.clock(), name)
-    return result | {"observed_at": validation.iso(spool.clock()), "source": name}
 
 
 def _read(spool: Spool, folder: Folder, query: Query, name: str) -> Json:
@@ -76,11 +75,8 @@ def _forge_state(folder: Folder, name: str) -> Json:
 
 def _score(score: Json) -> Json:
     average = parsing.number(score.get("avg_score"))
-    return {
-        "avg_score": average and parsing.number(float(Decimal(average).quantize(Decimal("0.001"), ROUND_HALF_UP))),
-        "count": parsing.number(score.get("count")) or 0,
-        "adjustment": parsing.number(score.get("adjustment")) or 0,
-    }
+    rounded = average and parsing.number(float(Decimal(average).quantize(Decimal("0.001"), ROUND_HALF_UP)))
+    return {"avg_score": rounded, **{key: parsing.number(score.get(key)) or 0 for key in ("count", "adjustment")}}
 
 
 def _goal_fields(folder: Folder) -> Json:
@@ -126,20 +122,19 @@ def _activity(folder: Folder) -> tuple[list[Json], int]:
 
 def _learnings(folder: Folder, n: int) -> Json:
     entries, skipped = _activity(folder)
-    learnings = [
-        {
-            "time": parsing.timestamp(entry.get("time")),
-            "emoji": parsing.text(entry.get("emoji")) or "",
-            "description": parsing.text(entry.get("description")) or "",
-        }
-        for entry in entries[:n]
-    ]
+    learnings = []
+    for entry in entries[:n]:
+        texts = {key: parsing.text(entry.get(key)) or "" for key in ("emoji", "description")}
+        learnings.append({"time": parsing.timestamp(entry.get("time")), **texts})
     return {"learnings": learnings, "count": len(learnings), "requested": n, "skipped": skipped}
 
 
 def _pulse(folder: Folder, name: str) -> Json:
     document, version = folder.json(name)
+    saved = parsing.mapping(document)
+    tip, fees = parsing.mapping(saved.get("tip")), saved.get("fees_sat_vb")
     try:
-        return bitcoin.from_file(document) | {"written_at": validation.iso(version.modified_ns / 1e9)}
+        pulse = bitcoin.build(tip.get("height"), tip.get("hash"), fees, saved.get("mempool_tx_count"))
+        return pulse | {"written_at": validation.iso(version.modified_ns / 1e9)}
     except ValueError as error:
         raise damaged(name, str(error)) from None

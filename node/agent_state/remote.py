@@ -5,8 +5,7 @@ it allows; its relay takes them from `waiting`, reads the files outside any tran
 """
 
 import json
-from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -61,8 +60,7 @@ class _WireResult(Struct):
     observed_at: Text
 
 
-@dataclass(frozen=True, slots=True)
-class IncomingQuery:
+class IncomingQuery(NamedTuple):
     id: str
     agent: str
     asker: AgentRef
@@ -115,8 +113,7 @@ def last_answer(db: Snapshot, target: Destination, asker: str, query: Query, why
 def _receive_answer(tx: Transaction, origin: str, _: str, data: Json) -> None:
     """Stores an answer. Only the node that was asked can give one, and only once."""
     wire = convert(data, _WireAnswer)
-    ask = tx.row(store.UNANSWERED_ASK, wire.query, origin)
-    if ask is None:
+    if (ask := tx.row(store.UNANSWERED_ASK, wire.query, origin)) is None:
         return
     if wire.error:
         tx.execute(store.SET_REFUSAL, wire.error, wire.message, wire.query)

@@ -21,9 +21,8 @@ def share(spool: Spool, agent: str, folder: str, readers: Sequence[str] = ()) ->
     """Shares an agent's folder in place of any earlier one. Without `readers`, everyone on member nodes may read."""
     path = absolute(validation.text(folder, "The folder"))
     if not folder.strip() or not os.path.isdir(path):
-        raise InvalidInput(
-            f"{quote(folder)} is not a folder. Name the one that holds the agent's forge-state.json.", code="no_folder"
-        )
+        remedy = "Name the one that holds the agent's forge-state.json."
+        raise InvalidInput(f"{quote(folder)} is not a folder. {remedy}", code="no_folder")
     warnings = []
     if not any(os.path.lexists(path / source.file) for source in SOURCES.values()):
         warnings.append(f"The folder has none of these yet: {', '.join(s.file for s in SOURCES.values())}.")

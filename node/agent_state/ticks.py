@@ -10,8 +10,7 @@ import os
 import sqlite3
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import files
@@ -36,8 +35,7 @@ _BROKEN = object()
 _TOO_LONG = "(a line that is too long)"
 
 
-@dataclass(frozen=True, slots=True)
-class _Count:
+class _Count(NamedTuple):
     offset: int  # how far the file has been counted
     ticks: int = 0
     skipped: int = 0
@@ -139,7 +137,7 @@ def _count(lines: _Lines, count: _Count) -> tuple[_Count, _Count]:
             if ticks := _plain_ticks(checker, text):
                 count = _Count(end, count.ticks + ticks, count.skipped)
             else:
-                count = replace(count.plus(_entries(text)), offset=end)
+                count = count.plus(_entries(text))._replace(offset=end)
     return count, count
 
 

@@ -1,1 +1,1 @@
-"""Read-only views of a node, for the dashboard, metrics, `watch` and the brief."""
+"""Read-only views of a node, for the dashboard, metrics, `watch` and `doctor`."""

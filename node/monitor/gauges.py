@@ -30,16 +30,9 @@ def read(spool: Spool) -> Gauges:
         inboxes = [(agent, count) for agent, count in db.rows(store.INBOXES)]
         items, messages = db.rows(store.OUTBOX_TOTALS, outbox.MESSAGE)[0]
         held, held_bytes, free_bytes = map(db.value, (store.HELD_COUNT, store.HELD_BYTES, store.FREE_BYTES))
-    return Gauges(
-        at=db.now,
-        deliveries=dict(zip(STATUSES, counts, strict=True)),
-        inboxes=dict(inboxes[:MAX_INBOXES]) | {OTHERS: sum(count for _, count in inboxes[MAX_INBOXES:])},
-        outbox={"message": messages, "other": items - messages},
-        oldest_seconds={
-            place: 0 if since is None else max(db.now - since, 0)
-            for place, since in (("inbox", in_inbox), ("outbox", in_outbox))
-        },
-        held_envelopes=held,
-        held_bytes=held_bytes,
-        free_bytes=free_bytes,
-    )
+    deliveries = dict(zip(STATUSES, counts, strict=True))
+    deepest = dict(inboxes[:MAX_INBOXES]) | {OTHERS: sum(count for _, count in inboxes[MAX_INBOXES:])}
+    outgoing = {"message": messages, "other": items - messages}
+    oldest = {"inbox": in_inbox, "outbox": in_outbox}
+    ages = {place: 0 if since is None else max(db.now - since, 0) for place, since in oldest.items()}
+    return Gauges(db.now, deliveries, deepest, outgoing, ages, held, held_bytes, free_bytes)

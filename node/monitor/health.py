@@ -1,8 +1,7 @@
 """Finding the mail that does not move, which `doctor` reports."""
 
 from agent_comm.node.monitor import store
-from agent_comm.node.spool.database import Snapshot
-from agent_comm.node.spool.transaction import Row
+from agent_comm.node.spool.database import Row, Snapshot
 
 
 def unconfirmed(db: Snapshot, min_age: float) -> list[Row]:

@@ -12,7 +12,9 @@ from agent_comm.node.monitor import previews, store
 from agent_comm.node.monitor.queue_stats import Queues, QueueStats
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import handoffs, posts
-from agent_comm.node.team.store import recent_spaces
+from agent_comm.node.team.events import has_local
+from agent_comm.node.team.space_state import Space
+from agent_comm.node.team.store import Log, recent_spaces
 
 MAX_LISTED = 50
 
@@ -29,13 +31,14 @@ class Overview:
         with spool.read() as db:
             stats.update(db)
             directory = Directory(db)
+            joined = [log for log in recent_spaces(db, MAX_LISTED) if has_local(log.state.members)]
             totals: Counter[str] = Counter()
             for (node, _, state), count in stats.queues.items():
                 totals[_kind(node, state)] += count
             return {
                 "node": {"name": directory.node_name(LOCAL), "id": directory.id, "hub": bool(db.meta("hub"))},
                 **registry.list_peers(spool),
-                "agents": _agents(directory),
+                "agents": [_agent(directory, agent) for agent in registry.all_agents(directory)],
                 "totals": {kind: totals[kind] for kind in ("waiting", "leased", "transit", "unread", "failed")},
                 "held": db.value(store.HELD_COUNT),
                 "queues": _queues(directory, stats.queues),
@@ -45,7 +48,7 @@ class Overview:
                     previews.heading(directory, d.message) | {"delivery": status.delivery_report(directory, "", d)}
                     for d in stats.undelivered(db, MAX_LISTED)
                 ],
-                "spaces": _spaces(directory),
+                "spaces": [_space(directory, log) for log in joined],
                 "handoffs": handoffs.listing(spool, latest=MAX_LISTED)["handoffs"],
             }
 
@@ -65,48 +68,27 @@ def _queues(directory: Directory, queues: Queues) -> list[Json]:
     for (node, agent, state), count in queues.items():
         if state not in UNDELIVERED:
             depths[node, "" if node else agent][_kind(node, state)] += count
-    return [
-        {
-            "name": directory.display_name(LOCAL, agent)
-            if not node
-            else node
-            if is_url(node)
-            else directory.node_name(node),
-            "inbox": not node,
-            **depth,
-        }
-        for (node, agent), depth in sorted(depths.items(), key=lambda entry: (-entry[1].total(), entry[0]))
-    ][: 10 * MAX_LISTED]
-
-
-def _agents(directory: Directory) -> list[Json]:
     found = []
-    for agent in registry.all_agents(directory):
-        reported = AgentStatus() if agent.node else of(directory.db, agent.name)
-        found.append(
-            {
-                "name": agent.display_name,
-                "node": agent.address.partition("@")[2],
-                "status": agent.status,
-                "last_seen": agent.last_seen,
-                "capabilities": agent.capabilities[:8],
-                "doing": ": ".join(filter(None, (reported.state, reported.current_task))),
-                "guest": agent.guest,
-                **agent.window_facts(),
-            }
-        )
-    return found
+    for (node, agent), depth in sorted(depths.items(), key=lambda entry: (-entry[1].total(), entry[0])):
+        name = node if is_url(node) else directory.node_name(node) if node else directory.display_name(LOCAL, agent)
+        found.append({"name": name, "inbox": not node, **depth})
+    return found[: 10 * MAX_LISTED]
 
 
-def _spaces(directory: Directory) -> list[Json]:
-    """The spaces that an agent of this node is in."""
-    return [
-        {
-            "space": posts.title(directory, log, None),
-            "home": directory.node_name(log.leader),
-            "members": len(log.state.members),
-            "ended": log.ended,
-        }
-        for log in recent_spaces(directory.db, MAX_LISTED)
-        if any(member.node == LOCAL for member in log.state.members)
-    ]
+def _agent(directory: Directory, agent: registry.Agent) -> Json:
+    reported = AgentStatus() if agent.node else of(directory.db, agent.name)
+    return {
+        "name": agent.display_name,
+        "node": agent.address.partition("@")[2],
+        "status": agent.status,
+        "last_seen": agent.last_seen,
+        "capabilities": agent.capabilities[:8],
+        "doing": ": ".join(filter(None, (reported.state, reported.current_task))),
+        "guest": agent.guest,
+        **agent.window_facts(),
+    }
+
+
+def _space(directory: Directory, log: Log[Space]) -> Json:
+    title, home = posts.title(directory, log, None), directory.node_name(log.leader)
+    return {"space": title, "home": home, "members": len(log.state.members), "ended": log.ended}

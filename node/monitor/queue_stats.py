@@ -14,7 +14,6 @@ Queues = Counter[tuple[str, str, str]]
 # Each plot's name, the seconds in one of its bars, and how many bars it has
 _PLOTS = (("5 min", 5, 60), ("1 h", 60, 60), ("24 h", 1800, 48))
 _DIRECTIONS = ("in", "out", "local")
-
 _MAX_PLOT_SECONDS = max(seconds * bars for _, seconds, bars in _PLOTS)
 
 
@@ -37,11 +36,9 @@ class QueueStats:
                 self._blocks[block] = counts
                 self.queues.update(counts)
         self.queues = +self.queues
-        newest = db.value(store.NEWEST_DELIVERY)
+        newest, since = db.value(store.NEWEST_DELIVERY), db.now - _MAX_PLOT_SECONDS
         for after in range(self._counted, newest, store.BLOCK):
-            for tick, direction, count in db.rows(
-                store.TRAFFIC, after, after + store.BLOCK, db.now - _MAX_PLOT_SECONDS
-            ):
+            for tick, direction, count in db.rows(store.TRAFFIC, after, after + store.BLOCK, since):
                 for seconds, bars in self._bars.items():
                     bars[tick * store.TICK_SECONDS // seconds, direction] += count
         self._counted = newest
@@ -61,7 +58,6 @@ class QueueStats:
         found: list[Delivery] = []
         for block in sorted(self._blocks, reverse=True):
             if len(found) < limit and any(status in UNDELIVERED for _, _, status in self._blocks[block]):
-                found += queries.undelivered_between(
-                    db, block * store.BLOCK, (block + 1) * store.BLOCK, limit - len(found)
-                )
+                start = block * store.BLOCK
+                found += queries.undelivered_between(db, start, start + store.BLOCK, limit - len(found))
         return found

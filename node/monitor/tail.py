@@ -67,10 +67,8 @@ class Tail:
             state = f"{d.status} {d.attempt}"
             initial = ("outbound 0" if d.node else "queued 0") if d.id > self._scanned else state
             if before.get(str(d.id), initial) != state and self._concerns(d):
-                id = queries.header_by_seq(db, d.message)["id"]
-                found.append(
-                    StatusChange(directory.address(d.origin, d.sender), status.delivery_report(directory, id, d))
-                )
+                report = status.delivery_report(directory, queries.header_by_seq(db, d.message)["id"], d)
+                found.append(StatusChange(directory.address(d.origin, d.sender), report))
         return found
 
     def _concerns(self, d: Delivery) -> bool:

@@ -7,11 +7,8 @@ from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import files, validation
 from agent_comm.node.errors import InvalidInput, quote
 
-FIELDS = (
-    *("objective", "deliverable", "context", "assumptions", "decisions", "open_questions", "dead_ends"),
-    *("target_files", "risks", "next_action", "proof_bar"),
-)
 LISTS = ("assumptions", "decisions", "open_questions", "dead_ends", "target_files", "risks")
+FIELDS = ("objective", "deliverable", "context", *LISTS, "next_action", "proof_bar")
 # What the work is judged by, which its owner therefore cannot change
 TERMS = ("objective", "deliverable", "proof_bar")
 # What was decided or tried stays true, so an update adds to these. It replaces any other field.
@@ -37,15 +34,15 @@ def checked(given: object) -> Json:
     """Checks a baton, or some of its fields, as an agent gives it. An empty value clears its field."""
     found: Json = {}
     for label, value in ({} if given in (None, "") else validation.json_object(given, "The baton", 8)[0]).items():
-        name = _field(label)
-        if name is None:
+        if (name := _field(label)) is None:
             raise InvalidInput(f"A baton has no field {quote(label)}. Its fields are: {', '.join(FIELDS)}.")
         if name in found:
             raise InvalidInput(f"The baton gives {name} twice. Keep one.")
         if value is not None:
             given_parts = value if isinstance(value, list | tuple) else [value]
             texts = [_with_lf(validation.text(part, f"The baton's {name}")).strip() for part in given_parts]
-            found[name] = _entries(texts, isinstance(value, str)) if name in LISTS else "\n".join(texts)
+            entries = _entries(texts[0]) if name in LISTS and isinstance(value, str) else list(filter(None, texts))
+            found[name] = entries if name in LISTS else "\n".join(texts)
     return within_limit(found)
 
 
@@ -53,11 +50,9 @@ def _with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _entries(texts: list[str], split: bool) -> list[str]:
-    """The entries of a list field. With `split`, one text has an entry for each bullet, or else for each line."""
-    if not split:
-        return [text for text in texts if text]
-    lines = [line.strip() for line in texts[0].split("\n") if line.strip()]
+def _entries(text: str) -> list[str]:
+    """The entries of a list field that is given as one text: one for each bullet, or else for each line."""
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
     bulleted = any(_BULLET.match(line) for line in lines)
     entries: list[str] = []
     for line in lines:
@@ -72,10 +67,8 @@ def _entries(texts: list[str], split: bool) -> list[str]:
 
 def within_limit(baton: Json) -> Json:
     if baton and (size := len(dumps(baton))) > MAX_CHARACTERS:
-        raise InvalidInput(
-            f"The baton would have {size:,} characters; the limit is {MAX_CHARACTERS:,}. Name a file for the rest.",
-            code="limit_exceeded",
-        )
+        cause = f"The baton would have {size:,} characters; the limit is {MAX_CHARACTERS:,}."
+        raise InvalidInput(f"{cause} Name a file for the rest.", code="limit_exceeded")
     return baton
 
 
@@ -121,10 +114,9 @@ def _sections(text: str) -> dict[str, str]:
     def as_heading(match: re.Match[str]) -> str:
         return f"## {label}" if _field(label := match[1] or match[2]) else match[0]
 
-    text = _UNDERLINED_OR_BOLD.sub(as_heading, text)
     sections: dict[str, list[str]] = {}
     name, level, fenced = "context", 0, False
-    for line in text.split("\n"):
+    for line in _UNDERLINED_OR_BOLD.sub(as_heading, text).split("\n"):
         fenced ^= line.lstrip().startswith("```")
         heading = None if fenced else _HEADING.match(line)
         depth = len(line.lstrip()) - len(line.lstrip().lstrip("#"))

@@ -104,10 +104,8 @@ def render(found: Json) -> str:
 def _wordings(found: Json) -> Iterator[str]:
     """Ever shorter wordings. Ids are left out first, then labels; counts only beside an address of some 500 bytes."""
     head = f"Your agent-comm address is {found['address']}."
-    counts = {
-        key: f"{found[key]['count']}{'+' * ('at_least' in found[key])}" for key in _SECTIONS if found[key]["count"]
-    }
-    shown = {key: list(found[key]["ids"]) for key in counts}
+    shown = {key: list(found[key]["ids"]) for key in _SECTIONS if found[key]["count"]}
+    counts = {key: f"{found[key]['count']}{'+' * ('at_least' in found[key])}" for key in shown}
 
     def line(key: str) -> str:
         ids = shown[key] + ["..."] * (0 < len(shown[key]) < found[key]["count"])

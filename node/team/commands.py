@@ -16,6 +16,7 @@ from agent_comm.node.team.store import Log
 
 # One address or several
 Whom = str | list[str] | tuple[str, ...]
+_BRIDGE_WARNING = "{} is a bridge, which only answers mail: it will not accept or join by itself."
 
 
 class Addressees:
@@ -26,9 +27,8 @@ class Addressees:
         self.warnings: list[str] = []
         found: list[AgentRef] = []
         listed = given if isinstance(given, list | tuple) else ["" if given is None else given]
-        for part in ",".join(validation.text(entry, "The agent to name") for entry in listed).split(","):
-            if not part.strip():
-                continue
+        parts = ",".join(validation.text(entry, "The agent to name") for entry in listed).split(",")
+        for part in filter(str.strip, parts):
             if (address := routing.normalise(part)).startswith("#"):
                 log, _, members = posts.audience(directory, address, agent)
                 self.space, found = log.id, found + members
@@ -36,12 +36,8 @@ class Addressees:
                 targets = routing.resolve(directory, address, agent).targets
                 found += [AgentRef(target.node, target.agent) for target in targets]
                 self.warnings += [target.warning for target in targets if target.warning]
-                self.warnings += [
-                    f"{directory.full_address(t.node, t.agent)} is a bridge, which only answers mail: it will not "
-                    "accept or join by itself."
-                    for t in targets
-                    if directory.profile(t.node, t.agent) == profiles.BRIDGE
-                ]
+                bridges = [t for t in targets if directory.profile(t.node, t.agent) == profiles.BRIDGE]
+                self.warnings += [_BRIDGE_WARNING.format(directory.full_address(t.node, t.agent)) for t in bridges]
         self.agents = tuple(dict.fromkeys(found))
         if any(ref.agent == POSTMASTER for ref in found):
             raise InvalidInput(f"{POSTMASTER} only sends notices. Name an agent.")
@@ -85,8 +81,6 @@ def result(tx: Transaction, log: Log[Any], agent: str, warnings: list[str], **ab
 
 
 def history(directory: Directory, log: Log[Any]) -> Json:
-    return {
-        "events": [{"seq": seq, **event.to_dict(directory.full_address)} for seq, event in enumerate(log.events, 1)],
-        "pending": [command.to_dict(directory.full_address) for command in store.pending(directory.db, log)],
-        **({"ended": log.ended} if log.ended else {}),
-    }
+    events = [{"seq": seq, **event.to_dict(directory.full_address)} for seq, event in enumerate(log.events, 1)]
+    pending = [command.to_dict(directory.full_address) for command in store.pending(directory.db, log)]
+    return {"events": events, "pending": pending, **({"ended": log.ended} if log.ended else {})}

@@ -61,14 +61,10 @@ class Event:
 
     def to_dict(self, address_of: AddressOf) -> Json:
         """The event as a history lists it. With full addresses it reads the same on every node."""
-        shown = {
-            "move": self.action,
-            "by": address_of(*self.by),
-            "time": self.time,
-            "to": [address_of(*ref) for ref in self.whom],
-            **{name: getattr(self, name) for name in ("guest", "seat", "note", "proof")},
-            "changed": list(self.baton) if self.action != "offer" else [],
-        }
+        by, *to = (address_of(*ref) for ref in (self.by, *self.whom))
+        plain = {name: getattr(self, name) for name in ("guest", "seat", "note", "proof")}
+        changed = list(self.baton) if self.action != "offer" else []
+        shown = {"move": self.action, "by": by, "time": self.time, "to": to, **plain, "changed": changed}
         return {name: value for name, value in shown.items() if value}
 
 
@@ -76,10 +72,8 @@ def note(value: object, what: str = "The note") -> str:
     """Checks a note or a proof as an agent gives it."""
     text = "" if value is None else validation.text(value, what).strip()
     if len(text) > MAX_NOTE_CHARACTERS:
-        raise InvalidInput(
-            f"{what} has {len(text):,} characters; the limit is {MAX_NOTE_CHARACTERS:,}. Send the rest as mail.",
-            code="limit_exceeded",
-        )
+        cause = f"{what} has {len(text):,} characters; the limit is {MAX_NOTE_CHARACTERS:,}."
+        raise InvalidInput(f"{cause} Send the rest as mail.", code="limit_exceeded")
     return text
 
 

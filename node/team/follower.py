@@ -11,7 +11,7 @@ from agent_comm.crypto.encoding import dumps
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import names, validation
 from agent_comm.node.agents.directory import LOCAL, Directory
-from agent_comm.node.mesh.events import DONE, EventReceipt, post
+from agent_comm.node.mesh.events import DONE, EventReceipt, PeerNews, post
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.team import notices, permissions, store
 from agent_comm.node.team.events import Event, not_allowed
@@ -140,11 +140,10 @@ def _end(tx: Transaction, log: Log[Any], why: str) -> None:
     tx.execute(store.DELETE_REQUESTS, log.id)
 
 
-def peer_restored(tx: Transaction, node: str) -> None:
-    for log in store.led_by(tx, node):
-        _fetch(tx, log)
-
-
-def peer_gone(tx: Transaction, node: str) -> None:
-    for log in store.led_by(tx, node):
-        _end(tx, log, "is no longer in a mesh with this node.")
+def peer_changed(tx: Transaction, node: str, news: PeerNews) -> None:
+    if news == "restored":
+        for log in store.led_by(tx, node):
+            _fetch(tx, log)
+    elif news == "gone":
+        for log in store.led_by(tx, node):
+            _end(tx, log, "is no longer in a mesh with this node.")

@@ -1,7 +1,6 @@
 """Which function handles each kind of teamwork item from another node, and which schema checks it first."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from agent_comm.crypto import schema
 from agent_comm.crypto.encoding import Json
@@ -9,25 +8,19 @@ from agent_comm.node.mesh.events import Handler, PeerNews
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.team import follower, leader, presence, store, wire
 
-T = TypeVar("T")
-_Apply = Callable[[Transaction, str, str, T], None]
+_Apply = Callable[[Transaction, str, str, schema.T], None]
 
 
-def _checked(struct: type[schema.T], apply: _Apply[schema.T]) -> _Apply[Json]:
+def _checked(struct: type[schema.T], apply: _Apply[schema.T]) -> Callable[[Transaction, str, str, Json], None]:
     return lambda tx, origin, id, data: apply(tx, origin, id, schema.convert(data, struct))
 
 
 def _peer_changed(tx: Transaction, node: str, news: PeerNews) -> None:
-    if news == "gone":
-        leader.peer_gone(tx, node)
-        follower.peer_gone(tx, node)
-    elif news == "restored":
-        leader.peer_restored(tx, node)
-        follower.peer_restored(tx, node)
+    leader.peer_changed(tx, node, news)
+    follower.peer_changed(tx, node, news)
+    if news == "restored":
         for log in store.spaces(tx):
             presence.announce_all(tx, log, node)
-    else:
-        leader.peer_started(tx, node)
 
 
 HANDLERS = {

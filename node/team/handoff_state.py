@@ -84,10 +84,8 @@ class Handoff:
         if event.proof and action != "submit":
             raise InvalidInput(f"Proof goes with submit, not with {action}. Use a note.")
         if action == "submit" and "proof_bar" in self.baton and not event.proof.strip():
-            raise AgentCommError(
-                f"This handoff has a proof bar: {quote(self.baton['proof_bar'])}. Show that it is met, with --proof.",
-                code="proof_required",
-            )
+            cause = f"This handoff has a proof bar: {quote(self.baton['proof_bar'])}."
+            raise AgentCommError(f"{cause} Show that it is met, with --proof.", code="proof_required")
         if action == "update" and not (event.baton or event.note):
             raise InvalidInput("An update needs a note or some fields of the baton.")
         if event.baton:
@@ -111,10 +109,8 @@ class Handoff:
             who = " or ".join(_ROLE_NAMES[role] for role in allowed)
             return not_allowed(f"{actor} cannot {action} this handoff: only {who} can. {now}")
         possible = [a for a, by_role in _TRANSITIONS.items() if any(self.state in by_role.get(r, ()) for r in roles)]
-        return AgentCommError(
-            f"{actor} cannot {action} this handoff now. {now} Possible commands: {', '.join(possible) or 'none'}.",
-            code="wrong_state",
-        )
+        remedy = f"Possible commands: {', '.join(possible) or 'none'}."
+        return AgentCommError(f"{actor} cannot {action} this handoff now. {now} {remedy}", code="wrong_state")
 
     def apply(self, event: Event) -> list[AgentRef]:
         """Applies an event and returns whom to notify. One that the table does not allow or know changes nothing."""

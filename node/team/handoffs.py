@@ -67,17 +67,13 @@ def _sees(log: Log[Handoff], viewer: str | None) -> bool:
 def _find(db: Snapshot, id: str, viewer: str | None) -> Log[Handoff]:
     if (log := store.get(db, validation.label(id, "A handoff's id"), Handoff)) and _sees(log, viewer):
         return log
-    raise AgentCommError(
-        f"No handoff {quote(id)} is known to {viewer or 'this node'}. See: agent-comm handoff list",
-        code="unknown_handoff",
-    )
+    cause = f"No handoff {quote(id)} is known to {viewer or 'this node'}."
+    raise AgentCommError(f"{cause} See: agent-comm handoff list", code="unknown_handoff")
 
 
 def _summary(directory: Directory, log: Log[Handoff]) -> Json:
-    return _headline(directory, log) | {
-        "creator": directory.address(*log.state.creator),
-        "offered_to": [directory.address(*ref) for ref in log.state.candidates],
-    }
+    offered_to = [directory.address(*ref) for ref in log.state.candidates]
+    return _headline(directory, log) | {"creator": directory.address(*log.state.creator), "offered_to": offered_to}
 
 
 def show(spool: Spool, id: str, agent: str | None = None) -> Json:
@@ -93,11 +89,9 @@ def listing(spool: Spool, agent: str | None = None, state: str | None = None, *,
     wanted = validation.choice(state, "The state", handoff_state.STATES) if state else None
     with spool.read() as db:
         directory, viewer = Directory(db), commands.viewer(db, agent)
-        found = [
-            _summary(directory, log)
-            | {"objective": log.state.baton.get("objective", ""), "pending": bool(store.pending(db, log))}
-            | ({"ended": log.ended} if log.ended else {})
-            for log in reversed(store.recent_handoffs(db, latest))
-            if _sees(log, viewer) and wanted in (None, log.state.state)
-        ]
+        found = []
+        for log in reversed(store.recent_handoffs(db, latest)):
+            if _sees(log, viewer) and wanted in (None, log.state.state):
+                about = {"objective": log.state.baton.get("objective", ""), "pending": bool(store.pending(db, log))}
+                found.append(_summary(directory, log) | about | ({"ended": log.ended} if log.ended else {}))
         return {"count": len(found), "handoffs": found}

@@ -8,7 +8,7 @@ from agent_comm.node import names, validation
 from agent_comm.node.agents import rate_limits
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mesh.events import DONE, EventReceipt, post
+from agent_comm.node.mesh.events import DONE, EventReceipt, PeerNews, post
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.team import notices, permissions, store
 from agent_comm.node.team.events import DROP, MAX_AGENTS, Event, not_allowed
@@ -42,19 +42,14 @@ def decide(tx: Transaction, log: Log[Any], command: Event) -> None:
     log.state.check(event, event.guest, directory.full_address)
     for ref in event.whom:
         if event.action != "remove" and not permissions.is_admitted(directory, ref.node):
-            raise AgentCommError(
-                f"The node of {directory.full_address(*ref)} is not in the mesh as {directory.name} knows it. See: "
-                "agent-comm peers",
-                code="unknown_node",
-            )
+            cause = f"The node of {directory.full_address(*ref)} is not in the mesh as {directory.name} knows it."
+            raise AgentCommError(f"{cause} See: agent-comm peers", code="unknown_node")
     if len(log.events) >= MAX_EVENTS and event.action not in _ENDINGS:
-        raise AgentCommError(
-            f"This {log.state.KIND} has reached its limit of {MAX_EVENTS:,} events. Start a new one.",
-            code="limit_exceeded",
-        )
+        cause = f"This {log.state.KIND} has reached its limit of {MAX_EVENTS:,} events."
+        raise AgentCommError(f"{cause} Start a new one.", code="limit_exceeded")
     _commit(tx, log, event)
     if event.action == "reopen":
-        # `peer_gone` leaves a finished handoff as it is, so the nodes that left meanwhile are dropped now.
+        # `peer_changed` leaves a finished handoff as it is, so the nodes that left meanwhile are dropped now.
         for node in sorted({ref.node for ref in log.state.agents()}):
             if not permissions.is_admitted(directory, node):
                 _drop(tx, log, node)
@@ -142,19 +137,16 @@ def _drop(tx: Transaction, log: Log[Any], node: str, why: str = "is no longer in
     tx.execute(store.DELETE_FOLLOWER, log.id, node)
 
 
-def peer_started(tx: Transaction, node: str) -> None:
-    """Sends the open spaces to a node that is new to the mesh."""
-    for log in store.led_by(tx, LOCAL, Space):
-        if node in _followers(tx, log):
-            _send_new_events(tx, log, node)
-
-
-def peer_restored(tx: Transaction, node: str) -> None:
-    for log in store.followed_by(tx, node):
-        _send(tx, log, node, 0, tx.value(store.SENT_COUNT, log.id, node))
-
-
-def peer_gone(tx: Transaction, node: str) -> None:
-    for log in store.followed_by(tx, node):
-        if isinstance(log.state, Space) or log.state.state not in FINISHED:
-            _drop(tx, log, node)
+def peer_changed(tx: Transaction, node: str, news: PeerNews) -> None:
+    """Drops a node that is gone, sends a restored one its logs again, and sends a new one the open spaces."""
+    if news == "gone":
+        for log in store.followed_by(tx, node):
+            if isinstance(log.state, Space) or log.state.state not in FINISHED:
+                _drop(tx, log, node)
+    elif news == "restored":
+        for log in store.followed_by(tx, node):
+            _send(tx, log, node, 0, tx.value(store.SENT_COUNT, log.id, node))
+    else:
+        for log in store.led_by(tx, LOCAL, Space):
+            if node in _followers(tx, log):
+                _send_new_events(tx, log, node)

@@ -59,16 +59,12 @@ def sees(directory: Directory, log: Log[Space], agent: str | None) -> bool:
 
 def check_sender(directory: Directory, id: str, version: int, sender: AgentRef, recipient: str = "") -> Log[Space]:
     """Returns a space if an agent of another node, which knew `version` of its events, may post or be present in it."""
-    log = store.get(directory.db, id, Space)
-    if log is None:
+    if (log := store.get(directory.db, id, Space)) is None:
         raise NotYet(OUTSIDER)
     space, behind, reader = log.state, version > len(log.events), AgentRef(LOCAL, recipient)
-    may_send = (
-        sender in space.members
-        or (behind and space.may_join(sender, is_guest(directory, sender.node)))
-        # A member's last posts may be overtaken by the event that says it has left.
-        or version < space.left.get(sender, 0)
-    )
+    # A member's last posts may be overtaken by the event that says it has left.
+    was_member = sender in space.members or version < space.left.get(sender, 0)
+    may_send = was_member or (behind and space.may_join(sender, is_guest(directory, sender.node)))
     may_read = not recipient or reader in space.members or (behind and reader in expected_state(directory, log).members)
     if may_send and may_read and not log.ended:
         return log

@@ -47,16 +47,13 @@ def find_space(directory: Directory, name: str, home: str, agent: str | None) ->
     if not best:
         seen = (log for log in store.spaces(directory.db) if permissions.sees(directory, log, agent))
         hint = names.suggest(name, ((log.state.name, title(directory, log, agent)) for log in seen))
-        raise AgentCommError(
-            f"No space named {quote(name + '@' * bool(home) + home)} is known to {agent or 'this node'}.{hint} Ask a "
-            "member for an invitation, or see: agent-comm space list",
-            code="unknown_space",
-        )
+        cause = f"No space named {quote(name + '@' * bool(home) + home)} is known to {agent or 'this node'}."
+        remedy = "Ask a member for an invitation, or see: agent-comm space list"
+        raise AgentCommError(f"{cause}{hint} {remedy}", code="unknown_space")
     if len({log.leader for log in best}) > 1:
         choices = ", ".join(f"#{log.state.name}@{directory.node_name(log.leader)}" for log in best)
-        raise AgentCommError(
-            f"Several spaces are named {quote(name)}. Use one of: {choices}.", code="ambiguous_address"
-        )
+        cause = f"Several spaces are named {quote(name)}."
+        raise AgentCommError(f"{cause} Use one of: {choices}.", code="ambiguous_address")
     return best[-1]
 
 
@@ -76,11 +73,9 @@ def audience(directory: Directory, address: str, sender: str) -> tuple[Log[Space
         raise AgentCommError(f"{title} has ended. {log.ended} Create a new space.", code="home_gone")
     if me not in space.members:
         if me in permissions.expected_state(directory, log).members:
-            raise AgentCommError(
-                f"The home of {title}, {directory.node_name(log.leader)}, has not confirmed yet that {sender} joined. "
-                "Try again once it has. See: agent-comm space list",
-                code="pending",
-            )
+            leader = directory.node_name(log.leader)
+            cause = f"The home of {title}, {leader}, has not confirmed yet that {sender} joined."
+            raise AgentCommError(f"{cause} Try again once it has. See: agent-comm space list", code="pending")
         raise not_a_member(sender, title)
     if seat and seat not in space.seats:
         held = f" The seats held are: {', '.join(space.seats)}." if space.seats else ""
@@ -106,8 +101,7 @@ def posted(tx: Transaction, space: SpaceRef, sender: str) -> None:
 
 
 def mark(db: Snapshot, message: int, sent_at: float) -> Json:
-    row = db.row(store.POST, message)
-    if row is None:
+    if (row := db.row(store.POST, message)) is None:
         return {}
     space = {"id": row["space"], "version": row["version"], "age": round(max(db.now - sent_at, 0), 3)}
     return {"group": _address(f"#{row['name']}", row["seat"]), "space": space}

@@ -51,8 +51,7 @@ def announce_all(tx: Transaction, log: Log[Space], node: str) -> None:
 
 
 def _announce(tx: Transaction, log: Log[Space], agent: str, nodes: set[str]) -> None:
-    row = tx.row(store.PRESENCE, log.id, LOCAL, agent)
-    if row is None:
+    if (row := tx.row(store.PRESENCE, log.id, LOCAL, agent)) is None:
         return
     # The revision is tied to the clock, so that it goes on rising after a restore.
     revision, stream, directory = max(row["revision"] + 1, int(tx.now * 1000)), f"{log.id}/{agent}", Directory(tx)
@@ -79,12 +78,10 @@ def of(db: Snapshot, space: str, member: AgentRef) -> Json:
     """A member's presence and status. One whose node has not been heard from is stale."""
     row = db.row(store.PRESENCE, space, *member)
     quiet = db.now - row["active_at"] if row else STALE_SECONDS
+    presence = "active" if quiet < IDLE_SECONDS else "idle" if quiet < STALE_SECONDS else "stale"
     remote_status = AgentStatus(**json.loads((row and row["status"]) or "{}"))
-    return {
-        "presence": "active" if quiet < IDLE_SECONDS else "idle" if quiet < STALE_SECONDS else "stale",
-        "last_active": row and validation.iso(row["active_at"]),
-        **(status.of(db, member.agent) if member.node == LOCAL else remote_status).to_dict(),
-    }
+    reported = status.of(db, member.agent) if member.node == LOCAL else remote_status
+    return {"presence": presence, "last_active": row and validation.iso(row["active_at"]), **reported.to_dict()}
 
 
 def _changed(old: AgentStatus, state: str | None, task: str | None, interruptibility: str | None) -> AgentStatus:

@@ -30,11 +30,9 @@ def create(spool: Spool, space: str, agent: str, *, open: bool = False, seat: st
                 return _result(tx, log, me.agent, [])
             # A conflict must not reveal another node's space that the agent cannot see.
             if not home and permissions.sees(directory, log, me.agent):
-                raise AgentCommError(
-                    f"There is already a space #{name}@{directory.node_name(log.leader)}. Join it, choose another "
-                    f"name, or create {name}@{directory.name} beside it.",
-                    code="conflict",
-                )
+                cause = f"There is already a space #{name}@{directory.node_name(log.leader)}."
+                remedy = f"Join it, choose another name, or create {name}@{directory.name} beside it."
+                raise AgentCommError(f"{cause} {remedy}", code="conflict")
         log = leader.start(tx, Space, events.new_id("sp"), Event("create", me, name=name, open=open, seat=seat))
         return _result(tx, log, me.agent, [])
 
@@ -145,8 +143,7 @@ def admit_source(spool: Spool, source: str, to: str) -> None:
     A local member invites the source if need be. Nothing happens if `to` is no space, or if the name is an ordinary
     agent's, which `signal_admin.add` refuses.
     """
-    address = routing.normalise(to)
-    if not address.startswith("#"):
+    if not (address := routing.normalise(to)).startswith("#"):
         return
     name, home, _ = posts.split_address(address)
     with spool.write() as tx:
@@ -168,11 +165,9 @@ def admit_source(spool: Spool, source: str, to: str) -> None:
         confirmed, title, node = me in log.state.members, f"#{space.name}", directory.node_name(log.leader)
     # Raised after the commit, so that the request to join is stored.
     if not confirmed:
-        raise AgentCommError(
-            f"{node}, the home of {title}, has been asked to let {me.agent} in. Repeat this once it has answered, "
-            "which needs the relays of both nodes.",
-            code="pending",
-        )
+        cause = f"{node}, the home of {title}, has been asked to let {me.agent} in."
+        remedy = "Repeat this once it has answered, which needs the relays of both nodes."
+        raise AgentCommError(f"{cause} {remedy}", code="pending")
 
 
 def withdraw_source(spool: Spool, source: str) -> None:

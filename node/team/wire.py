@@ -20,10 +20,9 @@ from agent_comm.node.team.events import MAX_AGENTS, MAX_NOTE_CHARACTERS, Event
 _Id = Annotated[str, UNICODE, Meta(max_length=64)]
 _Note = Annotated[str, UNICODE, Meta(max_length=MAX_NOTE_CHARACTERS)]
 _BatonText = Annotated[str, UNICODE, Meta(max_length=baton.MAX_CHARACTERS)]
-_Baton = msgspec.defstruct(
-    "_Baton",
-    [(n, list[Annotated[str, UNICODE]] if n in baton.LISTS else _BatonText, msgspec.UNSET) for n in baton.FIELDS],
-)
+_BatonList = list[Annotated[str, UNICODE]]
+_BATON_FIELDS = [(name, _BatonList if name in baton.LISTS else _BatonText, msgspec.UNSET) for name in baton.FIELDS]
+_Baton = msgspec.defstruct("_Baton", _BATON_FIELDS)
 
 
 class _Agent(Struct):

@@ -47,12 +47,12 @@ async def answer(request: Request) -> str:
     if action == "sign-in":
         return dumps({"token": await asyncio.to_thread(tokens.redeem, relay.spool, token)})
     await requests.require_token(request, "dashboard")
-    if action not in _ACTIONS:
+    if (act := _dashboard_of(relay).actions.get(action)) is None:
         raise InvalidInput("The relay does not know this request. Reload the page.")
     limits = relay.spool.settings.limits
     body = (await requests.read(request, limits.request_bytes)).decode(errors="replace")
     given, _ = validation.json_object(body, "The request", limits.json_depth)
-    return await _ACTIONS[action](_dashboard_of(relay), request, given)
+    return await act(request, given)
 
 
 class _Dashboard:
@@ -66,6 +66,8 @@ class _Dashboard:
         self._cached = ("", "")
         self._stale_at = -math.inf
         self._searches = 0
+        reads = {"overview": self.overview, "detail": self.detail, "search": self.search}
+        self.actions = reads | {"send": self.send, "retry": self.retry, "sign-out": self.sign_out}
 
     async def overview(self, request: Request, given: Json) -> str:
         """The overview and its version. The view is left out if the page has that version already."""
@@ -130,14 +132,6 @@ class _Dashboard:
 
 
 _dashboard_of = functools.cache(_Dashboard)
-_ACTIONS = {
-    "overview": _Dashboard.overview,
-    "detail": _Dashboard.detail,
-    "search": _Dashboard.search,
-    "send": _Dashboard.send,
-    "retry": _Dashboard.retry,
-    "sign-out": _Dashboard.sign_out,
-}
 
 
 def _space(spool: Spool, title: str) -> Json:
