@@ -11,7 +11,6 @@ from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 
 T = TypeVar("T")
 
-
 # The dataclass of defaults for each table, by its name. The empty name stands for the keys above the first table.
 Schema = dict[str, object]
 # A table as the file spells it, if there is one, and a key in it

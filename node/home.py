@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 StrPath = str | os.PathLike[str]
+_DEFAULT = "~/.agent-comm"
 
 
 class Home:
@@ -43,16 +44,11 @@ class Home:
     @classmethod
     def locate(cls, home: StrPath | None = None, project_root: StrPath | None = None) -> Home:
         """The home to use. An argument beats a variable, and of two of a kind a home beats a project root."""
-        if home:
-            return cls(home)
-        if project_root:
-            return cls(os.path.join(_absolute(project_root), "data"))
-        spool = variable("AGENT_COMM_DB_PATH")
-        if path := variable("AGENT_COMM_HOME"):
-            return cls(path, spool)
-        if root := variable("AGENT_COMM_PROJECT_ROOT"):
-            return cls(os.path.join(_absolute(root), "data"), spool)
-        return cls("~/.agent-comm", spool)
+        spool = None
+        if not (home or project_root):
+            home, project_root = variable("AGENT_COMM_HOME"), variable("AGENT_COMM_PROJECT_ROOT")
+            spool = variable("AGENT_COMM_DB_PATH")
+        return cls(home or (os.path.join(_absolute(project_root), "data") if project_root else _DEFAULT), spool)
 
     def beside_spool(self, suffix: str) -> Path:
         """A path beside the spool, which is the same for all its users, whichever home or link they reach it by."""
@@ -67,15 +63,13 @@ class Home:
                 self.path.chmod(0o700)
         except OSError as error:
             cause = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
-            raise AgentCommError(
-                f"Cannot use {error.filename} as a folder: {cause}. Choose another home with --home or "
-                "AGENT_COMM_HOME.",
-                code="home_unusable",
-            ) from None
+            remedy = "Choose another home with --home or AGENT_COMM_HOME."
+            message = f"Cannot use {error.filename} as a folder: {cause}. {remedy}"
+            raise AgentCommError(message, code="home_unusable") from None
 
 
 def is_default(home: Home) -> bool:
-    return os.path.realpath(home.path) == os.path.realpath(os.path.expanduser("~/.agent-comm"))
+    return os.path.realpath(home.path) == os.path.realpath(os.path.expanduser(_DEFAULT))
 
 
 def typed(home: Home, *words: str) -> str:
@@ -109,9 +103,6 @@ def _absolute(path: StrPath) -> str:
     text = os.fspath(path)
     expanded = os.path.expanduser(text)
     if text.startswith(("~/", "~\\")) and (expanded == text or os.environ.get("HOME") == ""):
-        raise AgentCommError(
-            "Cannot tell where your home folder is, because HOME is not set. Set it, or name a folder with --home or "
-            "AGENT_COMM_HOME.",
-            code="home_unusable",
-        )
+        cause = "Cannot tell where your home folder is, because HOME is not set."
+        raise AgentCommError(f"{cause} Set it, or name a folder with --home or AGENT_COMM_HOME.", code="home_unusable")
     return os.path.abspath(expanded)

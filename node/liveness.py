@@ -6,7 +6,7 @@ import json
 import os
 import time
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from agent_comm.node import files
 from agent_comm.node.errors import AgentCommError
@@ -43,15 +43,14 @@ def is_live(home: Home, agent: str) -> bool:
     key = home.spool, agent
     if (last := _last_held.get(key)) and is_held(last):
         return True
-    held = next((path for path in _folder(home).glob(f"{_tag(agent)}.*") if is_held(path)), None)
-    if held:
+    if held := next(filter(is_held, _folder(home).glob(f"{_tag(agent)}.*")), None):
         if len(_last_held) >= _MAX_CACHED:
             _last_held.clear()
         _last_held[key] = str(held)
     return held is not None
 
 
-class LivenessLock:
+class LivenessLock(FileLock):
     """Held by a process that keeps an agent live, such as its MCP server. Take one only inside a write transaction."""
 
     def __init__(self, home: Home, agent: str) -> None:
@@ -63,15 +62,12 @@ class LivenessLock:
                 with contextlib.suppress(OSError):
                     path.unlink()
         self._path = folder / f"{_tag(agent)}.{time.time_ns():016x}{os.urandom(4).hex()}"
-        self._lock = FileLock(self._path)
-        self._lock.acquire(5)
+        super().__init__(self._path)
+        self.acquire(5)
 
     def is_superseded(self) -> bool:
         """Whether a later lock is held for the same agent."""
         return any(path > self._path and is_held(path) for path in self._path.parent.glob(f"{self._path.stem}.*"))
-
-    def close(self) -> None:
-        self._lock.close()
 
 
 def relay_is_running(home: Home) -> bool:
@@ -99,7 +95,7 @@ def relay_note(home: Home) -> RelayNote | None:
         return None
 
 
-class RelayLock:
+class RelayLock(contextlib.AbstractContextManager["RelayLock"]):
     """Held by the one relay of a home."""
 
     def __init__(self, home: Home) -> None:
@@ -112,18 +108,13 @@ class RelayLock:
                 continue
             self._lock.close()
             holder = f" ({note.where})" if (note := relay_note(home)) else ""
-            raise AgentCommError(
-                f"A relay is already running on {home.path}{holder}. Use that one, or stop it first.",
-                code="relay_running",
-            )
+            cause = f"A relay is already running on {home.path}{holder}."
+            raise AgentCommError(f"{cause} Use that one, or stop it first.", code="relay_running")
         # A relay that was killed has left its note behind.
         self._note.unlink(missing_ok=True)
 
     def describe(self, url: str | None) -> None:
         files.replace(self._note, json.dumps({"pid": os.getpid(), "url": url}).encode())
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._note.unlink(missing_ok=True)

@@ -40,14 +40,12 @@ class FileLock:
         self._file = open(path, "r+b", 0, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o600))  # noqa: SIM115
 
     def acquire(self, seconds: float = 0) -> bool:
-        if _try(self._file.fileno(), shared=False):
-            return True
         started = time.monotonic()
-        while (waited := time.monotonic() - started) < seconds:
+        while not _try(self._file.fileno(), shared=False):
+            if (waited := time.monotonic() - started) >= seconds:
+                return False
             time.sleep(min(0.0001 + waited / 10, 0.005))
-            if _try(self._file.fileno(), shared=False):
-                return True
-        return False
+        return True
 
     def release(self) -> None:
         _release(self._file.fileno())
@@ -62,10 +60,9 @@ def is_held(path: Path | str) -> bool:
     except FileNotFoundError:
         return False
     try:
-        if not _try(descriptor, shared=True):
-            return True
-        _release(descriptor)
-        return False
+        if is_free := _try(descriptor, shared=True):
+            _release(descriptor)
+        return not is_free
     finally:
         os.close(descriptor)
 

@@ -23,11 +23,8 @@ def canonical(name: object, what: str = "An agent's name") -> str:
     """The form in which names are stored and compared: letter case, Unicode form and outer spaces do not matter."""
     folded = _fold(name) if isinstance(name, str) and len(name) <= 16 * MAX_LENGTH else None
     if folded is None:
-        raise InvalidInput(
-            f'{what} cannot be {quote(name)}. Use 1 to {MAX_LENGTH} letters, digits, ".", "_" or "-", starting with a '
-            "letter or digit.",
-            code="invalid_name",
-        )
+        remedy = f'Use 1 to {MAX_LENGTH} letters, digits, ".", "_" or "-", starting with a letter or digit.'
+        raise InvalidInput(f"{what} cannot be {quote(name)}. {remedy}", code="invalid_name")
     return folded
 
 

@@ -1,4 +1,7 @@
-"""Every setting and its default. The optional config.toml changes them, and so do three environment variables."""
+"""Every setting and its default. The optional config.toml changes them, and so do three environment variables.
+
+Each dataclass is one table of the file, and DEFAULTS has their names.
+"""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -16,8 +19,6 @@ DAY = 86400.0
 
 @dataclass(frozen=True)
 class Limits:
-    """The [limits] table of config.toml."""
-
     message_bytes: int = MIB
     metadata_bytes: int = 64 * 1024
     json_depth: int = 64
@@ -32,46 +33,34 @@ class Limits:
 
 @dataclass(frozen=True)
 class DiscoverySettings:
-    """The [discovery] table of config.toml."""
-
     tailscale: bool = True
     mdns: bool = True
 
 
 @dataclass(frozen=True)
 class TrustSettings:
-    """The [trust] table of config.toml: messages an hour."""
-
     guest_per_hour: int = 60
     known_per_hour: int = 300
 
 
 @dataclass(frozen=True)
 class WakingSettings:
-    """The [waking] table of config.toml."""
-
     per_hour: int = 60
 
 
 @dataclass(frozen=True)
 class SecretsSettings:
-    """The [secrets] table of config.toml."""
-
     max_age_days: float = math.inf
     warn_days: float = 7.0
 
 
 @dataclass(frozen=True)
 class StateSettings:
-    """The [state] table of config.toml."""
-
     wait_seconds: float = 7.0
 
 
 @dataclass(frozen=True)
 class PulseSettings:
-    """The [pulse] table of config.toml."""
-
     bitcoind_url: str = ""
     bitcoind_user: str = ""
     bitcoind_password: str = field(default="", repr=False)
@@ -84,8 +73,6 @@ class PulseSettings:
 
 @dataclass(frozen=True)
 class NatsSettings:
-    """The [nats] table of config.toml."""
-
     servers: str = field(default="", repr=False)
     user: str = ""
     password: str = field(default="", repr=False)

@@ -13,6 +13,7 @@ NATS_SERVERS = "nats"
 
 _HOST = re.compile(r"[a-z0-9_]([a-z0-9_.-]*[a-z0-9.])?")
 _PATH = re.compile(r"[\w/.~%+-]*", re.ASCII)
+_NEARBY_DOMAINS = (".localhost", ".local", ".lan", ".home", ".internal", ".home.arpa", ".localdomain", ".ts.net")
 
 
 def build(host: str, port: int) -> str:
@@ -40,12 +41,10 @@ def base_url(given: object) -> str:
     except ValueError:
         valid = False
     if not valid:
-        raise InvalidInput(
-            f"{quote(text)} is not a relay's URL. Give one like http://192.0.2.7:8420 or https://host/path."
-        )
-    return (
-        f"{parts.scheme}://{f'[{host}]' if ':' in host else host}{f':{port}' if port else ''}{parts.path.rstrip('/')}"
-    )
+        remedy = "Give one like http://192.0.2.7:8420 or https://host/path."
+        raise InvalidInput(f"{quote(text)} is not a relay's URL. {remedy}")
+    host = f"[{host}]" if ":" in host else host
+    return f"{parts.scheme}://{host}{f':{port}' if port else ''}{parts.path.rstrip('/')}"
 
 
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -69,6 +68,4 @@ def is_nearby(url: str) -> bool:
     host = (urlsplit(url).hostname or "").rstrip(".")
     if address := _address(host):
         return not address.is_global
-    return "." not in host or host.endswith(
-        (".localhost", ".local", ".lan", ".home", ".internal", ".home.arpa", ".localdomain", ".ts.net")
-    )
+    return "." not in host or host.endswith(_NEARBY_DOMAINS)

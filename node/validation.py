@@ -87,9 +87,8 @@ def duration(value: str, what: str, unit: str = "seconds") -> float:
         written = value.strip().lower()
     parts = re.findall(_DURATION_PART, written) if re.fullmatch(f"(?:{_DURATION_PART})+", written) else []
     if not parts or any(name not in UNIT_SECONDS for _, name in parts):
-        raise InvalidInput(
-            f"{what} must be a number of {unit} or a duration such as 90s, 10m, 2h or 7d, not {quote(value)}."
-        )
+        expected = f"a number of {unit} or a duration such as 90s, 10m, 2h or 7d"
+        raise InvalidInput(f"{what} must be {expected}, not {quote(value)}.")
     return sum(float(count) * UNIT_SECONDS[name] for count, name in parts) / UNIT_SECONDS[unit]
 
 

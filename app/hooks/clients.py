@@ -40,9 +40,8 @@ def named(text: str) -> str:
     word = names.fold(text).replace("_", "-").replace(" ", "-")
     word = _ALIASES.get(word, word)
     if word not in CLIENTS:
-        raise InvalidInput(
-            f"There is no client {quote(text)}. Use one of: {', '.join(CLIENTS)}.", code="unknown_client"
-        )
+        remedy = f"Use one of: {', '.join(CLIENTS)}."
+        raise InvalidInput(f"There is no client {quote(text)}. {remedy}", code="unknown_client")
     return word
 
 
@@ -69,9 +68,7 @@ def context(client: str, event: str, text: str) -> dict[str, object]:
         return {"additional_context": text}
     if client in ("copilot", "opencode"):
         return {"additionalContext": text}
-    if client == "gemini":
-        name = {"start": "SessionStart", "prompt": "BeforeAgent", "tool": "AfterTool"}[event]
-    else:
-        tool = "PostToolBatch" if client == "claude-code" else "PostToolUse"
-        name = {"start": "SessionStart", "prompt": "UserPromptSubmit", "tool": tool}[event]
+    prompt = "BeforeAgent" if client == "gemini" else "UserPromptSubmit"
+    tool = {"gemini": "AfterTool", "claude-code": "PostToolBatch"}.get(client, "PostToolUse")
+    name = {"start": "SessionStart", "prompt": prompt, "tool": tool}[event]
     return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}}

@@ -97,8 +97,7 @@ def _stop(window: HookWindow, agent: str) -> int | None:
         return _cut_off(window, agent, failed=False)
     if window.is_closed(agent) or (payload.is_from_subagent and window.hook.client == "copilot"):
         return None
-    wake = policy.claim(spool, agent, "stop") if window.takes_wakes(agent) else None
-    if wake is None:
+    if not (window.takes_wakes(agent) and (wake := policy.claim(spool, agent, "stop"))):
         _end_turn(window, agent)
         return None
     if not tell("stdout", json.dumps(clients.continuation(window.hook.client, wake.text))):
@@ -107,11 +106,10 @@ def _stop(window: HookWindow, agent: str) -> int | None:
 
 
 def _cut_off(window: HookWindow, agent: str, *, failed: bool) -> int | None:
-    if window.payload.is_from_subagent:
-        return None
-    with window.spool.write() as tx:
-        policy.cut_off(tx, agent, failed=failed)
-    _end_turn(window, agent)
+    if not window.payload.is_from_subagent:
+        with window.spool.write() as tx:
+            policy.cut_off(tx, agent, failed=failed)
+        _end_turn(window, agent)
     return None
 
 

@@ -2,11 +2,16 @@
 
 import contextlib
 import json
+import os
+import re
 import time
 from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Literal
 
-from agent_comm.hooks import clients, codex, turns
+from agent_comm.hooks import clients, codex
 from agent_comm.hooks.main import tell
+from agent_comm.hooks.payload import Payload
 from agent_comm.hooks.window import HookWindow
 from agent_comm.node import liveness
 from agent_comm.node.agents import activity, registry
@@ -28,6 +33,11 @@ _REPORT_EVERY_END = ("opencode", "copilot")
 # Claude Code starts a turn when the hook ends with this status, and shows the agent its stderr.
 _REWAKE = 2
 
+Turn = Literal["working", "blocked", "ended", "interrupted", "failed"]
+_CLAUDE_STATUSES: dict[str, Turn] = {"busy": "working", "waiting": "blocked", "idle": "ended", "shell": "ended"}
+_CODEX_EVENT = re.compile(rb'"type":"event_msg","payload":\{"type":"(task_started|task_complete|turn_aborted)"(.*)')
+_TAIL_BYTES = 1 << 18
+
 
 def wait(window: HookWindow) -> int | None:
     # Only a conversation's start has a source. The `start` hook runs beside this one, if the config has it at all.
@@ -38,7 +48,7 @@ def wait(window: HookWindow) -> int | None:
         _queue_wakes(window)
         return None
     with contextlib.closing(_Watcher(window).wakes()) as wakes:
-        for wake in wakes:
+        if wake := next(wakes, None):
             if window.hook.client == "claude-code":
                 told, status = tell("stderr", wake.text), _REWAKE
             else:
@@ -46,7 +56,6 @@ def wait(window: HookWindow) -> int | None:
             if told:
                 return status
             policy.withdraw(window.spool, wake)
-            break
     return None
 
 
@@ -61,7 +70,7 @@ def _queue_wakes(window: HookWindow) -> None:
             try:
                 codex.queue(window.ancestry, window.payload.thread, wake.text)
                 failures = 0
-                if turns.observe("codex", 0, window.payload) == "interrupted":
+                if observe_turn("codex", 0, window.payload) == "interrupted":
                     codex.restart_queue(window.payload.thread)
             except BaseException as error:
                 policy.withdraw(spool, wake)
@@ -130,12 +139,12 @@ class _Watcher:
         if self._window.hook.client in _REPORT_EVERY_END:
             self._turn_began_at = self._turn_began_at or now
             return now - self._turn_began_at > policy.BURST_SECONDS
-        turn = turns.observe(self._window.hook.client, row["pid"], self._window.payload)
+        turn = observe_turn(self._window.hook.client, row["pid"], self._window.payload)
         if turn is not None:
             self._correct(agent, row["activity"], turn, now)
         return turn is None
 
-    def _correct(self, agent: str, reported: activity.Activity, turn: turns.Turn, now: float) -> None:
+    def _correct(self, agent: str, reported: activity.Activity, turn: Turn, now: float) -> None:
         """Records what the client's own record shows, and none of its hooks has reported."""
         if turn == "working" or turn == "blocked":
             self._ended_at = None
@@ -150,3 +159,30 @@ class _Watcher:
             with self._spool.write() as tx:
                 if activity.change(tx, agent, reported, "idle"):
                     policy.cut_off(tx, agent, failed=turn == "failed")
+
+
+def observe_turn(client: str, pid: int, payload: Payload) -> Turn | None:
+    """Reads a client's own record of a turn, as Claude Code runs no hook after Esc and Codex none after an API error.
+
+    Neither record is a documented interface. One that is missing or has changed gives None, and the hooks' word stands.
+    """
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        if client == "claude-code":
+            settings = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+            return _CLAUDE_STATUSES[json.loads((settings / "sessions" / f"{pid}.json").read_bytes())["status"]]
+        if client == "codex":
+            return _of_transcript(payload.text("transcript_path"))
+    return None
+
+
+def _of_transcript(path: str) -> Turn | None:
+    with open(path, "rb") as file:
+        skipped = file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+        events = _CODEX_EVENT.findall(file.read())
+    if not events:
+        # A long turn has pushed its own start out of the tail.
+        return "working" if skipped else None
+    name, rest = events[-1]
+    if name != b"task_complete":
+        return "working" if name == b"task_started" else "interrupted"
+    return "failed" if b'"error":{' in rest else "ended"

@@ -25,6 +25,10 @@ class Payload:
             fields = None
         self._fields: dict[str, object] = fields if isinstance(fields, dict) else {}
         self.thread = checked_thread(self.text("conversation_id") or self.text("session_id") or self.text("sessionId"))
+        self.is_from_subagent = bool(self.text("agent_id") or self.text("agentId"))
+        self.ends_subagent = self.text("tool_name") == GEMINI_SUBAGENT_TOOL
+        # Whether the turn that ends had been made to go on by a hook
+        self.follows_wake = self._fields.get("stop_hook_active") is True
 
     def text(self, key: str) -> str:
         value = self._fields.get(key)
@@ -36,19 +40,6 @@ class Payload:
         roots = self._fields.get("workspace_roots")
         paths = [*(roots if isinstance(roots, list) else []), self.text("cwd"), "."]
         return [path for path in paths if path and isinstance(path, str) and "\0" not in path]
-
-    @property
-    def is_from_subagent(self) -> bool:
-        return bool(self.text("agent_id") or self.text("agentId"))
-
-    @property
-    def ends_subagent(self) -> bool:
-        return self.text("tool_name") == GEMINI_SUBAGENT_TOOL
-
-    @property
-    def follows_wake(self) -> bool:
-        """Whether the turn that ends had been made to go on by a hook."""
-        return self._fields.get("stop_hook_active") is True
 
     def is_borrowed(self, client: str) -> bool:
         """Whether another program ran this client's hook.

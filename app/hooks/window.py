@@ -1,14 +1,18 @@
-"""The window that ran a hook: which agent it is, and whether it is still open."""
+"""The window that ran a hook: which agent it is, where it works, and whether it is still open."""
 
 import json
+import subprocess
+from pathlib import Path
 
-from agent_comm.hooks import checkout, clients, codex, processes
+from agent_comm.hooks import clients, codex, processes
 from agent_comm.hooks.main import Hook
 from agent_comm.hooks.payload import Payload
 from agent_comm.node.agents import activity, registry
 from agent_comm.node.agents.store import update_window, window_row
 from agent_comm.node.spool.database import Row, Spool, Transaction
 from agent_comm.node.wake import auto_names
+
+_GIT_SECONDS = 2.0
 
 
 class HookWindow:
@@ -25,10 +29,8 @@ class HookWindow:
         if self.hook.agent:
             with self.spool.read() as db:
                 return registry.local_name(db, self.hook.agent)
-        client, thread = self.hook.client, self.payload.thread
-        return auto_names.find(
-            self.spool, client, self.ancestry.processes, self._folders, thread, by_folder=client == "cursor"
-        )
+        client, thread, ancestors = self.hook.client, self.payload.thread, self.ancestry.processes
+        return auto_names.find(self.spool, client, ancestors, self._folders, thread, by_folder=client == "cursor")
 
     def introduce(self) -> str | None:
         """The agent of the conversation that is starting. The window takes a name now if it has none."""
@@ -60,7 +62,7 @@ class HookWindow:
     def report(self, agent: str, doing: activity.Activity | None, *, opens: bool = False) -> None:
         """Records the start or end of a turn. `opens` is for a moment at which the window is certainly open."""
         client, folder = self.hook.client, self.window.folder
-        repo, branch = checkout.describe(folder)
+        repo, branch = checkout(folder)
         terminals = self._terminals() if opens and client == "codex" else None
         with self.spool.write() as tx:
             self.check_in(tx, agent)
@@ -99,3 +101,24 @@ class HookWindow:
             return False
         row = self.own_row(agent)
         return row is None or not 0 < (row["paused_until"] or 0) - self.spool.clock() <= codex.CLOSING_SECONDS
+
+
+def checkout(folder: str) -> tuple[str | None, str | None]:
+    """A folder's git repository, named after its main working tree, and its branch. Either may be None."""
+    # Without this check, macOS would offer to install git to someone who has no use for it.
+    if not any((place / ".git").exists() for place in (Path(folder), *Path(folder).parents)):
+        return None, None
+    if (shared := _git(folder, "rev-parse", "--git-common-dir")) is None:
+        return None, None
+    path = Path(folder, shared).resolve()
+    name = path.parent.name if path.name.startswith(".") else path.name.removesuffix(".git")
+    return processes.printable(name), _git(folder, "branch", "--show-current")
+
+
+def _git(folder: str, *arguments: str) -> str | None:
+    command = ["git", "-C", folder, *arguments]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.decode(errors="replace").strip() or None

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from mcp import types
 from mcp.shared.message import SessionMessage
@@ -35,9 +36,7 @@ async def push(session: AgentSession, send: Callable[[SessionMessage], Awaitable
 async def _next_wake(session: AgentSession, agent: str) -> policy.Wake | None:
     spool = session.spool
     with inbox.bell(spool, agent) as bell:
-        await bell.until_async(
-            lambda: asyncio.to_thread(lambda: session.agent != agent or policy.is_due(spool, agent, "push")),
-            float("inf"),
-        )
+        check = partial(asyncio.to_thread, lambda: session.agent != agent or policy.is_due(spool, agent, "push"))
+        await bell.until_async(check, float("inf"))
     await asyncio.sleep(policy.LINGER_SECONDS)
     return await asyncio.to_thread(policy.claim, spool, agent, "push") if session.agent == agent else None

@@ -29,9 +29,9 @@ def recipient(directory: Directory, node: str, name: str) -> Recipient | None:
     if is_url(node) or (row and row["profile"] == profiles.BRIDGE):
         return None
     if node:
-        peer = directory.peers.get(node)
+        is_offline = bool(row and row["status"] == "offline")
         return (
-            Recipient(name, address, peer, offline_on_card=bool(row and row["status"] == "offline")) if peer else None
+            Recipient(name, address, peer, offline_on_card=is_offline) if (peer := directory.peers.get(node)) else None
         )
     if row is None or registry.relay_of(directory.db, name):
         return None

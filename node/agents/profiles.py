@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from agent_comm.node import validation
-
 MESSAGE_TYPES = ("inform", "reply", "offer", "request")
 
 
@@ -28,10 +26,6 @@ PROFILES = {
     SOURCE: Profile((), False, reads=False),
     "approval_surface": Profile(("offer", "request"), False),
 }
-
-
-def checked(given: object) -> str:
-    return validation.choice(given, "The profile", tuple(PROFILES))
 
 
 def of(name: str | None) -> Profile:

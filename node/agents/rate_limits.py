@@ -53,19 +53,14 @@ def check(tx: Transaction, node: str, agent: str, *, urgent: bool, reply_to: str
         return
     shared = _NODE_SHARE * max(limit, hourly_limit(tx, KNOWN) or 0)
     if score.kind == "guest" and _hour(tx, node, _WHOLE_NODE)[1] >= shared:
-        raise AgentCommError(
-            f"{who}, and such agents of one guest node may send {shared:,} messages an hour in all. Retry later.",
-            code="rate_limited",
-        )
+        cause = f"{who}, and such agents of one guest node may send {shared:,} messages an hour in all."
+        raise AgentCommError(f"{cause} Retry later.", code="rate_limited")
     began, sent = _hour(tx, node, agent)
     if sent >= limit:
         # The refusal undoes the transaction of a local send, and must be remembered all the same.
         tx.execute_after_rollback(store.ADD_FLOOD, node, agent, began)
-        raise AgentCommError(
-            f"{who}, which may send {limit:,} messages an hour. Retry it in {(began + _HOUR - tx.now) / 60:.0f} "
-            "minutes: sending faster lowers its tier.",
-            code="rate_limited",
-        )
+        remedy = f"Retry it in {(began + _HOUR - tx.now) / 60:.0f} minutes: sending faster lowers its tier."
+        raise AgentCommError(f"{who}, which may send {limit:,} messages an hour. {remedy}", code="rate_limited")
     for counted in (agent, _WHOLE_NODE) if score.kind == "guest" else (agent,):
         began, sent = _hour(tx, node, counted)
         tx.execute(store.SET_RATE, node, counted, began, sent + 1)

@@ -18,11 +18,8 @@ TRANSPORTS = ("sqlite", "file", "http")
 STATUSES = ("active", "idle", "offline")
 # These keys of an agent's JSON are for this device alone.
 WINDOW_KEYS = activity.WindowState._fields
-_STATUS_WORDS = {
-    **{status: (status,) for status in STATUSES},
-    **dict.fromkeys(("live", "online"), ("active", "idle")),
-    **dict.fromkeys(("all", "any"), STATUSES),
-}
+_GROUPS = {"live": ("active", "idle"), "online": ("active", "idle"), "all": STATUSES, "any": STATUSES}
+_STATUS_WORDS = {**{status: (status,) for status in STATUSES}, **_GROUPS}
 
 ACTIVE_SECONDS = 300.0
 IDLE_SECONDS = 3600.0
@@ -63,13 +60,8 @@ class Agent:
             "device": self.device or "local",
             "status": self.status,
         }
-        return [
-            {"tool": "memory_add_entity", "args": {"name": entity, "entity_type": "concept"}},
-            *(
-                {"tool": "memory_store", "args": {"entity": entity, "attribute": k, "value": v}}
-                for k, v in facts.items()
-            ),
-        ]
+        calls = [{"tool": "memory_store", "args": {"entity": entity, "attribute": k, "value": facts[k]}} for k in facts]
+        return [{"tool": "memory_add_entity", "args": {"name": entity, "entity_type": "concept"}}, *calls]
 
     def window_facts(self) -> Json:
         return (self.window or activity.WindowState())._asdict()
@@ -95,11 +87,8 @@ def local_name(db: Snapshot, agent: object) -> str:
     if isinstance(agent, str) and "@" in agent and "@" in (agent := names.without_mention(agent)):
         name, _, node = agent.partition("@")
         if LOCAL not in Directory(db).nodes_named(names.fold(node)):
-            raise InvalidInput(
-                f"{quote(agent)} is not on this node, which is called {db.meta('name')}. Act as an agent of this "
-                "node, or run this on that one.",
-                code="invalid_name",
-            )
+            cause = f"{quote(agent)} is not on this node, which is called {db.meta('name')}."
+            raise InvalidInput(f"{cause} Act as an agent of this node, or run this on that one.", code="invalid_name")
         agent = name
     return canonical_name(db, LOCAL, names.canonical(agent))
 
@@ -145,7 +134,7 @@ def update(
     if transport:
         changes["transport"] = validation.choice(transport, "The transport", TRANSPORTS)
     if profile:
-        changes["profile"] = profiles.checked(profile)
+        changes["profile"] = validation.choice(profile, "The profile", tuple(profiles.PROFILES))
     if device:
         changes["device"] = validation.label(device, "The device")
     if metadata not in (None, ""):
@@ -163,10 +152,8 @@ def update(
     row = tx.rows(store.AGENT, name)[0]
     relay_of(tx, name)  # raises if the metadata has a bad `relay_url`
     if len((row["capabilities"] + row["metadata"]).encode()) > MAX_BYTES:
-        raise InvalidInput(
-            f"An agent's capabilities and metadata may take {MAX_BYTES:,} bytes. Send longer things as mail.",
-            code="limit_exceeded",
-        )
+        cause = f"An agent's capabilities and metadata may take {MAX_BYTES:,} bytes."
+        raise InvalidInput(f"{cause} Send longer things as mail.", code="limit_exceeded")
     return _local(Directory(tx), row)
 
 
@@ -278,9 +265,8 @@ def is_former_sender(db: Snapshot, name: str) -> bool:
 
 
 def _unregistered(agent: str) -> AgentCommError:
-    return AgentCommError(
-        f"No agent named {quote(agent)} is registered on this node. See: agent-comm agents", code="unknown_agent"
-    )
+    cause = f"No agent named {quote(agent)} is registered on this node."
+    return AgentCommError(f"{cause} See: agent-comm agents", code="unknown_agent")
 
 
 def local_agents(directory: Directory) -> list[Agent]:
@@ -294,7 +280,7 @@ def all_agents(directory: Directory) -> list[Agent]:
         peer = directory.peers[row["node"]]
         if peer.admitted:
             status = row["status"] if directory.is_online(peer) else "offline"
-            agents.append(_agent(directory, peer.id, row, status, guest=not peer.member))
+            agents.append(_agent(directory, peer.id, row, status))
     return agents
 
 
@@ -321,18 +307,12 @@ def _local(directory: Directory, row: Row) -> Agent:
     return _agent(directory, LOCAL, row, status, window=window)
 
 
-def _agent(
-    directory: Directory,
-    node: str,
-    row: Row,
-    status: str,
-    guest: bool = False,
-    window: activity.WindowState | None = None,
-) -> Agent:
+def _agent(directory: Directory, node: str, row: Row, status: str, window: activity.WindowState | None = None) -> Agent:
+    address = f"{row['spelling']}@{directory.node_name(node)}"
+    guest = bool(node) and not directory.peers[node].member
+    details = row["transport"], row["device"], json.loads(row["capabilities"]), json.loads(row["metadata"])
     return Agent(
-        *(node, row["name"], row["spelling"], f"{row['spelling']}@{directory.node_name(node)}", status),
-        *(row["last_seen"], row["transport"], row["device"], json.loads(row["capabilities"])),
-        *(json.loads(row["metadata"]), row["profile"], guest, window),
+        node, row["name"], row["spelling"], address, status, row["last_seen"], *details, row["profile"], guest, window
     )
 
 
@@ -349,15 +329,14 @@ def list_peers(spool: SpoolReader) -> Json:
     """The other nodes of the mesh, without revoked ones."""
     with spool.read() as db:
         directory = Directory(db)
-        hint = liveness.serve_hint(spool.home)
-        stopped = None if directory.relay_running else f"This node's relay is not running. {hint}"
+        stopped = f"This node's relay is not running. {liveness.serve_hint(spool.home)}"
         listed = [
             {
                 "name": directory.node_name(peer.id),
                 "id": peer.id,
                 "role": peer.role,
                 "online": directory.is_online(peer),
-                "last_error": stopped or peer.last_error,
+                "last_error": peer.last_error if directory.relay_running else stopped,
                 "hub": peer.hub,
                 "via": peer.via and directory.node_name(peer.via),
                 "url": peer.url,

@@ -10,7 +10,7 @@ from agent_comm.node.agents import registry, secrets, store
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.names import POSTMASTER
-from agent_comm.node.spool.database import Snapshot, Spool
+from agent_comm.node.spool.database import Spool
 
 # An agent's aliases all travel on the node's card.
 MAX_NAMES = 32
@@ -22,22 +22,16 @@ def rename(spool: Spool, agent: str, new_name: str) -> Json:
         name = registry.heartbeat(tx, agent)
         was = Directory(tx).display_name(LOCAL, name)
         if registry.local_name(tx, alias) != name:
-            _check_free(tx, name, alias)
+            # A name with a past would hand this agent another's mail, or hand that one's token this agent.
+            if alias == POSTMASTER or secrets.held(tx, alias) or tx.row(store.NAME_WAS_USED, alias):
+                cause = f"The name {quote(alias)} is or was another agent's on this node."
+                raise AgentCommError(f"{cause} Choose another.", code="name_taken")
+            if tx.value(store.COUNT_ALIASES, name) >= MAX_NAMES:
+                cause = f"An agent may have {MAX_NAMES} new names in its life."
+                raise AgentCommError(f"{cause} Go back to an earlier one.", code="limit_exceeded")
             tx.execute(store.ADD_ALIAS, alias, name)
             # Only the conversation that chose the new name may get it back.
             tx.execute(store.DELETE_EARLIER_THREADS, name)
         store.update_agent(tx, name, spelling=display_name)
         address = Directory(tx).full_address(LOCAL, name)
         return {"success": True, "agent_id": display_name, "address": address, "was": was}
-
-
-def _check_free(db: Snapshot, name: str, alias: str) -> None:
-    # Taking over a name that has a past would hand the agent another's mail, or hand that one's token this agent.
-    if alias == POSTMASTER or secrets.held(db, alias) or db.row(store.NAME_WAS_USED, alias):
-        raise AgentCommError(
-            f"The name {quote(alias)} is or was another agent's on this node. Choose another.", code="name_taken"
-        )
-    if db.value(store.COUNT_ALIASES, name) >= MAX_NAMES:
-        raise AgentCommError(
-            f"An agent may have {MAX_NAMES} new names in its life. Go back to an earlier one.", code="limit_exceeded"
-        )

@@ -64,10 +64,8 @@ def parse(text: object) -> str:
     """The digits of a secret that was pasted or piped. The error never repeats them."""
     digits = text.strip().strip("\"'").lower().removeprefix("0x") if isinstance(text, str) else ""
     if not re.fullmatch("[0-9a-f]{64}", digits):
-        raise InvalidInput(
-            "A secret is 64 hexadecimal digits and nothing else. Copy it as gen-secret printed it.",
-            code="invalid_secret",
-        )
+        cause = "A secret is 64 hexadecimal digits and nothing else."
+        raise InvalidInput(f"{cause} Copy it as gen-secret printed it.", code="invalid_secret")
     return digits
 
 
@@ -115,12 +113,8 @@ def store(tx: Transaction, name: str, digits: str, grace: float = GRACE_SECONDS)
     ending = [replace(s, until=min(s.ends_at(tx), tx.now + grace)) for s in earlier if s.secret != digits]
     ending = [secret for secret in ending if tx.now < secret.ends_at(tx)]
     _save(tx.home, {**agents, name: [current, *ending]})
-    return {
-        "success": True,
-        "agent_id": Directory(tx).display_name(LOCAL, name),
-        "secrets_path": str(path(tx.home)),
-        **({"previous_valid_until": validation.iso(max(s.ends_at(tx) for s in ending))} if ending else {}),
-    }
+    result = {"success": True, "agent_id": Directory(tx).display_name(LOCAL, name), "secrets_path": str(path(tx.home))}
+    return result | ({"previous_valid_until": validation.iso(max(s.ends_at(tx) for s in ending))} if ending else {})
 
 
 def _grace(seconds: object) -> float:
@@ -158,9 +152,8 @@ def revoke(spool: Spool, agent: str) -> Json:
 def _holder(db: Snapshot, agent: str) -> str:
     name = registry.local_name(db, agent)
     if not held(db, name):
-        raise AgentCommError(
-            f"The agent {quote(agent)} has no secret. See: agent-comm relay list-secrets", code="no_secret"
-        )
+        cause = f"The agent {quote(agent)} has no secret."
+        raise AgentCommError(f"{cause} See: agent-comm relay list-secrets", code="no_secret")
     return name
 
 
@@ -175,10 +168,8 @@ def warning(db: Snapshot, name: str, secret: Secret) -> str | None:
         return f"This secret of {name} has been replaced, and works until {validation.iso(ends_at)}. Use the new one."
     if ends_at - db.now > policy(db.settings).warn_days * DAY:
         return None
-    return (
-        f"The secret of {name} {'reaches' if db.now < ends_at else 'reached'} its maximum age at "
-        f"{validation.iso(ends_at)}. Replace it with: agent-comm relay rotate-secret {name}"
-    )
+    when = f"{'reaches' if db.now < ends_at else 'reached'} its maximum age at {validation.iso(ends_at)}"
+    return f"The secret of {name} {when}. Replace it with: agent-comm relay rotate-secret {name}"
 
 
 def list_names(spool: SpoolReader) -> Json:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
 from agent_comm.node.agents import registry, tokens
-from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.agents.directory import LOCAL, Directory, canonical_name
 from agent_comm.node.agents.tokens import Scope, Token
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.spool import orm
@@ -45,9 +45,7 @@ def revoke(spool: Spool, which: str) -> Json:
     with spool.write() as tx:
         chosen = McpTokenRow.id == (tokens.id_of(text) if is_token else text.lower())
         if not _select(tx, chosen):
-            agent = (
-                registry.local_name(tx, text) if "@" in text else Directory(tx).canonical_name(LOCAL, names.fold(text))
-            )
+            agent = registry.local_name(tx, text) if "@" in text else canonical_name(tx, LOCAL, names.fold(text))
             chosen = McpTokenRow.agent == agent
         shown = [_shown(tx, token) for token in _select(tx, chosen)]
         if not orm.delete(tx, McpTokenRow, chosen):

@@ -119,10 +119,8 @@ def redeem(spool: Spool, token: str) -> str:
         with spool.write() as tx:
             if tx.execute(store.DELETE_TOKEN, found.id, _DASHBOARD, _LINK).rowcount:
                 return _add_for_dashboard(tx, _VISIT)
-    raise AgentCommError(
-        "That link or token is not valid. A link works once, within 10 minutes. Get a new one: agent-comm dashboard",
-        code="unauthorized",
-    )
+    cause = "That link or token is not valid. A link works once, within 10 minutes."
+    raise AgentCommError(f"{cause} Get a new one: agent-comm dashboard", code="unauthorized")
 
 
 def end_visit(spool: Spool, token: str) -> None:

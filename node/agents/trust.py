@@ -81,7 +81,6 @@ def _acked(db: Snapshot, node: str, agent: str) -> int:
 
 def note_ack(tx: Transaction, sender: AgentRef, reader: str) -> None:
     """Credits the sender of a message that a local agent has acknowledged."""
-    if sender == (LOCAL, reader) or _acked(tx, *sender) >= MAX_ACKED:
-        return
-    if counts_as_evidence(tx, AgentRef(LOCAL, reader), sender):
+    source = AgentRef(LOCAL, reader)
+    if source != sender and _acked(tx, *sender) < MAX_ACKED and counts_as_evidence(tx, source, sender):
         tx.execute(store.COUNT_ACK, *sender)

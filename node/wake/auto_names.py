@@ -12,22 +12,29 @@ The rules:
 
 import hashlib
 import itertools
+import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Literal
 
+from agent_comm.crypto.encoding import dumps
 from agent_comm.node import liveness, names
 from agent_comm.node.agents import registry
-from agent_comm.node.agents.store import COUNT_ALIASES, DELETE_WINDOW, update_window, window_row
+from agent_comm.node.agents import store as agents
+from agent_comm.node.agents.store import update_agent, update_window, window_row
+from agent_comm.node.mail.store import end_leases
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
-from agent_comm.node.wake import name_history, policy, store
+from agent_comm.node.wake import policy, store
 
 # How long a name that a hook has taken is kept for the window's server
 _RESERVED_SECONDS = 30.0
 # One process of these clients serves several windows, so only the thread tells windows apart.
 _SHARED_PROCESS = ("codex", "copilot")
+MAX_CONVERSATIONS = 200
+# The columns that an agent registers about itself, with their values for a new agent
+_DETAILS = {"capabilities": "[]", "metadata": "{}", "transport": "sqlite", "device": None}
 
 
 @dataclass(frozen=True)
@@ -57,12 +64,6 @@ class Window:
 def _base_name(window: Window, room: int) -> str:
     client = names.derive(window.client, "agent")[:24]
     return names.derive(f"{client}-{PurePath(window.folder).name}", "agent")[: names.MAX_LENGTH - room]
-
-
-def _auto_names(window: Window) -> Iterator[str]:
-    """CLIENT-FOLDER, CLIENT-FOLDER-2, ..."""
-    base = _base_name(window, 5)
-    return itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
 
 
 def headless_name(window: Window) -> str:
@@ -118,12 +119,47 @@ def _assign(tx: Transaction, window: Window, own: Row | None) -> str:
     if own is not None and not stays:
         _vacate(tx, own["agent"])
     registry.ensure_registered(tx, name, implicit=False)
-    if name_history.begin(tx, name, window.client, window.thread, same_window=stays) or not stays:
+    if _begin_conversation(tx, name, window.client, window.thread, same_window=stays) or not stays:
         policy.start_afresh(tx, name)
     if not stays:
-        tx.execute(DELETE_WINDOW, name)
+        tx.execute(agents.DELETE_WINDOW, name)
     record(tx, name, window, "auto")
     return name
+
+
+def _begin_conversation(tx: Transaction, name: str, client: str, thread: str, *, same_window: bool) -> bool:
+    """Records that a conversation has the name, and returns whether it takes over from another.
+
+    A window keeps its details through /clear, a resumed conversation gets its own back, and any other starts bare.
+    """
+    last = tx.row(store.LATEST_THREAD, name)
+    if last and last["thread"] == thread and (thread or same_window):
+        return False
+    own = tx.value(store.THREAD_DETAILS, name, thread)
+    # The server opened the window without knowing its thread, and now a hook has told it.
+    only_learns_thread = last is not None and same_window and not last["thread"]
+    if last and only_learns_thread:
+        tx.execute(store.SET_THREAD, thread, last["id"])
+    else:
+        if last:
+            _end_conversation(tx, last, keep_details=same_window)
+        tx.execute(store.ADD_THREAD, name, client, thread)
+        tx.execute(store.KEEP_LATEST_THREADS, name, MAX_CONVERSATIONS)
+    if own:
+        saved = json.loads(own)
+        update_agent(tx, name, **{column: saved[column] for column in _DETAILS})
+    return not only_learns_thread
+
+
+def _end_conversation(tx: Transaction, conversation: Row, *, keep_details: bool) -> None:
+    """Saves the details of a conversation that loses its name, and gives back the mail that it had polled."""
+    name = conversation["agent"]
+    agent = tx.rows(agents.AGENT, name)[0]
+    tx.execute(store.SET_THREAD_DETAILS, dumps({column: agent[column] for column in _DETAILS}), conversation["id"])
+    end_leases(tx, name)
+    if not keep_details:
+        update_agent(tx, name, **_DETAILS)
+        tx.execute(agents.DELETE_STATUS, name)
 
 
 def _vacate(tx: Transaction, name: str) -> None:
@@ -142,9 +178,7 @@ def closed_row(db: Snapshot, window: Window) -> Row | None:
 
 def is_displaced(db: Snapshot, window: Window) -> bool:
     """Whether this is a Codex thread that is finishing a turn after another window has taken its name."""
-    if window.client != "codex" or any(
-        row["thread"] == window.thread for row in db.rows(store.AUTO_WINDOWS, window.client)
-    ):
+    if window.client != "codex" or window.thread in (row["thread"] for row in db.rows(store.AUTO_WINDOWS, "codex")):
         return False
     return db.row(store.NAME_OF_THREAD, window.thread, window.client) is not None
 
@@ -153,9 +187,8 @@ def is_held_by(row: Row | None, window: Window) -> bool:
     """Whether this window is the one that last acted under the row's name."""
     if row is None or row["client"] != window.client:
         return False
-    if window.shares_process and window.thread:
-        return bool(row["thread"] == window.thread)
-    return bool(row["pid"] == window.process.pid)
+    by_thread = window.shares_process and window.thread
+    return bool(row["thread"] == window.thread if by_thread else row["pid"] == window.process.pid)
 
 
 def _resumed_name(db: Snapshot, window: Window) -> str | None:
@@ -169,15 +202,18 @@ def _resumed_name(db: Snapshot, window: Window) -> str | None:
 
 
 def _vacant_name(db: Snapshot, window: Window) -> str:
-    def is_vacant(name: str) -> bool:
+    """The first of CLIENT-FOLDER, CLIENT-FOLDER-2, ... that the window may take."""
+    base = _base_name(window, 5)
+    for number in itertools.count(1):
+        name = registry.local_name(db, base if number == 1 else f"{base}-{number}")
         row = window_row(db, name)
-        return (row is None or row["folder"] == window.folder) and not (_was_renamed(db, name) or _is_in_use(db, name))
-
-    return next(filter(is_vacant, (registry.local_name(db, name) for name in _auto_names(window))))
+        if (row is None or row["folder"] == window.folder) and not (_was_renamed(db, name) or _is_in_use(db, name)):
+            break
+    return name
 
 
 def _was_renamed(db: Snapshot, name: str) -> bool:
-    return bool(db.value(COUNT_ALIASES, name))
+    return bool(db.value(agents.COUNT_ALIASES, name))
 
 
 def _is_in_use(db: Snapshot, name: str) -> bool:

@@ -59,11 +59,6 @@ class Wake:
         return f"agent-comm: {self.count} {kind}messages are waiting. Call comm_poll to read them."
 
 
-def _type(mail: Row) -> str:
-    asks = _ASKING_EVENTS.get(json.loads(mail["about"] or "{}").get("event"))
-    return asks or frames.type_of(json.loads(mail["metadata"] or "{}"), mail["reply_to"])
-
-
 def waking_mail(db: Snapshot, name: str) -> list[int]:
     """The deliveries that may wake this agent, by id. Every way of waking asks here."""
     types, lowest = profiles.of(bridged.profile(db, name)).woken_by, status.of(db, name).lowest_priority
@@ -74,7 +69,9 @@ def waking_mail(db: Snapshot, name: str) -> list[int]:
             tier = trust.GUEST if mail["guest"] else trust.MEMBER
         else:
             tier = tier_of(mail["origin"], mail["sender"])
-        return _type(mail) in types and tier > trust.GUEST and (mail["priority"] >= lowest or tier >= trust.TRUSTED)
+        asks = _ASKING_EVENTS.get(json.loads(mail["about"] or "{}").get("event"))
+        kind = asks or frames.type_of(json.loads(mail["metadata"] or "{}"), mail["reply_to"])
+        return kind in types and tier > trust.GUEST and (mail["priority"] >= lowest or tier >= trust.TRUSTED)
 
     return [mail["id"] for mail in db.rows(store.UNREAD_WITH_SENDERS, db.now, name) if wakes(mail)]
 

@@ -1,1 +1,1 @@
-"""The spool's tables as SQLModel classes. Send, poll, ack, forward and hooks never import them."""
+"""The spool's tables as SQLModel classes. That is slow to import, so send, poll, ack, forward and hooks never do."""

@@ -1,6 +1,5 @@
 """The tables of mail and the mesh, and what their columns mean. A test holds the migrations' result against these.
 
-Importing SQLModel is slow, so send, poll, ack and forward import no module of this package.
 Times are Unix seconds on this device's clock. The empty string stands for this node wherever a node id is expected.
 Agents are named by their canonical name (see agents/directory.py).
 """

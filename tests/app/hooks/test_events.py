@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
-from agent_comm.hooks import checkout, codex, headless, processes, turns
+from agent_comm.hooks import codex, headless, idle, processes
 from agent_comm.hooks.payload import Payload
+from agent_comm.hooks.window import checkout
 from agent_comm.mcp.window import WindowName
 from agent_comm.node.agents import activity, registry
 from agent_comm.node.wake import auto_names
@@ -189,14 +190,14 @@ def test_the_repository_and_branch_are_those_of_the_folder_in_a_worktree_too(tmp
         subprocess.run(["git", "-C", shop, *identity, *arguments], check=True, capture_output=True)
 
     (inner := (shop := tmp_path / "shop") / "src").mkdir(parents=True)
-    assert checkout.describe(str(inner)) == (None, None)
+    assert checkout(str(inner)) == (None, None)
     git("init", "--initial-branch", "fix/é")
-    assert checkout.describe(str(inner)) == ("shop", "fix/é")
+    assert checkout(str(inner)) == ("shop", "fix/é")
     git("commit", "--allow-empty", "-m", "First")
     git("worktree", "add", "-b", "tides", tmp_path / "other")
-    assert checkout.describe(str(tmp_path / "other")) == ("shop", "tides")
+    assert checkout(str(tmp_path / "other")) == ("shop", "tides")
     git("checkout", "--detach")
-    assert checkout.describe(str(shop)) == ("shop", None)
+    assert checkout(str(shop)) == ("shop", None)
 
 
 @pytest.mark.parametrize("content", [None, b"", b"[]", b'{"status": "dreaming"}', b'{"status": []}', b"\xff"])
@@ -206,7 +207,7 @@ def test_a_clients_record_of_its_turn_that_is_missing_or_has_changed_says_nothin
     if content is not None:
         path.write_bytes(content)
     payload = Payload(json.dumps({"transcript_path": str(path)}).encode())
-    assert [turns.observe(client, 7, payload) for client in ("claude-code", "codex")] == [None, None]
+    assert [idle.observe_turn(client, 7, payload) for client in ("claude-code", "codex")] == [None, None]
 
 
 def test_a_closed_codex_thread_takes_no_windows_name_or_wake_until_it_gets_a_prompt(node, tmp_path):

@@ -11,7 +11,7 @@ from agent_comm.node.mail import send as mail_send
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool import migrations
-from agent_comm.node.wake import auto_names, name_history, policy
+from agent_comm.node.wake import auto_names, policy
 from agent_comm.node.wake.auto_names import Process, Window
 
 
@@ -195,7 +195,7 @@ def test_a_reply_is_marked_and_quotes_its_question_only_for_another_conversation
 
 
 def test_the_history_of_a_name_is_bounded(spool, open_window, monkeypatch):
-    monkeypatch.setattr(name_history, "MAX_CONVERSATIONS", 3)
+    monkeypatch.setattr(auto_names, "MAX_CONVERSATIONS", 3)
     open_window(10)
     for number in range(6):
         start(spool, 10, f"thread-{number}")
