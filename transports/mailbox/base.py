@@ -61,9 +61,9 @@ class Mailbox(ABC):
     @abstractmethod
     def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page: ...
 
-    @abstractmethod
     def _bell(self, agent: str) -> Bell:
         """What to wait on between two looks at the agent's inbox."""
+        return Bell()
 
     def poll(self, agent: str, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
         """As `take`, but waits up to `wait` seconds for mail to come."""
@@ -72,8 +72,13 @@ class Mailbox(ABC):
     def wait_for_reply(self, agent: str, id: str, seconds: float) -> Message:
         """As `take_reply`, but waits for it, and raises NoReply if it does not come."""
         if (reply := self._until(agent, lambda: self.take_reply(agent, id), seconds)) is None:
+            # While this node's relay is stopped, only `status` asks a relay's URL whether the message has failed.
+            self._check_answerable(id)
             raise request_reply.timed_out(id, seconds)
         return reply
+
+    def _check_answerable(self, id: str) -> None:
+        request_reply.check_answerable(id, [delivery["status"] for delivery in self.status(id)["deliveries"]])
 
     async def wait_for_mail(self, agent: str, take: Callable[[], Awaitable[T]], seconds: float) -> T:
         """The long poll for asyncio: awaits `take` whenever mail may have come, until it finds some or time is up.

@@ -9,22 +9,14 @@ from dataclasses import replace
 from agent_comm.node import names, validation
 from agent_comm.node.agents import absence, rate_limits, registry
 from agent_comm.node.agents.directory import LOCAL, Directory
-from agent_comm.node.mail import (
-    conversations,
-    groups,
-    inbox,
-    message_v2,
-    messages,
-    queries,
-    request_reply,
-    routing,
-    send,
-)
+from agent_comm.node.mail import conversations, groups, inbox, messages, queries, request_reply, routing, send
 from agent_comm.node.mail.delivery import Delivery
+from agent_comm.node.mail.message_v2 import keyed_id
 from agent_comm.node.mail.messages import Content, Draft, Message, Page
 from agent_comm.node.mail.routing import Destination, Recipients
 from agent_comm.node.mail.send import Sent, Submission
 from agent_comm.node.mail.status import StatusReport, delivery_report, status_report
+from agent_comm.node.mail.store import expire_due
 from agent_comm.node.spool.database import Spool, Transaction
 from agent_comm.node.spool.doorbell import Bell
 from agent_comm.transports.mailbox.base import Fits, LocalMailbox
@@ -92,7 +84,7 @@ class FileMailbox(LocalMailbox):
     def _accept(self, dirs: _Maildirs, sender: str, draft: Draft) -> tuple[Sent, Content, list[str]]:
         tx = dirs.tx
         if draft.idempotency_key:
-            draft = replace(draft, id=message_v2.keyed_id(sender, draft.idempotency_key))
+            draft = replace(draft, id=keyed_id(sender, draft.idempotency_key))
         parents = dirs.copies(messages.checked_id(draft.reply_to, "reply_to")) if draft.reply_to else []
         parent = {"conversation_id": parents[0].message.conversation_id, "depth": parents[0].depth} if parents else None
         content = send.compose(sender, draft, tx.settings, tx.now, parent)
@@ -138,6 +130,7 @@ class FileMailbox(LocalMailbox):
             return len(dirs.of(agent).waiting())
 
     def take_reply(self, agent: str, id: str) -> Message | None:
+        expire_due(self._spool)
         with self._locked() as dirs:
             for file in dirs.of(agent).waiting():
                 if file.message.id != id and (file.message.reply_to or file.message.conversation_id) == id:
@@ -181,14 +174,13 @@ class FileMailbox(LocalMailbox):
     def heartbeat(self, agent: str, id: str | None = None) -> None:
         with self._locked() as dirs:
             registry.heartbeat(dirs.tx, agent)
-            if not id:
-                return
-            if dirs.copies(messages.checked_id(id)):
+            if id and dirs.copies(messages.checked_id(id)):
                 file = dirs.polled(agent, id)
                 inbox.renew_or_raise(dirs.tx, file.delivery, id)
                 dirs.of(agent).save(file)
                 return
-        self._sqlite.heartbeat(agent, id)
+        if id:
+            self._sqlite.heartbeat(agent, id)
 
     def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page:
         """The messages in files and those in the spool, in the order in which they were stored."""

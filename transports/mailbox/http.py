@@ -94,7 +94,7 @@ class HttpMailbox(Mailbox):
             return next(iter(self._long_poll("reply", id, {}, seconds)), None)
         except api_client.RelayRefusal as refusal:
             if refusal.code == "undelivered":
-                request_reply.check_answerable(id, [d["status"] for d in self.status(id)["deliveries"]])
+                self._check_answerable(id)
             if refusal.status != 404:
                 raise
         raise AgentCommError(
@@ -117,9 +117,6 @@ class HttpMailbox(Mailbox):
             return self._messages(self._relay.get(action, name, **query, **waiting))
 
         return Bell().until(ask, seconds)
-
-    def _bell(self, agent: str) -> Bell:
-        return Bell()
 
     def _messages(self, answer: Json) -> list[Message]:
         listed = answer.get("messages")

@@ -32,16 +32,8 @@ PLACES: dict[Status, str] = {
 FOLDERS = tuple(dict.fromkeys(PLACES.values()))
 
 _STATE = ".state"
-_STATE_FIELDS = (
-    "attempt",
-    "max_attempts",
-    "lease_until",
-    "available_at",
-    "expires_at",
-    "last_error",
-    "created_at",
-    "updated_at",
-)
+_STATE_TIMES = ("lease_until", "available_at", "expires_at", "created_at", "updated_at")
+_STATE_FIELDS = ("status", "attempt", "max_attempts", "last_error", *_STATE_TIMES)
 # An empty file that is younger than this may be one that a shell has only just opened.
 _WRITING_SECONDS = 2.0
 
@@ -83,8 +75,7 @@ class Maildir:
 
     def add(self, message: Message, depth: int) -> None:
         path = self._made("inbox") / file_name(message.id)
-        delivery = self._fresh("queued", message, self._now)
-        self._write_state(MessageFile(path, message, delivery, depth))
+        self._write_state(MessageFile(path, message, self._fresh("queued", message, self._now), depth))
         files.replace(path, json.dumps(message_v2.write(message), indent=2, ensure_ascii=False).encode() + b"\n")
 
     def find(self, id: str) -> MessageFile | None:
@@ -98,12 +89,9 @@ class Maildir:
 
     def waiting(self) -> list[MessageFile]:
         """The files that a poll would lease, in order. Leases and TTLs that have run out end first."""
-        entries = [entry for folder in ("inbox", "processing") for entry in self._scan(folder)]
-        ready = [
-            entry
-            for entry in map(self._up_to_date, entries)
-            if entry.delivery.status == "queued" and (entry.delivery.available_at or 0) <= self._now
-        ]
+        found = [entry for folder in ("inbox", "processing") for entry in self._scan(folder)]
+        queued = [entry for entry in map(self._up_to_date, found) if entry.delivery.status == "queued"]
+        ready = [entry for entry in queued if (entry.delivery.available_at or 0) <= self._now]
         return sorted(ready, key=lambda e: (-messages.priority_rank(e.message.priority), e.delivery.created_at, e.path))
 
     def conversation(self, id: str) -> list[MessageFile]:
@@ -183,7 +171,7 @@ class Maildir:
             entry.depth = state["depth"]
             # A file that was moved by hand starts afresh where it lies.
             if PLACES[state["status"]] == place:
-                for key in ("status", *_STATE_FIELDS):
+                for key in _STATE_FIELDS:
                     setattr(entry.delivery, key, state[key])
         return entry
 
@@ -208,7 +196,7 @@ class Maildir:
         )
 
     def _write_state(self, entry: MessageFile) -> None:
-        state = {key: getattr(entry.delivery, key) for key in ("status", *_STATE_FIELDS)} | {"depth": entry.depth}
+        state = {key: getattr(entry.delivery, key) for key in _STATE_FIELDS} | {"depth": entry.depth}
         files.replace(self._made(_STATE) / file_name(entry.message.id), json.dumps(state).encode())
 
 

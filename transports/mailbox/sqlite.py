@@ -26,9 +26,8 @@ class SqliteMailbox(LocalMailbox):
     def dispatch(self, results: list[Sent]) -> list[Sent]:
         """Takes newly stored mail to relays' URLs if no relay will, and returns the updated results."""
         ids = [sent.id for sent in results if sent.for_relay]
-        if not ids or not self._forward_now(ids):
-            return results
-        return [self._updated(sent) if sent.for_relay else sent for sent in results]
+        forwarded = bool(ids) and self._forward_now(ids)
+        return [self._updated(sent) if forwarded and sent.for_relay else sent for sent in results]
 
     def _updated(self, sent: Sent) -> Sent:
         found = status.message_status(self._spool, sent.id)

@@ -87,6 +87,15 @@ def test_with_no_relay_running_send_delivers_and_status_asks(here, far):
     assert state(here, sent.id) == ("acked", None)
 
 
+def test_with_no_relay_running_a_wait_for_a_reply_ends_by_asking_whether_the_question_failed(here, far):
+    id = send(here).id
+    with refused("timeout", "No reply"):
+        here.wait_for_reply("planner", id, 0)
+    far.states[id]["status"] = "failed"
+    with refused("undelivered", "failed"):
+        here.wait_for_reply("planner", id, 0)
+
+
 def test_a_send_without_a_secret_is_refused_and_stores_nothing(spool, here):
     with refused("no_secret", "relay import-secret coder"):
         send(here, sender="coder")

@@ -8,6 +8,7 @@ from agent_comm.node.agents import registry
 from agent_comm.node.mail import trust_admin
 from agent_comm.node.mail.messages import Draft
 from agent_comm.transports.mailbox.file import FileMailbox
+from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 from support import refused
 
 CLEAN = {
@@ -154,3 +155,11 @@ def test_tiers_hold_in_the_file_transport(node):
 
     tries = [send("-p", "urgent"), send("--key", "k"), send("--key", "k"), send()]
     assert tries == ["not_allowed", None, None, "rate_limited"]
+
+
+def test_no_reply_is_awaited_to_a_message_that_expired_in_the_spool(files, spool, clock):
+    (sent,) = SqliteMailbox(spool).send("ana", [Draft("bob", "there?", ttl_hours=1)])
+    assert files.take_reply("ana", sent.id) is None
+    clock.advance(3601)
+    with refused("undelivered", "expired"):
+        files.take_reply("ana", sent.id)
