@@ -1,5 +1,6 @@
 """The token that a person carries from one device to another, and the proof of having it."""
 
+import contextlib
 import hashlib
 import hmac
 import re
@@ -13,6 +14,7 @@ SECRET_BYTES = 32
 
 _PREFIX = "acinv1"
 _CHECKSUM_BYTES = 4
+_MISTYPED = "invitation_mistyped"
 # What terminals and chat programs wrap around and insert into a long word.
 _DECORATION = re.compile(r"[\W_]+")
 
@@ -53,16 +55,12 @@ class Invitation:
             raise Refused(
                 f'That is not an invitation: one starts with "{_PREFIX}". Get one on a device that is in the mesh: '
                 "agent-comm invite",
-                code="invitation_mistyped",
+                code=_MISTYPED,
             )
-        mistyped = Refused(
-            "The invitation is mistyped or cut short. Copy the whole token again.", code="invitation_mistyped"
-        )
-        try:
+        with contextlib.suppress(Refused):
             raw = unb32(text)
-        except Refused:
-            raise mistyped from None
-        data = raw[:-_CHECKSUM_BYTES]
-        if len(data) < 96 or _checksum(data) != raw[-_CHECKSUM_BYTES:]:
-            raise mistyped
-        return cls(b32(data[:32]), data[32:64].hex(), data[64:96], tuple(data[96:].decode(errors="replace").split()))
+            data = raw[:-_CHECKSUM_BYTES]
+            if len(data) >= 96 and _checksum(data) == raw[-_CHECKSUM_BYTES:]:
+                urls = tuple(data[96:].decode(errors="replace").split())
+                return cls(b32(data[:32]), data[32:64].hex(), data[64:96], urls)
+        raise Refused("The invitation is mistyped or cut short. Copy the whole token again.", code=_MISTYPED)

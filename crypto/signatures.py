@@ -58,8 +58,7 @@ class _Profile:
         signature = _SIGNATURE.fullmatch(headers["signature"])
         parameters = _PARAMETERS.fullmatch(signature_input.removeprefix(self.input_prefix))
         if (
-            signature is None
-            or parameters is None
+            not (signature and parameters)
             or not all(name in values for name in self.components)
             or not signature_input.startswith(self.input_prefix)
             or values[_PURPOSE] != self.purpose

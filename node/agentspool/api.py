@@ -1,5 +1,6 @@
 """The rules of /api/v1, for programs that have no node: each signs as one agent, and reaches only its own mail."""
 
+import contextlib
 import hashlib
 import math
 from dataclasses import dataclass, replace
@@ -51,14 +52,10 @@ def _unauthorized() -> AgentCommError:
 
 def claimant(spool: Spool, credentials: Credentials) -> str:
     """The agent that a request names, if it has a secret. Call it before reading the request's body."""
-    with spool.read() as db:
-        try:
-            name = registry.local_name(db, credentials.agent)
-        except InvalidInput:
-            raise _unauthorized() from None
-        if not secrets.held(db, name):
-            raise _unauthorized()
-    return name
+    with spool.read() as db, contextlib.suppress(InvalidInput):
+        if secrets.held(db, name := registry.local_name(db, credentials.agent)):
+            return name
+    raise _unauthorized()
 
 
 def authenticate(spool: Spool, credentials: Credentials, subject: bytes) -> ApiClient:
@@ -119,13 +116,10 @@ def is_admitted(spool: Spool, caller: ApiClient) -> bool:
 
 
 def check_actor(spool: Spool, caller: ApiClient, named: str) -> None:
-    with spool.read() as db:
-        try:
-            same = registry.local_name(db, named) == caller.name
-        except InvalidInput:
-            same = False
-    if not same:
-        raise AgentCommError(f"This secret acts only as {caller.name}, not as {quote(named)}.", code="forbidden")
+    with spool.read() as db, contextlib.suppress(InvalidInput):
+        if registry.local_name(db, named) == caller.name:
+            return
+    raise AgentCommError(f"This secret acts only as {caller.name}, not as {quote(named)}.", code="forbidden")
 
 
 def send(spool: Spool, caller: ApiClient, document: Json, *, forwarded: bool) -> Sent:

@@ -13,6 +13,7 @@ from agent_comm.node.agentspool import store
 from agent_comm.node.mail import message_v2, messages, outbox, queries
 from agent_comm.node.mail.delivery import IN_TRANSIT, Delivery, Receipt
 from agent_comm.node.mail.store import change, expire_due
+from agent_comm.node.mesh import recovery
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 
 _BATCH = 50
@@ -48,19 +49,15 @@ def streams(spool: Spool) -> list[Stream]:
 def credentials(spool: Spool, stream: Stream) -> tuple[str, list[bytes]]:
     """The sender's name as the relay knows it, and its secrets: the relay may not have the newest yet."""
     with spool.read() as db:
-        return Directory(db).canonical_display_name(stream.sender), [
-            secret.key for secret in secrets.valid(db, stream.sender)
-        ]
+        keys = [secret.key for secret in secrets.valid(db, stream.sender)]
+        return Directory(db).canonical_display_name(stream.sender), keys
 
 
 def jobs(spool: Spool, stream: Stream) -> list[Job]:
     """A stream's next jobs: mail to hand over before status requests, and each in its order."""
     expire_due(spool)
     with spool.read() as db:
-        rows = db.rows(
-            store.STREAM_ROWS,
-            *(stream.url, stream.sender, outbox.MESSAGE, _BATCH),
-        )
+        rows = db.rows(store.STREAM_ROWS, stream.url, stream.sender, outbox.MESSAGE, _BATCH)
         return [_job(db, seq, queries.delivery(db, id)) for seq, id in rows]
 
 
@@ -72,15 +69,14 @@ def open_jobs(spool: Spool, id: str) -> list[tuple[Stream, Job]]:
 
 
 def _job(db: Snapshot, row: int | None, d: Delivery) -> Job:
-    directory = Directory(db)
-    header, sender = queries.header_by_seq(db, d.message), d.sender
+    directory, header = Directory(db), queries.header_by_seq(db, d.message)
     # A relay takes one recipient for each id.
     id = f"{header['id']}.{d.id}" if messages.is_group(header["address"]) else header["id"]
     ids = [id, *(f"{id}.r{generation}" for generation in range(1, d.generation + 1))]
     if d.status not in IN_TRANSIT:
         return Job(row, d, ids, None)
     document = message_v2.write(queries.load(directory, d), round((d.expires_at - db.now) / 3600, 6))
-    names = {"from": directory.canonical_display_name(sender), "to": directory.canonical_display_name(d.agent)}
+    names = {"from": directory.canonical_display_name(d.sender), "to": directory.canonical_display_name(d.agent)}
     return Job(row, d, ids, document | names)
 
 
@@ -103,16 +99,10 @@ def record(spool: Spool, job: Job, state: Json | None) -> None:
             if said != (delivery.status, delivery.attempt, delivery.last_error):
                 change(tx, delivery, lambda d: d.receive(receipt))
         elif delivery.status == job.delivery.status == "queued":
-            change(tx, delivery, _lost)
+            change(tx, delivery, recovery.lost)
         if delivery.status == "queued":
             pause = max(_FIRST_ASK_SECONDS, (tx.now - delivery.created_at) / 4)
             tx.execute(store.ASK_NO_LATER_THAN, tx.now + pause, delivery.id)
-
-
-def _lost(delivery: Delivery) -> bool:
-    """The relay has lost the message, so it is sent again or, if its TTL is over, becomes unconfirmed."""
-    delivery.destination_lost()
-    return True
 
 
 def _receipt(d: Delivery, state: Json, now: float) -> Receipt:

@@ -26,6 +26,7 @@ from agent_comm.node.spool.database import Spool, Transaction
 # agentspool has no limits, and what it accepted is not turned away now.
 _NO_LIMITS = Limits(message_bytes=sys.maxsize, metadata_bytes=sys.maxsize, subject_characters=sys.maxsize)
 _BATCH = 1000
+_SAME_COLUMNS = ("id", "subject", "priority", "payload_type", "payload_data", "reply_to", "conversation_id")
 
 
 def run(home: Home, given: Path, progress: Progress = no_progress) -> Json:
@@ -99,16 +100,10 @@ class _Import:
                 raise
             return self._renamed.setdefault(str(given), nearest)
 
-    @staticmethod
-    def _first_time(tx: Transaction, kind: str, name: str) -> bool:
-        return tx.execute(store.NOTE_IMPORTED, kind, name).rowcount > 0
-
     def _agent(self, tx: Transaction, agent: str, profile: object) -> bool:
-        given, name = (
-            validation.json_object(profile, "Its entry", tx.settings.limits.json_depth)[0],
-            names.canonical(agent),
-        )
-        if not self._first_time(tx, "agent", name) or tx.row(store.IS_REGISTERED, name):
+        given = validation.json_object(profile, "Its entry", tx.settings.limits.json_depth)[0]
+        name = names.canonical(agent)
+        if not tx.execute(store.NOTE_IMPORTED, "agent", name).rowcount or tx.row(store.IS_REGISTERED, name):
             return False
         registry.update(tx, agent, *(given.get(key) for key in ("capabilities", "transport", "device", "metadata")))
         if given.get("last_seen"):
@@ -118,7 +113,8 @@ class _Import:
     def _secret(self, tx: Transaction, agent: str, digits: str) -> bool:
         name = names.canonical(agent)
         kept = [secret.secret for secret in secrets.held(tx, name)]
-        if not self._first_time(tx, "secret", secrets.Secret(digits, 0).fingerprint(name)) or digits in kept:
+        fingerprint = secrets.Secret(digits, 0).fingerprint(name)
+        if not tx.execute(store.NOTE_IMPORTED, "secret", fingerprint).rowcount or digits in kept:
             return False
         if kept:
             raise InvalidInput(f"{agent} has another one here. To replace it: agent-comm relay import-secret {agent}")
@@ -160,9 +156,6 @@ class _Import:
         )
         sender = names.canonical(self._name(row["from_agent"]))
         return send.compose(sender, draft, replace(tx.settings, limits=_NO_LIMITS), tx.now)
-
-
-_SAME_COLUMNS = ("id", "subject", "priority", "payload_type", "payload_data", "reply_to", "conversation_id")
 
 
 def _seconds(timestamp: object) -> float:

@@ -4,8 +4,7 @@ import contextlib
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from agent_comm.crypto.encoding import Json
@@ -25,9 +24,9 @@ _PARTS = (*_DATABASES, *_REGISTRIES, _SECRETS, "inboxes", f"*{BACKUP}")
 @dataclass
 class Data:
     folder: Path
-    agents: Json = field(default_factory=dict)
-    secrets: Json = field(default_factory=dict)
-    mail: list[tuple[Json, list[Json]]] = field(default_factory=list)
+    agents: Json
+    secrets: Json
+    mail: list[tuple[Json, list[Json]]]
     """Each row of `messages` with its rows of `deliveries`, oldest first."""
 
 
@@ -44,13 +43,10 @@ def locate(given: Path, spool: Path) -> Path:
 
 
 def read(folder: Path, databases: list[Path]) -> Data:
-    data = Data(folder, secrets=_json(folder / _SECRETS))
-    for name in _REGISTRIES:
-        data.agents |= _json(folder / name)
-    for path in databases:
-        data.mail += _mail(path)
-    data.mail.sort(key=lambda entry: str(entry[0].get("created_at")))
-    return data
+    secrets = _json(folder / _SECRETS)
+    agents = {agent: profile for name in _REGISTRIES for agent, profile in _json(folder / name).items()}
+    mail = [entry for path in databases for entry in _mail(path)]
+    return Data(folder, agents, secrets, sorted(mail, key=lambda entry: str(entry[0].get("created_at"))))
 
 
 def databases(folder: Path) -> list[Path]:
@@ -68,21 +64,18 @@ def _json(path: Path) -> Json:
         raise AgentCommError(f"{error} Nothing was imported.", code="bad_source") from None
 
 
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+def _open_copy(path: Path, scratch: str) -> contextlib.closing[sqlite3.Connection]:
     """Opens a copy of a database, since even a reader leaves files beside one in WAL mode."""
-    with tempfile.TemporaryDirectory() as scratch:
-        for suffix in ("", "-wal", "-journal"):
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copyfile(f"{path}{suffix}", Path(scratch, f"copy{suffix}"))
-        with contextlib.closing(sqlite3.connect(Path(scratch, "copy"))) as connection:
-            connection.row_factory = sqlite3.Row
-            yield connection
+    for suffix in ("", "-wal", "-journal"):
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copyfile(f"{path}{suffix}", Path(scratch, f"copy{suffix}"))
+    return contextlib.closing(sqlite3.connect(Path(scratch, "copy")))
 
 
 def _mail(path: Path) -> list[tuple[Json, list[Json]]]:
     try:
-        with _opened(path) as connection:
+        with tempfile.TemporaryDirectory() as scratch, _open_copy(path, scratch) as connection:
+            connection.row_factory = sqlite3.Row
             if connection.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID:
                 raise AgentCommError(
                     f"{path} is the spool of another agent-comm home. Use that home with --home, or import into it.",
@@ -107,9 +100,7 @@ def set_aside(path: Path) -> Path:
     """Renames a database that stands where the spool belongs. It refuses while agentspool has it open."""
     try:
         with contextlib.closing(sqlite3.connect(path, timeout=1, isolation_level=None)) as connection:
-            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-            connection.execute("BEGIN EXCLUSIVE")
-            connection.execute("COMMIT")
+            connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
     except sqlite3.OperationalError as error:
         raise AgentCommError(
             f"{path} is in use or cannot be written ({error}). Stop agentspool's relay and MCP servers, then try "

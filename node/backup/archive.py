@@ -5,7 +5,6 @@ Every later release must read format 1. A manifest may gain fields; any other ch
 
 import contextlib
 import hashlib
-import io
 import json
 import os
 import re
@@ -171,11 +170,11 @@ class BackupReader:
         """Checks every member, and writes each to the new file that `create` opens for its name."""
         done = 0
         for name in self._files:
-            with create(name) if create else io.BytesIO() as target:
+            with create(name) if create else contextlib.nullcontext() as target:
                 for chunk in self._chunks(name):
-                    if create:
+                    if target:
                         target.write(chunk)
                     progress(step, done := done + len(chunk), self.size)
-                if create:
+                if target:
                     target.flush()
                     os.fsync(target.fileno())

@@ -83,26 +83,17 @@ def _check_target(spool: Spool, target: Path) -> None:
     home = spool.home
     names = (archive.KEYS, archive.INBOXES, archive.CONFIG, *liveness.RELAY_FILES)
     places = (Path(os.path.realpath(home.path / name)) for name in names)
-    if (
-        str(target) == str(home.beside_spool(""))
-        or str(target).startswith(str(home.beside_spool("-")))
-        or any(map(target.is_relative_to, places))
-        or (target.exists() and target.samefile(home.spool))
-    ):
+    is_spool = str(target) == str(home.beside_spool("")) or (target.exists() and target.samefile(home.spool))
+    if is_spool or str(target).startswith(str(home.beside_spool("-"))) or any(map(target.is_relative_to, places)):
         raise _refusal(target, "that place belongs to the home itself")
-    if not target.exists():
-        return
-    if not target.is_file():
+    if target.exists() and not target.is_file():
         raise _refusal(target, "it is a folder" if target.is_dir() else "it is not an ordinary file")
-    if not target.stat().st_size:
+    if not (target.exists() and target.stat().st_size):
         return
-    try:
-        with archive.read(target) as earlier, spool.read() as db:
-            same = earlier.manifest.node == db.meta("node")
-    except AgentCommError:
-        same = False
-    if not same:
-        raise _refusal(target, "it exists, and is not a backup of this node")
+    with contextlib.suppress(AgentCommError), archive.read(target) as earlier, spool.read() as db:
+        if earlier.manifest.node == db.meta("node"):
+            return
+    raise _refusal(target, "it exists, and is not a backup of this node")
 
 
 def _refusal(target: Path | str, why: str) -> AgentCommError:

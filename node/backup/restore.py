@@ -28,18 +28,14 @@ from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import Settings, mistakes
 from agent_comm.node.spool.database import Spool, Transaction
 
-_SCRATCH = (".tmp", ".agent-comm-restore-")
+Clock = Callable[[], float]
+
 # Failures of the device, which say nothing about the backup.
 _DEVICE_ERRORS = ("disk_full", "spool_unusable")
 
 
 def restore(
-    home: Home,
-    path: Path,
-    *,
-    replace: bool = False,
-    progress: Progress = no_progress,
-    clock: Callable[[], float] = time.time,
+    home: Home, path: Path, *, replace: bool = False, progress: Progress = no_progress, clock: Clock = time.time
 ) -> Json:
     """Restores a backup. With `replace`, what the home holds is moved aside into a folder. Nothing is ever deleted."""
     _check_source(home, path)
@@ -53,7 +49,7 @@ def restore(
         stack.enter_context(_created(home))
         # A rename is atomic only on one disk, and the spool may be on another than its home.
         near_home, near_spool = (
-            Path(stack.enter_context(tempfile.TemporaryDirectory(*_SCRATCH, folder)))
+            Path(stack.enter_context(tempfile.TemporaryDirectory(".tmp", ".agent-comm-restore-", folder)))
             for folder in (home.path, home.beside_spool("").parent)
         )
         staged = Home(near_home, near_spool / archive.SPOOL)
@@ -158,7 +154,7 @@ def _unpack(backup: BackupReader, staged: Home, progress: Progress) -> None:
         raise backup.damaged(f"its spool is not sound ({damage})")
 
 
-def _reactivate(backup: BackupReader, staged: Home, home: Home, clock: Callable[[], float]) -> tuple[int, list[str]]:
+def _reactivate(backup: BackupReader, staged: Home, home: Home, clock: Clock) -> tuple[int, list[str]]:
     """Makes the unpacked node fit to run again. Returns the number of its messages, and warnings."""
     settings = Settings() if mistakes(staged.config) else Settings.load(staged.config)
     try:

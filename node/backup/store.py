@@ -33,11 +33,8 @@ def copy_snapshot(source: sqlite3.Connection, copy: Path, progress: Progress) ->
     with contextlib.closing(sqlite3.connect(copy)) as destination:
         for pragma in ("locking_mode = EXCLUSIVE", "journal_mode = OFF", "synchronous = OFF"):
             destination.execute(f"PRAGMA {pragma}")
-        source.backup(
-            destination,
-            pages=_STEP_PAGES,
-            progress=lambda _, left, total: progress("Copying the spool", total - left, total),
-        )
+        step = "Copying the spool"
+        source.backup(destination, pages=_STEP_PAGES, progress=lambda _, left, size: progress(step, size - left, size))
     return int(source.execute(COUNT_MESSAGES).fetchone()[0])
 
 

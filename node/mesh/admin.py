@@ -45,8 +45,8 @@ def revoke(spool: Spool, given: str, *, with_invited: bool = False) -> Json:
         else:
             # A node does not void the admissions by which it joined.
             chain = identity.join_chain(tx, before)
-            own = (record for record in before.membership.records() if record.to_wire() in chain)
-            record = revocation(before, keys, node, [record.id for record in own if record.signer == node])
+            keep = [r.id for r in before.membership.records() if r.signer == node and r.to_wire() in chain]
+            record = revocation(before, keys, node, keep)
         after = roster.merge(tx, [Record.from_wire(record.to_wire())])
         return {
             "success": True,

@@ -27,7 +27,7 @@ INVITATION_SECONDS = 15 * 60.0
 # A joiner is not authenticated yet, so its request must be small. Its other agents follow on its next card.
 _JOIN_CARD_BYTES = 16 * 1024
 _ANSWER_BYTES = 1024 * 1024
-_ASK_AGAIN = "Get a new one: agent-comm invite"
+_GET_NEW = "Get a new one: agent-comm invite"
 
 
 class _Request(msgspec.Struct):
@@ -42,9 +42,8 @@ class _Answer(msgspec.Struct):
 
 def require_member(current: Roster, act: str) -> None:
     if not current.inside:
-        raise AgentCommError(
-            f"This node is not in a mesh, so it cannot {act}. See: agent-comm peers", code="not_allowed"
-        )
+        why = f"This node is not in a mesh, so it cannot {act}. See: agent-comm peers"
+        raise AgentCommError(why, code="not_allowed")
     if current.membership.role(current.me) != MEMBER:
         raise AgentCommError(f"This node is a guest, so it cannot {act}. Do it on a member.", code="not_allowed")
 
@@ -128,7 +127,7 @@ def admit(spool: Spool, keys: Keyring, caller: str, body: bytes) -> bytes:
         current = Roster(tx)
         row = tx.row(store.INVITATION, request.invitation)
         if row is None or not invitations.proves(row["secret"], record, request.proof):
-            raise Refused(f"The inviting node does not know this invitation. {_ASK_AGAIN}", code="invitation_unknown")
+            raise Refused(f"The inviting node does not know this invitation. {_GET_NEW}", code="invitation_unknown")
         if record.signer != caller or not membership.belongs_to(record, current.mesh):
             raise Refused("The card is not the caller's own card for this mesh.", code="wrong_card")
         if caller in current.membership.revoked:
@@ -146,11 +145,9 @@ def admit(spool: Spool, keys: Keyring, caller: str, body: bytes) -> bytes:
 
 def _check_unused(used_by: str | None, seconds_left: float) -> None:
     if used_by:
-        raise Refused(
-            f"The invitation has already been used, and works only once. {_ASK_AGAIN}", code="invitation_used"
-        )
+        raise Refused(f"The invitation has already been used, and works only once. {_GET_NEW}", code="invitation_used")
     if not 0 < seconds_left <= INVITATION_SECONDS:
-        raise Refused(f"The invitation has expired: it lasts 15 minutes. {_ASK_AGAIN}", code="invitation_expired")
+        raise Refused(f"The invitation has expired: it lasts 15 minutes. {_GET_NEW}", code="invitation_expired")
 
 
 def _admission(current: Roster, keys: Keyring, node: str, name: str, role: str) -> list[Record]:
@@ -169,14 +166,10 @@ def _admission(current: Roster, keys: Keyring, node: str, name: str, role: str) 
 
 def _answer_records(current: Roster, joiner: str) -> list[Record]:
     """The records that show both nodes to be in the mesh, then as many others as fit. Sync brings the rest."""
-    needed = [
-        *current.membership.chain(current.me),
-        *current.membership.chain(joiner),
-        current.cards[current.me].record,
-    ]
+    chains = current.membership.chain(current.me) + current.membership.chain(joiner)
     sizes = itertools.accumulate(len(record.text.encode()) for record in current.records.values())
     fitting = [record for record, used in zip(current.records.values(), sizes, strict=True) if used <= _ANSWER_BYTES]
-    return list(dict.fromkeys([*needed, *fitting]))
+    return list(dict.fromkeys([*chains, current.cards[current.me].record, *fitting]))
 
 
 def complete(spool: Spool, application: Application, answer: bytes, url: str | None) -> Json:
@@ -190,7 +183,7 @@ def complete(spool: Spool, application: Application, answer: bytes, url: str | N
         news = Roster(tx).news_in(schema.convert(loads(answer), _Answer).records)
         current = roster.merge(tx, [*news, application.card])
         if invitation.inviter not in current.peers:
-            raise Refused(f"The inviter's answer does not admit this node. {_ASK_AGAIN}", code="not_admitted")
+            raise Refused(f"The inviter's answer does not admit this node. {_GET_NEW}", code="not_admitted")
         tx.execute(store.SET_GOOD_URL, url, invitation.inviter)
         identity.publish_card(tx, keys)
         identity.anchor_self(tx, joined=True)

@@ -92,13 +92,10 @@ class Roster:
                 if short_id(wire) in self.records:
                     continue
                 record = Record.from_wire(wire)
-                if not membership.belongs_to(record, self.mesh):
-                    continue
-                if record.kind != CARD:
-                    membership.parse(record)
-                elif not self._is_new(cards.parse(record)):
-                    continue
-                news.append(record)
+                if membership.belongs_to(record, self.mesh):
+                    parsed = cards.parse(record) if record.kind == CARD else membership.parse(record)
+                    if not isinstance(parsed, Card) or self._is_new(parsed):
+                        news.append(record)
         return news
 
     def _is_new(self, card: Card) -> bool:

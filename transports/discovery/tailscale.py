@@ -3,7 +3,6 @@
 import contextlib
 import ipaddress
 import json
-import os
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -24,9 +23,7 @@ class Machine:
 
 def machines() -> list[Machine]:
     """The other machines of the tailnet, or an empty list if Tailscale is absent, stopped or broken."""
-    command = shutil.which("tailscale") or (_IN_APP if os.path.exists(_IN_APP) else None)
-    if command is None:
-        return []
+    command = shutil.which("tailscale") or _IN_APP
     try:
         done = subprocess.run([command, "status", "--json"], stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
     except (OSError, subprocess.TimeoutExpired):

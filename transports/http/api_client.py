@@ -113,7 +113,10 @@ class ApiClient:
 
     def _call(self, method: str, path: str, subject: bytes, query: dict[str, float], headers: dict[str, str]) -> Json:
         for key in self.keys:
-            status, body = self._round_trip(method, path, subject, query, headers | self._auth_headers(key, subject))
+            timestamp, nonce = f"{time.time():.3f}", os.urandom(16).hex()
+            signature = hmacs.sign(key, subject, timestamp, nonce)
+            auth = {"X-Agent-ID": self.agent, "X-Timestamp": timestamp, "X-Nonce": nonce, "X-Signature": signature}
+            status, body = self._round_trip(method, path, subject, query, headers | auth)
             if status != 401:
                 break
         try:
@@ -125,11 +128,6 @@ class ApiClient:
         if not (isinstance(answer, dict) and isinstance(answer.get("ok"), bool)):
             raise self.garbled('it is not a JSON object with "ok"')
         return answer
-
-    def _auth_headers(self, key: bytes, subject: bytes) -> dict[str, str]:
-        timestamp, nonce = f"{time.time():.3f}", os.urandom(16).hex()
-        signature = hmacs.sign(key, subject, timestamp, nonce)
-        return {"X-Agent-ID": self.agent, "X-Timestamp": timestamp, "X-Nonce": nonce, "X-Signature": signature}
 
     def _round_trip(
         self, method: str, path: str, subject: bytes, query: dict[str, float], headers: dict[str, str]

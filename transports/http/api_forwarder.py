@@ -82,12 +82,10 @@ def _ask(relay: api_client.ApiClient, ids: list[str]) -> Json | None:
     """The status of the latest copy of a message that the relay has, if it has any."""
     for id in reversed(ids):
         try:
-            deliveries = relay.deliveries(id)
+            if deliveries := relay.deliveries(id):
+                return deliveries[0]
         except api_client.RelayRefusal as refusal:
             # The id is someone else's there, so no message of ours has it.
             if refusal.code != "not_your_message":
                 raise
-            deliveries = None
-        if deliveries:
-            return deliveries[0]
     return None

@@ -19,9 +19,9 @@ _STAGGER_SECONDS = 0.25
 class PeerConnection:
     """Signed calls to one node at one URL."""
 
-    def __init__(self, caller: RequestSigner, url: str, max_bytes: int) -> None:
+    def __init__(self, signer: RequestSigner, url: str, max_bytes: int) -> None:
         self.url = url
-        self._caller = caller
+        self._signer = signer
         self._max_bytes = max_bytes
         self._poster = poster(url)
 
@@ -29,21 +29,20 @@ class PeerConnection:
         await self._poster.close()
 
     async def probe(self) -> None:
-        await self._round_trip(self._caller.probe(SYNC_PATH, time.time()), _PROBE_SECONDS)
+        await self._round_trip(self._signer.probe(SYNC_PATH, time.time()), _PROBE_SECONDS)
 
     async def call(self, path: str, body: bytes, seconds: float) -> bytes:
         """The body of the node's signed answer. Raises Declined for a signed refusal."""
         for _ in range(4):
-            request = self._caller.request(path, body, time.time())
-            answer = await self._round_trip(request, seconds if request.body else _PROBE_SECONDS)
-            if answer is not None:
+            request = self._signer.request(path, body, time.time())
+            if (answer := await self._round_trip(request, seconds if request.body else _PROBE_SECONDS)) is not None:
                 return answer
         raise Refused(f"{self.url}: the node accepts none of its own challenges.", code=UNKNOWN_CHALLENGE)
 
     async def _round_trip(self, request: Request, seconds: float) -> bytes | None:
         try:
             async with asyncio.timeout(seconds) as deadline:
-                return self._caller.answer(request, await self._post(request, deadline))
+                return self._signer.answer(request, await self._post(request, deadline))
         except TimeoutError:
             raise AgentCommError(f"{self.url}: no answer within {seconds:.0f} s.", code="unreachable") from None
         except OSError as error:
@@ -63,17 +62,13 @@ class PeerConnection:
                 raise Refused(f"The answer is more than {self._max_bytes:,} bytes.", code="too_large")
             # How large an answer is shows only now, and one that keeps coming is worth waiting for.
             began = began or asyncio.get_running_loop().time()
-            if (
-                request.body
-                and not deadline.expired()
-                and (due := began + answer_timeout(size)) > (deadline.when() or 0)
-            ):
-                deadline.reschedule(due)
+            if request.body and not deadline.expired():
+                deadline.reschedule(max(began + answer_timeout(size), deadline.when() or 0))
 
         return await self._poster.post(request.path, headers, request.body, on_progress)
 
 
-async def connect(caller: RequestSigner, candidates: Sequence[str], max_bytes: int) -> PeerConnection:
+async def connect(signer: RequestSigner, candidates: Sequence[str], max_bytes: int) -> PeerConnection:
     """Connects to the first URL at which the node proves its identity. Otherwise the error gives each URL's cause."""
     if not candidates:
         raise AgentCommError("It has no address to call: it must call this node, or a hub.", code="unreachable")
@@ -83,15 +78,14 @@ async def connect(caller: RequestSigner, candidates: Sequence[str], max_bytes: i
     async def attempt(index: int, url: str) -> PeerConnection | None:
         await asyncio.sleep(index * _STAGGER_SECONDS)
         try:
-            connection = PeerConnection(caller, url, max_bytes)
+            connection = PeerConnection(signer, url, max_bytes)
             opened.append(connection)
             await connection.probe()
+            return connection
         except AgentCommError as error:
             errors[url] = error
         except (ValueError, OSError, ImportError) as error:
             errors[url] = bad_environment(url, error)
-        else:
-            return connection
         return None
 
     attempts = [asyncio.create_task(attempt(index, url)) for index, url in enumerate(candidates)]

@@ -198,9 +198,8 @@ class NatsClient:
             return AgentCommError(f"{self.url}: {cause}. {remedy}.", code="nats_tls")
         cause = "no answer in time" if isinstance(error, TimeoutError) else explain(error).removeprefix("nats: ")
         # With TLS 1.3, a server that wants a certificate may just hang up.
-        hint = " Does it want a cert_file?" * (
-            self._secure and not isinstance(error, ConnectionRefusedError | TimeoutError)
-        )
+        hung_up = not isinstance(error, ConnectionRefusedError | TimeoutError)
+        hint = " Does it want a cert_file?" if self._secure and hung_up else ""
         return AgentCommError(f"{self.url}: {cause[:200]}.{hint}", code=UNREACHABLE)
 
     async def close(self) -> None:
@@ -264,13 +263,11 @@ class NatsClient:
         """Makes the stream, unless it exists. A cluster that is still starting must not get too few replicas."""
         try:
             return await self.stream_info()
-        except _JetStreamError as error:
-            if error.number != _STREAM_MISSING:
-                raise
         except AgentCommError as error:
             if error.code != NO_STREAM:
                 raise
-            raise AgentCommError(_NO_JETSTREAM, code="nats_no_jetstream") from None
+            if not isinstance(error, _JetStreamError):
+                raise AgentCommError(_NO_JETSTREAM, code="nats_no_jetstream") from None
         for replicas in range(min(cluster.replicas, 5), 0, -1):
             try:
                 await self._api("CREATE", _configuration(cluster, replicas))
@@ -320,12 +317,12 @@ class NatsClient:
             raise Refused("NATS answered with another entry than the one asked for.")
         return StreamEntry(found.seq, _seconds(found.time), found.data)
 
-    async def parts(self, posting: StreamMessage) -> list[bytes]:
+    async def parts(self, message: StreamMessage) -> list[bytes]:
         """The parts of a message's body, up to the first that is missing or would exceed its stated size."""
         found, size = [], 0
-        for seq in posting.head.parts:
+        for seq in message.head.parts:
             entry = await self.entry(seq)
-            if entry is None or (size := size + len(entry.data)) > posting.head.size:
+            if entry is None or (size := size + len(entry.data)) > message.head.size:
                 break
             found.append(entry.data)
         return found

@@ -68,9 +68,8 @@ class Access:
         text = self._text("creds_file") + "\n"
         jwt, seed = _JWT.search(text), _SEED.search(text)
         if jwt is None or seed is None:
-            raise _bad_config(
-                f"{self._path('creds_file')} is not a NATS creds file: it needs a user JWT and an NKEY seed."
-            )
+            path = self._path("creds_file")
+            raise _bad_config(f"{path} is not a NATS creds file: it needs a user JWT and an NKEY seed.")
         return RawCredentials(f"BEGIN NATS USER JWT\n{jwt[1]}\nBEGIN USER NKEY SEED\n{seed[1]}\n")
 
     def _tls(self) -> ssl.SSLContext:

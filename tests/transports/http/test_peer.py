@@ -16,7 +16,7 @@ from agent_comm.transports.http.peer import PeerConnection
 async def test_an_answer_that_keeps_coming_may_outlast_the_time_allowed_for_it_to_begin(monkeypatch):
     laptop, desk, answer = Identity(), Identity(), bytes(30000)
     loop, begun, allowed = asyncio.get_running_loop(), asyncio.Event(), answer_timeout(0) / 2
-    monkeypatch.setattr(peer, "patience", lambda size: begun.set() or answer_timeout(size))
+    monkeypatch.setattr(peer, "answer_timeout", lambda size: begun.set() or answer_timeout(size))
 
     async def outlast():
         """The loop's clock jumps, so that the times can be long enough for a process that is held up."""
