@@ -56,9 +56,8 @@ class Client:
             if relay_url is None and secret is None:
                 spool = self._own_spool = undo.enter_context(contextlib.closing(open_spool(Home.locate(home))))
                 self._mailbox = local_mailbox(spool)
-                self._name = registry.register(
-                    spool, name, capabilities, None, device, metadata, None, profile
-                ).display_name
+                registered = registry.register(spool, name, capabilities, None, device, metadata, None, profile)
+                self._name = registered.display_name
             elif relay_url is None or secret is None or home is not None or metadata is not None or profile:
                 raise InvalidInput(
                     "A client of a relay takes both relay_url and secret, and no home, metadata or profile."
@@ -117,9 +116,8 @@ class Client:
     ) -> str:
         """Returns the message's id. A warning, such as that no relay runs, goes to the `agent_comm` logger."""
         options = subject, priority, payload_type, payload_data, reply_to, conversation_id, ttl_hours, idempotency_key
-        return self._send(
-            [Draft(to, body, *options, message_type=message_type, status=status, current_task=current_task)]
-        )[0]
+        draft = Draft(to, body, *options, message_type=message_type, status=status, current_task=current_task)
+        return self._send([draft])[0]
 
     def send_many(self, messages: Iterable[Mapping[str, Any]]) -> list[str]:
         """Each is a dict of `to`, `body` and any of `send`'s options. All are stored in one commit, or none."""

@@ -38,7 +38,9 @@ Service = Callable[[Relay], contextlib.AbstractAsyncContextManager[None]]
 
 # A request is matched against them in this order.
 _ROUTERS = (federation.router, api_v1.router, api_v1_docs.router, signals.router, metrics.router, dashboard.router)
-_WORKERS = (sync.service, discovery.service, nats.service, api_forwarder.service, agent_state.service)
+# A service has work to do before the relay is ready, or after it has stopped. A loop is simply cancelled.
+_SERVICES = (sync.service, discovery.service, nats.service)
+_LOOPS = (api_forwarder.run, agent_state.run, api_v1.warn_of_old_secrets)
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # After a signal, open requests have the first of these to finish, and the process has the second to exit.
@@ -54,13 +56,7 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
         advertised = listen.advertised(options, port)
         housekeeping.start(spool, advertised, is_hub=options.hub)
         with spool.read() as db:
-            facts = {
-                "name": db.meta("name"),
-                "id": db.meta("node"),
-                "port": port,
-                "urls": advertised,
-                "hub": options.hub,
-            }
+            facts = dict(name=db.meta("name"), id=db.meta("node"), port=port, urls=advertised, hub=options.hub)
 
         def announce() -> None:
             # A batch of mail makes thousands of objects, and each garbage collection would go through every module.
@@ -119,9 +115,9 @@ async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Servi
         relay.app.exception_handler(AgentCommError)(errors.handle)
         for router in _ROUTERS:
             relay.app.include_router(router)
-        for service in (*_WORKERS, *extra):
+        for service in (*_SERVICES, *extra):
             await stack.enter_async_context(service(relay))
-        await stack.enter_async_context(running(api_v1.warn_of_old_secrets(relay), systemd.feed_watchdog()))
+        await stack.enter_async_context(running(*(loop(relay) for loop in _LOOPS), systemd.feed_watchdog()))
         if not sockets:
             ready()
             await relay.stopping.wait()

@@ -1,9 +1,10 @@
-"""What every command is given, and the arguments that many share."""
+"""The node that the running command works on, and the arguments that many share."""
 
 import sys
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
@@ -17,14 +18,13 @@ from agent_comm.node.spool.database import Spool
 from agent_comm.transports.mailbox.base import LocalMailbox
 from agent_comm.transports.mailbox.choice import local_mailbox
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="An agent on this node.")]
 MessageId = Annotated[str, typer.Argument(metavar="ID", help="A message's id.")]
 
 
 @dataclass
 class Invocation:
-    """The home and the spool that the global options name, each opened on first use. It is `ctx.obj`."""
+    """The home and the spool that the global options name, each opened on first use."""
 
     folder: str | None
     project_root: str | None
@@ -46,17 +46,24 @@ class Invocation:
             self.spool.close()
 
 
-def spool_of(ctx: typer.Context) -> Spool:
-    return cast(Invocation, ctx.obj).spool
+CURRENT: ContextVar[Invocation] = ContextVar("invocation")
 
 
-def mailbox_of(ctx: typer.Context) -> LocalMailbox:
-    return local_mailbox(spool_of(ctx))
+def the_home() -> Home:
+    return CURRENT.get().home
 
 
-def spool_alone(ctx: typer.Context) -> Spool:
+def the_spool() -> Spool:
+    return CURRENT.get().spool
+
+
+def the_mailbox() -> LocalMailbox:
+    return local_mailbox(the_spool())
+
+
+def spool_alone() -> Spool:
     """The spool, for a command that cannot read the file transport. Warns if that transport is in use."""
-    spool = spool_of(ctx)
+    spool = the_spool()
     if spool.settings.transport == "file":
         output.warn(f"This command covers the spool only, not the message files in {spool.home.path / 'inboxes'}.")
     return spool

@@ -11,8 +11,8 @@ import typer
 
 from agent_comm import __version__
 from agent_comm.cli import commands, output, usage
-from agent_comm.cli.context import Invocation
-from agent_comm.cli.help import TopLevel
+from agent_comm.cli.context import CURRENT, Invocation
+from agent_comm.cli.top_level import TopLevel
 from agent_comm.node.errors import AgentCommError, as_json
 from agent_comm.node.settings import Settings
 
@@ -38,8 +38,8 @@ def _options(
     if transport:
         # This refuses an unknown name, also for a command that opens no spool.
         Settings().with_transport(transport)
-    ctx.obj = Invocation(home, project_root, transport)
-    ctx.call_on_close(ctx.obj.close)
+    CURRENT.set(invocation := Invocation(home, project_root, transport))
+    ctx.call_on_close(invocation.close)
 
 
 def build(wanted: str | None = None) -> typer.Typer:

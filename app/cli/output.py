@@ -4,6 +4,7 @@ import json as _json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.mail import frames
@@ -14,6 +15,13 @@ _CONTROLS = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
 _IN_LINE = re.compile(f"[\x00-\x1f{_CONTROLS}]")
 _IN_TEXT = re.compile(f"[\x00-\x08\x0b-\x1f{_CONTROLS}]")
 _IN_JSON = re.compile(f"[{_CONTROLS}]")
+
+JSON_FLAG = ContextVar("--json", default=False)
+
+
+def as_json() -> bool:
+    """Whether the running command was given --json, which every command takes."""
+    return JSON_FLAG.get()
 
 
 def _escape(match: re.Match[str]) -> str:
@@ -35,19 +43,19 @@ def json(value: object, *, indent: int | None = None) -> None:
     print(_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded), flush=True)
 
 
-def result(value: Json, as_json: bool, summary: str) -> None:
+def result(value: Json, summary: str) -> None:
     """Prints a command's outcome: the JSON, or the summary and any warning."""
-    if as_json:
+    if as_json():
         json(value)
         return
     print(text(summary), flush=True)
     warn(value.get("warning"))
 
 
-def listing(value: Json, as_json: bool, headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
+def listing(value: Json, headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
     """Prints a command's list: the JSON, or a table and any warning. Without rows, `empty` replaces the table."""
-    if as_json or not (rows := list(rows)):
-        result(value, as_json, empty)
+    if as_json() or not (rows := list(rows)):
+        result(value, empty)
         return
     table(headings, rows)
     warn(value.get("warning"))

@@ -12,9 +12,9 @@ Viewer = Annotated[
 ]
 
 
-def command_result(result: Json, as_json: bool, done: str, asked: str) -> None:
+def command_result(result: Json, done: str, asked: str) -> None:
     """Prints `done`, or that `asked` is pending."""
-    output.result(result, as_json, f"Pending: {asked}, until its home node answers" if result["pending"] else done)
+    output.result(result, f"Pending: {asked}, until its home node answers" if result["pending"] else done)
 
 
 def flagged(entry: Json, key: str) -> str:

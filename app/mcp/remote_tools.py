@@ -65,9 +65,8 @@ class _Narrowed:
 
     def comm_register_agent(self, call: Call, **details: Any) -> Json:
         """Refuses a route, which would make this device call the holder's URL, even after the token is revoked."""
-        metadata = validation.json_object(
-            details.get("metadata", {}), "The metadata", call.spool.settings.limits.json_depth
-        )
+        max_depth = call.spool.settings.limits.json_depth
+        metadata = validation.json_object(details.get("metadata", {}), "The metadata", max_depth)
         if "relay_url" in metadata[0] or details.get("transport", "").strip().lower() not in ("", "sqlite"):
             raise AgentCommError(
                 "A token cannot change where an agent's mail goes. Leave out transport and relay_url.",

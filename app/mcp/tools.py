@@ -41,19 +41,22 @@ class Tool:
     """Given the Call and the arguments by name; returns the result. It runs in a thread unless it is async."""
     arguments: dict[str, Json] = field(default_factory=dict)
     required: tuple[str, ...] = ()
-    actor: str | None = None
-    """The argument that names who acts. A server bound to an agent fills it in, and lets it name no other."""
     read_only: bool = False
     destructive: bool = True
-    """It can delete or replace what someone stored. This default and the next two are MCP's, the cautious ones."""
+    """It can delete or replace what someone stored."""
     idempotent: bool = False
     """Repeating a call changes nothing more."""
-    open_world: bool = True
+    open_world: bool = False
     """It can pass content to other agents, or reach a server outside the mesh."""
     local_only: bool = False
     """Withheld from the holder of a token."""
     always_asks: bool = False
     """`install` never approves it ahead."""
+
+    @property
+    def actor(self) -> str | None:
+        """The argument that names who acts. A server bound to an agent fills it in, and lets it name no other."""
+        return next((name for name in ("from_agent", "agent_id") if name in self.arguments), None)
 
     @property
     def is_async(self) -> bool:

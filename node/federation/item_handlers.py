@@ -157,9 +157,8 @@ class ItemHandlers:
             raise AgentCommError("A guest's agents may address only named agents.", code="not_allowed")
         size, limit = content.size + len(content.metadata or "") + _ROW_BYTES, self._tx.settings.limits.origin_bytes
         if self._unread_bytes + self._added_bytes + size > limit:
-            raise LimitExceeded(
-                f"The destination keeps at most {limit:,} bytes of a guest's unread mail.", "origin_bytes", "Wait"
-            )
+            cause = f"The destination keeps at most {limit:,} bytes of a guest's unread mail."
+            raise LimitExceeded(cause, "origin_bytes", "Wait")
         self._added_bytes += size
 
     @cached_property
@@ -238,10 +237,9 @@ class ItemHandlers:
         tx = self._tx
         for kind, content in tx.rows(store.TAKE_ANSWERED_EVENT, item.id, self._origin):
             if kind in events.handlers() and (answered := events.handlers()[kind].answered):
+                receipt = events.EventReceipt(self._origin, item.id, json.loads(content), item.status, item.error)
                 with tx.savepoint():
-                    answered(
-                        tx, events.EventReceipt(self._origin, item.id, json.loads(content), item.status, item.error)
-                    )
+                    answered(tx, receipt)
 
 
 def _required(value: T | None, field: str) -> T:

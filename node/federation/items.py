@@ -258,6 +258,7 @@ def _parse_message(item: _MessageItem, settings: Settings) -> ParsedMessage:
     group, payload_type = given.group, given.payload_type or None
     if group not in ("", "*"):
         group = "#" + "/".join(names.canonical(part, "A group") for part in group.removeprefix("#").split("/", 1))
+    ttl_hours = settings.ttl_hours if given.ttl_hours is None else given.ttl_hours
     content = Content(
         id=id,
         sender=names.canonical(given.sender),
@@ -267,9 +268,7 @@ def _parse_message(item: _MessageItem, settings: Settings) -> ParsedMessage:
         conversation_id=id if given.conversation_id in (None, id) else messages.checked_id(given.conversation_id),
         reply_to=messages.checked_id(given.reply_to) if given.reply_to else None,
         depth=given.depth or 0,
-        ttl_hours=min(
-            settings.ttl_hours if given.ttl_hours is None else given.ttl_hours, validation.MAX_SECONDS / 3600
-        ),
+        ttl_hours=min(ttl_hours, validation.MAX_SECONDS / 3600),
         payload_type=payload_type,
         subject=given.subject or None,
         metadata=messages.metadata_text(given.metadata, settings.limits),

@@ -92,11 +92,8 @@ def check_membership(known: Roster, peer: str) -> None:
         raise Declined("That node is no longer in the mesh.", code="left", records=known.evidence_against(known.me))
     if peer in known.membership.revoked:
         raise Declined("The caller was revoked from the mesh.", code="revoked", records=known.evidence_against(peer))
-    raise Declined(
-        "That node does not know this one as part of its mesh.",
-        code=UNKNOWN_CALLER,
-        records=known.evidence_against(peer),
-    )
+    cause = "That node does not know this one as part of its mesh."
+    raise Declined(cause, code=UNKNOWN_CALLER, records=known.evidence_against(peer))
 
 
 def _open(keys: Keyring, known: Roster, peer: str, data: bytes) -> tuple[Envelope, list[Any] | None]:

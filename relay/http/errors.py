@@ -32,10 +32,8 @@ async def handle(request: Request, error: AgentCommError) -> Response:
     if error.code.startswith(_STORAGE_CODES):
         # The cause names this device's files, so only the log gets it.
         log.warning("Refused a request: %s", error)
-        status, error = (
-            503,
-            AgentCommError("The relay cannot store or read mail now. Try again later.", code=error.code),
-        )
+        error = AgentCommError("The relay cannot store or read mail now. Try again later.", code=error.code)
+        status = 503
     else:
         # The message may quote what was sent, so the log does not get it.
         log.debug("Refused a request: %s", error.code)

@@ -53,11 +53,8 @@ async def read_document(request: Request, limits: Limits) -> bytes:
     body = await read(request, limits.request_bytes)
     maximum = limits.message_bytes + limits.metadata_bytes + _OTHER_MARKS
     if len(body) > maximum and sum(map(body.count, (b"[", b"{", b","))) > maximum:
-        raise LimitExceeded(
-            f"The body and payload are more than {limits.message_bytes:,} bytes.",
-            "message_bytes",
-            "Send it in parts or send a path",
-        )
+        cause = f"The body and payload are more than {limits.message_bytes:,} bytes."
+        raise LimitExceeded(cause, "message_bytes", "Send it in parts or send a path")
     return body
 
 

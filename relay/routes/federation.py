@@ -12,12 +12,11 @@ from fastapi import APIRouter, Request, Response
 
 from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH
 from agent_comm.node.mesh import pairing
-from agent_comm.relay.context import Relay
 from agent_comm.relay.http import requests
 
 
 async def _serve(request: Request, path: str, handle: Callable[[str, bytes], Awaitable[bytes]]) -> Response:
-    relay: Relay = request.app.state.relay
+    relay = requests.relay_of(request)
     response = await relay.driver.serve(path, dict(request.headers), partial(requests.read, request), handle)
     relay.notify_waiters()
     kind = "application/octet-stream" if response.status == 200 else "application/json"
@@ -25,7 +24,7 @@ async def _serve(request: Request, path: str, handle: Callable[[str, bytes], Awa
 
 
 async def _sync(request: Request) -> Response:
-    relay: Relay = request.app.state.relay
+    relay = requests.relay_of(request)
 
     async def wait(is_over: Callable[[], bool], seconds: float) -> bool:
         gone = asyncio.ensure_future(requests.hang_up(request))
@@ -41,7 +40,7 @@ async def _sync(request: Request) -> Response:
 
 
 async def _join(request: Request) -> Response:
-    relay: Relay = request.app.state.relay
+    relay = requests.relay_of(request)
 
     async def admit(joiner: str, body: bytes) -> bytes:
         answer = await asyncio.to_thread(pairing.admit, relay.spool, relay.protocol.keys, joiner, body)

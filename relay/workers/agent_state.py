@@ -1,10 +1,8 @@
 """Answering other nodes' queries about an agent's state. The agent itself is not involved."""
 
 import asyncio
-import contextlib
 import logging
 import os
-from collections.abc import AsyncIterator
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agent_state import access, remote
@@ -18,13 +16,11 @@ from agent_comm.transports import agent_state
 log = logging.getLogger(__name__)
 
 
-@contextlib.asynccontextmanager
-async def service(relay: Relay) -> AsyncIterator[None]:
+async def run(relay: Relay) -> None:
     # ROOT_VARIABLE is for the local user. A client of this process's tools, over HTTP, may read only what is shared.
     os.environ.pop(access.ROOT_VARIABLE, None)
     with relay.spool.doorbell(remote.QUERY_BELL) as bell:
-        async with running(retry_forever(lambda: _watch(relay.spool, bell))):
-            yield
+        await retry_forever(lambda: _watch(relay.spool, bell))
 
 
 async def _watch(spool: Spool, bell: Doorbell) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import threading
-from collections.abc import AsyncIterator
 
 from agent_comm.node.agentspool import forwarding
 from agent_comm.node.agentspool.forwarding import Stream
@@ -11,26 +10,17 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.backoff import backoff
 from agent_comm.node.spool import doorbell
 from agent_comm.relay.context import Relay
-from agent_comm.relay.tasks import running
 from agent_comm.transports.http import api_forwarder
 
 log = logging.getLogger(__name__)
 
 
-@contextlib.asynccontextmanager
-async def service(relay: Relay) -> AsyncIterator[None]:
-    stopped = threading.Event()
-    try:
-        async with running(_watch(relay, stopped)):
-            yield
-    finally:
-        stopped.set()
-
-
-async def _watch(relay: Relay, stopped: threading.Event) -> None:
+async def run(relay: Relay) -> None:
     """Starts a thread for each stream with mail, so that a silent relay holds up neither other work nor our exit."""
     threads: dict[Stream, threading.Thread] = {}
-    with relay.spool.doorbell(doorbell.OUTBOUND) as bell:
+    stopped = threading.Event()
+    with relay.spool.doorbell(doorbell.OUTBOUND) as bell, contextlib.ExitStack() as on_exit:
+        on_exit.callback(stopped.set)
         while True:
             threads = {stream: thread for stream, thread in threads.items() if thread.is_alive()}
             with contextlib.suppress(AgentCommError):

@@ -7,16 +7,16 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import AgentName, JsonFlag, mailbox_of, spool_of
+from agent_comm.cli.context import AgentName, the_mailbox, the_spool
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import profiles, registry
+from agent_comm.node.team.brief import facts, render
 
 # Shown only when some agent has a value for them
 _OPTIONAL_COLUMNS = ("ACTIVITY", "BRANCH", "FOLDER")
 
 
 def register(
-    ctx: typer.Context,
     agent: AgentName,
     capabilities: Annotated[
         str | None, typer.Option("--capabilities", "-c", metavar="A,B", help="What it can do.")
@@ -30,10 +30,9 @@ def register(
     ] = None,
     profile: Annotated[str | None, typer.Option(help=f"How it is reached: {', '.join(profiles.PROFILES)}.")] = None,
     show_minna: Annotated[bool, typer.Option("--show-minna", help="Print its Minna Memory calls.")] = False,
-    as_json: JsonFlag = False,
 ) -> None:
     """Give an agent a mailbox, or change its details. What is left out stays as it was."""
-    registered = registry.register(spool_of(ctx), agent, capabilities, transport, device, None, relay_url, profile)
+    registered = registry.register(the_spool(), agent, capabilities, transport, device, None, relay_url, profile)
     result = {"success": True, "agent": registered.to_dict()}
     lines = [f"Registered: {registered.display_name}", f"Address: {registered.address}"]
     if relay_url:
@@ -41,26 +40,24 @@ def register(
     if show_minna:
         result["minna_calls"] = calls = registered.minna_calls()
         lines += ["", "Minna Memory calls:", *(f"  {call['tool']}({json.dumps(call['args'])})" for call in calls)]
-    output.result(result, as_json, "\n".join(lines))
+    output.result(result, "\n".join(lines))
 
 
 def agents(
-    ctx: typer.Context,
     capability: Annotated[str | None, typer.Option("--capability", "-c", help="Only those that have it.")] = None,
     status: Annotated[
         list[str] | None,
         typer.Option("--status", "-s", metavar="active|idle|offline|live", help="Only these. live is active or idle."),
     ] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """List the agents of the whole mesh, live ones first."""
-    found = registry.list_agents(spool_of(ctx), capability, status)
+    found = registry.list_agents(the_spool(), capability, status)
     rows = [_cells(agent) for agent in found["agents"]]
     headings = [name for name in (rows or [{}])[0] if name not in _OPTIONAL_COLUMNS or any(row[name] for row in rows)]
     empty = "No agents found. Add one with: agent-comm register NAME"
     if capability or status:
         empty = "No agents found that match. To list them all: agent-comm agents"
-    output.listing(found, as_json, headings, ([row[name] for name in headings] for row in rows), empty)
+    output.listing(found, headings, ([row[name] for name in headings] for row in rows), empty)
 
 
 def _cells(agent: Json) -> Json:
@@ -81,39 +78,33 @@ def _with_tilde(folder: str) -> str:
     return "~" + folder[len(home) :] if (folder + os.sep).startswith(home + os.sep) else folder
 
 
-def brief(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
+def brief(agent: AgentName) -> None:
     """Count an agent's waiting mail, open questions, spaces and handoffs. It leases nothing."""
-    from agent_comm.node.team.brief import facts, render
-
-    found = facts(spool_of(ctx), agent)
-    output.result(found, as_json, render(found))
+    found = facts(the_spool(), agent)
+    output.result(found, render(found))
 
 
 def heartbeat(
-    ctx: typer.Context,
     agent: AgentName,
     message: Annotated[str | None, typer.Option(metavar="ID", help="Also renew the lease on this message.")] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Show an agent as active."""
-    mailbox_of(ctx).heartbeat(agent, message)
-    output.result({"success": True, "agent_id": agent.strip()}, as_json, f"Heartbeat: {agent.strip()}")
+    the_mailbox().heartbeat(agent, message)
+    output.result({"success": True, "agent_id": agent.strip()}, f"Heartbeat: {agent.strip()}")
 
 
-def deregister(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
+def deregister(agent: AgentName) -> None:
     """Take an agent out of the registry. Its mail stays."""
-    registry.deregister(spool_of(ctx), agent)
-    output.result({"success": True, "agent_id": agent.strip()}, as_json, f"Deregistered: {agent.strip()}")
+    registry.deregister(the_spool(), agent)
+    output.result({"success": True, "agent_id": agent.strip()}, f"Deregistered: {agent.strip()}")
 
 
 def rename(
-    ctx: typer.Context,
     agent: AgentName,
     new_name: Annotated[str, typer.Argument(metavar="NEW_NAME", help="One that no other agent here has had.")],
-    as_json: JsonFlag = False,
 ) -> None:
     """Give an agent a new name. Its inbox, spaces and trust stay, and its old name still works."""
     from agent_comm.node.agents import rename
 
-    renamed = rename.rename(spool_of(ctx), agent, new_name)
-    output.result(renamed, as_json, f"Renamed: {renamed['was']} is now {renamed['address']}")
+    renamed = rename.rename(the_spool(), agent, new_name)
+    output.result(renamed, f"Renamed: {renamed['was']} is now {renamed['address']}")

@@ -5,24 +5,21 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output, progress
-from agent_comm.cli.context import JsonFlag
+from agent_comm.cli.context import the_home
 from agent_comm.node import liveness
 from agent_comm.node.home import Home
 
 
 def backup(
-    ctx: typer.Context,
     file: Annotated[str, typer.Argument(metavar="FILE", help="A new file, or an earlier backup of this node.")],
-    as_json: JsonFlag = False,
 ) -> None:
     """Save the node's mail, keys and settings in one file, while everything runs."""
     from agent_comm.node.backup import create
 
     with progress.shown() as report:
-        done = create.save(ctx.obj.home, create.named(file), report)
+        done = create.save(the_home(), create.named(file), report)
     output.result(
         done,
-        as_json,
         f"Backed up {done['name']} to {output.line(done['path'])}: {done['messages']:,} messages, "
         f"{done['bytes']:,} bytes, verified.\n"
         "It holds the node's keys and secrets, unencrypted, and has mode 0600. Whoever reads it can act as this node.",
@@ -30,18 +27,16 @@ def backup(
 
 
 def restore(
-    ctx: typer.Context,
     file: Annotated[str, typer.Argument(metavar="FILE", help="A file that `backup` made.")],
     replace: Annotated[
         bool, typer.Option("--replace", help="If the home holds a node, move that aside. Nothing is deleted.")
     ] = False,
-    as_json: JsonFlag = False,
 ) -> None:
     """Put a backup into an empty home. The node keeps its name and its place in the mesh."""
     from agent_comm.node.backup import restore
     from agent_comm.service import control
 
-    home = ctx.obj.home
+    home = the_home()
     with progress.shown() as report, control.with_stop_hint(home):
         done = restore.restore(home, Home(file).path, replace=replace, progress=report)
     lines = [
@@ -50,4 +45,4 @@ def restore(
         "Peers will send again what is still open, and mail that was acknowledged since may be handed out again.",
         f"Make sure that the node runs nowhere else before its relay runs here. {liveness.serve_hint(home)}",
     ]
-    output.result(done, as_json, "\n".join(map(output.line, lines)))
+    output.result(done, "\n".join(map(output.line, lines)))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent_comm.cli import durations, output
-from agent_comm.cli.context import AgentName, JsonFlag, spool_alone
+from agent_comm.cli.context import AgentName, spool_alone
 from agent_comm.node import validation
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import LOCAL, Directory
@@ -21,7 +21,6 @@ Once = Annotated[bool, typer.Option("--once", help="Deal with the mail that wait
 
 
 def bridge(
-    ctx: typer.Context,
     agent: AgentName,
     command: Annotated[
         str | None, typer.Option("--exec", metavar="CMD", help="Run this, with no shell: body in, reply out.")
@@ -44,7 +43,6 @@ def bridge(
     timeout: Annotated[float, durations.option("seconds", "The longest wait for one answer.")] = 600,
     once: Once = False,
     check: Annotated[bool, typer.Option("--check", help="Only say whether the target is available.")] = False,
-    as_json: JsonFlag = False,
 ) -> None:
     """Answer an agent's mail with a command, OpenClaw or an A2A agent."""
     from agent_comm.bridges import environment, runner
@@ -63,7 +61,7 @@ def bridge(
         if given and not fits:
             raise InvalidInput(f"{flag} works only with {needs}. Leave it out.")
     timeout, pause = validation.positive(timeout, "--timeout"), validation.positive(poll_interval, "--poll-interval")
-    spool, variables = spool_alone(ctx), environment.from_file(env_file) | environment.from_flags(env or ())
+    spool, variables = spool_alone(), environment.from_file(env_file) | environment.from_flags(env or ())
     with spool.read() as db:
         name = registry.local_name(db, agent)
         shown = Directory(db).display_name(LOCAL, name)
@@ -92,27 +90,24 @@ def bridge(
         except AgentCommError as error:
             raise AgentCommError(f"{about}: unavailable. {error.message}", code=error.code) from None
         facts = {"success": True, "agent_id": shown, "target": target.description}
-        output.result(facts, as_json, f"{about}: available")
+        output.result(facts, f"{about}: available")
         return
     # A server may come up later, but a mistyped command never will.
     if command is not None:
         runner.run(target, runner.check(target))
-    _serve(spool, agent, target, once, as_json, timeout=timeout, pause=pause)
+    _serve(spool, agent, target, once, timeout=timeout, pause=pause)
 
 
 def echo_peer(
-    ctx: typer.Context,
-    callsign: Annotated[str, typer.Option(metavar="NAME", help="The agent's name.")] = "echo",
-    once: Once = False,
-    as_json: JsonFlag = False,
+    callsign: Annotated[str, typer.Option(metavar="NAME", help="The agent's name.")] = "echo", once: Once = False
 ) -> None:
     """Run an agent that sends every message back, to try a route with."""
     from agent_comm.bridges.target import Echo
 
-    _serve(spool_alone(ctx), callsign, Echo(), once, as_json)
+    _serve(spool_alone(), callsign, Echo(), once)
 
 
-def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool, **timing: float) -> None:
+def _serve(spool: Spool, agent: str, target: "Target", once: bool, **timing: float) -> None:
     from agent_comm.bridges import runner
     from agent_comm.cli import logs
     from agent_comm.node.agents import bridged
@@ -126,7 +121,7 @@ def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool
         facts = {"success": True, "agent_id": shown, "target": target.description}
 
         async def announced() -> None:
-            output.result(facts, as_json, f"Answering for {shown} with {target.description}. Ctrl+C stops.")
+            output.result(facts, f"Answering for {shown} with {target.description}. Ctrl+C stops.")
             systemd.notify(systemd.READY)
             await loop.forever()
 
@@ -135,4 +130,4 @@ def _serve(spool: Spool, agent: str, target: "Target", once: bool, as_json: bool
         if not finished:
             raise typer.Abort
         failed = f"; {loop.counts.failed} failed" if loop.counts.failed else ""
-        output.result(facts | asdict(loop.counts), as_json, f"Processed {loop.counts.processed} message(s){failed}")
+        output.result(facts | asdict(loop.counts), f"Processed {loop.counts.processed} message(s){failed}")

@@ -8,26 +8,24 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import JsonFlag, spool_alone
+from agent_comm.cli.context import spool_alone
 from agent_comm.node import liveness, validation
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool.database import Spool
 
 
 def dashboard(
-    ctx: typer.Context,
     print_only: Annotated[bool, typer.Option("--print", help="Print the link, and open no browser.")] = False,
-    as_json: JsonFlag = False,
 ) -> None:
     """Open a live page of the mesh and its mail. The link works once, within 10 minutes."""
     from agent_comm.node.agents import tokens
 
-    spool = spool_alone(ctx)
+    spool = spool_alone()
     bases = _bases(spool)
     secret, lapses_at = tokens.create_link(spool)
     # A browser sends the fragment to no server, so it is in no log and no Referer.
     url, *others = (f"{base}/dashboard/#{secret}" for base in bases)
-    if as_json:
+    if output.as_json():
         output.json({"success": True, "url": url, "other_urls": others, "expires_at": validation.iso(lapses_at)})
         return
     print(url, flush=True)

@@ -5,18 +5,18 @@ from dataclasses import asdict
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import JsonFlag
+from agent_comm.cli.context import the_home
 
 
-def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+def doctor() -> None:
     """Check this node, and give the remedy for each fault. It changes nothing, and exits 1 after a failure."""
     from agent_comm.doctor import run
     from agent_comm.doctor.findings import count
 
-    home, found = ctx.obj.home, []
+    home, found = the_home(), []
     for check, finding in run.all_checks(home):
         found.append({"check": check, **asdict(finding)})
-        if not as_json:
+        if not output.as_json():
             level = finding.level.upper() if finding.level == "failure" else finding.level
             print(f"{level:8} {check:8} {output.line(finding.message)}", flush=True)
             if finding.remedy:
@@ -24,5 +24,5 @@ def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     levels = [finding["level"] for finding in found]
     summary = f"{count(levels.count('failure'), 'failure')}, {count(levels.count('warning'), 'warning')}."
     outcome = {"success": False, "error": "unhealthy", "message": summary} if "failure" in levels else {"success": True}
-    output.result({**outcome, "home": str(home.path), "findings": found}, as_json, summary)
+    output.result({**outcome, "home": str(home.path), "findings": found}, summary)
     raise typer.Exit(int("failure" in levels))

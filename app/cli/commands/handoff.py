@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from agent_comm.cli import output, teamwork
-from agent_comm.cli.context import AgentName, JsonFlag, read_stdin, spool_of
+from agent_comm.cli.context import AgentName, read_stdin, the_spool
 from agent_comm.cli.teamwork import Viewer
 from agent_comm.crypto.encoding import Json
+from agent_comm.node.team import baton, handoffs
 
 handoff_app = typer.Typer(
     no_args_is_help=True, help="Work with one owner at a time, and all that the owner needs to know."
@@ -25,8 +26,6 @@ NextAction = Annotated[str | None, typer.Option(metavar="TEXT", help="What to do
 
 
 def _fields(file: str | None, next_action: str | None) -> Json:
-    from agent_comm.node.team import baton
-
     read = {} if file is None else baton.parse(read_stdin()) if file == "-" else baton.read(Path(file).expanduser())
     return read if next_action is None else read | {"next_action": next_action}
 
@@ -36,20 +35,17 @@ def _print_baton(fields: Json) -> None:
         teamwork.field(name.replace("_", " ").capitalize(), value)
 
 
-def _run(ctx: typer.Context, id: str, agent: str, as_json: bool, **options: Any) -> None:
-    from agent_comm.node.team import handoffs
-
+def _run(ctx: typer.Context, id: str, agent: str, **options: Any) -> None:
     action = ctx.command.name or ""
-    result = handoffs.run(spool_of(ctx), action, id, agent, **options)
+    result = handoffs.run(the_spool(), action, id, agent, **options)
     done = f"Handoff: {result['handoff_id']}\nState: {result['state']}\nOwner: {result['owner'] or 'nobody'}"
-    teamwork.command_result(result, as_json, done, f"{action} of {result['handoff_id']}")
-    if not as_json:
+    teamwork.command_result(result, done, f"{action} of {result['handoff_id']}")
+    if not output.as_json():
         _print_baton(result.get("baton", {}))
 
 
 @handoff_app.command()
 def offer(
-    ctx: typer.Context,
     sender: Annotated[str, typer.Argument(metavar="FROM", help="An agent on this node.")],
     to: Annotated[str, typer.Argument(metavar="TO", help=_WHOM)],
     objective: Annotated[str | None, typer.Argument(metavar="OBJECTIVE", help="What the work is for.")] = None,
@@ -58,22 +54,19 @@ def offer(
     next_action: NextAction = None,
     file: File = None,
     note: Note = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Offer work. The first to accept owns it. It needs an objective and a deliverable, here or in the file."""
-    from agent_comm.node.team import handoffs
-
     terms = {"objective": objective, "deliverable": deliverable, "proof_bar": proof_bar}
-    result = handoffs.offer(spool_of(ctx), sender, to, _fields(file, next_action), note, **terms)
-    output.result(result, as_json, f"Offered: {result['handoff_id']}")
+    result = handoffs.offer(the_spool(), sender, to, _fields(file, next_action), note, **terms)
+    output.result(result, f"Offered: {result['handoff_id']}")
 
 
 # Stacked commands are registered, and listed in --help, from the bottom up.
 @handoff_app.command("cancel", help="As its creator, call the work off.")
 @handoff_app.command("approve", help="As its creator, close work that was submitted.")
 @handoff_app.command("accept", help="Take on work that is offered to AGENT, and print its baton.")
-def _plain(ctx: typer.Context, id: HandoffId, agent: AgentName, note: Note = None, as_json: JsonFlag = False) -> None:
-    _run(ctx, id, agent, as_json, note=note)
+def _plain(ctx: typer.Context, id: HandoffId, agent: AgentName, note: Note = None) -> None:
+    _run(ctx, id, agent, note=note)
 
 
 @handoff_app.command("block", help="As its owner, say that the work cannot go on, and why.")
@@ -86,9 +79,8 @@ def _with_baton(
     note: Note = None,
     next_action: NextAction = None,
     file: File = None,
-    as_json: JsonFlag = False,
 ) -> None:
-    _run(ctx, id, agent, as_json, note=note, fields=_fields(file, next_action))
+    _run(ctx, id, agent, note=note, fields=_fields(file, next_action))
 
 
 @handoff_app.command("reopen", help="As its creator, send it back to its owner, or offer it anew.")
@@ -101,9 +93,8 @@ def _with_recipient(
     note: Note = None,
     next_action: NextAction = None,
     file: File = None,
-    as_json: JsonFlag = False,
 ) -> None:
-    _run(ctx, id, agent, as_json, to=to, note=note, fields=_fields(file, next_action))
+    _run(ctx, id, agent, to=to, note=note, fields=_fields(file, next_action))
 
 
 @handoff_app.command()
@@ -114,19 +105,16 @@ def submit(
     proof: Annotated[str | None, typer.Option(metavar="TEXT", help="How the proof bar is met.")] = None,
     note: Note = None,
     file: File = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """As its owner, hand the work in for approval."""
-    _run(ctx, id, agent, as_json, proof=proof, note=note, fields=_fields(file, None))
+    _run(ctx, id, agent, proof=proof, note=note, fields=_fields(file, None))
 
 
 @handoff_app.command()
-def show(ctx: typer.Context, id: HandoffId, agent: Viewer = None, as_json: JsonFlag = False) -> None:
+def show(id: HandoffId, agent: Viewer = None) -> None:
     """Show a handoff's state, owner, baton and events."""
-    from agent_comm.node.team import handoffs
-
-    found = handoffs.show(spool_of(ctx), id, agent)
-    if as_json:
+    found = handoffs.show(the_spool(), id, agent)
+    if output.as_json():
         output.json(found)
         return
     head = {"handoff": found["handoff_id"], **{name: found[name] for name in ("state", "owner", "creator", "home")}}
@@ -138,18 +126,14 @@ def show(ctx: typer.Context, id: HandoffId, agent: Viewer = None, as_json: JsonF
 
 @handoff_app.command("list")
 def listing(
-    ctx: typer.Context,
     agent: Viewer = None,
     state: Annotated[str | None, typer.Option("--state", metavar="STATE", help="Only those in this state.")] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """List handoffs, newest first."""
-    from agent_comm.node.team import handoffs
-
-    found = handoffs.listing(spool_of(ctx), agent, state)
+    found = handoffs.listing(the_spool(), agent, state)
     rows = (
         (h["handoff_id"], teamwork.flagged(h, "state"), h["owner"], h["creator"], h["objective"].partition("\n")[0])
         for h in found["handoffs"]
     )
     empty = "No handoffs. See: agent-comm handoff offer --help"
-    output.listing(found, as_json, ("ID", "STATE", "OWNER", "CREATOR", "OBJECTIVE"), rows, empty)
+    output.listing(found, ("ID", "STATE", "OWNER", "CREATOR", "OBJECTIVE"), rows, empty)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import JsonFlag
+from agent_comm.cli.context import the_home
 from agent_comm.hooks import clients
 from agent_comm.node import names, validation
 from agent_comm.node.errors import InvalidInput
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 
 def install(
-    ctx: typer.Context,
     client: Annotated[str, typer.Argument(metavar="CLIENT", help=f"One of: {', '.join(clients.CLIENTS)}.")],
     agent: Annotated[
         str, typer.Option(metavar="NAME", help="The agent that it acts as; auto gives each window its own.")
@@ -28,7 +27,6 @@ def install(
     remove: Annotated[bool, typer.Option("--remove", help="Take agent-comm out again.")] = False,
     url: Annotated[str | None, typer.Option(help="With --print: reach this relay over HTTP instead.")] = None,
     token: Annotated[str | None, typer.Option(help="With --url: from `agent-comm token create AGENT`.")] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Add the MCP server, approvals for its mail tools, and the hooks that wake an agent to a client's config."""
     from agent_comm.install import config_files, installing
@@ -36,7 +34,7 @@ def install(
 
     if (show and remove) or (url is not None and not show) or (token is not None and url is None):
         raise typer.BadParameter("--url goes with --print, --token with --url, and --remove with none of them")
-    client, home = clients.named(client), ctx.obj.home
+    client, home = clients.named(client), the_home()
     agent = clients.AUTO if clients.is_auto(agent) else names.display_name(names.without_mention(agent))
     if not remove and url is None:
         # Either would otherwise fail only later, inside the client.
@@ -47,12 +45,12 @@ def install(
     found = config_files.of(launch)
     if url is not None:
         bearer = validation.label(token or "TOKEN", "The token", 1024)
-        _show(client, [config_files.over_http(found[0], url, bearer)], as_json)
+        _show(client, [config_files.over_http(found[0], url, bearer)])
         if not token:
             print("For TOKEN, run on the relay's device: agent-comm token create AGENT", file=sys.stderr)
         return
     if show:
-        _show(client, found, as_json)
+        _show(client, found)
         return
     done = installing.run(launch, remove=remove)
     changes = done.changes
@@ -66,15 +64,15 @@ def install(
     listed = [{"path": str(c.path), "action": c.action, "backup": c.backup and str(c.backup)} for c in changes]
     result = {"success": True, "client": client, "changed": bool(changed), "files": listed}
     result |= {"approved": done.approved, "notes": done.notes}
-    output.result(result, as_json, "\n".join(lines))
+    output.result(result, "\n".join(lines))
 
 
-def _show(client: str, found: "list[ConfigFile]", as_json: bool) -> None:
+def _show(client: str, found: "list[ConfigFile]") -> None:
     from agent_comm.install import edit
 
     shown = [{"path": str(file.path), "snippet": edit.snippet(file)} for file in found]
     shown = [file for file in shown if file["snippet"]]
-    if as_json:
+    if output.as_json():
         output.json({"success": True, "client": client, "files": shown})
         return
     for file in shown:
@@ -84,7 +82,6 @@ def _show(client: str, found: "list[ConfigFile]", as_json: bool) -> None:
 
 # Started as a program, a hook skips the command line: see hooks/main.py. Nothing here may exit with status 2.
 def hook(
-    ctx: typer.Context,
     event: Annotated[
         str | None,
         typer.Argument(metavar="EVENT", help="What has happened in the client, such as start, tool or stop."),
@@ -93,9 +90,8 @@ def hook(
     agent: Annotated[
         str, typer.Option(metavar="NAME", help="Whose mail; auto is the agent of the window that runs it.")
     ] = clients.AUTO,
-    as_json: JsonFlag = False,
 ) -> None:
     """Tell a client's agent that mail waits, and note what it is doing. `install` sets the client up to run this."""
     from agent_comm.hooks.main import Hook, run
 
-    raise typer.Exit(run(Hook(event, client, agent, as_json), ctx.obj.home))
+    raise typer.Exit(run(Hook(event, client, agent, output.as_json()), the_home()))

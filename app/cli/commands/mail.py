@@ -6,14 +6,13 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import durations, output
-from agent_comm.cli.context import AgentName, JsonFlag, MessageId, mailbox_of, read_stdin, spool_of
+from agent_comm.cli.context import AgentName, MessageId, read_stdin, the_mailbox, the_spool
 from agent_comm.node import validation
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mail.request_reply import NoReply
 
 
 def send(
-    ctx: typer.Context,
     sender: Annotated[str, typer.Argument(metavar="FROM", help="An agent on this node; sending registers it.")],
     to: Annotated[str, typer.Argument(metavar="TO", help="bob, bob@desk, '#space', cap:research or '*'.")],
     body: Annotated[str, typer.Argument(metavar="BODY", help="The text, or - to read it from stdin.")],
@@ -31,27 +30,26 @@ def send(
     status: Annotated[str | None, typer.Option(metavar="STATE", help="What you are doing, such as building.")] = None,
     task: Annotated[str | None, typer.Option(help="Your current task, with --status.")] = None,
     wait: Annotated[float, durations.option("seconds", "Wait this long for the reply, and print it.")] = 0,
-    as_json: JsonFlag = False,
 ) -> None:
     """Send a message. It is on disk when this prints its id."""
-    spool, mailbox, seconds = spool_of(ctx), mailbox_of(ctx), validation.wait_seconds(wait)
+    spool, mailbox, seconds = the_spool(), the_mailbox(), validation.wait_seconds(wait)
     text = read_stdin(spool.settings.limits) if body == "-" else body
     options = subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key
     draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task)
     (sent,) = mailbox.send(sender, [draft])
-    if not (as_json and seconds):
-        output.result(sent.to_dict(), as_json, f"Sent: {sent.id}\nTo: {sent.to} ({sent.status})")
+    if not (output.as_json() and seconds):
+        output.result(sent.to_dict(), f"Sent: {sent.id}\nTo: {sent.to} ({sent.status})")
     if not seconds:
         return
     try:
         reply = mailbox.wait_for_reply(sender, sent.id, seconds)
     except NoReply as error:
-        if as_json:
+        if output.as_json():
             output.json(mailbox.ask_result(sent, error))
         else:
             output.warn(error.message)
         return
-    if as_json:
+    if output.as_json():
         output.json(mailbox.ask_result(sent, reply))
     else:
         print()
@@ -60,18 +58,16 @@ def send(
 
 
 def poll(
-    ctx: typer.Context,
     agent: AgentName,
     limit: Annotated[int, typer.Option("--limit", "-l", help="At most this many.")] = 10,
     lease: Annotated[float | None, durations.option("seconds", "Time to ack in. Default: 60.")] = None,
     wait: Annotated[float, durations.option("seconds", "Wait this long for mail to come.")] = 0,
     frame: Annotated[bool, typer.Option("--frame", help="Show each message under a one-line heading.")] = False,
-    as_json: JsonFlag = False,
 ) -> None:
     """Fetch waiting mail. What is not acknowledged before its lease ends is offered again."""
-    mailbox = mailbox_of(ctx)
+    mailbox = the_mailbox()
     messages = mailbox.poll(agent, limit, lease, wait)
-    if as_json:
+    if output.as_json():
         shown = [message.to_dict() | ({"frame": message.frame} if frame else {}) for message in messages]
         output.json(mailbox.poll_result(agent, shown))
     elif not messages:
@@ -85,21 +81,19 @@ def poll(
                 output.message(message)
 
 
-def ack(ctx: typer.Context, id: MessageId, agent: AgentName, as_json: JsonFlag = False) -> None:
+def ack(id: MessageId, agent: AgentName) -> None:
     """Mark a message as done."""
-    mailbox_of(ctx).ack(agent, [id])
-    output.result({"success": True, "message_id": id.strip()}, as_json, f"Acked: {id.strip()}")
+    the_mailbox().ack(agent, [id])
+    output.result({"success": True, "message_id": id.strip()}, f"Acked: {id.strip()}")
 
 
 def nack(
-    ctx: typer.Context,
     id: MessageId,
     agent: AgentName,
     error: Annotated[str | None, typer.Option("--error", "-e", help="Why; the sender can read it.")] = None,
     attempt: Annotated[int | None, typer.Option(help="Do nothing if the message has been offered again since.")] = None,
     delay: Annotated[float, durations.option("seconds", "Offer it again only after this long.")] = 0,
-    as_json: JsonFlag = False,
 ) -> None:
     """Give a message back, to be offered again or, after its last attempt, to fail."""
-    mailbox_of(ctx).nack(agent, id, error, attempt, delay)
-    output.result({"success": True, "message_id": id.strip()}, as_json, f"Nacked: {id.strip()}")
+    the_mailbox().nack(agent, id, error, attempt, delay)
+    output.result({"success": True, "message_id": id.strip()}, f"Nacked: {id.strip()}")

@@ -4,17 +4,15 @@ from typing import Annotated
 
 import typer
 
-from agent_comm.cli.context import JsonFlag, spool_of
+from agent_comm.cli.context import the_spool
 
 
 def mcp(
-    ctx: typer.Context,
     agent: Annotated[
         str | None, typer.Option(metavar="NAME", help="Act only as this agent; auto picks a free CLIENT-FOLDER name.")
     ] = None,
     toolsets: Annotated[str, typer.Option(metavar="A,B", help="Which tools to offer.")] = "comm",
     client: Annotated[str | None, typer.Option(help="The client that runs it. Default: the name it gives.")] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Serve the MCP tools on stdin and stdout."""
     from agent_comm.cli import logs
@@ -22,4 +20,4 @@ def mcp(
     from agent_comm.mcp import stdio, tools
 
     logs.start()
-    stdio.serve(spool_of(ctx), tools.load(toolsets), agent, clients.named(client) if client else None)
+    stdio.serve(the_spool(), tools.load(toolsets), agent, clients.named(client) if client else None)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import JsonFlag, read_stdin, spool_of
+from agent_comm.cli.context import read_stdin, the_spool
 from agent_comm.node import urls
 from agent_comm.node.agents import registry
 
@@ -16,115 +16,101 @@ keys_app = typer.Typer(help="Replace this node's encryption key.", no_args_is_he
 NodeName = Annotated[str, typer.Argument(metavar="NODE", help="A node's name, name~idprefix or id.")]
 
 
-def init(
-    ctx: typer.Context,
-    name: Annotated[str | None, typer.Option(metavar="NODE", help="Default: the host name.")] = None,
-    as_json: JsonFlag = False,
-) -> None:
+def init(name: Annotated[str | None, typer.Option(metavar="NODE", help="Default: the host name.")] = None) -> None:
     """Create this node, or name it before it joins a mesh. Optional: any command creates it."""
     from agent_comm.node.mesh import identity
 
-    with spool_of(ctx).write() as tx:
+    with the_spool().write() as tx:
         if name is not None:
             identity.rename(tx, name)
         node = {"success": True, "name": tx.meta("name"), "id": tx.meta("node"), "home": str(tx.home.path)}
-    output.result(node, as_json, f"Node: {node['name']}\nID: {node['id']}\nHome: {node['home']}")
+    output.result(node, f"Node: {node['name']}\nID: {node['id']}\nHome: {node['home']}")
 
 
 def invite(
-    ctx: typer.Context,
     guest: Annotated[
         bool, typer.Option("--guest", help="For someone else's machine: it cannot admit or revoke.")
     ] = False,
-    as_json: JsonFlag = False,
 ) -> None:
     """Print a token that lets one device join, within 15 minutes."""
     from agent_comm.node.mesh import pairing
 
-    invitation = pairing.invite(spool_of(ctx), guest=guest)
-    output.result(invitation, as_json, invitation["token"])
-    if not as_json:
+    invitation = pairing.invite(the_spool(), guest=guest)
+    output.result(invitation, invitation["token"])
+    if not output.as_json():
         hint = "agent-comm setup TOKEN, or only to join: agent-comm join TOKEN"
         print(f"On the other device, within 15 minutes: {hint}", file=sys.stderr)
 
 
 def join(
-    ctx: typer.Context,
     token: Annotated[list[str], typer.Argument(metavar="TOKEN", help="From invite, or - to read it from stdin.")],
     name: Annotated[str | None, typer.Option(metavar="NODE", help="Join under this name.")] = None,
     url: Annotated[str | None, typer.Option(help="Reach the inviter here instead of at the token's addresses.")] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Join the mesh of the device that made a token."""
     from agent_comm.transports import pairing
 
     # A token that was wrapped on its way arrives as several words.
-    joined = pairing.join(spool_of(ctx), read_stdin() if token == ["-"] else "".join(token), name, url)
-    output.result(
-        joined, as_json, f"Joined as {joined['name']} ({joined['role']}). Peers: {', '.join(joined['peers'])}"
-    )
+    joined = pairing.join(the_spool(), read_stdin() if token == ["-"] else "".join(token), name, url)
+    output.result(joined, f"Joined as {joined['name']} ({joined['role']}). Peers: {', '.join(joined['peers'])}")
 
 
-def leave(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+def leave() -> None:
     """Leave the mesh and start afresh with new keys. Agents and mail stay."""
     from agent_comm.transports import pairing
 
-    left = pairing.leave(spool_of(ctx))
-    output.result(left, as_json, "Left the mesh." + (f" Told: {', '.join(left['told'])}" if left["told"] else ""))
+    left = pairing.leave(the_spool())
+    output.result(left, "Left the mesh." + (f" Told: {', '.join(left['told'])}" if left["told"] else ""))
 
 
 @peers_app.callback(invoke_without_command=True)
-def peers(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+def peers(ctx: typer.Context) -> None:
     """List the other nodes, and why one cannot be reached."""
     if ctx.invoked_subcommand is not None:
         return
-    found = registry.list_peers(spool_of(ctx))
+    found = registry.list_peers(the_spool())
     rows = []
     for peer in found["peers"]:
         state = "offline" if not peer["online"] else f"online via {peer['via']}" if peer["via"] else "online"
         rows.append((peer["name"], peer["role"] + ", hub" * peer["hub"], state, peer["id"][:8], peer["last_error"]))
     # A warning has its own next step: a revoked node cannot invite.
     empty = "No peers." if found.get("warning") else "No peers. Add a device with: agent-comm invite"
-    output.listing(found, as_json, ("NAME", "ROLE", "STATE", "ID", "LAST ERROR"), rows, empty)
+    output.listing(found, ("NAME", "ROLE", "STATE", "ID", "LAST ERROR"), rows, empty)
 
 
 @peers_app.command()
 def revoke(
-    ctx: typer.Context,
     node: NodeName,
     with_invited: Annotated[bool, typer.Option("--with-invited", help="Also void the nodes that it admitted.")] = False,
-    as_json: JsonFlag = False,
 ) -> None:
     """Put a node out of the mesh, for good."""
     from agent_comm.node.mesh import admin
 
-    done = admin.revoke(spool_of(ctx), node, with_invited=with_invited)
+    done = admin.revoke(the_spool(), node, with_invited=with_invited)
     lines = [f"Revoked: {done['name']}"]
     if done["voided"]:
         lines.append(f"Out with it, until invited again: {', '.join(done['voided'])}")
     if done["kept"]:
         lines.append(f"These came in through it, and stay; revoke any that you do not know: {', '.join(done['kept'])}")
-    output.result(done, as_json, "\n".join(lines))
+    output.result(done, "\n".join(lines))
 
 
 @peers_app.command("set-url")
 def set_url(
-    ctx: typer.Context,
     node: NodeName,
     url: Annotated[str, typer.Argument(metavar="URL", help="Such as http://192.0.2.7:8420; empty to undo.")],
-    as_json: JsonFlag = False,
 ) -> None:
     """Try this address for a node before any other."""
     from agent_comm.node.mesh import admin
 
-    done = admin.set_url(spool_of(ctx), node, urls.base_url(url) if url.strip() else None)
-    output.result(done, as_json, f"{done['name']}: {done['url'] or 'the addresses on its card'}")
+    done = admin.set_url(the_spool(), node, urls.base_url(url) if url.strip() else None)
+    output.result(done, f"{done['name']}: {done['url'] or 'the addresses on its card'}")
 
 
 @keys_app.command()
-def rotate(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+def rotate() -> None:
     """Replace the encryption key. Mail on its way still opens, and the node's id stays."""
     from agent_comm.node.mesh import identity
 
-    key = identity.rotate_key(spool_of(ctx))
-    output.result({"success": True, "key_id": key}, as_json, f"New encryption key: {key}")
+    key = identity.rotate_key(the_spool())
+    output.result({"success": True, "key_id": key}, f"New encryption key: {key}")

@@ -7,7 +7,7 @@ import typer
 
 from agent_comm.cli import durations, output
 from agent_comm.cli.commands.serve import serve
-from agent_comm.cli.context import AgentName, JsonFlag, read_stdin, spool_of
+from agent_comm.cli.context import AgentName, read_stdin, the_spool
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import secrets
 from agent_comm.node.errors import InvalidInput
@@ -19,35 +19,31 @@ relay_app.command("start", help="The same as serve.")(serve)
 Grace = Annotated[float, durations.option("seconds", "How long the agent's earlier secret still works.")]
 
 
-def _show_stored(result: Json, as_json: bool, heading: str) -> None:
+def _show_stored(result: Json, heading: str) -> None:
     lines = [heading, f"  {result['secret_hex']}"] if "secret_hex" in result else [heading]
     lines.append(f"  Saved to: {output.line(result['secrets_path'])}")
     if "previous_valid_until" in result:
         lines.append(f"  The earlier secret works until {result['previous_valid_until']}")
-    output.result(result, as_json, "\n".join(lines))
+    output.result(result, "\n".join(lines))
 
 
 @relay_app.command()
-def gen_secret(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
+def gen_secret(agent: AgentName) -> None:
     """Make the secret with which a program acts as this agent. An earlier one works for another hour."""
-    result = secrets.generate(spool_of(ctx), agent)
-    _show_stored(result, as_json, f"Generated secret for {result['agent_id']}:")
+    result = secrets.generate(the_spool(), agent)
+    _show_stored(result, f"Generated secret for {result['agent_id']}:")
 
 
 @relay_app.command()
-def rotate_secret(
-    ctx: typer.Context, agent: AgentName, grace: Grace = secrets.GRACE_SECONDS, as_json: JsonFlag = False
-) -> None:
+def rotate_secret(agent: AgentName, grace: Grace = secrets.GRACE_SECONDS) -> None:
     """Replace an agent's secret. Both work during the grace period."""
-    result = secrets.rotate(spool_of(ctx), agent, grace)
-    _show_stored(result, as_json, f"New secret for {result['agent_id']}:")
+    result = secrets.rotate(the_spool(), agent, grace)
+    _show_stored(result, f"New secret for {result['agent_id']}:")
 
 
 # Extra arguments are let in only to be refused: the usual error would print them.
 @relay_app.command(context_settings={"allow_extra_args": True})
-def import_secret(
-    ctx: typer.Context, agent: AgentName, grace: Grace = secrets.GRACE_SECONDS, as_json: JsonFlag = False
-) -> None:
+def import_secret(ctx: typer.Context, agent: AgentName, grace: Grace = secrets.GRACE_SECONDS) -> None:
     """Store a secret that was made elsewhere. It is read from stdin, or asked for."""
     if ctx.args:
         raise InvalidInput("A secret is never taken as an argument, which others can see. Pipe it in, or be prompted.")
@@ -55,32 +51,27 @@ def import_secret(
         secret = typer.prompt("Secret (64 hex digits, not shown)", hide_input=True, err=True)
     else:
         secret = read_stdin()
-    result = secrets.adopt(spool_of(ctx), agent, secret, grace)
-    _show_stored(result, as_json, f"Imported secret for {result['agent_id']}")
+    result = secrets.adopt(the_spool(), agent, secret, grace)
+    _show_stored(result, f"Imported secret for {result['agent_id']}")
 
 
 @relay_app.command()
-def revoke_secret(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
+def revoke_secret(agent: AgentName) -> None:
     """End all of an agent's secrets at once. The agent and its mail stay."""
-    result = secrets.revoke(spool_of(ctx), agent)
-    output.result(result, as_json, f"Revoked secret for {result['agent_id']}")
+    result = secrets.revoke(the_spool(), agent)
+    output.result(result, f"Revoked secret for {result['agent_id']}")
 
 
 @relay_app.command()
-def list_secrets(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+def list_secrets() -> None:
     """List who has a secret, its age and its last use. It never shows a value."""
-    found = secrets.describe(spool_of(ctx))
-    if as_json or not found["count"]:
-        output.result(found, as_json, "No relay secrets configured. Make one with: agent-comm relay gen-secret AGENT")
-        return
-    output.table(
-        ("AGENT", "AGE", "LAST USED", "EXPIRES", "EARLIER SECRET"),
-        (
-            (s["agent_id"], _age(s["age_seconds"]), s["last_used"] or "never", s["expires_at"] or "never", _earlier(s))
-            for s in found["secrets"]
-        ),
+    found = secrets.describe(the_spool())
+    rows = (
+        (s["agent_id"], _age(s["age_seconds"]), s["last_used"] or "never", s["expires_at"] or "never", _earlier(s))
+        for s in found["secrets"]
     )
-    output.warn(found.get("warning"))
+    empty = "No relay secrets configured. Make one with: agent-comm relay gen-secret AGENT"
+    output.listing(found, ("AGENT", "AGE", "LAST USED", "EXPIRES", "EARLIER SECRET"), rows, empty)
 
 
 def _age(seconds: int) -> str:

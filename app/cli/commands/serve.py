@@ -5,14 +5,13 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import JsonFlag, spool_of
+from agent_comm.cli.context import the_home, the_spool
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import urls
 from agent_comm.node.errors import InvalidInput
 
 
 def serve(
-    ctx: typer.Context,
     host: Annotated[str, typer.Option(help="The address to listen on; by default every one.")] = "0.0.0.0",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = urls.DEFAULT_PORT,
     advertise: Annotated[
@@ -23,7 +22,6 @@ def serve(
     nats: Annotated[
         list[str] | None, typer.Option(metavar="URL[,URL]", help="Also reach nodes through this NATS cluster.")
     ] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Run the relay, which moves mail between nodes. Local mail does not need it."""
     from agent_comm.cli import logs
@@ -42,8 +40,8 @@ def serve(
 
     def ready(facts: Json) -> None:
         where = f"at {' '.join(facts['urls'])}" if facts["urls"] else "with no open port"
-        output.result(facts, as_json, f"Serving {facts['name']}{', a hub,' * hub} {where}")
+        output.result(facts, f"Serving {facts['name']}{', a hub,' * hub} {where}")
 
-    settings.check(ctx.obj.home.config)
+    settings.check(the_home().config)
     logs.start()
-    daemon.serve(spool_of(ctx), options, ready, extra=[http.service])
+    daemon.serve(the_spool(), options, ready, extra=[http.service])

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import JsonFlag, spool_of
+from agent_comm.cli.context import the_home, the_spool
 from agent_comm.node import validation
 from agent_comm.node.home import shell_line, typed
 
@@ -14,7 +14,6 @@ service_app = typer.Typer(help="Keep the relay or a bridge running, from log-in 
 
 @service_app.command(context_settings={"ignore_unknown_options": True})
 def install(
-    ctx: typer.Context,
     words: Annotated[
         list[str] | None,
         typer.Argument(
@@ -25,7 +24,6 @@ def install(
     show: Annotated[
         str | None, typer.Option("--print", metavar="systemd|launchd|windows", help="Only show the service's file.")
     ] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Install the relay, or a bridge, as a service and start it. Run it again after an upgrade."""
     from agent_comm.cli import service_args
@@ -36,30 +34,28 @@ def install(
     parsed = service_args.parse(command, options)
     if parsed.rest:
         raise typer.BadParameter("give options of serve, or: bridge AGENT and its options")
-    job = control.job_for(ctx.obj.home, parsed.words, keep=not given or (command == jobs.BRIDGE and len(options) == 1))
+    job = control.job_for(the_home(), parsed.words, keep=not given or (command == jobs.BRIDGE and len(options) == 1))
     if show is not None:
         manager = control.MANAGERS[validation.choice(show, "--print", tuple(control.MANAGERS))]
         text = manager.render(job)
-        if as_json:
+        if output.as_json():
             output.json({"success": True, "manager": manager.name, "name": job.name, "text": text})
         else:
             print(text, end="")
         return
     planned = control.plan(job)
     service_args.check_relay(planned)
-    done = control.apply(spool_of(ctx), planned)
+    done = control.apply(the_spool(), planned)
     heading = "Nothing to change in" if planned.action == "unchanged" else planned.action.title()
     lines = [f"{heading} {job.name}, the {job.title}.", f"File: {done['path']}", f"Log: {done['log']}"]
     warning = " ".join(filter(None, (control.native().caveat(), jobs.environment_warning())))
     result = {"success": True, "manager": control.native().name, **done} | ({"warning": warning} if warning else {})
-    output.result(result, as_json, "\n".join(lines))
+    output.result(result, "\n".join(lines))
 
 
 @service_app.command()
 def uninstall(
-    ctx: typer.Context,
     words: Annotated[list[str] | None, typer.Argument(metavar="bridge AGENT", help="Default: the relay.")] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Stop a service and remove it. The node and its mail stay."""
     from agent_comm.service import control, jobs
@@ -71,20 +67,20 @@ def uninstall(
             agent = named
         case _:
             raise typer.BadParameter("give nothing for the relay, or: bridge AGENT")
-    home = ctx.obj.home
+    home = the_home()
     name, removed = jobs.name(home, agent), control.uninstall(home, agent)
     summary = f"Stopped and removed {name}." if removed else f"Nothing to change: no {jobs.title(agent)} is installed."
     if others := control.native().installed(home):
         summary += f" Still installed: {', '.join(others)}"
-    output.result({"success": True, "name": name, "changed": removed}, as_json, summary)
+    output.result({"success": True, "name": name, "changed": removed}, summary)
 
 
 @service_app.command()
-def status(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+def status() -> None:
     """List this home's services, and whether they run."""
     from agent_comm.service import control, jobs
 
-    home, manager = ctx.obj.home, control.native()
+    home, manager = the_home(), control.native()
     found, why = control.status(home), manager.unavailable()
     warning = f"There is no service manager to use here: {why}" if why else manager.caveat() if found else None
     lines = [
@@ -95,4 +91,4 @@ def status(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     ]
     none = "No service is installed." + ("" if why else f" For the relay: {typed(home, 'service', 'install')}")
     result = {"success": True, "manager": None if why else manager.name, "services": found}
-    output.result(result | ({"warning": warning} if warning else {}), as_json, "\n".join(lines) or none)
+    output.result(result | ({"warning": warning} if warning else {}), "\n".join(lines) or none)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import JsonFlag, read_stdin, spool_of
+from agent_comm.cli.context import read_stdin, the_home, the_spool
 from agent_comm.node.errors import AgentCommError, quote
 
 
@@ -24,7 +24,6 @@ def setup(
     url: Annotated[str | None, typer.Option(help="Reach the inviter here instead of at the token's addresses.")] = None,
     no_clients: Annotated[bool, typer.Option("--no-clients", help="Leave the MCP clients alone.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do it all without asking.")] = False,
-    as_json: JsonFlag = False,
 ) -> None:
     """Set this device up: create the node, join a mesh, run the relay as a service, and plug into MCP clients."""
     from agent_comm import setup_plan
@@ -32,14 +31,14 @@ def setup(
     from agent_comm.service import control, jobs
 
     def say(text: str) -> None:
-        print(output.line(text), file=sys.stderr if as_json else sys.stdout, flush=True)
+        print(output.line(text), file=sys.stderr if output.as_json() else sys.stdout, flush=True)
 
     parsed = service_args.parse(jobs.SERVE, words or [], ctx)
     # A token that was wrapped on its way arrives as several words.
     token = read_stdin() if parsed.rest == ["-"] else "".join(parsed.rest) if parsed.rest else None
     if url is not None and token is None:
         raise typer.BadParameter("--url goes with a TOKEN; for this relay's own address, give --advertise")
-    job = control.job_for(ctx.obj.home, parsed.words, keep=len(parsed.words) == 1)
+    job = control.job_for(the_home(), parsed.words, keep=len(parsed.words) == 1)
     plan = setup_plan.plan(job, token, name, url, with_clients=not no_clients)
     service_args.check_relay(plan.service)
     changes = [*plan.changes, *map(setup_plan.describe_client_change, plan.clients)]
@@ -57,8 +56,8 @@ def setup(
         if plan.changes and not _agrees("Go ahead?" + " You are asked about each client next." * bool(plan.clients)):
             raise AgentCommError("Nothing was changed. For the choices: agent-comm setup --help", code="not_confirmed")
         plan.clients = [client for client in plan.clients if _agrees(f"Add agent-comm to {client.name}?")]
-    result = {"success": True, **setup_plan.carry_out(spool_of(ctx), plan, say)}
-    if as_json:
+    result = {"success": True, **setup_plan.carry_out(the_spool(), plan, say)}
+    if output.as_json():
         output.json(result | ({"warning": " ".join(plan.warnings)} if plan.warnings else {}))
         return
     for warning in plan.warnings[len(known) :]:

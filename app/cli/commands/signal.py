@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output, signal_snippets
-from agent_comm.cli.context import JsonFlag, spool_alone
+from agent_comm.cli.context import spool_alone
 from agent_comm.node import urls
+from agent_comm.node.team import spaces
 
 signal_app = typer.Typer(
     help="Let CI, a phone shortcut or Home Assistant tell an agent something.", no_args_is_help=True
@@ -18,43 +19,39 @@ _TITLES = {"curl": "curl", "powershell": "PowerShell", "python": "Python", "link
 
 @signal_app.command()
 def add(
-    ctx: typer.Context,
     source: SourceName,
     to: Annotated[str, typer.Option(metavar="ADDRESS", help="The only address that the token can write to.")],
     url: Annotated[str | None, typer.Option(help="The relay's URL in the snippets. Default: its first.")] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Make a source's token, or replace it, and print snippets that send a signal."""
     from agent_comm.node.mail import signal_admin
-    from agent_comm.node.team import spaces
 
     chosen = {"url": urls.base_url(url).removesuffix("/signal") + "/signal"} if url else {}
-    spool = spool_alone(ctx)
+    spool = spool_alone()
     spaces.admit_source(spool, source, to)
     added = signal_snippets.with_snippets(signal_admin.add(spool, source, to) | chosen)
     parts = [f"Source: {added['source']}\nTo: {added['to']}\nToken: {added['token']}\nIt is shown only this once."]
     parts += [f"# {_TITLES[name]}\n{text}" for name, text in added["kit"].items()]
-    output.result(added, as_json, "\n\n".join(parts))
+    output.result(added, "\n\n".join(parts))
 
 
 @signal_app.command("list")
-def list_sources(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+def list_sources() -> None:
     """List the sources, without their tokens."""
     from agent_comm.node.mail import signal_admin
 
-    found = signal_admin.listing(spool_alone(ctx))
+    found = signal_admin.listing(spool_alone())
     rows = (list(source.values()) for source in found["sources"])
     empty = "No sources. Add one with: agent-comm signal add SOURCE --to ADDRESS"
-    output.listing(found, as_json, ("SOURCE", "TO", "CREATED", "LAST USED"), rows, empty)
+    output.listing(found, ("SOURCE", "TO", "CREATED", "LAST USED"), rows, empty)
 
 
 @signal_app.command()
-def remove(ctx: typer.Context, source: SourceName, as_json: JsonFlag = False) -> None:
+def remove(source: SourceName) -> None:
     """End a source. Its token stops working at once."""
     from agent_comm.node.mail import signal_admin
-    from agent_comm.node.team import spaces
 
-    spool = spool_alone(ctx)
+    spool = spool_alone()
     removed = signal_admin.remove(spool, source)
     spaces.withdraw_source(spool, source)
-    output.result(removed, as_json, f"Removed: {removed['source']}")
+    output.result(removed, f"Removed: {removed['source']}")

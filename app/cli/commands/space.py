@@ -5,8 +5,9 @@ from typing import Annotated, Any
 import typer
 
 from agent_comm.cli import output, teamwork
-from agent_comm.cli.context import AgentName, JsonFlag, spool_of
+from agent_comm.cli.context import AgentName, the_spool
 from agent_comm.cli.teamwork import Viewer
+from agent_comm.node.team import presence, spaces
 
 space_app = typer.Typer(no_args_is_help=True, help="Groups of agents across devices. To post, send to '#NAME'.")
 
@@ -17,83 +18,62 @@ Seat = Annotated[str | None, typer.Option("--seat", metavar="SEAT", help="Also h
 Take = Annotated[bool, typer.Option("--take", help="Take the seat even if it is held. Its holder is told.")]
 
 
-def _run(ctx: typer.Context, as_json: bool, done: str, space: str, agent: str, **options: Any) -> None:
-    from agent_comm.node.team import spaces
-
+def _run(ctx: typer.Context, done: str, space: str, agent: str, **options: Any) -> None:
     action = ctx.command.name or ""
-    result = spaces.run(spool_of(ctx), action, space, agent, **options)
-    teamwork.command_result(result, as_json, f"{done} {result['space']}", f"{action} in {result['space']}")
+    result = spaces.run(the_spool(), action, space, agent, **options)
+    teamwork.command_result(result, f"{done} {result['space']}", f"{action} in {result['space']}")
 
 
 @space_app.command()
 def create(
-    ctx: typer.Context,
     space: SpaceName,
     agent: AgentName,
     open: Annotated[bool, typer.Option("--open", help="Let any agent on a member node see and join it.")] = False,
     seat: Seat = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Create an invite-only space, with this node as its home and AGENT as its owner."""
-    from agent_comm.node.team import spaces
-
-    result = spaces.create(spool_of(ctx), space, agent, open=open, seat=seat)
-    output.result(result, as_json, f"Created: {result['space']}")
+    result = spaces.create(the_spool(), space, agent, open=open, seat=seat)
+    output.result(result, f"Created: {result['space']}")
 
 
 @space_app.command()
-def invite(ctx: typer.Context, space: SpaceName, agent: AgentName, whom: Whom, as_json: JsonFlag = False) -> None:
+def invite(ctx: typer.Context, space: SpaceName, agent: AgentName, whom: Whom) -> None:
     """As the member AGENT, let WHOM join."""
-    _run(ctx, as_json, f"Invited: {whom.strip()} to", space, agent, whom=whom)
+    _run(ctx, f"Invited: {whom.strip()} to", space, agent, whom=whom)
 
 
 @space_app.command()
-def join(
-    ctx: typer.Context,
-    space: SpaceName,
-    agent: AgentName,
-    seat: Seat = None,
-    take: Take = False,
-    as_json: JsonFlag = False,
-) -> None:
+def join(ctx: typer.Context, space: SpaceName, agent: AgentName, seat: Seat = None, take: Take = False) -> None:
     """Join a space that is open, or that AGENT was invited to."""
-    _run(ctx, as_json, "Joined:", space, agent, seat=seat, take=take)
+    _run(ctx, "Joined:", space, agent, seat=seat, take=take)
 
 
 @space_app.command()
-def leave(ctx: typer.Context, space: SpaceName, agent: AgentName, as_json: JsonFlag = False) -> None:
+def leave(ctx: typer.Context, space: SpaceName, agent: AgentName) -> None:
     """Leave a space, or turn down its invitation."""
-    _run(ctx, as_json, "Left:", space, agent)
+    _run(ctx, "Left:", space, agent)
 
 
 @space_app.command()
-def remove(ctx: typer.Context, space: SpaceName, agent: AgentName, whom: Whom, as_json: JsonFlag = False) -> None:
+def remove(ctx: typer.Context, space: SpaceName, agent: AgentName, whom: Whom) -> None:
     """As the owner AGENT, put WHOM out until it is invited again."""
-    _run(ctx, as_json, f"Removed: {whom.strip()} from", space, agent, whom=whom)
+    _run(ctx, f"Removed: {whom.strip()} from", space, agent, whom=whom)
 
 
 @space_app.command("seat")
-def sit(
-    ctx: typer.Context,
-    space: SpaceName,
-    agent: AgentName,
-    seat: SeatName,
-    take: Take = False,
-    as_json: JsonFlag = False,
-) -> None:
+def sit(ctx: typer.Context, space: SpaceName, agent: AgentName, seat: SeatName, take: Take = False) -> None:
     """Hold a seat, so that mail to '#SPACE/SEAT' comes to AGENT."""
-    _run(ctx, as_json, f"Seated: {seat.strip()} in", space, agent, seat=seat, take=take)
+    _run(ctx, f"Seated: {seat.strip()} in", space, agent, seat=seat, take=take)
 
 
 @space_app.command()
-def release(ctx: typer.Context, space: SpaceName, agent: AgentName, seat: SeatName, as_json: JsonFlag = False) -> None:
+def release(ctx: typer.Context, space: SpaceName, agent: AgentName, seat: SeatName) -> None:
     """Give up a seat."""
-    _run(ctx, as_json, f"Released: {seat.strip()} in", space, agent, seat=seat)
+    _run(ctx, f"Released: {seat.strip()} in", space, agent, seat=seat)
 
 
 @space_app.command()
 def status(
-    ctx: typer.Context,
     agent: AgentName,
     state: Annotated[str | None, typer.Option(metavar="TEXT", help="A word or two, such as building.")] = None,
     task: Annotated[str | None, typer.Option(metavar="TEXT", help="What it is working on.")] = None,
@@ -101,23 +81,18 @@ def status(
         str | None, typer.Option(metavar="LEVEL", help="Which mail may wake it: always, high, urgent or never.")
     ] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Clear whatever is not given.")] = False,
-    as_json: JsonFlag = False,
 ) -> None:
     """Show or set the status that an agent's spaces see. What is left out stays as it was."""
-    from agent_comm.node.team import presence
-
     given = [(value or "") if clear else value for value in (state, task, interruptibility)]
-    r = presence.set_status(spool_of(ctx), agent, *given)
+    r = presence.set_status(the_spool(), agent, *given)
     shown = f"State: {r['state'] or ''}\nTask: {r['current_task'] or ''}\nInterruptibility: {r['interruptibility']}"
-    output.result(r, as_json, shown)
+    output.result(r, shown)
 
 
 @space_app.command()
-def members(ctx: typer.Context, space: SpaceName, agent: Viewer = None, as_json: JsonFlag = False) -> None:
+def members(space: SpaceName, agent: Viewer = None) -> None:
     """List the members, with their seats, presence and status."""
-    from agent_comm.node.team import spaces
-
-    found = spaces.members(spool_of(ctx), space, agent)
+    found = spaces.members(the_spool(), space, agent)
     rows = [
         (
             *(m["address"], m["role"] + " (guest)" * ("guest" in m), ", ".join(m["seats"]), m["presence"]),
@@ -126,24 +101,18 @@ def members(ctx: typer.Context, space: SpaceName, agent: Viewer = None, as_json:
         for m in found["members"]
     ]
     rows += [(address, "invited", "", "", "", "", "") for address in found["invited"]]
-    output.listing(
-        found, as_json, ("ADDRESS", "ROLE", "SEATS", "PRESENCE", "INTERRUPT", "STATE", "TASK"), rows, "No members."
-    )
+    output.listing(found, ("ADDRESS", "ROLE", "SEATS", "PRESENCE", "INTERRUPT", "STATE", "TASK"), rows, "No members.")
 
 
 @space_app.command()
 def history(
-    ctx: typer.Context,
     space: SpaceName,
     agent: Viewer = None,
     limit: Annotated[int, typer.Option("--limit", "-l", metavar="N", help="At most this many posts.")] = 50,
-    as_json: JsonFlag = False,
 ) -> None:
     """Show who came and went, and the latest posts."""
-    from agent_comm.node.team import spaces
-
-    found = spaces.history(spool_of(ctx), space, agent, limit)
-    if as_json:
+    found = spaces.history(the_spool(), space, agent, limit)
+    if output.as_json():
         output.json(found)
         return
     teamwork.history(found)
@@ -154,14 +123,12 @@ def history(
 
 
 @space_app.command("list")
-def listing(ctx: typer.Context, agent: Viewer = None, as_json: JsonFlag = False) -> None:
+def listing(agent: Viewer = None) -> None:
     """List the spaces that an agent is in, is invited to or could join."""
-    from agent_comm.node.team import spaces
-
-    found = spaces.listing(spool_of(ctx), agent)
+    found = spaces.listing(the_spool(), agent)
     rows = (
         (s["space"], s["home"], "open" if s["open"] else "invite-only", teamwork.flagged(s, "standing"))
         for s in found["spaces"]
     )
     empty = "No spaces. Start one with: agent-comm space create NAME AGENT"
-    output.listing(found, as_json, ("SPACE", "HOME", "ACCESS", "STANDING"), rows, empty)
+    output.listing(found, ("SPACE", "HOME", "ACCESS", "STANDING"), rows, empty)

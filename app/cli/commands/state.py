@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import AgentName, JsonFlag, spool_of
+from agent_comm.cli.context import AgentName, the_spool
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agent_state import queries
 from agent_comm.node.errors import AgentCommError
@@ -35,10 +35,8 @@ _COLUMNS = {
 
 @state_app.command("pulse", help="Show Bitcoin's tip, fees and mempool size.")
 @state_app.command("forge", help="Show the tick count, last action, streak, micro-goal and scores.")
-def _figures(
-    ctx: typer.Context, agent: Whose = None, asker: Asker = None, root: Root = None, as_json: JsonFlag = False
-) -> None:
-    _show(ctx, agent, asker, as_json, root=root)
+def _figures(ctx: typer.Context, agent: Whose = None, asker: Asker = None, root: Root = None) -> None:
+    _show(ctx, agent, asker, root=root)
 
 
 @state_app.command("ticks", help="Show the last ticks: 20, or at most 200.")
@@ -49,9 +47,8 @@ def _entries(
     n: Annotated[int | None, typer.Option("-n", "--limit", metavar="N", help="How many.")] = None,
     asker: Asker = None,
     root: Root = None,
-    as_json: JsonFlag = False,
 ) -> None:
-    _show(ctx, agent, asker, as_json, n=n, root=root)
+    _show(ctx, agent, asker, n=n, root=root)
 
 
 @state_app.command()
@@ -61,13 +58,12 @@ def hypotheses(
     path: Annotated[str | None, typer.Option(metavar="FILE", help="Another Markdown file in the folder.")] = None,
     asker: Asker = None,
     root: Root = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Show each hypothesis with its latest verdict."""
-    _show(ctx, agent, asker, as_json, path=path, root=root)
+    _show(ctx, agent, asker, path=path, root=root)
 
 
-def _show(ctx: typer.Context, agent: str | None, asker: str | None, as_json: bool, **options: Any) -> None:
+def _show(ctx: typer.Context, agent: str | None, asker: str | None, **options: Any) -> None:
     import asyncio
 
     from agent_comm.node.agent_state import access
@@ -75,12 +71,12 @@ def _show(ctx: typer.Context, agent: str | None, asker: str | None, as_json: boo
 
     query = queries.Query.of(_TOOLS[str(ctx.command.name)], **options)
     try:
-        result = asyncio.run(agent_state.ask(spool_of(ctx), query, agent, asker))
+        result = asyncio.run(agent_state.ask(the_spool(), query, agent, asker))
     except AgentCommError as error:
         if error.code == access.NOT_SHARED and asker is None:
             output.warn("If it is shared with one agent of this node, ask as that one: --as AGENT")
         raise
-    if as_json:
+    if output.as_json():
         output.json(result)
         return
     if "error" in result:
@@ -112,41 +108,39 @@ def _word(value: object) -> str:
 
 @state_app.command()
 def share(
-    ctx: typer.Context,
     agent: AgentName,
     folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder that holds its state files.")],
     readers: Annotated[
         list[str] | None,
         typer.Option("--with", metavar="ADDRESS", help="Only this agent, or with @NODE that whole node. Repeatable."),
     ] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Let member nodes read an agent's state. It replaces any earlier share of that agent."""
     from agent_comm.node.agent_state import share_admin
 
-    done = share_admin.share(spool_of(ctx), agent, folder, readers or ())
-    output.result(done, as_json, f"Shared: {done['agent']}\nFolder: {done['folder']}\nWith: {_audience(done)}")
+    done = share_admin.share(the_spool(), agent, folder, readers or ())
+    output.result(done, f"Shared: {done['agent']}\nFolder: {done['folder']}\nWith: {_audience(done)}")
 
 
 @state_app.command()
-def unshare(ctx: typer.Context, agent: AgentName, as_json: JsonFlag = False) -> None:
+def unshare(agent: AgentName) -> None:
     """Stop sharing an agent's state."""
     from agent_comm.node.agent_state import share_admin
 
-    done = share_admin.unshare(spool_of(ctx), agent)
+    done = share_admin.unshare(the_spool(), agent)
     summary = f"Unshared: {done['agent']}" if done["removed"] else f"{done['agent']} was not shared."
-    output.result(done, as_json, summary)
+    output.result(done, summary)
 
 
 @state_app.command("shares")
-def list_shares(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+def list_shares() -> None:
     """List what this node shares, and with whom."""
     from agent_comm.node.agent_state import share_admin
 
-    found = share_admin.listing(spool_of(ctx))
+    found = share_admin.listing(the_spool())
     rows = ((share["agent"], _audience(share), share["folder"]) for share in found["shares"])
     empty = "Nothing is shared. Share a folder with: agent-comm state share AGENT DIR"
-    output.listing(found, as_json, ("AGENT", "WITH", "FOLDER"), rows, empty)
+    output.listing(found, ("AGENT", "WITH", "FOLDER"), rows, empty)
 
 
 def _audience(shared: Json) -> str:

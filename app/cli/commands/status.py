@@ -8,16 +8,16 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output, progress
-from agent_comm.cli.context import JsonFlag, MessageId, mailbox_of, spool_alone, spool_of
+from agent_comm.cli.context import MessageId, spool_alone, the_mailbox, the_spool
 from agent_comm.node.mail import conversations, dead_letters, messages, retention
 from agent_comm.node.mail.status import spool_stats
 
 
-def status(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
+def status(id: MessageId) -> None:
     """Show where a message is. JSON when stdout is not a terminal."""
-    found = mailbox_of(ctx).status(id)
-    if as_json or not sys.stdout.isatty():
-        output.json(found, indent=None if as_json else 2)
+    found = the_mailbox().status(id)
+    if output.as_json() or not sys.stdout.isatty():
+        output.json(found, indent=None if output.as_json() else 2)
     elif found["found"]:
         print(f"{output.line(found['message_id'])}: {found['status']}")
         rows = []
@@ -25,15 +25,15 @@ def status(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None
             attempt = f"{d['attempt']}/{d['max_attempts']}"
             rows.append((d["recipient_agent_id"], d["status"], attempt, d["updated_at"], d["last_error"]))
         output.table(("RECIPIENT", "STATUS", "ATTEMPT", "UPDATED", "LAST ERROR"), rows)
-    if not found["found"] and not as_json:
+    if not found["found"] and not output.as_json():
         raise messages.unknown_message(id)
 
 
-def stats(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+def stats() -> None:
     """Count the mail by status. JSON when stdout is not a terminal."""
-    found = spool_stats(spool_alone(ctx))
-    if as_json or not sys.stdout.isatty():
-        output.json(found, indent=None if as_json else 2)
+    found = spool_stats(spool_alone())
+    if output.as_json() or not sys.stdout.isatty():
+        output.json(found, indent=None if output.as_json() else 2)
         return
     online = sum(peer["online"] for peer in found["peers"])
     print(f"Messages: {found['total_messages']}\nPeers online: {online} of {len(found['peers'])}")
@@ -41,61 +41,57 @@ def stats(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 
 
 def conversation(
-    ctx: typer.Context,
     id: Annotated[str, typer.Argument(metavar="ID", help="A conversation's id; by default its first message's.")],
     limit: Annotated[int | None, typer.Option("--limit", "-l", help="At most this many.")] = None,
     after: Annotated[str | None, typer.Option(metavar="ID", help="Start after this message.")] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Show a conversation, oldest first. It leases nothing."""
-    page = mailbox_of(ctx).conversation(id, limit, after)
-    if as_json:
+    page = the_mailbox().conversation(id, limit, after)
+    if output.as_json():
         output.json(page.to_dict())
         return
     for message in page.messages:
         output.message(message)
     if not page.messages:
         print(f"No messages in conversation {output.line(id)}")
-        if (joined := conversations.conversation_of(spool_of(ctx), id)) not in (None, id.strip()):
+        if (joined := conversations.conversation_of(the_spool(), id)) not in (None, id.strip()):
             output.warn(f"That is the id of a message in the conversation {joined}. Give that id instead.")
 
 
-def failed(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+def failed() -> None:
     """List the mail that failed, expired or is unconfirmed."""
-    found = dead_letters.failed(spool_alone(ctx))
+    found = dead_letters.failed(spool_alone())
     rows = map(itemgetter("message_id", "from", "recipient_agent_id", "status", "last_error"), found["deliveries"])
-    output.listing(found, as_json, ("ID", "FROM", "TO", "STATUS", "LAST ERROR"), rows, "No failed messages")
+    output.listing(found, ("ID", "FROM", "TO", "STATUS", "LAST ERROR"), rows, "No failed messages")
 
 
-def retry(ctx: typer.Context, id: MessageId, as_json: JsonFlag = False) -> None:
+def retry(id: MessageId) -> None:
     """Give a failed, expired or unconfirmed message new attempts and a new TTL."""
-    count = dead_letters.retry(spool_alone(ctx), id)
-    output.result({"success": True, "message_id": id.strip(), "retried": count}, as_json, f"Retrying: {id.strip()}")
+    count = dead_letters.retry(spool_alone(), id)
+    output.result({"success": True, "message_id": id.strip(), "retried": count}, f"Retrying: {id.strip()}")
 
 
-def cleanup(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+def cleanup() -> None:
     """Remove the text of mail that has ended and whose TTL is over. Waiting mail is never touched."""
-    spool = spool_alone(ctx)
+    spool = spool_alone()
     with progress.shown() as report:
         count = retention.cleanup(spool, progress=report)
-    output.result({"success": True, "removed_count": count}, as_json, f"Removed {count} expired messages")
+    output.result({"success": True, "removed_count": count}, f"Removed {count} expired messages")
 
 
 def search(
-    ctx: typer.Context,
     text: Annotated[
         list[str], typer.Argument(metavar="TEXT", help="Words that must all occur, or a phrase in double quotes.")
     ],
     limit: Annotated[int, typer.Option("--limit", "-l", help="At most this many.")] = 50,
-    as_json: JsonFlag = False,
 ) -> None:
     """Find mail by its subject, body or payload, newest first."""
     from agent_comm.node.mail import search, search_index
 
-    spool, started = spool_alone(ctx), time.monotonic()
+    spool, started = spool_alone(), time.monotonic()
     found = search.search(spool, " ".join(text), limit)
     rows = ((m["id"], m["from"], m["to"], (m["subject"] or "")[:40], m["snippet"]) for m in found["messages"])
-    output.listing(found, as_json, ("ID", "FROM", "TO", "SUBJECT", "MATCH"), rows, "No messages found")
+    output.listing(found, ("ID", "FROM", "TO", "SUBJECT", "MATCH"), rows, "No messages found")
     sys.stdout.flush()
     # After the answer is out, extend the index for as long as the search took: a slow one gains the most from it.
     until = 2 * time.monotonic() - started

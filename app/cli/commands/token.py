@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.context import JsonFlag, spool_of
+from agent_comm.cli.context import the_spool
 from agent_comm.crypto.encoding import Json
 
 token_app = typer.Typer(help="Bearer tokens for the relay's /mcp, /dashboard and /metrics.", no_args_is_help=True)
@@ -14,26 +14,24 @@ token_app = typer.Typer(help="Bearer tokens for the relay's /mcp, /dashboard and
 
 @token_app.command()
 def create(
-    ctx: typer.Context,
     agent: Annotated[str | None, typer.Argument(metavar="AGENT", help="The agent that it acts as, at /mcp.")] = None,
     toolsets: Annotated[str | None, typer.Option(metavar="A,B", help="Which tools it may use. Default: comm.")] = None,
     scope: Annotated[
         Literal["dashboard", "metrics"] | None, typer.Option(help="What it opens, in place of an agent.")
     ] = None,
-    as_json: JsonFlag = False,
 ) -> None:
     """Print a new token that acts as one agent, or opens one scope. It is shown only this once."""
     from agent_comm.mcp import tools
     from agent_comm.node.agents import token_admin
 
     if scope and agent is None and toolsets is None:
-        made = token_admin.create_scoped(spool_of(ctx), scope)
+        made = token_admin.create_scoped(the_spool(), scope)
     elif agent is not None and not scope:
-        made = token_admin.create(spool_of(ctx), agent, tools.toolset_names("comm" if toolsets is None else toolsets))
+        made = token_admin.create(the_spool(), agent, tools.toolset_names("comm" if toolsets is None else toolsets))
     else:
         raise typer.BadParameter("Give either an AGENT, with any --toolsets, or a --scope.")
-    output.result(made, as_json, made["token"])
-    if not as_json:
+    output.result(made, made["token"])
+    if not output.as_json():
         use = "Paste it into" if scope == "dashboard" else 'Send it as "Authorization: Bearer TOKEN" to'
         print(
             f"{use} /{scope or 'mcp'} on this node's relay. It is not shown again.\n"
@@ -43,17 +41,13 @@ def create(
 
 
 @token_app.command("list")
-def list_tokens(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+def list_tokens() -> None:
     """List the tokens by id."""
     from agent_comm.node.agents import token_admin
 
-    found = token_admin.listed(spool_of(ctx))
-    if as_json:
-        output.json(found)
-    elif not found["count"]:
-        print("No tokens. Make one with: agent-comm token create AGENT")
-    else:
-        output.table(("ID", "AGENT", "TOOLSETS", "CREATED", "LAST USED"), map(_row, found["tokens"]))
+    found = token_admin.listed(the_spool())
+    empty = "No tokens. Make one with: agent-comm token create AGENT"
+    output.listing(found, ("ID", "AGENT", "TOOLSETS", "CREATED", "LAST USED"), map(_row, found["tokens"]), empty)
 
 
 def _row(token: Json) -> tuple[str, ...]:
@@ -62,15 +56,13 @@ def _row(token: Json) -> tuple[str, ...]:
 
 @token_app.command()
 def revoke(
-    ctx: typer.Context,
     which: Annotated[str, typer.Argument(metavar="ID", help="A token's id, the token, or an agent (all its tokens).")],
-    as_json: JsonFlag = False,
 ) -> None:
     """End a token. A running relay refuses it at once."""
     from agent_comm.node.agents import token_admin
 
-    done = token_admin.revoke(spool_of(ctx), which)
-    output.result(done, as_json, "\n".join(f"Revoked: {t['id']} ({_holder(t)})" for t in done["tokens"]))
+    done = token_admin.revoke(the_spool(), which)
+    output.result(done, "\n".join(f"Revoked: {t['id']} ({_holder(t)})" for t in done["tokens"]))
 
 
 def _holder(token: Json) -> str:

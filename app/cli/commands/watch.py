@@ -17,17 +17,15 @@ _STATUS_SECONDS = 0.2
 
 
 def watch(
-    ctx: typer.Context,
     agent: Annotated[str | None, typer.Argument(metavar="AGENT", help="Only mail to or from this agent.")] = None,
     status: Annotated[
         bool | None, typer.Option("--status/--no-status", help="Show status changes too. Default: unless --json.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value a line.")] = False,
 ) -> None:
     """Show this node's mail as it comes and goes, and what becomes of it, until interrupted. It leases nothing."""
     from agent_comm.node.monitor.tail import StatusChange, Tail
 
-    spool, statuses = spool_alone(ctx), not as_json if status is None else status
+    spool, statuses = spool_alone(), not output.as_json() if status is None else status
     tail = Tail(spool, agent, statuses=statuses)
     with spool.doorbell(doorbell.EVERYTHING) as bell:
         if sys.stderr.isatty():
@@ -37,8 +35,8 @@ def watch(
                 news = tail.look()
                 for one in news:
                     if isinstance(one, StatusChange):
-                        _print_change({"event": "status", "from": one.sender, **one.delivery}, as_json)
-                    elif as_json:
+                        _print_change({"event": "status", "from": one.sender, **one.delivery})
+                    elif output.as_json():
                         output.json(one.to_dict())
                     else:
                         output.frame(one)
@@ -49,8 +47,8 @@ def watch(
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _print_change(d: Json, as_json: bool) -> None:
-    if as_json:
+def _print_change(d: Json) -> None:
+    if output.as_json():
         output.json(d)
         return
     why = f": {d['last_error']}" if d["last_error"] and d["status"] not in ("acked", "leased") else ""

@@ -158,8 +158,8 @@ TOOLS = [
             "wait_reply_seconds": described(NUMBER, "Up to 50; a later reply comes by comm_poll"),
         },
         ("from_agent", "to_agent", "body"),
-        "from_agent",
         destructive=False,
+        open_world=True,
     ),
     Tool(
         "comm_poll",
@@ -173,9 +173,7 @@ TOOLS = [
             "wait_seconds": described(NUMBER, "Up to 50"),
         },
         ("agent_id",),
-        "agent_id",
         destructive=False,
-        open_world=False,
     ),
     Tool(
         "comm_ack",
@@ -183,10 +181,8 @@ TOOLS = [
         _ack,
         _HELD,
         ("message_id", "agent_id"),
-        "agent_id",
         destructive=False,
         idempotent=True,
-        open_world=False,
     ),
     Tool(
         "comm_nack",
@@ -199,9 +195,7 @@ TOOLS = [
             "delay_seconds": NUMBER,
         },
         ("message_id", "agent_id"),
-        "agent_id",
         destructive=False,
-        open_world=False,
     ),
     Tool(
         "comm_register_agent",
@@ -215,8 +209,8 @@ TOOLS = [
             "metadata": schemas.OBJECT,
         },
         ("agent_id",),
-        "agent_id",
         idempotent=True,
+        open_world=True,
     ),
     Tool(
         "comm_discover_agents",
@@ -224,7 +218,6 @@ TOOLS = [
         _discover,
         {"capability": TEXT, "status": one_of("live", *registry.STATUSES)},
         read_only=True,
-        open_world=False,
     ),
     Tool(
         "comm_heartbeat",
@@ -232,9 +225,7 @@ TOOLS = [
         _heartbeat,
         {**_AGENT, "message_id": TEXT},
         ("agent_id",),
-        "agent_id",
         destructive=False,
-        open_world=False,
     ),
     Tool(
         "comm_deregister",
@@ -242,10 +233,8 @@ TOOLS = [
         _deregister,
         _AGENT,
         ("agent_id",),
-        "agent_id",
         always_asks=True,
         idempotent=True,
-        open_world=False,
     ),
     Tool(
         "comm_message_status",
@@ -259,14 +248,12 @@ TOOLS = [
         },
         ("message_id",),
         read_only=True,
-        open_world=False,
     ),
     Tool(
         "comm_spool_stats",
         "Use when mail seems stuck: counts by status, and which devices are online or why not.",
         stats,
         read_only=True,
-        open_world=False,
     ),
     Tool(
         "comm_get_conversation",
@@ -275,7 +262,6 @@ TOOLS = [
         {"conversation_id": TEXT, "limit": POSITIVE_INTEGER, "after": described(TEXT, "A result's next")},
         ("conversation_id",),
         read_only=True,
-        open_world=False,
     ),
     Tool(
         "comm_cleanup",
@@ -283,7 +269,6 @@ TOOLS = [
         _cleanup,
         always_asks=True,
         idempotent=True,
-        open_world=False,
     ),
     Tool(
         "comm_relay_gen_secret",
@@ -291,9 +276,7 @@ TOOLS = [
         lambda call, agent_id: secrets.generate(call.spool, agent_id),
         _AGENT,
         ("agent_id",),
-        "agent_id",
         always_asks=True,
-        open_world=False,
     ),
     Tool(
         "comm_relay_list_secrets",
@@ -301,6 +284,5 @@ TOOLS = [
         lambda call: secrets.list_names(call.spool),
         read_only=True,
         always_asks=True,
-        open_world=False,
     ),
 ]

@@ -13,7 +13,7 @@ from agent_comm.node import validation
 from agent_comm.node.agents import profiles, registry, rename
 from agent_comm.node.agents.status import INTERRUPTIBILITIES
 from agent_comm.node.errors import InvalidInput
-from agent_comm.node.mail import messages, signal_admin, status, trust_report
+from agent_comm.node.mail import messages, status, trust_report
 from agent_comm.node.mail.messages import PRIORITIES, Draft
 from agent_comm.node.team import baton, handoff_state, handoffs, presence, spaces
 
@@ -67,7 +67,7 @@ def _action_tool(
         return run(call, agent_id, *_checked(action, actions, given))
 
     properties = {"agent_id": TEXT, "action": one_of(*actions), **arguments}
-    return Tool(name, description, checked_run, properties, ("agent_id", "action"), "agent_id", **hints)
+    return Tool(name, description, checked_run, properties, ("agent_id", "action"), **hints)
 
 
 def _fitted(result: Json) -> Json:
@@ -132,6 +132,8 @@ def _message(call: Call, agent_id: str, action: str, given: Json) -> Json:
 
 
 def _signal(call: Call, agent_id: str, action: str, given: Json) -> Json:
+    from agent_comm.node.mail import signal_admin
+
     if action == "list":
         return _fitted(signal_admin.listing(call.spool, by=agent_id))
     if action == "remove":
@@ -156,6 +158,7 @@ TOOLS = [
             "open": described(schemas.BOOLEAN, "Joinable without an invitation"),
             "limit": schemas.POSITIVE_INTEGER,
         },
+        open_world=True,
     ),
     Tool(
         "team_status",
@@ -168,8 +171,8 @@ TOOLS = [
             "interruptibility": described(one_of(*INTERRUPTIBILITIES), "Which mail may wake you"),
         },
         ("agent_id",),
-        "agent_id",
         idempotent=True,
+        open_world=True,
     ),
     _action_tool(
         "team_handoff",
@@ -188,6 +191,7 @@ TOOLS = [
             "proof": described(FREE_TEXT, "For submit: how proof_bar is met"),
             "state": described(TEXT, "For list"),
         },
+        open_world=True,
     ),
     _action_tool(
         "team_agent",
@@ -197,7 +201,6 @@ TOOLS = [
         _AGENT_ACTIONS,
         {"address": ADDRESS, "name": TEXT, "profile": one_of(*profiles.PROFILES)},
         idempotent=True,
-        open_world=False,
     ),
     _action_tool(
         "team_message",
@@ -216,6 +219,7 @@ TOOLS = [
             "message_id": described(TEXT, "For frame"),
         },
         destructive=False,
+        open_world=True,
     ),
     _action_tool(
         "team_signal",
@@ -225,6 +229,5 @@ TOOLS = [
         {"source": described(TEXT, "A name, such as ci")},
         local_only=True,
         always_asks=True,
-        open_world=False,
     ),
 ]

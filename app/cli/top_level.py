@@ -1,10 +1,11 @@
-"""The layout of `--help`, where it differs from Typer's."""
+"""Where the parser differs from Typer's: the layout of `--help`, and `--json` on every command."""
 
 import copy
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
+from agent_comm.cli import output
 from agent_comm.cli.commands import PANEL_OF
 
 
@@ -12,6 +13,8 @@ class TopLevel(TyperGroup):
     """The `agent-comm` group. Its help lists the commands as `commands.PANELS` does, and then the global options."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for command in self.commands.values():
+            _add_json_flag(command)
         _label_values(self, ctx)
         return super().parse_args(ctx, args)
 
@@ -29,6 +32,17 @@ class TopLevel(TyperGroup):
 class _GlobalOptions(TyperCommand):
     def get_usage(self, ctx: Any) -> str:
         return "For one command: agent-comm COMMAND --help. These options go before it."
+
+
+def _add_json_flag(command: Any) -> None:
+    """Gives --json to the command, or to those of a group. They read it with `output.as_json`."""
+    for subcommand in getattr(command, "commands", {}).values():
+        _add_json_flag(subcommand)
+    if getattr(command, "invoke_without_command", True):
+        about = "Print one JSON value a line." if command.name == "watch" else "Print one JSON value."
+        flag = TyperOption(param_decls=["--json"], is_flag=True, default=False, expose_value=False, help=about)
+        flag.callback = lambda ctx, parameter, given: output.JSON_FLAG.set(given)
+        command.params.append(flag)
 
 
 def _label_values(command: Any, ctx: Any) -> None:
