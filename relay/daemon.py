@@ -56,14 +56,14 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
         advertised = listen.advertised(options, port)
         housekeeping.start(spool, advertised, is_hub=options.hub)
         with spool.read() as db:
-            facts = dict(name=db.meta("name"), id=db.meta("node"), port=port, urls=advertised, hub=options.hub)
+            name, id = db.meta("name"), db.meta("node")
 
         def announce() -> None:
             # A batch of mail makes thousands of objects, and each garbage collection would go through every module.
             gc.freeze()
             gc.set_threshold(20_000)
             lock.describe(urls.build(*sockets[0].getsockname()[:2]) if sockets else None)
-            ready(facts)
+            ready({"name": name, "id": id, "port": port, "urls": advertised, "hub": options.hub})
             systemd.notify(systemd.READY)
 
         async def main(relay: Relay) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import typer
-from typer.core import TyperOption
 
+from agent_comm.cli.top_level import json_option
 from agent_comm.node import liveness, urls
 from agent_comm.node.errors import InvalidInput
 from agent_comm.service import jobs
@@ -37,7 +37,7 @@ def parse(name: str, given: list[str], caller: typer.Context | None = None) -> P
     app = typer.Typer(add_completion=False)
     app.command()(serve if name == jobs.SERVE else bridge)
     command = typer.main.get_command(app)
-    command.params.append(TyperOption(param_decls=["--json"], is_flag=True, default=False))
+    command.params.append(json_option())
     try:
         parsed = command.make_context(f"agent-comm {name}", list(given), allow_extra_args=True)
     except typer.TyperException as error:

@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from agent_comm.cli import output
@@ -12,9 +13,13 @@ from agent_comm.cli.commands import PANEL_OF
 class TopLevel(TyperGroup):
     """The `agent-comm` group. Its help lists the commands as `commands.PANELS` does, and then the global options."""
 
+    def __init__(self, **attributes: Any) -> None:
+        super().__init__(**attributes)
+        option = json_option()
+        option.expose_value, option.callback = False, lambda ctx, option, given: output.JSON_FLAG.set(given)
+        _add_to_all(self, option)
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        for command in self.commands.values():
-            _add_json_flag(command)
         _label_values(self, ctx)
         return super().parse_args(ctx, args)
 
@@ -34,15 +39,22 @@ class _GlobalOptions(TyperCommand):
         return "For one command: agent-comm COMMAND --help. These options go before it."
 
 
-def _add_json_flag(command: Any) -> None:
-    """Gives --json to the command, or to those of a group. They read it with `output.as_json`."""
-    for subcommand in getattr(command, "commands", {}).values():
-        _add_json_flag(subcommand)
-    if getattr(command, "invoke_without_command", True):
-        about = "Print one JSON value a line." if command.name == "watch" else "Print one JSON value."
-        flag = TyperOption(param_decls=["--json"], is_flag=True, default=False, expose_value=False, help=about)
-        flag.callback = lambda ctx, parameter, given: output.JSON_FLAG.set(given)
-        command.params.append(flag)
+def json_option() -> Any:
+    """A new --json option. Typer has no public way to make one but from a function's signature."""
+
+    def model(json: bool = typer.Option(False, "--json", help="Print JSON.")) -> None: ...
+
+    app = typer.Typer(add_completion=False)
+    app.command()(model)
+    return typer.main.get_command(app).params[0]
+
+
+def _add_to_all(group: Any, option: Any) -> None:
+    """Gives the option to every command that can be run."""
+    for command in getattr(group, "commands", {}).values():
+        _add_to_all(command, option)
+        if getattr(command, "invoke_without_command", True):
+            command.params.append(option)
 
 
 def _label_values(command: Any, ctx: Any) -> None:

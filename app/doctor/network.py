@@ -13,7 +13,7 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.presence import NOT_AT_BROKER, WITHOUT_BROKER
 from agent_comm.node.home import Home, typed
 from agent_comm.node.mesh.roster import Roster
-from agent_comm.node.monitor import health
+from agent_comm.node.monitor import store
 from agent_comm.node.spool.database import SpoolReader
 from agent_comm.service import control, restart_check
 from agent_comm.service.manager import wait_for
@@ -67,7 +67,7 @@ def _needs_relay(spool: SpoolReader) -> bool:
         if secrets.list_names(spool)["count"]:
             return True
     with spool.read() as db:
-        return health.has_remote_work(db)
+        return db.row(store.HAS_REMOTE_WORK) is not None
 
 
 def services(home: Home) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, typed
 from agent_comm.node.mesh import identity, keyring
-from agent_comm.node.monitor import health
+from agent_comm.node.monitor import store
 from agent_comm.node.settings import DAY, MIB, Settings
 from agent_comm.node.spool import migrations
 from agent_comm.node.spool.database import SpoolReader
@@ -105,17 +105,17 @@ def mail(spool: SpoolReader) -> Iterator[Finding]:
     home, found = spool.home, []
     with spool.read() as db:
         directory = Directory(db)
-        for node, number, since, held, error in health.unconfirmed(db, _STUCK_SECONDS):
+        for node, number, since, held, error in db.rows(store.UNCONFIRMED, db.now - _STUCK_SECONDS):
             where = node if is_url(node) else directory.node_name(node)
             message = f"{count(number, 'message')} for {where} unconfirmed, for up to {duration(db.now - since)}."
             message += f" A hub holds {held:,}." * bool(held) + f" {error}" * bool(error)
             found.append(warning("mail_stuck", message, f"It is repeated until its TTL ends. Get {where} back online."))
-        for agent, number, since in health.unread(db, _UNREAD_SECONDS):
+        for agent, number, since in db.rows(store.UNREAD, db.now - _UNREAD_SECONDS, db.now):
             name = directory.display_name(LOCAL, agent)
             message = f"{count(number, 'message')} for {name} unread, for up to {duration(db.now - since)}."
             message += " No agent of that name is registered." * (directory.profile(LOCAL, agent) is None)
             found.append(warning("mail_unread", message, f"Start that agent, or run: {typed(home, 'poll', name)}"))
-        ended = health.dead_letters(db)
+        ended = db.rows(store.DEAD_LETTERS)
     if ended:
         message = f"Mail has ended without an ack: {', '.join(f'{number:,} {status}' for status, number in ended)}."
         found.append(warning("mail_failed", message, f"To see why, and what to retry: {typed(home, 'failed')}"))

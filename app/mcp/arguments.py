@@ -100,10 +100,8 @@ def _check_ignorable(tool: Tool, key: str, given: Json) -> None:
     if any(given.get(name) == given[key] for name in meant) or not (meant or word in _NEVER_IGNORED):
         return
     hint = f" Did you mean {' or '.join(meant)}?" if meant else ""
-    raise InvalidInput(
-        f"{tool.name} has no argument {quote(key)}.{hint} It takes: {', '.join(tool.arguments) or 'none'}.",
-        code="unknown_argument",
-    )
+    cause = f"{tool.name} has no argument {quote(key)}.{hint} It takes: {', '.join(tool.arguments) or 'none'}."
+    raise InvalidInput(cause, code="unknown_argument")
 
 
 def _squeezed(name: str) -> str:

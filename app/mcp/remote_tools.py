@@ -68,10 +68,8 @@ class _Narrowed:
         max_depth = call.spool.settings.limits.json_depth
         metadata = validation.json_object(details.get("metadata", {}), "The metadata", max_depth)
         if "relay_url" in metadata[0] or details.get("transport", "").strip().lower() not in ("", "sqlite"):
-            raise AgentCommError(
-                "A token cannot change where an agent's mail goes. Leave out transport and relay_url.",
-                code="not_allowed",
-            )
+            cause = "A token cannot change where an agent's mail goes. Leave out transport and relay_url."
+            raise AgentCommError(cause, code="not_allowed")
         return dict(self._run(call, **details))
 
     def team_agent(self, call: Call, **arguments: Any) -> Json:

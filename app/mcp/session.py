@@ -62,10 +62,8 @@ class AgentSession:
         with self.spool.read() as db:
             same = registry.local_name(db, named) == registry.local_name(db, self.agent)
         if not same:
-            raise AgentCommError(
-                f"This server acts only as {self.agent}, not as {quote(named)}. Leave the argument out.",
-                code="wrong_agent",
-            )
+            cause = f"This server acts only as {self.agent}, not as {quote(named)}. Leave the argument out."
+            raise AgentCommError(cause, code="wrong_agent")
 
     def track(
         self, request: object, agent: str, messages: list[Message], *, renew: bool = False, acknowledge: bool = False

@@ -67,10 +67,8 @@ def authenticate(spool: Spool, credentials: Credentials, subject: bytes) -> ApiC
         if secret is None:
             raise _unauthorized()
         if db.now >= secret.ends_at(db):
-            raise AgentCommError(
-                "This secret has been replaced or has reached its maximum age. Ask the relay's owner for a new one.",
-                code="unauthorized",
-            )
+            cause = "This secret has been replaced or has reached its maximum age. Ask the relay's owner for a new one."
+            raise AgentCommError(cause, code="unauthorized")
         signed_at, lost_at = _fresh(c.timestamp, db.now), float(db.meta(_NONCES_LOST) or 0)
         if signed_at < lost_at <= db.now:
             raise AgentCommError(

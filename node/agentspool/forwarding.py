@@ -13,7 +13,6 @@ from agent_comm.node.agentspool import store
 from agent_comm.node.mail import message_v2, messages, outbox, queries
 from agent_comm.node.mail.delivery import IN_TRANSIT, Delivery, Receipt
 from agent_comm.node.mail.store import change, expire_due
-from agent_comm.node.mesh import recovery
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 
 _BATCH = 50
@@ -99,7 +98,7 @@ def record(spool: Spool, job: Job, state: Json | None) -> None:
             if said != (delivery.status, delivery.attempt, delivery.last_error):
                 change(tx, delivery, lambda d: d.receive(receipt))
         elif delivery.status == job.delivery.status == "queued":
-            change(tx, delivery, recovery.lost)
+            change(tx, delivery, Delivery.destination_lost)
         if delivery.status == "queued":
             pause = max(_FIRST_ASK_SECONDS, (tx.now - delivery.created_at) / 4)
             tx.execute(store.ASK_NO_LATER_THAN, tx.now + pause, delivery.id)

@@ -77,10 +77,8 @@ def _mail(path: Path) -> list[tuple[Json, list[Json]]]:
         with tempfile.TemporaryDirectory() as scratch, _open_copy(path, scratch) as connection:
             connection.row_factory = sqlite3.Row
             if connection.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID:
-                raise AgentCommError(
-                    f"{path} is the spool of another agent-comm home. Use that home with --home, or import into it.",
-                    code="bad_source",
-                )
+                cause = f"{path} is the spool of another agent-comm home. Use that home with --home, or import into it."
+                raise AgentCommError(cause, code="bad_source")
             if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
                 return []
             deliveries: dict[str, list[Json]] = {}

@@ -116,10 +116,8 @@ class BackupReader:
         except (*_DAMAGE, AgentCommError):
             if ours:
                 raise self.damaged("it is cut short, or its list of contents cannot be read") from None
-            raise AgentCommError(
-                f"{self.path} is not an agent-comm backup. Name a file that was made by: agent-comm backup",
-                code="backup_foreign",
-            ) from None
+            cause = f"{self.path} is not an agent-comm backup. Name a file that was made by: agent-comm backup"
+            raise AgentCommError(cause, code="backup_foreign") from None
         with self._reporting_damage():
             self._check_format("format", schema.convert(content, _Format).format, FORMAT)
             self.manifest = schema.convert(content, Manifest)
@@ -141,10 +139,8 @@ class BackupReader:
             )
 
     def damaged(self, why: str) -> AgentCommError:
-        return AgentCommError(
-            f"The backup {self.path} is damaged: {why}. Copy it again from where it is kept, or use another.",
-            code="backup_damaged",
-        )
+        cause = f"The backup {self.path} is damaged: {why}. Copy it again from where it is kept, or use another."
+        return AgentCommError(cause, code="backup_damaged")
 
     @contextlib.contextmanager
     def _reporting_damage(self) -> Iterator[None]:

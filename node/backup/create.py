@@ -114,10 +114,8 @@ def _explained(target: Path) -> Iterator[None]:
             ) from None
         if not target.parent.is_dir():
             raise _refusal(target, f"there is no folder {target.parent}") from None
-        raise AgentCommError(
-            f"No backup was written to {target}: {error}. Check that you may write there, and read the whole home.",
-            code="backup_unwritable",
-        ) from None
+        cause = f"No backup was written to {target}: {error}. Check that you may write there, and read the whole home."
+        raise AgentCommError(cause, code="backup_unwritable") from None
 
 
 def _pack(spool: Spool, copy: Path, writer: BackupWriter, progress: Progress) -> tuple[Manifest, int, list[str]]:

@@ -41,10 +41,8 @@ def restore(
     _check_source(home, path)
     with archive.read(path) as backup, contextlib.ExitStack() as stack:
         if liveness.relay_is_running(home):
-            raise AgentCommError(
-                f"A relay is running on {home.path}. Stop it first, or restore into another folder with --home.",
-                code="relay_running",
-            )
+            cause = f"A relay is running on {home.path}. Stop it first, or restore into another folder with --home."
+            raise AgentCommError(cause, code="relay_running")
         _check_unused(home, replace)
         stack.enter_context(_created(home))
         # A rename is atomic only on one disk, and the spool may be on another than its home.
@@ -132,10 +130,8 @@ def _created(home: Home) -> Iterator[None]:
 
 def _unpack(backup: BackupReader, staged: Home, progress: Progress) -> None:
     if backup.size > (free := shutil.disk_usage(staged.spool.parent).free):
-        raise AgentCommError(
-            f"The backup unpacks to {backup.size:,} bytes, and the home's disk has {free:,} free. Free some space.",
-            code="disk_full",
-        )
+        cause = f"The backup unpacks to {backup.size:,} bytes, and the home's disk has {free:,} free. Free some space."
+        raise AgentCommError(cause, code="disk_full")
     folders: set[Path] = set()
 
     def create(name: str) -> IO[bytes]:

@@ -203,10 +203,11 @@ class Delivery:
         self.revision, self.last_error = 0, f"{arrived}The two nodes are no longer in one mesh."
         return True
 
-    def destination_lost(self) -> None:
+    def destination_lost(self) -> bool:
         """Sends again to a destination that was restored: its earlier receipts no longer hold."""
         self.revision = 0
         self._move("destination_lost")
+        return True
 
     def is_missed(self, generation: int) -> bool:
         """Whether a destination that has seen only this generation (-1 for none) must be sent the message again."""

@@ -149,10 +149,8 @@ def heartbeat(spool: Spool, agent: str, id: str | None = None) -> None:
 
 def renew_or_raise(db: Snapshot, delivery: Delivery, id: str) -> bool:
     if not delivery.renew(db.now, db.settings.lease_seconds):
-        raise AgentCommError(
-            f"The lease on {quote(id)} has ended, and the message is {delivery.status}. An ack still counts.",
-            code="not_leased",
-        )
+        cause = f"The lease on {quote(id)} has ended, and the message is {delivery.status}. An ack still counts."
+        raise AgentCommError(cause, code="not_leased")
     return True
 
 
@@ -190,10 +188,8 @@ def check_polled(delivery: Delivery | None, name: str, id: str, *, known: bool) 
     if delivery is None:
         if not known:
             raise messages.unknown_message(id)
-        raise AgentCommError(
-            f"The message {quote(id)} is not in the inbox of {name}. Only its recipient can ack or nack it.",
-            code="wrong_agent",
-        )
+        cause = f"The message {quote(id)} is not in the inbox of {name}. Only its recipient can ack or nack it."
+        raise AgentCommError(cause, code="wrong_agent")
     if not delivery.attempt:
         raise AgentCommError(f"{name} has not been handed the message {quote(id)}. Poll first.", code="not_leased")
     return delivery

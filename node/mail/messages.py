@@ -110,17 +110,11 @@ class Content:
 
     def check(self, limits: Limits) -> None:
         if self.size > limits.message_bytes:
-            raise LimitExceeded(
-                f"The body and payload are {self.size:,} bytes; the limit is {limits.message_bytes:,}.",
-                "message_bytes",
-                "Send it in parts or send a path",
-            )
+            cause = f"The body and payload are {self.size:,} bytes; the limit is {limits.message_bytes:,}."
+            raise LimitExceeded(cause, "message_bytes", "Send it in parts or send a path")
         if len(self.subject or "") > limits.subject_characters:
-            raise LimitExceeded(
-                f"The subject is longer than {limits.subject_characters:,} characters.",
-                "subject_characters",
-                "Move the rest to the body",
-            )
+            cause = f"The subject is longer than {limits.subject_characters:,} characters."
+            raise LimitExceeded(cause, "subject_characters", "Move the rest to the body")
         if _bytes(self.metadata) > limits.metadata_bytes:
             raise LimitExceeded(
                 f"The metadata is more than {limits.metadata_bytes:,} bytes.", "metadata_bytes", "Use the payload"

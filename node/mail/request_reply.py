@@ -17,19 +17,15 @@ class NoReply(AgentCommError):
 
 
 def timed_out(id: str, seconds: float) -> NoReply:
-    return NoReply(
-        f"No reply to {id} came within {seconds:g} s. The message stands, and a later reply will be in your inbox.",
-        code="timeout",
-    )
+    cause = f"No reply to {id} came within {seconds:g} s. The message stands, and a later reply will be in your inbox."
+    return NoReply(cause, code="timeout")
 
 
 def check_answerable(id: str, statuses: Sequence[Status]) -> None:
     """Raises NoReply if every delivery of the question has failed or expired."""
     if statuses and all(status in DEAD for status in statuses):
-        raise NoReply(
-            f"The message {id} {overall(statuses)}, so no reply will come. See: agent-comm status {id}",
-            code="undelivered",
-        )
+        cause = f"The message {id} {overall(statuses)}, so no reply will come. See: agent-comm status {id}"
+        raise NoReply(cause, code="undelivered")
 
 
 def take_reply(spool: Spool, agent: str, id: str) -> Message | None:

@@ -140,10 +140,8 @@ def _means_origin(directory: Directory, agent: str, node: str, origin: str) -> b
 def _gone(directory: Directory, node: str) -> AgentCommError:
     """The error for a node that has left. If this node is the one that was revoked, it says that instead."""
     advice = directory.db.meta("warning") or "See: agent-comm peers"
-    return AgentCommError(
-        f"The node {directory.node_name(node)} is no longer in a mesh with this one. {advice}",
-        code="unknown_node",
-    )
+    cause = f"The node {directory.node_name(node)} is no longer in a mesh with this one. {advice}"
+    return AgentCommError(cause, code="unknown_node")
 
 
 def _at(directory: Directory, node: str, agent: str, has_written: bool = False) -> Destination:
@@ -169,9 +167,8 @@ def _bare(directory: Directory, agent: str) -> Destination:
         return _target(directory, nodes[0], agent)
     if nodes:
         choices = ", ".join(directory.full_address(node, directory.canonical_name(node, agent)) for node in nodes)
-        raise AgentCommError(
-            f"Several agents are named {quote(agent)}. Use one of: {choices}.", code="ambiguous_address"
-        )
+        cause = f"Several agents are named {quote(agent)}. Use one of: {choices}."
+        raise AgentCommError(cause, code="ambiguous_address")
     # A name that stands as the sender of a message can be answered, though its agent has deregistered.
     if agent == POSTMASTER or registry.is_former_sender(directory.db, directory.canonical_name(LOCAL, agent)):
         return _at(directory, LOCAL, agent)
@@ -185,17 +182,14 @@ def _bare(directory: Directory, agent: str) -> Destination:
         (other.display_name, other.address if other.node else directory.address(LOCAL, other.name))
         for other in registry.all_agents(directory)
     )
-    raise AgentCommError(
-        f"No agent named {quote(agent)}.{names.suggest(agent, known)} See: agent-comm agents", code="unknown_agent"
-    )
+    cause = f"No agent named {quote(agent)}.{names.suggest(agent, known)} See: agent-comm agents"
+    raise AgentCommError(cause, code="unknown_agent")
 
 
 def _on_member_nodes(directory: Directory) -> list[registry.Agent]:
     if directory.db.meta("role") == "guest":
-        raise AgentCommError(
-            "This node is a guest in its mesh, so its agents may address only named agents, such as bob@desk.",
-            code="not_allowed",
-        )
+        cause = "This node is a guest in its mesh, so its agents may address only named agents, such as bob@desk."
+        raise AgentCommError(cause, code="not_allowed")
     return [agent for agent in registry.all_agents(directory) if not agent.guest]
 
 
@@ -217,10 +211,8 @@ def _capable(directory: Directory, capability: str, sender: str) -> Destination:
             hint = f" Offline, but able: {', '.join(a.address for a in capable[:5])}."
         else:
             hint = names.suggest(capability, ((c, quote(f"cap:{c}")) for a in readers for c in a.capabilities))
-        raise AgentCommError(
-            f"No live agent has the capability {quote(capability)}.{hint} See: agent-comm agents",
-            code="unknown_agent",
-        )
+        cause = f"No live agent has the capability {quote(capability)}.{hint} See: agent-comm agents"
+        raise AgentCommError(cause, code="unknown_agent")
     best = min(live, key=lambda a: ((a.node, a.name) == (LOCAL, sender), a.status != "active", random.random()))
     return Destination(best.node, best.name)
 

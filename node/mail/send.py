@@ -88,10 +88,8 @@ def compose(sender: str, draft: Draft, settings: Settings, now: float, parent: R
 
 
 def conflict(what: str) -> AgentCommError:
-    return AgentCommError(
-        f"The {what} was already used for a different message, so this one was not sent. Use a new one.",
-        code="conflict",
-    )
+    cause = f"The {what} was already used for a different message, so this one was not sent. Use a new one."
+    return AgentCommError(cause, code="conflict")
 
 
 class Submission:
@@ -125,9 +123,8 @@ class Submission:
         for target in route.targets:
             if not target.node:
                 store.check_room(tx, target.agent)
-            store.add_delivery(
-                tx, message, target.node, target.agent, tx.now + lifetime(tx, target.node, content.ttl_hours)
-            )
+            expires_at = tx.now + lifetime(tx, target.node, content.ttl_hours)
+            store.add_delivery(tx, message, target.node, target.agent, expires_at)
         warnings = route.warnings.copy()
         if (to := route.recipient) and (to.peer or to.name != sender):
             if to.address not in self._absences:

@@ -41,10 +41,8 @@ def add(spool: Spool, source: str, to: str = "", *, by: str | None = None) -> Js
         old = orm.first(tx, SignalSourceRow, SignalSourceRow.name == name)
         profile = Directory(tx).profile(LOCAL, name)
         if not (_reaches(tx, old, by) if old else profile is None or (profile == profiles.SOURCE and by is None)):
-            raise AgentCommError(
-                f"The name {quote(source)} is another agent's, and a token must not speak for it. Choose another.",
-                code="name_taken",
-            )
+            cause = f"The name {quote(source)} is another agent's, and a token must not speak for it. Choose another."
+            raise AgentCommError(cause, code="name_taken")
         if by is not None:
             to = Directory(tx).full_address(LOCAL, registry.ensure_registered(tx, by, implicit=True))
         registry.update(tx, source, profile=profiles.SOURCE)

@@ -72,7 +72,6 @@ def send(spool: Spool, token: str, given: Json) -> Sent:
     with spool.write() as tx:
         source = source_of(tx, token)
         tx.execute(store.NOTE_SOURCE_USED, tx.now, source.name)
-        sent = Submission(tx).accept(
-            registry.ensure_registered(tx, source.name, implicit=True), Draft(source.address, **fields)
-        )
+        sender = registry.ensure_registered(tx, source.name, implicit=True)
+        sent = Submission(tx).accept(sender, Draft(source.address, **fields))
     return replace(sent, warning=absence.for_outsider(sent.warning))

@@ -112,6 +112,7 @@ class Membership:
         return found
 
     def _may_revoke(self, revocation: Revocation) -> bool:
+        """A member may revoke any node, and a guest only itself. Being revoked later does not undo what it signed."""
         signer = revocation.record.signer
         return signer in self.ever and (signer == revocation.node or _role(self.ever[signer]) == MEMBER)
 

@@ -50,10 +50,8 @@ def require_member(current: Roster, act: str) -> None:
 
 def invite(spool: Spool, *, guest: bool = False) -> Json:
     if not liveness.relay_is_running(spool.home):
-        raise AgentCommError(
-            f"This node's relay is not running, so nobody could join it. {liveness.serve_hint(spool.home)}",
-            code="relay_not_running",
-        )
+        cause = f"This node's relay is not running, so nobody could join it. {liveness.serve_hint(spool.home)}"
+        raise AgentCommError(cause, code="relay_not_running")
     return issue(spool, GUEST if guest else MEMBER)
 
 

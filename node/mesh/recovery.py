@@ -32,17 +32,11 @@ def queue_asks(tx: Transaction) -> None:
             outbox.queue(tx, delivery.node, outbox.ASK, delivery.id)
 
 
-def lost(delivery: Delivery) -> bool:
-    """The destination has lost the message, so it is sent again or, if its TTL is over, becomes unconfirmed."""
-    delivery.destination_lost()
-    return True
-
-
 def node_restored(tx: Transaction, node: str, *, was_hub: bool) -> None:
     """Sends whatever is still open again to a peer that has a new epoch."""
     tx.execute(store.DELETE_RELAYED_FOR, node)
     for delivery in queries.unacked_for(tx, node):
-        change(tx, delivery, lost)
+        change(tx, delivery, Delivery.destination_lost)
         if delivery.status in IN_TRANSIT:
             outbox.queue(tx, node, outbox.MESSAGE, delivery.id)
     _tell_handlers(tx, node, "restored")

@@ -46,7 +46,7 @@ HEADING = """SELECT id, address, conversation_id, priority, guest, substr(subjec
     substr(body, 1, ?2) body FROM messages WHERE seq = ?1"""
 DISTINCT_STATUSES = "SELECT DISTINCT status FROM deliveries WHERE message = ?"
 
-# health.py says what the rows of these hold.
+# For `doctor`: mail that does not move, by node, by agent and by status
 UNCONFIRMED = """SELECT node, count(*), min(created_at), sum(status = 'relayed'), max(last_error) FROM deliveries
     WHERE status IN ('outbound', 'relayed') AND created_at < ? GROUP BY node"""
 UNREAD = """SELECT agent, count(*), min(created_at) FROM deliveries

@@ -38,24 +38,16 @@ class StorageErrors:
         return AgentCommError(f"The spool {self._path} {text}", code=code)
 
     def newer(self, version: int) -> AgentCommError:
-        return self.error(
-            "spool_newer",
-            f"has format {version}, and this agent-comm knows format {migrations.VERSION}. Upgrade agent-comm, then "
-            "restart this program.",
-        )
+        cause = f"has format {version}, and this agent-comm knows format {migrations.VERSION}."
+        return self.error("spool_newer", f"{cause} Upgrade agent-comm, then restart this program.")
 
     def damaged(self, cause: object) -> AgentCommError:
-        return self.error(
-            "spool_damaged",
-            f"is damaged or is no database ({cause}). It was left as it is. Restore a backup, or move it away to start "
-            "with an empty one.",
-        )
+        remedy = "Restore a backup, or move it away to start with an empty one."
+        return self.error("spool_damaged", f"is damaged or is no database ({cause}). It was left as it is. {remedy}")
 
     def busy(self) -> Busy:
-        return Busy(
-            f"The spool {self._path} stayed busy for {self._lock_seconds:g} s, so nothing was stored. Try again; if it "
-            "lasts, look for a suspended agent-comm process."
-        )
+        cause = f"The spool {self._path} stayed busy for {self._lock_seconds:g} s, so nothing was stored."
+        return Busy(f"{cause} Try again; if it lasts, look for a suspended agent-comm process.")
 
     def _explain(self, error: sqlite3.DatabaseError | OSError) -> AgentCommError | None:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -68,9 +60,6 @@ class StorageErrors:
         if code == sqlite3.SQLITE_BUSY:
             return self.busy()
         if code in _UNUSABLE or isinstance(error, OSError):
-            return self.error(
-                "spool_unusable",
-                f"cannot be used ({error}), so nothing was stored. Check that its disk is local and not full, and "
-                "that you may write to its folder.",
-            )
+            remedy = "Check that its disk is local and not full, and that you may write to its folder."
+            return self.error("spool_unusable", f"cannot be used ({error}), so nothing was stored. {remedy}")
         return None

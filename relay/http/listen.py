@@ -30,10 +30,8 @@ def bind(options: Options) -> list[socket.socket]:
         first = _listen("0.0.0.0" if host in _EVERYWHERE else host, options.port)
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise AgentCommError(
-                f"Port {options.port} is taken by {_owner(options.port)}. Stop that, or choose another with --port.",
-                code="port_taken",
-            ) from None
+            cause = f"Port {options.port} is taken by {_owner(options.port)}. Stop that, or choose another with --port."
+            raise AgentCommError(cause, code="port_taken") from None
         raise AgentCommError(
             f"Cannot listen on {quote(host)}, port {options.port}: {getattr(error, 'strerror', error)}. Choose another "
             "with --host or --port.",

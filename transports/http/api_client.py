@@ -99,10 +99,8 @@ class ApiClient:
         return given | counts | {"last_error": printable(reason) if reason else None}
 
     def garbled(self, why: str) -> AgentCommError:
-        return AgentCommError(
-            f"{self.url} gave an answer that makes no sense: {why}. Check that this is the relay's URL.",
-            code="bad_answer",
-        )
+        cause = f"{self.url} gave an answer that makes no sense: {why}. Check that this is the relay's URL."
+        return AgentCommError(cause, code="bad_answer")
 
     def refusal(self, status: int, answer: Json, default: str | None = None) -> RelayRefusal:
         code = answer.get("error")

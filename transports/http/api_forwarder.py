@@ -44,10 +44,8 @@ def _connection(spool: Spool, stream: Stream, seconds: float) -> Iterator[api_cl
     try:
         agent, keys = forwarding.credentials(spool, stream)
         if not keys:
-            raise AgentCommError(
-                f"{agent} has no valid secret for {stream.url}. Give it one: agent-comm relay import-secret {agent}",
-                code="no_secret",
-            )
+            cause = f"{agent} has no valid secret for {stream.url}. Give it one: agent-comm relay import-secret {agent}"
+            raise AgentCommError(cause, code="no_secret")
         with contextlib.closing(api_client.ApiClient(stream.url, agent, keys, seconds)) as relay:
             yield relay
     except AgentCommError as error:

@@ -97,10 +97,8 @@ class HttpMailbox(Mailbox):
                 self._check_answerable(id)
             if refusal.status != 404:
                 raise
-        raise AgentCommError(
-            f"{self._relay.url} cannot wait for one reply. The message {id} stands: use poll for its answer.",
-            code="not_supported",
-        )
+        cause = f"{self._relay.url} cannot wait for one reply. The message {id} stands: use poll for its answer."
+        raise AgentCommError(cause, code="not_supported")
 
     def wait_for_reply(self, agent: str, id: str, seconds: float) -> Message:
         if (reply := self.take_reply(agent, id, seconds)) is None:

@@ -230,10 +230,8 @@ class NatsClient:
             self._errors = []
             self._timed_out_at.append(time.monotonic())
             if denied:
-                raise AgentCommError(
-                    f"NATS says: {quote(str(denied[0]))}. Give this user the permissions in docs/guides/nats.md.",
-                    code="nats_credentials",
-                ) from None
+                cause = f"NATS says: {quote(str(denied[0]))}. Give this user the permissions in docs/guides/nats.md."
+                raise AgentCommError(cause, code="nats_credentials") from None
             raise AgentCommError("NATS did not answer in time. Are most of its servers up?", code=UNREACHABLE) from None
         except (errors.Error, OSError):
             # The client does not report a close during which it failed to write.
@@ -285,10 +283,8 @@ class NatsClient:
         config, state = schema.convert(info.get("config"), _Config), schema.convert(info.get("state"), _State)
         leader = schema.convert(info.get("cluster") or {}, _Cluster).leader
         if config.republish.get("dest") != f"{_RING}.>" or config.retention != "limits":
-            raise AgentCommError(
-                f"NATS has a stream {STREAM} that agent-comm did not make. Delete it, or use another account.",
-                code="nats_refused",
-            )
+            cause = f"NATS has a stream {STREAM} that agent-comm did not make. Delete it, or use another account."
+            raise AgentCommError(cause, code="nats_refused")
         if config.num_replicas > 1 and not leader:
             raise AgentCommError("The stream has no leader. Are most of the NATS servers up?", code=UNREACHABLE)
         extent = Extent(state.first_seq, state.last_seq, _seconds(state.last_ts) if state.messages else 0)

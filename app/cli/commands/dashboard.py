@@ -10,6 +10,7 @@ import typer
 from agent_comm.cli import output
 from agent_comm.cli.context import spool_alone
 from agent_comm.node import liveness, validation
+from agent_comm.node.agents import tokens
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool.database import Spool
 
@@ -18,8 +19,6 @@ def dashboard(
     print_only: Annotated[bool, typer.Option("--print", help="Print the link, and open no browser.")] = False,
 ) -> None:
     """Open a live page of the mesh and its mail. The link works once, within 10 minutes."""
-    from agent_comm.node.agents import tokens
-
     spool = spool_alone()
     bases = _bases(spool)
     secret, lapses_at = tokens.create_link(spool)
@@ -42,10 +41,8 @@ def _bases(spool: Spool) -> list[str]:
     """The relay's URL on this device, then those that it advertises."""
     note = liveness.relay_note(spool.home)
     if note is None:
-        raise AgentCommError(
-            f"The relay serves the dashboard, and it is not running. {liveness.serve_hint(spool.home)}",
-            code="relay_not_running",
-        )
+        cause = f"The relay serves the dashboard, and it is not running. {liveness.serve_hint(spool.home)}"
+        raise AgentCommError(cause, code="relay_not_running")
     if note.url is None:
         raise AgentCommError(
             "The relay runs with --no-listen, so it has no port to serve the dashboard on. To open one to this device "

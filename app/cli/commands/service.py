@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from agent_comm.cli import output
+from agent_comm.cli import output, service_args
 from agent_comm.cli.context import the_home, the_spool
 from agent_comm.node import validation
 from agent_comm.node.home import shell_line, typed
+from agent_comm.service import control, jobs
 
 service_app = typer.Typer(help="Keep the relay or a bridge running, from log-in on.", no_args_is_help=True)
 
@@ -26,9 +27,6 @@ def install(
     ] = None,
 ) -> None:
     """Install the relay, or a bridge, as a service and start it. Run it again after an upgrade."""
-    from agent_comm.cli import service_args
-    from agent_comm.service import control, jobs
-
     given = words or []
     command, *options = given if given[:1] in ([jobs.SERVE], [jobs.BRIDGE]) else [jobs.SERVE, *given]
     parsed = service_args.parse(command, options)
@@ -58,8 +56,6 @@ def uninstall(
     words: Annotated[list[str] | None, typer.Argument(metavar="bridge AGENT", help="Default: the relay.")] = None,
 ) -> None:
     """Stop a service and remove it. The node and its mail stay."""
-    from agent_comm.service import control, jobs
-
     match words or [jobs.SERVE]:
         case [jobs.SERVE]:
             agent = None
@@ -78,8 +74,6 @@ def uninstall(
 @service_app.command()
 def status() -> None:
     """List this home's services, and whether they run."""
-    from agent_comm.service import control, jobs
-
     home, manager = the_home(), control.native()
     found, why = control.status(home), manager.unavailable()
     warning = f"There is no service manager to use here: {why}" if why else manager.caveat() if found else None

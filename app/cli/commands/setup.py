@@ -49,10 +49,8 @@ def setup(
         output.warn(warning)
     if changes and not yes:
         if not (sys.stdin and sys.stdin.isatty()):
-            raise AgentCommError(
-                "Nothing was changed, because there is no terminal to ask at. To go ahead, add --yes.",
-                code="not_confirmed",
-            )
+            cause = "Nothing was changed, because there is no terminal to ask at. To go ahead, add --yes."
+            raise AgentCommError(cause, code="not_confirmed")
         if plan.changes and not _agrees("Go ahead?" + " You are asked about each client next." * bool(plan.clients)):
             raise AgentCommError("Nothing was changed. For the choices: agent-comm setup --help", code="not_confirmed")
         plan.clients = [client for client in plan.clients if _agrees(f"Add agent-comm to {client.name}?")]

@@ -8,7 +8,7 @@ import typer
 from agent_comm.cli import output
 from agent_comm.cli.context import AgentName, the_spool
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.agent_state import queries
+from agent_comm.node.agent_state import access, queries
 from agent_comm.node.errors import AgentCommError
 
 state_app = typer.Typer(no_args_is_help=True, help="Read an autonomous agent's state files, on any node.")
@@ -66,7 +66,6 @@ def hypotheses(
 def _show(ctx: typer.Context, agent: str | None, asker: str | None, **options: Any) -> None:
     import asyncio
 
-    from agent_comm.node.agent_state import access
     from agent_comm.transports import agent_state
 
     query = queries.Query.of(_TOOLS[str(ctx.command.name)], **options)

@@ -10,6 +10,7 @@ import typer
 from agent_comm.cli import output
 from agent_comm.cli.context import spool_alone
 from agent_comm.crypto.encoding import Json
+from agent_comm.node.monitor.tail import StatusChange, Tail
 from agent_comm.node.spool import doorbell
 
 # An ack rings no doorbell, so status changes are polled for at this interval.
@@ -23,8 +24,6 @@ def watch(
     ] = None,
 ) -> None:
     """Show this node's mail as it comes and goes, and what becomes of it, until interrupted. It leases nothing."""
-    from agent_comm.node.monitor.tail import StatusChange, Tail
-
     spool, statuses = spool_alone(), not output.as_json() if status is None else status
     tail = Tail(spool, agent, statuses=statuses)
     with spool.doorbell(doorbell.EVERYTHING) as bell:

@@ -113,7 +113,7 @@ def test_a_step_is_short_and_the_next_goes_on_past_mail_that_must_stay(spool, cl
 
 
 def test_cleanup_reaches_mail_behind_any_number_of_old_records(spool, clock, monkeypatch):
-    monkeypatch.setattr(retention, "_WINDOW", 3)
+    monkeypatch.setattr(retention, "_CHUNK", 3)
     for count in (100, 7):
         send(spool, count)
         work_off(spool)
