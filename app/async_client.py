@@ -11,7 +11,6 @@ from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 from agent_comm.client import Client
 from agent_comm.node import validation
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mail import request_reply
 from agent_comm.node.mail.messages import Message
 
 log = logging.getLogger("agent_comm")
@@ -121,7 +120,7 @@ class AsyncClient:
             return [reply] if (reply := client._mailbox.take_reply(client.name, id)) else []
 
         if not (answers := await self._wait_for(take, seconds)):
-            raise request_reply.timed_out(id, seconds)
+            raise await self._run(lambda client: client._mailbox.timed_out(id, seconds))
         (answer,) = answers
         # An ack cannot be undone, so no await, at which a cancellation could drop the reply, may follow it.
         self._finish_later(asyncio.to_thread(self._opened().ack, answer.id))

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from agent_comm.crypto import keys, schema
-from agent_comm.crypto.encoding import Json, b64, frame, loads, unb64, unframe
+from agent_comm.crypto.encoding import b64, frame, loads, unb64, unframe
 from agent_comm.crypto.errors import Refused
 
 _PURPOSE = "agent-comm/envelope/v1"
@@ -25,10 +25,6 @@ class _Head(msgspec.Struct, rename={"origin": "from", "destination": "to"}):
 class _Plaintext(msgspec.Struct, rename={"origin": "from"}):
     origin: schema.Text
     items: list[Any] = []
-
-
-def encode_item(item: Json) -> bytes:
-    return msgspec.json.encode(item)
 
 
 def _decode(plaintext: bytes) -> object:
@@ -54,14 +50,10 @@ class Envelope:
     ciphertext: bytes
 
     @classmethod
-    def seal(cls, identity: keys.Identity, mesh: str, destination: str, public: bytes, items: list[Json]) -> "Envelope":
-        return cls.seal_encoded(identity, mesh, destination, public, map(encode_item, items))
-
-    @classmethod
-    def seal_encoded(
+    def seal(
         cls, identity: keys.Identity, mesh: str, destination: str, public: bytes, items: Iterable[bytes]
     ) -> "Envelope":
-        """As `seal`, for items that the caller has already encoded to learn their size."""
+        """Each item comes as JSON, which the caller has encoded to learn its size."""
         ciphertext = keys.seal(public, b'{"from":"%b","items":[%b]}' % (identity.id.encode(), b",".join(items)))
         key = keys.key_id(public)
         signature = identity.sign(_digest(mesh, identity.id, destination, key, ciphertext))

@@ -228,7 +228,7 @@ class Sender:
         to, key = stream.destination, roster.cards[stream.destination].key
         self.batcher.sent(to, sum(row["kind"] == MESSAGE for row in rows), now)
         try:
-            data = Envelope.seal_encoded(keys.identity, roster.mesh, to, key, chosen.values()).to_bytes()
+            data = Envelope.seal(keys.identity, roster.mesh, to, key, chosen.values()).to_bytes()
         except Refused as error:
             stream.pause(min(chosen), error.message, now)
             return []

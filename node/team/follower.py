@@ -12,6 +12,7 @@ from agent_comm.crypto.errors import Refused
 from agent_comm.node import names, validation
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.mesh.events import DONE, EventReceipt, PeerNews, post
+from agent_comm.node.mesh.store import PEER_EPOCH
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.team import notices, permissions, store
 from agent_comm.node.team.events import Event, not_allowed
@@ -67,7 +68,7 @@ def receive_log(tx: Transaction, origin: str, id: str, part: "wire.LogPart") -> 
         return
     fits = fits and all(ours.id == theirs.id for ours, theirs in zip(log.events[start:], events, strict=False))
     # A part that was queued before the leader was restored may hold events that the leader no longer has.
-    current = tx.value(store.PEER_EPOCH, origin) in (None, part.epoch)
+    current = tx.value(PEER_EPOCH, origin) in (None, part.epoch)
     if fits and not log.ended and (current or not log.events):
         _extend(tx, log, events[len(log.events) - start :])
     # A leader starts over for a restored follower, whose outstanding fetch may have been answered before the restore.

@@ -36,7 +36,6 @@ SET_FETCH = "UPDATE team_logs SET asked = ? WHERE id = ?"
 SET_ENDED = "UPDATE team_logs SET ended = ?, asked = NULL WHERE id = ?"
 DELETE_EVENTS_AFTER = "DELETE FROM team_events WHERE log = ? AND seq > ?"
 DELETE_OUTCOMES_AFTER = "DELETE FROM handoff_outcomes WHERE log = ? AND seq > ?"
-PEER_EPOCH = "SELECT epoch FROM peers WHERE id = ?"
 
 PRESENCE = "SELECT active_at, revision, status FROM space_presence WHERE space = ? AND node = ? AND agent = ?"
 SET_ACTIVE = """INSERT INTO space_presence VALUES (?1, ?2, ?3, ?4, 0, NULL)

@@ -8,7 +8,6 @@ import subprocess
 
 import pytest
 
-from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.invitations import Invitation
 from agent_comm.crypto.keys import Identity
 from agent_comm.node.mesh.roster import Roster
@@ -18,6 +17,7 @@ from agent_comm.transports.nats import options
 from support import wait_until
 from support.forge import Forge
 from support.nats import JETSTREAM, Servers, creds, fleet, request, serve, servers
+from support.network import seal
 
 long = pytest.mark.long
 MIB = 1024 * 1024
@@ -68,7 +68,7 @@ def test_nodes_with_nothing_but_a_default_server_do_all_that_a_mesh_does(running
     with laptop.spool.read() as db:
         known = Roster(db)
     stranger, inbox = Identity(), wire.mailbox(desk.id)
-    forged = Envelope.seal(stranger, known.mesh, desk.id, known.cards[desk.id].key, []).to_bytes()
+    forged = seal(stranger, known.mesh, desk.id, known.cards[desk.id].key, []).to_bytes()
     signed = wire.UnsignedMessage(inbox, wire.ENVELOPE, forged).sign(stranger, known.mesh, [])
     junk = b"", os.urandom(MIB), forged, signed, signed.replace(stranger.id.encode(), laptop.id.encode())
     request(server, f"agentcomm.kept.{known.mesh[:16]}.{inbox}", *junk)

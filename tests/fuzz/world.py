@@ -7,7 +7,6 @@ import sqlite3
 from unittest import mock
 
 from agent_comm.crypto.encoding import dumps
-from agent_comm.crypto.envelopes import Envelope
 from agent_comm.node.agent_state import readers, remote, share_admin
 from agent_comm.node.agent_state.queries import TICKS, Query
 from agent_comm.node.agents import registry
@@ -19,6 +18,7 @@ from agent_comm.node.mail.routing import Destination
 from agent_comm.node.mesh import admin, identity, pairing
 from agent_comm.team import Handoffs, Spaces
 from support.forge import Forge
+from support.network import seal
 from support.recording import Recording
 
 
@@ -109,9 +109,7 @@ class World:
 
     def seal(self, speaker, protocol, items):
         keys = speaker.protocol.keys
-        return Envelope.seal(
-            keys.identity, protocol.roster.mesh, protocol.roster.me, protocol.keys.current.public, items
-        )
+        return seal(keys.identity, protocol.roster.mesh, protocol.roster.me, protocol.keys.current.public, items)
 
     def use(self, protocol):
         """Whatever was stored can be read by agents, and does not stop the relay."""

@@ -4,6 +4,9 @@ import contextlib
 import types
 from functools import partial
 
+import msgspec
+
+from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.errors import Refused
 from agent_comm.node.agents import registry
 from agent_comm.node.bootstrap import open_spool
@@ -228,3 +231,8 @@ class Network:
                         self.call(device, peer, "push")
         for device in running:
             device.tick()
+
+
+def seal(identity, mesh, destination, key, items):
+    """An envelope with items that a test has written by hand."""
+    return Envelope.seal(identity, mesh, destination, key, map(msgspec.json.encode, items))

@@ -72,10 +72,14 @@ class Mailbox(ABC):
     def wait_for_reply(self, agent: str, id: str, seconds: float) -> Message:
         """As `take_reply`, but waits for it, and raises NoReply if it does not come."""
         if (reply := self._until(agent, lambda: self.take_reply(agent, id), seconds)) is None:
-            # While this node's relay is stopped, only `status` asks a relay's URL whether the message has failed.
-            self._check_answerable(id)
-            raise request_reply.timed_out(id, seconds)
+            raise self.timed_out(id, seconds)
         return reply
+
+    def timed_out(self, id: str, seconds: float) -> request_reply.NoReply:
+        """The error for a wait whose time is up. If the message has failed meanwhile, that error is raised instead."""
+        # While this node's relay is stopped, only `status` asks a relay's URL whether the message has failed.
+        self._check_answerable(id)
+        return request_reply.timed_out(id, seconds)
 
     def _check_answerable(self, id: str) -> None:
         request_reply.check_answerable(id, [delivery["status"] for delivery in self.status(id)["deliveries"]])

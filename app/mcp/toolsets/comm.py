@@ -6,6 +6,7 @@ from typing import Any
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.mcp import budget, schemas
 from agent_comm.mcp.schemas import FREE_TEXT, NUMBER, POSITIVE_INTEGER, POSITIVE_NUMBER, TEXT, described, one_of
+from agent_comm.mcp.session import CANCEL_SECONDS
 from agent_comm.mcp.tools import MAX_WAIT_SECONDS, Call, Tool
 from agent_comm.node.agents import registry, secrets
 from agent_comm.node.mail import request_reply, retention, status
@@ -25,9 +26,10 @@ async def _send(call: Call, from_agent: str, to_agent: str, wait_reply_seconds: 
             call.session.track(call.request, from_agent, [reply], acknowledge=True)
         return reply
 
+    outcome: Message | request_reply.NoReply
     try:
         reply = await mailbox.wait_for_mail(from_agent, lambda: asyncio.to_thread(take), seconds)
-        outcome = reply or request_reply.timed_out(sent.id, seconds)
+        outcome = reply if reply is not None else await asyncio.to_thread(mailbox.timed_out, sent.id, seconds)
     except request_reply.NoReply as why:
         outcome = why
     result = await asyncio.to_thread(mailbox.ask_result, sent, outcome)
@@ -40,12 +42,15 @@ async def _poll(
     mailbox, renew = call.mailbox, lease_seconds in (None, call.spool.settings.lease_seconds)
 
     def take() -> list[Message]:
-        call.session.acknowledge_replies()
+        call.session.acknowledge_replies(CANCEL_SECONDS)
         room = budget.Budget()
         taken = mailbox.take(agent_id, min(limit, MAX_LISTED), lease_seconds, lambda m: room.admits(m.to_dict()))
         call.session.track(call.request, agent_id, taken, renew=renew)
         return taken
 
+    # A client that polls has read its earlier replies. One that comes during the wait may still be cancelled.
+    if call.session.holds_mail:
+        await asyncio.to_thread(call.session.acknowledge_replies)
     taken = await mailbox.wait_for_mail(agent_id, lambda: asyncio.to_thread(take), min(wait_seconds, MAX_WAIT_SECONDS))
     return await asyncio.to_thread(mailbox.poll_result, agent_id, [budget.cut(m.to_dict()) for m in taken])
 

@@ -276,6 +276,23 @@ def test_mail_that_arrives_as_a_poll_or_ask_is_cancelled_can_still_be_fetched(no
             bob.ack(id)
 
 
+async def test_a_poll_that_waits_does_not_ack_a_reply_that_can_still_be_cancelled(spool, monkeypatch):
+    for name in ("ana", "bob", "cy"):
+        registry.register(spool, name)
+    session, looks = AgentSession(spool, timer=lambda: 0), []
+    take = session.mailbox.take
+    monkeypatch.setattr(session.mailbox, "take", lambda *given: looks.append(1) or take(*given))
+    poll = next(tool for tool in tools.load("comm") if tool.name == "comm_poll")
+    waiting = asyncio.create_task(poll.run(tools.Call(session, "poll"), "cy", wait_seconds=50))
+    await asyncio.to_thread(wait_until, lambda: looks)
+    reply = send.send(spool, "bob", Draft("ana", "yes")).id
+    session.track("ask", "ana", inbox.poll(spool, "ana"), acknowledge=True)
+    send.send(spool, "bob", Draft("cy", "hello"))
+    assert (await waiting)["count"] == 1
+    session.cancel("ask")
+    assert status.message_status(spool, reply)["status"] == "queued"
+
+
 OLD_CLIENT = """
 import asyncio, json, sys
 from mcp import ClientSession, StdioServerParameters

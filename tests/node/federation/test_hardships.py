@@ -1,7 +1,6 @@
 """Guests that misbehave, thieves, departures and narrow paths."""
 
 from agent_comm.crypto.encoding import b64, dumps
-from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.records import Record
 from agent_comm.node.agents import registry, rename
 from agent_comm.node.federation import receiver
@@ -10,6 +9,7 @@ from agent_comm.node.mail import dead_letters, inbox, status
 from agent_comm.node.mesh import admin, roster
 from agent_comm.node.mesh.membership import MEMBER, Admission
 from support import refused
+from support.network import seal
 
 
 def merge_offered(device, peer, records):
@@ -165,7 +165,7 @@ def test_a_notice_that_quotes_a_guest_is_marked(network):
 def test_a_guests_items_other_than_mail_count_against_its_quota(network):
     desk, guest = with_guest(network, config="[limits]\norigin_bytes = 10000\n")
     items = [{"kind": "novel", "id": f"{n:0200}"} for n in range(1000)]
-    envelope = Envelope.seal(
+    envelope = seal(
         guest.protocol.keys.identity, guest.protocol.roster.mesh, desk.id, desk.protocol.keys.current.public, items
     )
     desk.receive(guest.id, Sync("", 1, [], envelopes=[RawEnvelope(envelope.to_bytes())]))

@@ -11,13 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.keys import key_id
 from agent_comm.node.agents import registry
 from agent_comm.node.federation.wire import RawEnvelope, Sync
 from agent_comm.node.mail import dead_letters, inbox, retention, status
 from agent_comm.node.mesh import identity
-from support.network import Device, Network
+from support.network import Device, Network, seal
 
 
 def test_a_message_crosses_and_its_ack_comes_back(network):
@@ -76,9 +75,7 @@ def back_up(device, path):
 def post(device, to, *items):
     """Delivers items that no honest node would make."""
     protocol = device.protocol
-    envelope = Envelope.seal(
-        protocol.keys.identity, protocol.roster.mesh, to.id, to.protocol.keys.current.public, list(items)
-    )
+    envelope = seal(protocol.keys.identity, protocol.roster.mesh, to.id, to.protocol.keys.current.public, list(items))
     return hand(device, to, envelope)
 
 
@@ -279,16 +276,14 @@ def test_no_node_can_speak_for_another(network):
     post(pi, desk, item("m1"))
     assert desk.poll("bob")[0].from_agent == "ana@pi"
 
-    genuine = Envelope.seal(
+    genuine = seal(
         laptop.protocol.keys.identity,
         laptop.protocol.roster.mesh,
         desk.id,
         desk.protocol.keys.current.public,
         [item("m2")],
     )
-    own = Envelope.seal(
-        pi.protocol.keys.identity, genuine.mesh, desk.id, desk.protocol.keys.current.public, [item("m3")]
-    )
+    own = seal(pi.protocol.keys.identity, genuine.mesh, desk.id, desk.protocol.keys.current.public, [item("m3")])
     taken_over = dataclasses.replace(genuine, origin=pi.id)
     taken_over = dataclasses.replace(taken_over, signature=pi.protocol.keys.identity.sign(taken_over._signed))
     forgeries = [dataclasses.replace(own, origin=laptop.id), taken_over]

@@ -5,7 +5,6 @@ import random
 import pytest
 
 from agent_comm.crypto.encoding import dumps, loads
-from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.keys import Identity
 from agent_comm.crypto.records import Record
 from agent_comm.node.agents import registry
@@ -14,6 +13,7 @@ from agent_comm.node.nats import cluster, presence, publisher, record_sync, wire
 from agent_comm.node.nats.wire import CARDS, ENVELOPE, MEMBERS, RECORDS, UnsignedMessage
 from support import refused
 from support.broker import MemoryCluster
+from support.network import seal
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ def test_junk_forgeries_and_copies_are_dropped_and_counted_and_mail_behind_them_
     first = laptop.send("agent", "agent@desk")
     nats.settle()
     genuine = next(entry.data for topic, entry in nats.log if topic == inbox)
-    forged = Envelope.seal(stranger, known.mesh, desk.id, known.cards[desk.id].key, []).to_bytes()
+    forged = seal(stranger, known.mesh, desk.id, known.cards[desk.id].key, []).to_bytes()
     for data in (
         b"",
         b"\xff\n",
@@ -210,7 +210,7 @@ def test_a_revoked_node_stays_out_although_it_can_still_publish(nats, wiped):
         nats.settle(2)
     for draft in record_sync.messages(known, [admin.revocation(known, keys, laptop.id)]):
         post(nats, keys.identity, draft)
-    envelope = Envelope.seal(keys.identity, known.mesh, desk.id, known.cards[desk.id].key, []).to_bytes()
+    envelope = seal(keys.identity, known.mesh, desk.id, known.cards[desk.id].key, []).to_bytes()
     post(nats, keys.identity, UnsignedMessage(wire.mailbox(desk.id), ENVELOPE, envelope))
     # Nor does its revocation count when it lies there bare, or in a stranger's message.
     nats.append(MEMBERS, dumps(admin.revocation(known, keys, laptop.id).to_wire()).encode())

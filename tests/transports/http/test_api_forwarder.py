@@ -1,5 +1,6 @@
 """Agents at another relay's URL. respx stands in for an agentspool relay, which is not ours."""
 
+import asyncio
 import hashlib
 import hmac
 import json
@@ -8,7 +9,7 @@ import httpx
 import pytest
 import respx
 
-from agent_comm import Client
+from agent_comm import AsyncClient, Client
 from agent_comm.node.agents import registry, secrets
 from agent_comm.node.mail import dead_letters, inbox, status
 from agent_comm.node.mail.messages import Draft
@@ -94,6 +95,21 @@ def test_with_no_relay_running_a_wait_for_a_reply_ends_by_asking_whether_the_que
     far.states[id]["status"] = "failed"
     with refused("undelivered", "failed"):
         here.wait_for_reply("planner", id, 0)
+
+
+def test_an_async_ask_ends_in_the_same_way(spool, here, far, monkeypatch):
+    def fail_on_arrival(document, store=far._store):
+        response = store(document)
+        far.states[document["id"]]["status"] = "failed"
+        return response
+
+    async def ask():
+        async with AsyncClient("planner", spool.home.path) as planner:
+            await planner.ask("scout", "Find tides", timeout=0)
+
+    monkeypatch.setattr(far, "_store", fail_on_arrival)
+    with refused("undelivered", "failed"):
+        asyncio.run(ask())
 
 
 def test_a_send_without_a_secret_is_refused_and_stores_nothing(spool, here):
