@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
 from agent_comm.crypto.encoding import Json, dumps
@@ -64,6 +64,9 @@ class _SignedCall:
 
 async def _check_signature(request: Request) -> _SignedCall:
     """The dependency of every signed route. It reads a body only for an agent that has a secret, and parses none."""
+    if request.method == "HEAD":
+        # FastAPI lets a GET route answer HEAD too, which would lease mail and then drop the body.
+        raise HTTPException(405, headers={"allow": "GET"})
     spool, headers = requests.relay_of(request).spool, {name: _header(request, name) for name in HEADERS}
     if missing := [name for name, value in headers.items() if not value]:
         raise AgentCommError(f"The request is not signed: it lacks {', '.join(missing)}.", code="unauthorized")
