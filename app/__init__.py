@@ -3,7 +3,7 @@
 The names in `__all__` and `agent_comm.testing` are the public Python interface. Every other module is private.
 """
 
-__version__ = "0.1.0"
+from agent_comm.node.release import VERSION as __version__
 
 # Names load on first use, because every command and hook imports this package and most need none of them.
 _EXPORTS = {

@@ -65,6 +65,17 @@ class Peer:
     via: str | None
     last_error: str | None
     url: str | None
+    release: str | None
+    """None until its card has come."""
+    features: str
+    restricted: int
+    copied: int
+    unlisted: int | None
+    throttled_at: float | None
+
+    def supports(self, feature: str) -> bool:
+        """Whether its card names one of the features in node/release.py."""
+        return feature in self.features.split()
 
     @property
     def member(self) -> bool:

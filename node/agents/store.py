@@ -6,7 +6,8 @@ AGENT = "SELECT * FROM agents WHERE name = ?"
 LOCAL_AGENTS = "SELECT * FROM agents ORDER BY name"
 REMOTE_AGENTS = "SELECT * FROM remote_agents ORDER BY name, node"
 PEERS = """SELECT id, name, role, admitted, hub, ifnull(online_until, 0), last_heard, via, last_error,
-    ifnull(nullif(pinned_url, ''), good_url) FROM peers ORDER BY name, id"""
+    ifnull(nullif(pinned_url, ''), good_url), release, features, restricted, copied, unlisted, throttled_at
+    FROM peers ORDER BY name, id"""
 IS_MEMBER_NODE = "SELECT 1 FROM peers WHERE id = ? AND admitted AND role = 'member'"
 MEMBER_NODES_WITH = """SELECT node FROM remote_agents a JOIN peers p ON p.id = a.node
     WHERE (a.name, a.node) IN (SELECT ?1, id FROM peers UNION SELECT name, node FROM aliases WHERE alias = ?1)
@@ -56,6 +57,13 @@ ADD_FLOOD = "INSERT OR IGNORE INTO floods VALUES (?, ?, ?)"
 AWAITS_REPLY_FROM = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
     WHERE m.id = ?1 AND d.node = ?2 AND d.agent = ?3
     AND NOT EXISTS (SELECT 1 FROM messages WHERE reply_to = ?1 AND origin = ?2 AND sender = ?3)"""
+
+ACCESS_RULES = "SELECT effect, node, sender FROM access_rules WHERE agent = ?"
+PEER_STANDING = "SELECT role = 'member', restricted FROM peers WHERE id = ?"
+IS_SHARED = "SELECT 1 FROM guest_shares WHERE agent = ? AND guest = ?"
+REMOTE_DETAILS = "SELECT * FROM remote_details WHERE node = ? AND name = ?"
+WROTE_TO = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
+    WHERE m.id = ? AND m.origin = '' AND m.sender = ? AND d.node = ? || '' AND d.agent = ?"""
 
 TOKEN = "SELECT * FROM mcp_tokens WHERE id = ?"
 TOKENS = "SELECT * FROM mcp_tokens ORDER BY agent, created_at"

@@ -12,13 +12,13 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.schema import Number, convert
 from agent_comm.node import names
-from agent_comm.node.agents import rate_limits
+from agent_comm.node.agents import access, rate_limits
 from agent_comm.node.agents.directory import LOCAL, AgentRef, canonical_name
 from agent_comm.node.errors import AgentCommError, LimitExceeded
 from agent_comm.node.federation import items, store
 from agent_comm.node.federation.items import AskItem, EventItem, ParsedMessage, ReceiptItem, RefusedMessage
 from agent_comm.node.mail import groups, outbox, queries, search_index
-from agent_comm.node.mail.delivery import IN_TRANSIT, REPORTED, Delivery, Receipt
+from agent_comm.node.mail.delivery import DEAD, IN_TRANSIT, REPORTED, Delivery, Receipt
 from agent_comm.node.mail.messages import Content
 from agent_comm.node.mail.store import add_delivery, add_message, change, check_room, restore_text
 from agent_comm.node.mesh import events
@@ -114,6 +114,8 @@ class ItemHandlers:
             raise AgentCommError("The destination already has a different message with this id.", code="conflict")
         if known and (found := queries.inbox_delivery(tx, content.id, agent)):
             id = found.id
+            if generation > found.generation and found.status in DEAD:
+                self._check_access(content, agent)
             change(tx, found, lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts))
             outbox.queue(tx, origin, outbox.RECEIPT, id)
         else:
@@ -146,7 +148,13 @@ class ItemHandlers:
         place: int | None = self._tx.value(store.PLACE_OF_NEXT, agent, self._origin, position)
         return place
 
+    def _check_access(self, content: Content, agent: str) -> None:
+        if not access.admits(self._tx, agent, AgentRef(self._origin, content.sender), content.reply_to):
+            raise AgentCommError(access.REFUSAL, code="not_allowed")
+
     def _check_allowed(self, content: Content, agent: str) -> None:
+        # This comes first, since any other refusal could tell a restricted guest that the agent exists.
+        self._check_access(content, agent)
         content.check(self._tx.settings.limits)
         check_room(self._tx, agent)
         if content.sender == names.POSTMASTER:

@@ -29,6 +29,7 @@ _NOT_ACKED: tuple[Status, ...] = ("outbound", "relayed", "queued", "unconfirmed"
 # event: (the statuses in which it counts, the status that follows)
 TRANSITIONS: dict[str, tuple[tuple[Status, ...], Status]] = {
     # On the recipient's node
+    "refuse": (("queued",), "failed"),
     "lease": (("queued",), "leased"),
     "ack": (("queued", "leased", "failed", "expired"), "acked"),
     "return": (("leased",), "queued"),
@@ -97,6 +98,10 @@ class Delivery:
         self.lease_until = self.available_at = None
         return True
 
+    def is_for(self, node: str, agent: str) -> bool:
+        """Whether it is that agent's mail, which a refused delivery never was."""
+        return (self.node, self.agent) == (node, agent) and self.max_attempts > 0
+
     @property
     def reported(self) -> Status:
         return reported(self.status)
@@ -126,6 +131,13 @@ class Delivery:
             self.last_error = "The TTL ended with no word from the destination."
             return self._move("give_up")
         return self._move("expire")
+
+    def refuse(self, why: str) -> bool:
+        """Fails a new delivery that its recipient may not be given. It has no attempts, and so was never its mail."""
+        if not self._move("refuse"):
+            return False
+        self.max_attempts, self.last_error = 0, why
+        return True
 
     def lease(self, now: float, seconds: float) -> bool:
         if not self._move("lease"):

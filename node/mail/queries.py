@@ -22,10 +22,10 @@ _MESSAGE = """m.id, m.address, m.subject, m.body, m.priority, m.timestamp, m.con
     m.payload_type, m.payload_data, m.ttl_hours, m.metadata, m.guest"""
 _READY = "d.node = '' AND d.status = 'queued' AND d.agent = ? AND ifnull(d.available_at, 0) <= ?"
 _NEXT = f"{_READY} ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
-# The local agent ?1 sent or received it. NULL stands for the owner of the node, who sees everything.
-_VISIBLE = "(?1 IS NULL OR (m.origin = '' AND m.sender = ?1) OR (d.node = '' AND d.agent = ?1))"
-_HEADER = """SELECT seq, id, origin, sender, address, conversation_id, depth, ttl_hours, notice, cleaned, digest
-    FROM messages WHERE id = ?"""
+# The local agent ?1 sent or received it; a refused delivery has no attempts. NULL stands for the node's owner.
+_VISIBLE = "(?1 IS NULL OR (m.origin = '' AND m.sender = ?1) OR (d.node = '' AND d.agent = ?1 AND d.max_attempts))"
+_HEADER = """SELECT seq, id, origin, sender, address, conversation_id, reply_to, depth, ttl_hours, notice, cleaned,
+    digest FROM messages WHERE id = ?"""
 _BY_KEY = f"{_HEADER} OR (sender = ? AND idempotency_key = ?)"
 COLLECTS_AT_RELAY = """SELECT 1 FROM remote_agents WHERE name = ? AND node = ? AND transport = 'http'
     AND json_extract(metadata, '$.relay_url') != ''"""

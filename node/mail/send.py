@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import liveness, validation
-from agent_comm.node.agents import absence, rate_limits, registry
+from agent_comm.node.agents import absence, access, rate_limits, registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail import frames, groups, messages, outbox, queries, routing, store
 from agent_comm.node.mail.delivery import Status, overall
 from agent_comm.node.mail.messages import Content, Draft
-from agent_comm.node.mail.routing import Recipients
+from agent_comm.node.mail.routing import Destination, Recipients
 from agent_comm.node.settings import DAY, Settings
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
 
@@ -116,16 +116,16 @@ class Submission:
             route = routing.route(tx, content.address, sender, answered)
         else:
             route = routing.route_to(tx, content.address, sender, self._recipients(content, answered, recipients))
+        targets, warnings = route.targets, route.warnings.copy()
+        if route.peer:
+            targets = self._without_hidden(sender, targets, warnings)
         rate_limits.check(tx, LOCAL, sender, urgent=content.is_urgent)
         message = store.add_message(tx, content, key=key, space=route.space)
         if route.space:
             groups.addressing().posted(tx, route.space, sender)
-        for target in route.targets:
-            if not target.node:
-                store.check_room(tx, target.agent)
-            expires_at = tx.now + lifetime(tx, target.node, content.ttl_hours)
-            store.add_delivery(tx, message, target.node, target.agent, expires_at)
-        warnings = route.warnings.copy()
+        statuses = [self._deliver(message, content, target, warnings) for target in targets]
+        if (status := statuses[0] if len(statuses) == 1 else overall(statuses)) == "failed":
+            return Sent(content.id, route.shown, status, " ".join(warnings))
         if (to := route.recipient) and (to.peer or to.name != sender):
             if to.address not in self._absences:
                 self._absences[to.address] = absence.warning(self._directory, to)
@@ -136,8 +136,33 @@ class Submission:
         if route.peer:
             outbox.ring_unless_flooding(tx, sender)
             warnings += self._remote_warnings(route.peer, content)
-        status: Status = "outbound" if route.peer or route.for_relay else "queued"
         return Sent(content.id, route.shown, status, " ".join(warnings) or None, False, route.for_relay)
+
+    def _without_hidden(self, sender: str, targets: list[Destination], warnings: list[str]) -> list[Destination]:
+        """Drops the targets on guests from which the sender is hidden. Raises if none is left."""
+        me = AgentRef(LOCAL, sender)
+        barred = [t for t in targets if not is_url(t.node) and access.is_hidden(self._tx, me, t.node)]
+        if not barred:
+            return targets
+        error = access.hidden_error(self._directory, me, barred[0].node)
+        if len(barred) == len(targets):
+            raise error
+        warnings.append(f"It was not sent to every recipient: {error.message}")
+        return [target for target in targets if target not in barred]
+
+    def _deliver(self, message: queries.SortKey, content: Content, target: Destination, warnings: list[str]) -> Status:
+        """Stores one delivery. That to a local agent whose rules refuse it fails at once, as one elsewhere would."""
+        tx, is_local = self._tx, not target.node or is_url(target.node)
+        expires_at = tx.now + lifetime(tx, target.node, content.ttl_hours)
+        if is_local and not access.admits(tx, target.agent, AgentRef(LOCAL, content.sender), content.reply_to):
+            id = store.add_delivery(tx, message, LOCAL, target.agent, expires_at)
+            store.change(tx, queries.delivery(tx, id), lambda d: d.refuse(access.REFUSAL))
+            warnings.append(f"It was not delivered to {self._directory.address(LOCAL, target.agent)}. {access.REFUSAL}")
+            return "failed"
+        if not target.node:
+            store.check_room(tx, target.agent)
+        store.add_delivery(tx, message, target.node, target.agent, expires_at)
+        return "outbound" if target.node else "queued"
 
     def _recipients(self, content: Content, answered: AgentRef | None, given: Recipients | None = None) -> Recipients:
         found = given or routing.resolve(Directory(self._tx), content.address, content.sender, answered)

@@ -63,7 +63,7 @@ def message_status(spool: Spool, id: str, visible_to: str | None = None) -> Stat
         deliveries, directory = queries.deliveries(db, id), Directory(db)
         if visible_to is not None:
             viewer = LOCAL, registry.local_name(db, visible_to)
-            deliveries = [d for d in deliveries if viewer in ((d.origin, d.sender), (d.node, d.agent))]
+            deliveries = [d for d in deliveries if (d.origin, d.sender) == viewer or d.is_for(*viewer)]
         report = status_report(id, [delivery_report(directory, id, d) for d in deliveries])
         if deliveries:
             report["body"] = queries.body(db, id)

@@ -18,6 +18,7 @@ from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh import store
 from agent_comm.node.mesh.keyring import Keyring
+from agent_comm.node.release import FEATURES, FIRST_VERSION, VERSION
 from agent_comm.node.settings import Limits
 from agent_comm.node.spool.database import Snapshot
 
@@ -67,6 +68,8 @@ class Card(msgspec.Struct, frozen=True, rename={"agent_entries": "agents"}):
     hub: bool = False
     limit: schema.Integer = Limits().request_bytes
     nats: bool = False
+    release: _ShortText = FIRST_VERSION
+    features: Annotated[tuple[_ShortText, ...], msgspec.Meta(max_length=64)] = ()
     agent_entries: list[Any] = []
 
     def outranks(self, other: "Card | None") -> bool:
@@ -126,6 +129,8 @@ def describe(db: Snapshot, keyring: Keyring, max_bytes: int = MAX_RECORD_BYTES -
         "hub": bool(db.meta("hub")),
         "limit": db.settings.limits.request_bytes,
         **({"nats": True} if db.meta("nats") else {}),
+        "release": VERSION,
+        "features": list(FEATURES),
         "agents": sorted(agents, key=lambda entry: str(entry["name"])),
     }
 

@@ -192,6 +192,7 @@ def _card_changed(tx: Transaction, old: Card | None, new: Card) -> None:
             tx.execute(store.ADD_ALIAS, alias, node, agent.name)
     epoch = tx.value(store.PEER_EPOCH, node)
     tx.execute(store.SET_PEER_EPOCH, new.epoch, node)
+    tx.execute(store.SET_PEER_RELEASE, new.release, " ".join(new.features), node)
     if epoch not in (None, new.epoch):
         recovery.node_restored(tx, node, was_hub=new.hub or (old is not None and old.hub))
     elif old is None or old.run != new.run:

@@ -12,6 +12,7 @@ DELETE_ALL_INVITATIONS = "DELETE FROM invitations"
 
 ADMIT_PEER = """INSERT INTO peers (id, name, role, admitted, hub) VALUES (?1, ?2, ?3, 1, ?4)
     ON CONFLICT (id) DO UPDATE SET name = ?2, role = ?3, admitted = 1, hub = ?4"""
+SET_PEER_RELEASE = "UPDATE peers SET release = ?, features = ? WHERE id = ?"
 UNADMIT_PEER = "UPDATE peers SET admitted = 0, online_until = NULL WHERE id = ?"
 IS_HUB = "SELECT hub FROM peers WHERE id = ?"
 PEER_EPOCH = "SELECT epoch FROM peers WHERE id = ?"

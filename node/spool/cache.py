@@ -11,8 +11,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from agent_comm.node.spool.transaction import Snapshot
 
 TABLES = (
-    *("agents", "aliases", "floods", "handoff_outcomes", "meta"),
-    *("peers", "remote_agents", "signal_sources", "trust"),
+    *("access_rules", "agents", "aliases", "floods", "guest_shares", "handoff_outcomes", "mesh_grants", "meta"),
+    *("peers", "remote_agents", "remote_details", "signal_sources", "trust"),
 )
 
 # Other nodes can make up any number of names.

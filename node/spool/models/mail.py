@@ -33,13 +33,14 @@ class AgentRow(_Described, table=True):
 
 
 class RemoteAgentRow(_Described, table=True):
-    """Derived from the cards."""
+    """Derived from the feeds, and from the cards that list agents."""
 
     __tablename__ = "remote_agents"
     name: str = Field(primary_key=True)
     node: str = Field(primary_key=True, foreign_key="peers.id")
     status: str
     source: int  # a signal source
+    generation: int  # of the feed that last listed it; 0 if only a card has
 
 
 class MessageRow(SQLModel, table=True):
@@ -80,7 +81,7 @@ class DeliveryRow(SQLModel, table=True):
     position: int
     status: str
     attempt: int
-    max_attempts: int
+    max_attempts: int  # 0 if the recipient's access rules refused it
     lease_until: float | None
     available_at: float | None  # after a nack with a delay
     expires_at: float
@@ -167,6 +168,12 @@ class PeerRow(SQLModel, table=True):
     last_error: str | None
     good_url: str | None
     pinned_url: str | None
+    release: str | None
+    features: str  # separated by spaces
+    restricted: int  # a guest that sees and reaches only the agents that are shared with it
+    copied: int  # its card says that two devices run it
+    unlisted: int | None  # how many of its agents this node was not told of; NULL if that is not known
+    throttled_at: float | None  # when it last sent more than this node takes
 
 
 class InvitationRow(SQLModel, table=True):
@@ -176,3 +183,4 @@ class InvitationRow(SQLModel, table=True):
     role: str
     expires_at: float
     used_by: str | None
+    share: str | None  # JSON: for a restricted guest, the field `share` of its admission

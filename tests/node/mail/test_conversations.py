@@ -57,10 +57,10 @@ def test_a_page_can_begin_or_end_at_the_first_message(started):
 
 
 def steps(spool, look):
-    """Hundreds of SQLite's instructions."""
+    """How many of SQLite's instructions it takes."""
     counted = []
     (reader,) = spool._idle
-    reader.set_progress_handler(lambda: counted.append(1), 100)
+    reader.set_progress_handler(lambda: counted.append(1), 1)
     look(spool)
     reader.set_progress_handler(None, 0)
     return len(counted)

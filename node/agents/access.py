@@ -1,0 +1,103 @@
+"""Who may write to a local agent, and which agents a restricted guest may know of.
+
+The rules:
+- Deny wins.
+- An agent with any allow rule takes only that mail, and the replies to its own.
+- A *restricted* guest was invited with `--share`. It reaches an agent only if its admission names that agent, or an
+  allow rule of the agent's matches it.
+- An agent that no agent of a restricted guest can reach is *hidden* from it: nothing that names it may go there.
+- This node's own agents count as members, whatever its role in the mesh.
+"""
+
+from typing import NamedTuple
+
+from agent_comm.node.agents import store
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.home import shell_line
+from agent_comm.node.spool.cache import cached
+from agent_comm.node.spool.database import Snapshot
+
+ALLOW, DENY = "allow", "deny"
+MEMBERS, GUESTS = "members", "guests"
+ANYONE = "*"
+
+# The same words whichever rule refuses, and whether or not the agent exists
+REFUSAL = "The recipient's access rules do not take mail from this sender."
+
+
+class Pattern(NamedTuple):
+    """The senders that a rule is about. `node` is a node's id, LOCAL, MEMBERS or GUESTS, and `sender` may be ANYONE."""
+
+    node: str
+    sender: str
+
+
+@cached
+def rules(db: Snapshot, agent: str, effect: str) -> frozenset[Pattern]:
+    return frozenset(Pattern(node, sender) for its, node, sender in db.rows(store.ACCESS_RULES, agent) if its == effect)
+
+
+@cached
+def _standing(db: Snapshot, node: str) -> tuple[str, bool]:
+    """Whether a node is among the MEMBERS or the GUESTS, and whether it is restricted."""
+    is_member, restricted = (True, False) if node == LOCAL else db.row(store.PEER_STANDING, node) or (False, True)
+    return MEMBERS if is_member else GUESTS, bool(restricted)
+
+
+def is_restricted(db: Snapshot, node: str) -> bool:
+    """Whether another node is a restricted guest. One that is not known counts as such."""
+    return _standing(db, node)[1]
+
+
+def _matches(db: Snapshot, agent: str, effect: str, sender: AgentRef) -> bool:
+    group = _standing(db, sender.node)[0]
+    return not rules(db, agent, effect).isdisjoint((sender, (sender.node, ANYONE), (group, ANYONE)))
+
+
+def is_denied(db: Snapshot, agent: str, sender: AgentRef) -> bool:
+    """Whether even a reply from the sender, or a notice of what it did, is kept from a local agent."""
+    return _matches(db, agent, DENY, sender) or is_hidden(db, AgentRef(LOCAL, agent), sender.node)
+
+
+@cached
+def _takes_new_mail(db: Snapshot, agent: str, sender: AgentRef) -> bool:
+    if _matches(db, agent, DENY, sender):
+        return False
+    if rules(db, agent, ALLOW):
+        return _matches(db, agent, ALLOW, sender)
+    return not is_restricted(db, sender.node) or db.row(store.IS_SHARED, agent, sender.node) is not None
+
+
+def admits(db: Snapshot, agent: str, sender: AgentRef, reply_to: str | None = None) -> bool:
+    """Whether a local agent takes a message, an invitation or an offer from the sender."""
+    if _takes_new_mail(db, agent, sender):
+        return True
+    return bool(reply_to and not is_denied(db, agent, sender) and db.row(store.WROTE_TO, reply_to, agent, *sender))
+
+
+def is_reachable(db: Snapshot, agent: str, node: str) -> bool:
+    """Whether a local agent takes new mail from any agent that another node has, or could register."""
+    named = (pattern.sender for pattern in rules(db, agent, ALLOW) if pattern.node == node)
+    return any(_takes_new_mail(db, agent, AgentRef(node, sender)) for sender in (ANYONE, *named))
+
+
+@cached
+def is_hidden(db: Snapshot, ref: AgentRef, node: str) -> bool:
+    """Whether an agent must not be named to a node. Of a remote agent, only members can know that it may be."""
+    if ref.node == node or not is_restricted(db, node):
+        return False
+    if ref.node == LOCAL:
+        return not is_reachable(db, ref.agent, node)
+    details = db.row(store.REMOTE_DETAILS, *ref)
+    return details is None or node not in details["guests"].split()
+
+
+def hidden_error(directory: Directory, ref: AgentRef, guest: str) -> AgentCommError:
+    """The error for what would name a hidden agent to a guest. Never pass it on to a restricted guest."""
+    name = directory.node_name(guest)
+    allow = shell_line("agent-comm", "access", "allow", directory.display_name(*ref), MEMBERS, f"{ANYONE}@{name}")
+    cause = f"{directory.full_address(*ref)} is not shared with the guest {name}, which would learn of it by this."
+    return AgentCommError(
+        f"{cause} To share it, a person runs on {directory.node_name(ref.node)}: {allow}", code="not_allowed"
+    )

@@ -1,0 +1,10 @@
+"""This release's version, and the features that its card names, by which other nodes know what it understands."""
+
+VERSION = "0.2.0"
+# The version of a node whose card names none
+FIRST_VERSION = "0.1.0"
+
+# It reads feeds in place of the agents on cards, and enforces the list of agents that are shared with a guest.
+DIRECTORY = "directory"
+
+FEATURES = (DIRECTORY,)
