@@ -13,7 +13,7 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, typed
 from agent_comm.node.locks import FileLock, is_held
 
-_NOTE, _LOCK = RELAY_FILES = "relay.json", "relay.lock"
+_NOTE, _LOCK, PRESENCE_FILE = RELAY_FILES = "relay.json", "relay.lock", "relay.presence"
 # How long a starting relay waits for a process that is only probing its lock
 _PROBE_SECONDS = 30.0
 # The lock that last showed each agent to be live. Sends ask, and trying it again is quicker than listing the folder.
@@ -84,6 +84,15 @@ class RelayNote(NamedTuple):
     def where(self) -> str:
         return f"pid {self.pid}, {f'at {self.url}' if self.url else 'with no open port'}"
 
+    def is_suspended(self) -> bool:
+        # Imported here so that sending and reading load no psutil.
+        import psutil
+
+        try:
+            return bool(psutil.Process(self.pid).status() == psutil.STATUS_STOPPED)
+        except psutil.Error:
+            return False
+
 
 def relay_note(home: Home) -> RelayNote | None:
     """What the running relay has noted about itself, or None until it is ready."""
@@ -110,12 +119,16 @@ class RelayLock(contextlib.AbstractContextManager["RelayLock"]):
             holder = f" ({note.where})" if (note := relay_note(home)) else ""
             cause = f"A relay is already running on {home.path}{holder}."
             raise AgentCommError(f"{cause} Use that one, or stop it first.", code="relay_running")
-        # A relay that was killed has left its note behind.
+        # A relay that was killed has left them behind.
+        self._remove_notes()
+
+    def _remove_notes(self) -> None:
         self._note.unlink(missing_ok=True)
+        self._note.with_name(PRESENCE_FILE).unlink(missing_ok=True)
 
     def describe(self, url: str | None) -> None:
         files.replace(self._note, json.dumps({"pid": os.getpid(), "url": url}).encode())
 
     def __exit__(self, *_: object) -> None:
-        self._note.unlink(missing_ok=True)
+        self._remove_notes()
         self._lock.close()

@@ -14,6 +14,7 @@ from agent_comm.node.federation.presence import NOT_AT_BROKER, WITHOUT_BROKER
 from agent_comm.node.home import Home, typed
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.monitor import store
+from agent_comm.node.spool import lock_holder
 from agent_comm.node.spool.database import SpoolReader
 from agent_comm.service import control, restart_check
 from agent_comm.service.manager import wait_for
@@ -54,7 +55,8 @@ def relay(home: Home, spool: SpoolReader | None) -> Iterator[Finding]:
     elif running is None:
         yield failure("relay_hung", "The relay has started, but is not ready.", "Read its log, and restart it.")
     elif how := restart_check.hung(running):
-        yield failure("relay_hung", f"The relay ({running.where}) {how}.", _restart(home, running.pid))
+        remedy = lock_holder.how_to_resume(running.pid) if running.is_suspended() else _restart(home, running.pid)
+        yield failure("relay_hung", f"The relay ({running.where}) {how}.", remedy)
     elif what := restart_check.outdated(home, running.ready_at):
         message = f"The relay ({running.where}) is older than {what}."
         yield warning("relay_outdated", message, _restart(home, running.pid))

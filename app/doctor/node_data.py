@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from agent_comm.doctor.findings import Finding, count, duration, explained, failure, note, ok, warning
-from agent_comm.node import locks, settings
+from agent_comm.node import settings
 from agent_comm.node.agents import secrets, tokens
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.errors import AgentCommError
@@ -16,9 +16,7 @@ from agent_comm.node.settings import DAY, MIB, Settings
 from agent_comm.node.spool import migrations
 from agent_comm.node.spool.database import SpoolReader
 from agent_comm.node.spool.reader import ReadOnlySpool
-from agent_comm.service.manager import wait_for
 
-LOCK_SECONDS = 10.0
 _STUCK_SECONDS = 600.0
 _UNREAD_SECONDS = 3600.0
 _OLD_SECONDS = 365 * DAY
@@ -56,10 +54,6 @@ def spool_file(spool: ReadOnlySpool) -> Iterator[Finding]:
         yield warning("spool_older", message, f"Any other command migrates it, such as: {typed(home, 'stats')}")
     else:
         yield ok(f"{home.spool} is whole ({home.spool.stat().st_size / MIB:.1f} MiB).")
-        if not wait_for(lambda: not locks.is_held(home.beside_spool("-lock")), LOCK_SECONDS):
-            message = f"Some process has held the spool's write lock for {LOCK_SECONDS:g} s, so nothing can be stored."
-            remedy = "Unless an import or a restore is under way, look for a suspended agent-comm process, and end it."
-            yield failure("spool_busy", message, remedy)
 
 
 def keys(spool: SpoolReader) -> Iterator[Finding]:

@@ -37,9 +37,12 @@ def _absent(home: Home) -> Finding | None:
 
 
 def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
-    file = _run("spool", node_data.spool_file(spool))
+    lock = _run("spool", storage.write_lock(spool.home))
+    yield from lock
+    is_locked_out = any(finding.code == "not_checked" for _, finding in lock)
+    file = [] if is_locked_out else _run("spool", node_data.spool_file(spool))
     yield from file
-    readable = _is_ok(file[:1])
+    readable = bool(file) and _is_ok(file[:1])
     relay = _run("relay", network.relay(spool.home, spool if readable else None))
     yield from relay
     if not readable:

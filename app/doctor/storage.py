@@ -1,4 +1,4 @@
-"""Checks of the home's files: who may read them, and the disk that they are on."""
+"""Checks of the home's files: who may read them, the disk that they are on, and who keeps the write lock."""
 
 import os
 import re
@@ -11,10 +11,16 @@ from pathlib import Path
 import psutil
 
 from agent_comm.doctor.findings import Finding, failure, note, ok, warning
+from agent_comm.node import locks
 from agent_comm.node.agents import secrets
 from agent_comm.node.home import Home, shell_line, typed
 from agent_comm.node.settings import MIB
+from agent_comm.node.spool import lock_holder
+from agent_comm.service.manager import wait_for
 
+# How long a process may keep the write lock: if it runs, and if it is stopped, which a tracer does for an instant
+LOCK_SECONDS = 5.0
+_STOPPED_SECONDS = 0.5
 _FULL_BYTES = 16 * MIB
 _LOW_BYTES = 256 * MIB
 _REMOTE = re.compile(
@@ -76,6 +82,32 @@ def _how_to_replace(home: Home, key: Path) -> str:
     if key.name.startswith("identity"):
         return f"{typed(home, 'leave')}, and join again"
     return typed(home, "keys", "rotate") if key.suffix == ".pem" else "replace what it holds"
+
+
+def write_lock(home: Home) -> Iterator[Finding]:
+    """A failure if the lock is kept. Another follows if its holder keeps readers out too."""
+    holder = _holder(home)
+
+    def has_moved() -> bool:
+        now = _holder(home)
+        return now != holder or not (now or locks.is_held(home.beside_spool("-lock")))
+
+    if wait_for(has_moved, _STOPPED_SECONDS if holder and holder.stopped_by else LOCK_SECONDS):
+        return
+    if holder is None:
+        message = f"Some process has held the spool's write lock for {LOCK_SECONDS:g} s, so nothing can be stored."
+        remedy = "Unless an import or a restore is under way, look for a suspended agent-comm process, and end it."
+        yield failure("spool_busy", message, remedy)
+        return
+    yield failure("spool_busy", f"{holder.cause} Nothing can be stored meanwhile.", holder.remedy)
+    if holder.blocks_readers:
+        yield note("not_checked", "The spool was not checked, since that process keeps readers out too.", holder.remedy)
+
+
+def _holder(home: Home) -> lock_holder.Holder | None:
+    """The lock's holder. A process that may be it counts only if someone does hold the lock."""
+    holder = lock_holder.find(home)
+    return holder if holder and (holder.is_certain or locks.is_held(home.beside_spool("-lock"))) else None
 
 
 def disk(home: Home) -> Iterator[Finding]:

@@ -45,9 +45,8 @@ def _changed(path: Path, since: float) -> bool:
 
 def hung(note: RelayNote) -> str | None:
     """The sign that the relay hangs, if any. With no open port, the only sign is that it is suspended."""
-    with contextlib.suppress(psutil.Error):
-        if psutil.Process(note.pid).status() == psutil.STATUS_STOPPED:
-            return "is suspended"
+    if note.is_suspended():
+        return "is suspended"
     if note.url is None:
         return None
     parts = urlsplit(note.url)

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from agent_comm.node.agents import store
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.settings import DAY
-from agent_comm.node.spool.database import Snapshot, Spool, Transaction
+from agent_comm.node.spool.database import Snapshot, Spool, Transaction, stall_timeout
 
 Scope = Literal["dashboard", "metrics"]
 
@@ -29,6 +29,7 @@ VISIT_IDLE_SECONDS = 7 * DAY
 _ID_BYTES = 6
 # Every request is a use, but need not cost a write.
 _USED_SECONDS = 60.0
+_STALL_SECONDS = 0.2
 
 
 class Token(NamedTuple):
@@ -96,8 +97,8 @@ def _use(spool: Spool, token: str, scope: Scope | None) -> Token | None:
     if (found := Token(*row)).scope != scope or found.has_lapsed(now):
         return None
     if abs(now - (found.used_at or 0)) > _USED_SECONDS:
-        # A full disk must not keep anyone from reading.
-        with contextlib.suppress(AgentCommError), spool.write() as tx:
+        # A full disk or a suspended writer must not keep anyone from reading.
+        with contextlib.suppress(AgentCommError), stall_timeout(_STALL_SECONDS), spool.write() as tx:
             tx.execute(store.NOTE_TOKEN_USED, now, found.id)
     return found
 

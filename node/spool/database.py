@@ -6,11 +6,13 @@ Never open the spool's own file by other means: closing it would drop this proce
 """
 
 import contextlib
+import math
 import os
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from agent_comm.node.home import Home
@@ -20,7 +22,23 @@ from agent_comm.node.spool import doorbell, migrations
 from agent_comm.node.spool.reader import PRAGMAS, SpoolReader
 from agent_comm.node.spool.transaction import Row, Snapshot, Transaction
 
-__all__ = ["Row", "Snapshot", "Spool", "SpoolReader", "Transaction"]
+__all__ = ["Row", "Snapshot", "Spool", "SpoolReader", "Transaction", "stall_timeout"]
+
+_stall_seconds: ContextVar[float] = ContextVar("stall_seconds", default=math.inf)
+
+
+@contextlib.contextmanager
+def stall_timeout(seconds: float) -> Iterator[None]:
+    """Has the block's writes raise Busy early, once they have waited this long and nobody has written meanwhile.
+
+    It is for a caller that has something better to do than wait for a suspended writer. A queue that moves is waited
+    for as usual.
+    """
+    token = _stall_seconds.set(seconds)
+    try:
+        yield
+    finally:
+        _stall_seconds.reset(token)
 
 
 class Spool(SpoolReader):
@@ -55,6 +73,10 @@ class Spool(SpoolReader):
             self._lock.close()
             self._ringer.close()
 
+    def hide_lock_holder(self) -> None:
+        """Keeps this device's processes out of `spool_busy`, for a program whose errors reach other devices."""
+        self._errors.names_holder = False
+
     def doorbell(self, topic: str) -> doorbell.Doorbell:
         return doorbell.Doorbell(self.bells, topic)
 
@@ -66,10 +88,9 @@ class Spool(SpoolReader):
         """
         writer = self._writer
         with self._errors:
-            deadline = self._acquire_lock(self.settings.lock_seconds if blocking else 0)
+            self._begin(self.settings.lock_seconds if blocking else 0)
             transaction = None
             try:
-                self._begin(deadline)
                 # Servers outlive upgrades, so the file may have moved on since it was opened.
                 self._check_version(writer)
                 yield (transaction := Transaction(writer, self.home, self.settings, self.clock(), self._caches))
@@ -87,15 +108,39 @@ class Spool(SpoolReader):
         if transaction.topics:
             self._ringer.ring(transaction.topics)
 
-    def _begin(self, deadline: float) -> None:
-        """Starts the transaction. It retries, since a program such as the sqlite3 shell ignores our own lock."""
+    def _begin(self, seconds: float) -> None:
+        """Takes the lock and starts the transaction, or raises Busy."""
+        deadline, stall = time.monotonic() + seconds, _stall_seconds.get()
+        left = seconds
+        while not self._try_begin(min(left, stall)):
+            if left <= stall or (left := deadline - time.monotonic()) <= 0:
+                raise self._errors.busy(seconds, name_holder=seconds > 0)
+            if abs(time.time() - self.home.beside_spool("-wal").stat().st_mtime) >= stall:
+                raise self._errors.busy(stall, name_holder=False)
+
+    def _try_begin(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        if not self._acquire_lock(seconds):
+            return False
+        began = False
+        try:
+            began = self._begin_immediate(deadline)
+        finally:
+            if not began:
+                self._release_lock()
+        return began
+
+    def _begin_immediate(self, deadline: float) -> bool:
+        """Takes SQLite's own lock. It retries, since a program such as the sqlite3 shell ignores ours."""
         while True:
             try:
                 self._writer.execute("BEGIN IMMEDIATE")
-                return
+                return True
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                     raise
+            if time.monotonic() >= deadline:
+                return False
             time.sleep(0.005)
 
     def _run_after_rollback(self, statements: list[tuple[str, tuple[Any, ...]]]) -> None:
@@ -105,17 +150,17 @@ class Spool(SpoolReader):
             for sql, parameters in dict.fromkeys(statements):
                 self._writer.execute(sql, parameters)
 
-    def _acquire_lock(self, seconds: float) -> float:
+    def _acquire_lock(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         if not self._writing.acquire(timeout=min(seconds, threading.TIMEOUT_MAX)):
-            raise self._errors.busy()
+            return False
+        acquired = False
         try:
-            if not self._lock.acquire(deadline - time.monotonic()):
-                raise self._errors.busy()
-        except BaseException:
-            self._writing.release()
-            raise
-        return deadline
+            acquired = self._lock.acquire(deadline - time.monotonic())
+        finally:
+            if not acquired:
+                self._writing.release()
+        return acquired
 
     def _release_lock(self) -> None:
         try:
@@ -132,7 +177,8 @@ class Spool(SpoolReader):
             return False
 
     def _migrate(self) -> None:
-        self._acquire_lock(self.settings.lock_seconds)
+        if not self._acquire_lock(self.settings.lock_seconds):
+            raise self._errors.busy(self.settings.lock_seconds)
         try:
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(self.home.spool, os.O_CREAT | os.O_EXCL, 0o600))

@@ -2,9 +2,9 @@
 
 import errno
 import sqlite3
-from pathlib import Path
 
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.home import Home
 from agent_comm.node.spool import migrations
 
 _UNUSABLE = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM)
@@ -21,9 +21,11 @@ class Busy(AgentCommError):
 class StorageErrors:
     """A context manager that turns SQLite and OS errors into AgentCommErrors. Those that mean a bug pass through."""
 
-    def __init__(self, path: Path, lock_seconds: float) -> None:
-        self._path = path
+    def __init__(self, home: Home, lock_seconds: float) -> None:
+        self._home = home
+        self._path = home.spool
         self._lock_seconds = lock_seconds
+        self.names_holder = True
         self.closed = False
 
     def __enter__(self) -> None:
@@ -45,9 +47,16 @@ class StorageErrors:
         remedy = "Restore a backup, or move it away to start with an empty one."
         return self.error("spool_damaged", f"is damaged or is no database ({cause}). It was left as it is. {remedy}")
 
-    def busy(self) -> Busy:
-        cause = f"The spool {self._path} stayed busy for {self._lock_seconds:g} s, so nothing was stored."
-        return Busy(f"{cause} Try again; if it lasts, look for a suspended agent-comm process.")
+    def busy(self, seconds: float, *, name_holder: bool = True) -> Busy:
+        """The error after a wait of so many seconds. Finding the holder takes some milliseconds."""
+        cause = f"The spool {self._path} stayed busy for {seconds:g} s, so nothing was stored."
+        if name_holder and self.names_holder:
+            # Imported here so that sending and reading load no psutil.
+            from agent_comm.node.spool import lock_holder
+
+            if holder := lock_holder.find(self._home):
+                return Busy(f"{cause} {holder.cause} {holder.remedy}")
+        return Busy(f"{cause} Try again; if it lasts, run agent-comm doctor on its device.")
 
     def _explain(self, error: sqlite3.DatabaseError | OSError) -> AgentCommError | None:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -58,7 +67,7 @@ class StorageErrors:
         if code == sqlite3.SQLITE_INTERRUPT:
             return self.error("closed", "is being closed by this program. Try again once it has restarted.")
         if code == sqlite3.SQLITE_BUSY:
-            return self.busy()
+            return self.busy(self._lock_seconds)
         if code in _UNUSABLE or isinstance(error, OSError):
             remedy = "Check that its disk is local and not full, and that you may write to its folder."
             return self.error("spool_unusable", f"cannot be used ({error}), so nothing was stored. {remedy}")

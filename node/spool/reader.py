@@ -31,7 +31,7 @@ class SpoolReader:
         self.settings = settings
         self.clock = clock
         self._caches = Caches()
-        self._errors = StorageErrors(home.spool, settings.lock_seconds)
+        self._errors = StorageErrors(home, settings.lock_seconds)
         self._pool_lock = threading.Lock()
         self._idle: list[sqlite3.Connection] = []
         self._in_use: dict[int, sqlite3.Connection] = {}

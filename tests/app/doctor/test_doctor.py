@@ -16,12 +16,13 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from agent_comm.doctor import node_data
+from agent_comm.doctor import storage
 from agent_comm.node import liveness
 from agent_comm.node.agents import secrets
 from agent_comm.node.agents.directory import NOT_CALLED
 from agent_comm.node.federation.presence import NOT_AT_BROKER
 from agent_comm.node.settings import DAY, MIB
+from agent_comm.node.spool import lock_holder
 from agent_comm.service import control, restart_check
 from support import stand_in_manager, wait_until
 from support.nodes import cli
@@ -156,8 +157,11 @@ def test_neither_an_earlier_format_nor_the_log_of_a_killed_process_is_touched(no
 
 
 def test_a_write_lock_that_is_never_given_up_is_named(node, monkeypatch):
-    monkeypatch.setattr(node_data, "LOCK_SECONDS", 0.2)
+    monkeypatch.setattr(storage, "LOCK_SECONDS", 0.2)
     with node.spool.write():
+        if sys.platform == "linux":
+            assert f"Process {os.getpid()} " in doctor(node.home)["spool_busy"].message
+        monkeypatch.setattr(lock_holder, "LOCK_TABLE", node.home / "absent")
         assert "suspended" in doctor(node.home)["spool_busy"].remedy
 
 
