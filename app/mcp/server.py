@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from mcp import types
@@ -25,6 +25,7 @@ def build(
     tools: Sequence[Tool],
     session_of: Callable[[Context], AgentSession],
     shown: Callable[[AgentCommError], AgentCommError] = lambda error: error,
+    before_call: Callable[[Context, Tool], Awaitable[None]] | None = None,
 ) -> Server[Any]:
     """An MCP server with these tools. `shown` turns an error into what its client may see."""
     by_name = {tool.name: tool for tool in tools}
@@ -39,6 +40,8 @@ def build(
                 raise AgentCommError(
                     f"There is no tool {quote(params.name)}. The tools are: {', '.join(by_name)}.", code="unknown_tool"
                 )
+            if before_call:
+                await before_call(ctx, by_name[params.name])
             call = Call(session_of(ctx), str(ctx.request_id))
             result, failed = await _run(by_name[params.name], call, params.arguments or {}), False
             if unicode.was_repaired(ctx.params):

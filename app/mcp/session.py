@@ -39,6 +39,8 @@ class AgentSession:
         self.spool = spool
         self.mailbox = local_mailbox(spool)
         self.agent = agent
+        self.await_name: Callable[[], None] = lambda: None
+        """Returns once `agent` is a registered name, which under a busy spool it may not be yet."""
         self._timer = timer
         self._lock = threading.Lock()
         self._leases: list[_Leases] = []

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from mcp.server.context import CallNext, HandlerResult
@@ -18,17 +19,20 @@ from agent_comm.mcp import channel, server
 from agent_comm.mcp.lines import Lines
 from agent_comm.mcp.session import AgentSession
 from agent_comm.mcp.tools import Tool
-from agent_comm.mcp.window import HeadlessName, WindowName
-from agent_comm.node.agents import registry
+from agent_comm.mcp.window import FixedName, HeadlessName, Registration, WindowName
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import retention
 from agent_comm.node.spool.database import Spool
-from agent_comm.node.wake import auto_names, policy
+from agent_comm.node.wake import auto_names
 
 _HANDSHAKES = ("initialize", "server/discover")
 # These clients show one server's instructions to other conversations too, so the instructions name nobody.
 _REUSE_INSTRUCTIONS = ("codex", "copilot")
 _THREAD_VARIABLES = {"claude-code": "CLAUDE_CODE_SESSION_ID", "copilot": "COPILOT_AGENT_SESSION_ID"}
+# How long the start waits for a writer that has stalled. It is worth some wait, for the instructions to give the name.
+_START_SECONDS = 1.0
+# Each call that waits for the write lock takes a thread, and the tools that only read must still find one.
+_THREADS = 64
 
 
 def serve(spool: Spool, tools: Sequence[Tool], agent: str | None, client: str | None = None) -> None:
@@ -57,28 +61,31 @@ class _Stdio:
     def __init__(self, spool: Spool, tools: Sequence[Tool], agent: str | None, client: str | None) -> None:
         self._spool = spool
         self._session = AgentSession(spool)
-        # Under `auto`, by thread for Codex, and otherwise the server's one window under the empty key
-        self._windows: dict[str, tuple[WindowName | HeadlessName, AgentSession]] = {}
+        # By thread for Codex under `auto`, and otherwise the server's one window under the empty key
+        self._windows: dict[str, Registration] = {}
         self._name_per_thread = False
-        self._server = server.build(tools, self._session_of)
+        self._server = server.build(tools, self._session_of, before_call=self._before_call)
         self._server.middleware.append(self._observe)
         self._ancestry = processes.Ancestry()
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._auto = clients.is_auto(agent)
         self._client = client or ""
         self._identified = self._is_headless = False
-        self._presence = None if agent is None or self._auto else registry.attach(spool, agent)
-        self._session.agent = self._presence.agent if self._presence else None
+        self._fixed = None if agent is None or self._auto else FixedName(spool, agent)
+        if self._fixed:
+            self._windows[""] = Registration(self._fixed, self._session)
+            self._windows[""].attempt(_START_SECONDS)
         self._server.instructions = self._session.instructions()
 
     def _name(self, thread: str) -> WindowName | HeadlessName:
         window = auto_names.Window(self._client, _folder(), self._ancestry.client, thread)
         return (HeadlessName if self._is_headless else WindowName)(self._spool, window)
 
-    def _take_name(self) -> str:
+    def _take_name(self) -> None:
         own = self._name(checked_thread(os.environ.get(_THREAD_VARIABLES.get(self._client, ""))))
-        self._windows[""] = own, self._session
-        return own.name if self._is_headless else own.hold()
+        self._windows[""] = Registration(own, self._session)
+        if not self._is_headless:
+            self._windows[""].attempt(_START_SECONDS)
 
     def _identify(self, name: str) -> None:
         known = clients.introduced_as(name)
@@ -87,27 +94,38 @@ class _Stdio:
         self._name_per_thread = self._auto and known == "codex"
         if self._auto:
             nameless = f"Leave out from_agent and agent_id. {self._session.instructions()}"
-            self._session.agent = clients.AUTO if self._name_per_thread else self._take_name()
-            self._server.instructions = nameless if known in _REUSE_INSTRUCTIONS else self._session.instructions()
-        elif self._session.agent is not None and known != "codex" and not self._is_headless:
-            with self._spool.write() as tx:
-                policy.start_afresh(tx, self._session.agent)
+            if self._name_per_thread:
+                self._session.agent = clients.AUTO
+            else:
+                self._take_name()
+            is_named = known not in _REUSE_INSTRUCTIONS and self._session.agent != clients.AUTO
+            self._server.instructions = self._session.instructions() if is_named else nameless
+        elif self._fixed and known != "codex" and not self._is_headless:
+            self._fixed.starts_afresh = True
+            self._windows[""].attempt()
         self._identified = True
 
-    def _session_of(self, ctx: server.Context) -> AgentSession:
-        if not self._auto or ctx.method != "tools/call":
-            return self._session
+    def _window_of(self, ctx: server.Context) -> Registration:
         # A Codex subagent has a thread of its own, in the session of its window.
         given = _meta(ctx.params, "sessionId") or _meta(ctx.params, "threadId")
         thread = checked_thread(given) if self._name_per_thread else ""
         if thread not in self._windows:
-            self._windows[thread] = self._name(thread), AgentSession(self._spool)
-        name, session = self._windows[thread]
-        session.agent = name.hold()
-        return session
+            self._windows[thread] = Registration(self._name(thread), AgentSession(self._spool))
+        return self._windows[thread]
+
+    def _session_of(self, ctx: server.Context) -> AgentSession:
+        return self._window_of(ctx).session if self._auto and ctx.method == "tools/call" else self._session
+
+    async def _before_call(self, ctx: server.Context, tool: Tool) -> None:
+        """Brings the caller's name up to date. A tool that only reads waits for that only if it needs the name."""
+        if not (self._auto or (self._fixed and self._windows[""].is_pending)):
+            return
+        window = self._window_of(ctx)
+        lacks_name = window.session.agent == clients.AUTO and tool.actor is not None
+        await asyncio.to_thread(window.attempt if tool.read_only and not lacks_name else window.require)
 
     def _sessions(self) -> list[AgentSession]:
-        return [session for _, session in self._windows.values()] or [self._session]
+        return [window.session for window in self._windows.values()] or [self._session]
 
     async def _observe(self, ctx: server.Context, call_next: CallNext) -> HandlerResult:
         if not self._identified:
@@ -130,6 +148,7 @@ class _Stdio:
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(_THREADS))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(self._quit))
         self._tasks["tend"] = asyncio.create_task(self._tend())
@@ -150,24 +169,17 @@ class _Stdio:
             await asyncio.sleep(min(0.5, self._spool.settings.lease_seconds / 4))
             for session in self._sessions():
                 await asyncio.to_thread(session.tend)
-            await asyncio.to_thread(self._follow_windows)
+            for window in list(self._windows.values()):
+                await asyncio.to_thread(window.tend)
             await asyncio.to_thread(retention.step_when_idle, self._spool)
         self._quit()
-
-    def _follow_windows(self) -> None:
-        for name, session in list(self._windows.values()):
-            # If the spool is busy, the next round tries again.
-            with contextlib.suppress(AgentCommError):
-                session.agent = name.tend() or session.agent
 
     def _finish(self) -> None:
         for session in self._sessions():
             with contextlib.suppress(AgentCommError):
                 session.acknowledge_replies()
-        for name, _ in self._windows.values():
-            name.close()
-        if self._presence:
-            self._presence.close()
+        for window in self._windows.values():
+            window.name.close()
 
     def _quit(self) -> None:
         """Exits at once. An orderly exit would wait for the thread that reads stdin, which may never end."""

@@ -1,5 +1,7 @@
 """Five read-only tools for an autonomous agent's state, under forge-whisper's names."""
 
+import asyncio
+
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import budget
 from agent_comm.mcp.schemas import ADDRESS, POSITIVE_INTEGER, TEXT, described
@@ -16,6 +18,8 @@ def _tool(name: str, description: str, **arguments: Json) -> Tool:
         call: Call, agent: str | None = None, n: int | None = None, path: str | None = None, repoRoot: str | None = None
     ) -> Json:
         query = queries.Query.of(name, n, path, repoRoot)
+        if agent:
+            await asyncio.to_thread(call.session.await_name)
         result = await agent_state.ask(call.spool, query, agent, call.session.agent)
         return query.fit(result, max(budget.ROOM, query.n * _ENTRY_CHARACTERS))
 
