@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from fastapi import FastAPI
 
@@ -16,6 +17,7 @@ from agent_comm.node.federation.sender import BATCH_BYTES
 from agent_comm.node.federation.wire import Acks, Sync
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.spool.errors import Busy
+from agent_comm.relay.stall import StallGuard
 
 # A thread keeps a slow disk or another writer from holding up the relay. On a quick disk it costs more than it saves,
 # since two threads that both use SQLite hand over the interpreter at every row.
@@ -37,10 +39,13 @@ class Options:
 
 class Relay:
     def __init__(self, spool: Spool, options: Options, port: int | None) -> None:
+        # Any error from here on may be sent to a peer or a client.
+        spool.hide_lock_holder()
         self.spool = spool
         self.options = options
         self.port = port
         self.protocol = SyncProtocol(spool)
+        self.guard = StallGuard(self.protocol)
         self.driver = Driver(self.protocol, self._store, time.time)
         self.app = FastAPI(title="agent-comm", openapi_url=None)
         self.app.state.relay = self
@@ -81,20 +86,28 @@ class Relay:
                         del self._waiters[future]
 
     async def _store(self, peer: str, sync: Sync) -> Acks:
-        """Commits a peer's records and envelopes: on the event loop if that will be quick, and else in a thread."""
-        node = self.spool, self.protocol.keys, self.protocol.roster
+        """Commits a peer's records and envelopes, or postpones them while the spool is stalled."""
         if not (sync.records or sync.envelopes):
             receiver.check_membership(self.protocol.roster, peer)
             return Acks()
+        if not self.guard.is_stalled:
+            with contextlib.suppress(Busy):
+                return await self._commit(peer, sync)
+        self.housekeeping_wanted.set()
+        return self.guard.postpone(peer, sync)
+
+    async def _commit(self, peer: str, sync: Sync) -> Acks:
+        """Commits on the event loop if that will be quick, and else in a thread."""
+        node = self.spool, self.protocol.keys, self.protocol.roster
         size = sum(len(envelope.data) for envelope in sync.envelopes)
         try:
             if sync.records or size > BATCH_BYTES or self.spool.commit_seconds > _QUICK_COMMIT_SECONDS:
-                return await asyncio.to_thread(receiver.receive, *node, peer, sync)
+                return await self.guard.run(partial(receiver.receive, *node, peer, sync))
             batch = receiver.OpenedBatch(*node, peer, sync.envelopes)
             for _ in range(_TRIES + size // _BYTES_A_TRY):
                 with contextlib.suppress(Busy):
                     return batch.commit(blocking=False)
                 await asyncio.sleep(0.001)
-            return await asyncio.to_thread(batch.commit)
+            return await self.guard.run(batch.commit)
         finally:
             self.protocol.refresh()

@@ -4,12 +4,12 @@ An agent's *canonical name* is the first name that it had, folded by `names.cano
 table uses it. Its *display name* is its current name, as its owner wrote it (the column `spelling`).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from agent_comm.node import liveness, names
-from agent_comm.node.agents import store
+from agent_comm.node.agents import presence_file, store
 from agent_comm.node.spool.cache import cached
 from agent_comm.node.spool.database import Snapshot
 
@@ -23,6 +23,7 @@ BROKER = "NATS"
 ONLINE_SECONDS = 60.0
 # Stands in `last_error` for a peer that the relay has had no reason to call.
 NOT_CALLED = "Not known: in a mesh this large, only a hub or NATS tells who is online."
+_RELAY_SUSPENDED = "This node's relay is suspended. See: agent-comm doctor"
 _ID_PREFIX = 8
 
 
@@ -107,13 +108,27 @@ class Directory:
         """Whether a call to the peer has failed. After pairing, a restart or a sleep, none may have been made yet."""
         return not self.is_online(peer) and peer.last_error not in (None, NOT_CALLED)
 
+    def last_error(self, peer: Peer) -> str | None:
+        """What keeps mail from reaching a peer while the relay runs."""
+        return _RELAY_SUSPENDED if not self.is_online(peer) and self._relay_suspended else peer.last_error
+
+    @cached_property
+    def _relay_suspended(self) -> bool:
+        note = liveness.relay_note(self.db.home)
+        return note is not None and note.is_suspended()
+
     @cached_property
     def peers(self) -> dict[str, Peer]:
         """Every node that this one has known, since old mail still names them."""
-        return {
+        peers = {
             id: Peer(id, name, role, bool(admitted), bool(hub), *rest)
             for id, name, role, admitted, hub, *rest in self.db.rows(store.PEERS)
         }
+        for id, (until, heard, via, error) in presence_file.read(self.db.home).items() if peers else ():
+            if peer := peers.get(id):
+                heard = heard or peer.last_heard
+                peers[id] = replace(peer, online_until=until, last_heard=heard, via=via, last_error=error)
+        return peers
 
     def nodes_named(self, text: str) -> list[str]:
         """The nodes in the mesh that `name` or `name~idprefix` could mean. This node is LOCAL."""

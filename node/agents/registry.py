@@ -336,7 +336,7 @@ def list_peers(spool: SpoolReader) -> Json:
                 "id": peer.id,
                 "role": peer.role,
                 "online": directory.is_online(peer),
-                "last_error": peer.last_error if directory.relay_running else stopped,
+                "last_error": directory.last_error(peer) if directory.relay_running else stopped,
                 "hub": peer.hub,
                 "via": peer.via and directory.node_name(peer.via),
                 "url": peer.url,

@@ -7,6 +7,8 @@ MAX_BACKOFF_SECONDS = 60.0
 EAGER_SECONDS = 5.0
 # A connection that lasted this long was a success, so the next failure starts the back-off anew.
 STABLE_SECONDS = 5.0
+# A peer whose write lock is kept can store mail the moment it is free, so that back-off stops growing, at 4 to 8 s.
+MAX_BUSY_FAILURES = 5
 
 # A row that is still in the outbox this long after it was handed over goes again. Through NATS the wait then doubles.
 RESEND_SECONDS = 20.0

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from agent_comm.node.agents.directory import BROKER, NOT_CALLED
+from agent_comm.node.agents import presence_file
+from agent_comm.node.agents.directory import BROKER, NOT_CALLED, ONLINE_SECONDS
 from agent_comm.node.federation.peer import PeerState
 from agent_comm.node.federation.sender import Sender
+from agent_comm.node.spool.database import Spool
 
 NOT_AT_BROKER = "It is not connected to NATS."
 WITHOUT_BROKER = "It uses NATS and has no open port, and this relay was started without --nats."
@@ -55,3 +57,15 @@ def report(
         return Presence(at_broker, BROKER if at_broker else None, error, peer.url)
 
     return {node: of(node, peer) for node, peer in peers.items()}
+
+
+def write_to_file(spool: Spool, presence: Mapping[str, Presence]) -> None:
+    """Publishes presence without the spool's write lock."""
+    now = spool.clock()
+    heard = {node: entry.last_heard for node, entry in presence_file.read(spool.home).items()}
+
+    def entry(node: str, p: Presence) -> presence_file.Entry:
+        online_until, last_heard = (now + ONLINE_SECONDS, now) if p.online else (0, heard.get(node))
+        return presence_file.Entry(online_until, last_heard, p.via, p.error)
+
+    presence_file.write(spool.home, {node: entry(node, p) for node, p in presence.items()})

@@ -46,7 +46,7 @@ class OpenedBatch:
                 self._refused.append(_rejection(id, error))
 
     def commit(self, *, blocking: bool = True) -> Acks:
-        """Stores the batch. Unless `blocking`, it raises Busy rather than wait for the lock, and may be repeated."""
+        """Stores the batch. If it raises Busy, which it does at once unless `blocking`, it may be repeated."""
         acks = Acks([], self._refused.copy())
         try:
             if self._opened:
@@ -58,7 +58,7 @@ class OpenedBatch:
                         except Refused as error:
                             acks.refused.append(_rejection(id, error))
         except AgentCommError as error:
-            if isinstance(error, Busy) and not blocking:
+            if isinstance(error, Busy):
                 raise
             acks = Acks([], self._refused + [_rejection(id, error) for id, *_ in self._opened])
         for rejection in acks.refused:

@@ -16,7 +16,7 @@ from agent_comm.crypto.envelopes import Envelope, envelope_id
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import counters
 from agent_comm.node.federation import items, store
-from agent_comm.node.federation.backoff import HUB_RESEND_SECONDS, RESEND_SECONDS, backoff
+from agent_comm.node.federation.backoff import HUB_RESEND_SECONDS, MAX_BUSY_FAILURES, RESEND_SECONDS, backoff
 from agent_comm.node.federation.batching import Batcher
 from agent_comm.node.federation.confirms import Confirm, ConfirmQueue
 from agent_comm.node.federation.wire import HEAD_BYTES, Acks, RawEnvelope, answer_timeout
@@ -24,6 +24,7 @@ from agent_comm.node.mail.outbox import MESSAGE
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.spool.database import Row, Snapshot
+from agent_comm.node.spool.errors import Busy
 
 BATCH_ROWS = 512
 BATCH_BYTES = 1024 * 1024
@@ -252,6 +253,8 @@ class Sender:
                 if rejection is None or not rejection.retry:
                     self.confirms.append(Confirm("collected", sent.rows))
             elif rejection is not None:
+                if rejection.error == Busy.code:
+                    stream.rejections = min(stream.rejections, MAX_BUSY_FAILURES)
                 stream.pause(sent.rows[0], rejection.message, now)
             else:
                 stream.rejections, stream.error = 0, None

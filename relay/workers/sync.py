@@ -5,11 +5,14 @@ import contextlib
 import logging
 import math
 from collections.abc import AsyncIterator
+from functools import partial
 
+from agent_comm.node.agents import presence_file
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.housekeeping import Housekeeper
-from agent_comm.node.federation.presence import Presence
-from agent_comm.node.spool import doorbell
+from agent_comm.node.federation.presence import Presence, write_to_file
+from agent_comm.node.spool import doorbell, lock_holder
+from agent_comm.node.spool.errors import Busy
 from agent_comm.relay.context import Relay
 from agent_comm.relay.tasks import cancel_until_done, retry_forever, running
 from agent_comm.relay.workers.dialer import Dialer
@@ -30,6 +33,7 @@ async def service(relay: Relay) -> AsyncIterator[None]:
         watching = retry_forever(lambda: _watch(relay, bell, prompt))
         async with running(watching, _dial(relay), _keep_house(relay, housekeeper)):
             yield
+    await relay.guard.close()
     with contextlib.suppress(AgentCommError):
         await asyncio.to_thread(housekeeper.run, {})
 
@@ -90,12 +94,26 @@ async def _keep_house(relay: Relay, housekeeper: Housekeeper) -> None:
         before, presence = presence, relay.protocol.presence()
         _log_changes(relay, before, presence)
         try:
-            await asyncio.to_thread(housekeeper.run, presence)
+            if relay.guard.is_stalled:
+                await relay.guard.recover()
+                relay.notify_waiters()
+            await relay.guard.run(partial(housekeeper.run, presence))
+            if last_error:
+                presence_file.remove(relay.spool.home)
             last_error = ""
         except AgentCommError as error:
+            await relay.guard.run(partial(write_to_file, relay.spool, relay.protocol.presence()))
             if error.message != last_error:
-                log.warning("%s", error)
+                log.warning("%s", await relay.guard.run(partial(_for_the_log, relay, error)))
             last_error = error.message
+            if isinstance(error, Busy):
+                relay.housekeeping_wanted.set()
+
+
+def _for_the_log(relay: Relay, error: AgentCommError) -> str:
+    """The log stays on this device, so unlike the relay's errors it may name the lock's holder."""
+    holder = lock_holder.find(relay.spool.home) if isinstance(error, Busy) else None
+    return f"Nothing can be stored. {holder.cause} {holder.remedy}" if holder else error.message
 
 
 def _log_changes(relay: Relay, before: dict[str, Presence], after: dict[str, Presence]) -> None:
