@@ -7,4 +7,7 @@ FIRST_VERSION = "0.1.0"
 # It reads feeds in place of the agents on cards, and enforces the list of agents that are shared with a guest.
 DIRECTORY = "directory"
 
-FEATURES = (DIRECTORY,)
+# It follows a space or handoff to another home, and knows the event by which one agent replaces another.
+MOVES = "moves"
+
+FEATURES = (DIRECTORY, MOVES)

@@ -1,4 +1,4 @@
-"""What the `space` and `handoff` commands print alike."""
+"""What the `space`, `handoff` and `peers replace` commands print."""
 
 from typing import Annotated
 
@@ -10,6 +10,13 @@ from agent_comm.crypto.encoding import Json
 Viewer = Annotated[
     str | None, typer.Argument(metavar="AGENT", help="Show only what this agent may see. Default: all on this node.")
 ]
+MoveTo = Annotated[str | None, typer.Option("--to", metavar="NODE", help="Its new home. Default: this node.")]
+
+
+def move_result(result: Json, what: str) -> None:
+    lines = [f"Took over: {what}"] * result["took_over"]
+    pending = f"Pending: the move of {what} from {result['home']} to {result['to']}, until both nodes have answered"
+    output.result(result, "\n".join([*lines, pending if result["pending"] else f"Home of {what}: {result['home']}"]))
 
 
 def command_result(result: Json, done: str, asked: str) -> None:
@@ -17,9 +24,24 @@ def command_result(result: Json, done: str, asked: str) -> None:
     output.result(result, f"Pending: {asked}, until its home node answers" if result["pending"] else done)
 
 
+def replace_result(result: Json) -> None:
+    def place(entry: Json) -> str:
+        return f"{entry['agent']} in {entry.get('space') or entry['handoff_id']}"
+
+    counts, maybe_read = result["counts"], f" (it had reached {result['old']}, and may have been read there)"
+    lines = [f"Sent on: {m['message_id']} to {m['to']}{maybe_read * m['had_arrived']}" for m in result["sent"]]
+    lines += [f"Not sent on: {m['message_id']} to {m['to']}. {m['reason']}" for m in result["not_sent"]]
+    lines += [f"Replaced: {place(p)} with {p['to']}{' (pending)' * p['pending']}" for p in result["replaced"]]
+    lines += [f"Not replaced: {place(p)}. {p['reason']}" for p in result["not_replaced"]]
+    if unlisted := sum(counts.values()) - len(lines):
+        lines.append(f"And {unlisted:,} more. In all, {counts['sent']:,} were sent on and {counts['not_sent']:,} not.")
+    output.result(result, "\n".join(lines) or f"Nothing on this node is left for {result['old']}.")
+
+
 def flagged(entry: Json, key: str) -> str:
-    """A value of a listed space or handoff, followed by whether that is pending or has ended."""
-    return str(entry[key]) + " (pending)" * bool(entry["pending"]) + " (ended)" * ("ended" in entry)
+    """A value of a listed space or handoff, followed by whether that is pending, is moving or has ended."""
+    moving = f" (moving to {entry['moving_to']})" if "moving_to" in entry else ""
+    return str(entry[key]) + " (pending)" * bool(entry["pending"]) + moving + " (ended)" * ("ended" in entry)
 
 
 def field(label: str, value: object) -> None:
@@ -40,5 +62,7 @@ def history(found: Json) -> None:
             for e in found["events"] + found["pending"]
         ),
     )
+    if "moving_to" in found:
+        field("Moving to", found["moving_to"])
     if "ended" in found:
         field("Ended", found["ended"])

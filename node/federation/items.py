@@ -131,7 +131,9 @@ def build(db: Snapshot, rows: list[Row], epoch: str) -> Iterator[tuple[Row, Item
         query = store.MESSAGE_COLUMNS if kind == outbox.MESSAGE else store.RECEIPT_COLUMNS
         with contextlib.closing(db.cursor(query, (str([row["delivery"] for row in run]),))) as cursor:
             for row, found in zip(run, cursor, strict=True):
-                if _has_expired(db, row) or outbox.is_from_previous_identity(db, found[0]):
+                # A receipt goes under the new identity too, since its sender may have sent the message on to that.
+                former = kind != outbox.RECEIPT and outbox.is_from_previous_identity(db, found[0])
+                if _has_expired(db, row) or former:
                     yield row, None
                 elif kind == outbox.ASK:
                     yield row, AskItem(kind, found["id"], found["agent"])

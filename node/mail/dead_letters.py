@@ -1,11 +1,12 @@
-"""Mail that failed, expired or is unconfirmed: listing it, and retrying it."""
+"""Mail that failed, expired or is unconfirmed: listing it, retrying it, and sending it on to another node."""
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents import access
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail import messages, outbox, queries, send, status, store
 from agent_comm.node.mail.delivery import UNDELIVERED, Delivery
-from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 
 
 def retry(spool: Spool, id: str) -> int:
@@ -27,6 +28,8 @@ def retry(spool: Spool, id: str) -> int:
             why = "a clean-up removed its text. Send it anew."
         elif not reachable:
             why = "its destination or this node has left the mesh since. Send it anew."
+            if not former and any(d.status == "unconfirmed" for d in undelivered):
+                why += " If another node has taken that one's place, see: agent-comm peers replace --help"
         if why:
             raise AgentCommError(f"The message {quote(id)} cannot be retried: {why}", code="not_retryable")
 
@@ -34,6 +37,36 @@ def retry(spool: Spool, id: str) -> int:
             return d.retry(tx.now + send.lifetime(tx, d.node, row["ttl_hours"]), tx.settings.max_attempts)
 
         return sum(store.change(tx, delivery, again) for delivery in reachable)
+
+
+def stranded(db: Snapshot, node: str) -> list[Delivery]:
+    """The deliveries to a node that is gone of which it never gave the outcome, oldest first."""
+    return [d for d in queries.unacked_for(db, node) if d.status == "unconfirmed"]
+
+
+def send_on(tx: Transaction, delivery: Delivery, to: AgentRef, *, expired: bool = False) -> None:
+    """Gives a stranded delivery another recipient, or raises why not. With `expired`, an ended TTL starts anew."""
+    directory, row = Directory(tx), queries.header_by_seq(tx, delivery.message)
+    sender, expires_at, why = AgentRef(LOCAL, delivery.sender), delivery.expires_at, None
+    if outbox.is_from_previous_identity(tx, delivery.message):
+        why = "This node has left a mesh since. Send it anew."
+    elif any((d.node, d.agent) == to for d in queries.deliveries(tx, row["id"])):
+        why = f"It was sent to {directory.full_address(*to)} too."
+    elif expires_at <= tx.now and not expired:
+        why = "Its TTL has ended. To send it all the same, add --expired."
+    elif to.node == LOCAL and not access.admits(tx, to.agent, sender, row["reply_to"]):
+        why = access.REFUSAL
+    if why:
+        raise AgentCommError(why, code="not_retryable")
+    if to.node == LOCAL:
+        store.check_room(tx, to.agent)
+    elif access.is_hidden(tx, sender, to.node):
+        raise access.hidden_error(directory, sender, to.node)
+    if expires_at <= tx.now:
+        expires_at = tx.now + send.lifetime(tx, to.node, row["ttl_hours"])
+    outbox.withdraw(tx, delivery.id)
+    tx.execute(store.SET_RECIPIENT, *to, delivery.id)
+    store.change(tx, delivery, lambda d: d.send_on(*to, expires_at, tx.settings.max_attempts))
 
 
 def failed(spool: Spool) -> Json:

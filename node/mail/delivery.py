@@ -42,6 +42,8 @@ TRANSITIONS: dict[str, tuple[tuple[Status, ...], Status]] = {
     "give_up": (IN_TRANSIT, "unconfirmed"),
     "destination_gone": ((*IN_TRANSIT, "queued"), "unconfirmed"),
     "destination_lost": (("relayed", "queued"), "outbound"),
+    "send_on": (("unconfirmed",), "outbound"),
+    "send_on_here": (("unconfirmed",), "queued"),
     "resend": (UNDELIVERED, "outbound"),
     "receipt_queued": (_NOT_ACKED, "queued"),
     "receipt_acked": (_NOT_ACKED, "acked"),
@@ -53,6 +55,8 @@ TRANSITIONS: dict[str, tuple[tuple[Status, ...], Status]] = {
 # intervals, until ASK_FOR_SECONDS after its TTL.
 FIRST_ASK_SECONDS = 300.0
 ASK_FOR_SECONDS = 30 * DAY
+
+_HAD_ARRIVED = "It had arrived, and may or may not have been read. "
 
 
 def overall(statuses: Iterable[Status]) -> Status:
@@ -209,10 +213,24 @@ class Delivery:
 
     def destination_gone(self) -> bool:
         """Gives up on a destination that has left the mesh. Even mail that had arrived is now of unknown fate."""
-        arrived = "It had arrived, and may or may not have been read. " * (self.status == "queued")
+        arrived = _HAD_ARRIVED * (self.status == "queued")
         if not self._move("destination_gone"):
             return False
         self.revision, self.last_error = 0, f"{arrived}The two nodes are no longer in one mesh."
+        return True
+
+    @property
+    def had_arrived(self) -> bool:
+        """Whether it was in the inbox of a destination that has since left the mesh."""
+        return (self.last_error or "").startswith(_HAD_ARRIVED)
+
+    def send_on(self, node: str, agent: str, expires_at: float, attempts: int) -> bool:
+        """Starts anew toward another inbox, in place of one that is gone. No receipt from there can come any more."""
+        if not self._move("send_on" if node else "send_on_here"):
+            return False
+        self.node, self.agent, self.expires_at = node, agent, expires_at
+        self.attempt, self.max_attempts, self.noticed, self.last_error = 0, attempts, False, None
+        self.generation, self.revision = self.generation + 1, 0
         return True
 
     def destination_lost(self) -> bool:

@@ -57,7 +57,11 @@ def about_undelivered(db: Snapshot, d: Delivery) -> Notice | None:
         return None
     id, to, peer = message["id"], directory.address(d.node, d.agent), d.node and directory.peers.get(d.node)
     reason = f" Last error: {dumps(d.last_error)}" if d.last_error else ""
-    advice = "" if peer and not peer.admitted else f"\nTo try again: agent-comm retry {id}"
+    advice = f"\nTo try again: agent-comm retry {id}"
+    if peer and not peer.admitted:
+        advice = (
+            f"\nIf another node takes its place, a person can send it on: agent-comm peers replace {peer.name} NODE"
+        )
     return Notice(
         message["sender"],
         f"Delivery {d.status}: {id}",

@@ -14,7 +14,7 @@ from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.mail import queries
 from agent_comm.node.spool.database import Snapshot, Spool
-from agent_comm.node.team import store
+from agent_comm.node.team import screening, store
 from agent_comm.node.team.handoff_state import FINISHED, Handoff
 from agent_comm.node.team.space_state import Space
 
@@ -80,8 +80,11 @@ def _mail(db: Snapshot, name: str, after: int) -> dict[str, list[int]]:
 def _teamwork(db: Snapshot, name: str) -> dict[str, list[str]]:
     """The ids of the spaces and handoffs in each section, newest first."""
     me = AgentRef(LOCAL, name)
-    spaces = store.naming(db, Space, name)[::-1]
-    handoffs = [log for log in store.naming(db, Handoff, name)[::-1] if log.state.state not in FINISHED]
+    spaces, handoffs = (
+        [log for log in store.naming(db, kind, name)[::-1] if not screening.is_withheld(db, log, name)]
+        for kind in (Space, Handoff)
+    )
+    handoffs = [log for log in handoffs if log.state.state not in FINISHED]
     return {
         "spaces": [log.id for log in spaces if me in log.state.members],
         "invitations": [log.id for log in spaces if me in log.state.invited and log.state.members],

@@ -1,5 +1,6 @@
 """Running a local agent's command, on the leader or on a follower, and what spaces and handoffs report alike."""
 
+from dataclasses import replace
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
@@ -60,7 +61,8 @@ def viewer(db: Snapshot, agent: str | None) -> str | None:
 def run(tx: Transaction, log: Log[Any], command: Event) -> None:
     """Runs a command, unless it is a repeat. A follower itself refuses one that it can already see to be wrong."""
     if log.ended:
-        raise AgentCommError(f"This {log.state.KIND} has ended. {log.ended} Start a new one.", code="home_gone")
+        cause = f"This {log.state.KIND} has ended. {log.ended}"
+        raise AgentCommError(f"{cause} {permissions.remedy_for_ended(Directory(tx), log)}", code="home_gone")
     directory = Directory(tx)
     state = permissions.expected_state(directory, log)
     if state.is_repeat(command):
@@ -68,7 +70,8 @@ def run(tx: Transaction, log: Log[Any], command: Event) -> None:
     if log.leader == LOCAL:
         leader.decide(tx, log, command)
     else:
-        state.check(command, permissions.is_guest(directory, LOCAL), directory.full_address)
+        expected = replace(log, state=state, events=log.events + store.pending(tx, log))
+        permissions.check_command(directory, expected, replace(command, guest=permissions.is_guest(directory, LOCAL)))
         follower.request(tx, log, command)
 
 
@@ -83,4 +86,14 @@ def result(tx: Transaction, log: Log[Any], agent: str, warnings: list[str], **ab
 def history(directory: Directory, log: Log[Any]) -> Json:
     events = [{"seq": seq, **event.to_dict(directory.full_address)} for seq, event in enumerate(log.events, 1)]
     pending = [command.to_dict(directory.full_address) for command in store.pending(directory.db, log)]
-    return {"events": events, "pending": pending, **({"ended": log.ended} if log.ended else {})}
+    return {"events": events, "pending": pending, **marks(directory, log)}
+
+
+def marks(directory: Directory, log: Log[Any]) -> Json:
+    """The keys that say that a log has ended, or is moving."""
+    if log.ended:
+        return {"ended": log.ended}
+    node = log.next_leader
+    return (
+        {} if node is None or not permissions.is_admitted(directory, node) else {"moving_to": directory.node_name(node)}
+    )

@@ -8,6 +8,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.errors import AgentCommError, InvalidInput
+from agent_comm.node.names import POSTMASTER
 from agent_comm.node.team import baton
 
 MAX_NOTE_CHARACTERS = 4000
@@ -15,6 +16,9 @@ MAX_AGENTS = 256
 
 # The leader's own action, for agents whose node has left the mesh or refuses the log.
 DROP = "drop"
+# What a node does at its owner's word, as its agent POSTMASTER: it names the next leader, becomes the leader, or puts
+# an agent in the place of one that was dropped.
+MOVE, LEAD, REPLACE = NODE_ACTIONS = ("move", "lead", "replace")
 
 # The fields that are alike in an Event and in its JSON
 _PLAIN = ("time", "note", "proof", "baton", "space", "name", "open", "seat", "take", "guest")
@@ -44,6 +48,10 @@ class Event:
     time: str = ""  # by the leader's clock, and only for display
     id: str = field(default_factory=lambda: new_id("mv"))
 
+    @property
+    def is_by_node(self) -> bool:
+        return self.by.agent == POSTMASTER
+
     def to_json(self, own_id: str = LOCAL) -> Json:
         """The wire form, given this node's id. The stored form has LOCAL there, so it outlasts a change of keys."""
         by, *whom = ({"node": ref.node or own_id, "agent": ref.agent} for ref in (self.by, *self.whom))
@@ -62,10 +70,17 @@ class Event:
     def to_dict(self, address_of: AddressOf) -> Json:
         """The event as a history lists it. With full addresses it reads the same on every node."""
         by, *to = (address_of(*ref) for ref in (self.by, *self.whom))
+        if self.action == MOVE:
+            to = [address.partition("@")[2] for address in to]
         plain = {name: getattr(self, name) for name in ("guest", "seat", "note", "proof")}
         changed = list(self.baton) if self.action != "offer" else []
         shown = {"move": self.action, "by": by, "time": self.time, "to": to, **plain, "changed": changed}
         return {name: value for name, value in shown.items() if value}
+
+
+def node_ref(node: str) -> AgentRef:
+    """How an event names a node."""
+    return AgentRef(node, POSTMASTER)
 
 
 def note(value: object, what: str = "The note") -> str:

@@ -1,22 +1,24 @@
 """A follower of a log: it sends its agents' commands to the leader, and keeps a copy of the events.
 
-A copy only grows, with one exception. If it stops matching what the leader sends, as after a restore, the follower
-fetches the whole log, and the answer to that very fetch replaces the copy. It then sends again those commands of its
-own agents that went missing. It never sends anyone else's, since it could not prove them.
+A copy only grows, with one exception. If it stops matching what the leader sends, as after a restore or a move, the
+follower fetches the whole log, and the answer to that very fetch replaces the copy. It then sends again those commands
+of its own agents that went missing.
 """
 
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import names, validation
 from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.events import DONE, EventReceipt, PeerNews, post
 from agent_comm.node.mesh.store import PEER_EPOCH
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import notices, permissions, store
-from agent_comm.node.team.events import Event, not_allowed
-from agent_comm.node.team.handoff_state import FINISHED, Handoff
+from agent_comm.node.team import notices, permissions, screening, store, transfer
+from agent_comm.node.team.events import DROP, LEAD, MOVE, Event, node_ref, not_allowed
+from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.store import Log
 
 if TYPE_CHECKING:
@@ -41,12 +43,19 @@ def _send_request(tx: Transaction, log: Log[Any], command: Event) -> None:
 def request_answered(tx: Transaction, outcome: EventReceipt) -> None:
     """Tells an agent that its command was refused. An accepted one stays pending until it comes back in the log."""
     command, log = Event.from_json(outcome.data["event"]), store.get(tx, outcome.data["log"])
-    if outcome.status != DONE and log is not None and tx.execute(store.DELETE_REQUEST, log.id, command.id).rowcount:
-        leader, reason = Directory(tx).node_name(log.leader), " ".join((outcome.error or "").split())
-        notices.send(tx, log, command.by.agent, "refused", f"Your {command.action} was refused by {leader}: {reason}")
+    if outcome.status == DONE or log is None or outcome.node != log.leader:
+        return
+    if tx.execute(store.DELETE_REQUEST, log.id, command.id).rowcount:
+        notices.send_refusal(tx, log, command, outcome.error or "")
 
 
-def _fetch(tx: Transaction, log: Log[Any]) -> None:
+def request_all(tx: Transaction, log: Log[Any]) -> None:
+    """Queues every pending command for a new leader."""
+    for command in store.pending(tx, log):
+        _send_request(tx, log, command)
+
+
+def fetch(tx: Transaction, log: Log[Any]) -> None:
     log.fetch_id = post(tx, log.leader, FETCH, {"log": log.id}, stream=log.id)
     tx.execute(store.SET_FETCH, log.fetch_id, log.id)
 
@@ -58,6 +67,10 @@ def receive_log(tx: Transaction, origin: str, id: str, part: "wire.LogPart") -> 
         if start or not events:
             return
         log = _start_copy(tx, origin, part, events[0])
+    elif log.leader != origin and log.term and not permissions.is_guest(Directory(tx), origin):
+        # A refusal would make a rival that still leads drop this node's agents.
+        transfer.send_claim(tx, log, origin)
+        return
     elif log.leader != origin:
         raise not_allowed("Only its home may send a log.")
     if not start and events and log.events and events[0].id != log.events[0].id:
@@ -71,58 +84,90 @@ def receive_log(tx: Transaction, origin: str, id: str, part: "wire.LogPart") -> 
     current = tx.value(PEER_EPOCH, origin) in (None, part.epoch)
     if fits and not log.ended and (current or not log.events):
         _extend(tx, log, events[len(log.events) - start :])
+        _react(tx, log)
     # A leader starts over for a restored follower, whose outstanding fetch may have been answered before the restore.
     awaiting = log.fetch_id and (start or part.answers)
     if events and not awaiting and not (fits and current and not log.ended):
-        _fetch(tx, log)
+        fetch(tx, log)
 
 
 def _start_copy(tx: Transaction, origin: str, part: "wire.LogPart", first: Event) -> Log[Any]:
-    kind = store.KINDS.get(part.type)
-    if kind is None or first.action != kind.FIRST or first.by.node != origin:
+    directory, kind = Directory(tx), store.KINDS.get(part.type)
+    moved = part.term > 0 and not permissions.is_guest(directory, origin)
+    if kind is None or first.action != kind.FIRST or not (moved or first.by.node == origin):
         raise Refused("A log starts with a space or an offer made by one of its home's own agents.")
-    permissions.check_start(Directory(tx), first.by, kind.KIND)
+    if permissions.is_admitted(directory, first.by.node):
+        permissions.check_start(directory, first.by, kind.KIND)
     name = "" if kind is Handoff else names.canonical(first.name, "A space's name")
-    return store.add(tx, kind, validation.label(part.log, "A log's id", 64), origin, name)
+    log = store.add(tx, kind, validation.label(part.log, "A log's id", 64), origin, name)
+    if moved:
+        store.set_leader(tx, log, origin, part.term)
+    return log
 
 
-def _extend(tx: Transaction, log: Log[Any], events: list[Event]) -> None:
+def _extend(tx: Transaction, log: Log[Any], events: list[Event], seen: Container[str] = ()) -> None:
+    """Appends events. Nobody is told again of those whose ids are in `seen`."""
     for event in events:
         requested = event.by.node == LOCAL and tx.execute(store.DELETE_REQUEST, log.id, event.id).rowcount > 0
+        if event.id in seen:
+            notices.append(tx, log, event)
+            continue
         # The winner of a race is notified too, and so is an agent that never requested an event made in its name.
         raced = isinstance(log.state, Handoff) and event.action == "accept" and len(log.state.candidates) > 1
         notices.append_and_notify(tx, log, event, notify_actor=raced or not requested)
 
 
-def _replace(tx: Transaction, log: Log[Any], start: int, events: list[Event], *, last: bool) -> None:
-    """Applies one part of the answer to a fetch, cutting the copy at the first event that differs."""
+def _react(tx: Transaction, log: Log[Any]) -> None:
+    """Turns down what access rules have refused, and asks to lead a log that is moving to this node."""
     directory = Directory(tx)
+    if tx.row(store.REFUSERS, log.id):
+        for command in screening.refusals(tx, log, permissions.expected_state(directory, log)):
+            request(tx, log, command)
+    if log.next_leader == LOCAL and not any(command.action in (LEAD, MOVE) for command in store.pending(tx, log)):
+        try:
+            permissions.check_name_is_free(directory, log, LOCAL)
+        except AgentCommError as error:
+            request(tx, log, Event(MOVE, node_ref(LOCAL), (node_ref(log.leader),), error.message))
+        else:
+            request(tx, log, Event(LEAD, node_ref(LOCAL)))
+
+
+def _replace(tx: Transaction, log: Log[Any], start: int, events: list[Event], *, last: bool) -> None:
+    """Applies one part of the answer to a fetch."""
     if not events:
-        _end(tx, log, "no longer has it, as after a restore.")
+        _end(tx, log, f"Its home, {Directory(tx).node_name(log.leader)}, no longer has it, as after a restore.")
         return
-    same = start
-    while same < min(len(log.events), start + len(events)) and log.events[same].id == events[same - start].id:
-        same += 1
-    lost = log.events[same:] if last or same < start + len(events) else []
-    agents = log.state.agents()
-    if lost:
-        _rewind(tx, log, same)
-    _extend(tx, log, events[same - start :])
-    if lost := [event for event in lost if event.id not in {kept.id for kept in events}]:
-        undone = ", ".join(f"{event.action} by {directory.full_address(*event.by)}" for event in lost[:20])
-        body = f"Its home, {directory.node_name(log.leader)}, was restored and has lost: {undone}."
-        notices.send_all(tx, log, agents, "rewound", f"{body} Each node sends its own agents' commands again.")
+    rewrite(tx, log, start, events, last=last)
     if last:
+        log.ended = None
         tx.execute(store.SET_ENDED, None, log.id)
         for command in store.pending(tx, log):
             if not tx.row(store.REQUEST_IS_QUEUED, log.id, command.id):
                 _send_request(tx, log, command)
+        _react(tx, log)
+
+
+def rewrite(tx: Transaction, log: Log[Any], start: int, events: list[Event], *, last: bool) -> None:
+    """Puts events in from `start` on, cutting the log at the first that differs, and tells agents what is lost."""
+    directory, same = Directory(tx), start
+    while same < min(len(log.events), start + len(events)) and log.events[same].id == events[same - start].id:
+        same += 1
+    cut = log.events[same:] if last or same < start + len(events) else []
+    agents, kept = log.state.agents(), {event.id for event in events}
+    if cut:
+        _rewind(tx, log, same)
+    _extend(tx, log, events[same - start :], {event.id for event in cut})
+    if lost := [event for event in cut if event.id not in kept and event.action != LEAD]:
+        undone = ", ".join(f"{event.action} by {directory.full_address(*event.by)}" for event in lost[:20])
+        how = "has taken over or was restored, and its history lacks" if log.term else "was restored and has lost"
+        body = f"Its home, {directory.node_name(log.leader)}, {how}: {undone}."
+        notices.send_all(tx, log, agents, "rewound", f"{body} Each node sends its own agents' commands again.")
 
 
 def _rewind(tx: Transaction, log: Log[Any], length: int) -> None:
-    """Cuts the copy to a length. The events of local agents that are cut become pending commands again."""
+    """Cuts the copy to a length. The commands of this node and its agents that are cut become pending again."""
     for position, event in enumerate(log.events[length:], length + 1):
-        if event.by.node == LOCAL:
+        if event.by.node == LOCAL and event.action not in (DROP, LEAD):
             tx.execute(store.ADD_REQUEST, log.id, event.id, position, dumps(event.to_json()))
     tx.execute(store.DELETE_EVENTS_AFTER, log.id, length)
     tx.execute(store.DELETE_OUTCOMES_AFTER, log.id, length)
@@ -130,21 +175,39 @@ def _rewind(tx: Transaction, log: Log[Any], length: int) -> None:
     log.state = store.replay(type(log.state), log.events)
 
 
-def _end(tx: Transaction, log: Log[Any], why: str) -> None:
-    """Marks a log as ended by what became of its leader, and drops its pending commands. The copy stays readable."""
-    reason = f"Its home, {Directory(tx).node_name(log.leader)}, {why}"
-    if not log.ended and not (isinstance(log.state, Handoff) and log.state.state in FINISHED):
-        body = f"This {log.state.KIND} has ended, and takes no more commands. {reason}"
-        waiting = [command.by for command in store.pending(tx, log)]
-        notices.send_all(tx, log, log.state.agents() + waiting, "ended", body)
-    tx.execute(store.SET_ENDED, reason, log.id)
-    tx.execute(store.DELETE_REQUESTS, log.id)
+def _end(tx: Transaction, log: Log[Any], reason: str) -> None:
+    """Marks a log as ended by what became of its leader, and tells local agents. The copy stays readable."""
+    directory, waiting, was_live = Directory(tx), store.pending(tx, log), not log.ended
+    if log.ended != permissions.CUT_OFF:
+        log.ended = reason
+    tx.execute(store.SET_ENDED, log.ended, log.id)
+    if not (may_move := permissions.can_be_taken_over(directory, log)):
+        tx.execute(store.DELETE_REQUESTS, log.id)
+    if not was_live or log.is_finished:
+        return
+    body = f"This {log.state.KIND} has ended, and takes no more commands. {reason}"
+    body += f" {permissions.remedy_for_ended(directory, log)}"
+    for ref in dict.fromkeys(log.state.agents() + [command.by for command in waiting if not command.is_by_node]):
+        own = ", ".join(command.action for command in waiting if command.by == ref)
+        again = " They are sent again if it moves." * may_move
+        notices.send_all(tx, log, [ref], "ended", body + f"\nYour unanswered commands: {own}.{again}" * bool(own))
+
+
+def leader_gone(tx: Transaction, log: Log[Any]) -> None:
+    _end(tx, log, f"Its home, {Directory(tx).node_name(log.leader)}, is no longer in a mesh with this node.")
 
 
 def peer_changed(tx: Transaction, node: str, news: PeerNews) -> None:
     if news == "restored":
         for log in store.led_by(tx, node):
-            _fetch(tx, log)
-    elif news == "gone":
-        for log in store.led_by(tx, node):
-            _end(tx, log, "is no longer in a mesh with this node.")
+            fetch(tx, log)
+    elif news == "gone" and (logs := store.led_by(tx, node)):
+        # Imported here so that a local command loads no cryptography.
+        from agent_comm.node.mesh.roster import Roster
+
+        inside = Roster(tx).inside
+        for log in logs:
+            if inside:
+                leader_gone(tx, log)
+            else:
+                _end(tx, log, permissions.CUT_OFF)

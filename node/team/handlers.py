@@ -6,7 +6,7 @@ from agent_comm.crypto import schema
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.mesh.events import Handler, PeerNews
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import follower, leader, presence, store, wire
+from agent_comm.node.team import election, follower, leader, presence, store, transfer, wire
 
 _Apply = Callable[[Transaction, str, str, schema.T], None]
 
@@ -26,6 +26,8 @@ def _peer_changed(tx: Transaction, node: str, news: PeerNews) -> None:
 HANDLERS = {
     follower.REQUEST: Handler(_checked(wire.Request, leader.receive_request), follower.request_answered),
     follower.FETCH: Handler(_checked(wire.Fetch, leader.receive_fetch)),
-    leader.LOG: Handler(_checked(wire.LogPart, follower.receive_log), leader.log_answered, _peer_changed),
+    transfer.CLAIM: Handler(_checked(wire.Claim, election.receive_claim)),
+    transfer.COPY: Handler(_checked(wire.LogPart, election.receive_copy)),
+    transfer.LOG: Handler(_checked(wire.LogPart, follower.receive_log), leader.log_answered, _peer_changed),
     presence.KIND: Handler(_checked(wire.Presence, presence.receive)),
 }

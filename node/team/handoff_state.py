@@ -8,7 +8,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.team import baton
-from agent_comm.node.team.events import DROP, AddressOf, Event, not_allowed
+from agent_comm.node.team.events import DROP, REPLACE, AddressOf, Event, not_allowed
 
 STATES = ("offered", "accepted", "blocked", "submitted", "closed", "declined", "cancelled")
 FINISHED = ("closed", "cancelled")
@@ -51,9 +51,22 @@ class Handoff:
         self.outcome: tuple[str, AgentRef] | None = None  # set by an event that approves or abandons an owner's work
         self._first_offered: tuple[AgentRef, ...] = ()
         self._involved: dict[AgentRef, bool] = {}  # every agent that it has named, and whether that one has owned it
+        self._interrupted: list[AgentRef] = []  # dropped as owner or candidate, with no new owner or offer since
 
     def agents(self) -> list[AgentRef]:
         return list(self._involved)
+
+    def participants(self) -> list[AgentRef]:
+        """The agents whose nodes may move it."""
+        roles = [ref for ref in (self.creator, self.owner, *self.candidates) if ref]
+        return [ref for ref, owned in self._involved.items() if owned or ref in roles]
+
+    def asked(self) -> list[AgentRef]:
+        """The agents whose answer it awaits."""
+        return self.candidates
+
+    def replaceable(self) -> list[AgentRef]:
+        return [] if self.state in FINISHED else list(dict.fromkeys([self.creator, *self._interrupted]))
 
     def visible_to(self, ref: AgentRef, guest: bool) -> bool:
         return ref in self._involved
@@ -123,6 +136,9 @@ class Handoff:
             self._offer(event.whom)
         elif event.action == DROP:
             self._drop(event.whom)
+        elif event.action == REPLACE and event.whom[0] in self.replaceable():
+            before = []
+            self._replace(*event.whom)
         elif state := self._next_state(event):
             if event.action == "decline" and event.by in self.candidates:
                 before = []
@@ -132,11 +148,15 @@ class Handoff:
             return []
         past_owners = [ref for ref, owned in self._involved.items() if owned and self.state in FINISHED]
         on_offer = self.candidates if event.action not in ("decline", DROP) else []
+        if event.action == REPLACE:
+            on_offer = [ref for ref in on_offer if ref in event.whom]
         concerned = dict.fromkeys([self.creator, self.owner, *before, *on_offer, *past_owners])
         return [ref for ref in concerned if ref is not None and ref != event.by]
 
     def _apply_command(self, event: Event) -> None:
         action, by = event.action, event.by
+        if action in ("accept", "pass", "submit", "reopen", "cancel"):
+            self._interrupted = []
         if action == "accept":
             self.owner, self.candidates, self._involved[by] = by, [], True
         elif action == "decline" and by in self.candidates:
@@ -166,8 +186,20 @@ class Handoff:
     def _derive_state(self) -> None:
         self.state = "offered" if self.candidates else "accepted" if self.owner else "declined"
 
+    def _replace(self, old: AgentRef, new: AgentRef) -> None:
+        """Makes an agent the creator in place of another, or offers it the work that the other had or was offered."""
+        self._first_offered = tuple(dict.fromkeys(new if ref == old else ref for ref in self._first_offered))
+        if old == self.creator:
+            self.creator, self._involved = new, {new: False} | self._involved
+        if old in self._interrupted:
+            self._interrupted.remove(old)
+            if new != self.owner:
+                self._offer(tuple(dict.fromkeys([*self.candidates, new])))
+
     def _drop(self, gone: tuple[AgentRef, ...]) -> None:
         """Takes out the agents of a dropped node. Work that one of them has submitted can still be approved."""
+        if self.state in ("offered", "accepted", "blocked"):
+            self._interrupted += [ref for ref in gone if ref == self.owner or ref in self.candidates]
         self._involved = {ref: owned for ref, owned in self._involved.items() if ref not in gone}
         self.candidates = [ref for ref in self.candidates if ref not in gone]
         if self.state == "offered" or (self.owner in gone and self.state in ("accepted", "blocked")):

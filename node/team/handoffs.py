@@ -5,7 +5,7 @@ from agent_comm.node import validation
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
-from agent_comm.node.team import baton, commands, events, handoff_state, leader, presence, store
+from agent_comm.node.team import baton, commands, events, handoff_state, leader, presence, screening, store
 from agent_comm.node.team.events import Event
 from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.space_state import Space
@@ -43,10 +43,13 @@ def run(
     action, changes = validation.choice(action, "The command", handoff_state.COMMANDS), baton.checked(fields)
     with spool.write() as tx:
         me = commands.actor(tx, agent)
-        log, named = _find(tx, id, me.agent), commands.Addressees(Directory(tx), to, me.agent)
+        log, named = find(tx, id, me.agent), commands.Addressees(Directory(tx), to, me.agent)
         command = Event(action, me, named.agents, events.note(note), events.note(proof, "The proof"), changes)
         commands.run(tx, log, command)
-        return _result(tx, log, me.agent, named.warnings) | ({"baton": log.state.baton} if action == "accept" else {})
+        result = _result(tx, log, me.agent, named.warnings)
+        if action == "accept":
+            result["baton"] = screening.as_read_by(Directory(tx), log, me.agent).state.baton
+        return result
 
 
 def _result(tx: Transaction, log: Log[Handoff], agent: str, warnings: list[str]) -> Json:
@@ -60,12 +63,14 @@ def _headline(directory: Directory, log: Log[Handoff]) -> Json:
     return {"handoff_id": log.id, "state": log.state.state, "owner": owner and directory.address(*owner)}
 
 
-def _sees(log: Log[Handoff], viewer: str | None) -> bool:
-    return viewer is None or AgentRef(LOCAL, viewer) in log.state.agents()
+def _sees(db: Snapshot, log: Log[Handoff], viewer: str | None) -> bool:
+    if viewer is None:
+        return True
+    return AgentRef(LOCAL, viewer) in log.state.agents() and not screening.is_withheld(db, log, viewer)
 
 
-def _find(db: Snapshot, id: str, viewer: str | None) -> Log[Handoff]:
-    if (log := store.get(db, validation.label(id, "A handoff's id"), Handoff)) and _sees(log, viewer):
+def find(db: Snapshot, id: str, viewer: str | None) -> Log[Handoff]:
+    if (log := store.get(db, validation.label(id, "A handoff's id"), Handoff)) and _sees(db, log, viewer):
         return log
     cause = f"No handoff {quote(id)} is known to {viewer or 'this node'}."
     raise AgentCommError(f"{cause} See: agent-comm handoff list", code="unknown_handoff")
@@ -79,7 +84,8 @@ def _summary(directory: Directory, log: Log[Handoff]) -> Json:
 def show(spool: Spool, id: str, agent: str | None = None) -> Json:
     """A handoff in full. An agent sees only those that it has had a part in; the node's owner sees them all."""
     with spool.read() as db:
-        directory, log = Directory(db), _find(db, id, commands.viewer(db, agent))
+        directory, viewer = Directory(db), commands.viewer(db, agent)
+        log = screening.as_read_by(directory, find(db, id, viewer), viewer)
         about = {"home": directory.node_name(log.leader), "baton": log.state.baton, "proof": log.state.proof or None}
         return _summary(directory, log) | about | commands.history(directory, log)
 
@@ -91,7 +97,8 @@ def listing(spool: Spool, agent: str | None = None, state: str | None = None, *,
         directory, viewer = Directory(db), commands.viewer(db, agent)
         found = []
         for log in reversed(store.recent_handoffs(db, latest)):
-            if _sees(log, viewer) and wanted in (None, log.state.state):
-                about = {"objective": log.state.baton.get("objective", ""), "pending": bool(store.pending(db, log))}
-                found.append(_summary(directory, log) | about | ({"ended": log.ended} if log.ended else {}))
+            if _sees(db, log, viewer) and wanted in (None, log.state.state):
+                objective = screening.as_read_by(directory, log, viewer).state.baton.get("objective", "")
+                about = {"objective": objective, "pending": bool(store.pending(db, log))}
+                found.append(_summary(directory, log) | about | commands.marks(directory, log))
         return {"count": len(found), "handoffs": found}

@@ -1,37 +1,36 @@
 """The leader of a log: it checks commands one at a time, appends each as an event, and sends those to the followers."""
 
+import contextlib
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import names, validation
 from agent_comm.node.agents import rate_limits
-from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
+from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mesh.events import DONE, EventReceipt, PeerNews, post
+from agent_comm.node.mesh.events import DONE, EventReceipt, NotYet, PeerNews, post
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import notices, permissions, store
-from agent_comm.node.team.events import DROP, MAX_AGENTS, Event, not_allowed
-from agent_comm.node.team.handoff_state import FINISHED
+from agent_comm.node.team import notices, permissions, screening, store, transfer
+from agent_comm.node.team.events import DROP, LEAD, MAX_AGENTS, NODE_ACTIONS, REPLACE, Event, node_ref, not_allowed
 from agent_comm.node.team.space_state import Space
 from agent_comm.node.team.store import Log, State
+from agent_comm.node.team.transfer import LOG
 
 if TYPE_CHECKING:
     from agent_comm.node.team import wire
 
-LOG = "team.log"
-
 # Every use replays a log, so it must stay short. The commands that end something are accepted even then.
 MAX_EVENTS = 2000
-_ENDINGS = ("leave", "remove", "approve", "cancel")
-_PART_CHARACTERS = 64_000
+_ENDINGS = ("leave", "remove", "approve", "cancel", LEAD)
 
 
 def start(tx: Transaction, kind: type[State], id: str, first: Event) -> Log[State]:
     """Starts a log that this node leads."""
     permissions.check_start(Directory(tx), first.by, kind.KIND)
     log = store.add(tx, kind, id, LOCAL, first.name and names.canonical(first.name))
+    screening.check_command(Directory(tx), log, first)
     _commit(tx, log, first)
+    _turn_down_withheld(tx, log)
     return log
 
 
@@ -39,20 +38,58 @@ def decide(tx: Transaction, log: Log[Any], command: Event) -> None:
     """Appends a command to the log, or raises the reason for refusing it."""
     directory = Directory(tx)
     event = replace(command, guest=permissions.is_guest(directory, command.by.node))
-    log.state.check(event, event.guest, directory.full_address)
+    permissions.check_command(directory, log, event)
     for ref in event.whom:
-        if event.action != "remove" and not permissions.is_admitted(directory, ref.node):
+        if event.action not in ("remove", REPLACE) and not permissions.is_admitted(directory, ref.node):
             cause = f"The node of {directory.full_address(*ref)} is not in the mesh as {directory.name} knows it."
             raise AgentCommError(f"{cause} See: agent-comm peers", code="unknown_node")
     if len(log.events) >= MAX_EVENTS and event.action not in _ENDINGS:
         cause = f"This {log.state.KIND} has reached its limit of {MAX_EVENTS:,} events."
         raise AgentCommError(f"{cause} Start a new one.", code="limit_exceeded")
+    if event.action == LEAD:
+        _hand_over(tx, log, event)
+        return
     _commit(tx, log, event)
     if event.action == "reopen":
         # `peer_changed` leaves a finished handoff as it is, so the nodes that left meanwhile are dropped now.
-        for node in sorted({ref.node for ref in log.state.agents()}):
-            if not permissions.is_admitted(directory, node):
-                _drop(tx, log, node)
+        _drop_gone(tx, log)
+    if event.whom or event.action == "reopen":
+        _turn_down_withheld(tx, log)
+
+
+def _turn_down_withheld(tx: Transaction, log: Log[Any]) -> None:
+    for command in screening.refusals(tx, log, log.state):
+        # In a log that is full, the offer stays withheld and unanswered.
+        with contextlib.suppress(AgentCommError):
+            decide(tx, log, command)
+
+
+def _hand_over(tx: Transaction, log: Log[Any], event: Event) -> None:
+    """Stops leading. Only the new leader is told, so that no follower turns to a node that does not lead yet."""
+    node = event.by.node
+    notices.append(tx, log, replace(event, time=validation.iso(tx.now)))
+    _send_new_events(tx, log, node)
+    store.set_leader(tx, log, node, log.term + 1)
+    transfer.send_claim(tx, log, node)
+
+
+def resume(tx: Transaction, log: Log[Any]) -> None:
+    """Carries on with a log that this node has begun to lead or has rewritten. Every follower is sent all of it."""
+    for node in sorted(_followers(tx, log)):
+        tx.execute(store.DROP_QUEUED_ITEMS, node, log.id, LOG)
+        tx.execute(store.DELETE_FOLLOWER, log.id, node)
+        _send_new_events(tx, log, node)
+    if not log.is_finished:
+        _drop_gone(tx, log)
+    waiting = store.pending(tx, log)
+    tx.execute(store.DELETE_REQUESTS, log.id)
+    for command in waiting:
+        try:
+            if not log.has(command.id):
+                decide(tx, log, command)
+        except AgentCommError as error:
+            notices.send_refusal(tx, log, command, error.message)
+    _turn_down_withheld(tx, log)
 
 
 def _commit(tx: Transaction, log: Log[Any], event: Event) -> None:
@@ -65,9 +102,12 @@ def _commit(tx: Transaction, log: Log[Any], event: Event) -> None:
 
 def _followers(tx: Transaction, log: Log[Any]) -> set[str]:
     directory, state = Directory(tx), log.state
-    nodes = {ref.node for ref in state.agents()}
+    nodes = {ref.node for ref in state.agents()} | {log.next_leader or LOCAL}
     if isinstance(state, Space) and state.open and state.members:
-        nodes |= {peer.id for peer in directory.peers.values() if peer.member}
+        members = {peer.id for peer in directory.peers.values() if peer.member}
+        nodes |= (
+            {node for node in members if permissions.supports_moves(directory, node)} if log.needs_moves else members
+        )
     return {node for node in nodes - {LOCAL} if permissions.is_admitted(directory, node)}
 
 
@@ -77,22 +117,11 @@ def _send_new_events(tx: Transaction, log: Log[Any], node: str) -> None:
         tx.execute(store.SET_SENT_COUNT, log.id, node, len(log.events))
 
 
-def _send(tx: Transaction, log: Log[Any], node: str, start: int, end: int, fetch_id: str | None = None) -> None:
-    """Queues a range of a log's events for a follower, in parts of limited size."""
-    own_id = tx.meta("node")
-    while start < end:
-        part: list[Json] = []
-        size = 0
-        while start + len(part) < end and size < _PART_CHARACTERS:
-            part.append(log.events[start + len(part)].to_json(own_id))
-            size += len(dumps(part[-1]))
-        data = {"log": log.id, "type": log.state.KIND, "epoch": tx.meta("epoch"), "start": start, "events": part}
-        if start:
-            data["previous"] = log.events[start - 1].id
-        start += len(part)
-        if fetch_id:
-            data |= {"answers": fetch_id, "more": start < end}
-        post(tx, node, LOG, data, stream=log.id)
+def _send(tx: Transaction, log: Log[Any], node: str, start: int, end: int) -> None:
+    # The node may have a copy from an earlier leader.
+    if log.term and not start:
+        transfer.send_claim(tx, log, node)
+    transfer.send_events(tx, log, node, LOG, start, end)
 
 
 def _own_log(tx: Transaction, id: str) -> Log[Any] | None:
@@ -102,24 +131,50 @@ def _own_log(tx: Transaction, id: str) -> Log[Any] | None:
 def receive_request(tx: Transaction, origin: str, id: str, request: "wire.Request") -> None:
     """Decides on the command of a follower's agent. One that is in the log already changes nothing."""
     command, log = request.command(tx.meta("node")), _own_log(tx, request.log)
-    if command.by.node != origin or command.by.agent == names.POSTMASTER:
+    if command.by.node != origin or (command.is_by_node and command.action not in NODE_ACTIONS):
         raise not_allowed("A node may send commands only for its own agents.")
     if log is not None and any((known.id, known.by) == (command.id, command.by) for known in log.events):
         return
-    if log is None or not log.state.visible_to(command.by, permissions.is_guest(Directory(tx), origin)):
+    if log is None and _redirect(tx, request.log, origin):
+        return
+    if log is None or not _may_know(Directory(tx), log, command):
         raise not_allowed("Its home knows no such space or handoff that this agent has a part in.")
-    if any(known.id == command.id for known in log.events):
+    if log.has(command.id):
         raise AgentCommError("Another event has this id.", code="conflict")
     rate_limits.check(tx, *command.by, urgent=False)
     decide(tx, log, command)
 
 
+def _may_know(directory: Directory, log: Log[Any], command: Event) -> bool:
+    if command.is_by_node:
+        return permissions.takes_part(directory, log, command.by.node)
+    return bool(log.state.visible_to(command.by, permissions.is_guest(directory, command.by.node)))
+
+
+def _redirect(tx: Transaction, id: str, node: str) -> bool:
+    """Names the leader to a node that takes this one for it. Returns False if the node may not know of the log."""
+    if (log := store.get(tx, id)) is None or log.leader == LOCAL:
+        return False
+    directory, is_open = Directory(tx), isinstance(log.state, Space) and log.state.open
+    if not (
+        (is_open and not permissions.is_guest(directory, node)) or any(ref.node == node for ref in log.state.agents())
+    ):
+        return False
+    if log.next_leader == LOCAL and not log.ended:
+        raise NotYet("This node is about to lead it.")
+    permissions.check_releases(directory, log, [node_ref(node)])
+    transfer.send_claim(tx, log, node)
+    return True
+
+
 def receive_fetch(tx: Transaction, origin: str, id: str, fetch: "wire.Fetch") -> None:
     """Sends a follower again what it was once sent. An outsider gets the same answer as for an unknown log."""
+    if _redirect(tx, fetch.log, origin):
+        return
     # The answer says all that the queued parts would, so fetching over and over cannot fill the outbox.
     tx.execute(store.DROP_QUEUED_ITEMS, origin, fetch.log, LOG)
     if (log := _own_log(tx, fetch.log)) and (sent := tx.value(store.SENT_COUNT, log.id, origin)):
-        _send(tx, log, origin, 0, sent, id)
+        transfer.send_events(tx, log, origin, LOG, 0, sent, id)
     else:
         post(tx, origin, LOG, {"log": fetch.log, "answers": id}, stream=fetch.log)
 
@@ -130,10 +185,16 @@ def log_answered(tx: Transaction, outcome: EventReceipt) -> None:
         _drop(tx, log, outcome.node, f"did not take this {log.state.KIND}: {outcome.error}")
 
 
+def _drop_gone(tx: Transaction, log: Log[Any]) -> None:
+    for node in sorted({ref.node for ref in log.state.agents()}):
+        if not permissions.is_admitted(Directory(tx), node):
+            _drop(tx, log, node)
+
+
 def _drop(tx: Transaction, log: Log[Any], node: str, why: str = "is no longer in the mesh.") -> None:
     if whom := tuple(ref for ref in log.state.agents() if ref.node == node):
         reason = f"{Directory(tx).node_name(node)} {why}"
-        _commit(tx, log, Event(DROP, AgentRef(LOCAL, names.POSTMASTER), whom[:MAX_AGENTS], reason))
+        _commit(tx, log, Event(DROP, node_ref(LOCAL), whom[:MAX_AGENTS], reason))
     tx.execute(store.DELETE_FOLLOWER, log.id, node)
 
 
@@ -141,7 +202,7 @@ def peer_changed(tx: Transaction, node: str, news: PeerNews) -> None:
     """Drops a node that is gone, sends a restored one its logs again, and sends a new one the open spaces."""
     if news == "gone":
         for log in store.followed_by(tx, node):
-            if isinstance(log.state, Space) or log.state.state not in FINISHED:
+            if not log.is_finished:
                 _drop(tx, log, node)
     elif news == "restored":
         for log in store.followed_by(tx, node):

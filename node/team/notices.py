@@ -8,8 +8,8 @@ from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.mail.notices import Notice
 from agent_comm.node.mail.store import notify
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import posts, presence, store
-from agent_comm.node.team.events import DROP, Event
+from agent_comm.node.team import posts, presence, screening, store
+from agent_comm.node.team.events import DROP, LEAD, REPLACE, Event
 from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.store import Log
 
@@ -33,20 +33,30 @@ _PAST_TENSE = {
 }
 
 
-def append_and_notify(tx: Transaction, log: Log[Any], event: Event, *, notify_actor: bool = False) -> None:
+def append(tx: Transaction, log: Log[Any], event: Event) -> list[AgentRef]:
+    """Stores and applies an event, and returns whom it concerns."""
     log.events.append(event)
     tx.execute(store.ADD_EVENT, log.id, len(log.events), dumps(event.to_json()))
-    concerned = log.state.apply(event) + [event.by] * notify_actor
+    concerned: list[AgentRef] = log.state.apply(event)
     if isinstance(log.state, Handoff):
         _record_outcome(tx, log)
-    elif event.action in ("create", "join") and event.by.node == LOCAL:
-        presence.record_activity(tx, log, event.by.agent)
-    elif event.action in ("create", "join"):
-        presence.announce_all(tx, log, event.by.node)
+    return log.state.agents() if event.action == LEAD and event.take else concerned
+
+
+def append_and_notify(tx: Transaction, log: Log[Any], event: Event, *, notify_actor: bool = False) -> None:
+    directory, concerned = Directory(tx), append(tx, log, event)
+    screening.screen(tx, log, event, concerned)
+    if not isinstance(log.state, Handoff) and event.action in ("create", "join", REPLACE):
+        newcomer = event.whom[1] if event.action == REPLACE else event.by
+        if newcomer.node == LOCAL:
+            presence.record_activity(tx, log, newcomer.agent)
+        else:
+            presence.announce_all(tx, log, newcomer.node)
     guest = event.by.node != LOCAL and trust.tier(tx, *event.by) == trust.GUEST
-    for ref in concerned:
-        if ref.node == LOCAL:
-            send(tx, log, ref.agent, event.action, _notice_text(Directory(tx), log, event, ref), guest=guest)
+    for ref in concerned + [event.by] * (notify_actor and not event.is_by_node):
+        if ref.node == LOCAL and not screening.denies(directory, ref.agent, event.by):
+            text = _notice_text(directory, screening.as_read_by(directory, log, ref.agent), event, ref)
+            send(tx, log, ref.agent, event.action, text, guest=guest)
 
 
 def _record_outcome(tx: Transaction, log: Log[Handoff]) -> None:
@@ -65,6 +75,13 @@ def _notice_text(directory: Directory, log: Log[Any], event: Event, reader: Agen
     whom = ", ".join("you" if ref == reader else address_of(*ref) for ref in event.whom)
     actor = "The home node" if event.action == DROP else address_of(*event.by) + " (guest)" * event.guest
     verb = _PAST_TENSE.get(event.action, event.action) + " for" * (event.action == "reopen" and bool(whom))
+    if event.action == LEAD:
+        actor, verb = directory.node_name(event.by.node), "is its home now, and it takes commands again"
+    elif event.action == REPLACE:
+        actor, verb = directory.node_name(event.by.node), "replaced"
+        whom = whom.replace(", ", " with ")
+    elif event.action == "leave" and event.note:
+        verb = "turned down the invitation"
     details = {"Note": event.note, "Proof": event.proof, "Changed": ", ".join(event.baton) * (log.state.length > 1)}
     advice = ""
     if isinstance(state, Handoff):
@@ -73,11 +90,11 @@ def _notice_text(directory: Directory, log: Log[Any], event: Event, reader: Agen
             advice = " Accept or decline it."
         elif reader == state.creator and event.action == "submit":
             advice = " Approve or reopen it."
-    elif event.action == "invite":
+    elif event.action == "invite" or (event.action == REPLACE and reader in state.invited):
         advice = " Join to take part."
     elif event.seat:
         advice = f" It now holds the seat {event.seat}."
-    elif reader == state.owner and event.action == "leave":
+    elif reader == state.owner and event.action == "leave" and not event.note:
         advice = " You now own the space."
     # Further lines of someone's text are indented, so that none passes for the node's own words.
     quoted = (f"\n{label}: " + "\n  ".join(text.splitlines()) for label, text in details.items() if text)
@@ -85,6 +102,8 @@ def _notice_text(directory: Directory, log: Log[Any], event: Event, reader: Agen
 
 
 def send(tx: Transaction, log: Log[Any], agent: str, what: str, body: str, *, guest: bool = False) -> None:
+    if screening.is_withheld(tx, log, agent):
+        return
     data: Json
     if isinstance(log.state, Handoff):
         subject, data = "Handoff", {"handoff_id": log.id, "event": what, "state": log.state.state}
@@ -92,6 +111,15 @@ def send(tx: Transaction, log: Log[Any], agent: str, what: str, body: str, *, gu
         title = posts.title(Directory(tx), log, agent)
         subject, data = f"Space {title}", {"space": title, "event": what}
     notify(tx, Notice(agent, f"{subject}: {what}", body, data, conversation_id=log.id, guest=guest))
+
+
+def send_refusal(tx: Transaction, log: Log[Any], command: Event, error: str) -> None:
+    """Tells an agent that the leader refused its command. Of its node's own command, all local agents are told."""
+    why = f"was refused by {Directory(tx).node_name(log.leader)}: {' '.join(error.split())}"
+    if not command.is_by_node:
+        send(tx, log, command.by.agent, "refused", f"Your {command.action} {why}")
+    elif command.action != LEAD:
+        send_all(tx, log, log.state.agents(), "refused", f"This node's {command.action} {why}")
 
 
 def send_all(tx: Transaction, log: Log[Any], agents: list[AgentRef], what: str, body: str) -> None:

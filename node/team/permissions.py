@@ -1,18 +1,23 @@
-"""Authorization: who may start a log, run a command, see a space, or post in one."""
+"""Authorization: who may start a log, run a command, move a log, see a space, or post in one."""
 
 import contextlib
+from typing import Any
 
+from agent_comm.node import names, release
 from agent_comm.node.agents import trust
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.events import NotYet
-from agent_comm.node.team import store
-from agent_comm.node.team.events import not_allowed
+from agent_comm.node.names import POSTMASTER
+from agent_comm.node.team import screening, store
+from agent_comm.node.team.events import LEAD, MOVE, NODE_ACTIONS, REPLACE, Event, not_allowed
 from agent_comm.node.team.space_state import Space
 from agent_comm.node.team.store import Log, State
 
 # The same words whether or not there is such a space
 OUTSIDER = "The destination knows no such space with both the sender and the recipient in it."
+# Why a log has ended on a node that has left its mesh or was revoked
+CUT_OFF = "This node is no longer in a mesh with its home."
 
 
 def is_guest(directory: Directory, node: str) -> bool:
@@ -40,18 +45,117 @@ def check_start(directory: Directory, creator: AgentRef, kind: str) -> None:
         )
 
 
+def supports_moves(directory: Directory, node: str) -> bool:
+    return node == LOCAL or (node in directory.peers and directory.peers[node].supports(release.MOVES))
+
+
+def check_releases(directory: Directory, log: Log[Any], agents: list[AgentRef]) -> None:
+    """Raises, naming the nodes to upgrade, unless the nodes of these agents could follow a log that has moved."""
+    nodes = {ref.node for ref in agents if is_admitted(directory, ref.node)}
+    if old := sorted(directory.node_name(node) for node in nodes if not supports_moves(directory, node)):
+        cause = f"An older agent-comm cannot follow a {log.state.KIND} whose home moves or whose agents are replaced."
+        raise AgentCommError(f"{cause} Upgrade {', '.join(old)}, and restart the relay there.", code="unsupported")
+
+
+def takes_part(directory: Directory, log: Log[Any], node: str) -> bool:
+    """Whether a node's owner may move a log. Any member could revoke its leader, so this asks little more."""
+    its_own = node == log.next_leader or any(ref.node == node for ref in log.state.participants())
+    return node == log.leader or (its_own and not is_guest(directory, node))
+
+
+def check_mover(directory: Directory, log: Log[Any], node: str) -> None:
+    if not takes_part(directory, log, node):
+        who = "a member of it" if isinstance(log.state, Space) else "its creator, an owner or a candidate"
+        cause = f"{directory.node_name(node)}{', a guest,' * is_guest(directory, node)} may not do this."
+        raise not_allowed(f"{cause} Run it on the home of this {log.state.KIND}, or on a member node that has {who}.")
+
+
+def can_be_taken_over(directory: Directory, log: Log[Any]) -> bool:
+    """Whether a log's leader is gone. If it was this node that went, the log goes on without it."""
+    return log.ended not in (None, CUT_OFF) and not is_admitted(directory, log.leader)
+
+
+def remedy_for_ended(directory: Directory, log: Log[Any]) -> str:
+    if not can_be_taken_over(directory, log):
+        return "Start a new one."
+    where = "" if takes_part(directory, log, LOCAL) else " on a member node that takes part"
+    return f"To carry on with it, a person runs{where}: agent-comm {log.state.KIND} move {log.id}"
+
+
+def check_target(directory: Directory, node: str) -> None:
+    if is_guest(directory, node):
+        name = directory.node_name(node)
+        raise not_allowed(f"{name} is not a member of the mesh, and only a member can take over. See: agent-comm peers")
+
+
+def check_name_is_free(directory: Directory, log: Log[Any], node: str) -> None:
+    """Raises if a node is known to lead another space of this one's name, from which no address could tell it."""
+    if isinstance(log.state, Space):
+        for other in store.spaces_named(directory.db, names.canonical(log.state.name)):
+            if other.id != log.id and other.leader == node and other.state.members and not other.ended:
+                cause = f"{directory.node_name(node)} is the home of another #{log.state.name}."
+                raise AgentCommError(f"{cause} Move this one to another node.", code="conflict")
+
+
+def check_rules(directory: Directory, log: Log[Any], event: Event) -> None:
+    """Raises unless the log's state allows an event, whoever's node it is."""
+    if not event.is_by_node:
+        log.state.check(event, event.guest, directory.full_address)
+    elif event.action == REPLACE:
+        old, new = event.whom
+        if old not in log.state.replaceable() or new.agent == event.by.agent:
+            cause = f"{directory.full_address(*old)} has no place in this {log.state.KIND} that another could take."
+            raise AgentCommError(cause, code="wrong_state")
+        if isinstance(log.state, Space):
+            log.state.check_successor(new, directory.full_address)
+
+
+def check_command(directory: Directory, log: Log[Any], command: Event) -> None:
+    """Raises unless a command may be appended. A follower passes its log with the state that it expects."""
+    if command.is_by_node:
+        _check_node_command(directory, log, command)
+    check_rules(directory, log, command)
+    if command.is_by_node:
+        check_releases(directory, log, [AgentRef(log.leader, ""), *log.state.agents(), *command.whom])
+    elif log.needs_moves and command.action != "remove":
+        check_releases(directory, log, [command.by, *command.whom])
+    screening.check_command(directory, log, command)
+
+
+def _check_node_command(directory: Directory, log: Log[Any], command: Event) -> None:
+    check_mover(directory, log, command.by.node)
+    if command.action not in NODE_ACTIONS or command.take:
+        raise not_allowed("A node may send commands only for its own agents.")
+    if command.action == LEAD and command.by.node != log.next_leader:
+        raise not_allowed(f"This {log.state.KIND} is not moving to {directory.node_name(command.by.node)}.")
+    if command.action == MOVE and command.whom[0].node != log.leader:
+        check_target(directory, command.whom[0].node)
+        check_name_is_free(directory, log, command.whom[0].node)
+    if command.action == REPLACE:
+        old, new = command.whom
+        check_target(directory, command.by.node)
+        check_target(directory, new.node)
+        if is_admitted(directory, old.node):
+            raise not_allowed(f"{directory.node_name(old.node)} is still in the mesh as {directory.name} knows it.")
+
+
 def expected_state(directory: Directory, log: Log[State]) -> State:
     """A log's state once the leader has accepted the pending commands, so that one can follow another offline."""
     state = store.replay(type(log.state), log.events)
     for command in store.pending(directory.db, log):
         with contextlib.suppress(AgentCommError):
-            state.check(command, is_guest(directory, LOCAL), directory.full_address)
+            if not command.is_by_node:
+                state.check(command, is_guest(directory, LOCAL), directory.full_address)
             state.apply(command)
     return state
 
 
 def sees(directory: Directory, log: Log[Space], agent: str | None) -> bool:
-    """Whether a local agent may see a space. None is the node's owner, who sees what any local agent does."""
+    """Whether a local agent may see a space. None is the node's owner, who also sees those that the node leads."""
+    if agent is None and log.leader == LOCAL and log.state.members:
+        return True
+    if agent and screening.is_withheld(directory.db, log, agent):
+        agent = POSTMASTER  # which is in no space, and so sees what any outsider does
     viewers = [agent] if agent else [*(ref.agent for ref in log.state.agents() if ref.node == LOCAL), ""]
     invitation_only = is_guest(directory, LOCAL) or log.ended is not None
     return any(log.state.visible_to(AgentRef(LOCAL, name), invitation_only) for name in viewers)
@@ -68,4 +172,6 @@ def check_sender(directory: Directory, id: str, version: int, sender: AgentRef, 
     may_read = not recipient or reader in space.members or (behind and reader in expected_state(directory, log).members)
     if may_send and may_read and not log.ended:
         return log
-    raise NotYet(OUTSIDER) if behind and not log.ended else AgentCommError(OUTSIDER, code="not_a_member")
+    # A sender that is ahead of a copy whose leader is gone may know of a new leader.
+    may_grow = not log.ended or not is_admitted(directory, log.leader)
+    raise NotYet(OUTSIDER) if behind and may_grow else AgentCommError(OUTSIDER, code="not_a_member")

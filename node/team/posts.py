@@ -70,7 +70,8 @@ def audience(directory: Directory, address: str, sender: str) -> tuple[Log[Space
     log, me = find_space(directory, name, home, sender), AgentRef(LOCAL, sender)
     space, title = log.state, f"#{log.state.name}"
     if log.ended:
-        raise AgentCommError(f"{title} has ended. {log.ended} Create a new space.", code="home_gone")
+        remedy = permissions.remedy_for_ended(directory, log)
+        raise AgentCommError(f"{title} has ended. {log.ended} {remedy}", code="home_gone")
     if me not in space.members:
         if me in permissions.expected_state(directory, log).members:
             leader = directory.node_name(log.leader)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import names, validation
-from agent_comm.node.agents import registry, status
+from agent_comm.node.agents import access, registry, status
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.agents.status import AgentStatus
 from agent_comm.node.mail import frames
@@ -59,7 +59,7 @@ def _announce(tx: Transaction, log: Log[Space], agent: str, nodes: set[str]) -> 
     data = {"space": log.id, "version": len(log.events), "agent": agent, "revision": revision}
     data["status"] = status.of(tx, agent).to_dict()
     for node in sorted(nodes - {LOCAL}):
-        if permissions.is_admitted(directory, node):
+        if permissions.is_admitted(directory, node) and not access.is_hidden(tx, AgentRef(LOCAL, agent), node):
             tx.execute(store.DROP_QUEUED_ITEMS, node, stream, KIND)
             post(tx, node, KIND, data, stream=stream, seconds=7 * DAY, since=row["active_at"])
 

@@ -5,9 +5,19 @@ removed needs an invitation even to an open space. When the owner goes, the earl
 but a guest's agent only if there is no other. When the last member goes the space is over.
 """
 
+from typing import NamedTuple
+
 from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.team.events import DROP, MAX_AGENTS, AddressOf, Event, not_allowed
+from agent_comm.node.team.events import DROP, MAX_AGENTS, REPLACE, AddressOf, Event, not_allowed
+
+
+class _Place(NamedTuple):
+    """What an agent had when it was dropped, which the agent that replaces it gets."""
+
+    member: bool
+    owner: bool
+    seats: list[str]
 
 
 class Space:
@@ -25,6 +35,8 @@ class Space:
         self.seats: dict[str, AgentRef] = {}
         self.length = 0
         self._guests: set[AgentRef] = set()
+        self._inviters: dict[AgentRef, AgentRef] = {}
+        self._dropped: dict[AgentRef, _Place] = {}
 
     @property
     def hint(self) -> str:
@@ -32,6 +44,22 @@ class Space:
 
     def agents(self) -> list[AgentRef]:
         return self.members + self.invited
+
+    def participants(self) -> list[AgentRef]:
+        """The agents whose nodes may move it."""
+        return self.members
+
+    def asked(self) -> list[AgentRef]:
+        """The agents whose answer it awaits."""
+        return self.invited
+
+    def replaceable(self) -> list[AgentRef]:
+        return list(self._dropped) if self.members else []
+
+    def check_successor(self, new: AgentRef, address_of: AddressOf) -> None:
+        if new in self.removed:
+            raise not_allowed(f"{address_of(*new)} was removed from #{self.name}. Ask a member for an invitation.")
+        self._check_room((new,))
 
     def may_join(self, ref: AgentRef, guest: bool) -> bool:
         by_right = self.open and not guest and ref not in self.removed
@@ -67,12 +95,16 @@ class Space:
             raise InvalidInput(f"Name the agent to {action}.")
         if action in ("seat", "release") and not event.seat:
             raise InvalidInput("Name the seat.")
-        if action in ("invite", "join") and len({*self.agents(), by, *event.whom}) > MAX_AGENTS:
-            raise AgentCommError(f"A space holds {MAX_AGENTS} agents. Remove some first.", code="limit_exceeded")
+        if action in ("invite", "join"):
+            self._check_room((by, *event.whom))
         if action == "remove":
             self._check_removal(event, address_of)
         elif event.seat:
             self._check_seat(event, address_of)
+
+    def _check_room(self, coming: tuple[AgentRef, ...]) -> None:
+        if len({*self.agents(), *coming}) > MAX_AGENTS:
+            raise AgentCommError(f"A space holds {MAX_AGENTS} agents. Remove some first.", code="limit_exceeded")
 
     def _check_removal(self, event: Event, address_of: AddressOf) -> None:
         if event.by != self.owner:
@@ -102,6 +134,7 @@ class Space:
             concerned = [ref for ref in event.whom if ref not in self.agents()]
             self.invited += concerned
             self.removed -= set(concerned)
+            self._inviters |= dict.fromkeys(concerned, by)
         elif action == "join" and by not in self.members:
             self._take_out((by,))
             self.members.append(by)
@@ -113,7 +146,13 @@ class Space:
             concerned = self._take_out((by,))
             if was_member:
                 self.left[by] = self.length
+            elif event.note and by in self._inviters:
+                concerned.append(self._inviters[by])
+        elif action == REPLACE and event.whom[0] in self.replaceable():
+            concerned = self._replace(*event.whom)
         elif action in ("remove", DROP):
+            if action == DROP:
+                self._dropped |= {ref: self._place(ref) for ref in event.whom if ref in self.agents()}
             concerned = [ref for ref in event.whom if ref in self.agents()] + self._take_out(event.whom)
             if action == "remove":
                 self.removed |= set(event.whom)
@@ -125,6 +164,22 @@ class Space:
             concerned += [self.seats[event.seat]] if event.seat in self.seats else []
             self.seats[event.seat] = by
         return [ref for ref in dict.fromkeys(concerned) if ref != by]
+
+    def _place(self, ref: AgentRef) -> _Place:
+        seats = [seat for seat, holder in self.seats.items() if holder == ref]
+        return _Place(ref in self.members, ref == self.owner, seats)
+
+    def _replace(self, old: AgentRef, new: AgentRef) -> list[AgentRef]:
+        """Gives an agent the place of a dropped one, less the seats taken since, and returns whom to notify."""
+        place, concerned = self._dropped.pop(old), [ref for ref in (new, self.owner) if ref]
+        if place.member and new not in self.members:
+            self._take_out((new,))
+            self.members.append(new)
+        elif new not in self.agents():
+            self.invited.append(new)
+        self.owner = new if place.owner else self.owner
+        self.seats = dict.fromkeys(place.seats, new) | self.seats
+        return concerned
 
     def _take_out(self, gone: tuple[AgentRef, ...]) -> list[AgentRef]:
         """Takes agents out of the space, and returns the new owner if the old one was among them."""

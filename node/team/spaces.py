@@ -7,10 +7,12 @@ from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.mail import queries, routing
 from agent_comm.node.spool.database import Spool, Transaction
-from agent_comm.node.team import commands, events, leader, permissions, posts, presence, store
+from agent_comm.node.team import commands, events, leader, permissions, posts, presence, screening, store
 from agent_comm.node.team.events import Event, has_local
 from agent_comm.node.team.space_state import Space, not_a_member
 from agent_comm.node.team.store import Log
+
+_NO_STATUS = {"state": None, "current_task": None}
 
 
 def create(spool: Spool, space: str, agent: str, *, open: bool = False, seat: str | None = None) -> Json:
@@ -94,6 +96,7 @@ def members(spool: Spool, space: str, agent: str | None = None) -> Json:
                 "role": "owner" if ref == log.state.owner else "member",
                 "seats": [seat for seat, holder in log.state.seats.items() if holder == ref],
                 **presence.of(db, log.id, ref),
+                **(_NO_STATUS if viewer and screening.denies(directory, viewer, ref) else {}),
                 **({"guest": True} if permissions.is_guest(directory, ref.node) else {}),
             }
             for ref in log.state.members
@@ -113,7 +116,8 @@ def history(spool: Spool, space: str, agent: str | None = None, limit: int = 50)
             head = {"id": post.id, "from": directory.full_address(*sender), "to": post.to_agent}
             shown = head | {"timestamp": post.timestamp, "subject": post.subject, "body": post.body}
             listed.append(shown | {"guest": True} if post.guest else shown)
-        return {"space": posts.title(directory, log, viewer), **commands.history(directory, log), "posts": listed}
+        events = commands.history(directory, screening.as_read_by(directory, log, viewer))
+        return {"space": posts.title(directory, log, viewer), **events, "posts": listed}
 
 
 def listing(spool: Spool, agent: str | None = None) -> Json:
@@ -127,13 +131,14 @@ def listing(spool: Spool, agent: str | None = None) -> Json:
 
 def _summary(directory: Directory, log: Log[Space], viewer: str | None) -> Json:
     member, invited = has_local(log.state.members, viewer), has_local(log.state.invited, viewer)
+    withheld = viewer is not None and screening.is_withheld(directory.db, log, viewer)
     return {
         "space": posts.title(directory, log, viewer),
         "home": directory.node_name(log.leader),
         "open": log.state.open,
-        "standing": "member" if member else "invited" if invited else "outside",
+        "standing": "member" if member else "invited" if invited and not withheld else "outside",
         "pending": has_local([command.by for command in store.pending(directory.db, log)], viewer),
-        **({"ended": log.ended} if log.ended else {}),
+        **commands.marks(directory, log),
     }
 
 

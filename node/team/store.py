@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node.agents.directory import LOCAL
 from agent_comm.node.spool.database import Snapshot, Transaction
-from agent_comm.node.team.events import Event
-from agent_comm.node.team.handoff_state import Handoff
+from agent_comm.node.team.events import LEAD, MOVE, NODE_ACTIONS, Event
+from agent_comm.node.team.handoff_state import FINISHED, Handoff
 from agent_comm.node.team.space_state import Space
 
 State = TypeVar("State", bound=Space | Handoff)
@@ -19,8 +19,16 @@ ADD_EVENT = "INSERT INTO team_events VALUES (?, ?, ?)"
 SET_OUTCOME = "INSERT OR REPLACE INTO handoff_outcomes VALUES (?, ?, ?, ?, ?, ?, ?)"
 HAS_NAMESAKE = "SELECT 1 FROM team_logs WHERE name = ? AND id != ?"
 DROP_QUEUED_ITEMS = "DELETE FROM outbox WHERE node = ? AND stream = ? AND kind = ?"
+SET_LEADER = "UPDATE team_logs SET home = ?, term = ?, ended = NULL, asked = NULL WHERE id = ?"
+
+IS_REFUSED = "SELECT 1 FROM team_refusals WHERE log = ? AND agent = ?"
+REFUSERS = "SELECT agent FROM team_refusals WHERE log = ?"
+ADD_REFUSAL = "INSERT OR IGNORE INTO team_refusals VALUES (?, ?)"
+DELETE_REFUSAL = "DELETE FROM team_refusals WHERE log = ? AND agent = ?"
 
 # On the leader
+FOLLOWERS = "SELECT node FROM team_readers WHERE log = ?"
+DELETE_FOLLOWERS = "DELETE FROM team_readers WHERE log = ?"
 SENT_COUNT = "SELECT sent FROM team_readers WHERE log = ? AND node = ?"
 SET_SENT_COUNT = "INSERT OR REPLACE INTO team_readers VALUES (?, ?, ?)"
 DELETE_FOLLOWER = "DELETE FROM team_readers WHERE log = ? AND node = ?"
@@ -48,7 +56,8 @@ POST = "SELECT p.*, l.name FROM space_posts p JOIN team_logs l ON l.id = p.space
 # Every node that holds the same posts lists them in the same order. The clocks in `position` decide only that.
 LATEST_POSTS = """SELECT m.seq, m.origin, m.sender FROM space_posts p JOIN messages m ON m.seq = p.message
     WHERE p.space = ?1 AND NOT m.cleaned AND (?2 IS NULL OR (m.origin = '' AND m.sender = ?2)
-        OR EXISTS (SELECT 1 FROM deliveries d WHERE d.message = m.seq AND d.node = '' AND d.agent = ?2))
+        OR EXISTS (SELECT 1 FROM deliveries d
+            WHERE d.message = m.seq AND d.node = '' AND d.agent = ?2 AND d.max_attempts))
     ORDER BY p.version DESC, m.position DESC, m.id DESC LIMIT ?3"""
 
 # For the brief. In the last three queries, ?1 is a local agent and ?2 the time.
@@ -79,6 +88,30 @@ class Log(Generic[State]):
     events: list[Event]
     ended: str | None = None  # why the leader can no longer add to it
     fetch_id: str | None = None  # the outstanding fetch, whose answer may rewrite this copy
+    term: int = 0  # raised whenever the leader changes
+
+    @property
+    def is_finished(self) -> bool:
+        return isinstance(self.state, Handoff) and self.state.state in FINISHED
+
+    @property
+    def next_leader(self) -> str | None:
+        """The node to which it is moving, until that node leads."""
+        last = next((event for event in reversed(self.events) if event.action in (MOVE, LEAD)), None)
+        return last.whom[0].node if last and last.action == MOVE and last.whom[0].node != self.leader else None
+
+    @property
+    def takeover(self) -> Event | None:
+        """The latest event by which a node took it over from a leader that was gone."""
+        return next((event for event in reversed(self.events) if event.action == LEAD and event.take), None)
+
+    @property
+    def needs_moves(self) -> bool:
+        """Whether only a node with the feature MOVES can follow it."""
+        return any(event.action in NODE_ACTIONS for event in self.events)
+
+    def has(self, event_id: str) -> bool:
+        return any(event.id == event_id for event in self.events)
 
 
 def replay(kind: type[State], events: list[Event]) -> State:
@@ -98,7 +131,7 @@ def _find(db: Snapshot, kind: type[Space | Handoff] | None, where: str, *paramet
     for row in db.rows(f"SELECT * FROM team_logs WHERE {of_kind} {where} ORDER BY kind DESC, rowid", *parameters):
         events = _events(db, "SELECT event FROM team_events WHERE log = ? ORDER BY seq", row["id"])
         state = replay(KINDS[row["kind"]], events)
-        found.append(Log(row["id"], row["home"], state, events, row["ended"], row["asked"]))
+        found.append(Log(row["id"], row["home"], state, events, row["ended"], row["asked"], row["term"]))
     return found
 
 
@@ -108,6 +141,11 @@ def get(db: Snapshot, id: str, kind: type[Space | Handoff] | None = None) -> Log
 
 def led_by(db: Snapshot, node: str, kind: type[Space | Handoff] | None = None) -> list[Log[Any]]:
     return _find(db, kind, "home = ?", node)
+
+
+def naming_node(db: Snapshot, node: str) -> list[Log[Any]]:
+    """The logs in which another node, or an agent of it, appears."""
+    return _find(db, None, "EXISTS (SELECT 1 FROM team_events WHERE log = id AND instr(event, ?))", dumps(node))
 
 
 def followed_by(db: Snapshot, node: str) -> list[Log[Any]]:
@@ -148,8 +186,17 @@ def recent_handoffs(db: Snapshot, limit: int) -> list[Log[Handoff]]:
 
 
 def pending(db: Snapshot, log: Log[Any]) -> list[Event]:
-    """The commands of local agents that wait for the leader's answer, in order."""
+    """The commands of local agents that wait for the leader's answer, in order. None waits while it has ended."""
+    if log.ended:
+        return []
     return _events(db, "SELECT event FROM team_requests WHERE log = ? ORDER BY position, rowid", log.id)
+
+
+def set_leader(tx: Transaction, log: Log[Any], leader: str, term: int) -> None:
+    """Gives a log another leader, which brings it back if it had ended."""
+    log.leader, log.term, log.ended, log.fetch_id = leader, term, None, None
+    tx.execute(SET_LEADER, leader, term, log.id)
+    tx.execute(DELETE_FOLLOWERS, log.id)
 
 
 def add(tx: Transaction, kind: type[State], id: str, leader: str, name: str) -> Log[State]:

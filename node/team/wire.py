@@ -15,7 +15,7 @@ from agent_comm.node import names, validation
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.mail import messages
 from agent_comm.node.team import baton
-from agent_comm.node.team.events import MAX_AGENTS, MAX_NOTE_CHARACTERS, Event
+from agent_comm.node.team.events import MAX_AGENTS, MAX_NOTE_CHARACTERS, MOVE, REPLACE, Event
 
 _Id = Annotated[str, UNICODE, Meta(max_length=64)]
 _Note = Annotated[str, UNICODE, Meta(max_length=MAX_NOTE_CHARACTERS)]
@@ -23,6 +23,9 @@ _BatonText = Annotated[str, UNICODE, Meta(max_length=baton.MAX_CHARACTERS)]
 _BatonList = list[Annotated[str, UNICODE]]
 _BATON_FIELDS = [(name, _BatonList if name in baton.LISTS else _BatonText, msgspec.UNSET) for name in baton.FIELDS]
 _Baton = msgspec.defstruct("_Baton", _BATON_FIELDS)
+_NAMED = {MOVE: 1, REPLACE: 2}
+# Far below the largest integer, so that a term can always be raised
+_Term = Annotated[int, Meta(ge=0, le=2**32)]
 
 
 class _Agent(Struct):
@@ -63,6 +66,8 @@ def _event(raw: Json, own_id: str) -> Event:
         "seat": given.seat and names.canonical(given.seat, "A seat"),
         "time": given.time and messages.utc_timestamp(given.time),
     }
+    if len(checked["whom"]) != _NAMED.get(given.move, len(checked["whom"])):
+        raise Refused(f"A {given.move} names the wrong number of agents.")
     fields = msgspec.structs.asdict(given) | checked
     return Event(validation.label(fields.pop("move"), "An event's action", 32), **fields)
 
@@ -88,11 +93,22 @@ class LogPart(Struct):
     events: list[Json] = []
     answers: Text = ""  # the id of the fetch that this answers
     more: bool = False
+    term: _Term = 0
 
     def checked_events(self, own_id: str) -> list[Event]:
         if self.start and not self.previous:
             raise Refused("A later part of a log does not name the event before it.")
         return [_event(raw, own_id) for raw in self.events]
+
+
+class Claim(Struct):
+    """Which node leads a log, as the item's origin has it."""
+
+    log: _Id
+    home: Annotated[str, Meta(pattern="^[0-9A-Za-z]{1,64}$")]
+    term: _Term = 0
+    last: _Id = ""  # the id of the last event in the origin's copy
+    takeover: _Id = ""  # the id of the latest event in that copy by which a node took over
 
 
 class _Status(Struct):

@@ -61,3 +61,42 @@ def test_three_nodes_run_a_job_through_a_partition_and_end_with_the_same_history
     ]
     histories = [node.json("space", "history", "build") for node in nodes]
     assert histories[0] == histories[1] == histories[2]
+
+
+@pytest.mark.long
+def test_a_lost_laptop_is_replaced_and_its_space_work_and_mail_go_on(make_node):
+    desk = make_node("desk").serve()
+    laptop = make_node("laptop").join(desk).serve()
+    laptop.json("register", "ana")
+    desk.json("register", "bob")
+    wait_until(lambda: desk.agent("ana@laptop") and laptop.agent("bob@desk"))
+    laptop.json("space", "create", "build", "ana")
+    laptop.json("space", "invite", "build", "ana", "bob")
+    id = laptop.json("handoff", "offer", "ana", "bob", "Fix the parser", "--deliverable", "A patch")["handoff_id"]
+    wait_until(lambda: desk.json("handoff", "list")["count"] and desk.json("space", "list")["count"])
+    desk.json("space", "join", "build", "bob")
+    desk.json("handoff", "accept", id, "bob")
+    wait_until(
+        lambda: desk.json("handoff", "show", id)["owner"] and not spaces.listing(desk.spool)["spaces"][0]["pending"]
+    )
+
+    laptop.kill()
+    assert desk.json("handoff", "submit", id, "bob")["pending"]
+    mail = desk.json("send", "bob", "ana@laptop", "Are you there?")["message_id"]
+    desk.json("peers", "revoke", "laptop")
+    new = make_node("new")
+    new.json("join", desk.json("invite")["token"], "--name", "laptop")
+    new.serve().json("register", "ana")
+    wait_until(lambda: desk.agent("ana@laptop"))
+
+    assert desk.cli("space", "move", "build").out == "Took over: #build\nHome of #build: desk\n"
+    assert desk.json("handoff", "move", id, "--to", "laptop")["took_over"]
+    assert f"Sent on: {mail} to ana@laptop\n" in desk.cli("peers", "replace", "laptop", "laptop").out
+    assert desk.cli("peers", "replace", "laptop", "laptop").out.startswith("Nothing on this node is left")
+
+    wait_until(lambda: new.cli("handoff", "approve", id, "ana").code == 0)
+    wait_until(lambda: desk.json("handoff", "show", id)["state"] == "closed")
+    wait_until(lambda: new.json("handoff", "show", id)["home"] == "laptop")
+    wait_until(lambda: new.cli("send", "ana", "#build", "Back again").code == 0)
+    wait_until(lambda: desk.json("status", mail)["status"] == "queued")
+    assert "Are you there?" in [message.body for message in new.client("ana").poll(limit=20)]

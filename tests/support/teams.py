@@ -66,6 +66,34 @@ def gather(network, owner, *others, space="build"):
         agent.mail()
 
 
+def set_rule(agent, effect, sender):
+    """Gives an agent an access rule about another agent, or about `members` or `guests`."""
+    if isinstance(sender, str):
+        pattern = sender, "*"
+    else:
+        pattern = "" if sender.device is agent.device else sender.device.id, sender.name
+    with agent.device.spool.write() as tx:
+        tx.execute("INSERT INTO access_rules VALUES (?, ?, ?, ?)", agent.name, effect, *pattern)
+
+
+def restricted_guest(network, name, *shared):
+    """A guest's device with the agent gus, that may know of only these agents."""
+    others, gus = list(network.devices), Agent(network.add(name, shared[0].device, guest=True), "gus")
+    network.settle()
+    for device in others:
+        with device.spool.write() as tx:
+            tx.execute("UPDATE peers SET restricted = 1 WHERE id = ?", gus.device.id)
+            for agent in shared:
+                if agent.device is device:
+                    tx.execute("INSERT INTO guest_shares VALUES (?, ?)", agent.name, gus.device.id)
+                else:
+                    details = (
+                        "INSERT OR REPLACE INTO remote_details (node, name, generation, guests) VALUES (?, ?, 0, ?)"
+                    )
+                    tx.execute(details, agent.device.id, agent.name, gus.device.id)
+    return gus
+
+
 def send_item(device, to, kind, data):
     """Queues an item that the product's own checks would not have let out."""
     with device.spool.write() as tx:

@@ -9,7 +9,7 @@ from agent_comm.cli import output, teamwork
 from agent_comm.cli.context import AgentName, read_stdin, the_spool
 from agent_comm.cli.teamwork import Viewer
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.team import baton, handoffs
+from agent_comm.node.team import baton, handoffs, moves
 
 handoff_app = typer.Typer(
     no_args_is_help=True, help="Work with one owner at a time, and all that the owner needs to know."
@@ -108,6 +108,13 @@ def submit(
 ) -> None:
     """As its owner, hand the work in for approval."""
     _run(ctx, id, agent, proof=proof, note=note, fields=_fields(file, None))
+
+
+@handoff_app.command()
+def move(id: HandoffId, agent: Viewer = None, to: teamwork.MoveTo = None) -> None:
+    """Give a handoff another home node, also after its home was revoked or has left."""
+    result = moves.move_handoff(the_spool(), id, agent, to)
+    teamwork.move_result(result, result["handoff_id"])
 
 
 @handoff_app.command()

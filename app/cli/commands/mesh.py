@@ -95,6 +95,19 @@ def revoke(
     output.result(done, "\n".join(lines))
 
 
+@peers_app.command()
+def replace(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="A node that was revoked or has left.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The node that takes its place. It may have its name.")],
+    expired: Annotated[bool, typer.Option("--expired", help="Also send on mail whose TTL has ended.")] = False,
+) -> None:
+    """Send this node's mail for OLD's agents on to their namesakes on NEW, which also take their places in teams."""
+    from agent_comm.cli import teamwork
+    from agent_comm.node.team import successors
+
+    teamwork.replace_result(successors.replace_node(the_spool(), old, new, expired=expired))
+
+
 @peers_app.command("set-url")
 def set_url(
     node: NodeName,

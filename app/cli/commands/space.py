@@ -7,7 +7,7 @@ import typer
 from agent_comm.cli import output, teamwork
 from agent_comm.cli.context import AgentName, the_spool
 from agent_comm.cli.teamwork import Viewer
-from agent_comm.node.team import presence, spaces
+from agent_comm.node.team import moves, presence, spaces
 
 space_app = typer.Typer(no_args_is_help=True, help="Groups of agents across devices. To post, send to '#NAME'.")
 
@@ -70,6 +70,13 @@ def sit(ctx: typer.Context, space: SpaceName, agent: AgentName, seat: SeatName, 
 def release(ctx: typer.Context, space: SpaceName, agent: AgentName, seat: SeatName) -> None:
     """Give up a seat."""
     _run(ctx, f"Released: {seat.strip()} in", space, agent, seat=seat)
+
+
+@space_app.command()
+def move(space: SpaceName, agent: Viewer = None, to: teamwork.MoveTo = None) -> None:
+    """Give a space another home node, also after its home was revoked or has left."""
+    result = moves.move_space(the_spool(), space, agent, to)
+    teamwork.move_result(result, result["space"])
 
 
 @space_app.command()

@@ -49,6 +49,14 @@ CREATE TABLE guest_shares (
     PRIMARY KEY (agent, guest)
 ) WITHOUT ROWID;
 
+ALTER TABLE team_logs ADD COLUMN term INTEGER NOT NULL DEFAULT 0;
+
+CREATE TABLE team_refusals (
+    log TEXT NOT NULL REFERENCES team_logs (id),
+    agent TEXT NOT NULL,
+    PRIMARY KEY (log, agent)
+) WITHOUT ROWID;
+
 CREATE TABLE feeds (
     origin TEXT NOT NULL,
     audience TEXT NOT NULL,

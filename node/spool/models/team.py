@@ -13,6 +13,7 @@ class TeamLogRow(SQLModel, table=True):
     home: str  # its leader
     ended: str | None  # why its leader can no longer add to it
     asked: str | None  # the fetch whose answer may rewrite this copy
+    term: int  # raised whenever its leader changes
 
 
 class TeamEventRow(SQLModel, table=True):
@@ -40,6 +41,14 @@ class TeamRequestRow(SQLModel, table=True):
     position: int
     item_id: str | None  # the item that last carried it
     event: str
+
+
+class TeamRefusalRow(SQLModel, table=True):
+    """A local agent whose access rules refused the latest invitation to a space, or offer of a handoff."""
+
+    __tablename__ = "team_refusals"
+    log: str = Field(primary_key=True, foreign_key="team_logs.id")
+    agent: str = Field(primary_key=True)
 
 
 class HandoffOutcomeRow(SQLModel, table=True):
