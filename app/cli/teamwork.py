@@ -10,6 +10,9 @@ from agent_comm.crypto.encoding import Json
 Viewer = Annotated[
     str | None, typer.Argument(metavar="AGENT", help="Show only what this agent may see. Default: all on this node.")
 ]
+Mover = Annotated[
+    str | None, typer.Argument(metavar="AGENT", help="Look only among what this agent sees. Default: all on this node.")
+]
 MoveTo = Annotated[str | None, typer.Option("--to", metavar="NODE", help="Its new home. Default: this node.")]
 
 

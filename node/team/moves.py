@@ -5,6 +5,7 @@ from typing import Any
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import liveness, names
 from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import routing
 from agent_comm.node.spool.database import Spool, Transaction
 from agent_comm.node.team import commands, election, handoffs, permissions, posts, store
@@ -16,7 +17,13 @@ def move_space(spool: Spool, space: str, agent: str | None = None, to: str | Non
     name, home, _ = posts.split_address(space)
     with spool.write() as tx:
         viewer = commands.viewer(tx, agent)
-        log = posts.find_space(Directory(tx), name, home, viewer)
+        try:
+            log = posts.find_space(Directory(tx), name, home, viewer)
+        except AgentCommError as error:
+            if error.code != "unknown_space":
+                raise
+            remedy = f"To move one here, run this with --to {Directory(tx).name} on a node that has a member of it."
+            raise AgentCommError(f"{error.message}\n{remedy}", code=error.code) from None
         result = _move(tx, log, to, [])
         return {"success": True, "space": posts.title(Directory(tx), log, viewer), **result}
 

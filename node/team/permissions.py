@@ -94,7 +94,7 @@ def check_name_is_free(directory: Directory, log: Log[Any], node: str) -> None:
         for other in store.spaces_named(directory.db, names.canonical(log.state.name)):
             if other.id != log.id and other.leader == node and other.state.members and not other.ended:
                 cause = f"{directory.node_name(node)} is the home of another #{log.state.name}."
-                raise AgentCommError(f"{cause} Move this one to another node.", code="conflict")
+                raise AgentCommError(f"{cause} This one needs another home.", code="conflict")
 
 
 def check_rules(directory: Directory, log: Log[Any], event: Event) -> None:
@@ -107,7 +107,7 @@ def check_rules(directory: Directory, log: Log[Any], event: Event) -> None:
             cause = f"{directory.full_address(*old)} has no place in this {log.state.KIND} that another could take."
             raise AgentCommError(cause, code="wrong_state")
         if isinstance(log.state, Space):
-            log.state.check_successor(new, directory.full_address)
+            log.state.check_successor(old, new, directory.full_address)
 
 
 def check_command(directory: Directory, log: Log[Any], command: Event) -> None:
@@ -135,6 +135,7 @@ def _check_node_command(directory: Directory, log: Log[Any], command: Event) -> 
         old, new = command.whom
         check_target(directory, command.by.node)
         check_target(directory, new.node)
+        check_name_is_free(directory, log, log.leader)
         if is_admitted(directory, old.node):
             raise not_allowed(f"{directory.node_name(old.node)} is still in the mesh as {directory.name} knows it.")
 

@@ -2,7 +2,8 @@
 
 Any member may invite, and the owner may remove. A guest's agent does neither, and gets in only by invitation. Who was
 removed needs an invitation even to an open space. When the owner goes, the earliest member succeeds it,
-but a guest's agent only if there is no other. When the last member goes the space is over.
+but a guest's agent only if there is no other. When the last member goes the space is over,
+unless that member was dropped and is then replaced.
 """
 
 from typing import NamedTuple
@@ -54,9 +55,11 @@ class Space:
         return self.invited
 
     def replaceable(self) -> list[AgentRef]:
-        return list(self._dropped) if self.members else []
+        return list(self._dropped)
 
-    def check_successor(self, new: AgentRef, address_of: AddressOf) -> None:
+    def check_successor(self, old: AgentRef, new: AgentRef, address_of: AddressOf) -> None:
+        if not (self.members or self._dropped[old].member):
+            raise not_allowed(f"#{self.name} has no members, so nobody can be invited. Replace a member first.")
         if new in self.removed:
             raise not_allowed(f"{address_of(*new)} was removed from #{self.name}. Ask a member for an invitation.")
         self._check_room((new,))
@@ -146,6 +149,7 @@ class Space:
             concerned = self._take_out((by,))
             if was_member:
                 self.left[by] = self.length
+                self._dropped = self._dropped if self.members else {}
             elif event.note and by in self._inviters:
                 concerned.append(self._inviters[by])
         elif action == REPLACE and event.whom[0] in self.replaceable():
@@ -177,7 +181,7 @@ class Space:
             self.members.append(new)
         elif new not in self.agents():
             self.invited.append(new)
-        self.owner = new if place.owner else self.owner
+        self.owner = new if place.owner or self.owner is None else self.owner
         self.seats = dict.fromkeys(place.seats, new) | self.seats
         return concerned
 

@@ -111,7 +111,7 @@ def submit(
 
 
 @handoff_app.command()
-def move(id: HandoffId, agent: Viewer = None, to: teamwork.MoveTo = None) -> None:
+def move(id: HandoffId, agent: teamwork.Mover = None, to: teamwork.MoveTo = None) -> None:
     """Give a handoff another home node, also after its home was revoked or has left."""
     result = moves.move_handoff(the_spool(), id, agent, to)
     teamwork.move_result(result, result["handoff_id"])

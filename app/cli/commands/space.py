@@ -73,7 +73,7 @@ def release(ctx: typer.Context, space: SpaceName, agent: AgentName, seat: SeatNa
 
 
 @space_app.command()
-def move(space: SpaceName, agent: Viewer = None, to: teamwork.MoveTo = None) -> None:
+def move(space: SpaceName, agent: teamwork.Mover = None, to: teamwork.MoveTo = None) -> None:
     """Give a space another home node, also after its home was revoked or has left."""
     result = moves.move_space(the_spool(), space, agent, to)
     teamwork.move_result(result, result["space"])

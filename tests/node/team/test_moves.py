@@ -275,7 +275,7 @@ def test_neither_a_guest_nor_an_outsider_can_move_a_space_or_become_its_home(net
         move(gus, "desk")
     with refused("not_allowed", "only a member"):
         move(ana, "rented")
-    with refused("unknown_space"):
+    with refused("unknown_space", "--to pi"):
         move(eve)
 
     def ask(agent, action, **fields):
@@ -296,6 +296,16 @@ def test_neither_a_guest_nor_an_outsider_can_move_a_space_or_become_its_home(net
     move(bob)
     network.settle(6)
     assert agreed(bob, gus) == "desk"
+
+
+def test_an_agents_own_commands_cannot_move_anything(network, team):
+    _, bob, cy = team
+    id = offer(bob, "cy")
+    for action in ("move", "lead", "replace"):
+        with refused("invalid_input"):
+            spaces.run(bob.device.spool, action, "build", "bob")
+        with refused("invalid_input"):
+            handoffs.run(bob.device.spool, action, id, "bob", to=cy.address)
 
 
 def test_a_node_that_has_left_cannot_take_over_what_goes_on_without_it(network, team):

@@ -154,6 +154,23 @@ def test_the_successor_of_a_lost_home_owns_its_space_and_approves_its_work(netwo
     assert ana.handoffs.approve(id)["state"] == "closed"
 
 
+def test_a_space_whose_members_were_all_on_the_old_device_comes_back_but_not_one_that_the_rest_left(network):
+    ana, bob, _ = trio(network)
+    gather(network, ana, bob, space="lab")
+    gather(network, ana, Agent(ana.device, "dee"))
+    for space in ("build", "lab"):
+        moves.move_space(ana.device.spool, space, to="desk")
+    network.settle(6)
+    admin.revoke(bob.device.spool, "laptop")
+    bob.spaces.leave("lab")
+    dee = Agent(bob.device, "dee")
+    assert [entry["space"] for entry in replace(bob, "laptop", "desk")["replaced"]] == ["#build"]
+    assert {address: m["role"] for address, m in dee.members().items()} == {"dee@desk": "owner"}
+    Agent(bob.device, "ana")
+    assert [entry["space"] for entry in replace(bob, "laptop", "desk")["replaced"]] == ["#build"]
+    assert [m["role"] for m in dee.members().values()] == ["member", "owner"]
+
+
 def test_a_device_that_left_and_joined_again_gets_no_message_twice(network):
     ana, bob, _ = trio(network)
     id = ana.send("bob")
