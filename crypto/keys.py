@@ -1,4 +1,4 @@
-"""A node's two kinds of key: the permanent one that signs, and the rotating ones that open envelopes."""
+"""A node's keys: the permanent one that signs, the rotating ones that open envelopes, and those of its feeds."""
 
 import hashlib
 import os
@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from nacl.exceptions import CryptoError
 from nacl.public import PrivateKey, PublicKey, SealedBox
+from nacl.secret import SecretBox
 from nacl.signing import SigningKey, VerifyKey
 
 from agent_comm.crypto.encoding import b32, unb32
@@ -25,6 +26,10 @@ class Identity:
     def sign(self, data: bytes) -> bytes:
         return self._key.sign(data).signature
 
+    def open(self, ciphertext: bytes) -> bytes:
+        """Opens what `seal_to_node` has sealed."""
+        return EncryptionKey(bytes(self._key.to_curve25519_private_key())).open(ciphertext)
+
 
 class EncryptionKey:
     """An X25519 key."""
@@ -43,6 +48,25 @@ class EncryptionKey:
             raise Refused("The envelope does not open with the key that it names.") from None
 
 
+class SharedKey:
+    """An XSalsa20-Poly1305 key, for what one node writes and many read."""
+
+    def __init__(self, secret: bytes | None = None) -> None:
+        self.secret = os.urandom(KEY_BYTES) if secret is None else secret
+        if len(self.secret) != KEY_BYTES:
+            raise Refused("A shared key has the wrong length.")
+        self._box = SecretBox(self.secret)
+
+    def encrypt(self, plaintext: bytes) -> bytes:
+        return bytes(self._box.encrypt(plaintext))
+
+    def decrypt(self, ciphertext: bytes) -> bytes:
+        try:
+            return self._box.decrypt(ciphertext)
+        except CryptoError:
+            raise Refused("The box does not open with its shared key.") from None
+
+
 def key_id(public: bytes) -> str:
     return hashlib.sha256(public).hexdigest()[:16]
 
@@ -52,6 +76,11 @@ def seal(public: bytes, plaintext: bytes) -> bytes:
         return SealedBox(PublicKey(public)).encrypt(plaintext)
     except CryptoError:
         raise Refused("The node's card holds an encryption key that cannot be used.") from None
+
+
+def seal_to_node(node: str, plaintext: bytes) -> bytes:
+    """Seals to a node's identity, for a record that outlasts the node's encryption keys."""
+    return seal(bytes(_verify_key(node).to_curve25519_public_key()), plaintext)
 
 
 @lru_cache(maxsize=4096)

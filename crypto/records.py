@@ -12,7 +12,8 @@ from agent_comm.crypto.errors import Refused
 
 MAX_RECORD_BYTES = 512 * 1024
 # Every node keeps these kinds for good, so their limits are lower.
-_MAX_BYTES = {"admission": 4096, "revocation": 64 * 1024}
+MAX_ADMISSION_BYTES = 4096
+_MAX_BYTES = {"admission": MAX_ADMISSION_BYTES, "revocation": 64 * 1024}
 # What one process can parse, every other must: how deep a parser gets depends on its caller's stack.
 _MAX_LEVELS = 140
 
@@ -25,7 +26,7 @@ class _Signer(msgspec.Struct):
     signer: schema.Text
 
 
-class Record(msgspec.Struct, frozen=True, dict=True):
+class Record(msgspec.Struct, frozen=True, dict=True, weakref=True):
     kind: schema.Text
     text: Annotated[schema.LongText, msgspec.Meta(max_length=MAX_RECORD_BYTES)]
     signature: schema.Text

@@ -29,6 +29,7 @@ class Limits:
     inbox_messages: int = 1_000_000
     origin_bytes: int = 1024 * MIB
     reply_depth: int = 100
+    changes_per_minute: int = 300
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,12 @@ class WakingSettings:
 class SecretsSettings:
     max_age_days: float = math.inf
     warn_days: float = 7.0
+
+
+@dataclass(frozen=True)
+class KeySettings:
+    rotate: bool = True
+    rotate_days: float = 30.0
 
 
 @dataclass(frozen=True)
@@ -140,6 +147,7 @@ DEFAULTS: dict[str, object] = {
     "trust": TrustSettings(),
     "waking": WakingSettings(),
     "secrets": SecretsSettings(),
+    "keys": KeySettings(),
     "state": StateSettings(),
     "pulse": PulseSettings(),
     "nats": NatsSettings(),

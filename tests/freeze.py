@@ -17,7 +17,7 @@ from pathlib import Path
 from agent_comm import __version__
 from agent_comm.node.agents import rename, secrets, token_admin
 from agent_comm.node.mail import inbox, signal_admin, trust_admin
-from agent_comm.node.mesh import identity, pairing
+from agent_comm.node.mesh import pairing, rotation
 from agent_comm.node.spool import migrations
 from agent_comm.team import Handoffs, Spaces
 from support.frozen import HOMES, TRANSCRIPTS, freeze
@@ -55,7 +55,7 @@ def home(network):
     # The laptop has heard of none of this.
     laptop.send("ana", "bob", "outbound", id="outbound")
     rename.rename(desk.spool, "bob", "Robert")
-    identity.rotate_key(desk.spool)
+    rotation.rotate(desk.spool)
     trust_admin.grant(laptop.spool, "bob", "4")
     return {
         "now": network.clock(),

@@ -29,18 +29,18 @@ def join(spool: Spool, token: str, name: str | None = None, url: str | None = No
     candidates = [urls.base_url(place) for place in given if not cluster.is_server(place)]
     signer = RequestSigner(application.keys.identity, application.invitation.inviter)
 
-    async def through_nats() -> tuple[bytes, None]:
+    async def through_nats(application: pairing.Application) -> tuple[bytes, None]:
         from agent_comm.transports.nats import pairing as nats_pairing
 
         return await nats_pairing.join(spool, application, servers, chosen=bool(url)), None
 
-    async def call() -> tuple[bytes, str | None]:
+    async def call(application: pairing.Application, candidates: list[str]) -> tuple[bytes, str | None]:
         try:
             connection = await peer.connect(signer, candidates, spool.settings.limits.request_bytes)
         except AgentCommError as error:
             if servers:
                 try:
-                    return await through_nats()
+                    return await through_nats(application)
                 except AgentCommError as failure:
                     if not candidates or isinstance(failure, Refused):
                         raise
@@ -56,8 +56,12 @@ def join(spool: Spool, token: str, name: str | None = None, url: str | None = No
         finally:
             await connection.close()
 
-    answer, reached_at = asyncio.run(call())
+    answer, reached_at = asyncio.run(call(application, candidates))
     joined = pairing.complete(spool, application, answer, reached_at)
+    # This only spares the inviter a wait for this node's relay.
+    with contextlib.suppress(AgentCommError):
+        if again := pairing.follow_up(spool, application):
+            asyncio.run(call(again, [reached_at]) if reached_at else through_nats(again))
     if reached_at is None and not _uses_nats(spool):
         hint = f"This node joined through NATS, so its relay needs --nats {','.join(servers)} too."
         joined["warning"] = f"{hint} {joined.get('warning', '')}".rstrip()

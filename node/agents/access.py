@@ -76,6 +76,12 @@ def admits(db: Snapshot, agent: str, sender: AgentRef, reply_to: str | None = No
     return bool(reply_to and not is_denied(db, agent, sender) and db.row(store.WROTE_TO, reply_to, agent, *sender))
 
 
+def bars_new_guest(db: Snapshot, agent: str) -> bool:
+    """Whether a local agent's rules would keep out a guest that no rule names yet, even if it is shared with it."""
+    every_guest, allowed = Pattern(GUESTS, ANYONE), rules(db, agent, ALLOW)
+    return every_guest in rules(db, agent, DENY) or bool(allowed and every_guest not in allowed)
+
+
 def is_reachable(db: Snapshot, agent: str, node: str) -> bool:
     """Whether a local agent takes new mail from any agent that another node has, or could register."""
     named = (pattern.sender for pattern in rules(db, agent, ALLOW) if pattern.node == node)

@@ -16,19 +16,23 @@ from agent_comm.node.spool.database import Row, Snapshot, Spool, SpoolReader, Tr
 
 TRANSPORTS = ("sqlite", "file", "http")
 STATUSES = ("active", "idle", "offline")
-# These keys of an agent's JSON are for this device alone.
+# These keys of an agent's JSON are for members' devices alone.
 WINDOW_KEYS = activity.WindowState._fields
 _GROUPS = {"live": ("active", "idle"), "online": ("active", "idle"), "all": STATUSES, "any": STATUSES}
 _STATUS_WORDS = {**{status: (status,) for status in STATUSES}, **_GROUPS}
 
 ACTIVE_SECONDS = 300.0
 IDLE_SECONDS = 3600.0
-# Every agent travels on its node's card, so each must stay small.
+# Every node stores every agent, so each must stay small.
 MAX_BYTES = 8192
 # Sends and polls count as signs of life, but need not each cost a write.
 _TOUCH_SECONDS = 30.0
 # The start of the `meta` key that marks a name which may have sent mail and is not registered
 _FORMER = "former:"
+COPIED_PEER = (
+    "Two devices are running copies of {name}, so mail may reach either. Run agent-comm doctor on the one that is "
+    "not meant to be {name}."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +50,7 @@ class Agent:
     profile: str
     guest: bool = False
     window: activity.WindowState | None = None
-    """Only a local agent has one, and no card carries it."""
+    """Of a remote agent, only members know it."""
 
     def can(self, capability: str) -> bool:
         return names.fold(capability) in map(names.fold, self.capabilities)
@@ -273,14 +277,21 @@ def local_agents(directory: Directory) -> list[Agent]:
     return [_local(directory, row) for row in directory.db.rows(store.LOCAL_AGENTS)]
 
 
+def find_local(directory: Directory, name: str) -> tuple[Agent, bool] | None:
+    """A local agent and whether it is live by a process, or None if it is not registered."""
+    row = directory.db.row(store.AGENT, name)
+    return None if row is None else (_local(directory, row), bool(row["in_session"]))
+
+
 def all_agents(directory: Directory) -> list[Agent]:
-    """Local agents, then remote ones. A remote agent has the status on its node's card while that node is online."""
+    """Local agents, then remote ones. These have the status that their node last gave, while that node is online."""
     agents = local_agents(directory)
     for row in directory.db.rows(store.REMOTE_AGENTS):
         peer = directory.peers[row["node"]]
         if peer.admitted:
-            status = row["status"] if directory.is_online(peer) else "offline"
-            agents.append(_agent(directory, peer.id, row, status))
+            is_online = directory.is_online(peer)
+            window = activity.WindowState(row["activity"] if is_online else None, *(row[k] for k in WINDOW_KEYS[1:]))
+            agents.append(_agent(directory, peer.id, row, row["status"] if is_online else "offline", window))
     return agents
 
 
@@ -297,6 +308,13 @@ def is_present(db: Snapshot, name: str, last_seen: float, has_process: bool) -> 
     return liveness.is_live(db.home, name) if has_process else db.now - last_seen < IDLE_SECONDS
 
 
+def status_lasts_until(agent: Agent, has_process: bool) -> float | None:
+    """When the clock alone will change a local agent's status, if ever."""
+    if agent.status == "active":
+        return agent.last_seen + ACTIVE_SECONDS
+    return agent.last_seen + IDLE_SECONDS if agent.status == "idle" and not has_process else None
+
+
 def _local(directory: Directory, row: Row) -> Agent:
     db = directory.db
     present, window = is_present(db, row["name"], row["last_seen"], row["in_session"]), activity.of(db, row["name"])
@@ -307,7 +325,7 @@ def _local(directory: Directory, row: Row) -> Agent:
     return _agent(directory, LOCAL, row, status, window=window)
 
 
-def _agent(directory: Directory, node: str, row: Row, status: str, window: activity.WindowState | None = None) -> Agent:
+def _agent(directory: Directory, node: str, row: Row, status: str, window: activity.WindowState) -> Agent:
     address = f"{row['spelling']}@{directory.node_name(node)}"
     guest = bool(node) and not directory.peers[node].member
     details = row["transport"], row["device"], json.loads(row["capabilities"]), json.loads(row["metadata"])
@@ -320,9 +338,20 @@ def list_agents(spool: Spool, capability: str | None = None, status: str | Itera
     """The agents that have this capability and one of these statuses, live ones first."""
     wanted, statuses = validation.text(capability or "", "The capability").strip(), _statuses_meant(status)
     with spool.read() as db:
-        listed = sorted(all_agents(Directory(db)), key=lambda agent: agent.status == "offline")
+        directory = Directory(db)
+        listed, warning = sorted(all_agents(directory), key=lambda a: a.status == "offline"), gaps(directory)
     found = [a.to_dict() for a in listed if a.status in statuses and (not wanted or a.can(wanted))]
-    return {"count": len(found), "agents": found}
+    return {"count": len(found), "agents": found, **({"warning": warning} if warning else {})}
+
+
+def gaps(directory: Directory, *, members_only: bool = False) -> str | None:
+    """A warning that names the peers whose agents are not all known here, if there are any."""
+    peers = [p for p in directory.peers.values() if p.admitted and p.unlisted != 0 and (p.member or not members_only)]
+    if not peers:
+        return None
+    shown = [directory.node_name(p.id) + (f" ({p.unlisted:,} left out)" if p.unlisted else "") for p in peers[:5]]
+    more = f" and {len(peers) - 5:,} more nodes" if len(peers) > 5 else ""
+    return f"Not all agents of {', '.join(shown)}{more} are known here. See: agent-comm doctor"
 
 
 def list_peers(spool: SpoolReader) -> Json:
@@ -341,9 +370,13 @@ def list_peers(spool: SpoolReader) -> Json:
                 "via": peer.via and directory.node_name(peer.via),
                 "url": peer.url,
                 "last_heard": peer.last_heard and validation.iso(peer.last_heard),
+                "release": peer.release,
+                "restricted": bool(peer.restricted),
+                "copied": bool(peer.copied),
             }
             for peer in directory.peers.values()
             if peer.admitted
         ]
-        warning = db.meta("warning")
+        copied = [COPIED_PEER.format(name=peer["name"]) for peer in listed if peer["copied"]]
+        warning = " ".join(filter(None, (db.meta("warning"), *copied)))
     return {"peers": listed, **({"warning": warning} if warning else {})}

@@ -4,7 +4,8 @@ from agent_comm.node.spool.database import Row, Snapshot, Transaction
 
 AGENT = "SELECT * FROM agents WHERE name = ?"
 LOCAL_AGENTS = "SELECT * FROM agents ORDER BY name"
-REMOTE_AGENTS = "SELECT * FROM remote_agents ORDER BY name, node"
+REMOTE_AGENTS = """SELECT a.*, activity, folder, repo, branch FROM remote_agents a
+    LEFT JOIN remote_details USING (node, name) ORDER BY name, node"""
 PEERS = """SELECT id, name, role, admitted, hub, ifnull(online_until, 0), last_heard, via, last_error,
     ifnull(nullif(pinned_url, ''), good_url), release, features, restricted, copied, unlisted, throttled_at
     FROM peers ORDER BY name, id"""

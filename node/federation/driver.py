@@ -29,8 +29,14 @@ Wait = Callable[[Callable[[], bool], float], Awaitable[bool]]
 class Driver:
     def __init__(self, protocol: SyncProtocol, store: Store, clock: Callable[[], float]) -> None:
         """`clock` only dates signatures."""
-        self._protocol, self._store, self._clock = protocol, store, clock
+        self._protocol, self._commit, self._clock = protocol, store, clock
         self._verifier = RequestVerifier(lambda: protocol.keys.identity)
+
+    async def _store(self, node: str, sync: Sync) -> Acks:
+        if sync.records:
+            protocol = self._protocol
+            sync.records = protocol.throttle.admit(protocol.roster, node, sync.records, protocol.timer())
+        return await self._commit(node, sync)
 
     async def connect(self, node: str, url: str, post: Post) -> None:
         """Makes the handshake. A peer that does not know this node yet is shown its chain of admissions."""

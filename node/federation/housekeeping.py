@@ -8,15 +8,16 @@ from agent_comm.node.agents.directory import ONLINE_SECONDS
 from agent_comm.node.federation import store
 from agent_comm.node.federation.presence import Presence
 from agent_comm.node.federation.protocol import SyncProtocol
+from agent_comm.node.federation.throttle import TokenBucket
 from agent_comm.node.mail import queries, retention
 from agent_comm.node.mail.store import expire_some
-from agent_comm.node.mesh import cards, identity, recovery
-from agent_comm.node.mesh.roster import SMALL_MESH
+from agent_comm.node.mesh import cards, copies, identity, recovery, roster, rotation
 from agent_comm.node.settings import DAY
-from agent_comm.node.spool.database import Snapshot, Spool, Transaction
+from agent_comm.node.spool.database import Spool, Transaction
 
-# A card whose only news is that its agents are still there waits this long for the next.
-_HEARTBEAT_CARD_SECONDS = 5.0
+# How often this node publishes changes: well below what its peers' throttles let through
+_PUBLISH_PER_MINUTE, _PUBLISH_BURST = 60, 20
+_THROTTLED_NOTE_SECONDS = 60.0
 _RETENTION_SECONDS = 3600.0
 # The rows of a table that one transaction drops. Held envelopes go a few at a time, since each may be large.
 _MAX_ROWS = 2000
@@ -32,7 +33,8 @@ def start(spool: Spool, urls: list[str], *, is_hub: bool) -> None:
         tx.execute(store.CLEAR_PRESENCE)
         _set_urls(tx, urls)
         identity.ensure_mesh(tx, keys)
-        identity.publish_card(tx, keys)
+        roster.project_again(tx)
+        identity.publish(tx, keys)
 
 
 def _set_urls(tx: Transaction, urls: list[str]) -> None:
@@ -43,17 +45,18 @@ def moved(spool: Spool, urls: list[str]) -> None:
     """Tells the mesh that this relay has new addresses."""
     with spool.write() as tx:
         _set_urls(tx, urls)
-        identity.publish_card(tx, identity.load_keys(tx))
+        identity.publish(tx, identity.load_keys(tx))
 
 
 class Housekeeper:
-    """Writes confirms, presence and this node's card, expires leases and TTLs, and applies retention."""
+    """Writes confirms, presence, and this node's card and feeds, expires leases and TTLs, and applies retention."""
 
     def __init__(self, protocol: SyncProtocol) -> None:
         self._protocol = protocol
         self._running = threading.Lock()
         self._presence: dict[str, Presence] = {}
-        self._presence_at = self._card_at = -math.inf
+        self._presence_at = self._published_at = self._throttled_at = -math.inf
+        self._publishing = TokenBucket(_PUBLISH_PER_MINUTE, _PUBLISH_BURST)
         self._retention_at = protocol.timer() + 60
 
     def run(self, presence: dict[str, Presence]) -> None:
@@ -62,6 +65,8 @@ class Housekeeper:
         with self._running:
             now = self._protocol.timer()
             self._write_what_is_due(presence, now)
+            self._keep_identity(now)
+            self._note_throttled(now)
             if now > self._retention_at:
                 # A failure waits for the next hour, and unfinished work only for the next run.
                 self._retention_at = now + _RETENTION_SECONDS
@@ -72,33 +77,42 @@ class Housekeeper:
     def _write_what_is_due(self, presence: dict[str, Presence], now: float) -> None:
         spool, confirms = self._protocol.spool, self._protocol.confirms
         with spool.read() as db:
-            card_due = self._card_is_due(db, now)
             is_stale = abs(db.now - self._presence_at) >= ONLINE_SECONDS / 3
             presence_due = presence != self._presence or (is_stale and any(p.online for p in presence.values()))
-            due = confirms or card_due or presence_due or db.row(store.HAS_EXPIRED_OUTBOX, db.now)
+            due = confirms or presence_due or db.row(store.HAS_EXPIRED_OUTBOX, db.now)
             if not (due or queries.is_due(db) or recovery.asks_are_due(db)):
                 return
         with confirms.commit(spool) as tx:
             expire_some(tx)
             recovery.queue_asks(tx)
             tx.execute(store.DROP_EXPIRED_OUTBOX, tx.now)
-            if card_due:
-                identity.publish_card(tx, identity.load_keys(tx))
-                self._card_at = now
             if presence_due:
                 self._write_presence(tx, presence)
         if presence_due:
             self._presence, self._presence_at = presence, tx.now
 
-    def _card_is_due(self, db: Snapshot, now: float) -> bool:
-        known = self._protocol.roster
-        if not known.inside:
-            return False
-        # Every node stores every card, so in a large mesh these come less often.
-        crowd = max(len(known.peers) / SMALL_MESH, 1) ** 2
-        recent = now - self._card_at < _HEARTBEAT_CARD_SECONDS * crowd
-        description = cards.describe(db, self._protocol.keys)
-        return not cards.matches(known.cards.get(known.me), description, ignoring_last_seen=recent)
+    def _keep_identity(self, now: float) -> None:
+        """Answers a copy of this node, replaces an old key, and publishes what has changed."""
+        protocol = self._protocol
+        with protocol.spool.read() as db:
+            is_due = copies.is_due(db) or rotation.is_due(db, protocol.keys)
+            delay = identity.publish_delay(db, protocol.roster, protocol.keys)
+        has_news = delay < math.inf and now - self._published_at >= delay
+        if is_due or (has_news and self._publishing.take(1, now)):
+            with protocol.spool.write() as tx:
+                rotation.step(tx)
+                keys = identity.load_keys(tx)
+                copies.step(tx, keys)
+                identity.publish(tx, keys)
+            self._published_at = now
+
+    def _note_throttled(self, now: float) -> None:
+        held_back = self._protocol.throttle.held_back
+        if held_back and now - self._throttled_at >= _THROTTLED_NOTE_SECONDS:
+            with self._protocol.spool.write() as tx:
+                while held_back:
+                    tx.execute(store.SET_THROTTLED, tx.now, held_back.pop())
+            self._throttled_at = now
 
     def _write_presence(self, tx: Transaction, presence: dict[str, Presence]) -> None:
         for node, p in presence.items():
@@ -110,7 +124,7 @@ class Housekeeper:
 def _drop_old_rows(spool: Spool) -> bool:
     """Applies retention in one short transaction. Returns whether it may have left something for another."""
     with spool.write() as tx:
-        identity.forget_expired(tx)
+        rotation.forget_retired(tx)
         tx.execute(store.DROP_OLD_INVITATIONS, tx.now - 30 * DAY)
         handled = tx.execute(store.DROP_OLD_HANDLED, tx.now, _MAX_ROWS).rowcount
         orphans = tx.execute(store.DROP_ORPHANED_OUTBOX, _MAX_ROWS).rowcount

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from agent_comm.node.federation.auth import RequestSigner
 from agent_comm.node.federation.backoff import EAGER_SECONDS, STABLE_SECONDS, backoff
+from agent_comm.node.federation.feed_exchange import PeerFeeds
 from agent_comm.node.federation.wire import Acks
 from agent_comm.node.mesh.cards import Card
 
@@ -24,6 +25,7 @@ class PeerState:
     # Membership records: those that it has (None until it has said), and those on their way to it
     have: frozenset[str] | None = None
     offered: set[str] = field(default_factory=set)
+    feeds: PeerFeeds = field(default_factory=PeerFeeds)
     needs_introduction: bool = False
     reads_differences: bool = False
     # The urgent records and its `have`, when it was last found to have them all
@@ -60,9 +62,14 @@ class PeerState:
             self.failures += 1
             self.failed_at, self.dial_error, self.dial_at = now, error, now + backoff(self.failures)
         self.connected_at = None
-        self.offered.clear()
+        self.forget_offers()
         # A hub says who is online only in its responses, so its own calls do not keep that list current.
         self.vouches_for = frozenset()
+
+    def forget_offers(self) -> None:
+        """Lets the records that were sent to it, and that it still lacks, be sent again."""
+        self.offered.clear()
+        self.feeds.offered.clear()
 
     def dial_now(self) -> None:
         self.failures, self.dial_at = 0, -math.inf

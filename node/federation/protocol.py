@@ -3,9 +3,9 @@
 Two nodes talk in signed calls whose request and response are both a `Sync`. The dialling node starts with a
 *handshake*, then keeps one *pull* (a long poll) open and makes a *push* whenever it has something, so that storing what
 comes in never delays what goes out. Each sync lists the membership records that its sender has, carries those that the
-other side lacks, and only then carries envelopes. Envelopes are acked once they are committed: a push's in its
-response, and a pull's in the next pull. An ack only moves a cursor. A row leaves the outbox when its receipt comes, so
-all the state here may be lost at any time, at the price of repeats.
+other side lacks, and only then carries envelopes and feeds. Envelopes are acked once they are committed: a push's in
+its response, and a pull's in the next pull. An ack only moves a cursor. A row leaves the outbox when its receipt comes,
+so all the state here may be lost at any time, at the price of repeats.
 
     dialling:  next_request -> (send) -> receive_response -> (store) -> acknowledge
     called:    (store) -> receive_request -> (wait in long_poll) -> next_response
@@ -21,15 +21,17 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Final, Literal
 
 from agent_comm.crypto.encoding import dumps
-from agent_comm.node.federation import presence, receiver, store
+from agent_comm.node.federation import feed_exchange, presence, receiver, store
 from agent_comm.node.federation.auth import RequestSigner
 from agent_comm.node.federation.peer import PeerState
 from agent_comm.node.federation.peer_selection import PeerSelector
 from agent_comm.node.federation.presence import Broker, Presence
 from agent_comm.node.federation.sender import Sender
+from agent_comm.node.federation.throttle import Throttle
 from agent_comm.node.federation.wire import HEAD_BYTES, Acks, RecordDigests, Sync
 from agent_comm.node.mesh import identity
 from agent_comm.node.mesh.cards import Card
+from agent_comm.node.mesh.feeds import Feed, is_feed
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.roster import SMALL_MESH, Roster
 from agent_comm.node.spool.database import Snapshot, Spool
@@ -56,12 +58,15 @@ class SyncProtocol:
         self._pending: set[str] = set()
         self._selector = PeerSelector(self._peers)
         self._digests = RecordDigests()
+        self._feeds = feed_exchange.FeedExchange()
+        self.throttle: Final = Throttle(spool.settings.limits.changes_per_minute)
         self._announced_at, self._announced = -math.inf, frozenset[str]()
         self._offers_cleared_at = self._resends_checked_at = timer()
         with spool.read() as db:
             self._keys, self._keys_version = identity.load_keys(db), db.meta("keys")
             self._roster = Roster(db)
             self._reload(db)
+            self._feeds.refresh(db)
 
     @property
     def keys(self) -> Keyring:
@@ -70,6 +75,10 @@ class SyncProtocol:
     @property
     def roster(self) -> Roster:
         return self._roster
+
+    @property
+    def feeds(self) -> dict[str, Feed]:
+        return self._feeds.held
 
     @property
     def is_large(self) -> bool:
@@ -89,7 +98,8 @@ class SyncProtocol:
         else:
             request = self._compose(node, with_envelopes=kind == "push", in_response=False)
         if kind == "pull":
-            request.pull, request.wait = True, 0 if request.records else wait
+            has_more = not all(map(is_feed, request.records)) or self._has_feeds_for(node, from_anyone=True)
+            request.pull, request.wait = True, 0 if has_more else wait
             request.confirmed, request.refused = peer.pending_acks.confirmed, peer.pending_acks.refused
             peer.pending_acks = Acks()
         return request if kind != "push" or request.records or request.envelopes else None
@@ -134,7 +144,8 @@ class SyncProtocol:
         elif peer and not request.envelopes:
             # It may be a handshake, after which the peer no longer knows who is online.
             peer.told_online = None
-        return bool(peer and request.pull and request.wait and not request.envelopes and not self._lacking(peer))
+        is_long_poll = peer and request.pull and request.wait and not request.envelopes
+        return bool(is_long_poll and not self._lacking(node) and not self._has_feeds_for(node, from_anyone=True))
 
     @contextlib.contextmanager
     def long_poll(self, node: str) -> Iterator[Callable[[], bool]]:
@@ -165,9 +176,9 @@ class SyncProtocol:
     def _compose(self, node: str, *, with_envelopes: bool, in_response: bool) -> Sync:
         peer, roster, limit = self._peers[node], self._roster, self.spool.settings.limits.request_bytes
         sync = Sync(roster.epoch, limit, [])
-        self._digests.write(sync, roster.ids, peer.have if peer.reads_differences else None)
+        self._digests.write(sync, self._listed_for(peer), peer.have if peer.reads_differences else None)
         room, used = (peer.limit or limit) - HEAD_BYTES, 0
-        for id in self._lacking(peer):
+        for id in self._lacking(node):
             record = roster.records[id].to_wire()
             size = len(dumps(record).encode())
             if used and used + size > min(_RECORD_BYTES, room):
@@ -180,14 +191,29 @@ class SyncProtocol:
             with self.spool.read() as db:
                 through, now = self._through(node), self.timer()
                 sync.envelopes = self._sender.next_batch(db, self._keys, roster, node, through, now, room, in_response)
+        if lacking := self._lacking_feeds(node):
+            used += sum(len(envelope.data) for envelope in sync.envelopes)
+            with self.spool.read() as db:
+                sync.records += feed_exchange.take(db, lacking, peer.feeds, room - used, alone=not used)
         return sync
+
+    def _listed_for(self, peer: PeerState) -> frozenset[str]:
+        """What this node tells a peer that it has."""
+        if not (peer.card and peer.card.has_feeds):
+            return self._roster.ids
+        if self.is_large:
+            return self._feeds.listed(self._roster, [])
+        now = self.timer()
+        direct = [node for node, each in self._peers.items() if each.is_direct(now)]
+        # With its own id among them, nodes that are all in touch have equal lists.
+        return self._feeds.listed(self._roster, [self._roster.me, *direct])
 
     def _receive(self, node: str, sync: Sync, *, ends_response: bool | None) -> PeerState | None:
         if (peer := self._peers.get(node)) is None:
             return None
         if sync.epoch != peer.epoch or not (sync.have or sync.base):
-            peer.offered.clear()
-        peer.have, peer.limit, peer.epoch = self._digests.read(sync, self._roster.ids), sync.limit, sync.epoch
+            peer.forget_offers()
+        peer.have, peer.limit, peer.epoch = self._digests.read(sync, self._listed_for(peer)), sync.limit, sync.epoch
         peer.reads_differences = sync.base is not None
         if sync.online is not None:
             self.redial(set(sync.online) - peer.vouches_for)
@@ -196,11 +222,22 @@ class SyncProtocol:
         self._sender.acknowledge(node, sync.epoch, acks, self.timer(), ends_response=ends_response)
         return peer
 
-    def _lacking(self, peer: PeerState) -> list[str]:
-        """The ids of the records that a peer does not have, and that are not on their way to it."""
-        if peer.have is None or peer.have is self._roster.ids:
+    def _lacking(self, node: str) -> list[str]:
+        """The ids of the membership records and cards that a peer lacks, and that are not on their way to it."""
+        peer, roster = self._peers[node], self._roster
+        if peer.have is None or not (lacking := roster.ids - peer.have):
             return []
-        return [id for id in self._roster.records if id not in peer.have and id not in peer.offered]
+        lacking = lacking - peer.offered - roster.withheld_from(node)
+        return [id for id in roster.records if id in lacking]
+
+    def _lacking_feeds(self, node: str) -> list[tuple[Feed, int]]:
+        peer = self._peers[node]
+        return [] if peer.have is None else self._feeds.lacking(self._roster, node, peer.have, peer.feeds)
+
+    def _has_feeds_for(self, node: str, *, from_anyone: bool) -> bool:
+        """Whether a peer lacks feed records that are worth a call: this node's own, or anyone's."""
+        me = self._roster.me
+        return any(start < f.urgent and (from_anyone or f.origin == me) for f, start in self._lacking_feeds(node))
 
     def _through(self, hub: str) -> list[str]:
         """The destinations whose mail goes through this peer."""
@@ -225,10 +262,12 @@ class SyncProtocol:
         if peer is None or peer.have is None:
             return False
         if peer.up_to_date_with[0] is not urgent or peer.up_to_date_with[1] is not peer.have:
-            if not (lacking := urgent - peer.have):
+            if not (lacking := urgent - peer.have - self._roster.withheld_from(node)):
                 peer.up_to_date_with = urgent, peer.have
             elif lacking - peer.offered:
                 return True
+        if self._has_feeds_for(node, from_anyone=self._roster.spreads_all):
+            return True
         return bool(self._sender.ready(self._roster, node, self._through(node), self.timer()))
 
     def should_push(self, node: str) -> bool:
@@ -311,6 +350,7 @@ class SyncProtocol:
         with self.spool.read() as db:
             if db.meta("roster") != self._roster.version:
                 self._reload(db)
+            self._feeds.refresh(db)
             for node in self._sender.scan(db, now):
                 if node in self._peers:
                     self._peers[node].dial_soon(now)
@@ -329,7 +369,7 @@ class SyncProtocol:
         if now - self._offers_cleared_at > _OFFER_AGAIN_SECONDS:
             self._offers_cleared_at = now
             for peer in self._peers.values():
-                peer.offered.clear()
+                peer.forget_offers()
 
     def _reload(self, db: Snapshot) -> None:
         before, after = self._roster, Roster(db)
@@ -339,6 +379,7 @@ class SyncProtocol:
         for node in [node for node in self._peers if node not in after.peers or after.me != before.me]:
             del self._peers[node]
             self._sender.forget(node)
+            self.throttle.forget(node)
         urls = {node: (pinned, saved) for node, pinned, saved in db.rows(store.PEER_URLS)}
         mesh_changed = before.peers != after.peers or before.epoch != after.epoch
         for node in after.peers:

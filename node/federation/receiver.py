@@ -10,8 +10,9 @@ from agent_comm.node.federation import hub, items, store
 from agent_comm.node.federation.auth import UNKNOWN_CALLER, Declined
 from agent_comm.node.federation.item_handlers import ItemHandlers
 from agent_comm.node.federation.wire import Acks, RawEnvelope, Rejection, Sync
-from agent_comm.node.mesh import identity, roster
+from agent_comm.node.mesh import cards, copies, feed_reader, feed_writer, roster
 from agent_comm.node.mesh.cards import CARD
+from agent_comm.node.mesh.feeds import FeedRecord
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.spool.database import Spool, Transaction
@@ -24,6 +25,8 @@ _TRANSIENT = ("unknown_origin", "unknown_destination", "over_quota", "not_a_hub"
 def receive(spool: Spool, keys: Keyring, known: Roster, peer: str, sync: Sync) -> Acks:
     """Stores a sync: records first, since they may admit the peer or an origin. Raises if the peer is no member."""
     known = merge_records(spool, keys, known, peer, sync.records)
+    if peer in known.peers:
+        merge_feeds(spool, keys, known, feed_reader.checked(known.mesh, sync.records))
     return OpenedBatch(spool, keys, known, peer, sync.envelopes).commit()
 
 
@@ -80,8 +83,23 @@ def merge_records(spool: Spool, keys: Keyring, known: Roster, peer: str, offered
         own = [record for record in news if record.kind == CARD and record.signer == current.me]
         merged = roster.merge(tx, [record for record in news if record not in own], current)
         for record in current.news_in(record.to_wire() for record in own[-1:]):
-            identity.handle_own_card(tx, keys, record)
+            copies.outrank(tx, keys, (card := cards.parse(record)).version, is_copied=card.copied)
         return Roster(tx) if own else merged
+
+
+def merge_feeds(spool: Spool, keys: Keyring, known: Roster, records: list[FeedRecord]) -> None:
+    """Stores the new ones among checked feed records."""
+    if not records:
+        return
+    with spool.read() as db:
+        news = [record for record in records if feed_reader.is_news(db, record)]
+    if news:
+        with spool.write() as tx:
+            current = known if tx.meta("roster") == known.version else Roster(tx)
+            if current.mesh == known.mesh:
+                feed_reader.merge(tx, current, keys, news)
+                if any(feed_writer.has_lost(tx, current, record) for record in news):
+                    copies.outrank(tx, keys, current.cards[current.me].version)
 
 
 def check_membership(known: Roster, peer: str) -> None:

@@ -6,6 +6,7 @@ from agent_comm.node.mail.outbox import ASK, RECEIPT
 HAS_PEERS = "SELECT 1 FROM peers WHERE admitted"
 ADMITTED_PEER = "SELECT id, role, epoch FROM peers WHERE id = ? AND admitted"
 PEER_URLS = "SELECT id, pinned_url, good_url FROM peers"
+SET_THROTTLED = "UPDATE peers SET throttled_at = ? WHERE id = ?"
 CLEAR_PRESENCE = "UPDATE peers SET online_until = NULL, via = NULL, last_error = NULL"
 SET_PRESENCE = """UPDATE peers SET online_until = ?, last_heard = ifnull(?, last_heard), via = ?, last_error = ?,
     good_url = ifnull(?, good_url) WHERE id = ? AND admitted"""

@@ -2,8 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 
@@ -23,6 +22,9 @@ MAX_ERROR_CHARACTERS = 1000
 # Up to this many record ids, the whole list costs less than a request's headers.
 _SHORT_LIST = 64
 _MAX_LISTS = 32
+
+# A peer's list of records is remembered, so it has a bound: far above what the largest mesh needs.
+_Ids = Annotated[list[Annotated[LongText, msgspec.Meta(max_length=64)]], msgspec.Meta(max_length=32_768)]
 
 # Unlike Number, it leaves an integer as it is, so that what is written or hashed again has the same bytes.
 Amount = Integer | Number
@@ -74,15 +76,15 @@ class Sync(msgspec.Struct, omit_defaults=True):
 
     epoch: Text
     limit: Integer
-    have: list[LongText]
+    have: _Ids
     records: list[Any] = []
     envelopes: list[RawEnvelope] = []
     confirmed: list[LongText] = []
     refused: list[Rejection] = []
     pull: bool = msgspec.field(default=False, name="take")
     wait: Amount = 0
-    lack: list[LongText] = []
-    online: list[LongText] | None = None
+    lack: _Ids = []
+    online: _Ids | None = None
     base: Text | None = None
 
     def encode(self) -> bytes:
@@ -110,7 +112,6 @@ class Sync(msgspec.Struct, omit_defaults=True):
         return sync
 
 
-@lru_cache(maxsize=256)
 def _digest(ids: frozenset[str]) -> str:
     return hashlib.sha256(" ".join(sorted(ids)).encode()).hexdigest()[:32]
 
@@ -120,24 +121,34 @@ class RecordDigests:
 
     def __init__(self) -> None:
         self._sent: dict[str, frozenset[str]] = {}
+        self._latest = frozenset[str](), ""
+
+    def _digest(self, ids: frozenset[str], *, is_mine: bool) -> str:
+        if ids is self._latest[0]:
+            return self._latest[1]
+        digest = _digest(ids)
+        if is_mine:
+            self._latest = ids, digest
+        return digest
 
     def write(self, sync: Sync, mine: frozenset[str], theirs: frozenset[str] | None) -> None:
         """Puts this node's list into a sync. `theirs` is the peer's last list, if the peer can read a difference."""
         sync.have = list(mine)
         if len(mine) <= _SHORT_LIST:
             return
-        self._sent[_digest(mine)] = mine
+        self._sent[self._digest(mine, is_mine=True)] = mine
         if len(self._sent) > _MAX_LISTS:
             del self._sent[next(iter(self._sent))]
         sync.base = ""
         if theirs is not None and len(theirs) > _SHORT_LIST:
-            sync.base, sync.have, sync.lack = _digest(theirs), list(mine - theirs), list(theirs - mine)
+            sync.base, sync.have = self._digest(theirs, is_mine=False), list(mine - theirs)
+            sync.lack = list(theirs - mine)
 
     def read(self, sync: Sync, mine: frozenset[str]) -> frozenset[str] | None:
         """The peer's list, or None if its base is forgotten here. The next whole list from this side mends that."""
         if not sync.base:
             return frozenset(sync.have)
-        base = mine if sync.base == _digest(mine) else self._sent.get(sync.base)
+        base = mine if sync.base == self._digest(mine, is_mine=True) else self._sent.get(sync.base)
         if base is None or not (sync.have or sync.lack):
             return base
         return base.difference(sync.lack).union(sync.have)

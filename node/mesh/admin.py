@@ -8,7 +8,7 @@ from agent_comm.node import names
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.mail import outbox, routing
-from agent_comm.node.mesh import identity, keyring, pairing, roster, store
+from agent_comm.node.mesh import copies, identity, keyring, pairing, roster, store
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.membership import Revocation
 from agent_comm.node.mesh.roster import Roster
@@ -65,7 +65,7 @@ def replace_identity(spool: Spool) -> str:
         node = keyring.stage_identity(tx.home).id
         tx.set_meta("node", node)
         tx.set_meta("epoch", identity.nonce())
-        tx.set_meta("restores", "")
+        copies.forget(tx)
         tx.set_meta(outbox.PREVIOUS_IDENTITY, str(tx.value(store.NEWEST_MESSAGE)))
     with spool.write() as tx:
         identity.load_keys(tx)

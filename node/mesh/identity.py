@@ -3,29 +3,20 @@
 The anchor is keys/node.json. It repeats the node's id, name, mesh and admissions, so that they outlast a lost spool.
 """
 
+import math
 import os
 import socket
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.crypto.records import Record
 from agent_comm.node import names
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.mail.store import readdress_signals
-from agent_comm.node.mesh import cards, keyring, recovery, roster, store
+from agent_comm.node.mesh import cards, feed_writer, keyring, recovery, roster, store
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.membership import MEMBER, Admission
 from agent_comm.node.mesh.roster import Roster
-from agent_comm.node.settings import DAY
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
-
-# Restored this often within an hour, a node is really two copies that each take the other's card for a restore.
-_CLONE_RESTORES = 3
-_CLONE_SECONDS = 3600.0
-_CLONE_WARNING = (
-    "Another device is running a copy of this node, so mail may reach either. On the copy, stop the relay and delete "
-    "the keys folder, then run: agent-comm leave"
-)
 
 
 def nonce() -> str:
@@ -136,13 +127,25 @@ def ensure_mesh(tx: Transaction, keys: Keyring) -> None:
     anchor_self(tx)
 
 
-def publish_card(tx: Transaction, keys: Keyring, above: int = 0) -> None:
-    """Signs a new card if the last one is out of date, or if another with version `above` must be outranked."""
+def publish(tx: Transaction, keys: Keyring, above: int = 0) -> None:
+    """Brings this node's feeds and card up to date. With `above`, it signs a card that outranks that version."""
     current = Roster(tx)
-    card, description = current.cards.get(current.me), cards.describe(tx, keys)
-    if current.inside and (above or not cards.matches(card, description)):
-        version = max(above, card.version if card else 0) + 1
-        roster.merge(tx, [cards.sign(keys, current.mesh, version, description)])
+    if not current.inside:
+        return
+    card = current.cards.get(current.me)
+    version = max(above, card.version if card else 0) + 1
+    is_new_generation = feed_writer.write(tx, current, keys, version)
+    description = cards.describe(tx, keys, lists_agents=current.lists_agents)
+    if above or is_new_generation or not cards.matches(card, description):
+        roster.merge(tx, [cards.sign(keys, current.mesh, version, cards.with_agents(tx, description))], current)
+
+
+def publish_delay(db: Snapshot, current: Roster, keys: Keyring) -> float:
+    """How long after the last `publish` the next is due: 0 for news, and infinity if there is nothing to say."""
+    if not current.inside:
+        return math.inf
+    description = cards.describe(db, keys, lists_agents=current.lists_agents)
+    return feed_writer.delay(db, current) if cards.matches(current.cards.get(current.me), description) else 0
 
 
 def start_epoch(tx: Transaction, keys: Keyring, above: int = 0) -> None:
@@ -151,43 +154,4 @@ def start_epoch(tx: Transaction, keys: Keyring, above: int = 0) -> None:
     tx.execute(store.DELETE_ALL_RELAYED)
     recovery.ask_again(tx)
     roster.touch(tx)
-    publish_card(tx, keys, above)
-
-
-def handle_own_card(tx: Transaction, keys: Keyring, record: Record) -> None:
-    """Handles a card of this node that the spool does not know: the node was restored by hand, or has a clone."""
-    recent = _recent_restores(tx)
-    if len(recent) >= _CLONE_RESTORES:
-        # Outranking the other copy's cards for ever would flood the mesh.
-        tx.set_meta("warning", _CLONE_WARNING)
-        return
-    tx.set_meta("restores", " ".join(map(str, (*recent, tx.now))))
-    start_epoch(tx, keys, above=cards.parse(record).version)
-
-
-def _recent_restores(db: Snapshot) -> list[float]:
-    return [at for at in map(float, db.meta("restores").split()) if abs(db.now - at) < _CLONE_SECONDS]
-
-
-def rotate_key(spool: Spool) -> str:
-    """Replaces the encryption key, publishes the new one on a card, and returns its id."""
-    with spool.write() as tx:
-        load_keys(tx)
-        keyring.rotate(tx.home, tx.now)
-        keys = load_keys(tx)
-        publish_card(tx, keys)
-        _keys_changed(tx)
-        return keys.current.id
-
-
-def _keys_changed(tx: Transaction) -> None:
-    tx.set_meta("keys", nonce())
-    roster.touch(tx)
-
-
-def forget_expired(tx: Transaction) -> None:
-    """Forgets keys that no mail can still be sealed to, and the warning about a clone that has gone quiet."""
-    if keyring.forget_retired(tx.home, tx.now - (tx.settings.limits.remote_ttl_days + 1) * DAY):
-        _keys_changed(tx)
-    if tx.meta("warning") == _CLONE_WARNING and not _recent_restores(tx):
-        tx.set_meta("warning", "")
+    publish(tx, keys, above)

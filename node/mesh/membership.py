@@ -11,18 +11,21 @@ Who may admit, and who is in
 - The mesh's id is the id of its founder's admission of itself.
 - An admission stands if it is not void and its signer has a `member` admission that stands.
 - The mesh is the nodes that have a standing admission and are not revoked.
+- A guest is *restricted* if each of its standing admissions has a `share`. It has all that they share.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from weakref import WeakValueDictionary
 
 import msgspec
 
 from agent_comm.crypto import keys, schema
+from agent_comm.crypto.encoding import Json, b64
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.records import Record
 from agent_comm.node import names
+from agent_comm.node.errors import AgentCommError
 
 ADMISSION = "admission"
 REVOCATION = "revocation"
@@ -30,20 +33,36 @@ MEMBER = "member"
 GUEST = "guest"
 
 
-class Admission(msgspec.Struct, frozen=True):
+class Admission(msgspec.Struct, frozen=True, weakref=True):
     record: Record
     node: schema.Text
     name: schema.Text
     role: schema.Text
+    share: dict[schema.Text, bytes] | None = None
+    """By node: the names of its agents that a guest may see and reach, sealed so that only that node learns them."""
 
     @classmethod
-    def sign(cls, identity: keys.Identity, mesh: str, node: str, name: str, role: str, nonce: str) -> Record:
+    def sign(
+        cls, identity: keys.Identity, mesh: str, node: str, name: str, role: str, nonce: str, share: Json | None = None
+    ) -> Record:
         """Signs an admission, which without a mesh founds one. The nonce sets it apart from a void one like it."""
-        fields = {"node": node, "name": name, "role": role, "nonce": nonce}
+        fields = {"node": node, "name": name, "role": role, "nonce": nonce, **({"share": share} if share else {})}
         return Record.sign(identity, ADMISSION, {"mesh": mesh, **fields} if mesh else fields)
 
+    def shared_on(self, identity: keys.Identity) -> list[str]:
+        """The names that it shares on one node. A list that cannot be read shares nothing."""
+        try:
+            return [names.canonical(name) for name in identity.open((self.share or {})[identity.id]).decode().split()]
+        except (AgentCommError, KeyError, UnicodeDecodeError):
+            return []
 
-class Revocation(msgspec.Struct, frozen=True):
+
+def seal_share(agents: dict[str, list[str]]) -> Json:
+    """An admission's `share`, given the names of agents by their node's id."""
+    return {node: b64(keys.seal_to_node(node, " ".join(listed).encode())) for node, listed in agents.items()}
+
+
+class Revocation(msgspec.Struct, frozen=True, weakref=True):
     record: Record
     node: schema.Text
     keep: frozenset[schema.LongText] = frozenset()
@@ -57,8 +76,15 @@ class _InMesh(msgspec.Struct):
     mesh: schema.Text = ""
 
 
-@lru_cache(maxsize=4096)
+# Those that some Membership still holds
+_parsed = WeakValueDictionary[Record, Admission | Revocation]()
+
+
 def parse(record: Record) -> Admission | Revocation:
+    return _parsed.get(record) or _parsed.setdefault(record, _parse(record))
+
+
+def _parse(record: Record) -> Admission | Revocation:
     content = record.content | {"record": record}
     if record.kind == REVOCATION:
         revocation = schema.convert(content, Revocation)
@@ -68,7 +94,8 @@ def parse(record: Record) -> Admission | Revocation:
     admission = schema.convert(content, Admission)
     # A role from a later release gets the fewest rights.
     role = MEMBER if admission.role == MEMBER else GUEST
-    return Admission(record, keys.node_id(admission.node), names.canonical(admission.name), role)
+    share = admission.share if role == GUEST else None
+    return Admission(record, keys.node_id(admission.node), names.canonical(admission.name), role, share)
 
 
 def belongs_to(record: Record, mesh: str) -> bool:
@@ -99,6 +126,12 @@ class Membership:
             self.revoked[revocation.node] = self.revoked.get(revocation.node, revocation.keep) & revocation.keep
         self._standing = self._walk(self._is_kept)
         self.nodes = frozenset(self._standing.keys() - self.revoked.keys())
+        # The restricted guests, with their standing admissions
+        self.restricted = {
+            node: standing
+            for node, standing in self._standing.items()
+            if node in self.nodes and all(admission.share is not None for admission in standing)
+        }
 
     def _walk(self, counts: Callable[[Admission], bool]) -> dict[str, list[Admission]]:
         """The admissions that count and are reached from the founder, by node. Each comes after its signer's."""

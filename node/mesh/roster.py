@@ -2,16 +2,19 @@
 
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
+from weakref import WeakValueDictionary
 
-from agent_comm.crypto import schema
-from agent_comm.crypto.encoding import dumps
+from agent_comm.crypto import keys, schema
 from agent_comm.crypto.records import Record
+from agent_comm.node.agents.directory import LOCAL, canonical_name
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mesh import cards, membership, recovery, store
+from agent_comm.node.mesh import cards, feeds, keyring, membership, recovery, remote_agents, store
 from agent_comm.node.mesh.cards import CARD, Card
-from agent_comm.node.mesh.membership import ADMISSION, Membership
+from agent_comm.node.mesh.membership import ADMISSION, Membership, Revocation
+from agent_comm.node.settings import MIB
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Snapshot, Transaction
 
@@ -20,11 +23,20 @@ SHORT_ID = 16
 # With more peers than this, a node no longer keeps a connection to each: see federation/peer_selection.py.
 SMALL_MESH = 32
 
+# Admissions and revocations are kept for good, so they have a quota: by signer, and for the mesh. Each counts as at
+# least `_RECORD_BYTES`, which allows 1,024 and 8,192 of them.
+_SIGNER_QUOTA = 2 * MIB
+_MESH_QUOTA = 16 * MIB
+_RECORD_BYTES = 2048
 
-@lru_cache(maxsize=2048)
-def _record(kind: str, text: str, signature: str) -> Record:
-    """The same object for the same row, so that it is hashed and parsed once."""
-    return Record(kind, text, signature)
+# What some Roster still holds, so that it is read, hashed and parsed once, and freed when no roster needs it
+_records = WeakValueDictionary[tuple[str, str], Record]()
+_memberships = WeakValueDictionary[tuple[str, frozenset[str]], Membership]()
+
+
+def _record(db: Snapshot, id: str, signature: str) -> Record:
+    known = _records.get((id, signature))
+    return known or _records.setdefault((id, signature), Record(*db.rows(store.RECORD, id)[0]))
 
 
 def short_id(wire: object) -> str:
@@ -32,10 +44,10 @@ def short_id(wire: object) -> str:
     return schema.convert(wire, Record).id[:SHORT_ID]
 
 
-@lru_cache(maxsize=16)
-def _membership(mesh: str, records: frozenset[Record]) -> Membership:
-    """The membership of these records. It is cached, since most changes are new cards, which leave it as it was."""
-    return Membership(mesh, records)
+def _membership(mesh: str, records: list[Record]) -> Membership:
+    """The membership of these records. Most changes are new cards, which leave it as it was."""
+    key = mesh, frozenset(record.id for record in records)
+    return _memberships.get(key) or _memberships.setdefault(key, Membership(mesh, set(records)))
 
 
 class Roster:
@@ -46,8 +58,8 @@ class Roster:
         self.me = db.meta("node")
         self.mesh = db.meta("mesh")
         self.epoch = db.meta("epoch")
-        records = [_record(*row) for row in db.rows(store.RECORDS)]
-        self.membership = _membership(self.mesh, frozenset(record for record in records if record.kind != CARD))
+        self._stored = records = [_record(db, *row) for row in db.rows(store.RECORD_IDS)]
+        self.membership = _membership(self.mesh, [record for record in records if record.kind != CARD])
         self.cards = {record.signer: cards.parse(record) for record in records if record.kind == CARD}
         self.inside = self.me in self.membership.nodes
         self.peers = self.membership.nodes - {self.me} if self.inside else frozenset()
@@ -57,6 +69,26 @@ class Roster:
 
     def is_hub(self, node: str) -> bool:
         return node in self.cards and self.cards[node].hub
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.peers) > SMALL_MESH
+
+    @cached_property
+    def key_ids(self) -> dict[str, str]:
+        """The id of the encryption key of each peer that reads feeds."""
+        readers = (node for node in self.peers if node in self.cards and self.cards[node].has_feeds)
+        return {node: keys.key_id(self.cards[node].key) for node in readers}
+
+    @cached_property
+    def first_release_peers(self) -> list[str]:
+        """The peers that read no feeds, and know nothing of restricted guests."""
+        return sorted(node for node in self.peers if node in self.cards and not self.cards[node].has_feeds)
+
+    @property
+    def lists_agents(self) -> bool:
+        """Whether this node's card lists its agents. An older node would pass such a card on to any guest."""
+        return bool(self.first_release_peers) and not self.membership.restricted
 
     @cached_property
     def records(self) -> dict[str, Record]:
@@ -69,12 +101,42 @@ class Roster:
         return frozenset(self.records)
 
     @cached_property
+    def _private(self) -> frozenset[str]:
+        return frozenset(card.record.id[:SHORT_ID] for card in self.cards.values() if card.lists_agents)
+
+    def withheld_from(self, node: str) -> frozenset[str]:
+        """The ids of the records that a node must not be sent: for a restricted guest, the cards that list agents."""
+        return self._private if node in self.membership.restricted else frozenset()
+
+    @cached_property
+    def spreads_all(self) -> bool:
+        """Whether other nodes' cards and feeds are worth a call by this node. Its own always are."""
+        # Without a hub, those of a large mesh have no other way than from neighbour to neighbour.
+        return self.is_hub(self.me) or (self.is_large and not any(map(self.is_hub, self.peers)))
+
+    @cached_property
     def urgent(self) -> frozenset[str]:
-        """The ids of the records worth a call of their own. A node spreads its own card, and a hub everyone's."""
-        # Without a hub, the cards of a large mesh have no other way than from neighbour to neighbour.
-        if self.is_hub(self.me) or (len(self.peers) > SMALL_MESH and not any(map(self.is_hub, self.peers))):
+        """The ids of the records worth a call of their own."""
+        if self.spreads_all:
             return self.ids
         return frozenset(id for id, r in self.records.items() if r.kind != CARD or r.signer == self.me)
+
+    def carries(self, node: str, audience: str) -> bool:
+        """Whether a node is sent the feeds for an audience: to read them, or to pass them on."""
+        is_member = self.membership.role(node) == membership.MEMBER
+        return is_member or self.is_hub(node) or feeds.is_reader(self.membership, node, audience)
+
+    @cached_property
+    def _quota_used(self) -> Counter[str]:
+        used = Counter[str]()
+        for record in self.membership.records():
+            used[record.signer] += _cost(record)
+        return used
+
+    def has_quota(self, signer: str, extra: Counter[str] | None = None) -> bool:
+        """Whether another admission or revocation of that node's would be kept."""
+        used = self._quota_used + extra if extra else self._quota_used
+        return used[signer] < _SIGNER_QUOTA and used.total() < _MESH_QUOTA
 
     def evidence_against(self, node: str) -> list[Record]:
         """The records that show a node that was once admitted why it is out."""
@@ -86,16 +148,24 @@ class Roster:
 
     def news_in(self, offered: Iterable[object]) -> list[Record]:
         """The well-formed records of this mesh that are not known yet. One bad record spoils no other."""
-        news = []
+        news, taken, revoked = [], Counter[str](), set[str]()
         for wire in offered:
             with contextlib.suppress(AgentCommError):
-                if short_id(wire) in self.records:
+                if feeds.is_feed(wire) or short_id(wire) in self.records:
                     continue
                 record = Record.from_wire(wire)
-                if membership.belongs_to(record, self.mesh):
-                    parsed = cards.parse(record) if record.kind == CARD else membership.parse(record)
-                    if not isinstance(parsed, Card) or self._is_new(parsed):
-                        news.append(record)
+                if not membership.belongs_to(record, self.mesh):
+                    continue
+                if record.kind == CARD:
+                    news += [record] if self._is_new(cards.parse(record)) else []
+                    continue
+                parsed = membership.parse(record)
+                # No quota may keep a node in the mesh.
+                is_needed = isinstance(parsed, Revocation) and parsed.node in self.membership.nodes - revoked
+                if is_needed or self.has_quota(record.signer, taken):
+                    news.append(record)
+                    taken[record.signer] += _cost(record) * (record.signer in self.membership.ever)
+                    revoked.update([parsed.node] * is_needed)
         return news
 
     def _is_new(self, card: Card) -> bool:
@@ -105,12 +175,16 @@ class Roster:
         return card.outranks(known)
 
     def with_records(self, records: Iterable[Record]) -> Membership:
-        return _membership(self.mesh, frozenset([*self.membership.records(), *(r for r in records if r.kind != CARD)]))
+        return _membership(self.mesh, [*self.membership.records(), *(r for r in records if r.kind != CARD)])
 
     def introduces(self, node: str, records: Iterable[Record]) -> list[Record]:
         """The records to take from an unknown caller: its own chain of admissions if that holds, and else none."""
         extended = self.with_records(record for record in records if record.kind == ADMISSION)
         return extended.chain(node) if node in extended.nodes else []
+
+
+def _cost(record: Record) -> int:
+    return max(len(record.text), _RECORD_BYTES)
 
 
 def merge(tx: Transaction, records: list[Record], before: Roster | None = None) -> Roster:
@@ -135,6 +209,7 @@ def reset(tx: Transaction, mesh: str) -> None:
     """Forgets every record, to start on another mesh or none."""
     before = Roster(tx)
     tx.execute(store.DELETE_ALL_RECORDS)
+    remote_agents.forget(tx, before.me)
     tx.execute(store.DELETE_ALL_INVITATIONS)
     tx.set_meta("mesh", mesh)
     tx.set_meta("warning", "")
@@ -157,42 +232,57 @@ def _project(tx: Transaction, before: Roster) -> Roster:
     after = Roster(tx)
     for node in before.peers - after.peers:
         tx.execute(store.UNADMIT_PEER, node)
-        tx.execute(store.DELETE_REMOTE_AGENTS, node)
+        remote_agents.forget(tx, node)
         recovery.node_gone(tx, node)
     same_members = after.membership is before.membership
     for node in after.peers:
         old, new = before.cards.get(node) if node in before.peers else None, after.cards.get(node)
         same_card = old is not None and new is not None and new.record == old.record
-        if same_card and (same_members or _name_and_role(after, node) == _name_and_role(before, node)):
+        if same_card and (same_members or _standing(after, node) == _standing(before, node)):
             continue
-        tx.execute(store.ADMIT_PEER, node, *_name_and_role(after, node), after.is_hub(node))
+        _project_peer(tx, after, node)
         if new is not None and not same_card:
             _card_changed(tx, old, new)
+    if not same_members and (after.membership.restricted or before.membership.restricted):
+        _project_shares(tx, after)
     tx.set_meta("role", after.membership.role(after.me) if after.inside else "")
     if after.inside != before.inside:
         tx.set_meta("warning", _why_outside(after))
     return after
 
 
-def _name_and_role(roster: Roster, node: str) -> tuple[str, str]:
-    return roster.name(node), roster.membership.role(node)
+def project_again(tx: Transaction) -> None:
+    """Copies what an earlier release has stored without understanding it: releases, features and shares."""
+    current = Roster(tx)
+    for node in current.peers:
+        _project_peer(tx, current, node)
+    _project_shares(tx, current)
+
+
+def _standing(roster: Roster, node: str) -> tuple[str, str, bool]:
+    return roster.name(node), roster.membership.role(node), node in roster.membership.restricted
+
+
+def _project_peer(tx: Transaction, roster: Roster, node: str) -> None:
+    tx.execute(store.ADMIT_PEER, node, *_standing(roster, node), roster.is_hub(node))
+    if card := roster.cards.get(node):
+        tx.execute(store.SET_FROM_CARD, card.release, " ".join(card.features), card.copied, node)
+
+
+def _project_shares(tx: Transaction, roster: Roster) -> None:
+    tx.execute(store.DELETE_GUEST_SHARES)
+    for guest, admissions in roster.membership.restricted.items():
+        for admission in admissions:
+            if roster.me in (admission.share or {}):
+                for name in admission.shared_on(keyring.load(tx.home, roster.me).identity):
+                    tx.execute(store.ADD_GUEST_SHARE, canonical_name(tx, LOCAL, name), guest)
 
 
 def _card_changed(tx: Transaction, old: Card | None, new: Card) -> None:
     node = new.record.signer
-    tx.execute(store.DELETE_REMOTE_AGENTS, node)
-    tx.execute(store.DELETE_ALIASES, node)
-    for agent in new.agents():
-        tx.execute(
-            store.ADD_REMOTE_AGENT,
-            *(node, agent.name, agent.display_name, agent.status, agent.last_seen, agent.transport),
-            *(agent.device or None, dumps(agent.capabilities), dumps(agent.metadata), agent.profile, agent.source),
-        )
-        for alias in agent.aliases:
-            tx.execute(store.ADD_ALIAS, alias, node, agent.name)
+    remote_agents.apply_card(tx, new)
     epoch = tx.value(store.PEER_EPOCH, node)
     tx.execute(store.SET_PEER_EPOCH, new.epoch, node)
-    tx.execute(store.SET_PEER_RELEASE, new.release, " ".join(new.features), node)
     if epoch not in (None, new.epoch):
         recovery.node_restored(tx, node, was_hub=new.hub or (old is not None and old.hub))
     elif old is None or old.run != new.run:

@@ -1,4 +1,4 @@
-"""Consuming the entries under a node's three topics: its mailbox, the members, and the cards."""
+"""Consuming the entries under a node's topics: its mailbox, the members, the cards and the directory."""
 
 import logging
 from collections import Counter
@@ -14,13 +14,15 @@ from agent_comm.node.errors import AgentCommError, InvalidInput, as_json
 from agent_comm.node.federation import receiver
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.wire import RawEnvelope
-from agent_comm.node.mesh import cards, pairing
+from agent_comm.node.mesh import cards, feed_reader, pairing
+from agent_comm.node.mesh.feeds import FeedRecord
 from agent_comm.node.mesh.membership import ADMISSION
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.nats import record_sync, wire
 from agent_comm.node.nats.publisher import Publisher
 from agent_comm.node.nats.wire import (
     CARDS,
+    DIRECTORY,
     MEMBERS,
     UNKNOWN_ORIGIN,
     ReplayFilter,
@@ -59,6 +61,8 @@ class StoreResult:
 
     dropped: list[str] = field(default_factory=list)
     offers: list[tuple[Fetched, list[Any]]] = field(default_factory=list)
+    feeds: dict[int, list[FeedRecord]] = field(default_factory=dict)
+    """The checked feed records of each offer, by its entry."""
     answers: list[UnsignedMessage] = field(default_factory=list)
 
 
@@ -70,7 +74,9 @@ class Consumer:
         self._replays = ReplayFilter()
         self._mesh, self._me = protocol.roster.mesh, protocol.roster.me
         self._own_card: cards.Card | None = None
-        self.topics = MEMBERS, CARDS, wire.mailbox(self._me)
+        is_restricted = self._me in protocol.roster.membership.restricted
+        self.record_topics = (MEMBERS, DIRECTORY) if is_restricted else (MEMBERS, CARDS, DIRECTORY)
+        self.topics = *self.record_topics, wire.mailbox(self._me)
 
     def screen(self, topic: str, entry: StreamEntry) -> StreamMessage | None:
         """An entry's message, or None if it is not worth fetching the parts of."""
@@ -78,7 +84,7 @@ class Consumer:
         self._publisher.checkpoint.saw(entry.seq, entry.data)
         try:
             message = StreamMessage.read(entry.data, self._mesh, topic)
-            kinds = (wire.RECORDS,) if topic in (MEMBERS, CARDS) else (wire.ENVELOPE, wire.JOIN)
+            kinds = (wire.RECORDS,) if topic in self.record_topics else (wire.ENVELOPE, wire.JOIN)
             if message.head.kind not in kinds:
                 # The answer to this node's own join, or something from a later release
                 return None
@@ -122,12 +128,13 @@ class Consumer:
         for part in (self.store(topic, [fetched]) for fetched in batch):
             result.dropped += part.dropped
             result.offers += part.offers
+            result.feeds |= part.feeds
             result.answers += part.answers
         return result
 
     def _store(self, topic: str, batch: list[Fetched]) -> StoreResult:
         result = StoreResult()
-        if topic not in (MEMBERS, CARDS):
+        if topic not in self.record_topics:
             self._store_mail([each for each in batch if each.message.head.kind == wire.ENVELOPE], result)
             joins = (each for each in batch if each.message.head.kind == wire.JOIN and each.held < JOIN_SECONDS)
             result.answers = [self._admit(fetched, result) for fetched in joins]
@@ -137,7 +144,7 @@ class Consumer:
                 result.offers.append((fetched, record_sync.records_in(topic, fetched.body)))
             except Refused as error:
                 result.dropped.append(error.code)
-        (self._store_members if topic == MEMBERS else self._store_cards)(result)
+        (self._store_members if topic == MEMBERS else self._store_directory)(result)
         return result
 
     def _merge(self, roster: Roster, source: str, records: list[Any]) -> Roster:
@@ -160,14 +167,18 @@ class Consumer:
                 roster, admissions = merge(merge(roster, self._me, admissions), signer, records), []
         merge(roster, self._me, admissions)
 
-    def _store_cards(self, result: StoreResult) -> None:
+    def _store_directory(self, result: StoreResult) -> None:
         roster, others = self._protocol.roster, []
         for record in roster.news_in(each for _, records in result.offers for each in records):
             if record.signer != self._me:
                 others.append(record.to_wire())
             elif (card := cards.parse(record)).outranks(self._own_card):
                 self._own_card = card
-        self._merge(roster, self._me, others)
+        roster = self._merge(roster, self._me, others)
+        result.feeds = {fetched.seq: feed_reader.checked(self._mesh, records) for fetched, records in result.offers}
+        # The stream keeps all that this node ever published, so its own records there are no sign of a rollback.
+        theirs = [each for records in result.feeds.values() for each in records if each.record.signer != self._me]
+        receiver.merge_feeds(self._protocol.spool, self._protocol.keys, roster, theirs)
 
     def has_own_card(self) -> bool:
         return self._own_card is not None
@@ -220,8 +231,11 @@ class Consumer:
         for fetched, records in result.offers:
             signer = fetched.message.signer
             if signer in roster.membership.nodes:
-                self._publisher.records.note(roster, signer, min([fetched.seq, *fetched.message.head.parts]), records)
-                named = [r.signer for r in roster.news_in(records)] if topic == CARDS else []
+                first, in_feeds = min([fetched.seq, *fetched.message.head.parts]), result.feeds.get(fetched.seq, [])
+                self._publisher.records.note(roster, signer, first, records)
+                self._publisher.feeds.note(signer, first, in_feeds)
+                named = [r.signer for r in roster.news_in(records)] if topic != MEMBERS else []
+                named += (each.record.signer for each in in_feeds)
             else:
                 named = [signer]
             for node in named:

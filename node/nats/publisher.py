@@ -18,8 +18,9 @@ from agent_comm.node.federation.presence import Broker
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.wire import HEAD_BYTES, Acks
 from agent_comm.node.mesh import identity, recovery
-from agent_comm.node.nats import checkpoint, record_sync, store, wire
+from agent_comm.node.nats import checkpoint, feed_sync, record_sync, store, wire
 from agent_comm.node.nats.checkpoint import Checkpoint, Extent
+from agent_comm.node.nats.feed_sync import FeedReplicator
 from agent_comm.node.nats.record_sync import RecordReplicator
 from agent_comm.node.nats.wire import StreamEntry, UnsignedMessage
 from agent_comm.node.spool.database import Spool, Transaction
@@ -34,7 +35,7 @@ def announce(spool: Spool, servers: tuple[str, ...]) -> None:
         tx.set_meta(urls.NATS_SERVERS, " ".join(servers))
         if not servers:
             recovery.hub_emptied(tx, BROKER)
-        identity.publish_card(tx, identity.load_keys(tx))
+        identity.publish(tx, identity.load_keys(tx))
 
 
 class Publisher:
@@ -48,8 +49,9 @@ class Publisher:
         self._floor = threading.Lock()
         with self._spool.read() as db:
             self.checkpoint = Checkpoint.load(db)
-            self._saved = {key: db.meta(key) for key in (checkpoint.KEY, record_sync.KEY)}
+            self._saved = {key: db.meta(key) for key in (checkpoint.KEY, record_sync.KEY, feed_sync.KEY)}
             self.records = RecordReplicator(self._saved[record_sync.KEY] if self.checkpoint.cursors else "")
+            self.feeds = FeedReplicator(self._saved[feed_sync.KEY] if self.checkpoint.cursors else "")
         self._mailbox = wire.mailbox(protocol.roster.me)
         self._clock_offset = 0.0
         # By node: its oldest unanswered row, since when that has waited, and how long it may
@@ -132,6 +134,7 @@ class Publisher:
     def accept_extent(self, extent: Extent) -> bool:
         """After a fencing check has passed: returns False if the stream has dropped entries that are still needed."""
         self.records.starts_at(extent.first)
+        self.feeds.starts_at(extent.first)
         mine = self.checkpoint
         if (mine.floor or math.inf) < extent.first or mine.cursors.get(self._mailbox, math.inf) + 1 < extent.first:
             return False
@@ -141,15 +144,16 @@ class Publisher:
     def recover(self, extent: Extent, *, wiped: bool) -> None:
         """Has mail sent again, and asks for receipts that may be lost. Call it while nothing is read or sent."""
         with self._writing:
-            after, records = Checkpoint(self.checkpoint.owner), RecordReplicator()
+            after, records, feeds = Checkpoint(self.checkpoint.owner), RecordReplicator(), FeedReplicator()
             if not wiped:
                 cursors = {topic: max(seq, extent.first - 1) for topic, seq in self.checkpoint.cursors.items()}
-                after, records = msgspec.structs.replace(self.checkpoint, cursors=cursors, floor=None), self.records
+                after = msgspec.structs.replace(self.checkpoint, cursors=cursors, floor=None)
+                records, feeds = self.records, self.feeds
             with self._spool.write() as tx:
                 recovery.hub_emptied(tx, BROKER)
-                texts = self._write(tx, after, records)
+                texts = self._write(tx, _texts(after, records, feeds))
             self._confirms.clear()
-            self.checkpoint, self.records, self._saved = after, records, texts
+            self.checkpoint, self.records, self.feeds, self._saved = after, records, feeds, texts
         if not wiped:
             # A backlog that is larger than the stream pushes itself out, and must not do so without end.
             now = self._timer()
@@ -170,21 +174,21 @@ class Publisher:
                 with self._floor:
                     if answered and not self._confirms:
                         self.checkpoint.floor = None
-                if _texts(self.checkpoint, self.records) == self._saved:
+                if _texts(self.checkpoint, self.records, self.feeds) == self._saved:
                     return
             with self._confirms.commit(self._spool) as tx:
-                texts = self._write(tx, self.checkpoint, self.records)
+                texts = self._write(tx, _texts(self.checkpoint, self.records, self.feeds))
             self._saved = texts
 
-    def _write(self, tx: Transaction, mine: Checkpoint, records: RecordReplicator) -> dict[str, str]:
-        texts = _texts(mine, records)
+    def _write(self, tx: Transaction, texts: dict[str, str]) -> dict[str, str]:
         for key, text in texts.items() - self._saved.items():
             tx.set_meta(key, text)
         return texts
 
 
-def _texts(mine: Checkpoint, records: RecordReplicator) -> dict[str, str]:
-    return {checkpoint.KEY: msgspec.json.encode(mine).decode(), record_sync.KEY: records.text()}
+def _texts(mine: Checkpoint, records: RecordReplicator, feeds: FeedReplicator) -> dict[str, str]:
+    encoded = msgspec.json.encode(mine).decode()
+    return {checkpoint.KEY: encoded, record_sync.KEY: records.text(), feed_sync.KEY: feeds.text()}
 
 
 def _destination(envelope: bytes) -> str:

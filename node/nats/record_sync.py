@@ -18,9 +18,11 @@ from agent_comm.crypto.encoding import dumps, loads
 from agent_comm.crypto.records import MAX_RECORD_BYTES, Record
 from agent_comm.crypto.schema import convert
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mesh import cards
 from agent_comm.node.mesh.cards import CARD
+from agent_comm.node.mesh.feeds import FEED
 from agent_comm.node.mesh.roster import Roster, short_id
-from agent_comm.node.nats.wire import CARDS, MEMBERS, RECORDS, UnsignedMessage
+from agent_comm.node.nats.wire import CARDS, DIRECTORY, MEMBERS, RECORDS, UnsignedMessage
 
 KEY = "nats_board"
 
@@ -34,10 +36,10 @@ class _Body(msgspec.Struct):
 def messages(roster: Roster, records: Iterable[Record]) -> Iterator[UnsignedMessage]:
     """The messages that publish records. Membership records follow this node's own chain, for a new reader."""
     given = list(records)
-    for topic, opening in ((MEMBERS, roster.membership.chain(roster.me)), (CARDS, [])):
+    for topic, opening in ((MEMBERS, roster.membership.chain(roster.me)), (CARDS, []), (DIRECTORY, [])):
         batches: list[list[Record]] = []
         size = math.inf
-        for record in (record for record in given if (record.kind == CARD) == (topic == CARDS)):
+        for record in (record for record in given if _topic(record) == topic):
             if (size := size + len(record.text)) > MAX_RECORD_BYTES:
                 batches.append(list(opening))
                 size = len(record.text)
@@ -48,10 +50,22 @@ def messages(roster: Roster, records: Iterable[Record]) -> Iterator[UnsignedMess
             )
 
 
+def _topic(record: Record) -> str:
+    if record.kind == CARD:
+        return CARDS if cards.parse(record).lists_agents else DIRECTORY
+    return DIRECTORY if record.kind == FEED else MEMBERS
+
+
 def records_in(topic: str, body: bytes) -> list[Any]:
     """The records in a body that belong under this topic. Others are ignored, since cards are merged in any order."""
     offered = convert(loads(body), _Body).records
-    return [wire for wire in offered if isinstance(wire, dict) and (wire.get("kind") == CARD) == (topic == CARDS)]
+    is_members = topic == MEMBERS
+    return [wire for wire in offered if isinstance(wire, dict) and (wire.get("kind") in (CARD, FEED)) != is_members]
+
+
+def turn_seconds(roster: Roster) -> float:
+    """How long to wait before publishing another node's record, in which time someone else may."""
+    return random.uniform(1, 3 + len(roster.peers) / 10)
 
 
 class RecordReplicator:
@@ -78,7 +92,7 @@ class RecordReplicator:
         """Notes that the stream holds these merged records. A copy with a spoilt signature does not count."""
         for wire in offered:
             with contextlib.suppress(AgentCommError):
-                record = roster.records.get(id := short_id(wire))
+                record = None if wire.get("kind") == FEED else roster.records.get(id := short_id(wire))
                 if record is not None and record.signature == wire.get("signature"):
                     self._published[id], self._missing_for = (seq, publisher[:_PREFIX]), None
 
@@ -98,7 +112,7 @@ class RecordReplicator:
         if not (self._missing and caught_up):
             self._others_at = None
         elif self._others_at is None:
-            self._others_at = now + random.uniform(1, 3 + len(roster.peers) / 10)
+            self._others_at = now + turn_seconds(roster)
         elif now >= self._others_at:
             return self._missing
         return [record for record in self._missing if record.signer == roster.me]

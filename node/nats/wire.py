@@ -19,7 +19,10 @@ from agent_comm.node.mesh.roster import Roster
 
 # Topics of the stream, besides each node's mailbox
 MEMBERS = "members"
+# Cards that list agents, which a restricted guest must not read, and older nodes alone need
 CARDS = "cards"
+# Other cards, and feeds
+DIRECTORY = "directory"
 PARTS = "parts"
 CLOCK = "clock"
 

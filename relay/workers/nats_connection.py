@@ -36,9 +36,10 @@ class NatsWorker:
         self._logged = ""
 
     def _has_left(self, before: Roster) -> bool:
-        """Whether the node is now in another mesh, or in none."""
+        """Whether the node is now in another mesh or in none, or is no longer a restricted guest and reads more."""
         now = self._protocol.roster
-        return not now.inside or (now.mesh, now.me) != (before.mesh, before.me)
+        is_widened = before.me in before.membership.restricted and now.me not in now.membership.restricted
+        return not now.inside or (now.mesh, now.me) != (before.mesh, before.me) or is_widened
 
     async def run(self) -> None:
         while True:

@@ -9,10 +9,12 @@ from functools import partial
 
 from agent_comm.crypto.records import Record
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mesh import feed_reader
+from agent_comm.node.mesh.feeds import Feed
 from agent_comm.node.nats import record_sync, wire
 from agent_comm.node.nats.consumer import DROPPED, Consumer, Fetched
 from agent_comm.node.nats.publisher import Publisher
-from agent_comm.node.nats.wire import CARDS, MEMBERS, UNKNOWN_ORIGIN, UnsignedMessage
+from agent_comm.node.nats.wire import CARDS, DIRECTORY, MEMBERS, UNKNOWN_ORIGIN, UnsignedMessage
 from agent_comm.relay.context import Relay
 from agent_comm.relay.tasks import together
 from agent_comm.transports.nats.connection import NO_STREAM, NatsClient, StreamInfo
@@ -155,7 +157,7 @@ class StreamWorker:
     async def _follow(self, topic: str) -> None:
         while True:
             await self._rung[topic].wait()
-            if topic == CARDS:
+            if topic in (CARDS, DIRECTORY):
                 await asyncio.sleep(_GATHER_SECONDS * max(len(self._protocol.roster.peers) / 40, 1))
             self._rung[topic].clear()
             await self.read(topic)
@@ -163,9 +165,12 @@ class StreamWorker:
     async def read(self, topic: str) -> None:
         await self._read(topic)
         self._caught_up.add(topic)
-        if topic == CARDS and self._consumer.has_own_card():
+        if topic in (CARDS, DIRECTORY) and self._has_read_records() and self._consumer.has_own_card():
             await asyncio.to_thread(self._consumer.store_own_card)
             self._relay.refresh()
+
+    def _has_read_records(self) -> bool:
+        return self._caught_up.issuperset(self._consumer.record_topics)
 
     async def _read(self, topic: str, until: int | None = None) -> None:
         checkpoint, consumer = self._publisher.checkpoint, self._consumer
@@ -190,6 +195,9 @@ class StreamWorker:
                 for answer in result.answers:
                     await self._publish(answer)
             checkpoint.advance(topic, cursor)
+            if topic in (CARDS, DIRECTORY) and not ended:
+                # However fast a node publishes, its changes take no more turns at the write lock than this.
+                await asyncio.sleep(60 / self._protocol.spool.settings.limits.changes_per_minute)
 
     # Writing
 
@@ -218,19 +226,31 @@ class StreamWorker:
             self._relay.notify_waiters()
             await asyncio.sleep(0)
 
-    def _records_due(self) -> list[Record]:
-        caught_up = self._caught_up >= {MEMBERS, CARDS}
-        return self._publisher.records.due(self._protocol.roster, self._protocol.timer(), caught_up=caught_up)
+    def _due(self) -> tuple[list[Record], list[tuple[Feed, int]]]:
+        """The membership records and cards to publish, and the feeds."""
+        protocol, publisher, caught_up = self._protocol, self._publisher, self._has_read_records()
+        records = publisher.records.due(protocol.roster, protocol.timer(), caught_up=caught_up)
+        return records, publisher.feeds.due(protocol.roster, protocol.feeds, protocol.timer(), caught_up=caught_up)
 
     async def replicate(self) -> None:
-        roster = self._protocol.roster
-        for message in record_sync.messages(roster, self._records_due()):
-            first = await self._publish(message)
-            self._publisher.records.note(roster, roster.me, first, record_sync.records_in(message.topic, message.body))
+        roster, (records, lacking) = self._protocol.roster, self._due()
+        if lacking:
+            # A feed that has started over since the last refresh has none of the records that seem to be due.
+            self._protocol.refresh()
+            self._publisher.feeds.published(self._protocol.timer())
+        with self._protocol.spool.read() as db:
+            room = _BATCH_BYTES
+            for feed, start in lacking:
+                found = feed.records(db, start, room) if room > 0 else []
+                records, room = [*records, *found], room - sum(len(record.text) for record in found)
+        for message in record_sync.messages(roster, records):
+            first, published = await self._publish(message), record_sync.records_in(message.topic, message.body)
+            self._publisher.records.note(roster, roster.me, first, published)
+            self._publisher.feeds.note(roster.me, first, feed_reader.checked(roster.mesh, published))
 
     async def _keep_replicating(self) -> None:
         while True:
-            await self._relay.until(lambda: bool(self._records_due()))
+            await self._relay.until(lambda: any(self._due()))
             await self.replicate()
             await asyncio.sleep(0)
 

@@ -15,7 +15,7 @@ from agent_comm.node.federation import housekeeping
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.mail import inbox, status
 from agent_comm.node.mail.routing import Destination
-from agent_comm.node.mesh import admin, identity, pairing
+from agent_comm.node.mesh import admin, pairing, rotation
 from agent_comm.team import Handoffs, Spaces
 from support.forge import Forge
 from support.network import seal
@@ -93,7 +93,7 @@ class World:
             lambda: (handoffs.update(self._ours, dead_ends=["x"]), handoffs.submit(self._ours, proof="See")),
             lambda: (handoffs.cancel(self._theirs), handoffs.offer("bob", "New", deliverable="d", next_action="n")),
             lambda: remote.post(laptop.spool, Destination(self.desk.id, "bob"), "ana", Query.of(TICKS, 2), 60),
-            lambda: identity.rotate_key(laptop.spool),
+            lambda: rotation.rotate(laptop.spool),
             lambda: (self.pi.stop(), network.settle(1), laptop.send("ana", "cy")),
             lambda: admin.revoke(laptop.spool, "pi"),
         ):

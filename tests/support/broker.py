@@ -87,6 +87,7 @@ class MemoryCluster:
 class MemoryConnection(NatsClient):
     def __init__(self, cluster, mesh):
         self._cluster, self._mesh = cluster, mesh
+        self.received = []
         self._client = SimpleNamespace(max_payload=wire.MIN_PAYLOAD)
 
     def _may_fail(self):
@@ -113,7 +114,9 @@ class MemoryConnection(NatsClient):
     async def entry(self, seq, topic=None):
         self._may_fail()
         rest = self._cluster.log[max(seq - self._cluster.first, 0) :]
-        return next((entry for under, entry in rest if (under == topic if topic else entry.seq == seq)), None)
+        found = next((entry for under, entry in rest if (under == topic if topic else entry.seq == seq)), None)
+        self.received += [found.data] if found and topic else []
+        return found
 
 
 class Member:
@@ -137,8 +140,7 @@ class Member:
         self.presence = PresenceTracker(protocol, self.broker, self.counts)
         self._streaming = stream = StreamWorker(relay, MemoryConnection(cluster, protocol.roster.mesh), self.publisher)
         self._started = False
-        topics = wire.MEMBERS, wire.CARDS, wire.mailbox(protocol.roster.me)
-        reads = [partial(stream.read, topic) for topic in topics]
+        reads = [partial(stream.read, topic) for topic in stream._consumer.topics]
         self.check, self.read_mail = stream.check, reads[-1]
         self.steps = [self._heartbeat, self.check, *reads, stream.replicate, stream.repeat, self.send, self._save]
 

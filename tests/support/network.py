@@ -167,7 +167,7 @@ class Network:
             device.stop()
             device.spool.close()
 
-    def add(self, name, inviter=None, *, hub=False, guest=False, config=None):
+    def add(self, name, inviter=None, *, hub=False, guest=False, share=(), config=None):
         """A started device, which has joined `inviter` if one is given."""
         if config:
             (self.folder / name).mkdir(parents=True)
@@ -178,7 +178,7 @@ class Network:
             identity.rename(tx, name)
         device.start()
         if inviter is not None:
-            self.join(device, inviter, guest=guest)
+            self.join(device, inviter, guest=guest, share=share)
         return device
 
     def mesh(self, *names):
@@ -188,11 +188,17 @@ class Network:
         self.settle()
         return devices
 
-    def join(self, device, inviter, *, guest=False, name=None):
-        application = pairing.apply(device.spool, pairing.invite(inviter.spool, guest=guest)["token"], name)
+    def join(self, device, inviter, *, guest=False, share=(), name=None):
+        token = pairing.invite(inviter.spool, guest=guest or bool(share), share=share)["token"]
+        application = pairing.apply(device.spool, token, name)
+        pairing.complete(device.spool, application, self.apply(device, inviter, application), "http://memory.invalid")
+        if again := pairing.follow_up(device.spool, application):
+            self.apply(device, inviter, again)
+
+    def apply(self, device, inviter, application):
+        """The inviter's answer to a join request."""
         inviter.protocol.refresh()
-        answer = pairing.admit(inviter.spool, inviter.protocol.keys, device.id, application.body)
-        pairing.complete(device.spool, application, answer, "http://memory.invalid")
+        return pairing.admit(inviter.spool, inviter.protocol.keys, device.id, application.body)
 
     def partition(self, *sides):
         """Each side is a list of devices, and no call passes between two sides."""

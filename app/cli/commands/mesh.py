@@ -123,7 +123,7 @@ def set_url(
 @keys_app.command()
 def rotate() -> None:
     """Replace the encryption key. Mail on its way still opens, and the node's id stays."""
-    from agent_comm.node.mesh import identity
+    from agent_comm.node.mesh import rotation
 
-    key = identity.rotate_key(the_spool())
+    key = rotation.rotate(the_spool())
     output.result({"success": True, "key_id": key}, f"New encryption key: {key}")

@@ -19,7 +19,7 @@ from agent_comm.node.home import Home
 from agent_comm.node.liveness import RELAY_FILES, RelayLock
 from agent_comm.node.mail import inbox, send
 from agent_comm.node.mail.messages import Draft
-from agent_comm.node.mesh import admin, identity, keyring, pairing
+from agent_comm.node.mesh import admin, identity, keyring, pairing, rotation
 from agent_comm.node.spool import migrations
 from support import refused
 from support.api import signed
@@ -119,7 +119,7 @@ def test_mail_at_a_hub_for_a_key_that_the_backup_lacks_is_sealed_again_and_no_ol
     network.partition([laptop], [desk])
     network.settle()
     old, path = key_ids(desk.spool)[0], save(desk)
-    identity.rotate_key(desk.spool)
+    rotation.rotate(desk.spool)
     network.settle()
     desk.stop()
     id = laptop.send("ana", "bob@desk", "sealed to a lost key")
@@ -191,7 +191,7 @@ def test_replacing_keeps_the_old_home_and_what_its_keys_folder_knows(network):
     desk.send("bot", "bot", "before")
     path = save(desk)
     secrets.revoke(desk.spool, "bot")
-    newer = identity.rotate_key(desk.spool)
+    newer = rotation.rotate(desk.spool)
     desk.send("bot", "bot", "after")
     done = lose_and_restore(desk, path, replace=True)
     assert (bodies(desk, "bot"), secrets.list_names(desk.spool)["count"]) == (["before"], 0)
@@ -213,7 +213,7 @@ def test_what_is_written_during_a_backup_neither_waits_nor_gets_in(node, tmp_pat
         steps.append(step)
         if step == "Copying the spool":
             ana.send("ana", "meanwhile")
-            identity.rotate_key(node.spool)
+            rotation.rotate(node.spool)
 
     assert create.save(Home(node.home), tmp_path / "file", meanwhile)["messages"] == 6
     assert steps.count("Copying the spool") == 2

@@ -15,7 +15,7 @@ from agent_comm.crypto.keys import key_id
 from agent_comm.node.agents import registry
 from agent_comm.node.federation.wire import RawEnvelope, Sync
 from agent_comm.node.mail import dead_letters, inbox, retention, status
-from agent_comm.node.mesh import identity
+from agent_comm.node.mesh import rotation
 from support.network import Device, Network, seal
 
 
@@ -386,8 +386,8 @@ def test_mail_in_flight_survives_a_key_rotation_and_old_keys_go_after_the_longes
     only(network, hub, laptop)
     before = laptop.send("ana", "bob@desk")
     network.settle()
-    identity.rotate_key(desk.spool)
-    key = identity.rotate_key(desk.spool)
+    rotation.rotate(desk.spool)
+    key = rotation.rotate(desk.spool)
     only(network, hub, desk)
     assert [m.id for m in desk.poll("bob")] == [before]
     only(network, hub, laptop)
@@ -399,7 +399,7 @@ def test_mail_in_flight_survives_a_key_rotation_and_old_keys_go_after_the_longes
 
 def test_an_envelope_sealed_to_a_lost_key_is_sealed_again(network):
     laptop, desk = network.mesh("laptop", "desk")
-    identity.rotate_key(desk.spool)
+    rotation.rotate(desk.spool)
     for path in desk.home.keys.glob("retired-*"):
         path.unlink()
     id = laptop.send("ana", "bob@desk")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pytest
 
 from agent_comm.node.mail import dead_letters, inbox
-from agent_comm.node.mesh import identity
+from agent_comm.node.mesh import rotation
 from support.broker import MemoryCluster
 from support.network import Device, Network
 
@@ -195,7 +195,7 @@ class Simulation:
         self.pick().skew += self.random.choice([-86400, -61, 61, 86400])
 
     def rotate(self):
-        identity.rotate_key(self.pick().spool)
+        rotation.rotate(self.pick().spool)
 
     # The agents
 
