@@ -11,6 +11,7 @@ from agent_comm.node.home import Home
 from support import Clock
 from support.network import Network
 from support.nodes import Node
+from support.recording import Recording
 from support.services import stand_ins
 
 CLIENT_VARIABLES = ("CLAUDE", "CODEX", "COPILOT", "GEMINI", "OPENCODE", "WORKSPACE_")
@@ -93,6 +94,12 @@ def pair(make_node):
 @pytest.fixture
 def network(tmp_path):
     with contextlib.closing(Network(tmp_path)) as made:
+        yield made
+
+
+@pytest.fixture
+def recording(tmp_path):
+    with contextlib.closing(Recording(tmp_path)) as made:
         yield made
 
 

@@ -81,7 +81,7 @@ def wire(network):
         scenes[name], network.calls = [_written(call) for call in network.calls], []
 
     for device in (laptop, desk):
-        network.join_by_wire(device, hub, invitations[device.name])
+        network.join(device, hub, token=invitations[device.name])
     scene("join")
 
     options = {"subject": "Hello", "priority": "high", "payload_data": {"n": 1}}

@@ -4,7 +4,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 
-from agent_comm.doctor import clients, network, node_data, storage
+from agent_comm.doctor import clients, directory, network, node_data, storage
 from agent_comm.doctor.findings import Finding, explained, failure, note
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, typed
@@ -54,6 +54,8 @@ def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
     # What a stopped or hung relay last said of its peers is no longer known to be true.
     if relay[0][1].code in ("ok", "relay_outdated"):
         yield from _run("peers", network.peers(spool))
+    yield from _run("directory", directory.listings(spool))
+    yield from _run("access", directory.guests(spool))
     yield from _run("mail", node_data.mail(spool))
     yield from _run("secrets", node_data.secret_ages(spool))
 

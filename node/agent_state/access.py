@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agent_comm.node.agent_state import store
 from agent_comm.node.agent_state.folder import Folder
+from agent_comm.node.agents import access
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool.database import Row, Snapshot
@@ -34,6 +35,8 @@ def _may_read(db: Snapshot, row: Row, asker: AgentRef) -> bool:
         return True
     peer = Directory(db).peers.get(asker.node)
     if asker.node != LOCAL and not (peer and peer.admitted):
+        return False
+    if access.is_denied(db, row["agent"], asker):
         return False
     if readers := json.loads(row["readers"]):
         return [asker.node, asker.agent] in readers or [asker.node, ANYONE] in readers

@@ -17,7 +17,8 @@ from agent_comm.node import names, validation
 from agent_comm.node.agent_state import access, store
 from agent_comm.node.agent_state.folder import Folder
 from agent_comm.node.agent_state.queries import Query, Unreadable
-from agent_comm.node.agents.directory import AgentRef
+from agent_comm.node.agents.access import hidden_error, is_hidden
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail.routing import Destination
 from agent_comm.node.mesh import events
@@ -79,6 +80,8 @@ def post(spool: Spool, target: Destination, asker: str, query: Query, seconds: f
     """Queues a query for another node, and returns its id."""
     data = msgspec.to_builtins(_WireQuery(target.agent, query.tool, asker, query.n, query.path, query.root))
     with spool.write() as tx:
+        if asker and is_hidden(tx, AgentRef(LOCAL, asker), target.node):
+            raise hidden_error(Directory(tx), AgentRef(LOCAL, asker), target.node)
         id = events.post(tx, target.node, QUERY, data, seconds=seconds)
         tx.execute(store.DROP_UNANSWERED, tx.now - seconds - _LATE_SECONDS)
         tx.execute(store.ADD_ASK, id, target.node, target.agent, asker, _question(query), query.n, tx.now)

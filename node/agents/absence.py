@@ -18,7 +18,8 @@ class Recipient:
     address: str
     peer: Peer | None = None
     """None for a local agent."""
-    offline_on_card: bool = False
+    said_offline: bool = False
+    said_blocked: bool = False
     last_seen: float = 0
     has_process: bool = False
 
@@ -29,10 +30,9 @@ def recipient(directory: Directory, node: str, name: str) -> Recipient | None:
     if is_url(node) or (row and row["profile"] == profiles.BRIDGE):
         return None
     if node:
-        is_offline = bool(row and row["status"] == "offline")
-        return (
-            Recipient(name, address, peer, offline_on_card=is_offline) if (peer := directory.peers.get(node)) else None
-        )
+        details, peer = directory.db.row(store.REMOTE_DETAILS, node, name), directory.peers.get(node)
+        said = bool(row and row["status"] == "offline"), bool(details and details["activity"] == "blocked")
+        return Recipient(name, address, peer, *said) if peer else None
     if row is None or registry.relay_of(directory.db, name):
         return None
     return Recipient(name, address, last_seen=row["last_seen"], has_process=bool(row["in_session"]))
@@ -45,9 +45,10 @@ def warning(directory: Directory, to: Recipient | None) -> str | None:
     if to.peer and directory.is_unreachable(to.peer):
         return f"{to.address} is offline, as its node cannot be reached. {_WAITS}"
     db = directory.db
-    if to.offline_on_card or not (to.peer or registry.is_present(db, to.name, to.last_seen, to.has_process)):
+    if to.said_offline or not (to.peer or registry.is_present(db, to.name, to.last_seen, to.has_process)):
         return f"{to.address} is offline. {_WAITS}"
-    if to.has_process and activity.of(db, to.name).activity == "blocked":
+    is_blocked = to.said_blocked and directory.is_online(to.peer) if to.peer else False
+    if is_blocked or (to.has_process and activity.of(db, to.name).activity == "blocked"):
         return f"{to.address} {_BLOCKED}"
     return None
 

@@ -55,14 +55,18 @@ def _matches(db: Snapshot, agent: str, effect: str, sender: AgentRef) -> bool:
     return not rules(db, agent, effect).isdisjoint((sender, (sender.node, ANYONE), (group, ANYONE)))
 
 
+def has_deny_rule(db: Snapshot, agent: str, sender: AgentRef) -> bool:
+    return _matches(db, agent, DENY, sender)
+
+
 def is_denied(db: Snapshot, agent: str, sender: AgentRef) -> bool:
     """Whether even a reply from the sender, or a notice of what it did, is kept from a local agent."""
-    return _matches(db, agent, DENY, sender) or is_hidden(db, AgentRef(LOCAL, agent), sender.node)
+    return has_deny_rule(db, agent, sender) or is_hidden(db, AgentRef(LOCAL, agent), sender.node)
 
 
 @cached
 def _takes_new_mail(db: Snapshot, agent: str, sender: AgentRef) -> bool:
-    if _matches(db, agent, DENY, sender):
+    if has_deny_rule(db, agent, sender):
         return False
     if rules(db, agent, ALLOW):
         return _matches(db, agent, ALLOW, sender)
@@ -86,6 +90,12 @@ def is_reachable(db: Snapshot, agent: str, node: str) -> bool:
     """Whether a local agent takes new mail from any agent that another node has, or could register."""
     named = (pattern.sender for pattern in rules(db, agent, ALLOW) if pattern.node == node)
     return any(_takes_new_mail(db, agent, AgentRef(node, sender)) for sender in (ANYONE, *named))
+
+
+def guests_that_reach(directory: Directory, agent: str) -> list[str]:
+    """The names of the guest nodes that can write to a local agent."""
+    guests = (peer.id for peer in directory.peers.values() if peer.admitted and not peer.member)
+    return [directory.node_name(guest) for guest in guests if is_reachable(directory.db, agent, guest)]
 
 
 @cached

@@ -12,7 +12,7 @@ from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.names import POSTMASTER
 from agent_comm.node.spool.database import Spool
 
-# An agent's aliases all travel on the node's card.
+# Every node stores all of an agent's aliases.
 MAX_NAMES = 32
 
 

@@ -48,6 +48,8 @@ STALE_NAMES = """SELECT w.agent, w.kind, a.name IS NOT NULL FROM windows w LEFT 
 
 IS_SIGNAL_SOURCE = "SELECT 1 FROM signal_sources WHERE name = ?"
 TRUST = "SELECT granted, acked FROM trust WHERE node = ? AND agent = ?"
+MESH_GRANT = """SELECT tier, granter, version FROM mesh_grants WHERE node = ? AND agent = ?
+    ORDER BY version DESC, granter DESC LIMIT 1"""
 EVIDENCE = """SELECT outcome, seen_at FROM handoff_outcomes WHERE node = ?1 AND agent = ?2 AND counts
     UNION ALL SELECT 'flooded', hour_began FROM floods WHERE node = ?1 AND agent = ?2"""
 COUNT_ACK = "INSERT INTO trust (node, agent, acked) VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET acked = acked + 1"

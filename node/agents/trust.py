@@ -1,4 +1,4 @@
-"""How far this node trusts an agent, from what it has itself seen. No node takes another's word for a tier.
+"""How far this node trusts an agent, from what it has itself seen, and from what people have granted.
 
 The rules:
 - An agent starts with the points of its kind. Evidence adds or takes points, and the points give a tier up to 4.
@@ -6,6 +6,7 @@ The rules:
   itself, and low tiers cannot raise each other.
 - Acknowledged mail is cheap to come by, so it is worth one step at most: from tier 1 to 2.
 - Bad evidence lapses. A tier that a person has granted overrides all evidence, and is the only way to tier 5.
+- A grant on this node overrides one for the whole mesh. Of those, which only members make, the latest counts.
 """
 
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from agent_comm.node.spool.database import Snapshot, Transaction
 
 TIERS = ("guest", "known", "member", "trusted", "operator")
 GUEST, KNOWN, MEMBER, TRUSTED, OPERATOR = range(1, 6)
+
+# The `meta` key whose value changes whenever this node's grants for the whole mesh do
+GRANTS_VERSION = "grants"
 
 STARTS = {"guest": 0, "source": 10, "member": 50}
 THRESHOLDS = {KNOWN: 10, MEMBER: 30, TRUSTED: 80}
@@ -34,6 +38,8 @@ class Score:
     granted: int | None
     acked: int
     events: dict[str, int]
+    granter: str | None = None
+    """For a grant to the whole mesh, the id of the node on which it was made."""
 
     @property
     def points(self) -> int:
@@ -54,10 +60,13 @@ def _kind(db: Snapshot, node: str, agent: str) -> str:
 
 def score(db: Snapshot, node: str, agent: str, *, kind: str | None = None) -> Score:
     granted, acked = db.row(store.TRUST, node, agent) or (None, 0)
+    granter = None
+    if granted is None and (row := db.row(store.MESH_GRANT, node, agent)) and row["tier"]:
+        granted, granter = row["tier"], row["granter"]
     events = dict.fromkeys(EVIDENCE, 0)
     for what, seen_at in db.rows(store.EVIDENCE, node, agent):
         events[what] += abs(db.now - seen_at) < EVIDENCE[what][1]
-    return Score(kind or _kind(db, node, agent), granted, acked, events)
+    return Score(kind or _kind(db, node, agent), granted, acked, events, granter)
 
 
 def tier(db: Snapshot, node: str, agent: str) -> int:

@@ -201,6 +201,7 @@ def _lost_changes(tx: Transaction, secrets_are_current: bool) -> list[str]:
         "relay list-secrets": not secrets_are_current and secrets.path(tx.home).exists(),
         "state shares": tx.row(store.ANY_SHARE),
         "trust list": tx.row(store.ANY_GRANT),
+        "access show": tx.row(store.ANY_RULE_OR_GUEST),
     }
     warnings = []
     if commands := [f"agent-comm {command}" for command, found in kinds.items() if found]:

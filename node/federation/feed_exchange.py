@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.mesh import feeds
 from agent_comm.node.mesh.feeds import Feed, Position
+from agent_comm.node.mesh.membership import MEMBER
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.spool.database import Snapshot
 
@@ -45,6 +46,8 @@ class FeedExchange:
         self._version: str | None = None
         self._feeds: dict[str, Feed] = {}
         self._listed: tuple[tuple[object, ...], frozenset[str]] = (), frozenset()
+        self.own_seen: set[tuple[str, Position]] = set()
+        """By audience, how far others have this node's own feeds. The housekeeper takes these, to notice a restore."""
 
     @property
     def held(self) -> dict[str, Feed]:
@@ -77,11 +80,9 @@ class FeedExchange:
         positions, found = _positions(have.difference(roster.ids, self._feeds)), []
         for feed in map(self._feeds.__getitem__, marks):
             theirs = positions.get(feed.label, _NOTHING)
-            if feed.origin == node:
-                # A node that is behind on its own feed has been rolled back while it ran, and learns that from this.
-                is_wanted = theirs.generation == feed.generation
-            else:
-                is_wanted = feed.origin == roster.me or _direct_mark(feed.origin) not in have
+            if feed.origin == roster.me and roster.membership.role(node) == MEMBER:
+                self.own_seen.add((feed.audience, theirs))
+            is_wanted = feed.origin == roster.me or (feed.origin != node and _direct_mark(feed.origin) not in have)
             if is_wanted and feed.next_for(theirs) < feed.length and roster.carries(node, feed.audience):
                 found.append((feed, theirs))
         return sorted(found, key=lambda pair: (pair[0].origin != roster.me, pair[0].label))

@@ -11,7 +11,7 @@ from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.throttle import TokenBucket
 from agent_comm.node.mail import queries, retention
 from agent_comm.node.mail.store import expire_some
-from agent_comm.node.mesh import cards, copies, identity, recovery, roster, rotation
+from agent_comm.node.mesh import cards, copies, feed_writer, identity, recovery, roster, rotation
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool.database import Spool, Transaction
 
@@ -92,16 +92,20 @@ class Housekeeper:
             self._presence, self._presence_at = presence, tx.now
 
     def _keep_identity(self, now: float) -> None:
-        """Answers a copy of this node, replaces an old key, and publishes what has changed."""
+        """Answers a restore or a copy of this node, replaces an old key, and publishes what has changed."""
         protocol = self._protocol
+        seen = [protocol.own_feeds_seen.pop() for _ in range(len(protocol.own_feeds_seen))]
         with protocol.spool.read() as db:
-            is_due = copies.is_due(db) or rotation.is_due(db, protocol.keys)
+            lost = [at.generation for audience, at in seen if feed_writer.has_lost(db, db.meta("node"), audience, at)]
+            is_due = lost or copies.is_due(db) or rotation.is_due(db, protocol.keys)
             delay = identity.publish_delay(db, protocol.roster, protocol.keys)
         has_news = delay < math.inf and now - self._published_at >= delay
         if is_due or (has_news and self._publishing.take(1, now)):
             with protocol.spool.write() as tx:
                 rotation.step(tx)
                 keys = identity.load_keys(tx)
+                if lost:
+                    copies.outrank(tx, keys, max(lost))
                 copies.step(tx, keys)
                 identity.publish(tx, keys)
             self._published_at = now

@@ -59,6 +59,7 @@ class SyncProtocol:
         self._selector = PeerSelector(self._peers)
         self._digests = RecordDigests()
         self._feeds = feed_exchange.FeedExchange()
+        self.own_feeds_seen: Final = self._feeds.own_seen
         self.throttle: Final = Throttle(spool.settings.limits.changes_per_minute)
         self._announced_at, self._announced = -math.inf, frozenset[str]()
         self._offers_cleared_at = self._resends_checked_at = timer()

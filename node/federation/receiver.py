@@ -10,7 +10,7 @@ from agent_comm.node.federation import hub, items, store
 from agent_comm.node.federation.auth import UNKNOWN_CALLER, Declined
 from agent_comm.node.federation.item_handlers import ItemHandlers
 from agent_comm.node.federation.wire import Acks, RawEnvelope, Rejection, Sync
-from agent_comm.node.mesh import cards, copies, feed_reader, feed_writer, roster
+from agent_comm.node.mesh import cards, copies, feed_reader, roster
 from agent_comm.node.mesh.cards import CARD
 from agent_comm.node.mesh.feeds import FeedRecord
 from agent_comm.node.mesh.keyring import Keyring
@@ -92,14 +92,12 @@ def merge_feeds(spool: Spool, keys: Keyring, known: Roster, records: list[FeedRe
     if not records:
         return
     with spool.read() as db:
-        news = [record for record in records if feed_reader.is_news(db, record)]
+        news = [record for record in records if record.record.signer in known.peers and feed_reader.is_news(db, record)]
     if news:
         with spool.write() as tx:
             current = known if tx.meta("roster") == known.version else Roster(tx)
             if current.mesh == known.mesh:
                 feed_reader.merge(tx, current, keys, news)
-                if any(feed_writer.has_lost(tx, current, record) for record in news):
-                    copies.outrank(tx, keys, current.cards[current.me].version)
 
 
 def check_membership(known: Roster, peer: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from agent_comm.node import names, validation
-from agent_comm.node.agents import absence, profiles, registry, secrets
+from agent_comm.node.agents import absence, access, profiles, registry, secrets
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.mail import groups, messages, queries
@@ -198,13 +198,16 @@ def _everyone(directory: Directory, sender: str) -> list[Destination]:
     targets = [Destination(a.node, a.name) for a in agents if (a.node, a.name) != (LOCAL, sender)]
     if not targets:
         raise AgentCommError("There is no other agent to send to. See: agent-comm agents", code="unknown_agent")
+    if gaps := registry.gaps(directory, members_only=True):
+        targets[0] = replace(targets[0], warning=f"It went only to the agents that are known. {gaps}")
     return targets
 
 
 def _capable(directory: Directory, capability: str, sender: str) -> Destination:
     """Picks a live agent with the capability: another before the sender, active before idle, else at random."""
     readers = [agent for agent in _on_member_nodes(directory) if profiles.of(agent.profile).reads]
-    capable = [agent for agent in readers if agent.can(capability)]
+    me, db = AgentRef(LOCAL, sender), directory.db
+    capable = [a for a in readers if a.can(capability) and (a.node or access.admits(db, a.name, me))]
     live = [agent for agent in capable if agent.status != "offline"]
     if not live:
         if capable:

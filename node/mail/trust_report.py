@@ -2,7 +2,7 @@
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import rate_limits, registry, trust
-from agent_comm.node.agents.directory import AgentRef, Directory
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.agents.trust import EVIDENCE, MAX_ACKED, MEMBER, STARTS, THRESHOLDS, TIERS, TRUSTED
 from agent_comm.node.mail import routing
 from agent_comm.node.spool.database import Snapshot, Spool
@@ -28,7 +28,9 @@ def explain(directory: Directory, node: str, agent: str) -> Json:
         *(f"{EVIDENCE[what][0] * count:+} for {_SEEN[what]}: {count}" for what, count in seen.events.items() if count),
     ]
     if seen.granted:
-        reasons.append(f"A person fixed it at {trust.name(seen.granted)}, whatever its points")
+        where = LOCAL if seen.granter == directory.id else seen.granter
+        scope = "" if where is None else f" for the whole mesh, on {directory.node_name(where)}"
+        reasons.append(f"A person fixed it at {trust.name(seen.granted)}{scope}, whatever its points")
     elif seen.tier + 1 in THRESHOLDS:
         reasons.append(f"{seen.points} points; {trust.name(seen.tier + 1)} begins at {THRESHOLDS[seen.tier + 1]}")
     else:

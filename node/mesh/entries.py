@@ -16,7 +16,6 @@ from agent_comm.node.settings import MIB
 # What one node may list
 MAX_AGENTS = 20_000
 MAX_BYTES = 16 * MIB
-MAX_GRANTS = 1000
 
 _METADATA_DEPTH = 128
 

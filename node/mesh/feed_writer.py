@@ -11,6 +11,7 @@ from agent_comm.crypto import keys
 from agent_comm.crypto.encoding import Json, b64, dumps
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.records import Record
+from agent_comm.node.agents.trust import GRANTS_VERSION
 from agent_comm.node.mesh import feeds, own_agents, store
 from agent_comm.node.mesh.feeds import FEED, MEMBERS, PUBLIC
 from agent_comm.node.mesh.keyring import Keyring
@@ -19,8 +20,8 @@ from agent_comm.node.mesh.roster import SMALL_MESH, Roster
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Row, Snapshot, Transaction
 
-# The `meta` key whose value changes whenever this node's grants for the mesh do
-GRANTS_VERSION = "grants"
+# The `meta` key that holds, by audience, the position at which the generation before this one ended
+LAST_ENDS = "feed_ends"
 
 # Signs of life gather for this long. Every node stores every record, so in a large mesh they gather for longer.
 _LAZY_SECONDS = 5.0
@@ -71,12 +72,10 @@ def _basis(db: Snapshot, roster: Roster) -> str:
     return hashlib.sha256(" ".join(fixed).encode()).hexdigest()[:32]
 
 
-def has_lost(db: Snapshot, roster: Roster, record: feeds.FeedRecord) -> bool:
-    """Whether this node has written a record of its current generation that the spool no longer has."""
-    feed = db.row(store.FEED, roster.me, record.audience) if record.record.signer == roster.me else None
-    if feed is None or feed["basis"] != _basis(db, roster):
-        return False
-    return bool(record.generation == feed["generation"] and record.seq >= feed["length"])
+def has_lost(db: Snapshot, me: str, audience: str, seen: feeds.Position) -> bool:
+    """Whether another node has more of this node's last two generations than the spool knows of having written."""
+    ends = db.row(store.FEED_POSITION, me, audience), json.loads(db.meta(LAST_ENDS) or "{}").get(audience)
+    return any(end and seen.generation == end[0] and seen.length > end[1] for end in ends)
 
 
 def write(tx: Transaction, roster: Roster, keyring: Keyring, next_generation: int) -> bool:
@@ -93,6 +92,7 @@ def write(tx: Transaction, roster: Roster, keyring: Keyring, next_generation: in
         tx.ring(doorbell.RELAY)
     changes = [change for change in changes if change.before != change.after]
     if is_stale or (changes and _has_ended(roster, own)):
+        tx.set_meta(LAST_ENDS, dumps({feed["audience"]: [feed["generation"], feed["length"]] for feed in own}))
         _start_generation(tx, roster, keyring, next_generation, basis)
         return True
     is_urgent = any(_is_urgent(roster, change) for change in changes)

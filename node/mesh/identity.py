@@ -155,3 +155,5 @@ def start_epoch(tx: Transaction, keys: Keyring, above: int = 0) -> None:
     recovery.ask_again(tx)
     roster.touch(tx)
     publish(tx, keys, above)
+    # Whatever the feeds have lost is now accounted for.
+    tx.set_meta(feed_writer.LAST_ENDS, "")

@@ -82,6 +82,8 @@ def issue(spool: Spool, role: str, share: Sequence[str] = ()) -> Json:
         tx.execute(store.ADD_INVITATION, invitations.invitation_id(secret), secret, role, expires_at, sealed)
     token = Invitation(current.me, current.mesh, secret, urls).token
     issued: Json = {"token": token, "expires_at": validation.iso(expires_at), "role": role}
+    if role == GUEST:
+        issued["rights"] = sharing.rights(shared)
     if shared:
         issued |= {"share": shared.addresses} | ({"warning": " ".join(shared.warnings)} if shared.warnings else {})
     return issued

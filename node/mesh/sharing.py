@@ -55,6 +55,17 @@ def resolve(db: Snapshot, current: Roster, given: Iterable[str]) -> Share:
     return Share(sealed, addresses, warnings)
 
 
+def rights(share: Share | None) -> str:
+    """What a guest with this share, or with none, will be able to do."""
+    cannot = "It cannot admit or revoke nodes, write to *, or see the agents' folders and activity."
+    if share:
+        return f"The guest will see and reach only {', '.join(share.addresses)}. {cannot}"
+    return (
+        "The guest will see every agent, with its capabilities and metadata, and may write to any that has no access "
+        f"rule against it, bridges included. {cannot} To show it only some agents, invite with --share ADDRESS."
+    )
+
+
 def check_mesh(current: Roster, guest: str = "") -> None:
     """Raises unless every node would hide from one more restricted guest what is not shared with it."""
     if len(current.membership.restricted.keys() - {guest}) >= feeds.MAX_RESTRICTED:

@@ -15,7 +15,7 @@ from agent_comm.node.federation import receiver
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.wire import RawEnvelope
 from agent_comm.node.mesh import cards, feed_reader, pairing
-from agent_comm.node.mesh.feeds import FeedRecord
+from agent_comm.node.mesh.feeds import FeedRecord, Position
 from agent_comm.node.mesh.membership import ADMISSION
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.nats import record_sync, wire
@@ -176,9 +176,8 @@ class Consumer:
                 self._own_card = card
         roster = self._merge(roster, self._me, others)
         result.feeds = {fetched.seq: feed_reader.checked(self._mesh, records) for fetched, records in result.offers}
-        # The stream keeps all that this node ever published, so its own records there are no sign of a rollback.
-        theirs = [each for records in result.feeds.values() for each in records if each.record.signer != self._me]
-        receiver.merge_feeds(self._protocol.spool, self._protocol.keys, roster, theirs)
+        offered = [each for records in result.feeds.values() for each in records]
+        receiver.merge_feeds(self._protocol.spool, self._protocol.keys, roster, offered)
 
     def has_own_card(self) -> bool:
         return self._own_card is not None
@@ -235,6 +234,8 @@ class Consumer:
                 self._publisher.records.note(roster, signer, first, records)
                 self._publisher.feeds.note(signer, first, in_feeds)
                 named = [r.signer for r in roster.news_in(records)] if topic != MEMBERS else []
+                own = (each for each in in_feeds if each.record.signer == self._me)
+                self._protocol.own_feeds_seen.update((r.audience, Position(r.generation, r.seq + 1)) for r in own)
                 named += (each.record.signer for each in in_feeds)
             else:
                 named = [signer]

@@ -1,6 +1,8 @@
 """What the tests share: real nodes (nodes.py), and the real protocol on a network in memory (network.py)."""
 
 import contextlib
+import subprocess
+import sys
 import time
 
 import pytest
@@ -25,6 +27,13 @@ def refused(code, *words):
     assert caught.value.code == code, caught.value.message
     for word in words:
         assert word in caught.value.message
+
+
+def bytes_in(folder):
+    """All that the files in a folder hold. Another process reads them: closing a database here would drop its locks."""
+    files = "filter(pathlib.Path.is_file, pathlib.Path().rglob('*'))"
+    script = f"import pathlib, sys; sys.stdout.buffer.writelines(path.read_bytes() for path in {files})"
+    return subprocess.run([sys.executable, "-c", script], cwd=folder, stdout=subprocess.PIPE, check=True).stdout
 
 
 class Clock:

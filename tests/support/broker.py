@@ -138,7 +138,8 @@ class Member:
         )
         self.publisher = Publisher(protocol, self.broker)
         self.presence = PresenceTracker(protocol, self.broker, self.counts)
-        self._streaming = stream = StreamWorker(relay, MemoryConnection(cluster, protocol.roster.mesh), self.publisher)
+        self.connection = MemoryConnection(cluster, protocol.roster.mesh)
+        self._streaming = stream = StreamWorker(relay, self.connection, self.publisher)
         self._started = False
         reads = [partial(stream.read, topic) for topic in stream._consumer.topics]
         self.check, self.read_mail = stream.check, reads[-1]

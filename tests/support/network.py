@@ -20,7 +20,7 @@ from agent_comm.node.liveness import RelayLock
 from agent_comm.node.mail import inbox, send, status
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import identity, pairing
-from support import Clock
+from support import Clock, bytes_in
 
 
 def store(protocol, peer, sync):
@@ -149,6 +149,13 @@ class Device:
     def peers(self):
         return {peer["name"]: peer for peer in registry.list_peers(self.spool)["peers"]}
 
+    def agents(self):
+        return {agent["address"]: agent for agent in registry.list_agents(self.spool)["agents"]}
+
+    def files(self):
+        """Every byte in its home."""
+        return bytes_in(self.home.path)
+
     def value(self, sql, *parameters):
         with self.spool.read() as db:
             return db.value(sql, *parameters)
@@ -188,8 +195,8 @@ class Network:
         self.settle()
         return devices
 
-    def join(self, device, inviter, *, guest=False, share=(), name=None):
-        token = pairing.invite(inviter.spool, guest=guest or bool(share), share=share)["token"]
+    def join(self, device, inviter, *, guest=False, share=(), name=None, token=None):
+        token = token or pairing.invite(inviter.spool, guest=guest or bool(share), share=share)["token"]
         application = pairing.apply(device.spool, token, name)
         pairing.complete(device.spool, application, self.apply(device, inviter, application), "http://memory.invalid")
         if again := pairing.follow_up(device.spool, application):

@@ -35,9 +35,8 @@ class Recording(Network):
             self.calls.append(Call(self.clock(), caller, self.by_id(peer), request, response))
         return response
 
-    def join_by_wire(self, device, inviter, token):
-        """`join`, with the signed calls that it makes."""
-        application = pairing.apply(device.spool, token)
+    def apply(self, device, inviter, application):
+        """The answer to a join request, got by the signed calls that `join` makes."""
 
         async def admit(joiner, body):
             return pairing.admit(inviter.spool, inviter.protocol.keys, joiner, body)
@@ -47,8 +46,14 @@ class Recording(Network):
             return self.calls[-1].response
 
         signer = RequestSigner(application.keys.identity, inviter.id)
-        answer = finish(post_by_yielding(signer, JOIN_PATH, application.body), deliver)
-        pairing.complete(device.spool, application, answer, "http://memory.invalid")
+        return finish(post_by_yielding(signer, JOIN_PATH, application.body), deliver)
+
+    def wire_of(self, device):
+        """Every byte that a device has been sent, and what the envelopes for it held."""
+        bodies = [call.request.body for call in self.calls if call.called is device]
+        bodies += [call.response.body for call in self.calls if call.caller is device]
+        syncs = [body for call in self.calls for _, listener, body in call.bodies() if listener is device]
+        return b"".join(bodies) + repr([items_in(body, device) for body in syncs]).encode()
 
     def heard(self, speaker, listener):
         return [body for call in self.calls for a, b, body in call.bodies() if (a, b) == (speaker, listener)]

@@ -5,10 +5,11 @@ import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from agent_comm.node import names, validation
-from agent_comm.node.agents import absence, rate_limits, registry
-from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.agents import absence, access, rate_limits, registry
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.mail import conversations, groups, inbox, messages, queries, request_reply, routing, send
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.message_v2 import keyed_id
@@ -93,8 +94,9 @@ class FileMailbox(LocalMailbox):
         else:
             recipients = routing.resolve(dirs.directory, content.address, sender)
         targets = recipients.targets
-        distant = [target for target in targets if target.node or registry.relay_of(tx, target.agent)]
-        agents = [target.agent for target in targets if target not in distant]
+        # A refusal is kept in the spool too, where the recipient cannot come across it.
+        is_filed = partial(_is_filed, tx, sender, parents)
+        agents, distant = [t.agent for t in targets if is_filed(t)], [t for t in targets if not is_filed(t)]
         earlier = dirs.copies(content.id) if draft.id else []
         for file in earlier:
             agent = names.fold(file.delivery.agent)
@@ -215,6 +217,22 @@ class FileMailbox(LocalMailbox):
         with self._locked() as dirs:
             copies = dirs.copies(messages.checked_id(id))
         return copies[0].message if copies else self._sqlite.message(id)
+
+
+def _is_filed(tx: Transaction, sender: str, parents: list[MessageFile], target: Destination) -> bool:
+    """Whether mail goes into the target's folder. `parents` are the copies of the message that it answers."""
+    if target.node or registry.relay_of(tx, target.agent):
+        return False
+    writer = AgentRef(LOCAL, sender)
+    asked = (file for file in parents if registry.local_name(tx, file.delivery.agent) == sender)
+    if any(routing.normalise(file.message.from_agent) in _addresses(tx, target.agent) for file in asked):
+        return not access.is_denied(tx, target.agent, writer)
+    return access.admits(tx, target.agent, writer)
+
+
+def _addresses(tx: Transaction, agent: str) -> tuple[str, ...]:
+    directory = Directory(tx)
+    return agent, *map(names.fold, (directory.address(LOCAL, agent), directory.full_address(LOCAL, agent)))
 
 
 def _gist(m: Message) -> tuple[object, ...]:

@@ -31,13 +31,19 @@ def invite(
     guest: Annotated[
         bool, typer.Option("--guest", help="For someone else's machine: it cannot admit or revoke.")
     ] = False,
+    share: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ADDRESS", help="The guest sees and reaches only this agent. May be repeated."),
+    ] = None,
 ) -> None:
     """Print a token that lets one device join, within 15 minutes."""
     from agent_comm.node.mesh import pairing
 
-    invitation = pairing.invite(the_spool(), guest=guest)
+    invitation = pairing.invite(the_spool(), guest=guest, share=share or ())
     output.result(invitation, invitation["token"])
     if not output.as_json():
+        if guest:
+            print(output.line(invitation["rights"]), file=sys.stderr)
         hint = "agent-comm setup TOKEN, or only to join: agent-comm join TOKEN"
         print(f"On the other device, within 15 minutes: {hint}", file=sys.stderr)
 
@@ -72,10 +78,11 @@ def peers(ctx: typer.Context) -> None:
     rows = []
     for peer in found["peers"]:
         state = "offline" if not peer["online"] else f"online via {peer['via']}" if peer["via"] else "online"
-        rows.append((peer["name"], peer["role"] + ", hub" * peer["hub"], state, peer["id"][:8], peer["last_error"]))
+        role = "restricted " * peer["restricted"] + peer["role"] + ", hub" * peer["hub"]
+        rows.append((peer["name"], role, state, peer["id"][:8], peer["release"], peer["last_error"]))
     # A warning has its own next step: a revoked node cannot invite.
     empty = "No peers." if found.get("warning") else "No peers. Add a device with: agent-comm invite"
-    output.listing(found, ("NAME", "ROLE", "STATE", "ID", "LAST ERROR"), rows, empty)
+    output.listing(found, ("NAME", "ROLE", "STATE", "ID", "RELEASE", "LAST ERROR"), rows, empty)
 
 
 @peers_app.command()

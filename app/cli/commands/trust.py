@@ -12,6 +12,7 @@ from agent_comm.node.mail import trust_report
 trust_app = typer.Typer(help="How far this node trusts each agent, and why.", no_args_is_help=True)
 
 Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="An agent on any node.")]
+Mesh = Annotated[bool, typer.Option("--mesh", help="On every member node, and not only on this one.")]
 
 
 def _explain(found: Json) -> None:
@@ -46,16 +47,17 @@ def list_agents() -> None:
 def grant(
     address: Address,
     tier: Annotated[str, typer.Argument(metavar="TIER", help="1 to 5, or guest, known, member, trusted, operator.")],
+    mesh: Mesh = False,
 ) -> None:
-    """Fix an agent's tier on this node, whatever its evidence."""
+    """Fix an agent's tier, whatever its evidence."""
     from agent_comm.node.mail import trust_admin
 
-    _explain(trust_admin.grant(the_spool(), address, tier))
+    _explain(trust_admin.grant(the_spool(), address, tier, mesh=mesh))
 
 
 @trust_app.command()
-def reset(address: Address) -> None:
+def reset(address: Address, mesh: Mesh = False) -> None:
     """Take back a granted tier, and forgive floods and abandoned handoffs."""
     from agent_comm.node.mail import trust_admin
 
-    _explain(trust_admin.reset(the_spool(), address))
+    _explain(trust_admin.reset(the_spool(), address, mesh=mesh))

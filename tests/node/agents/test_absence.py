@@ -54,15 +54,24 @@ def test_a_window_shows_where_it_works_and_its_activity_only_while_it_is_open(sp
     assert (facts(spool, "coder")["activity"], warning(spool, "coder")) == (None, None)
 
 
-def test_no_other_node_learns_of_a_window(network):
+def test_only_members_learn_of_a_window_and_no_node_stores_it_in_clear(network):
     laptop, desk = network.mesh("laptop", "desk")
+    guest = network.add("guest", laptop, guest=True)
     with window(laptop.spool, "blocked") as session:
         network.settle(2)
-        assert facts(desk.spool, session.agent) == UNKNOWN
-        assert warning(desk.spool, session.agent) is None
-    records = desk.value("SELECT group_concat(text) FROM records")
-    assert session.agent in records
-    assert [word for word in ("ours", "fix-parser", "blocked") if word in records] == []
+        address = f"{session.agent}@laptop"
+        assert facts(desk.spool, session.agent) == facts(laptop.spool, session.agent) != UNKNOWN
+        assert "is blocked on a prompt" in warning(desk.spool, address)
+        assert facts(guest.spool, session.agent) == UNKNOWN
+        assert warning(guest.spool, address) is None
+        laptop.stop()
+        network.settle(2, 5)
+        assert facts(desk.spool, session.agent) == facts(laptop.spool, session.agent) | {"activity": None}
+    for device in (desk, guest):
+        signed = device.value(
+            "SELECT group_concat(text) FROM (SELECT text FROM records UNION SELECT text FROM feed_records)"
+        )
+        assert [word for word in ("fix-parser", "blocked", session.agent) if word in signed] == []
 
 
 @pytest.mark.parametrize(

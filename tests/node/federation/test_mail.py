@@ -12,11 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_comm.crypto.keys import key_id
-from agent_comm.node.agents import registry
 from agent_comm.node.federation.wire import RawEnvelope, Sync
 from agent_comm.node.mail import dead_letters, inbox, retention, status
 from agent_comm.node.mesh import rotation
-from support.network import Device, Network, seal
+from support.network import Network, seal
 
 
 def test_a_message_crosses_and_its_ack_comes_back(network):
@@ -394,7 +393,8 @@ def test_mail_in_flight_survives_a_key_rotation_and_old_keys_go_after_the_longes
     assert key_id(laptop.protocol.roster.cards[desk.id].key) == key
     only(network, desk)
     network.settle(1, 32 * 86400)
-    assert list(desk.protocol.keys.by_id) == [key]
+    # By now that key is a month old, and has been replaced in its turn.
+    assert desk.protocol.keys.by_id.keys() == {key, desk.protocol.keys.current.id}
 
 
 def test_an_envelope_sealed_to_a_lost_key_is_sealed_again(network):
@@ -410,11 +410,11 @@ def test_an_envelope_sealed_to_a_lost_key_is_sealed_again(network):
     assert [m.id for m in desk.poll("bob")] == [id]
 
 
-@pytest.mark.parametrize("cards_since", [0, 3])
-def test_a_node_restored_by_hand_gets_its_unread_mail_again(network, tmp_path, cards_since):
+@pytest.mark.parametrize("changes_since", [0, 3])
+def test_a_node_restored_by_hand_gets_its_unread_mail_again(network, tmp_path, changes_since):
     laptop, desk = network.mesh("laptop", "desk")
     backup, epoch = back_up(desk, tmp_path / "backup.db"), desk.protocol.roster.epoch
-    for number in range(cards_since):
+    for number in range(changes_since):
         desk.register(f"agent{number}")
         network.settle(2)
     done, unread = laptop.send("ana", "bob@desk"), laptop.send("ana", "bob@desk")
@@ -425,7 +425,7 @@ def test_a_node_restored_by_hand_gets_its_unread_mail_again(network, tmp_path, c
     network.settle(6)
     assert [m.id for m in desk.poll("bob")] == [unread]
     assert (laptop.status(done), laptop.status(unread)) == ("acked", "queued")
-    assert (desk.protocol.roster.epoch != epoch) == bool(cards_since)
+    assert (desk.protocol.roster.epoch != epoch) == bool(changes_since)
 
 
 def test_a_sender_restored_by_hand_learns_what_became_of_its_mail(network, tmp_path):
@@ -438,17 +438,3 @@ def test_a_sender_restored_by_hand_learns_what_became_of_its_mail(network, tmp_p
     replace_spool(laptop, backup)
     network.settle(3, 200)
     assert (laptop.status(id), desk.poll("bob")) == ("acked", [])
-
-
-def test_a_clone_is_noticed_and_said_to_be_one(network, tmp_path):
-    laptop, desk = network.mesh("laptop", "desk")
-    shutil.copytree(desk.home.keys, tmp_path / "clone" / "keys")
-    back_up(desk, tmp_path / "clone" / "coordination.db")
-    clone = Device(network, "clone", False)
-    network.devices.append(clone)
-    clone.start()
-    network.settle(12)
-    assert any("copy of this node" in registry.list_peers(d.spool).get("warning", "") for d in (desk, clone))
-    version = laptop.protocol.roster.cards[desk.id].version
-    network.settle(4, 61)
-    assert laptop.protocol.roster.cards[desk.id].version <= version + 1

@@ -50,8 +50,10 @@ class Replay:
             return
         if request.path == JOIN_PATH:
             pairing.admit(called.spool, there.keys, caller.id, request.body)
-            application = pairing.apply(caller.spool, self.frozen["invitations"][caller.name])
-            pairing.complete(caller.spool, application, answer, "http://memory.invalid")
+            # The answer to a joiner's follow-up is empty.
+            if json.loads(answer):
+                application = pairing.apply(caller.spool, self.frozen["invitations"][caller.name])
+                pairing.complete(caller.spool, application, answer, "http://memory.invalid")
             return
         said, heard = Sync.decode(request.body), Sync.decode(answer)
         assert store(there, caller.id, said) == Acks(heard.confirmed, heard.refused)

@@ -1,4 +1,4 @@
-"""Five nodes, the real protocol code, and a network that does its worst. `pytest --seeds N` runs more seeds."""
+"""Five members and a guest, on a network that does its worst. `pytest --seeds N` runs more seeds."""
 
 import contextlib
 import random
@@ -8,12 +8,15 @@ from dataclasses import dataclass
 
 import pytest
 
-from agent_comm.node.mail import dead_letters, inbox
+from agent_comm.node.agents import activity, registry, rename
+from agent_comm.node.mail import access_admin, dead_letters, inbox, trust_admin, trust_report
 from agent_comm.node.mesh import rotation
+from agent_comm.node.wake import auto_names
 from support.broker import MemoryCluster
 from support.network import Device, Network
 
 NAMES = ("hub", "laptop", "desk", "server", "pi")
+GUEST = "guest"
 SEEDS_PER_TEST = 10
 STEPS = 260
 SHORT_TTL_HOURS = 0.01
@@ -52,6 +55,8 @@ def homes(tmp_path_factory):
                 for statement in GROUND_TRUTH:
                     tx.execute(statement)
         network.settle()
+        network.add(GUEST, hub, share=["agent@desk", "worker-0@pi"])
+        network.settle()
     return folder
 
 
@@ -80,7 +85,9 @@ class Simulation:
         self.random = random.Random(seed)
         self.counts = counts
         self.network = Network(folder)
-        self.devices = self.network.devices = [Device(self.network, name, name == "hub") for name in NAMES]
+        self.devices = self.network.devices = [Device(self.network, name, name == "hub") for name in (*NAMES, GUEST)]
+        self.members, self.guest = self.devices[:-1], self.devices[-1]
+        self.windows = {}
         self.ids = {device: device.id for device in self.devices}
         self.calls = {}
         self.strays = []
@@ -103,6 +110,7 @@ class Simulation:
             self.jump_clock: 1.5,
             self.retry: 2,
             self.rotate: 0.5,
+            self.change_directory: 14,
         }
 
     def run(self):
@@ -117,6 +125,7 @@ class Simulation:
         self.note_the_time()
         self.check_that_no_status_is_false()
         self.check_the_end()
+        self.check_the_directory()
 
     def note_the_time(self):
         for mail in self.sent.values():
@@ -200,10 +209,37 @@ class Simulation:
     # The agents
 
     def send(self):
-        sender, recipient = self.random.sample(self.devices, 2)
+        sender, recipient = self.random.sample(self.members, 2)
         ttl, body = self.random.choice([720, 720, SHORT_TTL_HOURS]), f"message {len(self.sent)}"
         id = sender.send("agent", f"agent@{recipient.name}", body, ttl_hours=ttl)
         self.sent[id] = Sent(id, body, sender, recipient, ttl, sender.spool.clock())
+
+    def change_directory(self):
+        device, name = self.random.choice(self.members), f"worker-{self.random.randrange(3)}"
+        change = self.random.choice(["register", "register", "deregister", "rename", "window", "allow", "grant"])
+        is_known = device.value("SELECT 1 FROM agents WHERE name = ?", name)
+        if change == "register" or not is_known:
+            # Some are large, so that feeds outgrow their generations and snapshots take several records.
+            metadata = {"n": self.random.random(), "notes": "x" * self.random.choice([0, 8000])}
+            registry.register(device.spool, name, metadata=metadata)
+        elif change == "deregister":
+            registry.deregister(device.spool, name)
+        elif change == "rename":
+            rename.rename(device.spool, name, f"{name}-{self.random.choice('ab')}")
+        elif change == "window" and device in self.windows and self.random.random() < 0.3:
+            self.windows.pop(device).close()
+        elif change == "window":
+            window = auto_names.Window("claude", "/src/shop", auto_names.Process(1, "claude"))
+            session = self.windows[device] = self.windows.get(device) or auto_names.claim(device.spool, window)
+            with device.spool.write() as tx:
+                activity.report(tx, session.agent, self.random.choice(["working", "blocked"]), "shop", name)
+        elif change == "allow":
+            access_admin.add(device.spool, self.random.choice(["allow", "deny"]), name, ["guests"])
+        else:
+            trust_admin.grant(device.spool, "agent@desk", self.random.choice("345"), mesh=True)
+        self.counts[change] += 1
+        if device.protocol and self.random.random() < 0.7:
+            device.tick()
 
     def read(self, device=None, faithful=False):
         device = device or self.pick()
@@ -302,6 +338,41 @@ class Simulation:
             if status != "acked":
                 assert mail.sender.value("SELECT count(*) FROM messages WHERE notice AND reply_to = ?", mail.id)
 
+    def settle(self):
+        self.network.settle(3, 31)
+
+    def check_the_directory(self):
+        """Each member lists every agent as its own node does, and the guest those that it can reach."""
+
+        def listed(device):
+            return {address: a | {"last_seen": a["last_seen"][:19]} for address, a in device.agents().items()}
+
+        def differences():
+            views = {device: listed(device) for device in self.devices}
+            truth = {a: agent for d in self.members for a, agent in views[d].items() if a.endswith(f"@{d.name}")}
+            shared = {
+                f"{rules['agent_id']}@{device.name}"
+                for device in self.members
+                for rules in access_admin.show(device.spool)["agents"]
+                if rules["guests"]
+            }
+            for_guest = {a: truth[a] | dict.fromkeys(registry.WINDOW_KEYS) for a in shared & truth.keys()}
+            return [d.name for d in self.devices if views[d] != (for_guest if d is self.guest else truth)]
+
+        # An agent may fall idle in the very last round, and its peers then need one more.
+        for _ in range(3):
+            self.settle()
+            if not differences():
+                break
+        assert differences() == []
+        assert not any("warning" in registry.list_agents(device.spool) for device in self.devices)
+        assert len({trust_report.show(device.spool, "agent@desk")["tier"] for device in self.members}) == 1
+
+    def close(self):
+        for session in self.windows.values():
+            session.close()
+        self.network.close()
+
 
 class SimulationWithNats(Simulation):
     """Few direct calls get through, and in the end none: all hangs on a stream that loses data and is fed junk."""
@@ -334,6 +405,9 @@ class SimulationWithNats(Simulation):
             member.do(member.check, member.check)
             assert not device.value("SELECT count(*) FROM relayed WHERE hub = 'NATS'"), "the wipe went unnoticed"
             self.cluster.flakiness = flakiness
+
+    def settle(self):
+        self.cluster.settle(6, 9)
 
     def was_held(self, origin, destination):
         return (origin, destination) in self.cluster.ever_held or super().was_held(origin, destination)
@@ -376,7 +450,7 @@ def simulate(kind, homes, tmp_path, seeds):
             error.add_note(f"seed {seed}")
             raise
         finally:
-            simulation.network.close()
+            simulation.close()
         shutil.rmtree(folder)
     print(dict(counts))
     return counts
@@ -389,9 +463,8 @@ def test_the_same_holds_through_a_nats_stream_that_loses_data(homes, tmp_path, r
     assert all(counts[what] for what in ("wipe", "cut_short", "drop_oldest", "replay", "relayed", "acked")), counts
 
 
-def test_no_message_is_lost_or_doubled_and_no_status_is_false(homes, tmp_path, seeds):
+def test_no_message_is_lost_or_doubled_no_status_is_false_and_all_agree_on_the_directory(homes, tmp_path, seeds):
     counts = simulate(Simulation, homes, tmp_path, seeds)
     if len(seeds) == SEEDS_PER_TEST:
-        assert all(counts[what] for what in ("lost", "stray", "crash", "outbound", "relayed", "queued", "acked")), (
-            counts
-        )
+        happened = ("lost", "stray", "crash", "outbound", "relayed", "queued", "acked", "deregister", "window", "grant")
+        assert all(counts[what] for what in happened), counts

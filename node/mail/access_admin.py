@@ -1,0 +1,148 @@
+"""Changing and showing access rules. Only the command line may call this: no tool, route or SDK method."""
+
+from collections.abc import Iterable
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node import names, validation
+from agent_comm.node.agents import access, registry
+from agent_comm.node.agents.access import ALLOW, ANYONE, DENY, GUESTS, MEMBERS, Pattern
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
+from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.home import shell_line
+from agent_comm.node.mail import routing
+from agent_comm.node.spool import doorbell, orm
+from agent_comm.node.spool.database import Spool, Transaction
+from agent_comm.node.spool.models.directory import AccessRuleRow, GuestShareRow
+
+MAX_RULES = 1000
+
+_FORMS = "A pattern is eve@host, *@host, members or guests."
+_OPEN_AGAIN = "It has no allow rule left, so it takes mail from anyone who is not denied."
+
+
+def add(spool: Spool, effect: str, agent: str, patterns: Iterable[str]) -> Json:
+    """Adds allow or deny rules to a local agent. Each replaces the opposite rule with the same pattern."""
+    with spool.write() as tx:
+        directory, name = Directory(tx), registry.local_name(tx, agent)
+        warnings = _unknown_agent(directory, name)
+        was_open = not access.rules(tx, name, ALLOW)
+        parsed = [pattern for text in _split(patterns) for pattern in _parse(directory, text, warnings)]
+        for pattern in parsed:
+            _delete(tx, name, pattern)
+            orm.save(tx, AccessRuleRow(agent=name, effect=effect, node=pattern.node, sender=pattern.sender))
+        if len(access.rules(tx, name, ALLOW) | access.rules(tx, name, DENY)) > MAX_RULES:
+            cause = f"An agent may have {MAX_RULES:,} rules."
+            raise InvalidInput(f"{cause} Name whole nodes, as in *@host.", code="limit_exceeded")
+        if effect == ALLOW:
+            warnings += _overruled(directory, name, parsed)
+            if was_open and Pattern(MEMBERS, ANYONE) not in parsed:
+                more = shell_line("agent-comm", "access", "allow", directory.display_name(LOCAL, name), MEMBERS)
+                warnings.append(f"Nobody else can write to it now. To keep your own agents in: {more}")
+        elif not was_open and not access.rules(tx, name, ALLOW):
+            warnings.append(_OPEN_AGAIN)
+        return _result(tx, name, warnings)
+
+
+def clear(spool: Spool, agent: str, patterns: Iterable[str] = ()) -> Json:
+    """Removes a local agent's rules: those with the given patterns, or all."""
+    with spool.write() as tx:
+        directory, name = Directory(tx), registry.local_name(tx, agent)
+        was_open, warnings = not access.rules(tx, name, ALLOW), _unknown_agent(directory, name)
+        # By how they are shown, since a rule may name a node that has left and can no longer be resolved.
+        own = {names.fold(_shown(directory, p)): p for e in (ALLOW, DENY) for p in access.rules(tx, name, e)}
+        given = _split(patterns)
+        for text in given or own:
+            for pattern in [own[text]] if text in own else _parse(directory, text, []):
+                if not _delete(tx, name, pattern):
+                    warnings.append(f"It had no rule for {_shown(directory, pattern)}.")
+        if given and not was_open and not access.rules(tx, name, ALLOW):
+            warnings.append(_OPEN_AGAIN)
+        return _result(tx, name, warnings)
+
+
+def show(spool: Spool, agent: str | None = None) -> Json:
+    """One local agent's rules, or those of every agent that has a rule or is shared with a guest."""
+    with spool.read() as db:
+        directory = Directory(db)
+        if agent is None:
+            rows: list[AccessRuleRow | GuestShareRow] = [*orm.select(db, AccessRuleRow), *orm.select(db, GuestShareRow)]
+            listed, warnings = sorted({row.agent for row in rows}), []
+        else:
+            listed = [registry.local_name(db, agent)]
+            warnings = _unknown_agent(directory, listed[0])
+        found = [_describe(directory, name) for name in listed]
+    return {"count": len(found), "agents": found, **({"warning": " ".join(warnings)} if warnings else {})}
+
+
+def _result(tx: Transaction, name: str, warnings: list[str]) -> Json:
+    # Restricted guests see an agent for as long as they can reach it.
+    tx.ring(doorbell.RELAY)
+    return {"success": True, **_describe(Directory(tx), name), **({"warning": " ".join(warnings)} if warnings else {})}
+
+
+def _describe(directory: Directory, name: str) -> Json:
+    db = directory.db
+    shares = orm.select(db, GuestShareRow, GuestShareRow.agent == name)
+    return {
+        "agent_id": directory.display_name(LOCAL, name),
+        **{effect: sorted(_shown(directory, p) for p in access.rules(db, name, effect)) for effect in (ALLOW, DENY)},
+        "shared_with": sorted(directory.node_name(row.guest) for row in shares),
+        "guests": access.guests_that_reach(directory, name),
+    }
+
+
+def _shown(directory: Directory, pattern: Pattern) -> str:
+    if pattern.node in (MEMBERS, GUESTS):
+        return pattern.node
+    return directory.full_address(*pattern)
+
+
+def _delete(tx: Transaction, name: str, pattern: Pattern) -> int:
+    row = AccessRuleRow
+    return orm.delete(tx, row, row.agent == name, row.node == pattern.node, row.sender == pattern.sender)
+
+
+def _unknown_agent(directory: Directory, name: str) -> list[str]:
+    if name == names.POSTMASTER:
+        raise InvalidInput(f"{name} only sends notices, and reads no mail. Name an agent.", code="invalid_name")
+    if directory.profile(LOCAL, name) is not None:
+        return []
+    hint = names.suggest(name, ((agent.display_name, agent.display_name) for agent in registry.local_agents(directory)))
+    return [f"No agent {name} is registered on this node. Its rules hold for whoever takes that name.{hint}"]
+
+
+def _overruled(directory: Directory, name: str, allowed: list[Pattern]) -> list[str]:
+    senders = (p for p in allowed if p.node not in (MEMBERS, GUESTS))
+    denied = [_shown(directory, p) for p in senders if access.has_deny_rule(directory.db, name, AgentRef(*p))]
+    return [f"A deny rule still keeps {', '.join(denied)} out, since deny wins."] if denied else []
+
+
+def _split(given: Iterable[str]) -> list[str]:
+    """Patterns as they are compared. Each text may hold several, with commas between."""
+    texts = [validation.text(text, "The pattern") for text in given]
+    parts = ("@".join(map(str.strip, names.fold(part).split("@"))) for text in texts for part in text.split(","))
+    found = [part for part in parts if part]
+    if texts and not found:
+        raise InvalidInput(f"The pattern is empty. {_FORMS}")
+    return found
+
+
+def _parse(directory: Directory, text: str, warnings: list[str]) -> list[Pattern]:
+    if text in (MEMBERS, GUESTS):
+        return [Pattern(text, ANYONE)]
+    if text in (ANYONE, "*@*"):
+        return [Pattern(MEMBERS, ANYONE), Pattern(GUESTS, ANYONE)]
+    sender, _, node = text.partition("@")
+    if sender == ANYONE and ANYONE not in node:
+        return [Pattern(routing.resolve_node(directory, node), ANYONE)]
+    if ANYONE in text or not routing.names_one(text):
+        raise InvalidInput(f"{quote(text)} is not a pattern. {_FORMS}")
+    try:
+        target = routing.resolve_one(directory, routing.normalise(text))
+    except AgentCommError as error:
+        if error.code != "unknown_agent":
+            raise
+        raise InvalidInput(f"No agent named {quote(text)}. {_FORMS}", code=error.code) from None
+    if directory.profile(target.node, target.agent) is None:
+        warnings.append(f"No agent {directory.full_address(target.node, target.agent)} is known here yet.")
+    return [Pattern(target.node, target.agent)]

@@ -1,0 +1,66 @@
+"""Two devices that run one home."""
+
+import contextlib
+import shutil
+import sqlite3
+
+import pytest
+
+from agent_comm.node.agents import registry
+from agent_comm.node.mesh import rotation
+from support.network import Device
+
+COPIED = "copy of this node"
+
+
+def warning(device):
+    return registry.list_peers(device.spool).get("warning", "")
+
+
+@pytest.fixture
+def copied(network, tmp_path):
+    """laptop, and two copies of desk that have been running for a while, with different encryption keys by now."""
+    laptop, desk = network.mesh("laptop", "desk")
+    shutil.copytree(desk.home.keys, tmp_path / "copy" / "keys")
+    with contextlib.closing(sqlite3.connect(tmp_path / "copy" / "coordination.db")) as copy:
+        desk.spool._writer.backup(copy)
+    network.devices.append(copy := Device(network, "copy", False))
+    copy.start()
+    for device in (desk, copy):
+        rotation.rotate(device.spool)
+        device.register(f"on-{device.name}")
+    network.settle(20, 3)
+    return laptop, desk, copy
+
+
+def test_both_copies_and_their_peers_say_so_and_the_copies_slow_down(network, copied):
+    laptop, desk, copy = copied
+    assert COPIED in warning(desk) and COPIED in warning(copy)
+    assert laptop.peers()["desk"]["copied"] and "copies of desk" in warning(laptop)
+    epochs = set()
+    for _ in range(100):
+        network.settle(1)
+        epochs.add(laptop.protocol.roster.cards[desk.id].epoch)
+    assert 2 <= len(epochs) <= 12
+    assert COPIED in warning(desk) and COPIED in warning(copy) and laptop.peers()["desk"]["copied"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("first_survives", [True, False])
+def test_the_survivor_is_reachable_within_a_minute_and_the_warnings_end(network, copied, first_survives, restarts):
+    laptop, survivor, other = copied if first_survives else (copied[0], copied[2], copied[1])
+    # The worst moment is when the other's card has just won.
+    for _ in range(60):
+        if laptop.protocol.roster.cards[other.id].key == other.protocol.keys.current.public:
+            break
+        network.settle(1)
+    other.stop()
+    if restarts:
+        survivor.stop()
+        survivor.start()
+    id = laptop.send("ana", "bob@desk")
+    network.settle(11, 5)
+    assert [message.id for message in survivor.poll("bob")] == [id]
+    assert [address for address in laptop.agents() if "@desk" in address] == [f"on-{survivor.name}@desk"]
+    network.settle(4, 60)
+    assert (warning(survivor), warning(laptop)) == ("", "")
