@@ -24,8 +24,8 @@ class Node:
             subprocess.run([*self.command, *arguments, "--json"], check=True, stdout=subprocess.PIPE).stdout
         )
 
-    def serve(self) -> None:
-        command = [*self.command, "serve", "--host", "127.0.0.1", "--port", str(self.port), "--json"]
+    def serve(self, *flags: str) -> None:
+        command = [*self.command, "serve", "--host", "127.0.0.1", "--port", str(self.port), "--json", *flags]
         self.relay = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         if not (started := self.relay.stdout and self.relay.stdout.readline()):
             raise SystemExit(f"The relay of {self.home} did not start.")

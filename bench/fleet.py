@@ -1,12 +1,12 @@
-"""A mesh with no open ports on three NATS servers: idle traffic per node, and latency. Sizes may be given."""
+"""A mesh with no open ports on three NATS servers: idle traffic per node, and latency."""
 
+import argparse
 import asyncio
 import contextlib
 import multiprocessing
 import random
 import resource
 import statistics
-import sys
 import time
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -131,10 +131,10 @@ def measure_mail(size: int, cluster: list[_nats.Server], clients: dict[str, Clie
     cuts = statistics.quantiles(delays, n=100)
     _rig.report(f"{size} nodes, send to poll between random pairs", f"p50 {cuts[49]:.1f} ms, p99 {cuts[98]:.1f} ms")
     stored = cluster[0].stream()["state"]["bytes"] - before["bytes"]
-    _rig.report(f"{size} nodes, stream per 1 KiB message, with receipts and cards", f"{stored / MESSAGES:,.0f} B")
+    _rig.report(f"{size} nodes, stream per 1 KiB message, with receipts and feeds", f"{stored / MESSAGES:,.0f} B")
 
 
-def measure_card(size: int, cluster: list[_nats.Server], spools: list[Spool]) -> None:
+def measure_new_agent(size: int, cluster: list[_nats.Server], spools: list[Spool]) -> None:
     before, started = traffic(cluster), time.monotonic()
     Client("newcomer", spools[0].home.path).close()
     await_all(spools[1:], "remote_agents WHERE name = 'newcomer'", 1)
@@ -170,7 +170,7 @@ def run(size: int) -> None:
         _rig.report(f"{size} nodes, from a cold start until all know all", f"{time.monotonic() - started:.0f} s")
         await_quiet(cluster)
         measure_idle(size, cluster, hosts)
-        measure_card(size, cluster, spools)
+        measure_new_agent(size, cluster, spools)
 
         clients = {home.name: stack.enter_context(Client("agent", home)) for home in homes}
         await_all(spools, "remote_agents WHERE name = 'agent'", size - 1)
@@ -178,12 +178,15 @@ def run(size: int) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", type=int, nargs="*", default=SIZES, metavar="NODES")
+    sizes = parser.parse_args().sizes
     if not (_nats.PROGRAM and find_spec("nats")):
         _rig.report("fleet", "not run: it needs nats-server, and the extra `nats`")
         return
     maximum = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(maximum, 16384) if maximum > 0 else 10240, maximum))
-    for size in map(int, sys.argv[1:]) if sys.argv[1:] else SIZES:
+    for size in sizes:
         run(size)
 
 

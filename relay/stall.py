@@ -19,6 +19,9 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import receiver
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.wire import Acks, Rejection, Sync
+from agent_comm.node.mesh import feed_reader
+from agent_comm.node.mesh.membership import REVOCATION
+from agent_comm.node.settings import MIB
 from agent_comm.node.spool.database import stall_timeout
 from agent_comm.node.spool.errors import Busy
 
@@ -27,7 +30,7 @@ T = TypeVar("T")
 # Well under the gap between two pulls after which a peer counts this node as gone
 _STALL_SECONDS = 1.5
 # A peer offers again, within a minute, any record that there was no room for.
-_MAX_RECORDS = 1024
+_MAX_RECORD_BYTES = 8 * MIB
 _REFUSAL = "Another process there keeps the spool's write lock, so nothing can be stored."
 
 
@@ -60,10 +63,14 @@ class StallGuard:
             # The records may admit it, so it must not be told that it is unknown.
             raise Busy(_REFUSAL)
         receiver.check_membership(roster, peer)
-        for record in roster.news_in(sync.records):
-            self._records.setdefault(record.id, (peer, record))
-        for id in list(self._records)[:-_MAX_RECORDS]:
-            del self._records[id]
+        in_feeds = (each.record for each in feed_reader.checked(roster.mesh, sync.records))
+        used = sum(len(record.text) for _, record in self._records.values())
+        for record in (*roster.news_in(sync.records), *in_feeds):
+            # Other records may take only half of the room, so that they cannot crowd out a revocation.
+            room = _MAX_RECORD_BYTES if record.kind == REVOCATION else _MAX_RECORD_BYTES // 2
+            if record.id not in self._records and used + len(record.text) <= room:
+                self._records[record.id] = peer, record
+                used += len(record.text)
         counters.refusals["envelope", Busy.code] += len(sync.envelopes)
         return Acks([], [Rejection(envelope_id(each.data), Busy.code, _REFUSAL, retry=True) for each in sync.envelopes])
 
@@ -86,7 +93,7 @@ class StallGuard:
             offered = {id: record.to_wire() for id, (by, record) in self._records.items() if by == peer}
             node = protocol.spool, protocol.keys, protocol.roster
             with contextlib.suppress(Refused):
-                await self.run(partial(receiver.merge_records, *node, peer, list(offered.values())))
+                await self.run(partial(receiver.receive, *node, peer, Sync("", 0, [], list(offered.values()))))
             for id in offered:
                 self._records.pop(id, None)
             protocol.refresh()

@@ -65,8 +65,8 @@ def spool(tmp_path, clock):
 def make_node(tmp_path):
     nodes = []
 
-    def make(name):
-        nodes.append(Node(tmp_path / f"{name}-{len(nodes)}", name))
+    def make(name, kind=Node):
+        nodes.append(kind(tmp_path / f"{name}-{len(nodes)}", name))
         return nodes[-1]
 
     yield make
@@ -101,6 +101,14 @@ def network(tmp_path):
 def recording(tmp_path):
     with contextlib.closing(Recording(tmp_path)) as made:
         yield made
+
+
+@pytest.fixture
+def nats_server(tmp_path):
+    from support.nats import Servers
+
+    with Servers(tmp_path) as started:
+        yield started.single()
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ RESET, SILENT, DEAF = CUTS = ("reset", "silent", "deaf")
 
 
 class Link:
-    def __init__(self, port: Callable[[], int | None]) -> None:
-        """`port` gives the called relay's port, or None while it does not run."""
-        self._port = port
+    def __init__(self, port: Callable[[], int | None], on_data: Callable[[bytes], object] = len) -> None:
+        """`port` gives the called relay's port, or None while it does not run. `on_data` sees all that passes."""
+        self._port, self._on_data = port, on_data
         self._cuts: list[str] = []
         self._open: set[socket.socket] = set()
         self._spoilt: set[socket.socket] = set()
@@ -62,6 +62,7 @@ class Link:
                 if source in self._spoilt or stopped_by.intersection(self._cuts):
                     self._spoilt.add(source)
                 else:
+                    self._on_data(data)
                     sink.sendall(data)
         _drop(source, sink)
 

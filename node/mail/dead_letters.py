@@ -2,11 +2,11 @@
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import access
-from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail import messages, outbox, queries, send, status, store
 from agent_comm.node.mail.delivery import UNDELIVERED, Delivery
-from agent_comm.node.spool.database import Snapshot, Spool, Transaction
+from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
 
 
 def retry(spool: Spool, id: str) -> int:
@@ -30,6 +30,8 @@ def retry(spool: Spool, id: str) -> int:
             why = "its destination or this node has left the mesh since. Send it anew."
             if not former and any(d.status == "unconfirmed" for d in undelivered):
                 why += " If another node has taken that one's place, see: agent-comm peers replace --help"
+        elif not (reachable := [d for d in reachable if _is_admitted(tx, row, d)]):
+            why = "its recipient's access rules do not take it. See: agent-comm access show"
         if why:
             raise AgentCommError(f"The message {quote(id)} cannot be retried: {why}", code="not_retryable")
 
@@ -37,6 +39,13 @@ def retry(spool: Spool, id: str) -> int:
             return d.retry(tx.now + send.lifetime(tx, d.node, row["ttl_hours"]), tx.settings.max_attempts)
 
         return sum(store.change(tx, delivery, again) for delivery in reachable)
+
+
+def _is_admitted(db: Snapshot, message: Row, delivery: Delivery) -> bool:
+    """Whether the recipient's rules take the message now. Another node judges that for itself."""
+    is_remote = delivery.node and not is_url(delivery.node)
+    sender = AgentRef(message["origin"], message["sender"])
+    return bool(is_remote) or access.admits(db, delivery.agent, sender, message["reply_to"])
 
 
 def stranded(db: Snapshot, node: str) -> list[Delivery]:

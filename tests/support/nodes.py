@@ -75,8 +75,11 @@ class Node:
         self.relay = None
         self.port = 0
         self._open = contextlib.ExitStack()
-        with contextlib.closing(open_spool(Home(home))) as spool, spool.write() as tx:
-            identity.rename(tx, name)
+        self.create()
+
+    def create(self):
+        with contextlib.closing(open_spool(Home(self.home))) as spool, spool.write() as tx:
+            identity.rename(tx, self.name)
 
     def close(self):
         self.kill()
@@ -146,8 +149,8 @@ class Node:
             with contextlib.suppress(OSError):
                 keeper.bind(("127.0.0.1", self.port))
 
-    def join(self, inviter, *, guest=False):
-        self.json("join", inviter.json("invite", *["--guest"] * guest)["token"])
+    def join(self, inviter, *flags, guest=False):
+        self.json("join", inviter.json("invite", *["--guest"] * guest, *flags)["token"])
         return self
 
     def peer(self, name):

@@ -7,7 +7,7 @@ import pytest
 from agent_comm import AgentCommError
 from agent_comm.node.agents import access, registry, secrets
 from agent_comm.node.agentspool import api
-from agent_comm.node.mail import access_admin, dead_letters, search, send, signal_admin, signals, status
+from agent_comm.node.mail import access_admin, dead_letters, send, signal_admin, signals, status
 from agent_comm.node.mail.inbox import poll
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import admin
@@ -117,7 +117,6 @@ def test_refused_mail_fails_at_once_and_its_recipient_cannot_find_it(guarded):
     sent = send.send(guarded, "eve", Draft("bob", "let me in"))
     assert (sent.status, access.REFUSAL in sent.warning) == ("failed", True)
     assert not status.message_status(guarded, sent.id, "bob")["found"]
-    assert search.search(guarded, "let", agent="bob")["count"] == 0
     assert inbox(guarded) == []
 
 
@@ -130,6 +129,12 @@ def test_a_retry_is_judged_by_the_rules_of_its_time(guarded):
     assert (dead_letters.retry(guarded, id), inbox(guarded)) == (1, ["let me in"])
 
 
+def test_a_notice_reaches_an_agent_that_takes_mail_from_few(guarded):
+    access_admin.add(guarded, "allow", "eve", ["ana"])
+    id = send.send(guarded, "eve", Draft("bob", "let me in")).id
+    assert [(message.notice, message.reply_to) for message in poll(guarded, "eve")] == [(True, id)]
+
+
 def test_a_broadcast_and_a_capability_leave_out_an_agent_that_refuses(guarded):
     assert "not delivered to bob" in send.send(guarded, "eve", Draft("*", "to all")).warning
     assert {send.send(guarded, "eve", Draft("cap:review", "to any")).to for _ in range(20)} == {"ana"}
@@ -140,7 +145,7 @@ def test_signals_and_the_http_api_are_held_to_the_rules(guarded):
     token = signal_admin.add(guarded, "ci", "bob")["token"]
     secrets.generate(guarded, "eve")
     with guarded.read() as db:
-        caller = api.ApiClient("eve", secrets.valid(db, "eve")[0])
+        caller = api.ApiClient("eve", secrets.valid(db, "eve")[0], None)
     document = {"from": "eve", "to": "bob", "body": "by the API"}
 
     def both():
@@ -155,8 +160,9 @@ def test_signals_and_the_http_api_are_held_to_the_rules(guarded):
 
 
 @pytest.mark.parametrize("transport", ["sqlite", "file"])
-def test_each_local_transport_keeps_to_the_rules_and_lets_replies_and_notices_pass(node, transport):
-    bob, eve = (node.client(name, transport=transport) for name in ("bob", "eve"))
+def test_each_local_transport_keeps_to_the_rules_and_lets_replies_pass(node, transport):
+    node.configure(f'transport = "{transport}"')
+    bob, eve = (node.client(name) for name in ("bob", "eve"))
     node.json("access", "allow", "bob", "nobody@laptop")
     assert eve.status(eve.send("bob", "unasked"))["status"] == "failed"
     eve.send("bob", "asked for", reply_to=(question := bob.send("eve", "well?")))

@@ -102,3 +102,9 @@ def test_a_frozen_transcript_is_understood(network, path):
 
     replay.play("from the hub")
     assert [(message.id, message.body) for message in desk.poll("bob")] == [("held", "While you slept")]
+
+    # A release that reads no feeds finds this code's agents on its card.
+    laptop.start()
+    known = laptop.protocol.roster
+    listed = [agent["name"] for agent in known.cards[laptop.id].record.content.get("agents", [])]
+    assert listed == ([] if known.cards[desk.id].has_feeds else ["ana"])

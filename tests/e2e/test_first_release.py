@@ -1,0 +1,140 @@
+"""Real relays of this code and of the first release, in one mesh.
+
+The release is taken from the git history. A checkout without that has only the replay of what the release said, in
+tests/node/federation/test_released_wire.py.
+"""
+
+import io
+import os
+import shutil
+import subprocess
+import tarfile
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from agent_comm import __version__
+from agent_comm.node.agents import registry
+from support import wait_until
+from support.nodes import Node, process
+
+pytestmark = pytest.mark.long
+
+COMMIT = "a9ecf24"
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    """A folder for PYTHONPATH in which the release is laid out as it installs. It uses this code's dependencies."""
+    command = ["git", "-C", Path(__file__).parents[2], "archive", COMMIT]
+    archive = subprocess.run(command, capture_output=True) if shutil.which("git") else None
+    if archive is None or archive.returncode:
+        pytest.skip(f"there is no git history with commit {COMMIT}, so its transcript is replayed instead")
+    source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(source, filter="data")
+    (source / "app").rename(site / "agent_comm")
+    for package in ("crypto", "deploy", "node", "relay", "transports"):
+        (source / package).rename(site / "agent_comm" / package)
+    assert process("--version", env=os.environ | {"PYTHONPATH": str(site)}).out == "agent-comm 0.1.0\n"
+    return site
+
+
+class OldNode(Node):
+    """Only the release's own processes open its home, until `env` is emptied."""
+
+    def __init__(self, site, home, name):
+        self.env = {"PYTHONPATH": str(site)}
+        super().__init__(home, name)
+
+    def create(self):
+        self.json("init", "--name", self.name)
+
+    def cli(self, *arguments, stdin=b""):
+        return process("--home", self.home, *arguments, stdin=stdin, env=os.environ | self.env)
+
+    def serve(self, *flags):
+        return super().serve(*flags, env=self.env)
+
+
+@pytest.fixture
+def make_old(make_node, release):
+    return partial(make_node, kind=partial(OldNode, release))
+
+
+def await_agents(nodes, *addresses):
+    for node in nodes:
+        wait_until(lambda node=node: {a["address"] for a in node.json("agents")["agents"]} == set(addresses), 90)
+
+
+def exchange(one, other):
+    """A question from one agent to another, and its answer. Each is given as its node and its name."""
+    id = None
+    for (node, sender), (there, reader) in ((one, other), (other, one)):
+        reply = ("--reply-to", id) if id else ()
+        id = node.json("send", sender, f"{reader}@{there.name}", "hello", *reply)["message_id"]
+        (message,) = wait_until(
+            partial(lambda n, name: n.json("poll", name, "--wait", "5")["messages"], there, reader), 90
+        )
+        assert (message["id"], message["from"]) == (id, f"{sender}@{node.name}")
+        there.json("ack", id, reader)
+        wait_until(partial(lambda n, id: n.json("status", id)["status"] == "acked", node, id), 90)
+
+
+@pytest.mark.parametrize("way", ["directly", "through NATS"])
+def test_each_release_joins_the_other_and_they_share_agents_and_mail(make_node, make_old, request, way):
+    flags = ("--no-listen", "--nats", request.getfixturevalue("nats_server").url) if way == "through NATS" else ()
+    laptop, desk, pi = make_node("laptop"), make_old("desk"), make_node("pi")
+    for node, agent in ((laptop, "ana"), (desk, "bob"), (pi, "cy")):
+        node.json("register", agent, "--capabilities", f"skill-of-{agent}")
+    laptop.serve(*flags)
+    desk.join(laptop).serve(*flags)
+    pi.join(desk).serve(*flags)
+    await_agents([laptop, desk, pi], "ana@laptop", "bob@desk", "cy@pi")
+    assert [a["address"] for a in desk.json("agents", "--capability", "skill-of-cy")["agents"]] == ["cy@pi"]
+    assert {peer["name"]: peer["release"] for peer in laptop.json("peers")["peers"]} == {
+        "desk": "0.1.0",
+        "pi": __version__,
+    }
+    exchange((laptop, "ana"), (desk, "bob"))
+    exchange((desk, "bob"), (pi, "cy"))
+
+    for node, gone, new in ((laptop, "ana", "dee"), (desk, "bob", "ed")):
+        node.json("deregister", gone)
+        node.json("register", new)
+        node.json("keys", "rotate")
+    await_agents([laptop, desk, pi], "dee@laptop", "ed@desk", "cy@pi")
+    exchange((desk, "ed"), (laptop, "dee"))
+
+    invite = "invite", "--guest", "--share", "ed@desk", "--json"
+    refusal = laptop.cli(*invite).json
+    assert refusal["error"] == "upgrade_needed" and refusal["message"].startswith("desk would show")
+    desk.stop()
+    desk.env = {}
+    desk.serve(*flags)
+    guest = make_node("guest")
+    guest.json("join", wait_until(lambda: laptop.cli(*invite).json.get("token"), 90))
+    guest.serve(*flags).json("register", "eve")
+    await_agents([guest], "ed@desk", "eve@guest")
+    await_agents([laptop, desk, pi], "dee@laptop", "ed@desk", "cy@pi", "eve@guest")
+    exchange((guest, "eve"), (desk, "ed"))
+
+
+def test_two_new_nodes_share_agents_and_mail_through_an_old_hub_alone(make_node, make_old):
+    hub = make_old("hub").serve("--hub")
+    laptop, desk = (make_node(name).join(hub).serve("--no-listen") for name in ("laptop", "desk"))
+    laptop.json("register", "ana")
+    desk.json("register", "bob")
+    await_agents([hub, laptop, desk], "ana@laptop", "bob@desk")
+    exchange((laptop, "ana"), (desk, "bob"))
+
+    # More than a card holds. Nobody is told that this is all.
+    with desk.spool.write() as tx:
+        for number in range(100):
+            registry.update(tx, f"agent-{number}", metadata={"notes": "x" * 8000})
+    wait_until(lambda: "left out" in laptop.json("agents").get("warning", ""))
+    findings = desk.cli("doctor", "--json").json["findings"]
+    assert [f["message"].split(",")[0] for f in findings if f["code"] == "agents_left_out"] == [
+        "hub has an older release"
+    ]
