@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 
 from agent_comm.node.agents import registry
-from agent_comm.node.mail import inbox, send
+from agent_comm.node.mail import access_admin, inbox, send
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import events, identity
 from agent_comm.team import Handoffs, Spaces
@@ -68,29 +68,15 @@ def gather(network, owner, *others, space="build"):
 
 def set_rule(agent, effect, sender):
     """Gives an agent an access rule about another agent, or about `members` or `guests`."""
-    if isinstance(sender, str):
-        pattern = sender, "*"
-    else:
-        pattern = "" if sender.device is agent.device else sender.device.id, sender.name
-    with agent.device.spool.write() as tx:
-        tx.execute("INSERT INTO access_rules VALUES (?, ?, ?, ?)", agent.name, effect, *pattern)
+    pattern = sender if isinstance(sender, str) else f"{sender.name}@{sender.device.name}"
+    access_admin.add(agent.device.spool, effect, agent.name, [pattern])
 
 
 def restricted_guest(network, name, *shared):
     """A guest's device with the agent gus, that may know of only these agents."""
-    others, gus = list(network.devices), Agent(network.add(name, shared[0].device, guest=True), "gus")
+    device = network.add(name, shared[0].device, share=[f"{agent.name}@{agent.device.name}" for agent in shared])
+    gus = Agent(device, "gus")
     network.settle()
-    for device in others:
-        with device.spool.write() as tx:
-            tx.execute("UPDATE peers SET restricted = 1 WHERE id = ?", gus.device.id)
-            for agent in shared:
-                if agent.device is device:
-                    tx.execute("INSERT INTO guest_shares VALUES (?, ?)", agent.name, gus.device.id)
-                else:
-                    details = (
-                        "INSERT OR REPLACE INTO remote_details (node, name, generation, guests) VALUES (?, ?, 0, ?)"
-                    )
-                    tx.execute(details, agent.device.id, agent.name, gus.device.id)
     return gus
 
 
