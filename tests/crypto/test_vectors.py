@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 from agent_comm import AgentCommError
 from agent_comm.crypto import invitations, signatures
 from agent_comm.crypto.envelopes import Envelope, envelope_id
-from agent_comm.crypto.keys import EncryptionKey, Identity
+from agent_comm.crypto.keys import EncryptionKey, Identity, SharedKey
 from agent_comm.crypto.records import Record
 from agent_comm.node.federation.wire import Sync
-from agent_comm.node.mesh import cards
+from agent_comm.node.mesh import cards, feeds, membership
 from agent_comm.node.mesh.membership import Membership
 
 V = json.loads((Path(__file__).parents[2] / "docs" / "protocol-vectors.json").read_text(encoding="utf-8"))
@@ -107,6 +107,28 @@ def test_the_code_reads_and_writes_the_vectors():
     assert Envelope.from_bytes(carried.data).open(EncryptionKey(KEY)) == V["envelope"]["items"]
     assert Sync.decode(answer).confirmed == [envelope_id(carried.data)]
     assert (Sync.decode(body).encode(), Sync.decode(answer).encode()) == (body, answer)
+
+
+def test_the_directorys_vectors_follow_from_its_page_and_the_code_reads_them():
+    for entry in (V["feed"], V["share"]):
+        signed = "agent-comm/{kind}/v1\n{text}".format(**entry["record"]).encode()
+        assert entry["record"]["signature"] == signature("laptop", signed)
+
+    def opened(sealed, secret):
+        public = X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
+        return nacl.bindings.crypto_box_seal_open(base64.b64decode(sealed), public, secret)
+
+    said, key = json.loads(V["feed"]["record"]["text"]), bytes.fromhex(V["feed"]["key_hex"])
+    box = base64.b64decode(said["box"])
+    assert opened(said["keys"][V["desk"]["key_id"]], KEY) == key
+    assert json.loads(nacl.bindings.crypto_secretbox_open(box[24:], box[:24], key)) == V["feed"]["changes"]
+    record = feeds.parse(Record.from_wire(V["feed"]["record"]))
+    assert (json.loads(SharedKey(key).decrypt(record.box)), record.whole) == (V["feed"]["changes"], True)
+
+    share = json.loads(V["share"]["record"]["text"])["share"][V["desk"]["id"]]
+    assert opened(share, hashlib.sha512(seed("desk")).digest()[:32]).decode().split(" ") == V["share"]["names"]
+    admission = membership.parse(Record.from_wire(V["share"]["record"]))
+    assert [admission.shared_on(Identity(seed(node))) for node in ("desk", "laptop")] == [V["share"]["names"], []]
 
 
 @given(st.integers(0, len(ENVELOPE) - 1), st.integers(1, 255))

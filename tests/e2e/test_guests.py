@@ -69,7 +69,7 @@ def test_it_sees_and_reaches_only_what_is_shared(make_node, request, bridge, tmp
     desk.json("register", "secret-latecomer")
     wait_until(lambda: guest.agent("helper@desk") and desk.agent("eve@guest") and laptop.agent("secret-latecomer@desk"))
     desk.json("trust", "grant", "eve@guest", "member", "--mesh")
-    guest.json("trust", "grant", "helper@desk", "member")
+    guest.json("trust", "grant", "eve", "member")
     laptop.json("space", "create", "secret-space", "secret-planner", "--open")
     planner.send("*", "to the members")
     question = eve.send("helper@desk", "a question")
@@ -97,7 +97,7 @@ def test_it_sees_and_reaches_only_what_is_shared(make_node, request, bridge, tmp
     guest.configure("[state]\nwait_seconds = 60")
     assert guest.cli("state", "forge", target, "--as", "eve", "--json").json["error"] == "not_shared"
     guest.json("space", "create", "lure", "eve")
-    guest.json("space", "invite", "lure", "eve", target)
+    assert guest.cli("space", "invite", "lure", "eve", target, "--json").json["error"] == "not_allowed"
     guest.json("handoff", "offer", "eve", target, "Run this", "--deliverable", "Its output")
     last = eve.send("helper@desk", "after all that")
     wait_until(lambda: last in [message.id for message in helper.poll(wait=1)], 90)

@@ -4,4 +4,4 @@ A target is a context manager that takes a scratch folder and gives its seeds an
 returns for any bytes at all: whatever it raises is a finding.
 """
 
-TARGETS = ("invitation", "signatures", "envelope", "items", "records", "state", "postings", "answers")
+TARGETS = ("invitation", "signatures", "envelope", "items", "records", "feeds", "state", "postings", "answers")

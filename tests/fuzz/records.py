@@ -12,7 +12,9 @@ from agent_comm.crypto.records import Record
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.wire import Sync
 from agent_comm.node.mesh import pairing
+from agent_comm.node.mesh.membership import seal_share
 from agent_comm.node.mesh.roster import Roster
+from fuzz.feeds import ENTRY
 from fuzz.world import world
 from support.network import store
 
@@ -60,10 +62,12 @@ def target(folder):
         known = made.laptop.protocol.roster
         real = [{"kind": record.kind, **json.loads(record.text)} for record in known.records.values()]
         card = {"kind": "card", **json.loads(known.cards[known.me].record.text), "version": 99}
-        card["agents"][0] |= {"key": "ana", "aliases": ["anna"], "source": True, "device": "d", "metadata": {"a": 1}}
+        card |= {"agents": [ENTRY], "feed": [99, 1], "omitted": 1, "copied": True}
         newcomer = {**card, "signer": _STRANGER.id, "name": "new"}
         by_laptop = {"signer": known.me, "mesh": known.mesh, "node": _STRANGER.id}
         admission = {"kind": "admission", **by_laptop, "name": "new", "role": "member", "nonce": "n"}
         revocation = {"kind": "revocation", **by_laptop, "keep": [known.mesh]}
-        seeds = [*real, card, {**card, "epoch": "other"}, newcomer, [admission, newcomer], [admission, revocation]]
+        restricted = admission | {"role": "guest", "share": seal_share({made.desk.id: ["bob"]})}
+        cards = card, {**card, "epoch": "other"}, {**card, "features": []}
+        seeds = [*real, *cards, [restricted, newcomer], newcomer, [admission, newcomer], [admission, revocation]]
         yield [dumps(seed).encode() for seed in (*seeds, signed(card).to_wire())], check
