@@ -36,7 +36,7 @@ def guests(spool: SpoolReader) -> Iterator[Finding]:
             f"{first_few(older, _NAMES_SHOWN)} has an older release, which shows its agents to every guest and lets "
             "them write. Nor does it learn of other nodes' agents."
         )
-        found.append(failure("upgrade_needed", message, "Upgrade agent-comm there, or revoke that node."))
+        found.append(failure("peer_too_old", message, "Upgrade agent-comm there, or revoke that node."))
     yield from found or [ok("No guest can reach a bridge on this node.")] * has_guests
 
 

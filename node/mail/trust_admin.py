@@ -64,7 +64,7 @@ def _check_releases(directory: Directory) -> None:
     older = [directory.node_name(p.id) for p in directory.peers.values() if p.member and not p.supports(DIRECTORY)]
     if older:
         cause = f"{', '.join(older)} would not hear of a grant for the whole mesh."
-        raise AgentCommError(f"{cause} Upgrade agent-comm there, or grant on each node.", code="upgrade_needed")
+        raise AgentCommError(f"{cause} Upgrade agent-comm there, or grant on each node.", code="unsupported")
 
 
 def _grant_for_mesh(tx: Transaction, ref: AgentRef, tier: int | None) -> None:

@@ -76,7 +76,7 @@ def check_mesh(current: Roster, guest: str = "") -> None:
         raise Refused(
             f"{', '.join(older)} would show the guest every agent, and let it write to them. Upgrade agent-comm there "
             "and start the relay, or revoke the node. See: agent-comm peers",
-            code="upgrade_needed",
+            code="unsupported",
         )
 
 
@@ -85,7 +85,7 @@ def check_joiner(current: Roster, card: Card, *, is_restricted: bool) -> None:
     joiner, restricted = card.record.signer, current.membership.restricted
     if not card.has_feeds and (is_restricted or restricted):
         cause = "This mesh shares only some agents with a guest, which this release of agent-comm does not understand."
-        raise Refused(f"{cause} Upgrade it, and join with the same invitation.", code="upgrade_needed")
+        raise Refused(f"{cause} Upgrade it, and join with the same invitation.", code="unsupported")
     if is_restricted and joiner in current.peers and joiner not in restricted:
         raise Refused(
             "This node is already in the mesh with wider rights, and an invitation cannot take any away. Run "

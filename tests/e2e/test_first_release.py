@@ -109,7 +109,7 @@ def test_each_release_joins_the_other_and_they_share_agents_and_mail(make_node, 
 
     invite = "invite", "--guest", "--share", "ed@desk", "--json"
     refusal = laptop.cli(*invite).json
-    assert refusal["error"] == "upgrade_needed" and refusal["message"].startswith("desk would show")
+    assert refusal["error"] == "unsupported" and refusal["message"].startswith("desk would show")
     desk.stop()
     desk.env = {}
     desk.serve(*flags)

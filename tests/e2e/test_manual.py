@@ -10,7 +10,7 @@ import pytest
 import typer
 
 from agent_comm.cli import main
-from agent_comm.node.settings import Settings
+from agent_comm.node.settings import DEFAULTS, Settings
 from support.nodes import cli
 
 ROOT = Path(__file__).parents[2]
@@ -58,7 +58,8 @@ def test_a_pages_commands_run_in_order(name, monkeypatch):
 
 def test_the_documented_defaults_are_the_defaults():
     documented = tomllib.loads(blocks(ROOT / "docs/reference/configuration.md", "toml")[0])
-    assert documented | {"discovery": 0, "tables": {}, "text": ""} == asdict(Settings()) | {"discovery": 0}
+    tables = {name: asdict(DEFAULTS[name]) for name in ("discovery", "keys")}
+    assert documented | {"tables": {}, "text": ""} == asdict(Settings()) | tables
 
 
 def test_every_package_is_listed_for_the_wheel():

@@ -49,7 +49,7 @@ def test_an_older_node_beside_a_restricted_guest(network):
     laptop, desk = network.mesh("laptop", "desk")
     network.add("guest", laptop, share=["helper@laptop"])
     first_release.downgrade(desk, laptop)
-    assert found(laptop)["upgrade_needed"].startswith("desk has an older release")
+    assert found(laptop)["peer_too_old"].startswith("desk has an older release")
 
 
 def test_a_full_card_of_the_first_release(network):

@@ -75,6 +75,6 @@ def test_a_guest_cannot_grant_even_by_writing_its_own_spool(network, members):
 def test_a_grant_that_an_older_member_would_miss_is_refused(members):
     laptop, _, pi = members
     first_release.downgrade(pi, laptop)
-    with refused("upgrade_needed", "pi would not hear"):
+    with refused("unsupported", "pi would not hear"):
         trust_admin.grant(laptop.spool, "eve@guest", "3", mesh=True)
     assert tiers([laptop], "eve@guest") == [1]

@@ -208,7 +208,7 @@ def test_no_restricted_guest_is_admitted_beside_a_node_that_would_not_restrict_i
     token, guest = invite(laptop, "ana")["token"], network.add("guest")
     first_release.downgrade(desk, laptop)
     for attempt in (lambda: invite(laptop, "ana"), lambda: network.join(guest, laptop, token=token)):
-        with refused("upgrade_needed", "desk would show the guest every agent"):
+        with refused("unsupported", "desk would show the guest every agent"):
             attempt()
     desk.start()
     network.settle(6)
@@ -216,7 +216,7 @@ def test_no_restricted_guest_is_admitted_beside_a_node_that_would_not_restrict_i
 
     for token in (invite(laptop, "ana")["token"], pairing.invite(laptop.spool)["token"]):
         application = pairing.apply((old := network.add(f"old-{token[-8:]}")).spool, token)
-        with refused("upgrade_needed", "Upgrade it"):
+        with refused("unsupported", "Upgrade it"):
             network.apply(
                 old, laptop, replace(application, card=first_release.card_of(old, laptop.protocol.roster.mesh, 1))
             )
