@@ -12,7 +12,7 @@ from agent_comm.install import detect, installing
 from agent_comm.install.config_files import APPROVING
 from agent_comm.install.launch import Launch
 from agent_comm.node import liveness, names, settings, urls, validation
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import peer_list
 from agent_comm.node.agents.directory import NOT_CALLED
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import shell_line, typed
@@ -152,7 +152,7 @@ def carry_out(spool: Spool, planned: SetupPlan, say: Callable[[str], None]) -> J
             added.append(client.name)
             say(" ".join([f"Added agent-comm to {client.name}.", *notes, installing.next_step(client.name)]))
     running = liveness.relay_is_running(spool.home)
-    peers = _check_peers(spool, planned, say) if running else registry.list_peers(spool)["peers"]
+    peers = _check_peers(spool, planned, say) if running else peer_list.list_peers(spool)["peers"]
     with spool.read() as db:
         node = {"name": db.meta("name"), "id": db.meta("node"), "home": str(spool.home.path)}
     facts = {**node, "service": service, "relay_running": running, "clients": added, "peers": peers}
@@ -164,7 +164,7 @@ def _check_peers(spool: Spool, planned: SetupPlan, say: Callable[[str], None]) -
         id = planned.invitation.inviter
 
         def unreached_inviter() -> Json | None:
-            peers = registry.list_peers(spool)["peers"]
+            peers = peer_list.list_peers(spool)["peers"]
             inviter = next((p for p in peers if p["id"] == id and not p["online"]), None)
             # In a large mesh the relay has no reason to call the inviter, and any online peer shows that it works.
             uncalled = inviter and inviter["last_error"] == NOT_CALLED

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from agent_comm.doctor.findings import Finding, count, duration, explained, failure, first_few, ok, warning
-from agent_comm.node.agents import access, profiles, registry
+from agent_comm.node.agents import access, peer_list, profiles, registry
 from agent_comm.node.agents.directory import Directory, Peer
 from agent_comm.node.home import typed
 from agent_comm.node.mesh import entries, own_agents
@@ -68,7 +68,7 @@ def _own_listing(omitted: int, roster: Roster) -> Iterator[Finding]:
 def _of_peer(directory: Directory, roster: Roster, peer: Peer) -> Iterator[Finding]:
     name, db = directory.node_name(peer.id), directory.db
     if peer.copied:
-        yield explained("failure", "peer_copied", registry.COPIED_PEER.format(name=name))
+        yield explained("failure", "peer_copied", peer_list.COPIED_PEER.format(name=name))
     if peer.unlisted:
         message = f"{count(peer.unlisted, 'agent')} of {name} left out of its listing, and of mail to *."
         yield warning("agents_unknown", message, f"Run agent-comm doctor on {name}.")

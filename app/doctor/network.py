@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from agent_comm.crypto.encoding import Json
 from agent_comm.doctor.findings import Finding, duration, explained, failure, first_few, note, ok, warning
 from agent_comm.node import liveness
-from agent_comm.node.agents import registry, secrets
+from agent_comm.node.agents import peer_list, secrets
 from agent_comm.node.agents.directory import NOT_CALLED, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.presence import NOT_AT_BROKER, WITHOUT_BROKER
@@ -121,8 +121,8 @@ def membership(spool: SpoolReader) -> Iterator[Finding]:
 
 def peers_once_called(spool: SpoolReader) -> list[Json]:
     """The peers, after a wait for the relay's first call to each to succeed or fail."""
-    wait_for(lambda: all(p["online"] or p["last_error"] for p in registry.list_peers(spool)["peers"]), STARTUP_SECONDS)
-    return list(registry.list_peers(spool)["peers"])
+    wait_for(lambda: all(p["online"] or p["last_error"] for p in peer_list.list_peers(spool)["peers"]), STARTUP_SECONDS)
+    return list(peer_list.list_peers(spool)["peers"])
 
 
 def peers(spool: SpoolReader) -> Iterator[Finding]:

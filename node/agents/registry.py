@@ -12,7 +12,7 @@ from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.names import POSTMASTER
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.cache import cached
-from agent_comm.node.spool.database import Row, Snapshot, Spool, SpoolReader, Transaction
+from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
 
 TRANSPORTS = ("sqlite", "file", "http")
 STATUSES = ("active", "idle", "offline")
@@ -29,10 +29,6 @@ MAX_BYTES = 8192
 _TOUCH_SECONDS = 30.0
 # The start of the `meta` key that marks a name which may have sent mail and is not registered
 _FORMER = "former:"
-COPIED_PEER = (
-    "Two devices are running copies of {name}, so mail may reach either. Run agent-comm doctor on the one that is "
-    "not meant to be {name}."
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -352,31 +348,3 @@ def gaps(directory: Directory, *, members_only: bool = False) -> str | None:
     shown = [directory.node_name(p.id) + (f" ({p.unlisted:,} left out)" if p.unlisted else "") for p in peers[:5]]
     more = f" and {len(peers) - 5:,} more nodes" if len(peers) > 5 else ""
     return f"Not all agents of {', '.join(shown)}{more} are known here. See: agent-comm doctor"
-
-
-def list_peers(spool: SpoolReader) -> Json:
-    """The other nodes of the mesh, without revoked ones."""
-    with spool.read() as db:
-        directory = Directory(db)
-        stopped = f"This node's relay is not running. {liveness.serve_hint(spool.home)}"
-        listed = [
-            {
-                "name": directory.node_name(peer.id),
-                "id": peer.id,
-                "role": peer.role,
-                "online": directory.is_online(peer),
-                "last_error": directory.last_error(peer) if directory.relay_running else stopped,
-                "hub": peer.hub,
-                "via": peer.via and directory.node_name(peer.via),
-                "url": peer.url,
-                "last_heard": peer.last_heard and validation.iso(peer.last_heard),
-                "release": peer.release,
-                "restricted": bool(peer.restricted),
-                "copied": bool(peer.copied),
-            }
-            for peer in directory.peers.values()
-            if peer.admitted
-        ]
-        copied = [COPIED_PEER.format(name=peer["name"]) for peer in listed if peer["copied"]]
-        warning = " ".join(filter(None, (db.meta("warning"), *copied)))
-    return {"peers": listed, **({"warning": warning} if warning else {})}

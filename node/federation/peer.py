@@ -15,7 +15,7 @@ _GAP_SECONDS = 3.0
 
 @dataclass(slots=True)
 class PeerState:
-    """Only SyncProtocol changes it. Presence and peer selection are lent it to read."""
+    """Only SyncProtocol and its RecordExchange change it. Presence and peer selection are lent it to read."""
 
     signer: RequestSigner
     # From the spool: its card, the URL that the user gave for it, and the last URL that worked

@@ -20,15 +20,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Final, Literal
 
-from agent_comm.crypto.encoding import dumps
-from agent_comm.node.federation import feed_exchange, presence, receiver, store
+from agent_comm.node.federation import presence, receiver, store
 from agent_comm.node.federation.auth import RequestSigner
 from agent_comm.node.federation.peer import PeerState
 from agent_comm.node.federation.peer_selection import PeerSelector
 from agent_comm.node.federation.presence import Broker, Presence
+from agent_comm.node.federation.record_exchange import RecordExchange
 from agent_comm.node.federation.sender import Sender
 from agent_comm.node.federation.throttle import Throttle
-from agent_comm.node.federation.wire import HEAD_BYTES, Acks, RecordDigests, Sync
+from agent_comm.node.federation.wire import HEAD_BYTES, Acks, Sync
 from agent_comm.node.mesh import identity
 from agent_comm.node.mesh.cards import Card
 from agent_comm.node.mesh.feeds import Feed, is_feed
@@ -38,7 +38,6 @@ from agent_comm.node.spool.database import Snapshot, Spool
 
 RequestKind = Literal["handshake", "push", "pull"]
 
-_RECORD_BYTES = 512 * 1024
 _OFFER_AGAIN_SECONDS = 60.0
 _RESEND_CHECK_SECONDS = 4.0
 # A large mesh's hub announces who is online this often at most, since each announcement goes to everyone.
@@ -57,9 +56,8 @@ class SyncProtocol:
         # The destinations that there may be rows for, in the outbox or held
         self._pending: set[str] = set()
         self._selector = PeerSelector(self._peers)
-        self._digests = RecordDigests()
-        self._feeds = feed_exchange.FeedExchange()
-        self.own_feeds_seen: Final = self._feeds.own_seen
+        self._records = RecordExchange(spool, self._peers, timer)
+        self.own_feeds_seen: Final = self._records.feeds.own_seen
         self.throttle: Final = Throttle(spool.settings.limits.changes_per_minute)
         self._announced_at, self._announced = -math.inf, frozenset[str]()
         self._offers_cleared_at = self._resends_checked_at = timer()
@@ -67,7 +65,7 @@ class SyncProtocol:
             self._keys, self._keys_version = identity.load_keys(db), db.meta("keys")
             self._roster = Roster(db)
             self._reload(db)
-            self._feeds.refresh(db)
+            self._records.feeds.refresh(db)
 
     @property
     def keys(self) -> Keyring:
@@ -79,7 +77,7 @@ class SyncProtocol:
 
     @property
     def feeds(self) -> dict[str, Feed]:
-        return self._feeds.held
+        return self._records.feeds.held
 
     @property
     def is_large(self) -> bool:
@@ -99,7 +97,7 @@ class SyncProtocol:
         else:
             request = self._compose(node, with_envelopes=kind == "push", in_response=False)
         if kind == "pull":
-            has_more = not all(map(is_feed, request.records)) or self._has_feeds_for(node, from_anyone=True)
+            has_more = not all(map(is_feed, request.records)) or self._records.is_behind(self._roster, node)
             request.pull, request.wait = True, 0 if has_more else wait
             request.confirmed, request.refused = peer.pending_acks.confirmed, peer.pending_acks.refused
             peer.pending_acks = Acks()
@@ -146,7 +144,7 @@ class SyncProtocol:
             # It may be a handshake, after which the peer no longer knows who is online.
             peer.told_online = None
         is_long_poll = peer and request.pull and request.wait and not request.envelopes
-        return bool(is_long_poll and not self._lacking(node) and not self._has_feeds_for(node, from_anyone=True))
+        return bool(is_long_poll and not self._records.is_behind(self._roster, node))
 
     @contextlib.contextmanager
     def long_poll(self, node: str) -> Iterator[Callable[[], bool]]:
@@ -177,68 +175,30 @@ class SyncProtocol:
     def _compose(self, node: str, *, with_envelopes: bool, in_response: bool) -> Sync:
         peer, roster, limit = self._peers[node], self._roster, self.spool.settings.limits.request_bytes
         sync = Sync(roster.epoch, limit, [])
-        self._digests.write(sync, self._listed_for(peer), peer.have if peer.reads_differences else None)
-        room, used = (peer.limit or limit) - HEAD_BYTES, 0
-        for id in self._lacking(node):
-            record = roster.records[id].to_wire()
-            size = len(dumps(record).encode())
-            if used and used + size > min(_RECORD_BYTES, room):
-                # Envelopes wait until the peer has every record, since one may admit their origin or change a key.
-                return sync
-            used += size
-            peer.offered.add(id)
-            sync.records.append(record)
+        room = (peer.limit or limit) - HEAD_BYTES
+        self._records.write_list(roster, node, sync)
+        if (used := self._records.add_roster_records(roster, node, sync, room)) is None:
+            # Envelopes wait until the peer has every such record, since one may admit their origin or change a key.
+            return sync
         if with_envelopes and peer.have is not None and used < HEAD_BYTES // 2:
             with self.spool.read() as db:
                 through, now = self._through(node), self.timer()
                 sync.envelopes = self._sender.next_batch(db, self._keys, roster, node, through, now, room, in_response)
-        if lacking := self._lacking_feeds(node):
-            used += sum(len(envelope.data) for envelope in sync.envelopes)
-            with self.spool.read() as db:
-                sync.records += feed_exchange.take(db, lacking, peer.feeds, room - used, alone=not used)
+        used += sum(len(envelope.data) for envelope in sync.envelopes)
+        self._records.add_feed_records(roster, node, sync, room - used)
         return sync
-
-    def _listed_for(self, peer: PeerState) -> frozenset[str]:
-        """What this node tells a peer that it has."""
-        if not (peer.card and peer.card.has_feeds):
-            return self._roster.ids
-        if self.is_large:
-            return self._feeds.listed(self._roster, [])
-        now = self.timer()
-        direct = [node for node, each in self._peers.items() if each.is_direct(now)]
-        # With its own id among them, nodes that are all in touch have equal lists.
-        return self._feeds.listed(self._roster, [self._roster.me, *direct])
 
     def _receive(self, node: str, sync: Sync, *, ends_response: bool | None) -> PeerState | None:
         if (peer := self._peers.get(node)) is None:
             return None
-        if sync.epoch != peer.epoch or not (sync.have or sync.base):
-            peer.forget_offers()
-        peer.have, peer.limit, peer.epoch = self._digests.read(sync, self._listed_for(peer)), sync.limit, sync.epoch
-        peer.reads_differences = sync.base is not None
+        self._records.read_list(self._roster, node, sync)
+        peer.limit, peer.epoch = sync.limit, sync.epoch
         if sync.online is not None:
             self.redial(set(sync.online) - peer.vouches_for)
             peer.vouches_for = frozenset(sync.online)
         acks = Acks(sync.confirmed, sync.refused)
         self._sender.acknowledge(node, sync.epoch, acks, self.timer(), ends_response=ends_response)
         return peer
-
-    def _lacking(self, node: str) -> list[str]:
-        """The ids of the membership records and cards that a peer lacks, and that are not on their way to it."""
-        peer, roster = self._peers[node], self._roster
-        if peer.have is None or not (lacking := roster.ids - peer.have):
-            return []
-        lacking = lacking - peer.offered - roster.withheld_from(node)
-        return [id for id in roster.records if id in lacking]
-
-    def _lacking_feeds(self, node: str) -> list[tuple[Feed, int]]:
-        peer = self._peers[node]
-        return [] if peer.have is None else self._feeds.lacking(self._roster, node, peer.have, peer.feeds)
-
-    def _has_feeds_for(self, node: str, *, from_anyone: bool) -> bool:
-        """Whether a peer lacks feed records that are worth a call: this node's own, or anyone's."""
-        me = self._roster.me
-        return any(start < f.urgent and (from_anyone or f.origin == me) for f, start in self._lacking_feeds(node))
 
     def _through(self, hub: str) -> list[str]:
         """The destinations whose mail goes through this peer."""
@@ -259,15 +219,9 @@ class SyncProtocol:
 
     def has_news(self, node: str) -> bool:
         """Whether there are envelopes or urgent records for a peer now."""
-        peer, urgent = self._peers.get(node), self._roster.urgent
-        if peer is None or peer.have is None:
+        if node not in self._peers or self._peers[node].have is None:
             return False
-        if peer.up_to_date_with[0] is not urgent or peer.up_to_date_with[1] is not peer.have:
-            if not (lacking := urgent - peer.have - self._roster.withheld_from(node)):
-                peer.up_to_date_with = urgent, peer.have
-            elif lacking - peer.offered:
-                return True
-        if self._has_feeds_for(node, from_anyone=self._roster.spreads_all):
+        if self._records.has_news(self._roster, node):
             return True
         return bool(self._sender.ready(self._roster, node, self._through(node), self.timer()))
 
@@ -351,7 +305,7 @@ class SyncProtocol:
         with self.spool.read() as db:
             if db.meta("roster") != self._roster.version:
                 self._reload(db)
-            self._feeds.refresh(db)
+            self._records.feeds.refresh(db)
             for node in self._sender.scan(db, now):
                 if node in self._peers:
                     self._peers[node].dial_soon(now)

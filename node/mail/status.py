@@ -4,7 +4,7 @@ from typing import NotRequired, TypedDict
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import peer_list, registry
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.mail import messages, queries, store
 from agent_comm.node.mail.delivery import Delivery, Status, overall
@@ -83,5 +83,5 @@ def spool_stats(spool: Spool, visible_to: str | None = None) -> Json:
     with spool.read() as db:
         total, counts = queries.count_by_status(db, visible_to and registry.local_name(db, visible_to))
         shown = ("name", "id", "role", "online", "last_error")
-        peers = [{key: peer[key] for key in shown} for peer in registry.list_peers(spool)["peers"]]
+        peers = [{key: peer[key] for key in shown} for peer in peer_list.list_peers(spool)["peers"]]
     return {"success": True, "total_messages": total, "deliveries": counts, "peers": peers}

@@ -69,6 +69,8 @@ def _check_releases(directory: Directory) -> None:
 
 def _grant_for_mesh(tx: Transaction, ref: AgentRef, tier: int | None) -> None:
     """Stores a grant that outranks those known here. The relay publishes it in the members' feed."""
+    if not any(peer.admitted for peer in Directory(tx).peers.values()):
+        raise AgentCommError("This node has no peers. Leave out --mesh, or first add a device.", code="not_allowed")
     if tx.meta("role") == "guest":
         raise AgentCommError(
             "This node is a guest, so it cannot grant for the mesh. Do it on a member.", code="not_allowed"

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import peer_list, registry
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.agents.status import AgentStatus, of
 from agent_comm.node.mail import status
@@ -37,7 +37,7 @@ class Overview:
                 totals[_kind(node, state)] += count
             return {
                 "node": {"name": directory.node_name(LOCAL), "id": directory.id, "hub": bool(db.meta("hub"))},
-                **registry.list_peers(spool),
+                **peer_list.list_peers(spool),
                 "agents": [_agent(directory, agent) for agent in registry.all_agents(directory)],
                 "totals": {kind: totals[kind] for kind in ("waiting", "leased", "transit", "unread", "failed")},
                 "held": db.value(store.HELD_COUNT),

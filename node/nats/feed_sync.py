@@ -50,7 +50,9 @@ class FeedReplicator:
         for record in records:
             label = feeds.label(record.record.signer, record.audience)
             run = self._runs.get(label)
-            if record.seq == 0 and (run is None or record.generation >= run.position.generation):
+            if record.seq == 0 and (
+                run is None or (record.generation, entry) > (run.position.generation, run.first_entry)
+            ):
                 run = self._runs[label] = _Run(Position(record.generation, 0), entry, set())
             if run is not None and run.position == (record.generation, record.seq):
                 run.position = Position(record.generation, record.seq + 1)

@@ -9,7 +9,7 @@ from unittest import mock
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node.agent_state import readers, remote, share_admin
 from agent_comm.node.agent_state.queries import TICKS, Query
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import peer_list, registry
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import housekeeping
 from agent_comm.node.federation.protocol import SyncProtocol
@@ -117,7 +117,7 @@ class World:
         spaces, handoffs = Spaces(spool, "bob"), Handoffs(spool, "bob")
         mail = self.desk.poll("bob")
         shown = [[message.frame, message.to_dict()] for message in mail]
-        shown += [registry.list_agents(spool), registry.list_peers(spool), status.message_status(spool, "two")]
+        shown += [registry.list_agents(spool), peer_list.list_peers(spool), status.message_status(spool, "two")]
         shown += [spaces.list(), *(handoffs.show(handoff["handoff_id"]) for handoff in handoffs.list())]
         for read in (spaces.members, spaces.history):
             for space in ("here", "there"):

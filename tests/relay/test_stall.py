@@ -7,7 +7,7 @@ import time
 import httpx
 import pytest
 
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import peer_list
 from agent_comm.node.agents.directory import ONLINE_SECONDS
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.federation.wire import answer_timeout
@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.long, pytest.mark.skipif(sys.platform == "win32", reas
 def peer_at(node, moment):
     """The node's only peer, as `peers` would show it at that moment if nothing more were written."""
     with contextlib.closing(open_spool(Home(node.home), lambda: moment)) as spool:
-        return registry.list_peers(spool)["peers"][0]
+        return peer_list.list_peers(spool)["peers"][0]
 
 
 @pytest.mark.usefixtures("managers")

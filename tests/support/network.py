@@ -8,7 +8,7 @@ import msgspec
 
 from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.errors import Refused
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import peer_list, registry
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import housekeeping, receiver
@@ -147,7 +147,7 @@ class Device:
         return status.message_status(self.spool, id)["status"]
 
     def peers(self):
-        return {peer["name"]: peer for peer in registry.list_peers(self.spool)["peers"]}
+        return {peer["name"]: peer for peer in peer_list.list_peers(self.spool)["peers"]}
 
     def agents(self):
         return {agent["address"]: agent for agent in registry.list_agents(self.spool)["agents"]}

@@ -155,9 +155,9 @@ class Node:
 
     def peer(self, name):
         """As `peers` shows it, or None."""
-        from agent_comm.node.agents import registry
+        from agent_comm.node.agents import peer_list
 
-        return next((peer for peer in registry.list_peers(self.spool)["peers"] if peer["name"] == name), None)
+        return next((peer for peer in peer_list.list_peers(self.spool)["peers"] if peer["name"] == name), None)
 
     def agent(self, address):
         """As `agents` shows it, or None."""

@@ -8,7 +8,7 @@ import typer
 from agent_comm.cli import output
 from agent_comm.cli.context import read_stdin, the_spool
 from agent_comm.node import urls
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import peer_list
 
 peers_app = typer.Typer()
 keys_app = typer.Typer(help="Replace this node's encryption key.", no_args_is_help=True)
@@ -74,7 +74,7 @@ def peers(ctx: typer.Context) -> None:
     """List the other nodes, and why one cannot be reached."""
     if ctx.invoked_subcommand is not None:
         return
-    found = registry.list_peers(the_spool())
+    found = peer_list.list_peers(the_spool())
     rows = []
     for peer in found["peers"]:
         state = "offline" if not peer["online"] else f"online via {peer['via']}" if peer["via"] else "online"

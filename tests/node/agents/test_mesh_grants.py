@@ -78,3 +78,12 @@ def test_a_grant_that_an_older_member_would_miss_is_refused(members):
     with refused("unsupported", "pi would not hear"):
         trust_admin.grant(laptop.spool, "eve@guest", "3", mesh=True)
     assert tiers([laptop], "eve@guest") == [1]
+
+
+def test_a_node_without_peers_keeps_its_own_grant_rather_than_make_one_that_a_join_would_drop(network):
+    laptop = network.add("laptop")
+    laptop.register("ana")
+    trust_admin.grant(laptop.spool, "ana", "4")
+    with refused("not_allowed", "no peers"):
+        trust_admin.grant(laptop.spool, "ana", "5", mesh=True)
+    assert tiers([laptop], "ana") == [4]

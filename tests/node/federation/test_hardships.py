@@ -2,7 +2,7 @@
 
 from agent_comm.crypto.encoding import b64, dumps
 from agent_comm.crypto.records import Record
-from agent_comm.node.agents import registry, rename
+from agent_comm.node.agents import peer_list, registry, rename
 from agent_comm.node.federation import receiver
 from agent_comm.node.federation.wire import RawEnvelope, Sync
 from agent_comm.node.mail import dead_letters, inbox, status
@@ -182,4 +182,4 @@ def test_revoking_ones_own_inviter_with_its_invited_spares_only_ones_own_way_in(
     desk.stop()
     desk.start()
     assert admin.revoke(desk.spool, "stolen", with_invited=True)["voided"] == ["other"]
-    assert "warning" not in registry.list_peers(desk.spool)
+    assert "warning" not in peer_list.list_peers(desk.spool)

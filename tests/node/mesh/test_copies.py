@@ -6,7 +6,7 @@ import sqlite3
 
 import pytest
 
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import peer_list
 from agent_comm.node.mesh import rotation
 from support.network import Device
 
@@ -14,7 +14,7 @@ COPIED = "copy of this node"
 
 
 def warning(device):
-    return registry.list_peers(device.spool).get("warning", "")
+    return peer_list.list_peers(device.spool).get("warning", "")
 
 
 @pytest.fixture

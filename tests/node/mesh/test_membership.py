@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agent_comm.crypto.keys import Identity
 from agent_comm.crypto.records import Record
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import peer_list, registry
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.federation.auth import Declined
 from agent_comm.node.federation.wire import Sync
@@ -137,7 +137,7 @@ def test_a_revoked_node_stays_out_everywhere_and_is_told(network):
     waiting = a.send("ana", "bob@b")
     admin.revoke(a.spool, "B")
     network.settle()
-    assert "revoked" in registry.list_peers(b.spool)["warning"]
+    assert "revoked" in peer_list.list_peers(b.spool)["warning"]
     c.start()
     network.settle()
     assert [names(a), names(b), names(c)] == [["c"], [], ["a"]]
@@ -200,10 +200,10 @@ def test_revoking_keeps_those_it_invited_unless_asked_and_a_voided_node_can_join
     assert admin.revoke(a.spool, "b")["kept"] == ["c", "d"]
     assert admin.revoke(a.spool, "c", with_invited=True)["voided"] == ["d"]
     network.settle()
-    assert (names(a), "void" in registry.list_peers(d.spool)["warning"]) == ([], True)
+    assert (names(a), "void" in peer_list.list_peers(d.spool)["warning"]) == ([], True)
     network.join(d, a)
     network.settle()
-    assert (names(a), names(d), "warning" in registry.list_peers(d.spool)) == (["d"], ["a"], False)
+    assert (names(a), names(d), "warning" in peer_list.list_peers(d.spool)) == (["d"], ["a"], False)
 
 
 def test_a_guest_can_neither_admit_nor_revoke_even_by_signing_the_records_itself(network):

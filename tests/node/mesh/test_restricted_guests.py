@@ -7,7 +7,7 @@ import pytest
 
 from agent_comm.node.agent_state import access as state_access
 from agent_comm.node.agent_state import share_admin
-from agent_comm.node.agents import access, registry, rename
+from agent_comm.node.agents import access, peer_list, rename
 from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.mail import access_admin, status
 from agent_comm.node.mesh import admin, pairing
@@ -199,7 +199,7 @@ def test_an_invitation_says_what_is_wrong_with_its_share(network):
     # The longest share that is accepted, with the longest name, makes an admission that other nodes take.
     guest = network.add("guest")
     network.join(guest, laptop, share=names[:38], name="𠀀" * 64)
-    assert registry.list_peers(guest.spool)["peers"]
+    assert peer_list.list_peers(guest.spool)["peers"]
 
 
 def test_no_restricted_guest_is_admitted_beside_a_node_that_would_not_restrict_it(network):

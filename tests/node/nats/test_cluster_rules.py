@@ -7,7 +7,7 @@ import pytest
 from agent_comm.crypto.encoding import dumps, loads
 from agent_comm.crypto.keys import Identity
 from agent_comm.crypto.records import Record
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import peer_list, registry
 from agent_comm.node.mesh import admin
 from agent_comm.node.nats import cluster, presence, publisher, record_sync, wire
 from agent_comm.node.nats.wire import CARDS, ENVELOPE, MEMBERS, RECORDS, UnsignedMessage
@@ -251,7 +251,7 @@ def test_a_node_that_lost_its_spool_recovers_from_the_stream_and_is_no_clone(nat
     desk.start()
     nats.settle(6)
     assert [message.id for message in desk.poll("agent")] == [id]
-    assert set(desk.peers()) == {"laptop", "pi"} and "warning" not in registry.list_peers(desk.spool)
+    assert set(desk.peers()) == {"laptop", "pi"} and "warning" not in peer_list.list_peers(desk.spool)
     assert laptop.protocol.roster.cards[desk.id].epoch == desk.protocol.roster.epoch
 
 
