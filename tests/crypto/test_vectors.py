@@ -23,7 +23,9 @@ from agent_comm.node.federation.wire import Sync
 from agent_comm.node.mesh import cards, feeds, membership
 from agent_comm.node.mesh.membership import Membership
 
-V = json.loads((Path(__file__).parents[2] / "docs" / "protocol-vectors.json").read_text(encoding="utf-8"))
+DOCS = Path(__file__).parents[2] / "docs"
+V = json.loads((DOCS / "protocol-vectors.json").read_bytes())
+V |= json.loads((DOCS / "protocol-directory-vectors.json").read_bytes())
 ENVELOPE = base64.b64decode(V["envelope"]["bytes_base64"])
 SECRET = bytes.fromhex(V["invitation"]["secret_hex"])
 KEY = bytes.fromhex(V["desk"]["encryption_secret_hex"])
