@@ -13,6 +13,7 @@ from agent_comm.node.federation.auth import Declined, RequestSigner
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH, Sync
 from agent_comm.node.mesh import admin, identity, pairing
+from agent_comm.node.mesh.cards import COPIED_WARNING
 from agent_comm.node.nats import cluster
 from agent_comm.node.spool.database import Spool
 from agent_comm.transports.http import peer
@@ -78,15 +79,20 @@ def leave(spool: Spool) -> Json:
     with spool.read() as db:
         identity.check_spool(db)
         name = db.meta("name")
-        had_peers = db.row(store.HAS_PEERS) is not None
+        had_peers, may_be_copy = db.row(store.HAS_PEERS) is not None, db.meta("warning") == COPIED_WARNING
     told: list[str] = []
-    # Without its keys a node cannot say goodbye, and starting afresh is the very remedy for that.
-    with contextlib.suppress(AgentCommError):
-        told = asyncio.run(_say_goodbye(SyncProtocol(spool)))
+    # A goodbye is a revocation, and a copy's would put the other device out too.
+    if not may_be_copy:
+        try:
+            told = asyncio.run(_say_goodbye(SyncProtocol(spool)))
+        except AgentCommError:
+            # Without its keys a node cannot say goodbye, and starting afresh is the very remedy for that.
+            may_be_copy = True
     result = {"success": True, "name": name, "id": admin.replace_identity(spool), "told": told}
     if had_peers and not told:
+        remedy = f"If another device still runs as {name}, leave it so. Otherwise, on" if may_be_copy else "On"
         result["warning"] = (
-            f"No peer could be told, so they still list this node. On one: agent-comm peers revoke {name}"
+            f"No peer could be told, so they still list this node. {remedy} one: agent-comm peers revoke {name}"
         )
     return result
 

@@ -51,8 +51,11 @@ def is_restricted(db: Snapshot, node: str) -> bool:
 
 
 def _matches(db: Snapshot, agent: str, effect: str, sender: AgentRef) -> bool:
-    group = _standing(db, sender.node)[0]
-    return not rules(db, agent, effect).isdisjoint((sender, (sender.node, ANYONE), (group, ANYONE)))
+    if not (patterns := rules(db, agent, effect)):
+        return False
+    # A rule may have been made for a name that the sender took only afterwards.
+    known_as = sender.agent, ANYONE, *(alias for (alias,) in db.rows(store.ALIASES_OF, *sender))
+    return (_standing(db, sender.node)[0], ANYONE) in patterns or any((sender.node, n) in patterns for n in known_as)
 
 
 def has_deny_rule(db: Snapshot, agent: str, sender: AgentRef) -> bool:
@@ -80,10 +83,15 @@ def admits(db: Snapshot, agent: str, sender: AgentRef, reply_to: str | None = No
     return bool(reply_to and not is_denied(db, agent, sender) and db.row(store.WROTE_TO, reply_to, agent, *sender))
 
 
+def allows_new_guest(db: Snapshot, agent: str) -> bool:
+    """Whether a local agent's rules let in a restricted guest that no rule names yet, even if it is not shared."""
+    return Pattern(GUESTS, ANYONE) in rules(db, agent, ALLOW)
+
+
 def bars_new_guest(db: Snapshot, agent: str) -> bool:
-    """Whether a local agent's rules would keep out a guest that no rule names yet, even if it is shared with it."""
-    every_guest, allowed = Pattern(GUESTS, ANYONE), rules(db, agent, ALLOW)
-    return every_guest in rules(db, agent, DENY) or bool(allowed and every_guest not in allowed)
+    """Whether a local agent's rules keep out such a guest, even if it is shared."""
+    is_closed = bool(rules(db, agent, ALLOW)) and not allows_new_guest(db, agent)
+    return is_closed or Pattern(GUESTS, ANYONE) in rules(db, agent, DENY)
 
 
 def is_reachable(db: Snapshot, agent: str, node: str) -> bool:

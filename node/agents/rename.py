@@ -26,6 +26,12 @@ def rename(spool: Spool, agent: str, new_name: str) -> Json:
             if alias == POSTMASTER or secrets.held(tx, alias) or tx.row(store.NAME_WAS_USED, alias):
                 cause = f"The name {quote(alias)} is or was another agent's on this node."
                 raise AgentCommError(f"{cause} Choose another.", code="name_taken")
+            # Rules go by an agent's first name, so those made for this one would no longer hold.
+            if tx.row(store.IS_GOVERNED, alias):
+                cause = (
+                    f"The name {quote(alias)} has access rules, or is shared with a guest, for an agent yet to come."
+                )
+                raise AgentCommError(f"{cause} Choose another. See: agent-comm access show", code="name_taken")
             if tx.value(store.COUNT_ALIASES, name) >= MAX_NAMES:
                 cause = f"An agent may have {MAX_NAMES} new names in its life."
                 raise AgentCommError(f"{cause} Go back to an earlier one.", code="limit_exceeded")

@@ -6,9 +6,13 @@ AGENT = "SELECT * FROM agents WHERE name = ?"
 LOCAL_AGENTS = "SELECT * FROM agents ORDER BY name"
 REMOTE_AGENTS = """SELECT a.*, activity, folder, repo, branch FROM remote_agents a
     LEFT JOIN remote_details USING (node, name) ORDER BY name, node"""
-PEERS = """SELECT id, name, role, admitted, hub, ifnull(online_until, 0), last_heard, via, last_error,
-    ifnull(nullif(pinned_url, ''), good_url), release, features, restricted, copied, unlisted, throttled_at
-    FROM peers ORDER BY name, id"""
+# A peer's agents are not all known while there is no key to the feed that lists them: this node's own if it is a
+# restricted guest, and otherwise the public one.
+_LACKS_KEY = """SELECT applied < length FROM feeds WHERE origin = peers.id
+    AND audience IN ('public', (SELECT value FROM meta WHERE key = 'node')) ORDER BY audience = 'public' LIMIT 1"""
+PEERS = f"""SELECT id, name, role, admitted, hub, ifnull(online_until, 0), last_heard, via, last_error,
+    ifnull(nullif(pinned_url, ''), good_url), release, features, restricted, copied,
+    CASE WHEN ({_LACKS_KEY}) THEN NULL ELSE unlisted END, throttled_at FROM peers ORDER BY name, id"""
 IS_MEMBER_NODE = "SELECT 1 FROM peers WHERE id = ? AND admitted AND role = 'member'"
 MEMBER_NODES_WITH = """SELECT node FROM remote_agents a JOIN peers p ON p.id = a.node
     WHERE (a.name, a.node) IN (SELECT ?1, id FROM peers UNION SELECT name, node FROM aliases WHERE alias = ?1)
@@ -65,6 +69,8 @@ ACCESS_RULES = "SELECT effect, node, sender FROM access_rules WHERE agent = ?"
 PEER_STANDING = "SELECT role = 'member', restricted FROM peers WHERE id = ?"
 IS_SHARED = "SELECT 1 FROM guest_shares WHERE agent = ? AND guest = ?"
 REMOTE_DETAILS = "SELECT * FROM remote_details WHERE node = ? AND name = ?"
+IS_GOVERNED = "SELECT 1 FROM access_rules WHERE agent = ?1 UNION ALL SELECT 1 FROM guest_shares WHERE agent = ?1"
+ALIASES_OF = "SELECT alias FROM aliases WHERE node = ? AND name = ?"
 WROTE_TO = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
     WHERE m.id = ? AND m.origin = '' AND m.sender = ? AND d.node = ? || '' AND d.agent = ?"""
 

@@ -9,11 +9,13 @@ The rules:
 - A grant on this node overrides one for the whole mesh. Of those, which only members make, the latest counts.
 """
 
+import os
 from dataclasses import dataclass
 
 from agent_comm.node.agents import store
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.settings import DAY
+from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.cache import cached
 from agent_comm.node.spool.database import Snapshot, Transaction
 
@@ -67,6 +69,12 @@ def score(db: Snapshot, node: str, agent: str, *, kind: str | None = None) -> Sc
     for what, seen_at in db.rows(store.EVIDENCE, node, agent):
         events[what] += abs(db.now - seen_at) < EVIDENCE[what][1]
     return Score(kind or _kind(db, node, agent), granted, acked, events, granter)
+
+
+def grants_changed(tx: Transaction) -> None:
+    """Has the relay publish this node's grants for the whole mesh anew."""
+    tx.set_meta(GRANTS_VERSION, os.urandom(8).hex())
+    tx.ring(doorbell.RELAY)
 
 
 def tier(db: Snapshot, node: str, agent: str) -> int:

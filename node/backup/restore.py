@@ -163,8 +163,7 @@ def _reactivate(backup: BackupReader, staged: Home, home: Home, clock: Clock) ->
             # If the home still has this node's keys and secrets, they are newer than the backup's.
             same_node = keyring.inherit(staged, home, tx.meta("node"), tx.now)
             secrets_are_current = same_node and _inherit_secrets(staged, home)
-            # Peers may hold later cards than the backup does. A version from the clock outranks them all at once.
-            identity.start_epoch(tx, identity.load_keys(tx), above=int(tx.now * 1000))
+            identity.start_epoch(tx, identity.load_keys(tx))
             identity.anchor_self(tx)
             _drop_stale_state(tx)
             return tx.value(store.COUNT_MESSAGES), _lost_changes(tx, secrets_are_current)

@@ -14,6 +14,8 @@ from agent_comm.crypto.encoding import Json, is_unicode
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.schema import UNICODE, Integer, LongText, Text, convert
 from agent_comm.node import names, validation
+from agent_comm.node.agents import access
+from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import store
 from agent_comm.node.federation.wire import Amount
@@ -138,7 +140,10 @@ def build(db: Snapshot, rows: list[Row], epoch: str) -> Iterator[tuple[Row, Item
                 elif kind == outbox.ASK:
                     yield row, AskItem(kind, found["id"], found["agent"])
                 else:
-                    yield row, _message(db, found) if kind == outbox.MESSAGE else _receipt(db, found, epoch)
+                    yield (
+                        row,
+                        _message(db, found) if kind == outbox.MESSAGE else _receipt(db, found, row["node"], epoch),
+                    )
 
 
 def _has_expired(db: Snapshot, row: Row) -> bool:
@@ -165,7 +170,7 @@ def _stored_item(db: Snapshot, row: Row, epoch: str) -> EventItem | Json:
     return item
 
 
-def _receipt(db: Snapshot, row: Row, epoch: str) -> ReceiptItem:
+def _receipt(db: Snapshot, row: Row, node: str, epoch: str) -> ReceiptItem:
     _, id, agent, status, generation, revision, attempt, max_attempts, error = row
     return ReceiptItem(
         outbox.RECEIPT,
@@ -178,13 +183,15 @@ def _receipt(db: Snapshot, row: Row, epoch: str) -> ReceiptItem:
         attempt=attempt,
         max_attempts=max_attempts,
         error=error,
-        aliases=_aliases(db, agent),
+        aliases=_aliases(db, agent, node),
     )
 
 
 @cached
-def _aliases(db: Snapshot, agent: str) -> list[str]:
-    """An agent's other names, any of which the sender may have used."""
+def _aliases(db: Snapshot, agent: str, node: str) -> list[str]:
+    """An agent's other names, any of which the sender may have used. One that is hidden by now keeps them to itself."""
+    if access.is_hidden(db, AgentRef(LOCAL, agent), node):
+        return []
     return [alias for (alias,) in db.rows(store.LOCAL_ALIASES, agent)]
 
 

@@ -23,8 +23,8 @@ MAX_ERROR_CHARACTERS = 1000
 _SHORT_LIST = 64
 _MAX_LISTS = 32
 
-# A peer's list of records is remembered, so it has a bound: far above what the largest mesh needs.
-_Ids = Annotated[list[Annotated[LongText, msgspec.Meta(max_length=64)]], msgspec.Meta(max_length=32_768)]
+# A peer's list of records is remembered, so it has a bound: enough for 900 nodes, each with a feed for 64 guests.
+_Ids = Annotated[list[Annotated[LongText, msgspec.Meta(max_length=64)]], msgspec.Meta(max_length=65_536)]
 
 # Unlike Number, it leaves an integer as it is, so that what is written or hashed again has the same bytes.
 Amount = Integer | Number

@@ -25,7 +25,7 @@ def add(spool: Spool, effect: str, agent: str, patterns: Iterable[str]) -> Json:
     with spool.write() as tx:
         directory, name = Directory(tx), registry.local_name(tx, agent)
         warnings = _unknown_agent(directory, name)
-        was_open = not access.rules(tx, name, ALLOW)
+        was_open, reached_by = not access.rules(tx, name, ALLOW), access.guests_that_reach(directory, name)
         parsed = [pattern for text in _split(patterns) for pattern in _parse(directory, text, warnings)]
         for pattern in parsed:
             _delete(tx, name, pattern)
@@ -35,6 +35,10 @@ def add(spool: Spool, effect: str, agent: str, patterns: Iterable[str]) -> Json:
             raise InvalidInput(f"{cause} Name whole nodes, as in *@host.", code="limit_exceeded")
         if effect == ALLOW:
             warnings += _overruled(directory, name, parsed)
+            if lost := sorted(set(reached_by) - set(access.guests_that_reach(directory, name))):
+                warnings.append(
+                    f"These guests could reach it, and now cannot unless you allow them: {', '.join(lost)}."
+                )
             if was_open and Pattern(MEMBERS, ANYONE) not in parsed:
                 more = shell_line("agent-comm", "access", "allow", directory.display_name(LOCAL, name), MEMBERS)
                 warnings.append(f"Nobody else can write to it now. To keep your own agents in: {more}")

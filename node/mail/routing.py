@@ -157,6 +157,8 @@ def _target(directory: Directory, node: str, name: str, *, known: bool = False) 
     profile = directory.profile(node, agent)
     if profile is None and not known:
         warning = f"No agent {name} is registered on {directory.node_name(node)}. The mail will wait."
+        if node and directory.db.meta("restricted"):
+            warning = f"No agent {name} on {directory.node_name(node)} is shared with this node. The mail may fail."
         return Destination(node, agent, warning)
     return Destination(node, agent, None if profiles.of(profile).reads else f"{name} only sends, and reads no mail.")
 

@@ -1,6 +1,5 @@
 """The owner's power to fix an agent's trust tier, and to reset it."""
 
-import os
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
@@ -11,7 +10,7 @@ from agent_comm.node.agents.trust import TIERS
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import trust_report
 from agent_comm.node.release import DIRECTORY
-from agent_comm.node.spool import doorbell, orm
+from agent_comm.node.spool import orm
 from agent_comm.node.spool.database import Spool, Transaction
 from agent_comm.node.spool.models.agents import FloodRow, TrustRow
 from agent_comm.node.spool.models.directory import MeshGrantRow
@@ -84,8 +83,7 @@ def _grant_for_mesh(tx: Transaction, ref: AgentRef, tier: int | None) -> None:
     if len(orm.select(tx, MeshGrantRow, MeshGrantRow.granter == me)) > MAX_MESH_GRANTS:
         cause = f"One node may grant for the whole mesh to {MAX_MESH_GRANTS:,} agents."
         raise AgentCommError(f"{cause} Do it on another member.", code="limit_exceeded")
-    tx.set_meta(trust.GRANTS_VERSION, os.urandom(8).hex())
-    tx.ring(doorbell.RELAY)
+    trust.grants_changed(tx)
 
 
 def _about(model: type[TrustRow | FloodRow | HandoffOutcomeRow | MeshGrantRow], ref: AgentRef) -> tuple[Any, ...]:

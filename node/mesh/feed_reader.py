@@ -44,10 +44,7 @@ def merge(tx: Transaction, roster: Roster, keyring: Keyring, records: list[FeedR
     grown: dict[tuple[str, str], None] = {}
     for new in sorted(records, key=lambda new: -new.generation):
         origin = new.record.signer
-        card = roster.cards.get(origin)
-        # Such a card means that the node has gone back to the first release.
-        is_outdated = card is not None and not card.has_feeds and card.version >= new.generation
-        if origin in roster.peers and not is_outdated and is_news(tx, new) and _make_room(tx, new):
+        if origin in roster.peers and is_news(tx, new) and _make_room(tx, origin, new.audience, new.generation):
             feeds.add(tx, new)
             grown[origin, new.audience] = None
             for id in new.sealed_keys.keys() & keyring.by_id.keys():
@@ -56,25 +53,29 @@ def merge(tx: Transaction, roster: Roster, keyring: Keyring, records: list[FeedR
         apply(tx, origin, audience)
 
 
-def _make_room(tx: Transaction, new: FeedRecord) -> bool:
-    """Starts the record's generation and feed if need be. Returns False if its origin has used up its room."""
-    origin = new.record.signer
-    if new.generation != tx.value(store.GENERATION_OF, origin):
+def _make_room(tx: Transaction, origin: str, audience: str, generation: int) -> bool:
+    """Starts the generation and the feed if need be. Returns False if it is outdated, or its origin has no room."""
+    if generation < (held := tx.value(store.GENERATION_OF, origin) or 0):
+        return False
+    if generation > held:
         tx.execute(store.DELETE_FEEDS_OF, origin)
         tx.execute(store.DELETE_FEED_RECORDS_OF, origin)
-    others, size = tx.rows(store.FEEDS_USAGE, new.audience, origin)[0]
+    others, size = tx.rows(store.FEEDS_USAGE, audience, origin)[0]
     if others >= feeds.MAX_RESTRICTED + 2 or size > _MAX_BYTES:
         tx.execute(store.SET_UNLISTED, None, origin)
         return False
-    tx.execute(store.ADD_FEED, origin, new.audience, new.generation, "")
+    tx.execute(store.ADD_FEED, origin, audience, generation, "")
     return True
 
 
 def take_key(
     tx: Transaction, origin: str, audience: str, generation: int, own_key: keys.EncryptionKey, sealed: bytes
 ) -> None:
+    """Keeps a feed's key, even if none of its records has come yet."""
     with contextlib.suppress(Refused):
-        tx.execute(store.SET_FEED_KEY, keys.SharedKey(own_key.open(sealed)).secret, origin, audience, generation)
+        key = keys.SharedKey(own_key.open(sealed))
+        if _make_room(tx, origin, audience, generation):
+            tx.execute(store.SET_FEED_KEY, key.secret, origin, audience)
 
 
 def apply(tx: Transaction, origin: str, audience: str) -> None:
@@ -88,7 +89,7 @@ def apply(tx: Transaction, origin: str, audience: str) -> None:
         record = feeds.parse(Record(FEED, *tx.rows(store.FEED_RECORD, origin, audience, applied)[0]))
         if record.box and not key:
             break
-        changes = _open(key, record.box) if record.box else Changes()
+        changes = _open(tx, key, record) if record.box else Changes()
         if changes.agents or changes.grants:
             if uncounted >= _COUNT_AFTER_BYTES:
                 has_room, uncounted = remote_agents.make_room(tx, origin, audience, generation), 0
@@ -102,9 +103,10 @@ def apply(tx: Transaction, origin: str, audience: str) -> None:
     tx.execute(store.SET_APPLIED, applied, origin, audience)
 
 
-def _open(key: keys.SharedKey, box: bytes) -> Changes:
-    """A box's content. One that cannot be read says nothing, and holds up none after it."""
+def _open(tx: Transaction, key: keys.SharedKey, record: FeedRecord) -> Changes:
+    """A box's content. One that cannot be read holds up none after it, but its node's agents count as incomplete."""
     try:
-        return schema.convert(loads(key.decrypt(box)), Changes)
+        return schema.convert(loads(key.decrypt(record.box)), Changes)
     except Refused:
+        tx.execute(store.SET_UNLISTED, None, record.record.signer)
         return Changes()

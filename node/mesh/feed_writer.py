@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from agent_comm.crypto import keys
-from agent_comm.crypto.encoding import Json, b64, dumps
+from agent_comm.crypto.encoding import MAX_INTEGER, Json, b64, dumps
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.records import Record
 from agent_comm.node.agents.trust import GRANTS_VERSION
@@ -44,7 +44,7 @@ def delay(db: Snapshot, roster: Roster) -> float:
     if not roster.peers:
         return math.inf
     own = db.rows(store.OWN_FEEDS, roster.me)
-    if not own or own[0]["basis"] != _basis(db, roster):
+    if _is_stale(own, _basis(db, roster)):
         return 0
     crowd, wait = max(len(roster.peers) / SMALL_MESH, 1), math.inf
     for change in Comparison(db, roster.me, roster.membership).changes(_MAX_CHANGES):
@@ -65,36 +65,46 @@ def _is_urgent(roster: Roster, change: Change) -> bool:
 
 
 def _basis(db: Snapshot, roster: Roster) -> str:
-    """All that a generation holds fixed. A relay that starts may have been restored by hand, so its run counts too."""
+    """Two digests: of all that a generation holds fixed, and of the nodes that are out of the mesh."""
     membership = roster.membership
     shares = sorted(admission.record.id for admissions in membership.restricted.values() for admission in admissions)
+    # A relay that starts may have been restored by hand, so its run counts too.
     fixed = roster.mesh, roster.epoch, db.meta("run"), db.meta(GRANTS_VERSION), membership.role(roster.me), *shares
-    return hashlib.sha256(" ".join(fixed).encode()).hexdigest()[:32]
+    gone = sorted(membership.ever.keys() - membership.nodes)
+    return " ".join(hashlib.sha256(" ".join(parts).encode()).hexdigest()[:32] for parts in (fixed, gone))
+
+
+def _is_stale(own: list[Row], basis: str) -> bool:
+    return not own or own[0]["basis"].split()[0] != basis.split()[0]
 
 
 def has_lost(db: Snapshot, me: str, audience: str, seen: feeds.Position) -> bool:
-    """Whether another node has more of this node's last two generations than the spool knows of having written."""
-    ends = db.row(store.FEED_POSITION, me, audience), json.loads(db.meta(LAST_ENDS) or "{}").get(audience)
-    return any(end and seen.generation == end[0] and seen.length > end[1] for end in ends)
-
-
-def write(tx: Transaction, roster: Roster, keyring: Keyring, next_generation: int) -> bool:
-    """Brings the feeds up to date, and returns whether that has started `next_generation`."""
-    if not roster.peers:
+    """Whether another node has a part of this node's feed that the spool knows nothing of having written."""
+    if (current := db.row(store.FEED_POSITION, me, audience)) is None or seen.generation > MAX_INTEGER // 2:
         return False
+    previous = json.loads(db.meta(LAST_ENDS) or "{}").get(audience, current)
+    ends = {previous[0]: previous[1], current[0]: current[1]}
+    return bool(seen.length > ends[seen.generation] if seen.generation in ends else seen.generation > min(ends))
+
+
+def write(tx: Transaction, roster: Roster, keyring: Keyring, above: int) -> None:
+    """Brings the feeds up to date. A new generation gets a higher number than `above`."""
+    if not roster.peers:
+        return
     own, basis = tx.rows(store.OWN_FEEDS, roster.me), _basis(tx, roster)
-    is_stale = not own or own[0]["basis"] != basis
-    if is_stale:
+    if is_stale := _is_stale(own, basis):
         tx.execute(store.MAKE_ALL_DUE)
     changes = list(Comparison(tx, roster.me, roster.membership).changes(-1 if is_stale else _MAX_CHANGES))
     own_agents.save(tx, changes)
     if len(changes) >= _MAX_CHANGES:
         tx.ring(doorbell.RELAY)
     changes = [change for change in changes if change.before != change.after]
-    if is_stale or (changes and _has_ended(roster, own)):
+    if is_stale or (changes and _has_ended(roster, own, basis)):
         tx.set_meta(LAST_ENDS, dumps({feed["audience"]: [feed["generation"], feed["length"]] for feed in own}))
-        _start_generation(tx, roster, keyring, next_generation, basis)
-        return True
+        # A number from the clock is also above those of any generations that a restore has lost.
+        generation = max(above, own[0]["generation"] if own else 0, int(tx.now * 1000)) + 1
+        _start_generation(tx, roster, keyring, generation, basis)
+        return
     is_urgent = any(_is_urgent(roster, change) for change in changes)
     items = _by_audience(changes)
     is_left_out = (listed.status and not listed.entry for change in changes for listed in (change.before, change.after))
@@ -102,18 +112,16 @@ def write(tx: Transaction, roster: Roster, keyring: Keyring, next_generation: in
     for feed in own:
         told = omitted if feed["audience"] == PUBLIC else None
         _append(tx, roster, keyring, feed, _boxes(items[feed["audience"]], told), lazy=not is_urgent)
-    return False
 
 
-def _has_ended(roster: Roster, own: list[Row]) -> bool:
-    """Whether the log has grown too long, or a node that is no longer a reader has one of its keys."""
-    if sum(feed["size"] - _MAX_GROWTH * feed["snapshot_size"] for feed in own) > _MIN_LOG_BYTES:
+def _has_ended(roster: Roster, own: list[Row], basis: str) -> bool:
+    """Whether the log has grown too long, or a node that is no longer a reader may have one of its keys."""
+    growth = sum(feed["size"] - _MAX_GROWTH * feed["snapshot_size"] for feed in own)
+    # Any node that is out counts, since its inviter may have given it the key.
+    if growth > _MIN_LOG_BYTES or own[0]["basis"] != basis:
         return True
-    return any(
-        node not in roster.peers or not feeds.is_reader(roster.membership, node, feed["audience"])
-        for feed in own
-        for node in json.loads(feed["readers"])
-    )
+    sealed_to = ((node, feed["audience"]) for feed in own for node in json.loads(feed["readers"]))
+    return not all(feeds.is_reader(roster.membership, node, audience) for node, audience in sealed_to)
 
 
 def _start_generation(tx: Transaction, roster: Roster, keyring: Keyring, generation: int, basis: str) -> None:

@@ -10,8 +10,7 @@ key is sealed to each *reader*. So a hub, NATS or a guest may carry a feed witho
 | A restricted guest's id | That guest | The agents that it may know of |
 
 A node's feeds start over together, in a new *generation* with new keys. That begins with a snapshot, whose last record
-is marked `whole`. A generation's number is the version of a card that was signed with it, so whatever keeps a restored
-node's cards apart from its lost ones does so for its feeds too.
+is marked `whole`. Of two generations the higher number counts.
 """
 
 import os
@@ -31,7 +30,7 @@ from agent_comm.node.spool.database import Snapshot, Transaction
 FEED = "feed"
 PUBLIC, MEMBERS = "public", "members"
 # Each restricted guest takes a feed of every node's.
-MAX_RESTRICTED = 128
+MAX_RESTRICTED = 64
 
 # The `meta` key whose value changes whenever a feed does
 VERSION = "feeds"

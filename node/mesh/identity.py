@@ -128,15 +128,14 @@ def ensure_mesh(tx: Transaction, keys: Keyring) -> None:
 
 
 def publish(tx: Transaction, keys: Keyring, above: int = 0) -> None:
-    """Brings this node's feeds and card up to date. With `above`, it signs a card that outranks that version."""
+    """Brings this node's feeds and card up to date. A new epoch's outrank the number `above`."""
     current = Roster(tx)
     if not current.inside:
         return
-    card = current.cards.get(current.me)
-    version = max(above, card.version if card else 0) + 1
-    is_new_generation = feed_writer.write(tx, current, keys, version)
-    description = cards.describe(tx, keys, lists_agents=current.lists_agents)
-    if above or is_new_generation or not cards.matches(card, description):
+    feed_writer.write(tx, current, keys, above)
+    card, description = current.cards.get(current.me), cards.describe(tx, keys, lists_agents=current.lists_agents)
+    if above or not cards.matches(card, description):
+        version = max(above, card.version if card else 0) + 1
         roster.merge(tx, [cards.sign(keys, current.mesh, version, cards.with_agents(tx, description))], current)
 
 
@@ -154,6 +153,7 @@ def start_epoch(tx: Transaction, keys: Keyring, above: int = 0) -> None:
     tx.execute(store.DELETE_ALL_RELAYED)
     recovery.ask_again(tx)
     roster.touch(tx)
-    publish(tx, keys, above)
+    # Peers may hold still later cards. A version from the clock outranks them all at once.
+    publish(tx, keys, max(above, int(tx.now * 1000)))
     # Whatever the feeds have lost is now accounted for.
     tx.set_meta(feed_writer.LAST_ENDS, "")

@@ -153,7 +153,7 @@ def admit(spool: Spool, keys: Keyring, caller: str, body: bytes) -> bytes:
         if caller in current.membership.revoked:
             raise Refused("This node was revoked for good. Get new keys, then join: agent-comm leave", code="revoked")
         share = json.loads(row["share"] or "null")
-        if row["used_by"] != caller or caller not in current.peers:
+        if is_first := row["used_by"] != caller or caller not in current.peers:
             _check_unused(row["used_by"], row["expires_at"] - tx.now)
             require_member(current, "admit")
             _require_quota(current)
@@ -162,7 +162,11 @@ def admit(spool: Spool, keys: Keyring, caller: str, body: bytes) -> bytes:
             current = roster.merge(tx, _admission(current, keys, caller, card.name, row["role"], share))
         if card.name != current.membership.name(caller, card.name):
             raise Refused(f"This node is already in the mesh, as {current.name(caller)}.", code="already_in_mesh")
-        handover.take(tx, roster.merge(tx, [record]), keys, request.records or [], [])
+        # No throttle watches this route, so an invitation stores a card twice at most.
+        if is_follow_up := request.records is not None and row["expires_at"] > tx.now:
+            tx.execute(store.END_INVITATION, tx.now - INVITATION_SECONDS, row["id"])
+        if is_first or is_follow_up:
+            handover.take(tx, roster.merge(tx, [record]), keys, request.records or [], [])
         identity.publish(tx, keys)
         return dumps(_answer(tx, caller) if request.records is None else {}).encode()
 

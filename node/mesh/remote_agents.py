@@ -1,6 +1,7 @@
 """Other nodes' agents in the spool's plain tables, from which senders resolve addresses without any cryptography."""
 
 from agent_comm.crypto.encoding import dumps
+from agent_comm.node.agents import trust
 from agent_comm.node.agents.directory import LOCAL
 from agent_comm.node.mesh import entries, feeds, store
 from agent_comm.node.mesh.cards import Card
@@ -49,6 +50,9 @@ def _apply_details(tx: Transaction, node: str, generation: int, changes: Changes
         for grant in entries.read_each(Grant, changes.grants):
             about = LOCAL if grant.node == me else grant.node
             tx.execute(store.SAVE_MESH_GRANT, about, grant.agent, node, grant.tier, grant.version, generation)
+        # Or this node's own would come back into force if the node that replaced them left the mesh.
+        if tx.execute(store.DELETE_REPLACED_GRANTS, me).rowcount:
+            trust.grants_changed(tx)
 
 
 def drop_older(tx: Transaction, node: str, audience: str, generation: int) -> None:

@@ -246,6 +246,8 @@ def _project(tx: Transaction, before: Roster) -> Roster:
     if not same_members and (after.membership.restricted or before.membership.restricted):
         _project_shares(tx, after)
     tx.set_meta("role", after.membership.role(after.me) if after.inside else "")
+    if not same_members:
+        tx.set_meta("restricted", "1" * (after.me in after.membership.restricted))
     if after.inside != before.inside:
         tx.set_meta("warning", _why_outside(after))
     return after

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.records import MAX_ADMISSION_BYTES
-from agent_comm.node.agents import access
+from agent_comm.node.agents import access, registry
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import InvalidInput, quote
 from agent_comm.node.mail import routing
@@ -44,6 +44,9 @@ def resolve(db: Snapshot, current: Roster, given: Iterable[str]) -> Share:
                 warnings.append(f"No agent {shown} is known here. The guest will see it once it registers.")
             elif target.node == LOCAL and access.bars_new_guest(db, target.agent):
                 warnings.append(f"The rules of {shown} keep the guest out. See: agent-comm access show {shown}")
+    also = [agent.address for agent in registry.local_agents(directory) if access.allows_new_guest(db, agent.name)]
+    if also := [address for address in also if address not in addresses]:
+        warnings.append(f"It will also see and reach {', '.join(also)}, whose rules allow all guests.")
     sealed = membership.seal_share(by_node)
     if len(dumps(sealed)) > MAX_ADMISSION_BYTES - _OTHER_BYTES:
         raise InvalidInput(
@@ -59,7 +62,8 @@ def rights(share: Share | None) -> str:
     """What a guest with this share, or with none, will be able to do."""
     cannot = "It cannot admit or revoke nodes, write to *, or see the agents' folders and activity."
     if share:
-        return f"The guest will see and reach only {', '.join(share.addresses)}. {cannot}"
+        allowing = "and any agent whose access rules allow it or all guests"
+        return f"The guest will see and reach only {', '.join(share.addresses)}, {allowing}. {cannot}"
     return (
         "The guest will see every agent, with its capabilities and metadata, and may write to any that has no access "
         f"rule against it, bridges included. {cannot} To show it only some agents, invite with --share ADDRESS."

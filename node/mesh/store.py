@@ -9,6 +9,7 @@ DELETE_ALL_RECORDS = "DELETE FROM records"
 INVITATION = "SELECT * FROM invitations WHERE id = ?"
 ADD_INVITATION = "INSERT INTO invitations (id, secret, role, expires_at, share) VALUES (?, ?, ?, ?, ?)"
 USE_INVITATION = "UPDATE invitations SET used_by = ? WHERE id = ?"
+END_INVITATION = "UPDATE invitations SET expires_at = ? WHERE id = ?"
 DELETE_ALL_INVITATIONS = "DELETE FROM invitations"
 
 ADMIT_PEER = """INSERT INTO peers (id, name, role, admitted, restricted, hub) VALUES (?1, ?2, ?3, 1, ?4, ?5)
@@ -38,7 +39,7 @@ FEEDS_USAGE = "SELECT total(audience != ?), total(size) FROM feeds WHERE origin 
 ADD_FEED = "INSERT OR IGNORE INTO feeds VALUES (?, ?, ?, 0, 0, 0, 0, NULL, 0, ?, '{}')"
 GROW_FEED = f"UPDATE feeds SET length = ?, urgent = max(urgent, ?), size = size + ? WHERE {_OF_FEED}"
 SET_APPLIED = f"UPDATE feeds SET applied = ? WHERE {_OF_FEED}"
-SET_FEED_KEY = f"UPDATE feeds SET key = ? WHERE {_OF_FEED} AND generation = ?"
+SET_FEED_KEY = f"UPDATE feeds SET key = ? WHERE {_OF_FEED}"
 SET_OWN_KEY = f"UPDATE feeds SET key = ?, readers = ? WHERE {_OF_FEED}"
 END_OWN_SNAPSHOT = "UPDATE feeds SET snapshot_size = size WHERE origin = ?"
 DELETE_FEEDS_OF = "DELETE FROM feeds WHERE origin = ?"
@@ -85,6 +86,9 @@ DELETE_OLDER_DETAILS = f"{DELETE_REMOTE_DETAILS} AND generation < ?"
 GRANTS_BY = "SELECT node, agent, tier, version FROM mesh_grants WHERE granter = ?"
 SAVE_MESH_GRANT = "INSERT OR REPLACE INTO mesh_grants VALUES (?, ?, ?, ?, ?, ?)"
 DELETE_GRANTS_BY = "DELETE FROM mesh_grants WHERE granter = ?"
+DELETE_REPLACED_GRANTS = f"""{DELETE_GRANTS_BY} AND EXISTS (SELECT 1 FROM mesh_grants later
+    WHERE (later.node, later.agent) = (mesh_grants.node, mesh_grants.agent)
+    AND (later.version, later.granter) > (mesh_grants.version, mesh_grants.granter))"""
 DELETE_OLDER_GRANTS = f"{DELETE_GRANTS_BY} AND generation < ?"
 # Each gives a node's rows, and roughly their size. An alias counts as the least that a listing spends on one.
 AGENTS_USAGE = """SELECT count(*), total(length(capabilities) + length(metadata) + length(transport)

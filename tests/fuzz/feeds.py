@@ -62,15 +62,14 @@ def target(folder):
             dumps(trust_report.listing(made.desk.spool)).encode()
             made.use(protocol)
 
-        first = {"audience": "public", "generation": 99, "seq": 0, "whole": True, "changes": {"agents": [ENTRY]}}
+        first = {"audience": "public", "generation": 10**14, "seq": 0, "whole": True, "changes": {"agents": [ENTRY]}}
         seen = {"seen": [{"name": "ana", "status": "idle", "last_seen": 2}], "gone": ["gus"], "omitted": 2}
         details = {"name": "ana", "activity": "blocked", "folder": "/f", "repo": "r", "guests": [made.guest.id]}
         grant = {"node": made.desk.id, "agent": "bob", "tier": 2, "version": 1}
-        own = made.desk.protocol.roster.cards[made.desk.id]
         seeds = [
             [first, {**first, "seq": 1, "whole": False, "lazy": True, "changes": seen}],
             {**first, "audience": "members", "changes": {"agents": [details], "grants": [grant], "gone": ["x"]}},
-            [{**first, "audience": made.desk.id}, {**first, "generation": 100, "seq": 3}],
-            ["feeds", f"{feeds.label(made.desk.id, 'public')}/{own.version}/9", f"={made.pi.id[:12]}"],
+            [{**first, "audience": made.desk.id}, {**first, "generation": 10**15, "seq": 3}],
+            ["feeds", f"{feeds.label(made.desk.id, 'public')}/{10**14}/9", f"={made.pi.id[:12]}"],
         ]
         yield [dumps(seed).encode() for seed in seeds], check

@@ -62,7 +62,7 @@ def target(folder):
         known = made.laptop.protocol.roster
         real = [{"kind": record.kind, **json.loads(record.text)} for record in known.records.values()]
         card = {"kind": "card", **json.loads(known.cards[known.me].record.text), "version": 99}
-        card |= {"agents": [ENTRY], "feed": [99, 1], "omitted": 1, "copied": True}
+        card |= {"agents": [ENTRY], "feed": [10**14, 1], "omitted": 1, "copied": True}
         newcomer = {**card, "signer": _STRANGER.id, "name": "new"}
         by_laptop = {"signer": known.me, "mesh": known.mesh, "node": _STRANGER.id}
         admission = {"kind": "admission", **by_laptop, "name": "new", "role": "member", "nonce": "n"}

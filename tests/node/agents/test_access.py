@@ -5,7 +5,7 @@ import random
 import pytest
 
 from agent_comm import AgentCommError
-from agent_comm.node.agents import access, registry, secrets
+from agent_comm.node.agents import access, registry, rename, secrets
 from agent_comm.node.agentspool import api
 from agent_comm.node.mail import access_admin, dead_letters, send, signal_admin, signals, status
 from agent_comm.node.mail.inbox import poll
@@ -229,3 +229,29 @@ def test_the_command_line_says_what_a_rule_does(node):
     for agent in ("coder", "codr"):
         node.json("access", "clear", agent)
     assert node.cli("access", "show").out.startswith("No rules")
+
+
+def test_a_rename_gets_round_no_rule(network):
+    laptop, desk = network.mesh("laptop", "desk")
+    network.add("guest", laptop, share=["later@laptop"])
+    access_admin.add(laptop.spool, "deny", "deployer", ["guests"])
+    access_admin.add(laptop.spool, "deny", "bob", ["eve@desk"])
+    for device in (laptop, desk):
+        device.register("window")
+    for name in ("deployer", "later"):
+        with refused("name_taken", "access show"):
+            rename.rename(laptop.spool, "window", name)
+    rename.rename(desk.spool, "window", "eve")
+    network.settle()
+    id = desk.send("eve", "bob@laptop")
+    network.settle()
+    assert desk.status(id) == "failed"
+
+
+def test_an_allow_rule_names_the_guests_that_it_shuts_out(network):
+    laptop = network.add("laptop")
+    laptop.register("bob")
+    network.add("first", laptop, share=["bob"])
+    network.add("second", laptop, share=["ana@laptop"])
+    rules = access_admin.add(laptop.spool, "allow", "bob", ["members", "*@second"])
+    assert (rules["guests"], rules["warning"].endswith("allow them: first.")) == (["second"], True)

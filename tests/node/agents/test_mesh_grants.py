@@ -87,3 +87,14 @@ def test_a_node_without_peers_keeps_its_own_grant_rather_than_make_one_that_a_jo
     with refused("not_allowed", "no peers"):
         trust_admin.grant(laptop.spool, "ana", "5", mesh=True)
     assert tiers([laptop], "ana") == [4]
+
+
+def test_a_grant_that_was_taken_back_stays_so_when_that_node_is_revoked(network, members):
+    laptop, desk, pi = members
+    trust_admin.grant(laptop.spool, "eve@guest", "5", mesh=True)
+    network.settle()
+    trust_admin.reset(pi.spool, "eve@guest", mesh=True)
+    network.settle()
+    admin.revoke(laptop.spool, "pi")
+    network.settle()
+    assert tiers([laptop, desk], "eve@guest") == [1, 1]

@@ -4,7 +4,7 @@ import pytest
 
 from agent_comm.crypto.keys import Identity
 from agent_comm.node.federation.wire import Sync
-from agent_comm.node.mesh import admin, identity, pairing, roster
+from agent_comm.node.mesh import admin, identity, pairing, roster, rotation
 from agent_comm.node.mesh.membership import Admission, Revocation
 from support import refused
 
@@ -64,9 +64,21 @@ def test_a_members_admissions_have_a_quota_that_stops_no_needed_revocation(netwo
 
 
 @pytest.mark.parametrize("field", ["have", "lack", "online"])
-@pytest.mark.parametrize("ids", [["0" * 16] * 40_000, ["0" * 65]], ids=["many", "long"])
+@pytest.mark.parametrize("ids", [["0" * 16] * 70_000, ["0" * 65]], ids=["many", "long"])
 def test_a_list_that_would_be_remembered_has_a_bound(field, ids):
     sync = Sync("", 0, [])
     setattr(sync, field, ids)
     with refused("malformed", field):
         Sync.decode(sync.encode())
+
+
+def test_a_used_invitation_is_no_way_round_the_rate(network):
+    laptop, guest = network.add("laptop"), network.add("guest")
+    application = pairing.apply(guest.spool, token := pairing.invite(laptop.spool, guest=True)["token"])
+    network.join(guest, laptop, token=token)
+    stored = "SELECT id FROM records WHERE kind = 'card' AND signer = ?"
+    before = laptop.value(stored, guest.id)
+    rotation.rotate(guest.spool)
+    for again in (pairing.follow_up(guest.spool, application), pairing.apply(guest.spool, token)):
+        network.apply(guest, laptop, again)
+    assert laptop.value(stored, guest.id) == before

@@ -8,6 +8,7 @@ import pytest
 
 from agent_comm.node.agents import peer_list
 from agent_comm.node.mesh import rotation
+from agent_comm.transports import pairing
 from support.network import Device
 
 COPIED = "copy of this node"
@@ -64,3 +65,34 @@ def test_the_survivor_is_reachable_within_a_minute_and_the_warnings_end(network,
     assert [address for address in laptop.agents() if "@desk" in address] == [f"on-{survivor.name}@desk"]
     network.settle(4, 60)
     assert (warning(survivor), warning(laptop)) == ("", "")
+
+
+@pytest.mark.parametrize("keeps_keys", [True, False])
+def test_a_copy_that_leaves_neither_revokes_the_other_nor_asks_for_that(network, copied, keeps_keys, monkeypatch):
+    _, _, copy = copied
+    copy.stop()
+    if not keeps_keys:
+        shutil.rmtree(copy.home.keys)
+    monkeypatch.setattr(pairing, "_say_goodbye", lambda _: pytest.fail("It said goodbye."))
+    assert "If another device still runs as desk, leave it so" in pairing.leave(copy.spool)["warning"]
+    assert warning(copy) == ""
+
+
+def test_one_restore_is_not_taken_for_a_copy_however_many_lost_cards_turn_up(network):
+    desk, *peers = network.mesh("desk", "a", "b", "c", "d")
+    with contextlib.closing(sqlite3.connect(":memory:")) as backup:
+        desk.spool._writer.backup(backup)
+        for peer in peers:
+            for _ in range(3):
+                desk.stop()
+                desk.start()
+            network.settle(2)
+            peer.stop()
+        desk.stop()
+        backup.backup(desk.spool._writer)
+    desk.start()
+    for peer in peers:
+        peer.start()
+        network.settle(3)
+        peer.stop()
+        assert warning(desk) == ""

@@ -1,8 +1,10 @@
 """The directory: complete, cheap, and right whichever way and in whatever order its records travel."""
 
+import contextlib
 import gc
 import json
 import random
+import sqlite3
 import weakref
 
 import pytest
@@ -11,6 +13,7 @@ from agent_comm.crypto.encoding import b64
 from agent_comm.crypto.keys import SharedKey, key_id, seal
 from agent_comm.crypto.records import Record
 from agent_comm.node.agents import registry, rename
+from agent_comm.node.federation import housekeeping
 from agent_comm.node.federation.wire import Sync
 from agent_comm.node.mail import send
 from agent_comm.node.mail.messages import Draft
@@ -20,6 +23,8 @@ from support import first_release
 from support.broker import MemoryCluster
 
 LEGAL_METADATA = {"notes": "x" * 8000}
+# Above any generation that the clock gives
+LATER = 10**14
 
 
 def register_many(device, count, metadata=None):
@@ -188,14 +193,20 @@ def test_a_reader_that_has_lost_a_feeds_key_with_its_own_is_given_it_again(netwo
     assert "bob@desk" in laptop.agents()
 
 
-def test_a_revoked_node_has_no_key_to_what_is_said_afterwards(network):
-    laptop, desk, pi = network.mesh("laptop", "desk", "pi")
+@pytest.mark.parametrize("has_met", [True, False])
+def test_a_revoked_node_has_no_key_to_what_is_said_afterwards(network, has_met):
+    laptop, desk = network.mesh("laptop", "desk")
     desk.register("bob")
     network.settle()
+    pi = network.add("pi", laptop)
+    if has_met:
+        network.settle()
+    pi.stop()
     public_key = "SELECT key FROM feeds WHERE origin = ? AND audience = 'public'"
-    assert pi.value(public_key, desk.id) == desk.value(public_key, desk.id)
     stolen = pi.value(public_key, desk.id)
-    admin.revoke(desk.spool, "pi")
+    assert stolen == desk.value(public_key, desk.id)
+    admin.revoke(laptop.spool, "pi")
+    network.settle()
     desk.register("cy")
     network.settle()
     assert laptop.value(public_key, desk.id) == desk.value(public_key, desk.id) != stolen
@@ -242,6 +253,62 @@ def test_a_node_that_was_rolled_back_while_it_ran_starts_a_new_epoch(network):
     assert on(laptop, desk).keys() == {"ana@desk"}
 
 
+@pytest.mark.parametrize("peer_calls_first", [True, False])
+@pytest.mark.parametrize("lost_starts", [1, 2])
+def test_a_node_that_was_restored_by_hand_never_reuses_or_stays_below_a_lost_generation(
+    network, lost_starts, peer_calls_first
+):
+    laptop, desk = network.mesh("laptop", "desk")
+    network.blocked = {(desk, laptop) if peer_calls_first else (laptop, desk)}
+    for number in range(6):
+        desk.stop()
+        with contextlib.closing(sqlite3.connect(":memory:")) as backup:
+            desk.spool._writer.backup(backup)
+            for _ in range(lost_starts):
+                desk.start()
+                network.settle(2)
+                desk.stop()
+            backup.backup(desk.spool._writer)
+        epoch = laptop.protocol.roster.cards[desk.id].epoch
+        desk.start()
+        for place in "ab":
+            housekeeping.moved(desk.spool, [f"http://{place}.invalid"])
+        network.settle(3)
+        desk.register(f"agent-{number}")
+        network.settle(2, 3600)
+        assert on(laptop, desk).keys() == on(desk, desk).keys()
+        assert laptop.protocol.roster.cards[desk.id].epoch != epoch
+
+
+def test_a_joiner_reads_a_sleeping_nodes_feed_that_did_not_fit_in_the_answer(network):
+    laptop, desk = network.mesh("laptop", "desk")
+    desk.register("bob")
+    register_many(laptop, 110, LEGAL_METADATA)
+    network.settle(6)
+    desk.stop()
+    pi = network.add("pi", laptop)
+    assert "bob@desk" not in pi.agents()
+    network.settle(6)
+    assert (len(pi.agents()), registry.list_agents(pi.spool).get("warning")) == (111, None)
+
+
+def test_a_feed_to_which_there_is_no_key_yet_is_said_to_be_missing(network):
+    laptop, desk, pi = network.mesh("laptop", "desk", "pi")
+    network.partition([laptop], [desk, pi])
+    desk.stop()
+    desk.start()
+    desk.register("late")
+    network.settle()
+    desk.stop()
+    joiner = network.add("joiner", laptop)
+    network.heal()
+    network.settle(4, 20)
+    assert "Not all agents of desk" in registry.list_agents(joiner.spool)["warning"]
+    desk.start()
+    network.settle()
+    assert ("late@desk" in joiner.agents(), registry.list_agents(joiner.spool).get("warning")) == (True, None)
+
+
 def forged(origin, reader, generation, seq, changes, audience="public", **fields):
     """A record that a node has signed by hand, with its key."""
     key, public = SharedKey(b"k" * 32), reader.protocol.keys.current.public
@@ -249,7 +316,7 @@ def forged(origin, reader, generation, seq, changes, audience="public", **fields
         "keys": {key_id(public): b64(seal(public, key.secret))},
         "box": b64(key.encrypt(json.dumps(changes).encode())),
     }
-    head = {"mesh": reader.protocol.roster.mesh, "audience": audience, "generation": generation, "seq": seq}
+    head = {"mesh": reader.protocol.roster.mesh, "audience": audience, "generation": LATER + generation, "seq": seq}
     return Record.sign(origin.protocol.keys.identity, feeds.FEED, head | body | fields).to_wire()
 
 
@@ -265,6 +332,8 @@ def test_a_bad_entry_box_or_signature_spoils_nothing_else(network):
     ]
     laptop.receive(desk.id, Sync("", 0, [], records))
     assert {address: a["status"] for address, a in laptop.agents().items()} == {"bob@desk": "idle", "cy@desk": "active"}
+    laptop.receive(desk.id, Sync("", 0, [], [forged(desk, laptop, 99, 3, {}, box=b64(b"junk" * 20))]))
+    assert "Not all agents of desk" in registry.list_agents(laptop.spool)["warning"]
 
 
 def test_a_node_that_ignores_the_limits_fills_no_table(network, monkeypatch):

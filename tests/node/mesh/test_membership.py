@@ -246,7 +246,7 @@ def test_a_card_speaks_only_for_its_own_node(network):
     with c.spool.read() as db:
         description = cards.describe(db, c.protocol.keys) | {
             "name": "b",
-            "feed": [99, 1],
+            "feed": [10**14, 1],
             "agents": [{"name": "bob", "status": "active"}, 7],
         }
     own = cards.sign(c.protocol.keys, a.protocol.roster.mesh, 99, description)

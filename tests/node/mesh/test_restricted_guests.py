@@ -9,7 +9,8 @@ from agent_comm.node.agent_state import access as state_access
 from agent_comm.node.agent_state import share_admin
 from agent_comm.node.agents import access, peer_list, rename
 from agent_comm.node.agents.directory import AgentRef
-from agent_comm.node.mail import access_admin, status
+from agent_comm.node.mail import access_admin, send, status
+from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import admin, pairing
 from agent_comm.node.wake import auto_names
 from support import first_release, refused
@@ -136,6 +137,20 @@ def test_an_agents_own_node_can_show_it_to_the_guest_and_hide_it_again(network):
         assert access.is_hidden(db, AgentRef(desk.id, "bob"), guest.id)
 
 
+def test_a_receipt_tells_no_name_that_an_agent_took_after_it_was_hidden(recording):
+    laptop = recording.add("laptop")
+    laptop.register("helper")
+    guest = recording.add("guest", laptop, share=["helper"])
+    id = guest.send("eve", "helper@laptop")
+    recording.settle()
+    access_admin.add(laptop.spool, "deny", "helper", ["guests"])
+    rename.rename(laptop.spool, "helper", "secret-alias")
+    laptop.ack("helper", laptop.poll("helper")[0].id)
+    recording.settle()
+    assert (guest.status(id), leaks(guest.files(), recording.wire_of(guest))) == ("acked", [])
+    assert "is shared with this node" in send.send(guest.spool, "eve", Draft("helper@laptop", "again")).warning
+
+
 def test_a_hidden_agents_state_is_not_shared_either(network, tmp_path):
     laptop = network.add("laptop")
     laptop.register("helper")
@@ -192,6 +207,8 @@ def test_an_invitation_says_what_is_wrong_with_its_share(network):
         pairing.invite(laptop.spool, share=["ana"])
     access_admin.add(laptop.spool, "allow", "ana", ["members"])
     assert "keep the guest out" in invite(laptop, "ana")["warning"]
+    access_admin.add(laptop.spool, "allow", "ana", ["guests"])
+    assert "also see and reach ana@laptop" in invite(laptop, "bob@laptop")["warning"]
     assert "bridges included" in pairing.invite(laptop.spool, guest=True)["rights"]
     names = [f"{number:064}@laptop" for number in range(60)]
     with refused("limit_exceeded", "access allow"):
