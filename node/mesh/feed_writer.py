@@ -68,8 +68,9 @@ def _basis(db: Snapshot, roster: Roster) -> str:
     """Two digests: of all that a generation holds fixed, and of the nodes that are out of the mesh."""
     membership = roster.membership
     shares = sorted(admission.record.id for admissions in membership.restricted.values() for admission in admissions)
-    # A relay that starts may have been restored by hand, so its run counts too.
-    fixed = roster.mesh, roster.epoch, db.meta("run"), db.meta(GRANTS_VERSION), membership.role(roster.me), *shares
+    # A relay that starts may have been restored by hand, and the feeds' keys are replaced with the node's own.
+    versions = map(db.meta, ("run", "keys", GRANTS_VERSION))
+    fixed = roster.mesh, roster.epoch, *versions, membership.role(roster.me), *shares
     gone = sorted(membership.ever.keys() - membership.nodes)
     return " ".join(hashlib.sha256(" ".join(parts).encode()).hexdigest()[:32] for parts in (fixed, gone))
 

@@ -20,8 +20,8 @@ def _rotate(tx: Transaction) -> str:
     keyring.rotate(tx.home, tx.now)
     keys = identity.load_keys(tx)
     tx.set_meta(_SINCE, f"{keys.current.id} {tx.now}")
-    identity.publish(tx, keys)
     _keys_changed(tx)
+    identity.publish(tx, keys)
     return keys.current.id
 
 

@@ -113,7 +113,7 @@ def test_it_sees_and_reaches_only_what_is_shared(make_node, request, bridge, tmp
     ran.unlink()
     desk.json("access", "allow", "secret-deployer", "members", "*@guest")
     wait_until(lambda: guest.agent(target), 90)
-    assert eve.request(target, "run this", timeout=90).body.strip() == "done" and ran.exists()
+    assert eve.ask(target, "run this", timeout=90).body.strip() == "done" and ran.exists()
     (finding,) = findings(desk, "guest_reaches_bridge")
     assert desk.cli(*shlex.split(finding["remedy"].partition(f"--home {desk.home}")[2])).code == 0
     wait_until(lambda: not guest.agent(target), 90)

@@ -39,6 +39,16 @@ def test_a_rotation_by_hand_starts_the_count_anew(network):
     assert key_after(network, desk, 29) == key != key_after(network, desk, 2)
 
 
+def test_a_feeds_key_is_replaced_with_the_nodes_own(network):
+    laptop, desk = network.mesh("laptop", "desk")
+    desk.register("bob")
+    held = set()
+    for days in (0, 20, 11):
+        key_after(network, desk, days)
+        held.add(laptop.value("SELECT key FROM feeds WHERE origin = ? AND audience = 'public'", desk.id))
+    assert len(held) == 2 and None not in held
+
+
 def test_rotation_can_be_turned_off(network):
     desk = network.add("desk", config="[keys]\nrotate = false")
     assert key_after(network, desk, 0) == key_after(network, desk, 400)
