@@ -407,7 +407,8 @@ class SimulationWithNats(Simulation):
             self.cluster.flakiness = flakiness
 
     def settle(self):
-        self.cluster.settle(6, 9)
+        # In longer steps the coordinator's heartbeat would be late, and the others would keep taking over.
+        self.cluster.settle(10, 3)
 
     def was_held(self, origin, destination):
         return (origin, destination) in self.cluster.ever_held or super().was_held(origin, destination)
