@@ -54,7 +54,7 @@ def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
     # What a stopped or hung relay last said of its peers is no longer known to be true.
     if relay[0][1].code in ("ok", "relay_outdated"):
         yield from _run("peers", network.peers(spool))
-    yield from _run("directory", directory.listings(spool))
+    yield from _run("agents", directory.listings(spool))
     yield from _run("access", directory.guests(spool))
     yield from _run("mail", node_data.mail(spool))
     yield from _run("secrets", node_data.secret_ages(spool))
