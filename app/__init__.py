@@ -9,15 +9,17 @@ from agent_comm.node.release import VERSION as __version__
 _EXPORTS = {
     "AgentCommError": "agent_comm.node.errors",
     "AsyncClient": "agent_comm.async_client",
+    "Attachment": "agent_comm.node.attachments.manifest",
     "Client": "agent_comm.client",
     "Message": "agent_comm.node.mail.messages",
 }
-__all__ = ["AgentCommError", "AsyncClient", "Client", "Message", "__version__"]
+__all__ = ["AgentCommError", "AsyncClient", "Attachment", "Client", "Message", "__version__"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from agent_comm.async_client import AsyncClient
     from agent_comm.client import Client
+    from agent_comm.node.attachments.manifest import Attachment
     from agent_comm.node.errors import AgentCommError
     from agent_comm.node.mail.messages import Message
 else:

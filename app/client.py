@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from agent_comm.node import validation
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _SEND_OPTIONS = (
     *("subject", "priority", "payload_type", "payload_data"),
     *("reply_to", "conversation_id", "ttl_hours", "idempotency_key"),
-    *("message_type", "status", "current_task"),
+    *("message_type", "status", "current_task", "attachments"),
 )
 
 
@@ -113,10 +113,15 @@ class Client:
         message_type: str | None = None,
         status: str | None = None,
         current_task: str | None = None,
+        attachments: Sequence[str | os.PathLike[str]] | None = None,
     ) -> str:
-        """Returns the message's id. A warning, such as that no relay runs, goes to the `agent_comm` logger."""
+        """Returns the message's id. A warning, such as that no relay runs, goes to the `agent_comm` logger.
+
+        `attachments` are files and folders. They are copied before this returns, so later edits do not change the mail.
+        """
         options = subject, priority, payload_type, payload_data, reply_to, conversation_id, ttl_hours, idempotency_key
         draft = Draft(to, body, *options, message_type=message_type, status=status, current_task=current_task)
+        draft.attachments = attachments
         return self._send([draft])[0]
 
     def send_many(self, messages: Iterable[Mapping[str, Any]]) -> list[str]:

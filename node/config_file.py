@@ -79,7 +79,8 @@ def _checked(defaults: object, given: dict[str, Any], table: Place) -> tuple[dic
 
 
 def _keys_of(defaults: object) -> list[str]:
-    return [name for name, value in vars(defaults).items() if type(value) in (str, bool, int, float) and name != "text"]
+    kinds = str, bool, int, float, tuple
+    return [name for name, value in vars(defaults).items() if type(value) in kinds and name != "text"]
 
 
 def convert(defaults: object, name: str, value: object, what: str) -> Any:
@@ -89,6 +90,9 @@ def convert(defaults: object, name: str, value: object, what: str) -> Any:
         return validation.choice(value, what, ("sqlite", "file"))
     if name == "servers" and isinstance(value, list):
         return " ".join(validation.text(entry, what) for entry in value)
+    if isinstance(default, tuple):
+        entries = (validation.text(entry, what).strip() for entry in (value if isinstance(value, list) else [value]))
+        return tuple(filter(None, entries))
     if isinstance(default, str):
         return validation.text(value, what).strip()
     if isinstance(default, bool):

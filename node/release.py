@@ -10,4 +10,7 @@ DIRECTORY = "directory"
 # It follows a space or handoff to another home, and knows the event by which one agent replaces another.
 MOVES = "moves"
 
-FEATURES = (DIRECTORY, MOVES)
+# It takes long mail and files as transfers and, as a hub, holds those for others.
+TRANSFERS = "transfers"
+
+FEATURES = (DIRECTORY, MOVES, TRANSFERS)

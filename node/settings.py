@@ -20,6 +20,8 @@ DAY = 86400.0
 @dataclass(frozen=True)
 class Limits:
     message_bytes: int = MIB
+    attachment_bytes: int = 1024 * MIB
+    attachments: int = 10_000
     metadata_bytes: int = 64 * 1024
     json_depth: int = 64
     subject_characters: int = 1000
@@ -27,7 +29,7 @@ class Limits:
     stranger_request_bytes: int = 64 * 1024
     remote_ttl_days: float = 30.0
     inbox_messages: int = 1_000_000
-    origin_bytes: int = 1024 * MIB
+    origin_bytes: int = 2048 * MIB
     reply_depth: int = 100
     changes_per_minute: int = 300
 
@@ -36,6 +38,11 @@ class Limits:
 class DiscoverySettings:
     tailscale: bool = True
     mdns: bool = True
+
+
+@dataclass(frozen=True)
+class FileSettings:
+    roots: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -132,7 +139,7 @@ class Settings:
         return replace(self, transport=config_file.convert(self, "transport", name, "The transport"))
 
     def table(self, name: str, defaults: T) -> T:
-        """A [table] of config.toml, read into a dataclass of texts, flags and positive numbers."""
+        """A [table] of config.toml, read into a dataclass of texts, lists, flags and positive numbers."""
         for heading, given in self.tables.items():
             if config_file.fold(heading) == name:
                 defaults = config_file.fill(defaults, given, (heading,), self.text, DEFAULTS)
@@ -144,6 +151,7 @@ DEFAULTS: dict[str, object] = {
     "": Settings(),
     "limits": Limits(),
     "discovery": DiscoverySettings(),
+    "files": FileSettings(),
     "trust": TrustSettings(),
     "waking": WakingSettings(),
     "secrets": SecretsSettings(),

@@ -13,6 +13,7 @@ from agent_comm.node import files
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import InvalidInput, LimitExceeded
 from agent_comm.node.home import Home
+from agent_comm.node.mail.messages import ATTACH_INSTEAD
 from agent_comm.node.settings import Limits
 from agent_comm.node.spool.database import Spool
 from agent_comm.transports.mailbox.base import LocalMailbox
@@ -80,7 +81,7 @@ def read_stdin(limits: Limits | None = None) -> str:
         cause = f"Standard input is more than {limit:,} bytes."
         if limits is None:
             raise InvalidInput(f"{cause} Check what is piped in.")
-        raise LimitExceeded(cause, "message_bytes", "Send it in parts or send a path")
+        raise LimitExceeded(cause, "message_bytes", ATTACH_INSTEAD)
     try:
         return files.decode(bytes(data))
     except UnicodeDecodeError as error:

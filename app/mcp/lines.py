@@ -12,6 +12,7 @@ from mcp.shared.message import SessionMessage
 
 from agent_comm.mcp import unicode
 from agent_comm.node.errors import LimitExceeded
+from agent_comm.node.mail.messages import ATTACH_INSTEAD
 
 _CHUNK_BYTES = 64 * 1024
 # How much of each end of a discarded line is searched for the request's id
@@ -45,7 +46,7 @@ class Lines(anyio.AsyncFile[str]):
             refusal = LimitExceeded(
                 f"The request is more than {self._max_bytes:,} bytes, so it was discarded.",
                 "request_bytes",
-                "Send it in parts or send a path",
+                ATTACH_INSTEAD,
             )
             error = types.ErrorData(code=types.INVALID_REQUEST, message=refusal.message)
             await self._send(SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=line.request_id, error=error)))

@@ -4,15 +4,21 @@ import hashlib
 import json
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.errors import AgentCommError, InvalidInput, LimitExceeded, quote
 from agent_comm.node.mail import frames
 from agent_comm.node.settings import Limits
+
+if TYPE_CHECKING:
+    from agent_comm.node.attachments.finding import Given
+    from agent_comm.node.attachments.manifest import Attachment
+    from agent_comm.node.attachments.staging import Staging
 
 PRIORITIES = ("low", "normal", "high", "urgent")
 _PRIORITY_ALIASES = {"routine": "normal", "priority": "high", "flash": "urgent"}
@@ -28,6 +34,8 @@ PAYLOAD_TYPES = (
     "capability_response",
     "broadcast",
 )
+
+ATTACH_INSTEAD = "Attach it as a file"
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, check_circular=False)
 
@@ -78,6 +86,9 @@ class Draft:
     message_type: str | None = None
     status: str | None = None
     current_task: str | None = None
+    # The files and folders to send. attachments.staged copies them into the home, and gives that copy as `files`.
+    attachments: "Sequence[Given] | None" = None
+    files: "Staging | None" = None
 
 
 @dataclass(slots=True)
@@ -98,6 +109,7 @@ class Content:
     metadata: str | None
     payload_data: str | None
     body: str
+    attachments: str | None = None
     _digest: bytes = field(default=b"", init=False, repr=False, compare=False)
 
     @property
@@ -111,7 +123,7 @@ class Content:
     def check(self, limits: Limits) -> None:
         if self.size > limits.message_bytes:
             cause = f"The body and payload are {self.size:,} bytes; the limit is {limits.message_bytes:,}."
-            raise LimitExceeded(cause, "message_bytes", "Send it in parts or send a path")
+            raise LimitExceeded(cause, "message_bytes", ATTACH_INSTEAD)
         if len(self.subject or "") > limits.subject_characters:
             cause = f"The subject is longer than {limits.subject_characters:,} characters."
             raise LimitExceeded(cause, "subject_characters", "Move the rest to the body")
@@ -135,7 +147,8 @@ class Content:
         if not self._digest:
             conversation = None if self.conversation_id == self.id else self.conversation_id
             plain = self.sender, self.priority, conversation, self.reply_to, self.payload_type, self.subject
-            head = _digest_head(plain, self.metadata, self.payload_data)
+            files = [self.attachments] if self.attachments else []
+            head = _digest_head((*plain, *files), self.metadata, self.payload_data)
             self._digest = hashlib.sha256(f"{head}\n{self.body}".encode()).digest()[:16]
         return self._digest
 
@@ -204,6 +217,7 @@ class Message:
     """Whether it answers what an earlier conversation sent under the reader's automatic name."""
     question: str | None = None
     """With `earlier_session`, the beginning of the message that it answers."""
+    attachments: "list[Attachment]" = field(default_factory=list)
 
     @property
     def message_type(self) -> str:
@@ -220,8 +234,9 @@ class Message:
 
     def to_dict(self) -> dict[str, Any]:
         """The message as tools and `--json` show it."""
-        optional = {"notice": self.notice, "guest": self.guest, "message_type": frames.stated_type(self.metadata)}
+        optional: Json = {"notice": self.notice, "guest": self.guest, "message_type": frames.stated_type(self.metadata)}
         optional |= {"earlier_session": self.earlier_session, "question": self.question}
+        optional |= {"attachments": [each.to_dict() for each in self.attachments]}
         marks = {name: value for name, value in optional.items() if value}
         return {
             "id": self.id,

@@ -24,8 +24,19 @@ _LOOSE_RECEIPT_SECONDS = 7 * DAY
 # One agent's sends that follow each other more closely than this are a flood.
 _FLOOD_SECONDS = 0.004
 
-_INSERT = "INSERT OR REPLACE INTO outbox (node, kind, delivery)"
-_QUEUE = BatchWrite("outbox", f"{_INSERT} VALUES (?, ?, ?)", f"{_INSERT} SELECT ?, ?, value FROM json_each(?)")
+# Rows leave by priority. Receipts pass ordinary mail. Events do not, since mail and events may depend on each other.
+NORMAL_PRIORITY = 1
+_RECEIPT_PRIORITY = 2
+
+_INSERT = "INSERT OR REPLACE INTO outbox (node, kind, priority, delivery)"
+_QUEUE = BatchWrite("outbox", f"{_INSERT} VALUES (?, ?, ?, ?)", f"{_INSERT} SELECT ?, ?, ?, value FROM json_each(?)")
+_INSERT_MAIL = f"""INSERT OR REPLACE INTO outbox (node, kind, priority, delivery, transfer)
+    SELECT ?, '{MESSAGE}', d.priority, d.id, (SELECT message FROM transfers WHERE message = d.message) FROM"""
+_QUEUE_MAIL = BatchWrite(
+    "outbox",
+    f"{_INSERT_MAIL} deliveries d WHERE d.id = ?",
+    f"{_INSERT_MAIL} json_each(?) j CROSS JOIN deliveries d ON d.id = j.value",
+)
 _DELETE = "DELETE FROM outbox WHERE delivery"
 _WITHDRAW = BatchWrite("outbox", f"{_DELETE} = ?", f"{_DELETE} IN (SELECT value FROM json_each(?))")
 
@@ -41,7 +52,10 @@ def _last_of_previous_identity(db: Snapshot) -> int:
 
 
 def queue(tx: Transaction, node: str, kind: str, delivery: int) -> None:
-    tx.batch(_QUEUE, (node, kind), delivery)
+    if kind == MESSAGE:
+        tx.batch(_QUEUE_MAIL, (node,), delivery)
+    else:
+        tx.batch(_QUEUE, (node, kind, _RECEIPT_PRIORITY if kind == RECEIPT else NORMAL_PRIORITY), delivery)
     tx.ring(doorbell.OUTBOUND if is_url(node) else doorbell.RELAY)
 
 
@@ -58,7 +72,7 @@ def withdraw(tx: Transaction, delivery: int) -> None:
 
 def queue_receipt(tx: Transaction, node: str, receipt: Json) -> None:
     tx.execute(
-        "INSERT INTO outbox (node, kind, drop_at, content) VALUES (?, ?, ?, ?)",
-        *(node, RECEIPT, tx.now + _LOOSE_RECEIPT_SECONDS, dumps(receipt)),
+        "INSERT INTO outbox (node, kind, priority, drop_at, content) VALUES (?, ?, ?, ?, ?)",
+        *(node, RECEIPT, _RECEIPT_PRIORITY, tx.now + _LOOSE_RECEIPT_SECONDS, dumps(receipt)),
     )
     tx.ring(doorbell.RELAY)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent_comm.crypto.encoding import MAX_INTEGER, dumps
 from agent_comm.node.agents.directory import Directory, address
@@ -12,6 +12,9 @@ from agent_comm.node.mail.delivery import STATUSES, UNDELIVERED, Delivery, Statu
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Row, Snapshot
 
+if TYPE_CHECKING:
+    from agent_comm.node.attachments.manifest import Attachment
+
 # In every query `d` is a delivery and `m` is its message.
 _JOINED = "FROM deliveries d JOIN messages m ON m.seq = d.message"
 _DELIVERY = """d.id, d.message, m.origin, d.node, d.agent, d.status, d.attempt, d.max_attempts, d.lease_until,
@@ -19,7 +22,7 @@ _DELIVERY = """d.id, d.message, m.origin, d.node, d.agent, d.status, d.attempt, 
     m.sender, m.notice"""
 _WIDTH = _DELIVERY.count(",") + 1
 _MESSAGE = """m.id, m.address, m.subject, m.body, m.priority, m.timestamp, m.conversation_id, m.reply_to,
-    m.payload_type, m.payload_data, m.ttl_hours, m.metadata, m.guest"""
+    m.payload_type, m.payload_data, m.ttl_hours, m.metadata, m.guest, m.attachments"""
 _READY = "d.node = '' AND d.status = 'queued' AND d.agent = ? AND ifnull(d.available_at, 0) <= ?"
 _NEXT = f"{_READY} ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
 # The local agent ?1 sent or received it; a refused delivery has no attempts. NULL stands for the node's owner.
@@ -64,6 +67,24 @@ def body(db: Snapshot, id: str) -> str | None:
     return found
 
 
+def has_text(db: Snapshot, seq: int) -> bool:
+    """Whether a message is stored, and has not been cleaned."""
+    return db.row("SELECT 1 FROM messages WHERE seq = ? AND NOT cleaned", seq) is not None
+
+
+def manifest(db: Snapshot, seq: int) -> str | None:
+    found: str | None = db.value("SELECT attachments FROM messages WHERE seq = ?", seq)
+    return found
+
+
+def attachments(db: Snapshot, seq: int, text: str) -> "list[Attachment]":
+    """The files of a message whose manifest is `text`, each with its path."""
+    # Imported here, since every poll loads this module and little mail has files.
+    from agent_comm.node.attachments import folders, manifest
+
+    return manifest.read(text, str(folders.of_message(db.home, seq)))
+
+
 def load(directory: Directory, delivery: Delivery) -> Message:
     """The message of a delivery, as its reader sees it."""
     row = directory.db.rows(f"SELECT {_MESSAGE} FROM messages m WHERE seq = ?", delivery.message)[0]
@@ -75,7 +96,8 @@ def load_by_seq(directory: Directory, seq: int, visible_to: str | None = None) -
 
 
 def from_columns(directory: Directory, delivery: Delivery, columns: tuple[Any, ...]) -> Message:
-    id, to, subject, body, priority, timestamp, conversation, reply_to, kind, data, ttl_hours, metadata, guest = columns
+    id, to, subject, body, priority, timestamp, conversation, reply_to, kind, data, ttl_hours = columns[:11]
+    metadata, guest, files = columns[11:]
     return Message(
         id=id,
         from_agent=address(directory.db, delivery.origin, delivery.sender),
@@ -93,6 +115,7 @@ def from_columns(directory: Directory, delivery: Delivery, columns: tuple[Any, .
         attempt=delivery.attempt,
         notice=bool(delivery.notice),
         guest=bool(guest),
+        attachments=attachments(directory.db, delivery.message, files) if files else [],
     )
 
 

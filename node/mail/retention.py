@@ -1,4 +1,4 @@
-"""Retention: removing the text of mail that has ended, on request or by itself.
+"""Retention: removing the text and files of mail that has ended, on request or by itself.
 
 The automatic clean-up passes over the mail in steps so short that any idle process can take one. The spool remembers
 where a pass stands, so short-lived processes finish one between them.
@@ -42,7 +42,20 @@ def cleanup(spool: Spool, keep_seconds: float = 0, progress: Progress = no_progr
         progress("Cleaning", max(after - oldest, 0), newest - oldest)
         count, after = clean_some(spool, keep_seconds, after, newest + 1)
         removed += count
+    _remove_files(spool)
     return removed
+
+
+def _remove_files(spool: Spool, seqs: list[int] | None = None) -> None:
+    """Removes the files of these cleaned messages, or else all that no message has."""
+    # Imported here, since every poll loads this module and few ever clean anything.
+    from agent_comm.node.attachments import folders
+    from agent_comm.node.mail import attachments
+
+    if seqs is None:
+        attachments.sweep(spool)
+    else:
+        attachments.remove_unused(spool, [seq for seq in seqs if folders.of_message(spool.home, seq).exists()])
 
 
 def clean_some(spool: Spool, keep_seconds: float, after: int, before: int) -> tuple[int, int | None]:
@@ -74,6 +87,7 @@ def clean_some(spool: Spool, keep_seconds: float, after: int, before: int) -> tu
     from agent_comm.node.mail import search_index
 
     search_index.forget(spool, batch)
+    _remove_files(spool, batch)
     return removed, reached
 
 
@@ -114,3 +128,5 @@ def _step(spool: Spool, seconds_between_passes: float) -> None:
         tx.set_meta(_PASS, f"{int(tx.now)} 0" if reached is None else f"0 {reached}")
     if reached is not None:
         _checked_at.pop(spool, None)
+    else:
+        _remove_files(spool)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import liveness, validation
+from agent_comm.node import liveness, release, validation
 from agent_comm.node.agents import absence, access, rate_limits, registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import frames, groups, messages, outbox, queries, routing, store
+from agent_comm.node.mail import frames, groups, messages, outbox, queries, routing, store, transfers
 from agent_comm.node.mail.delivery import Status, overall
 from agent_comm.node.mail.messages import Content, Draft
 from agent_comm.node.mail.routing import Destination, Recipients
@@ -38,6 +38,12 @@ def send(spool: Spool, sender: str, draft: Draft) -> Sent:
 
 def send_many(spool: Spool, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
     """Sends several messages in one commit: all of them are stored, or none."""
+    if any(draft.attachments for draft in drafts):
+        # Imported here so that mail without files starts quickly.
+        from agent_comm.node.mail import attachments
+
+        with attachments.staged(spool, drafts) as ready:
+            return send_many(spool, sender, ready)
     with spool.write() as tx:
         name = registry.ensure_registered(tx, sender, implicit=True)
         submission = Submission(tx)
@@ -82,6 +88,7 @@ def compose(sender: str, draft: Draft, settings: Settings, now: float, parent: R
         metadata=messages.metadata_text(metadata, limits),
         payload_data=payload_data,
         body=validation.text(draft.body, "The body"),
+        attachments=draft.files.manifest if draft.files else None,
     )
     content.check(limits)
     return content
@@ -105,6 +112,7 @@ class Submission:
     def accept(self, sender: str, draft: Draft, recipients: Recipients | None = None) -> Sent:
         """Stores one message. `recipients` is for a caller that has resolved the address in its own way."""
         tx = self._tx
+        assert not draft.attachments, "A draft's files are staged before the transaction begins."
         reply_to = messages.checked_id(draft.reply_to, "reply_to") if draft.reply_to else None
         parent = queries.header(tx, reply_to) if reply_to else None
         answered = None if parent is None else AgentRef(parent["origin"], parent["sender"])
@@ -119,8 +127,15 @@ class Submission:
         targets, warnings = route.targets, route.warnings.copy()
         if route.peer:
             targets = self._without_hidden(sender, targets, warnings)
+        if draft.files:
+            self._check_files_can_go(targets)
+            warnings += draft.files.warnings
         rate_limits.check(tx, LOCAL, sender, urgent=content.is_urgent)
         message = store.add_message(tx, content, key=key, space=route.space)
+        if draft.files:
+            draft.files.commit(message.seq)
+        if route.peer and transfers.is_needed(content):
+            transfers.begin(tx, message.seq, content, draft.files.size if draft.files else 0)
         if route.space:
             groups.addressing().posted(tx, route.space, sender)
         statuses = [self._deliver(message, content, target, warnings) for target in targets]
@@ -149,6 +164,15 @@ class Submission:
             raise error
         warnings.append(f"It was not sent to every recipient: {error.message}")
         return [target for target in targets if target not in barred]
+
+    def _check_files_can_go(self, targets: list[Destination]) -> None:
+        for target in targets:
+            if is_url(target.node):
+                cause = f"{target.agent} collects its mail at a relay's URL, to which files cannot be passed on."
+                raise AgentCommError(f"{cause} Send it without them, or have that device join.", code="unsupported")
+            if target.node and not self._directory.peers[target.node].supports(release.TRANSFERS):
+                node = self._directory.node_name(target.node)
+                raise AgentCommError(f"{node} runs a release that takes no files. Upgrade it.", code="unsupported")
 
     def _deliver(self, message: queries.SortKey, content: Content, target: Destination, warnings: list[str]) -> Status:
         """Stores one delivery. That to a local agent whose rules refuse it fails at once, as one elsewhere would."""

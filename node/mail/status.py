@@ -6,8 +6,8 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.agents import peer_list, registry
 from agent_comm.node.agents.directory import LOCAL, Directory
-from agent_comm.node.mail import messages, queries, store
-from agent_comm.node.mail.delivery import Delivery, Status, overall
+from agent_comm.node.mail import messages, queries, store, transfers
+from agent_comm.node.mail.delivery import IN_TRANSIT, Delivery, Status, overall
 from agent_comm.node.spool.database import Spool
 
 
@@ -22,6 +22,7 @@ class DeliveryReport(TypedDict):
     last_error: str | None
     created_at: str
     updated_at: str
+    transfer: NotRequired[transfers.TransferReport]
 
 
 class StatusReport(TypedDict):
@@ -33,7 +34,7 @@ class StatusReport(TypedDict):
 
 
 def delivery_report(directory: Directory, id: str, d: Delivery) -> DeliveryReport:
-    return {
+    report: DeliveryReport = {
         "id": d.id,
         "message_id": id,
         "recipient_agent_id": directory.address(d.node, d.agent),
@@ -45,6 +46,11 @@ def delivery_report(directory: Directory, id: str, d: Delivery) -> DeliveryRepor
         "created_at": validation.iso(d.created_at),
         "updated_at": validation.iso(d.updated_at),
     }
+    if d.status in IN_TRANSIT:
+        transfer, error = transfers.progress(directory.db, d.message, d.node)
+        if transfer:
+            report["transfer"], report["last_error"] = transfer, error or d.last_error
+    return report
 
 
 def status_report(id: str, deliveries: list[DeliveryReport]) -> StatusReport:

@@ -36,7 +36,7 @@ ENDED_BETWEEN = f"SELECT seq, size FROM messages WHERE seq > ?3 AND seq <= ?4 AN
 # Setting `seq` makes SQLite delete the row and insert it anew. Only then does it join half-empty pages and free the
 # rest: a row that shrinks in place leaves room that no later message can use.
 CLEAN_IF_ENDED = f"""UPDATE messages SET seq = seq, cleaned = 1, subject = NULL, body = NULL, payload_data = NULL,
-    metadata = NULL WHERE seq = ?3 AND {_ENDED}"""
+    metadata = NULL, attachments = NULL WHERE seq = ?3 AND {_ENDED}"""
 
 CURRENT_WINDOW_SESSION = "SELECT thread, after_seq FROM window_history WHERE agent = ? ORDER BY id DESC LIMIT 1"
 WINDOW_THREAD_AT = "SELECT thread FROM window_history WHERE agent = ? AND after_seq < ? ORDER BY id DESC"
@@ -81,6 +81,8 @@ def add_message(
             c.payload_data or "",
         ),
     )
+    if c.attachments:
+        tx.execute_uncached("UPDATE messages SET attachments = ? WHERE seq = ?", (c.attachments, seq))
     if space:
         tx.execute_uncached("INSERT INTO space_posts VALUES (?, ?, ?, ?)", (seq, *space))
     return SortKey(seq, c.priority, position)
@@ -213,8 +215,9 @@ def notify(tx: Transaction, notice: notices.Notice) -> None:
 
 def restore_text(tx: Transaction, seq: int, c: Content) -> None:
     """Gives a cleaned message its text back, when its sender has sent it again."""
-    restore = "UPDATE messages SET cleaned = 0, subject = ?, metadata = ?, payload_data = ?, body = ? WHERE seq = ?"
-    tx.execute(restore, c.subject, c.metadata, c.payload_data, c.body, seq)
+    restore = """UPDATE messages SET cleaned = 0, subject = ?, metadata = ?, payload_data = ?, body = ?,
+        attachments = ? WHERE seq = ?"""
+    tx.execute(restore, c.subject, c.metadata, c.payload_data, c.body, c.attachments, seq)
 
 
 def readdress_signals(tx: Transaction, old_node: str, new_node: str) -> None:

@@ -21,6 +21,7 @@ RELAY = "relay"
 # Rung beside RELAY for whatever is not bulk mail. While a relay throttles bulk mail, it listens only to this.
 PROMPT = "prompt"
 OUTBOUND = "outbound"
+TRANSFERS = "transfers"
 EVERYTHING = "all"
 
 _LOOPBACK = "127.0.0.1"

@@ -7,6 +7,7 @@ from starlette.requests import ClientDisconnect, Request
 from agent_comm.crypto.errors import Refused
 from agent_comm.node.agents import tokens
 from agent_comm.node.errors import AgentCommError, LimitExceeded
+from agent_comm.node.mail.messages import ATTACH_INSTEAD
 from agent_comm.node.settings import Limits
 from agent_comm.relay.context import Relay
 
@@ -54,7 +55,7 @@ async def read_document(request: Request, limits: Limits) -> bytes:
     maximum = limits.message_bytes + limits.metadata_bytes + _OTHER_MARKS
     if len(body) > maximum and sum(map(body.count, (b"[", b"{", b","))) > maximum:
         cause = f"The body and payload are more than {limits.message_bytes:,} bytes."
-        raise LimitExceeded(cause, "message_bytes", "Send it in parts or send a path")
+        raise LimitExceeded(cause, "message_bytes", ATTACH_INSTEAD)
     return body
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from agent_comm.node import names, validation
 from agent_comm.node.agents import absence, access, rate_limits, registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import conversations, groups, inbox, messages, queries, request_reply, routing, send
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.message_v2 import keyed_id
@@ -73,6 +74,9 @@ class FileMailbox(LocalMailbox):
 
     def send(self, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
         """Writes no file until every draft has been accepted."""
+        if any(draft.attachments or draft.files for draft in drafts):
+            cause = 'The file transport carries no attachments. Use the default, transport = "sqlite".'
+            raise AgentCommError(cause, code="not_supported")
         with self._locked() as dirs:
             name = registry.ensure_registered(dirs.tx, sender, implicit=True)
             accepted = [self._accept(dirs, name, draft) for draft in drafts]

@@ -29,13 +29,16 @@ def send(
     message_type: Annotated[str | None, typer.Option("--type", help="inform, reply, offer or request.")] = None,
     status: Annotated[str | None, typer.Option(metavar="STATE", help="What you are doing, such as building.")] = None,
     task: Annotated[str | None, typer.Option(help="Your current task, with --status.")] = None,
+    attach: Annotated[
+        list[str] | None, typer.Option("--attach", "-a", metavar="PATH", help="A file or folder. Repeatable.")
+    ] = None,
     wait: Annotated[float, durations.option("seconds", "Wait this long for the reply, and print it.")] = 0,
 ) -> None:
     """Send a message. It is on disk when this prints its id."""
     spool, mailbox, seconds = the_spool(), the_mailbox(), validation.wait_seconds(wait)
     text = read_stdin(spool.settings.limits) if body == "-" else body
     options = subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key
-    draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task)
+    draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task, attachments=attach)
     (sent,) = mailbox.send(sender, [draft])
     if not (output.as_json() and seconds):
         output.result(sent.to_dict(), f"Sent: {sent.id}\nTo: {sent.to} ({sent.status})")

@@ -62,12 +62,13 @@ class MessageRow(SQLModel, table=True):
     idempotency_key: str | None
     digest: bytes
     size: int
-    cleaned: int  # the last four columns have been removed
+    cleaned: int  # the last five columns have been removed, and its files
     payload_type: str | None
     subject: str | None
     details: str | None = Field(sa_column_kwargs={"name": "metadata"})
     payload_data: str | None
     body: str | None
+    attachments: str | None  # its manifest
 
 
 class DeliveryRow(SQLModel, table=True):
@@ -105,6 +106,8 @@ class OutboxRow(SQLModel, table=True):
     stream: str | None  # events of one stream are applied in order
     drop_at: float | None
     content: str | None  # JSON, unless it is filled in from the delivery
+    priority: int  # the order of leaving: a message's own, and see mail/outbox.py
+    transfer: int | None  # its message, if that crosses as a transfer
 
 
 class RelayedRow(SQLModel, table=True):
@@ -139,6 +142,7 @@ class HeldRow(SQLModel, table=True):
     size: int
     created_at: float
     envelope: bytes
+    priority: int  # the order of leaving, as its origin gave it
 
 
 class RecordRow(SQLModel, table=True):

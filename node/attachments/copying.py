@@ -1,0 +1,103 @@
+"""Copying the files that a sender names into the home, so that later edits do not change the mail."""
+
+import contextlib
+import errno
+import mimetypes
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from pathlib import Path
+
+from agent_comm.node.attachments import finding, folders, manifest, opening
+from agent_comm.node.attachments.finding import Finder, Given, Source
+from agent_comm.node.attachments.manifest import Attachment
+from agent_comm.node.attachments.sandbox import Sandbox
+from agent_comm.node.attachments.staging import CHUNK_BYTES, Staging
+from agent_comm.node.errors import InvalidInput, quote
+from agent_comm.node.home import Home
+from agent_comm.node.progress import Progress, no_progress
+from agent_comm.node.settings import Limits
+
+# What agents often send, and Python's own table lacks
+_MEDIA_TYPES = {
+    **dict.fromkeys((".diff", ".patch"), "text/x-diff"),
+    **dict.fromkeys((".yaml", ".yml"), "application/yaml"),
+    ".log": "text/plain",
+    ".md": "text/markdown",
+    ".webp": "image/webp",
+    ".gz": "application/gzip",
+}
+
+
+@contextlib.contextmanager
+def stage(
+    home: Home, limits: Limits, given: Iterable[Given], sandbox: Sandbox | None = None, progress: Progress = no_progress
+) -> Iterator[Staging]:
+    """Copies files and folders into a staging folder, which lasts for the block."""
+    finder = Finder(limits, sandbox)
+    finder.find(given)
+    folders.check_space(home, finder.size)
+    with Staging(home) as staging:
+        copier = _Copier(staging, finder, sandbox, lambda: progress("Copying", staging.size, finder.size))
+        staging.finish(manifest.write([copier.copy(source) for source in finder.sources]))
+        staging.warnings = finder.warnings()
+        yield staging
+
+
+class _Copier:
+    def __init__(self, staging: Staging, finder: Finder, sandbox: Sandbox | None, advance: Callable[[], None]) -> None:
+        self._staging, self._finder, self._sandbox, self._advance = staging, finder, sandbox, advance
+
+    def copy(self, source: Source) -> Attachment:
+        if isinstance(source.content, bytes):
+            executable, sha256 = False, self._staging.add(source.name, [source.content], executable=False)
+        else:
+            descriptor = _open(source.content)
+            try:
+                executable = os.name == "posix" and bool(os.fstat(descriptor).st_mode & stat.S_IXUSR)
+                sha256 = self._staging.add(source.name, self._read(source, descriptor), executable=executable)
+            finally:
+                os.close(descriptor)
+        return Attachment(source.name, source.size, sha256, media_type(source.name), executable)
+
+    def _read(self, source: Source, descriptor: int) -> Iterator[bytes]:
+        """The file's first `size` bytes. A log may grow meanwhile, but a file that is rewritten is refused."""
+        path = source.content
+        assert isinstance(path, Path)
+        try:
+            before, left = os.fstat(descriptor), source.size
+            while left and (chunk := os.read(descriptor, min(left, CHUNK_BYTES))):
+                if self._sandbox and left == source.size:
+                    self._sandbox.check_content(path, chunk)
+                left -= len(chunk)
+                yield chunk
+                self._advance()
+            has_grown, after = bool(os.read(descriptor, 1)), os.fstat(descriptor)
+        except OSError as error:
+            raise finding.unreadable(path, error) from None
+        if left or (after.st_mtime_ns != before.st_mtime_ns and not has_grown):
+            raise InvalidInput(f"{quote(str(path))} changed while it was read. Try again once it is written.")
+        if has_grown:
+            self._finder.note("Still growing, so sent only as far as written when the send began", source.name)
+
+
+def _open(path: Path) -> int:
+    try:
+        descriptor = opening.open_resolved(path, os.O_RDONLY)
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            return descriptor
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "It is no longer an ordinary file")
+    except OSError as error:
+        raise finding.unreadable(path, error) from None
+
+
+def media_type(name: str) -> str:
+    """A file's media type by its extension, which is the same on every device."""
+    return _known_types().get(os.path.splitext(name)[1].lower(), "application/octet-stream")
+
+
+@cache
+def _known_types() -> dict[str, str]:
+    return mimetypes.MimeTypes().types_map[True] | _MEDIA_TYPES

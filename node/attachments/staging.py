@@ -1,0 +1,106 @@
+"""Writing a message's files into the home, before the message itself is stored."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Self
+
+from agent_comm.node import files
+from agent_comm.node.attachments import folders
+from agent_comm.node.home import Home
+from agent_comm.node.settings import MIB
+
+CHUNK_BYTES = MIB
+
+# A disk takes many syncs at once in little more time than one.
+_THREADS = 16
+# A large file is synced this often while it is written, so that little is left for the last sync.
+_SYNC_BYTES = 64 * MIB
+
+
+class Staging:
+    """A temporary folder that `commit` makes a message's own. Leaving the block without that removes it."""
+
+    def __init__(self, home: Home) -> None:
+        self.manifest = ""
+        self.size = 0
+        self.warnings: list[str] = []
+        self.seq: int | None = None
+        """The message that it was committed to."""
+        self._home, self._path = home, folders.temporary(home)
+        self._folders: set[str] = set()
+        self._syncs: deque[Future[None]] = deque()
+        self._threads = ThreadPoolExecutor(_THREADS)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown()
+        folders.remove(self._path)
+
+    def add(self, name: str, chunks: Iterable[bytes], *, executable: bool) -> str:
+        """Writes a read-only file under a checked name, and returns its SHA-256."""
+        path, digest, unsynced = f"{self._path}/{name}", hashlib.sha256(), 0
+        hashing: Future[None] | None = None
+        with folders.storage_errors():
+            self._make_folder(os.path.dirname(path))
+            mode = 0o500 if executable else 0o400
+            with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                for chunk in chunks:
+                    # Hashing is half the work, so a large chunk is hashed beside the writing and the next read.
+                    if hashing:
+                        hashing.result()
+                    if len(chunk) >= CHUNK_BYTES // 4:
+                        hashing = self._threads.submit(digest.update, chunk)
+                    else:
+                        digest.update(chunk)
+                    self.size += file.write(chunk)
+                    if (unsynced := unsynced + len(chunk)) >= _SYNC_BYTES:
+                        unsynced = 0
+                        self._sync_later(file.fileno())
+                if hashing:
+                    hashing.result()
+                file.flush()
+                self._sync_later(file.fileno())
+        return digest.hexdigest()
+
+    def _make_folder(self, folder: str) -> None:
+        if folder not in self._folders:
+            if folder != str(self._home.path):
+                self._make_folder(os.path.dirname(folder))
+                os.makedirs(folder, 0o700, exist_ok=True)
+            self._folders.add(folder)
+
+    def _sync_later(self, descriptor: int) -> None:
+        """Syncs an open file in a thread. Few wait at a time, since each keeps a descriptor."""
+        self._syncs.append(self._threads.submit(_sync_and_close, os.dup(descriptor)))
+        if len(self._syncs) > 4 * _THREADS:
+            self._syncs.popleft().result()
+
+    def finish(self, manifest: str) -> None:
+        """Returns once all that was added is on the disk."""
+        with folders.storage_errors():
+            self._syncs.extend(self._threads.submit(files.sync_folder, Path(folder)) for folder in self._folders)
+            while self._syncs:
+                self._syncs.popleft().result()
+        self.manifest = manifest
+
+    def commit(self, seq: int) -> None:
+        """Gives the folder to a message. Call it inside the transaction that stores that message."""
+        if self.seq is None:
+            target = folders.of_message(self._home, seq)
+            folders.remove(target)
+            os.rename(self._path, target)
+            self.seq = seq
+            files.sync_folder(target.parent)
+
+
+def _sync_and_close(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
