@@ -15,8 +15,9 @@ from agent_comm.node.spool.database import Spool
 def _event_handlers() -> dict[str, events.Handler]:
     from agent_comm.node.agent_state import remote
     from agent_comm.node.team import handlers
+    from agent_comm.node.transfers import progress
 
-    return handlers.HANDLERS | remote.HANDLERS
+    return handlers.HANDLERS | remote.HANDLERS | progress.HANDLERS
 
 
 def _group_addressing() -> groups.GroupAddressing:

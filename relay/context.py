@@ -17,6 +17,7 @@ from agent_comm.node.federation.sender import BATCH_BYTES
 from agent_comm.node.federation.wire import Acks, Sync
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.spool.errors import Busy
+from agent_comm.node.transfers.table import TransferTable
 from agent_comm.relay.stall import StallGuard
 
 # A thread keeps a slow disk or another writer from holding up the relay. On a quick disk it costs more than it saves,
@@ -47,6 +48,7 @@ class Relay:
         self.protocol = SyncProtocol(spool)
         self.guard = StallGuard(self.protocol)
         self.driver = Driver(self.protocol, self._store, time.time)
+        self.transfers = TransferTable(self.protocol, self.guard.run)
         self.app = FastAPI(title="agent-comm", openapi_url=None)
         self.app.state.relay = self
         self.stopping = asyncio.Event()

@@ -25,7 +25,7 @@ from agent_comm.relay.context import Options, Relay
 from agent_comm.relay.http import connection_limits, errors, listen
 from agent_comm.relay.routes import api_v1, api_v1_docs, dashboard, federation, metrics, signals
 from agent_comm.relay.tasks import running
-from agent_comm.relay.workers import agent_state, api_forwarder, discovery, nats, sync, systemd
+from agent_comm.relay.workers import agent_state, api_forwarder, discovery, nats, sync, systemd, transfers
 
 if sys.platform == "win32":
     from asyncio import run as run_loop
@@ -39,7 +39,7 @@ Service = Callable[[Relay], contextlib.AbstractAsyncContextManager[None]]
 # A request is matched against them in this order.
 _ROUTERS = (federation.router, api_v1.router, api_v1_docs.router, signals.router, metrics.router, dashboard.router)
 # A service has work to do before the relay is ready, or after it has stopped. A loop is simply cancelled.
-_SERVICES = (sync.service, discovery.service, nats.service)
+_SERVICES = (sync.service, transfers.service, discovery.service, nats.service)
 _LOOPS = (api_forwarder.run, agent_state.run, api_v1.warn_of_old_secrets)
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

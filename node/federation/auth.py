@@ -77,7 +77,7 @@ class RequestSigner:
     def __init__(self, identity: Identity, peer: str) -> None:
         self._identity = identity
         self._peer = peer
-        self._challenges: deque[str] = deque(maxlen=8)
+        self._challenges: deque[str] = deque(maxlen=16)
 
     def request(self, path: str, body: bytes, now: float) -> Request:
         """A signed request. Without a challenge in hand it can only fetch one, so the body is then left out."""

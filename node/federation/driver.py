@@ -14,7 +14,7 @@ from agent_comm.node import counters
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.auth import UNKNOWN_CALLER, UNKNOWN_CHALLENGE, Declined, RequestVerifier, Response
 from agent_comm.node.federation.protocol import RequestKind, SyncProtocol
-from agent_comm.node.federation.wire import SYNC_PATH, Acks, Sync, answer_timeout
+from agent_comm.node.federation.wire import PROXY_LIMIT, SYNC_PATH, Acks, Sync
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +49,18 @@ class Driver:
         self._protocol.connected(node, url)
 
     async def call(self, node: str, kind: RequestKind, post: Post, wait: float = 0) -> Sync | None:
-        """Makes one request, and stores and returns its response. Returns None if there was nothing to push."""
+        """Makes one request, and stores and returns its response. Returns None if nothing was pushed."""
         if (request := self._protocol.next_request(node, kind, wait)) is None:
             return None
         body = request.encode()
-        body = await post(SYNC_PATH, body, request.wait + answer_timeout(len(body)))
+        try:
+            body = await post(SYNC_PATH, body, request.wait + self._protocol.answer_timeout(node, len(body)))
+        except AgentCommError as error:
+            if error.code != PROXY_LIMIT or not request.envelopes:
+                raise
+            # The peer is as reachable as before, so the connection stays.
+            self._protocol.refused_by_proxy(node)
+            return None
         response = self._protocol.receive_response(node, request, body)
         self._protocol.acknowledge(node, await self._store(node, response))
         return response

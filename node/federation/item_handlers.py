@@ -16,14 +16,16 @@ from agent_comm.node.agents import access, rate_limits
 from agent_comm.node.agents.directory import LOCAL, AgentRef, canonical_name
 from agent_comm.node.errors import AgentCommError, LimitExceeded
 from agent_comm.node.federation import items, store
-from agent_comm.node.federation.items import AskItem, EventItem, ParsedMessage, ReceiptItem, RefusedMessage
-from agent_comm.node.mail import groups, outbox, queries, search_index
+from agent_comm.node.federation.items import AskItem, EventItem, ParsedMessage, ReceiptItem, RefusedMessage, TransferRef
+from agent_comm.node.mail import groups, outbox, queries, search_index, transfers
 from agent_comm.node.mail.delivery import DEAD, IN_TRANSIT, REPORTED, Delivery, Receipt
+from agent_comm.node.mail.groups import SpaceRef
 from agent_comm.node.mail.messages import Content
 from agent_comm.node.mail.store import add_delivery, add_message, change, check_room, restore_text
 from agent_comm.node.mesh import events
 from agent_comm.node.mesh.membership import GUEST
 from agent_comm.node.settings import DAY
+from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Row, Transaction
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,9 @@ log = logging.getLogger(__name__)
 _MAX_ERROR_CHARACTERS = 2000
 # What a stored message costs besides its body and payload, roughly.
 _ROW_BYTES = 512
+# Beyond this many transfers from one origin, an item is not kept. Its origin repeats it.
+_MAX_INCOMING = 4096
+_TOO_LATE = "Its TTL ended before all of it had arrived."
 
 T = TypeVar("T")
 
@@ -92,14 +97,9 @@ class ItemHandlers:
             if not (isinstance(error, events.NotYet) and self._seconds_left(message.head.ttl) > 0):
                 self._refuse(RefusedMessage(message.head, error))
 
-    def _refuse(self, message: RefusedMessage) -> None:
-        """Queues a `failed` receipt. Its revision is the lowest, so that any later acceptance outranks it."""
-        about = {
-            "id": message.head.id,
-            "to": message.head.to,
-            "status": "failed",
-            "generation": message.head.generation,
-        }
+    def _refuse(self, message: RefusedMessage, status: str = "failed") -> None:
+        """Queues a receipt for mail that is not stored. Its revision is the lowest, so any acceptance outranks it."""
+        about = {"id": message.head.id, "to": message.head.to, "status": status, "generation": message.head.generation}
         outbox.queue_receipt(self._tx, self._origin, {**about, "revision": 1, "error": message.error.message})
 
     def _accept(self, message: ParsedMessage) -> None:
@@ -110,8 +110,13 @@ class ItemHandlers:
         if content.address == message.recipient:
             content.address = agent
         known = queries.header(tx, content.id)
-        if known and (known["origin"] != origin or known["digest"] != content.digest()):
-            raise AgentCommError("The destination already has a different message with this id.", code="conflict")
+        if known and known["origin"] != origin:
+            raise _conflict()
+        if message.waiting and not (known and self._needs_no_transfer(message, known, agent)):
+            self._await_transfer(message, agent)
+            return
+        if known and not (message.waiting and known["cleaned"]) and known["digest"] != content.digest():
+            raise _conflict()
         if known and (found := queries.inbox_delivery(tx, content.id, agent)):
             id = found.id
             if generation > found.generation and found.status in DEAD:
@@ -119,10 +124,7 @@ class ItemHandlers:
             change(tx, found, lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts))
             outbox.queue(tx, origin, outbox.RECEIPT, id)
         else:
-            self._check_allowed(content, agent)
-            space, sender = None, AgentRef(origin, content.sender)
-            if content.address.startswith("#"):
-                space = groups.addressing().admit(tx, sender, agent, content.address, message.space, self._held)
+            space = self._check_allowed(message, agent, message.files.size if message.files and not known else 0)
             rate_limits.check(tx, self._origin, content.sender, urgent=content.is_urgent, reply_to=content.reply_to)
             place = self._place(agent, position)
             if known:
@@ -130,6 +132,8 @@ class ItemHandlers:
             else:
                 key = add_message(tx, content, origin=origin, position=position, guest=self._guest, space=space)
             id = add_delivery(tx, key, LOCAL, agent, expires_at, origin=origin, generation=generation, place=place)
+        if message.transfer and not message.waiting:
+            self._keep_transfer(message, message.transfer, id, is_new=not known)
         if not known and expires_at > tx.now:
             return
         delivery = queries.delivery(tx, id)
@@ -137,6 +141,48 @@ class ItemHandlers:
             restore_text(tx, known["seq"], content)
             search_index.note_restored_text(tx)
         change(tx, delivery, lambda d: d.tick(tx.now))
+
+    def _needs_no_transfer(self, message: ParsedMessage, known: Row, agent: str) -> bool:
+        """Whether a message's transfer has come before. If its texts are still here, the content is given them."""
+        if not message.transfer or transfers.head_sha256(self._tx, known["seq"]) != message.transfer.head_sha256:
+            return False
+        if not known["cleaned"]:
+            transfers.fill_in(self._tx, known["seq"], message.content)
+            return True
+        found = queries.inbox_delivery(self._tx, known["id"], agent)
+        return found is not None and not (message.head.generation > found.generation and found.status in DEAD)
+
+    def _await_transfer(self, message: ParsedMessage, agent: str) -> None:
+        """Keeps an item until its transfer is whole. It gets no receipt before that, unless it is refused."""
+        tx, transfer, seconds = self._tx, message.transfer, self._seconds_left(message.head.ttl)
+        assert transfer is not None
+        row = tx.row(store.INCOMING, self._origin, transfer.id, "")
+        if row and items.transfer_of(json.loads(tx.value(store.FIRST_WAITING_ITEM, row["seq"]))) != transfer:
+            raise _conflict()
+        if not (row and tx.row(store.IS_WAITING, row["seq"], agent)):
+            self._check_allowed(message, agent, 0 if row else transfer.size)
+        if seconds <= 0:
+            self._refuse(RefusedMessage(message.head, AgentCommError(_TOO_LATE)), "expired")
+            return
+        # What has come is kept a while after the TTL, so that a retry resumes.
+        drop_at = tx.now + seconds + DAY
+        if row is None:
+            if tx.value(store.COUNT_INCOMING, self._origin) >= _MAX_INCOMING:
+                return
+            described = transfer.size, message.content.priority, transfer.key, drop_at
+            seq = tx.execute(store.ADD_INCOMING, self._origin, transfer.id, "", *described).lastrowid
+            tx.ring(doorbell.TRANSFERS)
+        else:
+            tx.execute(store.KEEP_INCOMING_UNTIL, drop_at, seq := row["seq"])
+        tx.execute(store.WAIT_FOR_TRANSFER, seq, agent, message.waiting, tx.now - self._held)
+
+    def _keep_transfer(self, message: ParsedMessage, transfer: TransferRef, delivery: int, *, is_new: bool) -> None:
+        """Gives a stored message the files that have come for it, unless it has them or has no text."""
+        stored = queries.delivery(self._tx, delivery)
+        sizes = transfer.size, transfer.head_size
+        transfers.note_received(self._tx, stored.message, transfer.id, *sizes, transfer.head_sha256)
+        if message.files and (is_new or (stored.status == "queued" and not queries.has_text(self._tx, stored.message))):
+            message.files.commit(stored.message)
 
     def _place(self, agent: str, position: int) -> int | None:
         """The place in the inbox of a message that was overtaken on the way: before the next one from its origin."""
@@ -152,18 +198,29 @@ class ItemHandlers:
         if not access.admits(self._tx, agent, AgentRef(self._origin, content.sender), content.reply_to):
             raise AgentCommError(access.REFUSAL, code="not_allowed")
 
-    def _check_allowed(self, content: Content, agent: str) -> None:
+    def _check_allowed(self, message: ParsedMessage, agent: str, more_bytes: int) -> SpaceRef | None:
+        """Raises unless an agent may be given a message. Returns the space, if it is a post to one."""
+        tx, content = self._tx, message.content
         # This comes first, since any other refusal could tell a restricted guest that the agent exists.
         self._check_access(content, agent)
-        content.check(self._tx.settings.limits)
-        check_room(self._tx, agent)
+        content.check(tx.settings.limits)
+        if message.transfer:
+            transfers.check_size(message.transfer.size, message.transfer.head_size, tx.settings.limits)
+        check_room(tx, agent)
         if content.sender == names.POSTMASTER:
             raise AgentCommError("Only the destination itself writes notices.", code="not_allowed")
-        if not self._guest:
-            return
+        if self._guest:
+            self._check_guest(content, more_bytes)
+        if not content.address.startswith("#"):
+            return None
+        sender = AgentRef(self._origin, content.sender)
+        return groups.addressing().admit(tx, sender, agent, content.address, message.space, self._held)
+
+    def _check_guest(self, content: Content, more_bytes: int) -> None:
         if content.address == "*":
             raise AgentCommError("A guest's agents may address only named agents.", code="not_allowed")
-        size, limit = content.size + len(content.metadata or "") + _ROW_BYTES, self._tx.settings.limits.origin_bytes
+        size = content.size + len(content.metadata or "") + _ROW_BYTES + more_bytes
+        limit = self._tx.settings.limits.origin_bytes
         if self._unread_bytes + self._added_bytes + size > limit:
             cause = f"The destination keeps at most {limit:,} bytes of a guest's unread mail."
             raise LimitExceeded(cause, "origin_bytes", "Wait")
@@ -248,6 +305,10 @@ class ItemHandlers:
                 receipt = events.EventReceipt(self._origin, item.id, json.loads(content), item.status, item.error)
                 with tx.savepoint():
                     answered(tx, receipt)
+
+
+def _conflict() -> AgentCommError:
+    return AgentCommError("The destination already has a different message with this id.", code="conflict")
 
 
 def _required(value: T | None, field: str) -> T:

@@ -1,6 +1,7 @@
 """The items that travel in envelopes: their schemas, making them from outbox rows, and parsing those that arrive."""
 
 import contextlib
+import dataclasses
 import json
 import logging
 from collections.abc import Iterator
@@ -10,15 +11,17 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from agent_comm.crypto.encoding import Json, is_unicode
+from agent_comm.crypto import segments
+from agent_comm.crypto.encoding import Json, is_unicode, loads
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.schema import UNICODE, Integer, LongText, Text, convert
 from agent_comm.node import names, validation
 from agent_comm.node.agents import access
 from agent_comm.node.agents.directory import LOCAL, AgentRef
+from agent_comm.node.attachments.staging import Staging
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import store
-from agent_comm.node.federation.wire import Amount
+from agent_comm.node.federation.wire import Amount, TransferId
 from agent_comm.node.mail import groups, messages, outbox
 from agent_comm.node.mail.delivery import reported
 from agent_comm.node.mail.messages import Content
@@ -34,6 +37,9 @@ UNKNOWN = "unknown"
 
 # For fields that get a check of their own afterwards, which makes the slower test of `Text` needless.
 _Unchecked = Annotated[str, msgspec.Meta(max_length=1024)]
+
+_NO_TEXTS: Json = {"body": "", "payload_data": None, "metadata": None}
+_MAX_MARK_CHARACTERS = 2048
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -59,6 +65,20 @@ class _MessageItem(_MessageHead, kw_only=True):
     position: Integer = 0
     ttl: Amount
     content: Any = {}
+
+
+class TransferRef(msgspec.Struct):
+    """What a message item says of the transfer that holds the rest of its message."""
+
+    id: TransferId
+    key: Annotated[bytes, msgspec.Meta(min_length=segments.KEY_BYTES, max_length=segments.KEY_BYTES)]
+    size: Integer
+    head_size: Integer
+    head_sha256: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+
+
+class _TransferItem(_MessageItem, kw_only=True):
+    transfer: TransferRef
 
 
 class _WireContent(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -110,6 +130,10 @@ class ParsedMessage:
     recipient: str
     content: Content
     space: object
+    transfer: TransferRef | None = None
+    waiting: str | None = None
+    """While the content lacks what its transfer holds: the item as JSON, to be kept until that has come."""
+    files: Staging | None = None
 
 
 @dataclass(slots=True)
@@ -123,14 +147,26 @@ class RefusedMessage:
 Parsed = ParsedMessage | RefusedMessage | Item
 
 
-def build(db: Snapshot, rows: list[Row], epoch: str) -> Iterator[tuple[Row, Item | Json | None]]:
+def names_transfer(row: Row, by_transfer: bool) -> bool:
+    """Whether an outbox row's item names its transfer. Files have no other way, even if the node will refuse them."""
+    return row["transfer"] is not None and (by_transfer or bool(row["has_files"]))
+
+
+def build(
+    db: Snapshot, rows: list[Row], epoch: str, *, by_transfer: bool = False
+) -> Iterator[tuple[Row, Item | Json | None]]:
     """Each outbox row with its item, or None if it has nothing to send. Bodies are read only as far as asked for."""
-    for kind, grouped in groupby(rows, lambda row: row["delivery"] and row["kind"]):
+
+    def shape(row: Row) -> tuple[str | None, bool]:
+        return row["delivery"] and row["kind"], names_transfer(row, by_transfer)
+
+    for (kind, is_named), grouped in groupby(rows, shape):
         run = list(grouped)
         if kind is None:
             yield from ((row, None if _has_expired(db, row) else _stored_item(db, row, epoch)) for row in run)
             continue
         query = store.MESSAGE_COLUMNS if kind == outbox.MESSAGE else store.RECEIPT_COLUMNS
+        query = store.MESSAGE_COLUMNS_WITHOUT_TEXTS if is_named else query
         with contextlib.closing(db.cursor(query, (str([row["delivery"] for row in run]),))) as cursor:
             for row, found in zip(run, cursor, strict=True):
                 # A receipt goes under the new identity too, since its sender may have sent the message on to that.
@@ -139,11 +175,11 @@ def build(db: Snapshot, rows: list[Row], epoch: str) -> Iterator[tuple[Row, Item
                     yield row, None
                 elif kind == outbox.ASK:
                     yield row, AskItem(kind, found["id"], found["agent"])
+                elif kind == outbox.RECEIPT:
+                    yield row, _receipt(db, found, row["node"], epoch)
                 else:
-                    yield (
-                        row,
-                        _message(db, found) if kind == outbox.MESSAGE else _receipt(db, found, row["node"], epoch),
-                    )
+                    item = _message(db, found)
+                    yield row, _with_transfer(db, item, row["transfer"]) if item and is_named else item
 
 
 def _has_expired(db: Snapshot, row: Row) -> bool:
@@ -198,7 +234,7 @@ def _aliases(db: Snapshot, agent: str, node: str) -> list[str]:
 def _message(db: Snapshot, row: Row) -> _MessageItem | None:
     """A delivery's message item, or None once retention has removed its text."""
     seq, id, agent, status, generation, created_at, expires_at, position, sender, address, priority = row[:11]
-    timestamp, conversation, ttl_hours, body, reply_to, depth, subject, payload_type, payload_data, metadata = row[11:]
+    timestamp, conversation, ttl_hours, reply_to, depth, subject, payload_type, body, payload_data, metadata = row[11:]
     if body is None:
         return None
     content = _WireContent(
@@ -220,6 +256,12 @@ def _message(db: Snapshot, row: Row) -> _MessageItem | None:
         content.group, content.space = post.get("group", address), post.get("space")
     ttl = 0 if status == "unconfirmed" else _seconds_until(db, expires_at)
     return _MessageItem(outbox.MESSAGE, id, agent, generation, position=position, ttl=ttl, content=content)
+
+
+def _with_transfer(db: Snapshot, item: _MessageItem, message: int) -> _TransferItem:
+    # Without a body, a node that knows no transfers refuses the message rather than store it empty.
+    item.content = {name: value for name, value in msgspec.to_builtins(item.content).items() if name != "body"}
+    return _TransferItem(**msgspec.structs.asdict(item), transfer=TransferRef(*db.rows(store.TRANSFER, message)[0]))
 
 
 def parse(batch: list[Any], origin: str, settings: Settings) -> list[Parsed]:
@@ -252,11 +294,67 @@ def _parse(raw: Any, settings: Settings) -> Parsed:
         item.id = messages.checked_id(item.id)
         return item
     try:
-        return _parse_message(_convert(raw, _MessageItem), settings)
+        if raw.get("transfer") is not None:
+            return _parse_waiting(raw, settings)
+        return _with_digest(_parse_message(_convert(raw, _MessageItem), settings), settings)
     except AgentCommError as error:
-        head = convert(raw, _MessageHead)
-        head.id = messages.checked_id(head.id)
-        return RefusedMessage(head, error)
+        return _refused(raw, error)
+
+
+def _refused(raw: Json, error: AgentCommError) -> RefusedMessage:
+    head = convert(raw, _MessageHead)
+    head.id = messages.checked_id(head.id)
+    return RefusedMessage(head, error)
+
+
+def transfer_of(raw: Json) -> TransferRef:
+    transfer = convert(raw["transfer"], TransferRef)
+    if not 0 < transfer.head_size <= transfer.size:
+        raise Refused("The sizes of the message's transfer do not fit each other.")
+    return transfer
+
+
+def _parse_waiting(raw: Json, settings: Settings) -> ParsedMessage:
+    item, transfer = _convert(raw, _MessageItem), transfer_of(raw)
+    if not isinstance(item.content, dict):
+        raise Refused('The field "content" is missing or has a value that is not allowed.')
+    item.content = given = _convert(item.content | _NO_TEXTS, _WireContent)
+    # Only what was checked is kept, which bounds its size.
+    given.space = given.space if len(ascii(given.space)) <= _MAX_MARK_CHARACTERS else None
+    try:
+        item.content = msgspec.to_builtins(given)
+        waiting = msgspec.json.encode(_TransferItem(**msgspec.structs.asdict(item), transfer=transfer)).decode()
+    except UnicodeEncodeError:
+        raise Refused("A field holds text that is not Unicode.") from None
+    return dataclasses.replace(_parse_message(item, settings), transfer=transfer, waiting=waiting)
+
+
+def completed(raw: Json, texts: dict[str, str] | AgentCommError, files: Staging, settings: Settings) -> Parsed:
+    """An item that has waited, given the texts of its transfer's head or the reason why that is refused."""
+    try:
+        if isinstance(texts, AgentCommError):
+            raise texts
+        # A few megabytes of JSON can take hundreds once parsed, so sizes come first.
+        size = len(texts["body"].encode()) + len(texts.get("payload_data", "").encode())
+        if size > settings.limits.message_bytes:
+            raise messages.too_long(size, settings.limits)
+        item = _convert(raw, _MessageItem)
+        documents = {name: loads(texts[name]) for name in ("payload_data", "metadata") if name in texts}
+        item.content = item.content | documents | {"body": texts["body"]}
+        message = _parse_message(item, settings)
+    except AgentCommError as error:
+        return _refused(raw, error)
+    message.transfer, message.content.attachments = transfer_of(raw), files.manifest or None
+    message.files = files if files.manifest else None
+    return message
+
+
+def _with_digest(message: ParsedMessage, settings: Settings) -> ParsedMessage:
+    # The digest is cached, and so not worked out under the lock. It parses the payload again, which for a message that
+    # is about to be refused for its size could take hundreds of megabytes.
+    if message.content.size <= settings.limits.message_bytes:
+        message.content.digest()
+    return message
 
 
 def _parse_message(item: _MessageItem, settings: Settings) -> ParsedMessage:
@@ -284,8 +382,4 @@ def _parse_message(item: _MessageItem, settings: Settings) -> ParsedMessage:
         payload_data=payload_type and messages.payload(None, given.payload_data or {}, settings.limits)[1],
         body=given.body,
     )
-    # The digest is cached, and so not worked out under the lock. It parses the payload again, which for a message that
-    # is about to be refused for its size could take hundreds of megabytes.
-    if content.size <= settings.limits.message_bytes:
-        content.digest()
     return ParsedMessage(item, recipient, content, given.space)

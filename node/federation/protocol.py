@@ -34,6 +34,7 @@ from agent_comm.node.mesh.cards import Card
 from agent_comm.node.mesh.feeds import Feed, is_feed
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.roster import SMALL_MESH, Roster
+from agent_comm.node.release import TRANSFERS
 from agent_comm.node.spool.database import Snapshot, Spool
 
 RequestKind = Literal["handshake", "push", "pull"]
@@ -55,6 +56,8 @@ class SyncProtocol:
         self._peers: dict[str, PeerState] = {}
         # The destinations that there may be rows for, in the outbox or held
         self._pending: set[str] = set()
+        self.awaited: set[str] = set()
+        """The origins of the transfers that are arriving here, which may have to be called for their blocks."""
         self._selector = PeerSelector(self._peers)
         self._records = RecordExchange(spool, self._peers, timer)
         self.own_feeds_seen: Final = self._records.feeds.own_seen
@@ -133,6 +136,14 @@ class SyncProtocol:
             peer.disconnect(self.timer(), error)
             self._sender.give_up(node, only_request=True)
 
+    def answer_timeout(self, node: str, size: int) -> float:
+        """How long a request of so many bytes may take."""
+        return self._sender.timeout(node, size)
+
+    def refused_by_proxy(self, node: str) -> None:
+        """Notes that a proxy has refused the envelopes of a push for their size."""
+        self._sender.refused_by_proxy(node, self.timer())
+
     # Being called
 
     def receive_request(self, node: str, request: Sync) -> bool:
@@ -182,8 +193,10 @@ class SyncProtocol:
             return sync
         if with_envelopes and peer.have is not None and used < HEAD_BYTES // 2:
             with self.spool.read() as db:
-                through, now = self._through(node), self.timer()
-                sync.envelopes = self._sender.next_batch(db, self._keys, roster, node, through, now, room, in_response)
+                # Only a node that has dialled a hub can upload to it.
+                holds = self.takes_transfers(node) and peer.dial_error is None
+                batch = node, self._through(node), self.timer(), room, in_response, holds
+                sync.envelopes = self._sender.next_batch(db, self._keys, roster, *batch)
         used += sum(len(envelope.data) for envelope in sync.envelopes)
         self._records.add_feed_records(roster, node, sync, room - used)
         return sync
@@ -204,8 +217,7 @@ class SyncProtocol:
         """The destinations whose mail goes through this peer."""
         if not self._roster.is_hub(hub):
             return []
-        now = self.timer()
-        return [node for node in sorted(self.pending()) if node != hub and self._peers[node].is_unreachable(now)]
+        return [node for node in sorted(self.pending()) if self.goes_through(hub, node)]
 
     def _online(self) -> frozenset[str]:
         """Who this node, as a hub, says is online. It is the same object for as long as that does not change."""
@@ -214,6 +226,29 @@ class SyncProtocol:
             direct = frozenset(node for node, peer in self._peers.items() if peer.is_direct(now))
             self._announced_at, self._announced = now, self._announced if direct == self._announced else direct
         return self._announced
+
+    # What transfers need to know of a node
+
+    def goes_through(self, hub: str, node: str) -> bool:
+        """Whether mail for a node is given to this peer."""
+        peer = self._peers.get(node)
+        return peer is not None and node != hub and peer.is_unreachable(self.timer()) and self._roster.is_hub(hub)
+
+    def takes_transfers(self, node: str) -> bool:
+        return node in self._roster.cards and TRANSFERS in self._roster.cards[node].features
+
+    def is_calling(self, node: str) -> bool:
+        return node in self._peers and self._peers[node].is_calling(self.timer())
+
+    def is_direct(self, node: str) -> bool:
+        return node in self._peers and self._peers[node].is_direct(self.timer())
+
+    def epoch(self, node: str) -> str | None:
+        return self._roster.cards[node].epoch if node in self._roster.cards else None
+
+    def request_limit(self, node: str) -> int:
+        """The most bytes that a peer, or else this node, accepts in a request or a response."""
+        return (node in self._peers and self._peers[node].limit) or self.spool.settings.limits.request_bytes
 
     # When to speak
 
@@ -254,7 +289,8 @@ class SyncProtocol:
     def choose_peers(self) -> dict[str, RequestSigner]:
         """The peers to stay connected to. A peer's signer is replaced only when all that is known of it is dropped."""
         at_broker = self._broker.reachable() if self._broker else frozenset()
-        chosen = self._selector.choose(self._roster, self.pending(), at_broker, self.timer(), is_large=self.is_large)
+        needed = self.pending() | (self.awaited & self._peers.keys())
+        chosen = self._selector.choose(self._roster, needed, at_broker, self.timer(), is_large=self.is_large)
         return {node: self._peers[node].signer for node in chosen}
 
     def signer(self, node: str) -> RequestSigner | None:

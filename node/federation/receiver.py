@@ -133,7 +133,7 @@ def _store(tx: Transaction, id: str, raw: RawEnvelope, envelope: Envelope, parse
     if origin is None:
         raise Refused("The envelope's origin is not known yet.", code="unknown_origin")
     if parsed is None:
-        hub.hold(tx, id, envelope, raw.data)
+        hub.hold(tx, id, envelope, raw)
     else:
         ItemHandlers(tx, origin, raw.held).apply(parsed)
 

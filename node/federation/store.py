@@ -18,20 +18,26 @@ SLICE_ROWS = 10_000
 NEW_OUTBOX = f"""SELECT node, max(seq), max(kind != '{RECEIPT}'), count(*)
     FROM (SELECT node, seq, kind FROM outbox WHERE seq > ? ORDER BY seq LIMIT {SLICE_ROWS}) GROUP BY node"""
 
-# The next rows of a stream. Each takes the destination, the peer, the time, the cursor and a limit.
-_NEXT = "AND seq > ?4 ORDER BY seq LIMIT ?5"
-NEXT_HELD = f"SELECT seq, id, created_at, size FROM held WHERE destination = ?2 {_NEXT}"
-NEXT_DIRECT = f"SELECT * FROM outbox WHERE node = ?1 {_NEXT}"
-NEXT_FOR_HUB = f"""SELECT * FROM outbox WHERE node = ?1
+# The next rows of a stream. Each takes the destination, the peer, the time, a priority, its cursor and a limit.
+_NEXT = "AND priority = ?4 AND seq > ?5 ORDER BY seq LIMIT ?6"
+NEXT_HELD = f"SELECT seq, id, created_at, size, priority FROM held WHERE destination = ?2 {_NEXT}"
+_OUTBOX = """SELECT *, CASE WHEN transfer THEN (SELECT attachments IS NOT NULL FROM messages WHERE seq = transfer) END
+    AS has_files FROM outbox WHERE node = ?1"""
+NEXT_DIRECT = f"{_OUTBOX} {_NEXT}"
+NEXT_FOR_HUB = f"""{_OUTBOX}
     AND NOT EXISTS (SELECT 1 FROM relayed WHERE item = seq AND hub = ?2 AND again_at > ?3) {_NEXT}"""
+IS_QUEUED = "SELECT 1 FROM outbox WHERE seq = ?"
 
 # What items are made from. The join keeps the order of the list, and a foreign key ensures that each delivery is there.
 _OF_DELIVERIES = "FROM json_each(?) j CROSS JOIN deliveries d ON d.id = j.value JOIN messages m ON m.seq = d.message"
 RECEIPT_COLUMNS = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.revision, d.attempt, d.max_attempts,
     d.last_error {_OF_DELIVERIES}"""
-MESSAGE_COLUMNS = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.created_at, d.expires_at, m.position,
-    m.sender, m.address, m.priority, m.timestamp, m.conversation_id, m.ttl_hours, m.body, m.reply_to, m.depth,
-    m.subject, m.payload_type, m.payload_data, m.metadata {_OF_DELIVERIES}"""
+_MESSAGE = """SELECT m.seq, m.id, d.agent, d.status, d.generation, d.created_at, d.expires_at, m.position, m.sender,
+    m.address, m.priority, m.timestamp, m.conversation_id, m.ttl_hours, m.reply_to, m.depth, m.subject,
+    m.payload_type"""
+MESSAGE_COLUMNS = f"{_MESSAGE}, m.body, m.payload_data, m.metadata {_OF_DELIVERIES}"
+MESSAGE_COLUMNS_WITHOUT_TEXTS = f"{_MESSAGE}, iif(m.cleaned, NULL, ''), NULL, NULL {_OF_DELIVERIES}"
+TRANSFER = "SELECT id, key, size, head_size, head_sha256 FROM transfers WHERE message = ?"
 LOCAL_ALIASES = "SELECT alias FROM aliases WHERE node = '' AND name = ?"
 PREVIOUS_EVENT = "SELECT item_id FROM outbox WHERE node = ? AND stream = ? AND seq < ? ORDER BY seq DESC LIMIT 1"
 
@@ -42,6 +48,9 @@ DELETE_HELD = f"DELETE FROM held WHERE {_AMONG}"
 DELETE_OUTBOX = f"DELETE FROM outbox WHERE {_AMONG}"
 DELETE_ONE_WAY = f"{DELETE_OUTBOX} AND {_ONE_WAY}"
 DROP_ONE_WAY_BY = f"UPDATE outbox SET drop_at = min(ifnull(drop_at, ?1), ?1) WHERE seq = ?2 AND {_ONE_WAY}"
+NOTE_SKIPPED = "UPDATE deliveries SET last_error = ? WHERE id = (SELECT delivery FROM outbox WHERE seq = ?)"
+TRANSFER_ROWS = "SELECT seq FROM outbox WHERE transfer = ? AND node = ?"
+HUBS_OF_ROW = "SELECT hub FROM relayed WHERE item = ?"
 NOTE_RELAYED = """INSERT INTO relayed (item, hub, rounds, again_at) SELECT seq, ?1, 1, ?2 + ?3 FROM outbox
     WHERE seq = ?4
     ON CONFLICT (item, hub) DO UPDATE SET rounds = rounds + 1, again_at = ?2 + ?3 * (1 << min(rounds, 10))"""
@@ -52,9 +61,13 @@ PLACE_OF_NEXT = """SELECT d.place FROM messages m JOIN deliveries d ON d.message
     WHERE m.origin = ? AND m.origin != '' AND m.position > ? ORDER BY m.position LIMIT 1"""
 COUNT_ANSWERS = """SELECT (SELECT count(*) FROM handled WHERE origin = ?1)
     + (SELECT count(*) FROM outbox WHERE node = ?1)"""
-UNREAD_BYTES = """SELECT total(m.size + ifnull(length(m.metadata), 0) + ?) FROM messages m
-    JOIN deliveries d ON d.message = m.seq
-    WHERE m.origin = ? AND m.origin != '' AND NOT m.cleaned AND d.status != 'acked'"""
+# A message's files count once, however many of its recipients are here. So does a transfer that is still arriving.
+_UNREAD = """FROM messages m JOIN deliveries d ON d.message = m.seq
+    WHERE m.origin = ?2 AND m.origin != '' AND NOT m.cleaned AND d.status != 'acked'"""
+UNREAD_BYTES = f"""SELECT (SELECT total(m.size + ifnull(length(m.metadata), 0) + ?1) {_UNREAD})
+    + (SELECT total(size - head_size) FROM transfers WHERE message IN (SELECT m.seq {_UNREAD}))
+    + (SELECT total(size + (SELECT total(length(item)) FROM waiting_items WHERE transfer = seq)) FROM incoming
+        WHERE origin = ?2 AND destination = '')"""
 HANDLED_EVENT = "SELECT status, error FROM handled WHERE origin = ? AND id = ?"
 NOTE_HANDLED = "INSERT INTO handled VALUES (?, ?, ?, ?, ?)"
 TAKE_ANSWERED_EVENT = "DELETE FROM outbox WHERE item_id = ? AND +node = ? RETURNING kind, content"
@@ -62,8 +75,22 @@ TAKE_ANSWERED_EVENT = "DELETE FROM outbox WHERE item_id = ? AND +node = ? RETURN
 # A hub's envelopes
 IS_HELD = "SELECT 1 FROM held WHERE id = ?"
 HELD_ENVELOPE = "SELECT envelope FROM held WHERE seq = ?"
-HELD_BYTES = "SELECT total(size) FROM held WHERE origin = ?"
-HOLD = "INSERT INTO held (id, origin, destination, size, created_at, envelope) VALUES (?, ?, ?, ?, ?, ?)"
+HELD_BYTES = """SELECT total(size), total(size * (destination = ?2)) FROM (
+    SELECT destination, total(size) AS size FROM held WHERE origin = ?1 GROUP BY destination
+    UNION ALL SELECT destination, size + ?3 FROM incoming WHERE origin = ?1 AND destination != '')"""
+HOLD = "INSERT INTO held (id, origin, destination, size, created_at, envelope, priority) VALUES (?, ?, ?, ?, ?, ?, ?)"
+
+# Transfers that arrive here, with an empty destination, or that a hub holds
+INCOMING = "SELECT * FROM incoming WHERE origin = ? AND id = ? AND destination = ?"
+COUNT_INCOMING = "SELECT count(*) FROM incoming WHERE origin = ? AND destination = ''"
+ADD_INCOMING = """INSERT INTO incoming (origin, id, destination, size, priority, key, drop_at)
+    VALUES (?, ?, ?, ?, ?, ?, ?)"""
+KEEP_INCOMING_UNTIL = "UPDATE incoming SET drop_at = max(drop_at, ?) WHERE seq = ?"
+FIRST_WAITING_ITEM = "SELECT item FROM waiting_items WHERE transfer = ? LIMIT 1"
+IS_WAITING = "SELECT 1 FROM waiting_items WHERE transfer = ? AND agent = ?"
+WAIT_FOR_TRANSFER = """INSERT INTO waiting_items VALUES (?1, ?2, ?3, ?4)
+    ON CONFLICT (transfer, agent) DO UPDATE SET item = ?3, sent_at = ?4
+    WHERE json_extract(?3, '$.generation') > json_extract(item, '$.generation')"""
 
 # Retention
 HAS_EXPIRED_OUTBOX = "SELECT 1 FROM outbox WHERE drop_at <= ? LIMIT 1"

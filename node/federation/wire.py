@@ -19,6 +19,10 @@ WAIT_SECONDS = 25.0
 HEAD_BYTES = 64 * 1024
 MAX_ERROR_CHARACTERS = 1000
 
+# The code of the error when a proxy, and not the peer, has refused a request for its size
+PROXY_LIMIT = "proxy_limit"
+PROXY_REMEDY = "Raise that limit (client_max_body_size in nginx), or upgrade the node so that it takes mail in blocks."
+
 # Up to this many record ids, the whole list costs less than a request's headers.
 _SHORT_LIST = 64
 _MAX_LISTS = 32
@@ -28,6 +32,8 @@ _Ids = Annotated[list[Annotated[LongText, msgspec.Meta(max_length=64)]], msgspec
 
 # Unlike Number, it leaves an integer as it is, so that what is written or hashed again has the same bytes.
 Amount = Integer | Number
+Priority = Annotated[int, msgspec.Meta(ge=0, le=3)]
+TransferId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 
 
 def answer_timeout(size: int) -> float:
@@ -36,10 +42,11 @@ def answer_timeout(size: int) -> float:
 
 
 class RawEnvelope(msgspec.Struct, frozen=True):
-    """An envelope's bytes, and the seconds for which a hub has held them."""
+    """An envelope's bytes, the seconds for which a hub has held them, and its place in a hub's queue."""
 
     data: bytes
     held: float = 0
+    priority: int = 1
 
 
 class Rejection(msgspec.Struct):
@@ -62,6 +69,12 @@ class Acks:
 class _EnvelopeEntry(msgspec.Struct):
     size: Integer
     held: Amount = 0
+    priority: Priority | msgspec.UnsetType = msgspec.UNSET
+
+    @classmethod
+    def of(cls, envelope: RawEnvelope) -> Self:
+        priority = msgspec.UNSET if envelope.priority == 1 else envelope.priority
+        return cls(len(envelope.data), round(envelope.held, 3), priority)
 
 
 class _Entries(msgspec.Struct):
@@ -88,7 +101,7 @@ class Sync(msgspec.Struct, omit_defaults=True):
     base: Text | None = None
 
     def encode(self) -> bytes:
-        entries = [_EnvelopeEntry(len(each.data), round(each.held, 3)) for each in self.envelopes]
+        entries = list(map(_EnvelopeEntry.of, self.envelopes))
         head = msgspec.json.encode(msgspec.structs.replace(self, envelopes=entries))
         return b"".join((head, b"\n", *(each.data for each in self.envelopes)))
 
@@ -107,7 +120,8 @@ class Sync(msgspec.Struct, omit_defaults=True):
             end = start + entry.size
             if end == start or end > len(tail):
                 raise Refused("The sizes of the envelopes do not match the body.")
-            sync.envelopes.append(RawEnvelope(tail[start:end], entry.held))
+            priority = 1 if entry.priority is msgspec.UNSET else entry.priority
+            sync.envelopes.append(RawEnvelope(tail[start:end], entry.held, priority))
             start = end
         return sync
 

@@ -122,8 +122,7 @@ class Content:
 
     def check(self, limits: Limits) -> None:
         if self.size > limits.message_bytes:
-            cause = f"The body and payload are {self.size:,} bytes; the limit is {limits.message_bytes:,}."
-            raise LimitExceeded(cause, "message_bytes", ATTACH_INSTEAD)
+            raise too_long(self.size, limits)
         if len(self.subject or "") > limits.subject_characters:
             cause = f"The subject is longer than {limits.subject_characters:,} characters."
             raise LimitExceeded(cause, "subject_characters", "Move the rest to the body")
@@ -151,6 +150,11 @@ class Content:
             head = _digest_head((*plain, *files), self.metadata, self.payload_data)
             self._digest = hashlib.sha256(f"{head}\n{self.body}".encode()).digest()[:16]
         return self._digest
+
+
+def too_long(size: int, limits: Limits) -> LimitExceeded:
+    cause = f"The body and payload are {size:,} bytes; the limit is {limits.message_bytes:,}."
+    return LimitExceeded(cause, "message_bytes", ATTACH_INSTEAD)
 
 
 @lru_cache(maxsize=1)

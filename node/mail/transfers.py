@@ -10,17 +10,21 @@ import os
 from collections.abc import Iterable
 from typing import TypedDict
 
+from agent_comm.crypto import segments
 from agent_comm.crypto.encoding import frame
+from agent_comm.node.mail import messages
 from agent_comm.node.mail.messages import Content
+from agent_comm.node.settings import Limits
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Snapshot, Transaction
 
-SEGMENT_BYTES = 16 * 1024
 # The texts in a head, in their order
 HEAD_PARTS = ("body", "payload_data", "metadata", "attachments")
 
 # Up to this size, a message takes a quarter of a second at 1 Mbit/s, and goes in its envelope.
 _MAX_INLINE_BYTES = 32 * 1024
+# The first line of a head
+_SIZES_BYTES = 256
 
 _ADD = "INSERT OR IGNORE INTO transfers VALUES (?, ?, ?, ?, ?, ?)"
 _TEXTS = f"SELECT {', '.join(HEAD_PARTS)} FROM messages WHERE seq = ?"
@@ -49,12 +53,29 @@ def stored_head(db: Snapshot, message: int) -> bytes:
     return _head(db.rows(_TEXTS, message)[0])
 
 
+def fill_in(db: Snapshot, message: int, content: Content) -> None:
+    """Gives a message that came without the texts of its head those that are stored for it."""
+    content.body, content.payload_data, content.metadata, content.attachments = db.rows(_TEXTS, message)[0]
+
+
 def begin(tx: Transaction, message: int, content: Content, file_bytes: int) -> None:
     """Makes a new message's transfer. Call it before the message's deliveries are stored."""
     head = _head(getattr(content, name) for name in HEAD_PARTS)
     sizes = len(head) + file_bytes, len(head)
-    tx.execute(_ADD, message, os.urandom(16).hex(), os.urandom(32), *sizes, hashlib.sha256(head).hexdigest())
+    tx.execute(
+        _ADD, message, os.urandom(16).hex(), os.urandom(segments.KEY_BYTES), *sizes, hashlib.sha256(head).hexdigest()
+    )
     tx.ring(doorbell.TRANSFERS)
+
+
+def check_size(size: int, head_size: int, limits: Limits) -> None:
+    """Refuses, before any of it has come, a transfer that cannot hold a message within this node's limits."""
+    # Imported here, since every send loads this module and only a relay needs that one.
+    from agent_comm.node.attachments import manifest
+
+    manifest.check_limits(0, size - head_size, limits)
+    if head_size > limits.message_bytes + limits.metadata_bytes + manifest.MAX_BYTES + _SIZES_BYTES:
+        raise messages.too_long(head_size, limits)
 
 
 def note_received(tx: Transaction, message: int, id: str, size: int, head_size: int, head_sha256: str) -> None:
@@ -69,7 +90,7 @@ def head_sha256(db: Snapshot, message: int) -> str | None:
 
 def all_segments(size: int) -> int:
     """A set of segments is an integer with a bit for each. This is the set of all in a transfer of `size` bytes."""
-    return (1 << -(-size // SEGMENT_BYTES)) - 1
+    return (1 << segments.count(size)) - 1
 
 
 def progress(db: Snapshot, message: int, destination: str) -> tuple[TransferReport | None, str | None]:
@@ -77,10 +98,10 @@ def progress(db: Snapshot, message: int, destination: str) -> tuple[TransferRepo
     if (transfer := db.row(_OF_MESSAGE, message)) is None:
         return None, None
     stored, errors = 0, []
-    for _, segments, error in db.rows(_PROGRESS, message, destination):
-        stored |= int.from_bytes(segments, "little")
+    for _, held, error in db.rows(_PROGRESS, message, destination):
+        stored |= int.from_bytes(held, "little")
         errors += [error] if error else []
-    done = min(stored.bit_count() * SEGMENT_BYTES, transfer["size"])
+    done = min(stored.bit_count() * segments.SEGMENT_BYTES, transfer["size"])
     return TransferReport(done=done, total=transfer["size"]), " ".join(dict.fromkeys(errors)) or None
 
 
@@ -89,6 +110,6 @@ def is_held(db: Snapshot, message: int, destination: str, hub: str) -> bool:
     if (transfer := db.row(_OF_MESSAGE, message)) is None:
         return True
     stored = 0
-    for holder, segments, _ in db.rows(_PROGRESS, message, destination):
-        stored |= int.from_bytes(segments, "little") if holder in (hub, destination) else 0
+    for holder, held, _ in db.rows(_PROGRESS, message, destination):
+        stored |= int.from_bytes(held, "little") if holder in (hub, destination) else 0
     return stored == all_segments(transfer["size"])

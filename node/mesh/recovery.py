@@ -35,6 +35,7 @@ def queue_asks(tx: Transaction) -> None:
 def node_restored(tx: Transaction, node: str, *, was_hub: bool) -> None:
     """Sends whatever is still open again to a peer that has a new epoch."""
     tx.execute(store.DELETE_RELAYED_FOR, node)
+    tx.execute(store.DELETE_PROGRESS_AT, node)
     for delivery in queries.unacked_for(tx, node):
         change(tx, delivery, Delivery.destination_lost)
         if delivery.status in IN_TRANSIT:
@@ -48,6 +49,7 @@ def node_restored(tx: Transaction, node: str, *, was_hub: bool) -> None:
 def hub_emptied(tx: Transaction, hub: str) -> None:
     """Stops counting on a hub's copies of this node's mail, and on the receipts that it held for this node."""
     tx.execute(store.DELETE_RELAYED_AT_HUB, hub)
+    tx.execute(store.DELETE_PROGRESS_AT, hub)
     for delivery in queries.relayed_without_hub(tx):
         change(tx, delivery, Delivery.hub_lost)
     ask_again(tx)

@@ -1,4 +1,4 @@
-"""Consuming the entries under a node's topics: its mailbox, the members, the cards and the directory."""
+"""Consuming the entries under a node's topics: its mailbox and blocks, the members, the cards and the directory."""
 
 import logging
 from collections import Counter
@@ -76,7 +76,8 @@ class Consumer:
         self._own_card: cards.Card | None = None
         is_restricted = self._me in protocol.roster.membership.restricted
         self.record_topics = (MEMBERS, DIRECTORY) if is_restricted else (MEMBERS, CARDS, DIRECTORY)
-        self.topics = *self.record_topics, wire.mailbox(self._me)
+        self.mailbox, self.blocks = wire.mailbox(self._me), wire.blocks(self._me)
+        self.topics = *self.record_topics, self.mailbox, self.blocks
 
     def screen(self, topic: str, entry: StreamEntry) -> StreamMessage | None:
         """An entry's message, or None if it is not worth fetching the parts of."""
@@ -85,7 +86,7 @@ class Consumer:
         try:
             message = StreamMessage.read(entry.data, self._mesh, topic)
             kinds = (wire.RECORDS,) if topic in self.record_topics else (wire.ENVELOPE, wire.JOIN)
-            if message.head.kind not in kinds:
+            if message.head.kind not in ((wire.BLOCK,) if topic == self.blocks else kinds):
                 # The answer to this node's own join, or something from a later release
                 return None
             is_join = message.head.kind == wire.JOIN

@@ -43,7 +43,7 @@ class Publisher:
 
     def __init__(self, protocol: SyncProtocol, broker: Broker) -> None:
         self._protocol, self._spool, self._timer = protocol, protocol.spool, protocol.timer
-        self._broker, self._sender = broker, broker.sender
+        self.broker, self._sender = broker, broker.sender
         self._confirms = ConfirmQueue()
         self._writing = threading.Lock()
         self._floor = threading.Lock()
@@ -68,19 +68,20 @@ class Publisher:
 
     # Sending
 
-    def _destinations(self) -> list[str]:
+    def destinations(self) -> list[str]:
+        """The nodes whose mail is published now."""
         paused = self._timer() < self._overrun_at + self._pause
-        return [node for node in self._protocol.broker_destinations() if not paused or node in self._broker.online]
+        return [node for node in self._protocol.broker_destinations() if not paused or node in self.broker.online]
 
     def has_mail(self) -> bool:
-        return bool(self._sender.ready(self._protocol.roster, BROKER, self._destinations(), self._timer()))
+        return bool(self._sender.ready(self._protocol.roster, BROKER, self.destinations(), self._timer()))
 
     def next_batch(self) -> list[UnsignedMessage]:
         """The envelopes to publish. Call `stored` for each before the next batch, or else `start_over`."""
         keys, roster, room = self._protocol.keys, self._protocol.roster, self._spool.settings.limits.request_bytes
         with self._spool.read() as db:
             batch = self._sender.next_batch(
-                db, keys, roster, BROKER, self._destinations(), self._timer(), room - HEAD_BYTES
+                db, keys, roster, BROKER, self.destinations(), self._timer(), room - HEAD_BYTES
             )
         self._take_confirms(read_at_once=False)
         return [UnsignedMessage(wire.mailbox(_destination(each.data)), wire.ENVELOPE, each.data) for each in batch]
@@ -90,7 +91,7 @@ class Publisher:
         self._sender.acknowledge(BROKER, "", Acks([envelope_id(message.body)]), self._timer())
         with self._floor:
             self.checkpoint.floor = min(first, self.checkpoint.floor or first)
-            self._take_confirms(read_at_once=_destination(message.body) in self._broker.online)
+            self._take_confirms(read_at_once=_destination(message.body) in self.broker.online)
 
     def _take_confirms(self, *, read_at_once: bool) -> None:
         while self._sender.confirms:
@@ -114,7 +115,7 @@ class Publisher:
         with self._spool.read() as db:
             if not self._confirms:
                 self._sender.resend_unanswered(db, now)
-            for node in self._protocol.pending() & self._broker.online:
+            for node in self._protocol.pending() & self.broker.online:
                 if (oldest := db.value(store.OLDEST_RELAYED, node, BROKER)) is None:
                     continue
                 _, since, wait = before[node] if before.get(node, (0,))[0] == oldest else (oldest, now, RESEND_SECONDS)

@@ -17,7 +17,7 @@ from agent_comm.crypto.records import Record
 from agent_comm.crypto.schema import Integer, Text, convert
 from agent_comm.node.mesh.roster import Roster
 
-# Topics of the stream, besides each node's mailbox
+# Topics of the stream, besides each node's mailbox and blocks
 MEMBERS = "members"
 # Cards that list agents, which a restricted guest must not read, and older nodes alone need
 CARDS = "cards"
@@ -28,6 +28,7 @@ CLOCK = "clock"
 
 # Kinds of stream message
 ENVELOPE = "envelope"
+BLOCK = "block"
 RECORDS = "records"
 JOIN = "join"
 ANSWER = "answer"
@@ -44,6 +45,10 @@ _MAX_RECENT = 4096
 
 def mailbox(node: str) -> str:
     return f"to.{node}"
+
+
+def blocks(node: str) -> str:
+    return f"blocks.{node}"
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from fastapi import APIRouter, Request, Response
 
 from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH
 from agent_comm.node.mesh import pairing
+from agent_comm.node.transfers import answering
+from agent_comm.node.transfers.wire import BLOCKS_PATH
 from agent_comm.relay.http import requests
 
 
@@ -39,6 +41,10 @@ async def _sync(request: Request) -> Response:
     return await _serve(request, SYNC_PATH, partial(relay.driver.answer, wait=wait))
 
 
+async def _blocks(request: Request) -> Response:
+    return await _serve(request, BLOCKS_PATH, partial(answering.answer, requests.relay_of(request).transfers))
+
+
 async def _join(request: Request) -> Response:
     relay = requests.relay_of(request)
 
@@ -52,4 +58,5 @@ async def _join(request: Request) -> Response:
 
 router = APIRouter()
 router.add_route(SYNC_PATH, _sync, ["POST"], include_in_schema=False)
+router.add_route(BLOCKS_PATH, _blocks, ["POST"], include_in_schema=False)
 router.add_route(JOIN_PATH, _join, ["POST"], include_in_schema=False)

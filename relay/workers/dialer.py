@@ -9,6 +9,7 @@ from agent_comm.node.federation.driver import Post
 from agent_comm.node.federation.wire import WAIT_SECONDS
 from agent_comm.relay.context import Relay
 from agent_comm.relay.tasks import together
+from agent_comm.relay.workers.transfers import move_blocks
 from agent_comm.transports.http import peer as http
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,8 @@ class Dialer:
             await self._driver.connect(self._peer, connection.url, connection.call)
             self._relay.notify_waiters()
             self._relay.housekeeping_wanted.set()
-            await together(self._push(connection.call), self._pull(connection.call))
+            post = connection.call
+            await together(self._push(post), self._pull(post), move_blocks(self._relay, self._peer, post))
         finally:
             await connection.close()
 

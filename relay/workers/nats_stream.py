@@ -7,16 +7,19 @@ import math
 import os
 from functools import partial
 
+from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.records import Record
+from agent_comm.node.agents.directory import BROKER
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh import feed_reader
 from agent_comm.node.mesh.feeds import Feed
-from agent_comm.node.nats import record_sync, wire
+from agent_comm.node.nats import blocks, record_sync, wire
 from agent_comm.node.nats.consumer import DROPPED, Consumer, Fetched
 from agent_comm.node.nats.publisher import Publisher
 from agent_comm.node.nats.wire import CARDS, DIRECTORY, MEMBERS, UNKNOWN_ORIGIN, UnsignedMessage
 from agent_comm.relay.context import Relay
-from agent_comm.relay.tasks import together
+from agent_comm.relay.tasks import running, together
+from agent_comm.relay.workers.transfers import until_changed
 from agent_comm.transports.nats.connection import NO_STREAM, NatsClient, StreamInfo
 
 log = logging.getLogger(__name__)
@@ -43,6 +46,7 @@ class StreamWorker:
         self._consumer = Consumer(relay.protocol, publisher, relay.counts)
         self._rung = {topic: asyncio.Event() for topic in self._consumer.topics}
         self._newest = dict.fromkeys(self._consumer.topics, 0)
+        self._reading_mail = asyncio.Lock()
         self._caught_up: set[str] = set()
         self._check_now = False
         self._drops: dict[str, int] = {}
@@ -73,7 +77,8 @@ class StreamWorker:
         for topic in self._consumer.topics:
             self._ring(topic, 0)
         following = map(self._follow, self._consumer.topics)
-        await together(*following, self._keep_sending(), self._keep_replicating(), self._keep_saving(), self._watch())
+        writing = self._keep_sending(), self._keep_sending_blocks(), self._keep_replicating(), self._keep_saving()
+        await together(*following, *writing, self._watch())
 
     # Checking
 
@@ -103,6 +108,7 @@ class StreamWorker:
         if intact and self._publisher.accept_extent(survey.extent):
             return
         await asyncio.to_thread(self._publisher.recover, survey.extent, wiped=not intact)
+        self._relay.transfers.forget_holder(BROKER)
         self._publisher.accept_extent(survey.extent)
         self._consumer = Consumer(self._protocol, self._publisher, self._relay.counts)
         self._relay.counts["nats_lost", "overrun" if intact else "wiped"] += 1
@@ -163,11 +169,23 @@ class StreamWorker:
             await self.read(topic)
 
     async def read(self, topic: str) -> None:
-        await self._read(topic)
+        await (self._read_mail() if topic == self._consumer.mailbox else self._read(topic))
         self._caught_up.add(topic)
         if topic in (CARDS, DIRECTORY) and self._has_read_records() and self._consumer.has_own_card():
             await asyncio.to_thread(self._consumer.store_own_card)
             self._relay.refresh()
+
+    async def _read_mail(self, until: int | None = None) -> None:
+        async with self._reading_mail:
+            await self._read(self._consumer.mailbox, until)
+
+    async def _store_block(self, fetched: Fetched) -> None:
+        try:
+            read_mail = partial(self._read_mail, fetched.seq)
+            await blocks.store_block(self._relay.transfers, fetched.message.signer, fetched.body, read_mail)
+        except Refused as error:
+            self._relay.counts[DROPPED, error.code] += 1
+        self._relay.notify_waiters()
 
     def _has_read_records(self) -> bool:
         return self._caught_up.issuperset(self._consumer.record_topics)
@@ -183,7 +201,10 @@ class StreamWorker:
                 cursor = max(cursor, top) if entry is None else entry.seq
                 if entry and (message := consumer.screen(topic, entry)):
                     fetched = consumer.complete(entry, message, await self._connection.parts(message))
-                    batch += [fetched] if fetched else []
+                    if fetched and topic == consumer.blocks:
+                        await self._store_block(fetched)
+                    elif fetched:
+                        batch.append(fetched)
                 ended = entry is None or (cursor == self._newest[topic] if until is None else cursor >= until)
                 if ended or sum(len(fetched.body) for fetched in batch) >= _BATCH_BYTES:
                     break
@@ -225,6 +246,20 @@ class StreamWorker:
             await self.send()
             self._relay.notify_waiters()
             await asyncio.sleep(0)
+
+    async def _keep_sending_blocks(self) -> None:
+        relay = self._relay
+        publisher = blocks.BlockPublisher(relay.transfers, self._publisher.broker, self._publisher.destinations)
+
+        async def send_one(block: blocks.Block) -> None:
+            await publisher.publish(block, self._publish)
+            relay.notify_waiters()
+
+        async with running() as start:
+            while True:
+                while block := publisher.next_block():
+                    start(send_one(block))
+                await until_changed(relay, _GATHER_SECONDS if relay.transfers.open else None)
 
     def _due(self) -> tuple[list[Record], list[tuple[Feed, int]]]:
         """The membership records and cards to publish, and the feeds."""

@@ -20,6 +20,10 @@ from agent_comm.node.liveness import RelayLock
 from agent_comm.node.mail import inbox, send, status
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import identity, pairing
+from agent_comm.node.transfers import answering
+from agent_comm.node.transfers.link import Link
+from agent_comm.node.transfers.table import TransferTable
+from agent_comm.node.transfers.wire import BLOCKS_PATH
 from support import Clock, bytes_in
 
 
@@ -32,6 +36,10 @@ async def store_and_refresh(protocol, peer, sync):
         return store(protocol, peer, sync)
     finally:
         protocol.refresh()
+
+
+async def at_once(work):
+    return work()
 
 
 @types.coroutine
@@ -85,6 +93,8 @@ class Device:
     def reset_protocol(self):
         self.protocol = SyncProtocol(self.spool, self.network.clock)
         self.driver = Driver(self.protocol, partial(store_and_refresh, self.protocol), self.network.clock)
+        self.transfers = TransferTable(self.protocol, at_once)
+        self.links = {}
         self._housekeeper = housekeeping.Housekeeper(self.protocol)
 
     def stop(self):
@@ -96,6 +106,10 @@ class Device:
     def tick(self):
         self.protocol.refresh()
         self.protocol.tick()
+        self.transfers.refresh()
+        while whole := self.transfers.take_whole(1):
+            finish(self.transfers.deliver(whole))
+        finish(self.transfers.save())
         self._housekeeper.run(self.protocol.presence())
         self.protocol.refresh()
 
@@ -114,20 +128,29 @@ class Device:
                 raise Refused(f"The request is over limits.{setting}.", code="too_large")
             return request.body
 
+        if request.path == BLOCKS_PATH:
+            handle = partial(answering.answer, self.transfers)
         handle = handle or partial(self.driver.answer, wait=None)
         return finish(self.driver.serve(request.path, request.headers, read_body, handle))
 
     async def call(self, peer, kind):
-        """One push or pull of the dialer's. It yields each request, and is sent the response, or None if lost."""
+        """A `push`, `pull` or `block` of the dialer's. It yields each request, and is sent the response or None."""
         signer = self.protocol.signer(peer)
         post = partial(post_by_yielding, signer)
         try:
             if not self.is_connected(peer):
                 await self.driver.connect(peer, "http://memory.invalid", post)
-            if self.protocol.signer(peer) is signer:
-                await self.driver.call(peer, kind, post)
+                self.links[peer] = Link(self.transfers, peer)
+            if self.protocol.signer(peer) is not signer:
+                return False
+            if kind != "block":
+                return bool(await self.driver.call(peer, kind, post))
+            if call := self.links[peer].next_call():
+                await self.links[peer].run(call, post)
+            return bool(call)
         except AgentCommError as error:
             await self.driver.fail(peer, error)
+            return False
 
     # Shorthands for what agents do
 
@@ -222,8 +245,17 @@ class Network:
         return None if called is None or (caller, called) in self.blocked else called.answer(request)
 
     def call(self, caller, peer, kind):
-        """One whole call, a `push` or a `pull`."""
-        finish(caller.call(peer, kind), partial(self.deliver, caller, peer))
+        """One whole call, a `push`, a `pull` or a `block`. Returns whether there was one to make."""
+        return finish(caller.call(peer, kind), partial(self.deliver, caller, peer))
+
+    def move_blocks(self, device, peer, calls=200):
+        """Makes the calls for transfers that are due, up to a number."""
+        device.transfers.refresh()
+        for _ in range(calls if device.transfers.open or device.transfers.releases else 0):
+            if not (peer in device.protocol.roster.peers and device.is_connected(peer)):
+                break
+            if not self.call(device, peer, "block"):
+                break
 
     def settle(self, rounds=4, seconds=1.0):
         """Lets every running relay talk to every other, `seconds` apart."""
@@ -242,6 +274,7 @@ class Network:
                         if not device.protocol.has_news(peer) or not device.is_connected(peer):
                             break
                         self.call(device, peer, "push")
+                    self.move_blocks(device, peer)
         for device in running:
             device.tick()
 

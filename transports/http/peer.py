@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from agent_comm.crypto.errors import Refused
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.auth import UNKNOWN_CHALLENGE, Declined, Request, RequestSigner, Response
-from agent_comm.node.federation.wire import SYNC_PATH, answer_timeout
+from agent_comm.node.federation.wire import PROXY_LIMIT, SYNC_PATH, answer_timeout
 from agent_comm.transports.http.client import bad_environment, explain
 from agent_comm.transports.http.fast_post import poster
 
@@ -42,7 +42,11 @@ class PeerConnection:
     async def _round_trip(self, request: Request, seconds: float) -> bytes | None:
         try:
             async with asyncio.timeout(seconds) as deadline:
-                return self._signer.answer(request, await self._post(request, deadline))
+                response = await self._post(request, deadline)
+            if response.status == 413 and "signature" not in response.headers:
+                cause = f"A proxy refused a request of {len(request.body):,} bytes as too large (HTTP 413)."
+                raise Refused(f"{cause} Raise its limit, which in nginx is client_max_body_size.", code=PROXY_LIMIT)
+            return self._signer.answer(request, response)
         except TimeoutError:
             raise AgentCommError(f"{self.url}: no answer within {seconds:.0f} s.", code="unreachable") from None
         except OSError as error:

@@ -1,0 +1,308 @@
+"""A relay's open transfers, and the writing that they cause. It reads the spool and the disk, and never a network.
+
+Use it from the protocol's thread. Whatever may wait for the disk or the write lock goes through `in_thread`.
+"""
+
+import contextlib
+import logging
+import math
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from agent_comm.crypto.errors import Refused
+from agent_comm.crypto.segments import SEGMENT_BYTES
+from agent_comm.node.agents.directory import BROKER
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.federation.backoff import MAX_RESEND_SECONDS
+from agent_comm.node.federation.protocol import SyncProtocol
+from agent_comm.node.federation.store import INCOMING
+from agent_comm.node.settings import MIB
+from agent_comm.node.spool.database import Row, Snapshot
+from agent_comm.node.transfers import partial as partials
+from agent_comm.node.transfers import progress, ranges, store, unpacking
+from agent_comm.node.transfers.original import Original
+from agent_comm.node.transfers.partial import Partial
+from agent_comm.node.transfers.progress import Held
+from agent_comm.node.transfers.transfer import Incoming, Outgoing
+from agent_comm.node.transfers.wire import Key
+
+log = logging.getLogger(__name__)
+
+# Runs a function, in a thread if there is an event loop to keep free, and returns its result.
+InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+# This many transfers between two nodes are worked on at a time. Any other is loaded when a peer asks for it.
+_MAX_OPEN = 256
+_KEEP_SECONDS = 60.0
+_SWEEP_SECONDS = 600.0
+_RETRY_SECONDS = 2.0
+# A destination reports after this many new bytes, or after the seconds if there are any.
+REPORT_BYTES = 4 * MIB
+_REPORT_SECONDS = 3.0
+# When no block has come for this long, it reports what it misses; then after twice as long, and so on.
+_STALL_SECONDS = 10.0
+_DAMAGED_SECONDS = 1.0
+
+# By message, destination and holder. None removes the row.
+_Progress = dict[tuple[int, str, str], Held | None]
+
+
+class TransferTable:
+    def __init__(self, protocol: SyncProtocol, in_thread: InThread) -> None:
+        self.protocol, self.in_thread = protocol, in_thread
+        self.open: list[Outgoing | Incoming] = []
+        """In the order in which they take the link."""
+        self.releases: dict[str, dict[Key, int]] = {}
+        """By hub: the transfers that have ended and that it still holds, each with its message."""
+        self.version = 0
+        """It rises whenever there may be something new to do."""
+        self.stopping = threading.Event()
+        self._spool, self._timer = protocol.spool, protocol.timer
+        self._by_key: dict[Key, Outgoing | Incoming] = {}
+        self._unwritten: _Progress = {}
+        self._errors: dict[Key, str | None] = {}
+        self._opening: set[Key] = set()
+        self._has_ended = False
+        self._swept_at = self._arrived_at = -math.inf
+
+    # Loading
+
+    def refresh(self) -> None:
+        """Notices what this and other processes have committed."""
+        now, found = self._timer(), list[Outgoing | Incoming | None]()
+        with self._spool.read() as db:
+            for node in self.protocol.pending():
+                found += [self._outgoing(db, row) for row in db.rows(store.FIRST_OUTGOING, node, _MAX_OPEN)]
+            found += map(self._incoming, db.rows(store.FIRST_INCOMING, _MAX_OPEN))
+            listed = {transfer.key for transfer in found if transfer}
+            used = [key for key, transfer in self._by_key.items() if now - transfer.used_at < _KEEP_SECONDS]
+            found += [self._load(db, key) for key in used if key not in listed]
+            self._read_ended(db)
+        self._by_key = {transfer.key: transfer for transfer in found if transfer}
+        self.open = sorted(self._by_key.values(), key=lambda transfer: transfer.rank)
+        me = self.protocol.roster.me
+        self.protocol.awaited = {key.origin for key in self._by_key if key.destination == me}
+        self.version += bool(self.open or self.releases)
+
+    def find(self, key: Key) -> Outgoing | Incoming | None:
+        """The transfer that a peer has named, if it is open."""
+        if key not in self._by_key:
+            with self._spool.read() as db:
+                if (loaded := self._load(db, key)) is None:
+                    return None
+            self._by_key[key] = loaded
+            self.open.append(loaded)
+        self._by_key[key].used_at = self._timer()
+        return self._by_key[key]
+
+    def _load(self, db: Snapshot, key: Key) -> Outgoing | Incoming | None:
+        if key.origin == self.protocol.roster.me:
+            row = db.row(store.OUTGOING, key.destination, key.id)
+            return self._outgoing(db, row) if row else None
+        row = db.row(INCOMING, *self._stored(key))
+        return self._incoming(row) if row and key.destination else None
+
+    def _stored(self, key: Key) -> Key:
+        """A key as the table `incoming` has it."""
+        return key._replace(destination="") if key.destination == self.protocol.roster.me else key
+
+    def _outgoing(self, db: Snapshot, row: Row) -> Outgoing:
+        key, message = Key(self.protocol.roster.me, row["id"], row["node"]), row["message"]
+        transfer = self._by_key.get(key)
+        if not isinstance(transfer, Outgoing):
+            transfer = Outgoing(key, row["size"], row["priority"], message, Original(self._spool, row))
+        stored = db.rows(store.PROGRESS, message, key.destination)
+        holders = {holder: Held(ranges.from_bytes(segments), error) for holder, segments, error in stored}
+        for holder in transfer.holders:
+            if unwritten := self._unwritten.get((message, key.destination, holder)):
+                holders[holder] = unwritten
+        transfer.holders = holders
+        return transfer
+
+    def _incoming(self, row: Row) -> Incoming:
+        key = Key(row["origin"], row["id"], row["destination"] or self.protocol.roster.me)
+        transfer = self._by_key.get(key)
+        if isinstance(transfer, Incoming) and transfer.seq == row["seq"]:
+            return transfer
+        content = Partial(self._spool.home, key, row["size"], row["key"])
+        return Incoming(key, row["size"], row["priority"], row["seq"], content, row["error"], self._timer())
+
+    def _read_ended(self, db: Snapshot) -> None:
+        self.releases = {}
+        for message, id, destination, holder in db.rows(store.ENDED_PROGRESS, 16 * _MAX_OPEN):
+            if holder in (destination, BROKER) or not self.protocol.takes_transfers(holder):
+                self._unwritten[message, destination, holder] = None
+            elif self._unwritten.get((message, destination, holder), True):
+                self.releases.setdefault(holder, {})[Key(self.protocol.roster.me, id, destination)] = message
+        self._has_ended = db.row(store.ANY_ENDED_INCOMING, db.now) is not None
+
+    # What calls and NATS have brought
+
+    def note(self, transfer: Outgoing | Incoming, holder: str, segments: int, error: str | None = None) -> None:
+        """Notes what a holder has, and why it gets no more."""
+        before = transfer.holders.get(holder)
+        if before is None or (before.segments, before.error) != (segments, error):
+            transfer.holders[holder] = held = Held(segments, error, self.protocol.epoch(holder))
+            if isinstance(transfer, Outgoing):
+                self._unwritten[transfer.content.message, transfer.key.destination, holder] = held
+            self.version += 1
+
+    def forget_holder(self, holder: str) -> None:
+        """Drops what is known of a holder that has lost its data. The spool's rows are the caller's to delete."""
+        self._unwritten = {place: held for place, held in self._unwritten.items() if place[2] != holder}
+        for transfer in self.open:
+            transfer.holders.pop(holder, None)
+
+    def released(self, hub: str, key: Key) -> None:
+        if (message := self.releases.get(hub, {}).pop(key, None)) is not None:
+            self._unwritten[message, key.destination, hub] = None
+
+    def check_space(self, transfer: Incoming) -> None:
+        """Raises, and has the origin told, unless the disk has room for the rest of a transfer."""
+        try:
+            transfer.content.check_space()
+        except AgentCommError as error:
+            self._set_error(transfer, error.message)
+            raise
+        if transfer.content.have != transfer.whole:
+            self._set_error(transfer, None)
+
+    def _set_error(self, transfer: Incoming, error: str | None) -> None:
+        if error != transfer.error:
+            transfer.error = self._errors[transfer.key] = error
+            self.version += 1
+            if error:
+                log.warning("A transfer from %s waits. %s", self.protocol.roster.name(transfer.key.origin), error)
+
+    async def store_block(self, transfer: Incoming, holder: str, first: int, block: memoryview) -> None:
+        """Stores a block that came from a holder."""
+        self.check_space(transfer)
+        try:
+            damaged = await self.in_thread(partial(transfer.content.write, first, block))
+        except Refused:
+            raise
+        except AgentCommError as error:
+            self._set_error(transfer, error.message)
+            transfer.retry_at = self._timer() + _RETRY_SECONDS
+            raise
+        transfer.arrived_at = self._timer()
+        if holder == BROKER:
+            self._arrived_at = transfer.arrived_at
+        if damaged:
+            transfer.damaged[holder] = transfer.damaged.get(holder, 0) | damaged
+            transfer.stall_seconds = _DAMAGED_SECONDS
+        elif transfer.stall_seconds > _DAMAGED_SECONDS:
+            transfer.stall_seconds = 0
+        self.version += 1
+
+    async def forget_damaged(self, transfer: Outgoing | Incoming, damaged: ranges.Ranges) -> None:
+        """Takes a destination's word that segments which this hub gave it do not open."""
+        if damaged and isinstance(transfer, Incoming):
+            await self.in_thread(partial(transfer.content.forget, ranges.from_wire(damaged, transfer.whole)))
+
+    async def drop(self, transfer: Incoming) -> None:
+        def work() -> None:
+            with self._spool.write() as tx:
+                tx.execute(store.DELETE_INCOMING, *transfer.key)
+            transfer.content.remove()
+
+        await self.in_thread(work)
+        self._forget(transfer)
+
+    def _forget(self, transfer: Incoming) -> None:
+        self._by_key.pop(transfer.key, None)
+        self.open = [other for other in self.open if other is not transfer]
+
+    # Whole transfers
+
+    def _is_deliverable(self, transfer: Outgoing | Incoming) -> bool:
+        if not isinstance(transfer, Incoming) or transfer.key in self._opening or not transfer.content.cipher:
+            return False
+        return transfer.content.have == transfer.whole and transfer.retry_at <= self._timer()
+
+    def take_whole(self, at_once: int) -> Incoming | None:
+        """A transfer to hand to `deliver`, unless so many are being delivered already."""
+        found = next(filter(self._is_deliverable, self.open), None) if len(self._opening) < at_once else None
+        if not isinstance(found, Incoming):
+            return None
+        self._opening.add(found.key)
+        return found
+
+    async def deliver(self, transfer: Incoming) -> None:
+        try:
+            await self.in_thread(partial(unpacking.deliver, self._spool, transfer.key, transfer.content, self.stopping))
+            transfer.stall_seconds = _DAMAGED_SECONDS
+            if transfer.content.have == transfer.whole:
+                self._forget(transfer)
+        except AgentCommError as error:
+            self._set_error(transfer, error.message)
+        finally:
+            transfer.retry_at = self._timer() + _RETRY_SECONDS
+            self._opening.discard(transfer.key)
+            self.version += 1
+
+    # Writing
+
+    def _due_report(self, transfer: Incoming, now: float) -> tuple[int, int, str | None] | None:
+        """What to report to an origin that is out of reach: what has come, what is missing, and any error."""
+        have, (told, told_error) = transfer.content.have, transfer.reported
+        if not transfer.content.cipher or self.protocol.is_direct(transfer.key.origin):
+            return None
+        quiet_since = max(transfer.arrived_at, transfer.reported_at, self._arrived_at)
+        if (
+            have != transfer.whole
+            and not transfer.error
+            and now - quiet_since >= (transfer.stall_seconds or _STALL_SECONDS)
+        ):
+            transfer.stall_seconds = min(max(2 * transfer.stall_seconds, _STALL_SECONDS), MAX_RESEND_SECONDS)
+            return have, transfer.whole & ~have & ~transfer.at_others(transfer.key.origin), None
+        is_far = (have ^ told).bit_count() * SEGMENT_BYTES >= REPORT_BYTES
+        is_news = have not in (told, transfer.whole) and (is_far or now - transfer.reported_at >= _REPORT_SECONDS)
+        return (have, 0, transfer.error) if is_news or transfer.error != told_error else None
+
+    async def save(self) -> None:
+        """Writes progress, errors and reports, and removes what has ended. It takes the write lock only for those."""
+        arriving = [transfer for transfer in self.open if isinstance(transfer, Incoming)]
+        for transfer in arriving:
+            # Through NATS no block comes to find out that there is room again, until the origin is told so.
+            if transfer.error and transfer.retry_at <= self._timer():
+                with contextlib.suppress(AgentCommError):
+                    self.check_space(transfer)
+        now, unwritten, errors = self._timer(), self._unwritten.copy(), self._errors.copy()
+        reports = {transfer: due for transfer in arriving if (due := self._due_report(transfer, now))}
+
+        def write() -> None:
+            with self._spool.write() as tx:
+                for (message, destination, holder), held in unwritten.items():
+                    if held is None:
+                        tx.execute(store.DELETE_PROGRESS, message, destination, holder)
+                    else:
+                        progress.write(tx, message, destination, holder, held)
+                for key, error in errors.items():
+                    tx.execute(store.SET_INCOMING_ERROR, error, *self._stored(key))
+                for transfer, report in reports.items():
+                    progress.report(tx, transfer.key, *report)
+                tx.execute(store.DELETE_ENDED_INCOMING, tx.now)
+
+        if unwritten or errors or reports or self._has_ended:
+            await self.in_thread(write)
+        self._unwritten = {
+            place: held for place, held in self._unwritten.items() if unwritten.get(place, 0) is not held
+        }
+        self._errors = {key: error for key, error in self._errors.items() if errors.get(key, 0) != error}
+        for transfer, (have, _, error) in reports.items():
+            transfer.reported, transfer.reported_at = (have, error), now
+        if self._has_ended or now - self._swept_at >= _SWEEP_SECONDS:
+            self._has_ended, self._swept_at = False, now
+            await self.in_thread(self._sweep)
+
+    def _sweep(self) -> None:
+        # A file's time may lag the clock.
+        began = time.time() - 2
+        with self._spool.read() as db:
+            me = db.meta("node")
+            kept = [Key(origin, id, destination or me) for origin, id, destination in db.rows(store.INCOMING_KEYS)]
+        partials.remove_others(self._spool.home, kept, began)
