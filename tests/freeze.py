@@ -16,12 +16,16 @@ from pathlib import Path
 
 from agent_comm import __version__
 from agent_comm.node.agents import rename, secrets, token_admin
+from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.mail import inbox, signal_admin, trust_admin
 from agent_comm.node.mesh import pairing, rotation
 from agent_comm.node.spool import migrations
 from agent_comm.team import Handoffs, Spaces
 from support.frozen import HOMES, TRANSCRIPTS, freeze
 from support.recording import Recording
+
+# Two segments
+FILE = bytes(range(256)) * 66
 
 
 def home(network):
@@ -52,6 +56,16 @@ def home(network):
     laptop.send("ana", "bob", "Grüße 🌊", id="queued", idempotency_key="k", **options)
     network.settle()
 
+    # One file has arrived, and a second has got as far as its first segment.
+    desk.register("cy")
+    laptop.send("ana", "cy@desk", "whole", attachments=[Upload("logs/a.txt", b"whole")])
+    network.settle()
+    laptop.send("ana", "cy@desk", "halfway", id="halfway", attachments=[Upload("b.bin", FILE)])
+    laptop.protocol.refresh()
+    network.call(laptop, desk.id, "push")
+    network.move_blocks(laptop, desk.id, calls=2)
+    laptop.tick()
+
     # The laptop has heard of none of this.
     laptop.send("ana", "bob", "outbound", id="outbound")
     rename.rename(desk.spool, "bob", "Robert")
@@ -60,6 +74,7 @@ def home(network):
     return {
         "now": network.clock(),
         "handoff": handoff,
+        "has_files": True,
         "signal_token": signal_admin.add(laptop.spool, "ci", "ana")["token"],
         "mcp_token": token_admin.create(laptop.spool, "ana", ["comm"])["token"],
         "secret_hex": secrets.generate(laptop.spool, "ana")["secret_hex"],
@@ -108,6 +123,10 @@ def wire(network):
     laptop.stop()
     desk.start()
     scene("from the hub")
+
+    laptop.start()
+    laptop.send("ana", "bob@desk", "See the log", id="file", attachments=[Upload("logs/a.txt", FILE)])
+    scene("file")
     return {**start, "invitations": invitations, "handoff": handoff, "scenes": scenes}
 
 

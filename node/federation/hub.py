@@ -10,11 +10,11 @@ from agent_comm.node.spool.database import Snapshot, Transaction
 
 # What a row costs besides its envelope, so that the quota also bounds a flood of tiny ones. A transfer has a file too.
 _ROW_BYTES = 256
-_TRANSFER_BYTES = 16 * 1024
+_TRANSFER_BYTES = 4096
 # One destination may fill this share of what the others leave of an origin's quota, so that some is always left.
 _DESTINATION_SHARE = 0.75
 # Transfers may fill this share of that, so that they never keep out small mail.
-_TRANSFER_SHARE = 0.9
+_TRANSFER_SHARE = 0.95
 
 
 def hold(tx: Transaction, id: str, envelope: Envelope, raw: RawEnvelope) -> None:

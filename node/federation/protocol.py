@@ -56,8 +56,7 @@ class SyncProtocol:
         self._peers: dict[str, PeerState] = {}
         # The destinations that there may be rows for, in the outbox or held
         self._pending: set[str] = set()
-        self.awaited: set[str] = set()
-        """The origins of the transfers that are arriving here, which may have to be called for their blocks."""
+        self._awaited: set[str] = set()
         self._selector = PeerSelector(self._peers)
         self._records = RecordExchange(spool, self._peers, timer)
         self.own_feeds_seen: Final = self._records.feeds.own_seen
@@ -227,7 +226,11 @@ class SyncProtocol:
             self._announced_at, self._announced = now, self._announced if direct == self._announced else direct
         return self._announced
 
-    # What transfers need to know of a node
+    # For transfers
+
+    def note_transfers(self, awaited: set[str], errors: dict[str, str]) -> None:
+        """Notes the origins that may have to be called for their blocks, and why each of some peers takes no more."""
+        self._awaited, self._sender.transfer_errors = awaited, errors
 
     def goes_through(self, hub: str, node: str) -> bool:
         """Whether mail for a node is given to this peer."""
@@ -289,7 +292,7 @@ class SyncProtocol:
     def choose_peers(self) -> dict[str, RequestSigner]:
         """The peers to stay connected to. A peer's signer is replaced only when all that is known of it is dropped."""
         at_broker = self._broker.reachable() if self._broker else frozenset()
-        needed = self.pending() | (self.awaited & self._peers.keys())
+        needed = self.pending() | (self._awaited & self._peers.keys())
         chosen = self._selector.choose(self._roster, needed, at_broker, self.timer(), is_large=self.is_large)
         return {node: self._peers[node].signer for node in chosen}
 

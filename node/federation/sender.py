@@ -107,6 +107,8 @@ class Sender:
     def __init__(self) -> None:
         self.confirms = ConfirmQueue()
         self.batcher = Batcher()
+        self.transfer_errors: dict[str, str] = {}
+        """By peer: why it gets no more of some transfer."""
         self._windows: dict[str, _Window] = defaultdict(_Window)
         # By node: the last row that may leave
         self._last_outbox: dict[str, int] = {}
@@ -361,7 +363,7 @@ class Sender:
         """Why rows to a peer, or through it to one destination, do not leave."""
         streams = self._windows[peer].streams.values() if peer in self._windows else ()
         errors = (s.error or (s.skipped and s.skipped[1]) for s in streams if destination in (None, s.destination))
-        return next(filter(None, errors), None)
+        return next(filter(None, errors), self.transfer_errors.get(peer))
 
 
 def _split(chosen: list[tuple[Row, bytes]]) -> list[tuple[int, list[tuple[Row, bytes]]]]:

@@ -83,7 +83,7 @@ class Link:
 
     def __init__(self, table: TransferTable, peer: str) -> None:
         self._table, self._protocol, self._peer = table, table.protocol, peer
-        self._jobs: dict[Key, _Job] = {}
+        self._jobs: dict[Outgoing | Incoming, _Job] = {}
         self._up, self._down = _Direction(), _Direction()
         self._failures = 0
         self._under_way: set[Call] = set()
@@ -99,8 +99,8 @@ class Link:
         # Whether a destination is out of reach, or a peer calls, changes with the clock alone.
         self.idle_seconds = _LOOK_SECONDS if table.open or table.releases else None
         if len(self._jobs) > 2 * len(table.open):
-            kept = {transfer.key for transfer in table.open}
-            self._jobs = {key: job for key, job in self._jobs.items() if job.calls or key in kept}
+            kept = set(table.open)
+            self._jobs = {transfer: job for transfer, job in self._jobs.items() if job.calls or transfer in kept}
         if len(self._under_way) >= MAX_CALLS or now < self._paused_until:
             return None
         if call := self._next_release() or self._next_block(now):
@@ -113,11 +113,11 @@ class Link:
 
     def _next_block(self, now: float) -> Call | None:
         for transfer in filter(self._concerns_peer, self._table.open):
-            job = self._jobs.get(transfer.key) or self._jobs.setdefault(transfer.key, _Job(now))
+            job = self._jobs.get(transfer) or self._jobs.setdefault(transfer, _Job(now))
             direction = self._direction(transfer)
             if not (count := block_segments(direction.pacer, direction.in_flight, self._max_segments(direction))):
                 continue
-            if job.is_current and (wanted := self._wanted(transfer, job, now)):
+            if job.is_current and self._peer in transfer.holders and (wanted := self._wanted(transfer, job, now)):
                 first, count = ranges.first_run(wanted, count)
                 self._mark(transfer, job, first, count, 1)
                 return Call(transfer.key, transfer, first, count, direction.in_flight)
@@ -157,7 +157,7 @@ class Link:
         if transfer.at(peer) | transfer.at(key.destination) != transfer.whole:
             return True
         # The hub has it all. Should that change, it is asked again before anything is sent.
-        if job := self._jobs.get(key):
+        if job := self._jobs.get(transfer):
             job.is_current, job.ask_at = False, -math.inf
         return False
 
@@ -214,7 +214,7 @@ class Link:
             self._under_way.remove(call)
             self._table.version += 1
             if call.transfer:
-                self._mark(call.transfer, self._jobs[call.key], call.first, call.count, -1)
+                self._mark(call.transfer, self._jobs[call.transfer], call.first, call.count, -1)
 
     async def _exchange(self, call: Call, request: Head, block: bytes, post: Post) -> tuple[Head, memoryview]:
         # After a failure, a link may be slower than any before, and still make progress.
@@ -232,7 +232,7 @@ class Link:
         self._table.released(self._peer, key)
 
     async def _upload(self, call: Call, transfer: Outgoing | Incoming, post: Post) -> None:
-        table, job = self._table, self._jobs[call.key]
+        table, job = self._table, self._jobs[transfer]
         request = Head(*call.key, transfer.size, transfer.priority, call.first)
         request.have = ranges.to_wire(transfer.content.have) if isinstance(transfer, Incoming) else []
         block = await table.in_thread(partial(transfer.content.read, call.first, call.count)) if call.count else b""
@@ -255,7 +255,7 @@ class Link:
             job.ask_at = max(job.ask_at, self._protocol.timer() + _MAX_ASK_SECONDS / 3)
 
     async def _download(self, call: Call, transfer: Incoming, post: Post) -> None:
-        table, job = self._table, self._jobs[call.key]
+        table, job = self._table, self._jobs[transfer]
         if transfer.content.have != transfer.whole:
             try:
                 table.check_space(transfer)
@@ -294,7 +294,7 @@ class Link:
         if transfer is None:
             return
         if is_lasting or error.code == PROXY_LIMIT:
-            self._jobs[call.key].is_current, self._jobs[call.key].ask_at = False, self._protocol.timer() + 60
+            self._jobs[transfer].is_current, self._jobs[transfer].ask_at = False, self._protocol.timer() + 60
         elif call.count:
             self._direction(transfer).pacer.lost()
         if isinstance(transfer, Outgoing) and (is_lasting or error.code == PROXY_LIMIT or self._failures > MAX_CALLS):

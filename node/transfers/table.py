@@ -84,7 +84,9 @@ class TransferTable:
         self._by_key = {transfer.key: transfer for transfer in found if transfer}
         self.open = sorted(self._by_key.values(), key=lambda transfer: transfer.rank)
         me = self.protocol.roster.me
-        self.protocol.awaited = {key.origin for key in self._by_key if key.destination == me}
+        held = (pair for transfer in self.open if transfer.key.origin == me for pair in transfer.holders.items())
+        awaited = {key.origin for key in self._by_key if key.destination == me}
+        self.protocol.note_transfers(awaited, {holder: each.error for holder, each in held if each.error})
         self.version += bool(self.open or self.releases)
 
     def find(self, key: Key) -> Outgoing | Incoming | None:
@@ -194,6 +196,7 @@ class TransferTable:
         if damaged:
             transfer.damaged[holder] = transfer.damaged.get(holder, 0) | damaged
             transfer.stall_seconds = _DAMAGED_SECONDS
+            self.note(transfer, holder, transfer.at(holder) & ~damaged)
         elif transfer.stall_seconds > _DAMAGED_SECONDS:
             transfer.stall_seconds = 0
         self.version += 1

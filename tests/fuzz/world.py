@@ -10,6 +10,7 @@ from agent_comm.crypto.encoding import dumps
 from agent_comm.node.agent_state import readers, remote, share_admin
 from agent_comm.node.agent_state.queries import TICKS, Query
 from agent_comm.node.agents import peer_list, registry
+from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import housekeeping
 from agent_comm.node.federation.protocol import SyncProtocol
@@ -82,6 +83,7 @@ class World:
 
         for step in (
             lambda: laptop.send("ana", "bob", "Grüße", id="m", subject="s", payload_data={"n": [1]}, status="building"),
+            lambda: laptop.send("ana", "bob", attachments=[Upload("a.txt", b"a")]),
             answer,
             lambda: (laptop.poll("ana"), laptop.ack("ana", "one"), inbox.nack(laptop.spool, "ana", "two", "No")),
             lambda: laptop.send("ana", "bob", reply_to="one", priority="urgent", metadata={"extra": {"a": 1}}),

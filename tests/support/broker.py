@@ -1,18 +1,22 @@
 """A NATS stream in memory, under the real reading, writing and presence of the devices in network.py."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 from types import SimpleNamespace
 
+from agent_comm.crypto.segments import SEALED_BYTES
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.batching import LINGER_SECONDS
 from agent_comm.node.federation.presence import Broker
 from agent_comm.node.nats import wire
+from agent_comm.node.nats.blocks import BlockPublisher
 from agent_comm.node.nats.checkpoint import Extent
 from agent_comm.node.nats.presence import PresenceTracker
 from agent_comm.node.nats.publisher import Publisher, announce
 from agent_comm.node.nats.wire import StreamEntry
+from agent_comm.node.transfers import ranges
+from agent_comm.node.transfers.wire import Head
 from agent_comm.relay.workers.nats_stream import Recheck, StreamWorker
 from agent_comm.transports.nats.connection import NatsClient, StreamInfo
 
@@ -26,6 +30,8 @@ class MemoryCluster:
         self.flakiness = 0
         self.first, self.log = 1, []
         self.ever_held = set()
+        self.segments = defaultdict(int)
+        """By transfer: every segment that has ever been posted."""
         self.said = []
         self._members = {}
         self._appended = 0
@@ -106,6 +112,9 @@ class MemoryConnection(NatsClient):
         return seq
 
     async def post(self, identity, draft):
+        if draft.kind == wire.BLOCK:
+            head, block = Head.decode(draft.body)
+            self._cluster.segments[head.key] |= ranges.run(head.first, -(-len(block) // SEALED_BYTES))
         posted = await super().post(identity, draft)
         if draft.kind == wire.ENVELOPE:
             self._cluster.ever_held.add((identity.id, draft.topic.removeprefix("to.")))
@@ -132,6 +141,7 @@ class Member:
         relay = SimpleNamespace(
             protocol=protocol,
             counts=self.counts,
+            transfers=device.transfers,
             refresh=protocol.refresh,
             notify_waiters=lambda: None,
             housekeeping_wanted=asyncio.Event(),
@@ -142,8 +152,9 @@ class Member:
         self._streaming = stream = StreamWorker(relay, self.connection, self.publisher)
         self._started = False
         reads = [partial(stream.read, topic) for topic in stream._consumer.topics]
-        self.check, self.read_mail = stream.check, reads[-1]
+        self.check, self.read_mail = stream.check, partial(stream.read, stream._consumer.mailbox)
         self.steps = [self._heartbeat, self.check, *reads, stream.replicate, stream.repeat, self.send, self._save]
+        self.steps.append(self.send_blocks)
 
     def do(self, *steps):
         async def run():
@@ -152,6 +163,7 @@ class Member:
                     self.protocol.refresh()
                     if not self._started:
                         await self._streaming.start()
+                        self._blocks = BlockPublisher(self.device.transfers, self.broker, self.publisher.destinations)
                         self._started = True
                     await step()
                 except* (AgentCommError, Recheck):
@@ -175,6 +187,11 @@ class Member:
             if called is None or (self.device, called) in self.cluster.network.blocked:
                 self.protocol.disconnected(peer, "No answer.")
         await self._streaming.send()
+
+    async def send_blocks(self):
+        self.device.transfers.refresh()
+        while block := self._blocks.next_block():
+            await self._blocks.publish(block, self._streaming._publish)
 
     async def _save(self):
         self.publisher.save()

@@ -1,5 +1,6 @@
 """A device's home as JSON, and back."""
 
+import base64
 import contextlib
 import sqlite3
 from pathlib import Path
@@ -19,6 +20,12 @@ def freeze(device):
         return {
             "keys_hex": {path.name: path.read_bytes().hex() for path in sorted(device.home.keys.iterdir())},
             "sql": [*pragmas, *connection.iterdump()],
+            "files_base64": {
+                path.relative_to(device.home.path).as_posix(): base64.b64encode(path.read_bytes()).decode()
+                for folder in ("files", "transfers")
+                for path in sorted((device.home.path / folder).rglob("*"))
+                if path.is_file()
+            },
         }
 
 
@@ -28,6 +35,9 @@ def thaw(network, name, frozen, *, hub=False):
     keys.mkdir(parents=True)
     for file, content in frozen["keys_hex"].items():
         (keys / file).write_bytes(bytes.fromhex(content))
+    for file, content in frozen.get("files_base64", {}).items():
+        (keys.parent / file).parent.mkdir(parents=True, exist_ok=True)
+        (keys.parent / file).write_bytes(base64.b64decode(content))
     with contextlib.closing(sqlite3.connect(keys.parent / "coordination.db")) as connection:
         connection.executescript("\n".join(frozen["sql"]))
     network.devices.append(device := Device(network, name, hub))

@@ -169,6 +169,9 @@ class Device:
     def status(self, id):
         return status.message_status(self.spool, id)["status"]
 
+    def delivery(self, id):
+        return status.message_status(self.spool, id)["deliveries"][0]
+
     def peers(self):
         return {peer["name"]: peer for peer in peer_list.list_peers(self.spool)["peers"]}
 
@@ -282,3 +285,22 @@ class Network:
 def seal(identity, mesh, destination, key, items):
     """An envelope with items that a test has written by hand."""
     return Envelope.seal(identity, mesh, destination, key, map(msgspec.json.encode, items))
+
+
+def through_hub(network, **hub_options):
+    """laptop and desk, which cannot call each other, and a hub."""
+    hub = network.add("hub", hub=True, **hub_options)
+    laptop, desk = network.add("laptop", hub), network.add("desk", hub)
+    network.blocked = {(laptop, desk), (desk, laptop)}
+    network.settle()
+    return hub, laptop, desk
+
+
+def only(network, *devices):
+    """These run, and the others sleep."""
+    for device in network.devices:
+        if device not in devices:
+            device.stop()
+        elif device.protocol is None:
+            device.start()
+    network.settle(seconds=4)

@@ -15,7 +15,7 @@ from agent_comm.crypto.keys import key_id
 from agent_comm.node.federation.wire import RawEnvelope, Sync
 from agent_comm.node.mail import dead_letters, inbox, retention, status
 from agent_comm.node.mesh import rotation
-from support.network import Network, seal
+from support.network import Network, only, seal, through_hub
 
 
 def test_a_message_crosses_and_its_ack_comes_back(network):
@@ -31,25 +31,6 @@ def test_a_message_crosses_and_its_ack_comes_back(network):
     network.settle()
     assert laptop.status(id) == "acked"
     assert [device.value("SELECT count(*) FROM outbox") for device in (laptop, desk)] == [0, 0]
-
-
-def through_hub(network, **hub_options):
-    """laptop and desk, which cannot call each other, and a hub."""
-    hub = network.add("hub", hub=True, **hub_options)
-    laptop, desk = network.add("laptop", hub), network.add("desk", hub)
-    network.blocked = {(laptop, desk), (desk, laptop)}
-    network.settle()
-    return hub, laptop, desk
-
-
-def only(network, *devices):
-    """These run, and the others sleep."""
-    for device in network.devices:
-        if device not in devices:
-            device.stop()
-        elif device.protocol is None:
-            device.start()
-    network.settle(seconds=4)
 
 
 def replace_spool(device, backup=None):
@@ -254,10 +235,11 @@ def fuzzed_pair(tmp_path_factory):
 
 def test_a_destination_with_lower_limits_fails_the_message_visibly(network):
     laptop = network.add("laptop")
-    network.add("desk", laptop, config="[limits]\nmessage_bytes = 10\nrequest_bytes = 200000")
-    ids = [laptop.send("ana", "bob@desk", body) for body in ("x" * 300000, "eleven long", "short")]
+    network.add("desk", laptop, config="[limits]\nmessage_bytes = 10\nrequest_bytes = 80000")
+    ids = [laptop.send("ana", "bob@desk", body) for body in ("x" * 30000, "x" * 300000, "eleven long", "short")]
     network.settle()
-    assert [laptop.status(id) for id in ids] == ["outbound", "failed", "queued"]
+    assert [laptop.status(id) for id in ids] == ["outbound", "failed", "failed", "queued"]
+    assert "request_bytes" in laptop.delivery(ids[0])["last_error"]
     assert "message_bytes" in laptop.poll("ana")[0].body
 
 

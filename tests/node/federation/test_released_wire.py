@@ -5,6 +5,7 @@ The nodes here say nothing to each other: each only hears the transcript, at the
 
 import base64
 import json
+from pathlib import Path
 
 import pytest
 
@@ -17,10 +18,13 @@ from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.wire import JOIN_PATH, Acks, Sync
 from agent_comm.node.mail import status
 from agent_comm.node.mesh import pairing
+from agent_comm.node.transfers import answering
+from agent_comm.node.transfers.table import TransferTable
+from agent_comm.node.transfers.wire import BLOCKS_PATH
 from agent_comm.team import Handoffs, Spaces
 from support import refused
 from support.frozen import TRANSCRIPTS, thaw
-from support.network import store
+from support.network import at_once, finish, store
 
 
 class Replay:
@@ -54,6 +58,12 @@ class Replay:
             if json.loads(answer):
                 application = pairing.apply(caller.spool, self.frozen["invitations"][caller.name])
                 pairing.complete(caller.spool, application, answer, "http://memory.invalid")
+            return
+        if request.path == BLOCKS_PATH:
+            table = TransferTable(there, at_once)
+            assert finish(answering.answer(table, caller.id, request.body)) == answer
+            if whole := table.take_whole(1):
+                finish(table.deliver(whole))
             return
         said, heard = Sync.decode(request.body), Sync.decode(answer)
         assert store(there, caller.id, said) == Acks(heard.confirmed, heard.refused)
@@ -102,6 +112,11 @@ def test_a_frozen_transcript_is_understood(network, path):
 
     replay.play("from the hub")
     assert [(message.id, message.body) for message in desk.poll("bob")] == [("held", "While you slept")]
+
+    if "file" in replay.frozen["scenes"]:
+        replay.play("file")
+        (attachment,) = desk.poll("bob")[0].attachments
+        assert (attachment.name, Path(attachment.path).read_bytes()) == ("logs/a.txt", freeze.FILE)
 
     # A release that reads no feeds finds this code's agents on its card.
     laptop.start()

@@ -5,12 +5,18 @@ import random
 import shutil
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 from agent_comm.node.agents import activity, registry, rename
+from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.mail import access_admin, dead_letters, inbox, trust_admin, trust_report
+from agent_comm.node.mail.messages import PRIORITIES
+from agent_comm.node.mail.transfers import all_segments
 from agent_comm.node.mesh import rotation
+from agent_comm.node.transfers.partial import Partial
+from agent_comm.node.transfers.wire import Key
 from agent_comm.node.wake import auto_names
 from support.broker import MemoryCluster
 from support.network import Device, Network
@@ -18,7 +24,7 @@ from support.network import Device, Network
 NAMES = ("hub", "laptop", "desk", "server", "pi")
 GUEST = "guest"
 SEEDS_PER_TEST = 10
-STEPS = 260
+STEPS = 340
 SHORT_TTL_HOURS = 0.01
 
 # The ground truth: every status that a delivery has had in its inbox, and every envelope that the hub has held.
@@ -68,6 +74,8 @@ class Sent:
     recipient: Device
     ttl_hours: float
     sent_at: float
+    file: bytes | None = None
+    is_long: bool = False
     latest: float = 0
     """The latest time that its sender's clock has shown since it was sent or retried."""
 
@@ -99,8 +107,9 @@ class Simulation:
 
     def actions(self):
         return {
-            self.advance_call: 90,
+            self.advance_call: 130,
             self.start_call: 45,
+            self.start_block: 30,
             self.send: 10,
             self.read: 9,
             self.pass_time: 12,
@@ -150,6 +159,23 @@ class Simulation:
             # A push may turn out to have nothing to carry.
             with contextlib.suppress(StopIteration):
                 self.calls[device, peer, kind] = Call(steps, steps.send(None))
+
+    def start_block(self):
+        """Several calls for blocks may be under way between two nodes."""
+        running = [device for device in self.devices if device.protocol]
+        for device in running:
+            device.protocol.refresh()
+            device.transfers.refresh()
+        if not (busy := [device for device in running if device.transfers.open or device.transfers.releases]):
+            return
+        device = self.random.choice(busy)
+        named = {node for transfer in device.transfers.open for node in transfer.key[::2]} | {self.ids[self.devices[0]]}
+        peer, lane = self.random.choice(sorted(named - {self.ids[device]})), self.random.randrange(3)
+        if (device, peer, lane) not in self.calls:
+            steps = device.call(peer, "block")
+            with contextlib.suppress(StopIteration):
+                self.calls[device, peer, lane] = Call(steps, steps.send(None))
+                self.counts["block"] += 1
 
     def advance_call(self):
         """Calls advance in any order, half a round trip at a time."""
@@ -211,8 +237,11 @@ class Simulation:
     def send(self):
         sender, recipient = self.random.sample(self.members, 2)
         ttl, body = self.random.choice([720, 720, SHORT_TTL_HOURS]), f"message {len(self.sent)}"
-        id = sender.send("agent", f"agent@{recipient.name}", body, ttl_hours=ttl)
-        self.sent[id] = Sent(id, body, sender, recipient, ttl, sender.spool.clock())
+        kind, size = self.random.choice(["short"] * 4 + ["long", "file"]), self.random.randrange(33_000, 90_000)
+        body, file = body.ljust(size if kind == "long" else 0), self.random.randbytes(size) if kind == "file" else None
+        options = {"priority": self.random.choice(PRIORITIES), "attachments": file and [Upload("data", file)]}
+        id = sender.send("agent", f"agent@{recipient.name}", body, ttl_hours=ttl, **options)
+        self.sent[id] = Sent(id, body, sender, recipient, ttl, sender.spool.clock(), file, kind != "short")
 
     def change_directory(self):
         device, name = self.random.choice(self.members), f"worker-{self.random.randrange(3)}"
@@ -253,6 +282,8 @@ class Simulation:
                 f"agent@{mail.sender.name}",
                 mail.recipient,
             )
+            assert [Path(each.path).read_bytes() for each in message.attachments] == [mail.file] * bool(mail.file)
+            self.counts["file"] += bool(mail.file)
             assert message.id not in self.acked, "handed out again after its ack"
             self.handed[message.id] += 1
             assert message.attempt == self.handed[message.id], "handed out from a second copy"
@@ -288,16 +319,34 @@ class Simulation:
     def was_held(self, origin, destination):
         return self.witnessed(self.devices[0], origin, destination)
 
+    def has_left_whole(self, mail):
+        """Whether the destination has stored the message, or has all of its transfer between itself and the hub."""
+        of_message = "FROM transfers JOIN messages m ON seq = message WHERE m.id = ?"
+        id, size = (mail.sender.value(f"SELECT transfers.{name} {of_message}", mail.id) for name in ("id", "size"))
+        key = Key(self.ids[mail.sender], id, self.ids[mail.recipient])
+        held = self.held_segments(key, size) | Partial(mail.recipient.home, key, size, None).have
+        return self.status(mail.recipient, mail) or held == all_segments(size)
+
+    def held_segments(self, key, size):
+        return Partial(self.devices[0].home, key, size, None).have
+
+    def expired_on_the_way(self, mail):
+        return mail.is_long and (self.status(mail.sender, mail), self.status(mail.recipient, mail)) == ("expired", None)
+
     def check_that_no_status_is_false(self):
         for mail in self.sent.values():
             status = self.status(mail.sender, mail)
             self.counts[status] += 1
             if status == "acked":
                 assert mail.id in self.acked
+            elif status == "expired" and mail.is_long and not self.witnessed(mail.recipient, mail.id, status):
+                # Its transfer never became whole, so the destination stored nothing.
+                assert mail.ttl_hours == SHORT_TTL_HOURS or mail.latest >= mail.sent_at + mail.ttl_hours * 3600
             elif status in ("queued", "failed", "expired"):
                 assert self.witnessed(mail.recipient, mail.id, status), f"the destination never said {status}"
             elif status == "relayed":
                 assert self.was_held(self.ids[mail.sender], self.ids[mail.recipient])
+                assert not mail.is_long or self.has_left_whole(mail), "no hub holds all of its transfer"
             elif status == "unconfirmed":
                 assert mail.latest >= mail.sent_at + mail.ttl_hours * 3600
             else:
@@ -323,11 +372,14 @@ class Simulation:
     def all_have_ended(self):
         return all(
             self.status(x.sender, x) == self.status(x.recipient, x) not in ("queued", "leased")
+            or self.expired_on_the_way(x)
             for x in self.sent.values()
         )
 
     def check_the_end(self):
         for mail in self.sent.values():
+            if mail.ttl_hours == SHORT_TTL_HOURS and self.expired_on_the_way(mail):
+                continue
             copies = mail.recipient.value(
                 "SELECT count(*) FROM deliveries JOIN messages ON seq = message WHERE body = ?", mail.body
             )
@@ -384,7 +436,13 @@ class SimulationWithNats(Simulation):
         self.cluster.flakiness = 0.03
 
     def actions(self):
-        return super().actions() | {self.advance_call: 15, self.start_call: 8, self.use_cluster: 70, self.harm: 5}
+        return super().actions() | {
+            self.advance_call: 15,
+            self.start_call: 8,
+            self.start_block: 5,
+            self.use_cluster: 70,
+            self.harm: 5,
+        }
 
     def repartition(self):
         share = self.random.choice([0.7, 1])
@@ -409,6 +467,9 @@ class SimulationWithNats(Simulation):
     def settle(self):
         # In longer steps the coordinator's heartbeat would be late, and the others would keep taking over.
         self.cluster.settle(10, 3)
+
+    def held_segments(self, key, size):
+        return self.cluster.segments[key] | super().held_segments(key, size)
 
     def was_held(self, origin, destination):
         return (origin, destination) in self.cluster.ever_held or super().was_held(origin, destination)
@@ -468,4 +529,5 @@ def test_no_message_is_lost_or_doubled_no_status_is_false_and_all_agree_on_the_d
     counts = simulate(Simulation, homes, tmp_path, seeds)
     if len(seeds) == SEEDS_PER_TEST:
         happened = ("lost", "stray", "crash", "outbound", "relayed", "queued", "acked", "deregister", "window", "grant")
+        happened += ("block", "file")
         assert all(counts[what] for what in happened), counts

@@ -46,19 +46,19 @@ def test_mail_is_relayed_only_while_the_stream_holds_it(nats):
     laptop, desk, _ = nats.network.devices
     desk.stop()
     id = laptop.send("agent", "agent@desk", "x" * 100_000)
-    nats.settle(1)
+    nats.settle(2)
     assert laptop.status(id) == "relayed"
 
     nats.wipe()
     member = nats.member(laptop)
     member.do(member.check, member.check)
     assert laptop.status(id) == "outbound"
-    nats.settle(1)
+    nats.settle(2)
     assert laptop.status(id) == "relayed"
 
     laptop.stop()
     desk.start()
-    nats.settle(1)
+    nats.settle(2)
     assert [message.body for message in desk.poll("agent")] == ["x" * 100_000]
 
 

@@ -1,6 +1,7 @@
 """What a release stored opens whole. Each file in homes/ is two throw-away nodes, frozen in the middle of a job."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -38,7 +39,13 @@ def test_a_frozen_pair_of_nodes_carries_on(network, path):
     options = {"subject": "Hello", "priority": "high", "payload_data": {"n": 1}, "status": "building"}
     assert laptop.send("ana", "bob", "Grüße 🌊", idempotency_key="k", **options) == "queued"
 
+    if frozen.get("has_files"):
+        assert laptop.delivery("halfway")["transfer"]["done"] == 16 * 1024
+
     network.settle()
+    if frozen.get("has_files"):
+        arrived = [(each.name, Path(each.path).read_bytes()) for m in desk.poll("cy") for each in m.attachments]
+        assert arrived == [("logs/a.txt", b"whole"), ("b.bin", freeze.FILE)]
     first, second = desk.poll("robert")
     assert (first.frame, second.body) == (
         "⏦⏦⏦ from ana@laptop ▶ to Robert · high ⟡ building · Hello\nGrüße 🌊",
