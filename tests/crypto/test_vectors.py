@@ -11,6 +11,7 @@ import nacl.bindings
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,13 +20,20 @@ from agent_comm.crypto import invitations, signatures
 from agent_comm.crypto.envelopes import Envelope, envelope_id
 from agent_comm.crypto.keys import EncryptionKey, Identity, SharedKey
 from agent_comm.crypto.records import Record
+from agent_comm.crypto.segments import SegmentCipher
+from agent_comm.node.federation import items
 from agent_comm.node.federation.wire import Sync
+from agent_comm.node.mail import transfers
 from agent_comm.node.mesh import cards, feeds, membership
 from agent_comm.node.mesh.membership import Membership
+from agent_comm.node.settings import Settings
+from agent_comm.node.transfers import unpacking
+from agent_comm.node.transfers.wire import Head
 
 DOCS = Path(__file__).parents[2] / "docs"
 V = json.loads((DOCS / "protocol-vectors.json").read_bytes())
 V |= json.loads((DOCS / "protocol-directory-vectors.json").read_bytes())
+V |= json.loads((DOCS / "protocol-transfers-vectors.json").read_bytes())
 ENVELOPE = base64.b64decode(V["envelope"]["bytes_base64"])
 SECRET = bytes.fromhex(V["invitation"]["secret_hex"])
 KEY = bytes.fromhex(V["desk"]["encryption_secret_hex"])
@@ -150,3 +158,33 @@ def test_a_mistyped_character_in_a_token_is_noticed(index, character):
     if token[index] != character:
         with pytest.raises(AgentCommError, match="mistyped"):
             invitations.Invitation.parse(token[:index] + character + token[index + 1 :])
+
+
+def test_the_transfer_vector_follows_from_its_page_and_the_code_agrees():
+    vector = V["transfer"]
+    head, named, file = vector["head"].encode(), vector["item"]["transfer"], vector["file"]
+    content, key = file["text"].encode() * file["times"], base64.b64decode(named["key"])
+    line, _, texts = head.partition(b"\n")
+    body, listed = texts[: json.loads(line)["body"]], texts[json.loads(line)["body"] :]
+    assert json.loads(listed) == [
+        {"name": file["name"], "size": len(content), "sha256": sha256(content), "media_type": "text/plain"}
+    ]
+    plain, sealed = head + content, []
+    assert (named["size"], named["head_size"], named["head_sha256"]) == (len(plain), len(head), sha256(head))
+    for index, segment in enumerate(vector["segments"]):
+        nonce = bytes.fromhex(segment["nonce_hex"])
+        box = Cipher(algorithms.AES(key), modes.GCM(nonce)).encryptor()
+        box.authenticate_additional_data(f"agent-comm/segment/v1\n{named['id']}\n{index}".encode())
+        sealed.append(nonce + box.update(plain[index * 16384 : (index + 1) * 16384]) + box.finalize() + box.tag)
+        assert (len(sealed[-1]), sha256(sealed[-1])) == (segment["size"], segment["sha256"])
+
+    cipher = SegmentCipher(key, named["id"])
+    assert b"".join(cipher.open(0, b"".join(sealed))) == plain
+    assert cipher.open(0, sealed[1]) == SegmentCipher(key, "f" * 32).open(1, sealed[1]) == [None]
+    assert unpacking.parse_head(head) == {"body": body.decode(), "attachments": listed.decode()}
+    assert transfers._head([body.decode(), None, None, listed.decode()]) == head
+    (parsed,) = items.parse([vector["item"]], V["laptop"]["id"], Settings())
+    assert (parsed.transfer.key, parsed.transfer.size) == (key, len(plain))
+    request, block = Head.decode(base64.b64decode(vector["request_base64"]))
+    assert (request.key, request.first, block) == ((V["laptop"]["id"], named["id"], V["desk"]["id"]), 1, sealed[1])
+    assert Head.decode(vector["response"].encode())[0].have == [(1, 2)]

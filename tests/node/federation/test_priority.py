@@ -64,9 +64,11 @@ def test_urgent_mail_passes_what_a_hub_holds_and_what_waits_for_other_nodes(netw
     hub, laptop, desk = through_hub(network)
     network.add("pi", hub)
     network.settle()
+    network.blocked.add((hub, laptop))
     only(network, hub, laptop)
     flood(laptop, "bob@desk")
     network.settle()
+    assert hub.value("SELECT sum(size) FROM held") > 1_500_000
     flood(laptop, "cy@pi", 600)
     urgent = laptop.send("ana", "bob@desk", priority="urgent")
     network.clock.advance(0.1)
