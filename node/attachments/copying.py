@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import mimetypes
 import os
 import stat
@@ -35,7 +36,7 @@ def stage(
     home: Home, limits: Limits, given: Iterable[Given], sandbox: Sandbox | None = None, progress: Progress = no_progress
 ) -> Iterator[Staging]:
     """Copies files and folders into a staging folder, which lasts for the block."""
-    finder = Finder(limits, sandbox)
+    finder = Finder(home, limits, sandbox)
     finder.find(given)
     folders.check_space(home, finder.size)
     with Staging(home) as staging:
@@ -55,31 +56,54 @@ class _Copier:
         else:
             descriptor = _open(source.content)
             try:
-                executable = os.name == "posix" and bool(os.fstat(descriptor).st_mode & stat.S_IXUSR)
+                before = os.fstat(descriptor)
+                executable = os.name == "posix" and bool(before.st_mode & stat.S_IXUSR)
                 sha256 = self._staging.add(source.name, self._read(source, descriptor), executable=executable)
+                self._check_unchanged(source, descriptor, before, sha256)
+            except OSError as error:
+                raise finding.unreadable(source.content, error) from None
             finally:
                 os.close(descriptor)
         return Attachment(source.name, source.size, sha256, media_type(source.name), executable)
 
     def _read(self, source: Source, descriptor: int) -> Iterator[bytes]:
-        """The file's first `size` bytes. A log may grow meanwhile, but a file that is rewritten is refused."""
-        path = source.content
-        assert isinstance(path, Path)
-        try:
-            before, left = os.fstat(descriptor), source.size
-            while left and (chunk := os.read(descriptor, min(left, CHUNK_BYTES))):
-                if self._sandbox and left == source.size:
-                    self._sandbox.check_content(path, chunk)
-                left -= len(chunk)
-                yield chunk
-                self._advance()
-            has_grown, after = bool(os.read(descriptor, 1)), os.fstat(descriptor)
-        except OSError as error:
-            raise finding.unreadable(path, error) from None
-        if left or (after.st_mtime_ns != before.st_mtime_ns and not has_grown):
-            raise InvalidInput(f"{quote(str(path))} changed while it was read. Try again once it is written.")
+        assert isinstance(source.content, Path)
+        for index, chunk in enumerate(_chunks(source, descriptor)):
+            if self._sandbox and not index:
+                self._sandbox.check_content(source.content, chunk)
+            yield chunk
+            self._advance()
+
+    def _check_unchanged(self, source: Source, descriptor: int, before: os.stat_result, sha256: str) -> None:
+        """A log may grow while it is read, but a file that is rewritten is refused. Only its content tells which."""
+        has_grown, after = bool(os.read(descriptor, 1)), os.fstat(descriptor)
+        if (after.st_mtime_ns, after.st_size) != (before.st_mtime_ns, before.st_size):
+            os.lseek(descriptor, 0, os.SEEK_SET)
+            digest = hashlib.sha256()
+            for chunk in _chunks(source, descriptor):
+                digest.update(chunk)
+            if digest.hexdigest() != sha256:
+                raise _changed(source)
         if has_grown:
             self._finder.note("Still growing, so sent only as far as written when the send began", source.name)
+
+
+def _chunks(source: Source, descriptor: int) -> Iterator[bytes]:
+    """As much of a file as it had when it was found."""
+    left = source.size
+    while left:
+        try:
+            chunk = os.read(descriptor, min(left, CHUNK_BYTES))
+        except OSError as error:
+            raise finding.unreadable(source.content, error) from None
+        if not chunk:
+            raise _changed(source)
+        left -= len(chunk)
+        yield chunk
+
+
+def _changed(source: Source) -> InvalidInput:
+    return InvalidInput(f"{quote(str(source.content))} changed while it was read. Try again once it is written.")
 
 
 def _open(path: Path) -> int:

@@ -8,13 +8,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent_comm.node.attachments import manifest, names
+from agent_comm.node.attachments import manifest, names, opening
 from agent_comm.node.attachments.sandbox import Sandbox
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.home import Home
 from agent_comm.node.settings import Limits
 
 _GIT_SECONDS = 60
 _NAMES_SHOWN = 3
+_AROUND_A_PATH = " \t\r\n\"'`\u00a0\u2018\u2019\u201c\u201d\u200b\u202a\u202c\ufeff"
+# A git hook has these set, for a repository that may be another.
+_GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +43,12 @@ class Source:
 class Finder:
     """Collects `sources`, and notes what it left out or renamed."""
 
-    def __init__(self, limits: Limits, sandbox: Sandbox | None) -> None:
+    def __init__(self, home: Home, limits: Limits, sandbox: Sandbox | None) -> None:
         self.sources: list[Source] = []
         self.size = 0
         self._limits, self._sandbox = limits, sandbox
+        self._home, self._keys = (names.fold(os.path.realpath(path)) for path in (home.path, home.keys))
+        self._spool = names.fold(str(home.beside_spool("")))
         self._namer = names.Namer()
         self._seen: set[Path] = set()
         self._notes: dict[str, list[str]] = defaultdict(list)
@@ -73,6 +79,8 @@ class Finder:
         path = Path(os.path.realpath(typed))
         if self._sandbox:
             self._sandbox.check_source(path)
+        if self._is_nodes_own(path):
+            raise InvalidInput(f"{quote(str(typed))} holds this node's keys or mail. To copy those: agent-comm backup")
         if (named := Path(os.path.abspath(typed))) in self._seen:
             return
         self._seen.add(named)
@@ -85,6 +93,11 @@ class Finder:
             raise InvalidInput(f"{quote(str(typed))} is git's own folder. Attach what `git bundle create` makes of it.")
         else:
             self._walk(path, name)
+
+    def _is_nodes_own(self, path: Path) -> bool:
+        """Whether it is the home, a key or the spool. Merely reading the spool would end this process's locks on it."""
+        text = names.fold(str(path))
+        return text in (self._home, self._keys) or text.startswith((self._keys + os.sep, self._spool))
 
     def _walk(self, top: Path, name: str) -> None:
         ignored = _ignored_by_git(top)
@@ -116,6 +129,8 @@ class Finder:
             path = target
         elif not (entry.is_file() or entry.is_dir()):
             return "they are pipes, sockets or devices, or link to nothing"
+        if self._is_nodes_own(path):
+            return "they hold this node's keys or mail"
         if self._sandbox:
             try:
                 self._sandbox.check_source(path)
@@ -132,13 +147,24 @@ class Finder:
 
 
 def typed_path(given: object, sandbox: Sandbox | None) -> Path:
-    """A path as a person or a model gave it. If only that exists, it is taken without spaces and quotes around it."""
+    """A path as a person or a model gave it. If only that exists, it is taken as pasted: quoted, or as a URI."""
     text = os.fspath(given) if isinstance(given, str | os.PathLike) else None
-    if not isinstance(text, str) or not text.strip() or "\0" in text:
+    if not isinstance(text, str) or not text.strip():
         raise InvalidInput(f"{quote(given)} is not a path. Name a file or a folder.")
+    if not opening.is_path(text):
+        raise InvalidInput(f"{quote(text)} is not a path: it has a character that this system or its locale forbids.")
     start = (sandbox and sandbox.folder) or Path()
     exact = start / os.path.expanduser(text)
-    return exact if os.path.lexists(exact) else start / os.path.expanduser(text.strip().strip("\"'") or text)
+    return exact if os.path.lexists(exact) else start / os.path.expanduser(_as_pasted(text))
+
+
+def _as_pasted(text: str) -> str:
+    path = text.strip(_AROUND_A_PATH) or text
+    if path.startswith("file:///"):
+        from urllib.request import url2pathname
+
+        path = url2pathname(path.removeprefix("file://"))
+    return path if opening.is_path(path) else text
 
 
 def unreadable(path: object, error: OSError) -> InvalidInput:
@@ -156,9 +182,10 @@ def _ignored_by_git(folder: Path) -> set[Path]:
     """What git ignores below a folder. A folder that is itself ignored was named on purpose, so all of it counts."""
     if not any((outer / ".git").exists() for outer in (folder, *folder.parents)):
         return set()
-    # A repository's own settings could otherwise name a program for git to run.
+    # A repository's own settings could otherwise name a program for git to run, to watch files or to fetch one.
     git = ["git", "-c", "core.fsmonitor=false", "-C", str(folder)]
-    environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+    environment = {name: value for name, value in os.environ.items() if name not in _GIT_PLACES}
+    environment["GIT_ALLOW_PROTOCOL"] = "none"
 
     def run(*words: str) -> subprocess.CompletedProcess[bytes]:
         return subprocess.run(
@@ -166,7 +193,8 @@ def _ignored_by_git(folder: Path) -> set[Path]:
         )
 
     try:
-        if run("check-ignore", "-q", ".").returncode == 0:
+        # It is asked from outside. Inside, a `*` in the folder's own .gitignore would match the folder too.
+        if not (folder / ".git").exists() and not run("-C", "..", "check-ignore", "-q", f"./{folder.name}").returncode:
             return set()
         listed = run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
         why = listed.stderr.decode(errors="replace").strip().partition("\n")[0]

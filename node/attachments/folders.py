@@ -38,7 +38,12 @@ def temporary(home: Home) -> Path:
 
 def stored(home: Home) -> list[int]:
     """The `seq`s that have a folder."""
-    return [int(name) for name in _names(home) if name.isascii() and name.isdecimal() and len(name) < 19]
+    return [seq for seq in map(seq_of, _names(home)) if seq is not None]
+
+
+def seq_of(name: str) -> int | None:
+    """The `seq` that a folder of this name belongs to, if it is a message's."""
+    return int(name) if name.isascii() and name.isdecimal() and len(name) < 19 else None
 
 
 def _names(home: Home) -> list[str]:

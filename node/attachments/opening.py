@@ -11,6 +11,14 @@ _FLAGS = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BI
 _FOLDER_FLAGS = _FLAGS | getattr(os, "O_DIRECTORY", 0) | getattr(os, "O_PATH", 0)
 
 
+def is_path(text: str) -> bool:
+    """Whether the system can be handed this text as a path."""
+    try:
+        return b"\0" not in os.fsencode(text)
+    except UnicodeEncodeError:
+        return False
+
+
 def open_resolved(path: Path, flags: int, mode: int = 0o600) -> int:
     """As `os.open`, for an absolute path with no link in it. Raises OSError if it meets one."""
     with _parent(path) as (folder, name):

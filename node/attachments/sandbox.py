@@ -5,10 +5,11 @@ An MCP server runs outside its client's sandbox. Without these rules, its tools 
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
-from agent_comm.node.attachments import folders, names
+from agent_comm.node.attachments import folders, names, opening
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.home import Home
 from agent_comm.node.settings import FileSettings, Settings
@@ -17,7 +18,13 @@ _SECRET_FOLDERS = {".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".pas
 _SECRET_FILE = re.compile(
     r"\.env(rc|\.(?!(example|sample|template|dist)$).*)?|.*\.(env|key|p12|pfx|ppk|jks|keystore|kdbx|creds)"
     r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|[._]netrc|\.(npmrc|pypirc|pgpass|git-credentials)|\.?credentials\.json"
+    r"|(auth|oauth_creds|\.claude)\.json|\.(bash|zsh)_history"
 )
+# Clients, editors and shells run what these say, outside any sandbox.
+_SETTINGS = {
+    *(".claude", ".codex", ".gemini", ".cursor", ".copilot", ".opencode", ".agents", ".github", ".vscode", ".husky"),
+    *(".mcp.json", "opencode.json", "opencode.jsonc", ".env", ".envrc"),
+}
 # A private key in PEM, under any name; also inside JSON, where its line break is escaped
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\r?\n|\\n)")
 _KEY_WITHIN_BYTES = 16 * 1024
@@ -26,16 +33,21 @@ _REMEDY = "Use a path inside the working folder, or ask your user to add the fol
 
 
 class Sandbox:
-    """It allows the window's folder, `[files] roots` and, for attaching, the files that came with mail."""
+    """It allows the window's folder, `[files] roots` and, for attaching, the files of mail.
 
-    def __init__(self, home: Home, settings: Settings, folder: str | None) -> None:
+    `may_read` says whether the model may have the files of the message with a `seq`.
+    """
+
+    def __init__(
+        self, home: Home, settings: Settings, folder: str | None, may_read: Callable[[int], bool] = lambda seq: True
+    ) -> None:
+        self._may_read = cache(may_read)
         self.folder = Path(os.path.realpath(folder)) if folder else None
         """Where a relative path starts."""
-        self._home = Path(os.path.realpath(home.path))
-        self._spool = str(home.beside_spool(""))
+        self._own = names.fold(os.path.realpath(home.path) + os.sep), names.fold(str(home.beside_spool("")))
         self._received = Path(os.path.realpath(folders.root(home)))
         listed = settings.table("files", FileSettings()).roots
-        self._roots = [Path(os.path.realpath(home.path / os.path.expanduser(root))) for root in listed]
+        self._roots = [_root(root) for root in listed]
         # A client that belongs to no project starts its servers in one of these, and that must not open them up.
         if self.folder and not Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(self.folder):
             self._roots.append(self.folder)
@@ -43,6 +55,8 @@ class Sandbox:
     def check_source(self, path: Path) -> None:
         """Raises unless the file or folder at this resolved path may be attached."""
         if path.parent.is_relative_to(self._received):
+            if (seq := folders.seq_of(path.relative_to(self._received).parts[0])) is None or not self._may_read(seq):
+                raise _refusal("attach", path, "it is not a file of your mail. Use a path that a message of yours has.")
             return
         below = self._below_root(path, "attach")
         if self._is_private(path, below) or (path.is_file() and _SECRET_FILE.fullmatch(names.fold(path.name))):
@@ -55,8 +69,10 @@ class Sandbox:
 
     def check_target(self, path: Path) -> None:
         """Raises unless something may be saved at this resolved path."""
-        if self._is_private(path, self._below_root(path, "save to")):
-            raise _refusal("save to", path, "that place holds keys or settings. Choose another folder.")
+        below = self._below_root(path, "save to")
+        if self._is_private(path, below) or _SETTINGS.intersection(map(names.fold, below)):
+            remedy = "Read the files where they are, choose another folder, or ask your user to run: agent-comm save"
+            raise _refusal("save to", path, f"that place holds keys or settings. {remedy}")
 
     def _below_root(self, path: Path, verb: str) -> Sequence[str]:
         """The parts of a path below the innermost root that holds it."""
@@ -67,12 +83,19 @@ class Sandbox:
 
     def _is_private(self, path: Path, below: Sequence[str]) -> bool:
         # Folded, since a path that is typed in another case may still open the home.
-        text = names.fold(str(path))
-        if f"{text}{os.sep}".startswith(names.fold(f"{self._home}{os.sep}")) or text.startswith(
-            names.fold(self._spool)
-        ):
+        if names.fold(f"{path}{os.sep}").startswith(self._own):
             return True
         return any(names.is_git(part) or names.fold(part) in _SECRET_FOLDERS for part in below)
+
+
+def _root(text: str) -> Path:
+    """A folder of `[files] roots`. A relative one could mean the home's, the window's or the user's."""
+    cause = f"[files] roots in config.toml has {quote(text)}, which is not a full path."
+    if not opening.is_path(text):
+        raise AgentCommError(f"{cause} It has a character that this system or its locale forbids.", code="bad_config")
+    if not os.path.isabs(path := os.path.expanduser(text)):
+        raise AgentCommError(f'{cause} Write it as in: roots = ["~/Screenshots", "/var/log"]', code="bad_config")
+    return Path(os.path.realpath(path))
 
 
 def _refusal(verb: str, path: Path, why: str) -> AgentCommError:

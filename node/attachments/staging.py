@@ -91,7 +91,8 @@ class Staging:
 
     def commit(self, seq: int) -> None:
         """Gives the folder to a message. Call it inside the transaction that stores that message."""
-        if self.seq is None:
+        assert self.seq is None, "Staged files belong to one message."
+        with folders.storage_errors():
             target = folders.of_message(self._home, seq)
             folders.remove(target)
             os.rename(self._path, target)

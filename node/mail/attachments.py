@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from agent_comm.node.agents import registry
-from agent_comm.node.agents.directory import LOCAL
+from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.attachments import copying, folders
 from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.attachments.sandbox import Sandbox
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail import messages, queries
+from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.spool.database import Spool
@@ -37,16 +38,33 @@ def staged(
             raise
 
 
+def sandbox(spool: Spool, folder: str, agent: str | None) -> Sandbox:
+    """The sandbox of a tool in a window's folder. One that acts only as `agent` may pass on only that agent's files."""
+
+    def may_read(seq: int) -> bool:
+        with spool.read() as db:
+            if not queries.has_text(db, seq):
+                return False
+            deliveries = queries.deliveries(db, queries.header_by_seq(db, seq)["id"])
+            return agent is None or _concerns(deliveries, AgentRef(LOCAL, registry.local_name(db, agent)))
+
+    return Sandbox(spool.home, spool.settings, folder, may_read)
+
+
+def _concerns(deliveries: list[Delivery], viewer: AgentRef) -> bool:
+    return any((d.origin, d.sender) == viewer or d.is_for(*viewer) for d in deliveries)
+
+
 def of_message(spool: Spool, id: str, agent: str | None = None) -> list[Attachment]:
     """A message's files, or the reason why it has none. With `agent`, it must be from or to that local agent."""
     id = messages.checked_id(id)
     with spool.read() as db:
-        viewer = agent and (LOCAL, registry.local_name(db, agent))
+        viewer = None if agent is None else AgentRef(LOCAL, registry.local_name(db, agent))
         deliveries = queries.deliveries(db, id)
         if not deliveries:
             raise messages.unknown_message(id)
-        if viewer and not any((d.origin, d.sender) == viewer or d.is_for(*viewer) for d in deliveries):
-            raise AgentCommError(f"The message {quote(id)} is neither from nor to {viewer[1]}.", code="wrong_agent")
+        if viewer and not _concerns(deliveries, viewer):
+            raise AgentCommError(f"The message {quote(id)} is neither from nor to {viewer.agent}.", code="wrong_agent")
         seq = deliveries[0].message
         if text := queries.manifest(db, seq):
             return queries.attachments(db, seq, text)
