@@ -81,6 +81,7 @@ class AsyncClient:
     send = _threaded(Client.send)
     send_many = _threaded(Client.send_many)
     reply = _threaded(Client.reply)
+    save = _threaded(Client.save)
     ack = _threaded(Client.ack)
     nack = _threaded(Client.nack)
     heartbeat = _threaded(Client.heartbeat)

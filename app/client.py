@@ -18,6 +18,7 @@ from agent_comm.transports.mailbox.base import Mailbox, needs_a_node
 from agent_comm.transports.mailbox.choice import local_mailbox
 
 if TYPE_CHECKING:
+    from agent_comm.node.attachments.manifest import Attachment
     from agent_comm.team import Handoffs, Signals, Spaces
 
 _SEND_OPTIONS = (
@@ -159,6 +160,17 @@ class Client:
         """Leases waiting mail, most urgent first. What is not acknowledged before its lease ends is offered again."""
         return self._mailbox.poll(self._name, limit, lease_seconds, wait)
 
+    def save(self, message: Message | str, to: str | os.PathLike[str]) -> "list[Attachment]":
+        """Copies the files of a message, or of its id, into a folder. Returns them with their new paths.
+
+        It overwrites nothing: if another file is in the way, it raises with the code `conflict` and saves none.
+        """
+        from agent_comm.node.attachments import saving
+        from agent_comm.node.mail import attachments
+
+        id = message.id if isinstance(message, Message) else message
+        return saving.save(attachments.of_message(self._spool, id, self._name), to)
+
     def ack(self, *ids: str) -> None:
         """Marks messages as done, in one commit."""
         if ids:
@@ -173,7 +185,7 @@ class Client:
         self._mailbox.heartbeat(self._name, message_id)
 
     def status(self, id: str) -> dict[str, Any]:
-        """Where a message is: `found`, `status`, each of its `deliveries`, and on a node its `body`."""
+        """Where a message is: `found`, `status`, its `deliveries`, and on a node its `body` and any `attachments`."""
         return dict(self._mailbox.status(id))
 
     def retry(self, id: str) -> None:

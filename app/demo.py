@@ -1,6 +1,7 @@
 """`agent-comm demo`: two real relays on loopback. Every line that it prints reports what has just been checked."""
 
 import contextlib
+import filecmp
 import json
 import os
 import signal
@@ -100,7 +101,15 @@ def run(tell: Callable[[str], None]) -> None:
         _await("the ack to reach laptop", lambda: ana.status(task)["status"] == "acked")
         tell("   ana sees her task as: acked")
 
-        tell("4. desk's relay is killed, and ana writes to bob all the same.")
+        tell("4. A file crosses too.")
+        (export := folder / "export.csv").write_text("".join(f"{n},{n * n}\n" for n in range(200_000)))
+        got = _receive(bob, ana.send(reviewer, "Here is the export.", attachments=[export]))
+        (saved,) = bob.save(got, folder / "saved")
+        if not filecmp.cmp(export, saved.path or "", shallow=False):
+            raise _failed(f"{saved.name} arrived changed.")
+        tell(f"   bob got {saved.name} ({saved.size:,} bytes), and saved a copy that matches ana's byte for byte")
+
+        tell("5. desk's relay is killed, and ana writes to bob all the same.")
         desk.stop()
         later = ana.send(reviewer, "One more thing: tag the release.")
         _await("laptop to notice", lambda: not laptop.run("peers")["peers"][0]["online"])
@@ -109,7 +118,7 @@ def run(tell: Callable[[str], None]) -> None:
             raise _failed(f"the message should be waiting on laptop, and is {status}.")
         tell(f"   the message waits on laptop's disk as: {status}")
 
-        tell("5. desk comes back.")
+        tell("6. desk comes back.")
         tell(f"   desk listens at {desk.start()}")
         tell(f'   bob got "{_receive(bob, later).body}"')
         _await("the ack to reach laptop", lambda: ana.status(later)["status"] == "acked")

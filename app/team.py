@@ -1,13 +1,16 @@
 """The SDK's spaces, handoffs and signals, for one agent. Results are those of the `team` tools."""
 
+import os
+from collections.abc import Sequence
 from typing import Any
 
 from agent_comm.cli import signal_snippets
 from agent_comm.node.spool.database import Spool
-from agent_comm.node.team import handoffs, presence, spaces
+from agent_comm.node.team import handoff_files, handoffs, presence, spaces
 from agent_comm.node.team.commands import Whom
 
 Result = dict[str, Any]
+Paths = Sequence[str | os.PathLike[str]]
 
 
 class _ForAgent:
@@ -60,19 +63,34 @@ class Spaces(_ForAgent):
 
 
 class Handoffs(_ForAgent):
-    """An agent's handoffs. `baton` is fields by name, such as `next_action="..."` or `dead_ends=["..."]`."""
+    """An agent's handoffs. `baton` is fields by name, such as `next_action="..."` or `dead_ends=["..."]`.
 
-    def offer(self, to: Whom, objective: str, *, deliverable: str, note: str | None = None, **baton: Any) -> str:
+    `attachments` are files and folders. They go as mail to those whose turn it is, and `show` lists them.
+    """
+
+    def offer(
+        self,
+        to: Whom,
+        objective: str,
+        *,
+        deliverable: str,
+        note: str | None = None,
+        attachments: Paths | None = None,
+        **baton: Any,
+    ) -> str:
         """Returns the handoff's id. A warning, such as that no relay runs, goes to the `agent_comm` logger."""
-        result = handoffs.offer(self._spool, self._agent, to, baton, note, objective=objective, deliverable=deliverable)
+        terms = {"objective": objective, "deliverable": deliverable}
+        with handoff_files.staged(self._spool, attachments) as files:
+            result = handoffs.offer(self._spool, self._agent, to, baton, note, files, **terms)
         if "warning" in result:
             import logging
 
             logging.getLogger("agent_comm").warning("%s", result["warning"])
         return str(result["handoff_id"])
 
-    def _run(self, action: str, id: str, **options: Any) -> Result:
-        return handoffs.run(self._spool, action, id, self._agent, **options)
+    def _run(self, action: str, id: str, attachments: Paths | None = None, **options: Any) -> Result:
+        with handoff_files.staged(self._spool, attachments) as files:
+            return handoffs.run(self._spool, action, id, self._agent, files=files, **options)
 
     def accept(self, id: str, note: str | None = None) -> Result:
         """Takes on offered work and returns its baton. While that is `pending`, another agent may get there first."""
@@ -88,17 +106,35 @@ class Handoffs(_ForAgent):
     def block(self, id: str, note: str | None = None, **baton: Any) -> Result:
         return self._run("block", id, note=note, fields=baton)
 
-    def pass_to(self, id: str, to: Whom, note: str | None = None, **baton: Any) -> Result:
-        return self._run("pass", id, to=to, note=note, fields=baton)
+    def pass_to(
+        self, id: str, to: Whom, note: str | None = None, *, attachments: Paths | None = None, **baton: Any
+    ) -> Result:
+        return self._run("pass", id, attachments, to=to, note=note, fields=baton)
 
-    def submit(self, id: str, note: str | None = None, *, proof: str | None = None, **baton: Any) -> Result:
-        return self._run("submit", id, note=note, proof=proof, fields=baton)
+    def submit(
+        self,
+        id: str,
+        note: str | None = None,
+        *,
+        proof: str | None = None,
+        attachments: Paths | None = None,
+        **baton: Any,
+    ) -> Result:
+        return self._run("submit", id, attachments, note=note, proof=proof, fields=baton)
 
     def approve(self, id: str, note: str | None = None) -> Result:
         return self._run("approve", id, note=note)
 
-    def reopen(self, id: str, note: str | None = None, *, to: Whom | None = None, **baton: Any) -> Result:
-        return self._run("reopen", id, to=to, note=note, fields=baton)
+    def reopen(
+        self,
+        id: str,
+        note: str | None = None,
+        *,
+        to: Whom | None = None,
+        attachments: Paths | None = None,
+        **baton: Any,
+    ) -> Result:
+        return self._run("reopen", id, attachments, to=to, note=note, fields=baton)
 
     def cancel(self, id: str, note: str | None = None) -> Result:
         return self._run("cancel", id, note=note)

@@ -21,6 +21,9 @@ from agent_comm.transports.mailbox.choice import local_mailbox
 
 AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="An agent on this node.")]
 MessageId = Annotated[str, typer.Argument(metavar="ID", help="A message's id.")]
+Attach = Annotated[
+    list[str] | None, typer.Option("--attach", "-a", metavar="PATH", help="A file or folder to send. Repeatable.")
+]
 
 
 @dataclass

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.mail import frames
-from agent_comm.node.mail.messages import Message
+from agent_comm.node.mail.messages import Message, file_lines
 
 # DEL, the C1 controls, Unicode's line separators, and the marks that reverse the order of what follows
 _CONTROLS = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
@@ -76,6 +76,15 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         print("  ".join(map(set_cell_size, row, widths)).rstrip())
 
 
+def files(attachments: Sequence[Json], indent: str = "") -> None:
+    """Prints a result's `attachments` in short."""
+    if attachments:
+        from agent_comm.node.attachments.manifest import Attachment
+
+        for listed in file_lines([Attachment(**entry) for entry in attachments]):
+            print(indent + line(listed))
+
+
 def frame(mail: Message) -> None:
     heading, _, body = mail.frame.partition("\n")
     print(f"{line(heading)}\n{text(body).removesuffix(chr(10))}", end="\n\n", flush=True)
@@ -96,4 +105,6 @@ def message(mail: Message) -> None:
     headings = {"ID": mail.id, "From": mail.from_agent, "To": mail.to_agent, "Subject": mail.subject}
     for name, value in (headings | {name: value for name, value in optional.items() if value}).items():
         print(f"{name}: {line(value)}")
+    for listed in file_lines(mail.attachments):
+        print(line(listed))
     print("Body: " + text(mail.body).removesuffix("\n").replace("\n", "\n      "), end="\n\n", flush=True)

@@ -4,9 +4,12 @@ import contextlib
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.progress import Progress, no_progress
+
+_LOOK_SECONDS = 0.2
 
 
 @contextlib.contextmanager
@@ -16,6 +19,29 @@ def shown() -> Iterator[Progress]:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         yield stack.enter_context(_bar()) if sys.stderr.isatty() else no_progress
+
+
+@contextlib.contextmanager
+def following(step: str, measure: Callable[[], tuple[int, int]]) -> Iterator[None]:
+    """Shows another process's work while the block waits. `measure` gives the amount done and the whole, or zeros."""
+    if not sys.stderr.isatty() or not measure()[1]:
+        yield
+        return
+    ended = threading.Event()
+
+    def follow() -> None:
+        with contextlib.suppress(AgentCommError), _bar() as report:
+            while (amounts := measure())[1]:
+                report(step, *amounts)
+                if ended.wait(_LOOK_SECONDS):
+                    break
+
+    (thread := threading.Thread(target=follow)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 @contextlib.contextmanager

@@ -39,6 +39,9 @@ _SYNONYMS = {
     "after": "next cursor",
     "body_offset": "offset nextoffset",
     "payload_offset": "nextpayloadoffset",
+    "attachments": "attachment attach file files paths",
+    "attachment_offset": "nextattachmentoffset",
+    "save_to": "folder dir directory savedir savepath",
     "error": "reason",
     "note": "comment message text",
     "whom": "to toagent member",
@@ -48,9 +51,11 @@ _SYNONYMS = {
     "current_task": "task",
 }
 # To ignore one of these would be to do something other than what was asked.
-_NEVER_IGNORED = ("cc", "bcc", "attachment", "attachments", "files", "dryrun")
+_NEVER_IGNORED = ("cc", "bcc", "attachment", "attachments", "files", "saveto", "dryrun")
 # The end of a name that does not change what it is about: `ttl_seconds` is meant for `ttl_hours`.
 _SUFFIX = re.compile(r"(?<=.)(ids?|name|ms|seconds|minutes|hours|days)$")
+# A path may start with a bracket too, as `[id].tsx` does.
+_JSON_LIST = re.compile(r'\s*\[\s*["\]]')
 _MIN_SIMILARITY = 0.75
 _MAX_KEY_CHARACTERS = 64
 _MAX_KEYS_NAMED = 5
@@ -145,6 +150,8 @@ def _typed(schema: Json, value: Any, name: str) -> Any:
     if type_ in ("number", "integer"):
         number = _number(type_, value, name)
         return None if number == 0 and kind == "positive" else number
+    if kind == "paths" and isinstance(value, str) and not _JSON_LIST.match(value):
+        return [value]
     return _list(value, name) if type_ == "array" else value
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.mcp import budget, tools
+from agent_comm.mcp import attachments, budget, tools
 from agent_comm.mcp.tools import Call, Tool
 from agent_comm.mcp.toolsets import comm
 from agent_comm.node import validation
@@ -34,7 +34,14 @@ def load(names: Iterable[str], agent: str) -> list[Tool]:
                 offered.append(replace(tool, run=narrowed))
             elif (name != "comm" and not tool.local_only) or tool.name in _UNCHANGED:
                 offered.append(tool)
-    return [_without_windows(tool) for tool in offered]
+    return [_without_windows(_without_files(tool)) for tool in offered]
+
+
+def _without_files(tool: Tool) -> Tool:
+    """The tool without the arguments that name this device's paths."""
+    arguments = {name: schema for name, schema in tool.arguments.items() if name not in attachments.ARGUMENTS}
+    description = tool.description.replace(comm.OR_TO_SAVE, "")
+    return replace(tool, description=description, arguments=arguments, read_only=tool.read_only or tool.spool_read_only)
 
 
 def _without_windows(tool: Tool) -> Tool:
@@ -90,9 +97,14 @@ class _Narrowed:
     ) -> Json:
         limit, room = min(limit, comm.MAX_LISTED), budget.Budget()
         page = conversations.page(
-            call.spool, conversation_id, limit, after, visible_to=self._agent, fits=lambda m: room.admits(m.to_dict())
+            call.spool,
+            conversation_id,
+            limit,
+            after,
+            visible_to=self._agent,
+            fits=lambda m: room.admits(attachments.message(call, m)),
         )
-        return comm.conversation_result(page)
+        return comm.conversation_result(call, page)
 
     def comm_spool_stats(self, call: Call) -> Json:
         """Counts the agent's own mail, and hides each peer's last error, which names the owner's addresses."""

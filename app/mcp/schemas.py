@@ -17,6 +17,8 @@ FREE_TEXT: Json = {**TEXT, KIND: "free_text"}
 ADDRESS: Json = {**TEXT, KIND: "address"}
 # Separated by commas
 ADDRESSES: Json = {**TEXT, KIND: "addresses"}
+# One path alone stands for a list of it.
+PATHS: Json = {**TEXTS, KIND: "paths"}
 # 0 is no legal value of these, so it stands for the default.
 POSITIVE_NUMBER: Json = {**NUMBER, KIND: "positive"}
 POSITIVE_INTEGER: Json = {**INTEGER, KIND: "positive"}

@@ -35,10 +35,19 @@ class _Leases:
 class AgentSession:
     """One client's agent and leases. Its methods block, and may be called from any thread."""
 
-    def __init__(self, spool: Spool, agent: str | None = None, timer: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self,
+        spool: Spool,
+        agent: str | None = None,
+        timer: Callable[[], float] = time.monotonic,
+        *,
+        folder: str | None = None,
+    ) -> None:
         self.spool = spool
         self.mailbox = local_mailbox(spool)
         self.agent = agent
+        self.folder = folder
+        """The folder of the client's window. A client without one can neither name nor see this device's paths."""
         self.await_name: Callable[[], None] = lambda: None
         """Returns once `agent` is a registered name, which under a busy spool it may not be yet."""
         self._timer = timer

@@ -52,7 +52,11 @@ def _client_name(params: Mapping[str, Any] | None) -> str:
 
 def _folder() -> str:
     """The window's folder. Cursor starts its servers outside the project, and names that in a variable."""
-    return processes.folder(os.environ.get("WORKSPACE_FOLDER_PATHS", "").partition(",")[0] or ".")
+    try:
+        return processes.folder(os.environ.get("WORKSPACE_FOLDER_PATHS", "").partition(",")[0] or ".")
+    except FileNotFoundError:
+        # The working folder has been deleted.
+        return ""
 
 
 class _Stdio:
@@ -60,7 +64,7 @@ class _Stdio:
 
     def __init__(self, spool: Spool, tools: Sequence[Tool], agent: str | None, client: str | None) -> None:
         self._spool = spool
-        self._session = AgentSession(spool)
+        self._session = AgentSession(spool, folder=_folder())
         # By thread for Codex under `auto`, and otherwise the server's one window under the empty key
         self._windows: dict[str, Registration] = {}
         self._name_per_thread = False
@@ -110,7 +114,7 @@ class _Stdio:
         given = _meta(ctx.params, "sessionId") or _meta(ctx.params, "threadId")
         thread = checked_thread(given) if self._name_per_thread else ""
         if thread not in self._windows:
-            self._windows[thread] = Registration(self._name(thread), AgentSession(self._spool))
+            self._windows[thread] = Registration(self._name(thread), AgentSession(self._spool, folder=_folder()))
         return self._windows[thread]
 
     def _session_of(self, ctx: server.Context) -> AgentSession:
@@ -122,7 +126,9 @@ class _Stdio:
             return
         window = self._window_of(ctx)
         lacks_name = window.session.agent == clients.AUTO and tool.actor is not None
-        await asyncio.to_thread(window.attempt if tool.read_only and not lacks_name else window.require)
+        await asyncio.to_thread(
+            window.attempt if (tool.read_only or tool.spool_read_only) and not lacks_name else window.require
+        )
 
     def _sessions(self) -> list[AgentSession]:
         return [window.session for window in self._windows.values()] or [self._session]

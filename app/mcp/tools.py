@@ -42,6 +42,8 @@ class Tool:
     arguments: dict[str, Json] = field(default_factory=dict)
     required: tuple[str, ...] = ()
     read_only: bool = False
+    spool_read_only: bool = False
+    """It changes nothing in the spool, though it may write elsewhere."""
     destructive: bool = True
     """It can delete or replace what someone stored."""
     idempotent: bool = False

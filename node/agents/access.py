@@ -2,7 +2,8 @@
 
 The rules:
 - Deny wins.
-- An agent with any allow rule takes only that mail, and the replies to its own.
+- An agent with any allow rule takes only that mail, and the replies to its own. Mail in the conversation of a handoff
+  that it offered, from an agent that the work was offered to, counts as a reply.
 - A *restricted* guest was invited with `--share`. It reaches an agent only if its admission names that agent, or an
   allow rule of the agent's matches it.
 - An agent that no agent of a restricted guest can reach is *hidden* from it: nothing that names it may go there.
@@ -76,11 +77,15 @@ def _takes_new_mail(db: Snapshot, agent: str, sender: AgentRef) -> bool:
     return not is_restricted(db, sender.node) or db.row(store.IS_SHARED, agent, sender.node) is not None
 
 
-def admits(db: Snapshot, agent: str, sender: AgentRef, reply_to: str | None = None) -> bool:
+def admits(
+    db: Snapshot, agent: str, sender: AgentRef, reply_to: str | None = None, conversation: str | None = None
+) -> bool:
     """Whether a local agent takes a message, an invitation or an offer from the sender."""
     if _takes_new_mail(db, agent, sender):
         return True
-    return bool(reply_to and not is_denied(db, agent, sender) and db.row(store.WROTE_TO, reply_to, agent, *sender))
+    is_reply = reply_to and db.row(store.WROTE_TO, reply_to, agent, *sender)
+    is_work = conversation and db.row(store.OFFERED_TO, conversation, agent, *sender)
+    return bool(is_reply or is_work) and not is_denied(db, agent, sender)
 
 
 def allows_new_guest(db: Snapshot, agent: str) -> bool:

@@ -73,6 +73,11 @@ IS_GOVERNED = "SELECT 1 FROM access_rules WHERE agent = ?1 UNION ALL SELECT 1 FR
 ALIASES_OF = "SELECT alias FROM aliases WHERE node = ? AND name = ?"
 WROTE_TO = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
     WHERE m.id = ? AND m.origin = '' AND m.sender = ? AND d.node = ? || '' AND d.agent = ?"""
+# The local agent ?2 offered the handoff ?1, in which the agent ?4 of the node ?3 has been named.
+OFFERED_TO = """SELECT 1 FROM team_events offer, team_events later, json_each(later.event, '$.whom') named
+    WHERE offer.log = ?1 AND offer.seq = 1 AND later.log = ?1 AND json_extract(offer.event, '$.move') = 'offer'
+    AND json_extract(offer.event, '$.by.node') = '' AND json_extract(offer.event, '$.by.agent') = ?2
+    AND json_extract(named.value, '$.node') = ?3 AND json_extract(named.value, '$.agent') = ?4"""
 
 TOKEN = "SELECT * FROM mcp_tokens WHERE id = ?"
 TOKENS = "SELECT * FROM mcp_tokens ORDER BY agent, created_at"

@@ -195,7 +195,8 @@ class ItemHandlers:
         return place
 
     def _check_access(self, content: Content, agent: str) -> None:
-        if not access.admits(self._tx, agent, AgentRef(self._origin, content.sender), content.reply_to):
+        sender = AgentRef(self._origin, content.sender)
+        if not access.admits(self._tx, agent, sender, content.reply_to, content.conversation_id):
             raise AgentCommError(access.REFUSAL, code="not_allowed")
 
     def _check_allowed(self, message: ParsedMessage, agent: str, more_bytes: int) -> SpaceRef | None:

@@ -3,6 +3,7 @@
 The formats are those of the Whispers project. Anyone may write these fields, so reading them trusts nothing.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
@@ -71,9 +72,18 @@ def state(data: Any) -> str | None:
     return said[:STATE_CHARACTERS] if isinstance(said, str) and said.strip() else None
 
 
-def render(sender: str, recipient: str, priority: str, state: str | None, subject: str | None, body: str) -> str:
-    """A frame. Its heading is one line whatever the sender wrote, and no line of the body looks like one."""
+def render(
+    sender: str,
+    recipient: str,
+    priority: str,
+    state: str | None,
+    subject: str | None,
+    body: str,
+    files: Sequence[str] = (),
+) -> str:
+    """A frame. Its heading is one line whatever the sender wrote, and no line of the body looks like it or a file's."""
     heading = f"from {sender} ▶ to {recipient} · {priority}"
     heading += (f" ⟡ {state}" if state else "") + (f" · {subject}" if subject else "")
     lines = ("> " * (_MARK[0] in line[:8]) + line for line in body.splitlines(keepends=True))
-    return f"{_MARK} {' '.join(heading.splitlines())}\n{''.join(lines)}"
+    listed = "".join(f"{_MARK[0]} {line}\n" for line in files)
+    return f"{_MARK} {' '.join(heading.splitlines())}\n{listed}{''.join(lines)}"

@@ -232,9 +232,8 @@ class Message:
     def frame(self) -> str:
         """A heading and the body, for people to read. It is made each time, and never stored."""
         sender = self.from_agent + " (guest)" * self.guest
-        return frames.render(
-            sender, self.to_agent, self.priority, frames.state(self.payload_data), self.subject, self.body
-        )
+        state, files = frames.state(self.payload_data), file_lines(self.attachments)
+        return frames.render(sender, self.to_agent, self.priority, state, self.subject, self.body, files)
 
     def to_dict(self) -> dict[str, Any]:
         """The message as tools and `--json` show it."""
@@ -277,6 +276,16 @@ class Message:
             "payload": self.payload_type and {"type": self.payload_type, "data": self.payload_data or {}},
             "metadata": {"spine_trace_id": None, "source_project": None, "extra": {}, **self.metadata},
         }
+
+
+def file_lines(attachments: "Sequence[Attachment]") -> list[str]:
+    """A short line for each of a message's files, or for a few of many and then for all."""
+    if not attachments:
+        return []
+    # Imported here, since every poll loads this module and little mail has files.
+    from agent_comm.node.attachments import listing
+
+    return listing.lines(attachments)
 
 
 def unknown_message(id: str) -> AgentCommError:

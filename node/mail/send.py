@@ -178,7 +178,8 @@ class Submission:
         """Stores one delivery. That to a local agent whose rules refuse it fails at once, as one elsewhere would."""
         tx, is_local = self._tx, not target.node or is_url(target.node)
         expires_at = tx.now + lifetime(tx, target.node, content.ttl_hours)
-        if is_local and not access.admits(tx, target.agent, AgentRef(LOCAL, content.sender), content.reply_to):
+        sender = AgentRef(LOCAL, content.sender)
+        if is_local and not access.admits(tx, target.agent, sender, content.reply_to, content.conversation_id):
             id = store.add_delivery(tx, message, LOCAL, target.agent, expires_at)
             store.change(tx, queries.delivery(tx, id), lambda d: d.refuse(access.REFUSAL))
             warnings.append(f"It was not delivered to {self._directory.address(LOCAL, target.agent)}. {access.REFUSAL}")

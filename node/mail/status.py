@@ -1,5 +1,6 @@
 """The status of one message, and the counts of all mail, in the form in which every front end gives them."""
 
+from dataclasses import replace
 from typing import NotRequired, TypedDict
 
 from agent_comm.crypto.encoding import Json
@@ -31,6 +32,7 @@ class StatusReport(TypedDict):
     status: NotRequired[Status]
     deliveries: list[DeliveryReport]
     body: NotRequired[str | None]
+    attachments: NotRequired[list[Json]]
 
 
 def delivery_report(directory: Directory, id: str, d: Delivery) -> DeliveryReport:
@@ -62,7 +64,10 @@ def status_report(id: str, deliveries: list[DeliveryReport]) -> StatusReport:
 
 
 def message_status(spool: Spool, id: str, visible_to: str | None = None) -> StatusReport:
-    """A message's status and body. With `visible_to`, a sender sees every delivery, a recipient only its own."""
+    """A message's status, body and files.
+
+    With `visible_to`, a sender sees every delivery, a recipient only its own, and neither sees this device's paths.
+    """
     id = messages.checked_id(id)
     store.expire_due(spool)
     with spool.read() as db:
@@ -73,7 +78,18 @@ def message_status(spool: Spool, id: str, visible_to: str | None = None) -> Stat
         report = status_report(id, [delivery_report(directory, id, d) for d in deliveries])
         if deliveries:
             report["body"] = queries.body(db, id)
+            if text := queries.manifest(db, seq := deliveries[0].message):
+                files = queries.attachments(db, seq, text)
+                report["attachments"] = [(replace(each, path=None) if visible_to else each).to_dict() for each in files]
         return report
+
+
+def transfer_progress(spool: Spool, id: str) -> tuple[int, int]:
+    """The bytes sent, and the bytes in all, of a message's transfer to the nodes that still lack it."""
+    with spool.read() as db:
+        moving = {(d.message, d.node) for d in queries.deliveries(db, id) if d.status in IN_TRANSIT}
+        reports = [report for message, node in moving if (report := transfers.progress(db, message, node)[0])]
+    return sum(report["done"] for report in reports), sum(report["total"] for report in reports)
 
 
 def find_message(spool: Spool, id: str) -> messages.Message:

@@ -79,8 +79,15 @@ def result(tx: Transaction, log: Log[Any], agent: str, warnings: list[str], **ab
     """The result of a command: the keys in `about`, whether it is pending, and any warning."""
     if ({log.leader} | {ref.node for ref in log.state.agents()}) != {LOCAL} and not Directory(tx).relay_running:
         warnings = [*warnings, liveness.waits_for_relay(tx.home)]
+    # The warning of a command's mail may already say what the command itself would.
+    warnings = [own for own in warnings if not any(own != other and own in other for other in warnings)]
     pending = any(command.by.agent == agent for command in store.pending(tx, log))
-    return {"success": True, **about, "pending": pending, **({"warning": " ".join(warnings)} if warnings else {})}
+    return {
+        "success": True,
+        **about,
+        "pending": pending,
+        **({"warning": " ".join(dict.fromkeys(warnings))} if warnings else {}),
+    }
 
 
 def history(directory: Directory, log: Log[Any]) -> Json:

@@ -1,21 +1,46 @@
 """What agents do with handoffs. The results are those that the tools and `--json` give."""
 
+from typing import TYPE_CHECKING
+
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
-from agent_comm.node.team import baton, commands, events, handoff_state, leader, presence, screening, store
+from agent_comm.node.team import (
+    baton,
+    commands,
+    events,
+    handoff_files,
+    handoff_state,
+    leader,
+    permissions,
+    presence,
+    screening,
+    store,
+)
 from agent_comm.node.team.events import Event
 from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.space_state import Space
 from agent_comm.node.team.store import Log
 
+if TYPE_CHECKING:
+    from agent_comm.node.attachments.staging import Staging
+
 
 def offer(
-    spool: Spool, agent: str, to: commands.Whom, fields: Json | str | None, note: str | None = None, **terms: str | None
+    spool: Spool,
+    agent: str,
+    to: commands.Whom,
+    fields: Json | str | None,
+    note: str | None = None,
+    files: "Staging | None" = None,
+    **terms: str | None,
 ) -> Json:
-    """Offers work, which the first to accept will own. `terms` are baton fields that override those in `fields`."""
+    """Offers work, which the first to accept will own. `terms` are baton fields that override those in `fields`.
+
+    `files` come from `handoff_files.staged`, here and in `run`.
+    """
     given = baton.checked(fields), baton.checked({name: text or None for name, text in terms.items()})
     whole = baton.within_limit(baton.merged(*given))
     handoff_state.check_terms(whole)
@@ -25,7 +50,11 @@ def offer(
         if not named.agents or me in named.agents:
             raise InvalidInput("Name another agent to offer it to, such as bob, bob@desk or #space.")
         first = Event("offer", me, named.agents, events.note(note), baton=whole, space=named.space)
-        return _result(tx, leader.start(tx, Handoff, events.new_id("ho"), first), me.agent, named.warnings)
+        first = handoff_files.with_message_id(tx, first) if files else first
+        log = leader.start(tx, Handoff, events.new_id("ho"), first)
+        if files:
+            named.warnings += handoff_files.mail(tx, log.id, first, list(named.agents), files)
+        return _result(tx, log, me.agent, named.warnings)
 
 
 def run(
@@ -38,6 +67,7 @@ def run(
     note: str | None = None,
     proof: str | None = None,
     fields: Json | str | None = None,
+    files: "Staging | None" = None,
 ) -> Json:
     """Runs a command on a handoff. An accept's result has the baton, so the new owner needs no other call to begin."""
     action, changes = validation.choice(action, "The command", handoff_state.COMMANDS), baton.checked(fields)
@@ -45,11 +75,28 @@ def run(
         me = commands.actor(tx, agent)
         log, named = find(tx, id, me.agent), commands.Addressees(Directory(tx), to, me.agent)
         command = Event(action, me, named.agents, events.note(note), events.note(proof, "The proof"), changes)
-        commands.run(tx, log, command)
+        if files:
+            named.warnings += _run_with_files(tx, log, handoff_files.with_message_id(tx, command), files)
+        else:
+            commands.run(tx, log, command)
+            named.warnings += handoff_files.left_behind(log, command) if command.whom else []
         result = _result(tx, log, me.agent, named.warnings)
         if action == "accept":
             result["baton"] = screening.as_read_by(Directory(tx), log, me.agent).state.baton
+            result |= _files(Directory(tx), log, me.agent)
         return result
+
+
+def _run_with_files(tx: Transaction, log: Log[Handoff], command: Event, files: "Staging") -> list[str]:
+    expected = permissions.expected_state(Directory(tx), log)
+    commands.run(tx, log, command)
+    expected.apply(command)
+    return handoff_files.mail(tx, log.id, command, handoff_files.recipients(expected, command), files)
+
+
+def _files(directory: Directory, log: Log[Handoff], viewer: str | None) -> Json:
+    found = handoff_files.listing(directory, log, store.pending(directory.db, log), viewer)
+    return {"files": found} if found else {}
 
 
 def _result(tx: Transaction, log: Log[Handoff], agent: str, warnings: list[str]) -> Json:
@@ -87,7 +134,7 @@ def show(spool: Spool, id: str, agent: str | None = None) -> Json:
         directory, viewer = Directory(db), commands.viewer(db, agent)
         log = screening.as_read_by(directory, find(db, id, viewer), viewer)
         about = {"home": directory.node_name(log.leader), "baton": log.state.baton, "proof": log.state.proof or None}
-        return _summary(directory, log) | about | commands.history(directory, log)
+        return _summary(directory, log) | about | _files(directory, log, viewer) | commands.history(directory, log)
 
 
 def listing(spool: Spool, agent: str | None = None, state: str | None = None, *, latest: int = -1) -> Json:

@@ -8,7 +8,7 @@ from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.mail.notices import Notice
 from agent_comm.node.mail.store import notify
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import posts, presence, screening, store
+from agent_comm.node.team import handoff_files, posts, presence, screening, store
 from agent_comm.node.team.events import DROP, LEAD, REPLACE, Event
 from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.store import Log
@@ -90,6 +90,7 @@ def _notice_text(directory: Directory, log: Log[Any], event: Event, reader: Agen
             advice = " Accept or decline it."
         elif reader == state.creator and event.action == "submit":
             advice = " Approve or reopen it."
+        details["Files"] = handoff_files.notice_text(directory.db, log, event, reader)
     elif event.action == "invite" or (event.action == REPLACE and reader in state.invited):
         advice = " Join to take part."
     elif event.seat:

@@ -38,6 +38,7 @@ def test_the_demo_tells_its_story_and_leaves_nothing_behind(tmp_path, monkeypatc
     ran = process("demo")
     assert ran.code == 0, ran.err
     assert "outbound" in ran.out
+    assert "bob got export.csv" in ran.out
     assert "bob got it once" in ran.out
     assert "ana@laptop is offline" not in ran.out + ran.err
     assert list(tmp_path.iterdir()) == []

@@ -7,7 +7,7 @@ A command loads only its own module. `--help` and shell completion load them all
 # Every command, under its title and in its place in `agent-comm --help`. It is written as `module:NAME`, or as one
 # word where the two are the same.
 PANELS = {
-    "Start here": ("setup", "mail:send", "mail:poll", "mail:ack", "agents", "demo", "doctor"),
+    "Start here": ("setup", "mail:send", "mail:poll", "mail:ack", "mail:save", "agents", "demo", "doctor"),
     "Follow mail": ("status", "status:conversation", "status:search", "watch", "dashboard", "status:stats"),
     "When mail fails": ("mail:nack", "status:failed", "status:retry"),
     "Manage agents": ("agents:register", "agents:rename", "agents:deregister", "agents:brief", "agents:heartbeat"),

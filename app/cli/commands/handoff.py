@@ -1,15 +1,20 @@
 """The `handoff` commands."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agent_comm.cli import output, teamwork
-from agent_comm.cli.context import AgentName, read_stdin, the_spool
+from agent_comm.cli import output, progress, teamwork
+from agent_comm.cli.context import AgentName, Attach, read_stdin, the_spool
 from agent_comm.cli.teamwork import Viewer
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.team import baton, handoffs, moves
+from agent_comm.node.team import baton, handoff_files, handoffs, moves
+
+if TYPE_CHECKING:
+    from agent_comm.node.attachments.staging import Staging
 
 handoff_app = typer.Typer(
     no_args_is_help=True, help="Work with one owner at a time, and all that the owner needs to know."
@@ -35,13 +40,31 @@ def _print_baton(fields: Json) -> None:
         teamwork.field(name.replace("_", " ").capitalize(), value)
 
 
-def _run(ctx: typer.Context, id: str, agent: str, **options: Any) -> None:
+def _print_files(result: Json) -> None:
+    for entry in result.get("files", ()):
+        where = f"{entry['message_id']} ({entry['status'].replace('_', ' ')})"
+        print(output.line(f"Files of {entry['move']} by {entry['by']}: {where}"))
+        output.files(entry.get("attachments", ()), "  ")
+
+
+@contextlib.contextmanager
+def _staged(paths: list[str] | None) -> Iterator["Staging | None"]:
+    if not paths:
+        yield None
+        return
+    with progress.shown() as report, handoff_files.staged(the_spool(), paths, progress=report) as files:
+        yield files
+
+
+def _run(ctx: typer.Context, id: str, agent: str, attach: list[str] | None = None, **options: Any) -> None:
     action = ctx.command.name or ""
-    result = handoffs.run(the_spool(), action, id, agent, **options)
+    with _staged(attach) as files:
+        result = handoffs.run(the_spool(), action, id, agent, files=files, **options)
     done = f"Handoff: {result['handoff_id']}\nState: {result['state']}\nOwner: {result['owner'] or 'nobody'}"
     teamwork.command_result(result, done, f"{action} of {result['handoff_id']}")
     if not output.as_json():
         _print_baton(result.get("baton", {}))
+        _print_files(result)
 
 
 @handoff_app.command()
@@ -54,10 +77,13 @@ def offer(
     next_action: NextAction = None,
     file: File = None,
     note: Note = None,
+    attach: Attach = None,
 ) -> None:
     """Offer work. The first to accept owns it. It needs an objective and a deliverable, here or in the file."""
     terms = {"objective": objective, "deliverable": deliverable, "proof_bar": proof_bar}
-    result = handoffs.offer(the_spool(), sender, to, _fields(file, next_action), note, **terms)
+    fields = _fields(file, next_action)
+    with _staged(attach) as files:
+        result = handoffs.offer(the_spool(), sender, to, fields, note, files, **terms)
     output.result(result, f"Offered: {result['handoff_id']}")
 
 
@@ -93,8 +119,9 @@ def _with_recipient(
     note: Note = None,
     next_action: NextAction = None,
     file: File = None,
+    attach: Attach = None,
 ) -> None:
-    _run(ctx, id, agent, to=to, note=note, fields=_fields(file, next_action))
+    _run(ctx, id, agent, attach, to=to, note=note, fields=_fields(file, next_action))
 
 
 @handoff_app.command()
@@ -105,9 +132,10 @@ def submit(
     proof: Annotated[str | None, typer.Option(metavar="TEXT", help="How the proof bar is met.")] = None,
     note: Note = None,
     file: File = None,
+    attach: Attach = None,
 ) -> None:
     """As its owner, hand the work in for approval."""
-    _run(ctx, id, agent, proof=proof, note=note, fields=_fields(file, None))
+    _run(ctx, id, agent, attach, proof=proof, note=note, fields=_fields(file, None))
 
 
 @handoff_app.command()
@@ -127,6 +155,7 @@ def show(id: HandoffId, agent: Viewer = None) -> None:
     head = {"handoff": found["handoff_id"], **{name: found[name] for name in ("state", "owner", "creator", "home")}}
     whole = head | {"offered_to": ", ".join(found["offered_to"])} | found["baton"] | {"proof": found["proof"]}
     _print_baton({name: value for name, value in whole.items() if value})
+    _print_files(found)
     print()
     teamwork.history(found)
 

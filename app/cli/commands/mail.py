@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import durations, output
-from agent_comm.cli.context import AgentName, MessageId, read_stdin, the_mailbox, the_spool
+from agent_comm.cli.context import AgentName, Attach, MessageId, read_stdin, the_mailbox, the_spool
 from agent_comm.node import validation
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mail.request_reply import NoReply
+from agent_comm.node.mail.send import Sent
+from agent_comm.node.mail.status import transfer_progress
 
 
 def send(
@@ -29,9 +31,7 @@ def send(
     message_type: Annotated[str | None, typer.Option("--type", help="inform, reply, offer or request.")] = None,
     status: Annotated[str | None, typer.Option(metavar="STATE", help="What you are doing, such as building.")] = None,
     task: Annotated[str | None, typer.Option(help="Your current task, with --status.")] = None,
-    attach: Annotated[
-        list[str] | None, typer.Option("--attach", "-a", metavar="PATH", help="A file or folder. Repeatable.")
-    ] = None,
+    attach: Attach = None,
     wait: Annotated[float, durations.option("seconds", "Wait this long for the reply, and print it.")] = 0,
 ) -> None:
     """Send a message. It is on disk when this prints its id."""
@@ -39,13 +39,16 @@ def send(
     text = read_stdin(spool.settings.limits) if body == "-" else body
     options = subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key
     draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task, attachments=attach)
-    (sent,) = mailbox.send(sender, [draft])
+    (sent,) = _send_with_files(sender, draft) if attach else mailbox.send(sender, [draft])
     if not (output.as_json() and seconds):
         output.result(sent.to_dict(), f"Sent: {sent.id}\nTo: {sent.to} ({sent.status})")
     if not seconds:
         return
+    from agent_comm.cli import progress
+
     try:
-        reply = mailbox.wait_for_reply(sender, sent.id, seconds)
+        with progress.following("Sending", lambda: transfer_progress(spool, sent.id)):
+            reply = mailbox.wait_for_reply(sender, sent.id, seconds)
     except NoReply as error:
         if output.as_json():
             output.json(mailbox.ask_result(sent, error))
@@ -58,6 +61,14 @@ def send(
         print()
         output.message(reply)
     mailbox.ack(sender, [reply.id])
+
+
+def _send_with_files(sender: str, draft: Draft) -> list[Sent]:
+    from agent_comm.cli import progress
+    from agent_comm.node.mail import attachments
+
+    with progress.shown() as report, attachments.staged(the_spool(), [draft], progress=report) as ready:
+        return the_mailbox().send(sender, ready)
 
 
 def poll(
@@ -82,6 +93,24 @@ def poll(
                 print(f"ID: {output.line(message.id)}", file=sys.stderr, flush=True)
             else:
                 output.message(message)
+
+
+def save(
+    id: MessageId,
+    agent: AgentName,
+    to: Annotated[str, typer.Option("--to", metavar="DIR", help="The folder, which is made if need be.")],
+) -> None:
+    """Copy a message's files into a folder. Nothing is overwritten."""
+    from agent_comm.cli import progress
+    from agent_comm.node.attachments import listing, saving
+    from agent_comm.node.mail import attachments
+
+    files = attachments.of_message(the_spool(), id, agent)
+    with progress.shown() as report:
+        saved = saving.save(files, to, progress=report)
+    count, size, folder = listing.summary(saved)
+    result = {"success": True, "message_id": id.strip(), "attachments": [each.to_dict() for each in saved]}
+    output.result(result, f"Saved: {count:,} file{'s' * (count != 1)} ({listing.size_text(size)}) in {folder}")
 
 
 def ack(id: MessageId, agent: AgentName) -> None:

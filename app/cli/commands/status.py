@@ -10,7 +10,7 @@ import typer
 from agent_comm.cli import output, progress
 from agent_comm.cli.context import MessageId, spool_alone, the_mailbox, the_spool
 from agent_comm.node.mail import conversations, dead_letters, messages, retention
-from agent_comm.node.mail.status import spool_stats
+from agent_comm.node.mail.status import DeliveryReport, spool_stats
 
 
 def status(id: MessageId) -> None:
@@ -23,10 +23,20 @@ def status(id: MessageId) -> None:
         rows = []
         for d in found["deliveries"]:
             attempt = f"{d['attempt']}/{d['max_attempts']}"
-            rows.append((d["recipient_agent_id"], d["status"], attempt, d["updated_at"], d["last_error"]))
+            rows.append((d["recipient_agent_id"], _standing(d), attempt, d["updated_at"], d["last_error"]))
         output.table(("RECIPIENT", "STATUS", "ATTEMPT", "UPDATED", "LAST ERROR"), rows)
+        output.files(found.get("attachments", ()))
     if not found["found"] and not output.as_json():
         raise messages.unknown_message(id)
+
+
+def _standing(delivery: DeliveryReport) -> str:
+    if "transfer" not in delivery:
+        return delivery["status"]
+    from agent_comm.node.attachments.listing import size_text
+
+    done, total = delivery["transfer"]["done"], delivery["transfer"]["total"]
+    return f"{delivery['status']} ({100 * done // total}% of {size_text(total)})"
 
 
 def stats() -> None:

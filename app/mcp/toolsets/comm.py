@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.mcp import budget, schemas
+from agent_comm.mcp import attachments, budget, schemas
 from agent_comm.mcp.schemas import FREE_TEXT, NUMBER, POSITIVE_INTEGER, POSITIVE_NUMBER, TEXT, described, one_of
 from agent_comm.mcp.session import CANCEL_SECONDS
 from agent_comm.mcp.tools import MAX_WAIT_SECONDS, Call, Tool
@@ -13,11 +13,12 @@ from agent_comm.node.mail import request_reply, retention, status
 from agent_comm.node.mail.messages import PAYLOAD_TYPES, PRIORITIES, Draft, Message, Page
 
 MAX_LISTED = 100
+OR_TO_SAVE = ", or to save its files"
 
 
 async def _send(call: Call, from_agent: str, to_agent: str, wait_reply_seconds: float = 0, **fields: Any) -> Json:
     mailbox, seconds = call.mailbox, min(wait_reply_seconds, MAX_WAIT_SECONDS)
-    (sent,) = await asyncio.to_thread(mailbox.send, from_agent, [Draft(to_agent, **fields)])
+    sent = await asyncio.to_thread(attachments.send, call, from_agent, Draft(to_agent, **fields))
     if not seconds:
         return sent.to_dict()
 
@@ -33,7 +34,7 @@ async def _send(call: Call, from_agent: str, to_agent: str, wait_reply_seconds: 
     except request_reply.NoReply as why:
         outcome = why
     result = await asyncio.to_thread(mailbox.ask_result, sent, outcome)
-    return result | {"reply": budget.cut(result["reply"])} if "reply" in result else result
+    return result | {"reply": budget.cut(attachments.listed(call, result["reply"]))} if "reply" in result else result
 
 
 async def _poll(
@@ -44,7 +45,9 @@ async def _poll(
     def take() -> list[Message]:
         call.session.acknowledge_replies(CANCEL_SECONDS)
         room = budget.Budget()
-        taken = mailbox.take(agent_id, min(limit, MAX_LISTED), lease_seconds, lambda m: room.admits(m.to_dict()))
+        taken = mailbox.take(
+            agent_id, min(limit, MAX_LISTED), lease_seconds, lambda m: room.admits(attachments.message(call, m))
+        )
         call.session.track(call.request, agent_id, taken, renew=renew)
         return taken
 
@@ -52,7 +55,8 @@ async def _poll(
     if call.session.holds_mail:
         await asyncio.to_thread(call.session.acknowledge_replies)
     taken = await mailbox.wait_for_mail(agent_id, lambda: asyncio.to_thread(take), min(wait_seconds, MAX_WAIT_SECONDS))
-    return await asyncio.to_thread(mailbox.poll_result, agent_id, [budget.cut(m.to_dict()) for m in taken])
+    shown = [budget.cut(attachments.message(call, message)) for message in taken]
+    return await asyncio.to_thread(mailbox.poll_result, agent_id, shown)
 
 
 def _ack(call: Call, message_id: str, agent_id: str) -> Json:
@@ -87,15 +91,23 @@ def _deregister(call: Call, agent_id: str) -> Json:
     return {"success": True, "agent_id": agent_id.strip()}
 
 
-def _status(call: Call, message_id: str, body_offset: int | None = None, payload_offset: int | None = None) -> Json:
-    return status_result(call, call.mailbox.status(message_id), body_offset, payload_offset)
+def _status(call: Call, message_id: str, save_to: str | None = None, **offsets: int) -> Json:
+    report = call.mailbox.status(message_id)
+    if not save_to:
+        return status_result(call, report, **offsets)
+    report["attachments"] = [each.to_dict() for each in attachments.save(call, message_id, save_to)]
+    return status_result(call, report, **offsets) | {"saved": True}
 
 
 def status_result(
-    call: Call, report: status.StatusReport, body_offset: int | None = None, payload_offset: int | None = None
+    call: Call,
+    report: status.StatusReport,
+    body_offset: int | None = None,
+    payload_offset: int | None = None,
+    attachment_offset: int | None = None,
 ) -> Json:
     """A status that fits in a result. Long text comes only on request, so checking on a message stays cheap."""
-    found: Json = dict(report)
+    found = attachments.listed(call, dict(report), attachment_offset or None)
     body = found.pop("body", None)
     shown = budget.leading(found["deliveries"], budget.ROOM // 2)
     if len(shown) < len(found["deliveries"]):
@@ -124,13 +136,14 @@ def stats(call: Call, *, visible_to: str | None = None) -> Json:
 
 
 def _conversation(call: Call, conversation_id: str, limit: int = MAX_LISTED, after: str | None = None) -> Json:
-    return conversation_result(call.mailbox.conversation(conversation_id, min(limit, MAX_LISTED), after))
+    return conversation_result(call, call.mailbox.conversation(conversation_id, min(limit, MAX_LISTED), after))
 
 
-def conversation_result(page: Page) -> Json:
+def conversation_result(call: Call, page: Page) -> Json:
     """As much of a page as fits in a result."""
     found = page.to_dict()
-    shown = [budget.cut(message) for message in budget.leading(found["messages"])]
+    listed = [attachments.listed(call, message) for message in found["messages"]]
+    shown = [budget.cut(message) for message in budget.leading(listed)]
     more = {"next": shown[-1]["id"]} if len(shown) < found["count"] else {}
     return found | {"count": len(shown), "messages": shown, **more}
 
@@ -153,6 +166,7 @@ TOOLS = [
             "to_agent": described(schemas.ADDRESS, "bob, bob@node, cap:CAPABILITY (any one), #space or * (all)"),
             "body": FREE_TEXT,
             "subject": FREE_TEXT,
+            "attachments": described(schemas.PATHS, "Paths of files or folders to send, instead of pasting them"),
             "priority": one_of(*PRIORITIES),
             "payload_type": one_of(*PAYLOAD_TYPES),
             "payload_data": schemas.OBJECT,
@@ -244,15 +258,19 @@ TOOLS = [
     Tool(
         "comm_message_status",
         "Use to see whether a message arrived (outbound, relayed: not yet; queued, leased: yes; acked: done; failed, "
-        "expired, unconfirmed), or to read on in a truncated one.",
+        f"expired, unconfirmed), or to read on in a truncated one{OR_TO_SAVE}.",
         _status,
         {
             "message_id": TEXT,
             "body_offset": described(schemas.INTEGER, "A result's next_offset"),
             "payload_offset": described(schemas.INTEGER, "A result's next_payload_offset"),
+            "attachment_offset": described(schemas.INTEGER, "A result's next_attachment_offset"),
+            "save_to": described(TEXT, "Folder to copy its attachments into; overwrites nothing"),
         },
         ("message_id",),
-        read_only=True,
+        spool_read_only=True,
+        destructive=False,
+        idempotent=True,
     ),
     Tool(
         "comm_spool_stats",

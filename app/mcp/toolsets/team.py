@@ -1,11 +1,12 @@
 """Spaces, presence, handoffs, trust and signals. Each tool has an action, which keeps the list small."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from agent_comm.cli import signal_snippets
 from agent_comm.crypto.encoding import Json
-from agent_comm.mcp import budget, schemas
+from agent_comm.mcp import attachments, budget, schemas
 from agent_comm.mcp.arguments import is_unset
 from agent_comm.mcp.schemas import ADDRESS, ADDRESSES, FREE_TEXT, TEXT, described, one_of
 from agent_comm.mcp.tools import Call, Tool
@@ -15,7 +16,7 @@ from agent_comm.node.agents.status import INTERRUPTIBILITIES
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.mail import messages, status, trust_report
 from agent_comm.node.mail.messages import PRIORITIES, Draft
-from agent_comm.node.team import baton, handoff_state, handoffs, presence, spaces
+from agent_comm.node.team import baton, handoff_files, handoff_state, handoffs, presence, spaces
 
 # What each action takes besides the agent. An argument that it would ignore is a mistake.
 _Actions = Mapping[str, tuple[str, ...]]
@@ -32,18 +33,19 @@ _SPACE_ACTIONS = {
     "list": (),
 }
 _HANDOFF_ACTIONS = {
-    "offer": ("to", "baton", "note"),
-    **dict.fromkeys(handoff_state.COMMANDS, ("handoff_id", "to", "baton", "note", "proof")),
+    "offer": ("to", "baton", "note", "attachments"),
+    **dict.fromkeys(handoff_state.COMMANDS, ("handoff_id", "to", "baton", "note", "proof", "attachments")),
     "show": ("handoff_id",),
     "list": ("state",),
 }
 _AGENT_ACTIONS = {"trust": ("address",), "rename": ("name",), "profile": ("profile",)}
 _MESSAGE_ACTIONS = {
-    "send": ("to", "body", "subject", "priority", "reply_to", "message_type", "status", "current_task"),
+    "send": ("to", "body", "subject", "priority", "reply_to", "message_type", "status", "current_task", "attachments"),
     "frame": ("message_id",),
 }
 _SIGNAL_ACTIONS = {"add": ("source",), "remove": ("source",), "list": ()}
 _POST_CHARACTERS = 2000
+_FILES_CHARACTERS = 2000
 
 
 def _checked(action: str, actions: _Actions, arguments: Json) -> tuple[str, Json]:
@@ -75,7 +77,7 @@ def _fitted(result: Json) -> Json:
     while budget.size(result) > budget.ROOM and (lists := [k for k, v in result.items() if v and isinstance(v, list)]):
         name = max(lists, key=lambda name: budget.size(result[name]))
         entries, half = result[name], len(result[name]) // 2
-        kept = entries[len(entries) - half :] if name in ("events", "posts") else entries[:half]
+        kept = entries[len(entries) - half :] if name in ("events", "posts", "files") else entries[:half]
         result = result | {name: kept, "truncated": True}
     return result
 
@@ -104,10 +106,20 @@ def _handoff(call: Call, agent_id: str, action: str, given: Json) -> Json:
     if action == "list":
         return _fitted(handoffs.listing(call.spool, agent_id, **given))
     if action == "show":
-        return _fitted(handoffs.show(call.spool, id, agent_id))
-    if action == "offer":
-        return handoffs.offer(call.spool, agent_id, fields=fields, **given)
-    return handoffs.run(call.spool, action, id, agent_id, fields=fields, **given)
+        return _fitted(_with_files_listed(call, handoffs.show(call.spool, id, agent_id)))
+    paths = given.pop("attachments", None)
+    with handoff_files.staged(call.spool, paths, attachments.sandbox(call) if paths else None) as files:
+        if action == "offer":
+            return handoffs.offer(call.spool, agent_id, fields=fields, files=files, **given)
+        result = handoffs.run(call.spool, action, id, agent_id, fields=fields, files=files, **given)
+    return _fitted(_with_files_listed(call, result))
+
+
+def _with_files_listed(call: Call, result: Json) -> Json:
+    """A handoff with each event's files in short. Beside a full baton, little room is left."""
+    if "files" not in result:
+        return result
+    return result | {"files": [attachments.listed(call, entry, room=_FILES_CHARACTERS) for entry in result["files"]]}
 
 
 def _agent(call: Call, agent_id: str, action: str, given: Json) -> Json:
@@ -122,11 +134,12 @@ def _message(call: Call, agent_id: str, action: str, given: Json) -> Json:
     if action == "send":
         if "body" not in given:
             raise InvalidInput("send needs: body.", code="missing_argument")
-        return call.mailbox.send(agent_id, [Draft(**given)])[0].to_dict()
+        return attachments.send(call, agent_id, Draft(**given)).to_dict()
     id = given["message_id"]
     if not status.message_status(call.spool, id, agent_id)["found"]:
         raise messages.unknown_message(id)
-    whole = status.find_message(call.spool, id).frame
+    message = status.find_message(call.spool, id)
+    whole = replace(message, attachments=attachments.visible(call, message.attachments)).frame
     frame = budget.prefix(whole, budget.ROOM)
     return {"frame": frame, **({} if frame == whole else {"truncated": True})}
 
@@ -189,6 +202,7 @@ TOOLS = [
             ),
             "note": FREE_TEXT,
             "proof": described(FREE_TEXT, "For submit: how proof_bar is met"),
+            "attachments": described(schemas.PATHS, "For offer, pass, reopen, submit: paths of files or folders"),
             "state": described(TEXT, "For list"),
         },
         open_world=True,
@@ -216,6 +230,7 @@ TOOLS = [
             "message_type": one_of(*profiles.MESSAGE_TYPES),
             "status": described(TEXT, "Such as building"),
             "current_task": TEXT,
+            "attachments": described(schemas.PATHS, "Paths of files or folders"),
             "message_id": described(TEXT, "For frame"),
         },
         destructive=False,

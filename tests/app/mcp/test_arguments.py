@@ -179,7 +179,7 @@ async def test_a_read_only_call_and_the_repeat_of_an_idempotent_one_change_nothi
     for tool in sorted(ALL.values(), key=lambda tool: tool.name == "comm_deregister"):
         own = {name: value for name, value in given.items() if name in tool.arguments}
         if tool.idempotent:
-            assert (await call(tool.name, **own))["success"]
+            assert (await call(tool.name, **own))["found" if tool.name == "comm_message_status" else "success"]
         elif not tool.read_only or tool.open_world:
             continue
         before = stored()
