@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from agent_comm.crypto.encoding import Json, dumps
@@ -48,7 +49,13 @@ def write(attachments: Iterable[Attachment]) -> str:
 
 def read(text: str, folder: str | None = None) -> list[Attachment]:
     """The files of a manifest that has been checked. With their `folder`, each has its path."""
-    return [_attachment(entry, folder) for entry in json.loads(text)]
+    return list(_read(text, folder))
+
+
+# Each of a message's thousands of files may be downloaded in a request of its own.
+@lru_cache(maxsize=2)
+def _read(text: str, folder: str | None) -> tuple[Attachment, ...]:
+    return tuple(_attachment(entry, folder) for entry in json.loads(text))
 
 
 def _attachment(entry: Json, folder: str | None) -> Attachment:

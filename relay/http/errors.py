@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 # Any other code is 400, unless it begins like one of _STORAGE_CODES.
 _STATUSES = {
     "unauthorized": 401,
-    **dict.fromkeys(("replayed", "stale", "forbidden", "not_your_message", "not_allowed"), 403),
-    "unknown_message": 404,
+    **dict.fromkeys(("replayed", "stale", "forbidden", "not_your_message", "wrong_agent", "not_allowed"), 403),
+    **dict.fromkeys(("unknown_message", "no_attachments", "file_damaged"), 404),
     **dict.fromkeys(("conflict", "undelivered"), 409),
     **dict.fromkeys(("too_large", "limit_exceeded"), 413),
     "rate_limited": 429,

@@ -16,13 +16,14 @@ from fastapi.responses import JSONResponse
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import validation
 from agent_comm.node.agents import registry, secrets
-from agent_comm.node.agentspool import api
+from agent_comm.node.agentspool import api, downloads
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import message_v2, messages
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Spool
 from agent_comm.relay.context import Relay
 from agent_comm.relay.http import requests
+from agent_comm.relay.http.files import file_response
 from agent_comm.relay.tasks import first_of
 from agent_comm.transports.http.api_client import FORWARDED, PREFIX
 from agent_comm.transports.mailbox.sqlite import SqliteMailbox
@@ -190,6 +191,12 @@ def _settle(call: _SignedCall, settle: Callable[[str, Json], None]) -> Response:
 @router.get("/status/{message_id:path}")
 async def status(call: _Signed) -> Response:
     return call.respond(status=await asyncio.to_thread(api.status, call.spool, call.caller, call.name))
+
+
+@router.api_route("/files/{ticket}", methods=["GET", "HEAD"])
+async def file(request: Request) -> Response:
+    spool, ticket = requests.relay_of(request).spool, request.path_params["ticket"]
+    return await asyncio.to_thread(lambda: file_response(downloads.find(spool, ticket)))
 
 
 @router.post("/agents/register")

@@ -53,7 +53,7 @@ def _section(method: str, path: str, operation: Json) -> str:
     rows = {f"{p['name']} ({p['in']})": _shape(p["schema"]) for p in operation.get("parameters", [])}
     for name, part in (("body", operation.get("requestBody")), ("answer", operation["responses"]["200"])):
         if part:
-            rows[name] = _shape(part["content"]["application/json"]["schema"])
+            rows[name] = _shape(next(iter(part["content"].values()))["schema"])
     about = f"{operation['summary']}. {operation['description']}"
     return f"<h3>{method.upper()} {escape(path)}</h3><p>{escape(about)}</p>{_table(rows)}"
 
@@ -64,6 +64,8 @@ def _shape(part: Json) -> str:
         return str(part["$ref"].rpartition("/")[2])
     if "items" in part:
         return f"[{_shape(part['items'])}]"
-    choices = [*map(json.dumps, part.get("enum", ())), *map(_shape, part.get("anyOf", ()))] or [part["type"]]
+    choices = [*map(json.dumps, part.get("enum", ())), *map(_shape, part.get("anyOf", ()))] or [
+        part.get("format", part["type"])
+    ]
     default = f", by default {part['default']:g}" if part.get("default") is not None else ""
     return " or ".join(choices) + default + (f". {part['description']}" if "description" in part else "")

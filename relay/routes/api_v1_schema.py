@@ -6,7 +6,7 @@ They only describe: api_v1.py serves the routes. This module loads when the docu
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, Field
 
@@ -18,8 +18,8 @@ from agent_comm.transports.http.api_client import PREFIX
 ERRORS = {
     400: "The body or a parameter is not valid.",
     401: "The credentials are missing or wrong.",
-    403: "The nonce was used, the timestamp is off, the mail is another agent's, or the agent's tier forbids this.",
-    404: "There is no such message.",
+    403: "The nonce was used, the timestamp is off, the link has expired, the mail is another's, or a tier forbids it.",
+    404: "There is no such message or file.",
     409: "The id belongs to a different message, or the awaited message failed or expired.",
     413: "The request or the message is past a limit.",
     429: "The agent has sent all that its trust tier allows in an hour.",
@@ -133,12 +133,21 @@ _Wait = Annotated[float, Query(ge=0, description=f"More than {MAX_WAIT_SECONDS} 
 _Limit = Annotated[int, Query(ge=1, description=f"More than {MAX_POLLED} counts as that.")]
 _Lease = Annotated[float, Query(gt=0)]
 _Decorator = Callable[[Callable[..., None]], object]
+_Responses = dict[int | str, Json]
 _router = APIRouter(prefix=PREFIX)
+_ERRORS: _Responses = {code: {"description": text, "model": Error} for code, text in ERRORS.items()}
+_BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+_DOWNLOADS: _Responses = {
+    200: {"description": "The file.", **_BYTES},
+    206: {"description": "The bytes that a Range header asks for.", **_BYTES},
+    400: {"description": "The Range header is malformed."},
+    416: {"description": "The range is outside the file."},
+    **{code: _ERRORS[code] for code in (401, 403, 404, 503)},
+}
 
 
 def _route(method: str, path: str, result: type[Result], summary: str, signs: str | None = "the body") -> _Decorator:
     """The decorator that declares a route. `signs` is what its signature covers, or None if it needs none."""
-    errors: dict[int | str, Json] = {code: {"description": text, "model": Error} for code, text in ERRORS.items()}
     return _router.api_route(
         path,
         methods=[method],
@@ -146,7 +155,7 @@ def _route(method: str, path: str, result: type[Result], summary: str, signs: st
         description=f"SUBJECT is {signs}." if signs else "It needs no signature.",
         response_model=result,
         response_description="Done, unless ok is false.",
-        responses=errors if signs else None,
+        responses=_ERRORS if signs else None,
         openapi_extra=None if signs else {"security": []},
     )
 
@@ -167,6 +176,15 @@ def nack(body: NackRequest) -> None: ...
 def status(message_id: str) -> None: ...
 @_route("POST", "/agents/register", RegisterResult, "Describe the calling agent")
 def register(body: RegisterRequest) -> None: ...
+@_router.get(
+    "/files/{ticket}",
+    summary="Download a file",
+    description="This is an attachment's url. It needs no signature.",
+    response_class=Response,
+    responses=_DOWNLOADS,
+    openapi_extra={"security": []},
+)
+def file(ticket: str) -> None: ...
 
 
 def _document() -> Json:

@@ -66,6 +66,9 @@ def test_no_signed_request_gets_a_server_error_or_an_undescribed_answer(program,
             case.validate_response(response, checks=checks)
 
         run()
+    if path.startswith("/api/v1/files"):
+        assert seen[401] and not seen[200], seen
+        return
     assert seen[401] < seen.total() / 4, seen
     assert seen[200] or path.startswith(("/api/v1/status", "/api/v1/reply")), seen
 
