@@ -6,6 +6,7 @@ import os
 import uuid
 from pathlib import Path
 
+from agent_comm.bridges import a2a_files
 from agent_comm.bridges.a2a_wire import A2AClient, Declined, Throttled, mapping, mappings
 from agent_comm.bridges.target import Failed, Target, Unretryable
 from agent_comm.crypto.encoding import Json, dumps
@@ -18,6 +19,7 @@ from agent_comm.node.spool.database import Spool
 
 _RUNNING = ("submitted", "working")
 _INTERRUPTED = ("input_required", "auth_required")
+_IN_PARTS = ("body", "payload_data", "attachments")
 _FIRST_POLL_SECONDS = 0.2
 # OpenClaw allows 30 requests a minute.
 _MAX_POLL_SECONDS = 5.0
@@ -55,7 +57,7 @@ class A2A(Target):
     def _key(self, *parts: object) -> str:
         return str(uuid.uuid5(uuid.NAMESPACE_URL, dumps([str(self._client.url), self._agent, *parts])))
 
-    async def answer(self, message: Message) -> Reply | None:
+    async def answer(self, message: Message, folder: Path) -> Reply | None:
         # With the sender in the key, nobody enters another's context by naming their conversation.
         context_key = self._key("thread", *responder.author(self._spool, message), message.conversation_id)
         task_key = self._key("mail", message.id)
@@ -68,17 +70,22 @@ class A2A(Target):
         state = _state(result)
         waiting = result.get("id") if state in _INTERRUPTED else None
         responder.save_note(self._spool, context_key, {"contextId": result.get("contextId"), "taskId": waiting})
-        text = _text(mapping(mapping(result.get("status")).get("message")))
+        writer = a2a_files.Writer(folder, self._spool.settings.limits)
+        closing = mapping(mapping(result.get("status")).get("message"))
         if "parts" in result:
-            text = _text(result)
+            text = _text(result, writer)
         elif state == "completed":
-            artifacts = "\n".join(filter(None, map(_text, mappings(result.get("artifacts")))))
+            artifacts = [_text(artifact, writer) for artifact in mappings(result.get("artifacts"))]
+            closing_text = _text(closing, writer)
+            text = "\n".join(filter(None, artifacts)) or closing_text
             # Some agents answer only in the task's history.
             last = (mappings(result.get("history")) or [{}])[-1]
-            text = artifacts or text or (_text(last) if last.get("role") in ("ROLE_AGENT", "agent") else "")
+            if not (text or writer.count) and last.get("role") in ("ROLE_AGENT", "agent"):
+                text = _text(last, writer)
         elif state in _INTERRUPTED:
-            text = text or f"The task waits: {state.replace('_', ' ')}."
+            text = _text(closing, writer) or f"The task waits: {state.replace('_', ' ')}."
         else:
+            text = _text(closing, writer)
             responder.save_note(self._spool, task_key, {"failures": failures + 1})
             failure = Failed if state == "failed" else Unretryable
             raise failure(f"The A2A task ended as {state[:40] or 'unknown'}{f': {text[:400]}' if text else '.'}")
@@ -96,10 +103,13 @@ class A2A(Target):
     async def _start(self, message: Message, context_key: str, failures: int) -> Json:
         """Sends the message. Its id changes only after a known failure, so an agent that drops repeats works once."""
         parts: list[Json] = [{"text": f"Subject: {message.subject}"}] if message.subject else []
-        parts.append({"text": message.body})
+        # The SDK's agents refuse an empty text part.
+        if message.body or not message.attachments:
+            parts.append({"text": message.body})
         if message.payload_data:
             parts.append({"data": message.payload_data})
-        about = {key: value for key, value in message.to_dict().items() if key not in ("body", "payload_data")}
+        parts += a2a_files.parts(message, self._spool.settings.limits)
+        about = {key: value for key, value in message.to_dict().items() if key not in _IN_PARTS}
         id = self._key("task", message.id, failures)
         sent = {"messageId": id, "role": "ROLE_USER", "parts": parts, "metadata": {"agent-comm": about}}
         known = {key: value for key, value in responder.load_note(self._spool, context_key).items() if value}
@@ -127,15 +137,14 @@ def _state(task: Json) -> str:
     return str(mapping(task.get("status")).get("state", "")).lower().removeprefix("task_state_").replace("-", "_")
 
 
-def _text(holder: Json) -> str:
-    return "\n".join(filter(None, map(_part, mappings(holder.get("parts")))))
+def _text(holder: Json, writer: a2a_files.Writer) -> str:
+    """The text of a message's or an artifact's parts. Its files go to the writer."""
+    return "\n".join(filter(None, (_part(part, writer) for part in mappings(holder.get("parts")))))
 
 
-def _part(part: Json) -> str:
+def _part(part: Json, writer: a2a_files.Writer) -> str:
     if "text" in part:
         return str(part["text"] or "")
     if "data" in part:
         return dumps(part["data"])
-    file = mapping(part.get("file"))
-    link, name = part.get("url") or file.get("uri"), part.get("filename") or file.get("name") or "unnamed"
-    return f"[File: {name}, {f'at {link}' if link else 'not forwarded'}]"
+    return writer.write(part)

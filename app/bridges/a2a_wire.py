@@ -47,6 +47,13 @@ def mappings(value: object) -> list[Json]:
     return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []
 
 
+def _older_part(part: Json) -> Json:
+    """A part in the form of version 0.3."""
+    if "raw" in part:
+        return {"kind": "file", "file": {"bytes": part["raw"], "name": part["filename"], "mimeType": part["mediaType"]}}
+    return {"kind": next(iter(part)), **part}
+
+
 def _checked_url(given: str) -> httpx.URL:
     text = given.strip()
     with contextlib.suppress(httpx.InvalidURL, UnicodeError):
@@ -59,10 +66,11 @@ def _checked_url(given: str) -> httpx.URL:
 class A2AClient:
     """Calls one A2A agent. Mail and token go only to the host that the user named, whatever a card or redirect says."""
 
-    def __init__(self, url: str, token: str, max_bytes: int) -> None:
+    def __init__(self, url: str, token: str, request_bytes: int) -> None:
         self.url = _checked_url(url)
         self._headers = {"authorization": f"Bearer {token}"} if token else {}
-        self._max_bytes = max_bytes
+        # An answer has its own files, and its history repeats those that were sent.
+        self._max_bytes = 3 * request_bytes
         self._client = http_client(str(self.url))
         self._endpoint: Endpoint | None = None
 
@@ -117,7 +125,7 @@ class A2AClient:
     async def send(self, message: Json) -> Json:
         """Sends a message given in 1.0's form, and returns the task or the message that the agent answers with."""
         if (await self.endpoint()).legacy:
-            parts = [{"kind": next(iter(part)), **part} for part in message["parts"]]
+            parts = [_older_part(part) for part in message["parts"]]
             older = {**message, "kind": "message", "role": "user", "parts": parts}
             return await self._call("message/send", {"message": older, "configuration": {"blocking": True}})
         result = await self._call("SendMessage", {"message": message}, "message:send")
@@ -164,7 +172,8 @@ class A2AClient:
                 async for chunk in response.aiter_bytes():
                     data += chunk
                     if len(data) > self._max_bytes:
-                        raise Unretryable(f"The answer is more than {self._max_bytes:,} bytes (limits.request_bytes).")
+                        cause = f"The answer is more than {self._max_bytes:,} bytes"
+                        raise Unretryable(f"{cause}, which is three times limits.request_bytes.")
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Unavailable(f"Cannot reach {self.url}: {explain(error)}. Check that the agent is running.") from None
         except httpx.HTTPError as error:

@@ -1,12 +1,13 @@
-"""`bridge --exec`: the body on stdin, the other fields in variables, and stdout is the reply."""
+"""`bridge --exec`: the body on stdin, the other fields in variables, and stdout and a folder are the reply."""
 
 import logging
 import os
 import shlex
+from pathlib import Path
 
 from agent_comm.bridges import subprocesses
 from agent_comm.bridges.subprocesses import Variables
-from agent_comm.bridges.target import Failed, Target, Unretryable
+from agent_comm.bridges.target import Failed, Target, Unretryable, received_folder
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node import files
 from agent_comm.node.errors import InvalidInput, quote
@@ -52,9 +53,10 @@ class Command(Target):
     async def check(self) -> None:
         self._program()
 
-    async def answer(self, message: Message) -> Reply | None:
+    async def answer(self, message: Message, folder: Path) -> Reply | None:
         with subprocesses.private_file("message.json", dumps(message.to_dict())) as path:
-            environment = self._environment | _prefixed(_fields(message) | {"MESSAGE_FILE": str(path)})
+            paths = {"MESSAGE_FILE": str(path), "REPLY_DIR": str(folder)}
+            environment = self._environment | _prefixed(_fields(message) | paths)
             arguments = [self._program(), *self._words[1:]]
             done = await subprocesses.run(arguments, message.body.encode(), environment, self._max_bytes)
         if done.stderr.strip():
@@ -73,6 +75,7 @@ class Command(Target):
 
 def _fields(message: Message) -> dict[str, str]:
     payload = dumps(message.payload_data) if message.payload_type else ""
+    names = "\n".join(file.name for file in message.attachments)
     return {
         "MESSAGE_ID": message.id,
         "FROM": message.from_agent,
@@ -84,6 +87,8 @@ def _fields(message: Message) -> dict[str, str]:
         "REPLY_TO": message.reply_to or "",
         "PAYLOAD_TYPE": message.payload_type or "",
         "PAYLOAD_DATA": payload if len(payload) <= _MAX_VARIABLE_CHARACTERS else "",
+        "FILES_DIR": str(received_folder(message) or ""),
+        "FILES": names if len(names) <= _MAX_VARIABLE_CHARACTERS else "",
         "ATTEMPT": str(message.attempt),
         "GUEST": "1" if message.guest else "",
     }

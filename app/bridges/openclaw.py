@@ -4,10 +4,11 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
-from agent_comm.bridges import subprocesses
+from agent_comm.bridges import openclaw_files, subprocesses
 from agent_comm.bridges.subprocesses import ProcessResult, Variables
 from agent_comm.bridges.target import Failed, Target, Unavailable, Unretryable
 from agent_comm.crypto.encoding import Json, dumps
@@ -36,6 +37,7 @@ class OpenClaw(Target):
         self, spool: Spool, *, agent: str, instance: str | None, setup: str | None, variables: Variables, timeout: float
     ) -> None:
         self.description = f"OpenClaw's agent {agent}" + (f" in WSL instance {instance}" if instance else "")
+        self._spool = spool
         self._instance = instance
         self._setup = (setup or "").strip()
         self._variables = variables
@@ -50,8 +52,8 @@ class OpenClaw(Target):
         if done.status:
             raise Unavailable(f"{done.failure('openclaw --version')} Check that it runs by hand.")
 
-    async def answer(self, message: Message) -> Reply | None:
-        text = prompt(message)
+    async def answer(self, message: Message, folder: Path) -> Reply | None:
+        text = prompt(message, in_wsl=bool(self._instance))
         done = await self._openclaw(self._turn, text)
         if done.status and self._takes_file and _NO_SUCH_FLAG.search(done.stderr):
             self._takes_file = False
@@ -59,7 +61,10 @@ class OpenClaw(Target):
         if done.status and self._instance and (probe := await self._run(self._shell("true"))).status:
             said = subprocesses.lenient_text(probe.stdout).strip()
             raise Unavailable(f"{probe.failure('wsl', said)} See: wsl --list")
-        return reply(done)
+        # A path inside WSL means something else out here.
+        return reply(
+            done, None if self._instance else openclaw_files.Media(self._spool, self._environment, folder).attach
+        )
 
     async def _openclaw(self, arguments: list[str], text: str | None = None) -> ProcessResult:
         if self._instance or self._setup:
@@ -92,7 +97,7 @@ class OpenClaw(Target):
         return await subprocesses.run(command, stdin.encode(), self._environment, self._max_bytes)
 
 
-def prompt(message: Message) -> str:
+def prompt(message: Message, *, in_wsl: bool = False) -> str:
     """The text for OpenClaw. It starts with the sender, so that no body can pass for a flag or a slash command."""
     lines = [f"[From: {message.from_agent}{', on a guest machine' * message.guest}]"]
     if message.subject:
@@ -100,11 +105,14 @@ def prompt(message: Message) -> str:
     lines.append(message.body)
     if message.payload_type:
         lines += [f"[Payload type: {message.payload_type}]", f"[Payload data: {dumps(message.payload_data)}]"]
-    return "\n".join(lines)
+    return "\n".join(lines + openclaw_files.lines(message, in_wsl))
 
 
-def reply(done: ProcessResult) -> Reply | None:
-    """The reply in OpenClaw's output. Log lines, which may themselves be JSON, can stand before and after it."""
+def reply(done: ProcessResult, attach: Callable[[str], bool] | None = None) -> Reply | None:
+    """The reply in OpenClaw's output. Log lines, which may themselves be JSON, can stand before and after it.
+
+    Media that `attach` does not take is named in the text.
+    """
     objects = _objects(subprocesses.lenient_text(done.stdout))
     results = [found for found in objects if _payloads(found) is not None or {"ok", "runId"} & found.keys()]
     result = next((found for found in reversed(results) if _payloads(found) is not None), (results or [{}])[-1])
@@ -119,9 +127,20 @@ def reply(done: ProcessResult) -> Reply | None:
         if result.get("status") == "ok":
             return None
         raise Unretryable("OpenClaw printed no JSON result with payloads. The turn may have run: see its transcript.")
-    texts = (payload.get("text") for payload in payloads if isinstance(payload, dict))
+    payloads = [payload for payload in payloads if isinstance(payload, dict)]
+    texts = [payload.get("text") for payload in payloads]
+    texts += [f"[File: {named}, not forwarded]" for named in _media(payloads) if not (attach and attach(named))]
     body = "\n".join(text for text in texts if isinstance(text, str) and text.strip())
     return Reply(body) if body else None
+
+
+def _media(payloads: list[Json]) -> list[str]:
+    """The paths and URLs that the payloads name, each once."""
+    named = []
+    for payload in payloads:
+        several = payload.get("mediaUrls")
+        named += [payload.get("mediaUrl"), *(several if isinstance(several, list) else ())]
+    return list(dict.fromkeys(each for each in named if isinstance(each, str) and each))
 
 
 def _payloads(found: Json) -> list[Any] | None:

@@ -10,14 +10,19 @@ import functools
 import logging
 import signal
 import threading
+import time
 from collections.abc import Callable, Coroutine, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from agent_comm.bridges import reply_files
 from agent_comm.bridges.target import Failed, Target, Unavailable, Unretryable
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import inbox, responder
 from agent_comm.node.mail.messages import Message
+from agent_comm.node.mail.responder import Reply
+from agent_comm.node.mail.send import Sent
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.spool.errors import TRANSIENT
 from agent_comm.transports.mailbox.sqlite import SqliteMailbox
@@ -26,6 +31,8 @@ log = logging.getLogger(__name__)
 
 _MAX_PAUSE_SECONDS = 60.0
 _CHECK_SECONDS = 60.0
+# The refusals of files that name nothing on this device, so that the sender may read them
+_TOLD_TO_SENDER = ("unsupported", "limit_exceeded", "disk_full")
 
 
 @dataclass
@@ -45,6 +52,8 @@ class Runner:
         self._timeout = timeout
         self._pause = pause
         self._held: dict[str, Message] = {}
+        self._renewal_seconds = min(spool.settings.lease_seconds / 4, 60)
+        self._renewed_at = time.monotonic()
 
     async def once(self) -> None:
         """Answers the mail that waits now. Failures are nacked only at the end, so each message is tried once."""
@@ -106,31 +115,52 @@ class Runner:
         return True
 
     async def _handle(self, message: Message) -> None:
-        reply = None
         if message.notice:
             # A notice's body may quote mail, so it stays out of the log.
             log.warning("%s. To read this notice: agent-comm status %s", message.subject, message.id)
-        else:
-            with _refusal_is_final(""):
-                responder.check_chain(self._spool, self._agent, message)
-            if why := responder.rate_limit_reason(self._spool, self._agent):
-                raise Unavailable(why)
-            reply = await self._ask(message)
-        if reply is None:
             self._mailbox.ack(self._agent, [message.id])
             return
-        with _refusal_is_final("The work was done, but its reply was refused. "):
-            sent = responder.answer(self._spool, self._agent, message, reply)
+        with _refusal_is_final(""):
+            responder.check_chain(self._spool, self._agent, message)
+        if why := responder.rate_limit_reason(self._spool, self._agent):
+            raise Unavailable(why)
+        with contextlib.ExitStack() as stack:
+            try:
+                folder = stack.enter_context(reply_files.empty_folder(self._spool))
+            except AgentCommError as error:
+                raise Unavailable(error.message) from None
+            reply = await self._ask(message, folder)
+            if reply_files.has_files(folder):
+                reply = replace(reply or Reply(""), folder=folder)
+            if reply is None:
+                self._mailbox.ack(self._agent, [message.id])
+                return
+            with _refusal_is_final("The work was done, but its reply was refused. "):
+                sent = self._reply(message, reply, folder)
         if sent:
             self.counts.replied += 1
             if sent.for_relay:
                 (sent,) = await asyncio.to_thread(self._mailbox.dispatch, [sent])
             log.info("Answered %s from %s. %s", message.id, message.from_agent, sent.warning or "")
 
-    async def _ask(self, message: Message) -> responder.Reply | None:
+    def _reply(self, message: Message, reply: Reply, own_folder: Path) -> Sent | None:
+        """Replies and acks. If the files cannot go, the text goes alone and says so, and the files are kept."""
+        try:
+            return responder.answer(self._spool, self._agent, message, reply, self._renew_if_due)
+        except AgentCommError as error:
+            if reply.folder is None:
+                raise
+            cause = error.message if error.code in _TOLD_TO_SENDER else "The bridge's log says why."
+            kept = reply_files.keep(own_folder) if reply.folder == own_folder else reply.folder
+            log.warning("The files of the reply to %s were not sent, and are kept in %s. %s", message.id, kept, error)
+        note = f"[This reply's files were not sent, and are kept on the bridge's device. {cause}]"
+        alone = replace(reply, body=f"{reply.body}\n\n{note}" if reply.body else note, folder=None)
+        return responder.answer(self._spool, self._agent, message, alone)
+
+    async def _ask(self, message: Message, folder: Path) -> Reply | None:
         try:
             async with asyncio.timeout(self._timeout):
-                return await self._target.answer(message)
+                return await self._target.answer(message, folder)
         except TimeoutError:
             late = f"No answer came within {self._timeout:g} s (the bridge's --timeout)."
             if self._target.stops_when_cancelled:
@@ -149,18 +179,27 @@ class Runner:
         self._held.pop(message.id, None)
         self._mailbox.nack(self._agent, message.id, reason, message.attempt, delay)
 
+    def _renew(self) -> None:
+        self._renewed_at = time.monotonic()
+        try:
+            if self._held:
+                self._mailbox.renew(self._agent, list(self._held.values()))
+                # This keeps the agent shown as active.
+                inbox.has_mail(self._spool, self._agent)
+        except AgentCommError as error:
+            log.warning("%s", error)
+
+    def _renew_if_due(self, *_: object) -> None:
+        """Called while a reply's files are copied, which holds up the event loop and may outlast a lease."""
+        if time.monotonic() - self._renewed_at >= self._renewal_seconds:
+            self._renew()
+
     @contextlib.contextmanager
     def _renewing(self) -> Iterator[None]:
         async def renew() -> None:
             while True:
-                await asyncio.sleep(min(self._spool.settings.lease_seconds / 4, 60))
-                try:
-                    if self._held:
-                        self._mailbox.renew(self._agent, list(self._held.values()))
-                        # This keeps the agent shown as active.
-                        inbox.has_mail(self._spool, self._agent)
-                except AgentCommError as error:
-                    log.warning("%s", error)
+                await asyncio.sleep(self._renewal_seconds)
+                self._renew()
 
         task = asyncio.create_task(renew())
         try:

@@ -1,6 +1,7 @@
 """What stands behind a bridge, and the three ways in which it can fail."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail.messages import Message
@@ -35,8 +36,11 @@ class Target(ABC):
     """Whether ending `answer` early also ends the work, so that it is safe to start again."""
 
     @abstractmethod
-    async def answer(self, message: Message) -> Reply | None:
-        """Handles a message, and returns the reply, or None if there is nothing to say."""
+    async def answer(self, message: Message, folder: Path) -> Reply | None:
+        """Handles a message, and returns the reply, or None if there is nothing to say.
+
+        `folder` is empty. Whatever files are left in it go with the reply, even if that is None.
+        """
 
     async def check(self) -> None:
         """Raises unless the target could take a message now."""
@@ -49,5 +53,14 @@ class Target(ABC):
 class Echo(Target):
     description = "an echo"
 
-    async def answer(self, message: Message) -> Reply:
-        return Reply(message.body, message.payload_type, message.payload_data)
+    async def answer(self, message: Message, folder: Path) -> Reply:
+        received = received_folder(message)
+        return Reply(message.body, message.payload_type, message.payload_data, received and received.resolve())
+
+
+def received_folder(message: Message) -> Path | None:
+    """The folder that holds a message's files and nothing else, if it has any."""
+    if not message.attachments:
+        return None
+    first = message.attachments[0]
+    return Path(first.path or "").parents[first.name.count("/")]

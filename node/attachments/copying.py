@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from agent_comm.node.attachments import finding, folders, manifest, opening
-from agent_comm.node.attachments.finding import Finder, Given, Source
+from agent_comm.node.attachments.finding import Finder, Given, Source, Upload
 from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.attachments.sandbox import Sandbox
 from agent_comm.node.attachments.staging import CHUNK_BYTES, Staging
@@ -46,13 +46,36 @@ def stage(
         yield staging
 
 
+def load(limits: Limits, given: Iterable[Given], check_size: Callable[[int], None]) -> tuple[list[Upload], list[str]]:
+    """Reads files and folders into memory, for a sender that has no home. Returns them, and the warnings."""
+    finder, memory = Finder(None, limits, None), _Memory()
+    finder.find(given)
+    check_size(finder.size)
+    copier = _Copier(memory, finder, None, lambda: None)
+    for source in finder.sources:
+        copier.copy(source)
+    return memory.uploads, finder.warnings()
+
+
+class _Memory:
+    """Takes files as a Staging does."""
+
+    def __init__(self) -> None:
+        self.uploads: list[Upload] = []
+
+    def add(self, name: str, chunks: Iterable[bytes], *, executable: bool) -> str:
+        self.uploads.append(Upload(name, b"".join(chunks), executable))
+        return hashlib.sha256(self.uploads[-1].data).hexdigest()
+
+
 class _Copier:
-    def __init__(self, staging: Staging, finder: Finder, sandbox: Sandbox | None, advance: Callable[[], None]) -> None:
+    def __init__(self, staging: Staging | _Memory, finder: Finder, sandbox: Sandbox | None, advance: Callable[[], None]) -> None:
         self._staging, self._finder, self._sandbox, self._advance = staging, finder, sandbox, advance
 
     def copy(self, source: Source) -> Attachment:
-        if isinstance(source.content, bytes):
-            executable, sha256 = False, self._staging.add(source.name, [source.content], executable=False)
+        if isinstance(source.content, Upload):
+            executable = source.content.executable
+            sha256 = self._staging.add(source.name, [source.content.data], executable=executable)
         else:
             descriptor = _open(source.content)
             try:

@@ -27,28 +27,37 @@ class Upload:
 
     name: str
     data: bytes
+    executable: bool = False
 
 
-Given = str | os.PathLike[str] | Upload
+@dataclass(frozen=True, slots=True)
+class Contents:
+    """A folder's files, named without the folder itself, whatever a repository around it ignores."""
+
+    folder: Path
+    """A path with no link in it."""
+
+
+Given = str | os.PathLike[str] | Upload | Contents
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
     name: str
     size: int
-    content: Path | bytes
+    content: Path | Upload
     """A path with no link in it, or the bytes themselves."""
 
 
 class Finder:
     """Collects `sources`, and notes what it left out or renamed."""
 
-    def __init__(self, home: Home, limits: Limits, sandbox: Sandbox | None) -> None:
+    def __init__(self, home: Home | None, limits: Limits, sandbox: Sandbox | None) -> None:
         self.sources: list[Source] = []
         self.size = 0
         self._limits, self._sandbox = limits, sandbox
-        self._home, self._keys = (names.fold(os.path.realpath(path)) for path in (home.path, home.keys))
-        self._spool = names.fold(str(home.beside_spool("")))
+        places = (home.path, home.keys, home.spool) if home else ()
+        self._own = [names.fold(os.path.realpath(path)) for path in places]
         self._namer = names.Namer()
         self._seen: set[Path] = set()
         self._notes: dict[str, list[str]] = defaultdict(list)
@@ -64,10 +73,13 @@ class Finder:
             raise InvalidInput('The attachments must be a list of paths, such as ["fix.diff"].')
         for each in given:
             if isinstance(each, Upload):
-                self._add(tuple(each.name.split("/")), len(each.data), each.data)
+                self._add(tuple(each.name.split("/")), len(each.data), each)
                 continue
             try:
-                self._find(typed_path(each, self._sandbox))
+                if isinstance(each, Contents):
+                    self._walk(each.folder, (), set())
+                else:
+                    self._find(typed_path(each, self._sandbox))
             except OSError as error:
                 raise unreadable(error.filename or each, error) from None
         if not self.sources:
@@ -92,21 +104,22 @@ class Finder:
         elif names.is_git(name):
             raise InvalidInput(f"{quote(str(typed))} is git's own folder. Attach what `git bundle create` makes of it.")
         else:
-            self._walk(path, name)
+            self._walk(path, (name,), _ignored_by_git(path))
 
     def _is_nodes_own(self, path: Path) -> bool:
         """Whether it is the home, a key or the spool. Merely reading the spool would end this process's locks on it."""
-        text = names.fold(str(path))
-        return text in (self._home, self._keys) or text.startswith((self._keys + os.sep, self._spool))
+        if not self._own:
+            return False
+        text, (home, keys, spool) = names.fold(str(path)), self._own
+        return text in (home, keys) or text.startswith((keys + os.sep, spool))
 
-    def _walk(self, top: Path, name: str) -> None:
-        ignored = _ignored_by_git(top)
-        waiting: list[tuple[Path, tuple[str, ...]]] = [(top, (name,))]
+    def _walk(self, top: Path, prefix: tuple[str, ...], ignored: set[Path]) -> None:
+        waiting = [(top, prefix)]
         while waiting:
             folder, parts = waiting.pop()
             with os.scandir(folder) as listed:
                 entries = sorted(listed, key=lambda entry: entry.name)
-            if folder != top and any(entry.name == ".git" for entry in entries):
+            if (parts != prefix or not prefix) and any(entry.name == ".git" for entry in entries):
                 ignored |= _ignored_by_git(folder)
             inner = []
             for entry in entries:
@@ -138,7 +151,7 @@ class Finder:
                 return "they may hold secrets"
         return None
 
-    def _add(self, parts: tuple[str, ...], size: int, content: Path | bytes) -> None:
+    def _add(self, parts: tuple[str, ...], size: int, content: Path | Upload) -> None:
         self.size += size
         manifest.check_limits(len(self.sources) + 1, self.size, self._limits)
         if (name := self._namer.name(parts)) != "/".join(parts):

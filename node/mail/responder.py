@@ -2,16 +2,19 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.agents import rate_limits, registry, trust
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.agents.store import BRIDGE_NOTE, SAVE_BRIDGE_NOTE
+from agent_comm.node.attachments.finding import Contents
 from agent_comm.node.errors import LimitExceeded
-from agent_comm.node.mail import inbox, messages, queries, store
+from agent_comm.node.mail import attachments, inbox, messages, queries, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Draft, Message
 from agent_comm.node.mail.send import Sent, Submission
+from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool.database import Snapshot, Spool
 
@@ -21,6 +24,8 @@ class Reply:
     body: str
     payload_type: str | None = None
     payload_data: Json | None = None
+    folder: Path | None = None
+    """Its files go with the reply, under their names relative to it. The path has no link in it."""
 
 
 def _delivery(db: Snapshot, name: str, message: Message) -> Delivery:
@@ -69,7 +74,7 @@ def rate_limit_reason(spool: Spool, agent: str) -> str | None:
     return f"{name} has sent the {limit:,} messages an hour of {trust.name(tier)}. See: agent-comm trust show {name}"
 
 
-def answer(spool: Spool, agent: str, message: Message, reply: Reply) -> Sent | None:
+def answer(spool: Spool, agent: str, message: Message, reply: Reply, progress: Progress = no_progress) -> Sent | None:
     """Acknowledges and replies in one commit, so a crash cannot do one without the other.
 
     Nothing is sent if another reader has acknowledged the message meanwhile.
@@ -79,10 +84,11 @@ def answer(spool: Spool, agent: str, message: Message, reply: Reply) -> Sent | N
         subject = f"Re: {subject}"
     subject = subject and subject[: spool.settings.limits.subject_characters]
     draft = Draft(message.from_agent, reply.body, subject, None, reply.payload_type, reply.payload_data, message.id)
-    with spool.write() as tx:
+    draft.attachments = [Contents(reply.folder)] if reply.folder else None
+    with attachments.staged(spool, [draft], progress=progress) as (ready,), spool.write() as tx:
         name = registry.ensure_registered(tx, agent, implicit=True)
         first = store.change(tx, _delivery(tx, name, message), Delivery.ack)
-        return Submission(tx).accept(name, draft) if first else None
+        return Submission(tx).accept(name, ready) if first else None
 
 
 def give_up(spool: Spool, agent: str, message: Message, reason: str) -> None:

@@ -2,8 +2,10 @@
 """Against a server built on the official a2a-sdk, and against the replies that OpenClaw's gateway documents."""
 
 import json
+import os
 import socket
 import threading
+from pathlib import Path
 
 import httpx
 import pytest
@@ -11,6 +13,7 @@ import uvicorn
 
 from agent_comm.bridges.a2a import read_token
 from support import refused, wait_until
+from support.attached import contents, folder_of
 from support.bridging import AWKWARD, ana, bodies, delivery  # noqa: F401
 
 
@@ -35,7 +38,9 @@ def sdk_app(seen):
             ending = {"fail": task.failed, "reject": task.reject, "book": task.requires_input}.get(text)
             if ending:
                 return await ending(task.new_agent_message([make.new_text_part(f"about {text}")]))
-            await task.add_artifact([make.new_text_part(text)])
+            files = [part for part in context.message.parts if part.HasField("raw")]
+            turned = [types.Part(raw=p.raw[::-1], filename=p.filename, media_type=p.media_type) for p in files]
+            await task.add_artifact(turned or [make.new_text_part(text)])
             return await task.complete()
 
         async def cancel(self, context, queue):
@@ -129,6 +134,28 @@ def test_a_failed_task_is_tried_again_under_a_new_id_and_a_rejected_one_is_not(n
     assert len({context.message.message_id for context in seen}) == 3
 
 
+@pytest.mark.parametrize("path", ["", "/old", "/rest"])
+def test_files_reach_an_sdk_agent_and_its_own_come_back(node, ana, url, seen, path, tmp_path):
+    sent = {"a.png": os.urandom(3000), "deep/é.txt": b"abc"}
+    ana.send("bot", "turn these", attachments=[folder_of(tmp_path / "in", sent)])
+    once(node, url + path)
+    (reply,) = ana.poll()
+    assert (reply.body, contents(reply)) == ("", {f"in/{name}": data[::-1] for name, data in sent.items()})
+    assert [part.media_type for part in seen[0].message.parts[1:]] == ["image/png", "text/plain"]
+    assert str(node.home) not in str(seen[0].message)
+
+
+def test_files_up_to_the_bound_go_there_and_back_and_more_fail_before_any_work(node, ana, url, seen, tmp_path):
+    node.configure("[limits]\nrequest_bytes = 2000000\n")
+    for size in (1_500_000, 1_500_001):
+        (tmp_path / "big").write_bytes(bytes(size))
+        id = ana.send("bot", "", attachments=[tmp_path / "big"])
+    once(node, url)
+    assert [contents(m) for m in ana.poll() if not m.notice] == [{"big": bytes(1_500_000)}]
+    assert (len(seen), delivery(ana, id)["status"]) == (1, "failed")
+    assert "at most 1,500,000" in delivery(ana, id)["last_error"]
+
+
 def test_an_agent_that_cannot_be_called_costs_no_attempt(node, ana, url):
     id = ana.send("bot", "waits")
     with socket.socket() as unused:
@@ -149,7 +176,7 @@ def task(state, **more):
     return {"id": "t1", "contextId": "c1", "status": {"state": f"TASK_STATE_{state}"}, **more}
 
 
-DONE = task("COMPLETED", artifacts=[{"parts": [{"text": "done"}, {"data": {"n": 1}}, {"raw": "", "filename": "f"}]}])
+DONE = task("COMPLETED", artifacts=[{"parts": [{"text": "done"}, {"data": {"n": 1}}, {"raw": "?", "filename": "f"}]}])
 
 
 async def cut_short(error):
@@ -194,6 +221,23 @@ def test_a_send_whose_answer_was_lost_is_repeated_under_the_same_id(node, ana, g
     once(node, GATEWAY), once(node, GATEWAY)
     assert len(calls) == 3 and len({call["params"]["message"]["messageId"] for call in calls}) == 1
     assert (delivery(ana, id)["status"], delivery(ana, id)["attempt"]) == ("acked", 2)
+
+
+def test_an_answers_files_get_safe_names_and_its_urls_are_only_named(node, ana, gateway, respx_mock, tmp_path):
+    names = ["../../up", str(tmp_path / "absolute"), ".git/config", "a", "A", "a/b", "n" * 300]
+    parts = [{"raw": "eA==", "filename": name} for name in names]
+    parts += [{"raw": "eA", "mediaType": "image/png"}, {"url": f"{GATEWAY}/secret", "filename": "far"}]
+    gateway[0].append({"result": {"message": {"parts": parts}}})
+    ana.send("bot", "draw")
+    once(node, GATEWAY)
+    (reply,) = ana.poll()
+    assert reply.body == f"[File: far, at {GATEWAY}/secret]"
+    assert set(contents(reply)) == {
+        *(".._/.._/up", f"_{tmp_path}/absolute", "_.git/config"),
+        *("a", "A (2)", "a (3)/b", "file", "file.png"),
+    }
+    assert [call.request.url.path for call in respx_mock.calls] == ["/.well-known/agent-card.json", "/a2a/v1"]
+    assert list(Path(node.home, "replies").iterdir()) == [] and not (tmp_path / "absolute").exists()
 
 
 def test_a_wrong_token_is_named(node, ana, gateway, monkeypatch):

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from agent_comm.bridges import openclaw
+from agent_comm.bridges import openclaw, openclaw_files
 from agent_comm.bridges.subprocesses import ProcessResult
 from agent_comm.bridges.target import Failed, Unretryable
+from support.attached import contents, folder_of
 from support.bridging import AWKWARD, ana, bodies, delivery  # noqa: F401
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are sh scripts")
@@ -28,6 +29,7 @@ while [ $# -gt 0 ]; do
   shift
 done
 [ -n "$HANG" ] && exec sleep 600
+[ -f answer.json ] && exec cat answer.json
 echo '[plugins] loaded {3}'
 echo '{"status": "ok", "result": {"payloads": [{"text": "done"}]}}'
 echo '{"level": "info", "msg": "bye"}'
@@ -108,7 +110,7 @@ RESULT = {"runId": "r", "result": {"payloads": [{"text": 'a {"b"'}, {"text": Non
     ],
 )
 def test_log_lines_around_the_json_are_left_out(printed):
-    assert openclaw.reply(ProcessResult(0, printed.encode(), "noise")).body == 'a {"b"\né'
+    assert openclaw.reply(ProcessResult(0, printed.encode(), "noise")).body == 'a {"b"\né\n[File: m, not forwarded]'
 
 
 def test_a_turn_with_nothing_to_say_sends_no_reply():
@@ -129,3 +131,33 @@ def test_a_failed_turn_is_tried_again_only_if_it_never_ran(status, printed, kind
     with pytest.raises(Failed, match=words) as caught:
         openclaw.reply(ProcessResult(status, printed.encode(), "gateway is down\n"))
     assert type(caught.value) is kind
+
+
+@pytest.mark.parametrize("mode", ["direct", "wsl"])
+def test_openclaw_is_told_where_the_files_are_and_many_are_summed_up(node, ana, programs, mode, tmp_path):
+    ana.send("bot", "look", attachments=[folder_of(tmp_path / "logs", {f"{n:02}.txt": b"abc" for n in range(25)})])
+    node.json("bridge", "bot", *flags(mode, programs), "--once")
+    _, _, place, first, *_, last = lines = Path("received").read_text().split("\n")
+    assert (first, last, len(lines)) == ("[File: logs/00.txt, 3 bytes]", "[And 5 more files]", 24)
+    assert Path(place.removeprefix("[Files, read-only, in: ")[:-1], "logs/24.txt").read_bytes() == b"abc"
+
+
+def test_a_windows_folder_is_named_as_wsl_mounts_it():
+    assert openclaw_files.wsl_path(r"C:\Users\Ana B\.agent-comm\files\7") == "/mnt/c/Users/Ana B/.agent-comm/files/7"
+
+
+def test_only_media_from_openclaws_own_folders_goes_back_and_the_rest_is_named(node, ana, programs, tmp_path):
+    key = b"-----BEGIN PRIVATE KEY-----\nabc"
+    made = {"media/a.png": b"1", "workspace/b.pdf": b"2", "workspace/.env": b"3", "media/k": key, "openclaw.json": b"4"}
+    state = folder_of(Path.home() / ".openclaw", made)
+    (state / "media/link").symlink_to(state / "openclaw.json")
+    ana.send("ana", "mine", attachments=[state / "openclaw.json"])
+    mail = ana.poll()[0].attachments[0].path
+    paths = [str(state / name) for name in (*made, "media/link", "media/gone")] + [mail, "http://127.0.0.1:1/c.png"]
+    payloads = [{"text": "here", "mediaUrl": paths[0], "mediaUrls": paths}]
+    Path("answer.json").write_text(json.dumps({"status": "ok", "result": {"payloads": payloads}}))
+    ana.send("bot", "draw")
+    node.json("bridge", "bot", *flags("direct", programs), "--once")
+    (reply,) = ana.poll()
+    assert contents(reply) == {"a.png": b"1", "b.pdf": b"2"}
+    assert reply.body.split("\n") == ["here", *(f"[File: {path}, not forwarded]" for path in paths[2:])]

@@ -234,7 +234,7 @@ class Scripted(Target):
     def __init__(self, answer):
         self._answer = answer
 
-    async def answer(self, message):
+    async def answer(self, message, folder):
         return await self._answer(message)
 
 
