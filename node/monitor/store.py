@@ -41,9 +41,13 @@ LATEST_CONVERSATIONS = """SELECT conversation_id, max(seq) FROM (SELECT conversa
 # A conversation's number of messages, up to a limit, and its first `seq`
 CONVERSATION_SIZE = """SELECT count(*), min(seq)
     FROM (SELECT seq FROM conversations WHERE conversation = ? ORDER BY seq LIMIT ?)"""
+# Whether one of a conversation's last ?2 messages has files
+CONVERSATION_HAS_FILES = """SELECT 1 FROM messages WHERE attachments IS NOT NULL
+    AND seq IN (SELECT seq FROM conversations WHERE conversation = ? ORDER BY seq DESC LIMIT ?) LIMIT 1"""
 SUBJECT_START = "SELECT substr(subject, 1, ?2) FROM messages WHERE seq = ?1"
 HEADING = """SELECT id, address, conversation_id, priority, guest, substr(subject, 1, ?2) subject,
-    substr(body, 1, ?2) body FROM messages WHERE seq = ?1"""
+    substr(body, 1, ?2) body, attachments IS NOT NULL has_files FROM messages WHERE seq = ?1"""
+CONVERSATION_IF_FILES = "SELECT conversation_id FROM messages WHERE id = ? AND attachments IS NOT NULL"
 DISTINCT_STATUSES = "SELECT DISTINCT status FROM deliveries WHERE message = ?"
 
 # For `doctor`: mail that does not move, by node, by agent and by status

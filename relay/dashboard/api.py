@@ -2,6 +2,7 @@
 
 The token travels only in the Authorization header, and there is no cookie. So another site, or another name for this
 address, cannot use the sign-in. Every call is a POST, which keeps search words and ids out of proxies' logs.
+Only files are fetched by URL, with a ticket that opens one file for some minutes.
 """
 
 import asyncio
@@ -13,10 +14,13 @@ import time
 from collections.abc import Callable
 
 from starlette.requests import Request
+from starlette.responses import Response
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import validation
 from agent_comm.node.agents import tokens
+from agent_comm.node.agentspool import downloads
+from agent_comm.node.attachments import images
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.mail import dead_letters, search, search_index
 from agent_comm.node.mail.messages import Draft
@@ -27,6 +31,7 @@ from agent_comm.node.team import handoffs, spaces
 from agent_comm.relay import slow_reads
 from agent_comm.relay.context import Relay
 from agent_comm.relay.http import requests
+from agent_comm.relay.http.files import file_response
 from agent_comm.transports.mailbox.choice import local_mailbox
 
 # However many pages are open, they share one overview for this long.
@@ -34,10 +39,10 @@ _FRESH_SECONDS = 0.5
 _DRAFT_KEYS = ("to", "body", "subject", "priority", "reply_to", "idempotency_key")
 _FOUND_KEYS = ("id", "from", "to", "subject", "timestamp", "conversation_id", "snippet", "guest")
 
-_DETAILS: dict[str, Callable[[Spool, Json], Json]] = {
-    "conversation": lambda spool, given: previews.page(spool, given["id"], given.get("until"), given.get("whole")),
-    "handoff": lambda spool, given: handoffs.show(spool, given["id"]),
-    "space": lambda spool, given: _space(spool, given["id"]),
+_DETAILS: dict[str, Callable[[Spool, Json, str], Json]] = {
+    "conversation": lambda spool, given, token: _conversation(spool, given, token),
+    "handoff": lambda spool, given, _: handoffs.show(spool, given["id"]),
+    "space": lambda spool, given, _: _space(spool, given["id"]),
 }
 
 
@@ -53,6 +58,18 @@ async def answer(request: Request) -> str:
     body = (await requests.read(request, limits.request_bytes)).decode(errors="replace")
     given, _ = validation.json_object(body, "The request", limits.json_depth)
     return await act(request, given)
+
+
+def download(spool: Spool, ticket: str) -> Response:
+    return file_response(downloads.find(spool, ticket))
+
+
+def image(spool: Spool, ticket: str) -> Response:
+    """The only answer that gives a file a media type, and that type is read from its content."""
+    file = downloads.find(spool, ticket)
+    if (found := images.identify(file)) is None:
+        raise InvalidInput("This file is no image that the page shows. Download it instead.")
+    return file_response(file, found.media_type)
 
 
 class _Dashboard:
@@ -84,7 +101,8 @@ class _Dashboard:
 
     async def detail(self, request: Request, given: Json) -> str:
         read = _DETAILS[validation.choice(given.get("kind"), "The kind", tuple(_DETAILS))]
-        return await slow_reads.run(self._relay, "detail", lambda: dumps(read(self._spool, {"id": None} | given)))
+        asked = self._spool, {"id": None} | given, requests.token_of(request)
+        return await slow_reads.run(self._relay, "detail", lambda: dumps(read(*asked)))
 
     async def search(self, request: Request, given: Json) -> str:
         """Searches until the page hangs up. The index then grows until it is whole, or the next search comes."""
@@ -105,7 +123,9 @@ class _Dashboard:
         finally:
             gone.cancel()
         slow_reads.threads(self._relay)["search"].submit(self._extend_index, may_index)
-        shown = [{key: message.get(key) for key in _FOUND_KEYS} for message in found["messages"]]
+        shown = [
+            {key: m.get(key) for key in _FOUND_KEYS} | {"has_files": "attachments" in m} for m in found["messages"]
+        ]
         return dumps({"messages": shown, "more": len(shown) == MAX_LISTED})
 
     def _extend_index(self, go_on: Callable[[], bool]) -> None:
@@ -134,7 +154,16 @@ class _Dashboard:
 _dashboard_of = functools.cache(_Dashboard)
 
 
+def _conversation(spool: Spool, given: Json, token: str) -> Json:
+    with spool.read() as db:
+        signer = downloads.for_dashboard(db, token)
+    first = validation.integer(given.get("first_file") or 0, "The first file")
+    listing = previews.FileListing(signer.ticket, given.get("files_of"), first)
+    return previews.page(spool, given["id"], given.get("until"), given.get("whole"), listing)
+
+
 def _space(spool: Spool, title: str) -> Json:
     posts, limit = spaces.history(spool, title, limit=previews.PAGE)["posts"], previews.MAX_CHARACTERS
     cut = [post | {"body": post["body"][:limit] + "…" * (len(post["body"]) > limit)} for post in posts]
-    return spaces.members(spool, title) | {"posts": cut}
+    marked = [post | {"files_in": previews.conversation_with_files(spool, post["id"])} for post in cut]
+    return spaces.members(spool, title) | {"posts": marked}

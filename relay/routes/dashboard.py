@@ -1,10 +1,13 @@
-"""/dashboard: the page's files, which say nothing about the node and so need no token, and the route of its calls."""
+"""/dashboard: the page's files, which say nothing about the node and so need no token, and the routes of its calls."""
 
+import asyncio
 import functools
 from importlib import resources
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
+
+from agent_comm.relay.http import requests
 
 router = APIRouter()
 
@@ -57,3 +60,19 @@ async def call(request: Request) -> Response:
 
     request.state.headers = _HEADERS
     return Response(await api.answer(request), headers=_HEADERS, media_type="application/json")
+
+
+@router.route("/dashboard/files/{ticket}")
+async def download(request: Request) -> Response:
+    from agent_comm.relay.dashboard import api
+
+    request.state.headers = _HEADERS
+    return await asyncio.to_thread(api.download, requests.relay_of(request).spool, request.path_params["ticket"])
+
+
+@router.route("/dashboard/images/{ticket}")
+async def image(request: Request) -> Response:
+    from agent_comm.relay.dashboard import api
+
+    request.state.headers = _HEADERS
+    return await asyncio.to_thread(api.image, requests.relay_of(request).spool, request.path_params["ticket"])

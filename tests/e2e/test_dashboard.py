@@ -1,14 +1,18 @@
 """The dashboard in a real browser, on two real nodes."""
 
+import base64
 import contextlib
+import os
 import signal
 
 import pytest
 from playwright.sync_api import expect
 
 from agent_comm.node.agents import activity
+from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.wake import auto_names
 from support import wait_until
+from support.attached import folder_of, png
 from support.browser import chromium, mounted
 from support.nodes import Node
 
@@ -225,3 +229,78 @@ def test_a_window_shows_its_activity_folder_and_branch_as_text(nodes, page):
         expect(row.locator(".tag")).to_have_text("blocked")
         expect(row).to_contain_text(f"ours/shop · {HOSTILE}")
     expect(row.locator(".tag")).to_have_count(0)
+
+
+def drawn(page, kind):
+    """An image of 300 by 200 from the browser's own encoder."""
+    script = """kind => {
+        const canvas = Object.assign(document.createElement("canvas"), {width: 300, height: 200});
+        Object.assign(canvas.getContext("2d"), {fillStyle: "teal"}).fillRect(20, 20, 260, 160);
+        return canvas.toDataURL(`image/${kind}`);
+    }"""
+    return base64.b64decode(page.evaluate(script, kind).partition(",")[2])
+
+
+def test_files_are_listed_and_downloaded_and_only_real_images_are_shown(nodes, page, tmp_path):
+    laptop, _ = nodes
+    markup = b'<svg xmlns="http://www.w3.org/2000/svg" onload="document.title=\'run\'"/>'
+    shown = {"a.txt": png(300, 200), "b.jpg": drawn(page, "jpeg"), "c.webp": drawn(page, "webp")}
+    listed = {"d.svg": markup, "e.png": markup, "f.png": png(9000, 9000, rows=1), "é &lt;.bin": os.urandom(1536 * 1024)}
+    shots = folder_of(tmp_path / "shots", shown | listed)
+    painter = laptop.client("painter")
+    painter.send("painter", "Well?", reply_to=painter.send("painter", "Look", subject="Gallery", attachments=[shots]))
+    with mounted(laptop, "/comm") as (url, log):
+        token = laptop.json("token", "create", "--scope", "dashboard")["token"]
+        page.goto(f"{url}/dashboard/#{token}")
+        row = page.locator("#mail").get_by_role("button", name="Gallery")
+        expect(row.get_by_role("img", name="Has files")).to_be_visible()
+        row.click()
+        files = page.get_by_role("region", name="Files")
+        expect(files.locator("li").last).to_have_text("shots/é &lt;.bin1.5 MiB")
+        loaded = "images => images.map(image => [image.alt, image.naturalWidth])"
+        wait_until(lambda: files.locator("img").evaluate_all(loaded) == [[f"shots/{name}", 300] for name in shown])
+        for name, data in listed.items():
+            with page.expect_download() as started:
+                files.get_by_role("link", name=name).click()
+            assert (started.value.suggested_filename, started.value.path().read_bytes()) == (name, data)
+        link = files.get_by_role("link", name="e.png").evaluate("link => link.href")
+        assert page.request.get(link.replace("/files/", "/images/")).status == 400
+        assert page.title() == "laptop · agent-comm" and str(laptop.home) not in page.content()
+        laptop.json("token", "revoke", token)
+        assert page.request.get(link).status == 401
+        assert [line for line in log if token.removeprefix("acdash_") in line] == []
+
+
+def test_thousands_of_files_are_listed_a_page_at_a_time(nodes, page):
+    laptop, _ = nodes
+    many = [Upload(f"logs/{number:04}.txt", b"x") for number in range(2050)]
+    packer = laptop.client("packer")
+    packer.spaces.create("dock")
+    porter = laptop.client("porter")
+    packer.spaces.invite("dock", "porter")
+    porter.spaces.join("dock")
+    packer.send("#dock", "All the logs", attachments=many)
+    enter(page, laptop)
+    page.locator("#team").get_by_role("button", name="#dock").click()
+    page.get_by_role("button", name="Show its files").click()
+    files = page.get_by_role("region", name="Files")
+    expect(files).to_contain_text("1–8 of 2,050 files, 2.0 KiB")
+    for button, shown in (("More", "1–200 of"), ("More", "201–400 of"), ("Previous", "1–200 of")):
+        files.get_by_role("button", name=button).click()
+        expect(files.locator(".note")).to_contain_text(shown)
+        expect(files.locator("li")).to_have_count(200)
+
+
+def test_a_transfers_progress_is_shown_until_its_files_have_arrived(nodes, page):
+    laptop, desk = nodes
+    desk.client("far")
+    wait_until(lambda: laptop.agent("far@desk"))
+    desk.stop()
+    laptop.client("near").send("far@desk", "", subject="Bulk", attachments=[Upload("big", bytes(3 * 2**20))])
+    enter(page, laptop)
+    page.locator("#mail").get_by_role("button", name="Bulk").click()
+    deliveries = page.locator("#drawer .deliveries")
+    expect(deliveries).to_contain_text("0 bytes of 3.0 MiB")
+    expect(deliveries.get_by_role("progressbar")).to_be_visible()
+    desk.serve()
+    expect(deliveries).to_have_text("queued far@desk")

@@ -1,6 +1,7 @@
 // One conversation, node, space or handoff in full. It stays live while it is open.
 
 import { $, does, h, show } from "./dom.js";
+import { fileList, transfer } from "./files.js";
 import { agentList } from "./lists.js";
 import { UNDELIVERED, ago, dot, empty, facts, retryButton, route, tag } from "./parts.js";
 import { Refused, call } from "./relay.js";
@@ -22,6 +23,15 @@ export async function openDrawer(view, kind, id, until = null, whole = null) {
     $("drawer-body").querySelector("article:last-of-type")?.scrollIntoView();
   }
 }
+
+/** Lists one message's files from the one at `first`. */
+export function turnFiles(view, id, first) {
+  shown = { ...shown, files_of: id, first_file: first, waiting: false };
+  refreshDrawer(view);
+}
+
+/** Whether the drawer shows a transfer, whose progress changes nothing in the overview. */
+export const showsTransfer = () => Boolean($("drawer-body").querySelector("progress"));
 
 export async function refreshDrawer(view) {
   const asked = shown;
@@ -54,6 +64,7 @@ function conversation({ messages, earlier, later }, { id, until }, view) {
       h("div.text", { dir: "auto" }, message.body),
       message.payload_type && h("pre", `${message.payload_type} ${message.payload_data ?? ""}`),
       message.cut && h("button.small", does("open", "conversation", id, until, message.id), "Show all of it"),
+      message.files && fileList(message.id, message.files),
       h("ul.deliveries", message.deliveries.map(delivery)),
       message.recipients > message.deliveries.length && h("p.note", `${message.recipients} recipients in all`),
       h(
@@ -71,9 +82,10 @@ function conversation({ messages, earlier, later }, { id, until }, view) {
   ];
 }
 
-function delivery({ id, status, recipient_agent_id, attempt, max_attempts, last_error }) {
+function delivery({ id, status, recipient_agent_id, attempt, max_attempts, last_error, transfer: progress }) {
   const notes = [attempt > 1 && `attempt ${attempt} of ${max_attempts}`, status !== "acked" && last_error];
-  return h("li", { key: id }, tag(status), " ", h("bdi", recipient_agent_id), notes.map((note) => note && [" · ", h("bdi", note)]));
+  const about = [tag(status), " ", h("bdi", recipient_agent_id), notes.map((note) => note && [" · ", h("bdi", note)])];
+  return h("li", { key: id }, about, progress && transfer(progress));
 }
 
 /** Mail from elsewhere is answered as its recipient, and mail to elsewhere is followed up as its sender. */
@@ -126,6 +138,7 @@ function space({ space: name, members, invited, posts }, _, view) {
       h("div.line", route(one), ago(one.timestamp)),
       one.subject && h("h3", h("bdi", one.subject)),
       h("div.text", { dir: "auto" }, one.body),
+      one.files_in && h("button.small", does("open", "conversation", one.files_in, one.id), "Show its files"),
     );
   const from = members.find((one) => one.address.endsWith(`@${view.node.name}`))?.agent_id;
   return [

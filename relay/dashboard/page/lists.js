@@ -1,7 +1,7 @@
 // The lists: conversations, failed mail, teamwork and agents.
 
 import { $, does, h, show } from "./dom.js";
-import { ago, counted, dot, empty, number, retryButton, route, tag } from "./parts.js";
+import { ago, clip, counted, dot, empty, number, retryButton, route, tag } from "./parts.js";
 
 const PRESENCE = ["active", "idle", "offline"];
 const MAX_AGENTS = 100;
@@ -18,6 +18,7 @@ export function drawConversations({ conversations }) {
         h(
           "span.line",
           h("bdi.title", last.subject || last.body || "(no text)"),
+          last.has_files && clip(),
           last.count > 1 && h("span.count", { title: "Messages" }, number(last.count), last.more && "+"),
           ["high", "urgent"].includes(last.priority) && tag(last.priority),
           ago(last.stored_at),
@@ -40,7 +41,7 @@ export function drawFailed({ failed, totals }) {
       h(
         "button.row",
         does("open", "conversation", message.conversation_id, message.id),
-        h("span.line", h("bdi.title", about), tag(message.delivery.status)),
+        h("span.line", h("bdi.title", about), message.has_files && clip(), tag(message.delivery.status)),
         h("span.line", h("span.cut", route({ ...message, to: message.delivery.recipient_agent_id }))),
         message.delivery.last_error && h("span.line", h("bdi.cut.note", message.delivery.last_error)),
       ),

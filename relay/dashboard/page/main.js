@@ -2,7 +2,7 @@
 
 import { openComposer, startComposer } from "./composer.js";
 import { $, show } from "./dom.js";
-import { openDrawer, refreshDrawer } from "./drawer.js";
+import { openDrawer, refreshDrawer, showsTransfer, turnFiles } from "./drawer.js";
 import { drawQueues, drawTotals, drawTraffic } from "./figures.js";
 import { drawAgents, drawConversations, drawFailed, drawTeam } from "./lists.js";
 import { drawMap } from "./map.js";
@@ -25,6 +25,7 @@ let toastEnd = null;
 const ACTIONS = {
   signOut,
   open: (...what) => openDrawer(view, ...what),
+  files: (...which) => turnFiles(view, ...which),
   compose: (draft) => view && openComposer(view, draft),
   range(name) {
     range = name;
@@ -66,7 +67,7 @@ async function ask() {
   setConnection("Live");
   draw();
   // The version changes every few seconds even on a quiet node, as the plot moves on.
-  if (answer.view) refreshDrawer(view);
+  if (answer.view || showsTransfer()) refreshDrawer(view);
 }
 
 function setLost(error) {

@@ -37,6 +37,12 @@ export function route(message) {
   return h("span.route", h("bdi", message.from), message.guest && [" ", tag("guest")], " → ", h("bdi", message.to));
 }
 
+/** The mark of mail that has files: a paper clip. */
+export function clip() {
+  const shape = h("path", { d: "M10.5 5v6a2.75 2.75 0 0 1-5.5 0V3.75a1.75 1.75 0 0 1 3.5 0V10.5a.75.75 0 0 1-1.5 0V5.5" });
+  return h("svg.clip", { viewBox: "0 0 16 16", role: "img" }, h("title", "Has files"), shape);
+}
+
 export function empty(title, ...advice) {
   return h("div.empty", h("strong", title), advice.length > 0 && h("p", advice));
 }

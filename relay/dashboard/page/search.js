@@ -1,7 +1,7 @@
 // The search box. While it holds text, its results stand in place of the conversations.
 
 import { $, does, h, show } from "./dom.js";
-import { ago, counted, empty, route } from "./parts.js";
+import { ago, clip, counted, empty, route } from "./parts.js";
 import { call, explain } from "./relay.js";
 
 const PAUSE_MS = 250;
@@ -58,7 +58,12 @@ function row(message, text) {
     h(
       "button.row",
       does("open", "conversation", message.conversation_id, message.id),
-      h("span.line", h("bdi.title", marked(message.subject || "(no subject)", text)), ago(message.timestamp)),
+      h(
+        "span.line",
+        h("bdi.title", marked(message.subject || "(no subject)", text)),
+        message.has_files && clip(),
+        ago(message.timestamp),
+      ),
       h("span.line", route(message)),
       h("bdi.snippet", marked(message.snippet, text)),
     ),
