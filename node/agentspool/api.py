@@ -10,10 +10,11 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import names
 from agent_comm.node.agents import absence, registry, secrets
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
-from agent_comm.node.agentspool import store
+from agent_comm.node.agentspool import downloads, store, uploads
+from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.mail import message_v2, messages, outbox, queries, routing
-from agent_comm.node.mail.messages import Draft
+from agent_comm.node.mail import attachments, message_v2, messages, outbox, queries, routing
+from agent_comm.node.mail.messages import Draft, Message
 from agent_comm.node.mail.send import Sent, Submission
 from agent_comm.node.mail.status import message_status
 from agent_comm.node.mail.store import add_delivery
@@ -124,8 +125,8 @@ def send(spool: Spool, caller: ApiClient, document: Json, *, forwarded: bool) ->
     """Sends a MessageV2. One that a node has `forwarded` here is not forwarded again, so it cannot loop."""
     if (named := message_v2.sender(document)) is not None:
         check_actor(spool, caller, named)
-    draft = message_v2.draft(document)
-    with spool.write() as tx:
+    given = replace(message_v2.draft(document), attachments=uploads.read(document, spool.settings.limits))
+    with attachments.staged(spool, [given]) as (draft,), spool.write() as tx:
         if forwarded and (sent := _deliver_own_mail(tx, caller.name, draft)):
             return sent
         registry.ensure_registered(tx, caller.name, implicit=True)
@@ -158,11 +159,37 @@ def _deliver_own_mail(tx: Transaction, sender: str, draft: Draft) -> Sent | None
     return Sent(id, Directory(tx).address(LOCAL, agent), "queued", None)
 
 
-def status(spool: Spool, caller: ApiClient, id: str) -> Json:
+def polled(spool: Spool, caller: ApiClient, message: Message, relay_url: str) -> Json:
+    """A message as a poll gives it. `relay_url` is where the caller reaches this relay."""
+    return message_v2.polled(message) | _files(spool, caller, message.id, message.attachments, relay_url)
+
+
+def _files(spool: Spool, caller: ApiClient, id: str, files: list[Attachment], relay_url: str) -> Json:
+    if not files:
+        return {}
+    with spool.read() as db:
+        return {"attachments": downloads.for_agent(db, caller.name).listed(relay_url, id, files)}
+
+
+def status(spool: Spool, caller: ApiClient, id: str, relay_url: str) -> Json:
     """A sender sees every delivery, a recipient its own."""
     own = message_status(spool, id, caller.name)
     if own["found"]:
-        return {"message_id": own["message_id"], "status": own["status"], "deliveries": own["deliveries"]}
+        id = own["message_id"]
+        files = _files(spool, caller, id, _stored_files(spool, id), relay_url)
+        return {"message_id": id, "status": own["status"], "deliveries": own["deliveries"], **files}
     if not message_status(spool, id)["found"]:
         raise messages.unknown_message(id)
     raise AgentCommError(f"The message {quote(id)} is neither from nor to {caller.name}.", code="not_your_message")
+
+
+def _stored_files(spool: Spool, id: str) -> list[Attachment]:
+    with spool.read() as db:
+        header = queries.header(db, id)
+        text = header and queries.manifest(db, header["seq"])
+        return queries.attachments(db, header["seq"], text) if header and text else []
+
+
+def limits(spool: Spool) -> Json:
+    """What a send with files must stay within. A relay that does not state this would drop them."""
+    return {name: getattr(spool.settings.limits, name) for name in uploads.LIMITS}

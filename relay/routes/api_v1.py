@@ -16,7 +16,7 @@ from fastapi.responses import JSONResponse
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import validation
 from agent_comm.node.agents import registry, secrets
-from agent_comm.node.agentspool import api, downloads
+from agent_comm.node.agentspool import api, downloads, uploads
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import message_v2, messages
 from agent_comm.node.mail.messages import Message
@@ -57,6 +57,15 @@ class _SignedCall:
         """The parsed body. Call it in a thread, since it may be megabytes."""
         return message_v2.parse(self.body, "The request's body")
 
+    def polled(self, message: Message) -> Json:
+        """Call it in a thread if the message has files, since there may be thousands."""
+        if not message.attachments:
+            return message_v2.polled(message)
+        return api.polled(self.spool, self.caller, message, requests.relay_url(self.request))
+
+    def status(self) -> Json:
+        return api.status(self.spool, self.caller, self.name, requests.relay_url(self.request))
+
     def respond(self, **result: object) -> Response:
         if self.caller.warning:
             result["warning"] = f"{result.get('warning', '')} {self.caller.warning}".strip()
@@ -73,7 +82,7 @@ async def _check_signature(request: Request) -> _SignedCall:
         raise AgentCommError(f"The request is not signed: it lacks {', '.join(missing)}.", code="unauthorized")
     credentials = api.Credentials(*headers.values())
     api.claimant(spool, credentials)
-    subject = body = await requests.read_document(request, spool.settings.limits)
+    subject = body = await requests.read_document(request, spool.settings.limits, uploads.REMEDY)
     action, _, name = request.scope["path"].removeprefix(f"{PREFIX}/").partition("/")
     if request.method == "GET":
         subject = f"{action.upper()}:{name}".encode()
@@ -118,7 +127,7 @@ async def poll(call: _Signed) -> Response:
 
         def fits(message: Message) -> bool:
             nonlocal used
-            first, used = not used, used + len(dumps(message.to_v2()))
+            first, used = not used, used + len(dumps(call.polled(message) if message.attachments else message.to_v2()))
             return first or used <= spool.settings.limits.request_bytes
 
         return SqliteMailbox(spool).take(call.caller.name, limit, lease, fits)
@@ -128,7 +137,7 @@ async def poll(call: _Signed) -> Response:
 
 @router.get("/reply/{message_id:path}")
 async def reply(call: _Signed) -> Response:
-    question = await asyncio.to_thread(api.status, call.spool, call.caller, call.name)
+    question = await asyncio.to_thread(call.status)
 
     def take() -> list[Message]:
         found = SqliteMailbox(call.spool).take_reply(call.caller.name, question["message_id"])
@@ -159,7 +168,11 @@ async def _long_poll(call: _SignedCall, take: Callable[[], list[Message]]) -> Re
             waiting.result()
         if taken and gone.done():
             await asyncio.to_thread(mailbox.release, agent, taken)
-    return call.respond(messages=[message_v2.polled(message) for message in taken])
+
+    def answer() -> Response:
+        return call.respond(messages=[call.polled(message) for message in taken])
+
+    return await asyncio.to_thread(answer) if any(message.attachments for message in taken) else answer()
 
 
 @router.post("/ack")
@@ -190,7 +203,7 @@ def _settle(call: _SignedCall, settle: Callable[[str, Json], None]) -> Response:
 
 @router.get("/status/{message_id:path}")
 async def status(call: _Signed) -> Response:
-    return call.respond(status=await asyncio.to_thread(api.status, call.spool, call.caller, call.name))
+    return call.respond(status=await asyncio.to_thread(call.status))
 
 
 @router.api_route("/files/{ticket}", methods=["GET", "HEAD"])
@@ -204,7 +217,7 @@ async def register(call: _Signed) -> Response:
     given = await asyncio.to_thread(call.document)
     details = given.get("capabilities"), "http", given.get("device")
     agent = await asyncio.to_thread(registry.register, call.spool, call.caller.name, *details)
-    return call.respond(agent_id=agent.display_name, address=agent.address)
+    return call.respond(agent_id=agent.display_name, address=agent.address, limits=api.limits(call.spool))
 
 
 async def warn_of_old_secrets(relay: Relay) -> None:

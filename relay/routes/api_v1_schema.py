@@ -60,6 +60,29 @@ class MessageV2(BaseModel):
     metadata: Metadata = _OPTIONAL
 
 
+class Upload(BaseModel):
+    name: Annotated[str, Field(description="A relative name, such as logs/a.txt.")]
+    data: Annotated[str, Field(description="The content, in base64.")]
+    executable: bool = _OPTIONAL
+
+
+class Attachment(BaseModel):
+    name: str
+    size: Annotated[int, Field(ge=0)]
+    sha256: str
+    media_type: str
+    executable: bool = _OPTIONAL
+    url: Annotated[str, Field(description="Downloads the file for a day, with no signature.")]
+
+
+class SendRequest(MessageV2):
+    attachments: list[Upload] = _OPTIONAL
+
+
+class PolledMessage(MessageV2):
+    attachments: list[Attachment] = _OPTIONAL
+
+
 class AckRequest(BaseModel):
     message_id: str
 
@@ -75,6 +98,11 @@ class RegisterRequest(BaseModel):
     device: str = _OPTIONAL
 
 
+class Transfer(BaseModel):
+    done: Annotated[int, Field(ge=0)]
+    total: Annotated[int, Field(ge=0)]
+
+
 class Delivery(BaseModel):
     id: Annotated[int, Field(ge=0)] = _OPTIONAL
     message_id: str = _OPTIONAL
@@ -86,12 +114,14 @@ class Delivery(BaseModel):
     last_error: str | None = None
     created_at: str = _OPTIONAL
     updated_at: str = _OPTIONAL
+    transfer: Transfer = _OPTIONAL
 
 
 class MessageStatus(BaseModel):
     message_id: str
     status: str
     deliveries: list[Delivery]
+    attachments: list[Attachment] = _OPTIONAL
 
 
 class Result(BaseModel):
@@ -107,7 +137,7 @@ class SendResult(Result):
 
 
 class PollResult(Result):
-    messages: list[MessageV2]
+    messages: list[PolledMessage]
 
 
 class AckResult(Result):
@@ -119,9 +149,16 @@ class StatusResult(Result):
     status: MessageStatus
 
 
+class Limits(BaseModel):
+    request_bytes: int
+    attachments: int
+    attachment_bytes: int
+
+
 class RegisterResult(Result):
     agent_id: str
     address: str
+    limits: Limits
 
 
 class Error(BaseModel):
@@ -163,7 +200,7 @@ def _route(method: str, path: str, result: type[Result], summary: str, signs: st
 @_route("GET", "/health", Result, "See that the relay runs", None)
 def health() -> None: ...
 @_route("POST", "/send", SendResult, "Send a message")
-def send(body: MessageV2) -> None: ...
+def send(body: SendRequest) -> None: ...
 @_route("GET", "/poll/{agent_id}", PollResult, "Lease waiting mail", "POLL:agent_id")
 def poll(agent_id: str, limit: _Limit = 10, lease_seconds: _Lease = 60, wait_seconds: _Wait = 0) -> None: ...
 @_route("GET", "/reply/{message_id}", PollResult, "Lease the answer to one message", "REPLY:message_id")

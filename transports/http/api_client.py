@@ -1,10 +1,11 @@
 """Signed calls to a relay's /api/v1. The relay may be an agentspool, and its answers are never taken on trust."""
 
+import contextlib
 import json
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from urllib.parse import quote as escaped
 
 import httpx
@@ -23,6 +24,7 @@ FORWARDED = "X-Forwarded-By"
 SECONDS = 30.0
 
 _MAX_BYTES = 256 * 1024 * 1024
+_MAX_ERROR_BYTES = 64 * 1024
 _CODES = {
     400: "invalid_input",
     401: "unauthorized",
@@ -42,6 +44,13 @@ class RelayRefusal(AgentCommError):
 def printable(text: object) -> str:
     """Another machine's text, cut short and without control characters, so that it can be stored and shown."""
     return "".join(c if c.isprintable() else " " for c in str(text)[: inbox.ERROR_CHARACTERS])
+
+
+def _parsed(body: bytes) -> object:
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return None
 
 
 class ApiClient:
@@ -76,6 +85,11 @@ class ApiClient:
 
     def deliveries(self, id: str) -> list[Json] | None:
         """A message's deliveries as the relay reports them, or None if it has no such message."""
+        status = self.status(id)
+        return status["deliveries"] if status else None
+
+    def status(self, id: str) -> Json | None:
+        """A message's status with its deliveries checked, or None if the relay has no such message."""
         try:
             status = self.get("status", id).get("status")
         except RelayRefusal as refusal:
@@ -86,7 +100,7 @@ class ApiClient:
         listed = status.get("deliveries") if isinstance(status, dict) else None
         if not (isinstance(listed, list) and listed and all(isinstance(d, dict) for d in listed)):
             raise self.garbled("it lists no deliveries")
-        return [self._delivery(delivery) for delivery in listed]
+        return {**(status or {}), "deliveries": [self._delivery(delivery) for delivery in listed]}
 
     def _delivery(self, given: Json) -> Json:
         if given.get("status") not in STATUSES:
@@ -97,6 +111,38 @@ class ApiClient:
             raise self.garbled(error.message.rstrip(".")) from None
         reason = given.get("last_error")
         return given | counts | {"last_error": printable(reason) if reason else None}
+
+    def download(self, url: str, size: int) -> Iterator[bytes]:
+        """Yields a file's bytes. A download that breaks off goes on from there, for as long as each try brings some."""
+        done = 0
+        while done < size:
+            start = done
+            try:
+                for chunk in self._download_from(url, start, size):
+                    done += len(chunk)
+                    yield chunk
+            except AgentCommError as error:
+                if error.code != "unreachable" or done == start:
+                    raise
+            if done == start:
+                raise self.garbled("a file is shorter than it said")
+
+    def _download_from(self, url: str, start: int, size: int) -> Iterator[bytes]:
+        headers = {"accept-encoding": "identity"} | ({"range": f"bytes={start}-"} if start else {})
+        with (
+            self._explained(self._seconds),
+            self._client.stream("GET", url, headers=headers, timeout=self._seconds) as reply,
+        ):
+            if reply.status_code not in (200, 206):
+                answer = _parsed(next(reply.iter_bytes(_MAX_ERROR_BYTES), b""))
+                raise self.refusal(reply.status_code, answer if isinstance(answer, dict) else {})
+            # A proxy may ignore the range, and send all of the file.
+            position = start if reply.status_code == 206 else 0
+            for chunk in reply.iter_raw():
+                skipped, position = max(start - position, 0), position + len(chunk)
+                if position > size:
+                    raise self.garbled("a file is longer than it said")
+                yield chunk[skipped:]
 
     def garbled(self, why: str) -> AgentCommError:
         cause = f"{self.url} gave an answer that makes no sense: {why}. Check that this is the relay's URL."
@@ -117,10 +163,7 @@ class ApiClient:
             status, body = self._round_trip(method, path, subject, query, headers | auth)
             if status != 401:
                 break
-        try:
-            answer = json.loads(body)
-        except (ValueError, RecursionError):
-            answer = None
+        answer = _parsed(body)
         if status != 200:
             raise self.refusal(status, answer if isinstance(answer, dict) else {})
         if not (isinstance(answer, dict) and isinstance(answer.get("ok"), bool)):
@@ -130,24 +173,33 @@ class ApiClient:
     def _round_trip(
         self, method: str, path: str, subject: bytes, query: dict[str, float], headers: dict[str, str]
     ) -> tuple[int, bytes]:
-        if self._client.is_closed:
-            raise AgentCommError("This client has been closed. Open a new one.", code="closed")
         seconds = self._seconds + query.get("wait_seconds", 0)
         deadline, body = time.monotonic() + 4 * seconds, bytearray()
-        try:
-            with self._client.stream(
+        with (
+            self._explained(seconds),
+            self._client.stream(
                 method,
                 self.url + PREFIX + path,
                 params=query,
                 headers=httpx.Headers({"Content-Type": "application/json", **headers}, encoding="utf-8"),
                 content=subject if method == "POST" else None,
                 timeout=seconds,
-            ) as reply:
-                for chunk in reply.iter_bytes():
-                    body += chunk
-                    if len(body) > _MAX_BYTES or time.monotonic() > deadline:
-                        raise self.garbled("it does not end")
-                return reply.status_code, bytes(body)
+            ) as reply,
+        ):
+            for chunk in reply.iter_bytes():
+                body += chunk
+                if len(body) > _MAX_BYTES or time.monotonic() > deadline:
+                    raise self.garbled("it does not end")
+            return reply.status_code, bytes(body)
+
+    @contextlib.contextmanager
+    def _explained(self, seconds: float) -> Iterator[None]:
+        """Turns a request's failure into `unreachable`."""
+        if self._client.is_closed:
+            raise AgentCommError("This client has been closed. Open a new one.", code="closed")
+        try:
+            yield
+            return
         except httpx.TimeoutException:
             cause = f"no answer within {seconds:.0f} s"
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:

@@ -1,8 +1,8 @@
 """The Mailbox: all that the SDK, the command line, MCP and /api/v1 need of whatever holds an agent's mail."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
@@ -12,6 +12,9 @@ from agent_comm.node.mail.messages import Draft, Message, Page
 from agent_comm.node.mail.send import Sent
 from agent_comm.node.mail.status import StatusReport
 from agent_comm.node.spool.doorbell import Bell
+
+if TYPE_CHECKING:
+    from agent_comm.node.attachments.manifest import Attachment
 
 T = TypeVar("T")
 
@@ -60,6 +63,14 @@ class Mailbox(ABC):
 
     @abstractmethod
     def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page: ...
+
+    @abstractmethod
+    def attachments(self, agent: str, id: str) -> "list[Attachment]":
+        """The files of a message that the agent sent or received. Raises `no_attachments` if it has none."""
+
+    @abstractmethod
+    def read_attachment(self, attachment: "Attachment") -> Iterator[bytes]:
+        """A file's content, in chunks."""
 
     def _bell(self, agent: str) -> Bell:
         """What to wait on between two looks at the agent's inbox."""
@@ -111,6 +122,11 @@ class LocalMailbox(Mailbox):
 
     @abstractmethod
     def message(self, id: str) -> Message: ...
+
+    def read_attachment(self, attachment: "Attachment") -> Iterator[bytes]:
+        from agent_comm.node.attachments import saving
+
+        return saving.read_local(attachment)
 
     def poll_result(self, agent: str, shown: list[Json]) -> Json:
         """A poll's result, as tools and `--json` give it."""

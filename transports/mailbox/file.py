@@ -10,6 +10,7 @@ from functools import partial
 from agent_comm.node import names, validation
 from agent_comm.node.agents import absence, access, rate_limits, registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
+from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import conversations, groups, inbox, messages, queries, request_reply, routing, send
 from agent_comm.node.mail.delivery import Delivery
@@ -203,6 +204,12 @@ class FileMailbox(LocalMailbox):
             found = found[found.index(by_id[after.strip()]) + 1 :]
         end = len(found) if limit is None else validation.integer(limit, "The limit", minimum=1)
         return Page(stored.conversation_id, found[:end], found[end].id if found[end:] else None)
+
+    def attachments(self, agent: str, id: str) -> list[Attachment]:
+        with self._locked() as dirs:
+            if dirs.copies(messages.checked_id(id)):
+                raise AgentCommError("The file transport carries no attachments.", code="no_attachments")
+        return self._sqlite.attachments(agent, id)
 
     def _bell(self, agent: str) -> Bell:
         return Bell(_LOOK_SECONDS)

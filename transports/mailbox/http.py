@@ -3,13 +3,14 @@
 import json
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
 from agent_comm.node.agents import registry, secrets
+from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.mail import inbox, message_v2, messages, request_reply, send
 from agent_comm.node.mail.delivery import STATUSES, Status
@@ -20,6 +21,7 @@ from agent_comm.node.mail.status import DeliveryReport, StatusReport, status_rep
 from agent_comm.node.settings import Limits, Settings
 from agent_comm.node.spool.doorbell import Bell
 from agent_comm.transports.http import api_client
+from agent_comm.transports.mailbox import http_files
 from agent_comm.transports.mailbox.base import Fits, Mailbox, needs_a_node
 
 _WAIT_SECONDS = 25.0
@@ -33,6 +35,7 @@ class HttpMailbox(Mailbox):
         text = secret if not isinstance(secret, bytes) else secret.hex() if raw else secret.decode("latin-1")
         self.agent = names.display_name(agent)
         self._relay = api_client.ApiClient(registry.checked_url(url), self.agent, [bytes.fromhex(secrets.parse(text))])
+        self._stated_limits: object = None
 
     def close(self) -> None:
         self._relay.close()
@@ -41,11 +44,19 @@ class HttpMailbox(Mailbox):
         """Returns the agent's address."""
         details: Json = {} if capabilities is None else {"capabilities": registry.capability_list(capabilities)}
         details |= {"device": validation.label(device, "The device")} if device else {}
-        return str(self._relay.post("/agents/register", details).get("address") or self.agent)
+        answer = self._relay.post("/agents/register", details)
+        self._stated_limits = answer.get("limits")
+        return str(answer.get("address") or self.agent)
 
     def send(self, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
         """Checks every draft first, and then sends each in a request of its own."""
-        return [self._send(document) for document in [self._document(sender, draft) for draft in drafts]]
+        return [self._send(*packed) for packed in [self._packed(sender, draft) for draft in drafts]]
+
+    def _packed(self, sender: str, draft: Draft) -> tuple[Json, list[str]]:
+        document = self._document(sender, draft)
+        if not draft.attachments:
+            return document, []
+        return http_files.pack(self._relay, self._stated_limits, document, draft.attachments)
 
     @staticmethod
     def _document(sender: str, draft: Draft) -> Json:
@@ -68,10 +79,10 @@ class HttpMailbox(Mailbox):
             "metadata": json.loads(c.metadata or "{}"),
         }
 
-    def _send(self, document: Json) -> Sent:
+    def _send(self, document: Json, warnings: list[str]) -> Sent:
         answer = self._relay.send(document)
         status: Status = next((known for known in STATUSES if known == answer.get("status")), "queued")
-        warning = api_client.printable(answer["warning"]) if answer.get("warning") else None
+        warning = " ".join([*warnings, api_client.printable(answer.get("warning") or "")]).strip() or None
         to = str(answer.get("to") or document["to"])
         return Sent(document["id"], to, status, warning, answer.get("duplicate") is True)
 
@@ -121,9 +132,13 @@ class HttpMailbox(Mailbox):
         if not (isinstance(listed, list) and all(isinstance(document, dict) for document in listed)):
             raise self._relay.garbled("it has no list of messages")
         try:
-            return [message_v2.read(document) for document in listed]
+            return [self._message(document) for document in listed]
         except InvalidInput as error:
             raise self._relay.garbled(error.message.rstrip(".")) from None
+
+    def _message(self, document: Json) -> Message:
+        message, entries = message_v2.read(document), document.get("attachments")
+        return replace(message, attachments=http_files.listed(self._relay, entries)) if entries else message
 
     def ack(self, agent: str, ids: Sequence[str]) -> None:
         for id in ids:
@@ -157,4 +172,25 @@ class HttpMailbox(Mailbox):
 
     def status(self, id: str) -> StatusReport:
         id = messages.checked_id(id)
-        return status_report(id, cast(list[DeliveryReport], self._relay.deliveries(id) or []))
+        found = self._relay.status(id) or {}
+        report = status_report(id, cast(list[DeliveryReport], found.get("deliveries", [])))
+        if entries := found.get("attachments"):
+            report["attachments"] = [file.to_dict() for file in http_files.listed(self._relay, entries)]
+        return report
+
+    def attachments(self, agent: str, id: str) -> list[Attachment]:
+        try:
+            found = self._relay.status(id := messages.checked_id(id))
+        except api_client.RelayRefusal as refusal:
+            if refusal.code != "not_your_message":
+                raise
+            raise AgentCommError(refusal.message, code="wrong_agent") from None
+        if found is None:
+            raise messages.unknown_message(id)
+        if not found.get("attachments"):
+            cause = f"The message {quote(id)} has no files. None was sent, or a clean-up has removed them."
+            raise AgentCommError(cause, code="no_attachments")
+        return http_files.listed(self._relay, found["attachments"])
+
+    def read_attachment(self, attachment: Attachment) -> Iterator[bytes]:
+        return self._relay.download(http_files.own_url(self._relay, attachment.url), attachment.size)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from agent_comm.node import liveness
 from agent_comm.node.agentspool import forwarding
@@ -12,6 +13,9 @@ from agent_comm.node.mail.status import StatusReport
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.spool.doorbell import Bell
 from agent_comm.transports.mailbox.base import Fits, LocalMailbox
+
+if TYPE_CHECKING:
+    from agent_comm.node.attachments.manifest import Attachment
 
 
 class SqliteMailbox(LocalMailbox):
@@ -79,6 +83,11 @@ class SqliteMailbox(LocalMailbox):
 
     def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page:
         return conversations.page(self._spool, id, limit, after)
+
+    def attachments(self, agent: str, id: str) -> "list[Attachment]":
+        from agent_comm.node.mail import attachments
+
+        return attachments.of_message(self._spool, id, agent)
 
     def _bell(self, agent: str) -> Bell:
         return inbox.bell(self._spool, agent)

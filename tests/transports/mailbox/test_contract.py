@@ -57,6 +57,24 @@ def test_a_message_arrives_whole_and_its_status_follows_it(ana, bob):
     assert (delivery["recipient_agent_id"], delivery["status"], delivery["attempt"]) == (bob.name, "acked", 1)
 
 
+def test_files_are_saved_by_their_sender_and_recipient_only(request, make, ana, bob, tmp_path):
+    (path := tmp_path / "fix.diff").write_bytes(b"+1")
+    with refused("no_attachments"):
+        bob.save(ana.send(bob.name, "plain"), tmp_path / "got")
+    with refused("unknown_message"):
+        bob.save("msg_none", tmp_path / "got")
+    if request.node.callspec.params["make"] == "file":
+        with refused("not_supported"):
+            ana.send(bob.name, "see", attachments=[path])
+        return
+    id = ana.send(bob.name, "see", attachments=[path])
+    for client, which in ((bob, bob.poll()[1]), (ana, id)):
+        (saved,) = client.save(which, to := tmp_path / client.name)
+        assert (saved.path, saved.url, (to / "fix.diff").read_bytes()) == (str(to / "fix.diff"), None, b"+1")
+    with refused("wrong_agent"):
+        make("eve").save(id, tmp_path / "eve")
+
+
 def test_mail_comes_by_priority_then_in_order_and_within_the_limit(ana, bob):
     for number, priority in enumerate(["low", "normal", "urgent", "normal", "normal"]):
         ana.send(bob.name, str(number), priority=priority)
