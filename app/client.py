@@ -35,8 +35,8 @@ class Client:
     a client.
 
     With `relay_url` and `secret` it needs no node, and uses that relay's /api/v1. It can then send, reply, ask, poll,
-    ack, nack and see a status. Each message is a request of its own, and after the error `unreachable` it may or may
-    not have been stored: repeat it with an `idempotency_key`.
+    ack, nack, save and see a status. Each message is a request of its own, and after the error `unreachable` it may or
+    may not have been stored: repeat it with an `idempotency_key`.
     """
 
     def __init__(
@@ -166,10 +166,9 @@ class Client:
         It overwrites nothing: if another file is in the way, it raises with the code `conflict` and saves none.
         """
         from agent_comm.node.attachments import saving
-        from agent_comm.node.mail import attachments
 
         id = message.id if isinstance(message, Message) else message
-        return saving.save(attachments.of_message(self._spool, id, self._name), to)
+        return saving.save(self._mailbox.attachments(self._name, id), to, read=self._mailbox.read_attachment)
 
     def ack(self, *ids: str) -> None:
         """Marks messages as done, in one commit."""

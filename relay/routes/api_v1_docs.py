@@ -65,7 +65,7 @@ def _shape(part: Json) -> str:
     if "items" in part:
         return f"[{_shape(part['items'])}]"
     choices = [*map(json.dumps, part.get("enum", ())), *map(_shape, part.get("anyOf", ()))] or [
-        part.get("format", part["type"])
+        part.get("format") or part["type"]
     ]
     default = f", by default {part['default']:g}" if part.get("default") is not None else ""
     return " or ".join(choices) + default + (f". {part['description']}" if "description" in part else "")

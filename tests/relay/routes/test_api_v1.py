@@ -353,7 +353,7 @@ def test_a_client_without_a_node_reaches_another_node_and_is_reached(pair):
 
 def test_the_openapi_page_names_every_route_and_no_other_host(ana):
     page, paths = ana.request("GET", "/docs").text, ana.request("GET", "/openapi.json").json()["paths"]
-    assert len(paths) == 8
+    assert len(paths) == 9
     assert all(path in page for path in paths)
     assert "://" not in page
 

@@ -205,9 +205,9 @@ def stand_in(answer):
 
 def test_the_sdk_sends_nothing_to_a_relay_that_would_drop_the_files():
     paths = []
-    with stand_in(lambda request: paths.append(request.path) or (200, {"agent_id": "ana"})) as client:
-        with refused("unsupported", "would drop the files"):
-            client.send("bob", "see", attachments=[__file__])
+    older = stand_in(lambda request: paths.append(request.path) or (200, {"agent_id": "ana"}))
+    with older as client, refused("unsupported", "would drop the files"):
+        client.send("bob", "see", attachments=[__file__])
     assert paths == ["/api/v1/agents/register"]
 
 
