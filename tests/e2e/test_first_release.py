@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from agent_comm import __version__
+from agent_comm import Client, __version__
 from agent_comm.node.agents import registry
-from support import wait_until
+from support import refused, wait_until
 from support.nodes import Node, process
 
 pytestmark = pytest.mark.long
@@ -80,6 +80,15 @@ def exchange(one, other):
         assert (message["id"], message["from"]) == (id, f"{sender}@{node.name}")
         there.json("ack", id, reader)
         wait_until(partial(lambda n, id: n.json("status", id)["status"] == "acked", node, id), 90)
+
+
+def test_a_client_without_a_node_sends_no_files_to_the_first_releases_relay(make_old):
+    hall = make_old("hall").serve()
+    with Client("ana", relay_url=hall.url, secret=hall.json("relay", "gen-secret", "ana")["secret_hex"]) as ana:
+        with refused("unsupported", "would drop the files"):
+            ana.send("ana", "with a file", attachments=[__file__])
+        ana.send("ana", "plain")
+        assert [message.body for message in ana.poll()] == ["plain"]
 
 
 @pytest.mark.parametrize("way", ["directly", "through NATS"])
