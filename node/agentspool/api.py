@@ -11,7 +11,6 @@ from agent_comm.node import names
 from agent_comm.node.agents import absence, registry, secrets
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.agentspool import downloads, store, uploads
-from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.mail import attachments, message_v2, messages, outbox, queries, routing
 from agent_comm.node.mail.messages import Draft, Message
@@ -161,10 +160,11 @@ def _deliver_own_mail(tx: Transaction, sender: str, draft: Draft) -> Sent | None
 
 def polled(spool: Spool, caller: ApiClient, message: Message, relay_url: str) -> Json:
     """A message as a poll gives it. `relay_url` is where the caller reaches this relay."""
-    return message_v2.polled(message) | _files(spool, caller, message.id, message.attachments, relay_url)
+    files = [file.to_dict() for file in message.attachments]
+    return message_v2.polled(message) | _files(spool, caller, message.id, files, relay_url)
 
 
-def _files(spool: Spool, caller: ApiClient, id: str, files: list[Attachment], relay_url: str) -> Json:
+def _files(spool: Spool, caller: ApiClient, id: str, files: list[Json], relay_url: str) -> Json:
     if not files:
         return {}
     with spool.read() as db:
@@ -176,18 +176,11 @@ def status(spool: Spool, caller: ApiClient, id: str, relay_url: str) -> Json:
     own = message_status(spool, id, caller.name)
     if own["found"]:
         id = own["message_id"]
-        files = _files(spool, caller, id, _stored_files(spool, id), relay_url)
+        files = _files(spool, caller, id, own.get("attachments", []), relay_url)
         return {"message_id": id, "status": own["status"], "deliveries": own["deliveries"], **files}
     if not message_status(spool, id)["found"]:
         raise messages.unknown_message(id)
     raise AgentCommError(f"The message {quote(id)} is neither from nor to {caller.name}.", code="not_your_message")
-
-
-def _stored_files(spool: Spool, id: str) -> list[Attachment]:
-    with spool.read() as db:
-        header = queries.header(db, id)
-        text = header and queries.manifest(db, header["seq"])
-        return queries.attachments(db, header["seq"], text) if header and text else []
 
 
 def limits(spool: Spool) -> Json:

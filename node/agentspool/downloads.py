@@ -46,10 +46,10 @@ class Signer:
         claims = _encoded(dumps([*self._claims, message_id, index]).encode())
         return f"{claims}.{_signature(self._key, claims)}"
 
-    def listed(self, relay_url: str, message_id: str, files: list[Attachment]) -> list[Json]:
-        """A message's files as a reader elsewhere gets them: each with its `url`, and none with its `path`."""
+    def listed(self, relay_url: str, message_id: str, files: list[Json]) -> list[Json]:
+        """All of a message's files as a reader elsewhere gets them: each with its `url`, and none with its `path`."""
         return [
-            {key: value for key, value in file.to_dict().items() if key != "path"}
+            {key: value for key, value in file.items() if key != "path"}
             | {"url": f"{relay_url}{PATH}{self.ticket(message_id, index)}"}
             for index, file in enumerate(files)
         ]

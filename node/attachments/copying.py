@@ -69,7 +69,9 @@ class _Memory:
 
 
 class _Copier:
-    def __init__(self, staging: Staging | _Memory, finder: Finder, sandbox: Sandbox | None, advance: Callable[[], None]) -> None:
+    def __init__(
+        self, staging: Staging | _Memory, finder: Finder, sandbox: Sandbox | None, advance: Callable[[], None]
+    ) -> None:
         self._staging, self._finder, self._sandbox, self._advance = staging, finder, sandbox, advance
 
     def copy(self, source: Source) -> Attachment:

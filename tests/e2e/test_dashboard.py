@@ -12,8 +12,8 @@ from agent_comm.node.agents import activity
 from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.wake import auto_names
 from support import wait_until
-from support.attached import folder_of, png
 from support.browser import chromium, mounted
+from support.files import png, write_tree
 from support.nodes import Node
 
 pytestmark = pytest.mark.long
@@ -246,7 +246,7 @@ def test_files_are_listed_and_downloaded_and_only_real_images_are_shown(nodes, p
     markup = b'<svg xmlns="http://www.w3.org/2000/svg" onload="document.title=\'run\'"/>'
     shown = {"a.txt": png(300, 200), "b.jpg": drawn(page, "jpeg"), "c.webp": drawn(page, "webp")}
     listed = {"d.svg": markup, "e.png": markup, "f.png": png(9000, 9000, rows=1), "é &lt;.bin": os.urandom(1536 * 1024)}
-    shots = folder_of(tmp_path / "shots", shown | listed)
+    shots = write_tree(tmp_path / "shots", shown | listed)
     painter = laptop.client("painter")
     painter.send("painter", "Well?", reply_to=painter.send("painter", "Look", subject="Gallery", attachments=[shots]))
     with mounted(laptop, "/comm") as (url, log):

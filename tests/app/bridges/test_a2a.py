@@ -13,8 +13,8 @@ import uvicorn
 
 from agent_comm.bridges.a2a import read_token
 from support import refused, wait_until
-from support.attached import contents, folder_of
 from support.bridging import AWKWARD, ana, bodies, delivery  # noqa: F401
+from support.files import received, write_tree
 
 
 def sdk_app(seen):
@@ -137,10 +137,10 @@ def test_a_failed_task_is_tried_again_under_a_new_id_and_a_rejected_one_is_not(n
 @pytest.mark.parametrize("path", ["", "/old", "/rest"])
 def test_files_reach_an_sdk_agent_and_its_own_come_back(node, ana, url, seen, path, tmp_path):
     sent = {"a.png": os.urandom(3000), "deep/é.txt": b"abc"}
-    ana.send("bot", "turn these", attachments=[folder_of(tmp_path / "in", sent)])
+    ana.send("bot", "turn these", attachments=[write_tree(tmp_path / "in", sent)])
     once(node, url + path)
     (reply,) = ana.poll()
-    assert (reply.body, contents(reply)) == ("", {f"in/{name}": data[::-1] for name, data in sent.items()})
+    assert (reply.body, received(reply)) == ("", {f"in/{name}": data[::-1] for name, data in sent.items()})
     assert [part.media_type for part in seen[0].message.parts[1:]] == ["image/png", "text/plain"]
     assert str(node.home) not in str(seen[0].message)
 
@@ -151,7 +151,7 @@ def test_files_up_to_the_bound_go_there_and_back_and_more_fail_before_any_work(n
         (tmp_path / "big").write_bytes(bytes(size))
         id = ana.send("bot", "", attachments=[tmp_path / "big"])
     once(node, url)
-    assert [contents(m) for m in ana.poll() if not m.notice] == [{"big": bytes(1_500_000)}]
+    assert [received(m) for m in ana.poll() if not m.notice] == [{"big": bytes(1_500_000)}]
     assert (len(seen), delivery(ana, id)["status"]) == (1, "failed")
     assert "at most 1,500,000" in delivery(ana, id)["last_error"]
 
@@ -232,7 +232,7 @@ def test_an_answers_files_get_safe_names_and_its_urls_are_only_named(node, ana, 
     once(node, GATEWAY)
     (reply,) = ana.poll()
     assert reply.body == f"[File: far, at {GATEWAY}/secret]"
-    assert set(contents(reply)) == {
+    assert set(received(reply)) == {
         *(".._/.._/up", f"_{tmp_path}/absolute", "_.git/config"),
         *("a", "A (2)", "a (3)/b", "file", "file.png"),
     }

@@ -11,8 +11,8 @@ import pytest
 from agent_comm.bridges import openclaw, openclaw_files
 from agent_comm.bridges.subprocesses import ProcessResult
 from agent_comm.bridges.target import Failed, Unretryable
-from support.attached import contents, folder_of
 from support.bridging import AWKWARD, ana, bodies, delivery  # noqa: F401
+from support.files import received, write_tree
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are sh scripts")
 
@@ -135,7 +135,7 @@ def test_a_failed_turn_is_tried_again_only_if_it_never_ran(status, printed, kind
 
 @pytest.mark.parametrize("mode", ["direct", "wsl"])
 def test_openclaw_is_told_where_the_files_are_and_many_are_summed_up(node, ana, programs, mode, tmp_path):
-    ana.send("bot", "look", attachments=[folder_of(tmp_path / "logs", {f"{n:02}.txt": b"abc" for n in range(25)})])
+    ana.send("bot", "look", attachments=[write_tree(tmp_path / "logs", {f"{n:02}.txt": b"abc" for n in range(25)})])
     node.json("bridge", "bot", *flags(mode, programs), "--once")
     _, _, place, first, *_, last = lines = Path("received").read_text().split("\n")
     assert (first, last, len(lines)) == ("[File: logs/00.txt, 3 bytes]", "[And 5 more files]", 24)
@@ -149,7 +149,7 @@ def test_a_windows_folder_is_named_as_wsl_mounts_it():
 def test_only_media_from_openclaws_own_folders_goes_back_and_the_rest_is_named(node, ana, programs, tmp_path):
     key = b"-----BEGIN PRIVATE KEY-----\nabc"
     made = {"media/a.png": b"1", "workspace/b.pdf": b"2", "workspace/.env": b"3", "media/k": key, "openclaw.json": b"4"}
-    state = folder_of(Path.home() / ".openclaw", made)
+    state = write_tree(Path.home() / ".openclaw", made)
     (state / "media/link").symlink_to(state / "openclaw.json")
     ana.send("ana", "mine", attachments=[state / "openclaw.json"])
     mail = ana.poll()[0].attachments[0].path
@@ -159,5 +159,5 @@ def test_only_media_from_openclaws_own_folders_goes_back_and_the_rest_is_named(n
     ana.send("bot", "draw")
     node.json("bridge", "bot", *flags("direct", programs), "--once")
     (reply,) = ana.poll()
-    assert contents(reply) == {"a.png": b"1", "b.pdf": b"2"}
+    assert received(reply) == {"a.png": b"1", "b.pdf": b"2"}
     assert reply.body.split("\n") == ["here", *(f"[File: {path}, not forwarded]" for path in paths[2:])]

@@ -19,8 +19,8 @@ from agent_comm.node.mail import inbox, send
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.settings import DAY
 from support import first_release
-from support.attached import contents, folder_of
 from support.bridging import ana, delivery  # noqa: F401
+from support.files import received, write_tree
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the bots are sh scripts")
 
@@ -38,14 +38,14 @@ def left(node):
 
 
 def test_a_command_reads_the_files_and_what_it_leaves_goes_back(node, ana, tmp_path):
-    logs = folder_of(tmp_path / "logs", {"a b.txt": b"one", "deep/$(touch x)": b"two"})
+    logs = write_tree(tmp_path / "logs", {"a b.txt": b"one", "deep/$(touch x)": b"two"})
     id = ana.send("bot", "shout", attachments=[logs])
     script = """ls -A; mkdir out; printf '%s\\n' "$AGENT_COMM_FILES" | while read -r name; do
         echo "$name"; tr a-z A-Z <"$AGENT_COMM_FILES_DIR/$name" >>out/all; done; : >run.sh; chmod +x run.sh"""
     once(node, script)
     (reply,) = ana.poll()
     assert (reply.body, reply.reply_to) == ("logs/a b.txt\nlogs/deep/$(touch x)", id)
-    assert contents(reply) == {"run.sh": b"", "out/all": b"ONETWO"}
+    assert received(reply) == {"run.sh": b"", "out/all": b"ONETWO"}
     assert ([file.executable for file in reply.attachments], left(node)) == ([True, False], [])
 
 
@@ -53,15 +53,15 @@ def test_a_reply_may_be_files_alone_and_empty_folders_are_no_reply(node, ana):
     for body in ("file", "folder"):
         id = ana.send("bot", body)
     once(node, 'printf %s "$AGENT_COMM_FILES$AGENT_COMM_FILES_DIR"; mkdir d; [ "$(cat)" = folder ] || echo 1 >d/f')
-    assert [(reply.body, contents(reply)) for reply in ana.poll()] == [("", {"d/f": b"1\n"})]
+    assert [(reply.body, received(reply)) for reply in ana.poll()] == [("", {"d/f": b"1\n"})]
     assert delivery(ana, id)["status"] == "acked"
 
 
 def test_no_link_leads_out_of_the_replys_folder(node, ana, tmp_path):
-    private = folder_of(tmp_path / "private", {"key": b"secret"})
+    private = write_tree(tmp_path / "private", {"key": b"secret"})
     ana.send("bot", "links")
     log = once(node, f"echo 1 >own; ln -s own inner; ln -s {private} folder; ln -s {private}/key key; mkfifo pipe")
-    assert contents(ana.poll()[0]) == {"inner": b"1\n", "own": b"1\n"} and "Left out" in log
+    assert received(ana.poll()[0]) == {"inner": b"1\n", "own": b"1\n"} and "Left out" in log
     ana.send("bot", "the folder itself")
     once(node, f'cd ..; rmdir "$AGENT_COMM_REPLY_DIR"; ln -s {private} "$AGENT_COMM_REPLY_DIR"; echo swapped')
     assert [(reply.body, reply.attachments) for reply in ana.poll()] == [("swapped", [])]
@@ -73,14 +73,14 @@ def test_a_repository_around_the_home_takes_nothing_from_a_reply(node, ana, tmp_
     (tmp_path / ".gitignore").write_text("*.log\n")
     ana.send("bot", "build")
     once(node, "echo 1 >build.log")
-    assert list(contents(ana.poll()[0])) == ["build.log"]
+    assert list(received(ana.poll()[0])) == ["build.log"]
 
 
 def test_a_failed_attempt_sends_no_files_and_leaves_none_for_the_next(node, ana):
     ana.send("bot", "try")
     for _ in range(2):
         once(node, 'echo 1 >"attempt$AGENT_COMM_ATTEMPT"; [ "$AGENT_COMM_ATTEMPT" = 2 ]')
-    assert ([list(contents(reply)) for reply in ana.poll()], left(node)) == ([["attempt2"]], [])
+    assert ([list(received(reply)) for reply in ana.poll()], left(node)) == ([["attempt2"]], [])
 
 
 def test_files_over_the_limit_are_kept_and_the_text_goes_once_and_says_so(node, ana):
@@ -137,6 +137,6 @@ async def test_the_lease_is_renewed_while_a_replys_files_are_copied(spool, clock
 
 def test_the_echo_sends_the_files_back_under_their_names(node, ana, tmp_path):
     sent = {"a.txt": b"one", "deep/empty": b""}
-    ana.send("bot", "", attachments=[folder_of(tmp_path / "logs", sent)])
+    ana.send("bot", "", attachments=[write_tree(tmp_path / "logs", sent)])
     node.json("echo-peer", "--callsign", "bot", "--once")
-    assert contents(ana.poll()[0]) == {f"logs/{name}": data for name, data in sent.items()}
+    assert received(ana.poll()[0]) == {f"logs/{name}": data for name, data in sent.items()}

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from agent_comm.node.attachments import images
 from agent_comm.node.attachments.manifest import Attachment
-from support.attached import png
+from support.files import png
 
 
 def jpeg(width, height, before=b"\xff\xe1\x00\x06\xff\xc0\x00\x00"):

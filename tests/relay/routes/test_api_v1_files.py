@@ -21,8 +21,8 @@ from agent_comm.node.settings import MIB
 from agent_comm.relay.routes import api_v1_schema
 from support import refused
 from support.api import Program, shared_relay, signed
-from support.attached import contents, folder_of
 from support.browser import mounted
+from support.files import received, write_tree
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +123,7 @@ def test_no_request_names_a_file_on_the_relays_device(relay, ana, bob, tmp_path)
         assert (answer.status_code, answer.json()["error"]) == (400, "invalid_input"), attachments
     sent = ana.send(bob.name, attachments=[upload(name, b"mine") for name in ("/etc/x", "../x", ".git/config")]).json()
     (message,) = relay.client(bob.name).poll()
-    assert contents(message) == dict.fromkeys(("_/etc/x", ".._/x", "_.git/config"), b"mine")
+    assert received(message) == dict.fromkeys(("_/etc/x", ".._/x", "_.git/config"), b"mine")
     assert "safe on every system" in sent["warning"]
 
 
@@ -150,7 +150,7 @@ def test_a_repeat_is_one_copy_and_a_refused_send_leaves_no_files(make_node):
 
 def test_the_sdk_sends_paths_and_saves_files_through_a_proxy_with_a_path(relay, ana, bob, tmp_path, caplog):
     sent = {"a.txt": b"one", "deep/empty": b"", "run": os.urandom(300_000)}
-    logs = folder_of(tmp_path / "logs", sent)
+    logs = write_tree(tmp_path / "logs", sent)
     (logs / "run").chmod(0o755)
     os.mkfifo(logs / "pipe")
     with mounted(relay, "/comm") as (url, _), sdk(ana, url) as sender, sdk(bob, url) as reader:
