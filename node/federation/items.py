@@ -22,7 +22,7 @@ from agent_comm.node.attachments.staging import Staging
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import store
 from agent_comm.node.federation.wire import Amount, TransferId
-from agent_comm.node.mail import groups, messages, outbox
+from agent_comm.node.mail import groups, messages, outbox, queries
 from agent_comm.node.mail.delivery import reported
 from agent_comm.node.mail.messages import Content
 from agent_comm.node.mesh import events
@@ -261,7 +261,7 @@ def _message(db: Snapshot, row: Row) -> _MessageItem | None:
 def _with_transfer(db: Snapshot, item: _MessageItem, message: int) -> _TransferItem:
     # Without a body, a node that knows no transfers refuses the message rather than store it empty.
     item.content = {name: value for name, value in msgspec.to_builtins(item.content).items() if name != "body"}
-    return _TransferItem(**msgspec.structs.asdict(item), transfer=TransferRef(*db.rows(store.TRANSFER, message)[0]))
+    return _TransferItem(**msgspec.structs.asdict(item), transfer=TransferRef(*db.rows(queries.TRANSFER, message)[0]))
 
 
 def parse(batch: list[Any], origin: str, settings: Settings) -> list[Parsed]:

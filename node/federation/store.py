@@ -37,7 +37,6 @@ _MESSAGE = """SELECT m.seq, m.id, d.agent, d.status, d.generation, d.created_at,
     m.payload_type"""
 MESSAGE_COLUMNS = f"{_MESSAGE}, m.body, m.payload_data, m.metadata {_OF_DELIVERIES}"
 MESSAGE_COLUMNS_WITHOUT_TEXTS = f"{_MESSAGE}, iif(m.cleaned, NULL, ''), NULL, NULL {_OF_DELIVERIES}"
-TRANSFER = "SELECT id, key, size, head_size, head_sha256 FROM transfers WHERE message = ?"
 LOCAL_ALIASES = "SELECT alias FROM aliases WHERE node = '' AND name = ?"
 PREVIOUS_EVENT = "SELECT item_id FROM outbox WHERE node = ? AND stream = ? AND seq < ? ORDER BY seq DESC LIMIT 1"
 

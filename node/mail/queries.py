@@ -30,6 +30,9 @@ _VISIBLE = "(?1 IS NULL OR (m.origin = '' AND m.sender = ?1) OR (d.node = '' AND
 _HEADER = """SELECT seq, id, origin, sender, address, conversation_id, reply_to, depth, ttl_hours, notice, cleaned,
     digest FROM messages WHERE id = ?"""
 _BY_KEY = f"{_HEADER} OR (sender = ? AND idempotency_key = ?)"
+HEAD_TEXTS = "SELECT body, payload_data, metadata, attachments FROM messages WHERE seq = ?"
+TRANSFER = "SELECT id, key, size, head_size, head_sha256 FROM transfers WHERE message = ?"
+TRANSFER_PROGRESS = "SELECT holder, segments, error FROM transfer_progress WHERE message = ? AND destination = ?"
 COLLECTS_AT_RELAY = """SELECT 1 FROM remote_agents WHERE name = ? AND node = ? AND transport = 'http'
     AND json_extract(metadata, '$.relay_url') != ''"""
 

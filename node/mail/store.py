@@ -43,6 +43,8 @@ WINDOW_THREAD_AT = "SELECT thread FROM window_history WHERE agent = ? AND after_
 WINDOW_QUESTION = """SELECT seq, substr(body, 1, ?) AS start FROM messages m JOIN windows w ON w.agent = m.sender
     WHERE m.id = ? AND m.origin = '' AND m.sender = ? AND w.kind = 'auto'"""
 
+ADD_TRANSFER = "INSERT OR IGNORE INTO transfers VALUES (?, ?, ?, ?, ?, ?)"
+
 SET_RECIPIENT = "UPDATE deliveries SET node = ?, agent = ? WHERE id = ?"
 
 SOURCE_BY_TOKEN = "SELECT name, address FROM signal_sources WHERE digest = ?"

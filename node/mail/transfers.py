@@ -12,24 +12,19 @@ from typing import TypedDict
 
 from agent_comm.crypto import segments
 from agent_comm.crypto.encoding import frame
-from agent_comm.node.mail import messages
+from agent_comm.node.mail import messages, queries, store
 from agent_comm.node.mail.messages import Content
 from agent_comm.node.settings import Limits
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Snapshot, Transaction
 
-# The texts in a head, in their order
+# The texts in a head, in their order, which is that of queries.HEAD_TEXTS
 HEAD_PARTS = ("body", "payload_data", "metadata", "attachments")
 
 # Up to this size, a message takes a quarter of a second at 1 Mbit/s, and goes in its envelope.
 _MAX_INLINE_BYTES = 32 * 1024
 # The first line of a head
 _SIZES_BYTES = 256
-
-_ADD = "INSERT OR IGNORE INTO transfers VALUES (?, ?, ?, ?, ?, ?)"
-_TEXTS = f"SELECT {', '.join(HEAD_PARTS)} FROM messages WHERE seq = ?"
-_OF_MESSAGE = "SELECT * FROM transfers WHERE message = ?"
-_PROGRESS = "SELECT holder, segments, error FROM transfer_progress WHERE message = ? AND destination = ?"
 
 
 class TransferReport(TypedDict):
@@ -50,12 +45,12 @@ def _head(texts: Iterable[str | None]) -> bytes:
 
 
 def stored_head(db: Snapshot, message: int) -> bytes:
-    return _head(db.rows(_TEXTS, message)[0])
+    return _head(db.rows(queries.HEAD_TEXTS, message)[0])
 
 
 def fill_in(db: Snapshot, message: int, content: Content) -> None:
     """Gives a message that came without the texts of its head those that are stored for it."""
-    content.body, content.payload_data, content.metadata, content.attachments = db.rows(_TEXTS, message)[0]
+    content.body, content.payload_data, content.metadata, content.attachments = db.rows(queries.HEAD_TEXTS, message)[0]
 
 
 def begin(tx: Transaction, message: int, content: Content, file_bytes: int) -> None:
@@ -63,7 +58,12 @@ def begin(tx: Transaction, message: int, content: Content, file_bytes: int) -> N
     head = _head(getattr(content, name) for name in HEAD_PARTS)
     sizes = len(head) + file_bytes, len(head)
     tx.execute(
-        _ADD, message, os.urandom(16).hex(), os.urandom(segments.KEY_BYTES), *sizes, hashlib.sha256(head).hexdigest()
+        store.ADD_TRANSFER,
+        message,
+        os.urandom(16).hex(),
+        os.urandom(segments.KEY_BYTES),
+        *sizes,
+        hashlib.sha256(head).hexdigest(),
     )
     tx.ring(doorbell.TRANSFERS)
 
@@ -80,11 +80,11 @@ def check_size(size: int, head_size: int, limits: Limits) -> None:
 
 def note_received(tx: Transaction, message: int, id: str, size: int, head_size: int, head_sha256: str) -> None:
     """Remembers the transfer in which a message came, so that a repeat of the message needs no other."""
-    tx.execute(_ADD, message, id, None, size, head_size, head_sha256)
+    tx.execute(store.ADD_TRANSFER, message, id, None, size, head_size, head_sha256)
 
 
 def head_sha256(db: Snapshot, message: int) -> str | None:
-    row = db.row(_OF_MESSAGE, message)
+    row = db.row(queries.TRANSFER, message)
     return row["head_sha256"] if row else None
 
 
@@ -95,10 +95,10 @@ def all_segments(size: int) -> int:
 
 def progress(db: Snapshot, message: int, destination: str) -> tuple[TransferReport | None, str | None]:
     """How far a message's transfer has come, and what holds it up. The first is None if it has no transfer."""
-    if (transfer := db.row(_OF_MESSAGE, message)) is None:
+    if (transfer := db.row(queries.TRANSFER, message)) is None:
         return None, None
     stored, errors = 0, []
-    for _, held, error in db.rows(_PROGRESS, message, destination):
+    for _, held, error in db.rows(queries.TRANSFER_PROGRESS, message, destination):
         stored |= int.from_bytes(held, "little")
         errors += [error] if error else []
     done = min(stored.bit_count() * segments.SEGMENT_BYTES, transfer["size"])
@@ -107,9 +107,9 @@ def progress(db: Snapshot, message: int, destination: str) -> tuple[TransferRepo
 
 def is_held(db: Snapshot, message: int, destination: str, hub: str) -> bool:
     """Whether a hub has all that the destination still needs of a message's transfer, if the message has one."""
-    if (transfer := db.row(_OF_MESSAGE, message)) is None:
+    if (transfer := db.row(queries.TRANSFER, message)) is None:
         return True
     stored = 0
-    for holder, held, _ in db.rows(_PROGRESS, message, destination):
+    for holder, held, _ in db.rows(queries.TRANSFER_PROGRESS, message, destination):
         stored |= int.from_bytes(held, "little") if holder in (hub, destination) else 0
     return stored == all_segments(transfer["size"])

@@ -14,6 +14,7 @@ from agent_comm.node.agents.directory import BROKER, Directory
 from agent_comm.node.federation import confirms
 from agent_comm.node.federation.store import ADMITTED_PEER
 from agent_comm.node.federation.wire import MAX_ERROR_CHARACTERS, TransferId
+from agent_comm.node.mail.queries import TRANSFER_PROGRESS
 from agent_comm.node.mail.transfers import all_segments
 from agent_comm.node.mesh import events
 from agent_comm.node.settings import DAY
@@ -68,7 +69,7 @@ def _apply_report(tx: Transaction, node: str, id: str, data: Json) -> None:
         return
     message, whole = transfer["message"], all_segments(transfer["size"])
     have, missing = ranges.from_wire(given.have, whole), ranges.from_wire(given.missing, whole)
-    for holder, segments, error in tx.rows(store.PROGRESS, message, node):
+    for holder, segments, error in tx.rows(TRANSFER_PROGRESS, message, node):
         left = ranges.to_bytes(ranges.from_bytes(segments) & ~missing)
         tx.execute(store.SET_PROGRESS, message, node, holder, left, error)
     error = given.error and said_by(Directory(tx).node_name(node), given.error)

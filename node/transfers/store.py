@@ -9,7 +9,6 @@ FIRST_OUTGOING = (
     f"{_OUTGOING} GROUP BY t.message ORDER BY min(d.status = 'relayed'), o.priority DESC, t.message LIMIT ?"
 )
 
-PROGRESS = "SELECT holder, segments, error FROM transfer_progress WHERE message = ? AND destination = ?"
 SET_PROGRESS = "INSERT OR REPLACE INTO transfer_progress VALUES (?, ?, ?, ?, ?)"
 DELETE_PROGRESS = "DELETE FROM transfer_progress WHERE message = ? AND destination = ? AND holder = ?"
 ENDED_PROGRESS = """SELECT t.message, t.id, p.destination, p.holder

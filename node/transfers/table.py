@@ -19,6 +19,7 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.backoff import MAX_RESEND_SECONDS
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.store import INCOMING
+from agent_comm.node.mail.queries import TRANSFER_PROGRESS
 from agent_comm.node.settings import MIB
 from agent_comm.node.spool.database import Row, Snapshot
 from agent_comm.node.transfers import partial as partials
@@ -116,7 +117,7 @@ class TransferTable:
         transfer = self._by_key.get(key)
         if not isinstance(transfer, Outgoing):
             transfer = Outgoing(key, row["size"], row["priority"], message, Original(self._spool, row))
-        stored = db.rows(store.PROGRESS, message, key.destination)
+        stored = db.rows(TRANSFER_PROGRESS, message, key.destination)
         holders = {holder: Held(ranges.from_bytes(segments), error) for holder, segments, error in stored}
         for holder in transfer.holders:
             if unwritten := self._unwritten.get((message, key.destination, holder)):
