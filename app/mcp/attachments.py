@@ -6,6 +6,7 @@ from dataclasses import replace
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import budget
 from agent_comm.mcp.tools import Call
+from agent_comm.node.agentspool import downloads
 from agent_comm.node.attachments import listing, saving
 from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.attachments.sandbox import Sandbox
@@ -53,10 +54,21 @@ def listed(call: Call, about: Json, offset: int | None = None, room: int = _ROOM
         return about
     files = visible(call, [Attachment(**entry) for entry in about["attachments"]])
     indexes = listing.chosen(files) if offset is None else listing.order(files)[offset:]
-    shown = budget.leading([files[index].to_dict() for index in indexes], room)
+    # No entry is shorter than its hash.
+    entries = _entries(call, about.get("message_id") or about["id"], files, indexes[: room // 64])
+    shown = budget.leading(entries, room)
     if len(shown) == len(files):
         return about | {"attachments": shown}
     count, size, folder = listing.summary(files)
     summary = {"count": count, "size": size, **({"folder": folder} if folder else {})}
     more = {"next_attachment_offset": end} if (end := (offset or 0) + len(shown)) < count else {}
     return about | {"attachments": shown, "all_attachments": summary, **more}
+
+
+def _entries(call: Call, id: str, files: list[Attachment], indexes: list[int]) -> list[Json]:
+    """These files of a message, for a token's holder each with the link that downloads it."""
+    relay_url, agent = call.session.relay_url, call.session.agent
+    if not (relay_url and agent):
+        return [files[index].to_dict() for index in indexes]
+    with call.spool.read() as db:
+        return [files[i].to_dict() | {"url": relay_url + downloads.url(db, agent, id, i)} for i in indexes]

@@ -86,7 +86,7 @@ class _Endpoint:
             self._loaded = True
         from agent_comm.mcp import http_call
 
-        session = AgentSession(self._spool, grant.agent)
+        session = AgentSession(self._spool, grant.agent, relay_url=requests.relay_url(request))
         work = asyncio.create_task(http_call.answer(self._relay, session, toolsets, request.scope, body))
         key, cancelled = (grant.id, client, str(message.get("id"))[:256]), asyncio.Event()
         self._open[key] = cancelled

@@ -42,12 +42,15 @@ class AgentSession:
         timer: Callable[[], float] = time.monotonic,
         *,
         folder: str | None = None,
+        relay_url: str | None = None,
     ) -> None:
         self.spool = spool
         self.mailbox = local_mailbox(spool)
         self.agent = agent
         self.folder = folder
         """The folder of the client's window. A client without one can neither name nor see this device's paths."""
+        self.relay_url = relay_url
+        """Where a token's holder reaches the relay, from which it downloads files."""
         self.await_name: Callable[[], None] = lambda: None
         """Returns once `agent` is a registered name, which under a busy spool it may not be yet."""
         self._timer = timer

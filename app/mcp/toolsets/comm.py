@@ -34,7 +34,9 @@ async def _send(call: Call, from_agent: str, to_agent: str, wait_reply_seconds: 
     except request_reply.NoReply as why:
         outcome = why
     result = await asyncio.to_thread(mailbox.ask_result, sent, outcome)
-    return result | {"reply": budget.cut(attachments.listed(call, result["reply"]))} if "reply" in result else result
+    if "reply" in result:
+        result["reply"] = budget.cut(await asyncio.to_thread(attachments.listed, call, result["reply"]))
+    return result
 
 
 async def _poll(
@@ -55,8 +57,9 @@ async def _poll(
     if call.session.holds_mail:
         await asyncio.to_thread(call.session.acknowledge_replies)
     taken = await mailbox.wait_for_mail(agent_id, lambda: asyncio.to_thread(take), min(wait_seconds, MAX_WAIT_SECONDS))
-    shown = [budget.cut(attachments.message(call, message)) for message in taken]
-    return await asyncio.to_thread(mailbox.poll_result, agent_id, shown)
+    return await asyncio.to_thread(
+        lambda: mailbox.poll_result(agent_id, [budget.cut(attachments.message(call, message)) for message in taken])
+    )
 
 
 def _ack(call: Call, message_id: str, agent_id: str) -> Json:

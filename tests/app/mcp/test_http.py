@@ -14,6 +14,7 @@ from agent_comm.node.wake import auto_names
 from agent_comm.relay.context import Options, Relay
 from agent_comm.relay.http import errors
 from support import wait_until
+from support.files import write_tree
 from support.nodes import Node, Tools
 
 WITHHELD = {"comm_cleanup", "comm_relay_gen_secret", "comm_relay_list_secrets"}
@@ -63,6 +64,23 @@ class Holder:
 
 def is_waiting(node, agent):
     return any(node.spool.bells.glob(f"{doorbell.inbox(agent)}.*"))
+
+
+def test_a_holder_downloads_each_listed_file_by_its_link_until_its_token_is_revoked(relay, tmp_path):
+    holder, sender = Holder(relay, "downloader"), relay.client("uploader")
+    write_tree(tmp_path, {"logs/a": "logs/a", "fix.diff": "fix.diff"})
+    paths = [tmp_path / "logs", tmp_path / "fix.diff"]
+    handoff = sender.handoffs.offer("downloader", "Fix it", deliverable="A patch", attachments=paths)
+    mail = holder("comm_poll")["messages"][1]
+    for shown in (
+        mail,
+        holder("comm_message_status", message_id=mail["id"]),
+        holder("comm_get_conversation", conversation_id=handoff)["messages"][1],
+    ):
+        assert [holder.http.get(entry["url"]).text for entry in shown["attachments"]] == ["fix.diff", "logs/a"]
+        assert str(relay.home) not in str(shown)
+    relay.json("token", "revoke", holder.token)
+    assert holder.http.get(mail["attachments"][0]["url"]).status_code == 401
 
 
 def test_tokens_are_listed_and_revoked_but_never_stored(node):
