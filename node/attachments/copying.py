@@ -41,7 +41,7 @@ def stage(
     folders.check_space(home, finder.size)
     with Staging(home) as staging:
         copier = _Copier(staging, finder, sandbox, lambda: progress("Copying", staging.size, finder.size))
-        staging.finish(manifest.write([copier.copy(source) for source in finder.sources]))
+        staging.finish(manifest.write(copier.copy_all()))
         staging.warnings = finder.warnings()
         yield staging
 
@@ -51,9 +51,7 @@ def load(limits: Limits, given: Iterable[Given], check_size: Callable[[int], Non
     finder, memory = Finder(None, limits, None), _Memory()
     finder.find(given)
     check_size(finder.size)
-    copier = _Copier(memory, finder, None, lambda: None)
-    for source in finder.sources:
-        copier.copy(source)
+    _Copier(memory, finder, None, lambda: None).copy_all()
     return memory.uploads, finder.warnings()
 
 
@@ -74,14 +72,17 @@ class _Copier:
     ) -> None:
         self._staging, self._finder, self._sandbox, self._advance = staging, finder, sandbox, advance
 
-    def copy(self, source: Source) -> Attachment:
+    def copy_all(self) -> list[Attachment]:
+        with contextlib.closing(opening.Reader()) as reader:
+            return [self._copy(source, reader) for source in self._finder.sources]
+
+    def _copy(self, source: Source, reader: opening.Reader) -> Attachment:
         if isinstance(source.content, Upload):
             executable = source.content.executable
             sha256 = self._staging.add(source.name, [source.content.data], executable=executable)
         else:
-            descriptor = _open(source.content)
+            descriptor, before = _open(source.content, reader)
             try:
-                before = os.fstat(descriptor)
                 executable = os.name == "posix" and bool(before.st_mode & stat.S_IXUSR)
                 sha256 = self._staging.add(source.name, self._read(source, descriptor), executable=executable)
                 self._check_unchanged(source, descriptor, before, sha256)
@@ -131,11 +132,11 @@ def _changed(source: Source) -> InvalidInput:
     return InvalidInput(f"{quote(str(source.content))} changed while it was read. Try again once it is written.")
 
 
-def _open(path: Path) -> int:
+def _open(path: Path, reader: opening.Reader) -> tuple[int, os.stat_result]:
     try:
-        descriptor = opening.open_resolved(path, os.O_RDONLY)
-        if stat.S_ISREG(os.fstat(descriptor).st_mode):
-            return descriptor
+        descriptor = reader.open(path)
+        if stat.S_ISREG((found := os.fstat(descriptor)).st_mode):
+            return descriptor, found
         os.close(descriptor)
         raise OSError(errno.EINVAL, "It is no longer an ordinary file")
     except OSError as error:

@@ -25,6 +25,25 @@ def open_resolved(path: Path, flags: int, mode: int = 0o600) -> int:
         return os.open(name, flags | _FLAGS, mode, dir_fd=folder)
 
 
+class Reader:
+    """Opens many such paths for reading. It keeps the last folder open, since the next file is mostly in it too."""
+
+    def __init__(self) -> None:
+        self._last: tuple[tuple[str, ...], int | None] | None = None
+        self._open = contextlib.ExitStack()
+
+    def close(self) -> None:
+        self._last = None
+        self._open.close()
+
+    def open(self, path: Path) -> int:
+        if self._last is None or self._last[0] != path.parts[:-1]:
+            self.close()
+            self._last = path.parts[:-1], self._open.enter_context(_parent(path))[0]
+        folder = self._last[1]
+        return os.open(path if folder is None else path.name, os.O_RDONLY | _FLAGS, dir_fd=folder)
+
+
 def make_folder(path: Path) -> None:
     """As `os.mkdir`, for such a path."""
     with _parent(path) as (folder, name):

@@ -1,7 +1,9 @@
 """Writing a message's files into the home, before the message itself is stored."""
 
 import hashlib
+import io
 import os
+import sys
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,6 +21,9 @@ CHUNK_BYTES = MIB
 _THREADS = 16
 # A large file is synced this often while it is written, so that little is left for the last sync.
 _SYNC_BYTES = 64 * MIB
+# Beyond this many files, one sync of the whole file system is ten times quicker than one for each. Only Linux has it.
+_MANY_FILES = 200
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
 
 class Staging:
@@ -31,6 +36,7 @@ class Staging:
         self.seq: int | None = None
         """The message that it was committed to."""
         self._home, self._path = home, folders.temporary(home)
+        self._count = 0
         self._folders: set[str] = set()
         self._syncs: deque[Future[None]] = deque()
         self._threads = ThreadPoolExecutor(_THREADS)
@@ -49,7 +55,7 @@ class Staging:
         with folders.storage_errors():
             self._make_folder(os.path.dirname(path))
             mode = 0o500 if executable else 0o400
-            with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            with io.BufferedWriter(io.FileIO(os.open(path, _NEW_FILE, mode), "w")) as file:
                 for chunk in chunks:
                     # Hashing is half the work, so a large chunk is hashed beside the writing and the next read.
                     if hashing:
@@ -65,8 +71,14 @@ class Staging:
                 if hashing:
                     hashing.result()
                 file.flush()
-                self._sync_later(file.fileno())
+                self._count += 1
+                if not self._syncs_whole_disk:
+                    self._sync_later(file.fileno())
         return digest.hexdigest()
+
+    @property
+    def _syncs_whole_disk(self) -> bool:
+        return sys.platform == "linux" and self._count > _MANY_FILES
 
     def _make_folder(self, folder: str) -> None:
         if folder not in self._folders:
@@ -84,20 +96,36 @@ class Staging:
     def finish(self, manifest: str) -> None:
         """Returns once all that was added is on the disk."""
         with folders.storage_errors():
-            self._syncs.extend(self._threads.submit(files.sync_folder, Path(folder)) for folder in self._folders)
+            if self._syncs_whole_disk:
+                _sync_file_system(self._path)
+            else:
+                self._syncs.extend(self._threads.submit(files.sync_folder, Path(folder)) for folder in self._folders)
             while self._syncs:
                 self._syncs.popleft().result()
         self.manifest = manifest
 
     def commit(self, seq: int) -> None:
-        """Gives the folder to a message. Call it inside the transaction that stores that message."""
+        """Gives the folder to a message. Call it inside the transaction that stores that message.
+
+        A failure is an OSError. Nothing takes that for a refusal of one message, so it undoes the whole transaction.
+        """
         assert self.seq is None, "Staged files belong to one message."
-        with folders.storage_errors():
-            target = folders.of_message(self._home, seq)
-            folders.remove(target)
-            os.rename(self._path, target)
-            self.seq = seq
-            files.sync_folder(target.parent)
+        target = folders.of_message(self._home, seq)
+        folders.remove(target)
+        os.rename(self._path, target)
+        self.seq = seq
+        files.sync_folder(target.parent)
+
+
+def _sync_file_system(folder: Path) -> None:
+    import ctypes
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    finally:
+        os.close(descriptor)
 
 
 def _sync_and_close(descriptor: int) -> None:

@@ -5,9 +5,8 @@ from functools import partial
 from agent_comm.crypto.errors import Refused
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import hub, receiver
-from agent_comm.node.spool.errors import Busy
 from agent_comm.node.transfers import progress, ranges
-from agent_comm.node.transfers.table import TransferTable
+from agent_comm.node.transfers.table import TransferTable, for_peers
 from agent_comm.node.transfers.transfer import Incoming, Outgoing
 from agent_comm.node.transfers.wire import MAX_SEGMENTS, UNKNOWN_TRANSFER, Head
 
@@ -30,19 +29,8 @@ async def answer(table: TransferTable, peer: str, body: bytes) -> bytes:
     except AgentCommError as error:
         if error.code == Refused.code:
             raise
-        response.error, response.message = error.code, _without_paths(error)
+        response.error, response.message = error.code, for_peers(error)
     return response.encode()
-
-
-def _without_paths(error: AgentCommError) -> str:
-    """The errors of the spool itself name its path, which is no business of a peer's."""
-    if isinstance(error, Busy):
-        return "Another process keeps the spool's write lock."
-    return (
-        "Its spool cannot be written. See: agent-comm doctor"
-        if error.message.startswith("The spool")
-        else error.message
-    )
 
 
 def _known(table: TransferTable, request: Head) -> Outgoing | Incoming:

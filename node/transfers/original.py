@@ -56,7 +56,7 @@ def _layout(spool: Spool, message: int, head_sha256: str) -> _Layout:
 
 def _read(file: Attachment, start: int, end: int) -> bytes:
     try:
-        with open(file.path or "", "rb") as opened:
+        with open(file.path or "", "rb", buffering=0) as opened:
             opened.seek(start)
             if len(data := opened.read(end - start)) == end - start:
                 return data

@@ -51,6 +51,12 @@ _DAMAGED_SECONDS = 1.0
 _Progress = dict[tuple[int, str, str], Held | None]
 
 
+def for_peers(error: AgentCommError) -> str:
+    """An error's text, unless it is the spool's own. That names a path, which is no business of a peer's."""
+    is_spools = error.message.startswith("The spool ")
+    return f"Its spool cannot be written ({error.code}). Run agent-comm doctor there." if is_spools else error.message
+
+
 class TransferTable:
     def __init__(self, protocol: SyncProtocol, in_thread: InThread) -> None:
         self.protocol, self.in_thread = protocol, in_thread
@@ -168,7 +174,7 @@ class TransferTable:
         try:
             transfer.content.check_space()
         except AgentCommError as error:
-            self._set_error(transfer, error.message)
+            self._set_error(transfer, for_peers(error))
             raise
         if transfer.content.have != transfer.whole:
             self._set_error(transfer, None)
@@ -188,7 +194,7 @@ class TransferTable:
         except Refused:
             raise
         except AgentCommError as error:
-            self._set_error(transfer, error.message)
+            self._set_error(transfer, for_peers(error))
             transfer.retry_at = self._timer() + _RETRY_SECONDS
             raise
         transfer.arrived_at = self._timer()
@@ -242,7 +248,7 @@ class TransferTable:
             if transfer.content.have == transfer.whole:
                 self._forget(transfer)
         except AgentCommError as error:
-            self._set_error(transfer, error.message)
+            self._set_error(transfer, for_peers(error))
         finally:
             transfer.retry_at = self._timer() + _RETRY_SECONDS
             self._opening.discard(transfer.key)
