@@ -1,5 +1,7 @@
 """Mail that failed, expired or is unconfirmed: listing it, retrying it, and sending it on to another node."""
 
+from collections.abc import Iterator
+
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import access
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
@@ -48,9 +50,9 @@ def _is_admitted(db: Snapshot, message: Row, delivery: Delivery) -> bool:
     return bool(is_remote) or access.admits(db, delivery.agent, sender, message["reply_to"], message["conversation_id"])
 
 
-def stranded(db: Snapshot, node: str) -> list[Delivery]:
+def stranded(db: Snapshot, node: str) -> Iterator[Delivery]:
     """The deliveries to a node that is gone of which it never gave the outcome, oldest first."""
-    return [d for d in queries.unacked_for(db, node) if d.status == "unconfirmed"]
+    return (d for d in queries.unacked_for(db, node) if d.status == "unconfirmed")
 
 
 def send_on(tx: Transaction, delivery: Delivery, to: AgentRef, *, expired: bool = False) -> None:

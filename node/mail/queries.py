@@ -1,7 +1,8 @@
 """The named queries that read messages and deliveries. store.py has the statements that write them."""
 
 import json
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -35,6 +36,8 @@ TRANSFER = "SELECT id, key, size, head_size, head_sha256 FROM transfers WHERE me
 TRANSFER_PROGRESS = "SELECT holder, segments, error FROM transfer_progress WHERE message = ? AND destination = ?"
 COLLECTS_AT_RELAY = """SELECT 1 FROM remote_agents WHERE name = ? AND node = ? AND transport = 'http'
     AND json_extract(metadata, '$.relay_url') != ''"""
+# A walk over a backlog holds this many deliveries at a time.
+_PAGE = 1000
 
 
 class SortKey(NamedTuple):
@@ -138,6 +141,23 @@ def _find_with(db: Snapshot, columns: str, where: str, *parameters: Any) -> list
     return [(Delivery(*row[:_WIDTH]), row[_WIDTH:]) for row in rows]
 
 
+def _each(db: Snapshot, where: str, *parameters: Any) -> Iterator[Delivery]:
+    """As `_find`, oldest first and a page at a time. The caller may change each delivery that it is given."""
+    after = 0
+    while page := _find(db, f"{where} AND d.id > ? ORDER BY d.id LIMIT {_PAGE}", *parameters, after):
+        after = page[-1].id
+        yield from page
+
+
+def _each_timed(db: Snapshot, where: str) -> Iterator[Delivery]:
+    """As `_each`, among those with a lease or TTL running. Their index spares it the mail that has ended."""
+    key, after = "d.due_at, d.id", (-math.inf, 0)
+    paged = f"{where} AND d.due_at IS NOT NULL AND ({key}) > (?, ?) ORDER BY {key} LIMIT {_PAGE}"
+    while page := _find_with(db, key, paged, *after):
+        after = page[-1][1]
+        yield from (delivery for delivery, _ in page)
+
+
 @lru_cache(maxsize=256)
 def _select(where: str, columns: str) -> str:
     return f"SELECT {_DELIVERY}{', ' * bool(columns)}{columns} {_JOINED} WHERE {where}"
@@ -193,14 +213,14 @@ def undelivered_between(db: Snapshot, first: int = 0, end: int = MAX_INTEGER, li
     return _find(db, where, first, end, limit)
 
 
-def unacked_for(db: Snapshot, node: str) -> list[Delivery]:
-    return _find(db, "d.node = ? AND d.status != 'acked' AND NOT m.cleaned ORDER BY d.id", node)
+def unacked_for(db: Snapshot, node: str) -> Iterator[Delivery]:
+    return _each(db, "d.node = ? AND d.status != 'acked' AND NOT m.cleaned", node)
 
 
-def relayed_without_hub(db: Snapshot) -> list[Delivery]:
+def relayed_without_hub(db: Snapshot) -> Iterator[Delivery]:
     """The deliveries that count as `relayed`, although no hub is known to hold them."""
     held = "SELECT 1 FROM outbox o JOIN relayed r ON r.item = o.seq WHERE o.delivery = d.id"
-    return _find(db, f"d.due_at IS NOT NULL AND d.status = 'relayed' AND NOT EXISTS ({held})")
+    return _each_timed(db, f"d.status = 'relayed' AND NOT EXISTS ({held})")
 
 
 def due_for_asking(db: Snapshot) -> list[Delivery]:
@@ -208,8 +228,8 @@ def due_for_asking(db: Snapshot) -> list[Delivery]:
     return _find(db, "d.ask_at <= ? LIMIT 2000", db.now)
 
 
-def leased(db: Snapshot) -> list[Delivery]:
-    return _find(db, "d.due_at IS NOT NULL AND d.status = 'leased'")
+def leased(db: Snapshot) -> Iterator[Delivery]:
+    return _each_timed(db, "d.status = 'leased'")
 
 
 def due(db: Snapshot, limit: int) -> list[Delivery]:

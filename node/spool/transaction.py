@@ -11,6 +11,8 @@ from agent_comm.node.settings import Settings
 
 Row = sqlite3.Row
 
+_MAX_BATCHED = 4096
+
 
 @dataclass
 class Caches:
@@ -103,6 +105,8 @@ class Transaction(Snapshot):
         if not self._batched:
             self.cursor = self._flush_and_execute
         self._batched[write.table, id] = write, parameters
+        if len(self._batched) >= _MAX_BATCHED:
+            self.flush()
 
     def flush(self) -> None:
         self.cursor = self.execute_uncached

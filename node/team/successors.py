@@ -24,18 +24,23 @@ def replace_node(spool: Spool, old: str, new: str, *, expired: bool = False) -> 
     with spool.write() as tx:
         directory = Directory(tx)
         gone, node = _find_gone(directory, old), moves.find_node(directory, new)
+        lists: dict[str, list[Json]] = {key: [] for key in ("sent", "not_sent", "replaced", "not_replaced")}
+        counts = dict.fromkeys(lists, 0)
+
+        def note(outcome: str, entry: Json) -> None:
+            key = f"not_{outcome}" if "reason" in entry else outcome
+            counts[key] += 1
+            if counts[key] <= MAX_LISTED:
+                lists[key].append(entry)
+
         # Places come first, since a post is sent on only to a member.
-        places = [entry for log in store.naming_node(tx, gone) for entry in _pass_places(tx, log, gone, node)]
-        mail = [_send_on(tx, directory, delivery, node, expired) for delivery in dead_letters.stranded(tx, gone)]
+        for log in store.naming_node(tx, gone):
+            for entry in _pass_places(tx, log, gone, node):
+                note("replaced", entry)
+        for delivery in dead_letters.stranded(tx, gone):
+            note("sent", _send_on(tx, directory, delivery, node, expired))
         result: Json = {"success": True, "old": directory.node_name(gone), "new": directory.node_name(node)}
-        lists = {
-            "sent": [entry for entry in mail if "reason" not in entry],
-            "not_sent": [entry for entry in mail if "reason" in entry],
-            "replaced": [entry for entry in places if "reason" not in entry],
-            "not_replaced": [entry for entry in places if "reason" in entry],
-        }
-        result |= {key: found[:MAX_LISTED] for key, found in lists.items()}
-        result["counts"] = {key: len(found) for key, found in lists.items()}
+        result |= {**lists, "counts": counts}
         if ((lists["sent"] and node != LOCAL) or lists["replaced"]) and not directory.relay_running:
             result["warning"] = liveness.waits_for_relay(tx.home)
         return result
