@@ -12,6 +12,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from agent_comm.node import locks
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.settings import DAY, MIB
@@ -19,6 +20,7 @@ from agent_comm.node.settings import DAY, MIB
 NAME = "files"
 
 _TEMPORARY = ".tmp-"
+_PIN = f"{_TEMPORARY}pin-"
 # Files leave this much of the disk to mail, or a twentieth of a small one.
 _RESERVE_BYTES = 64 * MIB
 
@@ -66,6 +68,24 @@ def remove_abandoned(home: Home, now: float) -> None:
         with contextlib.suppress(OSError):
             if name.startswith(_TEMPORARY) and (root(home) / name).stat().st_mtime < now - DAY:
                 remove(root(home) / name)
+
+
+@contextlib.contextmanager
+def pinned(home: Home) -> Iterator[None]:
+    """Keeps clean-up from removing the folder of any message that a snapshot taken inside the block has."""
+    root(home).mkdir(mode=0o700, exist_ok=True)
+    (pin := root(home) / f"{_PIN}{os.urandom(8).hex()}").mkdir()
+    try:
+        with contextlib.closing(locks.FileLock(pin / "lock")) as lock:
+            # Whoever asks whether it is held takes it for an instant.
+            lock.acquire(5)
+            yield
+    finally:
+        remove(pin)
+
+
+def is_pinned(home: Home) -> bool:
+    return any(name.startswith(_PIN) and locks.is_held(root(home) / name / "lock") for name in _names(home))
 
 
 def check_space(home: Home, size: int) -> None:

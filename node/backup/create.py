@@ -11,15 +11,18 @@ from pathlib import Path
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import config_file, files, liveness, validation
-from agent_comm.node.backup import archive, store
+from agent_comm.node.attachments import folders
+from agent_comm.node.backup import archive, attachments, store
 from agent_comm.node.backup.archive import BackupWriter, Manifest
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.home import Home
+from agent_comm.node.mail.attachments import sweep
 from agent_comm.node.mesh import identity
 from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.spool import migrations
 from agent_comm.node.spool.database import Spool
+from agent_comm.node.transfers import partial
 
 
 def save(home: Home, given: Path, progress: Progress = no_progress) -> Json:
@@ -32,16 +35,15 @@ def save(home: Home, given: Path, progress: Progress = no_progress) -> Json:
         with tempfile.TemporaryDirectory(".tmp", ".agent-comm-backup-", target.parent) as scratch:
             copy, packed = Path(scratch, archive.SPOOL), Path(scratch, "backup")
             with archive.create_private(packed) as file:
-                with contextlib.closing(BackupWriter(file)) as writer:
-                    manifest, messages, skipped = _pack(spool, copy, writer, progress)
+                with contextlib.closing(BackupWriter(file)) as writer, _files_kept(spool):
+                    manifest, messages, warnings = _pack(spool, copy, writer, progress)
                 file.flush()
                 os.fsync(file.fileno())
             with archive.read(packed) as reader:
-                reader.read_all(None, "Verifying", progress)
+                reader.verify(progress)
             os.replace(packed, target)
         files.sync_folder(target.parent)
     stat = target.stat()
-    warnings = [f"{quote(name)} was left out, because its name is not safe on every system." for name in skipped]
     warnings += _unsaved_files(spool)
     if os.name != "posix" or stat.st_mode & 0o077:
         warnings.append("This disk does not keep mode 0600, so check who else can read the file. It holds the keys.")
@@ -53,8 +55,18 @@ def save(home: Home, given: Path, progress: Progress = no_progress) -> Json:
         "id": manifest.node,
         "created_at": validation.iso(manifest.created_at),
         "messages": messages,
+        "files": sum(map(len, reader.attachments.values())),
         **({"warning": " ".join(warnings)} if warnings else {}),
     }
+
+
+@contextlib.contextmanager
+def _files_kept(spool: Spool) -> Iterator[None]:
+    """Keeps the files of mail that is cleaned during the block, and removes them after it."""
+    with folders.pinned(spool.home):
+        yield
+    with contextlib.suppress(AgentCommError):
+        sweep(spool)
 
 
 def named(text: str) -> Path:
@@ -81,7 +93,7 @@ def _unsaved_files(spool: Spool) -> list[str]:
 def _check_target(spool: Spool, target: Path) -> None:
     """Refuses to replace anything but a backup of this node. The spool is ruled out first: it must not be opened."""
     home = spool.home
-    names = (archive.KEYS, archive.INBOXES, archive.CONFIG, *liveness.RELAY_FILES)
+    names = (archive.KEYS, archive.INBOXES, archive.CONFIG, folders.NAME, partial.FOLDER, *liveness.RELAY_FILES)
     places = (Path(os.path.realpath(home.path / name)) for name in names)
     is_spool = str(target) == str(home.beside_spool("")) or (target.exists() and target.samefile(home.spool))
     if is_spool or str(target).startswith(str(home.beside_spool("-"))) or any(map(target.is_relative_to, places)):
@@ -108,8 +120,8 @@ def _explained(target: Path) -> Iterator[None]:
         full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
         if full or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise AgentCommError(
-                f"The disk of {target} is full, so no backup was made. It needs room for twice the spool while it "
-                "works. Free some, or name a file on another disk.",
+                f"The disk of {target} is full, so no backup was made. It needs room for the files of its mail and "
+                "twice the spool. Free some, or name a file on another disk.",
                 code="disk_full",
             ) from None
         if not target.parent.is_dir():
@@ -119,15 +131,15 @@ def _explained(target: Path) -> Iterator[None]:
 
 
 def _pack(spool: Spool, copy: Path, writer: BackupWriter, progress: Progress) -> tuple[Manifest, int, list[str]]:
-    """Writes every member. Returns the manifest, the number of messages, and the names that were left out."""
-    home, skipped = spool.home, []
+    """Writes every member. Returns the manifest, the number of messages, and warnings."""
+    home, warnings = spool.home, []
 
     def add(contents: dict[str, bytes]) -> None:
         for name, data in contents.items():
             if archive.is_member_name(name):
                 writer.add(name, io.BytesIO(data))
             else:
-                skipped.append(name)
+                warnings.append(f"{quote(name)} was left out, because its name is not safe on every system.")
 
     try:
         with store.connect(home.spool, "mode=ro") as source:
@@ -163,8 +175,9 @@ def _pack(spool: Spool, copy: Path, writer: BackupWriter, progress: Progress) ->
         add(moving)
         for path in sorted(ended):
             add(_read(home, [path]))
+    warnings += attachments.pack(home, copy, writer, progress)
     writer.finish(manifest)
-    return manifest, messages, skipped
+    return manifest, messages, warnings
 
 
 def _read(home: Home, paths: list[Path]) -> dict[str, bytes]:

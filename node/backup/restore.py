@@ -16,6 +16,8 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import files, liveness, validation
 from agent_comm.node.agents import secrets
 from agent_comm.node.agentspool import api
+from agent_comm.node.attachments import folders
+from agent_comm.node.attachments.staging import Staging
 from agent_comm.node.backup import archive, store
 from agent_comm.node.backup.archive import BackupReader
 from agent_comm.node.errors import AgentCommError, quote
@@ -27,11 +29,13 @@ from agent_comm.node.mesh import identity, keyring
 from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import Settings, mistakes
 from agent_comm.node.spool.database import Spool, Transaction
+from agent_comm.node.transfers import partial
 
 Clock = Callable[[], float]
 
 # Failures of the device, which say nothing about the backup.
 _DEVICE_ERRORS = ("disk_full", "spool_unusable")
+_UNPACKING = "Unpacking"
 
 
 def restore(
@@ -65,6 +69,7 @@ def restore(
         "id": backup.manifest.node,
         "created_at": validation.iso(backup.manifest.created_at),
         "messages": messages,
+        "files": sum(map(len, backup.attachments.values())),
         "replaced": aside and str(aside),
         **({"warning": " ".join(warnings)} if warnings else {}),
     }
@@ -83,7 +88,8 @@ def _check_source(home: Home, path: Path) -> None:
 def _contents(home: Home) -> list[Path]:
     """The files and folders of a node that exist in a home."""
     spool = [home.beside_spool(suffix) for suffix in ("", "-wal", "-shm")]
-    return [path for path in (*spool, home.keys, home.path / archive.INBOXES) if os.path.lexists(path)]
+    mail = [home.path / name for name in (archive.INBOXES, folders.NAME, partial.FOLDER)]
+    return [path for path in (*spool, home.keys, *mail) if os.path.lexists(path)]
 
 
 def _check_unused(home: Home, replace: bool) -> None:
@@ -129,25 +135,39 @@ def _created(home: Home) -> Iterator[None]:
 
 
 def _unpack(backup: BackupReader, staged: Home, progress: Progress) -> None:
-    if backup.size > (free := shutil.disk_usage(staged.spool.parent).free):
-        cause = f"The backup unpacks to {backup.size:,} bytes, and the home's disk has {free:,} free. Free some space."
-        raise AgentCommError(cause, code="disk_full")
-    folders: set[Path] = set()
+    _check_space(backup, staged)
+    made: set[Path] = set()
 
     def create(name: str) -> IO[bytes]:
         try:
             for parent in reversed(Path(name).parents):
                 (staged.path / parent).mkdir(mode=0o700, exist_ok=True)
-                folders.add(staged.path / parent)
+                made.add(staged.path / parent)
             return archive.create_private(staged.spool if name == archive.SPOOL else staged.path / name)
         except FileExistsError:
             raise backup.damaged(f"{quote(name)} clashes with another of its files") from None
 
-    backup.read_all(create, "Unpacking", progress)
-    for folder in folders:
+    backup.unpack(create, _UNPACKING, progress)
+    for folder in made:
         files.sync_folder(folder)
     if damage := store.damage_in(staged.spool, progress):
         raise backup.damaged(f"its spool is not sound ({damage})")
+    for seq, saved in backup.attachments.items():
+        with Staging(staged) as staging:
+            for member, name, executable in saved:
+                staging.add(name, backup.chunks(member, _UNPACKING, progress), executable=executable)
+            staging.finish("")
+            staging.commit(seq)
+
+
+def _check_space(backup: BackupReader, staged: Home) -> None:
+    needed = {staged.path: backup.size}
+    if staged.spool.parent.stat().st_dev != staged.path.stat().st_dev:
+        needed = {staged.path: backup.attachment_bytes, staged.spool.parent: backup.size - backup.attachment_bytes}
+    for folder, size in needed.items():
+        if size > (free := shutil.disk_usage(folder).free):
+            cause = f"The backup needs {size:,} bytes on the disk of {folder.parent}, which has {free:,} free."
+            raise AgentCommError(f"{cause} Free some space.", code="disk_full")
 
 
 def _reactivate(backup: BackupReader, staged: Home, home: Home, clock: Clock) -> tuple[int, list[str]]:
@@ -181,6 +201,8 @@ def _drop_stale_state(tx: Transaction) -> None:
     tx.execute(store.DELETE_UNUSED_INVITATIONS)
     # The process ids are of another time, or another device. Each automatic name stays with its folder.
     tx.execute(store.FORGET_WINDOW_PROCESSES)
+    # Their segments are not in a backup. Each origin sees the new epoch, and sends what is still open again.
+    tx.execute(store.DELETE_TRANSFERS_HELD_FOR_OTHERS)
     api.nonces_lost(tx)
 
 
@@ -237,7 +259,8 @@ def _swap(staged: Home, home: Home, now: float) -> Path | None:
 
     The old spool goes first and the new one comes last, so that no spool is ever beside another's keys.
     """
-    new = {staged.path / name: home.path / name for name in (archive.KEYS, archive.CONFIG, archive.INBOXES)}
+    names_in_backup = archive.KEYS, archive.CONFIG, archive.INBOXES, folders.NAME
+    new = {staged.path / name: home.path / name for name in names_in_backup}
     new = {source: target for source, target in new.items() if source.exists()} | {staged.spool: home.beside_spool("")}
     old = _contents(home) + [home.config] * (staged.config in new and os.path.lexists(home.config))
     stamp = time.strftime("replaced-%Y%m%dT%H%M%SZ", time.gmtime(now))

@@ -7,6 +7,10 @@ from pathlib import Path
 from agent_comm.node.progress import Progress
 
 COUNT_MESSAGES = "SELECT count(*) FROM messages"
+MANIFESTS = "SELECT seq, id, attachments FROM messages WHERE attachments IS NOT NULL"
+ATTACHMENT_BYTES = """SELECT ifnull(sum(json_extract(f.value, '$.size')), 0) FROM messages, json_each(attachments) f
+    WHERE attachments IS NOT NULL"""
+DELETE_TRANSFERS_HELD_FOR_OTHERS = "DELETE FROM incoming WHERE destination != ''"
 DELETE_UNUSED_INVITATIONS = "DELETE FROM invitations WHERE used_by IS NULL"
 FORGET_WINDOW_PROCESSES = "UPDATE windows SET pid = 0, activity = NULL, reserved_until = NULL, terminals = NULL"
 ANY_TOKEN = "SELECT 1 FROM mcp_tokens"

@@ -76,6 +76,9 @@ def remove_unused(spool: Spool, seqs: Sequence[int]) -> None:
     """Removes the folders of those `seq`s whose message has been cleaned, or was never stored."""
     with spool.read() as db:
         unused = [seq for seq in seqs if not queries.has_text(db, seq)]
+    # A backup that begins after this look has none of these messages. One that has begun sweeps when it ends.
+    if unused and folders.is_pinned(spool.home):
+        return
     for seq in unused:
         aside = folders.temporary(spool.home)
         # A folder is put in place before its message's commit, so only the write lock makes the answer certain.

@@ -13,7 +13,7 @@ from agent_comm.node.home import Home
 def backup(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A new file, or an earlier backup of this node.")],
 ) -> None:
-    """Save the node's mail, keys and settings in one file, while everything runs."""
+    """Save the node's mail, files, keys and settings in one file, while everything runs."""
     from agent_comm.node.backup import create
 
     with progress.shown() as report:
@@ -21,7 +21,7 @@ def backup(
     output.result(
         done,
         f"Backed up {done['name']} to {output.line(done['path'])}: {done['messages']:,} messages, "
-        f"{done['bytes']:,} bytes, verified.\n"
+        f"{done['files']:,} files, {done['bytes']:,} bytes, verified.\n"
         "It holds the node's keys and secrets, unencrypted, and has mode 0600. Whoever reads it can act as this node.",
     )
 
@@ -40,7 +40,8 @@ def restore(
     with progress.shown() as report, control.with_stop_hint(home):
         done = restore.restore(home, Home(file).path, replace=replace, progress=report)
     lines = [
-        f"Restored {done['name']} into {done['home']}, as of {done['created_at']}: {done['messages']:,} messages.",
+        f"Restored {done['name']} into {done['home']}, as of {done['created_at']}: {done['messages']:,} messages, "
+        f"{done['files']:,} files.",
         *([f"What the home held is now in {done['replaced']}"] if done["replaced"] else []),
         "Peers will send again what is still open, and mail that was acknowledged since may be handed out again.",
         f"Make sure that the node runs nowhere else before its relay runs here. {liveness.serve_hint(home)}",

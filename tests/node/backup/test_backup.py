@@ -401,7 +401,7 @@ def test_another_kind_of_file_is_refused(tmp_path, data):
 @pytest.mark.parametrize(
     ("members", "changes", "code"),
     [
-        ({}, {"format": 2, "files": "another shape"}, "backup_newer"),
+        ({}, {"format": 3, "files": "another shape"}, "backup_newer"),
         ({}, {"spool_format": migrations.VERSION + 1}, "backup_newer"),
         ({}, {"created_at": "yesterday"}, "backup_damaged"),
         ({"config.toml": b"ttl_hours = 6\n"}, {"listed": False}, "backup_damaged"),
@@ -415,6 +415,13 @@ def test_another_kind_of_file_is_refused(tmp_path, data):
         *[
             ({name: b"x"}, {}, "backup_damaged")
             for name in ("../../x", "keys/../../../x", "keys//x", "keys\\..\\x", "keys", "relay.lock", "keys/\x1b[2J")
+        ],
+        *[
+            (dict.fromkeys(names.split(), b"x"), {}, "backup_damaged")
+            for names in (
+                *("files/1/../../x", "files/1//x", "files/1/.git/config", "files/1", "files/x/a", "files/01/a"),
+                *("files/1/a files/1/A", "files/1/a files/1/a/b", "transfers/a"),
+            )
         ],
     ],
 )
