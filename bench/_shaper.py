@@ -34,7 +34,7 @@ class Link:
         self._changed = threading.Condition()
 
     def flip_bit(self, after: int = 0) -> None:
-        """Damages one packet, once this many more bytes have crossed. It is a full one, so HTTP's headers are spared."""
+        """Damages one packet, once this many more bytes have crossed. It is a full one, to spare HTTP's headers."""
         self._flip_at = self.carried + after
 
     def pause(self, after: int = 0) -> None:

@@ -22,9 +22,11 @@ from agent_comm.service.manager import wait_for
 # A relay that has just started takes this long to get ready, or to hear that a peer does not answer.
 STARTUP_SECONDS = 15.0
 _NAMES_SHOWN = 10
+_PROXY_LIMIT = "HTTP 413"
 
 # By words in a peer's last error. The first match counts.
 _REMEDIES = {
+    _PROXY_LIMIT.lower(): "Raise the limit of the proxy in front of {name} to 8 MiB; in nginx: client_max_body_size 8m",
     "it refused this node": "Run agent-comm doctor on {name}. If this node was revoked: {leave}, then join again.",
     NOT_AT_BROKER.lower(): "Start the relay on {name}. agent-comm doctor there says more.",
     WITHOUT_BROKER.lower(): "Start this relay with the --nats that {name} has, or set nats.servers in config.toml.",
@@ -141,6 +143,7 @@ def peers(spool: SpoolReader) -> Iterator[Finding]:
         name, error = peer["name"], peer["last_error"]
         if peer["online"] and error:
             remedy = f"Run agent-comm doctor on {name}. The mail is repeated meanwhile."
+            remedy = _remedy(spool.home, peer) if _PROXY_LIMIT in error else remedy
             yield warning("peer_refuses_mail", f"{name} is online, but mail to it is held up. {error}", remedy)
         elif not peer["online"] and error != NOT_CALLED:
             last = f"last heard {duration(spool.clock() - at)} ago" if (at := heard.get(peer["id"])) else "never heard"

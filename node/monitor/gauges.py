@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from agent_comm.node.mail import outbox
 from agent_comm.node.mail.delivery import STATUSES
-from agent_comm.node.monitor import store
+from agent_comm.node.monitor import file_usage, store
 from agent_comm.node.spool.database import Spool
 
 MAX_INBOXES = 20
@@ -22,6 +22,9 @@ class Gauges:
     held_envelopes: float
     held_bytes: float
     free_bytes: float
+    usage: file_usage.FileUsage
+    transfers: dict[str, float]
+    transfers_held_up: dict[str, float]
 
 
 def read(spool: Spool) -> Gauges:
@@ -30,9 +33,11 @@ def read(spool: Spool) -> Gauges:
         inboxes = [(agent, count) for agent, count in db.rows(store.INBOXES)]
         items, messages = db.rows(store.OUTBOX_TOTALS, outbox.MESSAGE)[0]
         held, held_bytes, free_bytes = map(db.value, (store.HELD_COUNT, store.HELD_BYTES, store.FREE_BYTES))
+        usage, ways = file_usage.read(db), db.rows(store.TRANSFER_TOTALS)
+    transfers, held_up = ({row[0]: row[column] for row in ways} for column in (1, 2))
     deliveries = dict(zip(STATUSES, counts, strict=True))
     deepest = dict(inboxes[:MAX_INBOXES]) | {OTHERS: sum(count for _, count in inboxes[MAX_INBOXES:])}
     outgoing = {"message": messages, "other": items - messages}
     oldest = {"inbox": in_inbox, "outbox": in_outbox}
     ages = {place: 0 if since is None else max(db.now - since, 0) for place, since in oldest.items()}
-    return Gauges(db.now, deliveries, deepest, outgoing, ages, held, held_bytes, free_bytes)
+    return Gauges(db.now, deliveries, deepest, outgoing, ages, held, held_bytes, free_bytes, usage, transfers, held_up)

@@ -33,6 +33,17 @@ INBOXES = "SELECT agent, count(*) FROM deliveries WHERE node = '' AND status = '
 OUTBOX_TOTALS = "SELECT count(*), total(kind = ?) FROM outbox"
 HELD_COUNT = "SELECT count(*) FROM held"
 HELD_BYTES = "SELECT total(size) FROM held"
+# The number and size of the files of the messages in a JSON list of `seq`s
+FILE_TOTALS = """SELECT count(*), ifnull(sum(json_extract(f.value, '$.size')), 0)
+    FROM json_each(?) s CROSS JOIN messages m ON m.seq = s.value CROSS JOIN json_each(m.attachments) f"""
+# The transfers that an outbox row needs, one for each destination, with the reason if one is held up
+_OUTGOING_TRANSFERS = """(SELECT o.transfer, o.node, (SELECT max(error) FROM transfer_progress
+        WHERE message = o.transfer AND destination = o.node) error
+    FROM outbox o WHERE o.transfer IS NOT NULL GROUP BY 1, 2)"""
+# The way that transfers go, their number, and how many of them are held up
+TRANSFER_TOTALS = f"""SELECT 'out', count(*), count(error) FROM {_OUTGOING_TRANSFERS}
+    UNION ALL SELECT 'in', count(*), count(error) FROM incoming WHERE destination = ''
+    UNION ALL SELECT 'hub', count(*), count(error) FROM incoming WHERE destination != ''"""
 FREE_BYTES = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
 
 # Each conversation among the newest ?1 messages with its last `seq`, and at most ?2 of them
@@ -57,4 +68,10 @@ UNREAD = """SELECT agent, count(*), min(created_at) FROM deliveries
     WHERE node = '' AND status = 'queued' AND created_at < ? AND expires_at > ? GROUP BY agent"""
 DEAD_LETTERS = """SELECT status, count(*) FROM deliveries JOIN messages ON seq = message
     WHERE status IN ('failed', 'expired', 'unconfirmed') AND NOT cleaned AND NOT notice GROUP BY status"""
+WITH_FILES = "SELECT seq, id FROM messages WHERE attachments IS NOT NULL"
+# Transfers that are held up, by their way and with one of their reasons. Of outgoing ones, with the oldest's id.
+HELD_UP_OUTGOING = f"""SELECT node, error, number, id FROM (SELECT node, error, count(*) number, min(transfer) oldest
+    FROM {_OUTGOING_TRANSFERS} WHERE error IS NOT NULL GROUP BY node) JOIN messages ON seq = oldest"""
+HELD_UP_INCOMING = """SELECT origin, destination, max(error), count(*) FROM incoming WHERE error IS NOT NULL
+    GROUP BY 1, 2"""
 HAS_REMOTE_WORK = "SELECT 1 FROM peers WHERE admitted UNION ALL SELECT 1 FROM outbox LIMIT 1"

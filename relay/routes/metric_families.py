@@ -40,6 +40,11 @@ def _spool(spool: Spool, g: Gauges) -> Iterator[Metric]:
     yield _family("oldest_waiting_seconds", "The age of the oldest message that waits.", g.oldest_seconds, "place")
     yield _family("hub_envelopes", "Envelopes held for other nodes.", g.held_envelopes)
     yield _family("hub_bytes", "What they count towards their origins' quotas.", g.held_bytes)
+    yield _family("files", "The files of mail that has not been cleaned.", g.usage.files)
+    yield _family("file_bytes", "Their size.", g.usage.file_bytes)
+    yield _family("transfers", "Files and long mail on their way between nodes.", g.transfers, "direction")
+    yield _family("transfers_held_up", "Those of them that an error holds up.", g.transfers_held_up, "direction")
+    yield _family("transfer_bytes", "The disk that arriving and held transfers take.", g.usage.transfer_bytes)
     sizes = {"database": 0, "wal": 0}
     for file, suffix in (("database", ""), ("wal", "-wal")):
         with contextlib.suppress(OSError):
