@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
 from support import Clock
+from support.links import Links
 from support.network import Network
 from support.nodes import Node
 from support.recording import Recording
@@ -27,6 +28,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=10, help="how many seeds the mesh simulation runs")
+    parser.addoption("--full-size", action="store_true", help="tests of links use a 1 GiB file and long backlogs")
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +91,17 @@ def pair(make_node):
     laptop.await_online("desk")
     desk.await_online("laptop")
     return laptop, desk
+
+
+@pytest.fixture
+def links(make_node):
+    with Links(make_node) as made:
+        yield made
+
+
+@pytest.fixture
+def full_size(request):
+    return request.config.getoption("--full-size")
 
 
 @pytest.fixture

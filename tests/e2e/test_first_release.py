@@ -4,6 +4,7 @@ The release is taken from the git history. A checkout without that has only the 
 tests/node/federation/test_released_wire.py.
 """
 
+import contextlib
 import io
 import os
 import shutil
@@ -16,7 +17,10 @@ import pytest
 
 from agent_comm import Client, __version__
 from agent_comm.node.agents import registry
+from agent_comm.node.settings import MIB
 from support import refused, wait_until
+from support.links import random_text
+from support.nginx import Nginx
 from support.nodes import Node, process
 
 pytestmark = pytest.mark.long
@@ -128,6 +132,25 @@ def test_each_release_joins_the_other_and_they_share_agents_and_mail(make_node, 
     await_agents([guest], "ed@desk", "eve@guest")
     await_agents([laptop, desk, pi], "dee@laptop", "ed@desk", "cy@pi", "eve@guest")
     exchange((guest, "eve"), (desk, "ed"))
+
+
+def test_long_mail_for_an_old_node_behind_nginx_names_the_proxys_limit_and_small_mail_flows(
+    make_node, make_old, links, tmp_path
+):
+    laptop, desk = make_node("laptop"), make_old("desk")
+    nginx = links.enter_context(contextlib.closing(Nginx(tmp_path / "nginx", desk)))
+    links.connect(laptop, links.listen(desk), front=nginx)
+    links.start(laptop).await_online("desk")
+    id = laptop.client("ana").send("cy@desk", random_text(MIB))
+    wait_until(lambda: "HTTP 413" in (laptop.peer("desk")["last_error"] or ""))
+    for _ in range(2):
+        exchange((laptop, "ana"), (desk, "bob"))
+    (peer,) = laptop.json("peers")["peers"]
+    assert peer["online"] and "proxy" in peer["last_error"]
+    (finding,) = [f for f in laptop.cli("doctor", "--json").json["findings"] if f["check"] == "peers"]
+    assert "HTTP 413" in finding["message"] and "firewall" not in str(finding)
+    assert laptop.json("status", id)["status"] == "outbound"
+    assert "desk is offline" not in laptop.log.read_text().partition("desk is online")[2]
 
 
 def test_two_new_nodes_share_agents_and_mail_through_an_old_hub_alone(make_node, make_old):

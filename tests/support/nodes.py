@@ -67,6 +67,9 @@ class Tools:
 
 
 class Node:
+    root = ""
+    """What a path that the node gives needs before it, to be opened from here."""
+
     def __init__(self, home, name):
         self.home = home
         self.name = name
