@@ -1,8 +1,8 @@
 """Files between real relays, beside scp; and urgent mail behind a backlog.
 
 A time runs from the start of `agent-comm send` until a waiting `agent-comm poll` prints the message. It needs Linux,
-sshd and scp, nats-server for that part, and five times the largest file in TMPDIR. The memory of `send` and `poll` is an
-upper bound, since Linux counts what this script had when it started them.
+sshd and scp, nats-server for that part, and five times the largest file in TMPDIR. The memory of `send` and `poll`
+is an upper bound, since Linux counts what this script had when it started them.
 """
 
 import argparse

@@ -102,7 +102,7 @@ def test_a_long_post_to_twenty_agents_on_one_node_crosses_once(links):
 def test_mail_for_one_sleeping_node_leaves_room_at_the_hub_for_the_others(links, make_node, size):
     (hub := make_node("hub")).configure("[limits]\norigin_bytes = 4_000_000\n")
     route = links.route(HUB, 100 * MBIT, hub=hub)
-    links.connect(pi := make_node("pi"), hub)
+    links.connect(make_node("pi"), hub)
     wait_until(lambda: route.laptop.peer("pi"))
     route.desk.stop()
     ana = route.laptop.client("ana")
