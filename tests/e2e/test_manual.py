@@ -59,6 +59,7 @@ def test_a_pages_commands_run_in_order(name, monkeypatch):
 def test_the_documented_defaults_are_the_defaults():
     documented = tomllib.loads(blocks(ROOT / "docs/reference/configuration.md", "toml")[0])
     tables = {name: asdict(DEFAULTS[name]) for name in ("discovery", "keys")}
+    tables["files"] = {"roots": list(DEFAULTS["files"].roots)}
     assert documented | {"tables": {}, "text": ""} == asdict(Settings()) | tables
 
 
