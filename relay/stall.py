@@ -31,6 +31,8 @@ T = TypeVar("T")
 _STALL_SECONDS = 1.5
 # A peer offers again, within a minute, any record that there was no room for.
 _MAX_RECORD_BYTES = 8 * MIB
+# Enough that mail finds one free while transfers wait for the disk
+_MAX_THREADS = 32
 _REFUSAL = "Another process there keeps the spool's write lock, so nothing can be stored."
 
 
@@ -39,7 +41,7 @@ class StallGuard:
         self._protocol = protocol
         self.is_stalled = False
         # Not the loop's threads, all of which may be taken by requests that wait for the lock
-        self._threads = ThreadPoolExecutor(thread_name_prefix="write")
+        self._threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="write")
         self._records: dict[str, tuple[str, Record]] = {}
         """By id, each with the peer that offered it."""
 

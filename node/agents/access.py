@@ -2,8 +2,8 @@
 
 The rules:
 - Deny wins.
-- An agent with any allow rule takes only that mail, and the replies to its own. Mail in the conversation of a handoff
-  that it offered, from an agent that the work was offered to, counts as a reply.
+- An agent with any allow rule takes only that mail, and the replies to its own. In the conversation of a handoff that
+  it offered, it also takes mail from the agent that has the work now, and the files of any submission.
 - A *restricted* guest was invited with `--share`. It reaches an agent only if its admission names that agent, or an
   allow rule of the agent's matches it.
 - An agent that no agent of a restricted guest can reach is *hidden* from it: nothing that names it may go there.
@@ -78,14 +78,27 @@ def _takes_new_mail(db: Snapshot, agent: str, sender: AgentRef) -> bool:
 
 
 def admits(
-    db: Snapshot, agent: str, sender: AgentRef, reply_to: str | None = None, conversation: str | None = None
+    db: Snapshot, agent: str, sender: AgentRef, reply_to: str | None = None, ids: tuple[str, str] | None = None
 ) -> bool:
-    """Whether a local agent takes a message, an invitation or an offer from the sender."""
+    """Whether a local agent takes a message, an invitation or an offer from the sender.
+
+    `ids` are those of a message's conversation and of the message.
+    """
     if _takes_new_mail(db, agent, sender):
         return True
-    is_reply = reply_to and db.row(store.WROTE_TO, reply_to, agent, *sender)
-    is_work = conversation and db.row(store.OFFERED_TO, conversation, agent, *sender)
-    return bool(is_reply or is_work) and not is_denied(db, agent, sender)
+    is_about_work = ids and may_be_submission(db, agent, sender, ids[0])
+    if (
+        ids
+        and is_about_work
+        and (db.row(store.OWNS_WORK, ids[0], *sender) or db.row(store.IS_SUBMISSION, *ids, *sender))
+    ):
+        return True
+    return bool(reply_to and not is_denied(db, agent, sender) and db.row(store.WROTE_TO, reply_to, agent, *sender))
+
+
+def may_be_submission(db: Snapshot, agent: str, sender: AgentRef, conversation: str) -> bool:
+    """Whether a conversation is that of a handoff that a local agent offered, and no rule denies the sender."""
+    return bool(db.row(store.MADE_OFFER, conversation, agent)) and not is_denied(db, agent, sender)
 
 
 def allows_new_guest(db: Snapshot, agent: str) -> bool:

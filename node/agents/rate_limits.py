@@ -37,8 +37,10 @@ def sent_this_hour(db: Snapshot, node: str, agent: str) -> int:
     return _hour(db, node, agent)[1]
 
 
-def check(tx: Transaction, node: str, agent: str, *, urgent: bool, reply_to: str | None = None) -> None:
-    """Counts a new message against its sender's rate, or raises if the sender's tier does not allow it."""
+def check(
+    tx: Transaction, node: str, agent: str, *, urgent: bool, reply_to: str | None = None, counts: bool = True
+) -> None:
+    """Raises if the sender's tier does not allow a new message. Otherwise it `counts` against the sender's rate."""
     if _was_unlimited(tx, node, agent):
         return
     score = trust.score(tx, node, agent)
@@ -61,6 +63,8 @@ def check(tx: Transaction, node: str, agent: str, *, urgent: bool, reply_to: str
         tx.execute_after_rollback(store.ADD_FLOOD, node, agent, began)
         remedy = f"Retry it in {(began + _HOUR - tx.now) / 60:.0f} minutes: sending faster lowers its tier."
         raise AgentCommError(f"{who}, which may send {limit:,} messages an hour. {remedy}", code="rate_limited")
+    if not counts:
+        return
     for counted in (agent, _WHOLE_NODE) if score.kind == "guest" else (agent,):
         began, sent = _hour(tx, node, counted)
         tx.execute(store.SET_RATE, node, counted, began, sent + 1)

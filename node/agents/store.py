@@ -73,11 +73,22 @@ IS_GOVERNED = "SELECT 1 FROM access_rules WHERE agent = ?1 UNION ALL SELECT 1 FR
 ALIASES_OF = "SELECT alias FROM aliases WHERE node = ? AND name = ?"
 WROTE_TO = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
     WHERE m.id = ? AND m.origin = '' AND m.sender = ? AND d.node = ? || '' AND d.agent = ?"""
-# The local agent ?2 offered the handoff ?1, in which the agent ?4 of the node ?3 has been named.
-OFFERED_TO = """SELECT 1 FROM team_events offer, team_events later, json_each(later.event, '$.whom') named
-    WHERE offer.log = ?1 AND offer.seq = 1 AND later.log = ?1 AND json_extract(offer.event, '$.move') = 'offer'
-    AND json_extract(offer.event, '$.by.node') = '' AND json_extract(offer.event, '$.by.agent') = ?2
-    AND json_extract(named.value, '$.node') = ?3 AND json_extract(named.value, '$.agent') = ?4"""
+# The local agent ?2 offered the handoff ?1, and this node does not have that only on another's word.
+HEARSAY = "hearsay:"
+MADE_OFFER = f"""SELECT 1 FROM team_events WHERE log = ?1 AND seq = 1 AND json_extract(event, '$.move') = 'offer'
+    AND json_extract(event, '$.by.node') = '' AND json_extract(event, '$.by.agent') = ?2
+    AND NOT EXISTS (SELECT 1 FROM meta WHERE key = '{HEARSAY}' || ?1)"""
+# The agent ?3 of the node ?2 has accepted the handoff ?1, and still has it.
+OWNS_WORK = """SELECT 1 FROM (SELECT event FROM team_events WHERE log = ?1
+        AND json_extract(event, '$.move') IN ('accept', 'pass', 'approve', 'reopen', 'cancel')
+        ORDER BY seq DESC LIMIT 1)
+    WHERE json_extract(event, '$.move') = 'accept'
+    AND json_extract(event, '$.by.node') = ?2 AND json_extract(event, '$.by.agent') = ?3"""
+# The event or pending command ?2 of the handoff ?1 is a submission by the agent ?4 of the node ?3.
+IS_SUBMISSION = """SELECT 1 FROM (
+        SELECT event FROM team_events WHERE log = ?1 UNION ALL SELECT event FROM team_requests WHERE log = ?1)
+    WHERE json_extract(event, '$.id') = ?2 AND json_extract(event, '$.move') = 'submit'
+    AND json_extract(event, '$.by.node') = ?3 AND json_extract(event, '$.by.agent') = ?4"""
 
 TOKEN = "SELECT * FROM mcp_tokens WHERE id = ?"
 TOKENS = "SELECT * FROM mcp_tokens ORDER BY agent, created_at"

@@ -33,9 +33,9 @@ def of_message(home: Home, seq: int) -> Path:
     return root(home) / str(seq)
 
 
-def temporary(home: Home) -> Path:
-    """A name in the folder that nothing has."""
-    return root(home) / f"{_TEMPORARY}{os.urandom(8).hex()}"
+def temporary(home: Home, name: str | None = None) -> Path:
+    """A path in the folder that is no message's. Unless it is given a name, nothing else has it."""
+    return root(home) / f"{_TEMPORARY}{name or os.urandom(8).hex()}"
 
 
 def stored(home: Home) -> list[int]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.crypto.encoding import MAX_INTEGER, Json, dumps
 from agent_comm.node.attachments import names
 from agent_comm.node.errors import InvalidInput, LimitExceeded
 from agent_comm.node.settings import MIB, Limits
@@ -79,7 +79,8 @@ def _is_entry(entry: object) -> bool:
     name, size, sha256, media_type = map(entry.get, ("name", "size", "sha256", "media_type"))
     if not (isinstance(name, str) and isinstance(sha256, str) and isinstance(media_type, str)):
         return False
-    return type(size) is int and size >= 0 and bool(_SHA256.fullmatch(sha256) and _MEDIA_TYPE.fullmatch(media_type))
+    is_size = type(size) is int and 0 <= size <= MAX_INTEGER
+    return is_size and bool(_SHA256.fullmatch(sha256) and _MEDIA_TYPE.fullmatch(media_type))
 
 
 def check_limits(count: int, size: int, limits: Limits) -> None:

@@ -29,13 +29,15 @@ _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 class Staging:
     """A temporary folder that `commit` makes a message's own. Leaving the block without that removes it."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, name: str | None = None) -> None:
+        """With a `name`, it takes the place of any folder that was left under that name."""
         self.manifest = ""
         self.size = 0
         self.warnings: list[str] = []
         self.seq: int | None = None
         """The message that it was committed to."""
-        self._home, self._path = home, folders.temporary(home)
+        self._home, self._path = home, folders.temporary(home, name)
+        folders.remove(self._path)
         self._count = 0
         self._folders: set[str] = set()
         self._syncs: deque[Future[None]] = deque()

@@ -15,6 +15,8 @@ _TRANSFER_BYTES = 4096
 _DESTINATION_SHARE = 0.75
 # Transfers may fill this share of that, so that they never keep out small mail.
 _TRANSFER_SHARE = 0.95
+# From one origin to one destination, at a hub or at that destination
+MAX_TRANSFERS = 4096
 
 
 def hold(tx: Transaction, id: str, envelope: Envelope, raw: RawEnvelope) -> None:
@@ -31,14 +33,18 @@ def hold(tx: Transaction, id: str, envelope: Envelope, raw: RawEnvelope) -> None
 def check_transfer(db: Snapshot, origin: str, destination: str, size: int) -> None:
     """Raises unless there is room for all of a transfer. Parts of many could fill the quota, and none be finished."""
     _check_destination(db, destination)
+    if db.value(store.COUNT_INCOMING, origin, destination) >= MAX_TRANSFERS:
+        raise Refused(f"The hub holds {MAX_TRANSFERS:,} long messages for that node already.", code="over_quota")
     _check_quota(db, origin, destination, size + _TRANSFER_BYTES, _TRANSFER_SHARE)
 
 
 def hold_transfer(tx: Transaction, origin: str, id: str, destination: str, size: int, priority: int) -> None:
-    """Makes room for a transfer, until its origin releases it."""
-    if not tx.row(store.INCOMING, origin, id, destination):
+    """Makes or keeps room for a transfer, until its origin releases it or has long stopped asking about it."""
+    drop_at = tx.now + tx.settings.limits.remote_ttl_days * DAY
+    if held := tx.row(store.INCOMING, origin, id, destination):
+        tx.execute(store.KEEP_INCOMING_UNTIL, drop_at, held["seq"])
+    else:
         check_transfer(tx, origin, destination, size)
-        drop_at = tx.now + tx.settings.limits.remote_ttl_days * DAY
         tx.execute(store.ADD_INCOMING, origin, id, destination, size, priority, None, drop_at)
 
 

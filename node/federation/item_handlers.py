@@ -15,7 +15,7 @@ from agent_comm.node import names
 from agent_comm.node.agents import access, rate_limits
 from agent_comm.node.agents.directory import LOCAL, AgentRef, canonical_name
 from agent_comm.node.errors import AgentCommError, LimitExceeded
-from agent_comm.node.federation import items, store
+from agent_comm.node.federation import hub, items, store
 from agent_comm.node.federation.items import AskItem, EventItem, ParsedMessage, ReceiptItem, RefusedMessage, TransferRef
 from agent_comm.node.mail import groups, outbox, queries, search_index, transfers
 from agent_comm.node.mail.delivery import DEAD, IN_TRANSIT, REPORTED, Delivery, Receipt
@@ -33,8 +33,6 @@ log = logging.getLogger(__name__)
 _MAX_ERROR_CHARACTERS = 2000
 # What a stored message costs besides its body and payload, roughly.
 _ROW_BYTES = 512
-# Beyond this many transfers from one origin, an item is not kept. Its origin repeats it.
-_MAX_INCOMING = 4096
 _TOO_LATE = "Its TTL ended before all of it had arrived."
 
 T = TypeVar("T")
@@ -120,12 +118,12 @@ class ItemHandlers:
         if known and (found := queries.inbox_delivery(tx, content.id, agent)):
             id = found.id
             if generation > found.generation and found.status in DEAD:
-                self._check_access(content, agent)
+                self._check_access(message, agent)
             change(tx, found, lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts))
             outbox.queue(tx, origin, outbox.RECEIPT, id)
         else:
             space = self._check_allowed(message, agent, message.files.size if message.files and not known else 0)
-            rate_limits.check(tx, self._origin, content.sender, urgent=content.is_urgent, reply_to=content.reply_to)
+            self._check_rate(content, counts=True)
             place = self._place(agent, position)
             if known:
                 key = queries.sort_key(tx, known["seq"])
@@ -157,17 +155,20 @@ class ItemHandlers:
         tx, transfer, seconds = self._tx, message.transfer, self._seconds_left(message.head.ttl)
         assert transfer is not None
         row = tx.row(store.INCOMING, self._origin, transfer.id, "")
-        if row and items.transfer_of(json.loads(tx.value(store.FIRST_WAITING_ITEM, row["seq"]))) != transfer:
+        first = row and json.loads(tx.value(store.FIRST_WAITING_ITEM, row["seq"]))
+        if first and (first["id"], items.transfer_of(first)) != (message.head.id, transfer):
             raise _conflict()
         if not (row and tx.row(store.IS_WAITING, row["seq"], agent)):
             self._check_allowed(message, agent, 0 if row else transfer.size)
+            self._check_rate(message.content, counts=False)
         if seconds <= 0:
             self._refuse(RefusedMessage(message.head, AgentCommError(_TOO_LATE)), "expired")
             return
         # What has come is kept a while after the TTL, so that a retry resumes.
         drop_at = tx.now + seconds + DAY
         if row is None:
-            if tx.value(store.COUNT_INCOMING, self._origin) >= _MAX_INCOMING:
+            if tx.value(store.COUNT_INCOMING, self._origin, "") >= hub.MAX_TRANSFERS:
+                # The item is not kept, so its origin repeats it.
                 return
             described = transfer.size, message.content.priority, transfer.key, drop_at
             seq = tx.execute(store.ADD_INCOMING, self._origin, transfer.id, "", *described).lastrowid
@@ -194,16 +195,23 @@ class ItemHandlers:
         place: int | None = self._tx.value(store.PLACE_OF_NEXT, agent, self._origin, position)
         return place
 
-    def _check_access(self, content: Content, agent: str) -> None:
-        sender = AgentRef(self._origin, content.sender)
-        if not access.admits(self._tx, agent, sender, content.reply_to, content.conversation_id):
-            raise AgentCommError(access.REFUSAL, code="not_allowed")
+    def _check_rate(self, c: Content, *, counts: bool) -> None:
+        rate_limits.check(self._tx, self._origin, c.sender, urgent=c.is_urgent, reply_to=c.reply_to, counts=counts)
+
+    def _check_access(self, message: ParsedMessage, agent: str) -> None:
+        content, sender = message.content, AgentRef(self._origin, message.content.sender)
+        if access.admits(self._tx, agent, sender, content.reply_to, (content.conversation_id, content.id)):
+            return
+        # A submission's files come straight from their sender, and the submission by way of the handoff's home.
+        if message.transfer and access.may_be_submission(self._tx, agent, sender, content.conversation_id):
+            raise events.NotYet(access.REFUSAL)
+        raise AgentCommError(access.REFUSAL, code="not_allowed")
 
     def _check_allowed(self, message: ParsedMessage, agent: str, more_bytes: int) -> SpaceRef | None:
         """Raises unless an agent may be given a message. Returns the space, if it is a post to one."""
         tx, content = self._tx, message.content
         # This comes first, since any other refusal could tell a restricted guest that the agent exists.
-        self._check_access(content, agent)
+        self._check_access(message, agent)
         content.check(tx.settings.limits)
         if message.transfer:
             transfers.check_size(message.transfer.size, message.transfer.head_size, tx.settings.limits)

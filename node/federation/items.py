@@ -1,6 +1,7 @@
 """The items that travel in envelopes: their schemas, making them from outbox rows, and parsing those that arrive."""
 
 import contextlib
+import copy
 import dataclasses
 import json
 import logging
@@ -329,7 +330,9 @@ def _parse_waiting(raw: Json, settings: Settings) -> ParsedMessage:
     return dataclasses.replace(_parse_message(item, settings), transfer=transfer, waiting=waiting)
 
 
-def completed(raw: Json, texts: dict[str, str] | AgentCommError, files: Staging, settings: Settings) -> Parsed:
+def completed(
+    raw: Json, texts: dict[str, str] | AgentCommError, files: Staging, settings: Settings
+) -> ParsedMessage | RefusedMessage:
     """An item that has waited, given the texts of its transfer's head or the reason why that is refused."""
     try:
         if isinstance(texts, AgentCommError):
@@ -346,7 +349,17 @@ def completed(raw: Json, texts: dict[str, str] | AgentCommError, files: Staging,
         return _refused(raw, error)
     message.transfer, message.content.attachments = transfer_of(raw), files.manifest or None
     message.files = files if files.manifest else None
-    return message
+    return _with_digest(message, settings)
+
+
+def for_recipient(first: ParsedMessage | RefusedMessage, raw: Json) -> Parsed:
+    """A waiting item with the outcome of the first for its message, so that a long text is parsed only once."""
+    if isinstance(first, RefusedMessage):
+        return _refused(raw, first.error)
+    head, content = _convert(raw, _MessageItem), copy.copy(first.content)
+    head.id, recipient = first.head.id, names.canonical(head.to)
+    content.address = content.address if messages.is_group(content.address) else recipient
+    return dataclasses.replace(first, head=head, recipient=recipient, content=content, space=head.content.get("space"))
 
 
 def _with_digest(message: ParsedMessage, settings: Settings) -> ParsedMessage:

@@ -192,9 +192,7 @@ class SyncProtocol:
             return sync
         if with_envelopes and peer.have is not None and used < HEAD_BYTES // 2:
             with self.spool.read() as db:
-                # Only a node that has dialled a hub can upload to it.
-                holds = self.takes_transfers(node) and peer.dial_error is None
-                batch = node, self._through(node), self.timer(), room, in_response, holds
+                batch = node, self._through(node), self.timer(), room, in_response, self.holds_transfers(node)
                 sync.envelopes = self._sender.next_batch(db, self._keys, roster, *batch)
         used += sum(len(envelope.data) for envelope in sync.envelopes)
         self._records.add_feed_records(roster, node, sync, room - used)
@@ -239,6 +237,10 @@ class SyncProtocol:
 
     def takes_transfers(self, node: str) -> bool:
         return node in self._roster.cards and TRANSFERS in self._roster.cards[node].features
+
+    def holds_transfers(self, hub: str) -> bool:
+        """Whether a hub can be given transfers. Only a node that has dialled it can upload to it."""
+        return self.takes_transfers(hub) and self._peers[hub].dial_error is None
 
     def is_calling(self, node: str) -> bool:
         return node in self._peers and self._peers[node].is_calling(self.timer())

@@ -81,7 +81,7 @@ HOLD = "INSERT INTO held (id, origin, destination, size, created_at, envelope, p
 
 # Transfers that arrive here, with an empty destination, or that a hub holds
 INCOMING = "SELECT * FROM incoming WHERE origin = ? AND id = ? AND destination = ?"
-COUNT_INCOMING = "SELECT count(*) FROM incoming WHERE origin = ? AND destination = ''"
+COUNT_INCOMING = "SELECT count(*) FROM incoming WHERE origin = ? AND destination = ?"
 ADD_INCOMING = """INSERT INTO incoming (origin, id, destination, size, priority, key, drop_at)
     VALUES (?, ?, ?, ?, ?, ?, ?)"""
 KEEP_INCOMING_UNTIL = "UPDATE incoming SET drop_at = max(drop_at, ?) WHERE seq = ?"

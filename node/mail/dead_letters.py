@@ -47,7 +47,8 @@ def _is_admitted(db: Snapshot, message: Row, delivery: Delivery) -> bool:
     """Whether the recipient's rules take the message now. Another node judges that for itself."""
     is_remote = delivery.node and not is_url(delivery.node)
     sender = AgentRef(message["origin"], message["sender"])
-    return bool(is_remote) or access.admits(db, delivery.agent, sender, message["reply_to"], message["conversation_id"])
+    ids = message["conversation_id"], message["id"]
+    return bool(is_remote) or access.admits(db, delivery.agent, sender, message["reply_to"], ids)
 
 
 def stranded(db: Snapshot, node: str) -> Iterator[Delivery]:
@@ -65,7 +66,7 @@ def send_on(tx: Transaction, delivery: Delivery, to: AgentRef, *, expired: bool 
         why = f"It was sent to {directory.full_address(*to)} too."
     elif expires_at <= tx.now and not expired:
         why = "Its TTL has ended. To send it all the same, add --expired."
-    elif to.node == LOCAL and not access.admits(tx, to.agent, sender, row["reply_to"], row["conversation_id"]):
+    elif to.node == LOCAL and not access.admits(tx, to.agent, sender, row["reply_to"]):
         why = access.REFUSAL
     if why:
         raise AgentCommError(why, code="not_retryable")

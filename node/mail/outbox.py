@@ -30,8 +30,12 @@ _RECEIPT_PRIORITY = 2
 
 _INSERT = "INSERT OR REPLACE INTO outbox (node, kind, priority, delivery)"
 _QUEUE = BatchWrite("outbox", f"{_INSERT} VALUES (?, ?, ?, ?)", f"{_INSERT} SELECT ?, ?, ?, value FROM json_each(?)")
+# A post must not pass its space's events, one of which may be what lets its sender post.
+_MAIL_PRIORITY = f"""iif(d.priority > {NORMAL_PRIORITY} AND EXISTS (SELECT 1 FROM space_posts p
+    JOIN outbox o ON o.node = d.node AND o.stream = p.space WHERE p.message = d.message),
+    {NORMAL_PRIORITY}, d.priority)"""
 _INSERT_MAIL = f"""INSERT OR REPLACE INTO outbox (node, kind, priority, delivery, transfer)
-    SELECT ?, '{MESSAGE}', d.priority, d.id, (SELECT message FROM transfers WHERE message = d.message) FROM"""
+    SELECT ?, '{MESSAGE}', {_MAIL_PRIORITY}, d.id, (SELECT message FROM transfers WHERE message = d.message) FROM"""
 _QUEUE_MAIL = BatchWrite(
     "outbox",
     f"{_INSERT_MAIL} deliveries d WHERE d.id = ?",

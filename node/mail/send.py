@@ -179,7 +179,8 @@ class Submission:
         tx, is_local = self._tx, not target.node or is_url(target.node)
         expires_at = tx.now + lifetime(tx, target.node, content.ttl_hours)
         sender = AgentRef(LOCAL, content.sender)
-        if is_local and not access.admits(tx, target.agent, sender, content.reply_to, content.conversation_id):
+        ids = content.conversation_id, content.id
+        if is_local and not access.admits(tx, target.agent, sender, content.reply_to, ids):
             id = store.add_delivery(tx, message, LOCAL, target.agent, expires_at)
             store.change(tx, queries.delivery(tx, id), lambda d: d.refuse(access.REFUSAL))
             warnings.append(f"It was not delivered to {self._directory.address(LOCAL, target.agent)}. {access.REFUSAL}")

@@ -30,6 +30,8 @@ _MAX_IN_FLIGHT = 16
 _AHEAD_BYTES = 4 * REPORT_BYTES
 _STREAM_SHARE = 4
 _RETRY_SECONDS = 60.0
+# A block that the stream has held for longer is part of a backlog.
+_BACKLOG_SECONDS = 5.0
 _WAITS = "NATS holds as much for that node as it may: a quarter of nats.stream_bytes. The rest follows once it is back."
 
 
@@ -81,7 +83,9 @@ class BlockPublisher:
         self._announced &= keys
         self._retry_at = {key: at for key, at in self._retry_at.items() if at > now}
         nodes = set(filter(self._protocol.takes_transfers, self._destinations())) if outgoing else set()
-        return [each for each in outgoing if each.key.destination in nodes and each.key not in self._retry_at]
+        due = (each for each in outgoing if each.key.destination in nodes and each.key not in self._retry_at)
+        # A destination drops the blocks of a transfer that it cannot store, so those do not count as ahead of it.
+        return [each for each in due if not each.error_at(each.key.destination)]
 
     def _publishing(self, transfer: Outgoing) -> int:
         return sum(ranges.run(block.first, block.count) for block in self._under_way if block.transfer is transfer)
@@ -111,11 +115,15 @@ class BlockPublisher:
             self._under_way.remove(block)
 
 
-async def store_block(table: TransferTable, signer: str, body: bytes, read_mail: Callable[[], Awaitable[None]]) -> None:
+async def store_block(
+    table: TransferTable, signer: str, body: bytes, held: float, read_mail: Callable[[], Awaitable[None]]
+) -> None:
     """Stores a block from the stream, or raises Refused. `read_mail` stores all the mail that came before it."""
     head, block = Head.decode(body)
     if (head.origin, head.destination) != (signer, table.protocol.roster.me):
         raise Refused("The block is not from its publisher to this node.", code="misplaced")
+    if held > _BACKLOG_SECONDS:
+        table.note_backlog()
     if table.find(head.key) is None:
         await read_mail()
     if not (isinstance(transfer := table.find(head.key), Incoming) and block):

@@ -12,6 +12,7 @@ from agent_comm.crypto.encoding import dumps
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import names, validation
 from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.agents.store import HEARSAY
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.events import DONE, EventReceipt, PeerNews, post
 from agent_comm.node.mesh.store import PEER_EPOCH
@@ -100,6 +101,9 @@ def _start_copy(tx: Transaction, origin: str, part: "wire.LogPart", first: Event
         permissions.check_start(directory, first.by, kind.KIND)
     name = "" if kind is Handoff else names.canonical(first.name, "A space's name")
     log = store.add(tx, kind, validation.label(part.log, "A log's id", 64), origin, name)
+    if first.by.node == LOCAL:
+        # Unless this node was restored, it has made no such offer. Access rules must not make way for it.
+        tx.set_meta(HEARSAY + log.id, origin)
     if moved:
         store.set_leader(tx, log, origin, part.term)
     return log

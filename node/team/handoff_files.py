@@ -103,7 +103,7 @@ def _status(db: Snapshot, id: str, event: Event, to: list[AgentRef], agent: str 
         deliveries = queries.deliveries(db, event.id)
         if is_sender or any(d.is_for(LOCAL, reader) for d in deliveries for reader in readers):
             return "here" if queries.manifest(db, header["seq"]) else "removed"
-    if event.by.node != LOCAL and any(access.admits(db, reader, event.by, None, id) for reader in readers):
+    if event.by.node != LOCAL and any(access.admits(db, reader, event.by, None, (id, event.id)) for reader in readers):
         return "on_the_way"
     return "not_sent"
 
@@ -131,7 +131,7 @@ def notice_text(db: Snapshot, log: Log[Handoff], event: Event, reader: AgentRef)
     # A local command's mail is stored after its notice, in the same commit.
     if event.by.node == LOCAL or _status(db, log.id, event, to, reader.agent) == "here":
         return f"They are in the message {event.id}."
-    if not access.admits(db, reader.agent, event.by, None, log.id):
+    if not access.admits(db, reader.agent, event.by, None, (log.id, event.id)):
         return "Your access rules refuse them."
     return f"They are on their way, and will come as the message {event.id}."
 

@@ -5,7 +5,7 @@ from functools import partial
 from agent_comm.crypto.errors import Refused
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import hub, receiver
-from agent_comm.node.transfers import progress, ranges
+from agent_comm.node.transfers import progress, ranges, wire
 from agent_comm.node.transfers.table import TransferTable, for_peers
 from agent_comm.node.transfers.transfer import Incoming, Outgoing
 from agent_comm.node.transfers.wire import MAX_SEGMENTS, UNKNOWN_TRANSFER, Head
@@ -64,8 +64,8 @@ async def _take(table: TransferTable, peer: str, request: Head, block: memoryvie
         if isinstance(held := table.find(request.key), Incoming):
             await table.drop(held)
         return
-    if is_held and table.find(request.key) is None:
-        await table.in_thread(partial(_hold, table, request))
+    if is_held:
+        await _hold(table, request)
     if not isinstance(transfer := _known(table, request), Incoming) or request.size != transfer.size:
         raise Refused("The request does not match its transfer.")
     try:
@@ -82,11 +82,22 @@ async def _take(table: TransferTable, peer: str, request: Head, block: memoryvie
         response.damaged = ranges.to_wire(transfer.damaged.pop(peer, 0))
 
 
-def _hold(table: TransferTable, request: Head) -> None:
+async def _hold(table: TransferTable, request: Head) -> None:
+    """Makes room for a transfer at this hub or, from time to time, renews it."""
+    spool, held, now = table.protocol.spool, table.find(request.key), table.protocol.timer()
+    if isinstance(held, Incoming) and now - held.renewed_at < wire.RENEW_SECONDS / 2:
+        return
     if not request.size:
         raise Refused("The request does not say how large its transfer is.")
-    # An origin that is over its quota asks again and again, which must not take the write lock each time.
-    with table.protocol.spool.read() as db:
-        hub.check_transfer(db, request.origin, request.destination, request.size)
-    with table.protocol.spool.write() as tx:
-        hub.hold_transfer(tx, *request.key, request.size, request.priority)
+
+    def write() -> None:
+        if held is None:
+            # An origin that is over its quota asks again and again, which must not take the write lock each time.
+            with spool.read() as db:
+                hub.check_transfer(db, request.origin, request.destination, request.size)
+        with spool.write() as tx:
+            hub.hold_transfer(tx, *request.key, request.size, request.priority)
+
+    await table.in_thread(write)
+    if isinstance(held := table.find(request.key), Incoming):
+        held.renewed_at = now

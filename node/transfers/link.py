@@ -11,7 +11,7 @@ from functools import partial
 
 from agent_comm.crypto.segments import SEALED_BYTES
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation.backoff import MAX_BUSY_FAILURES, backoff
+from agent_comm.node.federation.backoff import backoff
 from agent_comm.node.federation.driver import Post
 from agent_comm.node.federation.pacing import Pacer
 from agent_comm.node.federation.wire import PROXY_LIMIT, answer_timeout
@@ -58,6 +58,10 @@ class _Job:
     calls: int = 0
     uploading: int = 0
     leaves_to_hubs: bool = True
+    is_whole_at_hub: bool = False
+    # How many calls have failed since a block last moved, and why, if that is worth telling
+    failures: int = 0
+    error: str | None = None
 
 
 @dataclass(slots=True)
@@ -85,9 +89,8 @@ class Link:
         self._table, self._protocol, self._peer = table, table.protocol, peer
         self._jobs: dict[Outgoing | Incoming, _Job] = {}
         self._up, self._down = _Direction(), _Direction()
-        self._failures = 0
         self._under_way: set[Call] = set()
-        self._paused_until = -math.inf
+        self._release_at = -math.inf
         self.idle_seconds: float | None = None
         """After `next_call` has given None: when to try again even if nothing has changed."""
 
@@ -101,9 +104,9 @@ class Link:
         if len(self._jobs) > 2 * len(table.open):
             kept = set(table.open)
             self._jobs = {transfer: job for transfer, job in self._jobs.items() if job.calls or transfer in kept}
-        if len(self._under_way) >= MAX_CALLS or now < self._paused_until:
+        if len(self._under_way) >= MAX_CALLS:
             return None
-        if call := self._next_release() or self._next_block(now):
+        if call := (self._next_release() if now >= self._release_at else None) or self._next_block(now):
             self._under_way.add(call)
         return call
 
@@ -114,6 +117,8 @@ class Link:
     def _next_block(self, now: float) -> Call | None:
         for transfer in filter(self._concerns_peer, self._table.open):
             job = self._jobs.get(transfer) or self._jobs.setdefault(transfer, _Job(now))
+            if job.is_whole_at_hub and not self._is_whole_at_hub(transfer):
+                job.is_whole_at_hub, job.ask_at = False, now
             direction = self._direction(transfer)
             if not (count := block_segments(direction.pacer, direction.in_flight, self._max_segments(direction))):
                 continue
@@ -147,19 +152,13 @@ class Link:
             return False
         if peer == key.destination:
             return True
-        if isinstance(transfer, Incoming) or not protocol.goes_through(peer, key.destination):
-            return False
-        if not protocol.takes_transfers(peer):
-            if transfer.content.has_files:
-                error = f"The hub {protocol.roster.name(peer)} runs a release that holds no files. Upgrade it."
-                self._table.note(transfer, peer, 0, error)
-            return False
-        if transfer.at(peer) | transfer.at(key.destination) != transfer.whole:
-            return True
-        # The hub has it all. Should that change, it is asked again before anything is sent.
-        if job := self._jobs.get(transfer):
-            job.is_current, job.ask_at = False, -math.inf
-        return False
+        is_for_hub = isinstance(transfer, Outgoing) and protocol.goes_through(peer, key.destination)
+        return is_for_hub and protocol.takes_transfers(peer)
+
+    def _is_whole_at_hub(self, transfer: Outgoing | Incoming) -> bool:
+        node = transfer.key.destination
+        is_hub = self._peer != node and not self._is_download(transfer)
+        return is_hub and transfer.at(self._peer) | transfer.at(node) == transfer.whole
 
     def _wanted(self, transfer: Outgoing | Incoming, job: _Job, now: float) -> int:
         """The segments that could move now."""
@@ -198,7 +197,6 @@ class Link:
                 await self._download(call, transfer, post)
             else:
                 await self._upload(call, transfer, post)
-            self._failures = 0
         except AgentCommError as error:
             self._failed(call, error)
         finally:
@@ -218,11 +216,15 @@ class Link:
 
     async def _exchange(self, call: Call, request: Head, block: bytes, post: Post) -> tuple[Head, memoryview]:
         # After a failure, a link may be slower than any before, and still make progress.
-        seconds = answer_timeout(call.count * SEALED_BYTES << min(self._failures, 6))
+        failures = self._jobs[call.transfer].failures if call.transfer else 0
+        seconds = answer_timeout(call.count * SEALED_BYTES << min(failures, 6))
         began = self._protocol.timer()
         answer = Head.decode(await post(BLOCKS_PATH, request.encode(block), seconds))
         if call.transfer:
             self._direction(call.transfer).pacer.answered(call.in_flight, self._protocol.timer() - began)
+        if call.transfer and call.count:
+            job, call.transfer.used_at = self._jobs[call.transfer], began
+            job.failures, job.error = 0, None
         return answer
 
     async def _release(self, key: Key, post: Post) -> None:
@@ -247,10 +249,14 @@ class Link:
             # Answers overtake each other, so only an answer with nothing else in flight can take segments away.
             have |= transfer.at(self._peer)
         error = response.error and progress.said_by(self._protocol.roster.name(self._peer), response.message)
-        table.note(transfer, self._peer, have, error)
+        table.note(transfer, self._peer, have, error or job.error)
         is_stored = not ranges.run(call.first, call.count) & ~have
         self._rest(job, _MAX_ASK_SECONDS, current=is_stored and not error)
-        if have == transfer.whole:
+        if self._is_whole_at_hub(transfer) and not error:
+            # Should a report say otherwise, the hub is asked again before anything is sent.
+            job.is_whole_at_hub, job.is_current = True, False
+            job.ask_at = self._protocol.timer() + wire.RENEW_SECONDS
+        elif have == transfer.whole:
             # It is being opened, which rarely finds that something must go again.
             job.ask_at = max(job.ask_at, self._protocol.timer() + _MAX_ASK_SECONDS / 3)
 
@@ -272,7 +278,7 @@ class Link:
         if block and response.first == call.first and len(block) <= call.count * SEALED_BYTES:
             await table.store_block(transfer, self._peer, call.first, block)
         is_stored = not ranges.run(call.first, call.count) & ~transfer.content.have
-        self._rest(job, _MAX_ASK_SECONDS, current=is_stored and not response.error and not transfer.error)
+        self._rest(job, _MAX_ASK_SECONDS, current=is_stored and not (response.error or transfer.error))
 
     def _rest(self, job: _Job, max_seconds: float, *, current: bool) -> None:
         """Sets when to ask the peer again, should there be nothing to move."""
@@ -282,20 +288,19 @@ class Link:
         job.is_current, job.ask_at = current, now + min(max((now - job.gained_at) / 2, _MIN_ASK_SECONDS), longest)
 
     def _failed(self, call: Call, error: AgentCommError) -> None:
-        transfer, is_lasting = call.transfer, error.code == SOURCE_DAMAGED
-        if transfer and error.code == PROXY_LIMIT and call.count > 1:
+        transfer, now = call.transfer, self._protocol.timer()
+        if error.code == PROXY_LIMIT and call.count > 1:
             self._up.max_segments = min(self._up.max_segments, call.count // 2)
             return
-        if not is_lasting:
-            self._failures += 1
-            # One block that was damaged on the way is no reason to wait.
-            pause = backoff(min(self._failures - 2, MAX_BUSY_FAILURES)) if self._failures > 1 else 0
-            self._paused_until = self._protocol.timer() + pause
         if transfer is None:
+            self._release_at = now + _MAX_ASK_SECONDS
             return
-        if is_lasting or error.code == PROXY_LIMIT:
-            self._jobs[transfer].is_current, self._jobs[transfer].ask_at = False, self._protocol.timer() + 60
-        elif call.count:
+        # The transfer backs off by itself, so that one whose calls always fail holds up no other.
+        job = self._jobs[transfer]
+        job.is_current, job.ask_at, job.failures = False, now + backoff(job.failures), job.failures + 1
+        if call.count and error.code != SOURCE_DAMAGED:
             self._direction(transfer).pacer.lost()
-        if isinstance(transfer, Outgoing) and (is_lasting or error.code == PROXY_LIMIT or self._failures > MAX_CALLS):
-            self._table.note(transfer, self._peer, transfer.at(self._peer), error.message)
+        is_lasting = error.code in (SOURCE_DAMAGED, PROXY_LIMIT) or job.failures > MAX_CALLS
+        if isinstance(transfer, Outgoing) and is_lasting:
+            job.error = error.message
+            self._table.note(transfer, self._peer, transfer.at(self._peer), job.error)

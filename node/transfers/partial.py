@@ -9,12 +9,12 @@ import contextlib
 import hashlib
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agent_comm.crypto import segments
 from agent_comm.crypto.errors import Refused
-from agent_comm.crypto.segments import SEALED_BYTES, SegmentCipher
+from agent_comm.crypto.segments import SEALED_BYTES, SEGMENT_BYTES, SegmentCipher
 from agent_comm.node import files
 from agent_comm.node.attachments import folders
 from agent_comm.node.home import Home
@@ -23,6 +23,9 @@ from agent_comm.node.transfers import ranges
 from agent_comm.node.transfers.wire import Key
 
 FOLDER = "transfers"
+
+# This many blocks wait opened in memory for a reader, which spares reading and opening them again.
+_MAX_RECENT = 16
 
 
 def _path(home: Home, key: Key) -> Path:
@@ -45,7 +48,10 @@ class Partial:
         self.cipher = SegmentCipher(secret, key.id) if secret else None
         self._home, self._path = home, _path(home, key)
         self._map_bytes, self._sealed_size = -(-segments.count(size) // 8), segments.sealed_size(size)
-        self._lock = threading.Lock()
+        self.name = self._path.name
+        self._lock = threading.Condition()
+        self._recent: dict[int, list[bytes | None]] | None = None
+        self._followed_to = 0
         self._is_removed = False
         self.have = 0
         with contextlib.suppress(OSError), open(self._path, "rb") as file:
@@ -54,8 +60,9 @@ class Partial:
     def check_space(self) -> None:
         """Raises `disk_full` unless the rest fits. A destination needs room for the opened files too."""
         missing = max(self._sealed_size - self.have.bit_count() * SEALED_BYTES, 0)
+        unopened = max(self.size - self._followed_to * SEGMENT_BYTES, 0) if self.cipher else 0
         with folders.storage_errors():
-            folders.check_space(self._home, missing + (self.size if self.cipher else 0))
+            folders.check_space(self._home, missing + unopened)
 
     def write(self, first: int, block: bytes | memoryview) -> int:
         """Stores a block, and returns the set of its segments that are damaged and so were left out."""
@@ -84,7 +91,34 @@ class Partial:
                 if is_new and not self.cipher:
                     files.sync_folder(self._path.parent)
                 self.have = have
+                if self._recent is not None and not damaged and len(self._recent) < _MAX_RECENT:
+                    self._recent[first] = opened
+                self._lock.notify_all()
         return damaged
+
+    @contextlib.contextmanager
+    def followed(self) -> Iterator[None]:
+        """The block reads the transfer from its start, with `next_opened`."""
+        self._recent = {}
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._recent, self._followed_to = None, 0
+
+    def next_opened(self, first: int, limit: int, seconds: float) -> list[bytes | None]:
+        """The opened segments from `first` on, with None for a damaged one. It is empty if none comes in time."""
+        assert self.cipher is not None and self._recent is not None
+        with self._lock:
+            if not self._lock.wait_for(lambda: self.have >> first & 1, seconds):
+                return []
+            self._followed_to, opened = first, self._recent.get(first)
+            self._recent = {index: block for index, block in self._recent.items() if index > first}
+            # A read ends where a recent block begins, so that one can be used next.
+            count = min(
+                ranges.first_run(self.have >> first, limit)[1], min(self._recent, default=first + limit) - first
+            )
+        return opened or self.cipher.open(first, self.read(first, count))
 
     def read(self, first: int, count: int) -> bytes:
         """Sealed segments. Whatever the file lacks reads as zeros, which the destination then reports as damaged."""

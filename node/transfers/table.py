@@ -15,6 +15,7 @@ from typing import Any
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.segments import SEGMENT_BYTES
 from agent_comm.node.agents.directory import BROKER
+from agent_comm.node.attachments import folders
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.backoff import MAX_RESEND_SECONDS
 from agent_comm.node.federation.protocol import SyncProtocol
@@ -35,17 +36,23 @@ log = logging.getLogger(__name__)
 # Runs a function, in a thread if there is an event loop to keep free, and returns its result.
 InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 
-# This many transfers between two nodes are worked on at a time. Any other is loaded when a peer asks for it.
-_MAX_OPEN = 256
+# Of the transfers between two nodes, the first so many are open, and as many others, which change after the seconds.
+# One that a peer has asked for, or whose blocks move, stays open for a while.
+_MAX_OPEN = 128
+_PAGE_SECONDS = 20.0
 _KEEP_SECONDS = 60.0
 _SWEEP_SECONDS = 600.0
 _RETRY_SECONDS = 2.0
+_FOLLOW_BYTES = 16 * MIB
 # A destination reports after this many new bytes, or after the seconds if there are any.
 REPORT_BYTES = 4 * MIB
 _REPORT_SECONDS = 3.0
 # When no block has come for this long, it reports what it misses; then after twice as long, and so on.
 _STALL_SECONDS = 10.0
 _DAMAGED_SECONDS = 1.0
+
+_OLD_HUB = "runs a release that holds no files. Upgrade it."
+_NO_PORT = "cannot be dialled from here, and so cannot be given files. Open its port."
 
 # By message, destination and holder. None removes the row.
 _Progress = dict[tuple[int, str, str], Held | None]
@@ -73,7 +80,7 @@ class TransferTable:
         self._errors: dict[Key, str | None] = {}
         self._opening: set[Key] = set()
         self._has_ended = False
-        self._swept_at = self._arrived_at = -math.inf
+        self._swept_at = self._backlog_at = -math.inf
 
     # Loading
 
@@ -81,9 +88,9 @@ class TransferTable:
         """Notices what this and other processes have committed."""
         now, found = self._timer(), list[Outgoing | Incoming | None]()
         with self._spool.read() as db:
-            for node in self.protocol.pending():
-                found += [self._outgoing(db, row) for row in db.rows(store.FIRST_OUTGOING, node, _MAX_OPEN)]
-            found += map(self._incoming, db.rows(store.FIRST_INCOMING, _MAX_OPEN))
+            pages = _MAX_OPEN, int(now // _PAGE_SECONDS)
+            found += [self._outgoing(db, row) for row in db.rows(store.SOME_OUTGOING, *pages)]
+            found += map(self._incoming, db.rows(store.SOME_INCOMING, *pages))
             listed = {transfer.key for transfer in found if transfer}
             used = [key for key, transfer in self._by_key.items() if now - transfer.used_at < _KEEP_SECONDS]
             found += [self._load(db, key) for key in used if key not in listed]
@@ -91,10 +98,22 @@ class TransferTable:
         self._by_key = {transfer.key: transfer for transfer in found if transfer}
         self.open = sorted(self._by_key.values(), key=lambda transfer: transfer.rank)
         me = self.protocol.roster.me
+        self._explain_useless_hubs()
         held = (pair for transfer in self.open if transfer.key.origin == me for pair in transfer.holders.items())
         awaited = {key.origin for key in self._by_key if key.destination == me}
         self.protocol.note_transfers(awaited, {holder: each.error for holder, each in held if each.error})
         self.version += bool(self.open or self.releases)
+
+    def _explain_useless_hubs(self) -> None:
+        """Says why files wait whose destination is away, if every hub in reach is one that cannot be given them."""
+        protocol = self.protocol
+        waiting = [each for each in self.open if isinstance(each, Outgoing) and each.content.has_files]
+        hubs = [hub for hub in protocol.roster.peers if waiting and protocol.roster.is_hub(hub)]
+        hubs = list(filter(protocol.is_direct, hubs))
+        for transfer in waiting if hubs and not any(map(protocol.holds_transfers, hubs)) else ():
+            if protocol.goes_through(hubs[0], node := transfer.key.destination) and not transfer.at(BROKER):
+                why = _NO_PORT if protocol.takes_transfers(hubs[0]) else _OLD_HUB
+                self.note(transfer, node, transfer.at(node), f"The hub {protocol.roster.name(hubs[0])} {why}")
 
     def find(self, key: Key) -> Outgoing | Incoming | None:
         """The transfer that a peer has named, if it is open."""
@@ -197,9 +216,7 @@ class TransferTable:
             self._set_error(transfer, for_peers(error))
             transfer.retry_at = self._timer() + _RETRY_SECONDS
             raise
-        transfer.arrived_at = self._timer()
-        if holder == BROKER:
-            self._arrived_at = transfer.arrived_at
+        transfer.arrived_at = transfer.used_at = self._timer()
         if damaged:
             transfer.damaged[holder] = transfer.damaged.get(holder, 0) | damaged
             transfer.stall_seconds = _DAMAGED_SECONDS
@@ -207,6 +224,10 @@ class TransferTable:
         elif transfer.stall_seconds > _DAMAGED_SECONDS:
             transfer.stall_seconds = 0
         self.version += 1
+
+    def note_backlog(self) -> None:
+        """Notes that NATS is being read from far behind, so that no transfer yet counts as stalled."""
+        self._backlog_at = self._timer()
 
     async def forget_damaged(self, transfer: Outgoing | Incoming, damaged: ranges.Ranges) -> None:
         """Takes a destination's word that segments which this hub gave it do not open."""
@@ -226,31 +247,41 @@ class TransferTable:
         self._by_key.pop(transfer.key, None)
         self.open = [other for other in self.open if other is not transfer]
 
-    # Whole transfers
+    # Delivering
 
-    def _is_deliverable(self, transfer: Outgoing | Incoming) -> bool:
-        if not isinstance(transfer, Incoming) or transfer.key in self._opening or not transfer.content.cipher:
-            return False
-        return transfer.content.have == transfer.whole and transfer.retry_at <= self._timer()
+    def _unopened(self) -> list[Incoming]:
+        """The transfers for this node that nobody is opening."""
+        found = [each for each in self.open if isinstance(each, Incoming) and each.content.cipher]
+        return [each for each in found if each.key not in self._opening and each.retry_at <= self._timer()]
 
     def take_whole(self, at_once: int) -> Incoming | None:
-        """A transfer to hand to `deliver`, unless so many are being delivered already."""
-        found = next(filter(self._is_deliverable, self.open), None) if len(self._opening) < at_once else None
-        if not isinstance(found, Incoming):
-            return None
-        self._opening.add(found.key)
-        return found
+        """A whole transfer to hand to `deliver`, unless so many are being delivered already."""
+        for transfer in self._unopened() if len(self._opening) < at_once else ():
+            if transfer.content.have == transfer.whole:
+                self._opening.add(transfer.key)
+                return transfer
+        return None
+
+    def take_arriving(self) -> Incoming | None:
+        """A large transfer for `deliver` to open as its blocks come, which saves seconds at its end."""
+        for transfer in () if self._opening else self._unopened():
+            is_moving = transfer.content.have & 1 and self._timer() - transfer.arrived_at < 1
+            if is_moving and transfer.size >= _FOLLOW_BYTES and not transfer.was_followed:
+                transfer.was_followed = True
+                self._opening.add(transfer.key)
+                return transfer
+        return None
 
     async def deliver(self, transfer: Incoming) -> None:
+        """Stores or refuses the message of a transfer that was taken. If segments are lacking, it is taken again."""
+        work = partial(unpacking.deliver, self._spool, transfer.key, transfer.content, self.stopping)
         try:
-            await self.in_thread(partial(unpacking.deliver, self._spool, transfer.key, transfer.content, self.stopping))
-            transfer.stall_seconds = _DAMAGED_SECONDS
-            if transfer.content.have == transfer.whole:
+            if await self.in_thread(work):
                 self._forget(transfer)
         except AgentCommError as error:
             self._set_error(transfer, for_peers(error))
-        finally:
             transfer.retry_at = self._timer() + _RETRY_SECONDS
+        finally:
             self._opening.discard(transfer.key)
             self.version += 1
 
@@ -261,14 +292,15 @@ class TransferTable:
         have, (told, told_error) = transfer.content.have, transfer.reported
         if not transfer.content.cipher or self.protocol.is_direct(transfer.key.origin):
             return None
-        quiet_since = max(transfer.arrived_at, transfer.reported_at, self._arrived_at)
+        quiet_since = max(transfer.arrived_at, transfer.reported_at, self._backlog_at)
         if (
             have != transfer.whole
             and not transfer.error
             and now - quiet_since >= (transfer.stall_seconds or _STALL_SECONDS)
         ):
             transfer.stall_seconds = min(max(2 * transfer.stall_seconds, _STALL_SECONDS), MAX_RESEND_SECONDS)
-            return have, transfer.whole & ~have & ~transfer.at_others(transfer.key.origin), None
+            gone = [holder for holder in transfer.holders if not self.protocol.is_direct(holder)]
+            return have, transfer.whole & ~have & ~transfer.at_others(*gone), None
         is_far = (have ^ told).bit_count() * SEGMENT_BYTES >= REPORT_BYTES
         is_news = have not in (told, transfer.whole) and (is_far or now - transfer.reported_at >= _REPORT_SECONDS)
         return (have, 0, transfer.error) if is_news or transfer.error != told_error else None
@@ -316,3 +348,5 @@ class TransferTable:
             me = db.meta("node")
             kept = [Key(origin, id, destination or me) for origin, id, destination in db.rows(store.INCOMING_KEYS)]
         partials.remove_others(self._spool.home, kept, began)
+        with folders.storage_errors():
+            folders.remove_abandoned(self._spool.home, began)

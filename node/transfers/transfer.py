@@ -30,6 +30,9 @@ class Transfer:
     def at(self, holder: str) -> int:
         return self.holders.get(holder, _NOTHING).segments
 
+    def error_at(self, holder: str) -> str | None:
+        return self.holders.get(holder, _NOTHING).error
+
     def at_others(self, *but: str) -> int:
         """The segments that any holder has, besides these."""
         found = 0
@@ -54,6 +57,10 @@ class Incoming(Transfer):
     """Why it cannot be stored now."""
     arrived_at: float
     """When its last block came."""
+    renewed_at: float = -math.inf
+    """At a hub: when its time was last extended."""
+    was_followed: bool = False
+    """Whether opening it has begun once before it was whole."""
     fetching: int = 0
     """The segments that are being downloaded, from any holder."""
     damaged: dict[str, int] = field(default_factory=dict)

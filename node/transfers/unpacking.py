@@ -1,9 +1,11 @@
-"""Opening a whole transfer at its destination, and storing the message that waited for it."""
+"""Opening a transfer at its destination, and storing the message that waited for it."""
 
 import contextlib
 import hashlib
 import json
+import logging
 import threading
+import time
 from collections.abc import Iterator
 
 from agent_comm.crypto import segments
@@ -14,7 +16,7 @@ from agent_comm.node.attachments.staging import Staging
 from agent_comm.node.errors import AgentCommError, InvalidInput, LimitExceeded, quote
 from agent_comm.node.federation import items
 from agent_comm.node.federation.item_handlers import ItemHandlers
-from agent_comm.node.federation.items import TransferRef
+from agent_comm.node.federation.items import ParsedMessage, RefusedMessage, TransferRef
 from agent_comm.node.federation.store import ADMITTED_PEER
 from agent_comm.node.mail import attachments
 from agent_comm.node.mail.transfers import HEAD_PARTS
@@ -24,52 +26,65 @@ from agent_comm.node.transfers import store
 from agent_comm.node.transfers.partial import Partial
 from agent_comm.node.transfers.wire import Key
 
+log = logging.getLogger(__name__)
+
 _READ_SEGMENTS = 64
+# A transfer that is opened as it arrives is left for later if its next block takes this long, or all of it that long.
+_BLOCK_SECONDS, _MAX_SECONDS = 5.0, 3600.0
 
 
 class _Interrupted(Exception):
-    """The transfer is not whole after all, or the relay is stopping. It is opened again later."""
+    """A segment is damaged or does not come, or the relay is stopping."""
 
 
-def deliver(spool: Spool, key: Key, partial: Partial, stopping: threading.Event) -> None:
-    """Stores or refuses the message of a whole transfer, and removes the transfer.
+def deliver(spool: Spool, key: Key, partial: Partial, stopping: threading.Event) -> bool:
+    """Stores or refuses the message of a transfer, and removes the transfer. An error is a failure of this node's own.
 
-    If a segment turns out to be damaged, `partial` lacks it afterwards. An error is a failure of this node's own.
+    Returns False if segments are lacking, which may be so because they have turned out to be damaged.
     """
     with spool.read() as db:
         waiting = db.row(store.WAITING_ITEMS, key.origin, key.id)
-    with contextlib.suppress(_Interrupted), Staging(spool.home) as staging:
-        outcome: dict[str, str] | AgentCommError = {}
-        if waiting:
-            partial.check_space()
-            try:
-                reference = items.transfer_of(json.loads(waiting["item"]))
-                outcome = _unpack(_Reader(partial, stopping), reference, staging, spool.settings.limits)
-            except (Refused, InvalidInput, LimitExceeded) as error:
-                outcome = error
+    if waiting is None:
+        return True
+    # Under a name of its own, so that what a killed relay has left is replaced.
+    with Staging(spool.home, partial.name) as staging, partial.followed():
+        raw = json.loads(waiting["item"])
         try:
-            _apply(spool, key, outcome, staging)
+            partial.check_space()
+            texts = _unpack(_Reader(partial, stopping), items.transfer_of(raw), staging, spool.settings.limits)
+            first = items.completed(raw, texts, staging, spool.settings)
+        except _Interrupted:
+            return False
+        except (Refused, InvalidInput, LimitExceeded) as error:
+            first = items.completed(raw, error, staging, spool.settings)
+        except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError):
+            # Otherwise it would be opened again for ever.
+            log.exception("Failed on a transfer from %s", key.origin)
+            failure = AgentCommError("The destination failed on it. Its log has the cause.")
+            first = items.completed(raw, failure, staging, spool.settings)
+        try:
+            _apply(spool, key, first)
         except AgentCommError:
             with contextlib.suppress(AgentCommError):
                 attachments.remove_unused(spool, [staging.seq] if staging.seq else [])
             raise
-        partial.remove()
+    partial.remove()
+    return True
 
 
-def _apply(spool: Spool, key: Key, outcome: dict[str, str] | AgentCommError, staging: Staging) -> None:
+def _apply(spool: Spool, key: Key, first: ParsedMessage | RefusedMessage) -> None:
     with spool.write() as tx:
         # Read anew, since more recipients may have come meanwhile.
         waiting, origin = tx.rows(store.WAITING_ITEMS, key.origin, key.id), tx.row(ADMITTED_PEER, key.origin)
         tx.execute(store.DELETE_INCOMING, key.origin, key.id, "")
-        if origin is None or not outcome:
+        if origin is None:
             return
         for item, sent_at in waiting:
-            parsed = items.completed(json.loads(item), outcome, staging, tx.settings)
-            ItemHandlers(tx, origin, max(tx.now - sent_at, 0)).apply([parsed])
+            ItemHandlers(tx, origin, max(tx.now - sent_at, 0)).apply([items.for_recipient(first, json.loads(item))])
 
 
 class _Reader:
-    """The plain bytes of a transfer, in order."""
+    """The plain bytes of a transfer, in order. It waits for those that are still on their way."""
 
     def __init__(self, partial: Partial, stopping: threading.Event) -> None:
         self._partial, self._stopping = partial, stopping
@@ -78,18 +93,25 @@ class _Reader:
         self._at = 0
 
     def _open_blocks(self) -> Iterator[bytes]:
-        partial, damaged = self._partial, 0
-        assert partial.cipher is not None
-        for first in range(0, segments.count(partial.size), _READ_SEGMENTS):
-            if self._stopping.is_set():
+        partial, index, deadline = self._partial, 0, time.monotonic() + _MAX_SECONDS
+        while index < segments.count(partial.size):
+            waits_until = min(time.monotonic() + _BLOCK_SECONDS, deadline)
+            while not (opened := partial.next_opened(index, _READ_SEGMENTS, 0.1)) or self._stopping.is_set():
+                if self._stopping.is_set() or time.monotonic() > waits_until:
+                    raise _Interrupted
+            if None in opened:
+                self._forget_damaged(index)
                 raise _Interrupted
-            opened = partial.cipher.open(first, partial.read(first, _READ_SEGMENTS))
-            damaged |= sum(1 << index for index, segment in enumerate(opened, first) if segment is None)
-            # After one damaged segment the rest is only checked, so that all are asked for at once.
-            if not damaged:
-                yield b"".join(filter(None, opened))
-        partial.forget(damaged)
-        raise _Interrupted
+            yield b"".join(filter(None, opened))
+            index += len(opened)
+
+    def _forget_damaged(self, index: int) -> None:
+        """Checks all the segments that follow without a gap, so that the damaged ones are asked for at once."""
+        damaged = 0
+        while not self._stopping.is_set() and (opened := self._partial.next_opened(index, _READ_SEGMENTS, 0)):
+            damaged |= sum(1 << number for number, segment in enumerate(opened, index) if segment is None)
+            index += len(opened)
+        self._partial.forget(damaged)
 
     def chunks(self, size: int) -> Iterator[bytes]:
         while size:

@@ -16,6 +16,8 @@ BLOCKS_PATH = "/federation/v1/blocks"
 # With its head, a block stays under the 1 MiB that nginx takes by default.
 MAX_SEGMENTS = 63
 UNKNOWN_TRANSFER = "unknown_transfer"
+# An origin asks this often whether a hub still has a whole transfer, which also has the hub keep it.
+RENEW_SECONDS = 3600.0
 
 _HEAD_BYTES = 14 * 1024
 

@@ -182,7 +182,8 @@ class StreamWorker:
     async def _store_block(self, fetched: Fetched) -> None:
         try:
             read_mail = partial(self._read_mail, fetched.seq)
-            await blocks.store_block(self._relay.transfers, fetched.message.signer, fetched.body, read_mail)
+            signer, table = fetched.message.signer, self._relay.transfers
+            await blocks.store_block(table, signer, fetched.body, fetched.held, read_mail)
         except Refused as error:
             self._relay.counts[DROPPED, error.code] += 1
         self._relay.notify_waiters()

@@ -67,7 +67,7 @@ async def _deliver(relay: Relay) -> None:
 
     async with running() as start:
         while True:
-            while transfer := table.take_whole(_DELIVERIES):
+            while transfer := table.take_whole(_DELIVERIES) or table.take_arriving():
                 start(deliver(transfer))
             await until_changed(relay, 1 if table.open else None)
 

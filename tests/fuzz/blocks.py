@@ -53,7 +53,7 @@ def target(folder):
                 with contextlib.suppress(AgentCommError):
                     Head.decode(finish(answering.answer(table, laptop, data)))
             with contextlib.suppress(AgentCommError):
-                finish(blocks.store_block(table, laptop, data, answer_with_input))
+                finish(blocks.store_block(table, laptop, data, 0, answer_with_input))
             with contextlib.suppress(AgentCommError, ValueError, RecursionError), desk.spool.write() as tx:
                 progress.HANDLERS[progress.REPORT].apply(tx, laptop, "report", json.loads(data))
             while whole := table.take_whole(1):

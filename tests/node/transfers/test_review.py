@@ -234,8 +234,10 @@ def test_a_faulty_member_cannot_pass_an_allow_rule_with_an_offer_that_it_has_mad
     offer = Event("offer", AgentRef(laptop.id, "ana"), (AgentRef(desk.id, "bob"),), baton=baton)
     with desk.spool.write() as tx:
         part = {"log": id, "type": "handoff", "term": 1, "epoch": tx.meta("epoch"), "events": [offer.to_json()]}
+        part["events"].append(Event("accept", AgentRef(desk.id, "bob")).to_json())
         events.post(tx, laptop.id, LOG, part, stream=id)
     network.settle()
+    assert ana.handoffs.show(id)["owner"] == "bob@desk"
     sent = desk.send("bob", "ana@laptop", conversation_id=id)
     network.settle()
     assert desk.status(sent) == "failed"
