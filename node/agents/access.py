@@ -3,7 +3,7 @@
 The rules:
 - Deny wins.
 - An agent with any allow rule takes only that mail, and the replies to its own. In the conversation of a handoff that
-  it offered, it also takes mail from the agent that has the work now, and the files of any submission.
+  it offered, it also takes mail from whoever has or is offered the work now, and the files of any submission.
 - A *restricted* guest was invited with `--share`. It reaches an agent only if its admission names that agent, or an
   allow rule of the agent's matches it.
 - An agent that no agent of a restricted guest can reach is *hidden* from it: nothing that names it may go there.
@@ -86,14 +86,15 @@ def admits(
     """
     if _takes_new_mail(db, agent, sender):
         return True
-    is_about_work = ids and may_be_submission(db, agent, sender, ids[0])
-    if (
-        ids
-        and is_about_work
-        and (db.row(store.OWNS_WORK, ids[0], *sender) or db.row(store.IS_SUBMISSION, *ids, *sender))
-    ):
+    if ids and _is_about_work(db, agent, sender, *ids):
         return True
     return bool(reply_to and not is_denied(db, agent, sender) and db.row(store.WROTE_TO, reply_to, agent, *sender))
+
+
+def _is_about_work(db: Snapshot, agent: str, sender: AgentRef, conversation: str, id: str) -> bool:
+    if not may_be_submission(db, agent, sender, conversation):
+        return False
+    return bool(db.row(store.HAS_WORK, conversation, *sender) or db.row(store.IS_SUBMISSION, conversation, id, *sender))
 
 
 def may_be_submission(db: Snapshot, agent: str, sender: AgentRef, conversation: str) -> bool:

@@ -73,17 +73,18 @@ IS_GOVERNED = "SELECT 1 FROM access_rules WHERE agent = ?1 UNION ALL SELECT 1 FR
 ALIASES_OF = "SELECT alias FROM aliases WHERE node = ? AND name = ?"
 WROTE_TO = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
     WHERE m.id = ? AND m.origin = '' AND m.sender = ? AND d.node = ? || '' AND d.agent = ?"""
-# The local agent ?2 offered the handoff ?1, and this node does not have that only on another's word.
+# With a log's id, the key in `meta` that marks a log of which this node has only another's word that it began here
 HEARSAY = "hearsay:"
+# The local agent ?2 offered the handoff ?1.
 MADE_OFFER = f"""SELECT 1 FROM team_events WHERE log = ?1 AND seq = 1 AND json_extract(event, '$.move') = 'offer'
     AND json_extract(event, '$.by.node') = '' AND json_extract(event, '$.by.agent') = ?2
     AND NOT EXISTS (SELECT 1 FROM meta WHERE key = '{HEARSAY}' || ?1)"""
-# The agent ?3 of the node ?2 has accepted the handoff ?1, and still has it.
-OWNS_WORK = """SELECT 1 FROM (SELECT event FROM team_events WHERE log = ?1
-        AND json_extract(event, '$.move') IN ('accept', 'pass', 'approve', 'reopen', 'cancel')
-        ORDER BY seq DESC LIMIT 1)
-    WHERE json_extract(event, '$.move') = 'accept'
-    AND json_extract(event, '$.by.node') = ?2 AND json_extract(event, '$.by.agent') = ?3"""
+# The handoff ?1 is now with the agent ?3 of the node ?2: it has accepted the work, or is one of those who may.
+HAS_WORK = """WITH turn AS (SELECT event, json_extract(event, '$.move') AS move FROM team_events WHERE log = ?1
+        AND move IN ('offer', 'accept', 'pass', 'approve', 'reopen', 'cancel') ORDER BY seq DESC LIMIT 1)
+    SELECT 1 FROM (SELECT json_extract(event, '$.by') AS ref FROM turn WHERE move = 'accept'
+        UNION ALL SELECT value FROM turn, json_each(event, '$.whom') WHERE move IN ('offer', 'pass', 'reopen'))
+    WHERE json_extract(ref, '$.node') = ?2 AND json_extract(ref, '$.agent') = ?3"""
 # The event or pending command ?2 of the handoff ?1 is a submission by the agent ?4 of the node ?3.
 IS_SUBMISSION = """SELECT 1 FROM (
         SELECT event FROM team_events WHERE log = ?1 UNION ALL SELECT event FROM team_requests WHERE log = ?1)

@@ -8,10 +8,11 @@ import contextlib
 import logging
 import math
 from collections.abc import AsyncIterator
-from functools import partial
+from functools import cache, partial
 
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.driver import Post
+from agent_comm.node.settings import MIB
 from agent_comm.node.spool import doorbell
 from agent_comm.node.transfers.link import Call, Link
 from agent_comm.node.transfers.transfer import Incoming
@@ -50,12 +51,23 @@ async def _watch(relay: Relay, bell: doorbell.Doorbell) -> None:
             if error.message != last_error:
                 log.warning("The progress of transfers cannot be stored. %s", error)
             last_error = error.message
+        if table.open:
+            _reuse_block_buffers()
         if rung or is_active or timer() - looked_at >= _LOOK_SECONDS:
             relay.protocol.refresh()
             table.refresh()
             looked_at, version = timer(), table.version
             relay.notify_waiters()
         rung = await bell.wait_async(_SAVE_SECONDS if table.open else _LOOK_SECONDS)
+
+
+@cache
+def _reuse_block_buffers() -> None:
+    """Has glibc keep freed buffers of a block's size rather than map each anew, which takes an eighth of a transfer.
+
+    It keeps as much as twice the largest buffer that it has freed. Elsewhere this does nothing.
+    """
+    bytes(8 * MIB)
 
 
 async def _deliver(relay: Relay) -> None:

@@ -1,6 +1,7 @@
 """A NATS stream in memory, under the real reading, writing and presence of the devices in network.py."""
 
 import asyncio
+import random
 from collections import Counter, defaultdict
 from functools import partial
 from types import SimpleNamespace
@@ -198,3 +199,17 @@ class Member:
 
     def dropped(self):
         return {reason: count for (event, reason), count in self.counts.items() if event == "nats_dropped"}
+
+
+def through_nats(network, config=None):
+    """laptop and desk, which cannot call each other, and their cluster."""
+    laptop = network.add("laptop", config=config)
+    desk = network.add("desk", laptop)
+    network.settle()
+    network.partition([laptop], [desk])
+    for device in (laptop, desk):
+        device.stop()
+        device.start()
+    cluster = MemoryCluster(network, random.Random(0))
+    cluster.settle(5)
+    return cluster, laptop, desk

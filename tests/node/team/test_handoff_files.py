@@ -1,14 +1,18 @@
 import pytest
 
 from agent_comm.node import release
+from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.mail import retention, send
 from agent_comm.node.mail.messages import Draft
-from agent_comm.node.mesh import cards
+from agent_comm.node.mesh import cards, events
 from agent_comm.node.settings import DAY
 from agent_comm.node.team import brief, handoff_files, handoffs, moves
+from agent_comm.node.team.events import Event
+from agent_comm.node.team.transfer import LOG
 from support import refused, wait_until
 from support.files import contents, kept
+from support.network import only
 from support.teams import Agent, set_rule, trio
 
 SPEC, PATCH = [Upload("spec.md", b"spec")], [Upload("fix.diff", b"+1")]
@@ -184,3 +188,55 @@ def test_files_cross_real_relays_with_an_offer_and_a_submission(pair):
     bob.handoffs.submit(id, attachments=PATCH)
     assert files(bob, id)[1] == {"fix.diff": "+1"}
     wait_until(lambda: files(ana, id) == [{"spec.md": "spec"}, {"fix.diff": "+1"}])
+
+
+def test_a_faulty_member_cannot_pass_an_allow_rule_with_an_offer_that_it_has_made_up(network):
+    ana, bob, _ = trio(network)
+    set_rule(ana, "allow", "guests")
+    laptop, desk, id = ana.device, bob.device, "ho_0123456789abcdef"
+    baton = {"objective": "x", "deliverable": "y"}
+    offer = Event("offer", AgentRef(laptop.id, "ana"), (AgentRef(desk.id, "bob"),), baton=baton)
+    with desk.spool.write() as tx:
+        part = {"log": id, "type": "handoff", "term": 1, "epoch": tx.meta("epoch"), "events": [offer.to_json()]}
+        part["events"].append(Event("accept", AgentRef(desk.id, "bob")).to_json())
+        events.post(tx, laptop.id, LOG, part, stream=id)
+    network.settle()
+    assert ana.handoffs.show(id)["owner"] == "bob@desk"
+    sent = desk.send("bob", "ana@laptop", conversation_id=id)
+    network.settle()
+    assert desk.status(sent) == "failed"
+
+
+def test_a_handoff_that_has_ended_opens_its_creators_inbox_to_nobody_that_it_did_not_name(network):
+    ana, bob, cy = trio(network)
+    set_rule(ana, "allow", "guests")
+    id = ana.handoffs.offer("bob@desk", "Fix it", deliverable="A patch")
+    network.settle()
+    bob.handoffs.accept(id)
+    bob.handoffs.pass_to(id, "cy@pi")
+    network.settle()
+    ana.handoffs.cancel(id)
+    network.settle()
+    sent = cy.device.send("cy", "ana@laptop", conversation_id=id)
+    network.settle()
+    assert cy.device.status(sent) == "failed"
+
+
+def test_a_submissions_files_wait_for_the_pass_that_lets_them_in(network):
+    ana, bob, cy = trio(network)
+    dan = Agent(bob.device, "dan")
+    set_rule(ana, "allow", "guests")
+    id = ana.handoffs.offer("bob@desk,cy@pi", "Fix it", deliverable="A patch")
+    moves.move_handoff(ana.device.spool, id, None, "pi")
+    network.settle(8)
+    only(network, bob.device, cy.device)
+    bob.handoffs.accept(id)
+    bob.handoffs.pass_to(id, "dan")
+    network.settle()
+    dan.handoffs.accept(id)
+    dan.handoffs.submit(id, attachments=PATCH)
+    network.settle()
+    only(network, ana.device, bob.device)
+    only(network, *network.devices)
+    network.settle(10, 30)
+    assert [entry["status"] for entry in ana.handoffs.show(id)["files"]] == ["here"]

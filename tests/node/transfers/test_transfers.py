@@ -19,7 +19,7 @@ from agent_comm.node.transfers import answering
 from agent_comm.node.transfers.wire import BLOCKS_PATH, Head
 from agent_comm.team import Spaces
 from support import refused
-from support.broker import MemoryCluster
+from support.broker import through_nats
 from support.network import finish, only, through_hub
 
 DATA = random.Random(0).randbytes(40 * SEGMENT_BYTES)
@@ -395,19 +395,6 @@ def test_an_older_hub_takes_long_mail_and_files_wait_for_another_way(network):
         only(network, hub, laptop, desk)
         network.settle()
     assert [(message.body, content(message)) for message in desk.poll("bob")] == [(LONG, []), ("hello", [DATA])]
-
-
-def through_nats(network, config=None):
-    laptop = network.add("laptop", config=config)
-    desk = network.add("desk", laptop)
-    network.settle()
-    network.partition([laptop], [desk])
-    for device in (laptop, desk):
-        device.stop()
-        device.start()
-    cluster = MemoryCluster(network, random.Random(0))
-    cluster.settle(5)
-    return cluster, laptop, desk
 
 
 def test_a_file_larger_than_its_share_of_the_nats_stream_follows_as_the_destination_reads(network):

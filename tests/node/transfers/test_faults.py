@@ -1,29 +1,27 @@
-"""Promises about transfers under faulty peers, backlogs and bad timing, on the network in memory."""
+"""Transfers under faulty peers, backlogs and bad timing, on the network in memory."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from unittest import mock
 
 import msgspec
 import pytest
 
 from agent_comm.crypto.segments import SEGMENT_BYTES
-from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.attachments import folders, manifest
 from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import items
 from agent_comm.node.mail.store import add_delivery
-from agent_comm.node.mesh import events
 from agent_comm.node.settings import DAY
-from agent_comm.node.team import moves
-from agent_comm.node.team.events import Event
-from agent_comm.node.team.transfer import LOG
-from agent_comm.node.transfers import answering, table
+from agent_comm.node.transfers import answering, table, unpacking
 from agent_comm.node.transfers.link import MAX_CALLS
 from agent_comm.node.transfers.wire import Head
-from support.broker import MemoryCluster
+from support import wait_until
+from support.broker import through_nats
 from support.network import finish, only, through_hub
-from support.teams import Agent, set_rule, trio
+from support.teams import Agent
 
 FILE = [Upload("plans.bin", random.Random(0).randbytes(40 * SEGMENT_BYTES))]
 SMALL = [Upload("note.txt", b"note")]
@@ -43,19 +41,6 @@ def push_items(network, sender, peer):
     sender.protocol.refresh()
     while sender.protocol.has_news(peer.id):
         network.call(sender, peer.id, "push")
-
-
-def through_nats(network, config=None):
-    laptop = network.add("laptop", config=config)
-    desk = network.add("desk", laptop)
-    network.settle()
-    network.partition([laptop], [desk])
-    for device in (laptop, desk):
-        device.stop()
-        device.start()
-    cluster = MemoryCluster(network, random.Random(0))
-    cluster.settle(5)
-    return cluster, laptop, desk
 
 
 def without_room_for(size):
@@ -226,58 +211,6 @@ def test_mail_is_relayed_only_while_its_hub_still_has_the_files(network):
     assert ids(desk, "bob") == [id]
 
 
-def test_a_faulty_member_cannot_pass_an_allow_rule_with_an_offer_that_it_has_made_up(network):
-    ana, bob, _ = trio(network)
-    set_rule(ana, "allow", "guests")
-    laptop, desk, id = ana.device, bob.device, "ho_0123456789abcdef"
-    baton = {"objective": "x", "deliverable": "y"}
-    offer = Event("offer", AgentRef(laptop.id, "ana"), (AgentRef(desk.id, "bob"),), baton=baton)
-    with desk.spool.write() as tx:
-        part = {"log": id, "type": "handoff", "term": 1, "epoch": tx.meta("epoch"), "events": [offer.to_json()]}
-        part["events"].append(Event("accept", AgentRef(desk.id, "bob")).to_json())
-        events.post(tx, laptop.id, LOG, part, stream=id)
-    network.settle()
-    assert ana.handoffs.show(id)["owner"] == "bob@desk"
-    sent = desk.send("bob", "ana@laptop", conversation_id=id)
-    network.settle()
-    assert desk.status(sent) == "failed"
-
-
-def test_a_handoff_that_has_ended_opens_its_creators_inbox_to_nobody_that_it_did_not_name(network):
-    ana, bob, cy = trio(network)
-    set_rule(ana, "allow", "guests")
-    id = ana.handoffs.offer("bob@desk", "Fix it", deliverable="A patch")
-    network.settle()
-    bob.handoffs.accept(id)
-    bob.handoffs.pass_to(id, "cy@pi")
-    network.settle()
-    ana.handoffs.cancel(id)
-    network.settle()
-    sent = cy.device.send("cy", "ana@laptop", conversation_id=id)
-    network.settle()
-    assert cy.device.status(sent) == "failed"
-
-
-def test_a_submissions_files_wait_for_the_pass_that_lets_them_in(network):
-    ana, bob, cy = trio(network)
-    dan = Agent(bob.device, "dan")
-    set_rule(ana, "allow", "guests")
-    id = ana.handoffs.offer("bob@desk,cy@pi", "Fix it", deliverable="A patch")
-    moves.move_handoff(ana.device.spool, id, None, "pi")
-    network.settle(8)
-    only(network, bob.device, cy.device)
-    bob.handoffs.accept(id)
-    bob.handoffs.pass_to(id, "dan")
-    network.settle()
-    dan.handoffs.accept(id)
-    dan.handoffs.submit(id, attachments=SMALL)
-    network.settle()
-    only(network, ana.device, bob.device)
-    only(network, *network.devices)
-    network.settle(10, 30)
-    assert [entry["status"] for entry in ana.handoffs.show(id)["files"]] == ["here"]
-
-
 @pytest.mark.long
 def test_a_hub_bounds_the_number_of_transfers_that_one_guest_opens(network):
     hub, _, desk = through_hub(network)
@@ -286,3 +219,36 @@ def test_a_hub_bounds_the_number_of_transfers_that_one_guest_opens(network):
     for number in range(4100):
         finish(answering.answer(hub.transfers, guest.id, Head(guest.id, f"{number:032x}", desk.id, 1).encode()))
     assert hub.value("SELECT count(*) FROM incoming") <= 4096
+
+
+def test_files_say_why_they_wait_when_the_only_hub_cannot_be_dialled(network):
+    hub, laptop, _ = through_hub(network)
+    network.blocked.add((laptop, hub))
+    only(network, hub, laptop)
+    long, file = laptop.send("ana", "bob@desk", LONG), laptop.send("ana", "bob@desk", attachments=SMALL)
+    network.settle(6)
+    assert (laptop.status(long), laptop.status(file)) == ("relayed", "outbound")
+    assert "cannot be dialled" in laptop.delivery(file)["last_error"]
+
+
+@pytest.mark.parametrize("stalls", [False, True])
+def test_a_large_file_is_opened_as_it_arrives_and_again_later_if_it_stalls(network, monkeypatch, stalls):
+    monkeypatch.setattr(table, "_FOLLOW_BYTES", 1)
+    monkeypatch.setattr(unpacking, "_BLOCK_SECONDS", 0 if stalls else 60)
+    laptop, desk = network.mesh("laptop", "desk")
+    laptop.send("ana", "bob@desk", attachments=FILE)
+    push_items(network, laptop, desk)
+    network.move_blocks(laptop, desk.id, 5)
+    with ThreadPoolExecutor() as threads:
+        opening = threads.submit(finish, desk.transfers.deliver(desk.transfers.take_arriving()))
+        if stalls:
+            opening.result()
+            assert (list(folders.root(desk.home).iterdir()), desk.transfers.take_arriving()) == ([], None)
+        else:
+            wait_until(lambda: list(folders.root(desk.home).glob("*/plans.bin")))
+        assert desk.poll("bob") == []
+        network.move_blocks(laptop, desk.id)
+        opening.result()
+    if stalls:
+        desk.tick()
+    assert Path(desk.poll("bob")[0].attachments[0].path).read_bytes() == FILE[0].data
