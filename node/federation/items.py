@@ -1,13 +1,9 @@
-"""The items that travel in envelopes: their schemas, making them from outbox rows, and parsing those that arrive."""
+"""The items that travel in envelopes: their schemas, and parsing those that arrive."""
 
-import contextlib
 import copy
 import dataclasses
-import json
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -17,19 +13,12 @@ from agent_comm.crypto.encoding import Json, is_unicode, loads
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.schema import UNICODE, Integer, LongText, Text, convert
 from agent_comm.node import names, validation
-from agent_comm.node.agents import access
-from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.attachments.staging import Staging
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation import store
 from agent_comm.node.federation.wire import Amount, TransferId
-from agent_comm.node.mail import groups, messages, outbox, queries
-from agent_comm.node.mail.delivery import reported
+from agent_comm.node.mail import messages, outbox
 from agent_comm.node.mail.messages import Content
-from agent_comm.node.mesh import events
 from agent_comm.node.settings import Settings
-from agent_comm.node.spool.cache import cached
-from agent_comm.node.spool.database import Row, Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +51,7 @@ class _MessageHead(AskItem):
     generation: Integer = 0
 
 
-class _MessageItem(_MessageHead, kw_only=True):
+class MessageItem(_MessageHead, kw_only=True):
     position: Integer = 0
     ttl: Amount
     content: Any = {}
@@ -78,11 +67,11 @@ class TransferRef(msgspec.Struct):
     head_sha256: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 
-class _TransferItem(_MessageItem, kw_only=True):
+class TransferItem(MessageItem, kw_only=True):
     transfer: TransferRef
 
 
-class _WireContent(msgspec.Struct, kw_only=True, omit_defaults=True):
+class WireContent(msgspec.Struct, kw_only=True, omit_defaults=True):
     sender: _Unchecked = msgspec.field(name="from")
     priority: Text = ""
     timestamp: _Unchecked
@@ -127,7 +116,7 @@ class EventItem(Item, omit_defaults=True):
 class ParsedMessage:
     """A message item whose fields are all well-formed. Whether it is accepted is another matter."""
 
-    head: _MessageItem
+    head: MessageItem
     recipient: str
     content: Content
     space: object
@@ -146,123 +135,6 @@ class RefusedMessage:
 
 
 Parsed = ParsedMessage | RefusedMessage | Item
-
-
-def names_transfer(row: Row, by_transfer: bool) -> bool:
-    """Whether an outbox row's item names its transfer. Files have no other way, even if the node will refuse them."""
-    return row["transfer"] is not None and (by_transfer or bool(row["has_files"]))
-
-
-def build(
-    db: Snapshot, rows: list[Row], epoch: str, *, by_transfer: bool = False
-) -> Iterator[tuple[Row, Item | Json | None]]:
-    """Each outbox row with its item, or None if it has nothing to send. Bodies are read only as far as asked for."""
-
-    def shape(row: Row) -> tuple[str | None, bool]:
-        return row["delivery"] and row["kind"], names_transfer(row, by_transfer)
-
-    for (kind, is_named), grouped in groupby(rows, shape):
-        run = list(grouped)
-        if kind is None:
-            yield from ((row, None if _has_expired(db, row) else _stored_item(db, row, epoch)) for row in run)
-            continue
-        query = store.MESSAGE_COLUMNS if kind == outbox.MESSAGE else store.RECEIPT_COLUMNS
-        query = store.MESSAGE_COLUMNS_WITHOUT_TEXTS if is_named else query
-        with contextlib.closing(db.cursor(query, (str([row["delivery"] for row in run]),))) as cursor:
-            for row, found in zip(run, cursor, strict=True):
-                # A receipt goes under the new identity too, since its sender may have sent the message on to that.
-                former = kind != outbox.RECEIPT and outbox.is_from_previous_identity(db, found[0])
-                if _has_expired(db, row) or former:
-                    yield row, None
-                elif kind == outbox.ASK:
-                    yield row, AskItem(kind, found["id"], found["agent"])
-                elif kind == outbox.RECEIPT:
-                    yield row, _receipt(db, found, row["node"], epoch)
-                else:
-                    item = _message(db, found)
-                    yield row, _with_transfer(db, item, row["transfer"]) if item and is_named else item
-
-
-def _has_expired(db: Snapshot, row: Row) -> bool:
-    return row["drop_at"] is not None and row["drop_at"] <= db.now
-
-
-def _seconds_until(db: Snapshot, time: float) -> float:
-    return round(max(time - db.now, 0), 3)
-
-
-def _stored_item(db: Snapshot, row: Row, epoch: str) -> EventItem | Json:
-    """The item of a row that holds its own content: an event, or a receipt that belongs to no delivery."""
-    data = json.loads(row["content"])
-    if row["item_id"] is None:
-        return {"kind": outbox.RECEIPT, "epoch": epoch, **data}
-    item = EventItem(row["kind"], row["item_id"], data)
-    if (since := data.pop(events.SINCE, None)) is not None:
-        item.age = round(max(db.now - since, 0), 3)
-    if row["drop_at"] is not None:
-        item.ttl = _seconds_until(db, row["drop_at"])
-    if row["stream"]:
-        # Only an event that still awaits its receipt is named, so a destination never waits for one that will not come.
-        item.after = db.value(store.PREVIOUS_EVENT, row["node"], row["stream"], row["seq"])
-    return item
-
-
-def _receipt(db: Snapshot, row: Row, node: str, epoch: str) -> ReceiptItem:
-    _, id, agent, status, generation, revision, attempt, max_attempts, error = row
-    return ReceiptItem(
-        outbox.RECEIPT,
-        id,
-        to=agent,
-        epoch=epoch,
-        status=reported(status),
-        generation=generation,
-        revision=revision,
-        attempt=attempt,
-        max_attempts=max_attempts,
-        error=error,
-        aliases=_aliases(db, agent, node),
-    )
-
-
-@cached
-def _aliases(db: Snapshot, agent: str, node: str) -> list[str]:
-    """An agent's other names, any of which the sender may have used. One that is hidden by now keeps them to itself."""
-    if access.is_hidden(db, AgentRef(LOCAL, agent), node):
-        return []
-    return [alias for (alias,) in db.rows(store.LOCAL_ALIASES, agent)]
-
-
-def _message(db: Snapshot, row: Row) -> _MessageItem | None:
-    """A delivery's message item, or None once retention has removed its text."""
-    seq, id, agent, status, generation, created_at, expires_at, position, sender, address, priority = row[:11]
-    timestamp, conversation, ttl_hours, reply_to, depth, subject, payload_type, body, payload_data, metadata = row[11:]
-    if body is None:
-        return None
-    content = _WireContent(
-        sender=sender,
-        priority=messages.PRIORITIES[priority],
-        timestamp=timestamp,
-        conversation_id=conversation,
-        depth=depth,
-        ttl_hours=ttl_hours,
-        body=body,
-        reply_to=reply_to,
-        subject=subject,
-        payload_type=payload_type,
-        payload_data=payload_data and json.loads(payload_data),
-        metadata=metadata and json.loads(metadata),
-    )
-    if messages.is_group(address):
-        post = {} if address == "*" else groups.addressing().mark(db, seq, created_at)
-        content.group, content.space = post.get("group", address), post.get("space")
-    ttl = 0 if status == "unconfirmed" else _seconds_until(db, expires_at)
-    return _MessageItem(outbox.MESSAGE, id, agent, generation, position=position, ttl=ttl, content=content)
-
-
-def _with_transfer(db: Snapshot, item: _MessageItem, message: int) -> _TransferItem:
-    # Without a body, a node that knows no transfers refuses the message rather than store it empty.
-    item.content = {name: value for name, value in msgspec.to_builtins(item.content).items() if name != "body"}
-    return _TransferItem(**msgspec.structs.asdict(item), transfer=TransferRef(*db.rows(queries.TRANSFER, message)[0]))
 
 
 def parse(batch: list[Any], origin: str, settings: Settings) -> list[Parsed]:
@@ -297,7 +169,7 @@ def _parse(raw: Any, settings: Settings) -> Parsed:
     try:
         if raw.get("transfer") is not None:
             return _parse_waiting(raw, settings)
-        return _with_digest(_parse_message(_convert(raw, _MessageItem), settings), settings)
+        return _with_digest(_parse_message(_convert(raw, MessageItem), settings), settings)
     except AgentCommError as error:
         return _refused(raw, error)
 
@@ -316,15 +188,15 @@ def transfer_of(raw: Json) -> TransferRef:
 
 
 def _parse_waiting(raw: Json, settings: Settings) -> ParsedMessage:
-    item, transfer = _convert(raw, _MessageItem), transfer_of(raw)
+    item, transfer = _convert(raw, MessageItem), transfer_of(raw)
     if not isinstance(item.content, dict):
         raise Refused('The field "content" is missing or has a value that is not allowed.')
-    item.content = given = _convert(item.content | _NO_TEXTS, _WireContent)
+    item.content = given = _convert(item.content | _NO_TEXTS, WireContent)
     # Only what was checked is kept, which bounds its size.
     given.space = given.space if len(ascii(given.space)) <= _MAX_MARK_CHARACTERS else None
     try:
         item.content = msgspec.to_builtins(given)
-        waiting = msgspec.json.encode(_TransferItem(**msgspec.structs.asdict(item), transfer=transfer)).decode()
+        waiting = msgspec.json.encode(TransferItem(**msgspec.structs.asdict(item), transfer=transfer)).decode()
     except UnicodeEncodeError:
         raise Refused("A field holds text that is not Unicode.") from None
     return dataclasses.replace(_parse_message(item, settings), transfer=transfer, waiting=waiting)
@@ -341,7 +213,7 @@ def completed(
         size = len(texts["body"].encode()) + len(texts.get("payload_data", "").encode())
         if size > settings.limits.message_bytes:
             raise messages.too_long(size, settings.limits)
-        item = _convert(raw, _MessageItem)
+        item = _convert(raw, MessageItem)
         documents = {name: loads(texts[name]) for name in ("payload_data", "metadata") if name in texts}
         item.content = item.content | documents | {"body": texts["body"]}
         message = _parse_message(item, settings)
@@ -356,7 +228,7 @@ def for_recipient(first: ParsedMessage | RefusedMessage, raw: Json) -> Parsed:
     """A waiting item with the outcome of the first for its message, so that a long text is parsed only once."""
     if isinstance(first, RefusedMessage):
         return _refused(raw, first.error)
-    head, content = _convert(raw, _MessageItem), copy.copy(first.content)
+    head, content = _convert(raw, MessageItem), copy.copy(first.content)
     head.id, recipient = first.head.id, names.canonical(head.to)
     content.address = content.address if messages.is_group(content.address) else recipient
     return dataclasses.replace(first, head=head, recipient=recipient, content=content, space=head.content.get("space"))
@@ -370,9 +242,9 @@ def _with_digest(message: ParsedMessage, settings: Settings) -> ParsedMessage:
     return message
 
 
-def _parse_message(item: _MessageItem, settings: Settings) -> ParsedMessage:
+def _parse_message(item: MessageItem, settings: Settings) -> ParsedMessage:
     id = item.id = messages.checked_id(item.id)
-    recipient, given = names.canonical(item.to), _convert(item.content, _WireContent)
+    recipient, given = names.canonical(item.to), _convert(item.content, WireContent)
     if not is_unicode(given.body):
         raise Refused('The field "body" is missing or has a value that is not allowed.')
     group, payload_type = given.group, given.payload_type or None

@@ -15,7 +15,7 @@ from agent_comm.crypto.envelopes import Envelope, envelope_id
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import counters
 from agent_comm.node.agents.directory import BROKER
-from agent_comm.node.federation import items, store
+from agent_comm.node.federation import outbox_items, store
 from agent_comm.node.federation.backoff import MAX_BUSY_FAILURES
 from agent_comm.node.federation.batching import Batcher
 from agent_comm.node.federation.confirms import Confirm, ConfirmQueue
@@ -228,7 +228,7 @@ class Sender:
     ) -> list[tuple[Row, bytes]]:
         """As many of a stream's next rows as fit, each with its item, in the order in which they were queued."""
         chosen = []
-        for row, item in items.build(db, rows, roster.epoch, by_transfer=by_transfer):
+        for row, item in outbox_items.build(db, rows, roster.epoch, by_transfer=by_transfer):
             if item is None:
                 self.confirms.append(Confirm("spent", [row["seq"]]))
             elif (size := len(encoded := msgspec.json.encode(item)) + 1) > budget.limit:
@@ -268,7 +268,7 @@ class Sender:
                 stream.pause(before, error.message, now)
                 return []
             seqs = [row["seq"] for row, _ in part]
-            named = frozenset(row["seq"] for row, _ in part if items.names_transfer(row, by_transfer))
+            named = frozenset(row["seq"] for row, _ in part if outbox_items.names_transfer(row, by_transfer))
             unacked = _Unacked(envelope_id(data), stream, seqs, len(data), before, named)
             batch.append((unacked, RawEnvelope(data, priority=priority)))
         return batch

@@ -19,7 +19,8 @@ from agent_comm.node.nats.wire import UnsignedMessage
 from agent_comm.node.settings import NatsSettings
 from agent_comm.node.transfers import link, ranges
 from agent_comm.node.transfers.original import SOURCE_DAMAGED
-from agent_comm.node.transfers.table import REPORT_BYTES, TransferTable
+from agent_comm.node.transfers.reporting import REPORT_BYTES
+from agent_comm.node.transfers.table import TransferTable
 from agent_comm.node.transfers.transfer import Incoming, Outgoing
 from agent_comm.node.transfers.wire import Head, Key
 

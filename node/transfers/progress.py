@@ -21,6 +21,7 @@ from agent_comm.node.settings import DAY
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.transfers import ranges, store
+from agent_comm.node.transfers.reporting import Report
 from agent_comm.node.transfers.wire import Key, WireRanges
 
 REPORT = "transfer_report"
@@ -50,11 +51,11 @@ def write(tx: Transaction, message: int, destination: str, holder: str, held: He
     confirms.update_relayed(tx, message, destination)
 
 
-def report(tx: Transaction, key: Key, have: int, missing: int, error: str | None) -> None:
-    """Queues a report in place of any earlier one. `missing` is what the origin must not count on anyone to hold."""
+def report(tx: Transaction, key: Key, due: Report) -> None:
+    """Queues a report in place of any earlier one."""
     stream = f"transfer {key.id}"
     tx.execute(store.DROP_EARLIER_REPORT, key.origin, stream)
-    data = _Report(key.id, ranges.to_wire(have), ranges.to_wire(missing), error)
+    data = _Report(key.id, ranges.to_wire(due.have), ranges.to_wire(due.missing), due.error)
     events.post(tx, key.origin, REPORT, msgspec.to_builtins(data), stream=stream, seconds=DAY)
 
 

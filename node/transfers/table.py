@@ -13,11 +13,9 @@ from functools import partial
 from typing import Any
 
 from agent_comm.crypto.errors import Refused
-from agent_comm.crypto.segments import SEGMENT_BYTES
 from agent_comm.node.agents.directory import BROKER
 from agent_comm.node.attachments import folders
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation.backoff import MAX_RESEND_SECONDS
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.store import INCOMING
 from agent_comm.node.mail.queries import TRANSFER_PROGRESS
@@ -28,6 +26,7 @@ from agent_comm.node.transfers import progress, ranges, store, unpacking
 from agent_comm.node.transfers.original import Original
 from agent_comm.node.transfers.partial import Partial
 from agent_comm.node.transfers.progress import Held
+from agent_comm.node.transfers.reporting import Report, Reporting
 from agent_comm.node.transfers.transfer import Incoming, Outgoing
 from agent_comm.node.transfers.wire import Key
 
@@ -44,12 +43,6 @@ _KEEP_SECONDS = 60.0
 _SWEEP_SECONDS = 600.0
 _RETRY_SECONDS = 2.0
 _FOLLOW_BYTES = 16 * MIB
-# A destination reports after this many new bytes, or after the seconds if there are any.
-REPORT_BYTES = 4 * MIB
-_REPORT_SECONDS = 3.0
-# When no block has come for this long, it reports what it misses; then after twice as long, and so on.
-_STALL_SECONDS = 10.0
-_DAMAGED_SECONDS = 1.0
 
 _OLD_HUB = "runs a release that holds no files. Upgrade it."
 _NO_PORT = "cannot be dialled from here, and so cannot be given files. Open its port."
@@ -80,7 +73,7 @@ class TransferTable:
         self._errors: dict[Key, str | None] = {}
         self._opening: set[Key] = set()
         self._has_ended = False
-        self._swept_at = self._backlog_at = -math.inf
+        self._swept_at = -math.inf
 
     # Loading
 
@@ -156,7 +149,7 @@ class TransferTable:
         if isinstance(transfer, Incoming) and transfer.seq == row["seq"]:
             return transfer
         content = Partial(self._spool.home, key, row["size"], row["key"])
-        return Incoming(key, row["size"], row["priority"], row["seq"], content, row["error"], self._timer())
+        return Incoming(key, row["size"], row["priority"], row["seq"], content, row["error"], Reporting(self._timer()))
 
     def _read_ended(self, db: Snapshot) -> None:
         self.releases = {}
@@ -217,17 +210,17 @@ class TransferTable:
             transfer.retry_at = self._timer() + _RETRY_SECONDS
             raise
         transfer.arrived_at = transfer.used_at = self._timer()
+        transfer.reporting.note_block(self._timer(), is_damaged=bool(damaged))
         if damaged:
             transfer.damaged[holder] = transfer.damaged.get(holder, 0) | damaged
-            transfer.stall_seconds = _DAMAGED_SECONDS
             self.note(transfer, holder, transfer.at(holder) & ~damaged)
-        elif transfer.stall_seconds > _DAMAGED_SECONDS:
-            transfer.stall_seconds = 0
         self.version += 1
 
     def note_backlog(self) -> None:
         """Notes that NATS is being read from far behind, so that no transfer yet counts as stalled."""
-        self._backlog_at = self._timer()
+        for transfer in self.open:
+            if isinstance(transfer, Incoming):
+                transfer.reporting.defer_stall(self._timer())
 
     async def forget_damaged(self, transfer: Outgoing | Incoming, damaged: ranges.Ranges) -> None:
         """Takes a destination's word that segments which this hub gave it do not open."""
@@ -287,23 +280,14 @@ class TransferTable:
 
     # Writing
 
-    def _due_report(self, transfer: Incoming, now: float) -> tuple[int, int, str | None] | None:
-        """What to report to an origin that is out of reach: what has come, what is missing, and any error."""
-        have, (told, told_error) = transfer.content.have, transfer.reported
+    def _due_report(self, transfer: Incoming, now: float) -> Report | None:
+        """Only a destination reports, and only to an origin that is out of reach."""
         if not transfer.content.cipher or self.protocol.is_direct(transfer.key.origin):
             return None
-        quiet_since = max(transfer.arrived_at, transfer.reported_at, self._backlog_at)
-        if (
-            have != transfer.whole
-            and not transfer.error
-            and now - quiet_since >= (transfer.stall_seconds or _STALL_SECONDS)
-        ):
-            transfer.stall_seconds = min(max(2 * transfer.stall_seconds, _STALL_SECONDS), MAX_RESEND_SECONDS)
-            gone = [holder for holder in transfer.holders if not self.protocol.is_direct(holder)]
-            return have, transfer.whole & ~have & ~transfer.at_others(*gone), None
-        is_far = (have ^ told).bit_count() * SEGMENT_BYTES >= REPORT_BYTES
-        is_news = have not in (told, transfer.whole) and (is_far or now - transfer.reported_at >= _REPORT_SECONDS)
-        return (have, 0, transfer.error) if is_news or transfer.error != told_error else None
+        gone = [holder for holder in transfer.holders if not self.protocol.is_direct(holder)]
+        return transfer.reporting.due(
+            transfer.whole, transfer.content.have, transfer.at_others(*gone), transfer.error, now
+        )
 
     async def save(self) -> None:
         """Writes progress, errors and reports, and removes what has ended. It takes the write lock only for those."""
@@ -326,7 +310,7 @@ class TransferTable:
                 for key, error in errors.items():
                     tx.execute(store.SET_INCOMING_ERROR, error, *self._stored(key))
                 for transfer, report in reports.items():
-                    progress.report(tx, transfer.key, *report)
+                    progress.report(tx, transfer.key, report)
                 tx.execute(store.DELETE_ENDED_INCOMING, tx.now)
 
         if unwritten or errors or reports or self._has_ended:
@@ -335,8 +319,8 @@ class TransferTable:
             place: held for place, held in self._unwritten.items() if unwritten.get(place, 0) is not held
         }
         self._errors = {key: error for key, error in self._errors.items() if errors.get(key, 0) != error}
-        for transfer, (have, _, error) in reports.items():
-            transfer.reported, transfer.reported_at = (have, error), now
+        for transfer, report in reports.items():
+            transfer.reporting.sent(report, now)
         if self._has_ended or now - self._swept_at >= _SWEEP_SECONDS:
             self._has_ended, self._swept_at = False, now
             await self.in_thread(self._sweep)

@@ -7,6 +7,7 @@ from agent_comm.node.mail.transfers import all_segments
 from agent_comm.node.transfers.original import Original
 from agent_comm.node.transfers.partial import Partial
 from agent_comm.node.transfers.progress import Held
+from agent_comm.node.transfers.reporting import Reporting
 from agent_comm.node.transfers.wire import Key
 
 _NOTHING = Held()
@@ -55,7 +56,8 @@ class Incoming(Transfer):
     content: Partial
     error: str | None
     """Why it cannot be stored now."""
-    arrived_at: float
+    reporting: Reporting
+    arrived_at: float = -math.inf
     """When its last block came."""
     renewed_at: float = -math.inf
     """At a hub: when its time was last extended."""
@@ -65,9 +67,5 @@ class Incoming(Transfer):
     """The segments that are being downloaded, from any holder."""
     damaged: dict[str, int] = field(default_factory=dict)
     """By holder: the segments that did not open, and of which it has not been told."""
-    # The last report to the origin: what it said, and when; and for how long no block may come before the next
-    reported: tuple[int, str | None] = 0, None
-    reported_at: float = -math.inf
-    stall_seconds: float = 0
     retry_at: float = -math.inf
     """When to try again, after writing or opening it has failed."""

@@ -165,5 +165,5 @@ def test_a_backup_is_not_written_where_clean_up_would_remove_it(spool, folder):
 def test_the_frozen_backup_of_format_2_restores(tmp_path, clock):
     """A throw-away node. The file is never made anew: every release must read these very bytes."""
     found = restored(Path(shutil.copy(FROZEN / "format-2.backup", tmp_path)), clock)
-    assert contents(found) == {"work/run.sh": b"#!/bin/sh\n", "work/logs/Grüße.txt": "🌊".encode()}
-    assert os.access(found["work/run.sh"], os.X_OK)
+    assert contents(found) == {"job/run.sh": b"#!/bin/sh\n", "job/logs/Grüße.txt": "🌊".encode()}
+    assert os.access(found["job/run.sh"], os.X_OK)

@@ -12,7 +12,7 @@ from agent_comm.crypto.segments import SEGMENT_BYTES
 from agent_comm.node.attachments import folders, manifest
 from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation import items
+from agent_comm.node.federation import items, outbox_items
 from agent_comm.node.mail.store import add_delivery
 from agent_comm.node.settings import DAY
 from agent_comm.node.transfers import answering, table, unpacking
@@ -57,7 +57,7 @@ def test_two_messages_that_name_one_transfer_do_not_end_the_relay(network):
     desk = network.add("desk")
     guest = network.add("guest", desk, guest=True)
     network.settle()
-    with_transfer = items._with_transfer
+    with_transfer = outbox_items._with_transfer
 
     def with_an_id_for_each_recipient(db, item, message):
         return msgspec.structs.replace(with_transfer(db, item, message), id=f"{item.id}_{item.to}")
@@ -69,7 +69,7 @@ def test_two_messages_that_name_one_transfer_do_not_end_the_relay(network):
     with guest.spool.write() as tx:
         (message,) = tx.rows("SELECT seq, priority, position FROM messages WHERE attachments IS NOT NULL")
         add_delivery(tx, tuple(message), desk.id, "cy", tx.now + DAY)
-    with mock.patch.object(items, "_with_transfer", with_an_id_for_each_recipient):
+    with mock.patch.object(outbox_items, "_with_transfer", with_an_id_for_each_recipient):
         network.settle()
     assert desk.value("SELECT count(*) FROM incoming") == 0
 

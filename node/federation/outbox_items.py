@@ -1,0 +1,145 @@
+"""Making the items that travel in envelopes from the rows of the outbox."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from itertools import groupby
+
+import msgspec
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.node.agents import access
+from agent_comm.node.agents.directory import LOCAL, AgentRef
+from agent_comm.node.federation import store
+from agent_comm.node.federation.items import (
+    AskItem,
+    EventItem,
+    Item,
+    MessageItem,
+    ReceiptItem,
+    TransferItem,
+    TransferRef,
+    WireContent,
+)
+from agent_comm.node.mail import groups, messages, outbox, queries
+from agent_comm.node.mail.delivery import reported
+from agent_comm.node.mesh import events
+from agent_comm.node.spool.cache import cached
+from agent_comm.node.spool.database import Row, Snapshot
+
+
+def names_transfer(row: Row, by_transfer: bool) -> bool:
+    """Whether an outbox row's item names its transfer. Files have no other way, even if the node will refuse them."""
+    return row["transfer"] is not None and (by_transfer or bool(row["has_files"]))
+
+
+def build(
+    db: Snapshot, rows: list[Row], epoch: str, *, by_transfer: bool = False
+) -> Iterator[tuple[Row, Item | Json | None]]:
+    """Each outbox row with its item, or None if it has nothing to send. Bodies are read only as far as asked for."""
+
+    def shape(row: Row) -> tuple[str | None, bool]:
+        return row["delivery"] and row["kind"], names_transfer(row, by_transfer)
+
+    for (kind, is_named), grouped in groupby(rows, shape):
+        run = list(grouped)
+        if kind is None:
+            yield from ((row, None if _has_expired(db, row) else _stored_item(db, row, epoch)) for row in run)
+            continue
+        query = store.MESSAGE_COLUMNS if kind == outbox.MESSAGE else store.RECEIPT_COLUMNS
+        query = store.MESSAGE_COLUMNS_WITHOUT_TEXTS if is_named else query
+        with contextlib.closing(db.cursor(query, (str([row["delivery"] for row in run]),))) as cursor:
+            for row, found in zip(run, cursor, strict=True):
+                # A receipt goes under the new identity too, since its sender may have sent the message on to that.
+                former = kind != outbox.RECEIPT and outbox.is_from_previous_identity(db, found[0])
+                if _has_expired(db, row) or former:
+                    yield row, None
+                elif kind == outbox.ASK:
+                    yield row, AskItem(kind, found["id"], found["agent"])
+                elif kind == outbox.RECEIPT:
+                    yield row, _receipt(db, found, row["node"], epoch)
+                else:
+                    item = _message(db, found)
+                    yield row, _with_transfer(db, item, row["transfer"]) if item and is_named else item
+
+
+def _has_expired(db: Snapshot, row: Row) -> bool:
+    return row["drop_at"] is not None and row["drop_at"] <= db.now
+
+
+def _seconds_until(db: Snapshot, time: float) -> float:
+    return round(max(time - db.now, 0), 3)
+
+
+def _stored_item(db: Snapshot, row: Row, epoch: str) -> EventItem | Json:
+    """The item of a row that holds its own content: an event, or a receipt that belongs to no delivery."""
+    data = json.loads(row["content"])
+    if row["item_id"] is None:
+        return {"kind": outbox.RECEIPT, "epoch": epoch, **data}
+    item = EventItem(row["kind"], row["item_id"], data)
+    if (since := data.pop(events.SINCE, None)) is not None:
+        item.age = round(max(db.now - since, 0), 3)
+    if row["drop_at"] is not None:
+        item.ttl = _seconds_until(db, row["drop_at"])
+    if row["stream"]:
+        # Only an event that still awaits its receipt is named, so a destination never waits for one that will not come.
+        item.after = db.value(store.PREVIOUS_EVENT, row["node"], row["stream"], row["seq"])
+    return item
+
+
+def _receipt(db: Snapshot, row: Row, node: str, epoch: str) -> ReceiptItem:
+    _, id, agent, status, generation, revision, attempt, max_attempts, error = row
+    return ReceiptItem(
+        outbox.RECEIPT,
+        id,
+        to=agent,
+        epoch=epoch,
+        status=reported(status),
+        generation=generation,
+        revision=revision,
+        attempt=attempt,
+        max_attempts=max_attempts,
+        error=error,
+        aliases=_aliases(db, agent, node),
+    )
+
+
+@cached
+def _aliases(db: Snapshot, agent: str, node: str) -> list[str]:
+    """An agent's other names, any of which the sender may have used. One that is hidden by now keeps them to itself."""
+    if access.is_hidden(db, AgentRef(LOCAL, agent), node):
+        return []
+    return [alias for (alias,) in db.rows(store.LOCAL_ALIASES, agent)]
+
+
+def _message(db: Snapshot, row: Row) -> MessageItem | None:
+    """A delivery's message item, or None once retention has removed its text."""
+    seq, id, agent, status, generation, created_at, expires_at, position, sender, address, priority = row[:11]
+    timestamp, conversation, ttl_hours, reply_to, depth, subject, payload_type, body, payload_data, metadata = row[11:]
+    if body is None:
+        return None
+    content = WireContent(
+        sender=sender,
+        priority=messages.PRIORITIES[priority],
+        timestamp=timestamp,
+        conversation_id=conversation,
+        depth=depth,
+        ttl_hours=ttl_hours,
+        body=body,
+        reply_to=reply_to,
+        subject=subject,
+        payload_type=payload_type,
+        payload_data=payload_data and json.loads(payload_data),
+        metadata=metadata and json.loads(metadata),
+    )
+    if messages.is_group(address):
+        post = {} if address == "*" else groups.addressing().mark(db, seq, created_at)
+        content.group, content.space = post.get("group", address), post.get("space")
+    ttl = 0 if status == "unconfirmed" else _seconds_until(db, expires_at)
+    return MessageItem(outbox.MESSAGE, id, agent, generation, position=position, ttl=ttl, content=content)
+
+
+def _with_transfer(db: Snapshot, item: MessageItem, message: int) -> TransferItem:
+    # Without a body, a node that knows no transfers refuses the message rather than store it empty.
+    item.content = {name: value for name, value in msgspec.to_builtins(item.content).items() if name != "body"}
+    return TransferItem(**msgspec.structs.asdict(item), transfer=TransferRef(*db.rows(queries.TRANSFER, message)[0]))
