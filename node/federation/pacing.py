@@ -4,6 +4,8 @@ import math
 
 # What is in flight may add this much to a round trip. Urgent mail waits that long in the link's queue.
 _QUEUE_SECONDS = 0.3
+# After a pause this long, nothing of ours is in any queue, and the way to the peer may be another.
+_IDLE_SECONDS = 10.0
 
 
 class Pacer:
@@ -12,11 +14,12 @@ class Pacer:
     def __init__(self, start: int, minimum: int, maximum: int) -> None:
         self.window = start
         self._minimum, self._maximum = minimum, maximum
-        self._round_trip = math.inf
+        self._round_trip, self._answered_at = math.inf, -math.inf
 
-    def answered(self, in_flight: int, seconds: float) -> None:
-        """Notes how long an answer took, to a request that brought the bytes in flight up to `in_flight`."""
-        self._round_trip = min(self._round_trip, seconds)
+    def answered(self, in_flight: int, sent_at: float, now: float) -> None:
+        """Notes the answer to a request that brought the bytes in flight up to `in_flight`."""
+        seconds, was_idle = now - sent_at, sent_at - self._answered_at > _IDLE_SECONDS
+        self._round_trip, self._answered_at = seconds if was_idle else min(self._round_trip, seconds), now
         if not in_flight:
             return
         ratio = min((self._round_trip + _QUEUE_SECONDS) / max(seconds, 1e-6), 2)

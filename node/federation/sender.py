@@ -307,7 +307,7 @@ class Sender:
             else:
                 self._confirm(sent, peer, epoch, is_healthy=stream.destination not in paused)
         if was_in_flight and not window.in_flight:
-            window.pacer.answered(window.size, now - window.sent_at)
+            window.pacer.answered(window.size, window.sent_at, now)
         if window.in_response == ends_response:
             for sent in window.in_flight:
                 pause(sent, None)

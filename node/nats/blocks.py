@@ -105,7 +105,7 @@ class BlockPublisher:
             sealed = await table.in_thread(partial(transfer.content.read, block.first, block.count))
             body, began = Head(*transfer.key, first=block.first).encode(sealed), self._protocol.timer()
             await post(UnsignedMessage(wire.blocks(transfer.key.destination), wire.BLOCK, body))
-            self._pacer.answered(block.in_flight, self._protocol.timer() - began)
+            self._pacer.answered(block.in_flight, began, self._protocol.timer())
             table.note(transfer, BROKER, transfer.at(BROKER) | ranges.run(block.first, block.count))
         except AgentCommError as error:
             if error.code != SOURCE_DAMAGED:

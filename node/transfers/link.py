@@ -221,7 +221,7 @@ class Link:
         began = self._protocol.timer()
         answer = Head.decode(await post(BLOCKS_PATH, request.encode(block), seconds))
         if call.transfer:
-            self._direction(call.transfer).pacer.answered(call.in_flight, self._protocol.timer() - began)
+            self._direction(call.transfer).pacer.answered(call.in_flight, began, self._protocol.timer())
         if call.transfer and call.count:
             job, call.transfer.used_at = self._jobs[call.transfer], began
             job.failures, job.error = 0, None

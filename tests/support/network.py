@@ -144,7 +144,8 @@ class Device:
             if self.protocol.signer(peer) is not signer:
                 return False
             if kind != "block":
-                return bool(await self.driver.call(peer, kind, post))
+                response = await self.driver.call(peer, kind, post)
+                return bool(response and response.envelopes)
             if call := self.links[peer].next_call():
                 await self.links[peer].run(call, post)
             return bool(call)
@@ -248,7 +249,7 @@ class Network:
         return None if called is None or (caller, called) in self.blocked else called.answer(request)
 
     def call(self, caller, peer, kind):
-        """One whole call, a `push`, a `pull` or a `block`. Returns whether there was one to make."""
+        """One whole call, a `push`, a `pull` or a `block`. Returns whether to make another at once."""
         return finish(caller.call(peer, kind), partial(self.deliver, caller, peer))
 
     def move_blocks(self, device, peer, calls=200):
@@ -271,8 +272,9 @@ class Network:
             for device in running:
                 device.protocol.refresh()
                 for peer in sorted(device.protocol.roster.peers, key=device.protocol.roster.name):
-                    if peer in device.protocol.roster.peers:
-                        self.call(device, peer, "pull")
+                    for _ in range(50):
+                        if peer not in device.protocol.roster.peers or not self.call(device, peer, "pull"):
+                            break
                     for _ in range(50):
                         if not device.protocol.has_news(peer) or not device.is_connected(peer):
                             break

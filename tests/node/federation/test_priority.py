@@ -82,9 +82,11 @@ def test_urgent_mail_passes_what_a_hub_holds_and_what_waits_for_other_nodes(netw
 @pytest.mark.parametrize(("rate", "round_trip"), [(25_000, 0.05), (MEGABIT, 0.6), (100 * MEGABIT, 0.05)])
 def test_the_window_fills_a_link_and_queues_a_third_of_a_second(rate, round_trip):
     pacer = Pacer(32_000, 1000, 10**9)
-    pacer.answered(0, round_trip)
+    # The peer was close by before a pause.
+    pacer.answered(0, -60, -59.999)
+    pacer.answered(0, 0, now := round_trip)
     for _ in range(15):
-        pacer.answered(pacer.window, max(pacer.window / rate, round_trip))
+        pacer.answered(pacer.window, now, now := now + max(pacer.window / rate, round_trip))
     assert pacer.window == pytest.approx(rate * (round_trip + 0.3), rel=0.01)
-    pacer.answered(500, round_trip)
+    pacer.answered(500, now, now + round_trip)
     assert pacer.window > rate * round_trip

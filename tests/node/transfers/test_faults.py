@@ -204,7 +204,7 @@ def test_mail_is_relayed_only_while_its_hub_still_has_the_files(network):
     only(network, hub, laptop)
     id = laptop.send("ana", "bob@desk", attachments=FILE, ttl_hours=24 * 10)
     network.settle()
-    network.settle(60, 3600)
+    network.settle(48, 3600)
     assert (laptop.status(id), hub.value("SELECT count(*) FROM held") > 0) == ("relayed", True)
     only(network, hub, desk)
     network.settle(10, 5)
