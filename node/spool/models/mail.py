@@ -62,13 +62,15 @@ class MessageRow(SQLModel, table=True):
     idempotency_key: str | None
     digest: bytes
     size: int
-    cleaned: int  # the last five columns have been removed, and its files
+    cleaned: int  # the columns from here to `choices` have been removed, and its files
     payload_type: str | None
     subject: str | None
     details: str | None = Field(sa_column_kwargs={"name": "metadata"})
     payload_data: str | None
     body: str | None
     attachments: str | None  # its manifest
+    choices: str | None  # a JSON list, if it is a question
+    from_person: int
 
 
 class DeliveryRow(SQLModel, table=True):

@@ -1,0 +1,42 @@
+-- The person and what they use. node/spool/models/ says what the columns mean.
+
+-- Persons and questions
+
+ALTER TABLE messages ADD COLUMN choices TEXT;
+ALTER TABLE messages ADD COLUMN from_person INTEGER NOT NULL DEFAULT 0;
+
+CREATE TABLE persons (
+    name TEXT NOT NULL PRIMARY KEY,
+    removed INTEGER NOT NULL
+) WITHOUT ROWID;
+
+CREATE TRIGGER persons_insert_stamp AFTER INSERT ON persons
+BEGIN UPDATE meta SET value = hex(randomblob(8)) WHERE key = 'stamp'; END;
+CREATE TRIGGER persons_update_stamp AFTER UPDATE ON persons
+BEGIN UPDATE meta SET value = hex(randomblob(8)) WHERE key = 'stamp'; END;
+CREATE TRIGGER persons_delete_stamp AFTER DELETE ON persons
+BEGIN UPDATE meta SET value = hex(randomblob(8)) WHERE key = 'stamp'; END;
+
+CREATE TABLE person_threads (
+    person TEXT NOT NULL REFERENCES persons (name),
+    conversation TEXT NOT NULL,
+    newest INTEGER NOT NULL,
+    unread INTEGER NOT NULL,
+    urgency INTEGER NOT NULL,
+    PRIMARY KEY (person, conversation)
+) WITHOUT ROWID;
+CREATE INDEX person_threads_order ON person_threads (person, urgency, newest);
+
+CREATE TABLE closed_questions (
+    message INTEGER NOT NULL PRIMARY KEY REFERENCES messages (seq),
+    answer INTEGER REFERENCES messages (seq),
+    reason TEXT
+);
+
+-- Notifications
+
+-- Signed-in devices
+
+-- Supervision
+
+-- Permission requests
