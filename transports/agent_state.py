@@ -1,7 +1,6 @@
 """Getting the answer to a state query from wherever it is: a folder here, a Bitcoin server, or another node."""
 
 import asyncio
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -12,10 +11,10 @@ from agent_comm.node.agent_state.queries import PULSE, Query
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.liveness import serve_hint
 from agent_comm.node.mail import routing
 from agent_comm.node.settings import StateSettings
 from agent_comm.node.spool.database import Spool
+from agent_comm.transports.peer_queries import wait, why_silent
 
 # Reading can take seconds, and must not use up the threads that store mail.
 _READERS = ThreadPoolExecutor(4, "state")
@@ -54,29 +53,17 @@ async def read(spool: Spool, folder: Folder | None, query: Query) -> Json:
     return await bitcoin.fetch(spool, query)
 
 
-def _is_online(spool: Spool, node: str) -> bool:
-    with spool.read() as db:
-        directory = Directory(db)
-        return node in directory.peers and directory.is_online(directory.peers[node])
-
-
 async def _ask_node(spool: Spool, target: routing.Destination, asker: str, query: Query) -> Json:
     from agent_comm.node.agent_state import remote
+    from agent_comm.node.mesh.peer_queries import outcome
 
     seconds = min(spool.settings.table("state", StateSettings()).wait_seconds, 50)
-    deadline = time.monotonic() + seconds
     with spool.read() as db:
-        directory = Directory(db)
-        running, node = directory.relay_running, directory.node_name(target.node)
-    why = f"No relay is running on this node. {serve_hint(spool.home)}"
+        running, why = Directory(db).relay_running, why_silent(db, target.node)
     if running:
-        why = f"{node} did not answer: it may be asleep, or its relay stopped. See: agent-comm peers"
-        with spool.doorbell(remote.ANSWER_BELL) as bell:
+        with spool.doorbell(remote.CHANNEL.answer_bell) as bell:
             id = await asyncio.to_thread(remote.post, spool, target, asker, query, seconds)
-            outcome = partial(asyncio.to_thread, remote.outcome, spool, id)
-            found = await bell.until_async(outcome, min(seconds, _OFFLINE_SECONDS))
-            if not found and _is_online(spool, target.node):
-                found = await bell.until_async(outcome, deadline - time.monotonic())
+            found = await wait(spool, bell, target.node, partial(outcome, spool, id), seconds, _OFFLINE_SECONDS)
         if found:
             return found | {"stale": False}
     with spool.read() as db:

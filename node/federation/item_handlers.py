@@ -285,7 +285,8 @@ class ItemHandlers:
             except events.NotYet:
                 return
             drop_at = tx.now + self._max_ttl + DAY if item.ttl is not None or error else None
-            tx.execute(store.NOTE_HANDLED, self._origin, item.id, status, error, drop_at)
+            if not ((handler := events.handlers().get(item.kind)) and handler.repeatable):
+                tx.execute(store.NOTE_HANDLED, self._origin, item.id, status, error, drop_at)
         outbox.queue_receipt(tx, self._origin, {"id": item.id, "status": status, "error": error})
 
     def _run_handler(self, item: EventItem) -> tuple[str, str | None]:

@@ -50,6 +50,8 @@ class Handler:
     answered: Callable[[Transaction, EventReceipt], None] | None = None
     peer_changed: Callable[[Transaction, str, PeerNews], None] | None = None
     """Given a node that is new or has started its relay, has a new epoch, or is out of the mesh."""
+    repeatable: bool = False
+    """Whether applying an event twice is harmless. Such an event leaves no record, and so cannot be in a stream."""
 
 
 # Returns the handlers by kind of event. They live in packages above this one, so node/bootstrap.py assigns it.

@@ -109,6 +109,25 @@ IS_IN_OUTBOX = "SELECT 1 FROM outbox WHERE delivery = ? AND kind = ?"
 QUEUE_EVENT = "INSERT INTO outbox (node, kind, item_id, stream, drop_at, content) VALUES (?, ?, ?, ?, ?, ?)"
 DELETE_OUTBOX_FOR = "DELETE FROM outbox WHERE node = ?"
 
+# The queries that this node has sent, each with its result or refusal once that has come
+ADD_ASK = """INSERT INTO state_asks (id, channel, node, asked_at, agent, asker, question, n)
+    VALUES (?, ?, ?, ?, '', '', '', 0)"""
+ASK = "SELECT * FROM state_asks WHERE id = ?"
+UNANSWERED_ASK = f"{ASK} AND channel = ? AND node = ? AND result IS NULL AND error IS NULL"
+SET_REFUSAL = "UPDATE state_asks SET error = ?, message = ? WHERE id = ?"
+DROP_UNANSWERED_ASKS = "DELETE FROM state_asks WHERE channel = ? AND result IS NULL AND asked_at < ?"
+
+# The queries from other nodes that the relay has yet to answer
+ADD_QUERY = "INSERT OR IGNORE INTO state_queries (channel, origin, id, arrived_at, data) VALUES (?, ?, ?, ?, ?)"
+LIVE_QUERIES = """SELECT origin, id, arrived_at, data FROM state_queries WHERE channel = ? AND abs(? - arrived_at) <= ?
+    ORDER BY rowid"""
+COUNT_QUERIES = "SELECT count(*) FROM state_queries WHERE channel = ? AND origin = ?"
+DELETE_QUERY = "DELETE FROM state_queries WHERE origin = ? AND id = ?"
+DROP_EXPIRED_QUERIES = "DELETE FROM state_queries WHERE abs(? - arrived_at) > ?"
+TAKE_QUERIES = "DELETE FROM state_queries WHERE channel = ? AND origin = ? RETURNING id"
+TAKE_ANSWERS = "DELETE FROM outbox WHERE node = ? AND kind = ? RETURNING json_extract(content, '$.query')"
+IS_ADMITTED = "SELECT 1 FROM peers WHERE id = ? AND admitted"
+
 # `held` has the envelopes that this node keeps as a hub. `relayed` says which hub has a copy of which outbox row.
 DELETE_HELD_OF = "DELETE FROM held WHERE ?1 IN (origin, destination)"
 DELETE_ALL_RELAYED = "DELETE FROM relayed"

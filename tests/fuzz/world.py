@@ -16,7 +16,7 @@ from agent_comm.node.federation import housekeeping
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.mail import inbox, status
 from agent_comm.node.mail.routing import Destination
-from agent_comm.node.mesh import admin, pairing, rotation
+from agent_comm.node.mesh import admin, pairing, peer_queries, rotation
 from agent_comm.team import Handoffs, Spaces
 from support.forge import Forge
 from support.network import seal
@@ -76,10 +76,12 @@ class World:
         spaces, handoffs = Spaces(laptop.spool, "ana"), Handoffs(laptop.spool, "ana")
 
         def answer():
-            (pending,) = remote.waiting(laptop.spool)
+            (pending,) = peer_queries.waiting(laptop.spool, remote.CHANNEL)
+            incoming = remote.IncomingQuery.stored(pending)
             with laptop.spool.read() as db:
-                folder = pending.folder(db)
-            remote.answer(laptop.spool, pending, readers.read(laptop.spool, folder, pending.query))
+                folder = incoming.folder(db)
+            result = readers.read(laptop.spool, folder, incoming.query)
+            peer_queries.answer(laptop.spool, remote.CHANNEL, pending, result)
 
         for step in (
             lambda: laptop.send("ana", "bob", "Grüße", id="m", subject="s", payload_data={"n": [1]}, status="building"),
@@ -126,9 +128,9 @@ class World:
                 with contextlib.suppress(AgentCommError):
                     shown.append(read(space))
         with contextlib.suppress(AgentCommError):
-            shown.append(remote.outcome(spool, self._ask))
+            shown.append(peer_queries.outcome(spool, self._ask))
         dumps(shown).encode()
-        remote.waiting(spool)
+        peer_queries.waiting(spool, remote.CHANNEL)
         self.desk.ack("bob", *(message.id for message in mail))
         protocol.refresh()
         self.network.clock.advance(1)

@@ -39,4 +39,18 @@ CREATE TABLE closed_questions (
 
 -- Supervision
 
+ALTER TABLE state_queries ADD COLUMN channel TEXT NOT NULL DEFAULT 'state';
+ALTER TABLE state_asks ADD COLUMN channel TEXT NOT NULL DEFAULT 'state';
+
+CREATE TABLE supervisors (
+    node TEXT NOT NULL PRIMARY KEY,
+    allowed INTEGER NOT NULL,
+    since REAL NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE supervised (
+    node TEXT NOT NULL PRIMARY KEY,
+    since REAL NOT NULL
+) WITHOUT ROWID;
+
 -- Permission requests

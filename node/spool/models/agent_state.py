@@ -18,6 +18,7 @@ class StateQueryRow(SQLModel, table=True):
     id: str = Field(primary_key=True)
     arrived_at: float
     data: str  # the item's data, as JSON
+    channel: str  # `state`, or `supervise`: every kind of query between nodes uses this table and the next
 
 
 class StateAskRow(SQLModel, table=True):
@@ -35,6 +36,7 @@ class StateAskRow(SQLModel, table=True):
     error: str | None
     message: str | None
     result: str | None
+    channel: str  # unless it is `state`, the columns from `agent` to `n` are empty
 
 
 class StateTallyRow(SQLModel, table=True):

@@ -7,7 +7,7 @@ from agent_comm.node.agent_state import access, readers, remote, share_admin
 from agent_comm.node.agent_state.queries import FORGE, LEARNINGS, TICKS, Query
 from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.mail.routing import Destination
-from agent_comm.node.mesh import events
+from agent_comm.node.mesh import events, peer_queries
 from support import refused
 from support.forge import FILES, Forge, tick
 
@@ -30,10 +30,12 @@ def post(device, owner, query=None, asker="", agent="forge"):
 
 def serve(owner):
     """What the relay's service does."""
-    for pending in remote.waiting(owner.spool):
+    for pending in peer_queries.waiting(owner.spool, remote.CHANNEL):
+        incoming = remote.IncomingQuery.stored(pending)
         with owner.spool.read() as db:
-            folder = pending.folder(db)
-        remote.answer(owner.spool, pending, readers.read(owner.spool, folder, pending.query))
+            folder = incoming.folder(db)
+        result = incoming.fit(readers.read(owner.spool, folder, incoming.query))
+        peer_queries.answer(owner.spool, remote.CHANNEL, pending, result)
 
 
 def ask(device, owner, *arguments, **options):
@@ -41,7 +43,7 @@ def ask(device, owner, *arguments, **options):
     device.network.settle(2)
     serve(owner)
     device.network.settle(2)
-    return remote.outcome(device.spool, id)
+    return peer_queries.outcome(device.spool, id)
 
 
 def last(device, owner, query=None, asker=""):
@@ -137,12 +139,12 @@ def test_a_share_that_ends_during_the_read_gives_nothing_away(network, devices):
     desk, laptop = devices
     id = post(laptop, desk)
     network.settle(2)
-    (pending,) = remote.waiting(desk.spool)
+    (pending,) = peer_queries.waiting(desk.spool, remote.CHANNEL)
     share_admin.unshare(desk.spool, "forge")
-    remote.answer(desk.spool, pending, {"observed_at": "now"})
+    peer_queries.answer(desk.spool, remote.CHANNEL, pending, {"observed_at": "now"})
     network.settle(2)
     with refused("not_shared"):
-        remote.outcome(laptop.spool, id)
+        peer_queries.outcome(laptop.spool, id)
 
 
 def test_a_query_passes_through_a_hub_and_one_that_waited_there_is_dropped(network, devices):
@@ -159,7 +161,7 @@ def test_a_query_passes_through_a_hub_and_one_that_waited_there_is_dropped(netwo
     network.clock.advance(10)
     desk.start()
     network.settle()
-    assert remote.waiting(desk.spool) == []
+    assert peer_queries.waiting(desk.spool, remote.CHANNEL) == []
 
 
 def test_only_the_node_that_was_asked_can_answer_and_only_in_the_right_shape(network, devices):
@@ -169,26 +171,28 @@ def test_only_the_node_that_was_asked_can_answer_and_only_in_the_right_shape(net
     id = post(laptop, desk, Query.of(TICKS))
     for device, result in ((third, {"ticks": []}), (desk, {"ticks": [7]}), (desk, {})):
         with device.spool.write() as tx:
-            events.post(tx, laptop.id, remote.ANSWER, {"query": id, "result": {"observed_at": "now", **result}})
+            events.post(
+                tx, laptop.id, remote.CHANNEL.answer_kind, {"query": id, "result": {"observed_at": "now", **result}}
+            )
     network.settle(2)
-    assert remote.outcome(laptop.spool, id) is None
+    assert peer_queries.outcome(laptop.spool, id) is None
 
 
 def test_a_flood_of_queries_is_turned_away(network, devices):
     desk, laptop = devices
     ids = [post(laptop, desk) for _ in range(33)]
     network.settle(2)
-    assert len(remote.waiting(desk.spool)) == 32
+    assert len(peer_queries.waiting(desk.spool, remote.CHANNEL)) == 32
     with refused("busy"):
-        remote.outcome(laptop.spool, ids[-1])
+        peer_queries.outcome(laptop.spool, ids[-1])
 
 
 def test_a_node_that_does_not_know_queries_says_so(network, devices):
     desk, laptop = devices
     id = post(laptop, desk)
     with laptop.spool.write() as tx:
-        events.handlers()[remote.QUERY].answered(
+        events.handlers()[remote.CHANNEL.query_kind].answered(
             tx, events.EventReceipt(desk.id, id, None, events.UNSUPPORTED, "Upgrade it.")
         )
     with refused("unsupported", "Upgrade"):
-        remote.outcome(laptop.spool, id)
+        peer_queries.outcome(laptop.spool, id)
