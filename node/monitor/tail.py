@@ -1,8 +1,11 @@
 """Following the mail that passes through this node, without touching it."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from agent_comm.crypto.encoding import Json
 from agent_comm.node import names
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
@@ -13,6 +16,8 @@ from agent_comm.node.mail.store import expire_due
 from agent_comm.node.monitor import change_scan, store
 from agent_comm.node.spool.database import Snapshot, Spool
 
+_DELIVERIES_A_READ = 256
+
 
 @dataclass(frozen=True, slots=True)
 class StatusChange:
@@ -21,61 +26,91 @@ class StatusChange:
     sender: str
     delivery: status.DeliveryReport
 
+    @classmethod
+    def of(cls, directory: Directory, d: Delivery) -> "StatusChange":
+        report = status.delivery_report(directory, queries.header_by_seq(directory.db, d.message)["id"], d)
+        return cls(directory.address(d.origin, d.sender), report)
 
-class Tail:
-    """Reports new mail and status changes; with `agent`, only of mail from or to it. Each message comes once.
+    def to_dict(self) -> Json:
+        return {"event": "status", "from": self.sender, **self.delivery}
 
-    Statuses are sampled, so one that lasts less than the time between two looks may be missed.
-    """
 
-    def __init__(self, spool: Spool, agent: str | None = None, *, statuses: bool = False) -> None:
-        self._spool = spool
-        self._scan = change_scan.ChangeScan() if statuses else None
-        self._states: dict[int, str] = {}
-        """Each block's statuses as JSON text, since a million objects would take ten times the memory."""
-        self._shown: int | None = None
-        with spool.read() as db:
-            self._agent = None if agent is None else _resolve(db, agent)
-            self._seen: int = db.value(store.NEWEST_DELIVERY)
-            self._scanned = self._seen
-            for block in self._scan.changed(db) if self._scan else ():
-                self._states[block] = db.value(store.BLOCK_STATES, block)
+class Position(NamedTuple):
+    """How far mail has been followed."""
 
-    def look(self) -> list[Message | StatusChange]:
-        if self._scan:
-            expire_due(self._spool)
-        with self._spool.read() as db:
-            directory = Directory(db)
-            found: list[Message | StatusChange] = []
-            while not found and (new := queries.deliveries_after(db, self._seen, 256)):
-                self._seen = new[-1].id
-                for d in new:
-                    if d.message != self._shown and self._concerns(d):
-                        self._shown = d.message
-                        found.append(queries.load(directory, d))
-            # A status never comes before its message.
-            caught_up = db.value(store.NEWEST_DELIVERY) <= self._seen
-            if self._scan and caught_up and self._scan.is_due:
-                found += [change for block in self._scan.changed(db) for change in self._changes(directory, block)]
-                self._scanned = self._seen
-            return found
+    delivery: int
+    """The id of the last delivery that was looked at."""
+    message: int = 0
+    """The `seq` of the last message that was reported."""
 
-    def _changes(self, directory: Directory, block: int) -> list[StatusChange]:
-        db, found = directory.db, []
+
+def concerns(d: Delivery, agent: AgentRef | None) -> bool:
+    """Whether a delivery is from or to an agent. None stands for any."""
+    return agent in (None, (d.origin, d.sender), (LOCAL if is_url(d.node) else d.node, d.agent))
+
+
+def steps(db: Snapshot, position: Position, agent: AgentRef | None) -> Iterator[tuple[Position, Delivery | None]]:
+    """The position after each further delivery, with that delivery if it brings a message to report."""
+    while new := queries.deliveries_after(db, position.delivery, _DELIVERIES_A_READ):
+        for d in new:
+            is_news = d.message != position.message and concerns(d, agent)
+            position = Position(d.id, d.message if is_news else position.message)
+            yield position, d if is_news else None
+
+
+class StatusSampler:
+    """Finds the deliveries whose status has changed. One that lasts less than the time between two looks is missed."""
+
+    def __init__(self, db: Snapshot) -> None:
+        self._scan = change_scan.ChangeScan()
+        self._scanned: int = db.value(store.NEWEST_DELIVERY)
+        # Each block's statuses are JSON text, since a million objects would take ten times the memory.
+        self._states: dict[int, str] = {block: db.value(store.BLOCK_STATES, block) for block in self._scan.changed(db)}
+
+    def look(self, db: Snapshot) -> list[Delivery]:
+        """Those that have changed since the last look. During the pause that follows a slow look it finds none."""
+        if not self._scan.is_due:
+            return []
+        found = [d for block in self._scan.changed(db) for d in self._changed(db, block)]
+        self._scanned = db.value(store.NEWEST_DELIVERY)
+        return found
+
+    def _changed(self, db: Snapshot, block: int) -> Iterator[Delivery]:
         before, self._states[block] = json.loads(self._states.get(block, "{}")), db.value(store.BLOCK_STATES, block)
         for d in queries.deliveries_between(db, block * store.BLOCK, (block + 1) * store.BLOCK):
             state = f"{d.status} {d.attempt}"
             initial = ("outbound 0" if d.node else "queued 0") if d.id > self._scanned else state
-            if before.get(str(d.id), initial) != state and self._concerns(d):
-                report = status.delivery_report(directory, queries.header_by_seq(db, d.message)["id"], d)
-                found.append(StatusChange(directory.address(d.origin, d.sender), report))
-        return found
-
-    def _concerns(self, d: Delivery) -> bool:
-        return self._agent in (None, (d.origin, d.sender), (LOCAL if is_url(d.node) else d.node, d.agent))
+            if before.get(str(d.id), initial) != state:
+                yield d
 
 
-def _resolve(db: Snapshot, agent: str) -> AgentRef:
+class Tail:
+    """Reports new mail and status changes; with `agent`, only of mail from or to it. Each message comes once."""
+
+    def __init__(self, spool: Spool, agent: str | None = None, *, statuses: bool = False) -> None:
+        self._spool = spool
+        with spool.read() as db:
+            self._agent = None if agent is None else resolve(db, agent)
+            self._position = Position(db.value(store.NEWEST_DELIVERY))
+            self._sampler = StatusSampler(db) if statuses else None
+
+    def look(self) -> list[Message | StatusChange]:
+        if self._sampler:
+            expire_due(self._spool)
+        with self._spool.read() as db:
+            directory = Directory(db)
+            found: list[Message | StatusChange] = []
+            for position, d in steps(db, self._position, self._agent):
+                self._position = position
+                found += [queries.load(directory, d)] if d else []
+                if len(found) == _DELIVERIES_A_READ:
+                    # A status never comes before its message.
+                    return found
+            changed = self._sampler.look(db) if self._sampler else []
+            return found + [StatusChange.of(directory, d) for d in changed if concerns(d, self._agent)]
+
+
+def resolve(db: Snapshot, agent: str) -> AgentRef:
     """The agent that an address names. A bare name that nobody has yet stands for a future local agent."""
     directory, agent = Directory(db), names.without_mention(agent)
     if "@" not in agent and not any(directory.nodes_with(name := registry.local_name(db, agent))):
