@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
 from support import Clock
+from support.browser import LAPTOP, PHONE, checked_page, chromium
 from support.links import Links
 from support.network import Network
 from support.nodes import Node
@@ -122,6 +123,24 @@ def nats_server(tmp_path):
 
     with Servers(tmp_path) as started:
         yield started.single()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    with checked_page(browser, **LAPTOP) as opened:
+        yield opened
+
+
+@pytest.fixture
+def phone(browser):
+    with checked_page(browser, **PHONE) as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -75,3 +75,5 @@ HELD_UP_OUTGOING = f"""SELECT node, error, number, id FROM (SELECT node, error, 
 HELD_UP_INCOMING = """SELECT origin, destination, max(error), count(*) FROM incoming WHERE error IS NOT NULL
     GROUP BY 1, 2"""
 HAS_REMOTE_WORK = "SELECT 1 FROM peers WHERE admitted UNION ALL SELECT 1 FROM outbox LIMIT 1"
+PERSONS = """SELECT name, (SELECT ifnull(sum(unread), 0) FROM person_threads WHERE person = name AND urgency > 0)
+    FROM persons WHERE NOT removed"""

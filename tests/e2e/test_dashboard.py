@@ -12,19 +12,11 @@ from agent_comm.node.agents import activity
 from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.wake import auto_names
 from support import wait_until
-from support.browser import chromium, mounted
+from support.browser import HOSTILE, enter, mounted
 from support.files import png, write_tree
 from support.nodes import Node
 
 pytestmark = pytest.mark.long
-
-HOSTILE = """<script>document.title='run'</script><img src=x onerror="document.title='run'">"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 @pytest.fixture(scope="module")
@@ -36,25 +28,6 @@ def nodes(tmp_path_factory):
         laptop.await_online("desk")
         yield laptop, desk
     assert "Traceback" not in laptop.log.read_text() and "acdash_" not in laptop.log.read_text()
-
-
-@pytest.fixture
-def page(browser):
-    """No script may fail, and nothing may break the content security policy."""
-    with contextlib.closing(browser.new_context(viewport={"width": 1360, "height": 820})) as context:
-        context.set_default_timeout(45_000)
-        opened, faults = context.new_page(), []
-        opened.on("pageerror", faults.append)
-        opened.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
-        yield opened
-        assert faults == []
-
-
-def enter(page, node):
-    link = node.json("dashboard")["url"]
-    page.goto(link)
-    expect(page.locator("#connection")).to_have_text("Live")
-    return link
 
 
 def test_without_a_token_nothing_is_shown_and_a_link_works_once(nodes, page):
@@ -74,7 +47,7 @@ def test_without_a_token_nothing_is_shown_and_a_link_works_once(nodes, page):
     enter(page, laptop)
     page.reload()
     expect(page.get_by_text("Private matter")).to_be_visible()
-    assert (page.url, page.context.cookies()) == (f"{laptop.url}/dashboard/", [])
+    assert (page.url, page.context.cookies()) == (f"{laptop.url}/dashboard/#/overview", [])
     laptop.json("token", "revoke", "/dashboard")
     shows_nothing("revoked")
     link = enter(page, laptop)
@@ -95,17 +68,18 @@ def test_new_mail_appears_without_a_reload_stays_text_and_is_not_leased(nodes, p
     reader.handoffs.offer("writer@desk", HOSTILE, deliverable=HOSTILE, note=HOSTILE)
     expect(page.locator("#agents")).to_contain_text(HOSTILE)
     drawer = page.locator("#drawer")
-    page.locator("#mail").get_by_role("button", name="writer@desk → reader").click()
+    page.locator("#mail").get_by_role("link", name="writer@desk → reader").click()
     expect(drawer.locator("h3")).to_have_text(HOSTILE)
     drawer.get_by_role("button", name="Show all of it").click()
     expect(drawer).to_contain_text("the end")
     for opener, shown in ((HOSTILE, f"Deliverable{HOSTILE}"), ("#room", "reader@laptop")):
         page.keyboard.press("Escape")
-        page.locator("#team").get_by_role("button", name=opener).click()
+        page.locator("#team").get_by_role("link", name=opener).click()
         expect(drawer).to_contain_text(shown)
     page.keyboard.press("Escape")
+    page.get_by_role("link", name="Search").click()
     page.get_by_label("Search mail").fill("onerror= <script>")
-    expect(page.locator("#mail mark").first).to_have_text("<script>")
+    expect(page.locator("#found mark").first).to_have_text("<script>")
     assert (page.locator("body script, img[src=x]").count(), page.title()) == (0, "laptop · agent-comm")
     assert page.evaluate("window.sameLoad")
     assert [(d["status"], d["attempt"]) for d in reader.status(id)["deliveries"]] == [("queued", 0)]
@@ -131,8 +105,9 @@ def test_the_keyboard_alone_sends_and_finds_mail_behind_a_proxy_that_strips_a_pr
     with mounted(laptop, "/agents/one") as (url, log):
         page.goto(laptop.json("dashboard")["url"].replace(f"{laptop.url}/dashboard/", f"{url}/dashboard"))
         expect(page.locator("#agents")).to_contain_text("helper@desk")
-        for key in ("Tab", "Tab", "Enter"):
-            page.keyboard.press(key)
+        while not page.locator("#new:focus").count():
+            page.keyboard.press("Tab")
+        page.keyboard.press("Enter")
         for text in ("helpr", "Greetings", "zebra crossing"):
             page.keyboard.type(text)
             page.keyboard.press("Tab")
@@ -143,13 +118,13 @@ def test_the_keyboard_alone_sends_and_finds_mail_behind_a_proxy_that_strips_a_pr
         (mail,) = helper.poll(wait=60)
         assert (mail.from_agent, mail.subject, mail.body) == ("operator@laptop", "Greetings", "zebra crossing")
         expect(page.locator("#composer")).to_be_hidden()
-        row = page.locator("#mail").get_by_role("button", name="Greetings")
+        row = page.locator("#mail").get_by_role("link", name="Greetings")
         row.focus()
         helper.send("operator@laptop", "pushes the list down")
         expect(page.locator("#mail")).to_contain_text("pushes the list down")
         expect(row).to_be_focused()
         page.keyboard.type("/ZEBRA")
-        expect(page.locator("#mail mark")).to_have_text("zebra")
+        expect(page.locator("#found mark")).to_have_text("zebra")
     assert [line for line in log if not (line.startswith("/agents/one/dashboard") and line.endswith(" None"))] == []
     assert not any(secret in line for line in log for secret in ("acdash_", "ZEBRA"))
 
@@ -252,7 +227,7 @@ def test_files_are_listed_and_downloaded_and_only_real_images_are_shown(nodes, p
     with mounted(laptop, "/comm") as (url, log):
         token = laptop.json("token", "create", "--scope", "dashboard")["token"]
         page.goto(f"{url}/dashboard/#{token}")
-        row = page.locator("#mail").get_by_role("button", name="Gallery")
+        row = page.locator("#mail").get_by_role("link", name="Gallery")
         expect(row.get_by_role("img", name="Has files")).to_be_visible()
         row.click()
         files = page.get_by_role("region", name="Files")
@@ -281,7 +256,7 @@ def test_thousands_of_files_are_listed_a_page_at_a_time(nodes, page):
     porter.spaces.join("dock")
     packer.send("#dock", "All the logs", attachments=many)
     enter(page, laptop)
-    page.locator("#team").get_by_role("button", name="#dock").click()
+    page.locator("#team").get_by_role("link", name="#dock").click()
     page.get_by_role("button", name="Show its files").click()
     files = page.get_by_role("region", name="Files")
     expect(files).to_contain_text("1–8 of 2,050 files, 2.0 KiB")
@@ -298,7 +273,7 @@ def test_a_transfers_progress_is_shown_until_its_files_have_arrived(nodes, page)
     desk.stop()
     laptop.client("near").send("far@desk", "", subject="Bulk", attachments=[Upload("big", bytes(3 * 2**20))])
     enter(page, laptop)
-    page.locator("#mail").get_by_role("button", name="Bulk").click()
+    page.locator("#mail").get_by_role("link", name="Bulk").click()
     deliveries = page.locator("#drawer .deliveries")
     expect(deliveries).to_contain_text("0 bytes of 3.0 MiB")
     expect(deliveries.get_by_role("progressbar")).to_be_visible()

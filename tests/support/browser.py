@@ -1,4 +1,7 @@
-"""Chromium, and a proxy that serves one of the test's own relays under a path."""
+"""Chromium with pages that may not fail, and a proxy that serves one of the test's own relays under a path.
+
+conftest.py makes fixtures of these: `browser`, `page` at a laptop's size, and `phone`.
+"""
 
 import contextlib
 import http.client
@@ -13,6 +16,11 @@ _QUIET = [
     *("--disable-gpu", "--disable-quic", "--no-first-run"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
 ]
+# The browser finds this name on loopback, but does not take it for a secure context. So it is like a LAN address.
+PLAIN_HOST = "relay.test"
+LAPTOP = {"viewport": {"width": 1360, "height": 820}}
+PHONE = {"viewport": {"width": 390, "height": 844}, "device_scale_factor": 2, "is_mobile": True, "has_touch": True}
+HOSTILE = """<script>document.title='run'</script><img src=x onerror="document.title='run'">"""
 
 
 @contextlib.contextmanager
@@ -23,11 +31,36 @@ def chromium():
     if program is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
     expect.set_options(timeout=45_000)
+    flags = [*_QUIET, f"--host-resolver-rules=MAP {PLAIN_HOST} 127.0.0.1"]
     with (
         sync_playwright() as playwright,
-        contextlib.closing(playwright.chromium.launch(executable_path=program, args=_QUIET)) as browser,
+        contextlib.closing(playwright.chromium.launch(executable_path=program, args=flags)) as browser,
     ):
         yield browser
+
+
+@contextlib.contextmanager
+def checked_page(browser, **options):
+    """A page in a browser profile of its own. In none of its tabs may a script fail, or break the security policy."""
+    with contextlib.closing(browser.new_context(**options)) as context:
+        context.set_default_timeout(45_000)
+        faults = []
+        context.on("weberror", lambda raised: faults.append(raised.error))
+        context.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
+        yield context.new_page()
+        assert faults == []
+
+
+def enter(page, node, view=None):
+    """Signs in with a new link, and returns it. With a view such as `#/overview`, it then goes there."""
+    from playwright.sync_api import expect
+
+    link = node.json("dashboard")["url"]
+    page.goto(link)
+    expect(page.locator("#connection")).to_have_text("Live")
+    if view:
+        page.goto(link.partition("#")[0] + view)
+    return link
 
 
 @contextlib.contextmanager

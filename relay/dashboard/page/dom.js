@@ -2,6 +2,8 @@
 
 const SVG = new Set(["svg", "g", "line", "path", "rect", "title"]);
 
+const handlers = {};
+
 export const $ = (id) => document.getElementById(id);
 
 /** h("li.row", {key: id}, ...children). The attributes are optional, and false or null leaves one, or a child, out. */
@@ -19,9 +21,25 @@ export function h(name, ...children) {
   return element;
 }
 
-/** The attributes of a button that runs one of main.js's actions. */
-export function does(action, ...given) {
-  return { type: "button", "data-do": action, "data-with": JSON.stringify(given) };
+/** The attributes of a button that calls one of the handlers. Unlike a listener, they survive show(). */
+export function does(handler, ...given) {
+  return { type: "button", "data-do": handler, "data-with": JSON.stringify(given) };
+}
+
+/** Adds functions that does() can name. */
+export function handle(added) {
+  Object.assign(handlers, added);
+}
+
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("[data-do]");
+  if (button) handlers[button.dataset.do](...JSON.parse(button.dataset.with ?? "[]"));
+});
+
+/** Shows a banner with this text, in its first span if it has one, or hides it if there is none. */
+export function banner(element, text) {
+  element.hidden = !text;
+  show(element.querySelector("span") ?? element, text);
 }
 
 /** Makes `parent` hold these children, keeping what is unchanged, so that focus, selection and scrolling survive. */

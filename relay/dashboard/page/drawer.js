@@ -1,58 +1,44 @@
 // One conversation, node, space or handoff in full. It stays live while it is open.
 
-import { $, does, h, show } from "./dom.js";
+import { does, h, handle, show } from "./dom.js";
 import { fileList, transfer } from "./files.js";
 import { agentList } from "./lists.js";
+import { loadOverview } from "./overview.js";
 import { UNDELIVERED, ago, dot, empty, facts, retryButton, route, tag } from "./parts.js";
-import { Refused, call } from "./relay.js";
+import { read, session } from "./relay.js";
+import { current, href, refresh } from "./router.js";
 
-const VIEWS = { conversation, node, space, handoff };
-
-let shown = null;
-
-/** What the drawer shows. With `until`, a conversation ends at that message. The message `whole` is not cut. */
-export async function openDrawer(view, kind, id, until = null, whole = null) {
-  const opened = (shown = { kind, id, until, whole });
-  if (!$("drawer").open) {
-    show($("drawer-title"), "Loading…");
-    show($("drawer-body"));
-    $("drawer").showModal();
-  }
-  await refreshDrawer(view);
-  if (shown === opened && kind === "conversation" && !whole) {
-    $("drawer-body").querySelector("article:last-of-type")?.scrollIntoView();
-  }
+function panel(name, parts, load = detail) {
+  const draw = (root, data, place) => {
+    const [title, ...body] = parts(data, place);
+    show(root, body);
+    if (place.fresh && name === "conversation") root.querySelector("article:last-of-type")?.scrollIntoView();
+    return title;
+  };
+  return { name, panel: true, load, draw };
 }
 
-/** Lists one message's files from the one at `first`. */
-export function turnFiles(view, id, first) {
-  shown = { ...shown, files_of: id, first_file: first, waiting: false };
-  refreshDrawer(view);
-}
+const detail = ({ name, id, query, state }, signal) => read("detail", { kind: name, id, until: query.at, ...state }, signal);
 
-/** Whether the drawer shows a transfer, whose progress changes nothing in the overview. */
-export const showsTransfer = () => Boolean($("drawer-body").querySelector("progress"));
+export const conversation = panel("conversation", conversationParts);
+export const node = panel("node", nodeParts, loadOverview);
+export const space = panel("space", spaceParts);
+export const handoff = panel("handoff", handoffParts);
 
-export async function refreshDrawer(view) {
-  const asked = shown;
-  if (!$("drawer").open || asked.waiting) return;
-  let title, body;
-  asked.waiting = true;
-  try {
-    [title, ...body] = VIEWS[asked.kind](asked.kind === "node" ? view : await call("detail", asked), asked, view);
-  } catch (error) {
-    // If no answer came, the banner says so, and the drawer keeps what it shows.
-    if (!(error instanceof Refused)) return;
-    [title, ...body] = ["Not available", empty(error.message)];
-  } finally {
-    asked.waiting = false;
-  }
-  if (asked !== shown) return;
-  show($("drawer-title"), h("bdi", title));
-  show($("drawer-body"), body);
-}
+handle({
+  /** Lists one message's files from the one at `first`. */
+  files(id, first) {
+    Object.assign((current("panel") ?? current()).state, { files_of: id, first_file: first });
+    refresh();
+  },
+  /** Shows a long message uncut. */
+  whole(id) {
+    (current("panel") ?? current()).state.whole = id;
+    refresh();
+  },
+});
 
-function conversation({ messages, earlier, later }, { id, until }, view) {
+function conversationParts({ messages, earlier, later }, { id }) {
   if (!messages.length) return ["Conversation", empty("A clean-up has removed this conversation’s text")];
   const title = messages.find((message) => message.subject)?.subject;
   const article = (message, index) =>
@@ -63,7 +49,7 @@ function conversation({ messages, earlier, later }, { id, until }, view) {
       message.subject && message.subject !== messages[index - 1]?.subject && h("h3", h("bdi", message.subject)),
       h("div.text", { dir: "auto" }, message.body),
       message.payload_type && h("pre", `${message.payload_type} ${message.payload_data ?? ""}`),
-      message.cut && h("button.small", does("open", "conversation", id, until, message.id), "Show all of it"),
+      message.cut && h("button.small", does("whole", message.id), "Show all of it"),
       message.files && fileList(message.id, message.files),
       h("ul.deliveries", message.deliveries.map(delivery)),
       message.recipients > message.deliveries.length && h("p.note", `${message.recipients} recipients in all`),
@@ -71,14 +57,14 @@ function conversation({ messages, earlier, later }, { id, until }, view) {
         "footer.line",
         h("code.cut", message.id),
         message.deliveries.some(({ status }) => UNDELIVERED.includes(status)) && retryButton(message.id, message.id),
-        !message.notice && h("button.small", does("compose", replyTo(message, view)), "Reply"),
+        !message.notice && h("button.small", does("compose", replyTo(message)), "Reply"),
       ),
     );
   return [
     title ?? "Conversation",
-    earlier && h("button.small.paging", { ...does("open", "conversation", id, earlier), key: "earlier" }, "Earlier"),
+    earlier && h("button.small.paging", { ...does("go", href("conversation", id, { at: earlier })), key: "earlier" }, "Earlier"),
     messages.map(article),
-    later && h("button.small.paging", { ...does("open", "conversation", id), key: "latest" }, "Go to the latest"),
+    later && h("button.small.paging", { ...does("go", href("conversation", id)), key: "latest" }, "Go to the latest"),
   ];
 }
 
@@ -89,14 +75,14 @@ function delivery({ id, status, recipient_agent_id, attempt, max_attempts, last_
 }
 
 /** Mail from elsewhere is answered as its recipient, and mail to elsewhere is followed up as its sender. */
-function replyTo(message, view) {
-  const isHere = (address) => !address.includes("@") || address.endsWith(`@${view.node.name}`);
+function replyTo(message) {
+  const isHere = (address) => !address.includes("@") || address.endsWith(`@${session().node}`);
   const reader = message.deliveries.map((each) => each.recipient_agent_id).find(isHere);
   const to = message.to.startsWith("#") || !reader ? message.to : message.from;
   return { from: reader ?? message.from, to, reply_to: message.id };
 }
 
-function node(view, { id: name }) {
+function nodeParts(view, { id: name }) {
   const self = name === view.node.name;
   const peer = self ? view.node : view.peers.find((each) => each.name === name);
   if (!peer) return [name, empty("This node is no longer in the mesh")];
@@ -117,7 +103,7 @@ function node(view, { id: name }) {
   ];
 }
 
-function space({ space: name, members, invited, posts }, _, view) {
+function spaceParts({ space: name, members, invited, posts }) {
   const member = (one) =>
     h(
       "li",
@@ -138,9 +124,9 @@ function space({ space: name, members, invited, posts }, _, view) {
       h("div.line", route(one), ago(one.timestamp)),
       one.subject && h("h3", h("bdi", one.subject)),
       h("div.text", { dir: "auto" }, one.body),
-      one.files_in && h("button.small", does("open", "conversation", one.files_in, one.id), "Show its files"),
+      one.files_in && h("button.small", does("go", href("conversation", one.files_in, { at: one.id })), "Show its files"),
     );
-  const from = members.find((one) => one.address.endsWith(`@${view.node.name}`))?.agent_id;
+  const from = members.find((one) => one.address.endsWith(`@${session().node}`))?.agent_id;
   return [
     name,
     h("h3.part", "Members"),
@@ -151,7 +137,7 @@ function space({ space: name, members, invited, posts }, _, view) {
   ];
 }
 
-function handoff(one) {
+function handoffParts(one) {
   const { objective, ...baton } = one.baton;
   const field = ([name, value]) => [
     name[0].toUpperCase() + name.slice(1).replaceAll("_", " "),

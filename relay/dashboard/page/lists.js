@@ -2,6 +2,7 @@
 
 import { $, does, h, show } from "./dom.js";
 import { ago, clip, counted, dot, empty, number, retryButton, route, tag } from "./parts.js";
+import { href } from "./router.js";
 
 const PRESENCE = ["active", "idle", "offline"];
 const MAX_AGENTS = 100;
@@ -13,8 +14,8 @@ export function drawConversations({ conversations }) {
       "li",
       { key: last.conversation_id },
       h(
-        "button.row",
-        does("open", "conversation", last.conversation_id),
+        "a.row",
+        { href: href("conversation", last.conversation_id) },
         h(
           "span.line",
           h("bdi.title", last.subject || last.body || "(no text)"),
@@ -27,8 +28,6 @@ export function drawConversations({ conversations }) {
       ),
     );
   const advice = ["Send some with New message, or ", h("code", "agent-comm send")];
-  show($("mail-title"), "Conversations");
-  show($("mail-note"));
   show($("mail"), conversations.length ? h("ul", conversations.map(row)) : empty("No mail to show", advice));
 }
 
@@ -39,8 +38,8 @@ export function drawFailed({ failed, totals }) {
       "li.split",
       { key: message.delivery.id },
       h(
-        "button.row",
-        does("open", "conversation", message.conversation_id, message.id),
+        "a.row",
+        { href: href("conversation", message.conversation_id, { at: message.id }) },
         h("span.line", h("bdi.title", about), message.has_files && clip(), tag(message.delivery.status)),
         h("span.line", h("span.cut", route({ ...message, to: message.delivery.recipient_agent_id }))),
         message.delivery.last_error && h("span.line", h("bdi.cut.note", message.delivery.last_error)),
@@ -55,8 +54,8 @@ export function drawFailed({ failed, totals }) {
 export function drawTeam({ spaces, handoffs }) {
   const space = (one) =>
     h(
-      "button.chip",
-      { ...does("open", "space", one.space), key: one.space },
+      "a.chip",
+      { href: href("space", one.space), key: one.space },
       h("bdi.name", one.space),
       one.ended ? tag("ended") : h("span.note", counted(one.members, "member")),
     );
@@ -65,8 +64,8 @@ export function drawTeam({ spaces, handoffs }) {
       "li",
       { key: one.handoff_id },
       h(
-        "button.row",
-        does("open", "handoff", one.handoff_id),
+        "a.row",
+        { href: href("handoff", one.handoff_id) },
         h("span.line", h("bdi.title", one.objective), one.pending && tag("pending"), tag(one.ended ? "ended" : one.state)),
         h("span.line", h("span.cut", route({ from: one.creator, to: one.offered_to.join(", ") || one.owner || "nobody" }))),
       ),

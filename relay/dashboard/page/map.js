@@ -2,6 +2,7 @@
 
 import { $, does, h, show } from "./dom.js";
 import { counted, dot, number } from "./parts.js";
+import { href } from "./router.js";
 
 const CARD = { width: 124, narrow: 104, height: 50, gap: 8 };
 const MAX_IN_RING = 16;
@@ -89,7 +90,7 @@ function card(node, style) {
 function opening(node) {
   const state = node.self ? "this node" : !node.online ? "offline" : node.via ? `online through ${node.via}` : "online";
   const label = `${node.name}, ${state}${node.transit ? `, ${number(node.transit)} in transit` : ""}`;
-  return { ...does("open", "node", node.name), key: node.name, "aria-label": label, title: label, disabled: node.broker };
+  return { ...does("go", href("node", node.name)), key: node.name, "aria-label": label, title: label, disabled: node.broker };
 }
 
 /** Groups the nodes, with those that need attention first. A large group is folded into a square for each node. */

@@ -1,66 +1,81 @@
-// Calls to the relay. The token lives in this tab's session storage, and leaves it only in a header.
+// Calls to the relay. The token lives in the browser's storage, and leaves it only in a header.
 
-// The key has the path in it, since several relays may share one origin behind a proxy.
-const KEY = `agent-comm ${location.pathname}`;
+import * as storage from "./storage.js";
+
 const TIMEOUT_MS = 30_000;
 
-let token = stored(() => sessionStorage.getItem(KEY));
+let latest = null;
 let clockOffset = 0;
 
-/** The relay answered, and said no. Any other error means that no answer came. */
-export class Refused extends Error {}
+/** The relay answered, and said no, with one of its error codes. Any other error means that no answer came. */
+export class Refused extends Error {
+  constructor({ message, error }) {
+    super(message);
+    this.code = error;
+  }
+}
 
-export const hasToken = () => Boolean(token);
+export const hasToken = () => Boolean(storage.load("token"));
+
+/** The headers for a request that call() cannot make, such as an upload. */
+export const authorization = (token = storage.load("token")) => ({ authorization: `Bearer ${token}` });
+
+/** What holds on every view, as of the last second: { node, persons: [{ name, unread }] }. */
+export const session = () => latest;
 
 /** Seconds on the relay's clock, which the browser's may not match. */
 export const now = () => Date.now() / 1000 + clockOffset;
 
-export async function call(action, given = {}, signal = AbortSignal.timeout(TIMEOUT_MS)) {
+export async function refreshSession() {
+  latest = await call("session");
+  clockOffset = latest.now - Date.now() / 1000;
+}
+
+/** Calls an action that changes nothing. Every view reads through here. */
+export function read(action, given = {}, signal = undefined) {
+  return call(action, given, signal);
+}
+
+export async function call(action, given = {}, signal = undefined) {
+  const token = storage.load("token");
   const [status, result] = await post(action, token, given, signal);
-  if (status === 401) forget("#ended");
-  if (result.now) clockOffset = result.now - Date.now() / 1000;
+  // Another tab may have signed in anew meanwhile.
+  if (status === 401 && token && token === storage.load("token")) forget("Your token was revoked, or has lapsed.");
   return checked(status, result);
 }
 
 export async function signIn(text) {
   // Whatever a link or token was pasted with, the relay is the one to judge it.
   const secret = text.match(/acdash_[0-9a-f]+/)?.[0] ?? "none";
-  ({ token } = checked(...(await post("sign-in", secret, {}, AbortSignal.timeout(TIMEOUT_MS)))));
-  stored(() => sessionStorage.setItem(KEY, token));
+  storage.save("token", checked(...(await post("sign-in", secret, {}))).token);
 }
 
-export async function signOut() {
-  await call("sign-out").catch(() => {});
-  forget("");
+/** Drops the token and reloads, which is the one sure way to leave nothing on the page. The gate shows `reason`. */
+export function forget(reason = null) {
+  storage.save("token", null);
+  history.replaceState({ reason }, "");
+  location.reload();
 }
 
 export function explain(error) {
   return error instanceof Refused ? error.message : "The relay did not answer.";
 }
 
-async function post(action, bearer, given, signal) {
-  const headers = { authorization: `Bearer ${bearer}`, "content-type": "application/json" };
-  const response = await fetch(`api/${action}`, { method: "POST", headers, body: JSON.stringify(given), signal });
-  return [response.status, await response.json()];
+async function post(action, token, given, wanted) {
+  const headers = { ...authorization(token), "content-type": "application/json" };
+  // Not AbortSignal.any(), which iOS lacks before 17.4
+  const either = new AbortController();
+  const timer = action === "search" ? null : setTimeout(() => either.abort(), TIMEOUT_MS);
+  wanted?.addEventListener("abort", () => either.abort());
+  try {
+    const response = await fetch(`api/${action}`, { method: "POST", headers, body: JSON.stringify(given), signal: either.signal });
+    return [response.status, await response.json()];
+  } finally {
+    clearTimeout(timer);
+  }
 }
 
 function checked(status, result) {
   if (status === 200) return result;
-  throw result.error ? new Refused(result.message) : new Error(`HTTP ${status}`);
-}
-
-/** Signs out and reloads, which is the one sure way to leave nothing on the page. */
-function forget(fragment) {
-  stored(() => sessionStorage.removeItem(KEY));
-  history.replaceState(null, "", location.pathname + fragment);
-  location.reload();
-}
-
-/** Uses session storage, which a browser may forbid. The token then lasts until a reload. */
-function stored(use) {
-  try {
-    return use();
-  } catch {
-    return null;
-  }
+  throw result.error ? new Refused(result) : new Error(`HTTP ${status}`);
 }

@@ -1,63 +1,60 @@
-// The search box. While it holds text, its results stand in place of the conversations.
+// Search. The words are in the URL, so Back from a hit returns to the results.
 
-import { $, does, h, show } from "./dom.js";
+import { $, h, show } from "./dom.js";
 import { ago, clip, counted, empty, route } from "./parts.js";
-import { call, explain } from "./relay.js";
+import { read } from "./relay.js";
+import { go, href } from "./router.js";
 
 const PAUSE_MS = 250;
 
-const box = $("search").elements.text;
-let running = null;
 let timer = null;
 
-export const isSearching = () => Boolean(box.value.trim());
+export const search = {
+  name: "search",
+  nav: () => ({ label: "Search" }),
+  still: true,
+  load: ({ query }, signal) => query.q?.trim() && read("search", { text: query.q }, signal),
+  draw(root, found, { query }) {
+    if (!root.contains($("search"))) root.replaceChildren(form(query.q), h("div.card", { id: "found" }));
+    const none = empty("No mail matches", "Every word must occur in the subject, body or payload.");
+    if (!found) return show($("found"), empty("Search this node’s mail"));
+    const count = h("p.more", found.more ? `the newest ${found.messages.length}` : counted(found.messages.length, "message"));
+    show($("found"), found.messages.length ? [count, h("ul", found.messages.map((message) => row(message, query.q)))] : none);
+  },
+};
 
-export function startSearch(onCleared) {
+function form(text) {
+  const box = h("input", { type: "search", value: text, placeholder: "Search mail", "aria-label": "Search mail" });
+  const element = h("form", { id: "search", role: "search" }, box);
+  const run = () => go(href("search", null, { q: box.value }), { replace: true });
   box.addEventListener("input", () => {
     clearTimeout(timer);
-    running?.abort();
-    if (isSearching()) timer = setTimeout(search, PAUSE_MS);
-    else onCleared();
+    timer = setTimeout(run, PAUSE_MS);
   });
-  $("search").addEventListener("submit", (event) => {
+  element.addEventListener("submit", (event) => {
     event.preventDefault();
     clearTimeout(timer);
-    if (isSearching()) search();
+    run();
   });
-  document.addEventListener("keydown", (event) => {
-    if (event.key === "/" && !event.target.closest("input, textarea, select, dialog")) {
-      event.preventDefault();
-      box.focus();
-    }
-  });
+  queueMicrotask(() => box.focus());
+  return element;
 }
 
-async function search() {
-  running?.abort();
-  const { signal } = (running = new AbortController());
-  const text = box.value;
-  show($("mail-title"), "Search");
-  show($("mail-note"), "searching…");
-  $("mail").parentElement.scrollIntoView({ block: "nearest" });
-  try {
-    const { messages, more } = await call("search", { text }, signal);
-    const none = empty("No mail matches", "Every word must occur in the subject, body or payload.");
-    show($("mail-note"), more ? `the newest ${messages.length}` : counted(messages.length, "message"));
-    show($("mail"), messages.length ? h("ul", { key: "found" }, messages.map((message) => row(message, text))) : none);
-  } catch (error) {
-    if (signal.aborted) return;
-    show($("mail-note"));
-    show($("mail"), empty("The search failed", explain(error)));
+document.addEventListener("keydown", (event) => {
+  if (event.key === "/" && !event.target.closest("input, textarea, select, dialog")) {
+    event.preventDefault();
+    if ($("search")) $("search").elements[0].focus();
+    else go(href("search"));
   }
-}
+});
 
 function row(message, text) {
   return h(
     "li",
     { key: message.id },
     h(
-      "button.row",
-      does("open", "conversation", message.conversation_id, message.id),
+      "a.row",
+      { href: href("conversation", message.conversation_id, { at: message.id }) },
       h(
         "span.line",
         h("bdi.title", marked(message.subject || "(no subject)", text)),

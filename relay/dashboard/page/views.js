@@ -1,0 +1,14 @@
+// Every view, in the order of the nav. router.js says what a view is.
+
+import { conversation, handoff, node, space } from "./drawer.js";
+import { overview } from "./overview.js";
+import { search } from "./search.js";
+
+export const VIEWS = [
+  overview,
+  search,
+  conversation,
+  handoff,
+  space,
+  node,
+];
