@@ -56,7 +56,7 @@ class Client:
         with contextlib.ExitStack() as undo:
             if relay_url is None and secret is None:
                 spool = self._own_spool = undo.enter_context(contextlib.closing(open_spool(Home.locate(home))))
-                self._mailbox = local_mailbox(spool)
+                self._mailbox = local_mailbox(spool, name)
                 registered = registry.register(spool, name, capabilities, None, device, metadata, None, profile)
                 self._name = registered.display_name
             elif relay_url is None or secret is None or home is not None or metadata is not None or profile:

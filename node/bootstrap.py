@@ -14,10 +14,11 @@ from agent_comm.node.spool.database import Spool
 @cache
 def _event_handlers() -> dict[str, events.Handler]:
     from agent_comm.node.agent_state import remote
+    from agent_comm.node.person import closing, handoffs
     from agent_comm.node.team import handlers
     from agent_comm.node.transfers import progress
 
-    return handlers.HANDLERS | remote.HANDLERS | progress.HANDLERS
+    return handlers.HANDLERS | remote.HANDLERS | progress.HANDLERS | closing.HANDLERS | handoffs.HANDLERS
 
 
 def _group_addressing() -> groups.GroupAddressing:

@@ -13,4 +13,7 @@ MOVES = "moves"
 # It takes long mail and files as transfers and, as a hub, holds those for others.
 TRANSFERS = "transfers"
 
-FEATURES = (DIRECTORY, MOVES, TRANSFERS)
+# It keeps a message's choices and `from_person`, and runs a handoff's commands at a person's word.
+PERSON = "person"
+
+FEATURES = (DIRECTORY, MOVES, TRANSFERS, PERSON)

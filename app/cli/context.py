@@ -14,6 +14,7 @@ from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import InvalidInput, LimitExceeded
 from agent_comm.node.home import Home
 from agent_comm.node.mail.messages import ATTACH_INSTEAD
+from agent_comm.node.mail.privacy import OWNER
 from agent_comm.node.settings import Limits
 from agent_comm.node.spool.database import Spool
 from agent_comm.transports.mailbox.base import LocalMailbox
@@ -62,7 +63,7 @@ def the_spool() -> Spool:
 
 
 def the_mailbox() -> LocalMailbox:
-    return local_mailbox(the_spool())
+    return local_mailbox(the_spool(), OWNER)
 
 
 def spool_alone() -> Spool:

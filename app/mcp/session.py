@@ -12,6 +12,7 @@ from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Spool
+from agent_comm.transports.mailbox.base import LocalMailbox
 from agent_comm.transports.mailbox.choice import local_mailbox
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,6 @@ class AgentSession:
         relay_url: str | None = None,
     ) -> None:
         self.spool = spool
-        self.mailbox = local_mailbox(spool)
         self.agent = agent
         self.folder = folder
         """The folder of the client's window. A client without one can neither name nor see this device's paths."""
@@ -58,6 +58,10 @@ class AgentSession:
         self._leases: list[_Leases] = []
         self._cancelled: deque[object] = deque(maxlen=256)
         self._renewed_at = timer()
+
+    @property
+    def mailbox(self) -> LocalMailbox:
+        return local_mailbox(self.spool, self.agent)
 
     def instructions(self) -> str:
         about = (

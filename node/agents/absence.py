@@ -33,7 +33,7 @@ def recipient(directory: Directory, node: str, name: str) -> Recipient | None:
         details, peer = directory.db.row(store.REMOTE_DETAILS, node, name), directory.peers.get(node)
         said = bool(row and row["status"] == "offline"), bool(details and details["activity"] == "blocked")
         return Recipient(name, address, peer, *said) if peer else None
-    if row is None or registry.relay_of(directory.db, name):
+    if row is None or row["profile"] == profiles.PERSON or registry.relay_of(directory.db, name):
         return None
     return Recipient(name, address, last_seen=row["last_seen"], has_process=bool(row["in_session"]))
 

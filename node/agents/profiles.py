@@ -17,6 +17,8 @@ class Profile:
 DEFAULT = "desktop_agent"
 BRIDGE = "bridge"
 SOURCE = "status_source"
+# Only `person add` gives this one, so it is not among PROFILES.
+PERSON = "person"
 
 PROFILES = {
     DEFAULT: Profile(MESSAGE_TYPES, True),
@@ -26,8 +28,9 @@ PROFILES = {
     SOURCE: Profile((), False, reads=False),
     "approval_surface": Profile(("offer", "request"), False),
 }
+_PERSON = Profile((), False)
 
 
 def of(name: str | None) -> Profile:
     """The profile of this name. The default stands in for a later release's, and for an unregistered agent's."""
-    return PROFILES.get(name or DEFAULT, PROFILES[DEFAULT])
+    return _PERSON if name == PERSON else PROFILES.get(name or DEFAULT, PROFILES[DEFAULT])

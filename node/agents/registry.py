@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import liveness, names, validation
-from agent_comm.node.agents import activity, profiles, store
+from agent_comm.node.agents import activity, persons, profiles, store
 from agent_comm.node.agents.directory import LOCAL, Directory, canonical_name
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.names import POSTMASTER
@@ -84,6 +84,12 @@ class Agent:
 
 def local_name(db: Snapshot, agent: object) -> str:
     """The canonical name of an agent that acts on this node, given its full address or any name that it has had."""
+    persons.check_not_reserved(db, name := inbox_name(db, agent))
+    return name
+
+
+def inbox_name(db: Snapshot, agent: object) -> str:
+    """As `local_name`, for a name that is only spoken of, and so may be a person's."""
     if isinstance(agent, str) and "@" in agent and "@" in (agent := names.without_mention(agent)):
         name, _, node = agent.partition("@")
         if LOCAL not in Directory(db).nodes_named(names.fold(node)):
@@ -185,6 +191,8 @@ def ensure_registered(tx: Transaction, agent: str, *, implicit: bool) -> str:
         return name
     if name == POSTMASTER:
         raise InvalidInput(f"The name {POSTMASTER} is kept for notices. Choose another.", code="invalid_name")
+    if name == persons.HUMAN and needs_touch(tx, name) is None and not is_former_sender(tx, name):
+        persons.check_not_human(Directory(tx), name)
     display_name = names.display_name(names.without_mention(agent).partition("@")[0])
     tx.execute(store.REGISTER, name, display_name, implicit, tx.now)
     touch(tx, name)
@@ -308,12 +316,15 @@ def status_lasts_until(agent: Agent, has_process: bool) -> float | None:
     """When the clock alone will change a local agent's status, if ever."""
     if agent.status == "active":
         return agent.last_seen + ACTIVE_SECONDS
-    return agent.last_seen + IDLE_SECONDS if agent.status == "idle" and not has_process else None
+    lapses = agent.status == "idle" and not has_process and agent.profile != profiles.PERSON
+    return agent.last_seen + IDLE_SECONDS if lapses else None
 
 
 def _local(directory: Directory, row: Row) -> Agent:
     db = directory.db
     present, window = is_present(db, row["name"], row["last_seen"], row["in_session"]), activity.of(db, row["name"])
+    # A person is notified wherever they are, and so is never offline.
+    present = present or row["profile"] == profiles.PERSON
     # A name that is used from a shell after its window has closed is live, but that window is not.
     if window.activity and not (present and row["in_session"]):
         window = window._replace(activity=None)

@@ -6,7 +6,7 @@ move, on this node or any other: its inbox, spaces, trust and secrets stay, and 
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names
-from agent_comm.node.agents import registry, secrets, store
+from agent_comm.node.agents import persons, registry, secrets, store
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.names import POSTMASTER
@@ -26,6 +26,7 @@ def rename(spool: Spool, agent: str, new_name: str) -> Json:
             if alias == POSTMASTER or secrets.held(tx, alias) or tx.row(store.NAME_WAS_USED, alias):
                 cause = f"The name {quote(alias)} is or was another agent's on this node."
                 raise AgentCommError(f"{cause} Choose another.", code="name_taken")
+            persons.check_not_human(Directory(tx), alias)
             # Rules go by an agent's first name, so those made for this one would no longer hold.
             if tx.row(store.IS_GOVERNED, alias):
                 cause = (

@@ -26,6 +26,11 @@ DELETE_AGENT = "DELETE FROM agents WHERE name = ?"
 ADD_META_FLAG = "INSERT OR IGNORE INTO meta VALUES (?, '1')"
 HAS_SENT = "SELECT 1 FROM messages WHERE origin = '' AND sender = ? AND NOT cleaned LIMIT 1"
 
+PERSON_NAMES = "SELECT name FROM persons"
+LOCAL_PERSONS = "SELECT name FROM persons WHERE NOT removed ORDER BY name"
+MEMBERS_PERSONS = """SELECT node, a.name FROM remote_agents a JOIN peers p ON p.id = a.node
+    WHERE a.profile = 'person' AND p.admitted AND p.role = 'member' ORDER BY a.name, p.name"""
+
 NAME_OF_ALIAS = "SELECT name FROM aliases WHERE alias = ? AND node = ?"
 COUNT_ALIASES = "SELECT count(*) FROM aliases WHERE node = '' AND name = ?"
 ADD_ALIAS = "INSERT INTO aliases VALUES (?, '', ?)"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from agent_comm.crypto import hmacs
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names
-from agent_comm.node.agents import absence, registry, secrets
+from agent_comm.node.agents import absence, persons, registry, secrets
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.agentspool import downloads, store, uploads
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
@@ -139,6 +139,8 @@ def _new_inbox(db: Snapshot, draft: Draft) -> routing.Recipients | None:
     if not routing.names_one(address) or "@" in address:
         return None
     if directory.nodes_with(names.canonical(address, "The recipient")):
+        return None
+    if address == persons.HUMAN and persons.of_mesh(directory):
         return None
     parent = draft.reply_to and queries.header(db, messages.checked_id(draft.reply_to, "reply_to"))
     if parent and parent["sender"] == address:

@@ -14,7 +14,7 @@ from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.agents import registry, secrets, tokens
 from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import attachments
+from agent_comm.node.mail import attachments, privacy
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool.database import Snapshot, Spool
 
@@ -76,7 +76,7 @@ def find(spool: Spool, ticket: str) -> Attachment:
     """The file that a ticket opens. An agent's opens only mail that it sent or received."""
     with spool.read() as db:
         claims = _verified(db, ticket)
-    agent = None if claims.holder.startswith(tokens.SCOPE_MARK) else claims.holder
+    agent = privacy.OWNER if claims.holder.startswith(tokens.SCOPE_MARK) else claims.holder
     files = attachments.of_message(spool, claims.message_id, agent)
     if claims.file not in range(len(files)):
         raise AgentCommError(f"The message {quote(claims.message_id)} has no such file.", code="no_attachments")

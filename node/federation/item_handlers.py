@@ -17,10 +17,11 @@ from agent_comm.node.agents.directory import LOCAL, AgentRef, canonical_name
 from agent_comm.node.errors import AgentCommError, LimitExceeded
 from agent_comm.node.federation import hub, items, store
 from agent_comm.node.federation.items import AskItem, EventItem, ParsedMessage, ReceiptItem, RefusedMessage, TransferRef
-from agent_comm.node.mail import groups, outbox, queries, search_index, transfers
+from agent_comm.node.mail import groups, outbox, queries, questions, search_index, transfers
 from agent_comm.node.mail.delivery import DEAD, IN_TRANSIT, REPORTED, Delivery, Receipt
 from agent_comm.node.mail.groups import SpaceRef
 from agent_comm.node.mail.messages import Content
+from agent_comm.node.mail.routing import Destination
 from agent_comm.node.mail.store import add_delivery, add_message, change, check_room, restore_text
 from agent_comm.node.mesh import events
 from agent_comm.node.mesh.membership import GUEST
@@ -107,6 +108,7 @@ class ItemHandlers:
         agent, expires_at = canonical_name(tx, LOCAL, message.recipient), tx.now + self._seconds_left(message.head.ttl)
         if content.address == message.recipient:
             content.address = agent
+        content.from_person = content.from_person and not self._guest
         known = queries.header(tx, content.id)
         if known and known["origin"] != origin:
             raise _conflict()
@@ -123,6 +125,7 @@ class ItemHandlers:
             outbox.queue(tx, origin, outbox.RECEIPT, id)
         else:
             space = self._check_allowed(message, agent, message.files.size if message.files and not known else 0)
+            asked = None if known else self._answered(content, agent)
             self._check_rate(content, counts=True)
             place = self._place(agent, position)
             if known:
@@ -130,6 +133,8 @@ class ItemHandlers:
             else:
                 key = add_message(tx, content, origin=origin, position=position, guest=self._guest, space=space)
             id = add_delivery(tx, key, LOCAL, agent, expires_at, origin=origin, generation=generation, place=place)
+            if asked:
+                questions.record_answer(tx, asked, key.seq)
         if message.transfer and not message.waiting:
             self._keep_transfer(message, message.transfer, id, is_new=not known)
         if not known and expires_at > tx.now:
@@ -139,6 +144,13 @@ class ItemHandlers:
             restore_text(tx, known["seq"], content)
             search_index.note_restored_text(tx)
         change(tx, delivery, lambda d: d.tick(tx.now))
+
+    def _answered(self, content: Content, agent: str) -> Delivery | None:
+        """The delivery of the question that a message answers, if it is an answer. Raises if that has been closed."""
+        if not content.reply_to:
+            return None
+        parent, sender = queries.header(self._tx, content.reply_to), AgentRef(self._origin, content.sender)
+        return questions.answered_by(self._tx, parent, sender, [Destination(LOCAL, agent)])
 
     def _needs_no_transfer(self, message: ParsedMessage, known: Row, agent: str) -> bool:
         """Whether a message's transfer has come before. If its texts are still here, the content is given them."""

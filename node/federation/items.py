@@ -16,7 +16,7 @@ from agent_comm.node import names, validation
 from agent_comm.node.attachments.staging import Staging
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.wire import Amount, TransferId
-from agent_comm.node.mail import messages, outbox
+from agent_comm.node.mail import choices, messages, outbox
 from agent_comm.node.mail.messages import Content
 from agent_comm.node.settings import Settings
 
@@ -85,6 +85,8 @@ class WireContent(msgspec.Struct, kw_only=True, omit_defaults=True):
     payload_type: Annotated[str, UNICODE, msgspec.Meta(max_length=64)] | None = None
     payload_data: Json | None = None
     metadata: Json | None = None
+    choices: list[Text] | None = None
+    from_person: bool = False
     group: Text = ""
     space: Any = None
 
@@ -266,5 +268,7 @@ def _parse_message(item: MessageItem, settings: Settings) -> ParsedMessage:
         metadata=messages.metadata_text(given.metadata, settings.limits),
         payload_data=payload_type and messages.payload(None, given.payload_data or {}, settings.limits)[1],
         body=given.body,
+        choices=choices.stored(given.choices) if given.choices else None,
+        from_person=given.from_person,
     )
     return ParsedMessage(item, recipient, content, given.space)

@@ -115,7 +115,8 @@ def _aliases(db: Snapshot, agent: str, node: str) -> list[str]:
 def _message(db: Snapshot, row: Row) -> MessageItem | None:
     """A delivery's message item, or None once retention has removed its text."""
     seq, id, agent, status, generation, created_at, expires_at, position, sender, address, priority = row[:11]
-    timestamp, conversation, ttl_hours, reply_to, depth, subject, payload_type, body, payload_data, metadata = row[11:]
+    timestamp, conversation, ttl_hours, reply_to, depth, subject, choices, from_person = row[11:19]
+    payload_type, body, payload_data, metadata = row[19:]
     if body is None:
         return None
     content = WireContent(
@@ -131,6 +132,8 @@ def _message(db: Snapshot, row: Row) -> MessageItem | None:
         payload_type=payload_type,
         payload_data=payload_data and json.loads(payload_data),
         metadata=metadata and json.loads(metadata),
+        choices=choices and json.loads(choices),
+        from_person=bool(from_person),
     )
     if messages.is_group(address):
         post = {} if address == "*" else groups.addressing().mark(db, seq, created_at)

@@ -34,7 +34,7 @@ RECEIPT_COLUMNS = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.rev
     d.last_error {_OF_DELIVERIES}"""
 _MESSAGE = """SELECT m.seq, m.id, d.agent, d.status, d.generation, d.created_at, d.expires_at, m.position, m.sender,
     m.address, m.priority, m.timestamp, m.conversation_id, m.ttl_hours, m.reply_to, m.depth, m.subject,
-    m.payload_type"""
+    m.choices, m.from_person, m.payload_type"""
 MESSAGE_COLUMNS = f"{_MESSAGE}, m.body, m.payload_data, m.metadata {_OF_DELIVERIES}"
 MESSAGE_COLUMNS_WITHOUT_TEXTS = f"{_MESSAGE}, iif(m.cleaned, NULL, ''), NULL, NULL {_OF_DELIVERIES}"
 LOCAL_ALIASES = "SELECT alias FROM aliases WHERE node = '' AND name = ?"

@@ -23,7 +23,7 @@ _OPEN_AGAIN = "It has no allow rule left, so it takes mail from anyone who is no
 def add(spool: Spool, effect: str, agent: str, patterns: Iterable[str]) -> Json:
     """Adds allow or deny rules to a local agent. Each replaces the opposite rule with the same pattern."""
     with spool.write() as tx:
-        directory, name = Directory(tx), registry.local_name(tx, agent)
+        directory, name = Directory(tx), registry.inbox_name(tx, agent)
         warnings = _unknown_agent(directory, name)
         was_open, reached_by = not access.rules(tx, name, ALLOW), access.guests_that_reach(directory, name)
         parsed = [pattern for text in _split(patterns) for pattern in _parse(directory, text, warnings)]
@@ -50,7 +50,7 @@ def add(spool: Spool, effect: str, agent: str, patterns: Iterable[str]) -> Json:
 def clear(spool: Spool, agent: str, patterns: Iterable[str] = ()) -> Json:
     """Removes a local agent's rules: those with the given patterns, or all."""
     with spool.write() as tx:
-        directory, name = Directory(tx), registry.local_name(tx, agent)
+        directory, name = Directory(tx), registry.inbox_name(tx, agent)
         was_open, warnings = not access.rules(tx, name, ALLOW), _unknown_agent(directory, name)
         # By how they are shown, since a rule may name a node that has left and can no longer be resolved.
         own = {names.fold(_shown(directory, p)): p for e in (ALLOW, DENY) for p in access.rules(tx, name, e)}
@@ -72,7 +72,7 @@ def show(spool: Spool, agent: str | None = None) -> Json:
             rows: list[AccessRuleRow | GuestShareRow] = [*orm.select(db, AccessRuleRow), *orm.select(db, GuestShareRow)]
             listed, warnings = sorted({row.agent for row in rows}), []
         else:
-            listed = [registry.local_name(db, agent)]
+            listed = [registry.inbox_name(db, agent)]
             warnings = _unknown_agent(directory, listed[0])
         found = [_describe(directory, name) for name in listed]
     return {"count": len(found), "agents": found, **({"warning": " ".join(warnings)} if warnings else {})}

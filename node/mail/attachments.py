@@ -12,7 +12,7 @@ from agent_comm.node.attachments import copying, folders
 from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.attachments.sandbox import Sandbox
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import messages, queries
+from agent_comm.node.mail import messages, privacy, queries
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.progress import Progress, no_progress
@@ -43,7 +43,7 @@ def sandbox(spool: Spool, folder: str, agent: str | None) -> Sandbox:
 
     def may_read(seq: int) -> bool:
         with spool.read() as db:
-            if not queries.has_text(db, seq):
+            if not queries.has_text(db, seq) or privacy.is_withheld(db, seq, agent):
                 return False
             deliveries = queries.deliveries(db, queries.header_by_seq(db, seq)["id"])
             return agent is None or _concerns(deliveries, AgentRef(LOCAL, registry.local_name(db, agent)))
@@ -55,13 +55,13 @@ def _concerns(deliveries: list[Delivery], viewer: AgentRef) -> bool:
     return any((d.origin, d.sender) == viewer or d.is_for(*viewer) for d in deliveries)
 
 
-def of_message(spool: Spool, id: str, agent: str | None = None) -> list[Attachment]:
-    """A message's files, or the reason why it has none. With `agent`, it must be from or to that local agent."""
+def of_message(spool: Spool, id: str, agent: privacy.Reader = None) -> list[Attachment]:
+    """A message's files, or the reason why it has none. If a local agent reads, it must be from or to that one."""
     id = messages.checked_id(id)
     with spool.read() as db:
-        viewer = None if agent is None else AgentRef(LOCAL, registry.local_name(db, agent))
+        viewer = None if agent in (None, privacy.OWNER) else AgentRef(LOCAL, registry.local_name(db, agent))
         deliveries = queries.deliveries(db, id)
-        if not deliveries:
+        if not deliveries or (viewer is None and privacy.is_withheld(db, deliveries[0].message, agent)):
             raise messages.unknown_message(id)
         if viewer and not _concerns(deliveries, viewer):
             raise AgentCommError(f"The message {quote(id)} is neither from nor to {viewer.agent}.", code="wrong_agent")

@@ -10,6 +10,7 @@ from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import InvalidInput, quote
 from agent_comm.node.mail import messages, queries
 from agent_comm.node.mail.messages import Message, Page
+from agent_comm.node.mail.privacy import OWNER, Reader, screened
 from agent_comm.node.spool.database import Spool
 
 
@@ -22,17 +23,19 @@ def page(
     until: str | None = None,
     from_end: bool = False,
     visible_to: str | None = None,
+    reader: Reader = OWNER,
     fits: Callable[[Message], bool] = lambda message: True,
 ) -> Page:
     """Up to `limit` messages, oldest first, after the message `after` and up to the message `until`.
 
     The page is taken from the start of that range or `from_end`, and ends before the first message that `fits` turns
-    down. With `visible_to`, it holds only what that local agent sent or received.
+    down. With `visible_to`, it holds only what that local agent or person sent or received. It leaves out what
+    is private to a person and kept from the `reader`.
     """
     limit = MAX_INTEGER if limit is None else validation.integer(limit, "The limit", minimum=1)
     id = messages.checked_id(id, "The conversation id")
     with spool.read() as db:
-        viewer, directory = visible_to and registry.local_name(db, visible_to), Directory(db)
+        viewer, directory = visible_to and registry.inbox_name(db, visible_to), Directory(db)
 
         def seq_of(message: str) -> int:
             if (seq := queries.seq_in_conversation(db, id, messages.checked_id(message, "after"), viewer)) is None:
@@ -40,7 +43,7 @@ def page(
             return seq
 
         first, last = seq_of(after) if after else 0, seq_of(until) if until else MAX_INTEGER
-        seqs = queries.conversation_page(db, id, viewer, first, last, limit + 1, from_end)
+        seqs = queries.conversation_page(db, id, viewer, first, last, limit + 1, from_end, screened(db, reader))
         found = list(itertools.takewhile(fits, (queries.load_by_seq(directory, seq, viewer) for seq in seqs[:limit])))
         beyond = queries.header_by_seq(db, seqs[len(found)])["id"] if len(seqs) > len(found) else None
     return Page(id, found[::-1] if from_end else found, beyond)

@@ -6,7 +6,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import access
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import messages, outbox, queries, send, status, store
+from agent_comm.node.mail import messages, outbox, queries, questions, send, status, store
 from agent_comm.node.mail.delivery import UNDELIVERED, Delivery
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
 
@@ -28,6 +28,8 @@ def retry(spool: Spool, id: str) -> int:
             why = f"it is {deliveries[0].status}. Only failed, expired and unconfirmed mail can. See: agent-comm failed"
         elif row["cleaned"]:
             why = "a clean-up removed its text. Send it anew."
+        elif questions.is_closed(tx, row["seq"]):
+            why = "it is a question that has been closed. Ask it anew."
         elif not reachable:
             why = "its destination or this node has left the mesh since. Send it anew."
             if not former and any(d.status == "unconfirmed" for d in undelivered):

@@ -30,6 +30,7 @@ _NOT_ACKED: tuple[Status, ...] = ("outbound", "relayed", "queued", "unconfirmed"
 TRANSITIONS: dict[str, tuple[tuple[Status, ...], Status]] = {
     # On the recipient's node
     "refuse": (("queued",), "failed"),
+    "dismiss": (("queued",), "failed"),
     "lease": (("queued",), "leased"),
     "ack": (("queued", "leased", "failed", "expired"), "acked"),
     "return": (("leased",), "queued"),
@@ -169,6 +170,28 @@ class Delivery:
 
     def ack(self) -> bool:
         return self.attempt > 0 and self._move("ack")
+
+    def read(self) -> bool:
+        """Acknowledges mail that a person was shown, which needs no lease."""
+        if not self.max_attempts or not self._move("ack"):
+            return False
+        self.attempt = max(self.attempt, 1)
+        return True
+
+    def dismiss(self, why: str) -> bool:
+        """Fails a question that a person will not answer."""
+        if not self._move("dismiss"):
+            return False
+        self.last_error = why
+        return True
+
+    def withdraw(self, why: str) -> bool:
+        """Ends a question that its asker no longer needs, unless a reader holds it. The asker gets no notice of that."""
+        self.noticed = True
+        if not self.node and self.status == "queued":
+            self.last_error = why
+            self._move("expire")
+        return True
 
     def nack(self, now: float, error: str | None, attempt: int | None = None, delay: float = 0) -> bool:
         if self.status != "leased" or (attempt is not None and attempt < self.attempt):

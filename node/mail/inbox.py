@@ -114,6 +114,14 @@ def ack(spool: Spool, agent: str, ids: Iterable[str]) -> None:
         _bring_up_to_date(tx, name)
 
 
+def mark_read(spool: Spool, agent: str, ids: Iterable[str]) -> int:
+    """Acknowledges an agent's waiting mail that the node's owner has read for it, and returns how much that was."""
+    with spool.write() as tx:
+        name = registry.local_name(tx, agent)
+        found = queries.of_messages(tx, LOCAL, [messages.checked_id(id) for id in ids], name)
+        return sum(store.change(tx, d, Delivery.read) for d in found.values() if d.status != "leased")
+
+
 def nack(
     spool: Spool,
     agent: str,

@@ -89,6 +89,10 @@ class Draft:
     # The files and folders to send. attachments.staged copies them into the home, and gives that copy as `files`.
     attachments: "Sequence[Given] | None" = None
     files: "Staging | None" = None
+    # With these it is a question.
+    choices: Sequence[str] | None = None
+    # Its sender gets no notice if it is not delivered, since a program watches over it.
+    quiet: bool = False
 
 
 @dataclass(slots=True)
@@ -110,6 +114,8 @@ class Content:
     payload_data: str | None
     body: str
     attachments: str | None = None
+    choices: str | None = None
+    from_person: bool = False
     _digest: bytes = field(default=b"", init=False, repr=False, compare=False)
 
     @property
@@ -141,13 +147,15 @@ class Content:
     def digest(self) -> bytes:
         """A hash that tells a repeat from a conflict. Spools keep it for good, so its recipe must never change.
 
-        The id and time are left out, because a repeat under an idempotency key has new ones.
+        The id and time are left out, because a repeat under an idempotency key has new ones. So is `from_person`,
+        which an older node drops.
         """
         if not self._digest:
             conversation = None if self.conversation_id == self.id else self.conversation_id
             plain = self.sender, self.priority, conversation, self.reply_to, self.payload_type, self.subject
             files = [self.attachments] if self.attachments else []
-            head = _digest_head((*plain, *files), self.metadata, self.payload_data)
+            asked = [("choices", self.choices)] if self.choices else []
+            head = _digest_head((*plain, *files, *asked), self.metadata, self.payload_data)
             self._digest = hashlib.sha256(f"{head}\n{self.body}".encode()).digest()[:16]
         return self._digest
 
@@ -222,6 +230,10 @@ class Message:
     question: str | None = None
     """With `earlier_session`, the beginning of the message that it answers."""
     attachments: "list[Attachment]" = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
+    """What a question offers as its answer. It takes one reply, which may also be other text."""
+    from_person: bool = False
+    """Whether a person wrote it, on the signed-in page or at a terminal."""
 
     @property
     def message_type(self) -> str:
@@ -231,14 +243,16 @@ class Message:
     @property
     def frame(self) -> str:
         """A heading and the body, for people to read. It is made each time, and never stored."""
-        sender = self.from_agent + " (guest)" * self.guest
-        state, files = frames.state(self.payload_data), file_lines(self.attachments)
-        return frames.render(sender, self.to_agent, self.priority, state, self.subject, self.body, files)
+        sender = self.from_agent + " (guest)" * self.guest + " (person)" * self.from_person
+        state, listed = frames.state(self.payload_data), file_lines(self.attachments)
+        listed += [f"Choice: {' '.join(choice.splitlines())}" for choice in self.choices]
+        return frames.render(sender, self.to_agent, self.priority, state, self.subject, self.body, listed)
 
     def to_dict(self) -> dict[str, Any]:
         """The message as tools and `--json` show it."""
         optional: Json = {"notice": self.notice, "guest": self.guest, "message_type": frames.stated_type(self.metadata)}
         optional |= {"earlier_session": self.earlier_session, "question": self.question}
+        optional |= {"choices": self.choices, "from_person": self.from_person}
         optional |= {"attachments": [each.to_dict() for each in self.attachments]}
         marks = {name: value for name, value in optional.items() if value}
         return {

@@ -6,6 +6,7 @@ a delivery needs one row at most. Queueing again gives a new `seq`, so the relay
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.agents.directory import is_url
+from agent_comm.node.mail.messages import new_id
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.cache import cached
@@ -80,3 +81,15 @@ def queue_receipt(tx: Transaction, node: str, receipt: Json) -> None:
         *(node, RECEIPT, _RECEIPT_PRIORITY, tx.now + _LOOSE_RECEIPT_SECONDS, dumps(receipt)),
     )
     tx.ring(doorbell.RELAY)
+
+
+def queue_event(
+    tx: Transaction, node: str, kind: str, data: Json, stream: str | None = None, drop_at: float | None = None
+) -> str:
+    """Queues an event and returns its id. Packages above this one use `post` of node/mesh/events.py."""
+    id = new_id(tx.now, "evt")
+    insert = "INSERT INTO outbox (node, kind, item_id, stream, drop_at, content) VALUES (?, ?, ?, ?, ?, ?)"
+    tx.execute(insert, node, kind, id, stream, drop_at, dumps(data))
+    tx.ring(doorbell.RELAY)
+    tx.ring(doorbell.PROMPT)
+    return id

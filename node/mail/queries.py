@@ -23,14 +23,21 @@ _DELIVERY = """d.id, d.message, m.origin, d.node, d.agent, d.status, d.attempt, 
     m.sender, m.notice"""
 _WIDTH = _DELIVERY.count(",") + 1
 _MESSAGE = """m.id, m.address, m.subject, m.body, m.priority, m.timestamp, m.conversation_id, m.reply_to,
-    m.payload_type, m.payload_data, m.ttl_hours, m.metadata, m.guest, m.attachments"""
+    m.payload_type, m.payload_data, m.ttl_hours, m.metadata, m.guest, m.attachments, m.choices, m.from_person"""
 _READY = "d.node = '' AND d.status = 'queued' AND d.agent = ? AND ifnull(d.available_at, 0) <= ?"
 _NEXT = f"{_READY} ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
 # The local agent ?1 sent or received it; a refused delivery has no attempts. NULL stands for the node's owner.
 _VISIBLE = "(?1 IS NULL OR (m.origin = '' AND m.sender = ?1) OR (d.node = '' AND d.agent = ?1 AND d.max_attempts))"
+# The message `m` is kept from the agent ?6, as privacy.py says.
+_PRIVATE = """((m.from_person AND m.origin = '') OR EXISTS (
+        SELECT 1 FROM deliveries WHERE message = m.seq AND node = '' AND agent IN (SELECT name FROM persons)))
+    AND NOT (m.origin = '' AND m.sender = ?6 AND NOT m.notice) AND NOT EXISTS (SELECT 1 FROM deliveries
+        WHERE message = m.seq AND node = '' AND max_attempts AND agent NOT IN (SELECT name FROM persons))"""
 _HEADER = """SELECT seq, id, origin, sender, address, conversation_id, reply_to, depth, ttl_hours, notice, cleaned,
-    digest FROM messages WHERE id = ?"""
+    digest, choices IS NOT NULL is_question FROM messages WHERE id = ?"""
 _BY_KEY = f"{_HEADER} OR (sender = ? AND idempotency_key = ?)"
+# The delivery `d` is not of a question that has been closed. Nothing is left to retry about one that has.
+NOT_CLOSED = "NOT EXISTS (SELECT 1 FROM closed_questions WHERE message = d.message)"
 HEAD_TEXTS = "SELECT body, payload_data, metadata, attachments FROM messages WHERE seq = ?"
 TRANSFER = "SELECT id, key, size, head_size, head_sha256 FROM transfers WHERE message = ?"
 TRANSFER_PROGRESS = "SELECT holder, segments, error FROM transfer_progress WHERE message = ? AND destination = ?"
@@ -78,6 +85,17 @@ def has_text(db: Snapshot, seq: int) -> bool:
     return db.row("SELECT 1 FROM messages WHERE seq = ? AND NOT cleaned", seq) is not None
 
 
+def choices(db: Snapshot, seq: int) -> str | None:
+    found: str | None = db.value("SELECT choices FROM messages WHERE seq = ?", seq)
+    return found
+
+
+def is_private(db: Snapshot, seq: int, reader: str) -> bool:
+    return (
+        db.row(f"SELECT 1 FROM messages m WHERE seq = ?1 AND {_PRIVATE.replace('?6', '?2')}", seq, reader) is not None
+    )
+
+
 def manifest(db: Snapshot, seq: int) -> str | None:
     found: str | None = db.value("SELECT attachments FROM messages WHERE seq = ?", seq)
     return found
@@ -103,7 +121,7 @@ def load_by_seq(directory: Directory, seq: int, visible_to: str | None = None) -
 
 def from_columns(directory: Directory, delivery: Delivery, columns: tuple[Any, ...]) -> Message:
     id, to, subject, body, priority, timestamp, conversation, reply_to, kind, data, ttl_hours = columns[:11]
-    metadata, guest, files = columns[11:]
+    metadata, guest, files, offered, from_person = columns[11:]
     return Message(
         id=id,
         from_agent=address(directory.db, delivery.origin, delivery.sender),
@@ -122,6 +140,8 @@ def from_columns(directory: Directory, delivery: Delivery, columns: tuple[Any, .
         notice=bool(delivery.notice),
         guest=bool(guest),
         attachments=attachments(directory.db, delivery.message, files) if files else [],
+        choices=json.loads(offered) if offered else [],
+        from_person=bool(from_person),
     )
 
 
@@ -209,7 +229,8 @@ def deliveries_between(db: Snapshot, first: int, end: int) -> list[Delivery]:
 
 def undelivered_between(db: Snapshot, first: int = 0, end: int = MAX_INTEGER, limit: int = -1) -> list[Delivery]:
     """The deliveries that `retry` could act on, newest first."""
-    where = f"d.id >= ? AND d.id < ? AND d.status IN {UNDELIVERED} AND NOT m.cleaned ORDER BY d.id DESC LIMIT ?"
+    where = f"""d.id >= ? AND d.id < ? AND d.status IN {UNDELIVERED} AND NOT m.cleaned AND {NOT_CLOSED}
+        ORDER BY d.id DESC LIMIT ?"""
     return _find(db, where, first, end, limit)
 
 
@@ -266,6 +287,13 @@ def first_reply(db: Snapshot, id: str, agent: str) -> Delivery | None:
     return next(iter(_find(db, where, id, agent)), None)
 
 
+def recorded_answer(db: Snapshot, question: int, agent: str) -> Delivery | None:
+    """The delivery to its asker of the answer that closed a question."""
+    where = """d.message = (SELECT answer FROM closed_questions WHERE message = ?) AND d.node = '' AND d.agent = ?
+        AND NOT m.cleaned"""
+    return next(iter(_find(db, where, question, agent)), None)
+
+
 def count_deep_replies(db: Snapshot, conversation: str, agent: str) -> int:
     """How many replies to replies a local agent has acknowledged in one conversation."""
     count = f"""SELECT count(*) {_JOINED} WHERE m.seq IN (SELECT seq FROM conversations WHERE conversation = ?)
@@ -274,13 +302,21 @@ def count_deep_replies(db: Snapshot, conversation: str, agent: str) -> int:
 
 
 def conversation_page(
-    db: Snapshot, id: str, visible_to: str | None, after: int, until: int, limit: int, newest_first: bool
+    db: Snapshot,
+    id: str,
+    visible_to: str | None,
+    after: int,
+    until: int,
+    limit: int,
+    newest_first: bool,
+    screened: str | None = None,
 ) -> list[int]:
-    """The `seq`s of a conversation's messages that are above `after` and at most `until`."""
+    """The `seq`s of a conversation's messages above `after` and up to `until`, less those kept from `screened`."""
     page = f"""SELECT seq FROM conversations c WHERE conversation = ?2 AND seq > ?3 AND seq <= ?4 AND NOT cleaned
         AND (?1 IS NULL OR EXISTS (SELECT 1 {_JOINED} WHERE d.message = c.seq AND {_VISIBLE}))
+        AND (?6 IS NULL OR NOT EXISTS (SELECT 1 FROM messages m WHERE m.seq = c.seq AND {_PRIVATE}))
         ORDER BY seq {"DESC" * newest_first} LIMIT ?5"""
-    return [row[0] for row in db.rows(page, visible_to, id, after, until, limit)]
+    return [row[0] for row in db.rows(page, visible_to, id, after, until, limit, screened)]
 
 
 def seq_in_conversation(db: Snapshot, conversation: str, id: str, visible_to: str | None) -> int | None:

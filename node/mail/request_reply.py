@@ -7,9 +7,9 @@ from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import queries, store
-from agent_comm.node.mail.delivery import DEAD, Status, overall
+from agent_comm.node.mail.delivery import DEAD, Delivery, Status, overall
 from agent_comm.node.mail.messages import Message
-from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.database import Snapshot, Spool
 
 
 class NoReply(AgentCommError):
@@ -36,11 +36,21 @@ def take_reply(spool: Spool, agent: str, id: str) -> Message | None:
     store.expire_due(spool)
     with spool.read() as db:
         name = registry.local_name(db, agent)
-        if queries.first_reply(db, id, name) is None:
+        if _reply(db, id, name) is None:
             check_answerable(id, [delivery.status for delivery in queries.deliveries(db, id)])
             return None
     with spool.write() as tx:
-        if (reply := queries.first_reply(tx, id, name)) is None:
+        if (reply := _reply(tx, id, name)) is None:
             return None
         leased = store.change(tx, reply, lambda d: d.lease(tx.now, tx.settings.lease_seconds))
         return queries.load(Directory(tx), reply if leased else replace(reply, attempt=0))
+
+
+def _reply(db: Snapshot, id: str, agent: str) -> Delivery | None:
+    """The first reply to a message. Of a question only its answer counts, and no other mail in its conversation."""
+    asked = queries.header(db, id)
+    if asked is None or not asked["is_question"]:
+        return queries.first_reply(db, id, agent)
+    if (closed := db.row(store.CLOSED_QUESTION, asked["seq"])) and closed["reason"]:
+        raise NoReply(f"The question {id} is closed, so no reply will come: {closed['reason']}", code="undelivered")
+    return queries.recorded_answer(db, asked["seq"], agent)

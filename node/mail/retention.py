@@ -5,10 +5,11 @@ where a pass stands, so short-lived processes finish one between them.
 """
 
 import contextlib
+import itertools
 from weakref import WeakKeyDictionary
 
 from agent_comm.node import liveness
-from agent_comm.node.agents import pruning
+from agent_comm.node.agents import persons, pruning
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import store
 from agent_comm.node.mail.delivery import ASK_FOR_SECONDS
@@ -83,6 +84,8 @@ def clean_some(spool: Spool, keep_seconds: float, after: int, before: int) -> tu
     with spool.write() as tx:
         ended_by = tx.now - keep_seconds, tx.now - ASK_FOR_SECONDS
         removed = sum(tx.execute(store.CLEAN_IF_ENDED, *ended_by, seq).rowcount for seq in batch)
+        for person, seq in itertools.product(persons.reserved(tx), batch):
+            store.trim_thread(tx, person, seq)
     # Imported here, since every poll loads this module and few ever clean anything.
     from agent_comm.node.mail import search_index
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from agent_comm.node import names, validation
-from agent_comm.node.agents import absence, access, profiles, registry, secrets
+from agent_comm.node.agents import absence, access, persons, profiles, registry, secrets
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.mail import groups, messages, queries
@@ -149,7 +149,16 @@ def _at(directory: Directory, node: str, agent: str, has_written: bool = False) 
         raise _gone(directory, node)
     if agent == POSTMASTER:
         return Destination(node, agent, f"Nobody reads mail to {POSTMASTER}: it only sends notices.")
+    if agent == persons.HUMAN and not has_written and (person := _person_at(directory, node)):
+        return Destination(*person)
     return _target(directory, node, agent, known=has_written and bool(node))
+
+
+def _person_at(directory: Directory, node: str) -> AgentRef | None:
+    """The person that `human@NODE` means, unless an agent there has that name."""
+    if directory.profile(node, directory.canonical_name(node, persons.HUMAN)):
+        return None
+    return persons.only(directory, [ref for ref in persons.of_mesh(directory) if ref.node == node])
 
 
 def _target(directory: Directory, node: str, name: str, *, known: bool = False) -> Destination:
@@ -171,6 +180,8 @@ def _bare(directory: Directory, agent: str) -> Destination:
         choices = ", ".join(directory.full_address(node, directory.canonical_name(node, agent)) for node in nodes)
         cause = f"Several agents are named {quote(agent)}. Use one of: {choices}."
         raise AgentCommError(cause, code="ambiguous_address")
+    if agent == persons.HUMAN and (person := persons.only(directory, persons.of_mesh(directory))):
+        return Destination(*person)
     # A name that stands as the sender of a message can be answered, though its agent has deregistered.
     if agent == POSTMASTER or registry.is_former_sender(directory.db, directory.canonical_name(LOCAL, agent)):
         return _at(directory, LOCAL, agent)
@@ -180,6 +191,9 @@ def _bare(directory: Directory, agent: str) -> Destination:
             "See: agent-comm agents",
             code="unknown_agent",
         )
+    if agent == persons.HUMAN:
+        cause = f"No agent named {quote(agent)}, and no person has been added to this mesh."
+        raise AgentCommError(f"{cause} {persons.ADD_ONE}", code="unknown_agent")
     known = (
         (other.display_name, other.address if other.node else directory.address(LOCAL, other.name))
         for other in registry.all_agents(directory)

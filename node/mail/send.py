@@ -6,10 +6,21 @@ from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import liveness, release, validation
-from agent_comm.node.agents import absence, access, rate_limits, registry
+from agent_comm.node.agents import absence, access, persons, rate_limits, registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import frames, groups, messages, outbox, queries, routing, store, transfers
+from agent_comm.node.mail import (
+    choices,
+    frames,
+    groups,
+    messages,
+    outbox,
+    queries,
+    questions,
+    routing,
+    store,
+    transfers,
+)
 from agent_comm.node.mail.delivery import Status, overall
 from agent_comm.node.mail.messages import Content, Draft
 from agent_comm.node.mail.routing import Destination, Recipients
@@ -67,10 +78,12 @@ def compose(sender: str, draft: Draft, settings: Settings, now: float, parent: R
     ttl_hours = settings.ttl_hours if draft.ttl_hours is None else draft.ttl_hours
     timestamp = messages.utc_timestamp(draft.timestamp) if draft.timestamp else validation.iso(now)
     data, metadata = draft.payload_data, draft.metadata
-    if (draft.status, draft.current_task, draft.message_type) != (None, None, None):
+    offered = None if draft.choices is None else choices.stored(draft.choices)
+    message_type = draft.message_type or ("request" if offered else None)
+    if (draft.status, draft.current_task, message_type) != (None, None, None):
         if status := frames.twoack(draft.status, draft.current_task, id, conversation, timestamp):
             data = {**validation.json_object(data or {}, "The payload data", limits.json_depth)[0], "twoack": status}
-        if extra := frames.extra(draft.message_type, has_status=bool(status)):
+        if extra := frames.extra(message_type, has_status=bool(status)):
             metadata = {**(metadata or {}), "extra": {**((metadata or {}).get("extra") or {}), **extra}}
     payload_type, payload_data = messages.payload(draft.payload_type, data, limits)
     content = Content(
@@ -89,6 +102,7 @@ def compose(sender: str, draft: Draft, settings: Settings, now: float, parent: R
         payload_data=payload_data,
         body=validation.text(draft.body, "The body"),
         attachments=draft.files.manifest if draft.files else None,
+        choices=offered,
     )
     content.check(limits)
     return content
@@ -100,10 +114,11 @@ def conflict(what: str) -> AgentCommError:
 
 
 class Submission:
-    """Accepts drafts inside one transaction."""
+    """Accepts drafts inside one transaction. Only node/person/writing.py passes `from_person`."""
 
-    def __init__(self, tx: Transaction, *, forward: bool = True) -> None:
+    def __init__(self, tx: Transaction, *, forward: bool = True, from_person: bool = False) -> None:
         self._tx = tx
+        self._from_person = from_person
         self._forward = forward
         self._directory = Directory(tx)
         self._without_relay = ""
@@ -116,7 +131,10 @@ class Submission:
         reply_to = messages.checked_id(draft.reply_to, "reply_to") if draft.reply_to else None
         parent = queries.header(tx, reply_to) if reply_to else None
         answered = None if parent is None else AgentRef(parent["origin"], parent["sender"])
-        content = compose(sender, draft, tx.settings, tx.now, parent)
+        # A chain of replies in which a person takes part is not agents answering each other forever.
+        chain = {**dict(parent), "depth": 0} if parent and self._from_person else parent
+        content = compose(sender, draft, tx.settings, tx.now, chain)
+        content.from_person = self._from_person
         key = validation.label(draft.idempotency_key, "The idempotency key") if draft.idempotency_key else None
         if (key or draft.id) and (repeat := self._repeat(content, key, answered)):
             return repeat
@@ -128,8 +146,15 @@ class Submission:
         if route.peer:
             targets = self._without_hidden(sender, targets, warnings)
         if draft.files:
-            self._check_files_can_go(targets)
+            self._check_supported(targets, release.TRANSFERS, "files")
             warnings += draft.files.warnings
+        if content.choices:
+            self._check_supported(targets, release.PERSON, "choices")
+        if content.from_person:
+            warnings += self._unmarked_warnings(targets)
+        if draft.ttl_hours is None and all(persons.is_at(tx, t.node, t.agent) for t in targets):
+            content.ttl_hours = max(content.ttl_hours, persons.TTL_HOURS)
+        asked = parent and questions.answered_by(tx, parent, AgentRef(LOCAL, sender), targets)
         rate_limits.check(tx, LOCAL, sender, urgent=content.is_urgent)
         message = store.add_message(tx, content, key=key, space=route.space)
         if draft.files:
@@ -138,7 +163,9 @@ class Submission:
             transfers.begin(tx, message.seq, content, draft.files.size if draft.files else 0)
         if route.space:
             groups.addressing().posted(tx, route.space, sender)
-        statuses = [self._deliver(message, content, target, warnings) for target in targets]
+        statuses = [self._deliver(message, content, target, warnings, draft.quiet) for target in targets]
+        if asked and "failed" not in statuses:
+            questions.record_answer(tx, asked, message.seq)
         if (status := statuses[0] if len(statuses) == 1 else overall(statuses)) == "failed":
             return Sent(content.id, route.shown, status, " ".join(warnings))
         if (to := route.recipient) and (to.peer or to.name != sender):
@@ -165,29 +192,43 @@ class Submission:
         warnings.append(f"It was not sent to every recipient: {error.message}")
         return [target for target in targets if target not in barred]
 
-    def _check_files_can_go(self, targets: list[Destination]) -> None:
-        for target in targets:
-            if is_url(target.node):
-                cause = f"{target.agent} collects its mail at a relay's URL, to which files cannot be passed on."
-                raise AgentCommError(f"{cause} Send it without them, or have that device join.", code="unsupported")
-            if target.node and not self._directory.peers[target.node].supports(release.TRANSFERS):
-                node = self._directory.node_name(target.node)
-                raise AgentCommError(f"{node} runs a release that takes no files. Upgrade it.", code="unsupported")
+    def _lacks(self, target: Destination, feature: str) -> bool:
+        return is_url(target.node) or bool(target.node and not self._directory.peers[target.node].supports(feature))
 
-    def _deliver(self, message: queries.SortKey, content: Content, target: Destination, warnings: list[str]) -> Status:
+    def _check_supported(self, targets: list[Destination], feature: str, what: str) -> None:
+        for target in (target for target in targets if self._lacks(target, feature)):
+            if is_url(target.node):
+                cause = f"{target.agent} collects its mail at a relay's URL, to which {what} cannot be passed on."
+                raise AgentCommError(f"{cause} Send it without them, or have that device join.", code="unsupported")
+            node = self._directory.node_name(target.node)
+            raise AgentCommError(f"{node} runs a release that takes no {what}. Upgrade it.", code="unsupported")
+
+    def _unmarked_warnings(self, targets: list[Destination]) -> list[str]:
+        """Says where a person's mail will lack `from_person`. It goes all the same, since it is then trusted less."""
+        if self._tx.meta("role") == "guest" and any(target.node for target in targets):
+            return ["This node is a guest, so other nodes do not show its mail as a person's."]
+        old = {
+            t.node if is_url(t.node) else self._directory.node_name(t.node)
+            for t in targets
+            if self._lacks(t, release.PERSON)
+        }
+        return [f"{node} cannot show that a person wrote it. Upgrade it, or have it join." for node in sorted(old)]
+
+    def _deliver(
+        self, message: queries.SortKey, content: Content, target: Destination, warnings: list[str], quiet: bool
+    ) -> Status:
         """Stores one delivery. That to a local agent whose rules refuse it fails at once, as one elsewhere would."""
         tx, is_local = self._tx, not target.node or is_url(target.node)
         expires_at = tx.now + lifetime(tx, target.node, content.ttl_hours)
         sender = AgentRef(LOCAL, content.sender)
         ids = content.conversation_id, content.id
         if is_local and not access.admits(tx, target.agent, sender, content.reply_to, ids):
-            id = store.add_delivery(tx, message, LOCAL, target.agent, expires_at)
-            store.change(tx, queries.delivery(tx, id), lambda d: d.refuse(access.REFUSAL))
+            store.add_refused(tx, message, target.agent, expires_at, access.REFUSAL)
             warnings.append(f"It was not delivered to {self._directory.address(LOCAL, target.agent)}. {access.REFUSAL}")
             return "failed"
         if not target.node:
             store.check_room(tx, target.agent)
-        store.add_delivery(tx, message, target.node, target.agent, expires_at)
+        store.add_delivery(tx, message, target.node, target.agent, expires_at, quiet=quiet)
         return "outbound" if target.node else "queued"
 
     def _recipients(self, content: Content, answered: AgentRef | None, given: Recipients | None = None) -> Recipients:

@@ -30,7 +30,7 @@ def _reaches(db: Snapshot, row: SignalSourceRow, agent: str | None) -> bool:
     if agent is None:
         return True
     name, _, node = row.address.partition("@")
-    return LOCAL in Directory(db).nodes_named(node) and registry.local_name(db, name) == registry.local_name(db, agent)
+    return LOCAL in Directory(db).nodes_named(node) and registry.inbox_name(db, name) == registry.local_name(db, agent)
 
 
 def add(spool: Spool, source: str, to: str = "", *, by: str | None = None) -> Json:

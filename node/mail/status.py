@@ -9,6 +9,7 @@ from agent_comm.node.agents import peer_list, registry
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.mail import messages, queries, store, transfers
 from agent_comm.node.mail.delivery import IN_TRANSIT, Delivery, Status, overall
+from agent_comm.node.mail.privacy import OWNER, Reader, is_withheld
 from agent_comm.node.spool.database import Spool
 
 
@@ -63,10 +64,11 @@ def status_report(id: str, deliveries: list[DeliveryReport]) -> StatusReport:
     return {"found": True, "message_id": id, "status": status, "deliveries": deliveries}
 
 
-def message_status(spool: Spool, id: str, visible_to: str | None = None) -> StatusReport:
+def message_status(spool: Spool, id: str, visible_to: str | None = None, reader: Reader = OWNER) -> StatusReport:
     """A message's status, body and files.
 
     With `visible_to`, a sender sees every delivery, a recipient only its own, and neither sees this device's paths.
+    The body and files are left out if they are private to a person, and kept from that agent or the `reader`.
     """
     id = messages.checked_id(id)
     store.expire_due(spool)
@@ -76,7 +78,7 @@ def message_status(spool: Spool, id: str, visible_to: str | None = None) -> Stat
             viewer = LOCAL, registry.local_name(db, visible_to)
             deliveries = [d for d in deliveries if (d.origin, d.sender) == viewer or d.is_for(*viewer)]
         report = status_report(id, [delivery_report(directory, id, d) for d in deliveries])
-        if deliveries:
+        if deliveries and not is_withheld(db, deliveries[0].message, visible_to or reader):
             report["body"] = queries.body(db, id)
             if text := queries.manifest(db, seq := deliveries[0].message):
                 files = queries.attachments(db, seq, text)
@@ -92,9 +94,10 @@ def transfer_progress(spool: Spool, id: str) -> tuple[int, int]:
     return sum(report["done"] for report in reports), sum(report["total"] for report in reports)
 
 
-def find_message(spool: Spool, id: str) -> messages.Message:
+def find_message(spool: Spool, id: str, reader: Reader = OWNER) -> messages.Message:
     with spool.read() as db:
-        if (header := queries.header(db, id := messages.checked_id(id))) is None:
+        header = queries.header(db, id := messages.checked_id(id))
+        if header is None or is_withheld(db, header["seq"], reader):
             raise messages.unknown_message(id)
         return queries.load_by_seq(Directory(db), header["seq"])
 

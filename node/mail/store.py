@@ -6,7 +6,7 @@ receipt, the outbox row, the notice and the doorbell.
 
 from collections.abc import Callable
 
-from agent_comm.node.agents import trust
+from agent_comm.node.agents import persons, trust
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.errors import LimitExceeded
 from agent_comm.node.mail import notices, outbox, queries
@@ -36,7 +36,7 @@ ENDED_BETWEEN = f"SELECT seq, size FROM messages WHERE seq > ?3 AND seq <= ?4 AN
 # Setting `seq` makes SQLite delete the row and insert it anew. Only then does it join half-empty pages and free the
 # rest: a row that shrinks in place leaves room that no later message can use.
 CLEAN_IF_ENDED = f"""UPDATE messages SET seq = seq, cleaned = 1, subject = NULL, body = NULL, payload_data = NULL,
-    metadata = NULL, attachments = NULL WHERE seq = ?3 AND {_ENDED}"""
+    metadata = NULL, attachments = NULL, choices = NULL WHERE seq = ?3 AND {_ENDED}"""
 
 CURRENT_WINDOW_SESSION = "SELECT thread, after_seq FROM window_history WHERE agent = ? ORDER BY id DESC LIMIT 1"
 WINDOW_THREAD_AT = "SELECT thread FROM window_history WHERE agent = ? AND after_seq < ? ORDER BY id DESC"
@@ -44,6 +44,22 @@ WINDOW_QUESTION = """SELECT seq, substr(body, 1, ?) AS start FROM messages m JOI
     WHERE m.id = ? AND m.origin = '' AND m.sender = ? AND w.kind = 'auto'"""
 
 ADD_TRANSFER = "INSERT OR IGNORE INTO transfers VALUES (?, ?, ?, ?, ?, ?)"
+
+CLOSED_QUESTION = "SELECT answer, reason FROM closed_questions WHERE message = ?"
+CLOSE_QUESTION = "INSERT OR REPLACE INTO closed_questions VALUES (?, ?, ?)"
+ANSWER = "SELECT origin, sender, substr(body, 1, ?2) FROM messages WHERE seq = ?1"
+
+# A person's unread threads are listed by `urgency`: urgent mail, then questions and high mail, then the rest. A thread
+# keeps the highest until all of it is read.
+URGENT_THREAD = 3
+_ADD_TO_THREAD = f"""INSERT INTO person_threads SELECT ?1, conversation_id, seq, ?3,
+        ?3 * CASE WHEN priority = 3 THEN {URGENT_THREAD} WHEN priority = 2 OR choices IS NOT NULL THEN 2 ELSE 1 END
+    FROM messages WHERE seq = ?2 ON CONFLICT (person, conversation) DO UPDATE SET newest = max(newest, excluded.newest),
+        unread = unread + ?3, urgency = max(urgency, excluded.urgency)"""
+_ONE_LESS_UNREAD = """UPDATE person_threads SET unread = unread - 1, urgency = iif(unread > 1, urgency, 0)
+    WHERE person = ? AND conversation = (SELECT conversation_id FROM messages WHERE seq = ?) AND unread"""
+# The thread of the person ?1 whose last message is ?2
+_ENDS_IN = "person = ?1 AND conversation = (SELECT conversation_id FROM messages WHERE seq = ?2) AND newest = ?2"
 
 SET_RECIPIENT = "UPDATE deliveries SET node = ?, agent = ? WHERE id = ?"
 
@@ -85,6 +101,11 @@ def add_message(
     )
     if c.attachments:
         tx.execute_uncached("UPDATE messages SET attachments = ? WHERE seq = ?", (c.attachments, seq))
+    if c.choices or c.from_person:
+        marks = c.choices, c.from_person, seq
+        tx.execute_uncached("UPDATE messages SET choices = ?, from_person = ? WHERE seq = ?", marks)
+        if c.from_person and not origin:
+            add_to_thread(tx, c.sender, seq, unread=0)
     if space:
         tx.execute_uncached("INSERT INTO space_posts VALUES (?, ?, ?, ?)", (seq, *space))
     return SortKey(seq, c.priority, position)
@@ -100,6 +121,7 @@ def add_delivery(
     origin: str = LOCAL,
     generation: int = 0,
     place: int | None = None,
+    quiet: bool = False,
 ) -> int:
     """Stores a delivery, queues its message or receipt for the other node, and returns its id."""
     status: Status = "outbound" if node else "queued"
@@ -107,17 +129,52 @@ def add_delivery(
     cursor = tx.execute_uncached(
         """INSERT INTO deliveries (message, priority, position, place, node, agent, status, attempt, max_attempts,
             expires_at, due_at, generation, revision, noticed, created_at, updated_at)
-        VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, ?8, ?9, ?9, ?10, ?11, 0, ?12, ?12)""",
-        (*message, place or message[0], node, agent, status, attempts, expires_at, generation, revision, tx.now),
+        VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, ?8, ?9, ?9, ?10, ?11, ?13, ?12, ?12)""",
+        (
+            *message,
+            place or message[0],
+            node,
+            agent,
+            status,
+            attempts,
+            expires_at,
+            generation,
+            revision,
+            tx.now,
+            +quiet,
+        ),
     )
     id = tx.newest_delivery = cursor.lastrowid or 0
     if node:
         outbox.queue(tx, node, outbox.MESSAGE, id)
     else:
         tx.ring(doorbell.inbox(agent))
+        if agent in persons.reserved(tx):
+            add_to_thread(tx, agent, message.seq, unread=1)
     if origin:
         outbox.queue(tx, origin, outbox.RECEIPT, id)
     return id
+
+
+def add_refused(tx: Transaction, message: SortKey, agent: str, expires_at: float, why: str) -> None:
+    """Stores a local delivery that its recipient may not be given."""
+    id = add_delivery(tx, message, LOCAL, agent, expires_at)
+    change(tx, queries.delivery(tx, id), lambda d: d.refuse(why))
+    if agent in persons.reserved(tx):
+        trim_thread(tx, agent, message.seq)
+
+
+def add_to_thread(tx: Transaction, person: str, seq: int, *, unread: int) -> None:
+    tx.execute_uncached(_ADD_TO_THREAD, (person, seq, unread))
+
+
+def trim_thread(tx: Transaction, person: str, seq: int) -> None:
+    """Takes a message that was cleaned or refused off the end of a person's thread, which goes with its last."""
+    if conversation := tx.value(f"SELECT conversation FROM person_threads WHERE {_ENDS_IN}", person, seq):
+        if rest := queries.conversation_page(tx, conversation, person, 0, seq, 1, newest_first=True):
+            tx.execute(f"UPDATE person_threads SET newest = ?3 WHERE {_ENDS_IN}", person, seq, rest[0])
+        else:
+            tx.execute(f"DELETE FROM person_threads WHERE {_ENDS_IN}", person, seq)
 
 
 def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool]) -> bool:
@@ -134,6 +191,8 @@ def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool
             tx.ring(doorbell.inbox(d.agent))
         elif d.status == "acked" != was and not d.notice:
             trust.note_ack(tx, AgentRef(d.origin, d.sender), d.agent)
+        if d.agent in persons.reserved(tx):
+            _count_unread(tx, d, was)
     elif d.status not in IN_TRANSIT:
         outbox.withdraw(tx, d.id)
     elif was not in IN_TRANSIT:
@@ -152,6 +211,14 @@ def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool
     )
     tx.batch(_SAVE, state, d.id)
     return True
+
+
+def _count_unread(tx: Transaction, d: Delivery, was: Status) -> None:
+    """Keeps a thread's count of unread mail in step with a delivery to its person."""
+    if d.status == "queued" != was:
+        add_to_thread(tx, d.agent, d.message, unread=1)
+    elif was == "queued" != d.status:
+        tx.execute_uncached(_ONE_LESS_UNREAD, (d.agent, d.message))
 
 
 def _next_revision(tx: Transaction, revision: int) -> int:
@@ -218,8 +285,8 @@ def notify(tx: Transaction, notice: notices.Notice) -> None:
 def restore_text(tx: Transaction, seq: int, c: Content) -> None:
     """Gives a cleaned message its text back, when its sender has sent it again."""
     restore = """UPDATE messages SET cleaned = 0, subject = ?, metadata = ?, payload_data = ?, body = ?,
-        attachments = ? WHERE seq = ?"""
-    tx.execute(restore, c.subject, c.metadata, c.payload_data, c.body, c.attachments, seq)
+        attachments = ?, choices = ? WHERE seq = ?"""
+    tx.execute(restore, c.subject, c.metadata, c.payload_data, c.body, c.attachments, c.choices, seq)
 
 
 def readdress_signals(tx: Transaction, old_node: str, new_node: str) -> None:

@@ -7,11 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.crypto.encoding import Json
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mail import messages
-from agent_comm.node.mesh import store
-from agent_comm.node.spool import doorbell
+from agent_comm.node.mail import outbox
 from agent_comm.node.spool.database import Transaction
 
 DONE = "done"
@@ -74,9 +72,4 @@ def post(
     """
     if since is not None:
         data = {**data, SINCE: since}
-    id = messages.new_id(tx.now, "evt")
-    drop_at = None if seconds is None else tx.now + seconds
-    tx.execute(store.QUEUE_EVENT, node, kind, id, stream, drop_at, dumps(data))
-    tx.ring(doorbell.RELAY)
-    tx.ring(doorbell.PROMPT)
-    return id
+    return outbox.queue_event(tx, node, kind, data, stream, None if seconds is None else tx.now + seconds)

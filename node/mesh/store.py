@@ -1,4 +1,4 @@
-"""This package's SQL. Every process imports it through events.py, so it imports nothing."""
+"""This package's SQL."""
 
 RECORD_IDS = "SELECT id, signature FROM records"
 RECORD = "SELECT kind, text, signature FROM records WHERE id = ?"
@@ -106,7 +106,6 @@ ASK_NOW = "UPDATE deliveries SET ask_at = ?1 WHERE ask_at IS NOT NULL AND node =
 SET_ASK_AT = "UPDATE deliveries SET ask_at = ? WHERE id = ?"
 ANY_ASK_DUE = "SELECT 1 FROM deliveries WHERE ask_at <= ? LIMIT 1"
 IS_IN_OUTBOX = "SELECT 1 FROM outbox WHERE delivery = ? AND kind = ?"
-QUEUE_EVENT = "INSERT INTO outbox (node, kind, item_id, stream, drop_at, content) VALUES (?, ?, ?, ?, ?, ?)"
 DELETE_OUTBOX_FOR = "DELETE FROM outbox WHERE node = ?"
 
 # The queries that this node has sent, each with its result or refusal once that has come

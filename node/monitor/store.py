@@ -1,6 +1,7 @@
 """The queries of this package. None writes."""
 
 from agent_comm.node.mail.delivery import STATUSES, UNDELIVERED
+from agent_comm.node.mail.queries import NOT_CLOSED
 
 # Deliveries are compared and counted in blocks of this many ids. A query for one block takes its number.
 BLOCK = 1024
@@ -11,7 +12,7 @@ _IN_BLOCK = f"d.id >= ?1 * {BLOCK} AND d.id < (?1 + 1) * {BLOCK}"
 # The status of a delivery `d`, or NULL once there is nothing more to do about it
 _OPEN_STATUS = f"""CASE WHEN d.status = 'acked' THEN NULL
     WHEN {" AND ".join(f"d.status != '{status}'" for status in UNDELIVERED)} THEN d.status
-    WHEN NOT (SELECT cleaned FROM messages WHERE seq = d.message) THEN d.status END"""
+    WHEN NOT (SELECT cleaned FROM messages WHERE seq = d.message) AND {NOT_CLOSED} THEN d.status END"""
 
 NEWEST_DELIVERY = "SELECT ifnull(max(id), 0) FROM deliveries"
 BLOCK_FINGERPRINT = f"""SELECT group_concat({_OPEN_STATUS}), total(d.attempt), total(d.updated_at) FROM deliveries d
@@ -65,9 +66,11 @@ DISTINCT_STATUSES = "SELECT DISTINCT status FROM deliveries WHERE message = ?"
 UNCONFIRMED = """SELECT node, count(*), min(created_at), sum(status = 'relayed'), max(last_error) FROM deliveries
     WHERE status IN ('outbound', 'relayed') AND created_at < ? GROUP BY node"""
 UNREAD = """SELECT agent, count(*), min(created_at) FROM deliveries
-    WHERE node = '' AND status = 'queued' AND created_at < ? AND expires_at > ? GROUP BY agent"""
-DEAD_LETTERS = """SELECT status, count(*) FROM deliveries JOIN messages ON seq = message
-    WHERE status IN ('failed', 'expired', 'unconfirmed') AND NOT cleaned AND NOT notice GROUP BY status"""
+    WHERE node = '' AND status = 'queued' AND created_at < ? AND expires_at > ?
+    AND agent NOT IN (SELECT name FROM persons) GROUP BY agent"""
+DEAD_LETTERS = f"""SELECT status, count(*) FROM deliveries d JOIN messages ON seq = message
+    WHERE status IN ('failed', 'expired', 'unconfirmed') AND NOT cleaned AND NOT notice AND {NOT_CLOSED}
+    GROUP BY status"""
 WITH_FILES = "SELECT seq, id FROM messages WHERE attachments IS NOT NULL"
 # Transfers that are held up, by their way and with one of their reasons. Of outgoing ones, with the oldest's id.
 HELD_UP_OUTGOING = f"""SELECT node, error, number, id FROM (SELECT node, error, count(*) number, min(transfer) oldest

@@ -113,7 +113,7 @@ class Tail:
 def resolve(db: Snapshot, agent: str) -> AgentRef:
     """The agent that an address names. A bare name that nobody has yet stands for a future local agent."""
     directory, agent = Directory(db), names.without_mention(agent)
-    if "@" not in agent and not any(directory.nodes_with(name := registry.local_name(db, agent))):
+    if "@" not in agent and not any(directory.nodes_with(name := registry.inbox_name(db, agent))):
         return AgentRef(LOCAL, name)
     target = routing.resolve_one(directory, routing.normalise(agent))
     return AgentRef(target.node, target.agent)

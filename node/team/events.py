@@ -21,7 +21,7 @@ DROP = "drop"
 MOVE, LEAD, REPLACE = NODE_ACTIONS = ("move", "lead", "replace")
 
 # The fields that are alike in an Event and in its JSON
-_PLAIN = ("time", "note", "proof", "baton", "space", "name", "open", "seat", "take", "guest")
+_PLAIN = ("time", "note", "proof", "baton", "space", "name", "open", "seat", "take", "guest", "person")
 
 # Gives the full address of an agent, from its node and its name.
 AddressOf = Callable[[str, str], str]
@@ -45,6 +45,7 @@ class Event:
     seat: str = ""
     take: bool = False
     guest: bool = False  # set by the leader if `by` is on a guest node
+    person: str = ""  # the address of the person who ran it on behalf of `by`, and only for display
     time: str = ""  # by the leader's clock, and only for display
     id: str = field(default_factory=lambda: new_id("mv"))
 
@@ -72,7 +73,7 @@ class Event:
         by, *to = (address_of(*ref) for ref in (self.by, *self.whom))
         if self.action == MOVE:
             to = [address.partition("@")[2] for address in to]
-        plain = {name: getattr(self, name) for name in ("guest", "seat", "note", "proof")}
+        plain = {name: getattr(self, name) for name in ("guest", "person", "seat", "note", "proof")}
         changed = list(self.baton) if self.action != "offer" else []
         shown = {"move": self.action, "by": by, "time": self.time, "to": to, **plain, "changed": changed}
         return {name: value for name, value in shown.items() if value}

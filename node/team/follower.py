@@ -63,7 +63,8 @@ def fetch(tx: Transaction, log: Log[Any]) -> None:
 
 def receive_log(tx: Transaction, origin: str, id: str, part: "wire.LogPart") -> None:
     """Starts, extends or replaces the copy of a log with a part from its leader, or else fetches the whole log."""
-    start, log, events = part.start, store.get(tx, part.log), part.checked_events(tx.meta("node"))
+    start, log = part.start, store.get(tx, part.log)
+    events = part.checked_events(tx.meta("node"), from_guest=permissions.is_guest(Directory(tx), origin))
     if log is None:
         if start or not events:
             return

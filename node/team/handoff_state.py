@@ -75,6 +75,10 @@ class Handoff:
         has = {"candidate": ref in self.candidates, "owner": ref == self.owner, "creator": ref == self.creator}
         return [role for role in has if has[role]]
 
+    def commands_of(self, ref: AgentRef) -> list[str]:
+        """The commands that an agent's roles allow in the present state."""
+        return [action for action in COMMANDS if self._next_state(Event(action, ref, id=""))]
+
     def _next_state(self, event: Event) -> str | None:
         by_role = _TRANSITIONS.get(event.action, {})
         found = (by_role.get(role, {}).get(self.state) for role in self._roles(event.by))
@@ -121,8 +125,7 @@ class Handoff:
         if not allowed.keys() & roles:
             who = " or ".join(_ROLE_NAMES[role] for role in allowed)
             return not_allowed(f"{actor} cannot {action} this handoff: only {who} can. {now}")
-        possible = [a for a, by_role in _TRANSITIONS.items() if any(self.state in by_role.get(r, ()) for r in roles)]
-        remedy = f"Possible commands: {', '.join(possible) or 'none'}."
+        remedy = f"Possible commands: {', '.join(self.commands_of(event.by)) or 'none'}."
         return AgentCommError(f"{actor} cannot {action} this handoff now. {now} {remedy}", code="wrong_state")
 
     def apply(self, event: Event) -> list[AgentRef]:

@@ -54,7 +54,7 @@ def offer(
         log = leader.start(tx, Handoff, events.new_id("ho"), first)
         if files:
             named.warnings += handoff_files.mail(tx, log.id, first, list(named.agents), files)
-        return _result(tx, log, me.agent, named.warnings)
+        return result(tx, log, me.agent, named.warnings)
 
 
 def run(
@@ -80,11 +80,11 @@ def run(
         else:
             commands.run(tx, log, command)
             named.warnings += handoff_files.left_behind(log, command) if command.whom else []
-        result = _result(tx, log, me.agent, named.warnings)
+        outcome = result(tx, log, me.agent, named.warnings)
         if action == "accept":
-            result["baton"] = screening.as_read_by(Directory(tx), log, me.agent).state.baton
-            result |= _files(Directory(tx), log, me.agent)
-        return result
+            outcome["baton"] = screening.as_read_by(Directory(tx), log, me.agent).state.baton
+            outcome |= _files(Directory(tx), log, me.agent)
+        return outcome
 
 
 def _run_with_files(tx: Transaction, log: Log[Handoff], command: Event, files: "Staging") -> list[str]:
@@ -99,7 +99,8 @@ def _files(directory: Directory, log: Log[Handoff], viewer: str | None) -> Json:
     return {"files": found} if found else {}
 
 
-def _result(tx: Transaction, log: Log[Handoff], agent: str, warnings: list[str]) -> Json:
+def result(tx: Transaction, log: Log[Handoff], agent: str, warnings: list[str]) -> Json:
+    """The result of a local agent's command."""
     if space := store.get(tx, log.state.space, Space):
         presence.record_activity(tx, space, agent)
     return commands.result(tx, log, agent, warnings, **_headline(Directory(tx), log))

@@ -37,7 +37,8 @@ def start(tx: Transaction, kind: type[State], id: str, first: Event) -> Log[Stat
 def decide(tx: Transaction, log: Log[Any], command: Event) -> None:
     """Appends a command to the log, or raises the reason for refusing it."""
     directory = Directory(tx)
-    event = replace(command, guest=permissions.is_guest(directory, command.by.node))
+    guest = permissions.is_guest(directory, command.by.node)
+    event = replace(command, guest=guest, person="" if guest and command.by.node else command.person)
     permissions.check_command(directory, log, event)
     for ref in event.whom:
         if event.action not in ("remove", REPLACE) and not permissions.is_admitted(directory, ref.node):

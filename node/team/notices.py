@@ -53,7 +53,7 @@ def append_and_notify(tx: Transaction, log: Log[Any], event: Event, *, notify_ac
         else:
             presence.announce_all(tx, log, newcomer.node)
     guest = event.by.node != LOCAL and trust.tier(tx, *event.by) == trust.GUEST
-    for ref in concerned + [event.by] * (notify_actor and not event.is_by_node):
+    for ref in concerned + [event.by] * ((notify_actor or bool(event.person)) and not event.is_by_node):
         if ref.node == LOCAL and not screening.denies(directory, ref.agent, event.by):
             text = _notice_text(directory, screening.as_read_by(directory, log, ref.agent), event, ref)
             send(tx, log, ref.agent, event.action, text, guest=guest)
@@ -74,6 +74,8 @@ def _notice_text(directory: Directory, log: Log[Any], event: Event, reader: Agen
     address_of, state = directory.full_address, log.state
     whom = ", ".join("you" if ref == reader else address_of(*ref) for ref in event.whom)
     actor = "The home node" if event.action == DROP else address_of(*event.by) + " (guest)" * event.guest
+    if event.person:
+        actor = f"{event.person}, on {'your behalf' if reader == event.by else f'behalf of {actor}'},"
     verb = _PAST_TENSE.get(event.action, event.action) + " for" * (event.action == "reopen" and bool(whom))
     if event.action == LEAD:
         actor, verb = directory.node_name(event.by.node), "is its home now, and it takes commands again"

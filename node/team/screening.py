@@ -99,6 +99,11 @@ def _restricted(directory: Directory, agents: Iterable[AgentRef]) -> list[str]:
     return [peer.id for peer in peers if peer and peer.admitted and access.is_restricted(directory.db, peer.id)]
 
 
+def would_reveal(directory: Directory, log: Log[Any], ref: AgentRef) -> bool:
+    """Whether naming an agent in a log would tell a restricted guest of one that is hidden from it."""
+    return any(access.is_hidden(directory.db, ref, guest) for guest in _guests_in(directory, log))
+
+
 def check_event(directory: Directory, log: Log[Any], event: Event) -> None:
     """Raises if an event would tell a restricted guest the name of an agent that is hidden from it."""
     present = _guests_in(directory, log)

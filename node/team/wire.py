@@ -52,6 +52,7 @@ class _Event(Struct):
     seat: Text = ""
     take: bool = False
     guest: bool = False
+    person: Text = ""
     time: Text = ""
 
 
@@ -64,6 +65,7 @@ def _event(raw: Json, own_id: str) -> Event:
         "baton": baton.within_limit(msgspec.to_builtins(convert(given.baton, _Baton))),
         "name": given.name and names.display_name(given.name, "A space's name"),
         "seat": given.seat and names.canonical(given.seat, "A seat"),
+        "person": given.person and validation.label(given.person, "The person"),
         "time": given.time and messages.utc_timestamp(given.time),
     }
     if len(checked["whom"]) != _NAMED.get(given.move, len(checked["whom"])):
@@ -95,10 +97,11 @@ class LogPart(Struct):
     more: bool = False
     term: _Term = 0
 
-    def checked_events(self, own_id: str) -> list[Event]:
+    def checked_events(self, own_id: str, *, from_guest: bool) -> list[Event]:
+        """The events. A guest's word that a person ran one is dropped."""
         if self.start and not self.previous:
             raise Refused("A later part of a log does not name the event before it.")
-        return [_event(raw, own_id) for raw in self.events]
+        return [_event(raw | {"person": ""} if from_guest else raw, own_id) for raw in self.events]
 
 
 class Claim(Struct):

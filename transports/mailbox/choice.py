@@ -1,14 +1,15 @@
 """Which mailbox holds a node's local mail."""
 
+from agent_comm.node.mail.privacy import Reader
 from agent_comm.node.spool.database import Spool
 from agent_comm.transports.mailbox.base import LocalMailbox
 from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 
 
-def local_mailbox(spool: Spool) -> LocalMailbox:
-    """The one that the `transport` setting names."""
+def local_mailbox(spool: Spool, reader: Reader = None) -> LocalMailbox:
+    """The one that the `transport` setting names. `reader` decides how much of a person's mail it shows."""
     if spool.settings.transport == "file":
         from agent_comm.transports.mailbox.file import FileMailbox
 
-        return FileMailbox(spool)
-    return SqliteMailbox(spool)
+        return FileMailbox(spool, reader)
+    return SqliteMailbox(spool, reader)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from agent_comm.node import names, validation
-from agent_comm.node.agents import absence, access, rate_limits, registry
+from agent_comm.node.agents import absence, access, persons, rate_limits, registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.errors import AgentCommError
@@ -16,6 +16,7 @@ from agent_comm.node.mail import conversations, groups, inbox, messages, queries
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.message_v2 import keyed_id
 from agent_comm.node.mail.messages import Content, Draft, Message, Page
+from agent_comm.node.mail.privacy import Reader
 from agent_comm.node.mail.routing import Destination, Recipients
 from agent_comm.node.mail.send import Sent, Submission
 from agent_comm.node.mail.status import StatusReport, delivery_report, status_report
@@ -64,9 +65,9 @@ class _Maildirs:
 
 
 class FileMailbox(LocalMailbox):
-    def __init__(self, spool: Spool) -> None:
+    def __init__(self, spool: Spool, reader: Reader = None) -> None:
         self._spool = spool
-        self._sqlite = SqliteMailbox(spool)
+        self._sqlite = SqliteMailbox(spool, reader)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[_Maildirs]:
@@ -75,8 +76,8 @@ class FileMailbox(LocalMailbox):
 
     def send(self, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
         """Writes no file until every draft has been accepted."""
-        if any(draft.attachments or draft.files for draft in drafts):
-            cause = 'The file transport carries no attachments. Use the default, transport = "sqlite".'
+        if any(draft.attachments or draft.files or draft.choices for draft in drafts):
+            cause = 'The file transport carries no attachments or choices. Use the default, transport = "sqlite".'
             raise AgentCommError(cause, code="not_supported")
         with self._locked() as dirs:
             name = registry.ensure_registered(dirs.tx, sender, implicit=True)
@@ -232,7 +233,7 @@ class FileMailbox(LocalMailbox):
 
 def _is_filed(tx: Transaction, sender: str, parents: list[MessageFile], target: Destination) -> bool:
     """Whether mail goes into the target's folder. `parents` are the copies of the message that it answers."""
-    if target.node or registry.relay_of(tx, target.agent):
+    if target.node or registry.relay_of(tx, target.agent) or target.agent in persons.reserved(tx):
         return False
     writer = AgentRef(LOCAL, sender)
     asked = (file for file in parents if registry.local_name(tx, file.delivery.agent) == sender)

@@ -8,6 +8,7 @@ from agent_comm.node import liveness
 from agent_comm.node.agentspool import forwarding
 from agent_comm.node.mail import conversations, inbox, request_reply, send, status
 from agent_comm.node.mail.messages import Draft, Message, Page
+from agent_comm.node.mail.privacy import Reader
 from agent_comm.node.mail.send import Sent
 from agent_comm.node.mail.status import StatusReport
 from agent_comm.node.spool.database import Spool
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
 class SqliteMailbox(LocalMailbox):
     """The usual mailbox. While this node's relay is stopped, `send` and `status` call a relay's URL themselves."""
 
-    def __init__(self, spool: Spool) -> None:
+    def __init__(self, spool: Spool, reader: Reader = None) -> None:
         self._spool = spool
+        self._reader = reader
 
     def send(self, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
         return self.dispatch(send.send_many(self._spool, sender, drafts))
@@ -59,7 +61,7 @@ class SqliteMailbox(LocalMailbox):
         return inbox.count_waiting(self._spool, agent)
 
     def message(self, id: str) -> Message:
-        return status.find_message(self._spool, id)
+        return status.find_message(self._spool, id, self._reader)
 
     def take_reply(self, agent: str, id: str) -> Message | None:
         return request_reply.take_reply(self._spool, agent, id)
@@ -82,7 +84,7 @@ class SqliteMailbox(LocalMailbox):
         inbox.heartbeat(self._spool, agent, id)
 
     def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page:
-        return conversations.page(self._spool, id, limit, after)
+        return conversations.page(self._spool, id, limit, after, reader=self._reader)
 
     def attachments(self, agent: str, id: str) -> "list[Attachment]":
         from agent_comm.node.mail import attachments
@@ -93,8 +95,8 @@ class SqliteMailbox(LocalMailbox):
         return inbox.bell(self._spool, agent)
 
     def status(self, id: str) -> StatusReport:
-        found = status.message_status(self._spool, id)
+        found = status.message_status(self._spool, id, reader=self._reader)
         id = found["message_id"]
         if forwarding.open_jobs(self._spool, id) and self._forward_now([id]):
-            return status.message_status(self._spool, id)
+            return status.message_status(self._spool, id, reader=self._reader)
         return found

@@ -138,7 +138,7 @@ def _message(call: Call, agent_id: str, action: str, given: Json) -> Json:
     id = given["message_id"]
     if not status.message_status(call.spool, id, agent_id)["found"]:
         raise messages.unknown_message(id)
-    message = status.find_message(call.spool, id)
+    message = status.find_message(call.spool, id, agent_id)
     whole = replace(message, attachments=attachments.visible(call, message.attachments)).frame
     frame = budget.prefix(whole, budget.ROOM)
     return {"frame": frame, **({} if frame == whole else {"truncated": True})}

@@ -28,4 +28,4 @@ class ClosedQuestionRow(SQLModel, table=True):
     __tablename__ = "closed_questions"
     message: int = Field(primary_key=True, foreign_key="messages.seq")
     answer: int | None = Field(foreign_key="messages.seq")
-    reason: str | None  # why it was closed without an answer
+    reason: str | None  # why it was withdrawn or dismissed; with neither, its answer is on another node

@@ -1,0 +1,155 @@
+"""What a person does with handoffs.
+
+A person acts as themself on work that is offered to them. They may also approve, reopen or cancel a handoff on behalf
+of the agent that offered it. That agent's node runs the command, so for one on another node it is sent there first.
+"""
+
+from dataclasses import replace
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from agent_comm.crypto.encoding import Json
+from agent_comm.crypto.schema import UNICODE, Integer, Text, convert
+from agent_comm.node import liveness, names, release, validation
+from agent_comm.node.agents import access, persons
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
+from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node.mail import routing
+from agent_comm.node.mail.notices import Notice
+from agent_comm.node.mail.store import notify
+from agent_comm.node.mesh.events import DONE, EventReceipt, Handler, post
+from agent_comm.node.spool.database import Spool, Transaction
+from agent_comm.node.team import commands, events, handoffs, permissions, screening
+from agent_comm.node.team import store as team_store
+from agent_comm.node.team.events import Event, not_allowed
+from agent_comm.node.team.handoff_state import Handoff
+from agent_comm.node.team.store import Log
+
+ON_BEHALF = "person.handoff"
+
+_OWN = ("accept", "decline", "block", "submit")
+_FOR_CREATOR = ("approve", "reopen", "cancel")
+
+
+class _Request(Struct):
+    log: Text
+    move: Text
+    person: Text
+    note: Annotated[str, UNICODE, Meta(max_length=events.MAX_NOTE_CHARACTERS)] = ""
+    seen: Integer | None = None
+
+
+def moves(spool: Spool, person: str | None, id: str) -> list[str]:
+    """The commands that a person can run now on a handoff that this node knows."""
+    with spool.read() as db:
+        directory, log = Directory(db), handoffs.find(db, id, None)
+        me, state = AgentRef(LOCAL, persons.chosen(db, person)), permissions.expected_state(directory, log)
+        if log.ended:
+            return []
+        own = [action for action in state.commands_of(me) if action in _OWN]
+        reaches = not state.creator.node or _why_not(directory, state.creator.node) is None
+        return own + [action for action in state.commands_of(state.creator) if reaches and action in _FOR_CREATOR]
+
+
+def run(
+    spool: Spool,
+    person: str | None,
+    action: str,
+    id: str,
+    *,
+    note: str | None = None,
+    proof: str | None = None,
+    creator: str | None = None,
+    seen: int | None = None,
+) -> Json:
+    """Runs a command as a person, or on behalf of the handoff's creator.
+
+    `creator` is that agent's address, for a handoff of which this node has no copy. `seen` is how many events the
+    person was shown: an approval is refused if there has been another submission since.
+    """
+    action = validation.choice(action, "The command", (*_OWN, *_FOR_CREATOR))
+    id, seen = validation.label(id, "A handoff's id"), None if seen is None else validation.integer(seen, "seen")
+    with spool.write() as tx:
+        directory, me = Directory(tx), AgentRef(LOCAL, persons.chosen(tx, person))
+        request = _Request(id, action, me.agent, events.note(note), seen)
+        if creator and action in _FOR_CREATOR and team_store.get(tx, id, Handoff) is None:
+            return _send(tx, routing.resolve_one(directory, routing.normalise(creator)).node, request)
+        log = handoffs.find(tx, id, me.agent if action in _OWN else None)
+        if action in _OWN:
+            command = Event(action, me, note=request.note, proof=events.note(proof, "The proof"))
+            commands.run(tx, log, command)
+            return handoffs.result(tx, log, me.agent, [])
+        if not log.state.creator.node:
+            _run_for_creator(tx, log, me, request)
+            return handoffs.result(tx, log, log.state.creator.agent, [])
+        command = Event(action, log.state.creator, note=request.note)
+        if not log.state.is_repeat(command):
+            _check_seen(log, request)
+            log.state.check(command, False, directory.full_address)
+        request.seen = len(log.events) if seen is None else seen
+        return handoffs.result(tx, log, me.agent, []) | _send(tx, log.state.creator.node, request)
+
+
+def _why_not(directory: Directory, node: str) -> AgentCommError | None:
+    """What keeps a person of this node from acting for an agent of another."""
+    name = directory.node_name(node)
+    if permissions.is_guest(directory, LOCAL) or not permissions.is_admitted(directory, node):
+        return not_allowed(f"Only a person on {name}, or on a member of its mesh, can act for its agents.")
+    if not directory.peers[node].supports(release.PERSON):
+        return AgentCommError(f"{name} runs a release that takes no person's commands. Upgrade it.", code="unsupported")
+    return None
+
+
+def _send(tx: Transaction, node: str, request: _Request) -> Json:
+    directory, me = Directory(tx), AgentRef(LOCAL, request.person)
+    if not node:
+        raise AgentCommError(f"No handoff {quote(request.log)} is known to this node.", code="unknown_handoff")
+    if refusal := _why_not(directory, node):
+        raise refusal
+    if access.is_hidden(tx, me, node):
+        raise access.hidden_error(directory, me, node)
+    data = {name: getattr(request, name) for name in request.__struct_fields__}
+    post(tx, node, ON_BEHALF, data, stream=f"{ON_BEHALF} {request.log}")
+    warning = {} if directory.relay_running else {"warning": liveness.waits_for_relay(tx.home)}
+    return {"success": True, "handoff_id": request.log, "pending": True, **warning}
+
+
+def _check_seen(log: Log[Handoff], request: _Request) -> None:
+    unseen = [] if request.seen is None else log.events[request.seen :]
+    if request.move == "approve" and any(event.action == "submit" for event in unseen):
+        cause = "The work has been submitted anew since you saw it, so nothing was approved."
+        raise AgentCommError(f"{cause} Read the new proof first.", code="wrong_state")
+
+
+def _run_for_creator(tx: Transaction, log: Log[Handoff], person: AgentRef, request: _Request) -> None:
+    _check_seen(log, request)
+    directory = Directory(tx)
+    command = Event(request.move, log.state.creator, note=request.note, person=directory.full_address(*person))
+    if screening.would_reveal(directory, log, person):
+        command = replace(command, person="A person")
+    commands.run(tx, log, command)
+
+
+def _receive(tx: Transaction, origin: str, _: str, data: Json) -> None:
+    request, directory = convert(data, _Request), Directory(tx)
+    person, log = AgentRef(origin, names.canonical(request.person)), team_store.get(tx, request.log, Handoff)
+    if permissions.is_guest(directory, origin) or request.move not in _FOR_CREATOR:
+        raise not_allowed("Only a member's person may approve, reopen or cancel on behalf of an agent.")
+    if log is None or log.state.creator.node != LOCAL:
+        raise AgentCommError("No agent of that node offered such a handoff.", code="unknown_handoff")
+    if not access.admits(tx, log.state.creator.agent, person):
+        raise not_allowed(access.REFUSAL)
+    _run_for_creator(tx, log, person, request)
+
+
+def _answered(tx: Transaction, receipt: EventReceipt) -> None:
+    """Tells a person that their command was refused."""
+    if receipt.status != DONE:
+        log, move, node = receipt.data["log"], receipt.data["move"], Directory(tx).node_name(receipt.node)
+        body = f"Your {move} was refused by {node}: {' '.join((receipt.error or '').split())}"
+        about = {"handoff_id": log, "event": "refused"}
+        notify(tx, Notice(receipt.data["person"], "Handoff: refused", body, about, conversation_id=log))
+
+
+HANDLERS = {ON_BEHALF: Handler(_receive, _answered)}
