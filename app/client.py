@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _SEND_OPTIONS = (
     *("subject", "priority", "payload_type", "payload_data"),
     *("reply_to", "conversation_id", "ttl_hours", "idempotency_key"),
-    *("message_type", "status", "current_task", "attachments"),
+    *("message_type", "status", "current_task", "attachments", "choices"),
 )
 
 
@@ -115,14 +115,16 @@ class Client:
         status: str | None = None,
         current_task: str | None = None,
         attachments: Sequence[str | os.PathLike[str]] | None = None,
+        choices: Sequence[str] | None = None,
     ) -> str:
         """Returns the message's id. A warning, such as that no relay runs, goes to the `agent_comm` logger.
 
         `attachments` are files and folders. They are copied before this returns, so later edits do not change the mail.
+        With `choices` it is a question, which takes one answer. The address `human` is the mesh's person.
         """
         options = subject, priority, payload_type, payload_data, reply_to, conversation_id, ttl_hours, idempotency_key
         draft = Draft(to, body, *options, message_type=message_type, status=status, current_task=current_task)
-        draft.attachments = attachments
+        draft.attachments, draft.choices = attachments, choices
         return self._send([draft])[0]
 
     def send_many(self, messages: Iterable[Mapping[str, Any]]) -> list[str]:

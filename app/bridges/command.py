@@ -91,6 +91,8 @@ def _fields(message: Message) -> dict[str, str]:
         "FILES": names if len(names) <= _MAX_VARIABLE_CHARACTERS else "",
         "ATTEMPT": str(message.attempt),
         "GUEST": "1" if message.guest else "",
+        "FROM_PERSON": "1" if message.from_person else "",
+        "CHOICES": "\n".join(message.choices),
     }
 
 

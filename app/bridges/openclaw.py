@@ -99,10 +99,14 @@ class OpenClaw(Target):
 
 def prompt(message: Message, *, in_wsl: bool = False) -> str:
     """The text for OpenClaw. It starts with the sender, so that no body can pass for a flag or a slash command."""
-    lines = [f"[From: {message.from_agent}{', on a guest machine' * message.guest}]"]
+    lines = [
+        f"[From: {message.from_agent}{', on a guest machine' * message.guest}{', a person' * message.from_person}]"
+    ]
     if message.subject:
         lines.append(f"[Subject: {' '.join(message.subject.split())}]")
     lines.append(message.body)
+    if message.choices:
+        lines.append(f"[Answer with one of: {dumps(message.choices)}]")
     if message.payload_type:
         lines += [f"[Payload type: {message.payload_type}]", f"[Payload data: {dumps(message.payload_data)}]"]
     return "\n".join(lines + openclaw_files.lines(message, in_wsl))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.mail import frames
+from agent_comm.node.mail import choices, frames
 from agent_comm.node.mail.messages import Message, file_lines
 
 # DEL, the C1 controls, Unicode's line separators, and the marks that reverse the order of what follows
@@ -99,12 +99,12 @@ def message(mail: Message) -> None:
         "Conversation": mail.conversation_id != mail.id and mail.conversation_id,
         "Reply to": mail.reply_to,
         "Attempt": mail.attempt > 1 and mail.attempt,
-        "Origin": mail.guest and "a guest's machine",
+        "Origin": "a guest's machine" if mail.guest else mail.from_person and "a person",
         "Payload": payload,
     }
     headings = {"ID": mail.id, "From": mail.from_agent, "To": mail.to_agent, "Subject": mail.subject}
     for name, value in (headings | {name: value for name, value in optional.items() if value}).items():
         print(f"{name}: {line(value)}")
-    for listed in file_lines(mail.attachments):
+    for listed in (*file_lines(mail.attachments), *choices.lines(mail.choices)):
         print(line(listed))
     print("Body: " + text(mail.body).removesuffix("\n").replace("\n", "\n      "), end="\n\n", flush=True)

@@ -40,6 +40,7 @@ _SYNONYMS = {
     "body_offset": "offset nextoffset",
     "payload_offset": "nextpayloadoffset",
     "attachments": "attachment attach file files paths",
+    "choices": "options answers buttons",
     "attachment_offset": "nextattachmentoffset",
     "save_to": "folder dir directory savedir savepath",
     "error": "reason",

@@ -12,7 +12,7 @@ from agent_comm.node.agents import absence, persons, registry, secrets
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.agentspool import downloads, store, uploads
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.mail import attachments, message_v2, messages, outbox, queries, routing
+from agent_comm.node.mail import attachments, choices, message_v2, messages, outbox, queries, routing
 from agent_comm.node.mail.messages import Draft, Message
 from agent_comm.node.mail.send import Sent, Submission
 from agent_comm.node.mail.status import message_status
@@ -186,5 +186,5 @@ def status(spool: Spool, caller: ApiClient, id: str, relay_url: str) -> Json:
 
 
 def limits(spool: Spool) -> Json:
-    """What a send with files must stay within. A relay that does not state this would drop them."""
-    return {name: getattr(spool.settings.limits, name) for name in uploads.LIMITS}
+    """What a send with files or choices must stay within. A relay that does not state this would drop them."""
+    return {name: getattr(spool.settings.limits, name) for name in uploads.LIMITS} | {"choices": choices.MAX_CHOICES}

@@ -146,10 +146,11 @@ class _Import:
     def _content(self, tx: Transaction, row: Json, expires_at: float) -> Content:
         hours = round((expires_at - _seconds(row.get("created_at"))) / 3600, 3)
         metadata = validation.json_object(row.get("metadata") or {}, "The metadata", _NO_LIMITS.json_depth)[0]
+        same: Json = {key: row.get(key) for key in _SAME_COLUMNS}
         draft = Draft(
             to=self._name(row.get("to_agent")),
             body=row.get("body") or "",
-            **{key: row.get(key) for key in _SAME_COLUMNS},
+            **same,
             ttl_hours=min(hours, validation.MAX_SECONDS / 3600) if hours > 0 else None,
             metadata=message_v2.own_metadata(metadata),
             timestamp=row["created_at"],

@@ -20,7 +20,7 @@ def stored(given: object) -> str | None:
         raise InvalidInput(f"A question has at most {MAX_CHOICES} choices. Offer fewer.", code="limit_exceeded")
     checked: dict[str, str] = {}
     for each in given:
-        choice = validation.label(each, "A choice", MAX_CHARACTERS)
+        choice = validation.label(str(each) if type(each) in (int, float) else each, "A choice", MAX_CHARACTERS)
         if (key := _comparable(choice)) in checked:
             raise InvalidInput(f"The choice {quote(choice)} is given twice. Give each once.")
         checked[key] = choice
@@ -31,14 +31,20 @@ def read(text: str | None) -> list[str]:
     return list(json.loads(text)) if text else []
 
 
-def are_numbered(choices: list[str]) -> bool:
+def lines(choices: list[str]) -> list[str]:
+    """A line for each choice, with its number if it can be picked by that."""
+    numbered = _are_numbered(choices)
+    return [f"Choice{f' {n}' * numbered}: {' '.join(text.splitlines())}" for n, text in enumerate(choices, 1)]
+
+
+def _are_numbered(choices: list[str]) -> bool:
     """Whether a choice may be picked by its place. Not if one starts with a digit, since "2" could then mean either."""
     return not any(choice[0].isdigit() for choice in choices)
 
 
 def meant(choices: list[str], answer: str) -> str:
     """The choice that an answer names, in any case of letters or by its number. Other text stays as it is."""
-    known = {str(number): choice for number, choice in enumerate(choices, 1)} if are_numbered(choices) else {}
+    known = {str(number): choice for number, choice in enumerate(choices, 1)} if _are_numbered(choices) else {}
     known |= {_comparable(choice): choice for choice in choices}
     return known.get(_comparable(answer), answer)
 

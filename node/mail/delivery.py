@@ -186,7 +186,7 @@ class Delivery:
         return True
 
     def withdraw(self, why: str) -> bool:
-        """Ends a question that its asker no longer needs, unless a reader holds it. The asker gets no notice of that."""
+        """Ends a question that its asker no longer needs, unless a reader holds it. The asker gets no notice."""
         self.noticed = True
         if not self.node and self.status == "queued":
             self.last_error = why

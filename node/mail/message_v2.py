@@ -63,6 +63,7 @@ def draft(document: Json, to: str | None = None) -> Draft:
         metadata=own_metadata(_part(document, "metadata")),
         id=document.get("id"),
         timestamp=document.get("timestamp"),
+        choices=document.get("choices"),
     )
 
 
@@ -81,12 +82,16 @@ def write(message: Message, ttl_hours: float | None = None) -> Json:
 
 def polled(message: Message) -> Json:
     """A message as /api/v1's poll gives it: the document, its attempt and its flags."""
-    marks = {"notice": message.notice, "guest": message.guest}
-    return write(message) | {"attempt": message.attempt} | {name: True for name in marks if marks[name]}
+    marks: Json = {"notice": message.notice, "guest": message.guest}
+    marks |= {"from_person": message.from_person, "choices": message.choices}
+    return write(message) | {"attempt": message.attempt} | {name: value for name, value in marks.items() if value}
 
 
 def read(document: Json) -> Message:
-    """The message in a document that was accepted elsewhere, so that this node's limits do not apply."""
+    """The message in a document that was accepted elsewhere, so that this node's limits do not apply.
+
+    It never has `from_person`, since any program can write such a document into a mail folder.
+    """
     given, author = draft(document), sender(document)
     if author is None:
         raise InvalidInput('The message has no "from". Name its sender.')

@@ -13,6 +13,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.errors import AgentCommError, InvalidInput, LimitExceeded, quote
 from agent_comm.node.mail import frames
+from agent_comm.node.mail.choices import lines as choice_lines
 from agent_comm.node.settings import Limits
 
 if TYPE_CHECKING:
@@ -244,8 +245,7 @@ class Message:
     def frame(self) -> str:
         """A heading and the body, for people to read. It is made each time, and never stored."""
         sender = self.from_agent + " (guest)" * self.guest + " (person)" * self.from_person
-        state, listed = frames.state(self.payload_data), file_lines(self.attachments)
-        listed += [f"Choice: {' '.join(choice.splitlines())}" for choice in self.choices]
+        state, listed = frames.state(self.payload_data), file_lines(self.attachments) + choice_lines(self.choices)
         return frames.render(sender, self.to_agent, self.priority, state, self.subject, self.body, listed)
 
     def to_dict(self) -> dict[str, Any]:

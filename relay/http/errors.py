@@ -17,7 +17,7 @@ _STATUSES = {
     "unauthorized": 401,
     **dict.fromkeys(("replayed", "stale", "forbidden", "not_your_message", "wrong_agent", "not_allowed"), 403),
     **dict.fromkeys(("unknown_message", "no_attachments", "file_damaged"), 404),
-    **dict.fromkeys(("conflict", "undelivered"), 409),
+    **dict.fromkeys(("conflict", "undelivered", "already_answered", "question_closed"), 409),
     **dict.fromkeys(("too_large", "limit_exceeded"), 413),
     "rate_limited": 429,
     "stopping": 503,

@@ -20,7 +20,7 @@ ERRORS = {
     401: "The credentials are missing or wrong.",
     403: "The nonce was used, the timestamp is off, the link has expired, the mail is another's, or a tier forbids it.",
     404: "There is no such message or file.",
-    409: "The id belongs to a different message, or the awaited message failed or expired.",
+    409: "The id belongs to a different message, the question is closed, or the awaited message failed or expired.",
     413: "The request or the message is past a limit.",
     429: "The agent has sent all that its trust tier allows in an hour.",
     503: "The relay cannot use its spool now.",
@@ -77,10 +77,13 @@ class Attachment(BaseModel):
 
 class SendRequest(MessageV2):
     attachments: list[Upload] = _OPTIONAL
+    choices: Annotated[list[str], Field(description="Makes it a question, which takes one answer.")] = _OPTIONAL
 
 
 class PolledMessage(MessageV2):
     attachments: list[Attachment] = _OPTIONAL
+    choices: list[str] = _OPTIONAL
+    from_person: Annotated[bool, Field(description="A person wrote it. No request can set this.")] = _OPTIONAL
 
 
 class AckRequest(BaseModel):
@@ -153,6 +156,7 @@ class Limits(BaseModel):
     request_bytes: int
     attachments: int
     attachment_bytes: int
+    choices: Annotated[int, Field(description="The most that a question may have.")] = _OPTIONAL
 
 
 class RegisterResult(Result):

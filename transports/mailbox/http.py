@@ -12,7 +12,7 @@ from agent_comm.node import names, validation
 from agent_comm.node.agents import registry, secrets
 from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.mail import inbox, message_v2, messages, request_reply, send
+from agent_comm.node.mail import choices, inbox, message_v2, messages, request_reply, send
 from agent_comm.node.mail.delivery import STATUSES, Status
 from agent_comm.node.mail.messages import Draft, Message, Page
 from agent_comm.node.mail.routing import as_written
@@ -54,6 +54,9 @@ class HttpMailbox(Mailbox):
 
     def _packed(self, sender: str, draft: Draft) -> tuple[Json, list[str]]:
         document = self._document(sender, draft)
+        if "choices" in document and not (isinstance(self._stated_limits, dict) and "choices" in self._stated_limits):
+            cause = f"{self._relay.url} is an agentspool or an older relay, and would drop the choices."
+            raise AgentCommError(f"{cause} Upgrade it and open a new client, or send without them.", code="unsupported")
         if not draft.attachments:
             return document, []
         return http_files.pack(self._relay, self._stated_limits, document, draft.attachments)
@@ -77,6 +80,7 @@ class HttpMailbox(Mailbox):
             "routing": routing | ({} if draft.ttl_hours is None else {"ttl_hours": c.ttl_hours}),
             "payload": c.payload_data and {"type": c.payload_type, "data": json.loads(c.payload_data)},
             "metadata": json.loads(c.metadata or "{}"),
+            **({"choices": choices.read(c.choices)} if c.choices else {}),
         }
 
     def _send(self, document: Json, warnings: list[str]) -> Sent:
@@ -138,7 +142,12 @@ class HttpMailbox(Mailbox):
 
     def _message(self, document: Json) -> Message:
         message, entries = message_v2.read(document), document.get("attachments")
-        return replace(message, attachments=http_files.listed(self._relay, entries)) if entries else message
+        offered, from_person = (
+            choices.read(choices.stored(document.get("choices"))),
+            document.get("from_person") is True,
+        )
+        files = http_files.listed(self._relay, entries) if entries else []
+        return replace(message, attachments=files, choices=offered, from_person=from_person)
 
     def ack(self, agent: str, ids: Sequence[str]) -> None:
         for id in ids:

@@ -8,7 +8,9 @@ import typer
 from agent_comm.cli import durations, output
 from agent_comm.cli.context import AgentName, Attach, MessageId, read_stdin, the_mailbox, the_spool
 from agent_comm.node import validation
+from agent_comm.node.agents import persons, registry
 from agent_comm.node.mail.messages import Draft
+from agent_comm.node.mail.privacy import OWNER
 from agent_comm.node.mail.request_reply import NoReply
 from agent_comm.node.mail.send import Sent
 from agent_comm.node.mail.status import transfer_progress
@@ -16,7 +18,7 @@ from agent_comm.node.mail.status import transfer_progress
 
 def send(
     sender: Annotated[str, typer.Argument(metavar="FROM", help="An agent on this node; sending registers it.")],
-    to: Annotated[str, typer.Argument(metavar="TO", help="bob, bob@desk, '#space', cap:research or '*'.")],
+    to: Annotated[str, typer.Argument(metavar="TO", help="bob, bob@desk, human, '#space', cap:research or '*'.")],
     body: Annotated[str, typer.Argument(metavar="BODY", help="The text, or - to read it from stdin.")],
     subject: Annotated[str | None, typer.Option("--subject", "-s", help="One line about it.")] = None,
     priority: Annotated[str, typer.Option("--priority", "-p", help="low, normal, high or urgent.")] = "normal",
@@ -26,12 +28,18 @@ def send(
     ] = None,
     payload_type: Annotated[str | None, typer.Option(help="Such as task_assignment or task_result.")] = None,
     payload_data: Annotated[str | None, typer.Option(metavar="JSON", help="A JSON object.")] = None,
-    ttl: Annotated[float | None, durations.option("hours", "How long it may wait. Default: 24.")] = None,
+    ttl: Annotated[
+        float | None, durations.option("hours", "How long it may wait. Default: 24, or 720 for a person.")
+    ] = None,
     key: Annotated[str | None, typer.Option(help="Repeating a send with the same key stores one copy.")] = None,
     message_type: Annotated[str | None, typer.Option("--type", help="inform, reply, offer or request.")] = None,
     status: Annotated[str | None, typer.Option(metavar="STATE", help="What you are doing, such as building.")] = None,
     task: Annotated[str | None, typer.Option(help="Your current task, with --status.")] = None,
     attach: Attach = None,
+    choice: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="An answer to offer, which makes it a question. Repeatable."),
+    ] = None,
     wait: Annotated[float, durations.option("seconds", "Wait this long for the reply, and print it.")] = 0,
 ) -> None:
     """Send a message. It is on disk when this prints its id."""
@@ -39,6 +47,7 @@ def send(
     text = read_stdin(spool.settings.limits) if body == "-" else body
     options = subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key
     draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task, attachments=attach)
+    draft.choices = choice
     (sent,) = _send_with_files(sender, draft) if attach else mailbox.send(sender, [draft])
     if not (output.as_json() and seconds):
         output.result(sent.to_dict(), f"Sent: {sent.id}\nTo: {sent.to} ({sent.status})")
@@ -105,7 +114,9 @@ def save(
     from agent_comm.node.attachments import listing, saving
     from agent_comm.node.mail import attachments
 
-    files = attachments.of_message(the_spool(), id, agent)
+    with the_spool().read() as db:
+        is_person = persons.is_person(db, registry.inbox_name(db, agent))
+    files = attachments.of_message(the_spool(), id, OWNER if is_person else agent)
     with progress.shown() as report:
         saved = saving.save(files, to, progress=report)
     count, size, folder = listing.summary(saved)

@@ -19,7 +19,7 @@ class PersonThreadRow(SQLModel, table=True):
     conversation: str = Field(primary_key=True)
     newest: int  # the `seq` of the last message from or to the person
     unread: int  # its deliveries to the person that are `queued`
-    urgency: int  # 0 if none is; see mail/threads.py
+    urgency: int  # 0 if none is; see mail/store.py
 
 
 class ClosedQuestionRow(SQLModel, table=True):
