@@ -38,7 +38,16 @@ class Contents:
     """A path with no link in it."""
 
 
-Given = str | os.PathLike[str] | Upload | Contents
+@dataclass(frozen=True, slots=True)
+class Renamed:
+    """A file that travels under another name than its own."""
+
+    name: str
+    path: Path
+    """A path with no link in it."""
+
+
+Given = str | os.PathLike[str] | Upload | Contents | Renamed
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +87,8 @@ class Finder:
             try:
                 if isinstance(each, Contents):
                     self._walk(each.folder, (), set())
+                elif isinstance(each, Renamed):
+                    self._add((each.name,), each.path.stat().st_size, each.path)
                 else:
                     self._find(typed_path(each, self._sandbox))
             except OSError as error:
