@@ -215,6 +215,13 @@ def of_messages(db: Snapshot, node: str, ids: Collection[str], agent: str = "") 
     return {(id, d.agent): d for d, (id,) in _find_with(db, "m.id", where, given, node, agent)}
 
 
+def sent_to(db: Snapshot, agents: Collection[str], after: int, last: int) -> list[Row]:
+    """The message, node and agent of each delivery to an agent of one of these names, within a range of `seq`s."""
+    find = """SELECT message, node, agent FROM deliveries WHERE message > ? AND message <= ?
+        AND +agent IN (SELECT value FROM json_each(?))"""
+    return db.rows(find, after, last, dumps([*agents])) if agents else []
+
+
 def of_outbox_row(db: Snapshot, seq: int) -> list[Delivery]:
     return _find(db, "d.id = (SELECT delivery FROM outbox WHERE seq = ?)", seq)
 

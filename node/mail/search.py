@@ -1,16 +1,17 @@
-"""Finding mail by its text. The spool has the last word on every match, so a result never depends on the index."""
+"""Finding mail by its text and its agents. The spool has the last word on every match, so a result never depends on the index."""
 
 import bisect
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import InvalidInput
-from agent_comm.node.mail import queries, search_index
-from agent_comm.node.mail.search_index import plain
+from agent_comm.node.mail import messages, queries, search_index
+from agent_comm.node.mail.search_index import Clue, Part, plain
 from agent_comm.node.spool.database import Row, Spool
 
 _TERM = re.compile(r'["“„]([^"“”]*[^"“”\s][^"“”]*)["”“]|(\S+)')
@@ -20,8 +21,10 @@ _BEFORE, _SNIPPET = 30, 120
 class _Term:
     """A word, or a phrase whose spaces stand for any. It is strict about accents only if it has some."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, agents: set[AgentRef]) -> None:
         folded = names.fold(text)
+        self.agents = agents
+        """The agents that it would be the whole name or address of. Their mail matches, whatever its text."""
         self.words = plain(folded).split()
         self.form: Callable[[str], str] = plain if plain(folded) == folded else names.fold
         self.pattern = re.compile(r"\s+".join(map(re.escape, folded.split())))
@@ -36,27 +39,76 @@ class _Term:
         return bisect.bisect_left(range(len(text)), start, key=lambda end: len(self.form(text[:end])))
 
 
-def search(spool: Spool, text: str, limit: int = 50, wanted: Callable[[], bool] = lambda: True) -> Json:
-    """The messages that hold every word and quoted phrase, newest first. It gives up once it is not `wanted`."""
+def search(
+    spool: Spool, text: str, limit: int = 50, wanted: Callable[[], bool] = lambda: True, *, before: str | None = None
+) -> Json:
+    """The messages that match every word and quoted phrase, newest first, and older than the message `before`.
+
+    A word matches if the text holds it, or if it is the name of the sender or a recipient. The search gives up once it
+    is not `wanted`.
+    """
     typed = validation.text(text, "The text to find").replace("\0", " ")
-    terms = [_Term(phrase or word) for phrase, word in dict.fromkeys(_TERM.findall(typed))]
+    with spool.read() as db:
+        directory, parts = Directory(db), dict.fromkeys(_TERM.findall(typed))
+        terms = [_Term(phrase or word, _agents_named(directory, word)) for phrase, word in parts]
+        last = search_index.END
+        if before is not None:
+            if (header := queries.header(db, messages.checked_id(before))) is None:
+                raise messages.unknown_message(before)
+            last = header["seq"] - 1
     if not terms:
         raise InvalidInput("The text to find is empty. Give a word or phrase.")
     limit = validation.integer(limit, "The limit", minimum=1)
-    words = [word for term in terms for word in term.words]
-    rows = itertools.takewhile(lambda _: wanted(), search_index.narrowed(spool, words))
     found = []
-    for row in itertools.islice((row for row in rows if _matches(row, terms)), limit):
+    for row in itertools.islice(_matching(spool, terms, last, wanted), limit):
         with spool.read() as db:
             message = queries.load_by_seq(Directory(db), row["seq"])
         found.append(message.to_dict() | {"snippet": _snippet(row, terms)})
     return {"count": len(found), "messages": found}
 
 
-def _matches(row: Row, terms: list[_Term]) -> bool:
+def _agents_named(directory: Directory, word: str) -> set[AgentRef]:
+    """Whom `bob`, `@bob` or `bob@desk` could mean. They need not be registered, since mail outlasts its agents."""
+    name, _, node = names.fold(word).removeprefix("@").partition("@")
+    nodes = directory.nodes_named(node) if node else [LOCAL, *directory.peers]
+    return {AgentRef(each, directory.canonical_name(each, name)) for each in nodes if name}
+
+
+def _matching(spool: Spool, terms: list[_Term], last: int, wanted: Callable[[], bool]) -> Iterator[Row]:
+    """The messages up to the `seq` `last` that match, newest first."""
+    for whole in reversed([part for part in search_index.parts(spool) if part.after < last]):
+        part = replace(whole, last=min(whole.last, last))
+        clues = _clues(spool, part, terms)
+        for row in search_index.narrowed(spool, part, clues):
+            if not wanted():
+                return
+            if _matches(row, terms, clues):
+                yield row
+
+
+def _clues(spool: Spool, part: Part, terms: list[_Term]) -> list[Clue]:
+    """What to look for in a part. Recipients come from the spool, since they can change after a part is indexed."""
+    with spool.read() as db:
+        sent = queries.sent_to(db, {ref.agent for term in terms for ref in term.agents}, part.after, part.last)
+    return [
+        Clue(
+            term.words,
+            {ref.agent for ref in term.agents},
+            {seq for seq, node, agent in sent if (LOCAL if is_url(node) else node, agent) in term.agents},
+        )
+        for term in terms
+    ]
+
+
+def _matches(row: Row, terms: list[_Term], clues: list[Clue]) -> bool:
     text = search_index.text_of(row)
     simple = plain(text)
-    return all(term.pattern.search(simple if term.form is plain else term.form(text)) for term in terms)
+    return all(
+        term.pattern.search(simple if term.form is plain else term.form(text))
+        or row["seq"] in clue.seqs
+        or (row["origin"], row["sender"]) in term.agents
+        for term, clue in zip(terms, clues, strict=True)
+    )
 
 
 def _snippet(row: Row, terms: list[_Term]) -> str:

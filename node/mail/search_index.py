@@ -12,9 +12,10 @@ import os
 import re
 import sqlite3
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from agent_comm.node import files, names
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
@@ -25,14 +26,17 @@ END = 2**63 - 1
 MIN_PART = 1_000_000
 MAX_PART = 8_000_000
 _PER_MESSAGE = 500
-# Any few of a text's trigrams narrow it enough.
-_MAX_TRIGRAMS = 48
+# Any few of a text's words, and of their trigrams, narrow it enough.
+_MAX_CLUES = 8
+_MAX_TRIGRAMS = 24
 _RESTORED_TEXTS = "revivals"
+# Part of each file's name. It changes with what a part holds.
+_FORMAT = 2
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 _NAME = re.compile(r"(\w+)\.(\d+)\.(\d+)\.db")
 _KEPT = "FROM messages WHERE seq > ? AND seq <= ? AND NOT cleaned"
-_TEXT = "SELECT seq, subject, body, payload_data"
+_TEXT = "SELECT seq, origin, sender, subject, body, payload_data"
 _LISTED = f"{_TEXT} FROM messages WHERE seq IN (SELECT value FROM json_each(?)) AND NOT cleaned ORDER BY seq DESC"
 _AT_ONCE = 64
 
@@ -44,6 +48,14 @@ class Part:
     after: int
     last: int
     file: Path | None = None
+
+
+class Clue(NamedTuple):
+    """A message may match if it holds all these plain words, is from one of these agents, or is among these `seq`s."""
+
+    words: Sequence[str]
+    senders: Iterable[str]
+    seqs: set[int]
 
 
 def plain(text: str) -> str:
@@ -76,17 +88,19 @@ def _read(spool: Spool, part: Part, *, newest_first: bool) -> Iterator[Row]:
         after, last = (after, rows[-1]["seq"] - 1) if newest_first else (rows[-1]["seq"], last)
 
 
-def narrowed(spool: Spool, words: Sequence[str]) -> Iterator[Row]:
-    """All the messages that may hold these plain words, newest first."""
-    for part in reversed(parts(spool)):
-        seqs = _candidates(part, words)
-        if seqs is None:
-            yield from _read(spool, part, newest_first=True)
-            continue
-        for start in range(0, len(seqs), _AT_ONCE):
-            with spool.read() as db:
-                rows = db.rows(_LISTED, str(seqs[start : start + _AT_ONCE]))
-            yield from rows
+def narrowed(spool: Spool, part: Part, clues: Sequence[Clue]) -> Iterator[Row]:
+    """All the messages of a part that may match every clue, newest first."""
+    # One query for most clues, since a common word alone would list most of the part.
+    groups = [[clue for clue in clues if not clue.seqs], *([clue] for clue in clues if clue.seqs)]
+    found = [seqs.union(*(c.seqs for c in group)) for group in groups if (seqs := _candidates(part, group)) is not None]
+    if not found:
+        yield from _read(spool, part, newest_first=True)
+        return
+    newest_first = sorted((seq for seq in set.intersection(*found) if seq <= part.last), reverse=True)
+    for start in range(0, len(newest_first), _AT_ONCE):
+        with spool.read() as db:
+            rows = db.rows(_LISTED, str(newest_first[start : start + _AT_ONCE]))
+        yield from rows
 
 
 def parts(spool: Spool) -> list[Part]:
@@ -104,21 +118,36 @@ def parts(spool: Spool) -> list[Part]:
     return [*found, Part(reached, END)]
 
 
-def _candidates(part: Part, words: Sequence[str]) -> list[int] | None:
-    """The `seq`s of a part's messages that may hold the words, newest first. None if the index cannot tell."""
-    trigrams = sorted({word[start : start + 3] for word in words for start in range(len(word) - 2)})
-    if part.file is None or not trigrams:
+def _candidates(part: Part, clues: Sequence[Clue]) -> set[int] | None:
+    """The `seq`s of a part's messages whose text or sender may match every clue. None if the index cannot tell."""
+    query = " AND ".join([*filter(None, map(_query, clues))][:_MAX_CLUES])
+    if part.file is None or not query:
         return None
-    query = " ".join('"' + trigram.replace('"', '""') + '"' for trigram in trigrams[:_MAX_TRIGRAMS])
     try:
         with contextlib.closing(sqlite3.connect(f"{part.file.as_uri()}?mode=ro&immutable=1", uri=True)) as index:
             found = index.execute(
                 "SELECT seq FROM mail JOIN seqs ON seqs.rowid = mail.rowid WHERE mail MATCH ?", [query]
             )
-            return sorted((row[0] for row in found), reverse=True)
+            return {row[0] for row in found}
     except sqlite3.DatabaseError:
         _drop(part)
         return None
+
+
+def _query(clue: Clue) -> str | None:
+    """A clue in FTS5's syntax, or None if its words are too short to look up."""
+    ways = [_trigrams(clue.words), *(_trigrams([_marked(sender)]) for sender in clue.senders)]
+    return f"({' OR '.join(f'({way})' for way in ways)})" if ways[0] else None
+
+
+def _trigrams(words: Sequence[str]) -> str:
+    found = sorted({word[start : start + 3] for word in words for start in range(len(word) - 2)})
+    return " ".join('"' + trigram.replace('"', '""') + '"' for trigram in found[:_MAX_TRIGRAMS])
+
+
+def _marked(sender: str) -> str:
+    """A sender's name as it is indexed. The marks set it apart from text, and make even one letter a trigram."""
+    return f"\x02{sender}\x03"
 
 
 def extend(spool: Spool, go_on: Callable[[], bool]) -> None:
@@ -151,7 +180,7 @@ def _add(spool: Spool, gap: Part) -> int | None:
     texts: dict[int, str] = {}
     size, last = 0, gap.last
     for row in _read(spool, gap, newest_first=False):
-        texts[row["seq"]] = text = plain(text_of(row))
+        texts[row["seq"]] = text = plain(text_of(row)) + _marked(row["sender"])
         size += len(text) + _PER_MESSAGE
         if size >= MAX_PART:
             last = row["seq"]
@@ -188,7 +217,7 @@ def _built(texts: dict[int, str]) -> bytes:
 
 def _generation(db: Snapshot) -> str:
     """A label that changes when the index is outdated: after a restore, or when cleaned text comes back."""
-    return f"{db.meta('epoch')}_{db.meta(_RESTORED_TEXTS)}"
+    return f"{_FORMAT}_{db.meta('epoch')}_{db.meta(_RESTORED_TEXTS)}"
 
 
 def _folder(spool: Spool) -> Path:

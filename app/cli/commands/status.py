@@ -95,7 +95,7 @@ def search(
     ],
     limit: Annotated[int, typer.Option("--limit", "-l", help="At most this many.")] = 50,
 ) -> None:
-    """Find mail by its subject, body or payload, newest first."""
+    """Find mail by its subject, body, payload, sender or recipient, newest first."""
     from agent_comm.node.mail import search, search_index
 
     spool, started = spool_alone(), time.monotonic()

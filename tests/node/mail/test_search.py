@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import registry, rename
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
 from agent_comm.node.mail import dead_letters, inbox, retention, search, search_index, send
@@ -79,6 +79,42 @@ def test_whatever_is_typed_is_looked_for_with_or_without_the_index(spool, indexe
     assert ids(spool, "cafe", 1) == [sent[1]]
 
 
+@pytest.mark.parametrize("indexed", [False, True])
+def test_a_whole_name_finds_the_mail_from_and_to_that_agent(spool, indexed):
+    with spool.write() as tx:
+        identity.rename(tx, "desk")
+    for name in ("ana", "bob", "Zoë", "q"):
+        registry.register(spool, name)
+    mail = [("ana", "bob", "export"), ("bob", "Zoë", "done"), ("q", "ana", "ask bob"), ("Zoë", "*", "export done")]
+    sent = [send.send(spool, sender, Draft(to, body)).id for sender, to, body in mail]
+    assert not indexed or index(spool)
+    rename.rename(spool, "q", "quinn")
+    registry.deregister(spool, "ana")
+    expected = {
+        "bob": [3, 2, 1, 0],
+        '"bob"': [2],
+        "@BOB export": [3, 0],
+        "bob@desk": [3, 1, 0],
+        "bob@laptop": [],
+        "ana": [3, 2, 0],
+        "ana bob ask": [2],
+        "zoë": [3, 1],
+        "quinn": [3, 2],
+        "quin": [],
+    }
+    assert {text: [sent.index(id) for id in ids(spool, text)] for text in expected} == expected
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize("text", ["note", "bob", "ana"])
+def test_a_search_goes_on_before_any_of_its_hits(spool, indexed, text):
+    newest_first = store(spool, [f"note {number}" for number in range(7)])[::-1]
+    assert not indexed or index(spool)
+    for place, id in enumerate(newest_first):
+        found = search.search(spool, text, 3, before=id)["messages"]
+        assert [message["id"] for message in found] == newest_first[place + 1 : place + 4]
+
+
 @settings(max_examples=25)
 @given(body=st.text(min_size=8, max_size=30), start=st.integers(0, 4))
 def test_the_index_never_changes_a_result(tmp_path_factory, body, start):
@@ -92,7 +128,9 @@ def test_the_index_never_changes_a_result(tmp_path_factory, body, start):
 def test_the_index_spares_reading_mail_that_cannot_match_and_later_mail_is_found_too(spool):
     store(spool, MAIL)
     index(spool)
-    assert [row["body"] for row in search_index.narrowed(spool, ["export"])] == [MAIL[4]]
+    clues = [search_index.Clue(["export"], ["export"], set())]
+    read = [row["body"] for part in search_index.parts(spool) for row in search_index.narrowed(spool, part, clues)]
+    assert read == [MAIL[4]]
     (late,) = store(spool, ["x"], subject="Late", payload_data={"größe": "export"})
     assert ids(spool, "export")[0] == late and ids(spool, "late GRÖSSE") == [late]
 
