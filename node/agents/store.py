@@ -98,7 +98,7 @@ IS_SUBMISSION = """SELECT 1 FROM (
 
 TOKEN = "SELECT * FROM mcp_tokens WHERE id = ?"
 TOKENS = "SELECT * FROM mcp_tokens ORDER BY agent, created_at"
-ADD_TOKEN = "INSERT INTO mcp_tokens VALUES (?, ?, ?, ?, ?, ?)"
+ADD_TOKEN = "INSERT INTO mcp_tokens VALUES (?, ?, ?, ?, ?, ?, ?)"
 NOTE_TOKEN_USED = "UPDATE mcp_tokens SET used_at = ? WHERE id = ?"
 DELETE_TOKEN = "DELETE FROM mcp_tokens WHERE id = ? AND agent = ? AND toolsets = ?"
 SECRET_USED_AT = "SELECT used_at FROM secret_uses WHERE fingerprint = ?"

@@ -60,6 +60,8 @@ def _select(db: Snapshot, *where: object) -> list[Token]:
 
 def _shown(db: Snapshot, token: Token) -> Json:
     opens: Json = {"scope": token.scope, "agent_id": None, "toolsets": []}
+    if token.device:
+        opens["device"] = token.device
     if not token.scope:
         opens = {"agent_id": Directory(db).display_name(LOCAL, token.agent), "toolsets": token.toolsets.split(",")}
     last_used = token.used_at and validation.iso(token.used_at)

@@ -25,7 +25,9 @@ _DASHBOARD = SCOPE_MARK + "dashboard"
 # for a visit's, once, so a copy in a browser's history or a list of processes is worth nothing afterwards.
 _LINK, _VISIT = "link", "visit"
 LINK_SECONDS = 600.0
-VISIT_IDLE_SECONDS = 7 * DAY
+VISIT_IDLE_SECONDS = 90 * DAY
+# Before spool format 13 a visit had no label, and lapsed this soon. One that has lapsed must not come back.
+_UNLABELLED_IDLE_SECONDS = 7 * DAY
 _ID_BYTES = 6
 # Every request is a use, but need not cost a write.
 _USED_SECONDS = 60.0
@@ -41,14 +43,22 @@ class Token(NamedTuple):
     toolsets: str
     created_at: float
     used_at: float | None = None
+    label: str | None = None
 
     @property
     def scope(self) -> str | None:
         return self.agent.removeprefix(SCOPE_MARK) if self.agent.startswith(SCOPE_MARK) else None
 
+    @property
+    def device(self) -> str | None:
+        """What holds a dashboard's token, as far as that is known."""
+        unlabelled = {_LINK: "An unused sign-in link", _VISIT: "A browser", "": "A token to paste"}
+        return self.label or unlabelled[self.toolsets] if self.agent == _DASHBOARD else None
+
     def has_lapsed(self, now: float) -> bool:
         if (self.agent, self.toolsets) == (_DASHBOARD, _VISIT):
-            return now - (self.used_at or self.created_at) > VISIT_IDLE_SECONDS
+            idle = now - (self.used_at or self.created_at)
+            return idle > (VISIT_IDLE_SECONDS if self.label else _UNLABELLED_IDLE_SECONDS)
         return (self.agent, self.toolsets) == (_DASHBOARD, _LINK) and abs(now - self.created_at) > LINK_SECONDS
 
 
@@ -112,14 +122,14 @@ def create_link(spool: Spool) -> tuple[str, float]:
         return _add_for_dashboard(tx, _LINK), tx.now + LINK_SECONDS
 
 
-def redeem(spool: Spool, token: str) -> str:
+def redeem(spool: Spool, token: str, label: str = "A browser") -> str:
     """The token for a browser to keep: a new visit's in exchange for a link's, or else the one that it gave."""
     if found := _use(spool, token, "dashboard"):
         if found.toolsets != _LINK:
             return token
         with spool.write() as tx:
             if tx.execute(store.DELETE_TOKEN, found.id, _DASHBOARD, _LINK).rowcount:
-                return _add_for_dashboard(tx, _VISIT)
+                return _add_for_dashboard(tx, _VISIT, label)
     cause = "That link or token is not valid. A link works once, within 10 minutes."
     raise AgentCommError(f"{cause} Get a new one: agent-comm dashboard", code="unauthorized")
 
@@ -130,7 +140,7 @@ def end_visit(spool: Spool, token: str) -> None:
         tx.execute(store.DELETE_TOKEN, id_of(token), _DASHBOARD, _VISIT)
 
 
-def _add_for_dashboard(tx: Transaction, kind: str) -> str:
+def _add_for_dashboard(tx: Transaction, kind: str, label: str | None = None) -> str:
     text, token = generate(tx.now, "dashboard", toolsets=kind)
-    tx.execute(store.ADD_TOKEN, *token)
+    tx.execute(store.ADD_TOKEN, *token._replace(label=label))
     return text

@@ -5,14 +5,11 @@ address, cannot use the sign-in. Every call is a POST, which keeps search words 
 Only files are fetched by URL, with a ticket that opens one file for some minutes.
 """
 
-import asyncio
-
 from starlette.requests import Request
 from starlette.responses import Response
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node import validation
-from agent_comm.node.agents import tokens
 from agent_comm.node.agentspool import downloads
 from agent_comm.node.attachments import images
 from agent_comm.node.errors import InvalidInput
@@ -34,7 +31,7 @@ async def answer(request: Request) -> str:
     """Does the action that the path names, and returns its result as JSON text."""
     relay, name = requests.relay_of(request), request.path_params["action"]
     if name == "sign-in":
-        return dumps({"token": await asyncio.to_thread(tokens.redeem, relay.spool, requests.token_of(request))})
+        return dumps(await sessions.sign_in(Call(request, {})))
     await requests.require_token(request, "dashboard")
     if (action := ACTIONS.get(name)) is None:
         raise InvalidInput("The relay does not know this request. Reload the page.")

@@ -42,16 +42,18 @@ def create(
 
 @token_app.command("list")
 def list_tokens() -> None:
-    """List the tokens by id."""
+    """List the tokens by id, with the devices that are signed in to the dashboard."""
     from agent_comm.node.agents import token_admin
 
     found = token_admin.listed(the_spool())
     empty = "No tokens. Make one with: agent-comm token create AGENT"
-    output.listing(found, ("ID", "AGENT", "TOOLSETS", "CREATED", "LAST USED"), map(_row, found["tokens"]), empty)
+    headings = ("ID", "AGENT", "TOOLSETS", "CREATED", "LAST USED", "DEVICE")
+    output.listing(found, headings, map(_row, found["tokens"]), empty)
 
 
 def _row(token: Json) -> tuple[str, ...]:
-    return token["id"], _holder(token), ",".join(token["toolsets"]), token["created_at"], token["last_used"] or "never"
+    times = token["created_at"], token["last_used"] or "never"
+    return token["id"], _holder(token), ",".join(token["toolsets"]), *times, token.get("device", "")
 
 
 @token_app.command()

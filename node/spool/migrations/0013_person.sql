@@ -37,6 +37,8 @@ CREATE TABLE closed_questions (
 
 -- Signed-in devices
 
+ALTER TABLE mcp_tokens ADD COLUMN label TEXT;
+
 -- Supervision
 
 ALTER TABLE state_queries ADD COLUMN channel TEXT NOT NULL DEFAULT 'state';

@@ -98,6 +98,7 @@ class McpTokenRow(SQLModel, table=True):
     toolsets: str  # comma-separated; for a dashboard token that lapses, link or visit
     created_at: float
     used_at: float | None
+    label: str | None  # of a visit, the browser that signed in
 
 
 class BridgeNoteRow(SQLModel, table=True):

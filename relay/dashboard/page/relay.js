@@ -47,7 +47,11 @@ export async function call(action, given = {}, signal = undefined) {
 export async function signIn(text) {
   // Whatever a link or token was pasted with, the relay is the one to judge it.
   const secret = text.match(/acdash_[0-9a-f]+/)?.[0] ?? "none";
-  storage.save("token", checked(...(await post("sign-in", secret, {}))).token);
+  const earlier = storage.load("token");
+  const { token } = checked(...(await post("sign-in", secret, {})));
+  storage.save("token", token);
+  // Or this browser would be listed twice. If the call fails, that list is where to revoke the earlier token.
+  if (earlier && earlier !== token) await post("sign-out", earlier, {}).catch(() => {});
 }
 
 /** Drops the token and reloads, which is the one sure way to leave nothing on the page. The gate shows `reason`. */

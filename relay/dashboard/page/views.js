@@ -1,5 +1,6 @@
 // Every view, in the order of the nav. router.js says what a view is.
 
+import { devices } from "./devices.js";
 import { conversation, handoff, node, space } from "./drawer.js";
 import { overview } from "./overview.js";
 import { search } from "./search.js";
@@ -7,6 +8,7 @@ import { search } from "./search.js";
 export const VIEWS = [
   overview,
   search,
+  devices,
   conversation,
   handoff,
   space,

@@ -1,6 +1,7 @@
 import pytest
 
-from agent_comm.node.agents import token_admin, tokens
+from agent_comm.node.agents import devices, store, token_admin, tokens
+from agent_comm.node.settings import DAY
 from support import refused
 
 
@@ -47,3 +48,38 @@ def test_links_and_idle_visits_lapse_and_a_persons_token_does_not(spool, clock):
     for token in (busy, made):
         tokens.end_visit(spool, token)
     assert not tokens.opens(spool, busy, "dashboard") and tokens.redeem(spool, made) == made
+
+
+def test_a_visit_from_before_labels_lapses_as_soon_as_it_did_then(spool, clock):
+    old, row = tokens.generate(clock(), "dashboard", toolsets="visit")
+    with spool.write() as tx:
+        tx.execute(store.ADD_TOKEN, *row)
+    phone = tokens.redeem(spool, tokens.create_link(spool)[0], "Safari on iPhone")
+    assert tokens.opens(spool, old, "dashboard")
+    clock.advance(8 * DAY)
+    assert [tokens.opens(spool, token, "dashboard") for token in (old, phone)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("user_agent", "label"),
+    [
+        ("Mozilla/5.0 (iPhone; CPU iPhone OS 17_5 like Mac OS X) Version/17.5 Mobile Safari/604.1", "Safari on iPhone"),
+        ("Mozilla/5.0 (Linux; Android 10; K) Chrome/126.0.0.0 Mobile Safari/537.36", "Chrome on Android"),
+        ("Mozilla/5.0 (Windows NT 10.0) Chrome/126.0.0.0 Safari/537.36 Edg/126.0.0.0", "Edge on Windows"),
+        ("Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0", "Firefox on Linux"),
+        ("<b>\x1b[31m", "A browser"),
+    ],
+)
+def test_a_device_is_named_after_its_browser_and_system(user_agent, label):
+    assert devices.label(user_agent) == label
+
+
+def test_the_list_of_devices_neither_shows_nor_revokes_other_tokens(spool):
+    others = [token_admin.create(spool, "bob", ["comm"]), token_admin.create_scoped(spool, "metrics")]
+    pasted = token_admin.create_scoped(spool, "dashboard")
+    tokens.create_link(spool)
+    listed = devices.listing(spool, pasted["token"])["devices"]
+    assert [(d["label"], d["own"]) for d in listed] == [("A token to paste", True), ("An unused sign-in link", False)]
+    for token in (*others, *listed):
+        devices.revoke(spool, token["id"])
+    assert {token["id"] for token in token_admin.listed(spool)["tokens"]} == {token["id"] for token in others}

@@ -7,10 +7,11 @@ import httpx
 import pytest
 
 from agent_comm.node.liveness import RelayLock
+from agent_comm.relay.dashboard import api
 from support.nodes import Node
 
 ROOT = Path(__file__).parents[3]
-ACTIONS = ["sign-in", "overview", "detail", "search", "send", "retry", "sign-out", "unknown"]
+ACTIONS = ["sign-in", *api.ACTIONS, "unknown"]
 
 
 @pytest.fixture(scope="module")
