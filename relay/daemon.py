@@ -25,7 +25,16 @@ from agent_comm.relay.context import Options, Relay
 from agent_comm.relay.http import connection_limits, errors, listen
 from agent_comm.relay.routes import api_v1, api_v1_docs, dashboard, federation, metrics, signals
 from agent_comm.relay.tasks import running
-from agent_comm.relay.workers import agent_state, api_forwarder, discovery, nats, sync, systemd, transfers
+from agent_comm.relay.workers import (
+    agent_state,
+    api_forwarder,
+    discovery,
+    nats,
+    notifications,
+    sync,
+    systemd,
+    transfers,
+)
 
 if sys.platform == "win32":
     from asyncio import run as run_loop
@@ -40,7 +49,7 @@ Service = Callable[[Relay], contextlib.AbstractAsyncContextManager[None]]
 _ROUTERS = (federation.router, api_v1.router, api_v1_docs.router, signals.router, metrics.router, dashboard.router)
 # A service has work to do before the relay is ready, or after it has stopped. A loop is simply cancelled.
 _SERVICES = (sync.service, transfers.service, discovery.service, nats.service)
-_LOOPS = (api_forwarder.run, agent_state.run, api_v1.warn_of_old_secrets)
+_LOOPS = (api_forwarder.run, agent_state.run, notifications.run, api_v1.warn_of_old_secrets)
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # After a signal, open requests have the first of these to finish, and the process has the second to exit.

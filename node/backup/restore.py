@@ -223,6 +223,7 @@ def _lost_changes(tx: Transaction, secrets_are_current: bool) -> list[str]:
         "state shares": tx.row(store.ANY_SHARE),
         "trust list": tx.row(store.ANY_GRANT),
         "access show": tx.row(store.ANY_RULE_OR_GUEST),
+        "person notify list": tx.row(store.ANY_NOTIFY_TARGET),
     }
     warnings = []
     if commands := [f"agent-comm {command}" for command, found in kinds.items() if found]:

@@ -19,6 +19,7 @@ ANY_SHARE = "SELECT 1 FROM state_shares"
 ANY_GRANT = """SELECT 1 FROM trust WHERE granted IS NOT NULL
     UNION ALL SELECT 1 FROM mesh_grants WHERE granter = (SELECT value FROM meta WHERE key = 'node')"""
 ANY_RULE_OR_GUEST = "SELECT 1 FROM access_rules UNION ALL SELECT 1 FROM peers WHERE admitted AND role != 'member'"
+ANY_NOTIFY_TARGET = "SELECT 1 FROM notify_targets"
 ANY_TEAM_LOG_LED_HERE = "SELECT 1 FROM team_logs WHERE home = ''"
 
 _STEP_PAGES = 1024

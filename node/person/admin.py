@@ -7,7 +7,7 @@ from agent_comm.node.agents import store as agent_store
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail import store as mail_store
-from agent_comm.node.person import inbox, store
+from agent_comm.node.person import inbox, notify_targets, store
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Spool, Transaction
 
@@ -70,6 +70,7 @@ def remove(spool: Spool, given: str) -> Json:
     with spool.write() as tx:
         name = persons.chosen(tx, given)
         about = _shown(Directory(tx), AgentRef(LOCAL, name))
+        notify_targets.remove_all(tx, name)
         tx.execute(store.REMOVE_PERSON, name)
         registry.forget(tx, name)
     unread = about["unread"]

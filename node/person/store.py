@@ -33,3 +33,34 @@ HEADING = """SELECT id, address, priority, guest, from_person, notice, substr(su
 FIRST_SUBJECT = """SELECT substr(subject, 1, ?3) FROM messages m WHERE id = ?2 AND conversation_id = ?2
     AND ((origin = '' AND sender = ?1) OR EXISTS (
         SELECT 1 FROM deliveries WHERE message = m.seq AND node = '' AND agent = ?1 AND max_attempts))"""
+
+# Notifications
+
+_TARGETS = "SELECT t.* FROM notify_targets t JOIN persons p ON p.name = t.person AND NOT p.removed"
+TARGETS = f"{_TARGETS} ORDER BY t.person, t.created_at, t.id"
+TARGET = f"{_TARGETS} WHERE t.id = ?"
+ADD_TARGET = "INSERT INTO notify_targets (id, person, service, show_mail, link, created_at) VALUES (?, ?, ?, ?, ?, ?)"
+SET_TARGET_OPTIONS = "UPDATE notify_targets SET show_mail = ?, link = ? WHERE id = ?"
+DELETE_TARGET = "DELETE FROM notify_targets WHERE id = ?"
+DELETE_TARGETS_OF = "DELETE FROM notify_targets WHERE person = ?"
+
+NOTE_SUCCESS = """UPDATE notify_targets SET succeeded_at = ?, failure = NULL, failures = 0, failing_since = NULL,
+    failed_at = NULL WHERE id = ?"""
+NOTE_FAILURE = """UPDATE notify_targets SET failed_at = ?1, failing_since = ifnull(failing_since, ?1), failure = ?2,
+    failures = failures + 1 WHERE id = ?3"""
+NOTE_NOTIFIED = """UPDATE notify_targets SET last_delivery = max(last_delivery, ?),
+    last_queued_at = max(last_queued_at, ?), notified_at = ?, was_pressing = ?, streak = ? WHERE id = ?"""
+
+# The unread mail of the person ?1 that has not expired by ?2, and is beyond the delivery ?3 or was queued again after
+# ?4. The index keeps the cost to that of the person's unread mail, however much the agents have had meanwhile.
+_NEWS = """FROM deliveries d INDEXED BY deliveries_inbox JOIN messages m ON m.seq = d.message
+    WHERE d.node = '' AND d.status = 'queued' AND d.agent = ?1 AND d.expires_at > ?2
+    AND (d.id > ?3 OR d.updated_at > ?4)"""
+NEWS = f"""SELECT count(*), count(m.choices), sum(d.priority = ?5), max(d.id), min(d.updated_at), max(d.updated_at),
+    CASE WHEN min(m.conversation_id) = max(m.conversation_id) THEN min(m.conversation_id) END {_NEWS}"""
+NEWS_PREVIEWS = f"""SELECT origin, sender, guest, subject, substr(body, 1, ?5) AS start FROM messages JOIN (
+    SELECT d.message, m.choices IS NOT NULL AS is_question, d.priority {_NEWS} ORDER BY 2 DESC, 3 DESC, 1 DESC LIMIT ?6
+) n ON seq = n.message ORDER BY is_question DESC, n.priority DESC, seq DESC"""
+# A question that was closed without an answer is acked too, but its sender may have done that.
+WAS_ACTED_ON = """SELECT 1 FROM deliveries d WHERE d.id = ? AND d.status = 'acked'
+    AND NOT EXISTS (SELECT 1 FROM closed_questions q WHERE q.message = d.message AND q.answer IS NULL)"""

@@ -5,10 +5,12 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
+from agent_comm.cli.commands.person_notify import notify_app
 from agent_comm.cli.context import the_home, the_spool
 from agent_comm.node.home import typed
 
 person_app = typer.Typer(help="The human whom agents ask, and how they are notified.", no_args_is_help=True)
+person_app.add_typer(notify_app, name="notify")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The person's name, such as ada.")]
 

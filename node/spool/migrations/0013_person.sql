@@ -35,6 +35,25 @@ CREATE TABLE closed_questions (
 
 -- Notifications
 
+CREATE TABLE notify_targets (
+    id TEXT NOT NULL PRIMARY KEY,
+    person TEXT NOT NULL REFERENCES persons (name),
+    service TEXT NOT NULL,
+    show_mail INTEGER NOT NULL,
+    link TEXT,
+    created_at REAL NOT NULL,
+    last_delivery INTEGER NOT NULL DEFAULT 0,
+    last_queued_at REAL NOT NULL DEFAULT 0,
+    notified_at REAL,
+    was_pressing INTEGER NOT NULL DEFAULT 0,
+    streak INTEGER NOT NULL DEFAULT 0,
+    succeeded_at REAL,
+    failure TEXT,
+    failures INTEGER NOT NULL DEFAULT 0,
+    failing_since REAL,
+    failed_at REAL
+) WITHOUT ROWID;
+
 -- Signed-in devices
 
 ALTER TABLE mcp_tokens ADD COLUMN label TEXT;
