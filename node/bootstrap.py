@@ -15,10 +15,12 @@ from agent_comm.node.spool.database import Spool
 def _event_handlers() -> dict[str, events.Handler]:
     from agent_comm.node.agent_state import remote
     from agent_comm.node.person import closing, handoffs
+    from agent_comm.node.supervision import channel
     from agent_comm.node.team import handlers
     from agent_comm.node.transfers import progress
 
-    return handlers.HANDLERS | remote.HANDLERS | progress.HANDLERS | closing.HANDLERS | handoffs.HANDLERS
+    modules = handlers, remote, channel, progress, closing, handoffs
+    return {kind: handler for module in modules for kind, handler in module.HANDLERS.items()}
 
 
 def _group_addressing() -> groups.GroupAddressing:

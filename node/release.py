@@ -16,4 +16,7 @@ TRANSFERS = "transfers"
 # It keeps a message's choices and `from_person`, and runs a handoff's commands at a person's word.
 PERSON = "person"
 
-FEATURES = (DIRECTORY, MOVES, TRANSFERS, PERSON)
+# It answers the queries of a node that may read it, and understands being told that it may read another.
+SUPERVISION = "supervision"
+
+FEATURES = (DIRECTORY, MOVES, TRANSFERS, PERSON, SUPERVISION)

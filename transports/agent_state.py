@@ -14,7 +14,7 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import routing
 from agent_comm.node.settings import StateSettings
 from agent_comm.node.spool.database import Spool
-from agent_comm.transports.peer_queries import wait, why_silent
+from agent_comm.transports.peer_queries import is_online, wait, why_silent
 
 # Reading can take seconds, and must not use up the threads that store mail.
 _READERS = ThreadPoolExecutor(4, "state")
@@ -63,7 +63,8 @@ async def _ask_node(spool: Spool, target: routing.Destination, asker: str, query
     if running:
         with spool.doorbell(remote.CHANNEL.answer_bell) as bell:
             id = await asyncio.to_thread(remote.post, spool, target, asker, query, seconds)
-            found = await wait(spool, bell, target.node, partial(outcome, spool, id), seconds, _OFFLINE_SECONDS)
+            is_likely = partial(is_online, spool, target.node)
+            found = await wait(bell, partial(outcome, spool, id), seconds, is_likely, _OFFLINE_SECONDS)
         if found:
             return found | {"stale": False}
     with spool.read() as db:

@@ -29,11 +29,11 @@ def is_online(spool: Spool, node: str) -> bool:
 
 
 async def wait(
-    spool: Spool, bell: Bell, node: str, outcome: Callable[[], T | None], seconds: float, offline_seconds: float
-) -> T | None:
-    """The first outcome within `seconds`. An offline node gets only `offline_seconds` to show that it is back."""
+    bell: Bell, outcome: Callable[[], T], seconds: float, is_likely: Callable[[], bool], check_seconds: float
+) -> T:
+    """The first true outcome within `seconds`, or else the last. It gives up at a check if no answer `is_likely`."""
     deadline, look = time.monotonic() + seconds, partial(asyncio.to_thread, outcome)
     while True:
-        found = await bell.until_async(look, min(deadline - time.monotonic(), offline_seconds))
-        if found or time.monotonic() >= deadline or not is_online(spool, node):
+        found = await bell.until_async(look, min(deadline - time.monotonic(), check_seconds))
+        if found or time.monotonic() >= deadline or not is_likely():
             return found

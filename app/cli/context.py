@@ -25,6 +25,11 @@ MessageId = Annotated[str, typer.Argument(metavar="ID", help="A message's id.")]
 Attach = Annotated[
     list[str] | None, typer.Option("--attach", "-a", metavar="PATH", help="A file or folder to send. Repeatable.")
 ]
+Nodes = Annotated[
+    list[str] | None,
+    typer.Option("--node", metavar="NODE", help="Read this node: one that allows it, or this one. Repeatable."),
+]
+AllNodes = Annotated[bool, typer.Option("--all-nodes", help="Read this node and all that allow it. See: supervise.")]
 
 
 @dataclass

@@ -85,8 +85,10 @@ def files(attachments: Sequence[Json], indent: str = "") -> None:
             print(indent + line(listed))
 
 
-def frame(mail: Message) -> None:
+def frame(mail: Message, node: str | None = None) -> None:
+    """Prints a frame. The `node` that has the message stands first, where no sender's text can."""
     heading, _, body = mail.frame.partition("\n")
+    heading = heading.replace(" ", f" on {node} · ", 1) if node else heading
     print(f"{line(heading)}\n{text(body).removesuffix(chr(10))}", end="\n\n", flush=True)
 
 

@@ -221,6 +221,7 @@ def _lost_changes(tx: Transaction, secrets_are_current: bool) -> list[str]:
         "signal list": tx.row(store.ANY_SIGNAL_SOURCE),
         "relay list-secrets": not secrets_are_current and secrets.path(tx.home).exists(),
         "state shares": tx.row(store.ANY_SHARE),
+        "supervise list": tx.row(store.ANY_SUPERVISOR),
         "trust list": tx.row(store.ANY_GRANT),
         "access show": tx.row(store.ANY_RULE_OR_GUEST),
         "person notify list": tx.row(store.ANY_NOTIFY_TARGET),

@@ -16,6 +16,7 @@ FORGET_WINDOW_PROCESSES = "UPDATE windows SET pid = 0, activity = NULL, reserved
 ANY_TOKEN = "SELECT 1 FROM mcp_tokens"
 ANY_SIGNAL_SOURCE = "SELECT 1 FROM signal_sources"
 ANY_SHARE = "SELECT 1 FROM state_shares"
+ANY_SUPERVISOR = "SELECT 1 FROM supervisors WHERE allowed"
 ANY_GRANT = """SELECT 1 FROM trust WHERE granted IS NOT NULL
     UNION ALL SELECT 1 FROM mesh_grants WHERE granter = (SELECT value FROM meta WHERE key = 'node')"""
 ANY_RULE_OR_GUEST = "SELECT 1 FROM access_rules UNION ALL SELECT 1 FROM peers WHERE admitted AND role != 'member'"

@@ -47,6 +47,17 @@ def search(
     A word matches if the text holds it, or if it is the name of the sender or a recipient. The search gives up once it
     is not `wanted`.
     """
+    matching, found = hits(spool, text, wanted, before=before), []
+    for seq, snippet in itertools.islice(matching, validation.integer(limit, "The limit", minimum=1)):
+        with spool.read() as db:
+            found.append(queries.load_by_seq(Directory(db), seq).to_dict() | {"snippet": snippet})
+    return {"count": len(found), "messages": found}
+
+
+def hits(
+    spool: Spool, text: str, wanted: Callable[[], bool] = lambda: True, *, before: str | None = None
+) -> Iterator[tuple[int, str]]:
+    """The `seq` and a snippet of each message that `search` finds."""
     typed = validation.text(text, "The text to find").replace("\0", " ")
     with spool.read() as db:
         directory, parts = Directory(db), dict.fromkeys(_TERM.findall(typed))
@@ -58,13 +69,7 @@ def search(
             last = header["seq"] - 1
     if not terms:
         raise InvalidInput("The text to find is empty. Give a word or phrase.")
-    limit = validation.integer(limit, "The limit", minimum=1)
-    found = []
-    for row in itertools.islice(_matching(spool, terms, last, wanted), limit):
-        with spool.read() as db:
-            message = queries.load_by_seq(Directory(db), row["seq"])
-        found.append(message.to_dict() | {"snippet": _snippet(row, terms)})
-    return {"count": len(found), "messages": found}
+    return ((row["seq"], _snippet(row, terms)) for row in _matching(spool, terms, last, wanted))
 
 
 def _agents_named(directory: Directory, word: str) -> set[AgentRef]:

@@ -5,4 +5,4 @@ returns for any bytes at all: whatever it raises is a finding.
 """
 
 TARGETS = ("invitation", "signatures", "envelope", "items", "records", "feeds", "state", "postings", "answers")
-TARGETS += ("blocks", "transfers", "uploads")
+TARGETS += ("blocks", "transfers", "uploads", "supervision")

@@ -14,7 +14,16 @@ PANELS = {
     "Manage agents": ("agents:register", "agents:rename", "agents:deregister", "agents:brief", "agents:heartbeat"),
     "Connect AI clients and programs": ("install", "mcp", "install:hook", "bridge", "bridge:echo-peer", "token"),
     "Work as a team": ("space", "handoff", "signal", "access", "trust", "state"),
-    "Connect devices": ("mesh:invite", "mesh:join", "mesh:peers", "mesh:leave", "serve", "service", "relay"),
+    "Connect devices": (
+        "mesh:invite",
+        "mesh:join",
+        "mesh:peers",
+        "mesh:leave",
+        "supervise",
+        "serve",
+        "service",
+        "relay",
+    ),
     "Maintain this node": ("mesh:init", "mesh:keys", "backup", "backup:restore", "status:cleanup", "import_:import"),
 }
 MODULE_OF = {entry.split(":")[-1]: entry.split(":")[0] for entries in PANELS.values() for entry in entries}

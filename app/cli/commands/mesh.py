@@ -74,11 +74,16 @@ def peers(ctx: typer.Context) -> None:
     """List the other nodes, and why one cannot be reached."""
     if ctx.invoked_subcommand is not None:
         return
-    found = peer_list.list_peers(the_spool())
+    from agent_comm.node.supervision import grants
+
+    found, supervision = peer_list.list_peers(the_spool()), grants.listing(the_spool())
+    reads, is_read = ({each["id"] for each in supervision[key]} for key in ("supervisors", "supervised"))
     rows = []
     for peer in found["peers"]:
+        peer |= {"supervisor": peer["id"] in reads, "supervised": peer["id"] in is_read}
         state = "offline" if not peer["online"] else f"online via {peer['via']}" if peer["via"] else "online"
         role = "restricted " * peer["restricted"] + peer["role"] + ", hub" * peer["hub"]
+        role += ", reads this node" * peer["supervisor"] + ", read from here" * peer["supervised"]
         rows.append((peer["name"], role, state, peer["id"][:8], peer["release"], peer["last_error"]))
     # A warning has its own next step: a revoked node cannot invite.
     empty = "No peers." if found.get("warning") else "No peers. Add a device with: agent-comm invite"

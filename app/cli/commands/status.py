@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output, progress
-from agent_comm.cli.context import MessageId, spool_alone, the_mailbox, the_spool
+from agent_comm.cli.context import AllNodes, MessageId, Nodes, spool_alone, the_mailbox, the_spool
 from agent_comm.node.mail import conversations, dead_letters, messages, retention
 from agent_comm.node.mail.status import DeliveryReport, spool_stats
 
@@ -54,8 +54,17 @@ def conversation(
     id: Annotated[str, typer.Argument(metavar="ID", help="A conversation's id; by default its first message's.")],
     limit: Annotated[int | None, typer.Option("--limit", "-l", help="At most this many.")] = None,
     after: Annotated[str | None, typer.Option(metavar="ID", help="Start after this message.")] = None,
+    node: Annotated[
+        str | None, typer.Option("--node", metavar="NODE", help="Read it on a node that allows that.")
+    ] = None,
 ) -> None:
     """Show a conversation, oldest first. It leases nothing."""
+    if node is not None:
+        from agent_comm.cli import reading_nodes
+
+        if other := reading_nodes.other_node(node):
+            reading_nodes.conversation(other, id, limit, after)
+            return
     page = the_mailbox().conversation(id, limit, after)
     if output.as_json():
         output.json(page.to_dict())
@@ -94,11 +103,18 @@ def search(
         list[str], typer.Argument(metavar="TEXT", help="Words that must all occur, or a phrase in double quotes.")
     ],
     limit: Annotated[int, typer.Option("--limit", "-l", help="At most this many.")] = 50,
+    node: Nodes = None,
+    all_nodes: AllNodes = False,
 ) -> None:
     """Find mail by its subject, body, payload, sender or recipient, newest first."""
     from agent_comm.node.mail import search, search_index
 
     spool, started = spool_alone(), time.monotonic()
+    if node or all_nodes:
+        from agent_comm.cli import reading_nodes
+
+        reading_nodes.search(node or (), " ".join(text), limit, everyone=all_nodes)
+        return
     found = search.search(spool, " ".join(text), limit)
     rows = ((m["id"], m["from"], m["to"], (m["subject"] or "")[:40], m["snippet"]) for m in found["messages"])
     output.listing(found, ("ID", "FROM", "TO", "SUBJECT", "MATCH"), rows, "No messages found")
