@@ -12,6 +12,7 @@ import smtplib
 import socket
 import ssl
 import sys
+import urllib.request
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -109,7 +110,7 @@ def _is_hopeless(service: Any) -> bool:
 
 def _objection(url: str) -> str:
     """Why Apprise refuses a URL, in words that repeat no part of it but a scheme that Apprise knows."""
-    plugins: Any = NotificationManager()
+    plugins: Any = NotificationManager()  # type: ignore[no-untyped-call]
     if not (start := re.match(r"(\w+)://", url)):
         return f"The URL must start with its service, as in ntfys://ntfy.sh/TOPIC. See {_SERVICES_PAGE}"
     scheme = start[1].lower()
@@ -162,4 +163,5 @@ def _bypass_proxy(host: str | None) -> None:
     """Keeps a service on loopback, the LAN or a tailnet from the proxy, as http/client.py does for relays."""
     with contextlib.suppress(ValueError):
         if host and urls.is_nearby(f"http://{host}"):
-            os.environ["no_proxy"] = host.strip("[]")
+            exempt = urllib.request.getproxies_environment().get("no", "")
+            os.environ["no_proxy"] = f"{exempt},{host.strip('[]')}"
