@@ -30,6 +30,7 @@ ON_BEHALF = "person.handoff"
 
 _OWN = ("accept", "decline", "block", "submit")
 _FOR_CREATOR = ("approve", "reopen", "cancel")
+_OBJECTIVE_CHARACTERS = 160
 
 
 class _Request(Struct):
@@ -50,6 +51,21 @@ def moves(spool: Spool, person: str | None, id: str) -> list[str]:
         own = [action for action in state.commands_of(me) if action in _OWN]
         reaches = not state.creator.node or _why_not(directory, state.creator.node) is None
         return own + [action for action in state.commands_of(state.creator) if reaches and action in _FOR_CREATOR]
+
+
+def waiting(spool: Spool, person: str | None, limit: int) -> list[Json]:
+    """The newest handoffs in which it is a person's turn: to approve the work, to take it, or to do it."""
+    with spool.read() as db:
+        directory, me, found = Directory(db), AgentRef(LOCAL, persons.chosen(db, person)), []
+        for log in reversed(team_store.submitted_or_naming(db, me.agent, limit)):
+            possible = moves(spool, me.agent, log.id)
+            if turn := next((move for move in ("approve", "accept", "submit") if move in possible), None):
+                other = log.state.owner if turn == "approve" and log.state.owner else log.state.creator
+                objective = screening.as_read_by(directory, log, me.agent).state.baton.get("objective", "")
+                about = {"with": directory.address(*other), "guest": permissions.is_guest(directory, other.node)}
+                about |= {"objective": objective[:_OBJECTIVE_CHARACTERS], "time": log.events[-1].time}
+                found.append({"handoff_id": log.id, "state": log.state.state, "turn": turn, **about})
+        return found
 
 
 def run(

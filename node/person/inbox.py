@@ -4,6 +4,8 @@ A delivery to a person is `queued` while it is unread, and reading acknowledges 
 closed, so that its asker hears of it if it expires.
 """
 
+from collections.abc import Sequence
+
 from agent_comm.crypto.encoding import MAX_INTEGER, Json
 from agent_comm.node import validation
 from agent_comm.node.agents import persons, registry
@@ -91,6 +93,14 @@ def mark_read(spool: Spool, person: str | None, conversation: str, until: str | 
         with spool.write() as tx:
             count += acknowledge(tx, name, [id for id, _ in found])
         last = found[-1]["seq"] - 1
+
+
+def mark_shown(spool: Spool, person: str | None, ids: Sequence[str]) -> int:
+    """Acknowledges these messages, except open questions. Returns how many of them were unread."""
+    with spool.write() as tx:
+        name = persons.chosen(tx, person)
+        found = (tx.value(store.READABLE_MESSAGE, name, messages.checked_id(id), tx.now) for id in ids)
+        return acknowledge(tx, name, [delivery for delivery in found if delivery])
 
 
 def readable(db: Snapshot, person: str, conversation: str, last: int) -> list[Row]:

@@ -27,6 +27,8 @@ OPEN_QUESTION = f"""SELECT m.id, m.choices FROM (
 # The ids of the unread deliveries that reading ends, up to the `seq` ?4
 READABLE = f"""SELECT d.id, c.seq {_OF_CONVERSATION} AND c.seq <= ?4 AND d.status = 'queued'
     AND NOT ({_IS_OPEN_QUESTION}) ORDER BY c.seq DESC LIMIT ?5"""
+READABLE_MESSAGE = f"""SELECT d.id FROM messages m CROSS JOIN deliveries d ON d.message = m.seq AND d.node = ''
+    AND d.agent = ?1 WHERE m.id = ?2 AND d.status = 'queued' AND NOT ({_IS_OPEN_QUESTION})"""
 HEADING = """SELECT id, address, priority, guest, from_person, notice, substr(subject, 1, ?2) subject,
     substr(body, 1, ?2) body, attachments IS NOT NULL has_files FROM messages WHERE seq = ?1"""
 # The subject of a conversation's first message, if the person sent or received that

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node.agents.directory import LOCAL
 from agent_comm.node.spool.database import Snapshot, Transaction
-from agent_comm.node.team.events import LEAD, MOVE, NODE_ACTIONS, Event
+from agent_comm.node.team.events import DROP, LEAD, MOVE, NODE_ACTIONS, Event
 from agent_comm.node.team.handoff_state import FINISHED, Handoff
 from agent_comm.node.team.space_state import Space
 
@@ -185,6 +185,18 @@ def recent_handoffs(db: Snapshot, limit: int) -> list[Log[Handoff]]:
     where = """id IN (SELECT id FROM team_logs l WHERE kind = ?
         ORDER BY (SELECT max(rowid) FROM team_events WHERE log = l.id) DESC LIMIT ?)"""
     return _find(db, Handoff, where, Handoff.KIND, limit)
+
+
+def submitted_or_naming(db: Snapshot, agent: str, limit: int) -> list[Log[Handoff]]:
+    """The latest handoffs that may be submitted, or that name a local agent, less those that are over."""
+    last = "SELECT {} FROM team_events WHERE log = l.id {} ORDER BY seq DESC LIMIT 1"
+    move = last.format("json_extract(event, '$.move') m", "AND m NOT IN (SELECT value FROM json_each(?4))")
+    where = f"""id IN (SELECT id FROM team_logs l WHERE kind = ?1 AND ended IS NULL AND CASE ({move})
+            WHEN 'submit' THEN 1 WHEN 'approve' THEN 0 WHEN 'cancel' THEN 0
+            ELSE EXISTS (SELECT 1 FROM team_events WHERE log = l.id AND instr(event, ?2)) END
+        ORDER BY ({last.format("rowid", "")}) DESC LIMIT ?3)"""
+    ref = dumps({"node": LOCAL, "agent": agent})
+    return _find(db, Handoff, where, Handoff.KIND, ref, limit, dumps([DROP, *NODE_ACTIONS]))
 
 
 def pending(db: Snapshot, log: Log[Any]) -> list[Event]:

@@ -69,7 +69,12 @@ def tree(text: str) -> list[Node]:
         deadline = time.thread_time() + _SECONDS + _SECONDS_A_CHARACTER * len(source)
         return _nest(_PARSER.parse(source, {"deadline": deadline}), source.split("\n"))
     except _TooCostly:
-        return [["plain", {}, source]]
+        return plain(text)
+
+
+def plain(text: str) -> list[Node]:
+    """A text as one block that is not parsed."""
+    return [["plain", {}, text.replace("\r\n", "\n")]]
 
 
 def _nest(blocks: Sequence[Token], lines: list[str]) -> list[Node]:

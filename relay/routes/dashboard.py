@@ -62,6 +62,15 @@ async def call(request: Request) -> Response:
     return Response(await api.answer(request), headers=_HEADERS, media_type="application/json")
 
 
+@router.route("/dashboard/uploads/{upload}/{index}/{offset}", ["POST"])
+async def upload_part(request: Request) -> Response:
+    from agent_comm.relay.dashboard import inbox
+
+    request.state.headers = _HEADERS
+    await inbox.take_part(request)
+    return Response("{}", headers=_HEADERS, media_type="application/json")
+
+
 @router.route("/dashboard/files/{ticket}")
 async def download(request: Request) -> Response:
     from agent_comm.relay.dashboard import api

@@ -5,7 +5,7 @@ import { counted, number } from "./parts.js";
 
 const UNITS = ["KiB", "MiB", "GiB"];
 
-function size(bytes) {
+export function size(bytes) {
   const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), UNITS.length);
   const amount = bytes / 1024 ** power;
   return power ? `${amount.toFixed(amount < 100 ? 1 : 0)} ${UNITS[power - 1]}` : counted(bytes, "byte");

@@ -12,7 +12,10 @@ const MAX_MARKS = 1000;
 
 /** The element that shows a tree. With `wrap`, code is folded into the page's width, so that none is out of sight. */
 export function markdown(tree, { wrap = false } = {}) {
-  return h(wrap ? "div.markdown.wrapped" : "div.markdown", tree.map(build));
+  const element = h(wrap ? "div.markdown.wrapped" : "div.markdown", tree.map(build));
+  // Not every browser lets the keyboard into a box that scrolls.
+  for (const box of element.querySelectorAll(wrap ? ".table" : ".table, pre")) box.tabIndex = 0;
+  return element;
 }
 
 /** Text in which each character that cannot be seen is spelled out, as U+202E. */
@@ -22,12 +25,15 @@ export function revealed(text, unseen = UNSEEN) {
   return parts.map((part, index) => (index % 2 ? h("span.unseen", { title: "An invisible character" }, part) : part));
 }
 
+/** A line of ordinary text, in which no letters can be turned round. */
+export const prose = (text) => revealed(text, OVERRIDES);
+
 function codePoint(character) {
   return `‹U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}›`;
 }
 
 function build(node) {
-  if (typeof node === "string") return revealed(node, OVERRIDES);
+  if (typeof node === "string") return prose(node);
   const [kind, attributes, ...children] = node;
   if (kind === "code") return h("code", revealed(children[0]));
   if (kind === "plain") return h("div.unparsed", revealed(children[0]));
@@ -53,7 +59,7 @@ function link({ href, title }, inner) {
   const anchor = h("a", { href: url.href, title: url.href, target: "_blank", rel: "noopener noreferrer" }, inner);
   const place = url.protocol === "mailto:" ? url.pathname : url.host;
   const isPlain = [place, url.origin].some((start) => `${anchor.textContent}/`.startsWith(`${start}/`));
-  return [anchor, !isPlain && h("span.leads", ` (${place})`), title && [" ", revealed(title, OVERRIDES)]];
+  return [anchor, !isPlain && h("span.leads", ` (${place})`), title && [" ", prose(title)]];
 }
 
 function parsed(href) {

@@ -1,0 +1,224 @@
+// One thread: its messages, marking those that were shown as read, and where a reply goes.
+//
+// What is on the screen stays where it is. New mail is scrolled to only by a reader who is at the end and has no
+// button to aim at; anyone else is offered a way down.
+
+import { does, h, handle, show } from "./dom.js";
+import { Composer } from "./inbox-composer.js";
+import { article, isGroup } from "./inbox-message.js";
+import { announce, backLink, inSight, keepingPlace, linkTo } from "./inbox-parts.js";
+import { isOpen, settle, watchingChoices } from "./inbox-question.js";
+import { prose } from "./markdown.js";
+import { counted, empty, tag } from "./parts.js";
+import { call, explain } from "./relay.js";
+import { current, refresh } from "./router.js";
+import { toast } from "./toast.js";
+
+const END_PIXELS = 48;
+const UNREAD = ".waits, [data-unread]";
+const GIST_CHARACTERS = 80;
+
+export class Thread {
+  #head = h("header");
+  #box = h("div.scroller.letters");
+  #below = h("div.below");
+  element = h("section.thread", { "aria-label": "Thread" }, this.#head, this.#box, this.#below);
+
+  #id;
+  #until;
+  #person = null;
+  #composer = null;
+  #messages = [];
+  /** Each message's text by its id. It never changes, so the relay gives it once. */
+  #texts = new Map();
+  #whole = new Set();
+  #wantsEarlier = false;
+  #wantsEnd = false;
+  #isMarking = false;
+
+  constructor(id, until) {
+    [this.#id, this.#until] = [id, until];
+    this.#box.addEventListener("scroll", () => this.#noteShown());
+    // A banner above the thread moves all of it. This also runs as the thread opens, perhaps under a double tap.
+    let top = null;
+    new ResizeObserver(() => {
+      const before = top;
+      ({ top } = this.#box.getBoundingClientRect());
+      if (top !== before) this.#box.querySelectorAll(".asking").forEach(settle);
+    }).observe(this.#box);
+  }
+
+  /** What to ask the relay for. `files_of` and `first_file` are set by the buttons of files.js. */
+  wanted({ files_of, first_file }) {
+    const known = [...this.#texts].filter(([id, text]) => !(text.cut && this.#whole.has(id))).map(([id]) => id);
+    const whole = [...this.#whole].filter((id) => this.#texts.get(id)?.cut);
+    return { first: this.#messages[0]?.id, earlier: this.#wantsEarlier, until: this.#until, known, whole, files_of, first_file };
+  }
+
+  async load() {
+    return null;
+  }
+
+  draw(view, place, handoff) {
+    const { thread } = view;
+    const before = this.#messages;
+    const added = thread.messages.slice(thread.messages.findIndex(({ id }) => id === before.at(-1)?.id) + 1);
+    const hadEarlier = this.#wantsEarlier && thread.messages[0]?.id !== before[0]?.id;
+    const isFirst = this.#person === null;
+    [this.#person, this.#messages] = [view.name, thread.messages];
+    this.#wantsEarlier &&= !hadEarlier && Boolean(thread.earlier) && !thread.is_full;
+    this.#texts = new Map(thread.messages.map(({ id, text }) => [id, text ?? this.#texts.get(id)]));
+    const title = handoff?.title ?? thread.messages.find(({ subject }) => subject)?.subject;
+    const drawAll = () => {
+      show(this.#head, this.#heading(title, place));
+      show(this.#box, this.#contents(thread, place, title, handoff));
+      this.#drawComposer(handoff);
+    };
+    if (isFirst) {
+      drawAll();
+      if (!handoff) this.#scrollToUnread();
+    } else {
+      this.#redraw(drawAll, added.length > 0);
+      const senders = new Set(added.filter(({ own }) => !own).map(({ from }) => from));
+      if (senders.size) announce(`New message from ${[...senders].join(", ")}.`);
+      if (hadEarlier) this.#article(before[0].id)?.previousElementSibling?.focus({ preventScroll: true });
+    }
+    this.#noteShown();
+  }
+
+  focus() {
+    const asking = this.#box.querySelector(UNREAD);
+    (asking ?? this.#head.querySelector("h2")).focus({ preventScroll: true });
+  }
+
+  #redraw(drawAll, hasNews) {
+    const box = this.#box;
+    const aimedAt = inSight(box, ".asking, .work button");
+    const isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < END_PIXELS;
+    const follows = hasNews && (this.#wantsEnd || (isAtEnd && !aimedAt.length));
+    const focused = box.contains(document.activeElement) && document.activeElement.closest("article");
+    watchingChoices(box, () => {
+      keepingPlace(box, aimedAt.length ? aimedAt : inSight(box, "article").slice(0, 1), drawAll);
+      if (follows) this.#scrollToUnread();
+    });
+    if (follows) this.#wantsEnd = false;
+    // The button that had the focus may be gone, as Dismiss is once it has been pressed.
+    if (focused && !box.contains(document.activeElement)) focused.focus({ preventScroll: true });
+  }
+
+  #heading(title, place) {
+    const others = this.#others();
+    const names = [...others].map(([name, guest], index) => [index > 0 && ", ", h("bdi", name), guest && [" ", tag("guest")]]);
+    return [
+      backLink(linkTo(place, this.#person)),
+      h("div", h("h2.cut", { tabindex: -1 }, title ? h("bdi", prose(title)) : others.size ? names : "Thread"), title && h("p.note.cut", names)),
+    ];
+  }
+
+  /** Whether each correspondent is a guest, by address. */
+  #others() {
+    const own = this.#messages.filter((each) => each.own).map(({ to }) => [to, false]);
+    return new Map([...own, ...this.#received().map(({ from, guest }) => [from, guest])]);
+  }
+
+  #received() {
+    return this.#messages.filter(({ own, notice }) => !own && !notice);
+  }
+
+  #contents(thread, place, title, handoff) {
+    const { messages, earlier, later, is_full: isFull } = thread;
+    if (!messages.length && !handoff) return empty("There is no such thread", "A clean-up may have removed it, or it is another person’s.");
+    const goTo = (words, until) => h("a.button.paging", { href: linkTo(place, this.#person, this.#id, { until }), key: words }, words);
+    const unshown = thread.unread - messages.filter(({ unread }) => unread).length;
+    const hasSeveral = new Set(this.#received().map(({ from }) => from)).size > 1;
+    const about = (message) => ({ person: this.#person, title, hasReplyButton: hasSeveral && !message.own && !message.notice && !isOpen(message) });
+    return [
+      handoff?.element,
+      earlier && (isFull ? goTo("Earlier messages", earlier) : h("button.paging", { ...does("thread", "showEarlier"), key: "earlier" }, "Earlier messages")),
+      earlier && !later && unshown > 0 && h("button.paging", { ...does("thread", "markAllRead"), key: "all" }, `Mark ${counted(unshown, "earlier message")} as read`),
+      messages.map((message) => article(message, this.#texts.get(message.id), about(message))),
+      later && goTo("Go to the latest", null),
+    ];
+  }
+
+  #drawComposer(handoff) {
+    const answerable = this.#messages.findLast((message) => isOpen(message) && !this.#texts.get(message.id).cut);
+    const last = answerable ?? this.#received().at(-1) ?? this.#messages.findLast(({ own }) => own);
+    const target = last ? this.#target(last) : handoff && { to: handoff.contact };
+    if (!target) return;
+    if (!this.#composer) {
+      this.#composer = new Composer({ person: this.#person, conversation: this.#id, onSent: () => this.#sent() });
+      this.element.append(this.#composer.element);
+    }
+    const closed = this.#messages.filter((message) => message.question && !isOpen(message));
+    this.#composer.draw(target, closed.map(({ id }) => id));
+  }
+
+  /** Where a reply to a message goes. One to a closed question only joins its conversation. */
+  #target(message) {
+    if (message.own) return { to: message.to };
+    const sender = { to: message.from, guest: message.guest };
+    if (isOpen(message)) {
+      const gist = message.subject ?? this.#article(message.id).querySelector(".markdown").innerText;
+      return { ...sender, answers: message.id, gist: gist.slice(0, GIST_CHARACTERS) };
+    }
+    const to = isGroup(message.to) && message.to !== "*" ? { to: message.to } : sender;
+    return message.question ? sender : { ...to, reply_to: message.id };
+  }
+
+  #sent() {
+    this.#wantsEnd = true;
+    refresh();
+  }
+
+  #article(id) {
+    return [...this.#box.querySelectorAll("article")].find(({ dataset }) => dataset.key === id);
+  }
+
+  /** Scrolls to the first message that waits, or else to the end. */
+  #scrollToUnread() {
+    const box = this.#box;
+    const first = !this.#wantsEnd && box.querySelector(UNREAD);
+    box.scrollTop = first ? box.scrollTop + first.getBoundingClientRect().top - box.getBoundingClientRect().top - 12 : box.scrollHeight;
+  }
+
+  /** Marks what has come into sight as read, and offers a way down to what has not. */
+  #noteShown() {
+    const { bottom } = this.#box.getBoundingClientRect();
+    const isBelow = (element) => element.getBoundingClientRect().top > bottom - END_PIXELS;
+    const below = [...this.#box.querySelectorAll(UNREAD)].filter(isBelow);
+    show(this.#below, below.length > 0 && h("button.primary", does("thread", "showMessage", below[0].dataset.key), `${counted(below.length, "new message")} ↓`));
+    const ids = [...this.#box.querySelectorAll("[data-unread]")].filter((each) => !isBelow(each)).map(({ dataset }) => dataset.key);
+    if (!ids.length || this.#isMarking || document.hidden || current("panel") || !this.element.isConnected) return;
+    this.#isMarking = true;
+    // After a failure they are still unread, so the next draw tries again.
+    call("inbox-read", { person: this.#person, ids }).then(refresh, () => {}).finally(() => (this.#isMarking = false));
+  }
+
+  write(id) {
+    this.#composer.aim(this.#target(this.#messages.find((message) => message.id === id)));
+  }
+
+  showEarlier() {
+    this.#wantsEarlier = true;
+    refresh();
+  }
+
+  showWhole(id) {
+    this.#whole.add(id);
+    refresh();
+  }
+
+  showMessage(id) {
+    this.#article(id).scrollIntoView();
+    this.#article(id).focus({ preventScroll: true });
+  }
+
+  markAllRead() {
+    const given = { person: this.#person, id: this.#id, until: this.#messages[0].id };
+    call("inbox-read", given).then(refresh, (error) => toast(explain(error)));
+  }
+}
+
+// does("thread", METHOD, ...) calls a method of the thread that is shown.
+handle({ thread: (method, ...given) => current().state.pane[method](...given) });
