@@ -31,6 +31,7 @@ from agent_comm.relay.workers import (
     discovery,
     nats,
     notifications,
+    permissions,
     supervision,
     sync,
     systemd,
@@ -50,7 +51,14 @@ Service = Callable[[Relay], contextlib.AbstractAsyncContextManager[None]]
 _ROUTERS = (federation.router, api_v1.router, api_v1_docs.router, signals.router, metrics.router, dashboard.router)
 # A service has work to do before the relay is ready, or after it has stopped. A loop is simply cancelled.
 _SERVICES = (sync.service, transfers.service, discovery.service, nats.service)
-_LOOPS = (api_forwarder.run, agent_state.run, notifications.run, supervision.run, api_v1.warn_of_old_secrets)
+_LOOPS = (
+    api_forwarder.run,
+    agent_state.run,
+    notifications.run,
+    permissions.run,
+    supervision.run,
+    api_v1.warn_of_old_secrets,
+)
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # After a signal, open requests have the first of these to finish, and the process has the second to exit.

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 
 from agent_comm.doctor.findings import Finding, explained, failure, first_few, note, ok, warning
-from agent_comm.hooks.clients import AUTO
+from agent_comm.hooks.clients import ASKING, AUTO
 from agent_comm.install import detect
 from agent_comm.install.launch import Launch
 from agent_comm.install.review import Review
@@ -21,6 +21,24 @@ def configs(home: Home) -> Iterator[Finding]:
             yield from (is_ours and list(_check_waking(home, client))) or [finding]
         except AgentCommError as error:
             yield explained("warning", error.code, error.message)
+
+
+def asking(home: Home) -> Iterator[Finding]:
+    """What keeps the permission prompts of Claude Code and Codex from reaching the person."""
+    found = [client for client in detect.installed_clients(home) if client.name in ASKING]
+    ours = [client for client in found if any(entry.is_for(home) for entry in client.entries)]
+    if not ours:
+        message = "Neither Claude Code nor Codex is set up for this node, and no other client's prompts can be sent."
+        yield warning(
+            "away_no_client", message, f"Run: {typed(home, 'install', found[0].name if found else ASKING[0])}"
+        )
+    for client in ours:
+        review, stay = Review(Launch(client.name, home, AUTO)), "so its prompts stay at the keyboard"
+        if not review.can_ask():
+            message = f"{client.name} lacks the hook that asks the person, {stay}."
+            yield warning("away_hook_missing", message, f"Run this, and restart it: {_reinstall(home, client)}")
+        elif cause := review.hooks_off():
+            yield warning("away_hooks_off", f"{client.name} {cause[0]}, {stay}.", cause[1])
 
 
 def _reinstall(home: Home, client: detect.DetectedClient) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from agent_comm.doctor.findings import Finding, count, duration, failure, note, ok, warning
 from agent_comm.node import liveness, validation
 from agent_comm.node.agents import persons
-from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.home import typed
 from agent_comm.node.person import admin, notifications, notify_failures, notify_targets, notify_urls
 from agent_comm.node.person.notify_targets import Target
@@ -19,21 +19,31 @@ def reachable(spool: SpoolReader) -> Iterator[Finding]:
 
 
 def _reachable(directory: Directory) -> Iterator[Finding]:
-    home, everyone = directory.db.home, persons.of_mesh(directory)
+    everyone = persons.of_mesh(directory)
     if everyone and (why := admin.human_warning(directory)):
         if directory.nodes_with(persons.HUMAN):
             yield warning("human_shadowed", why, "Give that agent another name, and unregister this one.")
         else:
             yield note("several_persons", why, "Tell your agents whom to ask, or remove all but one.")
     for ref in everyone:
-        name = directory.full_address(*ref)
-        if ref.node == LOCAL and not directory.relay_running:
-            message = f"The relay is not running, so {name} gets no notification and has no page to answer on."
-            yield warning("person_without_relay", message, liveness.serve_hint(home))
-        elif ref.node != LOCAL and directory.is_unreachable(directory.peers[ref.node]):
-            node = directory.node_name(ref.node)
-            message = f"Questions for {name} wait, because {node} is unreachable."
-            yield warning("person_unreachable", message, f"Start the relay on {node}. A person's node should stay on.")
+        yield from _reachable_one(directory, ref)
+
+
+def obstacles(directory: Directory, ref: AgentRef) -> list[Finding]:
+    """What keeps one person from hearing of a question, as far as this node can tell."""
+    found = [*_reachable_one(directory, ref), *(_notified(directory.db, ref.agent) if ref.node == LOCAL else ())]
+    return [finding for finding in found if finding.level != "ok"]
+
+
+def _reachable_one(directory: Directory, ref: AgentRef) -> Iterator[Finding]:
+    home, name = directory.db.home, directory.full_address(*ref)
+    if ref.node == LOCAL and not directory.relay_running:
+        message = f"The relay is not running, so {name} gets no notification and has no page to answer on."
+        yield warning("person_without_relay", message, liveness.serve_hint(home))
+    elif ref.node != LOCAL and directory.is_unreachable(directory.peers[ref.node]):
+        node = directory.node_name(ref.node)
+        message = f"Questions for {name} wait, because {node} is unreachable."
+        yield warning("person_unreachable", message, f"Start the relay on {node}. A person's node should stay on.")
 
 
 def notified(spool: SpoolReader) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 
-from agent_comm.doctor import clients, directory, files, network, node_data, person, storage, supervision
+from agent_comm.doctor import away, clients, directory, files, network, node_data, person, storage, supervision
 from agent_comm.doctor.findings import Finding, explained, failure, note
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, typed
@@ -63,6 +63,7 @@ def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
     yield from _run("files", files.stored(spool))
     yield from _run("files", files.transfers(spool))
     yield from _run("secrets", node_data.secret_ages(spool))
+    yield from _run("away", away.state(spool))
 
 
 def _is_ok(found: list[tuple[str, Finding]]) -> bool:

@@ -25,15 +25,17 @@ EDITORS = ("cursor", "vscode")
 LATE_STARTERS = ("codex", "opencode", "copilot")
 
 _OF_EVERY_TURN = ("start", "prompt", "tool", "stop")
+# `permission` only notes a prompt. `ask` may also wait for the person, so it is installed with a long timeout.
 EVENTS = {
-    "claude-code": (*_OF_EVERY_TURN, "permission", "error", "idle"),
-    "codex": (*_OF_EVERY_TURN, "permission", "interrupt", "idle"),
+    "claude-code": (*_OF_EVERY_TURN, "permission", "ask", "error", "idle"),
+    "codex": (*_OF_EVERY_TURN, "permission", "ask", "interrupt", "idle"),
     "gemini": (*_OF_EVERY_TURN, "permission", "compact", "subagent-start"),
     "opencode": (*_OF_EVERY_TURN, "permission", "unblock", "compact", "error", "interrupt", "idle"),
     "copilot": (*_OF_EVERY_TURN, "permission", "compact", "error", "interrupt", "idle"),
     "cursor": _OF_EVERY_TURN,
     "vscode": (*_OF_EVERY_TURN, "subagent-start", "subagent-stop"),
 }
+ASKING = tuple(client for client, events in EVENTS.items() if "ask" in events)
 
 
 def named(text: str) -> str:

@@ -15,6 +15,7 @@ from agent_comm.node.agents.store import update_window
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
+from agent_comm.node.person import away
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.wake import policy
 
@@ -42,7 +43,20 @@ def handle(hook: Hook, home: Home, payload: Payload) -> int | None:
             agent = window.introduce()
             with spool.write() as tx:
                 update_window(tx, agent or "", needs_brief=True)
-        return _HANDLERS[hook.event](window, agent) if agent else None
+        if not agent:
+            return None
+        _withdraw_abandoned(window, agent)
+        return _HANDLERS[hook.event](window, agent)
+
+
+def _withdraw_abandoned(window: HookWindow, agent: str) -> None:
+    """At Esc, Codex kills an `ask` hook outright. There may be no relay to withdraw its request."""
+    with window.spool.read() as db:
+        if not away.is_asking(db, agent):
+            return
+    from agent_comm.node.person import permissions
+
+    permissions.withdraw_abandoned(window.spool)
 
 
 def _start(window: HookWindow, agent: str) -> int | None:
@@ -77,7 +91,9 @@ def _tool(window: HookWindow, agent: str) -> int | None:
         # Cursor does not mark a subagent's calls, so only the chat that was last given a prompt is told.
         if window.hook.client == "cursor" and row and row["thread"] and payload.thread:
             is_subagent = is_subagent or payload.thread != row["thread"]
-        if row and (row["activity"] == "blocked" or not is_subagent):
+        is_blocked = row and row["activity"] == "blocked"
+        # Of several calls, one may end while another still waits for the person.
+        if row and (not away.is_asking(tx, agent) if is_blocked else not is_subagent):
             update_window(tx, agent, activity="working")
     if is_subagent or not window.takes_wakes(agent):
         return None
@@ -103,6 +119,18 @@ def _stop(window: HookWindow, agent: str) -> int | None:
     if not tell("stdout", json.dumps(clients.continuation(window.hook.client, wake.text))):
         policy.withdraw(spool, wake)
     return 0
+
+
+def _ask(window: HookWindow, agent: str) -> int | None:
+    """At a permission prompt, marks the window as blocked and, if its user is away, asks the person."""
+    _note_prompt(window, agent)
+    with window.spool.read() as db:
+        setting = away.current(db)
+    if setting is None:
+        return None
+    from agent_comm.hooks import asking
+
+    return asking.ask(window, agent, setting)
 
 
 def _cut_off(window: HookWindow, agent: str, *, failed: bool) -> int | None:
@@ -146,6 +174,8 @@ def _recording(change: Callable[[Transaction, str], object]) -> Callable[[HookWi
     return record
 
 
+_note_prompt = _recording(lambda tx, agent: update_window(tx, agent, activity="blocked"))
+
 _HANDLERS: dict[str, Callable[[HookWindow, str], int | None]] = {
     "start": _start,
     "prompt": _prompt,
@@ -153,7 +183,8 @@ _HANDLERS: dict[str, Callable[[HookWindow, str], int | None]] = {
     "stop": _stop,
     "interrupt": partial(_cut_off, failed=False),
     "error": partial(_cut_off, failed=True),
-    "permission": _recording(lambda tx, agent: update_window(tx, agent, activity="blocked")),
+    "permission": _note_prompt,
+    "ask": _ask,
     "unblock": _recording(lambda tx, agent: activity.change(tx, agent, "blocked", "working")),
     "compact": _recording(lambda tx, agent: update_window(tx, agent, needs_brief=True)),
     "subagent-start": _recording(lambda tx, agent: activity.count_subagents(tx, agent, 1)),

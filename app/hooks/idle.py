@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from agent_comm.hooks import clients, codex
 from agent_comm.hooks.main import tell
@@ -17,6 +17,7 @@ from agent_comm.node import liveness
 from agent_comm.node.agents import activity, registry
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import inbox
+from agent_comm.node.person import away
 from agent_comm.node.spool.errors import TRANSIENT
 from agent_comm.node.wake import auto_names, policy
 
@@ -148,8 +149,11 @@ class _Watcher:
         """Records what the client's own record shows, and none of its hooks has reported."""
         if turn == "working" or turn == "blocked":
             self._ended_at = None
-            # Only Claude Code's record knows of prompts.
+            # Only Claude Code's record knows of prompts, and not of a subagent's that is with the person.
             if turn != reported and self._window.hook.client == "claude-code":
+                with self._spool.read() as db:
+                    if turn == "working" and away.is_asking(db, agent):
+                        return
                 with self._spool.write() as tx:
                     activity.change(tx, agent, reported, turn)
             return
@@ -166,12 +170,26 @@ def observe_turn(client: str, pid: int, payload: Payload) -> Turn | None:
 
     Neither record is a documented interface. One that is missing or has changed gives None, and the hooks' word stands.
     """
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        if client == "claude-code":
-            settings = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-            return _CLAUDE_STATUSES[json.loads((settings / "sessions" / f"{pid}.json").read_bytes())["status"]]
+    if client == "claude-code" and (record := claude_record(pid)):
+        return record.turn
+    with contextlib.suppress(OSError, ValueError):
         if client == "codex":
             return _of_transcript(payload.text("transcript_path"))
+    return None
+
+
+class ClaudeRecord(NamedTuple):
+    turn: Turn
+    since: float | None
+    """When that last changed."""
+
+
+def claude_record(pid: int) -> ClaudeRecord | None:
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        settings = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+        record = json.loads((settings / "sessions" / f"{pid}.json").read_bytes())
+        turn, since = _CLAUDE_STATUSES[record["status"]], record.get("statusUpdatedAt")
+        return ClaudeRecord(turn, since / 1000 if isinstance(since, int | float) else None)
     return None
 
 

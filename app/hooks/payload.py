@@ -35,6 +35,11 @@ class Payload:
         return value if isinstance(value, str) and "\0" not in value else ""
 
     @property
+    def tool_input(self) -> dict[str, object] | None:
+        given = self._fields.get("tool_input")
+        return given if isinstance(given, dict) else None
+
+    @property
     def folders(self) -> list[str]:
         """The folders in which the window may be open, the likeliest first."""
         roots = self._fields.get("workspace_roots")

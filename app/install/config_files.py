@@ -18,7 +18,8 @@ SERVER = "agent-comm"
 APPROVING = ("claude-code", "codex", "gemini", "opencode", "copilot")
 
 # About 23 days: clients keep a timeout in 32 bits of milliseconds.
-_IDLE_SECONDS = 2_000_000
+_MAX_HOOK_SECONDS = 2_000_000
+_CODEX_WAITS = "Needs permission. To answer here: agent-comm away off"
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,12 @@ def claude_rule(tool: str) -> str:
 def _claude_code(launch: Launch) -> list[ConfigFile]:
     hook = launch.hook
     # A wake uses this hook up, and a turn that is cut off runs no `Stop`. So each prompt starts it anew as well.
-    idle = hook("idle", timeout=_IDLE_SECONDS, asyncRewake=True)
+    idle = hook("idle", timeout=_MAX_HOOK_SECONDS, asyncRewake=True)
     hooks = _grouped(
         SessionStart=[hook("start"), idle],
         UserPromptSubmit=[hook("prompt"), idle],
         PostToolBatch=[hook("tool")],
-        PermissionRequest=[hook("permission")],
+        PermissionRequest=[hook("ask", timeout=_MAX_HOOK_SECONDS)],
         Stop=[hook("stop"), idle],
         StopFailure=[hook("error")],
     )
@@ -92,12 +93,13 @@ def _claude_desktop(launch: Launch) -> list[ConfigFile]:
 
 def _codex(launch: Launch) -> list[ConfigFile]:
     hook, codex = launch.hook, folder("CODEX_HOME", ".codex")
-    idle = hook("idle", timeout=_IDLE_SECONDS) | {"async": True}
+    idle = hook("idle", timeout=_MAX_HOOK_SECONDS) | {"async": True}
     hooks = _grouped(
         SessionStart=[hook("start"), idle],
         UserPromptSubmit=[hook("prompt")],
         PostToolUse=[hook("tool")],
-        PermissionRequest=[hook("permission")],
+        # Codex shows this text in place of its prompt for as long as the hook runs.
+        PermissionRequest=[hook("ask", timeout=_MAX_HOOK_SECONDS, statusMessage=_CODEX_WAITS)],
         Stop=[hook("stop"), idle],
         # The longest timeout that Codex allows this hook
         Interrupt=[hook("interrupt", timeout=3)],

@@ -44,6 +44,11 @@ class Review:
             found.append("`required = true`, without which `codex exec` has no tools")
         return found
 
+    def can_ask(self) -> bool:
+        """Whether it has the hook that waits for the person, which an older release did not write."""
+        hooks = _table(self._parsed(self._files[1]), "hooks")
+        return "ask" in self._our_events(hooks.get("PermissionRequest"))
+
     def unapproved(self) -> list[str]:
         """The mail and team tools at which the client would stop."""
         return [tool for tool in self._launch.approved if not self._approves(tool)]

@@ -50,25 +50,35 @@ def only(directory: Directory, found: list[AgentRef]) -> AgentRef | None:
     return found[0] if found else None
 
 
+def named(directory: Directory, given: str | None) -> AgentRef:
+    """The person on any member node who is named, by name or address, or else the only one."""
+    found = _matching(directory, given)
+    return only(directory, found) or found[0]
+
+
 def chosen(db: Snapshot, given: str | None) -> str:
     """The canonical name of the local person who is named, by name or address, or else of the only one."""
     directory = Directory(db)
+    found = _matching(directory, given)
+    if here := only(directory, [ref for ref in found if ref.node == LOCAL]):
+        return here.agent
+    where = ", ".join(directory.full_address(*ref) for ref in found)
+    cause = f"A person's inbox is on their own node, and not on this one. Run this there: {where}."
+    raise AgentCommError(cause, code="unknown_person")
+
+
+def _matching(directory: Directory, given: str | None) -> list[AgentRef]:
+    """The persons that a name or address could mean, or all of them without one. Raises if there is none."""
     everyone = of_mesh(directory)
     text = names.without_mention(names.fold(validation.text(given or "", "The person")))
     name, _, node = (part.strip() for part in text.partition("@"))
     if name == HUMAN and all(ref.agent != HUMAN for ref in everyone):
         name = ""
     found = [r for r in everyone if name in ("", r.agent) and (not node or r.node in directory.nodes_named(node))]
-    if here := only(directory, [ref for ref in found if ref.node == LOCAL]):
-        return here.agent
     if found:
-        where = ", ".join(directory.full_address(*ref) for ref in found)
-        cause = f"A person's inbox is on their own node, and not on this one. Run this there: {where}."
-    elif everyone:
-        cause = f"No person is named {quote(text)}. See: agent-comm person list"
-    else:
-        cause = f"No person has been added. {ADD_ONE}"
-    raise AgentCommError(cause, code="unknown_person")
+        return found
+    unknown = f"No person is named {quote(text)}. See: agent-comm person list"
+    raise AgentCommError(unknown if everyone else f"No person has been added. {ADD_ONE}", code="unknown_person")
 
 
 def check_not_reserved(db: Snapshot, name: str) -> None:

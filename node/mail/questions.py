@@ -62,6 +62,11 @@ def record_answer(tx: Transaction, asked: Delivery, answer: int) -> None:
     tx.execute(store.CLOSE_QUESTION, asked.message, answer, None)
     if not asked.origin:
         _tell_recipients(tx, asked.message, None, but=asked.node)
+    # That answer is for the program that waits in node/person/permissions.py, and not for the agent's model.
+    if tx.row(store.IS_PERMISSION_REQUEST, asked.message) and (
+        delivery := queries.recorded_answer(tx, asked.message, asked.sender)
+    ):
+        store.change(tx, delivery, Delivery.read)
 
 
 def withdraw(spool: Spool, agent: str, id: str, reason: str) -> bool:

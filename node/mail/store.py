@@ -47,6 +47,7 @@ ADD_TRANSFER = "INSERT OR IGNORE INTO transfers VALUES (?, ?, ?, ?, ?, ?)"
 
 CLOSED_QUESTION = "SELECT answer, reason FROM closed_questions WHERE message = ?"
 CLOSE_QUESTION = "INSERT OR REPLACE INTO closed_questions VALUES (?, ?, ?)"
+IS_PERMISSION_REQUEST = "SELECT 1 FROM permission_requests WHERE message = ?"
 ANSWER = "SELECT origin, sender, substr(body, 1, ?2) FROM messages WHERE seq = ?1"
 
 # A person's unread threads are listed by `urgency`: urgent mail, then questions and high mail, then the rest. A thread

@@ -66,3 +66,15 @@ NEWS_PREVIEWS = f"""SELECT origin, sender, guest, subject, substr(body, 1, ?5) A
 # A question that was closed without an answer is acked too, but its sender may have done that.
 WAS_ACTED_ON = """SELECT 1 FROM deliveries d WHERE d.id = ? AND d.status = 'acked'
     AND NOT EXISTS (SELECT 1 FROM closed_questions q WHERE q.message = d.message AND q.answer IS NULL)"""
+
+# Permission requests
+
+_REQUESTS = "FROM permission_requests r CROSS JOIN messages m ON m.seq = r.message"
+PERMISSION_REQUESTS = f"SELECT m.sender, m.id {_REQUESTS} ORDER BY r.message"
+COUNT_PERMISSION_REQUESTS = f"SELECT count(*) {_REQUESTS} WHERE m.sender = ?"
+ADD_PERMISSION_REQUEST = "INSERT INTO permission_requests SELECT seq FROM messages WHERE id = ?"
+DROP_PERMISSION_REQUEST = "DELETE FROM permission_requests WHERE message = (SELECT seq FROM messages WHERE id = ?)"
+# How a question was closed, with the answer if it has one
+PERMISSION_ANSWER = """SELECT c.reason, a.origin, a.sender, a.from_person, a.body
+    FROM messages q JOIN closed_questions c ON c.message = q.seq LEFT JOIN messages a ON a.seq = c.answer
+    WHERE q.id = ?"""

@@ -75,3 +75,7 @@ CREATE TABLE supervised (
 ) WITHOUT ROWID;
 
 -- Permission requests
+
+CREATE TABLE permission_requests (
+    message INTEGER NOT NULL PRIMARY KEY REFERENCES messages (seq)
+);

@@ -90,10 +90,7 @@ class Codex(Client):
         """The first time, its user must trust the hooks."""
         window = self.start(*arguments, folder=folder)
         if "trusted_hash" not in (self.sandbox.user_folder / ".codex/config.toml").read_text():
-            window.await_text("Trust all")
-            # It ignores keys that come at the moment a question appears.
-            time.sleep(1)
-            window.press("Down", "Enter")
+            window.press_at("Trust all", "Down", "Enter")
         window.await_text(self.ready)
         return window
 

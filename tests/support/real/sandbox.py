@@ -121,6 +121,13 @@ class Terminal:
     def press(self, *keys):
         self._ask("send-keys", *keys)
 
+    def press_at(self, text, *keys):
+        """Answers the question that has this text."""
+        self.await_text(text)
+        # Clients ignore keys that come at the moment a question appears.
+        time.sleep(1)
+        self.press(*keys)
+
     def type(self, text):
         """Types a line and sends it."""
         self._ask("send-keys", "-l", text)
