@@ -1,4 +1,4 @@
-"""Finding mail by its text and its agents. The spool has the last word on every match, so a result never depends on the index."""
+"""Finding mail by text and agent. The spool has the last word on a match, so no result depends on the index."""
 
 import bisect
 import itertools

@@ -1,24 +1,24 @@
-"""Conversations as a person browses them: newest first, a page at a time, with long text cut."""
+"""Mail as a person browses it: a heading for a list, and a conversation a page at a time with long text cut."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import NamedTuple
 
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.attachments import images
-from agent_comm.node.mail import conversations, messages, queries, status
+from agent_comm.node.mail import conversations, messages, queries, questions, status
 from agent_comm.node.mail.delivery import overall
 from agent_comm.node.monitor import store
 from agent_comm.node.spool.database import Spool
 
 PAGE = 30
 MAX_CHARACTERS = 4000
+HEADING_CHARACTERS = 160
 
-_RECENT_MESSAGES = 2000
-_MAX_COUNTED = 1000
+# A page that opens at a message has this many before it.
+_CONTEXT = 3
 _MAX_DELIVERIES = 20
-_HEADING_CHARACTERS = 160
 # A message lists a few of its files, and a page of them once it is asked to. Few of those are shown as images.
 _FIRST_FILES = 8
 _PAGE_OF_FILES = 200
@@ -33,69 +33,72 @@ class FileListing(NamedTuple):
     first: int = 0
 
 
-def latest(directory: Directory, limit: int) -> list[Json]:
-    """The conversations that the newest mail belongs to, each by its last message."""
-    db, found = directory.db, []
-    for id, last in db.rows(store.LATEST_CONVERSATIONS, _RECENT_MESSAGES, limit):
-        count, first = db.rows(store.CONVERSATION_SIZE, id, _MAX_COUNTED)[0]
-        shown = heading(directory, last) | {"has_files": bool(db.value(store.CONVERSATION_HAS_FILES, id, PAGE))}
-        subject = db.value(store.SUBJECT_START, first, _HEADING_CHARACTERS)
-        found.append(shown | {"subject": subject or shown["subject"], "count": count, "more": count == _MAX_COUNTED})
-    return found
-
-
 def heading(directory: Directory, seq: int) -> Json:
     """A message as a list shows it. Its whole body and payload are not loaded, since each may be a megabyte."""
     db = directory.db
-    row = db.rows(store.HEADING, seq, _HEADING_CHARACTERS)[0]
+    row = db.rows(store.HEADING, seq, HEADING_CHARACTERS)[0]
     first = queries.first_delivery(db, seq)
     statuses = [each[0] for each in db.rows(store.DISTINCT_STATUSES, seq)]
+    question = questions.report(directory, row["id"]) if row["is_question"] else None
     return {
         **{key: row[key] for key in ("id", "conversation_id", "subject", "body")},
         "from": directory.address(first.origin, first.sender),
         "to": queries.shown_recipient(directory, row["address"], first),
         "priority": messages.PRIORITIES[row["priority"]],
-        "guest": bool(row["guest"]),
-        "has_files": bool(row["has_files"]),
+        **{mark: bool(row[mark]) for mark in ("guest", "from_person", "has_files")},
+        "question": question["state"] if question else None,
         "status": overall(statuses),
         "stored_at": first.created_at,
     }
-
-
-def conversation_with_files(spool: Spool, id: str) -> str | None:
-    """A message's conversation, if the message has files."""
-    with spool.read() as db:
-        found: str | None = db.value(store.CONVERSATION_IF_FILES, id)
-    return found
 
 
 def page(
     spool: Spool,
     conversation: str,
     until: str | None = None,
-    whole: str | None = None,
+    whole: Collection[str] = (),
     listing: FileListing | None = None,
+    *,
+    at: str | None = None,
 ) -> Json:
-    """The last messages up to the one with the id `until`, oldest first. The one with the id `whole` is not cut."""
+    """Some messages, oldest first: those around the one with the id `at`, or else the last up to the one `until`.
+
+    Those with an id in `whole` are not cut. `earlier` is the page before as an `until`, and `later` the next as an `at`.
+    """
     with spool.read() as db:
-        found = conversations.page(spool, conversation, PAGE, until=until, from_end=True)
-        shown = [_preview(Directory(db), m, None if m.id == whole else MAX_CHARACTERS) for m in found.messages]
-        later = until and conversations.page(spool, conversation, 1, after=until).messages
+        if at:
+            # This refuses a message of another conversation.
+            conversations.page(spool, conversation, 1, until=at)
+            earlier = db.value(store.MESSAGE_BEFORE, conversation, at, _CONTEXT + 1)
+            found = conversations.page(spool, conversation, PAGE, after=earlier)
+            later = found.beyond
+        else:
+            found = conversations.page(spool, conversation, PAGE, until=until, from_end=True)
+            following = conversations.page(spool, conversation, 1, after=until).messages if until else []
+            earlier, later = found.beyond, following[0].id if following else None
+        shown = [_preview(Directory(db), m, None if m.id in whole else MAX_CHARACTERS) for m in found.messages]
     for preview, message in zip(shown, found.messages, strict=True):
         preview["files"] = _files(message, listing) if listing and message.attachments else None
-    return {"messages": shown, "earlier": found.beyond, "later": bool(later)}
+    return {"messages": shown, "earlier": earlier, "later": later}
 
 
 def _preview(directory: Directory, message: messages.Message, limit: int | None) -> Json:
-    deliveries = sorted(queries.deliveries(directory.db, message.id), key=lambda d: d.status == "acked")
-    payload = None if message.payload_data is None else dumps(message.payload_data)
+    db = directory.db
+    deliveries = sorted(queries.deliveries(db, message.id), key=lambda d: (d.status == "acked", d.node != LOCAL))
+    payload, seq = None if message.payload_data is None else dumps(message.payload_data), deliveries[0].message
     return replace(message, attachments=[]).to_dict() | {
         "body": message.body[:limit],
         "payload_data": payload and payload[:limit],
         "cut": limit is not None and max(len(message.body), len(payload or "")) > limit,
         "stored_at": deliveries[0].created_at,
+        "question": questions.report(directory, message.id) if message.choices else None,
+        "written_on_page": bool(db.value(store.WRITTEN_ON_PAGE, seq)),
+        "outdated": message.notice and db.value(store.RETRIED_MESSAGE, seq) is not None,
         "recipients": len(deliveries),
-        "deliveries": [status.delivery_report(directory, message.id, d) for d in deliveries[:_MAX_DELIVERIES]],
+        "deliveries": [
+            {**status.delivery_report(directory, message.id, d), "local": d.node == LOCAL}
+            for d in deliveries[:_MAX_DELIVERIES]
+        ],
     }
 
 

@@ -1,6 +1,7 @@
 """Counts of the mail that stay cheap however large the spool grows: only what has changed is counted again."""
 
 from collections import Counter
+from collections.abc import Container, Iterator
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.mail import queries
@@ -52,6 +53,12 @@ class QueueStats:
             counts = {direction: [bars[first + bar, direction] for bar in range(length)] for direction in _DIRECTIONS}
             plots.append({"name": name, "start": first * seconds, "seconds": seconds, **counts})
         return plots
+
+    def deliveries(self, db: Snapshot, wanted: Container[tuple[str, str, str]]) -> Iterator[int]:
+        """The ids of the open deliveries that have one of these nodes, agents and statuses, oldest first."""
+        for block in sorted(self._blocks):
+            if any(key in wanted for key in self._blocks[block]):
+                yield from (id for id, *key in db.rows(store.BLOCK_OPEN, block) if tuple(key) in wanted)
 
     def undelivered(self, db: Snapshot, limit: int) -> list[Delivery]:
         """The newest deliveries that `retry` could act on."""

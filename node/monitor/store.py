@@ -47,9 +47,30 @@ TRANSFER_TOTALS = f"""SELECT 'out', count(*), count(error) FROM {_OUTGOING_TRANS
     UNION ALL SELECT 'hub', count(*), count(error) FROM incoming WHERE destination != ''"""
 FREE_BYTES = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
 
-# Each conversation among the newest ?1 messages with its last `seq`, and at most ?2 of them
-LATEST_CONVERSATIONS = """SELECT conversation_id, max(seq) FROM (SELECT conversation_id, seq, cleaned FROM messages
-    ORDER BY seq DESC LIMIT ?) WHERE NOT cleaned GROUP BY 1 ORDER BY 2 DESC LIMIT ?"""
+MESSAGES_BEFORE = "SELECT seq, conversation_id, cleaned FROM messages WHERE seq < ? ORDER BY seq DESC LIMIT ?"
+CONVERSATION_OF = "SELECT conversation_id FROM messages WHERE seq = ?"
+# Whether a conversation has a message at or after a `seq`
+CONVERSATION_REACHES = "SELECT 1 FROM conversations WHERE conversation = ? AND seq >= ? AND NOT cleaned LIMIT 1"
+# How many of a conversation's last ?2 messages wait in an inbox on this node
+CONVERSATION_UNREAD = """SELECT count(DISTINCT message) FROM deliveries WHERE +node = '' AND status = 'queued'
+    AND message IN (SELECT seq FROM conversations WHERE conversation = ? ORDER BY seq DESC LIMIT ?)"""
+# The id of the message ?3 places before ?2 in the conversation ?1
+MESSAGE_BEFORE = """SELECT id FROM conversations WHERE conversation = ?1 AND NOT cleaned
+    AND seq < (SELECT seq FROM messages WHERE id = ?2) ORDER BY seq DESC LIMIT 1 OFFSET ?3 - 1"""
+_INBOX = "FROM deliveries WHERE node = '' AND status = 'queued' AND agent = ?"
+URGENT = f"SELECT message {_INBOX} AND priority = ? ORDER BY place DESC LIMIT ?"
+# An inbox in the order in which it is polled
+WAITING = f"SELECT priority, id {_INBOX} ORDER BY priority DESC, place, position LIMIT ?"
+BLOCK_OPEN = f"SELECT d.id, d.node, d.agent, {_OPEN_STATUS} s FROM deliveries d WHERE {_IN_BLOCK} AND s IS NOT NULL"
+# If a `seq` is the notice of a failure that no longer holds, the `seq` of the message that it is about
+RETRIED_MESSAGE = f"""SELECT m.seq FROM messages n CROSS JOIN messages m ON m.id = n.reply_to
+    WHERE n.seq = ? AND n.notice AND NOT m.cleaned AND json_extract(n.payload_data, '$.message_id') = m.id
+    AND NOT EXISTS (SELECT 1 FROM deliveries WHERE message = m.seq AND status IN {UNDELIVERED})"""
+# Whether a message of this node was written on the dashboard, whose idempotency keys say so
+WRITTEN_ON_PAGE = (
+    "SELECT origin = '' AND (from_person OR idempotency_key LIKE 'dashboard-%') FROM messages WHERE seq = ?"
+)
+MARKS = "SELECT conversation_id, from_person, attachments IS NOT NULL has_files FROM messages WHERE id = ?"
 # A conversation's number of messages, up to a limit, and its first `seq`
 CONVERSATION_SIZE = """SELECT count(*), min(seq)
     FROM (SELECT seq FROM conversations WHERE conversation = ? ORDER BY seq LIMIT ?)"""
@@ -57,9 +78,9 @@ CONVERSATION_SIZE = """SELECT count(*), min(seq)
 CONVERSATION_HAS_FILES = """SELECT 1 FROM messages WHERE attachments IS NOT NULL
     AND seq IN (SELECT seq FROM conversations WHERE conversation = ? ORDER BY seq DESC LIMIT ?) LIMIT 1"""
 SUBJECT_START = "SELECT substr(subject, 1, ?2) FROM messages WHERE seq = ?1"
-HEADING = """SELECT id, address, conversation_id, priority, guest, substr(subject, 1, ?2) subject,
-    substr(body, 1, ?2) body, attachments IS NOT NULL has_files FROM messages WHERE seq = ?1"""
-CONVERSATION_IF_FILES = "SELECT conversation_id FROM messages WHERE id = ? AND attachments IS NOT NULL"
+HEADING = """SELECT id, address, conversation_id, priority, guest, from_person, substr(subject, 1, ?2) subject,
+    substr(body, 1, ?2) body, attachments IS NOT NULL has_files, choices IS NOT NULL is_question
+    FROM messages WHERE seq = ?1"""
 DISTINCT_STATUSES = "SELECT DISTINCT status FROM deliveries WHERE message = ?"
 
 # For `doctor`: mail that does not move, by node, by agent and by status
@@ -78,5 +99,3 @@ HELD_UP_OUTGOING = f"""SELECT node, error, number, id FROM (SELECT node, error, 
 HELD_UP_INCOMING = """SELECT origin, destination, max(error), count(*) FROM incoming WHERE error IS NOT NULL
     GROUP BY 1, 2"""
 HAS_REMOTE_WORK = "SELECT 1 FROM peers WHERE admitted UNION ALL SELECT 1 FROM outbox LIMIT 1"
-PERSONS = """SELECT name, (SELECT ifnull(sum(unread), 0) FROM person_threads WHERE person = name AND urgency > 0)
-    FROM persons WHERE NOT removed"""

@@ -29,7 +29,7 @@ from agent_comm.node.team.store import Log
 ON_BEHALF = "person.handoff"
 
 _OWN = ("accept", "decline", "block", "submit")
-_FOR_CREATOR = ("approve", "reopen", "cancel")
+FOR_CREATOR = ("approve", "reopen", "cancel")
 _OBJECTIVE_CHARACTERS = 160
 
 
@@ -50,7 +50,7 @@ def moves(spool: Spool, person: str | None, id: str) -> list[str]:
             return []
         own = [action for action in state.commands_of(me) if action in _OWN]
         reaches = not state.creator.node or _why_not(directory, state.creator.node) is None
-        return own + [action for action in state.commands_of(state.creator) if reaches and action in _FOR_CREATOR]
+        return own + [action for action in state.commands_of(state.creator) if reaches and action in FOR_CREATOR]
 
 
 def waiting(spool: Spool, person: str | None, limit: int) -> list[Json]:
@@ -84,12 +84,12 @@ def run(
     `creator` is that agent's address, for a handoff of which this node has no copy. `seen` is how many events the
     person was shown: an approval is refused if there has been another submission since.
     """
-    action = validation.choice(action, "The command", (*_OWN, *_FOR_CREATOR))
+    action = validation.choice(action, "The command", (*_OWN, *FOR_CREATOR))
     id, seen = validation.label(id, "A handoff's id"), None if seen is None else validation.integer(seen, "seen")
     with spool.write() as tx:
         directory, me = Directory(tx), AgentRef(LOCAL, persons.chosen(tx, person))
         request = _Request(id, action, me.agent, events.note(note), seen)
-        if creator and action in _FOR_CREATOR and team_store.get(tx, id, Handoff) is None:
+        if creator and action in FOR_CREATOR and team_store.get(tx, id, Handoff) is None:
             return _send(tx, routing.resolve_one(directory, routing.normalise(creator)).node, request)
         log = handoffs.find(tx, id, me.agent if action in _OWN else None)
         if action in _OWN:
@@ -101,7 +101,7 @@ def run(
             return handoffs.result(tx, log, log.state.creator.agent, [])
         command = Event(action, log.state.creator, note=request.note)
         if not log.state.is_repeat(command):
-            _check_seen(log, request)
+            check_seen(log, request.move, request.seen)
             log.state.check(command, False, directory.full_address)
         request.seen = len(log.events) if seen is None else seen
         return handoffs.result(tx, log, me.agent, []) | _send(tx, log.state.creator.node, request)
@@ -131,15 +131,16 @@ def _send(tx: Transaction, node: str, request: _Request) -> Json:
     return {"success": True, "handoff_id": request.log, "pending": True, **warning}
 
 
-def _check_seen(log: Log[Handoff], request: _Request) -> None:
-    unseen = [] if request.seen is None else log.events[request.seen :]
-    if request.move == "approve" and any(event.action == "submit" for event in unseen):
+def check_seen(log: Log[Handoff], move: str, seen: int | None) -> None:
+    """Raises if a move would approve a submission that came after the first `seen` events."""
+    unseen = [] if seen is None else log.events[seen:]
+    if move == "approve" and any(event.action == "submit" for event in unseen):
         cause = "The work has been submitted anew since you saw it, so nothing was approved."
         raise AgentCommError(f"{cause} Read the new proof first.", code="wrong_state")
 
 
 def _run_for_creator(tx: Transaction, log: Log[Handoff], person: AgentRef, request: _Request) -> None:
-    _check_seen(log, request)
+    check_seen(log, request.move, request.seen)
     directory = Directory(tx)
     command = Event(request.move, log.state.creator, note=request.note, person=directory.full_address(*person))
     if screening.would_reveal(directory, log, person):
@@ -150,7 +151,7 @@ def _run_for_creator(tx: Transaction, log: Log[Handoff], person: AgentRef, reque
 def _receive(tx: Transaction, origin: str, _: str, data: Json) -> None:
     request, directory = convert(data, _Request), Directory(tx)
     person, log = AgentRef(origin, names.canonical(request.person)), team_store.get(tx, request.log, Handoff)
-    if permissions.is_guest(directory, origin) or request.move not in _FOR_CREATOR:
+    if permissions.is_guest(directory, origin) or request.move not in FOR_CREATOR:
         raise not_allowed("Only a member's person may approve, reopen or cancel on behalf of an agent.")
     if log is None or log.state.creator.node != LOCAL:
         raise AgentCommError("No agent of that node offered such a handoff.", code="unknown_handoff")

@@ -78,3 +78,9 @@ DROP_PERMISSION_REQUEST = "DELETE FROM permission_requests WHERE message = (SELE
 PERMISSION_ANSWER = """SELECT c.reason, a.origin, a.sender, a.from_person, a.body
     FROM messages q JOIN closed_questions c ON c.message = q.seq LEFT JOIN messages a ON a.seq = c.answer
     WHERE q.id = ?"""
+
+# The dashboard
+
+# The reader and id of each unread notice that a message was not delivered
+UNREAD_FAILURE_NOTICES = """SELECT d.agent, m.id FROM messages m CROSS JOIN deliveries d ON d.message = m.seq
+    WHERE m.reply_to = ?1 AND m.notice AND json_extract(m.payload_data, '$.message_id') = ?1 AND d.status = 'queued'"""

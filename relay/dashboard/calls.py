@@ -60,6 +60,11 @@ class Call:
         """A text field, or None if it is missing or empty."""
         return None if self.given.get(key) in (None, "") else self.text(key)
 
+    def texts(self, key: str) -> list[str]:
+        """A field that is a list of texts, one text, or missing."""
+        given = self.given.get(key) or []
+        return [validation.text(each, f"The field {key}") for each in (given if isinstance(given, list) else [given])]
+
     async def read(self, kind: str, read: Callable[[], Json]) -> str:
         """Runs a read on the relay's thread for that kind, so that a slow read holds up only its own kind."""
         return await slow_reads.run(self.relay, kind, lambda: dumps(read()))

@@ -1,23 +1,53 @@
-"""The actions that change the node's mail."""
+"""The actions that change the node's mail and handoffs."""
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.mail import dead_letters
+from agent_comm.node import validation
 from agent_comm.node.mail.messages import Draft
+from agent_comm.node.mail.send import Sent
+from agent_comm.node.person import handoffs, owner, writing
+from agent_comm.node.spool.database import Spool
 from agent_comm.relay.dashboard.calls import Action, Call
 from agent_comm.transports.mailbox.choice import local_mailbox
 
-_DRAFT_KEYS = ("to", "body", "subject", "priority", "reply_to", "idempotency_key")
+_DRAFT_KEYS = ("to", "body", "subject", "priority", "reply_to", "conversation_id", "idempotency_key")
 
 
 async def send(call: Call) -> Json:
-    sender = call.text("from")
+    """Sends as a local person or agent. Only with `create` may the name be a new one."""
+    sender, create = call.text("from"), call.given.get("create") is True
     texts: Json = {key: call.optional(key) or "" for key in _DRAFT_KEYS}
-    return (await call.write(lambda: local_mailbox(call.spool).send(sender, [Draft(**texts)])[0])).to_dict()
+    return (await call.write(lambda: _send(call.spool, sender, Draft(**texts), create=create))).to_dict()
+
+
+def _send(spool: Spool, sender: str, draft: Draft, *, create: bool) -> Sent:
+    if owner.is_person(spool, sender):
+        return writing.send(spool, sender, draft)
+    if not create:
+        owner.check_sender(spool, sender)
+    (sent,) = local_mailbox(spool).send(sender, [draft])
+    if draft.reply_to:
+        owner.mark_read(spool, sender, draft.reply_to)
+    return sent
+
+
+async def mark_read(call: Call) -> Json:
+    return {"marked": await call.write(lambda: owner.mark_read(call.spool, call.text("reader"), call.text("id")))}
 
 
 async def retry(call: Call) -> Json:
-    id = call.text("id")
-    return {"retried": await call.write(lambda: dead_letters.retry(call.spool, id))}
+    return {"retried": await call.write(lambda: owner.retry(call.spool, call.text("id")))}
 
 
-ACTIONS: dict[str, Action] = {"send": send, "retry": retry}
+async def move(call: Call) -> Json:
+    """Runs a command on a handoff: as the `person` if one is named, and else as its creator."""
+    spool, action, id, note = call.spool, call.text("move"), call.text("id"), call.optional("note")
+    seen = None if call.given.get("seen") is None else validation.integer(call.given["seen"], "The field seen")
+    if (person := call.optional("person")) is None:
+        return await call.write(lambda: owner.move_as_creator(spool, action, id, note, seen))
+    proof, creator = call.optional("proof"), call.optional("creator")
+    return await call.write(
+        lambda: handoffs.run(spool, person, action, id, note=note, proof=proof, creator=creator, seen=seen)
+    )
+
+
+ACTIONS: dict[str, Action] = {"send": send, "mark-read": mark_read, "retry": retry, "move": move}

@@ -257,7 +257,7 @@ def test_thousands_of_files_are_listed_a_page_at_a_time(nodes, page):
     packer.send("#dock", "All the logs", attachments=many)
     enter(page, laptop)
     page.locator("#team").get_by_role("link", name="#dock").click()
-    page.get_by_role("button", name="Show its files").click()
+    page.get_by_role("link", name="Show its files").click()
     files = page.get_by_role("region", name="Files")
     expect(files).to_contain_text("1–8 of 2,050 files, 2.0 KiB")
     for button, shown in (("More", "1–200 of"), ("More", "201–400 of"), ("Previous", "1–200 of")):

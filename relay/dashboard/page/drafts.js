@@ -24,7 +24,8 @@ export const dropAllDrafts = () => storage.save("drafts", null);
  * The same fields go under the same key, so a second click, or a try after a lost answer or a reload, sends them once.
  */
 export async function sendDraft(name, action, fields) {
-  const text = JSON.stringify(fields);
+  // Permission to register the sender is no part of the message.
+  const text = JSON.stringify({ ...fields, create: undefined });
   const earlier = entry(name);
   const attempt = earlier?.attempt?.text === text ? earlier.attempt : { text, key: newKey() };
   keep({ name, fields: earlier?.fields ?? fields, attempt });
@@ -45,5 +46,5 @@ function keep(draft) {
   if (!storage.save("drafts", all.slice(0, MAX_DRAFTS))) toast("The browser will not store this draft. A reload loses it.");
 }
 
-// Not crypto.randomUUID(), which a page on plain HTTP lacks
+// The relay knows the page's own mail by this prefix. A page on plain HTTP has no crypto.randomUUID().
 const newKey = () => `dashboard-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;

@@ -1,7 +1,8 @@
 // The numbers: totals, the traffic plot and the depth of each queue.
 
 import { $, does, h, show } from "./dom.js";
-import { empty, number } from "./parts.js";
+import { empty, number, tag } from "./parts.js";
+import { href } from "./router.js";
 
 const WAYS = { in: "received", out: "sent", local: "local" };
 const KINDS = { leased: "leased", waiting: "waiting", transit: "in transit", unread: "unacked there" };
@@ -11,13 +12,16 @@ const sum = (counts) => counts.reduce((total, count) => total + count, 0);
 
 export function drawTotals({ peers, agents, totals, node, held }) {
   const online = peers.filter((peer) => peer.online).length;
-  const figure = (name, count, note, tone) =>
-    h(`div.${tone || "plain"}`, h("dt", name), h("dd", h("b", number(count)), " ", h("span.note", note)));
+  const figure = (name, count, note, tone, link) => {
+    const shown = h("b", number(count));
+    const label = { href: link, "aria-label": `${name}: ${number(count)}` };
+    return h(`div.${tone || "plain"}`, h("dt", name), h("dd", link ? h("a", label, shown) : shown, " ", h("span.note", note)));
+  };
   show(
     $("totals"),
     figure("Peers online", online, `of ${number(peers.length)}`),
     figure("Agents active", agents.filter((agent) => agent.status === "active").length, `of ${number(agents.length)}`),
-    figure("Waiting here", totals.waiting),
+    figure("Waiting here", totals.waiting, "", null, href("queue")),
     figure("Leased", totals.leased),
     figure("In transit", totals.transit, node.hub && `+ ${number(held)} held`, totals.transit && "warn"),
     figure("Failed", totals.failed, "", totals.failed && "bad"),
@@ -62,15 +66,19 @@ function roundedUp(count) {
 export function drawQueues({ queues }) {
   if (!queues.length) return show($("queues"), empty("Every queue is empty"));
   const kinds = (queue) => Object.keys(KINDS).filter((kind) => queue[kind]);
-  const deepest = Math.max(10, sum(kinds(queues[0]).map((kind) => queues[0][kind])));
+  const deepest = Math.max(10, ...queues.map((queue) => sum(kinds(queue).map((kind) => queue[kind]))));
   const row = (queue) =>
     h(
-      "li.queue",
+      "li",
       { key: `${queue.inbox} ${queue.name}` },
-      h("span.cut", !queue.inbox && h("span.note", "to "), h("bdi", queue.name)),
-      h("span.note", kinds(queue).map((kind) => `${number(queue[kind])} ${KINDS[kind]}`).join(" · ")),
-      h("span.meter", kinds(queue).map((kind) => h(`span.fill.${kind}`, { style: `width: ${(100 * queue[kind]) / deepest}%` }))),
+      h(
+        "a.row.queue",
+        { href: href("queue", queue.inbox ? queue.name : `@${queue.name}`) },
+        h("span.line", h("span.cut", !queue.inbox && h("span.note", "to "), h("bdi", queue.name)), queue.urgent && tag("urgent")),
+        h("span.note", kinds(queue).map((kind) => `${number(queue[kind])} ${KINDS[kind]}`).join(" · ")),
+        h("span.meter", kinds(queue).map((kind) => h(`span.fill.${kind}`, { style: `width: ${(100 * queue[kind]) / deepest}%` }))),
+      ),
     );
-  const rest = queues.length > MAX_QUEUES && h("p.more", `These are the ${MAX_QUEUES} deepest.`);
+  const rest = queues.length > MAX_QUEUES && h("p.more", `These are the first ${MAX_QUEUES}.`);
   show($("queues"), h("ul", queues.slice(0, MAX_QUEUES).map(row)), rest);
 }

@@ -1,34 +1,43 @@
 // The lists: conversations, failed mail, teamwork and agents.
 
 import { $, does, h, show } from "./dom.js";
-import { ago, clip, counted, dot, empty, number, retryButton, route, tag } from "./parts.js";
+import { ago, clip, counted, dot, empty, number, retryButton, route, tag, urgency } from "./parts.js";
 import { href } from "./router.js";
 
 const PRESENCE = ["active", "idle", "offline"];
 const MAX_AGENTS = 100;
 const FILTER_FROM = 12;
 
-export function drawConversations({ conversations }) {
-  const row = (last) =>
+export function drawConversations(view) {
+  const advice = ["Send some with New message, or ", h("code", "agent-comm send")];
+  show($("mail"), view.conversations.length || view.older ? conversationList(view) : empty("No mail to show", advice));
+}
+
+/** Each conversation by its last message, or by the urgent one for which it is pinned to the top. */
+export function conversationList({ conversations, older }) {
+  const state = ({ unread, question, status }) =>
+    unread ? h("span.tag.busy", unread > 1 ? `${number(unread)} unread` : "unread") : tag(question === "withdrawn" ? question : status);
+  const row = (one) =>
     h(
       "li",
-      { key: last.conversation_id },
+      { key: one.conversation_id },
       h(
-        "a.row",
-        { href: href("conversation", last.conversation_id) },
+        one.unread ? "a.row.unread" : "a.row",
+        { href: href("conversation", one.conversation_id, { at: one.pinned && one.id }) },
         h(
           "span.line",
-          h("bdi.title", last.subject || last.body || "(no text)"),
-          last.has_files && clip(),
-          last.count > 1 && h("span.count", { title: "Messages" }, number(last.count), last.more && "+"),
-          ["high", "urgent"].includes(last.priority) && tag(last.priority),
-          ago(last.stored_at),
+          h("bdi.title", one.subject || one.body || "(no text)"),
+          one.has_files && clip(),
+          one.count > 1 && h("span.count", { title: "Messages" }, number(one.count), one.more && "+"),
+          one.question === "open" && h("span.tag.warn", "question"),
+          urgency(one),
+          ago(one.stored_at),
         ),
-        h("span.line", h("span.cut", route(last), " ", last.subject && h("bdi.preview", last.body)), tag(last.status)),
+        h("span.line", h("span.cut", route(one), " ", one.subject && h("bdi.preview", one.body)), state(one)),
       ),
     );
-  const advice = ["Send some with New message, or ", h("code", "agent-comm send")];
-  show($("mail"), conversations.length ? h("ul", conversations.map(row)) : empty("No mail to show", advice));
+  const more = older && h("a.button.small.paging", { href: href("conversations", null, { before: older }) }, "Older conversations");
+  return [h("ul", conversations.map(row)), more];
 }
 
 export function drawFailed({ failed, totals }) {

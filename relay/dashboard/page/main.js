@@ -1,8 +1,9 @@
 // Starts the page, and asks the relay for news once a second.
 
+import { restoreComposer } from "./composer.js";
 import { $, banner, handle, show } from "./dom.js";
 import { enter, isSignInLink, startGate } from "./gate.js";
-import { Refused, hasToken, refreshSession } from "./relay.js";
+import { Refused, hasToken, refreshSession, session } from "./relay.js";
 import { arrive, closePanel, go, register, tick } from "./router.js";
 import { VIEWS } from "./views.js";
 
@@ -28,6 +29,7 @@ async function ask() {
   asking = false;
   nextAsk = setTimeout(ask, ASK_EVERY_MS);
   if (!isHeard) return;
+  if (!heardAt) showPlace();
   if (!viewFault) setLive();
   // Not awaited, since a slow view is no sign of a lost relay.
   tick().then(() => (viewFault = null), (error) => setLost((viewFault = error)));
@@ -50,9 +52,14 @@ function setConnection(state, trouble = "") {
   for (const id of ["lost", "drawer-note"]) banner($(id), trouble);
 }
 
+function showPlace() {
+  arrive();
+  restoreComposer();
+}
+
 function follow() {
   if (!hasToken()) return;
-  arrive();
+  if (session()) showPlace();
   ask();
 }
 

@@ -1,24 +1,19 @@
 // The overview: the mesh, its traffic and its mail on one screen.
 
-import "./composer.js";
 import { $, banner, handle } from "./dom.js";
 import { drawQueues, drawTotals, drawTraffic } from "./figures.js";
 import { drawAgents, drawConversations, drawFailed, drawTeam } from "./lists.js";
 import { drawMap } from "./map.js";
-import { call, explain, read } from "./relay.js";
+import { call, explain, readLatest } from "./relay.js";
 import { refresh } from "./router.js";
 import { toast } from "./toast.js";
 
-let known = { version: null, view: null };
+const store = {};
+// A second click would be refused, and would report a retry that worked as an error.
+const retrying = new Set();
 let range = null;
 
-/** The node's overview. The relay sends it only if it has changed. */
-export async function loadOverview() {
-  const before = known;
-  const { version, view } = await read("overview", { version: before.version });
-  known = { version, view: view ?? before.view };
-  return known.view;
-}
+export const loadOverview = () => readLatest(store, "overview");
 
 export const overview = {
   name: "overview",
@@ -40,7 +35,7 @@ function drawBoard(view) {
 }
 
 function redraw() {
-  if ($("board")) drawBoard(known.view);
+  if ($("board")) drawBoard(store.known.view);
 }
 
 addEventListener("resize", redraw);
@@ -50,7 +45,15 @@ handle({
     redraw();
   },
   async retry(id) {
-    toast(await call("retry", { id }).then(() => "It will be tried again.", explain));
+    if (retrying.has(id)) return;
+    retrying.add(id);
+    toast(await call("retry", { id }).then(() => "Retried: it is on its way again.", explain));
+    await refresh();
+    retrying.delete(id);
+  },
+  async markRead(id, reader) {
+    const said = ({ marked }) => (marked ? `Marked as read for ${reader}.` : `It no longer waits for ${reader}.`);
+    toast(await call("mark-read", { id, reader }).then(said, explain));
     refresh();
   },
 });

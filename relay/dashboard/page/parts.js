@@ -1,13 +1,13 @@
 // The small pieces that several panels share.
 
 import { does, h } from "./dom.js";
-import { now } from "./relay.js";
+import { now, session } from "./relay.js";
 
 export const UNDELIVERED = ["failed", "expired", "unconfirmed"];
 
 const TONES = {
-  good: ["acked", "active", "online", "closed"],
-  busy: ["leased", "accepted", "submitted", "working"],
+  good: ["acked", "active", "online", "closed", "answered", "approve"],
+  busy: ["leased", "accepted", "submitted", "working", "unread", "open", "person", "submit"],
   warn: ["outbound", "relayed", "unconfirmed", "idle", "blocked", "high", "guest", "pending"],
   bad: ["failed", "expired", "urgent", "declined", "ended"],
 };
@@ -15,12 +15,24 @@ const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
 
 export const number = (count) => count.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const capitalised = (words) => words[0].toUpperCase() + words.slice(1);
+
+/** A local address as its name alone, in lower case. Any other address stays whole. */
+export function bareName(address) {
+  const [name, node = session().node] = address.trim().toLowerCase().split("@");
+  return node === session().node ? name : address;
+}
+
+export const isPerson = (address) => session().persons.some((person) => person.name === bareName(address));
+export const isUnread = (delivery) => delivery.local && delivery.status === "queued";
 
 function tone(word) {
   return Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? "plain";
 }
 
 export const tag = (word) => h(`span.tag.${tone(word)}`, word);
+export const statusTag = (delivery) => tag(isUnread(delivery) ? "unread" : delivery.status);
+export const urgency = ({ priority }) => ["high", "urgent"].includes(priority) && tag(priority);
 export const dot = (word) => h(`span.dot.${tone(word)}`, { role: "img", "aria-label": word, title: word });
 
 /** How long ago `when` was, which is Unix seconds or an ISO time. */
@@ -34,7 +46,8 @@ export function ago(when) {
 }
 
 export function route(message) {
-  return h("span.route", h("bdi", message.from), message.guest && [" ", tag("guest")], " → ", h("bdi", message.to));
+  const marks = [message.guest && "guest", message.from_person && "person"].filter(Boolean);
+  return h("span.route", h("bdi", message.from), marks.map((mark) => [" ", tag(mark)]), " → ", h("bdi", message.to));
 }
 
 /** The mark of mail that has files: a paper clip. */
@@ -49,6 +62,11 @@ export function empty(title, ...advice) {
 
 export function retryButton(id, about) {
   return h("button.small", { ...does("retry", id), "aria-label": `Retry: ${about}` }, "Retry");
+}
+
+export function readButton(id, reader) {
+  const title = `Acknowledge it for ${reader}, who will then not be handed it`;
+  return h("button.small", { ...does("markRead", id, reader), title, "aria-label": `Mark read for ${reader}` }, "Mark read");
 }
 
 /** A list of [name, value] pairs, without those that have no value. */

@@ -36,6 +36,14 @@ export function read(action, given = {}, signal = undefined) {
   return call(action, given, signal);
 }
 
+/** As read(), for an action that leaves its result out while that is unchanged. The last one is kept in `store`. */
+export async function readLatest(store, action, given = {}, signal = undefined) {
+  const known = store.known;
+  const { version, view } = await read(action, { ...given, version: known?.version }, signal);
+  store.known = { version, view: view ?? known.view };
+  return store.known.view;
+}
+
 export async function call(action, given = {}, signal = undefined) {
   const token = storage.load("token");
   const [status, result] = await post(action, token, given, signal);

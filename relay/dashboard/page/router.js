@@ -34,7 +34,7 @@ export function register(...added) {
 
 /** A view's URL. Keys of `query` that have no value are left out. */
 export function href(name, id = null, query = {}) {
-  const rest = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== "")).toString();
+  const rest = new URLSearchParams(Object.entries(query).filter(([, value]) => value || value === 0)).toString();
   return `#/${name}${id == null ? "" : `/${encodeURIComponent(id)}`}${rest && `?${rest}`}`;
 }
 
@@ -51,7 +51,6 @@ export const closePanel = () => go(shown.page.url);
 
 /** Shows what the address bar names. */
 export function arrive() {
-  if (!session()) return Promise.resolve();
   const first = href(views.has("inbox") && session().persons.length ? "inbox" : "overview");
   if (!views.has(parse(location.hash).name)) history.replaceState(null, "", first);
   const url = location.hash;
@@ -74,7 +73,6 @@ export function refresh() {
 
 /** Brings what is shown up to date. It fails if the relay does not answer. */
 export function tick() {
-  if (!shown.page) return arrive();
   drawFrame();
   const isDue = (each) => each && !each.loading && (!each.view.still || each.place.fresh);
   return Promise.all(Object.values(shown).filter(isDue).map(update));

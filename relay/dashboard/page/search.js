@@ -1,9 +1,9 @@
 // Search. The words are in the URL, so Back from a hit returns to the results.
 
-import { $, h, show } from "./dom.js";
+import { $, does, h, handle, show } from "./dom.js";
 import { ago, clip, counted, empty, route } from "./parts.js";
 import { read } from "./relay.js";
-import { go, href } from "./router.js";
+import { current, go, href, refresh } from "./router.js";
 
 const PAUSE_MS = 250;
 
@@ -13,27 +13,63 @@ export const search = {
   name: "search",
   nav: () => ({ label: "Search" }),
   still: true,
-  load: ({ query }, signal) => query.q?.trim() && read("search", { text: query.q }, signal),
-  draw(root, found, { query }) {
-    if (!root.contains($("search"))) root.replaceChildren(form(query.q), h("div.card", { id: "found" }));
-    const none = empty("No mail matches", "Every word must occur in the subject, body or payload.");
-    if (!found) return show($("found"), empty("Search this node’s mail"));
-    const count = h("p.more", found.more ? `the newest ${found.messages.length}` : counted(found.messages.length, "message"));
-    show($("found"), found.messages.length ? [count, h("ul", found.messages.map((message) => row(message, query.q)))] : none);
+  /** Reads the first page of hits, or the next if that was asked for. The hits so far are kept in `state`. */
+  async load({ query, state }, signal) {
+    $("found")?.removeAttribute("aria-busy");
+    if (!query.q?.trim() || (state.hits && !state.wantsMore)) return;
+    $("found")?.setAttribute("aria-busy", "true");
+    try {
+      const { messages, more } = await read("search", { text: query.q, before: state.hits?.at(-1).id }, signal);
+      Object.assign(state, { hits: [...(state.hits ?? []), ...messages], more, wantsMore: false });
+    } finally {
+      if (!signal.aborted) $("found")?.removeAttribute("aria-busy");
+    }
+  },
+  draw(root, _, { query: { q = "" }, state: { hits, more }, fresh }) {
+    if (!root.contains($("search"))) root.replaceChildren(form(), h("div.card", { id: "found" }));
+    const box = $("search").elements[0];
+    // The box may be ahead of the URL only while somebody types.
+    if (fresh && timer === null) box.value = q;
+    const advice = "Every word must occur in the subject, body or payload, or be the name of the sender or a recipient.";
+    if (!hits?.length) return show($("found"), empty(hits ? "No mail matches" : "Search the mail", advice));
+    show(
+      $("found"),
+      h("p.more", { role: "status" }, more ? `The newest ${hits.length}` : counted(hits.length, "message")),
+      h("ul", hits.map((message) => row(message, q))),
+      more && h("button.small.paging", does("moreHits"), "More results"),
+    );
   },
 };
 
-function form(text) {
-  const box = h("input", { type: "search", value: text, placeholder: "Search mail", "aria-label": "Search mail" });
+handle({
+  async moreHits() {
+    const { state } = current();
+    const next = state.hits.length;
+    state.wantsMore = true;
+    await refresh();
+    $("found")?.querySelectorAll("a")[next]?.focus();
+  },
+});
+
+function form() {
+  const box = h("input", { type: "search", placeholder: "Words, or an agent’s name", "aria-label": "Search mail", autocapitalize: "off" });
   const element = h("form", { id: "search", role: "search" }, box);
-  const run = () => go(href("search", null, { q: box.value }), { replace: true });
+  const run = () => {
+    clearTimeout(timer);
+    timer = null;
+    if (!box.isConnected || current("panel")) return;
+    const url = href("search", null, { q: box.value });
+    if (url !== location.hash) return go(url, { replace: true });
+    // The same words again ask for what has come since.
+    delete current().state.hits;
+    refresh();
+  };
   box.addEventListener("input", () => {
     clearTimeout(timer);
     timer = setTimeout(run, PAUSE_MS);
   });
   element.addEventListener("submit", (event) => {
     event.preventDefault();
-    clearTimeout(timer);
     run();
   });
   queueMicrotask(() => box.focus());

@@ -1,17 +1,23 @@
 // Every view, in the order of the nav. router.js says what a view is.
 
+import { conversation } from "./conversation.js";
 import { devices } from "./devices.js";
-import { conversation, handoff, node, space } from "./drawer.js";
+import { handoff } from "./handoff.js";
 import { inbox } from "./inbox.js";
+import { conversations, queue } from "./listings.js";
+import { node } from "./node.js";
 import { overview } from "./overview.js";
 import { search } from "./search.js";
+import { space } from "./space.js";
 
 export const VIEWS = [
   inbox,
   overview,
   search,
   devices,
+  conversations,
   conversation,
+  queue,
   handoff,
   space,
   node,

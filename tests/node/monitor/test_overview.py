@@ -4,7 +4,8 @@ from agent_comm.node.agents import registry
 from agent_comm.node.mail import dead_letters, inbox, retention, send, status
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.monitor import change_scan, previews
-from agent_comm.node.monitor.overview import MAX_LISTED, Overview
+from agent_comm.node.monitor.listings import MAX_LISTED
+from agent_comm.node.monitor.overview import Overview
 from agent_comm.node.monitor.store import BLOCK
 
 
@@ -82,4 +83,4 @@ def test_a_long_conversation_is_read_in_pages_that_leave_nothing_out(spool):
     while pages[0]["earlier"]:
         pages.insert(0, previews.page(spool, "c", pages[0]["earlier"]))
     assert [message["body"] for page in pages for message in page["messages"]] == [draft.body for draft in drafts]
-    assert [page["later"] for page in pages] == [True, True, False]
+    assert [page["later"] for page in pages] == [*(page["messages"][0]["id"] for page in pages[1:]), None]
