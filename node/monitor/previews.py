@@ -63,7 +63,7 @@ def page(
 ) -> Json:
     """Some messages, oldest first: those around the one with the id `at`, or else the last up to the one `until`.
 
-    Those with an id in `whole` are not cut. `earlier` is the page before as an `until`, and `later` the next as an `at`.
+    Those with an id in `whole` are not cut. `earlier` is an `until` for the page before, `later` an `at`.
     """
     with spool.read() as db:
         if at:

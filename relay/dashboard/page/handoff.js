@@ -1,5 +1,6 @@
 // One handoff: its terms, the moves that can be made here, and its whole history. Any view can link to it, with
 // href("handoff", id). If this node may have no copy of it, add { creator: ADDRESS }: a person can then still move it.
+// To embed it, call its load() and draw() with an element and a place of your own: { name: "handoff", id, query, state }.
 
 import { does, h, handle, show } from "./dom.js";
 import { dropDraft, loadDraft, saveDraft } from "./drafts.js";
@@ -7,14 +8,22 @@ import { revealed } from "./markdown.js";
 import { loadDetail } from "./message.js";
 import { ago, capitalised, empty, facts, tag } from "./parts.js";
 import { Refused, call, explain, session } from "./relay.js";
-import { current, href, refresh } from "./router.js";
+import { href, refresh } from "./router.js";
+import * as storage from "./storage.js";
 import { toast } from "./toast.js";
 
 const FOR_CREATOR = ["approve", "reopen", "cancel"];
 const LEADING = ["approve", "accept", "submit"];
 
-/** Who moves it: the person that ?person= names, or else the first. On a node without one, nobody. */
-const personAt = ({ query }) => query.person ?? session().persons[0]?.name;
+const draftName = (id) => `handoff ${id}`;
+
+let isMoving = false;
+
+/** Who moves it: the person that ?person= names, or whose inbox was shown last, or the first. Without one, nobody. */
+function personAt({ query }) {
+  const names = session().persons.map((each) => each.name);
+  return query.person ?? names.find((name) => name === storage.load("person")) ?? names[0];
+}
 
 export const handoff = {
   name: "handoff",
@@ -72,9 +81,11 @@ function terms({ baton: { objective, deliverable, proof_bar, ...rest }, files = 
 
 function moves(one, place) {
   const person = personAt(place);
-  const draft = `handoff ${place.id}`;
+  const draft = draftName(place.id);
+  // `seen` is how many events are on show, so that no later submission is approved unread.
+  const given = { id: place.id, seen: one.events?.length, person, creator: place.query.creator };
   const button = (move) =>
-    h(LEADING.includes(move) ? "button.primary" : "button", { ...does("move", move, one.events?.length), key: move }, capitalised(move));
+    h(LEADING.includes(move) ? "button.primary" : "button", { ...does("move", move, given), key: move }, capitalised(move));
   const others = session().persons.map((each) => each.name).filter((name) => name !== person);
   const become = (name) => [" ", h("a", { href: href("handoff", place.id, { ...place.query, person: name }) }, `I am ${name}`)];
   const behalf = one.moves.some((move) => FOR_CREATOR.includes(move)) && person && [", on behalf of ", h("bdi", one.creator)];
@@ -121,22 +132,19 @@ document.addEventListener("input", ({ target: { dataset, value } }) => {
 });
 
 handle({
-  /** `seen` is how many events were on show, so that no later submission is approved unread. */
-  async move(move, seen) {
-    const place = current("panel");
-    const box = document.querySelector("[data-note]");
-    if (place.state.moving) return;
-    const given = { id: place.id, move, seen, person: personAt(place), creator: place.query.creator };
-    place.state.moving = true;
+  async move(move, given) {
+    if (isMoving) return;
+    isMoving = true;
+    const draft = draftName(given.id);
     try {
-      const done = await call("move", { ...given, [move === "submit" ? "proof" : "note"]: box.value });
-      dropDraft(box.dataset.note);
-      box.value = "";
+      const done = await call("move", { ...given, move, [move === "submit" ? "proof" : "note"]: loadDraft(draft)?.note });
+      dropDraft(draft);
+      for (const box of document.querySelectorAll("[data-note]")) if (box.dataset.note === draft) box.value = "";
       toast(`${done.pending ? `Your ${move} is on its way to the handoff’s home.` : `It is now ${done.state}.`} ${done.warning ?? ""}`);
     } catch (error) {
       toast(explain(error) + (error instanceof Refused ? "" : " The history will show whether it counted."));
     }
     await refresh();
-    place.state.moving = false;
+    isMoving = false;
   },
 });
