@@ -5,15 +5,16 @@ import { markdown } from "./markdown.js";
 import { readLatest } from "./relay.js";
 import { current, refresh } from "./router.js";
 
-/** Reads the thing that a place names. `state.asked` has what the reader has unfolded there. */
+/** Reads the thing that a place names, with whatever the reader has unfolded there. */
 export function loadDetail({ name, id, state }, signal, given = {}) {
-  return readLatest(state, "detail", { kind: name, id, ...given, ...state.asked }, signal);
+  const { whole, pages, files_of, first_file } = state;
+  return readLatest(state, "detail", { kind: name, id, whole, pages, files_of, first_file, ...given }, signal);
 }
 
-/** Asks for more of what is on top: the drawer's view, or else the page's. */
-export function unfold(more) {
+/** Changes the state of the view on top, which is the drawer's or else the page's, and loads it again. */
+export function unfold(change) {
   const { state } = current("panel") ?? current();
-  state.asked = { ...state.asked, ...more(state.asked ?? {}) };
+  Object.assign(state, change(state));
   return refresh();
 }
 
