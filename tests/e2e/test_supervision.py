@@ -11,6 +11,7 @@ import threading
 import pytest
 
 from support import bytes_in, wait_until
+from support.nats import fleet
 from support.proxy import Proxy
 
 pytestmark = pytest.mark.long
@@ -144,3 +145,11 @@ def test_a_node_that_has_just_fallen_asleep_is_named_although_it_still_seems_onl
     assert "desk was not searched. desk did not answer" in ran.err
     laptop.stop()
     assert "No relay is running on this node" in laptop.cli("search", "tide", "--node", "desk").err
+
+
+def test_nodes_that_share_only_a_nats_server_are_read_the_same_way(nats_server, make_node):
+    laptop, desk = fleet(make_node, [nats_server], "laptop", "desk")
+    allow(desk, laptop)
+    id = desk.client("bob").send("bob", body := "tide " * 30_000)
+    assert laptop.json("conversation", id, "--node", "desk")["messages"][0]["body"] == body
+    assert laptop.peer("desk")["via"] == "NATS"
