@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from agent_comm.cli import output
 from agent_comm.cli.context import the_spool
-from agent_comm.node.errors import InvalidInput
 from agent_comm.node.supervision import grants, merging
 from agent_comm.transports import supervision
 
@@ -13,10 +12,7 @@ from agent_comm.transports import supervision
 def other_node(given: str) -> str:
     """The id of the node that is named, or empty text for this one."""
     with the_spool().read() as db:
-        node, *more = grants.chosen(db, [given])
-    if more:
-        raise InvalidInput("A conversation is read on one node at a time. Name one.")
-    return node
+        return grants.one_node(db, given)
 
 
 def search(given: Sequence[str], text: str, limit: int, *, everyone: bool) -> None:

@@ -1,9 +1,7 @@
 """Allowing a node to read this one, and ending that. Only the command line calls these."""
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import names
 from agent_comm.node.agents.directory import LOCAL, Directory
-from agent_comm.node.errors import InvalidInput
 from agent_comm.node.mesh import peer_queries
 from agent_comm.node.spool.database import Spool, Transaction
 from agent_comm.node.supervision import grants, store
@@ -12,7 +10,7 @@ from agent_comm.node.supervision.channel import CHANNEL
 
 def allow(spool: Spool, given: str) -> Json:
     with spool.write() as tx:
-        node = _other_node(tx, given)
+        node = grants.other_node(tx, given)
         grants.check_pair(Directory(tx), node)
         return _set(tx, node, allowed=True)
 
@@ -20,20 +18,10 @@ def allow(spool: Spool, given: str) -> Json:
 def deny(spool: Spool, given: str) -> Json:
     """Ends a grant. The node's open queries are refused, even those whose answer is in the outbox."""
     with spool.write() as tx:
-        node, directory = _other_node(tx, given), Directory(tx)
+        node, directory = grants.other_node(tx, given), Directory(tx)
         refusal = grants.not_supervised(directory.node_name(LOCAL), directory.node_name(node))
         peer_queries.refuse_all(tx, CHANNEL, node, refusal)
         return _set(tx, node, allowed=False)
-
-
-def _other_node(tx: Transaction, given: str) -> str:
-    node, *more = grants.chosen(tx, [given])
-    if more:
-        raise InvalidInput("Name one node, and repeat the command for each of the others.")
-    if node == LOCAL:
-        remedy = "Run this on the node that is to be read, and name the node that reads."
-        raise InvalidInput(f"{names.fold(given)} is this node. {remedy}")
-    return node
 
 
 def _set(tx: Transaction, node: str, *, allowed: bool) -> Json:

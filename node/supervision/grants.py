@@ -11,7 +11,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.schema import convert
 from agent_comm.node import names, release, validation
 from agent_comm.node.agents.directory import LOCAL, Directory
-from agent_comm.node.errors import AgentCommError
+from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.mesh import admin, events
 from agent_comm.node.spool.database import Snapshot, SpoolReader, Transaction
 from agent_comm.node.supervision import store
@@ -75,6 +75,20 @@ def chosen(db: Snapshot, given: Sequence[str], *, everyone: bool = False) -> lis
     directory = Directory(db)
     named = [_find(directory, part) for text in given for part in text.split(",")]
     return list(dict.fromkeys([LOCAL, *supervised(directory), *named] if everyone else named))
+
+
+def one_node(db: Snapshot, given: str) -> str:
+    """The id of the node that is named, or LOCAL."""
+    if "," in given:
+        raise InvalidInput("Only one node can go here. Repeat the command for each.")
+    return _find(Directory(db), given)
+
+
+def other_node(db: Snapshot, given: str) -> str:
+    if (node := one_node(db, given)) == LOCAL:
+        remedy = "supervise runs on the node that is to be read, and names the node that reads."
+        raise InvalidInput(f"{db.meta('name')} is this node. Name another: {remedy}")
+    return node
 
 
 def _find(directory: Directory, given: str) -> str:

@@ -4,9 +4,8 @@ A supervisor is kept from a person's mail just as a program is that acts as no a
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
-
-from msgspec import Struct
 
 from agent_comm.crypto.encoding import MAX_INTEGER, Json, dumps
 from agent_comm.node import validation
@@ -19,7 +18,7 @@ from agent_comm.node.monitor import previews
 from agent_comm.node.spool.database import Snapshot, Spool
 from agent_comm.node.supervision import store, wire
 from agent_comm.node.supervision.wire import Request
-from agent_comm.node.team import handoffs
+from agent_comm.node.team import handoffs, permissions
 
 Wanted = Callable[[], bool]
 
@@ -106,20 +105,20 @@ def _conversation(spool: Spool, request: Request, _: Wanted) -> Json:
             if room.is_full:
                 return False
             deliveries = sorted(queries.deliveries(db, message.id), key=lambda d: d.status == "acked")
-            is_cut = request.preview and message.id != request.whole
+            is_cut = request.preview and message.id not in request.whole
             reports = [status.delivery_report(directory, message.id, d) for d in deliveries[:_MAX_DELIVERIES]]
             about = {"recipients": len(deliveries), "deliveries": reports} if request.preview else {}
             shown.append(room.take(mail(db, message, deliveries[0], preview=is_cut) | about))
             return True
 
-        id, until = _conversation_id(spool, db, request.id), request.until or None
-        page = conversations.page(
-            spool, id, _MAX_MESSAGES, request.after, until=until, from_end=request.from_end, reader=_READER, fits=take
-        )
-        later = until and conversations.page(spool, id, 1, until, reader=_READER).messages
-    if request.from_end:
-        return {"messages": shown[::-1], "next": page.beyond, "later": bool(later)}
-    return {"messages": shown, "next": page.to_dict().get("next"), "later": bool(later)}
+        read_page = partial(conversations.page, spool, _conversation_id(spool, db, request.id), reader=_READER)
+        after = read_page(1, until=request.at, from_end=True).beyond if request.at else request.after or None
+        if request.preview and not request.at:
+            page = read_page(_MAX_MESSAGES, until=request.until or None, from_end=True, fits=take)
+            later = read_page(1, request.until).messages if request.until else []
+            return {"messages": shown[::-1], "earlier": page.beyond, "later": later[0].id if later else None}
+        page = read_page(_MAX_MESSAGES, after, fits=take)
+    return {"messages": shown, "next": page.beyond and shown[-1]["id"], "earlier": after, "later": page.beyond}
 
 
 def _conversation_id(spool: Spool, db: Snapshot, id: str) -> str:
@@ -166,7 +165,9 @@ def _handoffs(spool: Spool, request: Request, _: Wanted) -> Json:
 
 def _handoff(spool: Spool, request: Request, _: Wanted) -> Json:
     with spool.read() as db:
-        shown = handoffs.show(spool, request.id)
+        log, shown = handoffs.find(db, request.id, None), handoffs.show(spool, request.id)
+        state = permissions.expected_state(Directory(db), log)
+        shown["moves"] = [] if log.ended else state.commands_of(state.creator)
         for files in shown.get("files", ()):
             header = queries.header(db, files["message_id"])
             if header and not is_shown(db, header["seq"]):
@@ -174,12 +175,12 @@ def _handoff(spool: Spool, request: Request, _: Wanted) -> Json:
     return shown
 
 
-_VIEWS: dict[str, tuple[Callable[[Spool, Request, Wanted], Json], type[Struct]]] = {
-    "conversations": (_conversations, wire.Conversations),
-    "conversation": (_conversation, wire.Messages),
-    "search": (_search, wire.Messages),
-    "handoffs": (_handoffs, wire.Handoffs),
-    "handoff": (_handoff, wire.Handoff),
+_VIEWS: dict[str, Callable[[Spool, Request, Wanted], Json]] = {
+    "conversations": _conversations,
+    "conversation": _conversation,
+    "search": _search,
+    "handoffs": _handoffs,
+    "handoff": _handoff,
 }
 
 
@@ -187,5 +188,4 @@ def read(spool: Spool, request: Request, wanted: Wanted = lambda: True) -> bytes
     """The encoded result of any view but `tail`. A search gives up once it is not `wanted`."""
     if request.view not in _VIEWS:
         raise AgentCommError("This node does not know the view that was asked for.", code="unsupported")
-    view, schema = _VIEWS[request.view]
-    return wire.encode(view(spool, request, wanted), schema)
+    return wire.encode(_VIEWS[request.view](spool, request, wanted), wire.RESULTS[request.view])

@@ -58,10 +58,10 @@ class Request(Struct, frozen=True, omit_defaults=True):
     limit: Integer = 0
     before: Text = ""
     after: Text = ""
+    at: Text = ""
     until: Text = ""
-    from_end: bool = False
     preview: bool = False
-    whole: Text = ""
+    whole: Annotated[tuple[Text, ...], Meta(max_length=100)] = ()
     state: Text = ""
     agent: tuple[Text, Text] | None = None
     statuses: bool = False
@@ -132,7 +132,8 @@ class Messages(Struct):
     messages: list[Mail]
     next: Id | None = None
     """What to ask with for the next page, if there is one."""
-    later: bool = False
+    earlier: Id | None = None
+    later: Id | None = None
 
 
 class Heading(Struct, kw_only=True):
@@ -194,6 +195,7 @@ class HandoffEvent(Struct, omit_defaults=True):
     proof: str = ""
     changed: list[Word] = []
     guest: bool = False
+    person: str = ""
 
 
 class HandoffFiles(Struct, omit_defaults=True):
@@ -211,9 +213,21 @@ class Handoff(_HandoffHead, kw_only=True):
     events: list[HandoffEvent]
     pending: list[HandoffEvent]
     files: list[HandoffFiles] = []
+    moves: list[Word] = []
+    """The commands that its creator could run now."""
 
     def __post_init__(self) -> None:
         self.baton = {name: self.baton[name] for name in baton.FIELDS if name in self.baton}
+
+
+# The schema of each view's result, but for `tail`
+RESULTS: dict[str, type[Struct]] = {
+    "conversations": Conversations,
+    "conversation": Messages,
+    "search": Messages,
+    "handoffs": Handoffs,
+    "handoff": Handoff,
+}
 
 
 def qualified(address: str, node: str) -> str:

@@ -14,7 +14,7 @@ from agent_comm.node.agentspool import downloads
 from agent_comm.node.attachments import images
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.spool.database import Spool
-from agent_comm.relay.dashboard import changes, inbox, reads, sessions
+from agent_comm.relay.dashboard import changes, inbox, reads, sessions, supervised
 from agent_comm.relay.dashboard.calls import Action, Call
 from agent_comm.relay.http import requests
 from agent_comm.relay.http.files import file_response
@@ -25,6 +25,7 @@ ACTIONS: dict[str, Action] = {
     **reads.ACTIONS,
     **changes.ACTIONS,
     **inbox.ACTIONS,
+    **supervised.ACTIONS,
 }
 
 

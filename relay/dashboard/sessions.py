@@ -5,12 +5,18 @@ import asyncio
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import devices, tokens
 from agent_comm.node.monitor import identity
+from agent_comm.node.supervision import grants
 from agent_comm.relay.dashboard.calls import Action, Call
 
 
 async def session(call: Call) -> str:
     """What the page needs on every view. It asks once a second, so this stays cheap however much mail there is."""
-    return await call.read("session", lambda: identity.of_node(call.spool) | {"now": call.spool.clock()})
+    spool = call.spool
+
+    def look() -> Json:
+        return identity.of_node(spool) | {"supervised": grants.listing(spool)["supervised"], "now": spool.clock()}
+
+    return await call.read("session", look)
 
 
 async def sign_in(call: Call) -> Json:

@@ -21,7 +21,7 @@ WORDS = (
     *("conversations", "conversation", "search", "handoffs", "handoff", "tail", "rest", "submitted", "bob", "#here"),
     *("\\u001b[2J", "\\u202e", "\\ud800", "\\n", "\\u0000", "1e999", "9007199254740991", "twoack", "status_update.v1"),
 )
-_SCHEMAS = {"conversations": wire.Conversations, "handoffs": wire.Handoffs, "handoff": wire.Handoff, "tail": wire.News}
+_SCHEMAS = wire.RESULTS | {"tail": wire.News}
 
 
 def _show(result, limits):
@@ -52,7 +52,7 @@ def target(folder):
         desk.poll("cy")
         requests = [
             Request("conversations", key, before="9000000000000000"),
-            Request("conversation", key, id=id, until=id, from_end=True, preview=True, whole=id),
+            Request("conversation", key, id=id, until=id, preview=True, whole=(id,)),
             Request("search", key, text="Grüße", limit=2),
             Request("handoffs", key, state="offered"),
             Request("handoff", key, id=handoff),
@@ -65,10 +65,10 @@ def target(folder):
             with contextlib.suppress(AgentCommError):
                 query = Waiting("laptop", "q", network.clock(), dumps(CHANNEL.check(loads(data))))
                 dumps(read(desk, query))
-            for schema in (wire.Messages, *_SCHEMAS.values()):
+            for schema in dict.fromkeys(_SCHEMAS.values()):
                 with contextlib.suppress(AgentCommError):
                     _show(wire.decode(data, schema, "desk"), desk.spool.settings.limits)
 
         for request, result in zip(requests, results, strict=False):
-            wire.decode(result, _SCHEMAS.get(request.view, wire.Messages), "desk")
+            wire.decode(result, _SCHEMAS[request.view], "desk")
         yield [*results, *(json.dumps(wire.to_json(request)).encode() for request in requests)], check

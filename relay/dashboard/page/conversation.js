@@ -12,12 +12,13 @@ export const conversation = {
   name: "conversation",
   panel: true,
   load: (place, signal) => loadDetail(place, signal, { at: place.query.at, until: place.query.until }),
-  draw(root, { messages, earlier, later }, { id, query, fresh }) {
-    const turn = (words, to) => h("a.button.small.paging", { href: href("conversation", id, to), key: words }, words);
+  /** Another node's conversation is drawn here too, with a `drawMessage` of its own. */
+  draw(root, { messages, earlier, later }, { name, id, query, fresh }, drawMessage = article) {
+    const turn = (words, to) => h("a.button.small.paging", { href: href(name, id, { node: query.node, ...to }), key: words }, words);
     show(
       root,
       earlier && turn("Earlier", { until: earlier }),
-      messages.map((message, index) => article(message, messages[index - 1], message.id === query.at)),
+      messages.map((message, index) => drawMessage(message, messages[index - 1], message.id === query.at)),
       later && [turn("Later", { at: later }), turn("Go to the latest", {})],
       !messages.length && empty("No text to show", "This node has no such conversation, or a clean-up has removed its text."),
     );
@@ -72,7 +73,7 @@ function choices(message) {
   );
 }
 
-function delivery(each, message, isClosed) {
+export function delivery(each, message, isClosed) {
   const { id, status, recipient_agent_id: reader, attempt, max_attempts, last_error, transfer: progress } = each;
   const hasEnded = UNDELIVERED.includes(status);
   // An error outlasts its attempt. Once the mail has been taken, or waits for another try, it is no longer the news.

@@ -87,7 +87,7 @@ function moves(one, place) {
   const button = (move) =>
     h(LEADING.includes(move) ? "button.primary" : "button", { ...does("move", move, given), key: move }, capitalised(move));
   const others = session().persons.map((each) => each.name).filter((name) => name !== person);
-  const become = (name) => [" ", h("a", { href: href("handoff", place.id, { ...place.query, person: name }) }, `I am ${name}`)];
+  const become = (name) => [" ", h("a", { href: href(place.name, place.id, { ...place.query, person: name }) }, `I am ${name}`)];
   const behalf = one.moves.some((move) => FOR_CREATOR.includes(move)) && person && [", on behalf of ", h("bdi", one.creator)];
   return h(
     "section.moves",

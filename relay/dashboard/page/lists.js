@@ -14,7 +14,7 @@ export function drawConversations(view) {
 }
 
 /** Each conversation by its last message, or by the urgent one for which it is pinned to the top. */
-export function conversationList({ conversations, older }) {
+export function conversationList({ conversations, older }, urlOf = (one) => href("conversation", one.conversation_id, { at: one.pinned && one.id })) {
   const state = ({ unread, question, status }) =>
     unread ? h("span.tag.busy", unread > 1 ? `${number(unread)} unread` : "unread") : tag(question === "withdrawn" ? question : status);
   const row = (one) =>
@@ -23,7 +23,7 @@ export function conversationList({ conversations, older }) {
       { key: one.conversation_id },
       h(
         one.unread ? "a.row.unread" : "a.row",
-        { href: href("conversation", one.conversation_id, { at: one.pinned && one.id }) },
+        { href: urlOf(one) },
         h(
           "span.line",
           h("bdi.title", one.subject || one.body || "(no text)"),
@@ -60,6 +60,19 @@ export function drawFailed({ failed, totals }) {
   show($("failed"), failed.length ? h("ul", failed.map(row)) : empty("No failed mail"));
 }
 
+export function handoffRow(one, url = href("handoff", one.handoff_id)) {
+  return h(
+    "li",
+    { key: one.handoff_id },
+    h(
+      "a.row",
+      { href: url },
+      h("span.line", h("bdi.title", one.objective), one.pending && tag("pending"), tag(one.ended ? "ended" : one.state)),
+      h("span.line", h("span.cut", route({ from: one.creator, to: one.offered_to.join(", ") || one.owner || "nobody" }))),
+    ),
+  );
+}
+
 export function drawTeam({ spaces, handoffs }) {
   const space = (one) =>
     h(
@@ -68,22 +81,11 @@ export function drawTeam({ spaces, handoffs }) {
       h("bdi.name", one.space),
       one.ended ? tag("ended") : h("span.note", counted(one.members, "member")),
     );
-  const handoff = (one) =>
-    h(
-      "li",
-      { key: one.handoff_id },
-      h(
-        "a.row",
-        { href: href("handoff", one.handoff_id) },
-        h("span.line", h("bdi.title", one.objective), one.pending && tag("pending"), tag(one.ended ? "ended" : one.state)),
-        h("span.line", h("span.cut", route({ from: one.creator, to: one.offered_to.join(", ") || one.owner || "nobody" }))),
-      ),
-    );
   const isOver = (one) => Boolean(one.ended) || ["closed", "cancelled"].includes(one.state);
   show(
     $("team"),
     spaces.length > 0 && h("div.spaces", spaces.map(space)),
-    handoffs.length > 0 && h("ul", [...handoffs].sort((a, b) => isOver(a) - isOver(b)).map(handoff)),
+    handoffs.length > 0 && h("ul", [...handoffs].sort((a, b) => isOver(a) - isOver(b)).map((one) => handoffRow(one))),
     !spaces.length && !handoffs.length && empty("No teamwork yet", "Start with ", h("code", "agent-comm space create")),
   );
 }

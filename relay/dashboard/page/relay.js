@@ -20,7 +20,7 @@ export const hasToken = () => Boolean(storage.load("token"));
 /** The headers for a request that call() cannot make, such as an upload. */
 export const authorization = (token = storage.load("token")) => ({ authorization: `Bearer ${token}` });
 
-/** What holds on every view, as of the last second: { node, persons: [{ name, unread }] }. */
+/** What holds on every view, as of the last second: { node, persons: [{ name, unread }], supervised: [{ name, online }] }. */
 export const session = () => latest;
 
 /** Seconds on the relay's clock, which the browser's may not match. */

@@ -84,13 +84,13 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-function row(message, text) {
+export function row(message, text, url = href("conversation", message.conversation_id, { at: message.id })) {
   return h(
     "li",
     { key: message.id },
     h(
       "a.row",
-      { href: href("conversation", message.conversation_id, { at: message.id }) },
+      { href: url },
       h(
         "span.line",
         h("bdi.title", marked(message.subject || "(no subject)", text)),

@@ -9,11 +9,14 @@ import { node } from "./node.js";
 import { overview } from "./overview.js";
 import { search } from "./search.js";
 import { space } from "./space.js";
+import { nodes } from "./supervised-lists.js";
+import { nodesConversation, nodesHandoff } from "./supervised-panels.js";
 
 export const VIEWS = [
   inbox,
   overview,
   search,
+  nodes,
   devices,
   conversations,
   conversation,
@@ -21,4 +24,6 @@ export const VIEWS = [
   handoff,
   space,
   node,
+  nodesConversation,
+  nodesHandoff,
 ];

@@ -52,6 +52,20 @@ def test_conversations_and_hits_are_paged_without_gaps_or_repeats(network, devic
     assert (ids(one) + ids(two), two.next, one.messages[0].snippet) == (sent[::-1], None, "tide 59")
 
 
+def test_a_preview_is_read_from_the_end_or_onward_from_a_hit(devices):
+    desk, laptop = devices
+    first = desk.send("bob", "cy", "0")
+    sent = [first, *(desk.send("bob", "cy", str(n), reply_to=first) for n in range(1, 5))]
+    for place, bodies, earlier, later in (
+        ({}, "34", sent[2], None),
+        ({"until": sent[2]}, "12", first, sent[3]),
+        ({"at": first}, "01", None, sent[2]),
+        ({"at": sent[3]}, "34", sent[2], None),
+    ):
+        page = ask(laptop, desk, Request("conversation", id=first, preview=True, limit=2, **place), wire.Messages)
+        assert ("".join(mail.body for mail in page.messages), page.earlier, page.later) == (bodies, earlier, later)
+
+
 def test_a_long_message_is_previewed_and_crosses_whole_in_bounded_parts(devices):
     desk, laptop = devices
     body = "🌊" * 60_000 + "the end"
@@ -110,7 +124,7 @@ def test_a_persons_mail_is_in_no_view(network, devices):
     desk.send("bob", "ada", "private again", reply_to=public)
     results = [
         ask(laptop, desk, Request("conversations"), wire.Conversations),
-        ask(laptop, desk, Request("conversation", id=secret, preview=True, from_end=True), wire.Messages),
+        ask(laptop, desk, Request("conversation", id=secret, preview=True), wire.Messages),
         ask(laptop, desk, Request("search", text="word", limit=1), wire.Messages),
         ask(laptop, desk, Request("tail", statuses=True), wire.News, since),
     ]

@@ -1,0 +1,85 @@
+"""The dashboard reads a node that it supervises, in a real browser."""
+
+import contextlib
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from agent_comm.node.attachments.finding import Upload
+from support.browser import HOSTILE, enter
+from support.nodes import Node
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    """Made before the browser starts, whose event loop would keep `join` from running its own."""
+    laptop, desk = (Node(tmp_path_factory.mktemp(name) / "home", name) for name in ("laptop", "desk"))
+    with contextlib.closing(laptop), contextlib.closing(desk):
+        desk.join(laptop.serve()).serve()
+        laptop.await_online("desk")
+        yield laptop, desk
+    assert "Traceback" not in laptop.log.read_text() + desk.log.read_text()
+
+
+def test_a_supervised_node_is_browsed_searched_and_its_handoff_approved_until_it_denies(pair, phone):
+    (laptop, desk), page = pair, phone
+    laptop.json("person", "add", "ada")
+    bob, cy = desk.client("bob"), desk.client("cy")
+    cy.poll()
+    first = bob.send(
+        "cy", f"kelp {HOSTILE} " + "x " * 3000 + "the end", subject="Tides", attachments=[Upload("a.txt", b"abc")]
+    )
+    cy.send("bob", "**Agreed**", reply_to=first)
+    handoff = bob.handoffs.offer("cy", "Check the tables", deliverable="A verdict")
+    cy.handoffs.accept(handoff)
+    cy.handoffs.submit(handoff, proof=f"All green {HOSTILE}")
+    assert (
+        httpx.post(f"{laptop.url}/dashboard/api/supervised", json={"node": "desk", "view": "handoffs"}).status_code
+        == 401
+    )
+
+    enter(page, laptop)
+    nodes, drawer = page.get_by_role("link", name="Nodes", exact=True), page.locator("#drawer")
+    expect(nodes).to_have_count(0)
+    desk.json("supervise", "allow", "laptop")
+    nodes.click()
+    page.get_by_role("link", name="Check the tables").click()
+    expect(drawer.locator(".proof").first).to_have_text(f"All green {HOSTILE}")
+    expect(drawer).to_contain_text("You act as ada, on behalf of bob@desk")
+    drawer.get_by_role("button", name="Approve").click()
+    expect(drawer).to_contain_text("ada@laptop for bob@desk")
+    assert bob.handoffs.show(handoff)["state"] == "closed"
+    page.go_back()
+    expect(page.get_by_text("Nothing awaits approval")).to_be_visible()
+
+    page.get_by_role("link", name="desk").click()
+    page.get_by_role("link", name="Handoffs").click()
+    expect(page.get_by_role("link", name="Check the tables")).to_contain_text("closed")
+    page.get_by_role("link", name="Conversations").click()
+    expect(page.get_by_role("link", name="Tides")).to_contain_text("cy@desk → bob@desk")
+    page.get_by_label("Search desk").fill("kelp")
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="Tides").filter(has=page.locator("mark")).click()
+    page.reload()
+    expect(drawer.locator("#drawer-title")).to_have_text("On desk: Tides")
+    expect(drawer.locator("article").first).to_contain_text(HOSTILE)
+    expect(drawer.locator("article strong")).to_have_text("Agreed")
+    expect(drawer.get_by_label("Files")).to_have_text("a.txt3 bytes")
+    drawer.get_by_role("button", name="Show all of it").click()
+    expect(drawer).to_contain_text("the end")
+    assert (drawer.locator("article :is(a, button, img)").count(), page.title()) == (0, "laptop · agent-comm")
+    assert desk.json("status", first)["deliveries"][0]["attempt"] == 0
+
+    page.goto(f"{laptop.url}/dashboard/#/nodes/desk")
+    expect(page.get_by_role("link", name="Tides")).to_be_visible()
+    desk.stop()
+    expect(page.locator("#page")).to_contain_text("desk did not answer")
+    desk.serve()
+    expect(page.get_by_role("link", name="Tides")).to_be_visible()
+    desk.json("supervise", "deny", "laptop")
+    expect(page.locator("#page")).to_contain_text("desk does not let laptop read")
+    expect(nodes).to_have_count(0)
+    expect(page.locator("#page")).not_to_contain_text("Tides")
