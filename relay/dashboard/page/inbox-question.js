@@ -31,7 +31,7 @@ export function question(message, person) {
   };
   return h(
     isOpen(message) ? "div.question.asking" : "div.question",
-    h("div.choices", { role: "group", "aria-label": "Choices" }, asked.choices.map(button)),
+    h("div.answers", { role: "group", "aria-label": "Choices" }, asked.choices.map(button)),
     h(
       "div.standing",
       h("p.outcome", outcome(asked, person)),
@@ -55,7 +55,7 @@ function outcome({ state, deadline, answer, answered_by: by, reason }, person) {
 }
 
 function timeLeft(seconds) {
-  const [unit, length] = UNITS.find((entry) => seconds >= entry[1]) ?? ["s", 1];
+  const [unit, length] = UNITS.find((entry) => seconds >= 2 * entry[1]) ?? ["s", 1];
   return `${Math.max(Math.floor(seconds / length), 0)} ${unit}`;
 }
 

@@ -16,7 +16,7 @@ import { toast } from "./toast.js";
 
 const END_PIXELS = 48;
 const UNREAD = ".waits, [data-unread]";
-const GIST_CHARACTERS = 80;
+const GIST_CHARACTERS = 200;
 
 export class Thread {
   #head = h("header");
@@ -159,7 +159,7 @@ export class Thread {
     if (message.own) return { to: message.to };
     const sender = { to: message.from, guest: message.guest };
     if (isOpen(message)) {
-      const gist = message.subject ?? this.#article(message.id).querySelector(".markdown").innerText;
+      const gist = message.subject ?? this.#article(message.id).querySelector(".markdown > *")?.innerText ?? "";
       return { ...sender, answers: message.id, gist: gist.slice(0, GIST_CHARACTERS) };
     }
     const to = isGroup(message.to) && message.to !== "*" ? { to: message.to } : sender;
