@@ -13,6 +13,7 @@ from agent_comm.node.monitor import previews
 from agent_comm.node.person import store
 from agent_comm.node.person.writing import DISMISSED
 from agent_comm.node.spool.database import Snapshot, Spool
+from agent_comm.node.team.handoff_state import COMMANDS
 
 MAX_SHOWN = 200
 _MAX_UNREAD_AT_FIRST = 100
@@ -59,7 +60,7 @@ def view(spool: Spool, person: str, conversation: str, window: Window, listing: 
                 found["text"] = _text(message, whole=message.id in window.whole or (is_open and room >= 0))
             shown.append(found)
     for found, message in zip(shown, reversed(page.messages), strict=True):
-        found["files"] = previews._files(message, listing) if message.attachments else None
+        found["files"] = previews.listed_files(message, listing) if message.attachments else None
     beyond = {"earlier": page.beyond, "is_full": len(shown) == MAX_SHOWN, "later": bool(later)}
     return {"messages": shown[::-1], "unread": unread, **beyond}
 
@@ -95,6 +96,7 @@ def _message(directory: Directory, person: str, message: Message) -> Json:
         "to": message.to_agent,
         "stored_at": deliveries[0].created_at,
         "own": is_own,
+        "is_event": message.notice and (message.payload_data or {}).get("event") in ("offer", *COMMANDS),
         "unread": received is not None and received.status == "queued",
         "question": _question(directory, message, received) if message.choices and received else None,
         "recipients": len(deliveries),

@@ -78,7 +78,7 @@ def page(
             earlier, later = found.beyond, following[0].id if following else None
         shown = [_preview(Directory(db), m, None if m.id in whole else MAX_CHARACTERS) for m in found.messages]
     for preview, message in zip(shown, found.messages, strict=True):
-        preview["files"] = _files(message, listing) if listing and message.attachments else None
+        preview["files"] = listed_files(message, listing) if listing and message.attachments else None
     return {"messages": shown, "earlier": earlier, "later": later}
 
 
@@ -102,7 +102,7 @@ def _preview(directory: Directory, message: messages.Message, limit: int | None)
     }
 
 
-def _files(message: messages.Message, listing: FileListing) -> Json:
+def listed_files(message: messages.Message, listing: FileListing) -> Json:
     """Some of a message's files, with no path. `previous` and `next` are the `first` of the pages beside this one."""
     files, is_opened = message.attachments, message.id == listing.opened
     first = min(listing.first, len(files) - 1) if is_opened else 0

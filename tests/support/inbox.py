@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 def open_thread(page, text):
     """Goes from the list into the thread whose row has this text."""
     page.locator(".threads .entry", has_text=text).click()
-    expect(page.locator(".letters > *").first).to_be_visible()
+    expect(page.locator(".thread h2")).to_be_visible()
 
 
 def settled(question):

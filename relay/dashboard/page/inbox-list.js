@@ -3,7 +3,8 @@
 import { h, show } from "./dom.js";
 import { listDrafts } from "./drafts.js";
 import { draftName } from "./inbox-composer.js";
-import { announce, avatar, icon, inSight, keepingPlace, linkTo, spoken } from "./inbox-parts.js";
+import { announce, avatar, icon, linkTo, spoken } from "./inbox-parts.js";
+import { inSight, keepingPlace } from "./inbox-steady.js";
 import { ago, clip, counted, empty, number, tag } from "./parts.js";
 import { session } from "./relay.js";
 import { href } from "./router.js";

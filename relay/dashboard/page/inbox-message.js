@@ -25,14 +25,15 @@ export function article(message, text, { person, title, hasReplyButton }) {
   const { id, own, subject, question: asked } = message;
   // Nobody should answer a question, least of all allow an action, of which a part is out of sight.
   const isUnseen = text.cut && isOpen(message);
+  const kinds = { own, guest: message.guest, waits: isOpen(message), event: message.is_event };
   return h(
-    `article.letter${own ? ".own" : ""}${message.guest ? ".guest" : ""}${isOpen(message) ? ".waits" : ""}`,
+    ["article.letter", ...Object.keys(kinds).filter((kind) => kinds[kind])].join("."),
     { key: id, tabindex: -1, "aria-label": own ? "Your message" : `Message from ${message.from}`, "data-unread": message.unread && !isOpen(message) && "" },
     heading(message),
     subject && (subject !== title || asked) && h("h3", h("bdi", prose(subject))),
     markdown(text.body, { wrap: Boolean(asked) }),
     text.payload && h("details", h("summary", "Data"), h("div.markdown", h("div.unparsed", revealed(text.payload)))),
-    text.cut && h("button", does("thread", "showWhole", id), isUnseen ? "Show all of it, to answer" : "Show all of it"),
+    text.cut && h("button", { ...does("whole", id), key: "whole" }, isUnseen ? "Show all of it, to answer" : "Show all of it"),
     message.files && fileList(id, message.files),
     asked && !isUnseen && question(message, person),
     own && deliveries(message),

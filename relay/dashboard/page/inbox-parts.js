@@ -35,24 +35,3 @@ export function avatar(address) {
 export function backLink(url) {
   return h("a.round.back", { href: url, "aria-label": "Back to the inbox" }, icon("back"));
 }
-
-/** The elements that match `selector` and can be seen in a box that scrolls. */
-export function inSight(box, selector) {
-  const { top, bottom } = box.getBoundingClientRect();
-  return [...box.querySelectorAll(selector)].filter((element) => {
-    const edges = element.getBoundingClientRect();
-    return edges.bottom > top && edges.top < bottom;
-  });
-}
-
-/** Runs `change`, and then scrolls the box so that most of the `anchors` stand where they stood. */
-export function keepingPlace(box, anchors, change) {
-  const top = (element) => element.getBoundingClientRect().top;
-  const before = anchors.map(top);
-  change();
-  const moves = anchors.flatMap((element, index) => (element.isConnected ? [Math.round(top(element) - before[index])] : []));
-  const count = (move) => moves.filter((each) => each === move).length;
-  const usual = moves.sort((one, other) => count(other) - count(one))[0];
-  // Setting it, even to what it is, would stop a finger's fling.
-  if (usual) box.scrollTop += usual;
-}

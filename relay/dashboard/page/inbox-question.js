@@ -8,8 +8,6 @@ import { refresh } from "./router.js";
 import { toast } from "./toast.js";
 
 const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
-// A button that an update has just moved, or put there, is not the one that a finger was on its way to.
-const SETTLE_MS = 700;
 
 /** What to tell the person, by the code with which the relay refuses an answer. */
 export const TOO_LATE = {
@@ -58,28 +56,6 @@ function timeLeft(seconds) {
   const [unit, length] = UNITS.find((entry) => seconds >= 2 * entry[1]) ?? ["s", 1];
   return `${Math.max(Math.floor(seconds / length), 0)} ${unit}`;
 }
-
-/** Fades a question's buttons in, during which they take no tap. */
-export const settle = (element) => element.animate({ opacity: [0.45, 1] }, SETTLE_MS);
-
-/** Runs a redraw, and lets each open question in `box` settle that it moved or added. */
-export function watchingChoices(box, redraw) {
-  const tops = () => new Map([...box.querySelectorAll(".asking")].map((each) => [each, each.getBoundingClientRect().top]));
-  const before = tops();
-  redraw();
-  for (const [element, top] of tops()) if (!(Math.abs(top - before.get(element)) < 4)) settle(element);
-}
-
-// This runs before the handlers of dom.js. A click that a key made has no `detail`, and cannot have missed.
-addEventListener(
-  "click",
-  (event) => {
-    if (!event.detail || !event.target.closest(".asking button")?.closest(".asking").getAnimations().length) return;
-    event.stopPropagation();
-    toast("The choices had just moved, so nothing was sent. Check the question, and tap again.");
-  },
-  true,
-);
 
 /** Taps take turns, so that the first is the one that counts. */
 function tap(action, given, done) {

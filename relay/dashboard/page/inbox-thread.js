@@ -4,12 +4,14 @@
 // button to aim at; anyone else is offered a way down.
 
 import { does, h, handle, show } from "./dom.js";
+import { handoff as handoffPanel } from "./handoff.js";
 import { Composer } from "./inbox-composer.js";
 import { article, isGroup } from "./inbox-message.js";
-import { announce, backLink, inSight, keepingPlace, linkTo } from "./inbox-parts.js";
-import { isOpen, settle, watchingChoices } from "./inbox-question.js";
+import { announce, backLink, linkTo } from "./inbox-parts.js";
+import { isOpen } from "./inbox-question.js";
+import { BUTTONS, inSight, keepingPlace, settle, watchingButtons } from "./inbox-steady.js";
 import { prose } from "./markdown.js";
-import { counted, empty, tag } from "./parts.js";
+import { counted, empty, isPerson, tag } from "./parts.js";
 import { call, explain } from "./relay.js";
 import { current, refresh } from "./router.js";
 import { toast } from "./toast.js";
@@ -20,7 +22,9 @@ const GIST_CHARACTERS = 200;
 
 export class Thread {
   #head = h("header");
-  #box = h("div.scroller.letters");
+  #work = h("section.letter.work", { "aria-label": "Handoff", tabindex: -1, hidden: "" });
+  #letters = h("div.letters");
+  #box = h("div.scroller", this.#work, this.#letters);
   #below = h("div.below");
   element = h("section.thread", { "aria-label": "Thread" }, this.#head, this.#box, this.#below);
 
@@ -31,7 +35,7 @@ export class Thread {
   #messages = [];
   /** Each message's text by its id. It never changes, so the relay gives it once. */
   #texts = new Map();
-  #whole = new Set();
+  #handoffState = {};
   #wantsEarlier = false;
   #wantsEnd = false;
   #isMarking = false;
@@ -44,19 +48,24 @@ export class Thread {
     new ResizeObserver(() => {
       const before = top;
       ({ top } = this.#box.getBoundingClientRect());
-      if (top !== before) this.#box.querySelectorAll(".asking").forEach(settle);
+      if (top !== before) this.#box.querySelectorAll(BUTTONS).forEach(settle);
     }).observe(this.#box);
   }
 
-  /** What to ask the relay for. `files_of` and `first_file` are set by the buttons of files.js. */
-  wanted({ files_of, first_file }) {
-    const known = [...this.#texts].filter(([id, text]) => !(text.cut && this.#whole.has(id))).map(([id]) => id);
-    const whole = [...this.#whole].filter((id) => this.#texts.get(id)?.cut);
-    return { first: this.#messages[0]?.id, earlier: this.#wantsEarlier, until: this.#until, known, whole, files_of, first_file };
+  /** What to ask the relay for, given what the buttons of message.js have unfolded. */
+  wanted({ whole: unfolded = [], ...files } = {}) {
+    const whole = [...this.#texts].filter(([id, text]) => text.cut && unfolded.includes(id)).map(([id]) => id);
+    const known = [...this.#texts.keys()].filter((id) => !whole.includes(id));
+    return { first: this.#messages[0]?.id, earlier: this.#wantsEarlier, until: this.#until, known, whole, ...files };
   }
 
-  async load() {
-    return null;
+  /** The handoff that the thread is about, if it is about one. */
+  async load({ thread, name }, signal) {
+    return thread.is_handoff ? handoffPanel.load(this.#handoffPlace(name), signal) : null;
+  }
+
+  #handoffPlace(person) {
+    return { name: "handoff", id: this.#id, query: { person }, state: this.#handoffState };
   }
 
   draw(view, place, handoff) {
@@ -68,10 +77,12 @@ export class Thread {
     [this.#person, this.#messages] = [view.name, thread.messages];
     this.#wantsEarlier &&= !hadEarlier && Boolean(thread.earlier) && !thread.is_full;
     this.#texts = new Map(thread.messages.map(({ id, text }) => [id, text ?? this.#texts.get(id)]));
-    const title = handoff?.title ?? thread.messages.find(({ subject }) => subject)?.subject;
+    const title = handoff?.baton.objective ?? thread.messages.find(({ subject }) => subject)?.subject;
     const drawAll = () => {
       show(this.#head, this.#heading(title, place));
-      show(this.#box, this.#contents(thread, place, title, handoff));
+      this.#work.hidden = !handoff;
+      if (handoff) handoffPanel.draw(this.#work, handoff, this.#handoffPlace(view.name));
+      show(this.#letters, this.#contents(thread, place, title, handoff));
       this.#drawComposer(handoff);
     };
     if (isFirst) {
@@ -87,17 +98,17 @@ export class Thread {
   }
 
   focus() {
-    const asking = this.#box.querySelector(UNREAD);
-    (asking ?? this.#head.querySelector("h2")).focus({ preventScroll: true });
+    const waiting = this.#work.hidden ? this.#box.querySelector(UNREAD) : null;
+    (waiting ?? this.#head.querySelector("h2")).focus({ preventScroll: true });
   }
 
   #redraw(drawAll, hasNews) {
     const box = this.#box;
-    const aimedAt = inSight(box, ".asking, .work button");
+    const aimedAt = inSight(box, BUTTONS);
     const isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < END_PIXELS;
-    const follows = hasNews && (this.#wantsEnd || (isAtEnd && !aimedAt.length));
-    const focused = box.contains(document.activeElement) && document.activeElement.closest("article");
-    watchingChoices(box, () => {
+    const follows = hasNews && (this.#wantsEnd || (isAtEnd && !aimedAt.length && !document.hidden));
+    const focused = box.contains(document.activeElement) && document.activeElement.closest(".letter");
+    watchingButtons(box, () => {
       keepingPlace(box, aimedAt.length ? aimedAt : inSight(box, "article").slice(0, 1), drawAll);
       if (follows) this.#scrollToUnread();
     });
@@ -133,7 +144,6 @@ export class Thread {
     const hasSeveral = new Set(this.#received().map(({ from }) => from)).size > 1;
     const about = (message) => ({ person: this.#person, title, hasReplyButton: hasSeveral && !message.own && !message.notice && !isOpen(message) });
     return [
-      handoff?.element,
       earlier && (isFull ? goTo("Earlier messages", earlier) : h("button.paging", { ...does("thread", "showEarlier"), key: "earlier" }, "Earlier messages")),
       earlier && !later && unshown > 0 && h("button.paging", { ...does("thread", "markAllRead"), key: "all" }, `Mark ${counted(unshown, "earlier message")} as read`),
       messages.map((message) => article(message, this.#texts.get(message.id), about(message))),
@@ -144,7 +154,7 @@ export class Thread {
   #drawComposer(handoff) {
     const answerable = this.#messages.findLast((message) => isOpen(message) && !this.#texts.get(message.id).cut);
     const last = answerable ?? this.#received().at(-1) ?? this.#messages.findLast(({ own }) => own);
-    const target = last ? this.#target(last) : handoff && { to: handoff.contact };
+    const target = last ? this.#target(last) : handoff && { to: handoff.owner && !isPerson(handoff.owner) ? handoff.owner : handoff.creator };
     if (!target) return;
     if (!this.#composer) {
       this.#composer = new Composer({ person: this.#person, conversation: this.#id, onSent: () => this.#sent() });
@@ -185,7 +195,8 @@ export class Thread {
   /** Marks what has come into sight as read, and offers a way down to what has not. */
   #noteShown() {
     const { bottom } = this.#box.getBoundingClientRect();
-    const isBelow = (element) => element.getBoundingClientRect().top > bottom - END_PIXELS;
+    // A handoff's panel says all that the notices of its events do.
+    const isBelow = (element) => !(element.matches(".event") && !this.#work.hidden) && element.getBoundingClientRect().top > bottom - END_PIXELS;
     const below = [...this.#box.querySelectorAll(UNREAD)].filter(isBelow);
     show(this.#below, below.length > 0 && h("button.primary", does("thread", "showMessage", below[0].dataset.key), `${counted(below.length, "new message")} ↓`));
     const ids = [...this.#box.querySelectorAll("[data-unread]")].filter((each) => !isBelow(each)).map(({ dataset }) => dataset.key);
@@ -201,11 +212,6 @@ export class Thread {
 
   showEarlier() {
     this.#wantsEarlier = true;
-    refresh();
-  }
-
-  showWhole(id) {
-    this.#whole.add(id);
     refresh();
   }
 

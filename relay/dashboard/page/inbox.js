@@ -2,6 +2,9 @@
 //
 // Its URLs are #/inbox and #/inbox/CONVERSATION_ID. `as` names the person, `after` a page of the list, `until` the
 // message at which the thread ends, and `write` opens a new message.
+//
+// A Thread and a NewMail are both panes. wanted() adds to the request, load() reads what else draw() needs, and
+// focus() takes the focus on arrival.
 
 import { $, h, show } from "./dom.js";
 import { ThreadList } from "./inbox-list.js";
@@ -9,7 +12,7 @@ import { NewMail } from "./inbox-new.js";
 import { announcer, linkTo } from "./inbox-parts.js";
 import { Thread } from "./inbox-thread.js";
 import { empty } from "./parts.js";
-import { read, session } from "./relay.js";
+import { readLatest, session } from "./relay.js";
 import { current, go } from "./router.js";
 import * as storage from "./storage.js";
 
@@ -32,11 +35,10 @@ export const inbox = {
   async load({ id, query, state }, signal) {
     if (!session().persons.length) return null;
     state.pane ??= id ? new Thread(id, query.until) : "write" in query ? new NewMail() : null;
-    const { as: person = state.view?.name, after } = query;
-    const asked = { id, person, usual: usualPerson(), after, version: state.version, ...state.pane?.wanted(state) };
-    const { version, view } = await read("inbox", asked, signal);
-    const known = view ?? state.view;
-    return { version, view: known, extra: await state.pane?.load(known, signal) };
+    const asked = { id, person: query.as ?? state.person, usual: usualPerson(), after: query.after };
+    const view = await readLatest(state, "inbox", { ...asked, ...state.pane?.wanted(state.asked) }, signal);
+    state.person = view.name;
+    return { view, extra: await state.pane?.load(view, signal) };
   },
 
   draw(root, data, place) {
@@ -44,7 +46,7 @@ export const inbox = {
       show(root, noPerson());
       return "Inbox";
     }
-    const { view } = Object.assign(place.state, { version: data.version, view: data.view });
+    const { view, extra } = data;
     if (place.query.as && place.fresh) storage.save("person", view.name);
     const shown = place.state.pane;
     const isNew = place.fresh || frame.parentNode !== root;
@@ -54,7 +56,7 @@ export const inbox = {
       root.replaceChildren(frame);
     }
     list.draw(view, place, isNew);
-    shown?.draw(view, place, data.extra);
+    shown?.draw(view, place, extra);
     if (isNew && !$("drawer").open) (shown ?? list).focus();
     return "Inbox";
   },
@@ -71,7 +73,7 @@ function noPerson() {
 frame.addEventListener("keydown", (event) => {
   if (event.key !== "Escape" || event.isComposing || !frame.classList.contains("open")) return;
   const place = current();
-  if (place.state.view) go(linkTo(place, place.state.view.name));
+  if (place.state.person) go(linkTo(place, place.state.person));
 });
 // A heading that was given the focus shows it only to those who use a keyboard.
 addEventListener("keydown", () => frame.classList.add("keyed"));
