@@ -12,15 +12,17 @@ from agent_comm.install import detect, installing
 from agent_comm.install.config_files import APPROVING
 from agent_comm.install.launch import Launch
 from agent_comm.node import liveness, names, settings, urls, validation
-from agent_comm.node.agents import peer_list
-from agent_comm.node.agents.directory import NOT_CALLED
+from agent_comm.node.agents import peer_list, persons
+from agent_comm.node.agents.directory import NOT_CALLED, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import shell_line, typed
 from agent_comm.node.mesh import identity, keyring, pairing
-from agent_comm.node.mesh.membership import MEMBER
+from agent_comm.node.mesh.membership import GUEST, MEMBER
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.nats import cluster
+from agent_comm.node.person import admin as person_admin
 from agent_comm.node.settings import Settings
+from agent_comm.node.spool import migrations
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.spool.reader import ReadOnlySpool
 from agent_comm.service import control, jobs
@@ -39,6 +41,7 @@ class SetupPlan:
     name: str | None
     url: str | None
     invitation: Invitation | None
+    person: str | None = None
     joins: bool = False
     invites: bool = False
     service: control.ServicePlan | None = None
@@ -48,7 +51,15 @@ class SetupPlan:
     warnings: list[str] = field(default_factory=list)
 
 
-def plan(job: ServiceJob, token: str | None, name: str | None, url: str | None, *, with_clients: bool) -> SetupPlan:
+def plan(
+    job: ServiceJob,
+    token: str | None,
+    name: str | None,
+    url: str | None,
+    *,
+    with_clients: bool,
+    person: str | None = None,
+) -> SetupPlan:
     invitation = None if token is None else Invitation.parse(validation.text(token, "The invitation"))
     name = None if name is None else names.canonical(name, "A node's name")
     if url:
@@ -56,6 +67,8 @@ def plan(job: ServiceJob, token: str | None, name: str | None, url: str | None, 
     planned = SetupPlan(job, name, url, invitation)
     settings.check(job.home.config)
     alone = _plan_node(planned)
+    if person is not None:
+        _plan_person(planned, person)
     _plan_service(planned)
     has_relay = planned.service is not None or liveness.relay_is_running(job.home)
     if alone and invitation is None and has_relay and _can_be_joined(job):
@@ -94,6 +107,32 @@ def _plan_node(planned: SetupPlan) -> bool:
         planned.joins = True
         planned.changes.append(f"Join the mesh of the node at {planned.url or ' or '.join(invitation.urls)}.")
     return alone
+
+
+def _plan_person(planned: SetupPlan, person: str) -> None:
+    name, home = person_admin.checked_name(person), planned.job.home
+    spool = ReadOnlySpool(home, Settings.load(home.config))
+    # An older spool has no persons, and is upgraded only when the plan is carried out.
+    if spool.version() == migrations.VERSION:
+        with spool.read() as db:
+            if persons.is_person(db, names.canonical(name)):
+                return
+            person_admin.check_free(db, names.canonical(name))
+    planned.person = name
+    planned.changes.append(f"Add the person {name}, whom agents can ask.")
+
+
+def add_person(spool: Spool, name: str, say: Callable[[str], None]) -> str:
+    """Adds a person, says what they can do next, and returns their address."""
+    added = person_admin.add(spool, name)
+    for line in [*person_admin.welcome(spool.home, added["address"]), *filter(None, [added.get("warning")])]:
+        say(line)
+    return str(added["address"])
+
+
+def lacks_person(spool: Spool) -> bool:
+    with spool.read() as db:
+        return not persons.of_mesh(Directory(db)) and db.meta("role") != GUEST
 
 
 def _plan_service(planned: SetupPlan) -> None:
@@ -139,6 +178,7 @@ def carry_out(spool: Spool, planned: SetupPlan, say: Callable[[str], None]) -> J
     if planned.invitation and planned.joins:
         joined = join(spool, planned.invitation.token, None, planned.url)
         say(f"Joined as {joined['name']} ({joined['role']}).")
+    person = add_person(spool, planned.person, say) if planned.person else None
     service = control.apply(spool, planned.service) if planned.service else None
     if service:
         say(f"The relay is running as the service {service['name']}.")
@@ -155,7 +195,7 @@ def carry_out(spool: Spool, planned: SetupPlan, say: Callable[[str], None]) -> J
     peers = _check_peers(spool, planned, say) if running else peer_list.list_peers(spool)["peers"]
     with spool.read() as db:
         node = {"name": db.meta("name"), "id": db.meta("node"), "home": str(spool.home.path)}
-    facts = {**node, "service": service, "relay_running": running, "clients": added, "peers": peers}
+    facts = {**node, "service": service, "relay_running": running, "clients": added, "peers": peers, "person": person}
     return facts | _next_step(spool, planned, peers, running=running)
 
 

@@ -58,7 +58,12 @@ def about_undelivered(db: Snapshot, d: Delivery) -> Notice | None:
     id, to, peer = message["id"], directory.address(d.node, d.agent), d.node and directory.peers.get(d.node)
     reason = f" Last error: {dumps(d.last_error)}" if d.last_error else ""
     advice = f"\nTo try again: agent-comm retry {id}"
-    if peer and not peer.admitted:
+    parent = queries.header(db, message["reply_to"]) if message["reply_to"] else None
+    if message["is_question"] and d.status == "failed":
+        advice = "\nIt has no answer, which is not a yes."
+    elif parent and parent["is_question"] and d.status == "failed":
+        advice = "\nThe answer did not count."
+    elif peer and not peer.admitted:
         advice = (
             f"\nIf another node takes its place, a person can send it on: agent-comm peers replace {peer.name} NODE"
         )

@@ -1,20 +1,21 @@
 """Adding, listing and removing persons."""
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import names
+from agent_comm.node import names, validation
 from agent_comm.node.agents import persons, profiles, registry, secrets
 from agent_comm.node.agents import store as agent_store
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node.home import Home, typed
 from agent_comm.node.mail import store as mail_store
 from agent_comm.node.person import inbox, notify_targets, store
 from agent_comm.node.spool import doorbell
-from agent_comm.node.spool.database import Spool, Transaction
+from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 
 
 def add(spool: Spool, given: str) -> Json:
     """Makes an inbox for a human on this node. Adding one again changes nothing."""
-    display_name = names.display_name(names.without_mention(given), "A person's name")
+    display_name = checked_name(given)
     name = names.canonical(display_name)
     with spool.write() as tx:
         if is_new := not persons.is_person(tx, name):
@@ -25,11 +26,30 @@ def add(spool: Spool, given: str) -> Json:
         return {"success": True, "added": is_new, **about, **({"warning": warning} if warning else {})}
 
 
-def _create(tx: Transaction, name: str, display_name: str) -> None:
-    was_person = name in persons.reserved(tx)
-    if not was_person and (name == names.POSTMASTER or secrets.held(tx, name) or tx.row(store.WAS_AGENT, name)):
+def checked_name(given: str) -> str:
+    return names.display_name(names.without_mention(validation.text(given, "A person's name")), "A person's name")
+
+
+def check_free(db: Snapshot, name: str) -> None:
+    """Raises if a program has acted under a name, or holds the means to."""
+    if name in persons.reserved(db):
+        return
+    if name == names.POSTMASTER or secrets.held(db, name) or db.row(store.WAS_AGENT, name):
         cause = f"The name {quote(name)} is or was an agent's on this node, and a person's must be theirs alone."
         raise AgentCommError(f"{cause} Choose another.", code="name_taken")
+
+
+def welcome(home: Home, address: str) -> list[str]:
+    return [
+        f"Added the person {address}.",
+        f"To read and answer on a phone: {typed(home, 'dashboard', '--qr')}",
+        f"To be notified: {typed(home, 'person', 'notify', 'add', 'URL')}",
+    ]
+
+
+def _create(tx: Transaction, name: str, display_name: str) -> None:
+    check_free(tx, name)
+    was_person = name in persons.reserved(tx)
     tx.execute(store.ADD_PERSON, name)
     tx.execute(agent_store.REGISTER, name, display_name, False, tx.now)
     agent_store.update_agent(tx, name, profile=profiles.PERSON)

@@ -31,6 +31,7 @@ ON_BEHALF = "person.handoff"
 _OWN = ("accept", "decline", "block", "submit")
 FOR_CREATOR = ("approve", "reopen", "cancel")
 _OBJECTIVE_CHARACTERS = 160
+_BETWEEN_MEMBERS = "A person acts for an agent of another node only if both nodes are members."
 
 
 class _Request(Struct):
@@ -110,8 +111,8 @@ def run(
 def _why_not(directory: Directory, node: str) -> AgentCommError | None:
     """What keeps a person of this node from acting for an agent of another."""
     name = directory.node_name(node)
-    if permissions.is_guest(directory, LOCAL) or not permissions.is_admitted(directory, node):
-        return not_allowed(f"Only a person on {name}, or on a member of its mesh, can act for its agents.")
+    if permissions.is_guest(directory, LOCAL) or permissions.is_guest(directory, node):
+        return not_allowed(f"{_BETWEEN_MEMBERS} Do it on {name}.")
     if not directory.peers[node].supports(release.PERSON):
         return AgentCommError(f"{name} runs a release that takes no person's commands. Upgrade it.", code="unsupported")
     return None
@@ -151,8 +152,9 @@ def _run_for_creator(tx: Transaction, log: Log[Handoff], person: AgentRef, reque
 def _receive(tx: Transaction, origin: str, _: str, data: Json) -> None:
     request, directory = convert(data, _Request), Directory(tx)
     person, log = AgentRef(origin, names.canonical(request.person)), team_store.get(tx, request.log, Handoff)
-    if permissions.is_guest(directory, origin) or request.move not in FOR_CREATOR:
-        raise not_allowed("Only a member's person may approve, reopen or cancel on behalf of an agent.")
+    if permissions.is_guest(directory, origin) or permissions.is_guest(directory, LOCAL):
+        raise not_allowed(_BETWEEN_MEMBERS)
+    request.move = validation.choice(request.move, "The command", FOR_CREATOR)
     if log is None or log.state.creator.node != LOCAL:
         raise AgentCommError("No agent of that node offered such a handoff.", code="unknown_handoff")
     if not access.admits(tx, log.state.creator.agent, person):

@@ -10,11 +10,12 @@ from agent_comm.crypto.encoding import MAX_INTEGER, Json
 from agent_comm.node import validation
 from agent_comm.node.agents import persons, registry
 from agent_comm.node.agents.directory import LOCAL, Directory
-from agent_comm.node.errors import InvalidInput, quote
-from agent_comm.node.mail import choices, conversations, messages, queries
+from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.mail import choices, conversations, messages, queries, questions
 from agent_comm.node.mail import store as mail_store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.inbox import MAX_COUNTED
+from agent_comm.node.mail.messages import Page
 from agent_comm.node.person import store
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
 
@@ -35,7 +36,7 @@ def threads(spool: Spool, person: str | None = None, after: str | None = None, l
     with spool.read() as db:
         name, directory = persons.chosen(db, person), Directory(db)
         rows = db.rows(store.THREADS, name, *start, limit + 1)
-        found = [_thread(directory, name, row) for row in rows[:limit]]
+        found = [_listed(directory, name, row) for row in rows[:limit]]
         more = {"next": f"{rows[limit - 1]['urgency']}-{rows[limit - 1]['newest']}"} if rows[limit:] else {}
         about = {"person": directory.full_address(LOCAL, name), "unread": unread_count(db, name)}
         return {**about, "count": len(found), "threads": found, **more}
@@ -50,7 +51,7 @@ def _position(after: str | None) -> tuple[int, int]:
     return validation.integer(urgency, "after"), validation.integer(newest, "after")
 
 
-def _thread(directory: Directory, person: str, thread: Row) -> Json:
+def _listed(directory: Directory, person: str, thread: Row) -> Json:
     """A thread by its last message, whose whole body is not loaded since it may be a megabyte."""
     db, conversation = directory.db, thread["conversation"]
     last = db.rows(store.HEADING, thread["newest"], _HEADING_CHARACTERS)[0]
@@ -76,6 +77,18 @@ def _thread(directory: Directory, person: str, thread: Row) -> Json:
     }
 
 
+def thread(spool: Spool, person: str | None, id: str, limit: int) -> tuple[Page, dict[str, Json]]:
+    """The last messages of the thread that has this id or message, and the state of each question among them."""
+    with spool.read() as db:
+        name, conversation = persons.chosen(db, person), conversations.conversation_of(spool, id) or id
+        page = conversations.page(spool, conversation, limit, from_end=True, visible_to=name)
+        if not page.messages:
+            cause = f"The inbox of {name} has no message or conversation {quote(id)}."
+            raise AgentCommError(f"{cause} See: agent-comm inbox", code="unknown_message")
+        reports = {message.id: questions.report(Directory(db), message.id) for message in page.messages}
+    return page, {id: report for id, report in reports.items() if report}
+
+
 def mark_read(spool: Spool, person: str | None, conversation: str, until: str | None = None) -> int:
     """Acknowledges a thread's mail up to the message `until`, except its open questions. Returns how much that was."""
     conversation, count = messages.checked_id(conversation, "The conversation id"), 0
@@ -87,7 +100,7 @@ def mark_read(spool: Spool, person: str | None, conversation: str, until: str | 
     while True:
         # The search for unread mail can be long in a long thread, so it is made without the write lock.
         with spool.read() as db:
-            found = readable(db, name, conversation, last)
+            found = _readable(db, name, conversation, last)
         if not found:
             return count
         with spool.write() as tx:
@@ -103,7 +116,7 @@ def mark_shown(spool: Spool, person: str | None, ids: Sequence[str]) -> int:
         return acknowledge(tx, name, [delivery for delivery in found if delivery])
 
 
-def readable(db: Snapshot, person: str, conversation: str, last: int) -> list[Row]:
+def _readable(db: Snapshot, person: str, conversation: str, last: int) -> list[Row]:
     """A batch of the deliveries that reading a thread up to the `seq` `last` acknowledges, newest first."""
     limit = min(db.value(store.THREAD_UNREAD, person, conversation) or 0, mail_store.MAX_EXPIRED_AT_ONCE)
     return db.rows(store.READABLE, person, conversation, db.now, last, limit)

@@ -29,6 +29,10 @@ READABLE = f"""SELECT d.id, c.seq {_OF_CONVERSATION} AND c.seq <= ?4 AND d.statu
     AND NOT ({_IS_OPEN_QUESTION}) ORDER BY c.seq DESC LIMIT ?5"""
 READABLE_MESSAGE = f"""SELECT d.id FROM messages m CROSS JOIN deliveries d ON d.message = m.seq AND d.node = ''
     AND d.agent = ?1 WHERE m.id = ?2 AND d.status = 'queued' AND NOT ({_IS_OPEN_QUESTION})"""
+# The unread deliveries above the id ?2 that are notices, or from the agent ?4 of the node ?3
+UNREAD_FROM = """SELECT d.id FROM deliveries d JOIN messages m ON m.seq = d.message
+    WHERE d.node = '' AND d.status = 'queued' AND d.agent = ?1 AND d.id > ?2
+    AND (m.notice OR (m.origin = ?3 AND m.sender = ?4)) ORDER BY d.id LIMIT ?5"""
 HEADING = """SELECT id, address, priority, guest, from_person, notice, substr(subject, 1, ?2) subject,
     substr(body, 1, ?2) body, attachments IS NOT NULL has_files FROM messages WHERE seq = ?1"""
 # The subject of a conversation's first message, if the person sent or received that

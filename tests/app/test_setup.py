@@ -69,7 +69,7 @@ def test_it_asks_about_each_client_and_without_a_manager_says_how_to_run_the_rel
     tmp_path, monkeypatch, managers, clients, capsys
 ):
     os.unlink(managers / "bin/systemctl")
-    assert at_a_terminal(monkeypatch, b"\nn\ny\n", "--home", tmp_path, "setup", *LOCAL) == 0
+    assert at_a_terminal(monkeypatch, b"\nn\ny\n\n", "--home", tmp_path, "setup", *LOCAL) == 0
     assert [path.exists() for path in clients] == [True, False]
     out, err = capsys.readouterr()
     assert "no service manager" in err
@@ -205,3 +205,22 @@ def test_one_command_on_each_device_joins_them_through_nats_alone(tmp_path):
         assert "config.toml" in (said := cli(*words, *relay).err) and "hunter2" not in said
         peers = setup(tmp_path / "desk", token, "--name", "desk", "--url", url, *relay)["peers"]
         assert [(peer["name"], peer["via"]) for peer in peers] == [("laptop", "NATS")]
+
+
+def test_it_offers_to_add_the_person_and_asks_again_after_a_bad_name(tmp_path, monkeypatch, managers, capsys):
+    (managers / "down").touch()
+    typed = b"\nyes\nAda Byron\nAda\n"
+    assert at_a_terminal(monkeypatch, typed, "--home", tmp_path, "setup", *LOCAL) == 0
+    out, err = capsys.readouterr()
+    assert "Added the person Ada@" in out and 'cannot be "Ada Byron"' in err
+    assert at_a_terminal(monkeypatch, b"", "--home", tmp_path, "setup", *LOCAL) == 0
+    assert "Your name" not in capsys.readouterr().err
+
+
+def test_without_questions_it_adds_a_person_only_by_name(tmp_path, managers):
+    (managers / "down").touch()
+    assert "person add NAME" in cli("--home", tmp_path, "setup", *LOCAL, "--yes", "--name", "desk").out
+    assert setup(tmp_path, *LOCAL, "--person", "ada")["person"] == "ada@desk"
+    assert "Nothing to change" in cli("--home", tmp_path, "setup", *LOCAL, "--person", "ADA").out
+    assert cli("--home", tmp_path, "register", "bob").code == 0
+    assert cli("--home", tmp_path, "setup", *LOCAL, "--person", "bob", "--yes", "--json").json["error"] == "name_taken"

@@ -9,7 +9,7 @@ A command loads only its own module. `--help` and shell completion load them all
 PANELS = {
     "Start here": ("setup", "mail:send", "mail:poll", "mail:ack", "mail:save", "agents", "demo", "doctor"),
     "Follow mail": ("status", "status:conversation", "status:search", "watch", "dashboard", "status:stats"),
-    "Be the person": ("person", "away"),
+    "Be the person": ("person", "inbox", "inbox:answer", "inbox:chat", "away"),
     "When mail fails": ("mail:nack", "status:failed", "status:retry"),
     "Manage agents": ("agents:register", "agents:rename", "agents:deregister", "agents:brief", "agents:heartbeat"),
     "Connect AI clients and programs": ("install", "mcp", "install:hook", "bridge", "bridge:echo-peer", "token"),

@@ -7,7 +7,6 @@ import typer
 from agent_comm.cli import output
 from agent_comm.cli.commands.person_notify import notify_app
 from agent_comm.cli.context import the_home, the_spool
-from agent_comm.node.home import typed
 
 person_app = typer.Typer(help="The human whom agents ask, and how they are notified.", no_args_is_help=True)
 person_app.add_typer(notify_app, name="notify")
@@ -21,15 +20,10 @@ def add(name: Name) -> None:
     from agent_comm.node.person import admin
 
     added = admin.add(the_spool(), name)
-    output.result(added, added_text(added["address"]) if added["added"] else f"{added['address']} is a person already.")
-
-
-def added_text(address: str) -> str:
-    home = the_home()
-    return (
-        f"Added the person {address}.\nTo read and answer on a phone: {typed(home, 'dashboard', '--qr')}\n"
-        f"To be notified: {typed(home, 'person', 'notify', 'add', 'URL')}"
+    lines = (
+        admin.welcome(the_home(), added["address"]) if added["added"] else [f"{added['address']} is a person already."]
     )
+    output.result(added, "\n".join(lines))
 
 
 @person_app.command("list")
