@@ -17,8 +17,11 @@ from pathlib import Path
 from agent_comm import __version__
 from agent_comm.node.agents import rename, secrets, token_admin
 from agent_comm.node.attachments.finding import Upload
-from agent_comm.node.mail import inbox, signal_admin, trust_admin
+from agent_comm.node.mail import inbox, questions, signal_admin, trust_admin
 from agent_comm.node.mesh import pairing, rotation
+from agent_comm.node.person import admin as person_admin
+from agent_comm.node.person import handoffs as person_handoffs
+from agent_comm.node.person import writing
 from agent_comm.node.spool import migrations
 from agent_comm.team import Handoffs, Spaces
 from support.frozen import HOMES, TRANSCRIPTS, freeze
@@ -56,6 +59,16 @@ def home(network):
     laptop.send("ana", "bob", "Grüße 🌊", id="queued", idempotency_key="k", **options)
     network.settle()
 
+    # The person has answered one question, and a second is open.
+    person_admin.add(desk.spool, "ada")
+    laptop.register("dee")
+    network.settle()
+    for id in ("answered", "open"):
+        laptop.send("dee", "human", "Deploy?", id=id, choices=["Yes", "No"])
+    network.settle()
+    writing.answer(desk.spool, "answered", "no")
+    network.settle()
+
     # One file has arrived, and a second has got as far as its first segment.
     desk.register("cy")
     laptop.send("ana", "cy@desk", "whole", attachments=[Upload("logs/a.txt", b"whole")])
@@ -75,6 +88,7 @@ def home(network):
         "now": network.clock(),
         "handoff": handoff,
         "has_files": True,
+        "has_person": True,
         "signal_token": signal_admin.add(laptop.spool, "ci", "ana")["token"],
         "mcp_token": token_admin.create(laptop.spool, "ana", ["comm"])["token"],
         "secret_hex": secrets.generate(laptop.spool, "ana")["secret_hex"],
@@ -127,6 +141,17 @@ def wire(network):
     laptop.start()
     laptop.send("ana", "bob@desk", "See the log", id="file", attachments=[Upload("logs/a.txt", FILE)])
     scene("file")
+
+    person_admin.add(desk.spool, "ada")
+    network.settle()
+    for id in ("answered", "withdrawn"):
+        laptop.send("ana", "human", "Deploy?", id=id, choices=["Yes", "No"])
+    scene("questions")
+
+    writing.answer(desk.spool, "answered", "no")
+    questions.withdraw(laptop.spool, "ana", "withdrawn", "Not needed.")
+    person_handoffs.run(desk.spool, "ada", "cancel", handoff)
+    scene("answers")
     return {**start, "invitations": invitations, "handoff": handoff, "scenes": scenes}
 
 

@@ -12,7 +12,6 @@ from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Spool
-from agent_comm.transports.mailbox.base import LocalMailbox
 from agent_comm.transports.mailbox.choice import local_mailbox
 
 log = logging.getLogger(__name__)
@@ -60,8 +59,13 @@ class AgentSession:
         self._renewed_at = timer()
 
     @property
-    def mailbox(self) -> LocalMailbox:
-        return local_mailbox(self.spool, self.agent)
+    def agent(self) -> str | None:
+        """The agent that it is bound to. A window's can change, and with it what the mailbox may show."""
+        return self._agent
+
+    @agent.setter
+    def agent(self, name: str | None) -> None:
+        self._agent, self.mailbox = name, local_mailbox(self.spool, name)
 
     def instructions(self) -> str:
         about = (

@@ -2,7 +2,7 @@
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
-from agent_comm.node.agents import profiles, registry
+from agent_comm.node.agents import persons, profiles, registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.mail import queries, routing
@@ -59,6 +59,8 @@ def run(
         if bool(named.agents) != (action in ("invite", "remove")):
             problem = f"{action} acts on the agent itself." if named.agents else f"Name the agent to {action}."
             raise InvalidInput(problem)
+        if action == "invite" and any(persons.is_at(tx, *ref) for ref in named.agents):
+            raise InvalidInput("A person joins no space. Send them mail instead.")
         commands.run(tx, log, Event(action, me, named.agents, seat=seat, take=validation.flag(take, "take")))
         presence.record_activity(tx, log, me.agent)
         return _result(tx, log, me.agent, named.warnings if action == "invite" else [])

@@ -44,6 +44,7 @@ def test_the_reference_names_every_command():
         "docs/guides/signals.md",
         "docs/reference/frames.md",
         "docs/guides/backup.md",
+        "docs/guides/person.md",
     ],
 )
 def test_a_pages_commands_run_in_order(name, monkeypatch):

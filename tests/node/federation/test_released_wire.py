@@ -25,6 +25,7 @@ from agent_comm.team import Handoffs, Spaces
 from support import refused
 from support.frozen import TRANSCRIPTS, thaw
 from support.network import at_once, finish, store
+from support.persons import Person, question_on
 
 
 class Replay:
@@ -117,6 +118,17 @@ def test_a_frozen_transcript_is_understood(network, path):
         replay.play("file")
         (attachment,) = desk.poll("bob")[0].attachments
         assert (attachment.name, Path(attachment.path).read_bytes()) == ("logs/a.txt", freeze.FILE)
+
+    if "questions" in replay.frozen["scenes"]:
+        ada = Person(desk)
+        for id in ("answered", "withdrawn"):
+            laptop.send("ana", "ada@desk", "The transcript's answer is to this.", id=id, choices=["Yes", "No"])
+        replay.play("questions")
+        assert [thread["question"]["choices"] for thread in ada.threads()] == [["Yes", "No"]] * 2
+        replay.play("answers")
+        assert [(m.body, m.from_person) for m in laptop.poll("ana") if m.reply_to == "answered"] == [("No", True)]
+        assert question_on(desk, "withdrawn")["reason"] == "Not needed."
+        assert Handoffs(desk.spool, "bob").show(replay.frozen["handoff"])["events"][-1]["person"] == "ada@desk"
 
     # A release that reads no feeds finds this code's agents on its card.
     laptop.start()

@@ -148,3 +148,10 @@ def test_access_rules_guard_a_person_too(network, anywhere):
     id = bob.send("human")
     network.settle(2)
     assert (bob.device.status(id), ada.threads(), ada.unread()) == ("failed", [], 0)
+
+
+def test_a_person_is_invited_to_no_space(anywhere):
+    _, bob = anywhere
+    bob.spaces.create("build")
+    with refused("invalid_input", "Send them mail"):
+        bob.spaces.invite("build", "human")

@@ -8,8 +8,10 @@ import pytest
 import freeze
 from agent_comm.node.agents import secrets, tokens
 from agent_comm.node.mail import signals, trust_report
+from agent_comm.node.person import inbox, writing
 from agent_comm.node.spool import migrations
 from agent_comm.team import Handoffs, Spaces
+from support import refused
 from support.frozen import HOMES, thaw
 
 
@@ -46,6 +48,13 @@ def test_a_frozen_pair_of_nodes_carries_on(network, path):
     if frozen.get("has_files"):
         arrived = [(each.name, Path(each.path).read_bytes()) for m in desk.poll("cy") for each in m.attachments]
         assert arrived == [("logs/a.txt", b"whole"), ("b.bin", freeze.FILE)]
+    if frozen.get("has_person"):
+        assert [thread["unread"] for thread in inbox.threads(desk.spool)["threads"]] == [1, 0]
+        with refused("already_answered"):
+            writing.answer(desk.spool, "answered", "yes")
+        writing.answer(desk.spool, "open", "1")
+        network.settle()
+        assert [(m.body, m.from_person) for m in laptop.poll("dee")] == [("No", True), ("Yes", True)]
     first, second = desk.poll("robert")
     assert (first.frame, second.body) == (
         "⏦⏦⏦ from ana@laptop ▶ to Robert · high ⟡ building · Hello\nGrüße 🌊",
