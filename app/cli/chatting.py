@@ -22,9 +22,8 @@ def run(chat: Chat) -> None:
     """Chats until the end of input."""
     typed: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_read_lines, args=(typed,), daemon=True).start()
-    _say(
-        f"Chatting with {chat.address}. Each line is sent as you. To leave: Ctrl-{'Z, Enter' if os.name == 'nt' else 'D'}"
-    )
+    end_of_input = "Ctrl-Z, Enter" if os.name == "nt" else "Ctrl-D"
+    _say(f"Chatting with {chat.address}. Each line is sent as you. To leave: {end_of_input}")
     output.warn(chat.warning)
     while True:
         _show_news(chat)

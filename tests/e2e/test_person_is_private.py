@@ -62,7 +62,7 @@ def arguments_for(tool, actor, home, folder):
     usual = {name: known[name] for name in tool.arguments if name in known}
     if "action" in tool.arguments:
         calls = [usual | {"action": action} for action in tool.arguments["action"]["enum"]]
-        return calls + [{"agent_id": actor, "action": "frame", "message_id": home.question}]
+        return [*calls, {"agent_id": actor, "action": "frame", "message_id": home.question}]
     extras = [{}, {"from_person": True}]
     if "save_to" in tool.arguments:
         extras += [{"save_to": str(folder)}, {"body_offset": 0, "payload_offset": 0}, {"attachment_offset": 0}]
