@@ -24,7 +24,8 @@ HOSTILE = """<script>document.title='run'</script><img src=x onerror="document.t
 
 
 @contextlib.contextmanager
-def chromium():
+def chromium(wrapped=str):
+    """`wrapped` turns the program's path into that of one which starts it."""
     from playwright.sync_api import expect, sync_playwright
 
     program = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -34,7 +35,7 @@ def chromium():
     flags = [*_QUIET, f"--host-resolver-rules=MAP {PLAIN_HOST} 127.0.0.1"]
     with (
         sync_playwright() as playwright,
-        contextlib.closing(playwright.chromium.launch(executable_path=program, args=flags)) as browser,
+        contextlib.closing(playwright.chromium.launch(executable_path=wrapped(program), args=flags)) as browser,
     ):
         yield browser
 

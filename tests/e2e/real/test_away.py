@@ -1,11 +1,14 @@
 """The permission prompts of a real client on laptop, put to ada on desk. The disk shows which commands ran."""
 
 import pytest
+from playwright.sync_api import expect
 
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.mail import questions
 from agent_comm.node.person import admin, inbox, writing
 from support import wait_until
+from support.browser import PHONE, checked_page, chromium, enter
+from support.inbox import tap_choice
 from support.real.apis import Answer, Call
 from support.real.clients import ClaudeCode, Codex
 from support.real.scene import SECONDS
@@ -56,6 +59,29 @@ class Away:
         wait_until(lambda: self.scene.model.has_done(prompt), SECONDS)
         self.scene.await_agent(activity="idle")
         assert not self.scene.model.heard("is waiting")
+
+
+def test_a_command_of_claude_code_is_allowed_from_the_page_on_a_phone_and_another_is_denied(scene):
+    away = Away(scene, ClaudeCode)
+    # Longer than a phone is wide
+    allowed, denied = (f"{'a-long-name-' * 8}{end}" for end in ("allowed", "denied"))
+    with chromium(scene.sandbox.on_its_network) as browser, checked_page(browser, **PHONE) as phone:
+        enter(phone, scene.desk)
+        prompt = scene.prompt(away.window, away.touch(allowed), away.touch(denied), Answer("Finished"))
+        for name, choice in ((allowed, "Allow"), (denied, "Deny")):
+            phone.locator(f".threads .entry[href*='{away.next_request()}']").tap()
+            blocks = phone.locator(".letters pre")
+            expect(blocks).to_have_text([f"touch {name}", str(scene.folders[0])])
+            assert blocks.first.evaluate("(block) => block.scrollWidth <= block.clientWidth")
+            expect(phone.locator(".letters")).to_contain_text(f"{scene.name}@laptop asks to run a command.")
+            scene.await_agent(activity="blocked")
+            assert name not in away.made()
+            tap_choice(phone, choice)
+            expect(phone.locator(".outcome")).to_have_text(f"You answered: {choice}")
+            phone.go_back()
+    away.await_end(prompt)
+    assert away.made() == {allowed}
+    assert scene.model.heard("The user (ada@desk) denied this.")
 
 
 def test_in_claude_code_the_keyboard_may_answer_first_and_no_answer_leaves_the_prompt(scene):

@@ -88,6 +88,14 @@ class Sandbox:
         assert done.returncode == 0, done.stdout + done.stderr
         return done
 
+    def on_its_network(self, program):
+        """The path of a script that runs a program of the test's own, such as a browser, on this loopback."""
+        script = Path(self._sockets.name, Path(program).name)
+        words = [word for word in self.prefix if not word.startswith(("--mount", "--pid"))]
+        script.write_text(f'#!/bin/sh\nexec {shlex.join([*words, program])} "$@"\n')
+        script.chmod(0o700)
+        return str(script)
+
     def terminal(self, *command, folder, variables=None):
         tmux = [self._tmux, "-f", "/dev/null", "-S", f"{self._sockets.name}/{next(self._numbers)}"]
         # When the command has ended, its last screen stays to be read.
