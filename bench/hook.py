@@ -17,6 +17,7 @@ TURN = {
     "hook prompt, which records that a turn starts": ("prompt", "auto", None),
     "hook tool --agent auto, nothing changed": ("tool", "auto", 1.5),
     "hook tool --agent NAME, nothing changed": ("tool", "codex-shop", 1.5),
+    "hook ask, which records a prompt while away is off": ("ask", "auto", None),
     "hook stop, which records that a turn ends": ("stop", "auto", None),
     "hook stop, nothing changed": ("stop", "auto", 3.0),
 }

@@ -58,7 +58,7 @@ def _decision(outcome: permissions.Outcome, tool: str, given: Json) -> Json:
 
 
 class _Prompt:
-    """Watches for what makes the person's answer needless."""
+    """Watches for what makes the person's answer needless, and keeps the window marked as blocked until then."""
 
     def __init__(self, window: HookWindow, agent: str, setting: away.Away) -> None:
         self._window, self._agent, self._person = window, agent, setting.person
@@ -68,21 +68,24 @@ class _Prompt:
     def why_ended(self) -> str | None:
         window = self._window
         with window.spool.read() as db:
-            setting = away.current(db)
+            setting, is_idle = away.current(db), activity.of(db, self._agent).activity == "idle"
         if setting is None:
             return "Away was turned off, so the prompt is back at the keyboard."
         if setting.person != self._person:
             return "Another person is asked now, so the prompt is back at the keyboard."
         if not window.ancestry.is_intact() or window.is_closed(self._agent):
             return "The agent's window was closed."
-        return _AT_KEYBOARD if self._is_answered_at_keyboard() else None
+        if not window.payload.is_from_subagent:
+            return _AT_KEYBOARD if window.hook.client == "claude-code" and self._is_answered_at_keyboard() else None
+        # A subagent runs beside its parent, whose turn may have ended since.
+        if is_idle:
+            with contextlib.suppress(AgentCommError), window.spool.write() as tx:
+                activity.change(tx, self._agent, "idle", "blocked")
+        return None
 
     def _is_answered_at_keyboard(self) -> bool:
         """Reads Claude Code's own record, since it leaves the hook running after Yes. In doubt this is False."""
-        window = self._window
-        if window.hook.client != "claude-code" or window.payload.is_from_subagent:
-            return False
-        record = idle.claude_record(window.ancestry.client.pid)
+        record = idle.claude_record(self._window.ancestry.client.pid)
         if record is None or record.since is None or time.time() < self._began_at + _RECORD_SECONDS:
             return False
         if self._shown_at is None and record.turn == "blocked":

@@ -147,13 +147,13 @@ class _Watcher:
 
     def _correct(self, agent: str, reported: activity.Activity, turn: Turn, now: float) -> None:
         """Records what the client's own record shows, and none of its hooks has reported."""
+        with self._spool.read() as db:
+            # That record knows nothing of a subagent's prompt that is with the person.
+            turn = "blocked" if reported == "blocked" and away.is_asking(db, agent) else turn
         if turn == "working" or turn == "blocked":
             self._ended_at = None
-            # Only Claude Code's record knows of prompts, and not of a subagent's that is with the person.
+            # Only Claude Code's record knows of prompts.
             if turn != reported and self._window.hook.client == "claude-code":
-                with self._spool.read() as db:
-                    if turn == "working" and away.is_asking(db, agent):
-                        return
                 with self._spool.write() as tx:
                     activity.change(tx, agent, reported, turn)
             return

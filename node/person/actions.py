@@ -118,7 +118,7 @@ def facts(action: Action, agent: str) -> Json:
 
 
 def _block(part: Part) -> str:
-    text, lines = visible(part.text, is_prose=part.is_prose), part.text.count("\n") + 1
+    text, lines = visible(part.text, is_prose=part.is_prose), part.text.removesuffix("\n").count("\n") + 1
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
     # The count gives away an end that blank lines have pushed out of sight.
     note = f" ({lines:,} lines)" if lines > 1 else "" if text else " (empty)"

@@ -78,6 +78,8 @@ PERMISSION_REQUESTS = f"SELECT m.sender, m.id {_REQUESTS} ORDER BY r.message"
 COUNT_PERMISSION_REQUESTS = f"SELECT count(*) {_REQUESTS} WHERE m.sender = ?"
 ADD_PERMISSION_REQUEST = "INSERT INTO permission_requests SELECT seq FROM messages WHERE id = ?"
 DROP_PERMISSION_REQUEST = "DELETE FROM permission_requests WHERE message = (SELECT seq FROM messages WHERE id = ?)"
+# On the person's node, which has only the asker's word for it
+SHOWS_PERMISSION_REQUEST = "SELECT json_type(payload_data, '$.permission') FROM messages WHERE seq = ?"
 # How a question was closed, with the answer if it has one
 PERMISSION_ANSWER = """SELECT c.reason, a.origin, a.sender, a.from_person, a.body
     FROM messages q JOIN closed_questions c ON c.message = q.seq LEFT JOIN messages a ON a.seq = c.answer

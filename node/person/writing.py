@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from agent_comm.node import validation
-from agent_comm.node.agents import persons
+from agent_comm.node.agents import absence, persons
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.mail import attachments, choices, messages, queries, questions
@@ -11,7 +11,7 @@ from agent_comm.node.mail import store as mail_store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mail.send import Sent, Submission
-from agent_comm.node.person import inbox
+from agent_comm.node.person import inbox, store
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 
 DISMISSED = "The person dismissed it without an answer."
@@ -29,6 +29,9 @@ def _send(tx: Transaction, person: str, draft: Draft) -> Sent:
     # A reply to somebody other than the asker leaves a question open.
     is_done = read and (questions.is_closed(tx, read.message) or not queries.choices(tx, read.message))
     inbox.acknowledge(tx, person, [read.id] if read and is_done else [])
+    if read and is_done and tx.value(store.SHOWS_PERMISSION_REQUEST, read.message):
+        # The asker is blocked on the very prompt that this answers, so that is nothing to warn of.
+        sent.warning = absence.for_outsider(sent.warning)
     return sent
 
 

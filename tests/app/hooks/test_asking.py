@@ -86,7 +86,7 @@ def test_prompts_at_once_each_get_their_own_answer_and_the_window_is_blocked_unt
     assert (asked.choices, asked.priority, asked.ttl_hours) == (["Allow", "Deny"], "high", 12)
     facts = {"agent": "bob@laptop", "folder": str(window.folder), "tool": "Bash", "action": {"command": "ls"}}
     assert asked.payload_data == {"permission": facts}
-    writing.answer(window.node.spool, two, "Use git ls-files")
+    assert writing.answer(window.node.spool, two, "Use git ls-files").warning is None
     assert window.node.json("poll", "bob")["messages"] == []
     message = "The user (ada@laptop) denied this, and said: Use git ls-files"
     assert decision(second) == {"behavior": "deny", "message": message}
@@ -172,5 +172,7 @@ def test_claude_codes_record_shows_a_yes_at_the_keyboard_but_says_nothing_of_a_s
     (sessions / f"{os.getpid()}.json").write_text(json.dumps(record))
     assert decision(hook) is None
     assert window.reason(id) == "It was answered at the keyboard."
+    window.run("stop")
+    wait_until(lambda: window.activity == "blocked")
     writing.answer(window.node.spool, of_helper, "Allow")
     assert decision(helper) == {"behavior": "allow"}
