@@ -1,5 +1,6 @@
 """The dashboard, search and watch on a full spool, and what an open page costs the mail. The argument is a count."""
 
+import functools
 import itertools
 import random
 import shutil
@@ -66,8 +67,11 @@ def main() -> None:
         base = here.run("dashboard")["url"].partition("#")[0]
         page = httpx.Client(base_url=base, headers={"authorization": f"Bearer {token}"}, trust_env=False, timeout=300)
 
+        def ask(action: str, given: dict[str, str]) -> None:
+            page.post(f"api/{action}", json=given).raise_for_status()
+
         def look() -> None:
-            page.post("api/overview", json={}).raise_for_status()
+            ask("overview", {})
 
         assert here.relay is not None
         print(f"{COUNT:,} unread messages of 40 words")
@@ -76,6 +80,13 @@ def main() -> None:
         time.sleep(change_scan.MAX_PAUSE_SECONDS)
         ana.send("sink0", "news")
         report("A look after a change", timed(look, here.relay.pid))
+        older = page.post("api/overview", json={}).json()["view"]["older"]
+        for name, action, given in (
+            ("Opening a queue", "queue", {"id": "sink1"}),
+            ("A page of older conversations", "conversations", {"before": older}),
+        ):
+            time.sleep(change_scan.MAX_PAUSE_SECONDS)
+            report(name, timed(functools.partial(ask, action, given), here.relay.pid))
         closed = threading.Event()
 
         def keep_looking() -> None:
@@ -101,6 +112,7 @@ def main() -> None:
             "Its size, and the spool's", f"{size / 2**20:,.0f} MiB, {spool.home.spool.stat().st_size / 2**20:,.0f} MiB"
         )
         report("Search for a word of the oldest message", timed(lambda: search.search(spool, "needle")))
+        report("Search for that word and its recipient", timed(lambda: search.search(spool, "needle sink0")))
 
 
 if __name__ == "__main__":

@@ -114,3 +114,13 @@ def test_a_phone_on_plain_http_is_listed_once_and_can_be_revoked_from_another_de
         page.get_by_role("button", name="Revoke: Safari on iPhone").click()
         expect(phone.locator("#gate")).to_contain_text("revoked")
     assert devices(laptop) == ["Chrome on Linux"]
+
+
+def test_a_tab_that_was_signed_in_before_the_upgrade_stays_so(laptop, page):
+    token = laptop.json("token", "create", "--scope", "dashboard")["token"]
+    page.goto(f"{laptop.url}/dashboard/")
+    page.evaluate("token => sessionStorage.setItem('agent-comm /dashboard/', token)", token)
+    page.reload()
+    expect(page.locator("#connection")).to_have_text("Live")
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.locator("#gate")).to_be_visible()

@@ -31,3 +31,12 @@ export function save(key, value) {
 export function watch(key, changed) {
   addEventListener("storage", (event) => (event.key === PREFIX + key || event.key === null) && changed());
 }
+
+// Release 0.3 kept the token in one tab's own storage. A tab that was open through the upgrade stays signed in.
+try {
+  const key = PREFIX.trimEnd();
+  if (sessionStorage.getItem(key) && !load("token")) save("token", sessionStorage.getItem(key));
+  sessionStorage.removeItem(key);
+} catch {
+  // Storage is forbidden, so nothing was kept there.
+}

@@ -3,10 +3,11 @@ import pytest
 from agent_comm.node.agents import registry
 from agent_comm.node.mail import dead_letters, inbox, retention, send, status
 from agent_comm.node.mail.messages import Draft
-from agent_comm.node.monitor import change_scan, previews
+from agent_comm.node.monitor import change_scan, listings, previews
 from agent_comm.node.monitor.listings import MAX_LISTED
 from agent_comm.node.monitor.overview import Overview
 from agent_comm.node.monitor.store import BLOCK
+from support import refused
 
 
 @pytest.fixture(autouse=True)
@@ -84,3 +85,54 @@ def test_a_long_conversation_is_read_in_pages_that_leave_nothing_out(spool):
         pages.insert(0, previews.page(spool, "c", pages[0]["earlier"]))
     assert [message["body"] for page in pages for message in page["messages"]] == [draft.body for draft in drafts]
     assert [page["later"] for page in pages] == [*(page["messages"][0]["id"] for page in pages[1:]), None]
+
+
+def test_a_conversation_is_read_onward_from_any_of_its_messages(spool):
+    sent = send.send_many(spool, "ana", [Draft("ana", f"{n}", conversation_id="c") for n in range(70)])
+    for start in (0, 3, 4, 69):
+        page = previews.page(spool, "c", at=sent[start].id)
+        assert page["earlier"] == (sent[0].id if start == 4 else sent[65].id if start == 69 else None)
+        read = [message["body"] for message in page["messages"]]
+        while page["later"]:
+            page = previews.page(spool, "c", at=page["later"])
+            read += [message["body"] for message in page["messages"]]
+        assert list(dict.fromkeys(read)) == [f"{n}" for n in range(max(start - 3, 0), 70)]
+    with refused("invalid_input", "not in this conversation"):
+        previews.page(spool, "c", at=send.send(spool, "ana", Draft("ana", "elsewhere")).id)
+
+
+def test_paging_lists_each_conversation_once_however_chatty_another_is(spool, monkeypatch):
+    monkeypatch.setattr(listings, "_RECENT_MESSAGES", 40)
+    monkeypatch.setattr(listings, "_OLDER_MESSAGES", 80)
+    names = ["chatty", *(f"c{n}" for n in range(120)), *["chatty"] * 150, "c7"]
+    send.send_many(spool, "ana", [Draft("ana", "x", conversation_id=name) for name in names])
+    pages = [Overview(spool).look()]
+    while pages[-1]["older"]:
+        pages.append(listings.older(spool, pages[-1]["older"]))
+    assert [row["conversation_id"] for page in pages for row in page["conversations"]] == [*dict.fromkeys(names[::-1])]
+    assert max(len(page["conversations"]) for page in pages) == MAX_LISTED
+
+
+def test_urgent_mail_that_is_crowded_out_of_the_pinned_still_marks_its_queue(spool):
+    for name in ("bob", "eve", "sink"):
+        registry.register(spool, name)
+    send.send(spool, "ana", Draft("eve", "first", priority="urgent"))
+    for number in range(MAX_LISTED):
+        send.send(spool, f"caller{number}", Draft("bob", "later", priority="urgent"))
+    send.send_many(spool, "ana", [Draft("sink", "chatter")] * 60)
+    overview = Overview(spool)
+    view = overview.look()
+    assert [row["body"] for row in view["conversations"]] == ["later"] * MAX_LISTED + ["chatter"] * MAX_LISTED
+    assert [(q["name"], "urgent" in q) for q in view["queues"]] == [("bob", True), ("eve", True), ("sink", False)]
+    assert [row["body"] for row in overview.queue(None, MAX_LISTED)["mail"][:2]] == ["first", "chatter"]
+
+
+def test_the_queue_for_another_node_lists_what_is_open_there(network):
+    laptop, desk = network.mesh("laptop", "desk")
+    laptop.send("ana", "bob@desk")
+    network.settle()
+    laptop.send("ana", "bob@desk")
+    laptop.send("ana", "ana")
+    found = Overview(laptop.spool).queue("@desk")
+    assert ([row["delivery"]["status"] for row in found["mail"]], found["count"]) == (["queued", "outbound"], 2)
+    assert Overview(desk.spool).queue("@laptop")["mail"] == []

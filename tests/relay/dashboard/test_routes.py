@@ -52,9 +52,9 @@ def test_the_page_may_not_be_framed_cached_or_read_by_other_sites(relay):
     assert [relay.http.get(name).status_code for name in ("__init__.py", "..%2Fapi.py")] == [404, 404]
 
 
-@pytest.mark.parametrize("action", ["detail", "search", "send", "retry", "unknown"])
+@pytest.mark.parametrize("action", ["detail", "search", "send", "retry", "mark-read", "move", "unknown"])
 def test_a_bad_request_is_refused_with_its_cause(relay, action):
-    fields = ("id", "until", "text", "from", "to", "body")
+    fields = ("id", "until", "text", "from", "to", "body", "reader", "move", "whole")
     bodies = [{"content": b"\xff"}, {"json": []}, {"json": {}}] + [
         {"json": {"kind": kind, **dict.fromkeys(fields, value)}}
         for kind in ("conversation", "space", "handoff")
@@ -62,6 +62,12 @@ def test_a_bad_request_is_refused_with_its_cause(relay, action):
     ]
     answers = [call(relay, action, **body) for body in bodies]
     assert [(a.status_code, a.json()["success"]) for a in answers] == [(400, False)] * len(bodies)
+
+
+@pytest.mark.parametrize("value", [-1, 2**70, "9" * 5000, "٣x", {"a": []}, "\0"])
+def test_a_bad_place_in_a_list_is_refused(relay, value):
+    asked = {"queue": {"first": value}, "conversations": {"before": value}, "search": {"text": "a", "before": value}}
+    assert {call(relay, action, json=body).status_code for action, body in asked.items()} <= {400, 404}
 
 
 def test_every_file_of_the_page_goes_into_the_wheel():
