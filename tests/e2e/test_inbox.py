@@ -222,7 +222,7 @@ def test_markup_scripts_and_remote_images_stay_text_and_cause_no_request(home, n
     expect(letter.locator(".markdown a")).to_have_attribute("rel", "noopener noreferrer")
     expect(letter.locator("pre")).to_have_css("font-family", re.compile("monospace"))
     check_fits_a_small_phone(phone)
-    assert letter.locator("pre").evaluate("(box) => box.scrollWidth > box.clientWidth")
+    assert phone.locator(".letter:not(.guest) pre").evaluate("(box) => box.scrollWidth > box.clientWidth")
     attach(phone, {HOSTILE: b"x"})
     expect(phone.locator(".attached")).to_contain_text(HOSTILE)
     tap_choice(phone, choice)

@@ -156,9 +156,9 @@ export class Composer {
   async #send() {
     const name = this.#name;
     if (sending.has(name)) return;
-    this.#change({}, { keepsTarget: true });
+    if (!this.#body.value.trim() && !this.#draft.files.length) return show(this.#error, "Write something, or attach a file.");
+    this.#change({});
     const { fields, files } = this.#draft;
-    if (!fields.body.trim() && !files.length) return show(this.#error, "The message is empty. Write something, or attach a file.");
     const { to, reply_to, answers } = this.#target ?? {};
     const send = { stop: new AbortController(), progress: null };
     // Its writer may have left and come back meanwhile, to another composer of the same draft.

@@ -20,8 +20,8 @@ const STATUSES = {
 
 export const isGroup = (address) => address === "*" || address.startsWith("#");
 
-/** `text` is what the relay gave of it once. `title` is the subject that stands above it already. */
-export function article(message, text, { person, title, hasReplyButton }) {
+/** `text` is what the relay gave of it once. */
+export function article(message, text, { person, hasSubject, hasReplyButton }) {
   const { id, own, subject, question: asked } = message;
   // Nobody should answer a question, least of all allow an action, of which a part is out of sight.
   const isUnseen = text.cut && isOpen(message);
@@ -30,7 +30,7 @@ export function article(message, text, { person, title, hasReplyButton }) {
     ["article.letter", ...Object.keys(kinds).filter((kind) => kinds[kind])].join("."),
     { key: id, tabindex: -1, "aria-label": own ? "Your message" : `Message from ${message.from}`, "data-unread": message.unread && !isOpen(message) && "" },
     heading(message),
-    subject && (subject !== title || asked) && h("h3", h("bdi", prose(subject))),
+    subject && hasSubject && h("h3", h("bdi", prose(subject))),
     markdown(text.body, { wrap: Boolean(asked) }),
     text.payload && h("details", h("summary", "Data"), h("div.markdown", h("div.unparsed", revealed(text.payload)))),
     text.cut && h("button", { ...does("whole", id), key: "whole" }, isUnseen ? "Show all of it, to answer" : "Show all of it"),

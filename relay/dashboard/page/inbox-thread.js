@@ -17,7 +17,9 @@ import { current, refresh } from "./router.js";
 import { toast } from "./toast.js";
 
 const END_PIXELS = 48;
+const MARGIN_PIXELS = 12;
 const UNREAD = ".waits, [data-unread]";
+const TITLE_CHARACTERS = 32;
 const GIST_CHARACTERS = 200;
 
 export class Thread {
@@ -37,7 +39,8 @@ export class Thread {
   #texts = new Map();
   #handoffState = {};
   #wantsEarlier = false;
-  #wantsEnd = false;
+  /** The id of what the person has just sent, until it has been scrolled to */
+  #sentId = null;
   #isMarking = false;
 
   constructor(id, until) {
@@ -53,10 +56,10 @@ export class Thread {
   }
 
   /** What to ask the relay for, given what the buttons of message.js have unfolded. */
-  wanted({ whole: unfolded = [], ...files } = {}) {
+  wanted({ whole: unfolded = [], files_of, first_file }) {
     const whole = [...this.#texts].filter(([id, text]) => text.cut && unfolded.includes(id)).map(([id]) => id);
     const known = [...this.#texts.keys()].filter((id) => !whole.includes(id));
-    return { first: this.#messages[0]?.id, earlier: this.#wantsEarlier, until: this.#until, known, whole, ...files };
+    return { first: this.#messages[0]?.id, earlier: this.#wantsEarlier, until: this.#until, known, whole, files_of, first_file };
   }
 
   /** The handoff that the thread is about, if it is about one. */
@@ -87,9 +90,9 @@ export class Thread {
     };
     if (isFirst) {
       drawAll();
-      if (!handoff) this.#scrollToUnread();
+      if (!handoff) this.#scrollTo(this.#box.querySelector(UNREAD));
     } else {
-      this.#redraw(drawAll, added.length > 0);
+      this.#redraw(drawAll, added[0]?.id);
       const senders = new Set(added.filter(({ own }) => !own).map(({ from }) => from));
       if (senders.size) announce(`New message from ${[...senders].join(", ")}.`);
       if (hadEarlier) this.#article(before[0].id)?.previousElementSibling?.focus({ preventScroll: true });
@@ -102,17 +105,18 @@ export class Thread {
     (waiting ?? this.#head.querySelector("h2")).focus({ preventScroll: true });
   }
 
-  #redraw(drawAll, hasNews) {
+  #redraw(drawAll, firstNew) {
     const box = this.#box;
     const aimedAt = inSight(box, BUTTONS);
     const isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < END_PIXELS;
-    const follows = hasNews && (this.#wantsEnd || (isAtEnd && !aimedAt.length && !document.hidden));
+    const follows = firstNew && isAtEnd && !aimedAt.length;
     const focused = box.contains(document.activeElement) && document.activeElement.closest(".letter");
     watchingButtons(box, () => {
       keepingPlace(box, aimedAt.length ? aimedAt : inSight(box, "article").slice(0, 1), drawAll);
-      if (follows) this.#scrollToUnread();
+      const sent = this.#article(this.#sentId);
+      if (sent || follows) this.#scrollTo(sent ?? this.#article(firstNew));
+      if (sent) this.#sentId = null;
     });
-    if (follows) this.#wantsEnd = false;
     // The button that had the focus may be gone, as Dismiss is once it has been pressed.
     if (focused && !box.contains(document.activeElement)) focused.focus({ preventScroll: true });
   }
@@ -142,11 +146,18 @@ export class Thread {
     const goTo = (words, until) => h("a.button.paging", { href: linkTo(place, this.#person, this.#id, { until }), key: words }, words);
     const unshown = thread.unread - messages.filter(({ unread }) => unread).length;
     const hasSeveral = new Set(this.#received().map(({ from }) => from)).size > 1;
-    const about = (message) => ({ person: this.#person, title, hasReplyButton: hasSeveral && !message.own && !message.notice && !isOpen(message) });
+    // The heading has the first subject already, unless it is so long that a phone cuts it.
+    const subjects = new Set(title?.length <= TITLE_CHARACTERS ? [title] : []);
+    const letter = (message) => {
+      const hasSubject = Boolean(message.question) || !subjects.has(message.subject);
+      const hasReplyButton = hasSeveral && !message.own && !message.notice && !message.question;
+      subjects.add(message.subject);
+      return article(message, this.#texts.get(message.id), { person: this.#person, hasSubject, hasReplyButton });
+    };
     return [
       earlier && (isFull ? goTo("Earlier messages", earlier) : h("button.paging", { ...does("thread", "showEarlier"), key: "earlier" }, "Earlier messages")),
       earlier && !later && unshown > 0 && h("button.paging", { ...does("thread", "markAllRead"), key: "all" }, `Mark ${counted(unshown, "earlier message")} as read`),
-      messages.map((message) => article(message, this.#texts.get(message.id), about(message))),
+      messages.map(letter),
       later && goTo("Go to the latest", null),
     ];
   }
@@ -157,7 +168,7 @@ export class Thread {
     const target = last ? this.#target(last) : handoff && { to: handoff.owner && !isPerson(handoff.owner) ? handoff.owner : handoff.creator };
     if (!target) return;
     if (!this.#composer) {
-      this.#composer = new Composer({ person: this.#person, conversation: this.#id, onSent: () => this.#sent() });
+      this.#composer = new Composer({ person: this.#person, conversation: this.#id, onSent: (sent) => this.#sent(sent) });
       this.element.append(this.#composer.element);
     }
     const closed = this.#messages.filter((message) => message.question && !isOpen(message));
@@ -176,8 +187,8 @@ export class Thread {
     return message.question ? sender : { ...to, reply_to: message.id };
   }
 
-  #sent() {
-    this.#wantsEnd = true;
+  #sent({ message_id }) {
+    this.#sentId = message_id;
     refresh();
   }
 
@@ -185,11 +196,9 @@ export class Thread {
     return [...this.#box.querySelectorAll("article")].find(({ dataset }) => dataset.key === id);
   }
 
-  /** Scrolls to the first message that waits, or else to the end. */
-  #scrollToUnread() {
-    const box = this.#box;
-    const first = !this.#wantsEnd && box.querySelector(UNREAD);
-    box.scrollTop = first ? box.scrollTop + first.getBoundingClientRect().top - box.getBoundingClientRect().top - 12 : box.scrollHeight;
+  /** Scrolls to the top of a message, or without one to the end. */
+  #scrollTo(letter) {
+    this.#box.scrollTop = letter ? letter.offsetTop - MARGIN_PIXELS : this.#box.scrollHeight;
   }
 
   /** Marks what has come into sight as read, and offers a way down to what has not. */
@@ -216,7 +225,7 @@ export class Thread {
   }
 
   showMessage(id) {
-    this.#article(id).scrollIntoView();
+    this.#scrollTo(this.#article(id));
     this.#article(id).focus({ preventScroll: true });
   }
 

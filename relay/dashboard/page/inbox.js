@@ -36,7 +36,7 @@ export const inbox = {
     if (!session().persons.length) return null;
     state.pane ??= id ? new Thread(id, query.until) : "write" in query ? new NewMail() : null;
     const asked = { id, person: query.as ?? state.person, usual: usualPerson(), after: query.after };
-    const view = await readLatest(state, "inbox", { ...asked, ...state.pane?.wanted(state.asked) }, signal);
+    const view = await readLatest(state, "inbox", { ...asked, ...state.pane?.wanted(state) }, signal);
     state.person = view.name;
     return { view, extra: await state.pane?.load(view, signal) };
   },

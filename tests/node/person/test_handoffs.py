@@ -116,3 +116,18 @@ def test_a_restricted_guest_does_not_learn_the_persons_name(network, alone):
     network.settle(2)
     assert last_event(gus.device, id)["person"] == "A person"
     assert b"ada@home" not in gus.device.files()
+
+
+def test_a_handoff_waits_for_the_person_only_while_it_is_their_turn(network, work):
+    ada, bob, cy, id = work
+    own = bob.handoffs.offer(ada.address, objective="Sign it", deliverable="A signature")
+    bob.handoffs.offer(cy.address, objective="Not the person's", deliverable="A patch")
+
+    def turns():
+        network.settle(3)
+        return {each["handoff_id"]: each["turn"] for each in handoffs.waiting(ada.device.spool, None, 10)}
+
+    assert turns() == {id: "approve", own: "accept"}
+    handoffs.run(ada.device.spool, None, "reopen", id)
+    handoffs.run(ada.device.spool, None, "accept", own)
+    assert turns() == {own: "submit"}
