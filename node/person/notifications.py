@@ -8,8 +8,9 @@ out, and a failure or a crash loses nothing.
 import math
 from dataclasses import dataclass, field
 
-from agent_comm.node import liveness
+from agent_comm.node import liveness, validation
 from agent_comm.node.agents.directory import Directory
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail.messages import PRIORITIES
 from agent_comm.node.person import notify_pacing, notify_targets, notify_text, notify_urls, page_links, store
 from agent_comm.node.person.notify_failures import Explanation, Failure
@@ -67,6 +68,15 @@ def link_problem(db: Snapshot, target: Target) -> Explanation | None:
         cause = f"Links lead to {base}, which only this device can open."
         return Explanation(cause, f"For a phone, start the relay with a --host that it reaches. {proxy}")
     return None
+
+
+def linked_thread(spool: SpoolReader, number: object) -> str:
+    """The id of the conversation that a notification's link names by the number of a message."""
+    with spool.read() as db:
+        found: str | None = db.value(store.THREAD_OF_MAIL, validation.integer(number, "The link's number"))
+    if found is None:
+        raise AgentCommError("No person on this node has that message. Look in the inbox.", code="unknown_message")
+    return found
 
 
 def record(spool: Spool, sent: Outgoing, failure: Failure | None) -> None:

@@ -44,6 +44,8 @@ class News:
     last_queued_at: float
     conversation: str | None
     """The thread that holds all of it, if one does."""
+    newest: int
+    """The `seq` of its newest message."""
 
     @property
     def is_pressing(self) -> bool:

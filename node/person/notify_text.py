@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
-from urllib.parse import quote
 
 from agent_comm.node.person import page_links
 from agent_comm.node.person.notify_pacing import News
@@ -12,7 +11,6 @@ MAX_PREVIEWS = 3
 TEXT_CHARACTERS = 140
 _HEADING_CHARACTERS = 60
 
-# Any other conversation id is a sender's own words.
 _GENERATED_ID = re.compile(r"msg_[0-9]{8}_[0-9]{6}_[0-9a-f]{16}")
 # Chat services find markup and mentions even in plain text, and share no way to escape them. The full-width forms of
 # these characters read the same, and mean nothing to any.
@@ -41,16 +39,22 @@ def of_news(news: News, base: str | None, previews: Sequence[Preview]) -> Notifi
     lines = [_line(preview) for preview in previews]
     if previews and (rest := news.count - len(previews)):
         lines.append(f"and {rest:,} more")
-    thread = news.conversation if previews or _GENERATED_ID.fullmatch(news.conversation or "") else None
-    return _with_link(title, lines, base, thread)
+    return _with_link(title, lines, base, _view(news))
+
+
+def _view(news: News) -> str:
+    """The view of the page that shows the news. A thread whose id is its sender's own words is named by a number."""
+    if news.conversation is None:
+        return "/inbox"
+    return f"/inbox/{news.conversation}" if _GENERATED_ID.fullmatch(news.conversation) else f"/mail/{news.newest}"
 
 
 def of_test(base: str | None) -> Notification:
-    return _with_link("a test", ["Notifications reach you here."], base, None)
+    return _with_link("a test", ["Notifications reach you here."], base, "/inbox")
 
 
-def _with_link(title: str, lines: list[str], base: str | None, thread: str | None) -> Notification:
-    link = base and page_links.link(base, f"/inbox/{quote(thread, safe='')}" if thread else "/inbox")
+def _with_link(title: str, lines: list[str], base: str | None, view: str) -> Notification:
+    link = base and page_links.link(base, view)
     return Notification(f"agent-comm: {title}", "\n".join([*lines, link or _NO_LINK]), link)
 
 

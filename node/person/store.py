@@ -63,11 +63,14 @@ _NEWS = """FROM deliveries d INDEXED BY deliveries_inbox JOIN messages m ON m.se
     WHERE d.node = '' AND d.status = 'queued' AND d.agent = ?1 AND d.expires_at > ?2
     AND (d.id > ?3 OR d.updated_at > ?4)"""
 NEWS = f"""SELECT count(*), count(m.choices), sum(d.priority = ?5), max(d.id), min(d.updated_at), max(d.updated_at),
-    CASE WHEN min(m.conversation_id) = max(m.conversation_id) THEN min(m.conversation_id) END {_NEWS}"""
+    CASE WHEN min(m.conversation_id) = max(m.conversation_id) THEN min(m.conversation_id) END,
+    max(d.message) {_NEWS}"""
 NEWS_PREVIEWS = f"""SELECT origin, sender, guest, subject, substr(body, 1, ?5) AS start FROM messages JOIN (
     SELECT d.message, m.choices IS NOT NULL AS is_question, d.priority {_NEWS} ORDER BY 2 DESC, 3 DESC, 1 DESC LIMIT ?6
 ) n ON seq = n.message ORDER BY is_question DESC, n.priority DESC, seq DESC"""
-# A question that was closed without an answer is acked too, but its sender may have done that.
+THREAD_OF_MAIL = """SELECT m.conversation_id FROM messages m JOIN deliveries d ON d.message = m.seq
+    WHERE m.seq = ? AND d.node = '' AND d.agent IN (SELECT name FROM persons)"""
+# A question that was closed without an answer does not count, since its sender may have withdrawn it.
 WAS_ACTED_ON = """SELECT 1 FROM deliveries d WHERE d.id = ? AND d.status = 'acked'
     AND NOT EXISTS (SELECT 1 FROM closed_questions q WHERE q.message = d.message AND q.answer IS NULL)"""
 

@@ -16,7 +16,7 @@ from agent_comm.node.errors import InvalidInput
 from agent_comm.node.mail import conversations, messages
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.monitor import person_thread, previews
-from agent_comm.node.person import handoffs, inbox, writing
+from agent_comm.node.person import handoffs, inbox, notifications, writing
 from agent_comm.node.settings import MIB
 from agent_comm.node.team import store as team_store
 from agent_comm.node.team.handoff_state import Handoff
@@ -95,6 +95,10 @@ async def addresses(call: Call) -> str:
     return await call.read("detail", listed)
 
 
+async def linked_thread(call: Call) -> str:
+    return await call.read("detail", lambda: {"id": notifications.linked_thread(call.spool, call.given.get("number"))})
+
+
 async def mark_read(call: Call) -> Json:
     """Marks the messages `ids` as read, or else all of the thread `id` up to the message `until`."""
     spool, person = call.spool, call.optional("person")
@@ -166,6 +170,7 @@ async def take_part(request: Request) -> None:
 ACTIONS: dict[str, Action] = {
     "inbox": look,
     "inbox-addresses": addresses,
+    "inbox-linked-thread": linked_thread,
     "inbox-read": mark_read,
     "inbox-dismiss": dismiss,
     "inbox-send": send,

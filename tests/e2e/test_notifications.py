@@ -2,9 +2,11 @@
 
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 from agent_comm.node.person import writing
 from support import wait_until
+from support.browser import enter
 from support.notifications import SECRET, Service
 
 pytestmark = pytest.mark.long
@@ -51,6 +53,19 @@ def test_a_question_from_another_node_and_then_a_burst_each_make_one_notificatio
     assert "ada@desk" in wait_until(lambda: findings(laptop).get("person_unreachable"))["message"]
 
 
+def test_the_link_opens_a_thread_whose_id_its_sender_chose_without_naming_it(desk, phone):
+    with Service() as service:
+        add(desk.serve(), service.url)
+        desk.client("builder").send("human", "Deploy?", choices=["ship", "hold"], conversation_id="merger/a?b#c é")
+        link = service.notification()["message"]
+    assert "merger" not in link
+    enter(phone, desk, "#/overview")
+    phone.goto(link)
+    expect(phone.get_by_role("button", name="ship")).to_be_visible()
+    phone.go_back()
+    expect(phone).to_have_url(f"{desk.url}/dashboard/#/overview")
+
+
 def test_a_dead_service_shows_in_doctor_and_is_told_after_a_crash_of_the_relay(desk, managers):
     with Service(listening=False) as service:
         add(desk, service.url)
@@ -74,7 +89,7 @@ def test_a_service_that_answers_500_is_retried_until_it_recovers_and_logged_once
     with Service(500) as service:
         add(desk.serve(), service.url, "--show-mail", "--link", "https://desk.example.net")
         id = ask(desk)
-        wait_until(lambda: len(service.requests) == 2)
+        wait_until(lambda: len(service.requests) >= 2)
         service.status = 200
         told = service.notification()["message"]
     assert told == f"From builder: Deploy?\nhttps://desk.example.net/dashboard/#/inbox/{id}"

@@ -1,6 +1,10 @@
 """Sending through the real Apprise, in its own process, to services on loopback."""
 
 import asyncio
+import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -23,7 +27,8 @@ def send(url, **options):
 
 
 def senders():
-    return [child for child in psutil.Process().children() if "apprise_process" in " ".join(child.cmdline())]
+    children = (each for each in psutil.process_iter(["ppid", "cmdline"]) if each.info["ppid"] == os.getpid())
+    return [child for child in children if "apprise_process" in str(child.info["cmdline"])]
 
 
 async def test_each_failure_is_told_apart_without_the_services_words(capfd):
@@ -48,6 +53,14 @@ async def test_a_send_that_outlasts_its_time_is_ended_and_its_arguments_hold_no_
             await asyncio.sleep(0.01)
         assert SECRET not in str(running[0].cmdline()) + str(running[0].environ())
         assert (await sending, senders()) == ("timeout", [])
+
+
+def test_a_hanging_send_that_no_parent_ends_gives_up_by_itself():
+    with Service(None) as silent:
+        request = {"url": f"{silent.url}?rto=600", "seconds": 0.5, "title": "a", "body": "b", "link": None}
+        command = [sys.executable, "-m", "agent_comm.transports.apprise_process"]
+        done = subprocess.run(command, input=json.dumps(request).encode(), capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (1, b"", b"")
 
 
 async def test_a_tap_on_an_ntfy_notification_opens_the_link():

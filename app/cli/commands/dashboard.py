@@ -11,7 +11,7 @@ from agent_comm.cli.context import spool_alone
 from agent_comm.node import liveness, validation
 from agent_comm.node.agents import tokens
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.person import page_links
+from agent_comm.node.person import notify_targets, page_links
 from agent_comm.node.spool.database import Spool
 
 _EXPOSED = (
@@ -63,8 +63,9 @@ def _print_for_phone(url: str) -> None:
 
 
 def _phone_base(spool: Spool) -> str:
+    """Where notifications link to, since a sign-in holds for one address only."""
     with spool.read() as db:
-        base = page_links.phone_base(db)
+        base = next((each.link for each in notify_targets.every(db) if each.link), None) or page_links.phone_base(db)
     if base is None or page_links.is_loopback(base):
         raise AgentCommError(
             "The relay gives only a loopback address, which no phone can reach. Start it with --host and this "

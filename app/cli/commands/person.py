@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.cli.commands.person_notify import notify_app
 from agent_comm.cli.context import the_home, the_spool
+from agent_comm.cli.person_notify import notify_app
 
 person_app = typer.Typer(help="The human whom agents ask, and how they are notified.", no_args_is_help=True)
 person_app.add_typer(notify_app, name="notify")

@@ -3,6 +3,7 @@
 import { conversation } from "./conversation.js";
 import { devices } from "./devices.js";
 import { handoff } from "./handoff.js";
+import { mail } from "./inbox-link.js";
 import { inbox } from "./inbox.js";
 import { conversations, queue } from "./listings.js";
 import { node } from "./node.js";
@@ -14,6 +15,7 @@ import { nodesConversation, nodesHandoff } from "./supervised-panels.js";
 
 export const VIEWS = [
   inbox,
+  mail,
   overview,
   search,
   nodes,

@@ -61,6 +61,13 @@ def test_the_code_names_the_safest_url_and_warns_only_of_plain_http_on_a_lan(nod
     assert ("Plain HTTP shows the token" in ran.err) == (urls[-1] == LAN)
 
 
+def test_the_code_names_the_address_that_notifications_were_told_to_link_to(node):
+    node.json("person", "add", "ada")
+    node.json("person", "notify", "add", "json://127.0.0.1:9/", "--link", PROXY)
+    with advertising(node, LOOPBACK):
+        assert node.json("dashboard", "--qr")["url"].startswith(f"{PROXY}/dashboard/#acdash_")
+
+
 def test_a_relay_that_no_phone_can_reach_gets_no_code(node):
     with advertising(node, LOOPBACK):
         ran = node.cli("dashboard", "--qr")

@@ -2,7 +2,6 @@
 
 import math
 import re
-from urllib.parse import unquote
 
 import pytest
 
@@ -11,6 +10,7 @@ from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mail.send import send, send_many
 from agent_comm.node.person import admin, inbox, notifications, notify_targets, writing
 from agent_comm.node.person.notifications import Outgoing
+from support import refused
 
 BASE = "https://desk.example.net"
 INBOX = f"{BASE}/dashboard/#/inbox"
@@ -195,7 +195,11 @@ def test_a_removed_person_is_not_notified_and_their_urls_are_forgotten(phone):
 
 def test_a_conversation_id_that_a_sender_chose_is_not_given_away(phone):
     phone.ask(conversation_id="merger with acme")
-    assert phone.next() == ("agent-comm: 1 new question", INBOX, INBOX)
+    number = re.fullmatch(rf"{BASE}/dashboard/#/mail/(\d+)", phone.next().body)[1]
+    assert notifications.linked_thread(phone.spool, number) == "merger with acme"
+    phone.mail(to="builder")
+    with phone.spool.read() as db, refused("unknown_message"):
+        notifications.linked_thread(phone.spool, db.value("SELECT max(seq) FROM messages"))
 
 
 def test_without_an_open_port_the_notification_says_why_it_has_no_link(spool, clock):
@@ -214,9 +218,9 @@ def test_show_mail_gives_the_start_of_the_three_messages_that_matter_most(spool,
 
 
 def test_shown_mail_cannot_become_markup_a_mention_a_link_or_a_line_of_its_own(spool, clock):
-    phone, thread = Phone(spool, clock, show_mail=True), "a/b?c#d <@1> é"
+    phone = Phone(spool, clock, show_mail=True)
     hostile = "@everyone <!channel> [a](https://x.example) *b* `c` &lt;\n\x1b[2J\u202e# d"
-    phone.mail(hostile, subject="<b>@here</b>", conversation_id=thread)
+    phone.mail(hostile, subject="<b>@here</b>")
     line, link = phone.next().body.splitlines()
     assert "＠everyone" in line and line.isprintable() and not re.search(r"[@<>\[\]*`&#]|://", line)
-    assert re.fullmatch(r"[\w%]+", id := link.removeprefix(f"{INBOX}/")) and unquote(id) == thread
+    assert link.startswith(INBOX)
