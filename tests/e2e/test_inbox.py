@@ -67,7 +67,9 @@ def check_fits_a_small_phone(page):
         """(all) => all.filter((each) => !each.closest("p"))
             .filter((each) => Math.min(each.offsetWidth, each.offsetHeight) < 44).map((each) => each.outerHTML)"""
     )
-    wide = page.locator("html, .scroller:visible").evaluate_all("(all) => all.filter((e) => e.scrollWidth > 360).length")
+    wide = page.locator("html, .scroller:visible").evaluate_all(
+        "(all) => all.filter((e) => e.scrollWidth > 360).length"
+    )
     assert (small, wide) == ([], 0)
 
 
@@ -198,7 +200,10 @@ def test_markup_scripts_and_remote_images_stay_text_and_cause_no_request(home, n
     elsewhere = f"http://127.0.0.1:{home.port}/tracker.png"
     image, choice = f"![a cat]({elsewhere})", f"<img src={elsewhere}>"
     body = f"{HOSTILE}\n{image}\n[run](javascript:alert(1)) [bank.example]({elsewhere})\n\n```\n{'wide ' * 50}\n```"
-    files = [Upload("<img src=x onerror=alert(1)>.svg", b"<svg onload='alert(1)'/>"), Upload("&lt;b&gt;.png", png(9, 9))]
+    files = [
+        Upload("<img src=x onerror=alert(1)>.svg", b"<svg onload='alert(1)'/>"),
+        Upload("&lt;b&gt;.png", png(9, 9)),
+    ]
     home.json("person", "add", "ada")
     wait_until(lambda: nodes[1].agent("ada@home"))
     about = {"subject": HOSTILE, "conversation_id": "<i>a/b?c#d</i>", "attachments": files}

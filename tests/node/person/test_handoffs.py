@@ -120,7 +120,7 @@ def test_a_restricted_guest_does_not_learn_the_persons_name(network, alone):
 
 def test_a_handoff_waits_for_the_person_only_while_it_is_their_turn(network, work):
     ada, bob, cy, id = work
-    own = bob.handoffs.offer(ada.address, objective="Sign it", deliverable="A signature")
+    own = bob.handoffs.offer("ada@home", objective="Sign it", deliverable="A signature")
     bob.handoffs.offer(cy.address, objective="Not the person's", deliverable="A patch")
 
     def turns():
