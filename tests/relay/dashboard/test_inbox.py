@@ -52,6 +52,6 @@ def test_a_bad_field_is_refused_with_its_cause(relay, value):
         "inbox-begin-upload": ["files"],
     }
     usual = {"id": "talk", "ids": ["one"], "to": "ada", "body": "text"}
-    for action, key in ((action, key) for action in fields for key in fields[action]):
+    for action, key in ((name, field) for name in fields for field in fields[name]):
         answer = relay.http.post(f"api/{action}", content=json.dumps(usual | {key: value}))
         assert (answer.status_code, bool(answer.json().get("message"))) == (400, True), (action, key)
