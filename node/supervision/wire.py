@@ -111,7 +111,7 @@ class Mail(Struct, kw_only=True, omit_defaults=True):
     priority: Priority
     timestamp: str
     conversation_id: Id
-    reply_to: Id | None
+    reply_to: str | None
     payload_type: str | None
     payload_data: str | None
     """As JSON text, which is incomplete if it was cut."""

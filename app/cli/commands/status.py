@@ -114,10 +114,10 @@ def search(
         from agent_comm.cli import reading_nodes
 
         reading_nodes.search(node or (), " ".join(text), limit, everyone=all_nodes)
-        return
-    found = search.search(spool, " ".join(text), limit)
-    rows = ((m["id"], m["from"], m["to"], (m["subject"] or "")[:40], m["snippet"]) for m in found["messages"])
-    output.listing(found, ("ID", "FROM", "TO", "SUBJECT", "MATCH"), rows, "No messages found")
+    else:
+        found = search.search(spool, " ".join(text), limit)
+        rows = ((m["id"], m["from"], m["to"], (m["subject"] or "")[:40], m["snippet"]) for m in found["messages"])
+        output.listing(found, ("ID", "FROM", "TO", "SUBJECT", "MATCH"), rows, "No messages found")
     sys.stdout.flush()
     # After the answer is out, extend the index for as long as the search took: a slow one gains the most from it.
     until = 2 * time.monotonic() - started

@@ -32,7 +32,7 @@ async function loadNode(place, signal) {
   const { id, query, state } = place;
   const view = query.q?.trim() ? "search" : query.show === "handoffs" ? "handoffs" : "conversations";
   // A search can take long, so its hits stay until it is sent again.
-  if (view === "search" && state.hits) return state.hits;
+  if (state.hits && session().supervised.some(({ name }) => name === id)) return state.hits;
   const found = await readNode(id, view, { text: query.q, before: query.before }, place, signal).catch(refusal);
   if (found.messages) state.hits = found;
   return found;

@@ -1,5 +1,8 @@
 """Who may read whom, over the real protocol in memory."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from agent_comm.crypto.keys import EncryptionKey
@@ -166,3 +169,17 @@ def test_a_node_that_lacks_a_later_view_is_named(devices):
     desk, laptop = devices
     with refused("unsupported", "desk runs"):
         ask(laptop, desk, Request("some later view"), wire.Messages)
+
+
+def test_only_the_command_line_grants_and_only_it_and_the_dashboard_read():
+    root = Path(__file__).parents[3]
+    sources = [path for folder in ("app", "relay", "transports", "node") for path in (root / folder).rglob("*.py")]
+
+    def importers(package, module):
+        pattern = re.compile(rf"from agent_comm\.{package}(\.{module} import| import [\w, ]*\b{module}\b)")
+        return {path.relative_to(root).as_posix() for path in sources if pattern.search(path.read_text("utf-8"))}
+
+    assert importers("node.supervision", "admin") == {"app/cli/commands/supervise.py"}
+    assert importers("node.supervision", "asking") == {"transports/supervision.py"}
+    readers = {"app/cli/reading_nodes.py", "app/cli/watching_nodes.py", "relay/dashboard/supervised.py"}
+    assert importers("transports", "supervision") == readers
