@@ -109,7 +109,7 @@ def _start(db: Snapshot, cursor: Cursor | None, began_at: float) -> tail.Positio
     if cursor and cursor.epoch == db.meta("epoch"):
         return tail.Position(cursor.delivery, cursor.reported)
     # A restored spool gives out its deliveries' ids again. A message's `seq` is a time in microseconds, and moves on.
-    after, since = (cursor.newest, 0.0) if cursor else (int(began_at * 1e6) - 1, began_at)
+    after, since = (cursor.newest, 0.0) if cursor else (int(max(began_at, 0) * 1e6) - 1, began_at)
     first = db.value(store.FIRST_DELIVERY_AFTER, after, since)
     return tail.Position(first - 1 if first else db.value(monitor_store.NEWEST_DELIVERY))
 

@@ -30,6 +30,12 @@ def test_a_watch_starts_when_it_began_however_wrong_the_other_clock_is_and_howev
     assert watcher.look() == []
 
 
+def test_a_watch_that_claims_any_age_starts_at_the_first_message(devices):
+    desk, laptop = devices
+    desk.send("bob", "cy", "first")
+    assert [mail.body for mail in ask(laptop, desk, Request("tail", age=2.0**52), wire.News).messages] == ["first"]
+
+
 def test_a_backlog_comes_once_and_in_order_across_restarts(network, devices, monkeypatch):
     desk, laptop = devices
     monkeypatch.setattr(views, "_MAX_MESSAGES", 2)
