@@ -16,7 +16,7 @@ export const nodesConversation = {
   still: true,
   load(place, signal) {
     const { node, at, until } = place.query;
-    return readNode(node, "conversation", { id: place.id, at, until, ...place.state.asked }, place, signal);
+    return readNode(node, "conversation", { id: place.id, at, until, whole: place.state.whole }, place, signal);
   },
   draw: (root, found, place) => `On ${place.query.node}: ${conversation.draw(root, found, place, article)}`,
 };
