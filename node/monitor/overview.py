@@ -58,15 +58,15 @@ class Overview:
     def queue(self, name: str | None, first: object = 0) -> Json:
         """A page of the mail that one of a look's `queues` counts, from the place `first`.
 
-        The name is a local agent's, or `@` and a node's, or None for every inbox here. Leased mail comes first, and
-        then waiting mail in the order of a poll.
+        The name is a local agent's, or `@` and a node's, or None for all that waits here. Leased mail comes first,
+        and then waiting mail in the order of a poll.
         """
         start = min(validation.integer(first, "The place in the queue"), MAX_QUEUED - MAX_LISTED)
         end, stats = start + MAX_LISTED, self._stats
         with self._spool.read() as db:
             stats.update(db)
             directory = Directory(db)
-            keys = {key for key in stats.queues if key[2] not in UNDELIVERED and _is_named(directory, *key[:2], name)}
+            keys = {key for key in stats.queues if _is_in_queue(directory, *key, name)}
             waiting = {key for key in keys if _kind(key[0], key[2]) == "waiting"}
             rows = [row for _, agent, _ in sorted(waiting) for row in db.rows(store.WAITING, agent, end + 1)]
             rows.sort(key=lambda row: -row["priority"])
@@ -90,8 +90,10 @@ def _queue_name(directory: Directory, node: str, agent: str) -> str:
     return node if is_url(node) else directory.node_name(node) if node else directory.display_name(LOCAL, agent)
 
 
-def _is_named(directory: Directory, node: str, agent: str, name: str | None) -> bool:
-    return not node if name is None else name == "@" * bool(node) + _queue_name(directory, node, agent)
+def _is_in_queue(directory: Directory, node: str, agent: str, state: str, name: str | None) -> bool:
+    if name is None:
+        return _kind(node, state) == "waiting"
+    return state not in UNDELIVERED and name == "@" * bool(node) + _queue_name(directory, node, agent)
 
 
 def _kind(node: str, state: str) -> str:

@@ -27,11 +27,11 @@ def test_a_submitted_handoff_offers_its_moves_and_no_proof_is_approved_unseen(no
     lead, coder = node.client("lead"), node.client("coder")
     id = submitted(lead, coder, "3 tests pass")
     enter(phone, node.serve(), f"#/handoff/{id}")
-    expect(moves(phone)).to_have_text(["Approve", "Reopen", "Cancel"])
+    expect(moves(phone)).to_have_text(["Approve", "Reopen", "Cancel the work"])
     phone.get_by_label("Note").fill("Cover the empty file")
     phone.reload()
     moves(phone).get_by_text("Reopen").tap()
-    expect(moves(phone)).to_have_text(["Cancel"])
+    expect(moves(phone)).to_have_text(["Cancel the work"])
     expect(phone.get_by_label("Note")).to_have_value("")
     assert coder.handoffs.show(id)["events"][-1]["note"] == "Cover the empty file"
     coder.handoffs.submit(id, proof="4 tests pass")
@@ -45,7 +45,7 @@ def test_a_submitted_handoff_offers_its_moves_and_no_proof_is_approved_unseen(no
     moves(phone).get_by_text("Approve").tap()
     expect(phone.locator("#toast")).to_contain_text("Read the new proof first")
     expect(phone.locator(".proof").first).to_have_text("tests deleted")
-    moves(phone).get_by_text("Approve").tap()
+    moves(phone).get_by_text("Approve").press("Enter")
     expect(moves(phone)).to_have_text(["Reopen"])
     assert lead.handoffs.show(id)["state"] == "closed"
     assert phone.locator("#drawer-body").evaluate("body => body.scrollWidth <= body.clientWidth")

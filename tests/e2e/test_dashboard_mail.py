@@ -99,6 +99,8 @@ def test_a_queues_count_opens_that_queue_most_urgent_first(desk, page):
     page.get_by_role("link", name="Next").click()
     expect(titles).to_have_text([f"form {number}" for number in range(49, 55)])
     expect(page.locator("#drawer .pager")).to_contain_text("51–56 of 56")
+    button(page, "Mark read for clerk").first.dblclick(delay=300)
+    expect(titles).to_have_text([f"form {number}" for number in range(50, 55)])
 
 
 def test_a_reply_to_ones_own_message_keeps_from_and_a_lent_name_does_not_stick(desk, page):
@@ -189,6 +191,7 @@ def test_search_finds_mail_by_the_names_of_its_sender_and_recipient(desk, page):
     enter(page, desk, "#/search")
     page.get_by_label("Search mail").fill("archivist")
     expect(page.locator("#found .snippet")).to_have_text(["Thanks", "Filed"])
+    expect(page.locator("#found .route mark")).to_have_text(["archivist"] * 2)
 
 
 def test_a_search_hit_can_be_read_onward(desk, page):

@@ -78,6 +78,7 @@ async function suggest() {
 function describe() {
   const from = fields.from.value.trim();
   const asAgent = from && !isOwnName(from) && ["You are writing in the name of the agent ", h("bdi", from), "."];
+  if (asAgent && open.thread.reply_to) asAgent.push(" If the message still waits for it, this reply marks it read.");
   show($("draft-note"), isPerson(from) ? "It will be marked as written by a person." : asAgent);
   show($("draft-error"));
 }

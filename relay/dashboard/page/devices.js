@@ -27,9 +27,10 @@ function row({ id, label, first_used, last_used, own }) {
     h(
       "div.row",
       h("span.line", h("span.title", label), own && h("span.tag.busy", "this device")),
-      h("span.note", "Since ", ago(first_used), " · last used ", ago(last_used), " · ", h("code", id)),
+      h("span.note", "Added ", ago(first_used), " · ", last_used ? ["last used ", ago(last_used)] : "not used yet"),
+      h("code.note", id),
     ),
-    h("button.small", { ...does("revoke", id, label), "aria-label": `Revoke: ${label}, ${id}` }, "Revoke"),
+    h("button.small", { ...does("revoke", id, label), "data-once": "", "aria-label": `Revoke: ${label}, ${id}` }, "Revoke"),
   );
 }
 

@@ -31,8 +31,10 @@ export function handle(added) {
   Object.assign(handlers, added);
 }
 
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", ({ target, detail }) => {
   const button = target.closest("[data-do]");
+  // The first click of two may have removed a row, and put the next row's button under the second.
+  if (detail > 1 && button?.hasAttribute("data-once")) return;
   if (button) handlers[button.dataset.do](...JSON.parse(button.dataset.with ?? "[]"));
 });
 

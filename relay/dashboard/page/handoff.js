@@ -85,7 +85,12 @@ function moves(one, place) {
   // `seen` is how many events are on show, so that no later submission is approved unread.
   const given = { id: place.id, seen: one.events?.length, person, creator: place.query.creator };
   const button = (move) =>
-    h(LEADING.includes(move) ? "button.primary" : "button", { ...does("move", move, given), key: move }, capitalised(move));
+    h(
+      LEADING.includes(move) ? "button.primary" : "button",
+      { ...does("move", move, given), "data-once": "", key: move },
+      // "Cancel" alone would read as leaving the form.
+      move === "cancel" ? "Cancel the work" : capitalised(move),
+    );
   const others = session().persons.map((each) => each.name).filter((name) => name !== person);
   const become = (name) => [" ", h("a", { href: href(place.name, place.id, { ...place.query, person: name }) }, `I am ${name}`)];
   const behalf = one.moves.some((move) => FOR_CREATOR.includes(move)) && person && [", on behalf of ", h("bdi", one.creator)];
@@ -144,7 +149,7 @@ handle({
     } catch (error) {
       toast(explain(error) + (error instanceof Refused ? "" : " The history will show whether it counted."));
     }
-    await refresh();
     isMoving = false;
+    refresh();
   },
 });

@@ -19,7 +19,7 @@ export const conversations = {
   },
 };
 
-/** #/queue/AGENT is a local inbox, #/queue/@NODE the mail for another node, and #/queue every inbox here. */
+/** #/queue/AGENT is a local inbox, #/queue/@NODE the mail for another node, and #/queue all that waits here. */
 export const queue = {
   name: "queue",
   panel: true,
@@ -40,6 +40,7 @@ export const queue = {
 function row(message) {
   const { id, delivery } = message;
   const reader = delivery.recipient_agent_id;
+  const preview = message.subject && h("bdi.preview", message.body);
   return h(
     "li.split",
     { key: delivery.id },
@@ -53,7 +54,7 @@ function row(message) {
         urgency(message),
         ago(message.stored_at),
       ),
-      h("span.line", h("span.cut", route({ ...message, to: reader })), statusTag(delivery)),
+      h("span.line", h("span.cut", route({ ...message, to: reader }), " ", preview), statusTag(delivery)),
     ),
     isUnread(delivery) && !(message.question === "open" && isPerson(reader)) && readButton(id, reader),
   );

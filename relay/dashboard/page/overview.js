@@ -9,7 +9,7 @@ import { refresh } from "./router.js";
 import { toast } from "./toast.js";
 
 const store = {};
-// A second click would be refused, and would report a retry that worked as an error.
+// A second press would be refused, and would report a retry that worked as an error.
 const retrying = new Set();
 let range = null;
 

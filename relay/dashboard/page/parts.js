@@ -61,12 +61,12 @@ export function empty(title, ...advice) {
 }
 
 export function retryButton(id, about) {
-  return h("button.small", { ...does("retry", id), "aria-label": `Retry: ${about}` }, "Retry");
+  return h("button.small", { ...does("retry", id), "data-once": "", "aria-label": `Retry: ${about}` }, "Retry");
 }
 
 export function readButton(id, reader) {
   const title = `Acknowledge it for ${reader}, who will then not be handed it`;
-  return h("button.small", { ...does("markRead", id, reader), title, "aria-label": `Mark read for ${reader}` }, "Mark read");
+  return h("button.small", { ...does("markRead", id, reader), "data-once": "", title, "aria-label": `Mark read for ${reader}` }, "Mark read");
 }
 
 /** A list of [name, value] pairs, without those that have no value. */

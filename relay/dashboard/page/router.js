@@ -24,6 +24,9 @@ import { $, h, show } from "./dom.js";
 import { empty, number } from "./parts.js";
 import { Refused, session } from "./relay.js";
 
+// A refusal with one of these codes is no reason to take a view away.
+const PASSING = ["cut_short", "spool_busy", "stopping"];
+
 const views = new Map();
 // The page fills the window. A panel, if there is one, lies over it.
 const shown = { page: null, panel: null };
@@ -110,17 +113,22 @@ async function update(mounted) {
   const { view, place, root } = mounted;
   mounted.loading?.abort();
   const { signal } = (mounted.loading = new AbortController());
+  let data, refusal;
   try {
-    const data = await view.load?.(place, signal);
-    if (signal.aborted) return;
-    mounted.title = view.draw(root, data, place);
+    data = await view.load?.(place, signal);
   } catch (error) {
-    if (signal.aborted) return;
-    if (!(error instanceof Refused)) throw error;
-    mounted.title = "Not available";
-    show(root, empty(error.message));
+    if (!signal.aborted && (!(error instanceof Refused) || PASSING.includes(error.code))) throw error;
+    refusal = error;
   } finally {
     if (!signal.aborted) mounted.loading = null;
+  }
+  if (signal.aborted) return;
+  try {
+    if (refusal) show(root, empty(refusal.message));
+    mounted.title = refusal ? "Not available" : view.draw(root, data, place);
+  } catch (fault) {
+    // Or a fault of the page's own would pass for a lost relay.
+    reportError(fault);
   }
   place.fresh = false;
   drawFrame();

@@ -93,11 +93,11 @@ export function row(message, text, url = href("conversation", message.conversati
       { href: url },
       h(
         "span.line",
-        h("bdi.title", marked(message.subject || "(no subject)", text)),
+        message.subject ? h("bdi.title", marked(message.subject, text)) : h("span.note", "No subject"),
         message.has_files && clip(),
         ago(message.timestamp),
       ),
-      h("span.line", route(message)),
+      h("span.line", route({ ...message, from: marked(message.from, text), to: marked(message.to, text) })),
       h("bdi.snippet", marked(message.snippet, text)),
     ),
   );
