@@ -14,7 +14,7 @@ from agent_comm.node.wake import auto_names
 from support import wait_until
 from support.browser import HOSTILE, enter, mounted
 from support.files import png, write_tree
-from support.nodes import Node
+from support.nodes import served_pair
 
 pytestmark = pytest.mark.long
 
@@ -22,12 +22,9 @@ pytestmark = pytest.mark.long
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
     """Shared by these tests, each with agents of its own."""
-    laptop, desk = (Node(tmp_path_factory.mktemp(name) / "home", name) for name in ("laptop", "desk"))
-    with contextlib.closing(laptop), contextlib.closing(desk):
-        desk.join(laptop.serve()).serve()
-        laptop.await_online("desk")
+    with served_pair(tmp_path_factory) as (laptop, desk):
         yield laptop, desk
-    assert "Traceback" not in laptop.log.read_text() and "acdash_" not in laptop.log.read_text()
+    assert "acdash_" not in laptop.log.read_text()
 
 
 def test_without_a_token_nothing_is_shown_and_a_link_works_once(nodes, page):

@@ -1,14 +1,12 @@
 """The dashboard reads a node that it supervises, in a real browser."""
 
-import contextlib
-
 import httpx
 import pytest
 from playwright.sync_api import expect
 
 from agent_comm.node.attachments.finding import Upload
 from support.browser import HOSTILE, enter
-from support.nodes import Node
+from support.nodes import served_pair
 
 pytestmark = pytest.mark.long
 
@@ -16,12 +14,8 @@ pytestmark = pytest.mark.long
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
     """Made before the browser starts, whose event loop would keep `join` from running its own."""
-    laptop, desk = (Node(tmp_path_factory.mktemp(name) / "home", name) for name in ("laptop", "desk"))
-    with contextlib.closing(laptop), contextlib.closing(desk):
-        desk.join(laptop.serve()).serve()
-        laptop.await_online("desk")
-        yield laptop, desk
-    assert "Traceback" not in laptop.log.read_text() + desk.log.read_text()
+    with served_pair(tmp_path_factory) as both:
+        yield both
 
 
 def test_a_supervised_node_is_browsed_searched_and_its_handoff_approved_until_it_denies(pair, phone):

@@ -184,3 +184,14 @@ class Node:
         )
         async with mcp.Client(server, **options) as client:
             yield Tools(client)
+
+
+@contextlib.contextmanager
+def served_pair(tmp_path_factory):
+    """As the fixture `pair`, for one of a wider scope."""
+    laptop, desk = (Node(tmp_path_factory.mktemp(name) / "home", name) for name in ("laptop", "desk"))
+    with contextlib.closing(laptop), contextlib.closing(desk):
+        desk.join(laptop.serve()).serve()
+        laptop.await_online("desk")
+        yield laptop, desk
+    assert "Traceback" not in laptop.log.read_text() + desk.log.read_text()
