@@ -196,6 +196,30 @@ def test_a_permission_request_shows_all_of_its_action_above_its_buttons(home, ph
     assert box["y"] + box["height"] < phone.get_by_role("button", name="Allow").bounding_box()["y"]
 
 
+def test_a_question_that_is_cut_has_no_buttons_until_all_of_it_is_shown(home, page):
+    agent, about = home.client("wordy"), {"choices": ["Yes", "No"], "conversation_id": "long"}
+    for _ in range(3):
+        agent.send("human", "a few words " * 60_000 + "the end", **about)
+    enter(page, home, "long")
+    oldest = page.locator(".waits").first
+    expect(oldest.locator("button")).to_have_text(["Show all of it, to answer"])
+    oldest.locator("button").click()
+    expect(oldest.locator(".answers button")).to_have_text(["Yes", "No"])
+    assert oldest.locator(".markdown").text_content().endswith("the end")
+
+
+def test_a_backlog_in_one_thread_is_marked_as_read_at_once_and_each_sender_can_be_answered(home, phone):
+    first = home.client("first")
+    first.send_many({"to": "human", "body": "news", "conversation_id": "busy"} for _ in range(119))
+    home.client("second").send("human", "news", conversation_id="busy")
+    enter(phone, home, "busy")
+    phone.get_by_role("button", name="Mark 20 earlier messages as read").tap()
+    phone.get_by_role("button", name="Reply to first").last.tap()
+    write(phone, "Enough.")
+    expect(phone).to_have_title("home · agent-comm")
+    assert [mail.body for mail in first.poll(wait=30)] == ["Enough."]
+
+
 def test_markup_scripts_and_remote_images_stay_text_and_cause_no_request(home, nodes, phone):
     elsewhere = f"http://127.0.0.1:{home.port}/tracker.png"
     image, choice = f"![a cat]({elsewhere})", f"<img src={elsewhere}>"
@@ -274,20 +298,31 @@ def test_files_go_both_ways_and_an_upload_that_is_cut_stores_nothing_and_resumes
     attach(phone, {"big.bin": data * 2})
     expect(phone.locator(".writer .error")).to_contain_text("limits.attachment_bytes")
     expect(phone.locator(".attached")).to_be_empty()
-    attach(phone, {"photo?.jpg": data, "empty": b""})
+    attach(phone, {"photo?.jpg": data})
+    phone.get_by_role("textbox", name="Message").evaluate(
+        """(box) => {
+            const clipboardData = new DataTransfer();
+            clipboardData.items.add(new File([], "empty"));
+            box.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true }));
+        }"""
+    )
     held, parts = [], []
-    phone.route(f"**/uploads/*/0/{MIB}", held.append, times=1)
+    phone.route(f"**/uploads/*/0/{MIB}", lambda route: held.append(route), times=2)
     phone.on("request", lambda request: "/uploads/" in request.url and parts.append(request.url.rpartition("/")[2]))
     phone.get_by_role("button", name="Send").tap()
     expect(phone.locator(".attached")).to_contain_text("1.0 MiB of 2.0 MiB")
     wait_until(lambda: phone.title() and held)[0].abort()
     expect(phone.locator(".writer .error")).to_contain_text("Nothing was sent")
+    phone.get_by_role("button", name="Send").tap()
+    wait_until(lambda: phone.title() and len(held) == 2)
+    phone.get_by_role("button", name="Stop").tap()
+    expect(phone.locator(".writer .error")).to_contain_text("The upload was stopped")
     assert kept(home.spool)[0] == messages
 
     phone.get_by_role("button", name="Send").tap()
     expect(phone.locator(".own .files a")).to_have_text(["photo_.jpg", "empty"])
     assert received(agent.poll()[0]) == {"photo_.jpg": data, "empty": b""}
-    assert (parts, kept(home.spool)) == ([str(n * MIB) for n in (0, 1, 1, 2)], (messages + 1, folders + 1))
+    assert (parts, kept(home.spool)) == ([str(n * MIB) for n in (0, 1, 1, 1, 2)], (messages + 1, folders + 1))
 
 
 def test_handoffs_wait_in_the_inbox_until_the_person_has_moved_them(home, phone):

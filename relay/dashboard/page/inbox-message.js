@@ -18,8 +18,6 @@ const STATUSES = {
   unconfirmed: "Not confirmed",
 };
 
-export const isGroup = (address) => address === "*" || address.startsWith("#");
-
 /** `text` is what the relay gave of it once. */
 export function article(message, text, { person, hasSubject, hasReplyButton }) {
   const { id, own, subject, question: asked } = message;
@@ -51,7 +49,6 @@ function heading(message) {
     message.notice && tag("notice"),
     message.question?.permission && h("span.tag.warn", "permission"),
     message.priority !== "normal" && tag(message.priority),
-    isGroup(message.to) && h("span.note.cut", "to ", h("bdi", message.to)),
     ago(message.stored_at),
   );
 }

@@ -10,7 +10,7 @@ const PRIORITIES = ["low", "normal", "high", "urgent"];
 
 export class NewMail {
   element = h("section.thread.new", { "aria-label": "New message" });
-  #to = h("input", { name: "to", list: "inbox-addresses", required: "", autocapitalize: "off", spellcheck: "false", placeholder: "agent@node or #space" });
+  #to = h("input", { name: "to", list: "inbox-addresses", required: "", autocapitalize: "off", spellcheck: "false", placeholder: "agent@node" });
   #addresses = null;
   #composer = null;
 

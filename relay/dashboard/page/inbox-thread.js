@@ -6,7 +6,7 @@
 import { does, h, handle, show } from "./dom.js";
 import { handoff as handoffPanel } from "./handoff.js";
 import { Composer } from "./inbox-composer.js";
-import { article, isGroup } from "./inbox-message.js";
+import { article } from "./inbox-message.js";
 import { announce, backLink, linkTo } from "./inbox-parts.js";
 import { isOpen } from "./inbox-question.js";
 import { BUTTONS, inSight, keepingPlace, settle, watchingButtons } from "./inbox-steady.js";
@@ -183,8 +183,7 @@ export class Thread {
       const gist = message.subject ?? this.#article(message.id).querySelector(".markdown > *")?.innerText ?? "";
       return { ...sender, answers: message.id, gist: gist.slice(0, GIST_CHARACTERS) };
     }
-    const to = isGroup(message.to) && message.to !== "*" ? { to: message.to } : sender;
-    return message.question ? sender : { ...to, reply_to: message.id };
+    return message.question ? sender : { ...sender, reply_to: message.id };
   }
 
   #sent({ message_id }) {

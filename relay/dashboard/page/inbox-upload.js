@@ -22,6 +22,7 @@ export async function upload(files, progress, signal) {
   const { upload: id, received, part_bytes: partBytes } = await call("inbox-begin-upload", { files }, signal);
   const total = files.reduce((sum, { size }) => sum + size, 0);
   let done = received.reduce((sum, bytes) => sum + bytes, 0);
+  progress(done, total);
   for (const [index, described] of files.entries()) {
     for (let offset = received[index]; offset < described.size; offset += partBytes) {
       const part = await readPart(described, offset, partBytes);
