@@ -1,5 +1,7 @@
 """What the node's owner does on the signed-in page, under the name of a local person or of any local agent."""
 
+import contextlib
+
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
 from agent_comm.node.agents import persons, registry
@@ -49,10 +51,12 @@ def mark_read(spool: Spool, reader: str, id: str) -> int:
 def retry(spool: Spool, id: str) -> int:
     """Retries a message. Unread notices of its failure are marked read, or they would tell its sender to retry it."""
     count = dead_letters.retry(spool, id)
-    with spool.read() as db:
-        notices = db.rows(store.UNREAD_FAILURE_NOTICES, messages.checked_id(id))
-    for reader, notice in notices:
-        mark_read(spool, reader, notice)
+    # The retry is stored, so nothing here may report it as refused. At worst a notice stays unread.
+    with contextlib.suppress(AgentCommError):
+        with spool.read() as db:
+            notices = db.rows(store.UNREAD_FAILURE_NOTICES, messages.checked_id(id))
+        for reader, notice in notices:
+            mark_read(spool, reader, notice)
     return count
 
 

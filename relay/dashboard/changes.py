@@ -2,6 +2,7 @@
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mail.send import Sent
 from agent_comm.node.person import handoffs, owner, writing
@@ -25,8 +26,12 @@ def _send(spool: Spool, sender: str, draft: Draft, *, create: bool) -> Sent:
     if not create:
         owner.check_sender(spool, sender)
     (sent,) = local_mailbox(spool).send(sender, [draft])
-    if draft.reply_to:
-        owner.mark_read(spool, sender, draft.reply_to)
+    try:
+        if draft.reply_to:
+            owner.mark_read(spool, sender, draft.reply_to)
+    except AgentCommError as error:
+        # The reply is stored, so this must not read as a refusal.
+        sent.warning = f"What it answers is still unread: {error.message} {sent.warning or ''}".strip()
     return sent
 
 
