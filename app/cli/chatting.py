@@ -52,14 +52,13 @@ def _next_lines(typed: "queue.Queue[bytes]") -> list[bytes]:
 
 
 def _show_news(chat: Chat) -> None:
+    if why := chat.closed_question():
+        _say(why)
     for message in chat.news():
         _show(message)
         chat.shown(message)
-    if why := chat.closed_question():
-        _say(why)
-    if question := chat.next_question():
-        start = " ".join((question.subject or question.body).split())[:60]
-        _say(f"Your next line answers {question.id} ({start}): {' | '.join(question.choices)}")
+        if message.choices:
+            _say(f"Your next line answers {message.id}, above: {' | '.join(message.choices)}")
 
 
 def _show(message: Message) -> None:

@@ -90,6 +90,11 @@ def choices(db: Snapshot, seq: int) -> str | None:
     return found
 
 
+def closed_question(db: Snapshot, seq: int) -> Row | None:
+    """The `answer` and `reason` with which a question was closed, if it was."""
+    return db.row("SELECT answer, reason FROM closed_questions WHERE message = ?", seq)
+
+
 def is_private(db: Snapshot, seq: int, reader: str) -> bool:
     return (
         db.row(f"SELECT 1 FROM messages m WHERE seq = ?1 AND {_PRIVATE.replace('?6', '?2')}", seq, reader) is not None

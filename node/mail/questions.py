@@ -27,6 +27,7 @@ _SHOWN_ANSWER_CHARACTERS = 1000
 # A question may have waited on its way, and then lasts a little longer there than here.
 _LATE_SECONDS = 3600.0
 _FOLLOW_UP = "Nothing was changed. To say more, write in its conversation without reply_to."
+_ENDINGS = {"answered": "was answered", "withdrawn": "was withdrawn", "expired": "has expired"}
 
 
 def answered_by(db: Snapshot, parent: Row | None, sender: AgentRef, to: Sequence[Destination]) -> Delivery | None:
@@ -43,7 +44,7 @@ def answered_by(db: Snapshot, parent: Row | None, sender: AgentRef, to: Sequence
 
 def check_open(db: Snapshot, asked: Delivery) -> None:
     """Raises unless the recipient of this delivery may still answer."""
-    closed = db.row(store.CLOSED_QUESTION, asked.message)
+    closed = queries.closed_question(db, asked.message)
     if closed and not closed["reason"]:
         raise AgentCommError(f"This question has been answered already. {_FOLLOW_UP}", code="already_answered")
     if closed:
@@ -76,7 +77,7 @@ def withdraw(spool: Spool, agent: str, id: str, reason: str) -> bool:
         question, name = queries.header(tx, id := messages.checked_id(id)), registry.local_name(tx, agent)
         if question is None or not question["is_question"] or (question["origin"], question["sender"]) != (LOCAL, name):
             raise AgentCommError(f"{name} has asked no question {quote(id)}.", code="unknown_message")
-        if tx.row(store.CLOSED_QUESTION, question["seq"]):
+        if queries.closed_question(tx, question["seq"]):
             return False
         close(tx, question, reason)
         _tell_recipients(tx, question["seq"], reason)
@@ -105,7 +106,7 @@ def _tell_recipients(tx: Transaction, seq: int, reason: str | None, but: str = L
 
 
 def is_closed(db: Snapshot, seq: int) -> bool:
-    return db.row(store.CLOSED_QUESTION, seq) is not None
+    return queries.closed_question(db, seq) is not None
 
 
 def report(directory: Directory, id: str) -> Json | None:
@@ -116,7 +117,7 @@ def report(directory: Directory, id: str) -> Json | None:
     db = directory.db
     if (question := queries.header(db, id)) is None or not question["is_question"]:
         return None
-    deliveries, closed = queries.deliveries(db, id), db.row(store.CLOSED_QUESTION, question["seq"])
+    deliveries, closed = queries.deliveries(db, id), queries.closed_question(db, question["seq"])
     found: Json = {"deadline": max(d.expires_at for d in deliveries), "answer": None, "answered_by": None}
     if closed is None:
         return found | {"state": "expired" if all(_is_over(db, d) for d in deliveries) else "open", "reason": None}
@@ -124,3 +125,8 @@ def report(directory: Directory, id: str) -> Json | None:
         origin, sender, text = db.rows(store.ANSWER, closed["answer"], _SHOWN_ANSWER_CHARACTERS)[0]
         found |= {"answer": text, "answered_by": directory.address(origin, sender)}
     return found | {"state": "withdrawn" if closed["reason"] else "answered", "reason": closed["reason"]}
+
+
+def ending(report: Json) -> str:
+    """How a question that is no longer open ended, in words for a person."""
+    return f"The question {_ENDINGS[report['state']]}. {report['reason'] or ''}".rstrip()

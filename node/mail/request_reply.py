@@ -51,6 +51,6 @@ def _reply(db: Snapshot, id: str, agent: str) -> Delivery | None:
     asked = queries.header(db, id)
     if asked is None or not asked["is_question"]:
         return queries.first_reply(db, id, agent)
-    if (closed := db.row(store.CLOSED_QUESTION, asked["seq"])) and closed["reason"]:
+    if (closed := queries.closed_question(db, asked["seq"])) and closed["reason"]:
         raise NoReply(f"The question {id} is closed, so no reply will come: {closed['reason']}", code="undelivered")
     return queries.recorded_answer(db, asked["seq"], agent)

@@ -34,9 +34,10 @@ SEQ_RANGE = "SELECT (SELECT ifnull(min(seq), 0) FROM messages), (SELECT ifnull(m
 NTH_SEQ_AFTER = "SELECT seq FROM messages WHERE seq > ? ORDER BY seq LIMIT 1 OFFSET ?"
 ENDED_BETWEEN = f"SELECT seq, size FROM messages WHERE seq > ?3 AND seq <= ?4 AND {_ENDED} ORDER BY seq"
 # Setting `seq` makes SQLite delete the row and insert it anew. Only then does it join half-empty pages and free the
-# rest: a row that shrinks in place leaves room that no later message can use.
+# rest: a row that shrinks in place leaves room that no later message can use. A question stays one, and so goes on
+# refusing answers.
 CLEAN_IF_ENDED = f"""UPDATE messages SET seq = seq, cleaned = 1, subject = NULL, body = NULL, payload_data = NULL,
-    metadata = NULL, attachments = NULL, choices = NULL WHERE seq = ?3 AND {_ENDED}"""
+    metadata = NULL, attachments = NULL, choices = iif(choices IS NULL, NULL, '[]') WHERE seq = ?3 AND {_ENDED}"""
 
 CURRENT_WINDOW_SESSION = "SELECT thread, after_seq FROM window_history WHERE agent = ? ORDER BY id DESC LIMIT 1"
 WINDOW_THREAD_AT = "SELECT thread FROM window_history WHERE agent = ? AND after_seq < ? ORDER BY id DESC"
@@ -45,7 +46,6 @@ WINDOW_QUESTION = """SELECT seq, substr(body, 1, ?) AS start FROM messages m JOI
 
 ADD_TRANSFER = "INSERT OR IGNORE INTO transfers VALUES (?, ?, ?, ?, ?, ?)"
 
-CLOSED_QUESTION = "SELECT answer, reason FROM closed_questions WHERE message = ?"
 CLOSE_QUESTION = "INSERT OR REPLACE INTO closed_questions VALUES (?, ?, ?)"
 IS_PERMISSION_REQUEST = "SELECT 1 FROM permission_requests WHERE message = ?"
 ANSWER = "SELECT origin, sender, substr(body, 1, ?2) FROM messages WHERE seq = ?1"

@@ -13,11 +13,6 @@ from agent_comm.node.spool.database import Spool
 # A line that ends sooner than this after a question appeared was typed before it could be read.
 READING_SECONDS = 1.0
 _BATCH = 100
-_CLOSED = {
-    "answered": "The question was answered elsewhere.",
-    "withdrawn": "The question was withdrawn.",
-    "expired": "The question has expired.",
-}
 
 
 class Chat:
@@ -42,22 +37,26 @@ class Chat:
         self._asked_at: float | None = None
 
     def news(self) -> list[Message]:
-        """The unread mail from the agent, and the node's notices about this chat, that have not been returned yet."""
+        """What to show now: the agent's new mail and the node's notices about this chat, then the current question.
+
+        Questions take turns, and the current one is repeated after other mail. So a line always answers the message
+        that stands last on the screen.
+        """
         mail_store.expire_due(self._spool)
         with self._spool.read() as db:
             rows = db.rows(store.UNREAD_FROM, self._person, self._seen, *self._other, _BATCH)
             found = [queries.load(Directory(db), queries.delivery(db, id)) for (id,) in rows]
         self._seen = rows[-1][0] if rows else self._seen
-        return [message for message in found if not message.notice or message.conversation_id in self._conversations]
+        self._questions += [message for message in found if message.choices]
+        mail = [m for m in found if not m.choices and (not m.notice or m.conversation_id in self._conversations)]
+        return mail + self._questions[:1] if mail or self._asked_at is None else []
 
     def shown(self, message: Message) -> None:
-        """Marks a message from `news` as read, or keeps it for an answer if it is a question."""
-        if message.choices:
-            self._questions.append(message)
-        else:
-            with self._spool.write() as tx:
-                delivery = queries.inbox_delivery(tx, message.id, self._person)
-                inbox.acknowledge(tx, self._person, [delivery.id] if delivery else [])
+        """Marks a message from `news` as read or, if it is a question, as the one that the next line answers."""
+        if not message.choices:
+            inbox.mark_shown(self._spool, self._person, [message.id])
+        elif self._asked_at is None:
+            self._asked_at = self._spool.clock()
         if not message.notice:
             self._conversation, self._reply_to = message.conversation_id, None if message.choices else message.id
             self._conversations.add(message.conversation_id)
@@ -67,18 +66,11 @@ class Chat:
         if self._asked_at is None:
             return None
         with self._spool.read() as db:
-            report = questions.report(Directory(db), self._questions[0].id) or {"state": "expired", "reason": None}
-        if report["state"] == "open":
+            report = questions.report(Directory(db), self._questions[0].id)
+        if report is None or report["state"] == "open":
             return None
         self._drop_question()
-        return f"{_CLOSED[report['state']]} {report['reason'] or ''}".rstrip()
-
-    def next_question(self) -> Message | None:
-        """Makes the oldest waiting question current and returns it, unless one is current already."""
-        if self._asked_at is not None or not self._questions:
-            return None
-        self._asked_at = self._spool.clock()
-        return self._questions[0]
+        return questions.ending(report)
 
     def say(self, text: str) -> Sent:
         if self._asked_at is None:

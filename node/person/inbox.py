@@ -52,21 +52,25 @@ def _position(after: str | None) -> tuple[int, int]:
 
 
 def _listed(directory: Directory, person: str, thread: Row) -> Json:
-    """A thread by its last message, whose whole body is not loaded since it may be a megabyte."""
+    """A thread by its open question, so that no later mail can pass for that, or else by its last message.
+
+    The whole body is not loaded, since it may be a megabyte.
+    """
     db, conversation = directory.db, thread["conversation"]
-    last = db.rows(store.HEADING, thread["newest"], _HEADING_CHARACTERS)[0]
-    delivery = queries.first_delivery(db, thread["newest"], person)
+    asked = db.row(store.OPEN_QUESTION, person, conversation, _RECENT_MESSAGES, db.now) if thread["unread"] else None
+    seq = asked["seq"] if asked else thread["newest"]
+    last, delivery = db.rows(store.HEADING, seq, _HEADING_CHARACTERS)[0], queries.first_delivery(db, seq, person)
+    first_subject = db.value(store.FIRST_SUBJECT, person, conversation, _HEADING_CHARACTERS)
     sender = directory.address(delivery.origin, delivery.sender)
     recipient = queries.shown_recipient(directory, last["address"], delivery)
     is_own = (delivery.origin, delivery.sender) == (LOCAL, person)
-    asked = thread["unread"] and db.row(store.OPEN_QUESTION, person, conversation, db.now, _RECENT_MESSAGES)
     return {
         "conversation_id": conversation,
         "id": last["id"],
         "from": sender,
         "to": recipient,
         "with": recipient if is_own else sender,
-        "subject": db.value(store.FIRST_SUBJECT, person, conversation, _HEADING_CHARACTERS) or last["subject"],
+        "subject": (asked and last["subject"]) or first_subject or last["subject"],
         "body": last["body"] or "",
         "priority": messages.PRIORITIES[last["priority"]],
         **{mark: bool(last[mark]) for mark in ("guest", "from_person", "notice", "has_files")},
@@ -104,25 +108,29 @@ def mark_read(spool: Spool, person: str | None, conversation: str, until: str | 
         if not found:
             return count
         with spool.write() as tx:
-            count += acknowledge(tx, name, [id for id, _ in found])
+            count += _read(tx, name, [id for id, _ in found])
         last = found[-1]["seq"] - 1
 
 
 def mark_shown(spool: Spool, person: str | None, ids: Sequence[str]) -> int:
     """Acknowledges these messages, except open questions. Returns how many of them were unread."""
     with spool.write() as tx:
-        name = persons.chosen(tx, person)
-        found = (tx.value(store.READABLE_MESSAGE, name, messages.checked_id(id), tx.now) for id in ids)
-        return acknowledge(tx, name, [delivery for delivery in found if delivery])
+        return acknowledge(tx, persons.chosen(tx, person), ids)
+
+
+def acknowledge(tx: Transaction, person: str, ids: Sequence[str]) -> int:
+    """As `mark_shown`, inside the caller's transaction."""
+    found = (tx.value(store.READABLE_MESSAGE, person, messages.checked_id(id)) for id in ids)
+    return _read(tx, person, [delivery for delivery in found if delivery])
 
 
 def _readable(db: Snapshot, person: str, conversation: str, last: int) -> list[Row]:
     """A batch of the deliveries that reading a thread up to the `seq` `last` acknowledges, newest first."""
     limit = min(db.value(store.THREAD_UNREAD, person, conversation) or 0, mail_store.MAX_EXPIRED_AT_ONCE)
-    return db.rows(store.READABLE, person, conversation, db.now, last, limit)
+    return db.rows(store.READABLE, person, conversation, last, limit)
 
 
-def acknowledge(tx: Transaction, person: str, deliveries: list[int]) -> int:
+def _read(tx: Transaction, person: str, deliveries: list[int]) -> int:
     if registry.needs_touch(tx, person):
         registry.touch(tx, person)
     return sum(mail_store.change(tx, queries.delivery(tx, id), Delivery.read) for id in deliveries)

@@ -7,7 +7,7 @@ from agent_comm.node import names, validation
 from agent_comm.node.agents import persons, registry
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import dead_letters, messages, queries, questions
+from agent_comm.node.mail import dead_letters, messages
 from agent_comm.node.mail import inbox as agent_inbox
 from agent_comm.node.person import handoffs as person_handoffs
 from agent_comm.node.person import inbox as person_inbox
@@ -40,12 +40,7 @@ def mark_read(spool: Spool, reader: str, id: str) -> int:
     """Acknowledges a message for a local agent or person, and returns 1, or 0 if it was not waiting for them."""
     if not is_person(spool, reader):
         return agent_inbox.mark_read(spool, reader, [id])
-    with spool.write() as tx:
-        name = registry.inbox_name(tx, reader)
-        found = queries.inbox_delivery(tx, messages.checked_id(id), name)
-        if found is None or (queries.choices(tx, found.message) and not questions.is_closed(tx, found.message)):
-            return 0
-        return person_inbox.acknowledge(tx, name, [found.id])
+    return person_inbox.mark_shown(spool, reader, [id])
 
 
 def retry(spool: Spool, id: str) -> int:

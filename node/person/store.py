@@ -9,8 +9,7 @@ WAS_AGENT = """SELECT 1 FROM agents WHERE name = ?1 UNION ALL SELECT 1 FROM alia
 WAITING_FOR = "SELECT message FROM deliveries WHERE node = '' AND status = 'queued' AND agent = ?"
 
 # In these queries `d` is a delivery to the person ?1, and `m` is its message.
-_IS_OPEN_QUESTION = """m.choices IS NOT NULL AND d.status = 'queued' AND d.expires_at > ?3
-    AND NOT EXISTS (SELECT 1 FROM closed_questions WHERE message = m.seq)"""
+_AWAITS_ANSWER = "m.choices IS NOT NULL AND NOT EXISTS (SELECT 1 FROM closed_questions WHERE message = m.seq)"
 _OF_CONVERSATION = """FROM conversations c CROSS JOIN deliveries d ON d.message = c.seq AND d.node = '' AND d.agent = ?1
     CROSS JOIN messages m ON m.seq = c.seq WHERE c.conversation = ?2"""
 THREADS = """SELECT conversation, newest, unread, urgency FROM person_threads
@@ -19,16 +18,18 @@ THREAD_UNREAD = "SELECT unread FROM person_threads WHERE person = ? AND conversa
 UNREAD = (
     """SELECT count(*) FROM (SELECT 1 FROM deliveries WHERE node = '' AND status = 'queued' AND agent = ? LIMIT ?)"""
 )
-# The newest open question among a conversation's last ?4 messages, at the time ?3
-OPEN_QUESTION = f"""SELECT m.id, m.choices FROM (
-        SELECT seq FROM conversations WHERE conversation = ?2 ORDER BY seq DESC LIMIT ?4) c
+# The newest open question among a conversation's last ?3 messages, at the time ?4
+OPEN_QUESTION = f"""SELECT m.seq, m.id, m.choices FROM (
+        SELECT seq FROM conversations WHERE conversation = ?2 ORDER BY seq DESC LIMIT ?3) c
     CROSS JOIN deliveries d ON d.message = c.seq AND d.node = '' AND d.agent = ?1
-    CROSS JOIN messages m ON m.seq = c.seq WHERE {_IS_OPEN_QUESTION} ORDER BY c.seq DESC LIMIT 1"""
-# The ids of the unread deliveries that reading ends, up to the `seq` ?4
-READABLE = f"""SELECT d.id, c.seq {_OF_CONVERSATION} AND c.seq <= ?4 AND d.status = 'queued'
-    AND NOT ({_IS_OPEN_QUESTION}) ORDER BY c.seq DESC LIMIT ?5"""
+    CROSS JOIN messages m ON m.seq = c.seq WHERE d.status = 'queued' AND d.expires_at > ?4 AND {_AWAITS_ANSWER}
+    ORDER BY c.seq DESC LIMIT 1"""
+# The ids of the unread deliveries that reading ends, up to the `seq` ?3
+READABLE = f"""SELECT d.id, c.seq {_OF_CONVERSATION} AND c.seq <= ?3 AND d.status = 'queued'
+    AND NOT ({_AWAITS_ANSWER}) ORDER BY c.seq DESC LIMIT ?4"""
+# Mail that has expired is acknowledged too if it is read after all, unless it is a question.
 READABLE_MESSAGE = f"""SELECT d.id FROM messages m CROSS JOIN deliveries d ON d.message = m.seq AND d.node = ''
-    AND d.agent = ?1 WHERE m.id = ?2 AND d.status = 'queued' AND NOT ({_IS_OPEN_QUESTION})"""
+    AND d.agent = ?1 WHERE m.id = ?2 AND (d.status = 'queued' OR m.choices IS NULL) AND NOT ({_AWAITS_ANSWER})"""
 # The unread deliveries above the id ?2 that are notices, or from the agent ?4 of the node ?3
 UNREAD_FROM = """SELECT d.id FROM deliveries d JOIN messages m ON m.seq = d.message
     WHERE d.node = '' AND d.status = 'queued' AND d.agent = ?1 AND d.id > ?2
@@ -82,7 +83,7 @@ COUNT_PERMISSION_REQUESTS = f"SELECT count(*) {_REQUESTS} WHERE m.sender = ?"
 ADD_PERMISSION_REQUEST = "INSERT INTO permission_requests SELECT seq FROM messages WHERE id = ?"
 DROP_PERMISSION_REQUEST = "DELETE FROM permission_requests WHERE message = (SELECT seq FROM messages WHERE id = ?)"
 # On the person's node, which has only the asker's word for it
-SHOWS_PERMISSION_REQUEST = "SELECT json_type(payload_data, '$.permission') FROM messages WHERE seq = ?"
+SHOWS_PERMISSION_REQUEST = "SELECT json_type(payload_data, '$.permission') FROM messages WHERE id = ?"
 # How a question was closed, with the answer if it has one
 PERMISSION_ANSWER = """SELECT c.reason, a.origin, a.sender, a.from_person, a.body
     FROM messages q JOIN closed_questions c ON c.message = q.seq LEFT JOIN messages a ON a.seq = c.answer

@@ -25,11 +25,8 @@ def send(spool: Spool, person: str | None, draft: Draft) -> Sent:
 
 def _send(tx: Transaction, person: str, draft: Draft) -> Sent:
     sent = Submission(tx, from_person=True).accept(person, draft)
-    read = queries.inbox_delivery(tx, messages.checked_id(draft.reply_to), person) if draft.reply_to else None
-    # A reply to somebody other than the asker leaves a question open.
-    is_done = read and (questions.is_closed(tx, read.message) or not queries.choices(tx, read.message))
-    inbox.acknowledge(tx, person, [read.id] if read and is_done else [])
-    if read and is_done and tx.value(store.SHOWS_PERMISSION_REQUEST, read.message):
+    replied_to = [messages.checked_id(draft.reply_to)] if draft.reply_to else []
+    if inbox.acknowledge(tx, person, replied_to) and tx.value(store.SHOWS_PERMISSION_REQUEST, *replied_to):
         # The asker is blocked on the very prompt that this answers, so that is nothing to warn of.
         sent.warning = absence.for_outsider(sent.warning)
     return sent

@@ -11,7 +11,9 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import typed
+from agent_comm.node.mail import questions
 from agent_comm.node.mail.messages import Draft
+from agent_comm.node.mail.store import expire_due
 
 Person = Annotated[str | None, typer.Option(metavar="NAME", help="Who you are, if this node has several persons.")]
 
@@ -39,14 +41,14 @@ def inbox(
     """List the person's threads, unread first, or read one. At a terminal, reading marks it as read."""
     from agent_comm.node.person import inbox
 
+    # No relay may be running to end the questions whose deadline has passed.
+    expire_due(the_spool())
     if id is not None:
         _read(id, limit, person)
         return
     found = inbox.threads(the_spool(), person, after, limit)
-    rows = (
-        (t["question"]["id"] if t["question"] else t["id"], _state(t), _party(t), _gist(t)) for t in found["threads"]
-    )
-    output.listing(found, ("ID", "STATE", "WITH", "LAST"), rows, f"No mail for {found['person']}")
+    rows = ((t["id"], _state(t), _party(t), _gist(t)) for t in found["threads"])
+    output.listing(found, ("ID", "STATE", "WITH", "ABOUT"), rows, f"No mail for {found['person']}")
     if not output.as_json() and "next" in found:
         print(f"For more, add: --after {found['next']}")
 
@@ -80,13 +82,13 @@ def _read(id: str, limit: int, person: str | None) -> None:
             if message.id in states:
                 print(output.line(_outcome(message.id, states[message.id])), end="\n\n")
     if _is_at_terminal():
-        inbox.mark_read(the_spool(), person, page.conversation_id, page.messages[-1].id)
+        inbox.mark_shown(the_spool(), person, [message.id for message in page.messages])
 
 
 def _outcome(id: str, question: Json) -> str:
     if question["state"] == "open":
         return f"Answer by {validation.iso(question['deadline'])}: {typed(the_home(), 'answer', id, 'TEXT')}"
-    return f"This question was {question['state']}. {question['reason'] or ''}".rstrip()
+    return questions.ending(question)
 
 
 def answer(

@@ -80,6 +80,19 @@ def test_reading_marks_as_read_only_at_a_terminal(node, terminal, tmp_path):
     assert (tmp_path / "saved" / "log.txt").read_text() == "all green"
 
 
+def test_a_question_past_its_deadline_is_not_unread_though_no_relay_runs(node, terminal):
+    node.client("bob").send("human", "Now?", choices=["Yes"], ttl_hours=1e-9)
+    assert node.json("inbox")["unread"] == 0
+
+
+def test_reading_the_end_of_a_thread_leaves_the_rest_unread(node, terminal):
+    bob = node.client("bob")
+    first = bob.send("human", "one")
+    last = bob.send("human", "two", conversation_id=first)
+    assert "left out" in terminal("inbox", first, "--limit", "1").finish()[1]
+    assert [bob.status(id)["status"] for id in (first, last)] == ["queued", "acked"]
+
+
 def test_a_chat_sends_lines_shows_mail_as_it_comes_and_answers_a_question(node, terminal):
     bob = node.client("bob")
     waiting = bob.send("human", "Are you there?")
@@ -100,15 +113,32 @@ def test_a_chat_sends_lines_shows_mail_as_it_comes_and_answers_a_question(node, 
     assert node.json("inbox")["unread"] == 0
 
 
+def show(talk):
+    """The ids of what a chat would print now."""
+    found = talk.news()
+    for message in found:
+        talk.shown(message)
+    return [message.id for message in found]
+
+
+def test_the_question_that_a_line_answers_is_always_the_last_message_on_the_screen(node, terminal):
+    bob = node.client("bob")
+    first = bob.send("human", "rm -rf data", subject="May I?", choices=["Allow", "Deny"])
+    bob.send("human", "ls docs", subject="May I?", choices=["Allow", "Deny"])
+    window = terminal("chat", "bob")
+    window.expect(f"answers {first}")
+    bob.send("human", "pwd", subject="May I?")
+    wait_until(lambda: window.screen.count(f"answers {first}") == 2)
+    assert "ls docs" not in window.screen and "rm -rf data" in window.screen.partition("pwd")[2]
+
+
 def test_a_line_answers_only_the_question_that_the_person_could_read(network):
     home = network.add("home")
     ada, bob = Person(home), Agent(home, "bob")
     Agent(home, "eve").send("human", "Not in this chat")
     first, second, third = (bob.send("human", choices=["Yes", "No"]) for _ in range(3))
     talk = chat.Chat(home.spool, None, "bob")
-    for message in talk.news():
-        talk.shown(message)
-    assert (talk.next_question().id, talk.next_question(), talk.news()) == (first, None, [])
+    assert (show(talk), show(talk)) == ([first], [])
     with refused("not_confirmed", "while you typed"):
         talk.say("yes")
 
@@ -116,9 +146,9 @@ def test_a_line_answers_only_the_question_that_the_person_could_read(network):
     questions.withdraw(home.spool, "bob", first, "Not needed.")
     with refused("question_closed"):
         talk.say("yes")
-    assert (talk.closed_question(), talk.next_question().id) == ("The question was withdrawn. Not needed.", second)
+    assert (talk.closed_question(), show(talk)) == ("The question was withdrawn. Not needed.", [second])
     writing.answer(home.spool, second, "no")
-    assert (talk.closed_question(), talk.next_question().id) == ("The question was answered elsewhere.", third)
+    assert (talk.closed_question(), show(talk)) == ("The question was answered.", [third])
     network.clock.advance(5)
     talk.say("yes")
     assert [(m.reply_to, m.body) for m in bob.mail()] == [(second, "No"), (third, "Yes")]

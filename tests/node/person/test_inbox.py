@@ -56,6 +56,31 @@ def test_a_question_stays_unread_until_it_is_answered(alone):
     assert (ada.unread(), bob.device.status(id)) == (0, "acked")
 
 
+def test_looking_at_a_question_after_its_deadline_does_not_keep_its_asker_from_hearing_so(network, alone):
+    ada, bob = alone
+    id = bob.send("human", choices=["Yes"], ttl_hours=1)
+    network.clock.advance(3600)
+    assert (ada.read(id), inbox.mark_shown(ada.device.spool, None, [id])) == (0, 0)
+    assert [message.payload_data["status"] for message in bob.mail()] == ["expired"]
+
+
+def test_mail_that_is_replied_to_after_it_expired_is_no_longer_failed_mail(network, alone):
+    ada, bob = alone
+    id = bob.send("human", ttl_hours=1)
+    network.clock.advance(3600)
+    assert dead_letters.failed(ada.device.spool)["count"] == 1
+    ada.answer(id, "Sorry, I was away")
+    assert dead_letters.failed(ada.device.spool)["count"] == 0
+
+
+def test_a_thread_with_an_open_question_is_listed_by_that_and_not_by_later_mail(alone):
+    ada, bob = alone
+    id = bob.send("human", "Drop the table?", choices=["Yes"])
+    Agent(ada.device, "eve").send("human", "Shall I fix a typo?", conversation_id=id)
+    (thread,) = ada.threads()
+    assert (thread["id"], thread["with"], thread["body"], thread["unread"]) == (id, "bob", "Drop the table?", 2)
+
+
 def test_mail_that_was_answered_never_becomes_failed_mail(network, anywhere):
     ada, bob = anywhere
     id = bob.send("human")
