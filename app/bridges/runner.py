@@ -120,6 +120,10 @@ class Runner:
             log.warning("%s. To read this notice: agent-comm status %s", message.subject, message.id)
             self._mailbox.ack(self._agent, [message.id])
             return
+        if responder.is_closed_question(self._spool, self._agent, message):
+            log.info("Passed over %s from %s: the question is closed.", message.id, message.from_agent)
+            self._mailbox.ack(self._agent, [message.id])
+            return
         with _refusal_is_final(""):
             responder.check_chain(self._spool, self._agent, message)
         if why := responder.rate_limit_reason(self._spool, self._agent):

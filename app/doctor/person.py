@@ -22,7 +22,7 @@ def _reachable(directory: Directory) -> Iterator[Finding]:
     everyone = persons.of_mesh(directory)
     if everyone and (why := admin.human_warning(directory)):
         if directory.nodes_with(persons.HUMAN):
-            yield warning("human_shadowed", why, "Give that agent another name, and unregister this one.")
+            yield warning("human_shadowed", why, "Let that agent use another name, then: agent-comm deregister human")
         else:
             yield note("several_persons", why, "Tell your agents whom to ask, or remove all but one.")
     for ref in everyone:

@@ -8,12 +8,13 @@ from agent_comm.node.agents import profiles, store
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.spool.cache import cached
-from agent_comm.node.spool.database import Snapshot
+from agent_comm.node.spool.database import Snapshot, Transaction
 
 HUMAN = "human"
 # The default for mail to a person, who may be away for weeks
 TTL_HOURS = 30 * 24.0
 ADD_ONE = "On a node that stays on, run: agent-comm person add NAME"
+_FORMER = "former person "
 
 
 @cached
@@ -90,7 +91,27 @@ def check_not_reserved(db: Snapshot, name: str) -> None:
         )
 
 
+def is_human(directory: Directory, name: str) -> bool:
+    """Whether a name is `human` and stands for a person here, as it does unless an agent of this node has kept it."""
+    if name != HUMAN or directory.profile(LOCAL, directory.canonical_name(LOCAL, HUMAN)):
+        return False
+    return bool(of_mesh(directory))
+
+
 def check_not_human(directory: Directory, name: str) -> None:
-    """Raises if a new agent would take the address `human`, and with it the mail that is meant for a person."""
-    if name == HUMAN and of_mesh(directory):
-        raise AgentCommError(f"The name {HUMAN} addresses this mesh's person. Choose another.", code="name_taken")
+    """Raises if a name would give an agent the address `human`, and with it the mail that is meant for a person."""
+    if name in (HUMAN, directory.canonical_name(LOCAL, HUMAN)) and is_human(directory, HUMAN):
+        which = "" if name == HUMAN else f", which {name} has had,"
+        raise AgentCommError(
+            f"The name {HUMAN}{which} addresses this mesh's person. Choose another.", code="name_taken"
+        )
+
+
+def note_former(tx: Transaction, node: str) -> None:
+    """Remembers the persons of a node that is leaving the mesh, so that their mail is never sent on to an agent."""
+    tx.execute(store.NOTE_FORMER_PERSONS, _FORMER, node)
+
+
+def was_at(db: Snapshot, node: str, name: str) -> bool:
+    """Whether a name was a person's on a node that has left the mesh."""
+    return bool(db.meta(f"{_FORMER}{node}/{name}"))

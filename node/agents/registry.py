@@ -191,7 +191,7 @@ def ensure_registered(tx: Transaction, agent: str, *, implicit: bool) -> str:
         return name
     if name == POSTMASTER:
         raise InvalidInput(f"The name {POSTMASTER} is kept for notices. Choose another.", code="invalid_name")
-    if name == persons.HUMAN and needs_touch(tx, name) is None and not is_former_sender(tx, name):
+    if needs_touch(tx, name) is None:
         persons.check_not_human(Directory(tx), name)
     display_name = names.display_name(names.without_mention(agent).partition("@")[0])
     tx.execute(store.REGISTER, name, display_name, implicit, tx.now)

@@ -30,6 +30,8 @@ PERSON_NAMES = "SELECT name FROM persons"
 LOCAL_PERSONS = "SELECT name FROM persons WHERE NOT removed ORDER BY name"
 MEMBERS_PERSONS = """SELECT node, a.name FROM remote_agents a JOIN peers p ON p.id = a.node
     WHERE a.profile = 'person' AND p.admitted AND p.role = 'member' ORDER BY a.name, p.name"""
+NOTE_FORMER_PERSONS = """INSERT OR IGNORE INTO meta SELECT ?1 || node || '/' || name, '1' FROM remote_agents
+    WHERE node = ?2 AND profile = 'person' AND name IN (SELECT agent FROM deliveries WHERE node = ?2)"""
 
 NAME_OF_ALIAS = "SELECT name FROM aliases WHERE alias = ? AND node = ?"
 COUNT_ALIASES = "SELECT count(*) FROM aliases WHERE node = '' AND name = ?"

@@ -53,8 +53,8 @@ def _unauthorized() -> AgentCommError:
 def claimant(spool: Spool, credentials: Credentials) -> str:
     """The agent that a request names, if it has a secret. Call it before reading the request's body."""
     with spool.read() as db, contextlib.suppress(InvalidInput):
-        if secrets.held(db, name := registry.local_name(db, credentials.agent)):
-            return name
+        if secrets.held(db, name := registry.inbox_name(db, credentials.agent)):
+            return registry.local_name(db, name)
     raise _unauthorized()
 
 
@@ -140,7 +140,7 @@ def _new_inbox(db: Snapshot, draft: Draft) -> routing.Recipients | None:
         return None
     if directory.nodes_with(names.canonical(address, "The recipient")):
         return None
-    if address == persons.HUMAN and persons.of_mesh(directory):
+    if persons.is_human(directory, address):
         return None
     parent = draft.reply_to and queries.header(db, messages.checked_id(draft.reply_to, "reply_to"))
     if parent and parent["sender"] == address:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
-from agent_comm.node.agents import registry, secrets
+from agent_comm.node.agents import persons, registry, secrets
 from agent_comm.node.agents.directory import LOCAL
 from agent_comm.node.agentspool import source, store
 from agent_comm.node.bootstrap import open_spool
@@ -92,6 +92,12 @@ class _Import:
         self._counts[kind if new else "already_here"] += 1
 
     def _name(self, given: object) -> str:
+        """The name that an agentspool name has here. Raises if that is a person's."""
+        with self._spool.read() as db:
+            persons.check_not_reserved(db, names.canonical(name := self._nearest_name(given)))
+        return name
+
+    def _nearest_name(self, given: object) -> str:
         """The nearest valid name to an agentspool name, which may be any text."""
         try:
             return names.display_name(given)

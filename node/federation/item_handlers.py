@@ -12,8 +12,8 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.schema import Number, convert
 from agent_comm.node import names
-from agent_comm.node.agents import access, rate_limits
-from agent_comm.node.agents.directory import LOCAL, AgentRef, canonical_name
+from agent_comm.node.agents import access, persons, rate_limits
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, canonical_name
 from agent_comm.node.errors import AgentCommError, LimitExceeded
 from agent_comm.node.federation import hub, items, store
 from agent_comm.node.federation.items import AskItem, EventItem, ParsedMessage, ReceiptItem, RefusedMessage, TransferRef
@@ -121,11 +121,12 @@ class ItemHandlers:
             id = found.id
             if generation > found.generation and found.status in DEAD:
                 self._check_access(message, agent)
-            change(tx, found, lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts))
+            is_over = bool(known["is_question"]) and questions.is_closed(tx, known["seq"])
+            change(tx, found, lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts, is_over=is_over))
             outbox.queue(tx, origin, outbox.RECEIPT, id)
         else:
             space = self._check_allowed(message, agent, message.files.size if message.files and not known else 0)
-            asked = None if known else self._answered(content, agent)
+            asked = self._answered(content, agent)
             self._check_rate(content, counts=True)
             place = self._place(agent, position)
             if known:
@@ -224,6 +225,10 @@ class ItemHandlers:
         tx, content = self._tx, message.content
         # This comes first, since any other refusal could tell a restricted guest that the agent exists.
         self._check_access(message, agent)
+        # An older node, or one that has not heard of the person yet, takes `human` for an agent that is still to come.
+        if agent == persons.HUMAN and persons.is_human(Directory(tx), agent):
+            cause = f"No agent there is called {agent}. Write to the person by name. See: agent-comm agents"
+            raise AgentCommError(cause, code="unknown_agent")
         content.check(tx.settings.limits)
         if message.transfer:
             transfers.check_size(message.transfer.size, message.transfer.head_size, tx.settings.limits)

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from agent_comm.crypto.encoding import Json
+from agent_comm.node import release
 from agent_comm.node.agents import access
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail import messages, outbox, queries, questions, send, status, store
 from agent_comm.node.mail.delivery import UNDELIVERED, Delivery
+from agent_comm.node.mail.routing import Destination
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
 
 
@@ -64,6 +66,8 @@ def send_on(tx: Transaction, delivery: Delivery, to: AgentRef, *, expired: bool 
     sender, expires_at, why = AgentRef(LOCAL, delivery.sender), delivery.expires_at, None
     if outbox.is_from_previous_identity(tx, delivery.message):
         why = "This node has left a mesh since. Send it anew."
+    elif questions.is_closed(tx, delivery.message):
+        why = "It is a question that has been closed."
     elif any((d.node, d.agent) == to for d in queries.deliveries(tx, row["id"])):
         why = f"It was sent to {directory.full_address(*to)} too."
     elif expires_at <= tx.now and not expired:
@@ -72,6 +76,8 @@ def send_on(tx: Transaction, delivery: Delivery, to: AgentRef, *, expired: bool 
         why = access.REFUSAL
     if why:
         raise AgentCommError(why, code="not_retryable")
+    if row["is_question"]:
+        send.check_supported(directory, [Destination(*to)], release.PERSON, "choices")
     if to.node == LOCAL:
         store.check_room(tx, to.agent)
     elif access.is_hidden(tx, sender, to.node):

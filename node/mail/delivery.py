@@ -219,12 +219,15 @@ class Delivery:
             self.revision = 0
         return True
 
-    def repeated(self, generation: int, expires_at: float, attempts: int) -> bool:
-        """Takes a second copy of the message. It counts only with a higher generation, which marks a sender's retry."""
+    def repeated(self, generation: int, expires_at: float, attempts: int, *, is_over: bool = False) -> bool:
+        """Takes a second copy of the message. It counts only with a higher generation, which marks a sender's retry.
+
+        One that `is_over`, as a closed question is, keeps its status, and reports that anew.
+        """
         if generation <= self.generation:
             return False
         self.generation = generation
-        if not self.retry(expires_at, attempts):
+        if not is_over and not self.retry(expires_at, attempts):
             self.expires_at = max(self.expires_at, expires_at)
         return True
 

@@ -8,7 +8,7 @@ from agent_comm.node.agents.directory import Directory
 from agent_comm.node.mail import messages, queries
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Content
-from agent_comm.node.spool.database import Snapshot
+from agent_comm.node.spool.database import Row, Snapshot
 
 TTL_HOURS = 30 * 24.0
 
@@ -51,9 +51,12 @@ class Notice:
 
 
 def about_undelivered(db: Snapshot, d: Delivery) -> Notice | None:
-    """The notice for the sender of a delivery that failed, expired or is unconfirmed. A notice itself gets none."""
+    """The notice for the sender of a delivery that failed, expired or is unconfirmed.
+
+    A notice itself gets none, nor does a question that another of its recipients has answered.
+    """
     message, directory = queries.header_by_seq(db, d.message), Directory(db)
-    if message["notice"] or message["sender"] == names.POSTMASTER:
+    if message["notice"] or message["sender"] == names.POSTMASTER or _answer_of(db, message):
         return None
     id, to, peer = message["id"], directory.address(d.node, d.agent), d.node and directory.peers.get(d.node)
     reason = f" Last error: {dumps(d.last_error)}" if d.last_error else ""
@@ -61,8 +64,9 @@ def about_undelivered(db: Snapshot, d: Delivery) -> Notice | None:
     parent = queries.header(db, message["reply_to"]) if message["reply_to"] else None
     if message["is_question"] and d.status == "failed":
         advice = "\nIt has no answer, which is not a yes."
-    elif parent and parent["is_question"] and d.status == "failed":
-        advice = "\nThe answer did not count."
+    elif parent and parent["is_question"] and d.status == "failed" and not d.attempt:
+        # If the asker's node closed the question, its word has replaced this answer in the record.
+        advice = "\nThe answer did not count." + advice * (_answer_of(db, parent) == d.message)
     elif peer and not peer.admitted:
         advice = (
             f"\nIf another node takes its place, a person can send it on: agent-comm peers replace {peer.name} NODE"
@@ -76,3 +80,9 @@ def about_undelivered(db: Snapshot, d: Delivery) -> Notice | None:
         reply_to=id,
         guest=bool(peer and peer.role != "member" and d.last_error and d.status != "unconfirmed"),
     )
+
+
+def _answer_of(db: Snapshot, message: Row) -> int | None:
+    """The `seq` of the answer that closed a question, if this node has it."""
+    closed = message["is_question"] and queries.closed_question(db, message["seq"])
+    return closed["answer"] if closed else None

@@ -10,7 +10,7 @@ from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.agents.store import BRIDGE_NOTE, SAVE_BRIDGE_NOTE
 from agent_comm.node.attachments.finding import Contents
 from agent_comm.node.errors import LimitExceeded
-from agent_comm.node.mail import attachments, inbox, messages, queries, store
+from agent_comm.node.mail import attachments, inbox, messages, queries, questions, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Draft, Message
 from agent_comm.node.mail.send import Sent, Submission
@@ -61,6 +61,14 @@ def check_chain(spool: Spool, agent: str, message: Message) -> None:
         "reply_depth",
         "If there is more to say, start a new conversation",
     )
+
+
+def is_closed_question(spool: Spool, agent: str, message: Message) -> bool:
+    """Whether it is a question that takes no answer any more, so that work on it would be wasted."""
+    if not message.choices:
+        return False
+    with spool.read() as db:
+        return questions.is_closed(db, _delivery(db, registry.local_name(db, agent), message).message)
 
 
 def rate_limit_reason(spool: Spool, agent: str) -> str | None:

@@ -155,10 +155,14 @@ def _at(directory: Directory, node: str, agent: str, has_written: bool = False) 
 
 
 def _person_at(directory: Directory, node: str) -> AgentRef | None:
-    """The person that `human@NODE` means, unless an agent there has that name."""
-    if directory.profile(node, directory.canonical_name(node, persons.HUMAN)):
+    """The person that `human@NODE` means, unless an agent there has that name. Raises if all persons are elsewhere."""
+    everyone = persons.of_mesh(directory)
+    if not everyone or directory.profile(node, directory.canonical_name(node, persons.HUMAN)):
         return None
-    return persons.only(directory, [ref for ref in persons.of_mesh(directory) if ref.node == node])
+    if person := persons.only(directory, [ref for ref in everyone if ref.node == node]):
+        return person
+    listed = " or ".join(directory.full_address(*ref) for ref in everyone)
+    raise AgentCommError(f"No person is on {directory.node_name(node)}. Write to {listed}.", code="unknown_agent")
 
 
 def _target(directory: Directory, node: str, name: str, *, known: bool = False) -> Destination:

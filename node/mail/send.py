@@ -113,6 +113,20 @@ def conflict(what: str) -> AgentCommError:
     return AgentCommError(cause, code="conflict")
 
 
+def _lacks(directory: Directory, target: Destination, feature: str) -> bool:
+    return is_url(target.node) or bool(target.node and not directory.peers[target.node].supports(feature))
+
+
+def check_supported(directory: Directory, targets: list[Destination], feature: str, what: str) -> None:
+    """Raises unless the node of each target has the feature that carries `what`."""
+    for target in (target for target in targets if _lacks(directory, target, feature)):
+        if is_url(target.node):
+            cause = f"{target.agent} collects its mail at a relay's URL, to which {what} cannot be passed on."
+            raise AgentCommError(f"{cause} Send it without them, or have that device join.", code="unsupported")
+        node = directory.node_name(target.node)
+        raise AgentCommError(f"{node} runs a release that takes no {what}. Upgrade it.", code="unsupported")
+
+
 class Submission:
     """Accepts drafts inside one transaction. Only node/person/writing.py passes `from_person`."""
 
@@ -146,15 +160,16 @@ class Submission:
         if route.peer:
             targets = self._without_hidden(sender, targets, warnings)
         if draft.files:
-            self._check_supported(targets, release.TRANSFERS, "files")
+            check_supported(self._directory, targets, release.TRANSFERS, "files")
             warnings += draft.files.warnings
         if content.choices:
-            self._check_supported(targets, release.PERSON, "choices")
+            check_supported(self._directory, targets, release.PERSON, "choices")
         if content.from_person:
             warnings += self._unmarked_warnings(targets)
-        if draft.ttl_hours is None and all(persons.is_at(tx, t.node, t.agent) for t in targets):
-            content.ttl_hours = max(content.ttl_hours, persons.TTL_HOURS)
         asked = parent and questions.answered_by(tx, parent, AgentRef(LOCAL, sender), targets)
+        # An answer cannot be given twice, so it waits for its asker as long as mail waits for a person.
+        if draft.ttl_hours is None and (asked or all(persons.is_at(tx, t.node, t.agent) for t in targets)):
+            content.ttl_hours = max(content.ttl_hours, persons.TTL_HOURS)
         rate_limits.check(tx, LOCAL, sender, urgent=content.is_urgent)
         message = store.add_message(tx, content, key=key, space=route.space)
         if draft.files:
@@ -164,7 +179,9 @@ class Submission:
         if route.space:
             groups.addressing().posted(tx, route.space, sender)
         statuses = [self._deliver(message, content, target, warnings, draft.quiet) for target in targets]
-        if asked and "failed" not in statuses:
+        if asked and any(
+            (t.node, t.agent) == answered and s != "failed" for t, s in zip(targets, statuses, strict=True)
+        ):
             questions.record_answer(tx, asked, message.seq)
         if (status := statuses[0] if len(statuses) == 1 else overall(statuses)) == "failed":
             return Sent(content.id, route.shown, status, " ".join(warnings))
@@ -192,17 +209,6 @@ class Submission:
         warnings.append(f"It was not sent to every recipient: {error.message}")
         return [target for target in targets if target not in barred]
 
-    def _lacks(self, target: Destination, feature: str) -> bool:
-        return is_url(target.node) or bool(target.node and not self._directory.peers[target.node].supports(feature))
-
-    def _check_supported(self, targets: list[Destination], feature: str, what: str) -> None:
-        for target in (target for target in targets if self._lacks(target, feature)):
-            if is_url(target.node):
-                cause = f"{target.agent} collects its mail at a relay's URL, to which {what} cannot be passed on."
-                raise AgentCommError(f"{cause} Send it without them, or have that device join.", code="unsupported")
-            node = self._directory.node_name(target.node)
-            raise AgentCommError(f"{node} runs a release that takes no {what}. Upgrade it.", code="unsupported")
-
     def _unmarked_warnings(self, targets: list[Destination]) -> list[str]:
         """Says where a person's mail will lack `from_person`. It goes all the same, since it is then trusted less."""
         if self._tx.meta("role") == "guest" and any(target.node for target in targets):
@@ -210,7 +216,7 @@ class Submission:
         old = {
             t.node if is_url(t.node) else self._directory.node_name(t.node)
             for t in targets
-            if self._lacks(t, release.PERSON)
+            if _lacks(self._directory, t, release.PERSON)
         }
         return [f"{node} cannot show that a person wrote it. Upgrade it, or have it join." for node in sorted(old)]
 

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from agent_comm.crypto import keys, schema
 from agent_comm.crypto.records import Record
+from agent_comm.node.agents import persons
 from agent_comm.node.agents.directory import LOCAL, canonical_name
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh import cards, feeds, keyring, membership, recovery, remote_agents, store
@@ -232,6 +233,7 @@ def _project(tx: Transaction, before: Roster) -> Roster:
     after = Roster(tx)
     for node in before.peers - after.peers:
         tx.execute(store.UNADMIT_PEER, node)
+        persons.note_former(tx, node)
         remote_agents.forget(tx, node)
         recovery.node_gone(tx, node)
     same_members = after.membership is before.membership

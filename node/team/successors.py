@@ -5,6 +5,7 @@ from typing import Any
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import liveness, names
+from agent_comm.node.agents import persons
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.mail import dead_letters, queries
@@ -65,8 +66,12 @@ def _find_gone(directory: Directory, given: str) -> str:
     raise AgentCommError(f"{cause} Run this on the nodes that knew it.", code="unknown_node")
 
 
-def _successor(directory: Directory, agent: str, node: str) -> AgentRef:
+def _successor(directory: Directory, old: AgentRef, node: str) -> AgentRef:
+    agent = old.agent
     ref = AgentRef(node, directory.canonical_name(node, agent))
+    if persons.was_at(directory.db, *old) and not persons.is_at(directory.db, *ref):
+        cause = f"{agent} was a person, and {directory.node_name(node)} has no person of that name."
+        raise AgentCommError(f"{cause} Run there: agent-comm person add {agent}", code="unknown_person")
     if directory.profile(*ref) is None:
         cause = f"No agent {agent} is known on {directory.node_name(node)}."
         raise AgentCommError(f"{cause} Register it there, and repeat this.", code="unknown_agent")
@@ -89,7 +94,7 @@ def _pass_places(tx: Transaction, log: Log[Any], gone: str, node: str) -> Iterat
             if not log.ended and old in state.agents():
                 home = directory.node_name(log.leader)
                 raise AgentCommError(f"Its home, {home}, has not dropped it yet. Repeat this later.", code="pending")
-            new = _successor(directory, old.agent, node)
+            new = _successor(directory, old, node)
             commands.run(tx, log, Event(REPLACE, node_ref(LOCAL), (old, new)))
         except AgentCommError as error:
             yield entry | {"reason": error.message}
@@ -100,7 +105,7 @@ def _pass_places(tx: Transaction, log: Log[Any], gone: str, node: str) -> Iterat
 def _send_on(tx: Transaction, directory: Directory, delivery: Delivery, node: str, expired: bool) -> Json:
     entry = {"message_id": queries.header_by_seq(tx, delivery.message)["id"]}
     try:
-        new, arrived = _successor(directory, delivery.agent, node), delivery.had_arrived
+        new, arrived = _successor(directory, AgentRef(delivery.node, delivery.agent), node), delivery.had_arrived
         _check_post(directory, delivery.message, new)
         dead_letters.send_on(tx, delivery, new, expired=expired)
     except AgentCommError as error:

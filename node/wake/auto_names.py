@@ -21,7 +21,7 @@ from typing import Literal
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node import liveness, names
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import persons, registry
 from agent_comm.node.agents import store as agents
 from agent_comm.node.agents.store import update_agent, update_window, window_row
 from agent_comm.node.mail.store import end_leases
@@ -205,7 +205,9 @@ def _vacant_name(db: Snapshot, window: Window) -> str:
     """The first of CLIENT-FOLDER, CLIENT-FOLDER-2, ... that the window may take."""
     base = _base_name(window, 5)
     for number in itertools.count(1):
-        name = registry.local_name(db, base if number == 1 else f"{base}-{number}")
+        name = registry.inbox_name(db, base if number == 1 else f"{base}-{number}")
+        if name in persons.reserved(db):
+            continue
         row = window_row(db, name)
         if (row is None or row["folder"] == window.folder) and not (_was_renamed(db, name) or _is_in_use(db, name)):
             break

@@ -222,3 +222,16 @@ def test_a_program_with_no_node_asks_the_person_and_reads_the_mark(node):
             ("No", True, []),
             ("And you?", False, ["Fine"]),
         ]
+
+
+def test_a_mail_folder_called_human_gets_none_of_the_persons_mail(node):
+    node.configure('transport = "file"')
+    admin.add(node.spool, "ada")
+    (node.home / "inboxes" / "human" / "inbox").mkdir(parents=True)
+    id = node.client("bob").send("human", SECRET)
+    assert [thread["id"] for thread in inbox.threads(node.spool)["threads"]] == [id]
+
+
+def test_a_request_without_a_secret_cannot_tell_a_persons_name_from_any_other(home):
+    secret = Program(home, "eve").secret
+    assert {Program(home, name, secret).get("poll", name).status_code for name in ("ada", "nobody")} == {401}

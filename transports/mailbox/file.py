@@ -95,7 +95,8 @@ class FileMailbox(LocalMailbox):
         parents = dirs.copies(messages.checked_id(draft.reply_to, "reply_to")) if draft.reply_to else []
         parent = {"conversation_id": parents[0].message.conversation_id, "depth": parents[0].depth} if parents else None
         content = send.compose(sender, draft, tx.settings, tx.now, parent)
-        if content.address in dirs.folders and not dirs.directory.nodes_with(content.address):
+        has_folder = content.address in dirs.folders and not persons.is_human(dirs.directory, content.address)
+        if has_folder and not dirs.directory.nodes_with(content.address):
             recipients = Recipients([Destination(LOCAL, content.address)])
         else:
             recipients = routing.resolve(dirs.directory, content.address, sender)

@@ -32,6 +32,8 @@ CREATE TABLE closed_questions (
     answer INTEGER REFERENCES messages (seq),
     reason TEXT
 );
+-- Without it, the foreign key makes a clean-up scan this table for each message.
+CREATE INDEX closed_questions_answer ON closed_questions (answer);
 
 -- Notifications
 

@@ -348,3 +348,11 @@ def test_a_ring_of_commands_halts_too(node, ana):
     assert (ran.out, "already 3 deep" in ran.err) == ("Processed 0 message(s); 1 failed\n", True)
     (notice,) = node.client("c").poll()
     assert notice.notice and "already 3 deep" in notice.body
+
+
+def test_a_question_that_another_has_answered_costs_no_work_and_is_no_failure(node, ana):
+    cy = node.client("cy")
+    id = ana.send("*", "Who takes it?", choices=["I do"])
+    cy.send("ana", "I do", reply_to=id)
+    assert once(node, "touch x")["failed"] == 0
+    assert ([message.body for message in ana.poll()], delivery(ana, id)["status"]) == (["I do"], "acked")

@@ -155,6 +155,18 @@ def test_a_database_named_by_the_variable_is_converted(data, monkeypatch):
     assert cli("stats", "--json").json["total_messages"] == 7
 
 
+def test_an_agent_with_a_persons_name_is_left_out_with_its_secret_and_mail(node, data):
+    node.json("person", "add", "scout")
+    result = node.json("import", data)
+    assert [line.partition(" was left out")[0] for line in result["skipped"] if "person's name" in line] == [
+        'The agent "scout"',
+        'The secret of "scout"',
+        'The message "relayed"',
+    ]
+    with node.spool.read() as db:
+        assert not secrets.held(db, "scout")
+
+
 def test_what_cannot_be_taken_over_is_named_and_the_rest_is_imported(node, data):
     node.json("relay", "gen-secret", "planner")
     (data / "relay-secrets.json").write_text(json.dumps({"planner": "11" * 32, "scout": "hunter2"}), "utf-16")

@@ -4,7 +4,7 @@ import sqlite3
 import pytest
 
 from agent_comm.node.agents import registry
-from agent_comm.node.mail import inbox, retention, status
+from agent_comm.node.mail import inbox, retention, status, store
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mail.send import Submission
 from agent_comm.node.settings import DAY, MIB
@@ -159,3 +159,9 @@ async def test_an_mcp_server_cleans_up_without_being_called(node):
     assert kept(node.spool) == 2
     async with node.mcp():
         wait_until(lambda: kept(node.spool) == 1)
+
+
+def test_cleaning_a_message_scans_no_table_that_refers_to_it(spool):
+    with spool.read() as db:
+        plan = [row[3] for row in db.rows(f"EXPLAIN QUERY PLAN {store.CLEAN_IF_ENDED}", 0, 0, 0)]
+    assert any("closed_questions" in step for step in plan) and not [step for step in plan if "SCAN" in step]

@@ -61,6 +61,31 @@ def test_no_new_agent_can_take_the_name_human_from_a_person(anywhere):
             attempt()
 
 
+@pytest.mark.parametrize("first_name", ["human", "cy"])
+def test_an_agent_that_was_called_human_and_deregistered_cannot_take_the_name_back(network, first_name):
+    home = network.add("home")
+    Agent(home, "bob"), Agent(home, first_name).send("bob")
+    rename.rename(home.spool, first_name, "human")
+    registry.deregister(home.spool, "human")
+    Person(home)
+    with refused("name_taken", "person"):
+        registry.register(home.spool, first_name)
+
+
+def test_mail_for_human_on_a_node_without_a_person_is_refused_with_where_they_are(apart):
+    with refused("unknown_agent", "ada@home"):
+        apart[1].send("human@desk")
+
+
+def test_mail_for_human_from_a_node_that_knows_of_no_person_fails_and_waits_for_no_agent(network):
+    home, desk = network.mesh("home", "desk")
+    id = Agent(desk, "bob").send("human@home")
+    Person(home)
+    network.settle(2)
+    assert (desk.status(id), home.poll("human")) == ("failed", [])
+    assert "by name" in desk.delivery(id)["last_error"]
+
+
 def test_a_guests_person_is_not_human(network):
     home = network.add("home")
     visitor = network.add("visitor", home, guest=True)

@@ -7,7 +7,7 @@ import pytest
 
 from agent_comm.node import liveness
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
-from agent_comm.node.mail import questions
+from agent_comm.node.mail import questions, retention
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mail.send import Submission
 from agent_comm.node.person import admin, away, permissions, writing
@@ -168,6 +168,15 @@ def test_an_agents_open_requests_are_bounded_and_a_live_one_is_not_taken_for_aba
     for request in requests:
         request.close()
     assert {report(spool, request.id)["state"] for request in requests} == {"withdrawn"}
+
+
+def test_a_request_that_was_abandoned_until_its_text_was_cleaned_is_still_forgotten(spool, clock):
+    admin.add(spool, "ada")
+    permissions.Request(spool, "bob", AgentRef(LOCAL, "ada"), ACTION, HOUR)._lock.close()
+    clock.advance(32 * 24 * HOUR)
+    assert retention.cleanup(spool)
+    permissions.withdraw_abandoned(spool)
+    assert waiting(spool) == []
 
 
 @pytest.mark.anyio

@@ -1,14 +1,15 @@
 import pytest
 
 from agent_comm.node import release
-from agent_comm.node.mail import choices, dead_letters, questions, request_reply, send
+from agent_comm.node.mail import access_admin, choices, dead_letters, inbox, questions, request_reply, retention, send
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import cards
 from agent_comm.node.person import writing
+from agent_comm.node.settings import DAY
 from support import refused
 from support.network import only, through_hub
 from support.persons import Person, question_on
-from support.teams import Agent, gather, send_item, verdict
+from support.teams import Agent, gather, send_item, set_rule, verdict
 
 YES_NO = ["Yes", "No"]
 
@@ -50,7 +51,7 @@ def test_an_answer_after_the_deadline_is_refused_and_the_asker_hears_no_yes(netw
     assert [(m.notice, m.from_person) for m in bob.mail()] == [(True, False)]
 
 
-def test_an_answer_given_in_time_counts_however_late_it_reaches_a_sleeping_asker(network):
+def test_an_answer_given_in_time_counts_when_it_reaches_an_asker_who_slept_for_days(network):
     hub, laptop, desk = through_hub(network)
     ada, bob = Person(desk), Agent(laptop, "bob")
     desk.skew = 9 * 3600
@@ -60,9 +61,9 @@ def test_an_answer_given_in_time_counts_however_late_it_reaches_a_sleeping_asker
     only(network, hub, desk)
     ada.answer(id, "1")
     network.settle()
-    network.clock.advance(2 * 3600)
+    network.settle(2, seconds=3 * DAY)
     only(network, hub, laptop)
-    assert (reply_to(bob, id).body, laptop.status(id)) == ("Yes", "acked")
+    assert (reply_to(bob, id).attempt, question_on(laptop, id)["answer"], laptop.status(id)) == (1, "Yes", "acked")
 
 
 def test_only_a_recipients_reply_to_the_question_itself_is_its_answer(network, anywhere):
@@ -96,6 +97,88 @@ def test_of_two_recipients_who_answer_at_once_the_first_to_arrive_counts_and_the
     assert ana.posts() == ["Yes"]
     assert "answered already" in cy.device.delivery(late)["last_error"]
     assert (question_on(cy.device, id)["state"], question_on(cy.device, id)["answer"]) == ("answered", None)
+
+
+@pytest.mark.parametrize("asker", ["ana", "zoe"])
+def test_an_answer_to_the_whole_space_counts_whichever_agent_of_the_askers_node_gets_it_first(network, asker):
+    laptop, desk = network.mesh("laptop", "desk")
+    here, bob = {name: Agent(laptop, name) for name in ("ana", "zoe")}, Agent(desk, "bob")
+    network.settle(2)
+    gather(network, *here.values(), bob)
+    id = here[asker].send("#build", choices=YES_NO)
+    network.settle(2)
+    bob.send("#build", "Yes", reply_to=id)
+    network.settle(2)
+    assert reply_to(here[asker], id).body == "Yes"
+
+
+def test_an_answer_to_a_group_counts_though_another_recipient_refuses_it(network):
+    home = network.add("home")
+    ana, bob, cy = (Agent(home, name) for name in ("ana", "bob", "cy"))
+    set_rule(cy, "deny", bob)
+    id = ana.send("*", choices=YES_NO)
+    bob.send("*", "Yes", reply_to=id)
+    assert reply_to(ana, id).body == "Yes"
+
+
+def test_an_asker_who_has_its_answer_is_not_told_that_another_recipient_gave_none(network):
+    home = network.add("home")
+    ana, bob, _ = (Agent(home, name) for name in ("ana", "bob", "cy"))
+    id = ana.send("*", choices=YES_NO, ttl_hours=1)
+    bob.send("ana", "Yes", reply_to=id)
+    network.clock.advance(3600)
+    assert [message.body for message in ana.mail()] == ["Yes"]
+
+
+def test_an_answer_that_was_refused_while_its_question_stays_open_can_be_retried(network, apart):
+    ada, bob = apart
+    id = bob.send("human", choices=YES_NO)
+    network.settle(2)
+    set_rule(bob, "deny", ada)
+    answer = ada.answer(id, "yes").id
+    network.settle(2)
+    told = ada.thread(id)[-1].body
+    assert "did not count" in told and f"retry {answer}" in told
+    access_admin.clear(bob.device.spool, "bob")
+    dead_letters.retry(ada.device.spool, answer)
+    network.settle(2)
+    assert reply_to(bob, id).body == "Yes"
+
+
+def test_an_answer_that_its_asker_failed_on_is_not_said_not_to_have_counted(network, anywhere):
+    ada, bob = anywhere
+    id = bob.send("human", choices=YES_NO)
+    network.settle(2)
+    answer = ada.answer(id, "yes").id
+    network.settle(2)
+    while bob.device.poll("bob"):
+        inbox.nack(bob.device.spool, "bob", answer)
+    network.settle(2)
+    told = ada.thread(id)[-1]
+    assert told.notice and "did not count" not in told.body
+
+
+def test_a_retry_from_another_node_does_not_bring_a_dismissed_question_back(network, apart):
+    ada, bob = apart
+    id = bob.send("human", choices=YES_NO)
+    network.settle(2)
+    writing.dismiss(ada.device.spool, id)
+    network.settle(2)
+    dead_letters.retry(bob.device.spool, id)
+    network.settle(2)
+    assert (ada.unread(), bob.device.status(id)) == (0, "failed")
+    assert "dismissed" in bob.device.delivery(id)["last_error"]
+
+
+def test_a_question_takes_no_answer_after_its_text_is_cleaned(network, anywhere):
+    ada, bob = anywhere
+    id = bob.send("human", choices=YES_NO, ttl_hours=1, quiet=True)
+    network.settle(2)
+    network.settle(2, seconds=3600)
+    network.clock.advance(31 * DAY)
+    assert retention.cleanup(ada.device.spool)
+    with refused("question_closed"):
+        ada.answer(id, "yes")
 
 
 def test_a_withdrawn_question_leaves_the_inbox_and_is_not_failed_mail(network, anywhere):

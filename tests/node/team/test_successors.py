@@ -2,10 +2,12 @@
 
 import pytest
 
-from agent_comm.node.mail import dead_letters, status
-from agent_comm.node.mesh import admin
+from agent_comm.node import release
+from agent_comm.node.mail import dead_letters, questions, status
+from agent_comm.node.mesh import admin, cards
 from agent_comm.node.team import moves, successors
 from support import refused
+from support.persons import Person
 from support.teams import Agent, gather, restricted_guest, set_rule, trio
 
 
@@ -197,3 +199,32 @@ def test_an_unknown_node_is_refused(network, old, new, code):
     admin.revoke(ana.device.spool, "desk")
     with refused(code):
         replace(ana, old, new)
+
+
+def test_a_persons_mail_goes_on_to_a_person_and_never_to_an_agent_of_that_name(network):
+    laptop, desk, pi, attic = network.mesh("laptop", "desk", "pi", "attic")
+    ana, _, _ = Agent(laptop, "ana"), Person(desk), Agent(pi, "ada")
+    network.settle()
+    desk.stop()
+    id = ana.send("human", choices=["Yes", "No"])
+    admin.revoke(laptop.spool, "desk")
+    for node in ("pi", "attic"):
+        assert "person add" in reasons(replace(ana, new=node))[id]
+    ada = Person(attic)
+    network.settle()
+    replace(ana, new="attic")
+    network.settle()
+    ada.answer(id, "yes")
+    network.settle()
+    assert ana.posts() == ["Yes"]
+
+
+def test_a_question_goes_on_neither_once_it_is_closed_nor_to_a_node_that_would_drop_its_choices(network, monkeypatch):
+    ana, bob, _ = trio(network)
+    bob.device.stop()
+    withdrawn, still_open = (ana.send(bob.address, choices=["Yes", "No"]) for _ in range(2))
+    questions.withdraw(ana.device.spool, "ana", withdrawn, "Not needed.")
+    monkeypatch.setattr(cards, "FEATURES", tuple(f for f in release.FEATURES if f != release.PERSON))
+    renew(network, bob, ana)
+    why = reasons(replace(ana))
+    assert "closed" in why[withdrawn] and "takes no choices" in why[still_open]

@@ -9,6 +9,7 @@ from agent_comm.node.home import Home
 from agent_comm.node.mail import earlier_sessions, inbox, retention
 from agent_comm.node.mail import send as mail_send
 from agent_comm.node.mail.messages import Draft
+from agent_comm.node.person import admin
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool import migrations
 from agent_comm.node.wake import auto_names, policy
@@ -291,3 +292,8 @@ def test_the_windows_and_wakes_of_a_spool_of_format_9_still_count(tmp_path, cloc
             registry.register(spool, name)
             send(spool, "ana", name)
         assert [policy.is_due(spool, name, "stop") for name in ("bob", "eve")] == [False, True]
+
+
+def test_a_window_passes_over_a_persons_name(spool):
+    admin.add(spool, "gemini-shop")
+    assert start(spool, 1, "thread") == "gemini-shop-2"
