@@ -7,7 +7,7 @@ from agent_comm.node.agents.directory import Directory
 from agent_comm.node.mail import conversations, queries
 from agent_comm.node.mail import send as mail_send
 from agent_comm.node.mail.messages import Draft
-from agent_comm.node.monitor import previews
+from agent_comm.node.monitor import listings, previews
 
 
 def send(spool, sender, to, body, **options):
@@ -32,7 +32,7 @@ def own(spool, conversation, after=None):
 
 def latest(spool):
     with spool.read() as db:
-        return previews.latest(Directory(db), 1)
+        return listings.latest(Directory(db), ())
 
 
 READERS = {
@@ -53,7 +53,8 @@ def test_a_page_can_begin_or_end_at_the_first_message(started):
     assert [message.body for message in conversations.page(started, "first", after="first").messages] == ["answer"]
     assert own(started, "first", "first") == ["answer"]
     page = previews.page(started, "first", until="first")
-    assert ([message["body"] for message in page["messages"]], page["later"]) == (["early", "question"], True)
+    assert [message["body"] for message in page["messages"]] == ["early", "question"]
+    assert page["later"] == conversations.page(started, "first").messages[-1].id
 
 
 def steps(spool, look):
