@@ -55,10 +55,21 @@ def _show_news(chat: Chat) -> None:
     if why := chat.closed_question():
         _say(why)
     for message in chat.news():
+        if message.choices and not chat.is_asking:
+            _drop_unfinished_line()
         _show(message)
         chat.shown(message)
         if message.choices:
             _say(f"Your next line answers {message.id}, above: {' | '.join(message.choices)}")
+
+
+def _drop_unfinished_line() -> None:
+    """Discards what has been typed since the last Enter, which was not meant for the question that comes now."""
+    if sys.platform != "win32":
+        import termios
+
+        with contextlib.suppress(termios.error):
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 def _show(message: Message) -> None:

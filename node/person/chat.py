@@ -36,6 +36,11 @@ class Chat:
         self._questions: list[Message] = []
         self._asked_at: float | None = None
 
+    @property
+    def is_asking(self) -> bool:
+        """Whether the next line answers a question."""
+        return self._asked_at is not None
+
     def news(self) -> list[Message]:
         """What to show now: the agent's new mail and the node's notices about this chat, then the current question.
 

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node.agents.directory import LOCAL
+from agent_comm.node.mail.queries import NOT_CLOSED
 from agent_comm.node.spool.database import Snapshot, Transaction
 from agent_comm.node.team.events import DROP, LEAD, MOVE, NODE_ACTIONS, Event
 from agent_comm.node.team.handoff_state import FINISHED, Handoff
@@ -69,16 +70,17 @@ LEASED_MAIL = """SELECT message, lease_until > ?2 AS held, attempt < max_attempt
     WHERE due_at IS NOT NULL AND status = 'leased' AND node = '' AND agent = ?1"""
 _IS_ANSWER = """NOT r.notice
     AND EXISTS (SELECT 1 FROM deliveries a WHERE a.message = r.seq AND a.node = '' AND a.agent = ?1)"""
-# As for a sender that waits for its reply, a message that joins the question's conversation answers it too.
-# A handoff's files ask nothing.
+# As for a sender that waits for its reply, a message that joins the question's conversation answers it too,
+# unless the question has choices. A handoff's files ask nothing.
 OPEN_QUESTIONS = f"""SELECT m.seq FROM messages m CROSS JOIN deliveries d ON d.message = m.seq
     WHERE m.seq > ?3 AND m.sender = ?1 AND m.origin = '' AND m.reply_to IS NULL AND NOT m.notice
     AND m.address != '*' AND m.address NOT LIKE '#%'
     AND NOT EXISTS (SELECT 1 FROM team_logs l WHERE l.id = m.conversation_id AND m.attachments IS NOT NULL)
     AND d.expires_at > ?2 AND d.status NOT IN ('failed', 'expired', 'unconfirmed')
-    AND NOT EXISTS (SELECT 1 FROM messages r WHERE r.reply_to = m.id AND {_IS_ANSWER})
-    AND NOT EXISTS (SELECT 1 FROM messages r WHERE r.conversation_id = m.id AND r.conversation_id != r.id
-        AND r.reply_to IS NULL AND {_IS_ANSWER})
+    AND CASE WHEN m.choices IS NOT NULL THEN {NOT_CLOSED}
+        ELSE NOT EXISTS (SELECT 1 FROM messages r WHERE r.reply_to = m.id AND {_IS_ANSWER})
+        AND NOT EXISTS (SELECT 1 FROM messages r WHERE r.conversation_id = m.id AND r.conversation_id != r.id
+            AND r.reply_to IS NULL AND {_IS_ANSWER}) END
     ORDER BY m.seq DESC"""
 
 

@@ -132,6 +132,21 @@ def test_the_question_that_a_line_answers_is_always_the_last_message_on_the_scre
     assert "ls docs" not in window.screen and "rm -rf data" in window.screen.partition("pwd")[2]
 
 
+def test_what_was_typed_for_one_question_does_not_answer_the_next(node, terminal):
+    bob = node.client("bob")
+    first, second = (bob.send("human", command, choices=["Allow", "Deny"]) for command in ("ls", "rm -rf data"))
+    window = terminal("chat", "bob")
+    window.expect(f"answers {first}")
+    window.type("allow")
+    window.expect("allow")
+    questions.withdraw(node.spool, "bob", first, "Not needed.")
+    window.expect(f"answers {second}")
+    readable_at = time.time() + chat.READING_SECONDS
+    wait_until(lambda: time.time() > readable_at)
+    window.type("\ndeny\n")
+    assert [(m.reply_to, m.body) for m in bob.poll(wait=30)] == [(second, "Deny")]
+
+
 def test_a_line_answers_only_the_question_that_the_person_could_read(network):
     home = network.add("home")
     ada, bob = Person(home), Agent(home, "bob")

@@ -68,6 +68,15 @@ def test_mail_is_counted_as_a_poll_would_find_it_and_nothing_is_written(spool, c
     assert [message.id for message in inbox.poll(spool, "ana")] == [first]
 
 
+def test_a_question_with_choices_is_open_until_its_answer_and_not_just_any_reply(spool):
+    id = send(spool, "ana", "bob", choices=["Yes", "No"])
+    send(spool, "bob", "ana", conversation_id=id)
+    send(spool, "cy", "ana", reply_to=id)
+    assert ids(spool, "ana", "questions") == [id]
+    send(spool, "bob", "ana", reply_to=id)
+    assert ids(spool, "ana", "questions") == []
+
+
 def test_a_question_is_open_until_it_is_answered_fails_or_outlives_its_ttl(spool, clock):
     failing = send(spool, "ana", "cy")
     while inbox.poll(spool, "cy"):
