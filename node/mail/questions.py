@@ -62,7 +62,7 @@ def record_answer(tx: Transaction, asked: Delivery, answer: int) -> None:
     """Closes a question with the `seq` of its answer."""
     tx.execute(store.CLOSE_QUESTION, asked.message, answer, None)
     if not asked.origin:
-        _tell_recipients(tx, asked.message, None, but=asked.node)
+        _tell_recipients(tx, asked.message, but=asked.node)
     # That answer is for the program that waits in node/person/permissions.py, and not for the agent's model.
     if tx.row(store.IS_PERMISSION_REQUEST, asked.message) and (
         delivery := queries.recorded_answer(tx, asked.message, asked.sender)
@@ -80,29 +80,41 @@ def withdraw(spool: Spool, agent: str, id: str, reason: str) -> bool:
         if queries.closed_question(tx, question["seq"]):
             return False
         close(tx, question, reason)
-        _tell_recipients(tx, question["seq"], reason)
+        _tell_recipients(tx, question["seq"])
         tx.ring(doorbell.inbox(name))
         return True
 
 
-def close(tx: Transaction, question: Row, reason: str | None) -> None:
+def close(tx: Transaction, question: Row, reason: str | None, answer: str | None = None) -> None:
     """Closes a question at its asker's word, which overrules an answer from here that has not reached the asker.
 
-    Without a reason, another recipient has answered it.
+    Without a reason it has been answered, by the message with the id `answer`.
     """
+    if answer and answer == tx.value(store.ANSWER_ID, question["seq"]):
+        return
     tx.execute(store.CLOSE_QUESTION, question["seq"], None, reason)
     if reason:
         for delivery in queries.deliveries(tx, question["id"]):
             store.change(tx, delivery, lambda d: d.withdraw(reason))
 
 
-def _tell_recipients(tx: Transaction, seq: int, reason: str | None, but: str = LOCAL) -> None:
+def _tell_recipients(tx: Transaction, seq: int, but: str = LOCAL) -> None:
     id, peers = queries.header_by_seq(tx, seq)["id"], Directory(tx).peers
     deadlines = {d.node: d.expires_at for d in queries.deliveries(tx, id) if d.node not in (LOCAL, but)}
     for node, deadline in deadlines.items():
         if not is_url(node) and peers[node].admitted:
-            drop_at = max(deadline, tx.now) + _LATE_SECONDS
-            outbox.queue_event(tx, node, CLOSED, {"question": id, "reason": reason}, drop_at=drop_at)
+            _tell(tx, node, seq, max(deadline, tx.now))
+
+
+def tell_again(tx: Transaction, node: str) -> None:
+    """Tells a node that was restored which questions to it have been closed, since it may have them as open."""
+    for (seq,) in tx.rows(store.CLOSED_BEFORE_DEADLINE, node, tx.now):
+        _tell(tx, node, seq, tx.now)
+
+
+def _tell(tx: Transaction, node: str, seq: int, until: float) -> None:
+    (closed,) = tx.rows(store.CLOSING, seq)
+    outbox.queue_event(tx, node, CLOSED, dict(closed), drop_at=until + _LATE_SECONDS)
 
 
 def is_closed(db: Snapshot, seq: int) -> bool:

@@ -47,6 +47,12 @@ WINDOW_QUESTION = """SELECT seq, substr(body, 1, ?) AS start FROM messages m JOI
 ADD_TRANSFER = "INSERT OR IGNORE INTO transfers VALUES (?, ?, ?, ?, ?, ?)"
 
 CLOSE_QUESTION = "INSERT OR REPLACE INTO closed_questions VALUES (?, ?, ?)"
+_CLOSED = "FROM closed_questions c LEFT JOIN messages a ON a.seq = c.answer"
+ANSWER_ID = f"SELECT a.id {_CLOSED} WHERE c.message = ?"
+# The data of the event that says how a question was closed
+CLOSING = f"SELECT q.id question, reason, a.id answer {_CLOSED} JOIN messages q ON q.seq = message WHERE message = ?"
+CLOSED_BEFORE_DEADLINE = """SELECT DISTINCT c.message FROM closed_questions c
+    CROSS JOIN deliveries d ON d.message = c.message WHERE d.node = ? AND d.expires_at > ?"""
 IS_PERMISSION_REQUEST = "SELECT 1 FROM permission_requests WHERE message = ?"
 ANSWER = "SELECT origin, sender, substr(body, 1, ?2) FROM messages WHERE seq = ?1"
 

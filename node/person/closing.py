@@ -15,6 +15,7 @@ from agent_comm.node.spool.database import Transaction
 class _Closed(Struct):
     question: Text
     reason: Annotated[str, UNICODE, Meta(min_length=1, max_length=questions.MAX_REASON_CHARACTERS)] | None = None
+    answer: Text | None = None
 
 
 def _receive(tx: Transaction, origin: str, _: str, data: Json) -> None:
@@ -23,7 +24,13 @@ def _receive(tx: Transaction, origin: str, _: str, data: Json) -> None:
         raise events.NotYet("The question has not arrived.")
     if question["origin"] != origin or not question["is_question"]:
         raise AgentCommError("Only the node that asked a question can close it.", code="not_allowed")
-    questions.close(tx, question, closed.reason and (" ".join(closed.reason.split()) or "It was withdrawn."))
+    reason = closed.reason and (" ".join(closed.reason.split()) or "It was withdrawn.")
+    questions.close(tx, question, reason, closed.answer)
 
 
-HANDLERS = {questions.CLOSED: events.Handler(_receive)}
+def _peer_changed(tx: Transaction, node: str, news: events.PeerNews) -> None:
+    if news == "restored":
+        questions.tell_again(tx, node)
+
+
+HANDLERS = {questions.CLOSED: events.Handler(_receive, peer_changed=_peer_changed)}

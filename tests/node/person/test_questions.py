@@ -9,7 +9,7 @@ from agent_comm.node.settings import DAY
 from support import refused
 from support.network import only, through_hub
 from support.persons import Person, question_on
-from support.teams import Agent, gather, send_item, set_rule, verdict
+from support.teams import Agent, forgotten_by, gather, send_item, set_rule, verdict
 
 YES_NO = ["Yes", "No"]
 
@@ -179,6 +179,21 @@ def test_a_question_takes_no_answer_after_its_text_is_cleaned(network, anywhere)
     assert retention.cleanup(ada.device.spool)
     with refused("question_closed"):
         ada.answer(id, "yes")
+
+
+def test_a_restore_of_the_persons_node_opens_no_question_again_and_loses_no_answer_that_it_has(network, apart):
+    ada, bob = apart
+    kept, answered, withdrawn = ids = [bob.send("human", choices=YES_NO) for _ in range(3)]
+    network.settle(2)
+    ada.answer(kept, "no")
+    with forgotten_by(ada.device):
+        ada.answer(answered, "yes")
+        questions.withdraw(bob.device.spool, "bob", withdrawn, "Not needed.")
+        network.settle(2)
+    network.settle(4, seconds=10)
+    states = [(found["state"], found["answer"]) for found in (question_on(ada.device, id) for id in ids)]
+    assert states == [("answered", "No"), ("answered", None), ("withdrawn", None)]
+    assert bob.posts() == ["No", "Yes"]
 
 
 def test_a_withdrawn_question_leaves_the_inbox_and_is_not_failed_mail(network, anywhere):
