@@ -4,7 +4,6 @@ import bisect
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
@@ -81,8 +80,7 @@ def _agents_named(directory: Directory, word: str) -> set[AgentRef]:
 
 def _matching(spool: Spool, terms: list[_Term], last: int, wanted: Callable[[], bool]) -> Iterator[Row]:
     """The messages up to the `seq` `last` that match, newest first."""
-    for whole in reversed([part for part in search_index.parts(spool) if part.after < last]):
-        part = replace(whole, last=min(whole.last, last))
+    for part in search_index.newest_first(spool, last):
         clues = _clues(spool, part, terms)
         for row in search_index.narrowed(spool, part, clues):
             if not wanted():

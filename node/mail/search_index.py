@@ -39,6 +39,9 @@ _KEPT = "FROM messages WHERE seq > ? AND seq <= ? AND NOT cleaned"
 _TEXT = "SELECT seq, origin, sender, subject, body, payload_data"
 _LISTED = f"{_TEXT} FROM messages WHERE seq IN (SELECT value FROM json_each(?)) AND NOT cleaned ORDER BY seq DESC"
 _AT_ONCE = 64
+_STRETCH = 2000
+# It counts deliveries and not messages, since their index is far smaller than the mail.
+_START_OF_STRETCH = "SELECT message FROM deliveries WHERE message > ? AND message <= ? ORDER BY 1 DESC LIMIT 1 OFFSET ?"
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,10 +99,10 @@ def narrowed(spool: Spool, part: Part, clues: Sequence[Clue]) -> Iterator[Row]:
     if not found:
         yield from _read(spool, part, newest_first=True)
         return
-    newest_first = sorted((seq for seq in set.intersection(*found) if seq <= part.last), reverse=True)
-    for start in range(0, len(newest_first), _AT_ONCE):
+    listed = sorted((seq for seq in set.intersection(*found) if seq <= part.last), reverse=True)
+    for start in range(0, len(listed), _AT_ONCE):
         with spool.read() as db:
-            rows = db.rows(_LISTED, str(newest_first[start : start + _AT_ONCE]))
+            rows = db.rows(_LISTED, str(listed[start : start + _AT_ONCE]))
         yield from rows
 
 
@@ -116,6 +119,18 @@ def parts(spool: Spool) -> list[Part]:
         found += [Part(reached, part.after), part] if part.after > reached else [part]
         reached = part.last
     return [*found, Part(reached, END)]
+
+
+def newest_first(spool: Spool, last: int) -> Iterator[Part]:
+    """The parts up to the `seq` `last`. Unindexed mail comes in small ones, so that a search pays for what it reads."""
+    for part in reversed(parts(spool)):
+        end = min(part.last, last)
+        while end > part.after:
+            with spool.read() as db:
+                start = None if part.file else db.value(_START_OF_STRETCH, part.after, end, _STRETCH)
+            after = part.after if start is None else start - 1
+            yield Part(after, end, part.file)
+            end = after
 
 
 def _candidates(part: Part, clues: Sequence[Clue]) -> set[int] | None:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from agent_comm.node.agents import registry, rename
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
-from agent_comm.node.mail import dead_letters, inbox, retention, search, search_index, send
+from agent_comm.node.mail import dead_letters, inbox, queries, retention, search, search_index, send
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import identity
 
@@ -43,7 +43,8 @@ FOUND = {
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    """Two short messages fill a part."""
+    """Two short messages fill a part, or a stretch of unindexed mail."""
+    monkeypatch.setattr(search_index, "_STRETCH", 1)
     monkeypatch.setattr(search_index, "MIN_PART", 1)
     monkeypatch.setattr(search_index, "MAX_PART", 1000)
 
@@ -218,3 +219,11 @@ def test_a_payloads_strings_are_found_as_written_and_not_as_json_escapes_them(sp
             assert ids(spool, text) == sent, text
         assert ids(spool, "nit") == []
         assert index(spool)
+
+
+def test_a_search_that_is_soon_satisfied_looks_up_few_recipients(spool, monkeypatch):
+    store(spool, ["common"] * 50)
+    looked_up, sent_to = [], queries.sent_to
+    monkeypatch.setattr(queries, "sent_to", lambda *given: looked_up.extend(rows := sent_to(*given)) or rows)
+    assert search.search(spool, "common bob", 3)["count"] == 3
+    assert len(looked_up) < 10
