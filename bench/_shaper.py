@@ -91,6 +91,9 @@ class Shaper:
         self._open = {self._listener}
         threading.Thread(target=self._accept, daemon=True).start()
 
+    def drop_connections(self) -> None:
+        _cut(*self._open - {self._listener})
+
     def close(self) -> None:
         _cut(*self._open)
         self.up.resume()

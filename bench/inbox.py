@@ -2,6 +2,7 @@
 
 Each figure runs from the start of a navigation to the frame after the one that painted the list or the thread. Before
 each, the relay is restarted and the spool is dropped from the system's cache. The browser signed in earlier.
+The smaller inbox is also opened across a link with a round trip of 100 ms, on new connections.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ import sys
 
 import psutil
 from _rig import Node, judge, report, scratch
+from _shaper import Link, Shaper
 from playwright.sync_api import BrowserContext, sync_playwright
 
 from agent_comm import Client
@@ -23,6 +25,7 @@ COUNT = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
 BATCH = 2000
 RUNS = 5
 FEW = 200
+ROUND_TRIP_SECONDS = 0.1
 PHONE = {"viewport": {"width": 390, "height": 844}, "device_scale_factor": 2, "is_mobile": True, "has_touch": True}
 LONG_THREAD = "reports"
 # Resolves with the milliseconds since the navigation began, once an element has been painted.
@@ -91,6 +94,21 @@ def measure(node: Node, phone: BrowserContext, question: str) -> None:
         report("The relay's processor use with the list open", f"{psutil.Process(node.relay.pid).cpu_percent(10)}%")
 
 
+def measure_far(node: Node, phone: BrowserContext, question: str) -> None:
+    """Opens a question as the link of a notification does, with and without the page's files in the browser's cache."""
+    with contextlib.closing(Shaper(node, *(Link(delay=ROUND_TRIP_SECONDS / 2) for _ in range(2)))) as far:
+        seconds_to_paint(phone, f"{far.url}/dashboard/#{node.run('dashboard')['url'].partition('#')[2]}", ".entry")
+        first, repeated = [], []
+        for _ in range(RUNS):
+            with contextlib.closing(phone.new_page()) as page:
+                phone.new_cdp_session(page).send("Network.clearBrowserCache")
+            for times in (first, repeated):
+                far.drop_connections()
+                times.append(seconds_to_paint(phone, f"{far.url}/dashboard/#/inbox/{question}", ".asking"))
+    judge("A question across 100 ms: median seconds", statistics.median(repeated), maximum=1)
+    report("  The slowest; the median with nothing cached", f"{max(repeated):.2f}; {statistics.median(first):.2f}")
+
+
 def main() -> None:
     program = shutil.which("chromium") or shutil.which("chromium-browser") or sys.exit("chromium is not on PATH.")
     flags = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
@@ -104,7 +122,10 @@ def main() -> None:
             stack.callback(node.stop)
             node.serve()
             browser = stack.enter_context(sync_playwright()).chromium.launch(executable_path=program, args=flags)
-            measure(node, browser.new_context(**PHONE), question)
+            phone = browser.new_context(**PHONE)
+            measure(node, phone, question)
+            if persons_share == FEW:
+                measure_far(node, phone, question)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import devices, tokens
 from agent_comm.node.monitor import identity
 from agent_comm.node.supervision import grants
+from agent_comm.relay.dashboard import page_files
 from agent_comm.relay.dashboard.calls import Action, Call
 
 
@@ -14,7 +15,8 @@ async def session(call: Call) -> str:
     spool = call.spool
 
     def look() -> Json:
-        return identity.of_node(spool) | {"supervised": grants.listing(spool)["supervised"], "now": spool.clock()}
+        supervised = grants.listing(spool)["supervised"]
+        return identity.of_node(spool) | {"supervised": supervised, "now": spool.clock(), "page": page_files.version()}
 
     return await call.read("session", look)
 

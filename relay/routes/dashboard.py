@@ -1,8 +1,6 @@
 """/dashboard: the page's files, which say nothing about the node and so need no token, and the routes of its calls."""
 
 import asyncio
-import functools
-from importlib import resources
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
@@ -26,18 +24,7 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",
 }
-# Not from `mimetypes`, which on Windows may call a script plain text
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-
-
-@functools.cache
-def _files() -> dict[str, tuple[bytes, str]]:
-    """The content and media type of each of the page's files, by name."""
-    return {
-        file.name: (file.read_bytes(), kind)
-        for file in resources.files("agent_comm.relay.dashboard.page").iterdir()
-        if (kind := _TYPES.get(file.name.rpartition(".")[2]))
-    }
+_CACHED = _HEADERS | {"cache-control": "max-age=31536000, immutable"}
 
 
 @router.route("/dashboard")
@@ -48,10 +35,15 @@ async def add_slash(request: Request) -> Response:
 
 @router.route("/dashboard/")
 @router.route("/dashboard/{name}")
+@router.route("/dashboard/static/{version}/{name}")
 async def page_file(request: Request) -> Response:
-    if (found := _files().get(request.path_params.get("name", "index.html"))) is None:
+    from agent_comm.relay.dashboard import page_files
+
+    if (found := page_files.find(request.path_params.get("name", page_files.INDEX))) is None:
         return PlainTextResponse("Not found", 404, _HEADERS)
-    return Response(found[0], headers=_HEADERS, media_type=found[1])
+    # A page that was loading during an upgrade asks for another version. It must not keep what it gets.
+    is_current = request.path_params.get("version") == page_files.version()
+    return Response(found.content, headers=_CACHED if is_current else _HEADERS, media_type=found.media_type)
 
 
 @router.route("/dashboard/api/{action}", ["POST"])

@@ -5,10 +5,18 @@ import contextlib
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import PHONE, PLAIN_HOST, checked_page, enter
+from support.browser import PHONE, PLAIN_HOST, checked_page, enter, mounted
 from support.nodes import Node
 
 pytestmark = pytest.mark.long
+
+# Run as a relay starts, it changes one module of the page as another release would.
+UPGRADE = """
+import pathlib
+read = pathlib.Path.read_bytes
+added = b"document.body.dataset.release = 'next';"
+pathlib.Path.read_bytes = lambda file: read(file) + (added if file.name == "toast.js" else b"")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -124,3 +132,23 @@ def test_a_tab_that_was_signed_in_before_the_upgrade_stays_so(laptop, page):
     expect(page.locator("#connection")).to_have_text("Live")
     page.get_by_role("button", name="Sign out").click()
     expect(page.locator("#gate")).to_be_visible()
+
+
+def test_a_second_visit_fetches_no_file_and_a_page_that_is_open_through_an_upgrade_renews_itself(node, page, tmp_path):
+    node.serve()
+    with mounted(node, "/comm") as (url, log):
+        page.goto(node.json("dashboard")["url"].replace(node.url, url))
+        expect(page.locator("#board")).to_be_visible()
+        # A module that only an import names would have that importer as its initiator.
+        modules = "performance.getEntriesByType('resource').filter(({ name }) => name.endsWith('/relay.js'))"
+        assert page.evaluate(f"{modules}.map((each) => each.initiatorType)") == ["other"]
+        log.clear()
+        page.reload()
+        expect(page.locator("#board")).to_be_visible()
+        assert [line for line in log if "/static/" in line and "icon.svg" not in line] == []
+
+        (tmp_path / "sitecustomize.py").write_text(UPGRADE)
+        node.stop()
+        node.serve(env={"PYTHONPATH": str(tmp_path)})
+        expect(page.locator("body")).to_have_attribute("data-release", "next")
+        expect(page.locator("#board")).to_be_visible()

@@ -257,7 +257,7 @@ def test_markup_scripts_and_remote_images_stay_text_and_cause_no_request(home, n
     tap_choice(phone, choice)
     expect(letter.locator(".outcome")).to_have_text(f"You answered: {choice}")
     assert phone.locator(".inbox :is(script, i, b, img:not([src^='images/']))").count() == 0
-    own = re.compile(r"/dashboard/([\w-]+\.(js|css|svg)|api/[\w-]+|images/.+)?")
+    own = re.compile(r"/dashboard/(static/\w+/[\w-]+\.(js|css|svg)|api/[\w-]+|images/.+)?")
     assert [url for url in map(urlsplit, requests) if url.hostname != PLAIN_HOST or not own.fullmatch(url.path)] == []
     assert "run" not in phone.title()
 

@@ -28,11 +28,20 @@ async function ask() {
   clearTimeout(silence);
   asking = false;
   nextAsk = setTimeout(ask, ASK_EVERY_MS);
-  if (!isHeard) return;
+  if (!isHeard || reloadIfOutdated()) return;
   if (!heardAt) showPlace();
   if (!viewFault) setLive();
   // Not awaited, since a slow view is no sign of a lost relay.
   tick().then(() => (viewFault = null), (error) => setLost((viewFault = error)));
+}
+
+/** Reloads a page that was open through an upgrade. It tries once, since a proxy may keep serving the old one. */
+function reloadIfOutdated() {
+  const { page } = session();
+  if (import.meta.url.includes(`/${page}/`) || history.state?.reloadedFor === page) return false;
+  history.replaceState({ ...history.state, reloadedFor: page }, "");
+  location.reload();
+  return true;
 }
 
 function setLive() {

@@ -43,7 +43,7 @@ def test_only_a_dashboard_token_in_the_header_opens_any_call(relay):
 
 
 def test_the_page_may_not_be_framed_cached_or_read_by_other_sites(relay):
-    for answer in (relay.http.get(""), relay.http.get("main.js"), call(relay, "overview", json={})):
+    for answer in (relay.http.get(""), relay.http.get("static/older/main.js"), call(relay, "overview", json={})):
         policy = answer.headers["content-security-policy"]
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
         assert (answer.status_code, answer.headers["cache-control"]) == (200, "no-store")
