@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import time
 
 from starlette.requests import Request
 
@@ -26,8 +25,6 @@ from agent_comm.relay.http import requests
 
 _MAX_HANDOFFS = 50
 _MAX_ADDRESSES = 2000
-# Once one look has spent this long on Markdown, its older messages come unparsed.
-_PARSING_SECONDS = 1.0
 # nginx takes this much in a request unless it is told otherwise.
 _PART_BYTES = MIB
 _DRAFT_KEYS = ("subject", "priority", "reply_to", "conversation_id", "idempotency_key")
@@ -68,10 +65,8 @@ def _thread(call: Call, person: str, id: str) -> Json:
         known=set(_ids(call, "known")),
     )
     listing = previews.FileListing(signer.ticket, call.optional("files_of"), first_file)
-    thread, began = person_thread.view(call.spool, person, id, window, listing), time.thread_time()
-    for text in (message["text"] for message in reversed(thread["messages"]) if "text" in message):
-        is_late = time.thread_time() > began + _PARSING_SECONDS
-        text["body"] = (markdown.plain if is_late else markdown.tree)(text["body"])
+    thread = person_thread.view(call.spool, person, id, window, listing)
+    markdown.parse_bodies([message["text"] for message in thread["messages"] if "text" in message])
     return thread | {"is_handoff": is_handoff}
 
 
@@ -120,6 +115,10 @@ async def send(call: Call) -> Json:
     upload = _upload_id(call) if call.given.get("files") else None
     if not (draft.body.strip() or upload):
         raise InvalidInput("The message is empty. Write something, or attach a file.")
+
+    # The page numbers no choices, so a number in the box is the answer itself. `writing.answer` would pick by it.
+    if answers and (asker := call.optional("to")) and draft.body.strip().isdigit():
+        draft.to, draft.reply_to, answers = asker, answers, None
 
     def store() -> Json:
         draft.attachments = uploads.finished(spool.home, upload) if upload else None

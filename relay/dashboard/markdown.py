@@ -15,6 +15,8 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
+from agent_comm.crypto.encoding import Json
+
 Node = str | list[Any]
 
 MAX_CHARACTERS = 100_000
@@ -23,6 +25,8 @@ _MAX_TOKENS = 30_000
 # A text may take this much of the processor, and a little more for each character.
 _SECONDS = 0.05
 _SECONDS_A_CHARACTER = 5e-6
+# Once the messages of one view have taken this much, the rest come unparsed.
+_SECONDS_A_VIEW = 1.0
 
 _LINK = re.compile(r"(https?://|mailto:)\S", re.IGNORECASE)
 _BARE_URL = re.compile(r"""(https?://(?:\([^\s<>()]{0,200}\)|[^\s<>"'`()]){1,2000})(?<![.,;:!?\]*])""")
@@ -59,6 +63,13 @@ _PARSER.block.ruler.before("table", "cost", _check_cost, {"alt": ["paragraph", "
 _PARSER.inline.ruler.before("text", "cost", _check_cost)
 
 
+def parse_bodies(messages: Sequence[Json]) -> None:
+    """Replaces each message's `body` by its tree. They are given oldest first, and the newest are parsed first."""
+    deadline = time.thread_time() + _SECONDS_A_VIEW
+    for message in reversed(messages):
+        message["body"] = (tree if time.thread_time() < deadline else _plain)(message["body"])
+
+
 def tree(text: str) -> list[Node]:
     """The blocks of a text."""
     # The parser would take a lone carriage return for a line break, which a shell does not.
@@ -69,10 +80,10 @@ def tree(text: str) -> list[Node]:
         deadline = time.thread_time() + _SECONDS + _SECONDS_A_CHARACTER * len(source)
         return _nest(_PARSER.parse(source, {"deadline": deadline}), source.split("\n"))
     except _TooCostly:
-        return plain(text)
+        return _plain(text)
 
 
-def plain(text: str) -> list[Node]:
+def _plain(text: str) -> list[Node]:
     """A text as one block that is not parsed."""
     return [["plain", {}, text.replace("\r\n", "\n")]]
 
@@ -119,6 +130,9 @@ def _attributes(token: Token) -> dict[str, object]:
     given: dict[str, object] = dict(token.attrs)
     if style := given.pop("style", None):
         given["align"] = str(style).removeprefix("text-align:")
+    # A browser would count for itself, and an answer such as "do 5" would then mean another item to its reader.
+    if token.type == "list_item_open" and token.info:
+        given["value"] = int(token.info)
     return given
 
 

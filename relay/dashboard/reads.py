@@ -87,8 +87,7 @@ def _unless_known(call: Call, version: str, view: Callable[[], str]) -> str:
 
 
 def _with_markdown(found: Json) -> Json:
-    for message in (*found.get("messages", ()), *found.get("posts", ())):
-        message["body"] = markdown.tree(message["body"])
+    markdown.parse_bodies([*found.get("messages", ()), *found.get("posts", ())])
     return found
 
 

@@ -38,8 +38,8 @@ async def read(call: Call) -> str:
 def _for_the_page(view: str, found: Any, now: float, has_person: bool) -> Json:
     for entry in (*found.get("conversations", ()), *found.get("messages", ())):
         entry["stored_at"] = now - entry.pop("age")
-        if view == "conversation":
-            entry["body"] = markdown.tree(entry["body"])
+    if view == "conversation":
+        markdown.parse_bodies(found["messages"])
     if view == "handoff":
         found["moves"] = [move for move in FOR_CREATOR if has_person and move in found["moves"]]
     return dict(found)

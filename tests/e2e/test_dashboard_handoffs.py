@@ -61,13 +61,16 @@ def test_the_history_has_every_proof_and_names_the_person_who_acted_for_an_agent
     id = submitted(lead, coder, HOSTILE)
     enter(phone, desk, f"#/handoff/{id}")
     expect(phone.locator("#drawer")).to_contain_text("That is up to lead@laptop")
-    admin.add(desk.spool, "ada")
+    for name in ("ada", "bea"):
+        admin.add(desk.spool, name)
     moves(phone).get_by_text("Reopen").tap()
     wait_until(lambda: coder.handoffs.show(id)["state"] == "accepted")
     coder.handoffs.submit(id, proof="All green")
     expect(phone.locator(".history .proof")).to_have_text([HOSTILE, "All green"])
     wait_until(lambda: not coder.handoffs.show(id)["pending"])
     expect(phone.locator("#drawer").get_by_text("pending")).to_have_count(0)
+    phone.get_by_role("link", name="I am bea").tap()
+    expect(phone.locator(".actor")).to_contain_text("You act as bea, on behalf of lead@laptop.")
     moves(phone).get_by_text("Approve").tap()
-    expect(phone.locator(".history li").last).to_contain_text("ada@desk for lead@laptopapprove")
+    expect(phone.locator(".history li").last).to_contain_text("bea@desk for lead@laptopapprove")
     assert lead.handoffs.show(id)["state"] == "closed"

@@ -20,7 +20,8 @@ def pair(tmp_path_factory):
 
 def test_a_supervised_node_is_browsed_searched_and_its_handoff_approved_until_it_denies(pair, phone):
     (laptop, desk), page = pair, phone
-    laptop.json("person", "add", "ada")
+    for name in ("ada", "bea"):
+        laptop.json("person", "add", name)
     bob, cy = desk.client("bob"), desk.client("cy")
     cy.poll()
     first = bob.send(
@@ -43,11 +44,17 @@ def test_a_supervised_node_is_browsed_searched_and_its_handoff_approved_until_it
     page.get_by_role("link", name="Check the tables").click()
     expect(drawer.locator(".proof").first).to_have_text(f"All green {HOSTILE}")
     expect(drawer).to_contain_text("You act as ada, on behalf of bob@desk")
+    drawer.get_by_role("link", name="I am bea").click()
+    expect(drawer).to_contain_text("You act as bea")
     drawer.get_by_role("button", name="Approve").click()
-    expect(drawer).to_contain_text("ada@laptop for bob@desk")
+    expect(drawer).to_contain_text("bea@laptop for bob@desk")
     assert bob.handoffs.show(handoff)["state"] == "closed"
-    page.go_back()
+    drawer.get_by_role("button", name="Close").click()
     expect(page.get_by_text("Nothing awaits approval")).to_be_visible()
+    # No URL offers moves on a handoff that the page cannot show.
+    page.goto(f"{laptop.url}/dashboard/#/handoff/{handoff}?creator=bob@desk")
+    expect(drawer).to_contain_text("is known to this node")
+    page.go_back()
 
     page.get_by_role("link", name="desk").click()
     page.get_by_role("link", name="Handoffs").click()

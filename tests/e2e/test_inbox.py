@@ -9,7 +9,8 @@ import pytest
 from playwright.sync_api import expect
 
 from agent_comm.node.attachments.finding import Upload
-from agent_comm.node.person import inbox
+from agent_comm.node.mail.messages import Draft
+from agent_comm.node.person import inbox, writing
 from agent_comm.node.settings import MIB
 from agent_comm.node.team import handoffs
 from support import wait_until
@@ -339,6 +340,8 @@ def test_handoffs_wait_in_the_inbox_until_the_person_has_moved_them(home, phone)
         open_thread(phone, objective)
         check_fits_a_small_phone(phone)
         assert ("See page 3." in phone.locator(".work").inner_text()) == (move == "Approve")
+        behalf = "on behalf of" if move == "Approve" else "and cancel on behalf of"
+        expect(phone.locator(".actor")).to_contain_text(f"You act as {home.person}, {behalf} planner")
         settled(phone.locator(".work .choices")).get_by_role("button", name=move).tap()
         expect(phone.locator(".work .facts").first).to_contain_text(state)
         phone.get_by_role("link", name="Back to the inbox").tap()
@@ -397,3 +400,71 @@ def test_the_whole_inbox_works_by_keyboard(home, page):
     choose("Send")
     expect(page.locator(".own .files")).to_contain_text("a.txt")
     assert [mail.body for mail in agent.poll() if mail.from_person] == ["No", "Perhaps", "Thanks"]
+
+
+def test_a_questions_table_is_all_in_sight_and_numbers_mean_what_was_written(home, phone):
+    agent, table = home.client("counter"), f"|step|command|\n|-|-|\n|{'tidy up ' * 9}|`rm -r {'x' * 90}`|"
+    enter(phone, home, agent.send("human", f"{table}\n\n2. lint\n5. test\n\nWhich step?", choices=["All", "None"]))
+    check_fits_a_small_phone(phone)
+    assert phone.locator(".table").evaluate("(box) => box.scrollWidth <= box.clientWidth")
+    assert phone.locator(".markdown li").evaluate_all("(all) => all.map((each) => each.value)") == [2, 5]
+    write(phone, "2")
+    expect(phone.locator(".outcome")).to_have_text("You answered: 2")
+    assert [mail.body for mail in agent.poll()] == ["2"]
+
+
+def test_a_slow_tap_says_so_and_is_no_second_answer_if_the_browser_repeats_it(home, phone):
+    agent, held = home.client("distant"), []
+    enter(phone, home, agent.send("human", "Ship?", choices=["Yes", "No"]))
+    phone.route("**/api/inbox-send", lambda route: held.append(route))
+    tap_choice(phone, "Yes")
+    expect(phone.locator("#toast")).to_have_text("Sending…")
+    held[0].fetch(url=held[0].request.url.replace(PLAIN_HOST, "127.0.0.1"))
+    held[0].continue_()
+    expect(phone.locator(".inbox [role=status]")).to_have_text("You answered: Yes")
+    assert (phone.locator("#toast").text_content(), [mail.body for mail in agent.poll()]) == ("", ["Yes"])
+
+
+def test_two_tabs_share_a_draft_so_what_one_has_sent_leaves_the_other(home, page):
+    agent = home.client("twice")
+    id = agent.send("human", "Anything else?")
+    offered = handoffs.offer(home.spool, "twice", home.person, {"objective": "Sign", "deliverable": "a page"})
+    enter(page, home, id)
+    other, base = page.context.new_page(), page.url.partition("#")[0]
+    for view, opener, box, button in (
+        (f"inbox/{id}", None, ".writer textarea", "Send"),
+        (f"conversation/{id}", "Reply", "#draft textarea", "Send"),
+        (f"handoff/{offered['handoff_id']}", None, ".moves textarea", "Accept"),
+    ):
+        for tab in (other, page):
+            tab.goto(f"{base}#/{view}")
+            if opener:
+                tab.get_by_role("button", name=opener).first.click()
+            tab.locator(box).fill("the later words" if tab is page else "the first words")
+        expect(other.locator(box)).to_have_value("the later words")
+        page.locator("dialog[open], .writer").get_by_role("button", name=button, exact=True).last.click()
+        if opener:
+            expect(other.locator(box)).to_be_hidden()
+        else:
+            expect(other.locator(box)).to_have_value("")
+
+
+def test_with_several_persons_the_page_says_who_answers_and_keeps_to_the_one_who_was_chosen(home, phone):
+    home.json("person", "add", "ada")
+    agent, me = home.client("poller"), home.person
+    ids = [agent.send(name, "Lunch?", choices=["Yes", "No"], conversation_id="lunch") for name in ("ada", me)]
+    enter(phone, home, "lunch")
+    expect(phone.locator(".reader")).to_have_text(f"You are ada. I am {me}")
+    phone.get_by_role("link", name=f"I am {me}").tap()
+    expect(phone.locator(".reader")).to_contain_text(f"You are {me}.")
+    tap_choice(phone, "No")
+    assert [(mail.reply_to, mail.from_agent) for mail in agent.poll(wait=30)] == [(ids[1], me)]
+
+    base, sender = phone.url.partition("#")[0], phone.locator("#draft [name=from]")
+    phone.goto(f"{base}#/overview")
+    phone.get_by_role("button", name="New message").tap()
+    expect(sender).to_have_value(me)
+    phone.goto(f"{base}#/conversation/{writing.send(home.spool, 'ada', Draft(me, 'Coming?')).id}")
+    phone.get_by_role("button", name="Reply").tap()
+    expect(phone.locator("#draft [name=to]")).to_have_value("ada")
+    expect(sender).to_have_value(me)

@@ -1,15 +1,16 @@
 // The box to send a message from. Each thread and each addressee has a draft of its own, which closing the box keeps.
 
 import { $, does, h, handle, show } from "./dom.js";
-import { dropDraft, explainUnsent, listDrafts, loadDraft, saveDraft, sendDraft } from "./drafts.js";
-import { bareName, isPerson } from "./parts.js";
-import { read, session } from "./relay.js";
+import { dropDraft, explainUnsent, listDrafts, loadDraft, saveDraft, sendDraft, watchDrafts } from "./drafts.js";
+import { bareName, isPerson, usualPerson } from "./parts.js";
+import { read } from "./relay.js";
 import { refresh } from "./router.js";
 import * as storage from "./storage.js";
 import { toast } from "./toast.js";
 
 const OPERATOR = "operator";
 const MARK = "composer";
+const FIELDS = ["to", "subject", "body", "priority"];
 
 const form = $("draft");
 const fields = form.elements;
@@ -17,7 +18,7 @@ const fields = form.elements;
 let open = null;
 
 /** From for a new message: the name that was last typed there for one, or else the person's. */
-const usualSender = () => storage.load("sender") ?? session().persons[0]?.name ?? OPERATOR;
+const usualSender = () => storage.load("sender") ?? usualPerson() ?? OPERATOR;
 
 /** Whether a local name is the reader's own, and not an agent's that they may only stand in for. */
 export const isOwnName = (address) => isPerson(address) || [OPERATOR, bareName(usualSender())].includes(bareName(address));
@@ -34,7 +35,7 @@ function compose(given = {}, name = draftName(given)) {
   const saved = loadDraft(name);
   const { reply_to, conversation_id, ...draft } = { ...given, ...saved };
   form.reset();
-  for (const field of ["to", "subject", "body", "priority"]) fields[field].value = draft[field] ?? fields[field].value;
+  for (const field of FIELDS) fields[field].value = draft[field] ?? fields[field].value;
   if (given.body && !fields.body.value.startsWith(given.body)) fields.body.value = `${given.body}\n${fields.body.value}`.trim();
   fields.from.value = draft.from ?? usualSender();
   open = { name, thread: { reply_to, conversation_id }, lentFrom: given.from ?? (saved?.lent ? draft.from : null) };
@@ -119,6 +120,13 @@ form.addEventListener("keydown", (event) => {
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   send();
+});
+watchDrafts((name) => {
+  if (name !== open?.name || !$("composer").open) return;
+  const saved = loadDraft(name);
+  if (!saved) return close();
+  for (const field of ["from", ...FIELDS]) fields[field].value = saved[field];
+  describe();
 });
 $("composer").addEventListener("cancel", close);
 handle({

@@ -4,7 +4,7 @@ import { isOwnName, replyButton } from "./composer.js";
 import { does, h, show } from "./dom.js";
 import { fileList, transfer } from "./files.js";
 import { loadDetail, text } from "./message.js";
-import { UNDELIVERED, ago, empty, isPerson, isUnread, readButton, retryButton, route, statusTag, tag } from "./parts.js";
+import { UNDELIVERED, ago, bareName, empty, isPerson, isUnread, readButton, retryButton, route, statusTag, tag, usualPerson } from "./parts.js";
 import { session } from "./relay.js";
 import { href } from "./router.js";
 
@@ -33,28 +33,38 @@ export const conversation = {
 
 function article(message, previous, isCurrent) {
   const { id, question, deliveries } = message;
-  const attributes = { key: id, tabindex: -1, "aria-current": isCurrent && "true" };
   if (message.outdated) {
-    return h("article.message.note", attributes, "A delivery failed here. That no longer holds: see its message above.");
+    return h("article.message.note", placed(id, isCurrent), "A delivery failed here. That no longer holds: see its message above.");
   }
   const isClosed = Boolean(question) && !["open", "expired"].includes(question.state);
+  return layout(message, previous, isCurrent, {
+    asked: question && choices(message),
+    files: message.files && fileList(id, message.files),
+    isClosed,
+    buttons: [
+      !isClosed && deliveries.some(({ status }) => UNDELIVERED.includes(status)) && retryButton(id, id),
+      !message.notice && replyButton(replyTo(message)),
+    ],
+  });
+}
+
+const placed = (id, isCurrent) => ({ key: id, tabindex: -1, "aria-current": isCurrent && "true" });
+
+/** A message of this node or of a supervised one. The caller draws its choices, files and buttons, in which those differ. */
+export function layout(message, previous, isCurrent, { asked, files, isClosed, buttons }) {
+  const { id, deliveries = [] } = message;
   return h(
     deliveries.some(isUnread) ? "article.message.unread" : "article.message",
-    attributes,
+    placed(id, isCurrent),
     h("div.line", route(message), message.priority !== "normal" && tag(message.priority), ago(message.stored_at)),
     message.subject && message.subject !== previous?.subject && h("h3", h("bdi", message.subject)),
     text(message),
     message.payload_type && h("pre.payload", `${message.payload_type} ${message.payload_data ?? ""}`),
-    question && choices(message),
-    message.files && fileList(id, message.files),
+    asked,
+    files,
     h("ul.deliveries", deliveries.map((each) => delivery(each, message, isClosed))),
     message.recipients > deliveries.length && h("p.note", `${message.recipients} recipients in all`),
-    h(
-      "footer.line",
-      h("code.cut", id),
-      !isClosed && deliveries.some(({ status }) => UNDELIVERED.includes(status)) && retryButton(id, id),
-      !message.notice && replyButton(replyTo(message)),
-    ),
+    h("footer.line", h("code.cut", id), buttons),
   );
 }
 
@@ -73,7 +83,7 @@ function choices(message) {
   );
 }
 
-export function delivery(each, message, isClosed) {
+function delivery(each, message, isClosed) {
   const { id, status, recipient_agent_id: reader, attempt, max_attempts, last_error, transfer: progress } = each;
   const hasEnded = UNDELIVERED.includes(status);
   // An error outlasts its attempt. Once the mail has been taken, or waits for another try, it is no longer the news.
@@ -98,7 +108,9 @@ function replyTo(message) {
   const readers = message.deliveries.filter((each) => each.local).map((each) => each.recipient_agent_id);
   const isHere = !message.from.includes("@") || message.from.endsWith(`@${session().node}`);
   const isOwn = isHere && (message.written_on_page || isOwnName(message.from));
-  const reader = isOwn ? null : (readers.find(isOwnName) ?? readers[0]);
+  // Mail from one of the node's persons to another is no mail of the reader's own.
+  const me = readers.find((name) => bareName(name) === usualPerson());
+  const reader = me ?? (isOwn ? null : (readers.find(isOwnName) ?? readers[0]));
   const to = message.to.startsWith("#") || !reader ? message.to : message.from;
   // A closed question takes no reply, but its conversation goes on.
   const isClosed = Boolean(message.question) && message.question.state !== "open";

@@ -19,6 +19,14 @@ export const saveDraft = (name, fields) => keep({ ...entry(name), name, fields }
 export const dropDraft = (name) => storage.save("drafts", stored().filter((each) => each.name !== name));
 export const dropAllDrafts = () => storage.save("drafts", null);
 
+/** Calls `changed` with the name of each draft that another tab has written, sent or discarded. */
+export function watchDrafts(changed) {
+  storage.watch("drafts", (earlier) => {
+    const [before, after] = [earlier ?? [], stored()].map((all) => new Map(all.map(({ name, fields }) => [name, JSON.stringify(fields)])));
+    for (const name of new Set([...before.keys(), ...after.keys()])) if (before.get(name) !== after.get(name)) changed(name);
+  });
+}
+
 /**
  * Calls `action` with the fields and an idempotency_key, and drops the draft once the relay has taken it.
  * The same fields go under the same key, so a second click, or a try after a lost answer or a reload, sends them once.
@@ -47,4 +55,4 @@ function keep(draft) {
 }
 
 // The relay knows the page's own mail by this prefix. A page on plain HTTP has no crypto.randomUUID().
-const newKey = () => `dashboard-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+export const newKey = () => `dashboard-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;

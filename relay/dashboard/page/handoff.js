@@ -1,16 +1,14 @@
-// One handoff: its terms, the moves that can be made here, and its whole history. Any view can link to it, with
-// href("handoff", id). If this node may have no copy of it, add { creator: ADDRESS }: a person can then still move it.
-// To embed it, call its load() and draw() with an element and a place of your own: { name: "handoff", id, query, state }.
+// One handoff: its terms, the moves that can be made here, and its whole history. ?person= names who makes them.
+// To embed it, call its load() and draw() with an element and a place of your own: { name: "handoff", id, query, state, isEmbedded }.
 
 import { does, h, handle, show } from "./dom.js";
-import { dropDraft, loadDraft, saveDraft } from "./drafts.js";
+import { dropDraft, loadDraft, saveDraft, watchDrafts } from "./drafts.js";
 import { revealed } from "./markdown.js";
 import { loadDetail } from "./message.js";
-import { ago, capitalised, empty, facts, tag } from "./parts.js";
+import { ago, capitalised, facts, otherPersons, tag, usualPerson } from "./parts.js";
 import { Refused, call, explain, session } from "./relay.js";
 import { href, refresh } from "./router.js";
-import * as storage from "./storage.js";
-import { toast } from "./toast.js";
+import { toast, waitingFor } from "./toast.js";
 
 const FOR_CREATOR = ["approve", "reopen", "cancel"];
 const LEADING = ["approve", "accept", "submit"];
@@ -19,35 +17,17 @@ const draftName = (id) => `handoff ${id}`;
 
 let isMoving = false;
 
-/** Who moves it: the person that ?person= names, or whose inbox was shown last, or the first. Without one, nobody. */
-function personAt({ query }) {
-  const names = session().persons.map((each) => each.name);
-  return query.person ?? names.find((name) => name === storage.load("person")) ?? names[0];
-}
+const personAt = ({ query }) => query.person ?? usualPerson();
 
 export const handoff = {
   name: "handoff",
   panel: true,
-  async load(place, signal) {
-    try {
-      return await loadDetail(place, signal, { person: personAt(place) });
-    } catch (error) {
-      if (error.code === "unknown_handoff" && place.query.creator && personAt(place)) return null;
-      throw error;
-    }
-  },
+  load: (place, signal) => loadDetail(place, signal, { person: personAt(place) }),
   draw(root, one, place) {
-    if (one) show(root, summary(one), one.moves.length ? moves(one, place) : noMoves(one), terms(one), history(one));
-    else show(root, unseen(place));
-    return one?.baton.objective ?? "Handoff";
+    show(root, summary(one), one.moves.length ? moves(one, place) : noMoves(one), actor(one, place), terms(one), history(one));
+    return one.baton.objective;
   },
 };
-
-function unseen(place) {
-  const { creator } = place.query;
-  const why = empty("This node has no copy of the handoff", "Your move is sent to the node of ", h("bdi", creator), ".");
-  return [why, moves({ creator, moves: FOR_CREATOR }, place)];
-}
 
 function summary(one) {
   return [
@@ -80,10 +60,10 @@ function terms({ baton: { objective, deliverable, proof_bar, ...rest }, files = 
 }
 
 function moves(one, place) {
-  const person = personAt(place);
   const draft = draftName(place.id);
-  // `seen` is how many events are on show, so that no later submission is approved unread.
-  const given = { id: place.id, seen: one.events?.length, person, creator: place.query.creator };
+  // `seen` is how many events are on show, so that no later submission is approved unread. `creator` says where the
+  // move goes if this node has no copy of the handoff, as with one that a supervised node shows.
+  const given = { id: place.id, seen: one.events.length, person: personAt(place), creator: one.creator };
   const button = (move) =>
     h(
       LEADING.includes(move) ? "button.primary" : "button",
@@ -91,9 +71,6 @@ function moves(one, place) {
       // "Cancel" alone would read as leaving the form.
       move === "cancel" ? "Cancel the work" : capitalised(move),
     );
-  const others = session().persons.map((each) => each.name).filter((name) => name !== person);
-  const become = (name) => [" ", h("a", { href: href(place.name, place.id, { ...place.query, person: name }) }, `I am ${name}`)];
-  const behalf = one.moves.some((move) => FOR_CREATOR.includes(move)) && person && [", on behalf of ", h("bdi", one.creator)];
   return h(
     "section.moves",
     { "aria-label": "Moves" },
@@ -103,8 +80,18 @@ function moves(one, place) {
       h("textarea", { rows: 2, "data-note": draft }, loadDraft(draft)?.note),
     ),
     h("div.choices", one.moves.map(button)),
-    h("p.note", "You act as ", h("bdi", person ?? one.creator), behalf, ".", others.map(become)),
   );
+}
+
+/** Says in whose name the moves are made. It stands without moves too, since another person may have some. */
+function actor(one, place) {
+  const person = personAt(place);
+  if (!one.moves.length && session().persons.length < 2) return null;
+  const forCreator = one.moves.filter((move) => FOR_CREATOR.includes(move));
+  const which = forCreator.length < one.moves.length ? ` and ${forCreator.join(" or ")}` : "";
+  const behalf = person && forCreator.length > 0 && [`,${which} on behalf of `, h("bdi", one.creator)];
+  const become = (name) => href(place.name, place.id, { ...place.query, person: name });
+  return h("p.note.actor", "You act as ", h("bdi", person ?? one.creator), behalf, ".", !place.isEmbedded && otherPersons(person, become));
 }
 
 function noMoves({ state, creator, pending, ended }) {
@@ -136,15 +123,22 @@ document.addEventListener("input", ({ target: { dataset, value } }) => {
   else if (dataset.note) dropDraft(dataset.note);
 });
 
+/** Makes each box of a note hold its draft, which is what a move sends. */
+function showNote(draft) {
+  for (const box of document.querySelectorAll("[data-note]")) if (box.dataset.note === draft) box.value = loadDraft(draft)?.note ?? "";
+}
+
+watchDrafts(showNote);
+
 handle({
   async move(move, given) {
     if (isMoving) return;
     isMoving = true;
     const draft = draftName(given.id);
     try {
-      const done = await call("move", { ...given, move, [move === "submit" ? "proof" : "note"]: loadDraft(draft)?.note });
+      const done = await waitingFor(call("move", { ...given, move, [move === "submit" ? "proof" : "note"]: loadDraft(draft)?.note }));
       dropDraft(draft);
-      for (const box of document.querySelectorAll("[data-note]")) if (box.dataset.note === draft) box.value = "";
+      showNote(draft);
       toast(`${done.pending ? `Your ${move} is on its way to the handoff’s home.` : `It is now ${done.state}.`} ${done.warning ?? ""}`);
     } catch (error) {
       toast(explain(error) + (error instanceof Refused ? "" : " The history will show whether it counted."));

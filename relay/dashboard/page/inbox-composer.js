@@ -4,7 +4,7 @@
 // follows the thread. The first keystroke fixes the target, so that words never answer a question that came after them.
 
 import { does, h, handle, show } from "./dom.js";
-import { dropDraft, explainUnsent, loadDraft, saveDraft, sendDraft } from "./drafts.js";
+import { dropDraft, explainUnsent, loadDraft, saveDraft, sendDraft, watchDrafts } from "./drafts.js";
 import { size } from "./files.js";
 import { announce, icon } from "./inbox-parts.js";
 import { TOO_LATE } from "./inbox-question.js";
@@ -75,6 +75,14 @@ export class Composer {
     if (sending.has(this.#name)) return;
     this.#change({ target }, { keepsTarget: true });
     this.#body.focus();
+  }
+
+  /** Takes over what another tab has made of a draft, so that words which were sent there are not sent again. */
+  follow(name) {
+    if (name !== this.#name || sending.has(name)) return;
+    this.#restore();
+    show(this.#error);
+    this.#show();
   }
 
   notAnAnswer() {
@@ -246,6 +254,8 @@ function progressLine({ done, total }) {
     h("button.quiet", does("writer", "stop"), "Stop"),
   );
 }
+
+watchDrafts((name) => shown?.follow(name));
 
 // does("writer", METHOD, ...) calls a method of the composer that is shown.
 handle({ writer: (method, ...given) => shown[method](...given) });

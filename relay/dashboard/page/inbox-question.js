@@ -1,11 +1,12 @@
 // A question's choices, its deadline and its outcome. The relay decides which answer counts; the page only says so.
 
 import { does, h, handle } from "./dom.js";
+import { newKey } from "./drafts.js";
 import { announce, icon, spoken } from "./inbox-parts.js";
 import { prose } from "./markdown.js";
 import { Refused, call, explain, now, session } from "./relay.js";
 import { refresh } from "./router.js";
-import { toast } from "./toast.js";
+import { toast, waitingFor } from "./toast.js";
 
 const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
 
@@ -61,7 +62,7 @@ function timeLeft(seconds) {
 function tap(action, given, done) {
   lastTap = lastTap.then(async () => {
     try {
-      const { warning } = await call(action, given);
+      const { warning } = await waitingFor(call(action, given));
       announce(done);
       if (warning) toast(warning);
     } catch (error) {
@@ -73,6 +74,7 @@ function tap(action, given, done) {
 }
 
 handle({
-  choose: (person, id, choice) => tap("inbox-send", { person, answers: id, body: choice }, `You answered: ${choice}`),
+  // A browser repeats a request whose connection breaks. Without a key, that would read as a second answer.
+  choose: (person, id, choice) => tap("inbox-send", { person, answers: id, body: choice, idempotency_key: newKey() }, `You answered: ${choice}`),
   dismiss: (person, id) => tap("inbox-dismiss", { person, id }, "Dismissed."),
 });

@@ -11,8 +11,8 @@ import { announce, backLink, linkTo } from "./inbox-parts.js";
 import { isOpen } from "./inbox-question.js";
 import { BUTTONS, inSight, keepingPlace, settle, watchingButtons } from "./inbox-steady.js";
 import { prose } from "./markdown.js";
-import { counted, empty, isPerson, tag } from "./parts.js";
-import { call, explain } from "./relay.js";
+import { counted, empty, isPerson, otherPersons, tag } from "./parts.js";
+import { call, explain, session } from "./relay.js";
 import { current, refresh } from "./router.js";
 import { toast } from "./toast.js";
 
@@ -28,7 +28,8 @@ export class Thread {
   #letters = h("div.letters");
   #box = h("div.scroller", this.#work, this.#letters);
   #below = h("div.below");
-  element = h("section.thread", { "aria-label": "Thread" }, this.#head, this.#box, this.#below);
+  #reader = h("p.note.reader");
+  element = h("section.thread", { "aria-label": "Thread" }, this.#head, this.#reader, this.#box, this.#below);
 
   #id;
   #until;
@@ -68,7 +69,7 @@ export class Thread {
   }
 
   #handoffPlace(person) {
-    return { name: "handoff", id: this.#id, query: { person }, state: this.#handoffState };
+    return { name: "handoff", id: this.#id, query: { person }, state: this.#handoffState, isEmbedded: true };
   }
 
   draw(view, place, handoff) {
@@ -83,6 +84,9 @@ export class Thread {
     const title = handoff?.baton.objective ?? thread.messages.find(({ subject }) => subject)?.subject;
     const drawAll = () => {
       show(this.#head, this.#heading(title, place));
+      // A notification's link names no person, and a phone hides the list, which says whose inbox this is.
+      const become = (name) => linkTo(place, name, this.#id, { after: null });
+      show(this.#reader, session().persons.length > 1 && ["You are ", h("bdi", view.name), ".", otherPersons(view.name, become)]);
       this.#work.hidden = !handoff;
       if (handoff) handoffPanel.draw(this.#work, handoff, this.#handoffPlace(view.name));
       show(this.#letters, this.#contents(thread, place, title, handoff));

@@ -11,7 +11,7 @@ import { ThreadList } from "./inbox-list.js";
 import { NewMail } from "./inbox-new.js";
 import { announcer, linkTo } from "./inbox-parts.js";
 import { Thread } from "./inbox-thread.js";
-import { empty } from "./parts.js";
+import { empty, usualPerson } from "./parts.js";
 import { readLatest, session } from "./relay.js";
 import { current, go } from "./router.js";
 import * as storage from "./storage.js";
@@ -20,12 +20,6 @@ const list = new ThreadList();
 const pane = h("div.pane");
 // The key keeps show() from taking these lasting elements for something that it may rewrite.
 const frame = h("div.inbox", { key: "inbox" }, list.element, pane, announcer);
-
-/** The person whose inbox this browser showed last, if they are still on the node. */
-function usualPerson() {
-  const names = session().persons.map(({ name }) => name);
-  return names.find((name) => name === storage.load("person")) ?? names[0];
-}
 
 export const inbox = {
   name: "inbox",

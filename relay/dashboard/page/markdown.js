@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 
-const SIMPLE = new Set(["blockquote", "br", "em", "hr", "li", "s", "strong", "tbody", "thead", "tr", "ul"]);
+const SIMPLE = new Set(["blockquote", "br", "em", "hr", "ol", "s", "strong", "tbody", "thead", "tr", "ul"]);
 const SCHEMES = new Set(["http:", "https:", "mailto:"]);
 // What a reader cannot see, or would take for a plain space: control codes, marks of direction, fillers and odd spaces
 const UNSEEN = /((?:(?![\t\n ])[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])+)/u;
@@ -10,7 +10,7 @@ const UNSEEN = /((?:(?![\t\n ])[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point
 const OVERRIDES = /([\u202d\u202e]+)/u;
 const MAX_MARKS = 1000;
 
-/** The element that shows a tree. With `wrap`, code is folded into the page's width, so that none is out of sight. */
+/** The element that shows a tree. With `wrap`, code and tables are folded into the page's width, so that all is in sight. */
 export function markdown(tree, { wrap = false } = {}) {
   const element = h(wrap ? "div.markdown.wrapped" : "div.markdown", tree.map(build));
   // Not every browser lets the keyboard into a box that scrolls.
@@ -44,7 +44,7 @@ function build(node) {
   const inner = children.map(build);
   if (kind === "a") return link(attributes, inner);
   if (kind === "p") return h("p", { dir: "auto" }, inner);
-  if (kind === "ol") return h("ol", { start: attributes.start }, inner);
+  if (kind === "li") return h("li", { value: attributes.value }, inner);
   if (kind === "table") return h("div.table", h("table", inner));
   if (kind === "th" || kind === "td") return h(kind, { "data-align": attributes.align }, inner);
   // A message's headings are no headings of the page.

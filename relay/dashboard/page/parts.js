@@ -2,6 +2,7 @@
 
 import { does, h } from "./dom.js";
 import { now, session } from "./relay.js";
+import * as storage from "./storage.js";
 
 export const UNDELIVERED = ["failed", "expired", "unconfirmed"];
 
@@ -21,6 +22,17 @@ export const capitalised = (words) => words[0].toUpperCase() + words.slice(1);
 export function bareName(address) {
   const [name, node = session().node] = address.trim().toLowerCase().split("@");
   return node === session().node ? name : address;
+}
+
+/** The person who uses this browser: the one whose inbox it showed last, or else the node's first, if it has any. */
+export function usualPerson() {
+  const names = session().persons.map(({ name }) => name);
+  return names.find((name) => name === storage.load("person")) ?? names[0];
+}
+
+/** Links by which each of the node's other persons takes the place of this one. `url` gives the link for a name. */
+export function otherPersons(person, url) {
+  return session().persons.map(({ name }) => name !== person && [" ", h("a", { href: url(name), key: name }, `I am ${name}`)]);
 }
 
 export const isPerson = (address) => session().persons.some((person) => person.name === bareName(address));

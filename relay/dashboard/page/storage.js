@@ -27,9 +27,9 @@ export function save(key, value) {
   }
 }
 
-/** Calls `changed` whenever another tab stores or removes the key. */
+/** Calls `changed` with the earlier value whenever another tab stores or removes the key. */
 export function watch(key, changed) {
-  addEventListener("storage", (event) => (event.key === PREFIX + key || event.key === null) && changed());
+  addEventListener("storage", (event) => (event.key === PREFIX + key || event.key === null) && changed(JSON.parse(event.oldValue)));
 }
 
 // Release 0.3 kept the token in one tab's own storage. A tab that was open through the upgrade stays signed in.

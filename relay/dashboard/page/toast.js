@@ -3,6 +3,8 @@
 import { $, show } from "./dom.js";
 
 const TOAST_MS = 6000;
+const SLOW_MS = 500;
+const WAITING = "Sending…";
 
 let end = null;
 
@@ -12,4 +14,15 @@ export function toast(text) {
   show($("toast"), text);
   clearTimeout(end);
   end = setTimeout(() => show($("toast")), TOAST_MS + 40 * text.length);
+}
+
+/** Gives the result of a call. If that is slow to come, it says meanwhile that the button was pressed. */
+export async function waitingFor(call) {
+  const timer = setTimeout(toast, SLOW_MS, WAITING);
+  try {
+    return await call;
+  } finally {
+    clearTimeout(timer);
+    if ($("toast").textContent === WAITING) show($("toast"));
+  }
 }

@@ -16,7 +16,7 @@ def test_code_lists_tables_and_single_line_breaks_are_kept():
     assert tree("one\r\n**two** `a<b`\n\n```sh\nrm  -r x\n\n```\n3. c\n\n|n|\n|-:|\n|1|") == [
         ["p", {}, "one", ["br", {}], ["strong", {}, "two"], " ", ["code", {}, "a<b"]],
         ["pre", {"label": "sh"}, "rm  -r x\n"],
-        ["ol", {"start": 3}, ["li", {}, "c"]],
+        ["ol", {"start": 3}, ["li", {"value": 3}, "c"]],
         [
             *("table", {}),
             ["thead", {}, ["tr", {}, ["th", {"align": "right"}, "n"]]],
@@ -84,3 +84,16 @@ def test_text_that_is_too_deep_or_large_comes_whole_and_unparsed(text):
 def test_parsing_ends_when_its_time_is_up(monkeypatch):
     monkeypatch.setattr(markdown, "_SECONDS", -1)
     assert tree("*a*") == [["plain", {}, "*a*"]]
+
+
+def test_the_messages_of_one_view_share_a_time_and_the_newest_come_first(monkeypatch):
+    clock, messages = [0.0], [{"body": "*a*"} for _ in range(3)]
+    monkeypatch.setattr(markdown.time, "thread_time", lambda: clock[0])
+
+    def slowly(text):
+        clock[0] += 0.6
+        return tree(text)
+
+    monkeypatch.setattr(markdown, "tree", slowly)
+    markdown.parse_bodies(messages)
+    assert [each["body"][0][0] for each in messages] == ["plain", "p", "p"]
