@@ -6,7 +6,7 @@ from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import names, validation
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.mail import messages, queries
-from agent_comm.node.mail.delivery import Delivery
+from agent_comm.node.mail.delivery import DEAD, Delivery
 from agent_comm.node.mail.messages import Content
 from agent_comm.node.spool.database import Row, Snapshot
 
@@ -62,8 +62,8 @@ def about_undelivered(db: Snapshot, d: Delivery) -> Notice | None:
     reason = f" Last error: {dumps(d.last_error)}" if d.last_error else ""
     advice = f"\nTo try again: agent-comm retry {id}"
     parent = queries.header(db, message["reply_to"]) if message["reply_to"] else None
-    if message["is_question"] and d.status == "failed":
-        advice = "\nIt has no answer, which is not a yes."
+    if message["is_question"] and d.status in DEAD:
+        advice = "\nIt has no answer, which is not a yes." + advice * (d.status == "expired")
     elif parent and parent["is_question"] and d.status == "failed" and not d.attempt:
         # If the asker's node closed the question, its word has replaced this answer in the record.
         advice = "\nThe answer did not count." + advice * (_answer_of(db, parent) == d.message)

@@ -48,7 +48,7 @@ def test_an_answer_after_the_deadline_is_refused_and_the_asker_hears_no_yes(netw
     assert question_on(ada.device, id)["state"] == "expired"
     with refused("undelivered", "expired"):
         reply_to(bob, id)
-    assert [(m.notice, m.from_person) for m in bob.mail()] == [(True, False)]
+    assert [(m.notice, m.from_person, "not a yes" in m.body) for m in bob.mail()] == [(True, False, True)]
 
 
 def test_an_answer_given_in_time_counts_when_it_reaches_an_asker_who_slept_for_days(network):
