@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from agent_comm.node.person import admin
 from support import wait_until
 from support.browser import HOSTILE, enter
+from support.inbox import settled
 from support.nodes import process
 
 pytestmark = pytest.mark.long
@@ -23,6 +24,10 @@ def moves(page):
     return page.get_by_role("region", name="Moves").get_by_role("button")
 
 
+def tap(page, move):
+    settled(page.locator(".moves .choices")).get_by_role("button", name=move).tap()
+
+
 def test_a_submitted_handoff_offers_its_moves_and_no_proof_is_approved_unseen(node, phone):
     lead, coder = node.client("lead"), node.client("coder")
     id = submitted(lead, coder, "3 tests pass")
@@ -30,11 +35,20 @@ def test_a_submitted_handoff_offers_its_moves_and_no_proof_is_approved_unseen(no
     expect(moves(phone)).to_have_text(["Approve", "Reopen", "Cancel the work"])
     phone.get_by_label("Note").fill("Cover the empty file")
     phone.reload()
-    moves(phone).get_by_text("Reopen").tap()
+    tap(phone, "Reopen")
     expect(moves(phone)).to_have_text(["Cancel the work"])
     expect(phone.get_by_label("Note")).to_have_value("")
     assert coder.handoffs.show(id)["events"][-1]["note"] == "Cover the empty file"
+    # A finger is on its way to Cancel as the work is submitted, and meets Approve.
+    phone.evaluate(
+        """() => new MutationObserver((_, observer) => {
+            const button = document.querySelector(".moves [data-key=approve]");
+            if (button) observer.disconnect();
+            button?.dispatchEvent(new MouseEvent("click", { bubbles: true, detail: 1 }));
+        }).observe(document.body, { childList: true, subtree: true })"""
+    )
     coder.handoffs.submit(id, proof="4 tests pass")
+    expect(phone.locator("#toast")).to_contain_text("nothing was sent")
 
     def resubmit(route):
         lead.handoffs.reopen(id)
@@ -42,7 +56,7 @@ def test_a_submitted_handoff_offers_its_moves_and_no_proof_is_approved_unseen(no
         route.continue_()
 
     phone.route("**/api/move", resubmit, times=1)
-    moves(phone).get_by_text("Approve").tap()
+    tap(phone, "Approve")
     expect(phone.locator("#toast")).to_contain_text("Read the new proof first")
     expect(phone.locator(".proof").first).to_have_text("tests deleted")
     moves(phone).get_by_text("Approve").press("Enter")
@@ -63,7 +77,7 @@ def test_the_history_has_every_proof_and_names_the_person_who_acted_for_an_agent
     expect(phone.locator("#drawer")).to_contain_text("That is up to lead@laptop")
     for name in ("ada", "bea"):
         admin.add(desk.spool, name)
-    moves(phone).get_by_text("Reopen").tap()
+    tap(phone, "Reopen")
     wait_until(lambda: coder.handoffs.show(id)["state"] == "accepted")
     coder.handoffs.submit(id, proof="All green")
     expect(phone.locator(".history .proof")).to_have_text([HOSTILE, "All green"])
@@ -71,6 +85,6 @@ def test_the_history_has_every_proof_and_names_the_person_who_acted_for_an_agent
     expect(phone.locator("#drawer").get_by_text("pending")).to_have_count(0)
     phone.get_by_role("link", name="I am bea").tap()
     expect(phone.locator(".actor")).to_contain_text("You act as bea, on behalf of lead@laptop.")
-    moves(phone).get_by_text("Approve").tap()
+    tap(phone, "Approve")
     expect(phone.locator(".history li").last).to_contain_text("bea@desk for lead@laptopapprove")
     assert lead.handoffs.show(id)["state"] == "closed"

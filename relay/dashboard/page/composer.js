@@ -3,7 +3,7 @@
 import { $, does, h, handle, show } from "./dom.js";
 import { dropDraft, explainUnsent, listDrafts, loadDraft, saveDraft, sendDraft, watchDrafts } from "./drafts.js";
 import { bareName, isPerson, usualPerson } from "./parts.js";
-import { read } from "./relay.js";
+import { call } from "./relay.js";
 import { refresh } from "./router.js";
 import * as storage from "./storage.js";
 import { toast } from "./toast.js";
@@ -68,7 +68,7 @@ function draftRow({ name, fields: { to, subject, body, reply_to, conversation_id
 }
 
 async function suggest() {
-  const { view } = await read("overview");
+  const { view } = await call("overview");
   const own = view.agents.filter((agent) => agent.node === view.node.name).map((agent) => agent.name);
   const addresses = [...view.spaces.map((one) => one.space), ...view.agents.map((one) => `${one.name}@${one.node}`)];
   show($("senders"), own.map((value) => h("option", { value })));

@@ -9,7 +9,6 @@ import { toast } from "./toast.js";
 export const devices = {
   name: "devices",
   nav: () => ({ label: "Devices" }),
-  // Not read(): a sign-in belongs to this relay, whichever node the page is looking at.
   load: (_, signal) => call("devices", {}, signal),
   draw(root, found) {
     show(

@@ -8,6 +8,7 @@ import { loadDetail } from "./message.js";
 import { ago, capitalised, facts, otherPersons, tag, usualPerson } from "./parts.js";
 import { Refused, call, explain, session } from "./relay.js";
 import { href, refresh } from "./router.js";
+import { watchingButtons } from "./steady.js";
 import { toast, waitingFor } from "./toast.js";
 
 const FOR_CREATOR = ["approve", "reopen", "cancel"];
@@ -24,7 +25,10 @@ export const handoff = {
   panel: true,
   load: (place, signal) => loadDetail(place, signal, { person: personAt(place) }),
   draw(root, one, place) {
-    show(root, summary(one), one.moves.length ? moves(one, place) : noMoves(one), actor(one, place), terms(one), history(one));
+    const drawAll = () => show(root, summary(one), one.moves.length ? moves(one, place) : noMoves(one), actor(one, place), terms(one), history(one));
+    // A view that embeds it watches the buttons itself, since it also scrolls.
+    if (place.fresh || place.isEmbedded) drawAll();
+    else watchingButtons(root, drawAll);
     return one.baton.objective;
   },
 };

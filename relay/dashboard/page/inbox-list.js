@@ -4,10 +4,10 @@ import { h, show } from "./dom.js";
 import { listDrafts } from "./drafts.js";
 import { draftName } from "./inbox-composer.js";
 import { announce, avatar, icon, linkTo, spoken } from "./inbox-parts.js";
-import { inSight, keepingPlace } from "./inbox-steady.js";
 import { ago, clip, counted, empty, number, tag } from "./parts.js";
 import { session } from "./relay.js";
 import { href } from "./router.js";
+import { inSight, keepingPlace } from "./steady.js";
 
 // After a touch the rows keep their order for this long, so that a tap opens the row that it was aimed at.
 const HOLD_MS = 1500;

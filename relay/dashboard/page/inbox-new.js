@@ -3,7 +3,7 @@
 import { h, show } from "./dom.js";
 import { Composer } from "./inbox-composer.js";
 import { backLink, linkTo } from "./inbox-parts.js";
-import { read } from "./relay.js";
+import { call } from "./relay.js";
 import { go } from "./router.js";
 
 const PRIORITIES = ["low", "normal", "high", "urgent"];
@@ -19,7 +19,7 @@ export class NewMail {
   }
 
   async load(view, signal) {
-    return (this.#addresses ??= await read("inbox-addresses", { person: view.name }, signal));
+    return (this.#addresses ??= await call("inbox-addresses", { person: view.name }, signal));
   }
 
   draw(view, place, { agents, more }) {

@@ -9,11 +9,11 @@ import { Composer } from "./inbox-composer.js";
 import { article } from "./inbox-message.js";
 import { announce, backLink, linkTo } from "./inbox-parts.js";
 import { isOpen } from "./inbox-question.js";
-import { BUTTONS, inSight, keepingPlace, settle, watchingButtons } from "./inbox-steady.js";
 import { prose } from "./markdown.js";
 import { counted, empty, isPerson, otherPersons, tag } from "./parts.js";
 import { call, explain, session } from "./relay.js";
 import { current, refresh } from "./router.js";
+import { BUTTONS, inSight, keepingPlace, settle, watchingButtons } from "./steady.js";
 import { toast } from "./toast.js";
 
 const END_PIXELS = 48;

@@ -3,14 +3,14 @@
 import { h, show } from "./dom.js";
 import { conversationList } from "./lists.js";
 import { ago, clip, empty, isPerson, isUnread, number, readButton, route, statusTag, urgency } from "./parts.js";
-import { read } from "./relay.js";
+import { call } from "./relay.js";
 import { href } from "./router.js";
 
 export const conversations = {
   name: "conversations",
   // A page may have to look through much mail.
   still: true,
-  load: ({ query }, signal) => read("conversations", { before: query.before }, signal),
+  load: ({ query }, signal) => call("conversations", { before: query.before }, signal),
   draw(root, found, { fresh }) {
     const header = h("header", h("h2", { tabindex: -1 }, "Conversations"), h("a", { href: href("conversations") }, "Newest"));
     const none = !found.conversations.length && empty(found.older ? "None in this stretch of mail" : "No older conversations");
@@ -23,7 +23,7 @@ export const conversations = {
 export const queue = {
   name: "queue",
   panel: true,
-  load: ({ id, query }, signal) => read("queue", { id, first: query.first }, signal),
+  load: ({ id, query }, signal) => call("queue", { id, first: query.first }, signal),
   draw(root, { mail, count, first, previous, next }, { id, fresh }) {
     const turn = (words, to) => to != null && h("a.button.small", { href: href("queue", id, { first: to }), key: words }, words);
     const range = h("span.note", `${number(first + 1)}–${number(first + mail.length)} of ${number(Math.max(count, first + mail.length))}`);

@@ -20,7 +20,7 @@ export const hasToken = () => Boolean(storage.load("token"));
 /** The headers for a request that call() cannot make, such as an upload. */
 export const authorization = (token = storage.load("token")) => ({ authorization: `Bearer ${token}` });
 
-/** What holds on every view, as of the last second: { node, persons: [{ name, unread }], supervised: [{ name, online }] }. */
+/** What holds on every view, as of the last second: { node, page, persons: [{ name, unread }], supervised: [{ name, online }] }. */
 export const session = () => latest;
 
 /** Seconds on the relay's clock, which the browser's may not match. */
@@ -31,19 +31,15 @@ export async function refreshSession() {
   clockOffset = latest.now - Date.now() / 1000;
 }
 
-/** Calls an action that changes nothing. Every view reads through here. */
-export function read(action, given = {}, signal = undefined) {
-  return call(action, given, signal);
-}
-
-/** As read(), for an action that leaves its result out while that is unchanged. The last one is kept in `store`. */
+/** As call(), for an action that leaves its result out while that is unchanged. The last one is kept in `store`. */
 export async function readLatest(store, action, given = {}, signal = undefined) {
   const known = store.known;
-  const { version, view } = await read(action, { ...given, version: known?.version }, signal);
+  const { version, view } = await call(action, { ...given, version: known?.version }, signal);
   store.known = { version, view: view ?? known.view };
   return store.known.view;
 }
 
+/** Calls one of the actions that ../api.py lists, and gives its result. */
 export async function call(action, given = {}, signal = undefined) {
   const token = storage.load("token");
   const [status, result] = await post(action, token, given, signal);

@@ -7,7 +7,7 @@
 //     name: "inbox",
 //     nav: (session) => ({ label: "Inbox", count: 3 }),   // optional; a false result leaves it out of the nav
 //     panel: false,                                       // true opens it in the drawer, over the page that is shown
-//     load: (place, signal) => read("inbox", { id: place.id }, signal),
+//     load: (place, signal) => call("inbox", { id: place.id }, signal),
 //     draw(root, data, place) { show(root, ...); return "Its title"; },
 //   };
 //
@@ -17,7 +17,7 @@
 // is an object for the view's own use that lasts until the URL changes. If load() is refused, the reason is shown in
 // place of the view. If no answer comes, the view stays as it is and the page says that it is not live.
 //
-// Also there for views: session() and read() in relay.js, buttons through does() and handle() in dom.js, toast.js and
+// Also there for views: session() and call() in relay.js, buttons through does() and handle() in dom.js, toast.js and
 // drafts.js. A view's styles go in a file of its own, linked in index.html. Its calls are actions: see ../calls.py.
 
 import { $, h, show } from "./dom.js";

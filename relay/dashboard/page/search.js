@@ -2,7 +2,7 @@
 
 import { $, does, h, handle, show } from "./dom.js";
 import { ago, clip, counted, empty, route } from "./parts.js";
-import { read } from "./relay.js";
+import { call } from "./relay.js";
 import { current, go, href, refresh } from "./router.js";
 
 const PAUSE_MS = 250;
@@ -19,7 +19,7 @@ export const search = {
     if (!query.q?.trim() || (state.hits && !state.wantsMore)) return;
     $("found")?.setAttribute("aria-busy", "true");
     try {
-      const { messages, more } = await read("search", { text: query.q, before: state.hits?.at(-1).id }, signal);
+      const { messages, more } = await call("search", { text: query.q, before: state.hits?.at(-1).id }, signal);
       Object.assign(state, { hits: [...(state.hits ?? []), ...messages], more, wantsMore: false });
     } finally {
       if (!signal.aborted) $("found")?.removeAttribute("aria-busy");

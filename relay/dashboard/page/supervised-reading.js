@@ -1,6 +1,6 @@
 // Reading a node that this one supervises. A read costs both nodes a few writes, so its views are not loaded every second.
 
-import { read, session } from "./relay.js";
+import { call, session } from "./relay.js";
 import { current, refresh } from "./router.js";
 
 const AGAIN_MS = 15_000;
@@ -13,7 +13,7 @@ let presence = "";
 export async function readNode(node, view, given, { fresh }, signal) {
   underWay += 1;
   try {
-    return await read("supervised", { node, view, ...given, probe: fresh }, signal);
+    return await call("supervised", { node, view, ...given, probe: fresh }, signal);
   } finally {
     underWay -= 1;
     readAt = performance.now();

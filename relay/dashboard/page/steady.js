@@ -3,7 +3,7 @@
 import { toast } from "./toast.js";
 
 /** The groups of buttons that decide something with one tap. */
-export const BUTTONS = ".asking, .work .choices";
+export const BUTTONS = ".asking, .moves .choices";
 // A button that an update has just moved, or put there, is not the one that a finger was on its way to.
 const SETTLE_MS = 700;
 
@@ -32,9 +32,9 @@ export function keepingPlace(box, anchors, change) {
 /** Fades a group of buttons in, during which they take no tap. */
 export const settle = (group) => group.animate({ opacity: [0.45, 1] }, SETTLE_MS);
 
-/** Runs a redraw, and lets each group of buttons settle that it moved, changed or added. */
+/** Runs a redraw, and lets each group of buttons settle that it moved, added or gave another effect. */
 export function watchingButtons(box, redraw) {
-  const describe = (group) => [group, { top: top(group), buttons: [...group.querySelectorAll("button")].map((each) => each.textContent).join() }];
+  const describe = (group) => [group, { top: top(group), buttons: [...group.querySelectorAll("button")].map((each) => each.dataset.with).join() }];
   const look = () => new Map([...box.querySelectorAll(BUTTONS)].map(describe));
   const before = look();
   redraw();
