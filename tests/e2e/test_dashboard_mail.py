@@ -281,3 +281,13 @@ def test_mail_from_a_local_person_is_sent_and_shown_as_a_persons(node, page):
     expect(page.locator("article .route")).to_have_text(["coder → ada", "ada person → coder"])
     expect(page.locator("article .deliveries").first).to_have_text("acked ada")
     assert [(m.from_agent, m.from_person) for m in coder.poll()] == [("ada", True)]
+
+
+def test_a_choice_takes_the_place_of_the_one_in_the_draft_and_keeps_the_other_words(desk, page):
+    id = desk.client("chooser").send("operator", "Deploy?", choices=["Go", "Go back"])
+    enter(page, desk, f"#/conversation/{id}")
+    button(page, "Go back").click()
+    write(page, body="Go back\nas agreed")
+    page.keyboard.press("Escape")
+    button(page, "Go").click()
+    expect(field(page, "body")).to_have_value("Go\nas agreed")

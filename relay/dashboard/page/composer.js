@@ -30,19 +30,22 @@ export function replyButton(reply) {
   return h("button.small", { ...does("compose", reply), key: "reply" }, loadDraft(draftName(reply)) ? "Reply (draft)" : "Reply");
 }
 
-/** Opens the box. A draft under the same name wins over what is given, except for a body. */
+/** Opens the box. A draft under the same name wins over what is given, but a `choice` among `choices` goes on top of it. */
 function compose(given = {}, name = draftName(given)) {
   const saved = loadDraft(name);
   const { reply_to, conversation_id, ...draft } = { ...given, ...saved };
   form.reset();
   for (const field of FIELDS) fields[field].value = draft[field] ?? fields[field].value;
-  if (given.body && !fields.body.value.startsWith(given.body)) fields.body.value = `${given.body}\n${fields.body.value}`.trim();
+  if (given.choice) {
+    const [first, ...rest] = fields.body.value.split("\n");
+    fields.body.value = [given.choice, ...(given.choices.includes(first) ? [] : [first]), ...rest].join("\n").trim();
+  }
   fields.from.value = draft.from ?? usualSender();
   open = { name, thread: { reply_to, conversation_id }, lentFrom: given.from ?? (saved?.lent ? draft.from : null) };
-  history.replaceState({ ...history.state, composer: { given: { ...given, body: undefined }, name } }, "");
+  history.replaceState({ ...history.state, composer: { given: { ...given, choice: undefined }, name } }, "");
   show($("composer-title"), reply_to || conversation_id ? "Reply" : "New message");
   show($("drafts"), listDrafts().filter((each) => each.name.startsWith(MARK) && each.name !== name).map(draftRow));
-  if (given.body) keep();
+  if (given.choice) keep();
   describe();
   if (!$("composer").open) $("composer").showModal();
   (fields.to.value ? fields.body : fields.to).focus();

@@ -73,12 +73,12 @@ function choices(message) {
   const { state, answer, answered_by, reason } = message.question;
   const reply = replyTo(message);
   const canAnswer = state === "open" && reply.to === message.from;
-  const choice = (body) =>
-    canAnswer ? h("button.small", does("compose", { ...reply, body }), h("bdi", body)) : h("bdi.choice", body);
+  const offer = (choice) =>
+    canAnswer ? h("button.small", does("compose", { ...reply, choice, choices: message.choices }), h("bdi", choice)) : h("bdi.choice", choice);
   return h(
     "section.asked",
     { "aria-label": "Question" },
-    h("div.choices", message.choices.map(choice)),
+    h("div.choices", message.choices.map(offer)),
     h("p.note", tag(state), " ", answered_by && [h("bdi", answered_by), ": ", h("bdi", answer)], reason && h("bdi", reason)),
   );
 }
