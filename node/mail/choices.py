@@ -42,9 +42,10 @@ def _are_numbered(choices: list[str]) -> bool:
     return not any(choice[0].isdigit() for choice in choices)
 
 
-def meant(choices: list[str], answer: str) -> str:
+def meant(choices: list[str], answer: str, *, by_number: bool = True) -> str:
     """The choice that an answer names, in any case of letters or by its number. Other text stays as it is."""
-    known = {str(number): choice for number, choice in enumerate(choices, 1)} if _are_numbered(choices) else {}
+    numbered = choices if by_number and _are_numbered(choices) else []
+    known = {str(number): choice for number, choice in enumerate(numbered, 1)}
     known |= {_comparable(choice): choice for choice in choices}
     return known.get(_comparable(answer), answer)
 

@@ -32,8 +32,10 @@ def _send(tx: Transaction, person: str, draft: Draft) -> Sent:
     return sent
 
 
-def answer(spool: Spool, id: str, text: str, person: str | None = None, draft: Draft | None = None) -> Sent:
-    """Replies to a message in a person's inbox. For a question, `text` may name a choice in any case, or by its number.
+def answer(
+    spool: Spool, id: str, text: str, person: str | None = None, draft: Draft | None = None, *, by_number: bool = True
+) -> Sent:
+    """Replies to a message in a person's inbox. For a question, `text` may name a choice in any case, or `by_number`.
 
     `draft` has any further options of the reply, such as its files.
     """
@@ -45,7 +47,7 @@ def answer(spool: Spool, id: str, text: str, person: str | None = None, draft: D
         if asked.notice:
             raise InvalidInput(f"{quote(id)} is a notice from this node, which reads no replies.")
         to = Directory(tx).full_address(asked.origin, asked.sender)
-        body = choices.meant(choices.read(queries.choices(tx, asked.message)), text)
+        body = choices.meant(choices.read(queries.choices(tx, asked.message)), text, by_number=by_number)
         return _send(tx, asked.agent, replace(ready, to=to, body=body, reply_to=id))
 
 

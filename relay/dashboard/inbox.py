@@ -116,14 +116,11 @@ async def send(call: Call) -> Json:
     if not (draft.body.strip() or upload):
         raise InvalidInput("The message is empty. Write something, or attach a file.")
 
-    # The page numbers no choices, so a number in the box is the answer itself. `writing.answer` would pick by it.
-    if answers and (asker := call.optional("to")) and draft.body.strip().isdigit():
-        draft.to, draft.reply_to, answers = asker, answers, None
-
     def store() -> Json:
         draft.attachments = uploads.finished(spool.home, upload) if upload else None
         if answers:
-            sent = writing.answer(spool, answers, draft.body, person, draft)
+            # The page numbers no choices, so a number in the box is the answer itself.
+            sent = writing.answer(spool, answers, draft.body, person, draft, by_number=False)
         else:
             sent = writing.send(spool, person, draft)
         if upload:
