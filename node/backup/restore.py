@@ -26,6 +26,7 @@ from agent_comm.node.locks import FairLock
 from agent_comm.node.mail import queries
 from agent_comm.node.mail.store import change
 from agent_comm.node.mesh import identity, keyring
+from agent_comm.node.person import away
 from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import Settings, mistakes
 from agent_comm.node.spool.database import Spool, Transaction
@@ -225,6 +226,7 @@ def _lost_changes(tx: Transaction, secrets_are_current: bool) -> list[str]:
         "trust list": tx.row(store.ANY_GRANT),
         "access show": tx.row(store.ANY_RULE_OR_GUEST),
         "person notify list": tx.row(store.ANY_NOTIFY_TARGET),
+        "away": away.current(tx),
     }
     warnings = []
     if commands := [f"agent-comm {command}" for command, found in kinds.items() if found]:

@@ -5,6 +5,7 @@ import pytest
 
 from agent_comm.node.person import admin
 from support import wait_until
+from support.nodes import cli
 
 
 def problems(node, *words):
@@ -77,3 +78,10 @@ def test_a_person_on_another_node_needs_both_relays(pair):
     wait_until(lambda: problems(laptop) == ["person_unreachable"])
     laptop.stop()
     assert "ada@desk cannot be asked" in laptop.cli("away").err
+
+
+def test_a_restore_that_turns_it_on_again_says_so(node, tmp_path):
+    admin.add(node.spool, "ada")
+    node.json("away", "on")
+    node.json("backup", tmp_path / "saved")
+    assert "agent-comm away" in cli("--home", tmp_path / "restored", "restore", tmp_path / "saved").err
