@@ -1,4 +1,4 @@
-"""Whose dashboard it is."""
+"""The node and the persons that the dashboard names in its heading."""
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import persons

@@ -1,4 +1,4 @@
-"""Withdrawing the permission requests whose hook or bridge was killed, so that the person is not left to answer."""
+"""Withdrawing the permission requests whose program was killed, so that the person is not left to answer."""
 
 import asyncio
 
