@@ -250,7 +250,7 @@ def test_a_retry_that_worked_reads_as_a_success(desk, page):
     drawer.get_by_role("button", name="Retry").dblclick()
     expect(page.locator("#toast")).to_contain_text("Retried")
     worker.ack(worker.poll()[0].id)
-    expect(drawer.locator(".deliveries")).to_have_text("acked worker")
+    expect(drawer.locator(".deliveries")).to_have_text(["acked worker"])
     assert [words for words in ("agent-comm retry", "out of memory") if words in drawer.inner_text()] == []
     expect(row(page, "Nightly")).to_contain_text("boss → worker build itacked")
     expect(page.locator("#toast")).to_contain_text("Retried")
