@@ -5,7 +5,7 @@ ASSEMBLED := build/assembled
 INTEROP := build/interop
 # docs/guides/clients.md names these versions. Claude Code needs Node.js 22.
 CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 \
-	@github/copilot@1.0.102 node@22
+	@github/copilot@1.0.102 @agentclientprotocol/claude-agent-acp@0.117.1 @agentclientprotocol/codex-acp@2.14.1 node@22
 
 .PHONY: demo test test-long check format interop bench clean
 

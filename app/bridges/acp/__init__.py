@@ -1,0 +1,1 @@
+"""Running a coding agent over the Agent Client Protocol (ACP)."""
