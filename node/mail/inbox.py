@@ -10,6 +10,7 @@ from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail import earlier_sessions, messages, queries, retention, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Message
+from agent_comm.node.mail.queries import Among
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 from agent_comm.node.spool.errors import Busy
@@ -25,16 +26,16 @@ def bell(spool: Spool, agent: str) -> doorbell.Doorbell:
         return spool.doorbell(doorbell.inbox(registry.local_name(db, agent)))
 
 
-def has_mail(spool: Spool, agent: str) -> bool:
+def has_mail(spool: Spool, agent: str, among: Among | None = None) -> bool:
     """Whether a poll would find something. It leases nothing, but counts as a sign of life."""
     with spool.read() as db:
         name = registry.local_name(db, agent)
         if not (queries.is_due(db) or registry.needs_touch(db, name)):
-            return queries.count_ready(db, name, 1) > 0
+            return queries.count_ready(db, name, 1, among) > 0
     while True:
         with spool.write() as tx:
             if _bring_up_to_date(tx, name):
-                return queries.count_ready(tx, name, 1) > 0
+                return queries.count_ready(tx, name, 1, among) > 0
 
 
 def _bring_up_to_date(tx: Transaction, name: str) -> bool:
@@ -44,9 +45,9 @@ def _bring_up_to_date(tx: Transaction, name: str) -> bool:
     return store.expire_some(tx)
 
 
-def count_waiting(spool: Spool, agent: str, *, exactly: bool = False) -> int:
+def count_waiting(spool: Spool, agent: str, *, exactly: bool = False, among: Among | None = None) -> int:
     with spool.read() as db:
-        return queries.count_ready(db, registry.local_name(db, agent), -1 if exactly else MAX_COUNTED)
+        return queries.count_ready(db, registry.local_name(db, agent), -1 if exactly else MAX_COUNTED, among)
 
 
 def lease_length(spool: Spool, seconds: float | None) -> float:
@@ -59,25 +60,26 @@ def poll(
     limit: int = 10,
     lease_seconds: float | None = None,
     fits: Callable[[Message], bool] | None = None,
+    among: Among | None = None,
 ) -> list[Message]:
     """Leases up to `limit` messages, and stops before the first that `fits` turns down. It does not wait for mail."""
     limit, seconds = validation.integer(limit, "The limit", minimum=1), lease_length(spool, lease_seconds)
     try:
         with spool.write(blocking=False) as tx:
-            taken = _lease(tx, agent, limit, seconds, fits)
+            taken = _lease(tx, agent, limit, seconds, fits, among)
     except Busy:
         taken = None
     # Wait for the write lock only if there is something to lease.
-    while taken is None and has_mail(spool, agent):
+    while taken is None and has_mail(spool, agent, among):
         with spool.write() as tx:
-            taken = _lease(tx, agent, limit, seconds, fits)
+            taken = _lease(tx, agent, limit, seconds, fits, among)
     if not taken:
         retention.step_when_idle(spool)
     return taken or []
 
 
 def _lease(
-    tx: Transaction, agent: str, limit: int, seconds: float, fits: Callable[[Message], bool] | None
+    tx: Transaction, agent: str, limit: int, seconds: float, fits: Callable[[Message], bool] | None, among: Among | None
 ) -> list[Message] | None:
     """The leased messages, or None if more leases and TTLs have run out than one transaction ends."""
     name, directory, taken = registry.local_name(tx, agent), Directory(tx), []
@@ -87,14 +89,15 @@ def _lease(
     def lease(delivery: Delivery) -> bool:
         return delivery.lease(tx.now, seconds)
 
-    if fits is None:
+    if fits is None and among is None:
         for delivery, columns in queries.ready_with_columns(tx, name, limit):
             store.change(tx, delivery, lease)
             taken.append(earlier_sessions.mark(tx, name, queries.from_columns(directory, delivery, columns)))
         return taken
     # One at a time, since the bodies after the first that does not fit may be many megabytes.
-    for delivery in queries.ready(tx, name, limit):
-        if not fits(message := earlier_sessions.mark(tx, name, queries.load(directory, delivery))):
+    for delivery in queries.ready(tx, name, limit, among):
+        message = earlier_sessions.mark(tx, name, queries.load(directory, delivery))
+        if fits and not fits(message):
             break
         store.change(tx, delivery, lease)
         taken.append(replace(message, attempt=delivery.attempt))

@@ -25,7 +25,10 @@ _WIDTH = _DELIVERY.count(",") + 1
 _MESSAGE = """m.id, m.address, m.subject, m.body, m.priority, m.timestamp, m.conversation_id, m.reply_to,
     m.payload_type, m.payload_data, m.ttl_hours, m.metadata, m.guest, m.attachments, m.choices, m.from_person"""
 _READY = "d.node = '' AND d.status = 'queued' AND d.agent = ? AND ifnull(d.available_at, 0) <= ?"
-_NEXT = f"{_READY} ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
+_IN_TURN = "ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
+_NEXT = f"{_READY} {_IN_TURN}"
+# Its two parameters are those of an `Among`.
+_AMONG = "(m.conversation_id IN (SELECT value FROM json_each(?))) = ?"
 # The local agent ?1 sent or received it; a refused delivery has no attempts. NULL stands for the node's owner.
 _VISIBLE = "(?1 IS NULL OR (m.origin = '' AND m.sender = ?1) OR (d.node = '' AND d.agent = ?1 AND d.max_attempts))"
 # The message `m` is kept from the agent ?6, as privacy.py says.
@@ -53,6 +56,17 @@ class SortKey(NamedTuple):
     seq: int
     priority: int
     position: int
+
+
+class Among(NamedTuple):
+    """A part of an inbox: the mail inside these conversations, or all that is outside them."""
+
+    conversations: Collection[str]
+    inside: bool
+
+    @property
+    def parameters(self) -> tuple[str, bool]:
+        return dumps([*self.conversations]), self.inside
 
 
 def header(db: Snapshot, id: str) -> Row | None:
@@ -274,8 +288,10 @@ def is_due(db: Snapshot) -> bool:
     return db.row("SELECT 1 FROM deliveries WHERE due_at <= ? LIMIT 1", db.now) is not None
 
 
-def ready(db: Snapshot, agent: str, limit: int) -> list[Delivery]:
+def ready(db: Snapshot, agent: str, limit: int, among: Among | None = None) -> list[Delivery]:
     """What a poll would lease next, most urgent first."""
+    if among:
+        return _find(db, f"{_READY} AND {_AMONG} {_IN_TURN}", agent, db.now, *among.parameters, limit)
     return _find(db, _NEXT, agent, db.now, limit)
 
 
@@ -284,9 +300,19 @@ def ready_with_columns(db: Snapshot, agent: str, limit: int) -> list[tuple[Deliv
     return _find_with(db, _MESSAGE, _NEXT, agent, db.now, limit)
 
 
-def count_ready(db: Snapshot, agent: str, limit: int = -1) -> int:
+def count_ready(db: Snapshot, agent: str, limit: int = -1, among: Among | None = None) -> int:
+    if among:
+        ready = f"SELECT count(*) FROM (SELECT 1 {_JOINED} WHERE {_READY} AND {_AMONG} LIMIT ?)"
+        return int(db.value(ready, agent, db.now, *among.parameters, limit))
     ready = f"SELECT count(*) FROM (SELECT 1 FROM deliveries d WHERE {_READY} LIMIT ?)"
     return int(db.value(ready, agent, db.now, limit))
+
+
+def open_in_conversation(db: Snapshot, agent: str, conversation: str) -> list[Delivery]:
+    """A local agent's mail in one conversation that it has yet to deal with, whether queued, delayed or leased."""
+    where = """m.seq IN (SELECT seq FROM conversations WHERE conversation = ?)
+        AND +d.node = '' AND +d.agent = ? AND +d.status IN ('queued', 'leased') ORDER BY m.seq"""
+    return _find(db, where, conversation, agent)
 
 
 def first_reply(db: Snapshot, id: str, agent: str) -> Delivery | None:

@@ -10,6 +10,7 @@ from agent_comm.node.home import Home
 from agent_comm.node.mail import conversations, dead_letters, inbox, request_reply, retention, search
 from agent_comm.node.mail import send as mail_send
 from agent_comm.node.mail.messages import Draft
+from agent_comm.node.mail.queries import Among
 from agent_comm.node.mail.status import message_status, spool_stats
 from support import refused
 
@@ -252,3 +253,14 @@ def test_search_takes_its_text_literally_and_ignores_case(spool):
     for text in ("0%", "straße_1", "e\u0301", "% of"):
         assert [m["id"] for m in search.search(spool, text)["messages"]] == [wanted]
     assert search.search(spool, "' OR 1 --")["count"] == 0
+
+
+def test_a_poll_among_conversations_leaves_the_other_mail_queued(spool):
+    first = mail_send.send(spool, "bob", Draft("bob", "first")).id
+    for body, conversation in (("follow-up", first), ("other", None)):
+        mail_send.send(spool, "bob", Draft("bob", body, conversation_id=conversation))
+    inside, outside = Among([first], inside=True), Among([first], inside=False)
+    assert [inbox.count_waiting(spool, "bob", among=among) for among in (inside, outside)] == [2, 1]
+    assert [(m.body, m.attempt) for m in inbox.poll(spool, "bob", among=outside)] == [("other", 1)]
+    assert not inbox.has_mail(spool, "bob", outside)
+    assert [m.body for m in inbox.poll(spool, "bob", among=inside)] == ["first", "follow-up"]
