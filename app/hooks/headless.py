@@ -3,9 +3,13 @@
 import contextlib
 import itertools
 import os
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from agent_comm.hooks.processes import Ancestry
+
+# A worker sets this to its agent's name, for the coding agent that it starts.
+SESSION_VARIABLE = "AGENT_COMM_WORKER"
 
 # Arguments with which a client runs one task and ends
 _ARGUMENTS = {
@@ -25,9 +29,18 @@ def without_values(words: list[str]) -> list[str]:
     return [word.partition("=")[0] for before, word in pairs if before not in _TAKE_A_VALUE]
 
 
+def is_under_worker(ancestry: Ancestry) -> bool:
+    """Whether a worker started the client. Codex strips its servers' environment, so the processes above count too."""
+    return bool(os.environ.get(SESSION_VARIABLE)) or any(map(is_worker_command, ancestry.commands()))
+
+
+def is_worker_command(words: Sequence[str]) -> bool:
+    return "bridge" in words and any(word.partition("=")[0] == "--acp" for word in words[words.index("bridge") :])
+
+
 def is_headless(client: str, ancestry: Ancestry) -> bool:
     # A bridge sets this for its program.
-    if os.environ.get("AGENT_COMM_MESSAGE_ID"):
+    if os.environ.get("AGENT_COMM_MESSAGE_ID") or is_under_worker(ancestry):
         return True
     if client == "claude-code" and os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk"):
         return True

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterator
 
 import psutil
 
@@ -35,6 +36,12 @@ class Ancestry:
         with contextlib.suppress(psutil.Error):
             return self._client.cmdline() if self._client else []
         return []
+
+    def commands(self) -> Iterator[list[str]]:
+        """The command lines that can be read, from the client upwards."""
+        for process in self.processes:
+            with contextlib.suppress(psutil.Error):
+                yield psutil.Process(process.pid).cmdline()
 
     def is_intact(self) -> bool:
         """Whether the client still runs, and so does whatever it started us through."""

@@ -25,10 +25,14 @@ class HookWindow:
         self.window = auto_names.Window(hook.client, self._folders[0], ancestry.client, payload.thread)
 
     def agent(self) -> str | None:
-        """The window's agent, or None if it has no name yet or the window cannot be identified."""
+        """The window's agent, or None if it has no name yet or the window cannot be identified.
+
+        It is None too while a worker answers for the name, whose mail and activity are then not the window's.
+        """
         if self.hook.agent:
             with self.spool.read() as db:
-                return registry.local_name(db, self.hook.agent)
+                name = registry.local_name(db, self.hook.agent)
+                return None if activity.has_worker(db, name) else name
         client, thread, ancestors = self.hook.client, self.payload.thread, self.ancestry.processes
         return auto_names.find(self.spool, client, ancestors, self._folders, thread, by_folder=client == "cursor")
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from importlib import resources
 
 from agent_comm.crypto.encoding import Json
+from agent_comm.hooks import headless
 from agent_comm.mcp import tools
 from agent_comm.mcp.toolsets import NAMES as ALL_TOOLSETS
 from agent_comm.node import validation
@@ -17,6 +18,7 @@ from agent_comm.node.home import Home
 
 DEFAULT_TOOLSETS = "comm,team"
 HOOK_SECONDS = 30
+SESSION_VARIABLE = headless.SESSION_VARIABLE
 # Only the tools of these toolsets are ever approved ahead.
 _APPROVED_TOOLSETS = ("comm", "team")
 
@@ -24,6 +26,13 @@ _APPROVED_TOOLSETS = ("comm", "team")
 def program(home: Home) -> list[str]:
     # -P keeps a project's own json.py or mcp/ from being imported in place of ours.
     return [sys.executable, "-P", "-m", "agent_comm", "--home", str(home.path)]
+
+
+def session_server(home: Home, agent: str, conversation: str) -> list[str]:
+    """The command line of the MCP server for a worker's session in one conversation."""
+    # A sender chooses the conversation's id, and agents expand variables in a server's arguments. So it goes as hex.
+    session = conversation.encode().hex()
+    return [*program(home), "mcp", "--toolsets", DEFAULT_TOOLSETS, "--agent", agent, "--worker-session", session]
 
 
 def check_home(home: Home) -> None:

@@ -8,6 +8,8 @@ The rules:
   allow rule of the agent's matches it.
 - An agent that no agent of a restricted guest can reach is *hidden* from it: nothing that names it may go there.
 - This node's own agents count as members, whatever its role in the mesh.
+- A worker starts a coding agent, so it asks for more: a guest's agent needs an allow rule, and a signal source one that
+  names it. Neither `--share` nor answering the worker's own mail stands in for that.
 """
 
 from typing import NamedTuple
@@ -16,6 +18,7 @@ from agent_comm.node.agents import store
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import shell_line
+from agent_comm.node.names import POSTMASTER
 from agent_comm.node.spool.cache import cached
 from agent_comm.node.spool.database import Snapshot
 
@@ -54,9 +57,14 @@ def is_restricted(db: Snapshot, node: str) -> bool:
 def _matches(db: Snapshot, agent: str, effect: str, sender: AgentRef) -> bool:
     if not (patterns := rules(db, agent, effect)):
         return False
+    groups = (_standing(db, sender.node)[0], ANYONE), (sender.node, ANYONE)
+    return not patterns.isdisjoint(groups) or _is_named(db, patterns, sender)
+
+
+def _is_named(db: Snapshot, patterns: frozenset[Pattern], sender: AgentRef) -> bool:
     # A rule may have been made for a name that the sender took only afterwards.
-    known_as = sender.agent, ANYONE, *(alias for (alias,) in db.rows(store.ALIASES_OF, *sender))
-    return (_standing(db, sender.node)[0], ANYONE) in patterns or any((sender.node, n) in patterns for n in known_as)
+    known_as = sender.agent, *(alias for (alias,) in db.rows(store.ALIASES_OF, *sender))
+    return any((sender.node, name) in patterns for name in known_as)
 
 
 def has_deny_rule(db: Snapshot, agent: str, sender: AgentRef) -> bool:
@@ -89,6 +97,24 @@ def admits(
     if ids and _is_about_work(db, agent, sender, *ids):
         return True
     return bool(reply_to and not is_denied(db, agent, sender) and db.row(store.WROTE_TO, reply_to, agent, *sender))
+
+
+def is_source(db: Snapshot, sender: AgentRef) -> bool:
+    """Whether a name on any node is listed as a signal source's."""
+    if sender.node == LOCAL:
+        return db.row(store.IS_SIGNAL_SOURCE, sender.agent) is not None
+    return bool((row := store.agent(db, *sender)) and row["source"])
+
+
+def may_start_worker(db: Snapshot, agent: str, sender: AgentRef) -> bool:
+    """Whether a local worker acts on a message or an offer that has reached its inbox from the sender."""
+    if sender == (LOCAL, POSTMASTER):
+        return True
+    if has_deny_rule(db, agent, sender):
+        return False
+    if is_source(db, sender):
+        return _is_named(db, rules(db, agent, ALLOW), sender)
+    return _standing(db, sender.node)[0] == MEMBERS or _matches(db, agent, ALLOW, sender)
 
 
 def _is_about_work(db: Snapshot, agent: str, sender: AgentRef, conversation: str, id: str) -> bool:

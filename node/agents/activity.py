@@ -1,14 +1,17 @@
-"""What a client's window is doing and where, as its hooks report it. A model has no way to set any of this."""
+"""What a client's window or a worker is doing and where, as its hooks or bridge report. No model can set this."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from agent_comm.crypto.encoding import dumps
+from agent_comm.node import liveness
 from agent_comm.node.agents import store
 from agent_comm.node.spool.database import Snapshot, Transaction
 
 # `blocked` is waiting for its user to answer a prompt.
 Activity = Literal["working", "idle", "blocked"]
+# The kind of a worker's row in `windows`
+WORKER = "worker"
 
 
 class WindowState(NamedTuple):
@@ -23,7 +26,25 @@ class WindowState(NamedTuple):
 def of(db: Snapshot, name: str) -> WindowState:
     """The last reported state of an agent's window. The caller must check that the agent is still live."""
     row = store.window_row(db, name)
-    return WindowState(*(row[column] for column in WindowState._fields)) if row else WindowState()
+    if row is None or (row["kind"] == WORKER and not has_worker(db, name)):
+        return WindowState()
+    return WindowState(*(row[column] for column in WindowState._fields))
+
+
+def worker_tag(name: str) -> str:
+    """The key of the liveness lock that an agent's worker holds."""
+    return f"working:{name}"
+
+
+def has_worker(db: Snapshot, name: str) -> bool:
+    """Whether a worker is running for the agent."""
+    return is_worker(db, name) and liveness.is_live(db.home, worker_tag(name))
+
+
+def is_worker(db: Snapshot, name: str) -> bool:
+    """Whether the name is a worker's, as it stays until a window or another kind of bridge is given it by name."""
+    row = store.window_row(db, name)
+    return row is not None and row["kind"] == WORKER
 
 
 def lacks_server(db: Snapshot, name: str) -> bool:

@@ -19,6 +19,8 @@ BRIDGE = "bridge"
 SOURCE = "status_source"
 # Only `person add` gives this one, so it is not among PROFILES.
 PERSON = "person"
+# Nor is this one, which an agent has only while `bridge --acp` answers for it.
+WORKER = "worker"
 
 PROFILES = {
     DEFAULT: Profile(MESSAGE_TYPES, True),
@@ -28,9 +30,9 @@ PROFILES = {
     SOURCE: Profile((), False, reads=False),
     "approval_surface": Profile(("offer", "request"), False),
 }
-_PERSON = Profile((), False)
+_ALL = {**PROFILES, PERSON: Profile((), False), WORKER: Profile((), True)}
 
 
 def of(name: str | None) -> Profile:
     """The profile of this name. The default stands in for a later release's, and for an unregistered agent's."""
-    return _PERSON if name == PERSON else PROFILES.get(name or DEFAULT, PROFILES[DEFAULT])
+    return _ALL.get(name or DEFAULT, PROFILES[DEFAULT])

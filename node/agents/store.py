@@ -45,6 +45,11 @@ STATUS = "SELECT state, current_task, interruptibility FROM agent_statuses WHERE
 DELETE_STATUS = "DELETE FROM agent_statuses WHERE agent = ?"
 
 COUNT_SUBAGENTS = "UPDATE windows SET subagents = max(subagents + ?, 0) WHERE agent = ?"
+ADD_WORKER_WINDOW = """INSERT INTO windows (agent, client, thread, pid, program, folder, claimed_at, kind, activity)
+    VALUES (?, '', '', 0, '', '', ?, 'worker', 'idle')"""
+SET_WORKER_WINDOW = """UPDATE windows SET activity = ?2, folder = ?3, repo = ?4, branch = ?5
+    WHERE agent = ?1 AND kind = 'worker' AND (activity, folder, repo, branch) IS NOT (?2, ?3, ?4, ?5)"""
+DELETE_OWN_STEPS = "DELETE FROM steps WHERE node = '' AND agent = ?"
 DELETE_WINDOW = "DELETE FROM windows WHERE agent = ?"
 DELETE_HISTORY = "DELETE FROM window_history WHERE agent = ?"
 DELETE_EARLIER_THREADS = f"""{DELETE_HISTORY}

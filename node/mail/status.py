@@ -6,14 +6,14 @@ from typing import NotRequired, TypedDict
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.agents import peer_list, registry
-from agent_comm.node.agents.directory import LOCAL, Directory
-from agent_comm.node.mail import messages, queries, store, transfers
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
+from agent_comm.node.mail import messages, queries, steps, store, transfers
 from agent_comm.node.mail.delivery import IN_TRANSIT, Delivery, Status, overall
 from agent_comm.node.mail.privacy import OWNER, Reader, is_withheld
 from agent_comm.node.spool.database import Spool
 
 
-class DeliveryReport(TypedDict):
+class DeliveryReport(steps.StepReport):
     id: int
     message_id: str
     recipient_agent_id: str
@@ -36,7 +36,10 @@ class StatusReport(TypedDict):
     attachments: NotRequired[list[Json]]
 
 
-def delivery_report(directory: Directory, id: str, d: Delivery) -> DeliveryReport:
+def delivery_report(directory: Directory, id: str, d: Delivery, *, with_step: bool = False) -> DeliveryReport:
+    """A worker's step, like a window's activity, is only for this device's own users: they ask `with_step`."""
+    has_step = with_step and d.status in (*IN_TRANSIT, "queued", "leased")
+    step = steps.of_message(directory.db, AgentRef(d.node, d.agent), id) if has_step else {}
     report: DeliveryReport = {
         "id": d.id,
         "message_id": id,
@@ -48,6 +51,7 @@ def delivery_report(directory: Directory, id: str, d: Delivery) -> DeliveryRepor
         "last_error": d.last_error,
         "created_at": validation.iso(d.created_at),
         "updated_at": validation.iso(d.updated_at),
+        **step,
     }
     if d.status in IN_TRANSIT:
         transfer, error = transfers.progress(directory.db, d.message, d.node)
@@ -77,7 +81,7 @@ def message_status(spool: Spool, id: str, visible_to: str | None = None, reader:
         if visible_to is not None:
             viewer = LOCAL, registry.local_name(db, visible_to)
             deliveries = [d for d in deliveries if (d.origin, d.sender) == viewer or d.is_for(*viewer)]
-        report = status_report(id, [delivery_report(directory, id, d) for d in deliveries])
+        report = status_report(id, [delivery_report(directory, id, d, with_step=not visible_to) for d in deliveries])
         if deliveries and not is_withheld(db, deliveries[0].message, visible_to or reader):
             report["body"] = queries.body(db, id)
             if text := queries.manifest(db, seq := deliveries[0].message):

@@ -75,6 +75,16 @@ NOTE_SOURCE_USED = "UPDATE signal_sources SET used_at = ? WHERE name = ?"
 
 DROP_OLD_BRIDGE_NOTES = "DELETE FROM bridge_notes WHERE drop_at < ?"
 
+STEP = "SELECT * FROM steps WHERE node = ? AND agent = ? AND conversation = ?"
+STEPS_ON_MESSAGE = "SELECT * FROM steps WHERE node = ? AND agent = ? AND message_id = ?"
+STEPS_OF_NODE = "SELECT * FROM steps WHERE node = ?"
+ALL_STEPS = "SELECT * FROM steps"
+SAVE_STEP = """INSERT OR REPLACE INTO steps (node, agent, conversation, message_id, activity, text, began_at, readers,
+    revision, confirmed_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+DELETE_STEP = "DELETE FROM steps WHERE node = ? AND agent = ? AND conversation = ?"
+KEEP_LATEST_STEPS = """DELETE FROM steps WHERE node = ?1 AND (agent, conversation) IN (
+    SELECT agent, conversation FROM steps WHERE node = ?1 ORDER BY began_at DESC LIMIT -1 OFFSET ?2)"""
+
 
 def add_message(
     tx: Transaction,

@@ -6,7 +6,7 @@ and the client's id for the conversation, which is called its thread here.
 The rules:
 - A resumed conversation gets its name back, unless another window is using it.
 - An automatic name belongs to one folder. A new window takes the lowest of its folder's names that is free.
-- A name that `rename` has changed goes to no new window.
+- A name that `rename` has changed goes to no new window, and a worker's to no window at all.
 - A headless run gets a name that no window can have.
 """
 
@@ -21,7 +21,7 @@ from typing import Literal
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node import liveness, names
-from agent_comm.node.agents import persons, registry
+from agent_comm.node.agents import activity, persons, registry
 from agent_comm.node.agents import store as agents
 from agent_comm.node.agents.store import update_agent, update_window, window_row
 from agent_comm.node.mail.store import end_leases
@@ -206,7 +206,7 @@ def _vacant_name(db: Snapshot, window: Window) -> str:
     base = _base_name(window, 5)
     for number in itertools.count(1):
         name = registry.inbox_name(db, base if number == 1 else f"{base}-{number}")
-        if name in persons.reserved(db):
+        if name in persons.reserved(db) or activity.is_worker(db, name):
             continue
         row = window_row(db, name)
         if (row is None or row["folder"] == window.folder) and not (_was_renamed(db, name) or _is_in_use(db, name)):

@@ -13,6 +13,7 @@ def mcp(
     ] = None,
     toolsets: Annotated[str, typer.Option(metavar="A,B", help="Which tools to offer.")] = "comm",
     client: Annotated[str | None, typer.Option(help="The client that runs it. Default: the name it gives.")] = None,
+    worker_session: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Serve the MCP tools on stdin and stdout."""
     from agent_comm.cli import logs

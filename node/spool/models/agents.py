@@ -53,7 +53,7 @@ class WindowRow(SQLModel, table=True):
     program: str  # that process's name
     folder: str
     claimed_at: float
-    kind: str  # auto, headless, or named for `--agent NAME`
+    kind: str  # auto, headless, named for `--agent NAME`, or worker for a bridge that has no client's window
     activity: str | None  # working, idle or blocked
     repo: str | None
     branch: str | None
