@@ -1,7 +1,7 @@
 """The status of one message, and the counts of all mail, in the form in which every front end gives them."""
 
 from dataclasses import replace
-from typing import NotRequired, TypedDict
+from typing import NotRequired, TypedDict, cast
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
@@ -38,8 +38,6 @@ class StatusReport(TypedDict):
 
 def delivery_report(directory: Directory, id: str, d: Delivery, *, with_step: bool = False) -> DeliveryReport:
     """A worker's step, like a window's activity, is only for this device's own users: they ask `with_step`."""
-    has_step = with_step and d.status in (*IN_TRANSIT, "queued", "leased")
-    step = steps.of_message(directory.db, AgentRef(d.node, d.agent), id) if has_step else {}
     report: DeliveryReport = {
         "id": d.id,
         "message_id": id,
@@ -51,8 +49,10 @@ def delivery_report(directory: Directory, id: str, d: Delivery, *, with_step: bo
         "last_error": d.last_error,
         "created_at": validation.iso(d.created_at),
         "updated_at": validation.iso(d.updated_at),
-        **step,
     }
+    is_open = d.status in (*IN_TRANSIT, "queued", "leased")
+    if with_step and is_open and (step := steps.of_message(directory.db, AgentRef(d.node, d.agent), id)):
+        report = cast(DeliveryReport, {**report, **step})
     if d.status in IN_TRANSIT:
         transfer, error = transfers.progress(directory.db, d.message, d.node)
         if transfer:
