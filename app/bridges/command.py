@@ -22,8 +22,8 @@ _SHELL_WORDS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1")
 _MAX_VARIABLE_CHARACTERS = 30_000
 
 
-def split(line: str) -> list[str]:
-    """Splits a command line into words, by a shell's rules for quotes. On Windows a backslash is part of a path."""
+def split(line: str, flag: str = "--exec", example: str = "'python bot.py'") -> list[str]:
+    """Splits a flag's value into words, by a shell's rules for quotes. On Windows a backslash is part of a path."""
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "" if os.name == "nt" else "\\"
     try:
@@ -31,11 +31,11 @@ def split(line: str) -> list[str]:
     except ValueError as error:
         raise InvalidInput(f"Cannot split {quote(line)} into words: {str(error).lower()}. Mend its quotes.") from None
     if not words or not words[0]:
-        raise InvalidInput("--exec is empty. Give a command, such as --exec 'python bot.py'.")
+        raise InvalidInput(f"{flag} is empty. Give a command, such as {flag} {example}.")
     for word in words:
         if word in _SHELL_WORDS and f" {word} " in f"{line} ":
-            remedy = "Put the line in a script, or write --exec 'sh -c \"...\"'."
-            raise InvalidInput(f"--exec uses no shell, so {quote(word)} would be a plain argument. {remedy}")
+            remedy = f"Put the line in a script, or write {flag} 'sh -c \"...\"'."
+            raise InvalidInput(f"{flag} uses no shell, so {quote(word)} would be a plain argument. {remedy}")
     return words
 
 

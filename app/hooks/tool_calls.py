@@ -25,14 +25,14 @@ def action(tool: str, given: Json, folder: str) -> Action:
         case "apply_patch", {"command": str(patch), **rest}:
             summary, parts = "change files", [Part("Patch", patch, "diff", is_prose=True)]
         case "Edit", {"file_path": str(path), "old_string": str(old), "new_string": str(new), **rest}:
-            summary, parts = "edit a file", [*_file(path, folder), actions.change(old, new)]
+            summary, parts = "edit a file", [*file_parts(path, folder), actions.change(old, new)]
             if rest.get("replace_all") is False:
                 del rest["replace_all"]
         case "Write", {"file_path": str(path), "content": str(content), **rest}:
             summary = "overwrite a file" if os.path.lexists(os.path.join(folder, path)) else "create a file"
-            parts = [*_file(path, folder), Part("New content", content, is_prose=True)]
+            parts = [*file_parts(path, folder), Part("New content", content, is_prose=True)]
         case "Read", {"file_path": str(path), **rest}:
-            summary, parts = "read a file", _file(path, folder)
+            summary, parts = "read a file", file_parts(path, folder)
         case "ExitPlanMode", {"plan": str(plan), **rest}:
             summary, parts = "start on a plan", [Part("Plan", plan, "markdown", is_prose=True)]
         case _:
@@ -41,7 +41,7 @@ def action(tool: str, given: Json, folder: str) -> Action:
     return Action(tool, summary, (*parts, *options), folder, description)
 
 
-def _file(path: str, folder: str) -> list[Part]:
+def file_parts(path: str, folder: str) -> list[Part]:
     """The file's path and, if a link leads elsewhere, the path that would really be used."""
     whole = os.path.join(folder, path)
     real = os.path.realpath(whole)

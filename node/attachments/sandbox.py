@@ -70,7 +70,7 @@ class Sandbox:
     def check_target(self, path: Path) -> None:
         """Raises unless something may be saved at this resolved path."""
         below = self._below_root(path, "save to")
-        if self._is_private(path, below) or _SETTINGS.intersection(map(names.fold, below)):
+        if self._is_private(path, below) or any(map(is_setting, below)):
             remedy = "Read the files where they are, choose another folder, or ask your user to run: agent-comm save"
             raise _refusal("save to", path, f"that place holds keys or settings. {remedy}")
 
@@ -86,6 +86,11 @@ class Sandbox:
         if names.fold(f"{path}{os.sep}").startswith(self._own):
             return True
         return any(names.is_git(part) or names.fold(part) in _SECRET_FOLDERS for part in below)
+
+
+def is_setting(part: str) -> bool:
+    """Whether a file or folder of this name tells a client, an editor or a shell what to run."""
+    return names.fold(part).rstrip(". ") in _SETTINGS
 
 
 def _root(text: str) -> Path:

@@ -9,7 +9,7 @@ import difflib
 import json
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json
@@ -65,11 +65,17 @@ def change(old: str, new: str) -> Part:
     if max(len(old), len(new)) > MAX_CHARACTERS:
         raise TooLarge
     before, after = (text.split("\n") if text else [] for text in (old, new))
+    lines = diff_lines(before, after, difflib.SequenceMatcher(None, before, after).get_opcodes())
+    return Part("Change", "\n".join(lines), "diff", is_prose=True)
+
+
+def diff_lines(before: list[str], after: list[str], opcodes: Iterable[tuple[str, int, int, int, int]]) -> list[str]:
+    """The lines that difflib's opcodes cover, each marked as kept, removed or added."""
     lines: list[str] = []
-    for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+    for kind, start, end, new_start, new_end in opcodes:
         lines += [(" " if kind == "equal" else "-") + line for line in before[start:end]]
         lines += ["+" + line for line in after[new_start:new_end] if kind != "equal"]
-    return Part("Change", "\n".join(lines), "diff", is_prose=True)
+    return lines
 
 
 def arguments(label: str, values: Mapping[str, object]) -> Part:

@@ -39,6 +39,7 @@ _TIMED_OUT = "No answer came in time."
 _NO_RELAY = "The relay of the agent's node is not running."
 _NO_PERSON = "The person who was asked is no longer in the mesh."
 _NOT_FROM_PERSON = "The answer was not marked as the person's own."
+_SAID = ", and said: "
 
 # Called about once a second. It returns why the answer is no longer needed, in a line for the person, or None.
 Ended = Callable[[], str | None]
@@ -49,6 +50,11 @@ class Outcome:
     decision: Literal["allow", "deny"] | None
     reason: str = ""
     """For a denial, what to tell the model. Without a decision, why there is none."""
+
+    @property
+    def words(self) -> str:
+        """What the person wrote with a denial, if anything."""
+        return self.reason.partition(_SAID)[2] if self.decision == "deny" else ""
 
 
 def ask(spool: Spool, agent: str, person: AgentRef, action: Action, seconds: float, ended: Ended) -> Outcome:
@@ -131,7 +137,7 @@ class Request:
         who, words = Directory(db).full_address(*self._person), row["body"] or ""
         if len(words) > MAX_REASON_CHARACTERS:
             words = f"{words[:MAX_REASON_CHARACTERS]}… (cut)"
-        said = "." if words.strip() in ("", DENY) else f", and said: {words}"
+        said = "." if words.strip() in ("", DENY) else _SAID + words
         return Outcome("deny", f"The user ({who}) denied this{said}")
 
     def _why_over(self, db: Snapshot) -> str | None:
