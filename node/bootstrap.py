@@ -14,12 +14,13 @@ from agent_comm.node.spool.database import Spool
 @cache
 def _event_handlers() -> dict[str, events.Handler]:
     from agent_comm.node.agent_state import remote
+    from agent_comm.node.federation import step_events
     from agent_comm.node.person import closing, handoffs
     from agent_comm.node.supervision import channel
     from agent_comm.node.team import handlers
     from agent_comm.node.transfers import progress
 
-    modules = handlers, remote, channel, progress, closing, handoffs
+    modules = handlers, remote, channel, progress, closing, handoffs, step_events
     return {kind: handler for module in modules for kind, handler in module.HANDLERS.items()}
 
 

@@ -1,6 +1,6 @@
 """This release's version, and the features that its card names, by which other nodes know what it understands."""
 
-VERSION = "0.4.0"
+VERSION = "0.5.0"
 # The version of a node whose card names none
 FIRST_VERSION = "0.1.0"
 
@@ -19,4 +19,7 @@ PERSON = "person"
 # It answers the queries of a node that may read it, and understands being told that it may read another.
 SUPERVISION = "supervision"
 
-FEATURES = (DIRECTORY, MOVES, TRANSFERS, PERSON, SUPERVISION)
+# It takes the last step of a worker that has its mail or handoff.
+WORKERS = "workers"
+
+FEATURES = (DIRECTORY, MOVES, TRANSFERS, PERSON, SUPERVISION, WORKERS)

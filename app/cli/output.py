@@ -3,8 +3,9 @@
 import json as _json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from typing import Any
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.mail import choices, frames
@@ -110,3 +111,12 @@ def message(mail: Message) -> None:
     for listed in (*file_lines(mail.attachments), *choices.lines(mail.choices)):
         print(line(listed))
     print("Body: " + text(mail.body).removesuffix("\n").replace("\n", "\n      "), end="\n\n", flush=True)
+
+
+def step(report: Mapping[str, Any]) -> str:
+    """A worker's last step on a delivery or handoff, such as `working: Run the tests (40 s)`, or empty text."""
+    if "step" not in report:
+        return ""
+    seconds = report["step_age_seconds"]
+    age = f"{seconds} s" if seconds < 120 else f"{seconds // 60} min" if seconds < 7200 else f"{seconds // 3600} h"
+    return line(f"{': '.join(filter(None, (report['activity'] or 'waiting', report['step'])))} ({age})")

@@ -11,7 +11,7 @@ from agent_comm.mcp.toolsets import comm
 from agent_comm.node import validation
 from agent_comm.node.agents import absence, registry
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mail import conversations, status
+from agent_comm.node.mail import conversations, status, steps
 
 # These act as the caller or list the agents. A mail tool that is neither here nor narrowed below is withheld: cleanup
 # removes others' mail, and a secret would outlive the token that made it.
@@ -59,6 +59,8 @@ def _without_windows(tool: Tool) -> Tool:
 def _redacted(result: Json) -> Json:
     for agent in [result["agent"]] if "agent" in result else result.get("agents", []):
         agent.update(dict.fromkeys(registry.WINDOW_KEYS))
+    for key in steps.KEYS:
+        result.pop(key, None)
     warning = absence.for_outsider(result.pop("warning", None))
     return result | ({"warning": warning} if warning else {})
 

@@ -112,7 +112,8 @@ def may_start_worker(db: Snapshot, agent: str, sender: AgentRef) -> bool:
         return True
     if has_deny_rule(db, agent, sender):
         return False
-    if is_source(db, sender):
+    # A source that has been removed since, or is not listed here yet, is known by the mark on its mail.
+    if is_source(db, sender) or db.row(store.HAS_OPEN_SIGNAL, agent, *sender):
         return _is_named(db, rules(db, agent, ALLOW), sender)
     return _standing(db, sender.node)[0] == MEMBERS or _matches(db, agent, ALLOW, sender)
 

@@ -10,6 +10,7 @@ from agent_comm.node.spool.database import Snapshot, Transaction
 
 # `blocked` is waiting for its user to answer a prompt.
 Activity = Literal["working", "idle", "blocked"]
+ACTIVITIES: tuple[Activity, ...] = ("working", "idle", "blocked")
 # The kind of a worker's row in `windows`
 WORKER = "worker"
 

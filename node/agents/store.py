@@ -85,6 +85,13 @@ IS_GOVERNED = "SELECT 1 FROM access_rules WHERE agent = ?1 UNION ALL SELECT 1 FR
 ALIASES_OF = "SELECT alias FROM aliases WHERE node = ? AND name = ?"
 WROTE_TO = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
     WHERE m.id = ? AND m.origin = '' AND m.sender = ? AND d.node = ? || '' AND d.agent = ?"""
+# The key in the `extra` of a signal's metadata
+SIGNAL_MARK = "agent-comm:signal"
+# The local agent ?1 has yet to deal with a signal from the agent ?3 of the node ?2.
+HAS_OPEN_SIGNAL = f"""SELECT 1 FROM messages WHERE seq IN (
+        SELECT message FROM deliveries WHERE node = '' AND status = 'queued' AND agent = ?1 UNION ALL
+        SELECT message FROM deliveries WHERE due_at IS NOT NULL AND status = 'leased' AND +node = '' AND +agent = ?1)
+    AND +origin = ?2 AND +sender = ?3 AND json_extract(metadata, '$.extra."{SIGNAL_MARK}"') LIMIT 1"""
 # With a log's id, the key in `meta` that marks a log of which this node has only another's word that it began here
 HEARSAY = "hearsay:"
 # The local agent ?2 offered the handoff ?1.

@@ -8,8 +8,9 @@ from agent_comm.node.agents.directory import ONLINE_SECONDS
 from agent_comm.node.federation import store
 from agent_comm.node.federation.presence import Presence
 from agent_comm.node.federation.protocol import SyncProtocol
+from agent_comm.node.federation.step_events import StepSender
 from agent_comm.node.federation.throttle import TokenBucket
-from agent_comm.node.mail import queries, retention
+from agent_comm.node.mail import queries, retention, steps
 from agent_comm.node.mail.store import expire_some
 from agent_comm.node.mesh import cards, copies, feed_writer, identity, recovery, roster, rotation
 from agent_comm.node.settings import DAY
@@ -49,7 +50,7 @@ def moved(spool: Spool, urls: list[str]) -> None:
 
 
 class Housekeeper:
-    """Writes confirms, presence, and this node's card and feeds, expires leases and TTLs, and applies retention."""
+    """Writes confirms, presence, this node's card, feeds and steps, expires leases and TTLs, and applies retention."""
 
     def __init__(self, protocol: SyncProtocol) -> None:
         self._protocol = protocol
@@ -57,6 +58,7 @@ class Housekeeper:
         self._presence: dict[str, Presence] = {}
         self._presence_at = self._published_at = self._throttled_at = -math.inf
         self._publishing = TokenBucket(_PUBLISH_PER_MINUTE, _PUBLISH_BURST)
+        self._steps = StepSender(protocol.spool)
         self._retention_at = protocol.timer() + 60
 
     def run(self, presence: dict[str, Presence]) -> None:
@@ -67,6 +69,7 @@ class Housekeeper:
             self._write_what_is_due(presence, now)
             self._keep_identity(now)
             self._note_throttled(now)
+            self._steps.run(now)
             if now > self._retention_at:
                 # A failure waits for the next hour, and unfinished work only for the next run.
                 self._retention_at = now + _RETENTION_SECONDS
@@ -129,6 +132,7 @@ def _drop_old_rows(spool: Spool) -> bool:
     """Applies retention in one short transaction. Returns whether it may have left something for another."""
     with spool.write() as tx:
         rotation.forget_retired(tx)
+        steps.drop_lapsed(tx)
         tx.execute(store.DROP_OLD_INVITATIONS, tx.now - 30 * DAY)
         handled = tx.execute(store.DROP_OLD_HANDLED, tx.now, _MAX_ROWS).rowcount
         orphans = tx.execute(store.DROP_ORPHANED_OUTBOX, _MAX_ROWS).rowcount

@@ -71,6 +71,11 @@ HANDLED_EVENT = "SELECT status, error FROM handled WHERE origin = ? AND id = ?"
 NOTE_HANDLED = "INSERT INTO handled VALUES (?, ?, ?, ?, ?)"
 TAKE_ANSWERED_EVENT = "DELETE FROM outbox WHERE item_id = ? AND +node = ? RETURNING kind, content"
 
+# Workers' steps
+DROP_QUEUED_EVENTS = "DELETE FROM outbox WHERE node = ? AND stream = ?"
+WAS_SENT_TO = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
+    WHERE m.id = ? AND m.conversation_id = ? || '' AND d.node = ? || '' AND d.agent = ?"""
+
 # A hub's envelopes
 IS_HELD = "SELECT 1 FROM held WHERE id = ?"
 HELD_ENVELOPE = "SELECT envelope FROM held WHERE seq = ?"

@@ -7,6 +7,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import files, validation
 from agent_comm.node.agents import absence, registry, tokens
 from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.agents.store import SIGNAL_MARK
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.mail import message_v2, store
 from agent_comm.node.mail.messages import Draft
@@ -73,5 +74,5 @@ def send(spool: Spool, token: str, given: Json) -> Sent:
         source = source_of(tx, token)
         tx.execute(store.NOTE_SOURCE_USED, tx.now, source.name)
         sender = registry.ensure_registered(tx, source.name, implicit=True)
-        sent = Submission(tx).accept(sender, Draft(source.address, **fields))
+        sent = Submission(tx).accept(sender, Draft(source.address, metadata={"extra": {SIGNAL_MARK: True}}, **fields))
     return replace(sent, warning=absence.for_outsider(sent.warning))

@@ -29,6 +29,9 @@ class StepReport(TypedDict, total=False):
     step_age_seconds: int
 
 
+KEYS = tuple(StepReport.__annotations__)
+
+
 class Step(NamedTuple):
     agent: str
     conversation: str

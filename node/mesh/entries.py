@@ -10,6 +10,7 @@ from agent_comm.crypto import keys, schema
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
 from agent_comm.node.agents import profiles, registry, trust
+from agent_comm.node.agents.activity import ACTIVITIES
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.settings import MIB
 
@@ -74,7 +75,7 @@ class Details(msgspec.Struct):
     """The restricted guests that may know of the agent."""
 
     def __post_init__(self) -> None:
-        self.activity = self.activity if self.activity in ("working", "idle", "blocked") else None
+        self.activity = self.activity if self.activity in ACTIVITIES else None
         self.guests = tuple(map(keys.node_id, self.guests))
 
 

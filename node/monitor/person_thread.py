@@ -100,7 +100,7 @@ def _message(directory: Directory, person: str, message: Message) -> Json:
         "unread": received is not None and received.status == "queued",
         "question": _question(directory, message, received) if message.choices and received else None,
         "recipients": len(deliveries),
-        "deliveries": [status.delivery_report(directory, message.id, d) for d in reported],
+        "deliveries": [status.delivery_report(directory, message.id, d, with_step=True) for d in reported],
     }
 
 

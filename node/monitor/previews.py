@@ -96,7 +96,7 @@ def _preview(directory: Directory, message: messages.Message, limit: int | None)
         "outdated": message.notice and db.value(store.RETRIED_MESSAGE, seq) is not None,
         "recipients": len(deliveries),
         "deliveries": [
-            {**status.delivery_report(directory, message.id, d), "local": d.node == LOCAL}
+            {**status.delivery_report(directory, message.id, d, with_step=True), "local": d.node == LOCAL}
             for d in deliveries[:_MAX_DELIVERIES]
         ],
     }

@@ -17,13 +17,15 @@ from agent_comm.node.team.store import Log
 
 # One address or several
 Whom = str | list[str] | tuple[str, ...]
+_WORKER_WARNING = "{} is a worker, which takes mail and handoffs: it will not join by itself."
 _BRIDGE_WARNING = "{} is a bridge, which only answers mail: it will not accept or join by itself."
 
 
 class Addressees:
     """The agents that a local agent names in a command, by a list of addresses or by one text with commas."""
 
-    def __init__(self, directory: Directory, given: object, agent: str) -> None:
+    def __init__(self, directory: Directory, given: object, agent: str, *, invites: bool = False) -> None:
+        unable = {profiles.BRIDGE: _BRIDGE_WARNING, **({profiles.WORKER: _WORKER_WARNING} if invites else {})}
         self.space = ""  # the id of the space, if one was named
         self.warnings: list[str] = []
         found: list[AgentRef] = []
@@ -37,8 +39,9 @@ class Addressees:
                 targets = routing.resolve(directory, address, agent).targets
                 found += [AgentRef(target.node, target.agent) for target in targets]
                 self.warnings += [target.warning for target in targets if target.warning]
-                bridges = [t for t in targets if directory.profile(t.node, t.agent) == profiles.BRIDGE]
-                self.warnings += [_BRIDGE_WARNING.format(directory.full_address(t.node, t.agent)) for t in bridges]
+                for target in targets:
+                    if warning := unable.get(directory.profile(target.node, target.agent) or ""):
+                        self.warnings.append(warning.format(directory.full_address(target.node, target.agent)))
         self.agents = tuple(dict.fromkeys(found))
         if any(ref.agent == POSTMASTER for ref in found):
             raise InvalidInput(f"{POSTMASTER} only sends notices. Name an agent.")

@@ -6,6 +6,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.mail import steps
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 from agent_comm.node.team import (
     baton,
@@ -134,8 +135,21 @@ def show(spool: Spool, id: str, agent: str | None = None) -> Json:
     with spool.read() as db:
         directory, viewer = Directory(db), commands.viewer(db, agent)
         log = screening.as_read_by(directory, find(db, id, viewer), viewer)
-        about = {"home": directory.node_name(log.leader), "baton": log.state.baton, "proof": log.state.proof or None}
+        about: Json = {
+            "home": directory.node_name(log.leader),
+            "baton": log.state.baton,
+            "proof": log.state.proof or None,
+        }
+        about = {**about, **_step(directory, log, viewer)}
         return _summary(directory, log) | about | _files(directory, log, viewer) | commands.history(directory, log)
+
+
+def _step(directory: Directory, log: Log[Handoff], viewer: str | None) -> steps.StepReport:
+    """The last step of the worker whose turn it is."""
+    state = permissions.expected_state(directory, log)
+    turn = state.candidates or ([state.owner] if state.owner and state.state in ("accepted", "blocked") else [])
+    heard = [ref for ref in turn if not (viewer and screening.denies(directory, viewer, ref))]
+    return steps.of_conversation(directory.db, heard, log.id)
 
 
 def listing(spool: Spool, agent: str | None = None, state: str | None = None, *, latest: int = -1) -> Json:

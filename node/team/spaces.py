@@ -55,7 +55,7 @@ def run(
     with spool.write() as tx:
         me, directory = commands.actor(tx, agent), Directory(tx)
         log = posts.find_space(directory, name, home, me.agent)
-        named = commands.Addressees(directory, whom, me.agent)
+        named = commands.Addressees(directory, whom, me.agent, invites=action == "invite")
         if bool(named.agents) != (action in ("invite", "remove")):
             problem = f"{action} acts on the agent itself." if named.agents else f"Name the agent to {action}."
             raise InvalidInput(problem)

@@ -25,6 +25,9 @@ def status(id: MessageId) -> None:
             attempt = f"{d['attempt']}/{d['max_attempts']}"
             rows.append((d["recipient_agent_id"], _standing(d), attempt, d["updated_at"], d["last_error"]))
         output.table(("RECIPIENT", "STATUS", "ATTEMPT", "UPDATED", "LAST ERROR"), rows)
+        for d in found["deliveries"]:
+            if step := output.step(d):
+                print(f"{output.line(d['recipient_agent_id'])} is {step}")
         output.files(found.get("attachments", ()))
     if not found["found"] and not output.as_json():
         raise messages.unknown_message(id)

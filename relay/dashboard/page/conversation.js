@@ -4,7 +4,7 @@ import { isOwnName, replyButton } from "./composer.js";
 import { does, h, show } from "./dom.js";
 import { fileList, transfer } from "./files.js";
 import { loadDetail, text } from "./message.js";
-import { UNDELIVERED, ago, bareName, empty, isPerson, isUnread, readButton, retryButton, route, statusTag, tag, usualPerson } from "./parts.js";
+import { UNDELIVERED, ago, bareName, empty, isPerson, isUnread, lastStep, readButton, retryButton, route, statusTag, tag, usualPerson } from "./parts.js";
 import { session } from "./relay.js";
 import { href } from "./router.js";
 
@@ -100,7 +100,7 @@ function delivery(each, message, isClosed) {
   ];
   const awaitsAnswer = message.question?.state === "open" && isPerson(reader);
   const button = isUnread(each) && !awaitsAnswer && readButton(message.id, reader);
-  return h("li", { key: id }, h("div.line", h("span", about), button), progress && transfer(progress));
+  return h("li", { key: id }, h("div.line", h("span", about), button), progress && transfer(progress), lastStep(each));
 }
 
 /** One's own message is followed up under the same name. Any other is answered as its reader here, if it has one. */

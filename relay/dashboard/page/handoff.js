@@ -5,7 +5,7 @@ import { does, h, handle, show } from "./dom.js";
 import { dropDraft, loadDraft, saveDraft, watchDrafts } from "./drafts.js";
 import { revealed } from "./markdown.js";
 import { loadDetail } from "./message.js";
-import { ago, capitalised, facts, otherPersons, tag, usualPerson } from "./parts.js";
+import { ago, capitalised, facts, lastStep, otherPersons, tag, usualPerson } from "./parts.js";
 import { Refused, call, explain, session } from "./relay.js";
 import { href, refresh } from "./router.js";
 import { watchingButtons } from "./steady.js";
@@ -39,6 +39,7 @@ function summary(one) {
       ["State", [tag(one.state), one.pending.length > 0 && [" ", tag("pending")]]],
       ["Ended", one.ended],
       ["Owner", one.owner],
+      ["Last step", lastStep(one)],
       ["Offered to", one.offered_to.join(", ")],
       ["Creator", one.creator],
       ["Objective", one.baton.objective],

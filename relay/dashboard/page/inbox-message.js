@@ -5,7 +5,7 @@ import { fileList, transfer } from "./files.js";
 import { avatar, spoken } from "./inbox-parts.js";
 import { isOpen, question } from "./inbox-question.js";
 import { markdown, prose, revealed } from "./markdown.js";
-import { UNDELIVERED, ago, number, retryButton, tag } from "./parts.js";
+import { UNDELIVERED, ago, lastStep, number, retryButton, tag } from "./parts.js";
 
 const STATUSES = {
   outbound: "On its way",
@@ -54,12 +54,13 @@ function heading(message) {
 }
 
 function deliveries({ id, deliveries: shown, recipients }) {
-  const delivery = ({ id: key, status, recipient_agent_id: to, last_error: error, transfer: progress }) =>
+  const delivery = ({ id: key, status, recipient_agent_id: to, last_error: error, transfer: progress, ...rest }) =>
     h(
       UNDELIVERED.includes(status) ? "li.error" : "li",
       { key },
       [STATUSES[status] ?? status, " · ", h("bdi", to), status !== "acked" && error && [" · ", h("bdi", error)]],
       progress && transfer(progress),
+      lastStep(rest),
     );
   return [
     h("ul.deliveries", shown.map(delivery), recipients > shown.length && h("li", `${number(recipients)} recipients in all`)),

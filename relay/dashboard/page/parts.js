@@ -57,6 +57,13 @@ export function ago(when) {
   return h("time.time", { datetime: date.toISOString(), title: date.toLocaleString() }, words);
 }
 
+/** A worker's last step on a delivery or a handoff, if it has one. The step is an agent's own words. */
+export function lastStep({ activity, step, step_age_seconds: seconds }) {
+  if (step === undefined) return null;
+  const [unit, length] = UNITS.find((entry) => seconds >= entry[1]) ?? ["s", 1];
+  return h("div.step", tag(activity ?? "waiting"), " ", step && [h("bdi", step), " · "], `for ${Math.floor(seconds / length)} ${unit}`);
+}
+
 export function route(message) {
   const marks = [message.guest && "guest", message.from_person && "person"].filter(Boolean);
   return h("span.route", h("bdi", message.from), marks.map((mark) => [" ", tag(mark)]), " → ", h("bdi", message.to));
