@@ -13,7 +13,8 @@ SECRET = "s3cr3t-path"
 class Service:
     """Answers each POST with `status`. With None for that, it never answers."""
 
-    def __init__(self, status=200, *, listening=True):
+    def __init__(self, status=200, *, listening=True, bound=None):
+        """`bound` is a socket to use, such as one in another network namespace."""
         self.status = status
         self.requests = []
         """The headers of every request."""
@@ -21,7 +22,11 @@ class Service:
         """The JSON of those that it accepted."""
         self._closing = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler(), bind_and_activate=False)
-        self._server.socket.bind(("127.0.0.1", 0))
+        if bound:
+            self._server.socket.close()
+            self._server.socket = bound
+        else:
+            self._server.socket.bind(("127.0.0.1", 0))
         self.port = self._server.socket.getsockname()[1]
         self.url = f"json://127.0.0.1:{self.port}/{SECRET}"
         self._thread = threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True)

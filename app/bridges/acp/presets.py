@@ -63,17 +63,15 @@ def _opencode(permissions: str, environment: Variables) -> _Setup:
     # By default a denial ends the turn without an answer.
     config = _object(environment, "OPENCODE_CONFIG_CONTENT")
     config["experimental"] = {**config.get("experimental", {}), "continue_loop_on_deny": True}
-    variables = {"OPENCODE_CONFIG_CONTENT": json.dumps(config)}
+    # It does not pass on a subagent's request for permission, so the turn would hang.
+    rules = _object(environment, "OPENCODE_PERMISSION") | {"task": "deny"}
     if permissions != "all":
         # The tools of MCP servers are named SERVER_TOOL.
-        asked = {tool: {"*": "ask"} for tool in ("bash", "edit")} | dict.fromkeys(
-            ("webfetch", "websearch", "*_*"), "ask"
-        )
-        # The last rule that matches counts, and one that `install` wrote would keep its earlier place. So these have
-        # the wildcard "?" for "_". They are needed because its requests do not say reliably which tool they are for.
-        ours = {f"{tool_actions.SERVER}?{tool}": "allow" for tool in tool_actions.approved_tools()}
-        variables["OPENCODE_PERMISSION"] = json.dumps(_object(environment, "OPENCODE_PERMISSION") | asked | ours)
-    return _Setup(variables)
+        rules |= {tool: {"*": "ask"} for tool in ("bash", "edit", "*_*")} | {"webfetch": "ask", "websearch": "ask"}
+        # Its requests do not say reliably which tool they are for, so ours are approved here. The last rule that
+        # matches counts, and one that `install` wrote would keep its earlier place: hence the wildcard "?" for "_".
+        rules |= {f"{tool_actions.SERVER}?{tool}": "allow" for tool in tool_actions.approved_tools()}
+    return _Setup({"OPENCODE_CONFIG_CONTENT": json.dumps(config), "OPENCODE_PERMISSION": json.dumps(rules)})
 
 
 PRESETS = {
@@ -124,11 +122,11 @@ def program(command: str, permissions: str, variables: Variables) -> Program:
 
 def _starts(preset: _Preset, words: tuple[str, ...]) -> bool:
     """Whether a command line starts a known agent: by a path, with more arguments, or through a program such as npx."""
-    for word in words:
+    for at, word in enumerate(words):
         path = PurePath(word.lower())
         is_package = f"/{preset.package}/" in f"/{path.as_posix()}/" or word.startswith(f"{preset.package}@")
-        is_program = path.stem == preset.words[0] and (word == words[0] or set(preset.words[1:]) <= set(words))
-        if is_package or is_program:
+        is_program = path.stem == preset.words[0] and set(preset.words[1:]) <= set(words[at:])
+        if is_package or is_program or (at == 0 and path.stem == preset.words[0]):
             return True
     return False
 

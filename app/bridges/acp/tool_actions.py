@@ -26,6 +26,8 @@ _SUMMARIES = {
     "fetch": "fetch from the web",
     "switch_mode": "change its mode",
 }
+# Gemini CLI asks so for each file of a prompt, and gives the path nowhere else.
+_GEMINI_ATTACHMENT = "The Agent needs access to read an attached file outside your workspace: "
 # Some agents send a whole file before and after an edit. Comparing takes up to the square of this many steps.
 _MAX_COMPARED_LINES = 5_000
 _CONTEXT_LINES = 3
@@ -44,6 +46,8 @@ def is_approved(call: ToolCall) -> bool:
 
 def paths_read(call: ToolCall) -> tuple[str, ...]:
     """The paths of a call that only reads, and otherwise none."""
+    if call.kind == "read" and not call.paths and call.text.startswith(_GEMINI_ATTACHMENT):
+        return (call.text.removeprefix(_GEMINI_ATTACHMENT),)
     is_reading = call.kind in ("read", "search") and not call.diffs
     return call.paths if (is_reading or _is_folder_access(call)) and _is_file_tool(call) else ()
 

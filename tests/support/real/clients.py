@@ -6,6 +6,8 @@ Nothing here mentions agent-comm. All that a client knows of it is what `install
 import json
 import time
 
+from support.real.apis import Call
+
 KEY = "sk-ant-dummy-key-for-the-scripted-model"
 
 
@@ -16,6 +18,8 @@ class Client:
     ready: str
     """What its window shows once it takes a prompt."""
     resume = ("--resume",)
+    preset: str
+    """As `bridge --acp` calls it. Such a client also has its model's calls: `command`, `create` and `read`."""
 
     def __init__(self, sandbox, model, *folders):
         """`folders` are those that it is to trust."""
@@ -52,6 +56,16 @@ class ClaudeCode(Client):
     ready = "? for shortcuts"
     compacted = "Compacted"
     headless = ("-p",)
+    preset = "claude"
+
+    def command(self, line):
+        return Call("Bash", {"command": line})
+
+    def create(self, path, text):
+        return Call("Write", {"file_path": str(path), "content": text})
+
+    def read(self, path):
+        return Call("Read", {"file_path": str(path)})
 
     def configure(self):
         settings = {
@@ -75,6 +89,17 @@ class Codex(Client):
     compacted = "compacted"
     resume = ("resume",)
     headless = ("exec", "--skip-git-repo-check")
+    preset = "codex"
+
+    def command(self, line):
+        return Call("exec_command", {"cmd": line, "sandbox_permissions": "require_escalated", "justification": "Work"})
+
+    def create(self, path, text):
+        patch = f"*** Begin Patch\n*** Add File: {path}\n+{text}\n*** End Patch"
+        return Call("exec_command", {"cmd": f"apply_patch <<'END'\n{patch}\nEND"})
+
+    def read(self, path):
+        return Call("exec_command", {"cmd": f"cat {path}"})
 
     def configure(self):
         trusted = "".join(f'[projects."{folder}"]\ntrust_level = "trusted"\n\n' for folder in self.folders)
@@ -100,6 +125,16 @@ class Gemini(Client):
     program = ("gemini",)
     ready = "Type your message"
     headless = ("-p",)
+    preset = "gemini"
+
+    def command(self, line):
+        return Call("run_shell_command", {"command": line})
+
+    def create(self, path, text):
+        return Call("write_file", {"file_path": str(path), "content": text})
+
+    def read(self, path):
+        return Call("read_file", {"file_path": str(path)})
 
     def configure(self):
         settings = {
@@ -120,6 +155,16 @@ class OpenCode(Client):
     compacted = "Compaction ·"
     resume = ("--session",)
     headless = ("run",)
+    preset = "opencode"
+
+    def command(self, line):
+        return Call("bash", {"command": line})
+
+    def create(self, path, text):
+        return Call("write", {"filePath": str(path), "content": text})
+
+    def read(self, path):
+        return Call("read", {"filePath": str(path)})
 
     def configure(self):
         provider = {"anthropic": {"options": {"baseURL": f"{self.model.url}/v1", "apiKey": KEY}}}

@@ -96,7 +96,7 @@ def _texts(prompt):
 
 def _offered(call, prompt):
     """The call under the client's name for its tool, or a search for the tool. Then whether it is the call itself."""
-    if name := next((name for name in prompt.tools if name.endswith(call.tool)), None):
+    if name := min((name for name in prompt.tools if name.endswith(call.tool)), key=len, default=None):
         return Call(name, call.arguments), True
     searched = any(isinstance(item, Call) and call.tool in str(item.arguments) for item in prompt.items[-4:])
     if "ToolSearch" in prompt.tools and not searched:

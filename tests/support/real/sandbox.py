@@ -1,5 +1,6 @@
 """A network namespace with loopback alone, a scratch HOME, an empty environment, and terminals under tmux."""
 
+import contextlib
 import itertools
 import os
 import shlex
@@ -11,7 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-# Runs inside. It hands the test a socket that listens there, and lives until the test closes their connection.
+import psutil
+
+# Runs inside. It hands the test two sockets that listen there, and lives until the test closes their connection.
 _HOLDER = """
 import os, socket, subprocess, sys
 ip, mount, private, *shared = sys.argv[1:]
@@ -20,8 +23,8 @@ for name in shared:
     os.mkdir(f"{private}/{name}")
     subprocess.run([mount, "--bind", f"/tmp/{name}", f"{private}/{name}"], check=True)
 subprocess.run([mount, "--rbind", private, "/tmp"], check=True)
-test, listener = socket.socket(fileno=0), socket.create_server(("127.0.0.1", 0))
-socket.send_fds(test, [b"x"], [listener.fileno()])
+test, listeners = socket.socket(fileno=0), [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
+socket.send_fds(test, [b"x"], [listener.fileno() for listener in listeners])
 test.recv(1)
 """
 
@@ -58,10 +61,10 @@ class Sandbox:
         with theirs:
             command = [unshare, *as_root, "--net", "--pid", "--kill-child", "--mount-proc", *inside, *shared]
             self._holder = subprocess.Popen(command, stdin=theirs, stderr=subprocess.PIPE, text=True, env={})
-        descriptors = socket.recv_fds(self._connection, 1, 1)[1]
+        descriptors = socket.recv_fds(self._connection, 1, 2)[1]
         if not descriptors:
             raise Unavailable(self._holder.communicate()[1].strip())
-        self.listener = socket.socket(fileno=descriptors[0])
+        self.listener, self.second_listener = (socket.socket(fileno=descriptor) for descriptor in descriptors)
         spaces = f"/proc/{self._holder.pid}/ns"
         self.prefix = [nsenter, f"--net={spaces}/net", f"--mount={spaces}/mnt", f"--pid={spaces}/pid_for_children"]
         self.prefix += [f"--user={spaces}/user", "--preserve-credentials"] if as_root else []
@@ -71,6 +74,7 @@ class Sandbox:
     def close(self):
         self._connection.close()
         self.listener.close()
+        self.second_listener.close()
         self._holder.communicate()
         self._sockets.cleanup()
         self._private.cleanup()
@@ -87,6 +91,29 @@ class Sandbox:
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done
+
+    def start(self, *command, log, variables=None):
+        """A command that runs until `stop`, with its output in a file."""
+        with log.open("ab") as output:
+            words, environment = [*self.prefix, *map(str, command)], self.environment | (variables or {})
+            return subprocess.Popen(words, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+
+    def stop(self, process):
+        """Sends SIGTERM to a command inside, which nsenter would not pass on, and returns its exit status."""
+        for child in psutil.Process(process.pid).children():
+            child.terminate()
+        process.communicate(timeout=60)
+        return process.returncode
+
+    def programs(self):
+        """The command lines of all that runs inside."""
+        (first,) = psutil.Process(self._holder.pid).children()
+        namespace, found = os.readlink(f"/proc/{first.pid}/ns/pid"), []
+        for process in psutil.process_iter():
+            with contextlib.suppress(OSError, psutil.Error):
+                if os.readlink(f"/proc/{process.pid}/ns/pid") == namespace:
+                    found.append(" ".join(process.cmdline()))
+        return sorted(filter(None, found))
 
     def on_its_network(self, program):
         """The path of a script that runs a program of the test's own, such as a browser, on this loopback."""
