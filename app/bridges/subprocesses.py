@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import errno
+import json
 import os
 import shutil
 import signal
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from agent_comm.bridges.target import Unavailable, Unretryable
 from agent_comm.node import files
@@ -21,6 +23,9 @@ Variables = Mapping[str, str]
 _STDERR_BYTES = 16 * 1024
 _REASON_CHARACTERS = 400
 _GRACE_SECONDS = 5.0
+# A shell's exit statuses, which the supervisor uses too
+_CANNOT_START, _SIGNALLED = 126, 128
+_SCRIPT_REMEDY = "If it is a script, check its #! line, and that its lines do not end in CRLF."
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,13 +69,85 @@ async def run(arguments: Sequence[str], stdin: bytes, environment: Variables, ma
     try:
         return await _communicate(await asyncio.shield(starting), stdin, max_bytes)
     except BaseException:
-        # A further cancellation, such as a stop that follows a timeout, waits until the program is ended.
-        ending = asyncio.create_task(_terminate(starting))
-        try:
-            await asyncio.shield(ending)
-        finally:
-            await ending
+        await to_the_end(_terminate(starting))
         raise
+
+
+async def to_the_end(work: Coroutine[Any, Any, None] | asyncio.Task[None]) -> None:
+    """Awaits a clean-up. A cancellation, such as a stop that follows a timeout, is raised only once that is done."""
+    task = asyncio.ensure_future(work)
+    cancellation = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation:
+        raise cancellation
+    task.result()
+
+
+class Supervised:
+    """A program that is talked to while it runs. All that it starts ends with it, and it ends with this process."""
+
+    def __init__(self, starting: asyncio.Task[asyncio.subprocess.Process], on_stderr: Callable[[int], None]) -> None:
+        self._starting, self._process = starting, starting.result()
+        assert self._process.stdin and self._process.stdout and self._process.stderr
+        self.stdin, self.stdout = self._process.stdin, self._process.stdout
+        self._stderr = b""
+        self._listening = asyncio.create_task(self._listen(self._process.stderr, on_stderr))
+
+    @classmethod
+    async def start(
+        cls, arguments: Sequence[str], environment: Variables, folder: Path, on_stderr: Callable[[int], None]
+    ) -> "Supervised":
+        """`on_stderr` is told the size of each piece of stderr. A failed start shows as an early exit."""
+        # On stdin, so that the program's environment neither upsets the supervisor nor is changed by it
+        order = json.dumps({"arguments": arguments, "environment": dict(environment), "folder": str(folder)}).encode()
+        script = Path(__file__).with_name("supervisor.py")
+        command = [sys.executable, "-P", str(script), str(os.getpid()), str(len(order))]
+        starting = asyncio.create_task(_start(command, os.environ))
+        try:
+            await asyncio.shield(starting)
+        except BaseException:
+            await to_the_end(_terminate(starting))
+            raise
+        program = cls(starting, on_stderr)
+        program.stdin.write(order)
+        return program
+
+    @property
+    def stderr(self) -> str:
+        """The end of what the program has written there."""
+        return lenient_text(self._stderr)
+
+    async def end(self, seconds: float) -> ProcessResult | None:
+        """Closes the program's input, and ends it after `seconds`. Returns its exit if that came by itself.
+
+        Nothing else may be reading `stdout`.
+        """
+        self.stdin.close()
+        result = None
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await _tail(self.stdout)
+                await asyncio.shield(self._listening)
+                result = self._result(await self._process.wait())
+        self._listening.cancel()
+        await asyncio.wait([self._listening])
+        await _terminate(self._starting)
+        return result
+
+    async def _listen(self, stream: asyncio.StreamReader, on_stderr: Callable[[int], None]) -> None:
+        while chunk := await stream.read(65536):
+            self._stderr = (self._stderr + chunk)[-_STDERR_BYTES:]
+            on_stderr(len(chunk))
+
+    def _result(self, status: int) -> ProcessResult:
+        if status == _CANNOT_START and self.stderr.startswith("Cannot start"):
+            return ProcessResult(status, b"", f"{self.stderr.strip()} {_SCRIPT_REMEDY}")
+        is_signal = sys.platform != "win32" and status - _SIGNALLED in signal.valid_signals()
+        return ProcessResult(_SIGNALLED - status if is_signal else status, b"", self.stderr)
 
 
 async def _start(arguments: Sequence[str], environment: Variables) -> asyncio.subprocess.Process:
@@ -82,8 +159,7 @@ async def _start(arguments: Sequence[str], environment: Variables) -> asyncio.su
     except OSError as error:
         if error.errno == errno.E2BIG:
             raise Unretryable("The message is too long for this system to pass to a program. Send less.") from None
-        remedy = "If it is a script, check its #! line, and that its lines do not end in CRLF."
-        raise Unavailable(f"Cannot start {quote(arguments[0])}: {error.strerror}. {remedy}") from None
+        raise Unavailable(f"Cannot start {quote(arguments[0])}: {error.strerror}. {_SCRIPT_REMEDY}") from None
 
 
 async def _communicate(process: asyncio.subprocess.Process, stdin: bytes, max_bytes: int) -> ProcessResult:
