@@ -14,22 +14,40 @@ from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.home import Home
 from agent_comm.node.settings import FileSettings, Settings
 
+# The folder of the home in which a worker's sessions work
+WORKTREES = "worktrees"
+
 _SECRET_FOLDERS = {".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".agent-comm"}
 _SECRET_FILE = re.compile(
     r"\.env(rc|\.(?!(example|sample|template|dist)$).*)?|.*\.(env|key|p12|pfx|ppk|jks|keystore|kdbx|creds)"
     r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|[._]netrc|\.(npmrc|pypirc|pgpass|git-credentials)|\.?credentials\.json"
     r"|(auth|oauth_creds|\.claude)\.json|\.(bash|zsh)_history"
 )
-# Clients, editors and shells run what these say, outside any sandbox.
-_SETTINGS = {
-    *(".claude", ".codex", ".gemini", ".cursor", ".copilot", ".opencode", ".agents", ".github", ".vscode", ".husky"),
-    *(".mcp.json", "opencode.json", "opencode.jsonc", ".env", ".envrc"),
-}
+# A coding agent gets its permissions, hooks, servers or environment from these.
+_AGENT_SETTINGS = re.compile(
+    r"\.(claude|codex|gemini|opencode|cursor|copilot|agents|qwen|kiro|goose|augment|factory|vibe)"
+    r"|\.(mcp|claude|opencode|crush)\.json|opencode\.jsonc?"
+    r"|\.env(rc|\.(?!(example|sample|template|dist)$).*)?"
+    # Windows' short names for them
+    r"|(claude|codex|gemini|openco|cursor|copilo|agents|mcp|env|envrc)~\d+(\.\w*)?"
+)
+# Editors, git and CI run what these say, outside any sandbox.
+_OTHER_SETTINGS = {".github", ".vscode", ".husky"}
 # A private key in PEM, under any name; also inside JSON, where its line break is escaped
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\r?\n|\\n)")
-_KEY_WITHIN_BYTES = 16 * 1024
+KEY_WITHIN_BYTES = 16 * 1024
 
 _REMEDY = "Use a path inside the working folder, or ask your user to add the folder to [files] roots in config.toml."
+
+
+def is_secret(parts: Sequence[str]) -> bool:
+    """Whether the file with this relative path is one of the usual secrets."""
+    folded = [names.fold(part) for part in parts]
+    return bool(_SECRET_FOLDERS.intersection(folded) or _SECRET_FILE.fullmatch(folded[-1]))
+
+
+def is_private_key(start: bytes) -> bool:
+    return bool(_PRIVATE_KEY.search(start, 0, KEY_WITHIN_BYTES))
 
 
 class Sandbox:
@@ -46,6 +64,8 @@ class Sandbox:
         """Where a relative path starts."""
         self._own = names.fold(os.path.realpath(home.path) + os.sep), names.fold(str(home.beside_spool("")))
         self._received = Path(os.path.realpath(folders.root(home)))
+        worktrees = Path(os.path.realpath(home.path), WORKTREES)
+        self._worktree = self.folder if self.folder and worktrees in self.folder.parents else None
         listed = settings.table("files", FileSettings()).roots
         self._roots = [_root(root) for root in listed]
         # A client that belongs to no project starts its servers in one of these, and that must not open them up.
@@ -64,7 +84,7 @@ class Sandbox:
 
     def check_content(self, path: Path, start: bytes) -> None:
         """Raises if a file that begins so is a private key."""
-        if _PRIVATE_KEY.search(start, 0, _KEY_WITHIN_BYTES):
+        if is_private_key(start):
             raise _refusal("attach", path, "it holds a private key. If it must go, ask your user to send it.")
 
     def check_target(self, path: Path) -> None:
@@ -74,6 +94,11 @@ class Sandbox:
             remedy = "Read the files where they are, choose another folder, or ask your user to run: agent-comm save"
             raise _refusal("save to", path, f"that place holds keys or settings. {remedy}")
 
+    def check_repository(self, path: Path) -> None:
+        """Raises unless branches may be sent from, and fetched into, the repository at this resolved path."""
+        if self._is_private(path, self._below_root(path, "use the repository")):
+            raise _refusal("use the repository", path, "that place may hold secrets. Ask your user to do it.")
+
     def _below_root(self, path: Path, verb: str) -> Sequence[str]:
         """The parts of a path below the innermost root that holds it."""
         found = [path.parts[len(root.parts) :] for root in self._roots if path.is_relative_to(root)]
@@ -82,15 +107,22 @@ class Sandbox:
         return min(found, key=len)
 
     def _is_private(self, path: Path, below: Sequence[str]) -> bool:
+        in_worktree = self._worktree and path.is_relative_to(self._worktree)
         # Folded, since a path that is typed in another case may still open the home.
-        if names.fold(f"{path}{os.sep}").startswith(self._own):
+        if not in_worktree and names.fold(f"{path}{os.sep}").startswith(self._own):
             return True
         return any(names.is_git(part) or names.fold(part) in _SECRET_FOLDERS for part in below)
 
 
 def is_setting(part: str) -> bool:
     """Whether a file or folder of this name tells a client, an editor or a shell what to run."""
-    return names.fold(part).rstrip(". ") in _SETTINGS
+    return is_agent_setting(part) or names.fold(part).rstrip(". ") in _OTHER_SETTINGS
+
+
+def is_agent_setting(part: str) -> bool:
+    """Whether a file or folder of this name gives a coding agent its permissions, hooks, servers or environment."""
+    # Windows ends a name at a colon or backslash, and drops its last dots and spaces.
+    return any(_AGENT_SETTINGS.fullmatch(piece.rstrip(". ")) for piece in re.split(r"[:\\]", names.fold(part)))
 
 
 def _root(text: str) -> Path:
