@@ -66,13 +66,23 @@ def ask(spool: Spool, agent: str, person: AgentRef, action: Action, seconds: flo
 
 
 async def ask_async(
-    spool: Spool, agent: str, person: AgentRef, action: Action, seconds: float, ended: Ended = lambda: None
+    spool: Spool,
+    agent: str,
+    person: AgentRef,
+    action: Action,
+    seconds: float,
+    ended: Ended = lambda: None,
+    *,
+    conversation: str | None = None,
 ) -> Outcome:
-    """As `ask`, for asyncio. Cancelling it withdraws the request. `ended` is called in another thread."""
+    """As `ask`, for asyncio. Cancelling it withdraws the request. `ended` is called in another thread.
+
+    The request starts a conversation of its own, unless it is given one.
+    """
     import asyncio
 
     with inbox.bell(spool, agent) as bell:
-        sending = asyncio.ensure_future(asyncio.to_thread(Request, spool, agent, person, action, seconds))
+        sending = asyncio.ensure_future(asyncio.to_thread(Request, spool, agent, person, action, seconds, conversation))
         try:
             asked = await asyncio.shield(sending)
             while not (outcome := await asyncio.to_thread(asked.outcome, ended)):
@@ -85,7 +95,15 @@ async def ask_async(
 class Request:
     """One request, which is sent as it is made. Closing it withdraws it, unless it has been answered."""
 
-    def __init__(self, spool: Spool, agent: str, person: AgentRef, action: Action, seconds: float) -> None:
+    def __init__(
+        self,
+        spool: Spool,
+        agent: str,
+        person: AgentRef,
+        action: Action,
+        seconds: float,
+        conversation: str | None = None,
+    ) -> None:
         self._spool, self._person = spool, person
         self._relay_stopped_at = math.inf
         with contextlib.ExitStack() as undo:
@@ -100,6 +118,7 @@ class Request:
                     actions.body(action, address),
                     subject=actions.subject(action),
                     payload_data={"permission": actions.facts(action, address)},
+                    conversation_id=conversation,
                     choices=(ALLOW, DENY),
                     ttl_hours=seconds / 3600,
                     priority="high",

@@ -57,8 +57,12 @@ async def decide(
     folder: Path,
     readable: Sequence[Path],
     waiting: Callable[[str], AbstractContextManager[None]],
+    conversation: str | None = None,
 ) -> Verdict:
-    """`readable` holds the mail's files, and `waiting(summary)` surrounds the wait for the person."""
+    """`readable` holds the mail's files, and `waiting(summary)` surrounds the wait for the person.
+
+    They are asked in the work's own `conversation`, so that what they write under a request reaches the same session.
+    """
     summary = tool_actions.summary(call)
     if policy.mode == "all" or tool_actions.is_approved(call) or _reads_only(call, readable):
         return Verdict(True, summary)
@@ -70,7 +74,9 @@ async def decide(
         person = await asyncio.to_thread(_person, spool, policy.person)
         action = await asyncio.to_thread(tool_actions.action, call, str(folder))
         with waiting(summary := action.summary):
-            outcome = await permissions.ask_async(spool, agent, person, action, policy.seconds)
+            outcome = await permissions.ask_async(
+                spool, agent, person, action, policy.seconds, conversation=conversation
+            )
     except AgentCommError as error:
         return Verdict(False, summary, f"Nobody could be asked. {error}")
     if outcome.decision == "deny":

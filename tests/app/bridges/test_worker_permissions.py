@@ -51,7 +51,9 @@ class Worker:
 
     async def decide(self, mode, call, person=None):
         policy = Policy(mode, person, 60)
-        return await permissions.decide(self.spool, "coder", policy, call, self.folder, [self.files], self.waiting)
+        return await permissions.decide(
+            self.spool, "coder", policy, call, self.folder, [self.files], self.waiting, "job"
+        )
 
     async def allows(self, mode, *calls):
         """With nobody to ask."""
@@ -59,7 +61,8 @@ class Worker:
 
     async def request(self):
         (thread,) = await eventually(lambda: inbox.threads(self.spool, "ada")["threads"])
-        return thread["conversation_id"]
+        assert thread["conversation_id"] == "job"
+        return inbox.thread(self.spool, "ada", "job", 1)[0].messages[0].id
 
 
 @pytest.fixture

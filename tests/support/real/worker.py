@@ -31,12 +31,13 @@ class Person:
         self._node, self._name, self._seen = node, name, set()
 
     def unseen(self):
-        return {
-            thread["conversation_id"] for thread in inbox.threads(self._node.spool, self._name)["threads"]
-        } - self._seen
+        """The mail to this person that `next_request` has not returned."""
+        spool = self._node.spool
+        ids = [thread["conversation_id"] for thread in inbox.threads(spool, self._name)["threads"]]
+        mail = [message for id in ids for message in inbox.thread(spool, self._name, id, 100)[0].messages]
+        return [message for message in mail if not message.from_person and message.id not in self._seen]
 
     def next_request(self):
-        """The one new permission request, as a message."""
-        (id,) = wait_until(self.unseen, SECONDS)
-        self._seen.add(id)
-        return inbox.thread(self._node.spool, self._name, id, 1)[0].messages[0]
+        (request,) = wait_until(self.unseen, SECONDS)
+        self._seen.add(request.id)
+        return request
