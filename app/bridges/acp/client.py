@@ -69,6 +69,8 @@ class Client:
             await client._initialize()
         except BaseException as error:
             await client.close()
+            if isinstance(error, Failed) and client._pipes.asks_for_login:
+                raise Unavailable(f"{program.name} needs a log-in. {program.login_hint}") from None
             if isinstance(error, Failed):
                 remedy = "Run its command by hand to see why, and check that it speaks ACP."
                 raise Unavailable(f"{_sentence(error.message)} {remedy}") from None
@@ -155,6 +157,9 @@ class Client:
                     await self._agent.set_session_mode(session_id=session_id, mode_id=wanted)
                 else:
                     await self._agent.set_config_option(config_id=options[wanted], session_id=session_id, value=wanted)
+        elif self._program.modes:
+            cause = f"{self._program.name} does not offer the mode {self._program.modes[-1]}, so it might act unasked."
+            raise Unavailable(f"{cause} Allow that mode in its settings, or upgrade agent-comm.")
 
     async def prompt(self, turn: Turn, text: str, files: Sequence[Attachment]) -> Answer:
         blocks: list[Any] = [schema.TextContentBlock(type="text", text=text)]

@@ -36,7 +36,8 @@ class Pipes:
         self.fault: Failed | None = None
         self.junk = ""
         """The first line on stdout that was not ACP."""
-        self._name = program.name
+        self.asks_for_login = False
+        self._name, self._login_prompt = program.name, program.login_prompt
         self._buffer = bytearray()
         self._open_requests = 0
         self._allowance, self._counted_at = float(ALLOWANCE), time.monotonic()
@@ -137,6 +138,9 @@ class Pipes:
             return message
         if ("jsonrpc" in message) if isinstance(message, dict) else (text.startswith("{") and '"jsonrpc"' in text):
             self.fail(Failed(f"{self._name} wrote a message that is not valid ACP: {self.excerpts.line(text, 120)}"))
+        elif self._login_prompt and self._login_prompt in text:
+            self.asks_for_login = True
+            self.fail(Failed(f"{self._name} waited for someone to log in, and was stopped."))
         elif not self.junk:
             self.junk = self.excerpts.line(text, 120)
             log.info("%s printed a line that is not ACP. It and any more are ignored: %s", self._name, self.junk)

@@ -38,6 +38,7 @@ class _Preset:
     log_in: str
     setup: Callable[[str, Variables], _Setup]
     """Given the value of `--permissions` and the environment so far."""
+    login_prompt: str = ""
 
 
 def _claude(permissions: str, environment: Variables) -> _Setup:
@@ -92,6 +93,7 @@ PRESETS = {
         "@google/gemini-cli",
         "Give the bridge GEMINI_API_KEY with --env-file, or run gemini once as the user who runs the bridge.",
         _gemini,
+        login_prompt="Please visit the following URL to authorize the application",
     ),
     "opencode": _Preset(
         ("opencode", "acp"),
@@ -117,7 +119,8 @@ def program(command: str, permissions: str, variables: Variables) -> Program:
     preset = PRESETS[name]
     setup = preset.setup(permissions, environment)
     install = f"Install it with: npm install -g {preset.package}"
-    return Program(words, {**environment, **setup.variables}, name, install, preset.log_in, setup.modes, setup.meta)
+    environment |= setup.variables
+    return Program(words, environment, name, install, preset.log_in, setup.modes, setup.meta, preset.login_prompt)
 
 
 def _starts(preset: _Preset, words: tuple[str, ...]) -> bool:

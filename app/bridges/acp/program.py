@@ -18,6 +18,8 @@ class Program:
     login_hint: str
     """A sentence that says how to log in to it."""
     modes: tuple[str, ...] = ()
-    """The first of these that the agent offers is set on each session."""
+    """The first of these that the agent offers is set on each session. One that offers none is not used."""
     meta: Json = field(default_factory=dict)
     """Sent as `_meta` when a session is opened."""
+    login_prompt: str = ""
+    """What it prints if it waits for someone to log in, instead of saying through ACP that it needs a log-in."""
