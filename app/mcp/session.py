@@ -12,6 +12,7 @@ from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Spool
+from agent_comm.transports.mailbox.base import LocalMailbox
 from agent_comm.transports.mailbox.choice import local_mailbox
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,10 @@ class AgentSession:
 
     @agent.setter
     def agent(self, name: str | None) -> None:
-        self._agent, self.mailbox = name, local_mailbox(self.spool, name)
+        self._agent, self.mailbox = name, self._mailbox_for(name)
+
+    def _mailbox_for(self, name: str | None) -> LocalMailbox:
+        return local_mailbox(self.spool, name)
 
     def instructions(self) -> str:
         about = (

@@ -39,6 +39,15 @@ def serve(spool: Spool, tools: Sequence[Tool], agent: str | None, client: str | 
     asyncio.run(_Stdio(spool, tools, agent, client).run())
 
 
+def serve_worker(spool: Spool, tools: Sequence[Tool], agent: str, conversation: str) -> None:
+    """Serves one session of a worker. The bridge holds the name, so this server takes none and wakes nobody."""
+    from agent_comm.mcp import worker_tools
+    from agent_comm.mcp.worker_session import WorkerSession
+
+    session = WorkerSession(spool, agent, conversation, _folder())
+    asyncio.run(_Stdio(spool, worker_tools.narrowed(tools, session), None, None, session).run())
+
+
 def _meta(params: Mapping[str, Any] | None, key: str) -> object:
     meta = (params or {}).get("_meta")
     return meta.get(key) if isinstance(meta, dict) else None
@@ -62,9 +71,16 @@ def _folder() -> str:
 class _Stdio:
     _send: Callable[[SessionMessage], Awaitable[None]]
 
-    def __init__(self, spool: Spool, tools: Sequence[Tool], agent: str | None, client: str | None) -> None:
+    def __init__(
+        self,
+        spool: Spool,
+        tools: Sequence[Tool],
+        agent: str | None,
+        client: str | None,
+        worker: AgentSession | None = None,
+    ) -> None:
         self._spool = spool
-        self._session = AgentSession(spool, folder=_folder())
+        self._session = worker or AgentSession(spool, folder=_folder())
         # By thread for Codex under `auto`, and otherwise the server's one window under the empty key
         self._windows: dict[str, Registration] = {}
         self._name_per_thread = False
@@ -74,7 +90,8 @@ class _Stdio:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._auto = clients.is_auto(agent)
         self._client = client or ""
-        self._identified = self._is_headless = False
+        self._identified = False
+        self._is_headless = worker is not None
         self._fixed = None if agent is None or self._auto else FixedName(spool, agent)
         if self._fixed:
             self._windows[""] = Registration(self._fixed, self._session)
@@ -94,7 +111,7 @@ class _Stdio:
     def _identify(self, name: str) -> None:
         known = clients.introduced_as(name)
         self._client = self._client or known or name
-        self._is_headless = headless.is_headless(self._client, self._ancestry)
+        self._is_headless = self._is_headless or headless.is_headless(self._client, self._ancestry)
         self._name_per_thread = self._auto and known == "codex"
         if self._auto:
             nameless = f"Leave out from_agent and agent_id. {self._session.instructions()}"

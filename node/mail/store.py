@@ -74,6 +74,10 @@ SOURCE_BY_TOKEN = "SELECT name, address FROM signal_sources WHERE digest = ?"
 NOTE_SOURCE_USED = "UPDATE signal_sources SET used_at = ? WHERE name = ?"
 
 DROP_OLD_BRIDGE_NOTES = "DELETE FROM bridge_notes WHERE drop_at < ?"
+# A notice of the handoff whose id is the message's conversation, or the files of one of its commands
+IS_PART_OF_HANDOFF = """SELECT 1 FROM messages WHERE seq = ?
+    AND json_extract(payload_data, '$.handoff_id') = conversation_id
+    AND (notice OR json_extract(payload_data, '$.files_of') IS NOT NULL)"""
 
 STEP = "SELECT * FROM steps WHERE node = ? AND agent = ? AND conversation = ?"
 STEPS_ON_MESSAGE = "SELECT * FROM steps WHERE node = ? AND agent = ? AND message_id = ?"

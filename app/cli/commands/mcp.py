@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli.context import the_spool
+from agent_comm.node.errors import InvalidInput
 
 
 def mcp(
@@ -21,4 +22,13 @@ def mcp(
     from agent_comm.mcp import stdio, tools
 
     logs.start()
-    stdio.serve(the_spool(), tools.load(toolsets), agent, clients.named(client) if client else None)
+    if worker_session is None:
+        stdio.serve(the_spool(), tools.load(toolsets), agent, clients.named(client) if client else None)
+        return
+    try:
+        conversation = bytes.fromhex(worker_session).decode()
+    except ValueError:
+        conversation = ""
+    if not (agent and conversation):
+        raise InvalidInput("--worker-session is for a worker to give its own server. See: agent-comm bridge --help")
+    stdio.serve_worker(the_spool(), tools.load(toolsets), agent, conversation)
