@@ -1,15 +1,19 @@
 """The options that `setup` and `service install` pass on to `serve` or `bridge`, checked by that command's parser."""
 
 import difflib
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import typer
 
 from agent_comm.cli.top_level import json_option
 from agent_comm.node import liveness, urls
+from agent_comm.node.agents import bridged, registry
 from agent_comm.node.errors import InvalidInput
-from agent_comm.service import jobs
+from agent_comm.node.spool.database import Spool
+from agent_comm.service import control, jobs, worker_check
 from agent_comm.service.control import ServicePlan
 
 _NOT_IN_A_SERVICE = {
@@ -56,6 +60,9 @@ def parse(name: str, given: list[str], caller: typer.Context | None = None) -> P
         flag, value = max(parameter.opts, key=len), parsed.params[parameter.name or ""]
         if flag in _NOT_IN_A_SERVICE:
             raise InvalidInput(_NOT_IN_A_SERVICE[flag])
+        if flag == "--cwd":
+            # So that `service status` says where the agent works
+            value = Path(os.path.expanduser(value)).absolute()
         if isinstance(value, bool):
             words.append(flag if value else parameter.secondary_opts[0])
             continue
@@ -80,3 +87,21 @@ def check_relay(plan: ServicePlan | None) -> None:
     if not (values["no_listen"] or liveness.relay_is_running(job.home)):
         for listener in listen.bind(Options(values["host"], values["port"])):
             listener.close()
+
+
+def check_bridge(spool: Spool, plan: ServicePlan) -> None:
+    """Raises if the plan would start a bridge that is refused because of one that runs by hand."""
+    if (job := plan.job).agent is not None and (plan.before is None or control.native().pid(job.name) is None):
+        with spool.read() as db:
+            bridged.check_alone(db, registry.local_name(db, job.agent), worker=job.is_worker)
+
+
+def worker_warnings(job: jobs.ServiceJob) -> list[str | None]:
+    """What a worker that has just been installed will lack."""
+    if not job.is_worker:
+        return []
+    from agent_comm.bridges import environment
+
+    file = parse(jobs.BRIDGE, list(job.words[1:])).values["env_file"]
+    given = environment.from_file(file and os.path.join(job.folder, os.path.expanduser(file)))
+    return [worker_check.availability_warning(job), worker_check.keys_warning(given)]

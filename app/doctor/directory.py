@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from agent_comm.doctor.findings import Finding, count, duration, explained, failure, first_few, ok, warning
-from agent_comm.node.agents import access, peer_list, profiles, registry
+from agent_comm.node.agents import access, activity, peer_list, profiles, registry
 from agent_comm.node.agents.directory import Directory, Peer
 from agent_comm.node.home import typed
 from agent_comm.node.mesh import entries, own_agents
@@ -25,9 +25,10 @@ def guests(spool: SpoolReader) -> Iterator[Finding]:
     with spool.read() as db:
         directory, roster, found = Directory(db), Roster(db), []
         running = (agent.name for agent in registry.local_agents(directory) if agent.profile == profiles.BRIDGE)
-        for name in sorted({*running, *(registry.local_name(db, agent) for agent in installed)}):
+        for name in sorted({*running, *activity.workers(db), *(registry.local_name(db, agent) for agent in installed)}):
             if reaching := access.guests_that_reach(directory, name):
-                message = f"The guest {first_few(reaching, _NAMES_SHOWN)} can write to {name}, and so run its bridge."
+                does = "start its coding agent" if activity.is_worker(db, name) else "run its bridge"
+                message = f"The guest {first_few(reaching, _NAMES_SHOWN)} can write to {name}, and so {does}."
                 remedy = f"Unless that is meant: {typed(home, 'access', 'deny', name, access.GUESTS)}"
                 found.append(warning("guest_reaches_bridge", message, remedy))
         has_guests = any(peer.admitted and not peer.member for peer in directory.peers.values())

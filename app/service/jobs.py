@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from agent_comm.hooks import headless
 from agent_comm.install import launch
 from agent_comm.node import names, validation
 from agent_comm.node.errors import InvalidInput, quote
@@ -48,6 +49,10 @@ class ServiceJob:
     def agent(self) -> str | None:
         """A bridge's agent, or None for the relay."""
         return self.words[1] if self.words[0] == BRIDGE else None
+
+    @property
+    def is_worker(self) -> bool:
+        return headless.is_worker_command(self.words)
 
     @property
     def name(self) -> str:

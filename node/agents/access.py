@@ -14,7 +14,7 @@ The rules:
 
 from typing import NamedTuple
 
-from agent_comm.node.agents import store
+from agent_comm.node.agents import activity, profiles, store
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import shell_line
@@ -147,9 +147,40 @@ def is_reachable(db: Snapshot, agent: str, node: str) -> bool:
 
 
 def guests_that_reach(directory: Directory, agent: str) -> list[str]:
-    """The names of the guest nodes that can write to a local agent."""
+    """The names of the guest nodes whose mail a local agent acts on."""
+    # With any allow rule, whoever gets in has one that matches. Without, a worker acts for no guest.
+    if activity.is_worker(directory.db, agent) and not rules(directory.db, agent, ALLOW):
+        return []
     guests = (peer.id for peer in directory.peers.values() if peer.admitted and not peer.member)
     return [directory.node_name(guest) for guest in guests if is_reachable(directory.db, agent, guest)]
+
+
+def how_to_allow(directory: Directory, worker: AgentRef, pattern: str) -> str:
+    """The command that lets a guest or a signal source start a worker, and does not shut its members out."""
+    keeps_members = worker.node != LOCAL or not rules(directory.db, worker.agent, ALLOW)
+    patterns = [MEMBERS, pattern] if keeps_members else [pattern]
+    where = f" on {directory.node_name(worker.node)}" if worker.node else ""
+    return f"run{where}: {shell_line('agent-comm', 'access', 'allow', directory.display_name(*worker), *patterns)}"
+
+
+def is_worker(directory: Directory, ref: AgentRef) -> bool:
+    """Whether an agent is a worker. Of another node's that is known only while it runs."""
+    return directory.profile(*ref) == profiles.WORKER if ref.node else activity.is_worker(directory.db, ref.agent)
+
+
+def share_warning(directory: Directory, worker: AgentRef, pattern: str) -> str:
+    cause = f"Sharing does not let a guest start the worker {directory.address(*worker)}."
+    return f"{cause} For that, {how_to_allow(directory, worker, pattern)}"
+
+
+def signal_warning(directory: Directory, source: str, to: AgentRef) -> str | None:
+    """A warning if a local source's signals are for a worker that will not act on them, or may not."""
+    is_allowed = not to.node and may_start_worker(directory.db, to.agent, AgentRef(LOCAL, source))
+    if is_allowed or not is_worker(directory, to):
+        return None
+    name = directory.full_address(LOCAL, source)
+    cause = f"The worker {directory.address(*to)} takes signals from {name} only by an allow rule that names it."
+    return f"{cause} For that, {how_to_allow(directory, to, name)}"
 
 
 @cached

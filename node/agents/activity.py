@@ -48,6 +48,11 @@ def is_worker(db: Snapshot, name: str) -> bool:
     return row is not None and row["kind"] == WORKER
 
 
+def workers(db: Snapshot) -> list[str]:
+    """The registered names that are workers', whether or not they run now."""
+    return [name for (name,) in db.rows(store.WORKERS)]
+
+
 def lacks_server(db: Snapshot, name: str) -> bool:
     """Whether the name's window has closed, or a hook has taken the name for a server that is still to start."""
     row = store.window_row(db, name)

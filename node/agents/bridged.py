@@ -48,7 +48,7 @@ def answering_for(spool: Spool, agent: str, *, worker: bool = False) -> Iterator
     with contextlib.ExitStack() as held:
         name = held.enter_context(contextlib.closing(registry.attach(spool, agent))).agent
         with spool.write() as tx:
-            _check_alone(tx, name, worker=worker)
+            check_alone(tx, name, worker=worker)
             # Without a note, an agent that was registered as a bridge stays one.
             own = profile(tx, name) if worker else Directory(tx).profile(LOCAL, name)
             if worker or own not in _MARKS:
@@ -62,7 +62,7 @@ def answering_for(spool: Spool, agent: str, *, worker: bool = False) -> Iterator
         yield name
 
 
-def _check_alone(db: Snapshot, name: str, *, worker: bool) -> None:
+def check_alone(db: Snapshot, name: str, *, worker: bool) -> None:
     """Raises if a worker would share an inbox with another bridge, which would split its conversations."""
     home, has_worker = db.home, activity.has_worker(db, name)
     if has_worker or (worker and is_live(home, name)):

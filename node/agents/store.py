@@ -45,6 +45,7 @@ STATUS = "SELECT state, current_task, interruptibility FROM agent_statuses WHERE
 DELETE_STATUS = "DELETE FROM agent_statuses WHERE agent = ?"
 
 COUNT_SUBAGENTS = "UPDATE windows SET subagents = max(subagents + ?, 0) WHERE agent = ?"
+WORKERS = "SELECT agent FROM windows JOIN agents ON name = agent WHERE kind = 'worker' ORDER BY agent"
 ADD_WORKER_WINDOW = """INSERT INTO windows (agent, client, thread, pid, program, folder, claimed_at, kind, activity)
     VALUES (?, '', '', 0, '', '', ?, 'worker', 'idle')"""
 SET_WORKER_WINDOW = """UPDATE windows SET activity = ?2, folder = ?3, repo = ?4, branch = ?5
@@ -62,6 +63,7 @@ STALE_NAMES = """SELECT w.agent, w.kind, a.name IS NOT NULL FROM windows w LEFT 
     AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.node = '' AND d.status = 'queued' AND d.agent = w.agent)
     AND w.agent NOT IN (SELECT agent FROM deliveries WHERE due_at IS NOT NULL AND status = 'leased' AND node = '')"""
 
+SIGNAL_SOURCES = "SELECT name, address FROM signal_sources ORDER BY name"
 IS_SIGNAL_SOURCE = "SELECT 1 FROM signal_sources WHERE name = ?"
 TRUST = "SELECT granted, acked FROM trust WHERE node = ? AND agent = ?"
 MESH_GRANT = """SELECT tier, granter, version FROM mesh_grants WHERE node = ? AND agent = ?

@@ -4,20 +4,19 @@ from collections.abc import Iterable
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
-from agent_comm.node.agents import access, registry
+from agent_comm.node.agents import access, activity, registry, store
 from agent_comm.node.agents.access import ALLOW, ANYONE, DENY, GUESTS, MEMBERS, Pattern
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.home import shell_line
 from agent_comm.node.mail import routing
 from agent_comm.node.spool import doorbell, orm
-from agent_comm.node.spool.database import Spool, Transaction
+from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 from agent_comm.node.spool.models.directory import AccessRuleRow, GuestShareRow
 
 MAX_RULES = 1000
 
 _FORMS = "A pattern is eve@host, *@host, members or guests."
-_OPEN_AGAIN = "It has no allow rule left, so it takes mail from anyone who is not denied."
 
 
 def add(spool: Spool, effect: str, agent: str, patterns: Iterable[str]) -> Json:
@@ -41,9 +40,12 @@ def add(spool: Spool, effect: str, agent: str, patterns: Iterable[str]) -> Json:
                 )
             if was_open and Pattern(MEMBERS, ANYONE) not in parsed:
                 more = shell_line("agent-comm", "access", "allow", directory.display_name(LOCAL, name), MEMBERS)
-                warnings.append(f"Nobody else can write to it now. To keep your own agents in: {more}")
+                shut_out = "Nobody else can write to it now"
+                if activity.is_worker(tx, name):
+                    shut_out += ", so this worker takes no more work from members"
+                warnings.append(f"{shut_out}. To keep your own agents in: {more}")
         elif not was_open and not access.rules(tx, name, ALLOW):
-            warnings.append(_OPEN_AGAIN)
+            warnings.append(_open_again(tx, name))
         return _result(tx, name, warnings)
 
 
@@ -60,27 +62,29 @@ def clear(spool: Spool, agent: str, patterns: Iterable[str] = ()) -> Json:
                 if not _delete(tx, name, pattern):
                     warnings.append(f"It had no rule for {_shown(directory, pattern)}.")
         if given and not was_open and not access.rules(tx, name, ALLOW):
-            warnings.append(_OPEN_AGAIN)
+            warnings.append(_open_again(tx, name))
         return _result(tx, name, warnings)
 
 
 def show(spool: Spool, agent: str | None = None) -> Json:
-    """One local agent's rules, or those of every agent that has a rule or is shared with a guest."""
+    """One local agent's rules, or those of every agent that has a rule, is shared with a guest or is a worker."""
     with spool.read() as db:
         directory = Directory(db)
         if agent is None:
             rows: list[AccessRuleRow | GuestShareRow] = [*orm.select(db, AccessRuleRow), *orm.select(db, GuestShareRow)]
-            listed, warnings = sorted({row.agent for row in rows}), []
+            listed, warnings = sorted({*(row.agent for row in rows), *activity.workers(db)}), []
         else:
             listed = [registry.inbox_name(db, agent)]
             warnings = _unknown_agent(directory, listed[0])
         found = [_describe(directory, name) for name in listed]
+        warnings += [warning for name in listed for warning in _kept_from_worker(directory, name)]
     return {"count": len(found), "agents": found, **({"warning": " ".join(warnings)} if warnings else {})}
 
 
 def _result(tx: Transaction, name: str, warnings: list[str]) -> Json:
     # Restricted guests see an agent for as long as they can reach it.
     tx.ring(doorbell.RELAY)
+    warnings = warnings + _kept_from_worker(Directory(tx), name)
     return {"success": True, **_describe(Directory(tx), name), **({"warning": " ".join(warnings)} if warnings else {})}
 
 
@@ -92,7 +96,30 @@ def _describe(directory: Directory, name: str) -> Json:
         **{effect: sorted(_shown(directory, p) for p in access.rules(db, name, effect)) for effect in (ALLOW, DENY)},
         "shared_with": sorted(directory.node_name(row.guest) for row in shares),
         "guests": access.guests_that_reach(directory, name),
+        **({"worker": True} if activity.is_worker(db, name) else {}),
     }
+
+
+def _open_again(db: Snapshot, name: str) -> str:
+    whom = "any member" if activity.is_worker(db, name) else "anyone"
+    return f"It has no allow rule left, so it takes mail from {whom} who is not denied."
+
+
+def _kept_from_worker(directory: Directory, name: str) -> list[str]:
+    """Warnings of the guests and local signal sources that were pointed at a worker, and cannot start it."""
+    db, worker = directory.db, AgentRef(LOCAL, name)
+    if not activity.is_worker(db, name):
+        return []
+    warnings: list[str | None] = []
+    for row in () if access.rules(db, name, ALLOW) else orm.select(db, GuestShareRow, GuestShareRow.agent == name):
+        if access.is_reachable(db, name, row.guest):
+            warnings.append(access.share_warning(directory, worker, f"{ANYONE}@{directory.node_name(row.guest)}"))
+    for source, address in db.rows(store.SIGNAL_SOURCES):
+        to, _, node = address.partition("@")
+        is_for_it = LOCAL in directory.nodes_named(node) and directory.canonical_name(LOCAL, names.fold(to)) == name
+        if is_for_it and not access.has_deny_rule(db, name, AgentRef(LOCAL, source)):
+            warnings.append(access.signal_warning(directory, source, worker))
+    return list(filter(None, warnings))
 
 
 def _shown(directory: Directory, pattern: Pattern) -> str:

@@ -5,8 +5,8 @@ import os
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import liveness, urls, validation
-from agent_comm.node.agents import profiles, registry, tokens
-from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.agents import access, profiles, registry, tokens
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail import routing
 from agent_comm.node.spool import orm
@@ -55,6 +55,8 @@ def add(spool: Spool, source: str, to: str = "", *, by: str | None = None) -> Js
         orm.save(tx, row)
         known = json.loads(tx.meta("urls") or "[]")
         warnings = [target.warning for target in targets]
+        if routing.names_one(address):
+            warnings.append(access.signal_warning(directory, name, AgentRef(targets[0].node, targets[0].agent)))
         if old:
             warnings.append("The source's earlier token no longer works.")
         if not directory.relay_running:

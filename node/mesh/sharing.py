@@ -7,7 +7,7 @@ from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.records import MAX_ADMISSION_BYTES
 from agent_comm.node.agents import access, registry
-from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import InvalidInput, quote
 from agent_comm.node.mail import routing
 from agent_comm.node.mesh import feeds, membership
@@ -44,6 +44,10 @@ def resolve(db: Snapshot, current: Roster, given: Iterable[str]) -> Share:
                 warnings.append(f"No agent {shown} is known here. The guest will see it once it registers.")
             elif target.node == LOCAL and access.bars_new_guest(db, target.agent):
                 warnings.append(f"The rules of {shown} keep the guest out. See: agent-comm access show {shown}")
+            elif access.is_worker(directory, ref := AgentRef(target.node, target.agent)) and (
+                ref.node or not access.allows_new_guest(db, ref.agent)
+            ):
+                warnings.append(access.share_warning(directory, ref, f"{access.ANYONE}@GUEST"))
     also = [agent.address for agent in registry.local_agents(directory) if access.allows_new_guest(db, agent.name)]
     if also := [address for address in also if address not in addresses]:
         warnings.append(f"It will also see and reach {', '.join(also)}, whose rules allow all guests.")
@@ -66,7 +70,8 @@ def rights(share: Share | None) -> str:
         return f"The guest will see and reach only {', '.join(share.addresses)}, {allowing}. {cannot}"
     return (
         "The guest will see every agent, with its capabilities and metadata, and may write to any that has no access "
-        f"rule against it, bridges included. {cannot} To show it only some agents, invite with --share ADDRESS."
+        f"rule against it, bridges included but not workers. {cannot} To show it only some agents, invite with "
+        "--share ADDRESS."
     )
 
 

@@ -11,12 +11,13 @@ from agent_comm.crypto.encoding import Json
 access_app = typer.Typer(help="Who may write to this node's agents.", no_args_is_help=True)
 
 _PATTERN_HELP = "eve@host, '*@host', members or guests."
+_LISTS = ("deny", "shared_with", "guests")
 Agent = Annotated[str, typer.Argument(metavar="AGENT", help="An agent on this node.")]
 Patterns = Annotated[list[str], typer.Argument(metavar="PATTERN...", help=_PATTERN_HELP)]
 
 
 def _takes(rules: Json) -> str:
-    return ", ".join(rules["allow"]) or "anyone"
+    return ", ".join(rules["allow"]) or ("members" if "worker" in rules else "anyone")
 
 
 def _report(rules: Json) -> None:
@@ -24,6 +25,8 @@ def _report(rules: Json) -> None:
     if rules["deny"]:
         lines.append(f"But never from: {', '.join(rules['deny'])}")
     lines.append(f"Guests that can reach it: {', '.join(rules['guests']) or 'none'}")
+    if "worker" in rules:
+        lines.append("It is a worker: a guest needs an allow rule, and a signal source one that names it.")
     output.result(rules, "\n".join(lines))
 
 
@@ -50,7 +53,7 @@ def show(agent: Annotated[str | None, typer.Argument(metavar="[AGENT]", help="De
 
     found = access_admin.show(the_spool(), agent)
     rows = (
-        (each["agent_id"], _takes(each), *(", ".join(each[key]) for key in ("deny", "shared_with", "guests")))
+        (each["agent_id"] + " (worker)" * ("worker" in each), _takes(each), *(", ".join(each[key]) for key in _LISTS))
         for each in found["agents"]
     )
     empty = "No rules: every agent takes mail from members, and from guests that were invited without --share."

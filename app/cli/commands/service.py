@@ -19,7 +19,7 @@ def install(
         list[str] | None,
         typer.Argument(
             metavar="OPTIONS OF serve | bridge AGENT OPTIONS",
-            help="Such as --port 9000 --hub, or: bridge bot --exec CMD. With none, a service keeps those it has.",
+            help="Such as --port 9000 --hub, or: bridge bot --acp claude. With none, a service keeps those it has.",
         ),
     ] = None,
     show: Annotated[
@@ -43,10 +43,12 @@ def install(
         return
     planned = control.plan(job)
     service_args.check_relay(planned)
+    service_args.check_bridge(the_spool(), planned)
     done = control.apply(the_spool(), planned)
     heading = "Nothing to change in" if planned.action == "unchanged" else planned.action.title()
     lines = [f"{heading} {job.name}, the {job.title}.", f"File: {done['path']}", f"Log: {done['log']}"]
-    warning = " ".join(filter(None, (control.native().caveat(), jobs.environment_warning())))
+    warnings = *service_args.worker_warnings(job), control.native().caveat(), jobs.environment_warning()
+    warning = " ".join(filter(None, warnings))
     result = {"success": True, "manager": control.native().name, **done} | ({"warning": warning} if warning else {})
     output.result(result, "\n".join(lines))
 

@@ -8,6 +8,7 @@ from agent_comm.node.mail import access_admin
 from agent_comm.node.mesh import entries
 from agent_comm.node.spool.reader import ReadOnlySpool
 from support import first_release
+from support.marked_worker import working
 
 pytestmark = pytest.mark.usefixtures("managers")
 
@@ -65,3 +66,13 @@ def test_a_peer_that_is_copied_or_was_throttled_within_the_hour(network):
     assert found(laptop).keys() == {"peer_copied", "peer_throttled"}
     network.clock.advance(3601)
     assert found(laptop).keys() == {"peer_copied"}
+
+
+def test_a_worker_is_reached_only_by_a_guest_that_a_rule_allows(network):
+    laptop = network.add("laptop")
+    network.add("colleague", laptop, guest=True)
+    with working(laptop.spool):
+        assert found(laptop) == {}
+    access_admin.add(laptop.spool, "allow", "coder", ["members", "*@colleague"])
+    message = "The guest colleague can write to coder, and so start its coding agent."
+    assert found(laptop) == {"guest_reaches_bridge": message}
