@@ -50,7 +50,7 @@ class Command(Target):
     def _program(self) -> str:
         return subprocesses.locate(self._words[0], self._environment, "Give --exec the path of an executable file.")
 
-    async def check(self) -> None:
+    def check_setup(self) -> None:
         self._program()
 
     async def answer(self, message: Message, folder: Path) -> Reply | None:

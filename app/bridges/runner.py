@@ -1,4 +1,4 @@
-"""The one loop of every bridge: lease, renew while the target works, then reply and ack, or nack.
+"""What every bridge does with a message: lease, renew while the target works, then reply and ack, or nack.
 
 Nothing else runs on its event loop, so the mailbox is called without a thread. A stop can therefore never fall
 between taking a lease and recording it in `_held`.
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_comm.bridges import reply_files
-from agent_comm.bridges.target import Failed, Target, Unavailable, Unretryable
+from agent_comm.bridges.target import Failed, Target, Unavailable, Unretryable, refusal_is_final
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import inbox, responder
 from agent_comm.node.mail.messages import Message
@@ -29,7 +29,7 @@ from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 
 log = logging.getLogger(__name__)
 
-_MAX_PAUSE_SECONDS = 60.0
+MAX_PAUSE_SECONDS = 60.0
 _CHECK_SECONDS = 60.0
 # The refusals of files that name nothing on this device, so that the sender may read them
 _TOLD_TO_SENDER = ("unsupported", "limit_exceeded", "disk_full")
@@ -43,7 +43,9 @@ class Counts:
 
 
 class Runner:
-    def __init__(self, spool: Spool, agent: str, target: Target, *, timeout: float = 600, pause: float = 5) -> None:
+    def __init__(
+        self, spool: Spool, agent: str, target: Target, *, timeout: float | None = 600, pause: float = 5
+    ) -> None:
         self.counts = Counts()
         self._spool = spool
         self._mailbox = SqliteMailbox(spool)
@@ -75,7 +77,7 @@ class Runner:
         with self._renewing():
             while True:
                 try:
-                    await self._mailbox.wait_for_mail(self._agent, answer_next, _MAX_PAUSE_SECONDS)
+                    await self._mailbox.wait_for_mail(self._agent, answer_next, MAX_PAUSE_SECONDS)
                     pause = self._pause
                 except AgentCommError as error:
                     if not isinstance(error, Unavailable) and error.code not in TRANSIENT:
@@ -83,7 +85,7 @@ class Runner:
                     self._held.clear()
                     log.warning("%s Mail waits; trying again in %g s.", error, pause)
                     await asyncio.sleep(pause)
-                    pause = max(self._pause, min(pause * 2, _MAX_PAUSE_SECONDS))
+                    pause = max(self._pause, min(pause * 2, MAX_PAUSE_SECONDS))
 
     async def _next(self, try_later: Callable[[Message, str], None]) -> bool:
         """Leases and handles one message. False if there was none."""
@@ -91,7 +93,12 @@ class Runner:
         await asyncio.sleep(0)
         if not (taken := self._mailbox.take(self._agent, 1)):
             return False
-        message = self._held[taken[0].id] = taken[0]
+        self._held[taken[0].id] = taken[0]
+        await self._work_on(taken[0], try_later)
+        return True
+
+    async def _work_on(self, message: Message, try_later: Callable[[Message, str], None]) -> None:
+        """Handles a held message, and ends its lease whatever the outcome. Raises Unavailable if it was given back."""
         try:
             await self._handle(message)
         except asyncio.CancelledError:
@@ -99,8 +106,8 @@ class Runner:
             with contextlib.suppress(AgentCommError):
                 self._nack(message, "The bridge was stopped while it worked on this.")
             raise
-        except Unavailable:
-            self._mailbox.release(self._agent, [self._held.pop(message.id)])
+        except Unavailable as error:
+            self._release(self._held.pop(message.id), error)
             raise
         except Failed as error:
             self.counts.failed += 1
@@ -112,19 +119,20 @@ class Runner:
         else:
             self.counts.processed += 1
             del self._held[message.id]
-        return True
+
+    def _release(self, message: Message, cause: Unavailable) -> None:
+        self._mailbox.release(self._agent, [message])
 
     async def _handle(self, message: Message) -> None:
-        if message.notice:
-            # A notice's body may quote mail, so it stays out of the log.
-            log.warning("%s. To read this notice: agent-comm status %s", message.subject, message.id)
+        if message.notice and not self._target.is_worker:
+            log_notice(message)
             self._mailbox.ack(self._agent, [message.id])
             return
         if responder.is_closed_question(self._spool, self._agent, message):
             log.info("Passed over %s from %s: the question is closed.", message.id, message.from_agent)
             self._mailbox.ack(self._agent, [message.id])
             return
-        with _refusal_is_final(""):
+        with refusal_is_final():
             responder.check_chain(self._spool, self._agent, message)
         if why := responder.rate_limit_reason(self._spool, self._agent):
             raise Unavailable(why)
@@ -139,7 +147,7 @@ class Runner:
             if reply is None:
                 self._mailbox.ack(self._agent, [message.id])
                 return
-            with _refusal_is_final("The work was done, but its reply was refused. "):
+            with refusal_is_final("The work was done, but its reply was refused. "):
                 sent = self._reply(message, reply, folder)
         if sent:
             self.counts.replied += 1
@@ -212,15 +220,9 @@ class Runner:
             task.cancel()
 
 
-@contextlib.contextmanager
-def _refusal_is_final(preface: str) -> Iterator[None]:
-    """Makes the node's refusal to send Unretryable, since it would refuse again. A storage error is no refusal."""
-    try:
-        yield
-    except AgentCommError as error:
-        if error.code in TRANSIENT or error.code.startswith("spool_"):
-            raise
-        raise Unretryable(preface + error.message) from None
+def log_notice(notice: Message) -> None:
+    # A notice's body may quote mail, so it stays out of the log.
+    log.warning("%s. To read this notice: agent-comm status %s", notice.subject, notice.id)
 
 
 async def check(target: Target) -> None:

@@ -1,11 +1,14 @@
 """What stands behind a bridge, and the three ways in which it can fail."""
 
+import contextlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.mail.responder import Reply
+from agent_comm.node.spool.errors import TRANSIENT
 
 
 class Failed(AgentCommError):
@@ -28,12 +31,29 @@ class Unavailable(AgentCommError):
     code = "bridge_unavailable"
 
 
+def is_storage_error(error: AgentCommError) -> bool:
+    return error.code in TRANSIENT or error.code.startswith("spool_")
+
+
+@contextlib.contextmanager
+def refusal_is_final(preface: str = "") -> Iterator[None]:
+    """Makes the node's refusal Unretryable, since it would refuse again. A storage error is no refusal."""
+    try:
+        yield
+    except AgentCommError as error:
+        if is_storage_error(error):
+            raise
+        raise Unretryable(preface + error.message) from None
+
+
 class Target(ABC):
     """The program or server to which a bridge hands each message."""
 
     description: str
     stops_when_cancelled = True
     """Whether ending `answer` early also ends the work, so that it is safe to start again."""
+    is_worker = False
+    """Whether it is a coding agent with sessions, which is also given notices and so can take handoffs."""
 
     @abstractmethod
     async def answer(self, message: Message, folder: Path) -> Reply | None:
@@ -42,9 +62,17 @@ class Target(ABC):
         `folder` is empty. Whatever files are left in it go with the reply, even if that is None.
         """
 
+    def check_setup(self) -> None:
+        """Raises for what waiting would not mend. A server may come up later, but a mistyped command never will."""
+        return
+
     async def check(self) -> None:
         """Raises unless the target could take a message now."""
-        return
+        self.check_setup()
+
+    def warning(self) -> str | None:
+        """What its owner should know about how it is set up."""
+        return None
 
     async def close(self) -> None:
         return

@@ -8,7 +8,7 @@ from agent_comm.node import validation
 from agent_comm.node.errors import InvalidInput
 
 
-def option(unit: str, help: str) -> Any:
+def option(unit: str, help: str, panel: str | None = None) -> Any:
     """An option whose value is a number of `unit`, such as "seconds". The user may give it in another unit."""
 
     def parse(given: str | float) -> float:
@@ -17,4 +17,5 @@ def option(unit: str, help: str) -> Any:
         except InvalidInput as error:
             raise typer.BadParameter(error.message) from None
 
-    return typer.Option(metavar=unit.upper(), parser=parse, help=f"{help} Takes a unit too: 90s, 10m, 2h, 7d.")
+    help = f"{help} Takes a unit too: 90s, 10m, 2h, 7d."
+    return typer.Option(metavar=unit.upper(), parser=parse, help=help, rich_help_panel=panel)

@@ -161,11 +161,11 @@ class Delivery:
         """Takes the message back from a reader whose lease has run out, or who is known to be gone."""
         return self.status == "leased" and self._take_back(now, LEASE_RAN_OUT)
 
-    def release(self, attempt: int) -> bool:
+    def release(self, attempt: int, why: str | None = None) -> bool:
         """Undoes a lease whose message never reached its reader."""
         if attempt != self.attempt or not self._move("return"):
             return False
-        self.attempt -= 1
+        self.attempt, self.last_error = self.attempt - 1, why or self.last_error
         return True
 
     def ack(self) -> bool:

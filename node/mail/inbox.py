@@ -171,9 +171,9 @@ def renew(spool: Spool, agent: str, held: Iterable[Message], seconds: float | No
     return _each_held(spool, agent, held, lambda d, now, attempt: d.attempt == attempt and d.renew(now, length))
 
 
-def release(spool: Spool, agent: str, held: Iterable[Message]) -> None:
-    """Gives back messages that never reached their reader, at no cost in attempts."""
-    _each_held(spool, agent, held, lambda d, now, attempt: d.release(attempt))
+def release(spool: Spool, agent: str, held: Iterable[Message], why: str | None = None) -> None:
+    """Gives back messages that never reached their reader, at no cost in attempts. Their senders can read `why`."""
+    _each_held(spool, agent, held, lambda d, now, attempt: d.release(attempt, why and why[:ERROR_CHARACTERS]))
 
 
 def _each_held(

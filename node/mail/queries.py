@@ -29,6 +29,7 @@ _IN_TURN = "ORDER BY d.priority DESC, d.place, d.position LIMIT ?"
 _NEXT = f"{_READY} {_IN_TURN}"
 # Its two parameters are those of an `Among`.
 _AMONG = "(m.conversation_id IN (SELECT value FROM json_each(?))) = ?"
+_IN_CONVERSATION = "(SELECT seq FROM conversations WHERE conversation = ?)"
 # The local agent ?1 sent or received it; a refused delivery has no attempts. NULL stands for the node's owner.
 _VISIBLE = "(?1 IS NULL OR (m.origin = '' AND m.sender = ?1) OR (d.node = '' AND d.agent = ?1 AND d.max_attempts))"
 # The message `m` is kept from the agent ?6, as privacy.py says.
@@ -308,11 +309,17 @@ def count_ready(db: Snapshot, agent: str, limit: int = -1, among: Among | None =
     return int(db.value(ready, agent, db.now, limit))
 
 
-def open_in_conversation(db: Snapshot, agent: str, conversation: str) -> list[Delivery]:
-    """A local agent's mail in one conversation that it has yet to deal with, whether queued, delayed or leased."""
-    where = """m.seq IN (SELECT seq FROM conversations WHERE conversation = ?)
-        AND +d.node = '' AND +d.agent = ? AND +d.status IN ('queued', 'leased') ORDER BY m.seq"""
-    return _find(db, where, conversation, agent)
+def queued_in_conversation(db: Snapshot, agent: str, conversation: str, priority: int = 0) -> list[Row]:
+    """The `id`, `origin` and `sender` of a local agent's queued mail in a conversation, from this priority up."""
+    find = f"""SELECT m.id, m.origin, m.sender {_JOINED} WHERE m.seq IN {_IN_CONVERSATION}
+        AND +d.node = '' AND +d.agent = ? AND +d.status = 'queued' AND m.priority >= ?"""
+    return db.rows(find, conversation, agent, priority)
+
+
+def sent_with_file(db: Snapshot, agent: str, conversation: str, sha256: str) -> list[Delivery]:
+    """The deliveries of a local agent's messages in a conversation that have the file with this hash."""
+    where = f"m.seq IN {_IN_CONVERSATION} AND +m.origin = '' AND +m.sender = ? AND instr(m.attachments, ?)"
+    return _find(db, where, conversation, agent, sha256)
 
 
 def first_reply(db: Snapshot, id: str, agent: str) -> Delivery | None:

@@ -1,6 +1,7 @@
 """What a program that answers mail by itself does with a message that it has leased."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,8 @@ class Reply:
     payload_data: Json | None = None
     folder: Path | None = None
     """Its files go with the reply, under their names relative to it. The path has no link in it."""
+    to: Message | None = None
+    """The message that it answers, if that is not the one in hand."""
 
 
 def _delivery(db: Snapshot, name: str, message: Message) -> Delivery:
@@ -87,11 +90,12 @@ def answer(spool: Spool, agent: str, message: Message, reply: Reply, progress: P
 
     Nothing is sent if another reader has acknowledged the message meanwhile.
     """
-    subject = message.subject
+    answered = reply.to or message
+    subject = answered.subject
     if subject and not subject.lower().startswith("re:"):
         subject = f"Re: {subject}"
     subject = subject and subject[: spool.settings.limits.subject_characters]
-    draft = Draft(message.from_agent, reply.body, subject, None, reply.payload_type, reply.payload_data, message.id)
+    draft = Draft(answered.from_agent, reply.body, subject, None, reply.payload_type, reply.payload_data, answered.id)
     draft.attachments = [Contents(reply.folder)] if reply.folder else None
     with attachments.staged(spool, [draft], progress=progress) as (ready,), spool.write() as tx:
         name = registry.ensure_registered(tx, agent, implicit=True)
@@ -113,14 +117,26 @@ def give_up(spool: Spool, agent: str, message: Message, reason: str) -> None:
     inbox.nack(spool, agent, message.id, reason, message.attempt)
 
 
+def take_back_all(spool: Spool, agent: str) -> None:
+    """Ends the leases that a killed reader held, so that later mail of their conversations cannot overtake them."""
+    with spool.write() as tx:
+        store.end_leases(tx, agent)
+
+
 def load_note(spool: Spool, key: str) -> Json:
     with spool.read() as db:
         return dict(json.loads(db.value(BRIDGE_NOTE, key) or "{}"))
 
 
-def save_note(spool: Spool, key: str, note: Json) -> None:
-    """Keeps a bridge's own state, such as a remote session's id, for `keep_days` from now."""
+def lasting_notes(spool: Spool, prefix: str) -> list[str]:
+    """The keys, less their prefix, of the notes that were saved as `lasting`."""
+    with spool.read() as db:
+        return [key.removeprefix(prefix) for (key,) in db.rows(store.LASTING_BRIDGE_NOTES, prefix, math.inf)]
+
+
+def save_note(spool: Spool, key: str, note: Json, *, lasting: bool = False) -> None:
+    """Keeps a bridge's own state, such as a remote session's id, for `keep_days` from now unless it is `lasting`."""
     with spool.write() as tx:
         tx.execute(store.DROP_OLD_BRIDGE_NOTES, tx.now)
-        drop_at = tx.now + tx.settings.keep_days * DAY
+        drop_at = math.inf if lasting else tx.now + tx.settings.keep_days * DAY
         tx.execute(SAVE_BRIDGE_NOTE, key, dumps(note), drop_at)

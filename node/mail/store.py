@@ -78,6 +78,7 @@ DROP_OLD_BRIDGE_NOTES = "DELETE FROM bridge_notes WHERE drop_at < ?"
 IS_PART_OF_HANDOFF = """SELECT 1 FROM messages WHERE seq = ?
     AND json_extract(payload_data, '$.handoff_id') = conversation_id
     AND (notice OR json_extract(payload_data, '$.files_of') IS NOT NULL)"""
+LASTING_BRIDGE_NOTES = "SELECT key FROM bridge_notes WHERE substr(key, 1, length(?1)) = ?1 AND drop_at = ?2"
 
 STEP = "SELECT * FROM steps WHERE node = ? AND agent = ? AND conversation = ?"
 STEPS_ON_MESSAGE = "SELECT * FROM steps WHERE node = ? AND agent = ? AND message_id = ?"

@@ -1,7 +1,7 @@
 """Commands that answer an agent's mail with a program."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,7 +14,15 @@ from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.spool.database import Spool
 
 if TYPE_CHECKING:
+    from agent_comm.bridges.runner import Runner
     from agent_comm.bridges.target import Target
+
+
+_WORKERS = "Coding agents"
+
+
+def _worker_option(flag: str, metavar: str | None, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel=_WORKERS)
 
 
 Once = Annotated[bool, typer.Option("--once", help="Deal with the mail that waits now, then exit.")]
@@ -26,6 +34,28 @@ def bridge(
         str | None, typer.Option("--exec", metavar="CMD", help="Run this, with no shell: body in, reply out.")
     ] = None,
     a2a: Annotated[str | None, typer.Option("--a2a", metavar="URL", help="Call this A2A agent.")] = None,
+    acp: Annotated[
+        str | None,
+        _worker_option(
+            "--acp", "COMMAND", "Start this coding agent: claude, codex, gemini, opencode or a command line."
+        ),
+    ] = None,
+    cwd: Annotated[str | None, _worker_option("--cwd", "DIR", "The agent's folder. Default: this one.")] = None,
+    worktree: Annotated[
+        bool, _worker_option("--worktree", None, "Give each conversation a git worktree, and send its commits back.")
+    ] = False,
+    permissions: Annotated[
+        str | None, _worker_option("--permissions", "ask|deny|edits|all", "What the agent may do. Default: ask.")
+    ] = None,
+    person: Annotated[str | None, _worker_option("--person", "NAME", "Whom to ask, if there are several.")] = None,
+    permission_timeout: Annotated[
+        float | None, durations.option("seconds", "How long the person has to answer. Default: 30m.", _WORKERS)
+    ] = None,
+    max_sessions: Annotated[int | None, _worker_option("--max-sessions", "N", "Agents at once. Default: 2.")] = None,
+    max_turns: Annotated[int | None, _worker_option("--max-turns", "N", "Turns in an hour. Default: 60.")] = None,
+    idle_timeout: Annotated[
+        float | None, durations.option("seconds", "When an idle agent's process ends. Default: 10m.", _WORKERS)
+    ] = None,
     direct: Annotated[bool, typer.Option("--direct", help="Call the openclaw command on this system.")] = False,
     wsl_instance: Annotated[
         str | None, typer.Option("--wsl-instance", "-w", metavar="NAME", help="Call openclaw in this WSL instance.")
@@ -40,26 +70,43 @@ def bridge(
     poll_interval: Annotated[
         float, durations.option("seconds", "The pause after a failure. New mail is taken at once.")
     ] = 5,
-    timeout: Annotated[float, durations.option("seconds", "The longest wait for one answer.")] = 600,
+    timeout: Annotated[
+        float | None, durations.option("seconds", "The longest wait for one answer. Default: 10m, or with --acp 1h.")
+    ] = None,
     once: Once = False,
     check: Annotated[bool, typer.Option("--check", help="Only say whether the target is available.")] = False,
 ) -> None:
-    """Answer an agent's mail with a command, OpenClaw or an A2A agent."""
+    """Answer an agent's mail with a coding agent, a command, OpenClaw or an A2A agent."""
     from agent_comm.bridges import environment, runner
 
     # agentspool lets --direct win over a --wsl-instance that is left in the line.
     openclaw = direct or wsl_instance is not None
-    if (command is not None) + (a2a is not None) + openclaw != 1:
-        raise InvalidInput("Name one target: --exec CMD, --a2a URL, or for OpenClaw --direct or --wsl-instance NAME.")
+    is_worker = acp is not None
+    if is_worker + (command is not None) + (a2a is not None) + openclaw != 1:
+        targets = "--acp COMMAND, --exec CMD, --a2a URL, or for OpenClaw --direct or --wsl-instance NAME"
+        raise InvalidInput(f"Name one target: {targets}.")
+    for_workers = {
+        "cwd": cwd,
+        "worktree": worktree or None,
+        "permissions": permissions,
+        "person": person,
+        "permission_timeout": permission_timeout,
+        "max_sessions": max_sessions,
+        "max_turns": max_turns,
+        "idle_timeout": idle_timeout,
+    }
+    chosen: dict[str, Any] = {name: value for name, value in for_workers.items() if value is not None}
     for flag, given, fits, needs in (
         ("--openclaw-agent", openclaw_agent, openclaw, "--direct or --wsl-instance"),
         ("--path-setup", path_setup, openclaw, "--direct or --wsl-instance"),
-        ("--env", env, a2a is None, "--exec, --direct or --wsl-instance"),
-        ("--env-file", env_file, a2a is None, "--exec, --direct or --wsl-instance"),
+        ("--env", env, a2a is None, "--acp, --exec, --direct or --wsl-instance"),
+        ("--env-file", env_file, a2a is None, "--acp, --exec, --direct or --wsl-instance"),
         ("--token-file", token_file, a2a is not None, "--a2a"),
+        *((f"--{name.replace('_', '-')}", True, is_worker, "--acp") for name in chosen),
     ):
         if given and not fits:
             raise InvalidInput(f"{flag} works only with {needs}. Leave it out.")
+    timeout = (3600 if is_worker else 600) if timeout is None else timeout
     timeout, pause = validation.positive(timeout, "--timeout"), validation.positive(poll_interval, "--poll-interval")
     spool, variables = spool_alone(), environment.from_file(env_file) | environment.from_flags(env or ())
     with spool.read() as db:
@@ -67,7 +114,15 @@ def bridge(
         shown = Directory(db).display_name(LOCAL, name)
 
     target: Target
-    if command is not None:
+    loop: Runner | None = None
+    if acp is not None:
+        from agent_comm.bridges.worker import options
+        from agent_comm.bridges.worker.scheduler import Scheduler
+        from agent_comm.bridges.worker.worker import Worker
+
+        target = Worker(spool, name, options.checked(spool, name, acp, variables, timeout, pause, **chosen))
+        loop = Scheduler(spool, name, target)
+    elif command is not None:
         from agent_comm.bridges.command import Command
 
         target = Command(spool, shown, command, variables)
@@ -83,19 +138,17 @@ def bridge(
         target = OpenClaw(spool, agent=inner, instance=instance, setup=path_setup, variables=variables, timeout=timeout)
 
     if check:
-        about = f"Bridge target {shown} ({target.description})"
         try:
             if not runner.run(target, runner.check(target)):
                 raise typer.Abort
         except AgentCommError as error:
-            raise AgentCommError(f"{about}: unavailable. {error.message}", code=error.code) from None
+            cause = f"Bridge target {shown} ({target.description}): unavailable. {error.message}"
+            raise AgentCommError(cause, code=error.code) from None
         facts = {"success": True, "agent_id": shown, "target": target.description}
-        output.result(facts, f"{about}: available")
+        output.result(facts | _warning(target), f"Bridge target {shown} ({target.description}): available")
         return
-    # A server may come up later, but a mistyped command never will.
-    if command is not None:
-        runner.run(target, runner.check(target))
-    _serve(spool, agent, target, once, timeout=timeout, pause=pause)
+    target.check_setup()
+    _serve(spool, agent, target, once, loop or runner.Runner(spool, name, target, timeout=timeout, pause=pause))
 
 
 def echo_peer(
@@ -107,18 +160,22 @@ def echo_peer(
     _serve(spool_alone(), callsign, Echo(), once)
 
 
-def _serve(spool: Spool, agent: str, target: "Target", once: bool, **timing: float) -> None:
+def _warning(target: "Target") -> dict[str, str]:
+    return {"warning": warning} if (warning := target.warning()) else {}
+
+
+def _serve(spool: Spool, agent: str, target: "Target", once: bool, loop: "Runner | None" = None) -> None:
     from agent_comm.bridges import runner
     from agent_comm.cli import logs
     from agent_comm.node.agents import bridged
     from agent_comm.relay.workers import systemd
 
     logs.start()
-    with bridged.answering_for(spool, agent) as name:
+    with bridged.answering_for(spool, agent, worker=target.is_worker) as name:
         with spool.read() as db:
             shown = Directory(db).display_name(LOCAL, name)
-        loop = runner.Runner(spool, name, target, **timing)
-        facts = {"success": True, "agent_id": shown, "target": target.description}
+        loop = loop or runner.Runner(spool, name, target)
+        facts = {"success": True, "agent_id": shown, "target": target.description} | _warning(target)
 
         async def announced() -> None:
             output.result(facts, f"Answering for {shown} with {target.description}. Ctrl+C stops.")

@@ -22,6 +22,7 @@ from agent_comm.node.mail.responder import Reply
 from agent_comm.transports.http import api_forwarder
 from support import wait_until
 from support.bridging import AWKWARD, ana, bodies, delivery, eventually, running  # noqa: F401
+from support.workers import is_gone
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the bots are sh scripts")
 
@@ -32,13 +33,6 @@ def sh(script):
 
 def once(node, command, *flags):
     return node.json("bridge", "bot", "--exec", command, "--once", *flags)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("body", [AWKWARD, "é😀\r\n\\ 'two'\0", "long " * 200_000], ids=["shell", "bytes", "long"])

@@ -1,0 +1,138 @@
+"""Getting a conversation's work back to whoever asked for it, and removing its worktree afterwards. All of it blocks.
+
+The rules:
+- A handoff is submitted or blocked once no more mail of its conversation waits, so that a correction which came during
+  the work is part of the submission.
+- Its commits go to its creator: with the submission, and otherwise as mail. In other conversations they go with
+  the reply.
+- A worktree is removed only when the node of that recipient has confirmed a bundle of all its commits.
+"""
+
+import hashlib
+import logging
+from pathlib import Path
+
+from agent_comm.bridges import reply_files
+from agent_comm.bridges.target import is_storage_error
+from agent_comm.bridges.worker import prompts
+from agent_comm.bridges.worker.records import Record, Records
+from agent_comm.bridges.worker.worktrees import Worktrees
+from agent_comm.node.attachments.finding import Contents
+from agent_comm.node.branches import bundles
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mail import follow_ups, send
+from agent_comm.node.mail.messages import Draft
+from agent_comm.node.spool.database import Spool
+from agent_comm.node.team import handoff_files, handoffs
+from agent_comm.node.team.assignments import Assignment
+from agent_comm.node.team.events import MAX_NOTE_CHARACTERS
+
+log = logging.getLogger(__name__)
+
+_WHOLE_ANSWER = "answer.md"
+_CUT_OFF = "The work was cut off, and its mail has failed or expired since."
+
+
+def with_remarks(text: str, remarks: list[str]) -> str:
+    """An agent's text, and after it the bridge's own remarks in brackets."""
+    return "\n\n".join(filter(None, [text, *(f"[{remark}]" for remark in remarks if remark)]))
+
+
+def _as_note(text: str, ending: str = "") -> str:
+    """The text, cut to what a handoff's note or proof may hold."""
+    ending = f"… (cut{ending})"
+    return text if len(text) <= MAX_NOTE_CHARACTERS else text[: MAX_NOTE_CHARACTERS - len(ending)] + ending
+
+
+class Results:
+    def __init__(self, spool: Spool, agent: str, records: Records, worktrees: Worktrees | None) -> None:
+        self._spool, self._agent, self._records, self._worktrees = spool, agent, records, worktrees
+
+    def whereabouts(self, record: Record) -> follow_ups.Whereabouts:
+        """Where the latest bundle is."""
+        return follow_ups.whereabouts(self._spool, self._agent, record.conversation, record.bundle)
+
+    def pack(self, record: Record, folder: Path, *, again: bool = False) -> str:
+        """Writes a bundle of the commits, unless they have been sent and not `again`, and returns what it holds."""
+        if not (self._worktrees and record.has_worktree):
+            return ""
+        since = None if again or self.whereabouts(record) == "lost" else record.head
+        if (packed := self._worktrees.pack(record.conversation, folder, since)) is None:
+            return ""
+        with (folder / bundles.NAME).open("rb") as file:
+            record.head, record.bundle = packed.head, hashlib.file_digest(file, "sha256").hexdigest()
+        self._records.save(record)
+        return packed.text
+
+    def hand_in(self, record: Record, work: Assignment) -> None:
+        """Submits or blocks a handoff. Unless it is submitted, its creator gets the work as mail."""
+        answer = "\n\n".join(record.answers)
+        reason = self._why_blocked(record) if work.is_active else None
+        if work.is_active and work.state == "accepted" and not reason:
+            try:
+                self._submit(record, answer)
+            except AgentCommError as error:
+                if is_storage_error(error):
+                    raise
+                reason = f"The work is done, but could not be submitted. {error.message}"
+                self._mail(record, work, answer)
+        else:
+            is_in_note = bool(reason) and len(answer) < MAX_NOTE_CHARACTERS and reason == prompts.why_blocked(answer)
+            self._mail(record, work, "" if is_in_note else answer)
+        if reason:
+            self.block(work, with_remarks(reason, record.remarks))
+        record.is_due, record.answers, record.failure, record.remarks = False, [], "", []
+        self._records.save(record)
+
+    def _why_blocked(self, record: Record) -> str | None:
+        if record.failure:
+            return record.failure
+        return _CUT_OFF if record.is_mid_turn or not record.answers else prompts.why_blocked(record.answers[-1])
+
+    def _submit(self, record: Record, answer: str) -> None:
+        with reply_files.empty_folder(self._spool) as folder:
+            note = "\n".join(filter(None, [self.pack(record, folder, again=True), *record.remarks]))
+            if (proof := _as_note(answer, f"; the whole answer is in {_WHOLE_ANSWER}")) != answer:
+                (folder / _WHOLE_ANSWER).write_bytes(answer.encode())
+            with handoff_files.staged(self._spool, [Contents(folder)] * reply_files.has_files(folder)) as files:
+                id, note = record.conversation, _as_note(note)
+                handoffs.run(self._spool, "submit", id, self._agent, note=note, proof=proof, files=files)
+        log.info("Submitted %s.", record.conversation)
+
+    def _mail(self, record: Record, work: Assignment, answer: str) -> None:
+        """Sends the creator the new commits and an answer, if there are any. What cannot go stays in the worktree."""
+        try:
+            with reply_files.empty_folder(self._spool) as folder:
+                commits = self.pack(record, folder)
+                if answer or commits:
+                    draft = Draft(work.creator_address, with_remarks(answer, [commits]), "Handoff: work")
+                    draft.conversation_id, draft.attachments = work.id, [Contents(folder)] if commits else None
+                    draft.ttl_hours = self._spool.settings.limits.remote_ttl_days * 24
+                    send.send(self._spool, self._agent, draft)
+        except AgentCommError as error:
+            if is_storage_error(error):
+                raise
+            log.warning("The work on %s was not sent to %s. %s", work.id, work.creator_address, error)
+
+    def block(self, work: Assignment, reason: str) -> None:
+        log.warning("Blocked %s. To read why: agent-comm handoff show %s", work.id, work.id)
+        self.run("block", work, _as_note(reason))
+
+    def run(self, command: str, work: Assignment, note: str | None = None) -> None:
+        """Runs a command that another agent's may have overtaken, in which case a notice of that is on its way."""
+        try:
+            handoffs.run(self._spool, command, work.id, self._agent, note=note)
+        except AgentCommError as error:
+            if is_storage_error(error):
+                raise
+            log.warning("%s", error)
+
+    def remove_worktree(self, record: Record) -> None:
+        """Call it only when the latest bundle, if there is one, has arrived."""
+        if not self._worktrees:
+            return
+        if self._worktrees.remove(record.conversation, record.head or None):
+            record.has_worktree = False
+            self._records.save(record)
+        else:
+            log.warning("The worktree of %s is kept, since it has work that was not sent back.", record.conversation)

@@ -1,0 +1,109 @@
+"""One running turn: its time limit, its permission requests, its last step, and its interruption."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from agent_comm.bridges.acp.session import Session
+from agent_comm.bridges.acp.turns import Answer, ToolCall
+from agent_comm.bridges.target import Unretryable
+from agent_comm.bridges.worker import permissions, prompts
+from agent_comm.bridges.worker.options import Options
+from agent_comm.bridges.worker.records import Record
+from agent_comm.node.agents.activity import Activity
+from agent_comm.node.attachments.manifest import Attachment
+from agent_comm.node.spool.database import Spool
+
+log = logging.getLogger(__name__)
+
+# A wait for the person stops the turn's clock, so this is what ends a model that keeps asking.
+MAX_DENIALS = 20
+
+
+class Turn:
+    def __init__(self, spool: Spool, agent: str, options: Options, record: Record) -> None:
+        self.folder = options.folder
+        self.interruption: str | None = None
+        """Why the turn was told to stop."""
+        self._spool, self._agent, self._options, self._record = spool, agent, options, record
+        self._step = f"Starting {options.program.name}"
+        self._asking: list[str] = []
+        self._denials = 0
+        self._to_tell: list[str] = []
+        self._seconds_left = options.turn_seconds
+        self._timeout: asyncio.Timeout | None = None
+        self._interrupted = asyncio.Event()
+
+    @property
+    def state(self) -> tuple[Activity, str]:
+        """Its activity and last step."""
+        return ("blocked", f"Waiting for permission to {self._asking[0]}") if self._asking else ("working", self._step)
+
+    def step(self, text: str) -> None:
+        self._step = text
+
+    def interrupt(self, why: str) -> None:
+        self.interruption = self.interruption or why
+        self._interrupted.set()
+
+    async def run(self, session: Session, prompt: str, files: Sequence[Attachment]) -> Answer:
+        """Prompts the agent, and again with the person's words after each denial that had some."""
+        self._step = "Thinking"
+        try:
+            async with asyncio.timeout(self._seconds_left) as self._timeout:
+                answer = await self._prompt(session, prompt, files)
+                # ACP has no way to give a reason with a denial.
+                while self._to_tell and not self.interruption:
+                    prompt, self._to_tell = "\n\n".join(self._to_tell), []
+                    answer = await self._prompt(session, prompt, ())
+                return answer
+        except TimeoutError:
+            raise Unretryable(
+                f"{self._options.program.name} did not finish within {self._options.turn_seconds:g} s (the bridge's "
+                "--timeout), and was stopped. Its session is kept, so more mail in this conversation lets it go on."
+            ) from None
+        finally:
+            self._timeout = None
+
+    async def _prompt(self, session: Session, prompt: str, files: Sequence[Attachment]) -> Answer:
+        async def interrupt_when_told() -> None:
+            await self._interrupted.wait()
+            await session.interrupt()
+
+        if self.interruption:
+            return Answer("", "cancelled")
+        watching = asyncio.create_task(interrupt_when_told())
+        try:
+            return await session.prompt(prompt, files, self)
+        finally:
+            watching.cancel()
+
+    async def permit(self, call: ToolCall) -> bool:
+        if self._denials >= MAX_DENIALS and self._options.policy.mode == "ask":
+            return False
+        readable = [Path(folder) for folder in self._record.file_folders]
+        policy = self._options.policy
+        verdict = await permissions.decide(self._spool, self._agent, policy, call, self.folder, readable, self._waiting)
+        if not verdict.allowed:
+            self._denials += 1
+            log.info("Denied a request to %s in %s. %s", verdict.summary, self._record.conversation, verdict.reason)
+            self._record.remark(f"The agent was not allowed to {verdict.summary}. {verdict.reason}".strip())
+            self._to_tell += [prompts.denial(verdict.summary, verdict.words)] * bool(verdict.words)
+        return verdict.allowed
+
+    @contextlib.contextmanager
+    def _waiting(self, summary: str) -> Iterator[None]:
+        """Shows the turn as blocked, and stops its clock."""
+        now = asyncio.get_running_loop().time
+        if self._timeout and not self._timeout.expired() and (deadline := self._timeout.when()) is not None:
+            self._seconds_left = deadline - now()
+            self._timeout.reschedule(None)
+        self._asking.append(summary)
+        try:
+            yield
+        finally:
+            self._asking.remove(summary)
+            if self._timeout and not self._timeout.expired() and not self._asking:
+                self._timeout.reschedule(now() + self._seconds_left)
