@@ -4,8 +4,8 @@ from agent_comm.cli import output
 
 
 def demo() -> None:
-    """Pair two throw-away nodes on loopback and watch them talk, one going offline on the way."""
-    from agent_comm.demo import run
+    """Watch throw-away nodes on loopback pair, talk, and hand a branch to a sleeping machine."""
+    from agent_comm.demo.story import run
 
     steps: list[str] = []
     run(steps.append if output.as_json() else lambda step: print(output.text(step), flush=True))

@@ -1,0 +1,1 @@
+"""`agent-comm demo`: real relays on loopback. Every line that it prints reports what has just been checked."""
