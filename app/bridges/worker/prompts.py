@@ -30,6 +30,7 @@ REPEAT = (
     "Look at what is already done, and do not do it twice."
 )
 CUT_OFF = "Your last turn was cut off, so its work may be half done."
+GO_ON = "A request of yours for permission was denied. Go on without it if you can, and give your final answer."
 HANDED_IN = "The handoff of this conversation is no longer open. Any new commits still go to its creator."
 
 

@@ -31,6 +31,8 @@ class Turn:
         self._step = f"Starting {options.program.name}"
         self._asking: list[str] = []
         self._denials = 0
+        self._denials_before = 0
+        """How many of them came before the latest prompt."""
         self._to_tell: list[str] = []
         self._seconds_left = options.turn_seconds
         self._timeout: asyncio.Timeout | None = None
@@ -49,14 +51,14 @@ class Turn:
         self._interrupted.set()
 
     async def run(self, session: Session, prompt: str, files: Sequence[Attachment]) -> Answer:
-        """Prompts the agent, and again with the person's words after each denial that had some."""
+        """Prompts the agent, and again after a denial that came with the person's words or that ended its turn."""
         self._step = "Thinking"
         try:
             async with asyncio.timeout(self._seconds_left) as self._timeout:
                 answer = await self._prompt(session, prompt, files)
                 # ACP has no way to give a reason with a denial.
-                while self._to_tell and not self.interruption:
-                    prompt, self._to_tell = "\n\n".join(self._to_tell), []
+                while (self._to_tell or self._was_ended_by_denial(answer)) and not self.interruption:
+                    prompt, self._to_tell = "\n\n".join(self._to_tell) or prompts.GO_ON, []
                     answer = await self._prompt(session, prompt, ())
                 return answer
         except TimeoutError:
@@ -67,6 +69,10 @@ class Turn:
         finally:
             self._timeout = None
 
+    def _was_ended_by_denial(self, answer: Answer) -> bool:
+        """Codex offers no way to deny a command or an edit but to cancel the turn."""
+        return answer.stop_reason == "cancelled" and self._denials_before < self._denials < MAX_DENIALS
+
     async def _prompt(self, session: Session, prompt: str, files: Sequence[Attachment]) -> Answer:
         async def interrupt_when_told() -> None:
             await self._interrupted.wait()
@@ -74,6 +80,7 @@ class Turn:
 
         if self.interruption:
             return Answer("", "cancelled")
+        self._denials_before = self._denials
         watching = asyncio.create_task(interrupt_when_told())
         try:
             return await session.prompt(prompt, files, self)
@@ -84,11 +91,13 @@ class Turn:
         if self._denials >= MAX_DENIALS and self._options.policy.mode == "ask":
             return False
         readable = [Path(folder) for folder in self._record.file_folders]
-        policy = self._options.policy
-        verdict = await permissions.decide(self._spool, self._agent, policy, call, self.folder, readable, self._waiting)
+        policy, conversation = self._options.policy, self._record.conversation
+        verdict = await permissions.decide(
+            self._spool, self._agent, policy, call, self.folder, readable, self._waiting, conversation
+        )
         if not verdict.allowed:
             self._denials += 1
-            log.info("Denied a request to %s in %s. %s", verdict.summary, self._record.conversation, verdict.reason)
+            log.info("Denied a request to %s in %s. %s", verdict.summary, conversation, verdict.reason)
             self._record.remark(f"The agent was not allowed to {verdict.summary}. {verdict.reason}".strip())
             self._to_tell += [prompts.denial(verdict.summary, verdict.words)] * bool(verdict.words)
         return verdict.allowed

@@ -177,7 +177,6 @@ class Worker(Target):
             record.session or None,
             # An answer must leave room for our remarks.
             max_bytes=self._spool.settings.limits.message_bytes * 9 // 10,
-            readable=[Path(each) for each in record.file_folders if Path(each).is_dir()],
         )
         async with self._sessions.use(record.conversation, open_session) as session:
             if lost_history := record.session not in ("", session.id):
