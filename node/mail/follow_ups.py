@@ -12,16 +12,21 @@ from agent_comm.node.spool.database import Spool
 Whereabouts = Literal["arrived", "in_transit", "lost"]
 
 
-def any_queued(spool: Spool, agent: str, conversation: str) -> bool:
+def any_open(spool: Spool, agent: str, conversation: str) -> bool:
+    """Whether any mail waits, or has been polled and may come back."""
     with spool.read() as db:
-        return bool(queries.queued_in_conversation(db, agent, conversation))
+        return bool(queries.open_in_conversation(db, agent, conversation))
 
 
 def urgent(spool: Spool, agent: str, conversation: str) -> set[str]:
     """The ids of the urgent messages that wait, from senders that may start a worker and so may interrupt it."""
     with spool.read() as db:
-        rows = queries.queued_in_conversation(db, agent, conversation, messages.priority_rank("urgent"))
-        return {id for id, *sender in rows if access.may_start_worker(db, agent, AgentRef(*sender))}
+        return {
+            id
+            for id, origin, sender, priority, status in queries.open_in_conversation(db, agent, conversation)
+            if (messages.PRIORITIES[priority], status) == ("urgent", "queued")
+            and access.may_start_worker(db, agent, AgentRef(origin, sender))
+        }
 
 
 def find(spool: Spool, agent: str, id: str) -> Message | None:

@@ -309,11 +309,11 @@ def count_ready(db: Snapshot, agent: str, limit: int = -1, among: Among | None =
     return int(db.value(ready, agent, db.now, limit))
 
 
-def queued_in_conversation(db: Snapshot, agent: str, conversation: str, priority: int = 0) -> list[Row]:
-    """The `id`, `origin` and `sender` of a local agent's queued mail in a conversation, from this priority up."""
-    find = f"""SELECT m.id, m.origin, m.sender {_JOINED} WHERE m.seq IN {_IN_CONVERSATION}
-        AND +d.node = '' AND +d.agent = ? AND +d.status = 'queued' AND m.priority >= ?"""
-    return db.rows(find, conversation, agent, priority)
+def open_in_conversation(db: Snapshot, agent: str, conversation: str) -> list[Row]:
+    """The short facts of a local agent's mail in a conversation that is queued or leased."""
+    find = f"""SELECT m.id, m.origin, m.sender, m.priority, d.status {_JOINED} WHERE m.seq IN {_IN_CONVERSATION}
+        AND +d.node = '' AND +d.agent = ? AND +d.status IN ('queued', 'leased')"""
+    return db.rows(find, conversation, agent)
 
 
 def sent_with_file(db: Snapshot, agent: str, conversation: str, sha256: str) -> list[Delivery]:

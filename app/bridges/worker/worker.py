@@ -144,7 +144,9 @@ class Worker(Target):
                 record.tried, record.trigger = work.instructions[-1].id, task.message.id
             self.records.save(record)
         turn = Turn(self._spool, self._agent, self.options, record)
-        self._running[topic] = _Running(task, turn, follow_ups.urgent(self._spool, self._agent, record.conversation))
+        # The message itself is queued again if its lease lapses, as it may while the machine sleeps.
+        older_urgent = follow_ups.urgent(self._spool, self._agent, record.conversation) | {task.message.id}
+        self._running[topic] = _Running(task, turn, older_urgent)
         try:
             self.admission.check_agent()
             answer = await self._take_turn(task, turn)
@@ -253,8 +255,6 @@ class Worker(Target):
         """Interrupts the turns that urgent mail or a cancellation has overtaken, and reports on the rest."""
         for running in self._running.values():
             conversation = running.task.record.conversation
-            if not follow_ups.any_queued(self._spool, self._agent, conversation):
-                continue
             if follow_ups.urgent(self._spool, self._agent, conversation) - running.older_urgent:
                 running.turn.interrupt("urgent mail came")
             elif running.task.active and (now := self._assignment(conversation)) and now.is_called_off:
@@ -269,7 +269,7 @@ class Worker(Target):
 
         Call it only while no message of that conversation is being answered.
         """
-        if follow_ups.any_queued(self._spool, self._agent, conversation):
+        if follow_ups.any_open(self._spool, self._agent, conversation):
             return False
         self.clear_step(conversation)
         record = self.records.load(conversation)
