@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from agent_comm.cli import signal_snippets
+from agent_comm.node.branches import fetching, sending
+from agent_comm.node.branches.sending import Files
 from agent_comm.node.spool.database import Spool
-from agent_comm.node.team import handoff_files, handoffs, presence, spaces
+from agent_comm.node.team import handoffs, presence, spaces
 from agent_comm.node.team.commands import Whom
 
 Result = dict[str, Any]
+Folder = str | os.PathLike[str]
 Paths = Sequence[str | os.PathLike[str]]
 
 
@@ -65,7 +68,8 @@ class Spaces(_ForAgent):
 class Handoffs(_ForAgent):
     """An agent's handoffs. `baton` is fields by name, such as `next_action="..."` or `dead_ends=["..."]`.
 
-    `attachments` are files and folders. They go as mail to those whose turn it is, and `show` lists them.
+    `attachments` are files and folders. They go as mail to those whose turn it is, and `show` lists them. So do the
+    commits of `branch` in the git repository `repo`: those after `base`, or else those that the other side should lack.
     """
 
     def offer(
@@ -73,24 +77,26 @@ class Handoffs(_ForAgent):
         to: Whom,
         objective: str,
         *,
-        deliverable: str,
+        deliverable: str | None = None,
         note: str | None = None,
         attachments: Paths | None = None,
+        branch: str | None = None,
+        base: str | None = None,
+        repo: Folder | None = None,
         **baton: Any,
     ) -> str:
         """Returns the handoff's id. A warning, such as that no relay runs, goes to the `agent_comm` logger."""
         terms = {"objective": objective, "deliverable": deliverable}
-        with handoff_files.staged(self._spool, attachments) as files:
-            result = handoffs.offer(self._spool, self._agent, to, baton, note, files, **terms)
+        files = Files(attachments, branch, base, repo)
+        result = sending.offer(self._spool, self._agent, files, to, baton, note, **terms)
         if "warning" in result:
             import logging
 
             logging.getLogger("agent_comm").warning("%s", result["warning"])
         return str(result["handoff_id"])
 
-    def _run(self, action: str, id: str, attachments: Paths | None = None, **options: Any) -> Result:
-        with handoff_files.staged(self._spool, attachments) as files:
-            return handoffs.run(self._spool, action, id, self._agent, files=files, **options)
+    def _run(self, action: str, id: str, files: Files | None = None, **options: Any) -> Result:
+        return sending.run(self._spool, action, id, self._agent, files or Files(), **options)
 
     def accept(self, id: str, note: str | None = None) -> Result:
         """Takes on offered work and returns its baton. While that is `pending`, another agent may get there first."""
@@ -107,9 +113,18 @@ class Handoffs(_ForAgent):
         return self._run("block", id, note=note, fields=baton)
 
     def pass_to(
-        self, id: str, to: Whom, note: str | None = None, *, attachments: Paths | None = None, **baton: Any
+        self,
+        id: str,
+        to: Whom,
+        note: str | None = None,
+        *,
+        attachments: Paths | None = None,
+        branch: str | None = None,
+        base: str | None = None,
+        repo: Folder | None = None,
+        **baton: Any,
     ) -> Result:
-        return self._run("pass", id, attachments, to=to, note=note, fields=baton)
+        return self._run("pass", id, Files(attachments, branch, base, repo), to=to, note=note, fields=baton)
 
     def submit(
         self,
@@ -118,9 +133,12 @@ class Handoffs(_ForAgent):
         *,
         proof: str | None = None,
         attachments: Paths | None = None,
+        branch: str | None = None,
+        base: str | None = None,
+        repo: Folder | None = None,
         **baton: Any,
     ) -> Result:
-        return self._run("submit", id, attachments, note=note, proof=proof, fields=baton)
+        return self._run("submit", id, Files(attachments, branch, base, repo), note=note, proof=proof, fields=baton)
 
     def approve(self, id: str, note: str | None = None) -> Result:
         return self._run("approve", id, note=note)
@@ -132,12 +150,19 @@ class Handoffs(_ForAgent):
         *,
         to: Whom | None = None,
         attachments: Paths | None = None,
+        branch: str | None = None,
+        base: str | None = None,
+        repo: Folder | None = None,
         **baton: Any,
     ) -> Result:
-        return self._run("reopen", id, attachments, to=to, note=note, fields=baton)
+        return self._run("reopen", id, Files(attachments, branch, base, repo), to=to, note=note, fields=baton)
 
     def cancel(self, id: str, note: str | None = None) -> Result:
         return self._run("cancel", id, note=note)
+
+    def fetch(self, id: str, *, repo: Folder | None = None, branch: str | None = None) -> Result:
+        """Makes or fast-forwards a local branch, by default `handoff/ID`, to the commits that this agent was sent."""
+        return fetching.fetch(self._spool, id, self._agent, repo, branch)
 
     def show(self, id: str) -> Result:
         return handoffs.show(self._spool, id, self._agent)

@@ -52,7 +52,7 @@ _SYNONYMS = {
     "current_task": "task",
 }
 # To ignore one of these would be to do something other than what was asked.
-_NEVER_IGNORED = ("cc", "bcc", "attachment", "attachments", "files", "saveto", "dryrun")
+_NEVER_IGNORED = ("cc", "bcc", "attachment", "attachments", "files", "saveto", "dryrun", "branch")
 # The end of a name that does not change what it is about: `ttl_seconds` is meant for `ttl_hours`.
 _SUFFIX = re.compile(r"(?<=.)(ids?|name|ms|seconds|minutes|hours|days)$")
 # A path may start with a bracket too, as `[id].tsx` does.

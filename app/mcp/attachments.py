@@ -15,8 +15,8 @@ from agent_comm.node.mail import attachments
 from agent_comm.node.mail.messages import Draft, Message
 from agent_comm.node.mail.send import Sent
 
-# The arguments that name paths of this device
-ARGUMENTS = ("attachments", "save_to")
+# The arguments that name paths or repositories of this device
+ARGUMENTS = ("attachments", "save_to", "branch", "base", "repo")
 
 _ROOM = budget.ROOM // 3
 

@@ -23,7 +23,7 @@ def changed(git: Git, tip: str, found: Sequence[Change]) -> list[str]:
     linked = _linked_from_settings(links)
 
     def counts(path: _Parts) -> bool:
-        if _is_settings(path) or any(path[: len(each)] == each or each[: len(path)] == path for each in linked):
+        if _is_settings(path) or _is_within(path, linked, links) or any(each[: len(path)] == path for each in linked):
             return True
         return path in links and any(map(_is_settings, _followed(path, links)))
 
@@ -50,10 +50,14 @@ def _linked_from_settings(links: Mapping[_Parts, str]) -> set[_Parts]:
     """Every place that is reached from settings through links."""
     reached: set[_Parts] = set()
     others = set(links)
-    while found := {path for path in others if _is_settings(path) or any(path[: len(r)] == r for r in reached)}:
+    while found := {path for path in others if _is_settings(path) or _is_within(path, reached, links)}:
         others -= found
         reached.update(place for path in found for place in _followed(path, links))
     return reached
+
+
+def _is_within(path: _Parts, places: set[_Parts], links: Mapping[_Parts, str]) -> bool:
+    return any(path[: len(place)] == place for place in places if place not in links)
 
 
 def _followed(link: _Parts, links: Mapping[_Parts, str]) -> list[_Parts]:

@@ -44,13 +44,17 @@ class Checkout:
     def exists(self) -> bool:
         return not self._marker.exists() and is_linked(self.folder, self._own, self._repository.common)
 
+    def is_damaged(self) -> bool:
+        """Whether the folder may hold work, but is no longer this worktree."""
+        return os.path.lexists(self.folder) and not self._marker.exists() and not self.exists()
+
     def make(self) -> list[str]:
         """Makes the folder from the branch, unless it exists. Returns what its user should know."""
         if self.exists():
             return []
         git, remarks = self._repository.git, []
         with exclusive(self.folder.parent):
-            if os.path.lexists(self.folder) and not self._marker.exists():
+            if self.is_damaged():
                 aside = self.folder.rename(self.folder.with_name(f"{self.folder.name}.kept-{os.urandom(4).hex()}"))
                 remarks.append(f"The worktree was damaged, and is made anew. Its files are beside it, in {aside.name}.")
             remarks += self._unregister()
@@ -135,7 +139,7 @@ class Checkout:
             if found.paths or held:
                 return False
             heads.append(found.head)
-        elif os.path.lexists(self.folder) and not self._marker.exists():
+        elif self.is_damaged():
             return False
         if any(git.walk(head, safe, "-1") for head in heads if head):
             return False

@@ -49,6 +49,7 @@ class GitFailed(AgentCommError):
     def __init__(self, command: str, stderr: bytes) -> None:
         lines = stderr.decode(errors="replace").splitlines()
         first = next((line for line in lines if line.startswith(("fatal:", "error:"))), "".join(lines[-1:]))
+        first = first or "it gave no reason"
         # Another node may read this, so it names no folder or server.
         self.reason = printable(_FOLDERS.sub(".../", first.removeprefix("fatal: ").removeprefix("error: ")), 200)
         super().__init__(f"git {command} failed: {self.reason.rstrip('.')}. Mend that, and try again.")

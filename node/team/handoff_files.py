@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 # The commands that take files, and the type of their mail, which wakes the same agents as their notice
 _TYPES = {"offer": "offer", "pass": "offer", "reopen": "offer", "submit": "request"}
+COMMANDS = tuple(_TYPES)
 _MESSAGE_ID = re.compile("msg_[0-9]{8}_[0-9]{6}_[0-9a-f]{16}")
 
 

@@ -217,7 +217,7 @@ class Worktrees:
             repository, origins = self._repository.git, self._origins(tree)
             if not (theirs := list(origins.values())):
                 return None
-            remarks = self._make(tree) if not tree.exists() and os.path.lexists(tree.folder) else []
+            remarks = self._make(tree) if tree.is_damaged() else []
             head, settled = tree.settle(theirs) if tree.exists() else (repository.commit(tree.ref), [])
             if head is None or head == since:
                 return None

@@ -1,9 +1,9 @@
 """The `handoff` commands."""
 
-import contextlib
-from collections.abc import Iterator
+import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -11,10 +11,8 @@ from agent_comm.cli import output, progress, teamwork
 from agent_comm.cli.context import AgentName, Attach, read_stdin, the_spool
 from agent_comm.cli.teamwork import Viewer
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.team import baton, handoff_files, handoffs, moves
-
-if TYPE_CHECKING:
-    from agent_comm.node.attachments.staging import Staging
+from agent_comm.node.branches import changes, fetching, sending
+from agent_comm.node.team import baton, handoffs, moves
 
 handoff_app = typer.Typer(
     no_args_is_help=True, help="Work with one owner at a time, and all that the owner needs to know."
@@ -28,6 +26,15 @@ File = Annotated[
     str | None, typer.Option("--file", "-f", metavar="BATON", help="Fields as JSON, TOML or Markdown; - reads stdin.")
 ]
 NextAction = Annotated[str | None, typer.Option(metavar="TEXT", help="What to do first.")]
+Branch = Annotated[
+    str | None,
+    typer.Option("--branch", "-b", metavar="BRANCH", help="A git branch, or HEAD, whose commits go with it."),
+]
+Base = Annotated[
+    str | None,
+    typer.Option(metavar="REV", help="A commit that the other side has. Default: what it gave, or what is pushed."),
+]
+Repo = Annotated[str | None, typer.Option(metavar="DIR", help="The git repository. Default: this folder's.")]
 
 
 def _fields(file: str | None, next_action: str | None) -> Json:
@@ -47,21 +54,21 @@ def _print_files(result: Json) -> None:
         output.files(entry.get("attachments", ()), "  ")
 
 
-@contextlib.contextmanager
-def _staged(paths: list[str] | None) -> Iterator["Staging | None"]:
-    if not paths:
-        yield None
-        return
-    with progress.shown() as report, handoff_files.staged(the_spool(), paths, progress=report) as files:
-        yield files
+def _print_branch(result: Json) -> None:
+    if (branch := result.get("branch")) and not output.as_json():
+        sent = f"{changes.counted(branch['count'])}, {branch['size']:,} bytes"
+        # Scripts read the id from stdout.
+        print(output.line(f"Branch: {branch['name']} at {branch['head'][:12]} ({sent})"), file=sys.stderr)
 
 
-def _run(ctx: typer.Context, id: str, agent: str, attach: list[str] | None = None, **options: Any) -> None:
+def _run(ctx: typer.Context, id: str, agent: str, files: sending.Files | None = None, **options: Any) -> None:
     action = ctx.command.name or ""
-    with _staged(attach) as files:
-        result = handoffs.run(the_spool(), action, id, agent, files=files, **options)
+    with progress.shown() as report:
+        files = replace(files or sending.Files(), progress=report)
+        result = sending.run(the_spool(), action, id, agent, files, **options)
     done = f"Handoff: {result['handoff_id']}\nState: {result['state']}\nOwner: {result['owner'] or 'nobody'}"
     teamwork.command_result(result, done, f"{action} of {result['handoff_id']}")
+    _print_branch(result)
     if not output.as_json():
         _print_baton(result.get("baton", {}))
         _print_files(result)
@@ -78,13 +85,18 @@ def offer(
     file: File = None,
     note: Note = None,
     attach: Attach = None,
+    branch: Branch = None,
+    base: Base = None,
+    repo: Repo = None,
 ) -> None:
-    """Offer work. The first to accept owns it. It needs an objective and a deliverable, here or in the file."""
+    """Offer work. The first to accept owns it. It needs an objective, and a deliverable or a branch."""
     terms = {"objective": objective, "deliverable": deliverable, "proof_bar": proof_bar}
     fields = _fields(file, next_action)
-    with _staged(attach) as files:
-        result = handoffs.offer(the_spool(), sender, to, fields, note, files, **terms)
+    with progress.shown() as report:
+        files = sending.Files(attach, branch, base, repo, progress=report)
+        result = sending.offer(the_spool(), sender, files, to, fields, note, **terms)
     output.result(result, f"Offered: {result['handoff_id']}")
+    _print_branch(result)
 
 
 # Stacked commands are registered, and listed in --help, from the bottom up.
@@ -120,8 +132,11 @@ def _with_recipient(
     next_action: NextAction = None,
     file: File = None,
     attach: Attach = None,
+    branch: Branch = None,
+    base: Base = None,
+    repo: Repo = None,
 ) -> None:
-    _run(ctx, id, agent, attach, to=to, note=note, fields=_fields(file, next_action))
+    _run(ctx, id, agent, sending.Files(attach, branch, base, repo), to=to, note=note, fields=_fields(file, next_action))
 
 
 @handoff_app.command()
@@ -133,9 +148,38 @@ def submit(
     note: Note = None,
     file: File = None,
     attach: Attach = None,
+    branch: Branch = None,
+    base: Base = None,
+    repo: Repo = None,
 ) -> None:
     """As its owner, hand the work in for approval."""
-    _run(ctx, id, agent, attach, proof=proof, note=note, fields=_fields(file, None))
+    files = sending.Files(attach, branch, base, repo)
+    _run(ctx, id, agent, files, proof=proof, note=note, fields=_fields(file, None))
+
+
+@handoff_app.command()
+def fetch(
+    id: HandoffId,
+    agent: AgentName,
+    repo: Repo = None,
+    name: Annotated[str | None, typer.Option("--as", metavar="NAME", help="The branch. Default: handoff/ID.")] = None,
+) -> None:
+    """Make a local branch of the commits that were submitted or offered to AGENT. No working tree is touched."""
+    found = fetching.fetch(the_spool(), id, agent, repo, name)
+    if output.as_json():
+        output.json(found)
+        return
+    commits = [f"{commit['id'][:8]} {commit['subject']}" for commit in found["commits"]]
+    commits += [f"and {found['count'] - len(commits):,} more"] * (found["count"] > len(commits))
+    came = "mail after the submission" if found["after_submission"] else found["move"]
+    shown = {
+        "branch": f"{found['branch']} at {found['head'][:12]}" + " (unchanged)" * (not found["changed"]),
+        "from": f"{found['by']} ({came})",
+        "commits": commits or "none beyond what the repository had",
+        **{key: found[key] for key in ("state", "proof", "next") if found[key]},
+    }
+    _print_baton(shown)
+    output.warn(found.get("warning"))
 
 
 @handoff_app.command()

@@ -13,10 +13,11 @@ from agent_comm.mcp.tools import Call, Tool
 from agent_comm.node import validation
 from agent_comm.node.agents import profiles, registry, rename
 from agent_comm.node.agents.status import INTERRUPTIBILITIES
+from agent_comm.node.branches import fetching, sending
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.mail import messages, status, trust_report
 from agent_comm.node.mail.messages import PRIORITIES, Draft
-from agent_comm.node.team import baton, handoff_files, handoff_state, handoffs, presence, spaces
+from agent_comm.node.team import baton, handoff_state, handoffs, presence, spaces
 
 # What each action takes besides the agent. An argument that it would ignore is a mistake.
 _Actions = Mapping[str, tuple[str, ...]]
@@ -32,9 +33,11 @@ _SPACE_ACTIONS = {
     "history": ("space", "limit"),
     "list": (),
 }
+_FILES = ("attachments", "branch", "base", "repo")
 _HANDOFF_ACTIONS = {
-    "offer": ("to", "baton", "note", "attachments"),
-    **dict.fromkeys(handoff_state.COMMANDS, ("handoff_id", "to", "baton", "note", "proof", "attachments")),
+    "offer": ("to", "baton", "note", *_FILES),
+    **dict.fromkeys(handoff_state.COMMANDS, ("handoff_id", "to", "baton", "note", "proof", *_FILES)),
+    "fetch": ("handoff_id", "branch", "repo"),
     "show": ("handoff_id",),
     "list": ("state",),
 }
@@ -107,12 +110,16 @@ def _handoff(call: Call, agent_id: str, action: str, given: Json) -> Json:
         return _fitted(handoffs.listing(call.spool, agent_id, **given))
     if action == "show":
         return _fitted(_with_files_listed(call, handoffs.show(call.spool, id, agent_id)))
-    paths = given.pop("attachments", None)
-    with handoff_files.staged(call.spool, paths, attachments.sandbox(call) if paths else None) as files:
-        if action == "offer":
-            return handoffs.offer(call.spool, agent_id, fields=fields, files=files, **given)
-        result = handoffs.run(call.spool, action, id, agent_id, fields=fields, files=files, **given)
-    return _fitted(_with_files_listed(call, result))
+    if action == "fetch":
+        allowed = attachments.sandbox(call)
+        return _fitted(fetching.fetch(call.spool, id, agent_id, given.get("repo"), given.get("branch"), allowed))
+    paths, branch, base, repo = (given.pop(name, None) for name in _FILES)
+    files = sending.Files(paths, branch, base, repo, attachments.sandbox(call) if paths or branch else None)
+    if action == "offer":
+        return sending.offer(call.spool, agent_id, files, fields=fields, **given)
+    return _fitted(
+        _with_files_listed(call, sending.run(call.spool, action, id, agent_id, files, fields=fields, **given))
+    )
 
 
 def _with_files_listed(call: Call, result: Json) -> Json:
@@ -203,6 +210,9 @@ TOOLS = [
             "note": FREE_TEXT,
             "proof": described(FREE_TEXT, "For submit: how proof_bar is met"),
             "attachments": described(schemas.PATHS, "For offer, pass, reopen, submit: paths of files or folders"),
+            "branch": described(TEXT, "For those: git branch to send. For fetch: to make of the commits sent to you"),
+            "base": described(TEXT, "A commit they have"),
+            "repo": TEXT,
             "state": described(TEXT, "For list"),
         },
         open_world=True,

@@ -75,6 +75,7 @@ def test_without_a_bundle_it_starts_at_the_owners_head_and_returns_what_the_send
     assert packed.text.startswith("1 commit ") and scene.laptop.subjects(packed.head) == ["Fixed", "Unpushed", "Begin"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["subfolder", "linked", "bare"])
 def test_the_owners_folder_may_be_a_subfolder_a_linked_worktree_or_bare_and_stale(scene, tmp_path, kind):
     if kind == "linked":
@@ -124,6 +125,7 @@ def test_a_missing_base_is_named_and_a_better_bundle_is_then_taken(scene):
     assert scene.open(thin, scene.laptop.bundle()).head() == tip
 
 
+@pytest.mark.long
 def test_a_later_bundle_replaces_fast_forwards_or_merges_and_loses_nothing(scene):
     laptop = scene.laptop
     laptop.commit("First")
@@ -141,6 +143,7 @@ def test_a_later_bundle_replaces_fast_forwards_or_merges_and_loses_nothing(scene
     assert f"git merge {theirs}" in note and work.head() == mine and work.git("status", "--porcelain") == ""
 
 
+@pytest.mark.long
 def test_names_of_conversations_and_branches_stay_text(scene):
     scene.laptop.commit("Offered")
     before, folders = scene.desk.git("for-each-ref").splitlines(), set()
@@ -194,6 +197,7 @@ def test_secrets_and_inner_repositories_are_left_out_named_and_kept(scene):
     assert scene.pack(since=packed.head) is None and not scene.trees.remove("c", packed.head)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", ["switch", "detach", "orphan", "amend", "merge", "rebase", "look"])
 def test_work_comes_back_wherever_the_agent_left_it(scene, how):
     scene.desk.git("branch", "owners")
@@ -258,6 +262,18 @@ def test_the_lock_files_of_a_killed_git_are_cleared(scene):
     assert "new" in scene.laptop.files(scene.returned().head)
 
 
+def test_a_checkout_that_was_killed_half_way_is_made_again_and_not_taken_for_deletions(scene):
+    scene.desk.commit("Filter", {".gitattributes": "src/a filter=die\n"})
+    scene.desk.git("config", "filter.die.smudge", "kill -9 $PPID")
+    with refused("git_failed"):
+        scene.open()
+    (lock,) = scene.desk.path.glob(".git/worktrees/*/index.lock")
+    os.utime(lock, (0, 0))
+    assert list(scene.home.path.glob("worktrees/*/README")) and scene.pack() is None
+    scene.desk.git("config", "--unset", "filter.die.smudge")
+    assert (scene.open().path / "src/a").exists() and scene.pack() is None
+
+
 @pytest.mark.long
 def test_a_worker_that_dies_after_any_git_command_goes_on_with_nothing_lost(scene, monkeypatch):
     class Killed(BaseException):
@@ -294,6 +310,7 @@ def test_a_worker_that_dies_after_any_git_command_goes_on_with_nothing_lost(scen
     assert 30 < step < 199 and len(scene.desk.git("worktree", "list").splitlines()) == 1
 
 
+@pytest.mark.long
 def test_several_conversations_work_at_once_in_one_repository(scene):
     def job(id):
         Repo(scene.trees.open(id, [offer]).folder).write({id: "x"})
@@ -317,3 +334,11 @@ def test_a_session_may_attach_from_its_own_worktree_and_from_nowhere_else_in_the
     for path in (other / "README", spool.home.keys / "x", spool.home.spool, mine / ".git"):
         with refused("not_allowed"):
             sandbox.check_source(path)
+
+
+@pytest.mark.long
+def test_a_backup_leaves_worktrees_out(scene, node, tmp_path):
+    scene.home = Home(node.home)
+    (scene.worker(scene.desk.path).open("c").folder / "large").write_bytes(os.urandom(1 << 20))
+    node.json("backup", tmp_path / "backup")
+    assert (tmp_path / "backup").stat().st_size < 1 << 19
