@@ -16,8 +16,9 @@ from pathlib import Path
 
 from agent_comm import __version__
 from agent_comm.node.agents import rename, secrets, token_admin
+from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.attachments.finding import Upload
-from agent_comm.node.mail import inbox, questions, signal_admin, trust_admin
+from agent_comm.node.mail import inbox, questions, signal_admin, steps, trust_admin
 from agent_comm.node.mesh import pairing, rotation
 from agent_comm.node.person import admin as person_admin
 from agent_comm.node.person import handoffs as person_handoffs
@@ -25,6 +26,7 @@ from agent_comm.node.person import writing
 from agent_comm.node.spool import migrations
 from agent_comm.team import Handoffs, Spaces
 from support.frozen import HOMES, TRANSCRIPTS, freeze
+from support.marked_worker import working
 from support.recording import Recording
 
 # Two segments
@@ -72,7 +74,10 @@ def home(network):
     # One file has arrived, and a second has got as far as its first segment.
     desk.register("cy")
     laptop.send("ana", "cy@desk", "whole", attachments=[Upload("logs/a.txt", b"whole")])
-    network.settle()
+    # A worker stops after this, so the laptop still has its last step.
+    with working(desk.spool):
+        _work(laptop, desk)
+        network.settle()
     laptop.send("ana", "cy@desk", "halfway", id="halfway", attachments=[Upload("b.bin", FILE)])
     laptop.protocol.refresh()
     network.call(laptop, desk.id, "push")
@@ -89,6 +94,7 @@ def home(network):
         "handoff": handoff,
         "has_files": True,
         "has_person": True,
+        "has_worker": True,
         "signal_token": signal_admin.add(laptop.spool, "ci", "ana")["token"],
         "mcp_token": token_admin.create(laptop.spool, "ana", ["comm"])["token"],
         "secret_hex": secrets.generate(laptop.spool, "ana")["secret_hex"],
@@ -152,7 +158,16 @@ def wire(network):
     questions.withdraw(laptop.spool, "ana", "withdrawn", "Not needed.")
     person_handoffs.run(desk.spool, "ada", "cancel", handoff)
     scene("answers")
+
+    with working(desk.spool):
+        _work(laptop, desk)
+        scene("step")
     return {**start, "invitations": invitations, "handoff": handoff, "scenes": scenes}
+
+
+def _work(laptop, desk):
+    id = laptop.send("ana", "coder@desk", "Fix the export", id="worked")
+    steps.report(desk.spool, "coder", id, id, [AgentRef(laptop.id, "ana")], "working", "Run the tests")
 
 
 def _written(call):

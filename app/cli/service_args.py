@@ -60,7 +60,7 @@ def parse(name: str, given: list[str], caller: typer.Context | None = None) -> P
         flag, value = max(parameter.opts, key=len), parsed.params[parameter.name or ""]
         if flag in _NOT_IN_A_SERVICE:
             raise InvalidInput(_NOT_IN_A_SERVICE[flag])
-        if flag == "--cwd":
+        if flag == "--cwd" and value:
             # So that `service status` says where the agent works
             value = Path(os.path.expanduser(value)).absolute()
         if isinstance(value, bool):

@@ -65,6 +65,8 @@ def history(found: Json) -> None:
             for e in found["events"] + found["pending"]
         ),
     )
+    if step := output.step(found):
+        field("Now", step)
     if "moving_to" in found:
         field("Moving to", found["moving_to"])
     if "ended" in found:

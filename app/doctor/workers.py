@@ -25,7 +25,8 @@ def _of_worker(db: Snapshot, name: str) -> Iterator[Finding]:
             yield warning("worker_stopped", message, f"Start its bridge again. If it is a service: {again}")
         return
     stalled = [step for step in steps.local(db) if step.agent == name and step.activity is None]
-    if step := next((step for step in stalled if queries.open_in_conversation(db, name, step.conversation)), None):
+    if queries.count_ready(db, name, 1, queries.Among([step.conversation for step in stalled], inside=True)):
+        step = max(stalled, key=lambda step: step.began_at)
         message = f"Mail for the worker {shown} has waited for {duration(db.now - step.began_at)}: {step.text}"
         remedy = "It goes on by itself once that is mended. For the whole cause, run its bridge command with --check."
         yield warning("worker_unavailable", message, remedy)

@@ -130,6 +130,11 @@ def test_a_frozen_transcript_is_understood(network, path):
         assert question_on(desk, "withdrawn")["reason"] == "Not needed."
         assert Handoffs(desk.spool, "bob").show(replay.frozen["handoff"])["events"][-1]["person"] == "ada@desk"
 
+    if "step" in replay.frozen["scenes"]:
+        laptop.send("ana", "coder@desk", "The transcript's step is on this.", id="worked")
+        replay.play("step")
+        assert [laptop.delivery("worked")[key] for key in ("activity", "step")] == ["working", "Run the tests"]
+
     # A release that reads no feeds finds this code's agents on its card.
     laptop.start()
     known = laptop.protocol.roster

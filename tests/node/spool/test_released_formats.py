@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import freeze
-from agent_comm.node.agents import secrets, tokens
+from agent_comm.node.agents import activity, secrets, tokens
 from agent_comm.node.mail import signals, trust_report
 from agent_comm.node.person import inbox, writing
 from agent_comm.node.spool import migrations
@@ -43,6 +43,10 @@ def test_a_frozen_pair_of_nodes_carries_on(network, path):
 
     if frozen.get("has_files"):
         assert laptop.delivery("halfway")["transfer"]["done"] == 16 * 1024
+    if frozen.get("has_worker"):
+        assert (laptop.delivery("worked")["step"], "step" in desk.delivery("worked")) == ("Run the tests", False)
+        with desk.spool.read() as db:
+            assert activity.workers(db) == ["coder"]
 
     network.settle()
     if frozen.get("has_files"):
