@@ -99,11 +99,11 @@ class Supervised:
 
     @classmethod
     async def start(
-        cls, arguments: Sequence[str], environment: Variables, folder: Path, on_stderr: Callable[[int], None]
+        cls, arguments: Sequence[str], environment: Variables, on_stderr: Callable[[int], None]
     ) -> "Supervised":
         """`on_stderr` is told the size of each piece of stderr. A failed start shows as an early exit."""
         # On stdin, so that the program's environment neither upsets the supervisor nor is changed by it
-        order = json.dumps({"arguments": arguments, "environment": dict(environment), "folder": str(folder)}).encode()
+        order = json.dumps({"arguments": arguments, "environment": dict(environment)}).encode()
         script = Path(__file__).with_name("supervisor.py")
         command = [sys.executable, "-P", str(script), str(os.getpid()), str(len(order))]
         starting = asyncio.create_task(_start(command, os.environ))

@@ -410,7 +410,7 @@ class Turn:
     def do_request(self, argument):
         request = json.loads(argument)
         reply = self.agent.request(request["method"], {"sessionId": self.session, **request["params"]}).get()
-        return json.dumps(reply.get("result") or reply["error"])
+        return json.dumps(reply.get("error") or reply["result"])
 
     def do_touch(self, file):
         (self.agent.state / file).touch()

@@ -29,6 +29,7 @@ OPEN_SECONDS = 90.0
 SERVER_NAME = "agent-comm"
 
 _STEP_CHARACTERS = 120
+_MAX_ID_CHARACTERS = 1024
 _MAX_LOGGED_NOTICES = 10
 _AUTH_REQUIRED, _NOT_FOUND, _NO_METHOD = -32000, -32002, -32601
 # Gemini passes on the status of its model's server.
@@ -64,7 +65,7 @@ class Client:
     @classmethod
     async def start(cls, program: Program, folder: Path) -> "Client":
         """Raises Unavailable: what fails this early has nothing to do with any one message."""
-        client = cls(program, folder, await Pipes.start(program, folder))
+        client = cls(program, folder, await Pipes.start(program))
         try:
             await client._initialize()
         except BaseException as error:
@@ -116,6 +117,8 @@ class Client:
     async def new_session(self, tools: Sequence[str], readable: Sequence[Path]) -> str:
         async with self._calling("open a session", OPEN_SECONDS):
             opened = await self._agent.new_session(**self._setting(tools, readable))
+        if not (0 < len(opened.session_id) <= _MAX_ID_CHARACTERS and opened.session_id.isprintable()):
+            raise Failed(f"{self._program.name} gave its session an id that cannot be stored.")
         await self._set_mode(opened.session_id, opened)
         return opened.session_id
 

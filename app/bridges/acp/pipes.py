@@ -5,7 +5,6 @@ import json
 import logging
 import re
 import time
-from pathlib import Path
 
 from agent_comm.bridges import subprocesses
 from agent_comm.bridges.acp.excerpts import Excerpts
@@ -46,12 +45,14 @@ class Pipes:
         self._ending: asyncio.Task[None] | None = None
 
     @classmethod
-    async def start(cls, program: Program, folder: Path) -> "Pipes":
+    async def start(cls, program: Program) -> "Pipes":
+        """Starts it in this process's folder. ACP names the session's folder, whose files a sender may have chosen.
+
+        Started there, `npx AGENT` or `python agent.py` would run the sender's program.
+        """
         path = subprocesses.locate(program.words[0], program.environment, program.install_hint)
         pipes = cls(program)
-        # The path may be relative to this process's folder, which is not the agent's.
-        arguments = [str(Path(path).absolute()), *program.words[1:]]
-        pipes._process = await Supervised.start(arguments, program.environment, folder, pipes._spend)
+        pipes._process = await Supervised.start([path, *program.words[1:]], program.environment, pipes._spend)
         return pipes
 
     @property
@@ -189,5 +190,9 @@ def _is_well_formed(message: Json) -> bool:
     # The SDK numbers its requests. A reply with any other id would leave one of them waiting.
     if not isinstance(message.get("id"), int):
         return False
-    error = message.get("error")
-    return "result" in message or (isinstance(error, dict) and isinstance(error.get("code"), int))
+    match message:
+        case {"error": {"code": int()}}:
+            return "result" not in message
+        case {"result": dict() | None}:
+            return True
+    return False

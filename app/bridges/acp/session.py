@@ -48,7 +48,7 @@ class Session:
         max_bytes: int,
         readable: Sequence[Path] = (),
     ) -> "Session":
-        """Starts the agent in `folder`, with the MCP server whose command line is `tools`.
+        """Starts the agent and has it work in `folder`, with the MCP server whose command line is `tools`.
 
         `resume` is given up only if the agent says that it cannot have it, or fails on it in every try and yet opens a
         new session. After an error it is as good as before.

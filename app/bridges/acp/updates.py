@@ -23,7 +23,11 @@ class Updates:
 
     @property
     def answer(self) -> str:
-        return self._with_id.text() or self._without_id.text()
+        said, other = self._with_id.text(), self._without_id.text()
+        if said and other and self._with_id.is_narration and not self._without_id.is_narration:
+            # The model never came back from its work. Codex's adapter says why in this way, and reports success.
+            return f"{said}\n\n{other}"
+        return said or other
 
     def take(self, update: object) -> str:
         """Takes in an update, and returns the step that it begins, if any."""
@@ -31,7 +35,7 @@ class Updates:
             case schema.AgentMessageChunk() if not _is_of_subagent(update.field_meta):
                 words = self._with_id if update.message_id else self._without_id
                 words.add(_text(update.content), update.message_id)
-                if len(words.data) > self._max_bytes:
+                if len(self._with_id.data) + len(self._without_id.data) > self._max_bytes:
                     limit = f"{self._max_bytes:,} bytes (limits.request_bytes)"
                     raise Unretryable(f"{self._name} wrote an answer of more than {limit}, and was stopped.")
             case schema.ToolCallStart() | schema.ToolCallProgress():
