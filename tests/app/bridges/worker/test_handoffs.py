@@ -7,6 +7,7 @@ import pytest
 
 from agent_comm.bridges.target import Unavailable
 from agent_comm.node.agents import access
+from agent_comm.node.mail import trust_admin
 from support import acp_agent
 from support.bridging import eventually
 from support.network import only, through_hub
@@ -169,6 +170,8 @@ async def test_a_guest_starts_nothing_and_interrupts_nothing_without_a_rule(netw
     (desk,) = network.mesh("desk")
     eve, ana, coder = Agent(network.add("visitor", desk, guest=True), "eve"), Agent(desk, "ana"), Coder(desk, tmp_path)
     network.settle()
+    # Or its urgent mail would not get as far as the worker.
+    trust_admin.grant(desk.spool, "eve@visitor", "3")
     ana.send("coder", "[[touch started]] [[wait go]] [[say Whole.]]", conversation_id="shared")
     work = asyncio.create_task(coder.once())
     await eventually(lambda: coder.has("started"))
