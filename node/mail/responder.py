@@ -29,6 +29,7 @@ class Reply:
     """Its files go with the reply, under their names relative to it. The path has no link in it."""
     to: Message | None = None
     """The message that it answers, if that is not the one in hand."""
+    ttl_hours: float | None = None
 
 
 def _delivery(db: Snapshot, name: str, message: Message) -> Delivery:
@@ -96,6 +97,7 @@ def answer(spool: Spool, agent: str, message: Message, reply: Reply, progress: P
         subject = f"Re: {subject}"
     subject = subject and subject[: spool.settings.limits.subject_characters]
     draft = Draft(answered.from_agent, reply.body, subject, None, reply.payload_type, reply.payload_data, answered.id)
+    draft.ttl_hours = reply.ttl_hours
     draft.attachments = [Contents(reply.folder)] if reply.folder else None
     with attachments.staged(spool, [draft], progress=progress) as (ready,), spool.write() as tx:
         name = registry.ensure_registered(tx, agent, implicit=True)

@@ -8,8 +8,11 @@ The rules:
 - A worktree is removed only when the node of that recipient has confirmed a bundle of all its commits.
 """
 
+import contextlib
 import hashlib
 import logging
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from agent_comm.bridges import reply_files
@@ -38,15 +41,41 @@ def with_remarks(text: str, remarks: list[str]) -> str:
     return "\n\n".join(filter(None, [text, *(f"[{remark}]" for remark in remarks if remark)]))
 
 
-def _as_note(text: str, ending: str = "") -> str:
-    """The text, cut to what a handoff's note or proof may hold."""
-    ending = f"… (cut{ending})"
-    return text if len(text) <= MAX_NOTE_CHARACTERS else text[: MAX_NOTE_CHARACTERS - len(ending)] + ending
+def not_sent(error: AgentCommError) -> str:
+    return f"The commits were not sent, and stay on the worker's device. {error.message}"
+
+
+def _cut(text: str, limit: int = MAX_NOTE_CHARACTERS, ending: str = "… (cut)") -> str:
+    return text if len(text) <= limit else text[: limit - len(ending)] + ending
+
+
+def _fitted(answer: str, limit: int, folder: Path) -> str:
+    """An answer within a limit. One that must be cut is also written whole into the folder."""
+    if len(answer) > limit:
+        (folder / _WHOLE_ANSWER).write_bytes(answer.encode())
+    return _cut(answer, limit, f"… (cut; the whole answer is in {_WHOLE_ANSWER})")
+
+
+def _contents(folder: Path) -> list[Contents]:
+    return [Contents(folder)] if reply_files.has_files(folder) else []
+
+
+@contextlib.contextmanager
+def _unless_refused() -> Iterator[None]:
+    """Logs a refusal by the node, which would only be repeated."""
+    try:
+        yield
+    except AgentCommError as error:
+        if is_storage_error(error):
+            raise
+        log.warning("%s", error)
 
 
 class Results:
     def __init__(self, spool: Spool, agent: str, records: Records, worktrees: Worktrees | None) -> None:
         self._spool, self._agent, self._records, self._worktrees = spool, agent, records, worktrees
+        self.ttl_hours = spool.settings.limits.remote_ttl_days * 24
+        """Work is costly and whoever asked for it may be away for days, so it waits as long as any mail can."""
 
     def whereabouts(self, record: Record) -> follow_ups.Whereabouts:
         """Where the latest bundle is."""
@@ -91,41 +120,40 @@ class Results:
 
     def _submit(self, record: Record, answer: str) -> None:
         with reply_files.empty_folder(self._spool) as folder:
-            note = "\n".join(filter(None, [self.pack(record, folder, again=True), *record.remarks]))
-            if (proof := _as_note(answer, f"; the whole answer is in {_WHOLE_ANSWER}")) != answer:
-                (folder / _WHOLE_ANSWER).write_bytes(answer.encode())
-            with handoff_files.staged(self._spool, [Contents(folder)] * reply_files.has_files(folder)) as files:
-                id, note = record.conversation, _as_note(note)
-                handoffs.run(self._spool, "submit", id, self._agent, note=note, proof=proof, files=files)
+            note = _cut("\n".join(filter(None, [self.pack(record, folder, again=True), *record.remarks])))
+            proof = _fitted(answer, MAX_NOTE_CHARACTERS, folder)
+            with handoff_files.staged(self._spool, _contents(folder)) as files:
+                handoffs.run(
+                    self._spool, "submit", record.conversation, self._agent, note=note, proof=proof, files=files
+                )
         log.info("Submitted %s.", record.conversation)
 
     def _mail(self, record: Record, work: Assignment, answer: str) -> None:
         """Sends the creator the new commits and an answer, if there are any. What cannot go stays in the worktree."""
-        try:
-            with reply_files.empty_folder(self._spool) as folder:
-                commits = self.pack(record, folder)
-                if answer or commits:
-                    draft = Draft(work.creator_address, with_remarks(answer, [commits]), "Handoff: work")
-                    draft.conversation_id, draft.attachments = work.id, [Contents(folder)] if commits else None
-                    draft.ttl_hours = self._spool.settings.limits.remote_ttl_days * 24
-                    send.send(self._spool, self._agent, draft)
-        except AgentCommError as error:
-            if is_storage_error(error):
-                raise
-            log.warning("The work on %s was not sent to %s. %s", work.id, work.creator_address, error)
+        # A character may take four bytes, and the remarks need room too.
+        limit = self._spool.settings.limits.message_bytes // 5
+
+        def send_text(text: str, remark: str, files: list[Contents]) -> None:
+            if body := with_remarks(text, [remark]):
+                draft = Draft(work.creator_address, body, "Handoff: work", conversation_id=work.id, attachments=files)
+                send.send(self._spool, self._agent, replace(draft, ttl_hours=self.ttl_hours))
+
+        with _unless_refused(), reply_files.empty_folder(self._spool) as folder:
+            try:
+                send_text(_fitted(answer, limit, folder), self.pack(record, folder), _contents(folder))
+            except AgentCommError as error:
+                if is_storage_error(error):
+                    raise
+                send_text(_cut(answer, limit), not_sent(error), [])
 
     def block(self, work: Assignment, reason: str) -> None:
         log.warning("Blocked %s. To read why: agent-comm handoff show %s", work.id, work.id)
-        self.run("block", work, _as_note(reason))
+        self.run("block", work, _cut(reason))
 
     def run(self, command: str, work: Assignment, note: str | None = None) -> None:
         """Runs a command that another agent's may have overtaken, in which case a notice of that is on its way."""
-        try:
+        with _unless_refused():
             handoffs.run(self._spool, command, work.id, self._agent, note=note)
-        except AgentCommError as error:
-            if is_storage_error(error):
-                raise
-            log.warning("%s", error)
 
     def remove_worktree(self, record: Record) -> None:
         """Call it only when the latest bundle, if there is one, has arrived."""

@@ -127,11 +127,14 @@ class Scheduler(Runner):
         self._parked[conversation] = lambda: not self._is_once and time.monotonic() >= until and is_ready()
 
     async def _settle(self, conversation: str, last_pause: float) -> None:
+        is_settled = False
         try:
             is_settled = await self._worker.settle(conversation)
-        except (AgentCommError, OSError) as error:
+        except AgentCommError as error:
             log.warning("The work of %s is not handed in or cleared away yet. %s", conversation, error)
-            is_settled = False
+        except Exception:
+            # One odd conversation must not end the bridge for all the others.
+            log.exception("The bridge failed on the work of %s", conversation)
         if is_settled:
             del self._unsettled[conversation]
         else:

@@ -8,14 +8,14 @@ from pathlib import Path
 from agent_comm.bridges import runner, subprocesses
 from agent_comm.bridges.acp import session as acp
 from agent_comm.bridges.acp.turns import Answer
-from agent_comm.bridges.target import Failed, Target, Unavailable, Unretryable, refusal_is_final
+from agent_comm.bridges.target import Failed, Target, Unavailable, Unretryable, is_storage_error
 from agent_comm.bridges.worker import briefing, prompts
 from agent_comm.bridges.worker.admission import Admission, Deferred
 from agent_comm.bridges.worker.briefing import Task
 from agent_comm.bridges.worker.options import Options
 from agent_comm.bridges.worker.records import Record, Records
 from agent_comm.bridges.worker.reports import Reports, Topic
-from agent_comm.bridges.worker.results import Results, with_remarks
+from agent_comm.bridges.worker.results import Results, not_sent, with_remarks
 from agent_comm.bridges.worker.sessions import Sessions
 from agent_comm.bridges.worker.turn import Turn
 from agent_comm.bridges.worker.worktrees import Worktree, Worktrees
@@ -37,6 +37,7 @@ _STOPPED_EARLY = {
     "max_turn_requests": "reached its limit on requests in one turn",
     "refusal": "refused to go on",
 }
+_MAY_PASS = ("git_timeout", "git_failed", "branch_checked_out")
 _NEEDS_WORKTREE = (
     "This handoff brings a branch, and the worker has no folder of its own to check it out in. Its device's owner "
     "must start the bridge with --worktree. Then update the handoff."
@@ -215,8 +216,12 @@ class Worker(Target):
             # Saved first, so that no worktree is ever without its record.
             record.has_worktree = True
             self.records.save(record)
-        with refusal_is_final():
+        try:
             return await asyncio.to_thread(self._worktrees.open, record.conversation, list(filter(None, given)))
+        except AgentCommError as error:
+            if is_storage_error(error):
+                raise Unavailable(error.message) from None
+            raise (Failed if error.code in _MAY_PASS else Unretryable)(error.message) from None
 
     async def _conclude(self, task: Task, answer: Answer, turn: Turn, folder: Path) -> Reply | None:
         """Records how a turn ended, and makes its reply."""
@@ -245,11 +250,11 @@ class Worker(Target):
             try:
                 commits = await asyncio.to_thread(self._results.pack, record, folder)
             except AgentCommError as error:
-                commits = f"The commits were not sent, and stay on the worker's device. {error.message}"
+                commits = not_sent(error)
         body = with_remarks(text, [trouble, *record.remarks, commits])
         if not task.active:
             record.remarks = []
-        return Reply(body, to=task.reply_to) if body else None
+        return Reply(body, to=task.reply_to, ttl_hours=self._results.ttl_hours) if body else None
 
     def watch(self) -> None:
         """Interrupts the turns that urgent mail or a cancellation has overtaken, and reports on the rest."""
