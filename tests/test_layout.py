@@ -35,5 +35,5 @@ def test_every_source_file_that_the_docs_or_comments_name_exists():
         for name in re.findall(r"(?<![\w*/.])[a-z_][\w/]*\.py\b", path.read_text(encoding="utf-8"))
         if not any(f"/{file}".endswith(f"/{name}") for file in files)
     ]
-    # These two are examples of a user's own files.
+    # These are examples of a user's own files.
     assert {name for _, name in missing} - {"bot.py", "json.py", "export.py", "test_export.py"} == set()
