@@ -121,7 +121,7 @@ def test_the_keyboard_alone_sends_and_finds_mail_behind_a_proxy_that_strips_a_pr
         expect(page.locator("#mail")).to_contain_text("pushes the list down")
         expect(row).to_be_focused()
         page.keyboard.type("/ZEBRA")
-        expect(page.locator("#found mark")).to_have_text("zebra")
+        expect(page.locator("#found mark")).to_have_text(["zebra"])
     assert [line for line in log if not (line.startswith("/agents/one/dashboard") and line.endswith(" None"))] == []
     assert not any(secret in line for line in log for secret in ("acdash_", "ZEBRA"))
 
@@ -150,6 +150,7 @@ def test_it_fits_a_phone_in_the_dark_with_two_nodes_and_with_two_hundred(nodes, 
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 22)")
     too_wide = "[...document.querySelectorAll('html, .body')].filter(e => e.scrollWidth > e.clientWidth).map(e => e.id)"
     expect(page.locator("#map .node")).to_have_count(2)
+    expect(page.locator("#mail")).to_contain_text("W" * 50)
     assert page.evaluate(too_wide) == []
 
     def crowd(route):

@@ -87,4 +87,5 @@ def test_the_history_has_every_proof_and_names_the_person_who_acted_for_an_agent
     expect(phone.locator(".actor")).to_contain_text("You act as bea, on behalf of lead@laptop.")
     tap(phone, "Approve")
     expect(phone.locator(".history li").last).to_contain_text("bea@desk for lead@laptopapprove")
-    assert lead.handoffs.show(id)["state"] == "closed"
+    # The history also lists a move that is still on its way.
+    wait_until(lambda: lead.handoffs.show(id)["state"] == "closed")

@@ -7,7 +7,8 @@ from playwright.sync_api import expect
 
 from agent_comm.node.mail import questions
 from agent_comm.node.person import admin
-from support.browser import HOSTILE, enter
+from support import wait_until
+from support.browser import HOSTILE, calls_of, enter, toasts_of
 from support.nodes import Node
 
 pytestmark = pytest.mark.long
@@ -99,8 +100,10 @@ def test_a_queues_count_opens_that_queue_most_urgent_first(desk, page):
     page.get_by_role("link", name="Next").click()
     expect(titles).to_have_text([f"form {number}" for number in range(49, 55)])
     expect(page.locator("#drawer .pager")).to_contain_text("51–56 of 56")
+    marks = calls_of(page, "mark-read")
     button(page, "Mark read for clerk").first.dblclick(delay=300)
     expect(titles).to_have_text([f"form {number}" for number in range(50, 55)])
+    assert len(marks) == 1
 
 
 def test_a_reply_to_ones_own_message_keeps_from_and_a_lent_name_does_not_stick(desk, page):
@@ -247,13 +250,14 @@ def test_a_retry_that_worked_reads_as_a_success(desk, page):
     enter(page, desk, f"#/conversation/{id}")
     drawer = page.locator("#drawer-body")
     expect(drawer).to_contain_text("agent-comm retry")
+    toasts, retries = toasts_of(page), calls_of(page, "retry")
     drawer.get_by_role("button", name="Retry").dblclick()
-    expect(page.locator("#toast")).to_contain_text("Retried")
+    wait_until(toasts)
     worker.ack(worker.poll()[0].id)
     expect(drawer.locator(".deliveries")).to_have_text(["acked worker"])
     assert [words for words in ("agent-comm retry", "out of memory") if words in drawer.inner_text()] == []
     expect(row(page, "Nightly")).to_contain_text("boss → worker build itacked")
-    expect(page.locator("#toast")).to_contain_text("Retried")
+    assert (toasts(), len(retries)) == (["Retried: it is on its way again."], 1)
     assert boss.poll() == []
 
 

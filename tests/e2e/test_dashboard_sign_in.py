@@ -1,6 +1,7 @@
 """Signing in to the dashboard and out of it, and moving between its views, in a real browser."""
 
 import contextlib
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -55,6 +56,8 @@ def test_back_forward_and_reload_move_between_views_and_stay_on_the_page(laptop,
     enter(page, laptop)
     drawer, hit = page.locator("#drawer"), page.locator("#found").get_by_role("link", name="Private matter")
     page.keyboard.type("/eyes")
+    # After a pause in the typing, the first letters alone would find it.
+    expect(page).to_have_url(f"{laptop.url}/dashboard/#/search?q=eyes")
     hit.click()
     expect(drawer).to_contain_text("for my eyes")
     page.reload()
@@ -67,6 +70,7 @@ def test_back_forward_and_reload_move_between_views_and_stay_on_the_page(laptop,
     expect(page.locator("#board")).to_be_visible()
     page.go_forward()
     page.go_forward()
+    expect(drawer).to_be_visible()
     expect(drawer).to_contain_text("for my eyes")
     page.keyboard.press("Escape")
     expect(page).to_have_url(f"{laptop.url}/dashboard/#/search?q=eyes")
@@ -109,6 +113,8 @@ def test_a_phone_on_plain_http_is_listed_once_and_can_be_revoked_from_another_de
         for _ in range(2):
             with phone.expect_response("**/api/sign-in"):
                 phone.goto(laptop.json("dashboard")["url"].replace("127.0.0.1", PLAIN_HOST))
+            # The second time it is live all along. It has finished signing in once it names a view again.
+            expect(phone).to_have_url(re.compile("#/overview$"))
             expect(phone.locator("#connection")).to_have_text("Live")
         assert not phone.evaluate("isSecureContext")
         phone.get_by_role("button", name="New message").tap()

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from agent_comm.node.attachments.finding import Upload
 from support.browser import HOSTILE, enter
+from support.inbox import settled
 from support.nodes import served_pair
 
 pytestmark = pytest.mark.long
@@ -46,7 +47,7 @@ def test_a_supervised_node_is_browsed_searched_and_its_handoff_approved_until_it
     expect(drawer).to_contain_text("You act as ada, on behalf of bob@desk")
     drawer.get_by_role("link", name="I am bea").click()
     expect(drawer).to_contain_text("You act as bea")
-    drawer.get_by_role("button", name="Approve").click()
+    settled(drawer.locator(".moves .choices")).get_by_role("button", name="Approve").click()
     expect(drawer).to_contain_text("bea@laptop for bob@desk")
     assert bob.handoffs.show(handoff)["state"] == "closed"
     drawer.get_by_role("button", name="Close").click()
@@ -58,6 +59,8 @@ def test_a_supervised_node_is_browsed_searched_and_its_handoff_approved_until_it
 
     page.get_by_role("link", name="desk").click()
     page.get_by_role("link", name="Handoffs").click()
+    # A list stays until the next has come, and that one empties the search box.
+    expect(page.get_by_role("link", name="Handoffs")).to_have_attribute("aria-current", "page")
     expect(page.get_by_role("link", name="Check the tables")).to_contain_text("closed")
     page.get_by_role("link", name="Conversations").click()
     expect(page.get_by_role("link", name="Tides")).to_contain_text("cy@desk → bob@desk")

@@ -14,9 +14,9 @@ from agent_comm.node.person import inbox, writing
 from agent_comm.node.settings import MIB
 from agent_comm.node.team import handoffs
 from support import wait_until
-from support.browser import HOSTILE, PLAIN_HOST
+from support.browser import HOSTILE, PLAIN_HOST, wait_beside
 from support.files import kept, png, received
-from support.inbox import open_thread, settled, tap_choice, write
+from support.inbox import await_sent, open_thread, settled, tap_choice, write
 from support.nodes import Node
 
 pytestmark = pytest.mark.long
@@ -104,10 +104,12 @@ def test_the_list_has_the_urgent_on_top_pages_and_keeps_its_place(home, phone):
     expect(rows.nth(2)).to_contain_text("news")
     expect(row).to_be_focused()
     assert row.bounding_box() == pytest.approx(place, abs=1)
+    expect(phone).to_have_title(re.compile(r"^\(63\) "))
 
     open_thread(phone, "report 40.")
     expect(phone).to_have_title(re.compile(r"^\(62\) "))
     phone.go_back()
+    expect(rows.first).to_be_visible()
     assert rows.filter(has_text="report 41.").bounding_box()["y"] == pytest.approx(place["y"] - place["height"], abs=1)
     phone.get_by_role("link", name="More threads").tap()
     expect(rows.last).to_contain_text("report 40.")
@@ -122,13 +124,15 @@ def test_a_thread_opens_at_the_first_unread_and_only_what_was_shown_is_read(home
     letters = phone.locator(".letters .markdown")
     expect(letters).to_have_count(40)
     expect(letters.first).to_be_in_viewport()
-    wait_until(lambda: phone.title() and unread(home) < 40)
+    wait_until(lambda: unread(home) < 40)
     assert unread(home) > 25
     phone.get_by_role("button", name="Earlier messages").tap()
     expect(letters).to_have_count(70)
     expect(phone.get_by_text("line 40.")).to_be_in_viewport()
     letters.last.scroll_into_view_if_needed()
     expect(phone).to_have_title("home · agent-comm")
+    # Until then the page goes on marking, and each time drops the request that is under way.
+    expect(phone.locator("[data-unread]")).to_have_count(0)
 
     # The page is hidden while the news of a message is on its way.
     def hide_then_answer(route):
@@ -144,7 +148,7 @@ def test_a_thread_opens_at_the_first_unread_and_only_what_was_shown_is_read(home
     expect(letters.last).to_contain_text("the end")
     assert unread(home) == 1
     phone.evaluate("delete document.hidden; document.dispatchEvent(new Event('visibilitychange'))")
-    wait_until(lambda: phone.title() and unread(home) == 0)
+    wait_until(lambda: unread(home) == 0)
 
 
 def test_new_mail_moves_no_button_and_takes_no_words_that_were_meant_for_another_question(home, phone):
@@ -162,7 +166,10 @@ def test_new_mail_moves_no_button_and_takes_no_words_that_were_meant_for_another
     phone.reload()
     phone.get_by_role("button", name="Send").tap()
     expect(phone.locator(".outcome").first).to_have_text("You answered: only on weekdays")
+    await_sent(phone)
     assert [(mail.reply_to, mail.body) for mail in agent.poll()] == [(first, "only on weekdays")]
+    # By this drawing it has scrolled to the answer, which moves the other question's buttons.
+    expect(phone.locator(".own .deliveries")).to_have_text("Being read · asker")
     settled(phone.locator(".asking")).get_by_role("button", name="Dismiss").tap()
     expect(phone.locator(".outcome").last).to_have_text("You dismissed it without an answer.")
     assert home.json("status", second)["status"] == "failed"
@@ -312,10 +319,10 @@ def test_files_go_both_ways_and_an_upload_that_is_cut_stores_nothing_and_resumes
     phone.on("request", lambda request: "/uploads/" in request.url and parts.append(request.url.rpartition("/")[2]))
     phone.get_by_role("button", name="Send").tap()
     expect(phone.locator(".attached")).to_contain_text("1.0 MiB of 2.0 MiB")
-    wait_until(lambda: phone.title() and held)[0].abort()
+    wait_beside(phone, lambda: held)[0].abort()
     expect(phone.locator(".writer .error")).to_contain_text("Nothing was sent")
     phone.get_by_role("button", name="Send").tap()
-    wait_until(lambda: phone.title() and len(held) == 2)
+    wait_beside(phone, lambda: len(held) == 2)
     phone.get_by_role("button", name="Stop").tap()
     expect(phone.locator(".writer .error")).to_contain_text("The upload was stopped")
     assert kept(home.spool)[0] == messages
@@ -347,7 +354,8 @@ def test_handoffs_wait_in_the_inbox_until_the_person_has_moved_them(home, phone)
         phone.get_by_role("link", name="Back to the inbox").tap()
     expect(phone.locator(".entry .tag")).to_have_text(["yours to do"])
     assert handoffs.show(home.spool, submitted)["events"][-1]["person"] == f"{home.person}@home"
-    assert (handoffs.show(home.spool, offered)["owner"], unread(home)) == (home.person, 0)
+    assert handoffs.show(home.spool, offered)["owner"] == home.person
+    wait_until(lambda: unread(home) == 0)
 
 
 def test_the_whole_inbox_works_by_keyboard(home, page):
@@ -384,6 +392,7 @@ def test_the_whole_inbox_works_by_keyboard(home, page):
     keys.type("Perhaps")
     keys.press("Control+Enter")
     expect(page.locator(".outcome")).to_have_text("You answered: Perhaps")
+    await_sent(page)
     choose("Question 3", "Shift+Tab")
     expect(page.locator(".asking")).to_be_visible()
     choose("Dismiss")
@@ -419,6 +428,7 @@ def test_a_slow_tap_says_so_and_is_no_second_answer_if_the_browser_repeats_it(ho
     phone.route("**/api/inbox-send", lambda route: held.append(route))
     tap_choice(phone, "Yes")
     expect(phone.locator("#toast")).to_have_text("Sending…")
+    wait_beside(phone, lambda: held)
     held[0].fetch(url=held[0].request.url.replace(PLAIN_HOST, "127.0.0.1"))
     held[0].continue_()
     expect(phone.locator(".inbox [role=status]")).to_have_text("You answered: Yes")
@@ -440,6 +450,7 @@ def test_two_tabs_share_a_draft_so_what_one_has_sent_leaves_the_other(home, page
             tab.goto(f"{base}#/{view}")
             if opener:
                 tab.get_by_role("button", name=opener).first.click()
+            expect(tab.locator(box)).to_have_value("the first words" if tab is page else "")
             tab.locator(box).fill("the later words" if tab is page else "the first words")
         expect(other.locator(box)).to_have_value("the later words")
         page.locator("dialog[open], .writer").get_by_role("button", name=button, exact=True).last.click()
@@ -450,11 +461,12 @@ def test_two_tabs_share_a_draft_so_what_one_has_sent_leaves_the_other(home, page
 
 
 def test_with_several_persons_the_page_says_who_answers_and_keeps_to_the_one_who_was_chosen(home, phone):
-    home.json("person", "add", "ada")
+    # No other test has this name, whose mail outlasts its removal.
+    home.json("person", "add", "bea")
     agent, me = home.client("poller"), home.person
-    ids = [agent.send(name, "Lunch?", choices=["Yes", "No"], conversation_id="lunch") for name in ("ada", me)]
+    ids = [agent.send(name, "Lunch?", choices=["Yes", "No"], conversation_id="lunch") for name in ("bea", me)]
     enter(phone, home, "lunch")
-    expect(phone.locator(".reader")).to_have_text(f"You are ada. I am {me}")
+    expect(phone.locator(".reader")).to_have_text(f"You are bea. I am {me}")
     phone.get_by_role("link", name=f"I am {me}").tap()
     expect(phone.locator(".reader")).to_contain_text(f"You are {me}.")
     tap_choice(phone, "No")
@@ -464,7 +476,7 @@ def test_with_several_persons_the_page_says_who_answers_and_keeps_to_the_one_who
     phone.goto(f"{base}#/overview")
     phone.get_by_role("button", name="New message").tap()
     expect(sender).to_have_value(me)
-    phone.goto(f"{base}#/conversation/{writing.send(home.spool, 'ada', Draft(me, 'Coming?')).id}")
+    phone.goto(f"{base}#/conversation/{writing.send(home.spool, 'bea', Draft(me, 'Coming?')).id}")
     phone.get_by_role("button", name="Reply").tap()
-    expect(phone.locator("#draft [name=to]")).to_have_value("ada")
+    expect(phone.locator("#draft [name=to]")).to_have_value("bea")
     expect(sender).to_have_value(me)

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from agent_comm.node.mail import questions
 from support import wait_until
-from support.browser import PHONE, checked_page, enter
+from support.browser import PHONE, checked_page, enter, wait_beside
 from support.inbox import settled, tap_choice, write
 from support.nodes import Node
 from support.notifications import Service
@@ -34,8 +34,15 @@ def nodes(tmp_path_factory):
 @contextlib.contextmanager
 def out_of_date(page):
     """While the block lasts the page hears no news, as one that slept in a pocket."""
-    page.route("**/api/inbox", lambda route: route.fulfill(json={"version": "old", "view": None}))
-    page.wait_for_event("response", lambda answer: answer.url.endswith("/inbox") and answer.json()["version"] == "old")
+    asked = []
+
+    def no_news(route):
+        route.fulfill(json={"version": "old", "view": None})
+        asked.append(route)
+
+    page.route("**/api/inbox", no_news)
+    # The page has one such request at a time, so no earlier one is left.
+    wait_beside(page, lambda: asked)
     yield
     page.unroute("**/api/inbox")
 

@@ -38,6 +38,15 @@ def findings(node):
     return {each["code"]: each for each in ran.json["findings"] if each["check"] == "person"}
 
 
+def crash(node):
+    """Kills the relay and any send that it has under way, which would outlive it and be told as well."""
+    relay = psutil.Process(node.relay.pid)
+    relay.suspend()
+    for sender in relay.children():
+        sender.kill()
+    node.kill()
+
+
 def test_a_question_from_another_node_and_then_a_burst_each_make_one_notification(desk, make_node, managers):
     laptop = make_node("laptop").join(desk.serve(env={"AGENT_COMM_LOG_LEVEL": "debug"})).serve()
     wait_until(lambda: laptop.agent("ada@desk"))
@@ -73,7 +82,7 @@ def test_a_dead_service_shows_in_doctor_and_is_told_after_a_crash_of_the_relay(d
         wait_until(lambda: listed(desk)[0]["last_error"])
         failing = findings(desk)["notify_failing"]
         assert failing["level"] == "failure" and "The connection was refused." in failing["message"]
-        desk.kill()
+        crash(desk)
         service.listen()
         desk.serve()
         assert service.notification()["message"].endswith(id)

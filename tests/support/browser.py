@@ -1,6 +1,9 @@
 """Chromium with pages that may not fail, and a proxy that serves one of the test's own relays under a path.
 
 conftest.py makes fixtures of these: `browser`, `page` at a laptop's size, and `phone`.
+
+The page redraws once a second. `expect` waits for that, unless it wants one element and finds several: then it fails at
+once. So where an earlier drawing may have more matches, give it a list, as in `to_have_text(["acked"])`.
 """
 
 import contextlib
@@ -11,6 +14,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+
+from support import wait_until
 
 _QUIET = [
     *("--disable-gpu", "--disable-quic", "--no-first-run"),
@@ -62,6 +67,31 @@ def enter(page, node, view=None):
     if view:
         page.goto(link.partition("#")[0] + view)
     return link
+
+
+def wait_beside(page, condition):
+    """As `wait_until`, while the page's routes and listeners run. They do so only during a call to the browser."""
+    return wait_until(lambda: page.evaluate("true") and condition(), 45)
+
+
+def calls_of(page, action):
+    """A list that gains each request which the page makes for this action from now on."""
+    made = []
+    page.on("request", lambda request: request.url.endswith(f"/api/{action}") and made.append(request))
+    return made
+
+
+def toasts_of(page):
+    """A function that gives the toasts shown from now on, also those that have gone by themselves since."""
+    shown = page.locator("#toast").evaluate_handle(
+        """(toast) => {
+            const shown = [];
+            const note = () => toast.textContent && shown.push(toast.textContent);
+            new MutationObserver(note).observe(toast, { childList: true, characterData: true, subtree: true });
+            return shown;
+        }"""
+    )
+    return shown.json_value
 
 
 @contextlib.contextmanager

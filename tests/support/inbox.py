@@ -14,7 +14,10 @@ def settled(question):
     question.evaluate(
         """async (element) => {
             await new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)));
-            await Promise.all(element.getAnimations().map((each) => each.finished));
+            // A redraw during one animation may start another.
+            for (let left = 20; left && element.getAnimations().length; left--) {
+                await Promise.all(element.getAnimations().map((each) => each.finished));
+            }
         }"""
     )
     return question
@@ -23,6 +26,11 @@ def settled(question):
 def tap_choice(page, choice):
     """Taps a choice of the last open question in the thread that is shown."""
     settled(page.locator(".asking").last).get_by_role("button", name=choice, exact=True).tap()
+
+
+def await_sent(page):
+    """Waits until the box has heard that its text is stored. The thread may show that text sooner."""
+    expect(page.get_by_role("textbox", name="Message")).to_have_value("")
 
 
 def write(page, text):
