@@ -6,7 +6,7 @@ from agent_comm.bridges.worker import prompts
 from agent_comm.bridges.worker.records import Record
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.attachments.manifest import Attachment
-from agent_comm.node.mail import follow_ups, responder
+from agent_comm.node.mail import follow_ups, messages, responder
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import assignments
@@ -78,5 +78,6 @@ def prompt(spool: Spool, agent: str, task: Task, *, branch: str | None, notes: l
     if task.active:
         parts.append(prompts.for_proof())
     elif task.reply_to:
-        parts.append(prompts.for_reply(task.reply_to, may_be_silent=bool(task.message.reply_to)))
+        may_be_silent = bool(task.message.reply_to) or messages.is_group(task.message.to_agent)
+        parts.append(prompts.for_reply(task.reply_to, may_be_silent=may_be_silent))
     return "\n\n".join(parts)

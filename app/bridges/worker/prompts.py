@@ -69,7 +69,8 @@ def _content(message: Message) -> str:
 
 def mail(message: Message) -> str:
     what = "An urgent message" if message.priority == "urgent" else "A reply" if message.reply_to else "A message"
-    return f"{what} from {_sender(message)}, in their words:\n{_content(message)}"
+    audience = f" to all of {message.to_agent}" * messages.is_group(message.to_agent)
+    return f"{what} from {_sender(message)}{audience}, in their words:\n{_content(message)}"
 
 
 def interrupted(message: Message) -> str:
