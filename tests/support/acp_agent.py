@@ -16,7 +16,6 @@ A flag is also on while the file STATE/FLAG exists (without the dashes), so that
     --quota               refuses each prompt for lack of quota
     --banner              prints a line that is not ACP at its start
     --version-2           speaks only version 2 of the protocol
-    --no-directories      does not offer additionalDirectories
     --mode-option         offers its modes (default, plan, yolo) as a config option, not as modes
     --message-ids         gives each of its messages an id
     --stubborn            ignores SIGTERM and the end of its input
@@ -232,7 +231,7 @@ class Agent:
 
     def on_initialize(self, _):
         offers = {} if self.has("no-resume") or self.has("forgetful") else {"resume": {}}
-        offers |= {} if self.has("no-directories") else {"additionalDirectories": {}}
+        offers |= {"additionalDirectories": {}}
         capabilities = {"loadSession": not self.has("forgetful"), "sessionCapabilities": offers}
         return {
             "protocolVersion": 2 if self.has("version-2") else 1,

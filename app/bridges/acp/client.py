@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 START_SECONDS = 60.0
 OPEN_SECONDS = 90.0
 SERVER_NAME = "agent-comm"
+# Some agents put each linked file before the model. The prompt's text says where all of them are.
+MAX_LINKS = 20
 
 _STEP_CHARACTERS = 120
 _MAX_ID_CHARACTERS = 1024
@@ -114,15 +116,15 @@ class Client:
                 if (await self._agent.auth_status()).state == "unauthenticated":
                     raise acp.RequestError.auth_required()
 
-    async def new_session(self, tools: Sequence[str], readable: Sequence[Path]) -> str:
+    async def new_session(self, tools: Sequence[str]) -> str:
         async with self._calling("open a session", OPEN_SECONDS):
-            opened = await self._agent.new_session(**self._setting(tools, readable))
+            opened = await self._agent.new_session(**self._setting(tools))
         if not (0 < len(opened.session_id) <= _MAX_ID_CHARACTERS and opened.session_id.isprintable()):
             raise Failed(f"{self._program.name} gave its session an id that cannot be stored.")
         await self._set_mode(opened.session_id, opened)
         return opened.session_id
 
-    async def resume_session(self, session_id: str, tools: Sequence[str], readable: Sequence[Path]) -> None:
+    async def resume_session(self, session_id: str, tools: Sequence[str]) -> None:
         offers, name = self._offers.session_capabilities, self._program.name
         # Loading replays the whole history, which is dropped since no turn runs.
         ways: list[Any] = [self._agent.resume_session] if offers and offers.resume is not None else []
@@ -130,7 +132,7 @@ class Client:
         for way in ways:
             async with self._calling("resume the session", OPEN_SECONDS):
                 try:
-                    opened = await way(session_id=session_id, **self._setting(tools, readable))
+                    opened = await way(session_id=session_id, **self._setting(tools))
                 except acp.RequestError as error:
                     if error.code == _NOT_FOUND:
                         raise NoSuchSession(f"{name} no longer has the session.") from None
@@ -140,15 +142,12 @@ class Client:
             return await self._set_mode(session_id, opened)
         raise NoSuchSession(f"{name} cannot resume sessions.")
 
-    def _setting(self, tools: Sequence[str], readable: Sequence[Path]) -> dict[str, Any]:
+    def _setting(self, tools: Sequence[str]) -> dict[str, Any]:
         servers = (
             [schema.McpServerStdio(name=SERVER_NAME, command=tools[0], args=[*tools[1:]], env=[])] if tools else []
         )
-        setting = {**self._program.meta, "cwd": str(self._folder), "mcp_servers": servers}
-        offers = self._offers.session_capabilities
-        if readable and offers and offers.additional_directories is not None:
-            setting["additional_directories"] = [str(path.absolute()) for path in readable]
-        return setting
+        # The folder of a message's files is no `additionalDirectories`: Claude would load the skills that it holds.
+        return {**self._program.meta, "cwd": str(self._folder), "mcp_servers": servers}
 
     async def _set_mode(self, session_id: str, opened: _Opened) -> None:
         """The mode decides what the agent asks about, so a session whose mode cannot be set is not used."""
@@ -166,7 +165,7 @@ class Client:
 
     async def prompt(self, turn: Turn, text: str, files: Sequence[Attachment]) -> Answer:
         blocks: list[Any] = [schema.TextContentBlock(type="text", text=text)]
-        blocks += [_link(file) for file in files if file.path]
+        blocks += [_link(file) for file in files[:MAX_LINKS] if file.path and self._program.takes_links]
         async with self._calling("finish the turn", None):
             self._turn = turn
             try:

@@ -39,6 +39,7 @@ class _Preset:
     setup: Callable[[str, Variables], _Setup]
     """Given the value of `--permissions` and the environment so far."""
     login_prompt: str = ""
+    takes_links: bool = True
 
 
 def _claude(permissions: str, environment: Variables) -> _Setup:
@@ -100,6 +101,8 @@ PRESETS = {
         "opencode-ai",
         "As the user who runs the bridge, run: opencode auth login",
         _opencode,
+        # A linked file of a type that its model's server refuses, even Markdown, fails every later turn of the session.
+        takes_links=False,
     ),
 }
 
@@ -118,9 +121,17 @@ def program(command: str, permissions: str, variables: Variables) -> Program:
         return Program(words, environment, PurePath(words[0]).name, install, log_in)
     preset = PRESETS[name]
     setup = preset.setup(permissions, environment)
-    install = f"Install it with: npm install -g {preset.package}"
-    environment |= setup.variables
-    return Program(words, environment, name, install, preset.log_in, setup.modes, setup.meta, preset.login_prompt)
+    return Program(
+        words,
+        environment | dict(setup.variables),
+        name,
+        f"Install it with: npm install -g {preset.package}",
+        preset.log_in,
+        modes=setup.modes,
+        meta=setup.meta,
+        takes_links=preset.takes_links,
+        login_prompt=preset.login_prompt,
+    )
 
 
 def _starts(preset: _Preset, words: tuple[str, ...]) -> bool:

@@ -21,5 +21,7 @@ class Program:
     """The first of these that the agent offers is set on each session. One that offers none is not used."""
     meta: Json = field(default_factory=dict)
     """Sent as `_meta` when a session is opened."""
+    takes_links: bool = True
+    """Whether a prompt has links to its files, as well as their paths in its text."""
     login_prompt: str = ""
     """What it prints if it waits for someone to log in, instead of saying through ACP that it needs a log-in."""

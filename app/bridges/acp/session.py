@@ -46,7 +46,6 @@ class Session:
         resume: str | None,
         *,
         max_bytes: int,
-        readable: Sequence[Path] = (),
     ) -> "Session":
         """Starts the agent and has it work in `folder`, with the MCP server whose command line is `tools`.
 
@@ -63,16 +62,16 @@ class Session:
             try:
                 async with _started(program, folder) as client:
                     try:
-                        await client.resume_session(resume, tools, readable)
+                        await client.resume_session(resume, tools)
                     except NoSuchSession as error:
-                        id = await client.new_session(tools, readable)
+                        id = await client.new_session(tools)
                         return cls(client, id, error.message, program.name, max_bytes)
                     return cls(client, resume, None, program.name, max_bytes)
             except Failed as error:
                 not_resumed = error.message
                 log.info("A try to resume a session failed: %s", not_resumed)
         async with _started(program, folder) as client:
-            return cls(client, await client.new_session(tools, readable), not_resumed, program.name, max_bytes)
+            return cls(client, await client.new_session(tools), not_resumed, program.name, max_bytes)
 
     @property
     def is_alive(self) -> bool:
@@ -143,7 +142,7 @@ async def check(program: Program, folder: Path) -> str:
     try:
         async with _started(program, folder) as client:
             await client.check_login()
-            await client.new_session((), ())
+            await client.new_session(())
     except Failed as error:
         raise Unavailable(error.message) from None
     await client.close()

@@ -40,11 +40,9 @@ class Rig:
         environment = {"PATH": os.environ["PATH"], **(variables or {})}
         return Program(words, environment, "bot", "Install the bot.", "Run: bot login", **fields)
 
-    async def open(self, *flags, resume=None, tools=("comm", "mcp"), max_bytes=1_000_000, readable=(), **fields):
+    async def open(self, *flags, resume=None, tools=("comm", "mcp"), max_bytes=1_000_000, **fields):
         program = self.program(*flags, **fields)
-        self.opened.append(
-            await Session.open(program, self.folder, tools, resume, max_bytes=max_bytes, readable=readable)
-        )
+        self.opened.append(await Session.open(program, self.folder, tools, resume, max_bytes=max_bytes))
         return self.opened[-1]
 
     def prompt(self, session, text, files=()):

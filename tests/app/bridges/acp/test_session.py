@@ -9,7 +9,7 @@ from agent_comm.bridges.acp import session as sessions
 from agent_comm.bridges.acp.turns import Answer, Diff, ToolCall
 from agent_comm.bridges.target import Failed, Unavailable
 from agent_comm.node.attachments.manifest import Attachment
-from support import acp_agent
+from support import acp_agent, refused
 from support.bridging import eventually
 
 pytestmark = pytest.mark.anyio
@@ -32,22 +32,26 @@ def permission(*kinds, **call):
     return request("session/request_permission", toolCall={"toolCallId": "c", **call}, options=options)
 
 
-async def test_a_session_gets_its_folder_tools_mode_and_exactly_its_environment(rig, tmp_path):
+async def test_a_session_gets_its_folder_tools_mode_and_exactly_its_environment(rig):
     variables = {"PYTHONHOME": "/nowhere", "GREETING": "grüß", "LC_ALL": "C.UTF-8"}
     fields = {"variables": variables, "modes": ("absent", "plan", "default"), "meta": {"vendor": {"a": 1}}}
-    session = await rig.open(readable=[tmp_path], **fields)
+    session = await rig.open(**fields)
     server = {"name": "agent-comm", "command": "comm", "args": ["mcp"], "env": []}
-    setting = {"cwd": str(rig.folder), "mcpServers": [server], "additionalDirectories": [str(tmp_path)]}
+    setting = {"cwd": str(rig.folder), "mcpServers": [server]}
     assert rig.calls("session/new") == [setting | {"_meta": {"vendor": {"a": 1}}}]
     assert rig.calls("session/set_mode") == [{"sessionId": session.id, "modeId": "plan"}]
     assert acp_agent.log(rig.state)[0]["environment"] == rig.program(**fields).environment
     assert (session.is_alive, session.not_resumed) == (True, None)
 
 
-async def test_only_what_the_agent_offers_is_used(rig, tmp_path):
-    session = await rig.open("--no-directories", "--mode-option", readable=[tmp_path], modes=("default",))
-    assert "additionalDirectories" not in rig.calls("session/new")[0]
+async def test_only_what_the_agent_offers_is_used(rig):
+    session = await rig.open("--mode-option", modes=("default",))
     assert rig.calls("session/set_config_option") == [{"sessionId": session.id, "configId": "how", "value": "default"}]
+
+
+async def test_an_agent_that_lacks_the_mode_in_which_it_would_ask_is_not_used(rig):
+    with refused("bridge_unavailable", "does not offer the mode careful"):
+        await rig.open(modes=("careful",))
 
 
 async def test_a_file_in_the_sessions_folder_never_becomes_the_command(rig, tmp_path, monkeypatch):
