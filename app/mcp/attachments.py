@@ -24,7 +24,7 @@ _ROOM = budget.ROOM // 3
 def sandbox(call: Call) -> Sandbox:
     if call.session.folder is None:
         raise AgentCommError("This client cannot name the files of the server's device.", code="not_allowed")
-    return attachments.sandbox(call.spool, call.session.folder, call.session.agent)
+    return attachments.sandbox(call.spool, call.session.folder, call.session.agent, call.session.conversation)
 
 
 def send(call: Call, sender: str, draft: Draft) -> Sent:

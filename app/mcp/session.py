@@ -51,6 +51,8 @@ class AgentSession:
         """The folder of the client's window. A client without one can neither name nor see this device's paths."""
         self.relay_url = relay_url
         """Where a token's holder reaches the relay, from which it downloads files."""
+        self.conversation: str | None = None
+        """The only conversation whose files it may pass on, if it is limited to one."""
         self.await_name: Callable[[], None] = lambda: None
         """Returns once `agent` is a registered name, which under a busy spool it may not be yet."""
         self._timer = timer

@@ -94,6 +94,7 @@ class WorkerSession(AgentSession):
             name = registry.local_name(db, agent)
         self.inbox = SessionInbox(spool, name, messages.checked_id(conversation, "The conversation id"), bundles.NAME)
         super().__init__(spool, name, timer, folder=folder)
+        self.conversation = self.inbox.conversation
 
     def _mailbox_for(self, name: str | None) -> LocalMailbox:
         return SessionMailbox(self.inbox)

@@ -38,14 +38,20 @@ def staged(
             raise
 
 
-def sandbox(spool: Spool, folder: str, agent: str | None) -> Sandbox:
-    """The sandbox of a tool in a window's folder. One that acts only as `agent` may pass on only that agent's files."""
+def sandbox(spool: Spool, folder: str, agent: str | None, conversation: str | None = None) -> Sandbox:
+    """The sandbox of a tool in a window's folder. One that acts only as `agent` may pass on only that agent's files.
+
+    With a `conversation`, it may pass on only the files of that one.
+    """
 
     def may_read(seq: int) -> bool:
         with spool.read() as db:
             if not queries.has_text(db, seq) or privacy.is_withheld(db, seq, agent):
                 return False
-            deliveries = queries.deliveries(db, queries.header_by_seq(db, seq)["id"])
+            header = queries.header_by_seq(db, seq)
+            if conversation not in (None, header["conversation_id"]):
+                return False
+            deliveries = queries.deliveries(db, header["id"])
             return agent is None or _concerns(deliveries, AgentRef(LOCAL, registry.local_name(db, agent)))
 
     return Sandbox(spool.home, spool.settings, folder, may_read)

@@ -80,6 +80,14 @@ async def test_a_session_reads_only_its_conversation_and_nothing_that_may_not_st
     assert {standing(spool, id) for id in (refused, elsewhere, commits, second)} == {"queued"}
 
 
+async def test_a_session_passes_on_no_file_of_another_conversation(spool, prompt):
+    async with session_of(spool, prompt) as call:
+        for conversation, outcome in ((prompt, None), ("another", "not_allowed")):
+            id = mail(spool, "bob", "A file", conversation_id=conversation, attachments=[Upload("a.txt", b"x")])
+            path = status.find_message(spool, id).attachments[0].path
+            assert (await call("comm_send", to_agent="ana", body="See", attachments=[path])).get("error") == outcome
+
+
 async def test_a_session_settles_only_the_mail_that_it_polled(spool, prompt):
     own, returned = (mail(spool, "ana", "More", conversation_id=prompt) for _ in range(2))
     async with session_of(spool, prompt) as call:

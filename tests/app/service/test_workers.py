@@ -50,13 +50,11 @@ def test_a_worker_that_cannot_start_is_not_left_installed(node, tmp_path):
     coder = Coder(node, tmp_path)
     for words, cause in (
         (["bridge", "coder", "--acp", "claude"], "npm install"),
-        (coder.arguments("--worktree"), "git"),
+        (coder.arguments("--worktree"), "repository"),
     ):
         ran = node.cli("service", "install", *words, "--json")
-        assert (ran.json["error"], cause in ran.json["message"].partition("Its log ends")[2]) == (
-            "service_failed",
-            True,
-        )
+        assert ran.json["error"] == "service_failed"
+        assert cause in ran.json["message"].partition("Its log ends")[2]
         assert node.json("service", "status")["services"] == []
 
 
