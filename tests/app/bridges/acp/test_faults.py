@@ -52,6 +52,16 @@ async def test_a_session_that_does_not_open_ends_in_a_clear_error(rig, flag, kin
     assert (found, text[: len(start)]) == (kind, start)
 
 
+async def test_an_agent_that_offers_none_of_the_wanted_modes_is_not_used(rig):
+    kind, text = await error_of(rig, rig.open(modes=("careful",)))
+    assert kind is Unavailable and text.startswith("bot does not offer the mode careful")
+
+
+async def test_an_agent_that_prints_its_log_in_prompt_needs_a_log_in(rig):
+    found = await error_of(rig, rig.open("--banner", "--hang-at-start", login_prompt="Welcome"))
+    assert found == (Unavailable, "bot needs a log-in. Run: bot login")
+
+
 async def test_a_program_that_never_speaks_acp_is_given_up_with_what_it_printed(rig, monkeypatch):
     monkeypatch.setattr(client, "START_SECONDS", 0.2)
     start = pipes.Pipes.start
