@@ -1,5 +1,6 @@
 """A worker as a service, under the stand-ins for the service managers."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from support.workers import Coder
 
 pytestmark = pytest.mark.usefixtures("managers")
 
+GIT = shutil.which("git")
 FLAGS = ("--worktree", "--permissions", "edits", "--person", "ada", "--max-sessions", "3", "--max-turns", "9")
 DURATIONS = ("--permission-timeout", "1h30m", "--idle-timeout", "0", "--timeout", "2h")
 
@@ -46,7 +48,9 @@ def test_the_warning_names_the_keys_that_only_this_shell_has(monkeypatch):
 
 
 @pytest.mark.long
-def test_a_worker_that_cannot_start_is_not_left_installed(node, tmp_path):
+@pytest.mark.skipif(not GIT, reason="git is not installed")
+def test_a_worker_that_cannot_start_is_not_left_installed(node, tmp_path, managers):
+    (managers / "bin" / "git").symlink_to(GIT)
     coder = Coder(node, tmp_path)
     for words, cause in (
         (["bridge", "coder", "--acp", "claude"], "npm install"),
