@@ -42,6 +42,11 @@ class Admission:
         self._starts.append(self._spool.clock())
         responder.save_note(self._spool, self._key, {"starts": self._starts})
 
+    def refund_turn(self) -> None:
+        """For a prompt that the agent never took."""
+        del self._starts[-1:]
+        responder.save_note(self._spool, self._key, {"starts": self._starts})
+
     def may_retry(self) -> bool:
         return time.monotonic() >= self._retry_at
 

@@ -27,6 +27,7 @@ class Turn:
         self.folder = options.folder
         self.interruption: str | None = None
         """Why the turn was told to stop."""
+        self.has_acted = False
         self._spool, self._agent, self._options, self._record = spool, agent, options, record
         self._step = f"Starting {options.program.name}"
         self._asking: list[str] = []
@@ -44,7 +45,7 @@ class Turn:
         return ("blocked", f"Waiting for permission to {self._asking[0]}") if self._asking else ("working", self._step)
 
     def step(self, text: str) -> None:
-        self._step = text
+        self._step, self.has_acted = text, True
 
     def interrupt(self, why: str) -> None:
         self.interruption = self.interruption or why
@@ -88,6 +89,7 @@ class Turn:
             watching.cancel()
 
     async def permit(self, call: ToolCall) -> bool:
+        self.has_acted = True
         if self._denials >= MAX_DENIALS and self._options.policy.mode == "ask":
             return False
         readable = [Path(folder) for folder in self._record.file_folders]

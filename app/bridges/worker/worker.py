@@ -191,19 +191,19 @@ class Worker(Target):
             text = briefing.prompt(
                 self._spool, self._agent, task, branch=branch, notes=notes, lost_history=lost_history
             )
+            before = record.prompted, record.is_mid_turn
             record.session, record.prompted, record.is_mid_turn = session.id, task.message.id, True
             self.records.save(record)
+            self.admission.count_turn()
             try:
-                answer = await turn.run(session, text, task.files)
+                return await turn.run(session, text, task.files)
             except Unavailable:
-                # The agent never took the prompt.
-                record.prompted, record.is_mid_turn = "", False
-                self.records.save(record)
+                # A quota can also run out half way, and then the next prompt is a repeat.
+                if not turn.has_acted:
+                    record.prompted, record.is_mid_turn = before
+                    self.records.save(record)
+                    self.admission.refund_turn()
                 raise
-            finally:
-                if record.is_mid_turn:
-                    self.admission.count_turn()
-            return answer
 
     async def _open_worktree(self, task: Task) -> Worktree | None:
         record = task.record

@@ -167,6 +167,15 @@ async def test_after_a_crash_the_resumed_session_is_told_of_the_repeat(ana, code
     assert (bodies(ana), len(acp_agent.calls(coder.state, "session/new"))) == (["Done."], 1)
 
 
+async def test_a_quota_that_runs_out_half_way_costs_no_attempt_and_the_next_prompt_is_a_repeat(ana, coder):
+    id = ana.send("coder", "[[step Migrating]] [[once error -32003 No quota left]] [[say Done.]]")
+    with pytest.raises(Unavailable):
+        await coder.once()
+    assert delivery(ana, id)["attempt"] == 0
+    await coder.once()
+    assert (bodies(ana), "This is a repeat" in coder.prompts[1]) == (["Done."], True)
+
+
 @pytest.mark.parametrize("flag", ["login", "login-at-prompt"])
 async def test_mail_waits_for_a_log_in_and_says_so(ana, coder, flag):
     coder.switch(flag)
