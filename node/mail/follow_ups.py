@@ -12,6 +12,17 @@ from agent_comm.node.spool.database import Spool
 Whereabouts = Literal["arrived", "in_transit", "lost"]
 
 
+def is_part_of_handoff(message: Message) -> bool:
+    """Whether it is a notice of the handoff whose id is its conversation, or has the files of one of its commands."""
+    data = message.payload_data or {}
+    return data.get("handoff_id") == message.conversation_id and (message.notice or "files_of" in data)
+
+
+def is_announcement(message: Message) -> bool:
+    """Whether a message only says that something has happened, and so asks for no reply."""
+    return message.notice or is_part_of_handoff(message)
+
+
 def any_open(spool: Spool, agent: str, conversation: str) -> bool:
     """Whether any mail waits, or has been polled and may come back."""
     with spool.read() as db:

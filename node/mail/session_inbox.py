@@ -14,7 +14,7 @@ from itertools import islice
 from agent_comm.node.agents import access
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import inbox, messages, queries, request_reply, steps, store
+from agent_comm.node.mail import follow_ups, inbox, messages, queries, request_reply, steps, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Draft, Message
 from agent_comm.node.spool.database import Snapshot, Spool
@@ -39,12 +39,12 @@ class SessionInbox:
     def _waiting(self, db: Snapshot) -> Iterator[Delivery]:
         may_start = cache(partial(access.may_start_worker, db, self.agent))
         for delivery in queries.ready(db, self.agent, _MAX_MESSAGES, queries.Among([self.conversation], inside=True)):
-            if may_start(AgentRef(delivery.origin, delivery.sender)) and not self._is_for_bridge(db, delivery.message):
+            if may_start(AgentRef(delivery.origin, delivery.sender)) and not self._is_for_bridge(db, delivery):
                 yield delivery
 
-    def _is_for_bridge(self, db: Snapshot, seq: int) -> bool:
-        files = queries.attachments(db, seq, text) if (text := queries.manifest(db, seq)) else []
-        return bool(db.row(store.IS_PART_OF_HANDOFF, seq)) or any(file.name == self.bundle_name for file in files)
+    def _is_for_bridge(self, db: Snapshot, delivery: Delivery) -> bool:
+        message = queries.load(Directory(db), delivery)
+        return follow_ups.is_part_of_handoff(message) or any(f.name == self.bundle_name for f in message.attachments)
 
     def count_waiting(self) -> int:
         with self.spool.read() as db:

@@ -74,5 +74,12 @@ def send(spool: Spool, token: str, given: Json) -> Sent:
         source = source_of(tx, token)
         tx.execute(store.NOTE_SOURCE_USED, tx.now, source.name)
         sender = registry.ensure_registered(tx, source.name, implicit=True)
-        sent = Submission(tx).accept(sender, Draft(source.address, metadata={"extra": {SIGNAL_MARK: True}}, **fields))
+        draft = Draft(source.address, **fields)
+        try:
+            sent = Submission(tx).accept(sender, replace(draft, metadata={"extra": {SIGNAL_MARK: True}}))
+        except AgentCommError as error:
+            if error.code != "conflict":
+                raise
+            # Its key may be that of a signal from before release 0.5.0, which has no mark.
+            sent = Submission(tx).accept(sender, draft)
     return replace(sent, warning=absence.for_outsider(sent.warning))

@@ -74,10 +74,6 @@ SOURCE_BY_TOKEN = "SELECT name, address FROM signal_sources WHERE digest = ?"
 NOTE_SOURCE_USED = "UPDATE signal_sources SET used_at = ? WHERE name = ?"
 
 DROP_OLD_BRIDGE_NOTES = "DELETE FROM bridge_notes WHERE drop_at < ?"
-# A notice of the handoff whose id is the message's conversation, or the files of one of its commands
-IS_PART_OF_HANDOFF = """SELECT 1 FROM messages WHERE seq = ?
-    AND json_extract(payload_data, '$.handoff_id') = conversation_id
-    AND (notice OR json_extract(payload_data, '$.files_of') IS NOT NULL)"""
 LASTING_BRIDGE_NOTES = "SELECT key FROM bridge_notes WHERE substr(key, 1, length(?1)) = ?1 AND drop_at = ?2"
 
 STEP = "SELECT * FROM steps WHERE node = ? AND agent = ? AND conversation = ?"

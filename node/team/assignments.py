@@ -11,7 +11,6 @@ from agent_comm.node.agents import access
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.mail import queries
-from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Snapshot, Spool
 from agent_comm.node.team import handoff_files, permissions, screening, store
 from agent_comm.node.team.events import Event
@@ -57,12 +56,6 @@ class Assignment:
     def instructions_after(self, id: str) -> list[Instruction]:
         ids = [instruction.id for instruction in self.instructions]
         return self.instructions[ids.index(id) + 1 :] if id in ids else self.instructions
-
-
-def is_announcement(message: Message) -> bool:
-    """Whether a message only says that something happened: it is a notice, or brings the files of a handoff's event."""
-    data = message.payload_data or {}
-    return message.notice or ("files_of" in data and data.get("handoff_id") == message.conversation_id)
 
 
 def of(spool: Spool, agent: str, conversation: str) -> Assignment | None:

@@ -9,7 +9,6 @@ from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.mail import follow_ups, messages, responder
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Spool
-from agent_comm.node.team import assignments
 from agent_comm.node.team.assignments import Assignment, Instruction
 
 
@@ -25,7 +24,7 @@ class Task:
 
     @property
     def is_mail(self) -> bool:
-        return not assignments.is_announcement(self.message)
+        return not follow_ups.is_announcement(self.message)
 
     @property
     def active(self) -> Assignment | None:
@@ -44,7 +43,7 @@ class Task:
 
 def task(spool: Spool, agent: str, message: Message, record: Record, work: Assignment | None) -> Task:
     """A reply to the session's own question is no new request, so the answer goes to whoever asked for the work."""
-    reply_to = None if assignments.is_announcement(message) else message
+    reply_to = None if follow_ups.is_announcement(message) else message
     if reply_to and follow_ups.answers_own_question(spool, agent, message):
         asker = follow_ups.find(spool, agent, record.asker)
         if work and work.is_active:

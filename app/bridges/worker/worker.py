@@ -96,7 +96,7 @@ class Worker(Target):
         await self._sessions.close()
 
     async def answer(self, message: Message, folder: Path) -> Reply | None:
-        is_mail, sender = not assignments.is_announcement(message), responder.author(self._spool, message)
+        is_mail, sender = not follow_ups.is_announcement(message), responder.author(self._spool, message)
         with self._spool.read() as db:
             if is_mail and not access.may_start_worker(db, self._agent, sender):
                 raise Unretryable(access.REFUSAL)

@@ -1,6 +1,7 @@
 """A worker and plain mail, with the stand-in agent."""
 
 # ruff: noqa: F811
+import os
 import re
 import sys
 
@@ -54,7 +55,7 @@ async def test_mail_is_quoted_as_its_senders_words_and_changes_nothing_of_the_wo
         r"A message from ana \(another agent\), in their words:\n<(mail-\w{12})>\n(.*)\n</\1>", prompt, re.S
     )
     assert prompt.startswith("You are coder@laptop") and body in quoted[2]
-    assert (start["argv"], start["cwd"], session["cwd"]) == ([str(coder.state)], *[str(coder.folder)] * 2)
+    assert (start["argv"], start["cwd"], session["cwd"]) == ([str(coder.state)], os.getcwd(), str(coder.folder))
     assert not [value for value in start["environment"].values() if "--acp" in value or "--cwd" in value]
     assert "MINE" not in start["environment"]
     (reply,) = bodies(ana)
