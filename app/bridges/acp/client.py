@@ -33,6 +33,7 @@ MAX_LINKS = 20
 _STEP_CHARACTERS = 120
 _MAX_ID_CHARACTERS = 1024
 _MAX_LOGGED_NOTICES = 10
+_MAX_LISTED_PAGES = 40
 _AUTH_REQUIRED, _NOT_FOUND, _NO_METHOD = -32000, -32002, -32601
 # Gemini passes on the status of its model's server.
 _OUT_OF_SERVICE = {-32003: "has used up its quota", 429: "has used up its quota", -32004: "is overloaded"}
@@ -126,6 +127,8 @@ class Client:
 
     async def resume_session(self, session_id: str, tools: Sequence[str]) -> None:
         offers, name = self._offers.session_capabilities, self._program.name
+        if self._program.resumes_lost_sessions and await self._is_unlisted(session_id):
+            raise NoSuchSession(f"{name} no longer has the session.")
         # Loading replays the whole history, which is dropped since no turn runs.
         ways: list[Any] = [self._agent.resume_session] if offers and offers.resume is not None else []
         ways += [self._agent.load_session] if self._offers.load_session else []
@@ -141,6 +144,18 @@ class Client:
                     raise
             return await self._set_mode(session_id, opened)
         raise NoSuchSession(f"{name} cannot resume sessions.")
+
+    async def _is_unlisted(self, session_id: str) -> bool:
+        """Whether the agent's whole list of sessions was read, and lacks this one."""
+        offers, cursor = self._offers.session_capabilities, None
+        for _ in range(_MAX_LISTED_PAGES if offers and offers.list is not None else 0):
+            async with self._calling("list its sessions", OPEN_SECONDS):
+                page = await self._agent.list_sessions(cursor=cursor)
+            if any(listed.session_id == session_id for listed in page.sessions):
+                return False
+            if not (cursor := page.next_cursor):
+                return True
+        return False
 
     def _setting(self, tools: Sequence[str]) -> dict[str, Any]:
         servers = (
@@ -173,6 +188,9 @@ class Client:
             finally:
                 self._turn = None
                 await turn.end()
+        if turn.updates.failure is not None and reply.stop_reason == "end_turn":
+            said = self._pipes.excerpts.line(turn.updates.failure) or "It gave no reason."
+            raise Failed(f"{self._program.name} could not finish the turn: {_sentence(said)}")
         return Answer(turn.updates.answer, reply.stop_reason)
 
     async def cancel(self, session_id: str) -> None:

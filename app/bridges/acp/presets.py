@@ -40,17 +40,20 @@ class _Preset:
     """Given the value of `--permissions` and the environment so far."""
     login_prompt: str = ""
     takes_links: bool = True
+    resumes_lost_sessions: bool = False
 
 
 def _claude(permissions: str, environment: Variables) -> _Setup:
     # Without `verbatimPrompts`, "@/any/file" in a message puts that file before the model, and nobody is asked.
     options = {"verbatimPrompts": True, "allowDangerouslySkipPermissions": False}
-    return _Setup(modes=("default",), meta={"claudeCode": {"options": options}})
+    # In plan mode a classifier may approve commands, and commits in a worktree of its own would never be sent back.
+    unwanted = {"disallowedTools": ["EnterPlanMode", "EnterWorktree"]}
+    return _Setup(modes=("default",), meta={"claudeCode": {"options": options | unwanted}})
 
 
 def _codex(permissions: str, environment: Variables) -> _Setup:
     # No mode asks before each command. In `read-only`, one runs unasked only in a sandbox without writes or network.
-    modes = ("agent-full-access", "workspace-write", "read-only") if permissions == "all" else ("read-only",)
+    modes = ("workspace-write", "read-only") if permissions == "all" else ("read-only",)
     # Its adapter would drop our server for the one that `install` wrote, and start a turn before the tools are there.
     variables = {"INITIAL_AGENT_MODE": modes[0], "DISABLE_MCP_CONFIG_FILTERING": "true"}
     return _Setup(variables, modes, {"mcpStartupAwaitTimeoutMs": _MCP_START_MILLISECONDS})
@@ -88,6 +91,7 @@ PRESETS = {
         "@agentclientprotocol/codex-acp",
         "As the user who runs the bridge, run: codex login",
         _codex,
+        resumes_lost_sessions=True,
     ),
     "gemini": _Preset(
         ("gemini", "--acp"),
@@ -130,6 +134,7 @@ def program(command: str, permissions: str, variables: Variables) -> Program:
         modes=setup.modes,
         meta=setup.meta,
         takes_links=preset.takes_links,
+        resumes_lost_sessions=preset.resumes_lost_sessions,
         login_prompt=preset.login_prompt,
     )
 

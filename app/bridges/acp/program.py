@@ -23,5 +23,7 @@ class Program:
     """Sent as `_meta` when a session is opened."""
     takes_links: bool = True
     """Whether a prompt has links to its files, as well as their paths in its text."""
+    resumes_lost_sessions: bool = False
+    """Whether it claims to resume a session whose files are gone, so that only its list of sessions can tell."""
     login_prompt: str = ""
     """What it prints if it waits for someone to log in, instead of saying through ACP that it needs a log-in."""

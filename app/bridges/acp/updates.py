@@ -1,5 +1,6 @@
 """One turn's updates, gathered into its answer, its steps and the tool calls that ask for permission."""
 
+import re
 from dataclasses import replace
 
 from acp import schema
@@ -11,6 +12,9 @@ from agent_comm.crypto.encoding import Json
 MAX_OPEN_CALLS = 256
 MAX_OPEN_CALL_CHARACTERS = 32 * 1024 * 1024
 
+# Gemini CLI tells a change of mode as if its model had said this.
+_MODE_UPDATE = re.compile(r"\[MODE_UPDATE\] \w+")
+
 _CallUpdate = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 
 
@@ -20,6 +24,7 @@ class Updates:
         # An adapter that gives the model's messages ids gives its own warnings none, so the two are kept apart.
         self._with_id, self._without_id = _LastWords(), _LastWords()
         self._calls: dict[str, tuple[ToolCall, int]] = {}
+        self._has_failed = False
 
     @property
     def answer(self) -> str:
@@ -29,9 +34,18 @@ class Updates:
             return f"{said}\n\n{other}"
         return said or other
 
+    @property
+    def failure(self) -> str | None:
+        """What the adapter said of an error, if the turn ended in one although its reply reports success."""
+        return self._without_id.text() if self._has_failed else None
+
     def take(self, update: object) -> str:
         """Takes in an update, and returns the step that it begins, if any."""
         match update:
+            case schema.SessionInfoUpdate(field_meta={"codex": {"threadStatus": {"type": status}}}):
+                self._has_failed = status == "systemError"
+            case schema.AgentMessageChunk(message_id=None) if _MODE_UPDATE.fullmatch(_text(update.content)):
+                pass
             case schema.AgentMessageChunk() if not _is_of_subagent(update.field_meta):
                 words = self._with_id if update.message_id else self._without_id
                 words.add(_text(update.content), update.message_id)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 
 import pytest
 
@@ -124,6 +125,27 @@ def test_a_real_agent_asks_the_person_and_keeps_its_conversation_across_a_restar
     assert {agent["address"] for agent in desk.node.json("agents")["agents"]} == {"ada@desk", "ana@desk", "coder@desk"}
     assert not desk.ada.unseen()
     assert not model.heard("Call comm_poll")
+    desk.worker.stop()
+
+
+def test_codex_neither_passes_off_an_error_as_its_answer_nor_a_lost_session_as_resumed(
+    make_node, sandbox, model, folder
+):
+    desk = Desk(make_node("desk"), sandbox, model, Codex, folder)
+    model.is_failing = True
+    id = desk.send(Answer("The real answer"))
+    desk.worker.start("--permissions", "all")
+    error = wait_until(lambda: desk.ana.status(id)["deliveries"][0]["last_error"], SECONDS)
+    model.is_failing = False
+    assert "Scripted failure" in error
+    assert desk.receive().body == "The real answer"
+
+    desk.worker.stop()
+    shutil.rmtree(sandbox.user_folder / ".codex" / "sessions")
+    desk.send(desk.client.command("touch unasked"), Answer("Afresh"))
+    desk.worker.start("--permissions", "all")
+    assert desk.receive().body.startswith("Afresh\n\n[This is a new session")
+    assert desk.made() == {"unasked"}
     desk.worker.stop()
 
 

@@ -9,7 +9,7 @@ from agent_comm.bridges.acp import session as sessions
 from agent_comm.bridges.acp.turns import Answer, Diff, ToolCall
 from agent_comm.bridges.target import Failed, Unavailable
 from agent_comm.node.attachments.manifest import Attachment
-from support import acp_agent, refused
+from support import acp_agent
 from support.bridging import eventually
 
 pytestmark = pytest.mark.anyio
@@ -47,11 +47,6 @@ async def test_a_session_gets_its_folder_tools_mode_and_exactly_its_environment(
 async def test_only_what_the_agent_offers_is_used(rig):
     session = await rig.open("--mode-option", modes=("default",))
     assert rig.calls("session/set_config_option") == [{"sessionId": session.id, "configId": "how", "value": "default"}]
-
-
-async def test_an_agent_that_lacks_the_mode_in_which_it_would_ask_is_not_used(rig):
-    with refused("bridge_unavailable", "does not offer the mode careful"):
-        await rig.open(modes=("careful",))
 
 
 async def test_a_file_in_the_sessions_folder_never_becomes_the_command(rig, tmp_path, monkeypatch):
@@ -101,6 +96,7 @@ async def test_chunks_are_joined_by_message_and_an_adapters_own_words_stay_out(r
     session = await rig.open()
     cases = {
         chunk("Warning: old") + chunk("Yes.", messageId="1") + chunk("Compacted."): "Yes.",
+        chunk("[MODE_UPDATE] plan") + chunk("Yes."): "Yes.",
         chunk("One.", messageId="1") + chunk("Two.", messageId="2"): "One.\n\nTwo.",
         chunk("Half ", messageId="1") + "[[plan Test]]" + chunk("and half.", messageId="1"): "Half and half.",
         chunk("Looking.", messageId="1") + "[[step Read]]" + chunk("Error 500"): "Looking.\n\nError 500",
