@@ -14,17 +14,25 @@ import time
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from agent_comm.bridges import reply_files
-from agent_comm.bridges.target import Failed, Target, Unavailable, Unretryable, refusal_is_final
+from agent_comm.bridges.target import (
+    BUSY_TRIES,
+    Failed,
+    Target,
+    Unavailable,
+    Unretryable,
+    refusal_is_final,
+    retry_if_busy,
+)
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import inbox, responder
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.mail.responder import Reply
 from agent_comm.node.mail.send import Sent
 from agent_comm.node.spool.database import Spool
-from agent_comm.node.spool.errors import TRANSIENT
+from agent_comm.node.spool.errors import TRANSIENT, Busy
 from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 
 log = logging.getLogger(__name__)
@@ -33,6 +41,7 @@ MAX_PAUSE_SECONDS = 60.0
 _CHECK_SECONDS = 60.0
 # The refusals of files that name nothing on this device, so that the sender may read them
 _TOLD_TO_SENDER = ("unsupported", "limit_exceeded", "disk_full")
+T = TypeVar("T")
 
 
 @dataclass
@@ -107,9 +116,12 @@ class Runner:
                 self._nack(message, "The bridge was stopped while it worked on this.")
             raise
         except Unavailable as error:
+            self._renew()
             self._release(self._held.pop(message.id), error)
             raise
         except Failed as error:
+            # A lease that has lapsed could not be ended with its cause.
+            self._renew()
             self.counts.failed += 1
             log.warning("%s from %s, attempt %d: %s", message.id, message.from_agent, message.attempt, error)
             if isinstance(error, Unretryable):
@@ -145,29 +157,35 @@ class Runner:
             if reply_files.has_files(folder):
                 reply = replace(reply or Reply(""), folder=folder)
             if reply is None:
-                self._mailbox.ack(self._agent, [message.id])
+                await self._store(lambda: self._mailbox.ack(self._agent, [message.id]))
                 return
             with refusal_is_final("The work was done, but its reply was refused. "):
-                sent = self._reply(message, reply, folder)
+                sent = await self._reply(message, reply, folder)
         if sent:
             self.counts.replied += 1
             if sent.for_relay:
                 (sent,) = await asyncio.to_thread(self._mailbox.dispatch, [sent])
             log.info("Answered %s from %s. %s", message.id, message.from_agent, sent.warning or "")
 
-    def _reply(self, message: Message, reply: Reply, own_folder: Path) -> Sent | None:
+    async def _store(self, outcome: Callable[[], T]) -> T:
+        """A worker's turn may have taken an hour, so its outcome waits longer for the spool."""
+        return await retry_if_busy(outcome, BUSY_TRIES if self._target.is_worker else 1)
+
+    async def _reply(self, message: Message, reply: Reply, own_folder: Path) -> Sent | None:
         """Replies and acks. If the files cannot go, the text goes alone and says so, and the files are kept."""
         try:
-            return responder.answer(self._spool, self._agent, message, reply, self._renew_if_due)
+            return await self._store(
+                lambda: responder.answer(self._spool, self._agent, message, reply, self._renew_if_due)
+            )
         except AgentCommError as error:
-            if reply.folder is None:
+            if reply.folder is None or isinstance(error, Busy):
                 raise
             cause = error.message if error.code in _TOLD_TO_SENDER else "The bridge's log says why."
             kept = reply_files.keep(own_folder) if reply.folder == own_folder else reply.folder
             log.warning("The files of the reply to %s were not sent, and are kept in %s. %s", message.id, kept, error)
         note = f"[This reply's files were not sent, and are kept on the bridge's device. {cause}]"
         alone = replace(reply, body=f"{reply.body}\n\n{note}" if reply.body else note, folder=None)
-        return responder.answer(self._spool, self._agent, message, alone)
+        return await self._store(lambda: responder.answer(self._spool, self._agent, message, alone))
 
     async def _ask(self, message: Message, folder: Path) -> Reply | None:
         try:
@@ -195,7 +213,7 @@ class Runner:
         self._renewed_at = time.monotonic()
         try:
             if self._held:
-                self._mailbox.renew(self._agent, list(self._held.values()))
+                responder.keep_leases(self._spool, self._agent, self._held.values())
                 # This keeps the agent shown as active.
                 inbox.has_mail(self._spool, self._agent)
         except AgentCommError as error:

@@ -1,14 +1,23 @@
 """What stands behind a bridge, and the three ways in which it can fail."""
 
+import asyncio
 import contextlib
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.mail.responder import Reply
-from agent_comm.node.spool.errors import TRANSIENT
+from agent_comm.node.spool.errors import TRANSIENT, Busy
+
+log = logging.getLogger(__name__)
+
+BUSY_TRIES = 20
+_BUSY_PAUSE_SECONDS = 0.5
+T = TypeVar("T")
 
 
 class Failed(AgentCommError):
@@ -44,6 +53,28 @@ def refusal_is_final(preface: str = "") -> Iterator[None]:
         if is_storage_error(error):
             raise
         raise Unretryable(preface + error.message) from None
+
+
+@contextlib.contextmanager
+def logging_refusal() -> Iterator[None]:
+    """Only logs the node's refusal, since it would refuse again. A storage error is raised."""
+    try:
+        yield
+    except AgentCommError as error:
+        if is_storage_error(error):
+            raise
+        log.warning("%s", error)
+
+
+async def retry_if_busy(write: Callable[[], T], tries: int = BUSY_TRIES) -> T:
+    """Stores the outcome of work that would be costly to do again."""
+    for _ in range(tries - 1):
+        try:
+            return write()
+        except Busy as error:
+            log.warning("%s", error)
+        await asyncio.sleep(_BUSY_PAUSE_SECONDS)
+    return write()
 
 
 class Target(ABC):

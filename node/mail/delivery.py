@@ -151,6 +151,13 @@ class Delivery:
         self.lease_until = now + seconds
         return True
 
+    def lease_again(self, now: float, seconds: float) -> bool:
+        """Gives a lapsed lease back to the reader that is still at work on it, which is no new attempt."""
+        if self.last_error != LEASE_RAN_OUT or not self._move("lease"):
+            return False
+        self.lease_until, self.last_error = now + seconds, None
+        return True
+
     def renew(self, now: float, seconds: float) -> bool:
         if self.lease_until is None:
             return False

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,11 +11,11 @@ from agent_comm.node.agents import rate_limits, registry, trust
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.agents.store import BRIDGE_NOTE, SAVE_BRIDGE_NOTE
 from agent_comm.node.attachments.finding import Contents
-from agent_comm.node.errors import LimitExceeded
+from agent_comm.node.errors import AgentCommError, LimitExceeded
 from agent_comm.node.mail import attachments, inbox, messages, queries, questions, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Draft, Message
-from agent_comm.node.mail.send import Sent, Submission
+from agent_comm.node.mail.send import Sent, Submission, send
 from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool.database import Snapshot, Spool
@@ -28,7 +29,7 @@ class Reply:
     folder: Path | None = None
     """Its files go with the reply, under their names relative to it. The path has no link in it."""
     to: Message | None = None
-    """The message that it answers, if that is not the one in hand."""
+    """The message that it answers, if the target chooses. If that is a closed question, it goes as plain mail."""
     ttl_hours: float | None = None
 
 
@@ -91,7 +92,19 @@ def answer(spool: Spool, agent: str, message: Message, reply: Reply, progress: P
 
     Nothing is sent if another reader has acknowledged the message meanwhile.
     """
-    answered = reply.to or message
+    draft = _draft(spool, agent, reply.to or message, reply)
+    with attachments.staged(spool, [draft], progress=progress) as (ready,), spool.write() as tx:
+        name = registry.ensure_registered(tx, agent, implicit=True)
+        first = store.change(tx, _delivery(tx, name, message), Delivery.ack)
+        return Submission(tx).accept(name, ready) if first else None
+
+
+def follow_up(spool: Spool, agent: str, message: Message, reply: Reply) -> None:
+    """Replies to a message that has been acknowledged already."""
+    send(spool, agent, _draft(spool, agent, message, reply))
+
+
+def _draft(spool: Spool, agent: str, answered: Message, reply: Reply) -> Draft:
     subject = answered.subject
     if subject and not subject.lower().startswith("re:"):
         subject = f"Re: {subject}"
@@ -99,10 +112,22 @@ def answer(spool: Spool, agent: str, message: Message, reply: Reply, progress: P
     draft = Draft(answered.from_agent, reply.body, subject, None, reply.payload_type, reply.payload_data, answered.id)
     draft.ttl_hours = reply.ttl_hours
     draft.attachments = [Contents(reply.folder)] if reply.folder else None
-    with attachments.staged(spool, [draft], progress=progress) as (ready,), spool.write() as tx:
-        name = registry.ensure_registered(tx, agent, implicit=True)
-        first = store.change(tx, _delivery(tx, name, message), Delivery.ack)
-        return Submission(tx).accept(name, ready) if first else None
+    if reply.to and answered.choices:
+        with spool.read() as db:
+            try:
+                questions.check_open(db, _delivery(db, registry.local_name(db, agent), answered))
+            except AgentCommError:
+                draft.reply_to, draft.conversation_id = None, answered.conversation_id
+    return draft
+
+
+def keep_leases(spool: Spool, agent: str, held: Iterable[Message]) -> None:
+    """Renews leases. One that has lapsed, as in a sleep, is taken again unless another reader has had the message."""
+    with spool.write() as tx:
+        name, seconds = registry.local_name(tx, agent), tx.settings.lease_seconds
+        for message in held:
+            if (delivery := queries.inbox_delivery(tx, message.id, name)) and delivery.attempt == message.attempt:
+                store.change(tx, delivery, lambda d: d.renew(tx.now, seconds) or d.lease_again(tx.now, seconds))
 
 
 def give_up(spool: Spool, agent: str, message: Message, reason: str) -> None:

@@ -12,11 +12,13 @@ from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.mail import queries
 from agent_comm.node.spool.database import Snapshot, Spool
-from agent_comm.node.team import handoff_files, permissions, screening, store
+from agent_comm.node.team import handoff_files, notices, permissions, screening, store
 from agent_comm.node.team.events import Event
 from agent_comm.node.team.handoff_state import Handoff
 
 _INSTRUCTING = ("offer", "pass", "reopen", "update")
+# `remind` looks at this many of the latest handoffs.
+_MAX_REMINDED = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,8 @@ class Assignment:
     is_offered: bool
     is_active: bool
     """Whether the worker owns it, and has neither handed it in nor been called off."""
+    is_submitted: bool
+    """Whether the worker has handed it in, and the creator has yet to approve or reopen it."""
     is_called_off: bool
     """Whether it was cancelled, or is not the worker's."""
     is_allowed: bool
@@ -52,6 +56,11 @@ class Assignment:
     has_rivals: bool
     waits_for: str | None
     """What must happen before work on it can start."""
+
+    @property
+    def latest(self) -> str:
+        """The id of the latest instruction."""
+        return self.instructions[-1].id
 
     def instructions_after(self, id: str) -> list[Instruction]:
         ids = [instruction.id for instruction in self.instructions]
@@ -86,11 +95,24 @@ def of(spool: Spool, agent: str, conversation: str) -> Assignment | None:
             instructions=[_instruction(directory, event, files.get(event.id) == "here") for event in events],
             is_offered=is_offered,
             is_active=is_active,
+            is_submitted=state.owner == me and state.state == "submitted",
             is_called_off=state.state == "cancelled" or state.owner != me,
             is_allowed=all(access.may_start_worker(db, agent, ref) for ref in {event.by for event in events}),
             has_rivals=has_rivals,
             waits_for=waits_for,
         )
+
+
+def remind(spool: Spool, agent: str) -> None:
+    """Sends a notice of each handoff that waits for the agent, if the earlier ones expired or were read."""
+    me = AgentRef(LOCAL, agent)
+    with spool.read() as db:
+        named = [log for log in store.submitted_or_naming(db, agent, _MAX_REMINDED) if me in log.state.agents()]
+        quiet = [log for log in named if not queries.open_in_conversation(db, agent, log.id)]
+    for log in quiet:
+        if (work := of(spool, agent, log.id)) and (work.is_offered or (work.is_active and work.state == "accepted")):
+            with spool.write() as tx:
+                notices.send(tx, log, agent, "reminder", "This handoff still waits for you.")
 
 
 def _instruction(directory: Directory, event: Event, has_files: bool) -> Instruction:

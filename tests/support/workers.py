@@ -92,3 +92,22 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def offer(ana, objective, to="coder", **options):
+    return ana.handoffs.offer(to, objective, deliverable="An answer", **options)
+
+
+def moves(agent, id):
+    shown = agent.handoffs.show(id)
+    return [event["move"] for event in shown["events"] + shown["pending"]]
+
+
+def last_note(agent, id):
+    return agent.handoffs.show(id)["events"][-1].get("note", "")
+
+
+def commit(name):
+    return (
+        f"[[once run echo {name} >{name}; git add .; git -c user.name=C -c user.email=c@example.com commit -qm {name}]]"
+    )

@@ -27,6 +27,11 @@ class Options:
     pause_seconds: float
     """The first pause after a failure."""
 
+    @property
+    def place(self) -> str:
+        """The flags that decide where a conversation's files are."""
+        return f"{'worktrees of' if self.uses_worktrees else 'in'} {self.folder.as_uri()}"
+
 
 def checked(
     spool: Spool,

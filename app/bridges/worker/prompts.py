@@ -17,7 +17,7 @@ _NO_REPLY = "NO_REPLY"
 _BLOCKED = "BLOCKED"
 # Models like to set such a word in bold, or as a heading.
 _SAYS_NO_REPLY = re.compile(rf"\W*{_NO_REPLY}\W*")
-_SAYS_BLOCKED = re.compile(rf"^[\s#*_`]*{_BLOCKED}[*_`]*:[*_`]*\s*", re.MULTILINE)
+_SAYS_BLOCKED = re.compile(rf"^[ \t#*_`]*{_BLOCKED}[*_`]*:[*_`]*\s*", re.MULTILINE)
 
 _MOVES = {"offer": "offered you", "pass": "passed you", "reopen": "reopened", "update": "updated"}
 
@@ -25,13 +25,27 @@ LOST_HISTORY = (
     "Your earlier session in this conversation could not be resumed, so you do not remember it. "
     "The tool comm_get_conversation has its mail, and any work that you did is in your folder."
 )
+OTHER_FOLDER = (
+    "You worked on this conversation before, in another folder and session. Your files from then may not be here. "
+    "The tool comm_get_conversation has its mail."
+)
 REPEAT = (
     "This is a repeat: you were given what follows before, and that turn was cut off before its answer was sent. "
     "Look at what is already done, and do not do it twice."
 )
 CUT_OFF = "Your last turn was cut off, so its work may be half done."
 GO_ON = "A request of yours for permission was denied. Go on without it if you can, and give your final answer."
+_ANSWER_AGAIN = "Act on that, and then give your whole final answer, since only your last one is sent."
 HANDED_IN = "The handoff of this conversation is no longer open. Any new commits still go to its creator."
+CALLED_OFF = "The handoff of this conversation was cancelled, or is no longer yours. Do no more of its work."
+STILL_OPEN = "Your last answer did not reach the handoff, which is still yours. Finish anything left, and answer again."
+FOR_PROOF = (
+    "Your final answer is submitted for you as the handoff's proof: say what you did, and how you checked it. If "
+    f"you cannot finish, or must wait for someone's answer, begin it with {_BLOCKED}: and say why."
+)
+FOR_CREATOR = (
+    "Your earlier work was submitted before this came. Your final answer and commits go to the creator as mail."
+)
 
 
 def introduction(address: str) -> str:
@@ -75,8 +89,8 @@ def mail(message: Message) -> str:
 
 def interrupted(message: Message) -> str:
     return (
-        f"Your turn on this message from {_sender(message)} was interrupted for urgent mail. Finish it as well, unless "
-        f"that mail says otherwise:\n{_content(message)}"
+        f"Your turn on this message from {_sender(message)} was interrupted. Finish it as well, unless newer mail "
+        f"says otherwise:\n{_content(message)}"
     )
 
 
@@ -107,13 +121,6 @@ def about_branch(notes: Sequence[str]) -> str:
     return f"About your worktree:\n{_quoted(notes)}"
 
 
-def for_proof() -> str:
-    return (
-        "Your final answer is submitted for you as the handoff's proof: say what you did, and how you checked it. If "
-        f"you cannot finish, or must wait for someone's answer, begin it with {_BLOCKED}: and say why."
-    )
-
-
 def for_reply(to: Message, *, may_be_silent: bool) -> str:
     silence = f" If there is nothing to add, answer only {_NO_REPLY}." * may_be_silent
     return f"Your final answer is sent to {to.from_agent} as the reply.{silence}"
@@ -121,6 +128,10 @@ def for_reply(to: Message, *, may_be_silent: bool) -> str:
 
 def denial(summary: str, words: str) -> str:
     return f"The person who decides on your permissions did not let you {summary}, and said:\n{_quoted([words])}"
+
+
+def after_denials(denials: Sequence[str]) -> str:
+    return "\n\n".join([*denials, _ANSWER_AGAIN]) if denials else GO_ON
 
 
 def is_no_reply(answer: str) -> bool:

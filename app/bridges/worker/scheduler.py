@@ -13,17 +13,21 @@ from typing import NamedTuple
 from agent_comm.bridges.runner import MAX_PAUSE_SECONDS, Runner
 from agent_comm.bridges.target import Unavailable, is_storage_error
 from agent_comm.bridges.worker.admission import Deferred
+from agent_comm.bridges.worker.handoff_moves import AwaitingNode
 from agent_comm.bridges.worker.worker import Worker
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mail import inbox, responder
+from agent_comm.node.mail import inbox
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.mail.queries import Among
 from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.errors import TRANSIENT
 
 log = logging.getLogger(__name__)
 
-# While this many conversations are set aside, no mail of others is looked at.
-MAX_PARKED = 100
+# What pauses this many conversations holds up all, such as a missing log-in. No mail of others is then looked at.
+MAX_PAUSED = 100
+# Each check reads a handoff's log, so those that await a node take turns.
+_CHECKS_A_LOOK = 5
 _FIRST_SETTLE_SECONDS = 0.5
 
 
@@ -38,10 +42,13 @@ class Scheduler(Runner):
         self._worker = worker
         self._is_once = False
         self._outage: Unavailable | None = None
-        # All by conversation. A parked one has a test of whether its mail may be taken again.
+        # All by conversation. One that is paused or awaits a node has a test of whether its mail may be taken again.
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._parked: dict[str, Callable[[], bool]] = {}
+        self._paused: dict[str, Callable[[], bool]] = {}
+        self._awaiting: dict[str, Callable[[], bool]] = {}
         self._unsettled: dict[str, _Unsettled] = {}
+        self._settling: str | None = None
+        """The conversation whose task runs no turn, and so does not count against the sessions."""
 
     async def once(self) -> None:
         """Works until no mail is left that can be taken. A conversation that fails or must wait is not tried again."""
@@ -51,8 +58,7 @@ class Scheduler(Runner):
             raise self._outage
 
     async def forever(self) -> None:
-        responder.take_back_all(self._spool, self._agent)
-        self._unsettled = dict.fromkeys(self._worker.records.unfinished(), _Unsettled(0, 0))
+        self._unsettled = dict.fromkeys(self._worker.recover(), _Unsettled(0, 0))
         with self._renewing(), inbox.bell(self._spool, self._agent) as bell:
             ring = asyncio.create_task(bell.wait_async())
             try:
@@ -68,32 +74,45 @@ class Scheduler(Runner):
         """Starts what can be started, and returns whether anything runs."""
         try:
             for conversation in [conversation for conversation, task in self._tasks.items() if task.done()]:
+                if conversation == self._settling:
+                    self._settling = None
                 self._tasks.pop(conversation).result()
-            self._parked = {each: is_over for each, is_over in self._parked.items() if not is_over()}
+            self._end_waits()
             self._start_turns()
             self._start_settling()
             self._worker.watch()
         except AgentCommError as error:
-            if self._is_once or not is_storage_error(error):
+            if self._is_once or error.code not in TRANSIENT:
                 raise
             log.warning("%s Mail waits; trying again in %g s.", error, self._pause)
             await asyncio.sleep(self._pause)
         return bool(self._tasks)
 
+    def _end_waits(self) -> None:
+        self._paused = {each: is_over for each, is_over in self._paused.items() if not is_over()}
+        for conversation in list(self._awaiting)[:_CHECKS_A_LOOK]:
+            if not (is_over := self._awaiting.pop(conversation))():
+                self._awaiting[conversation] = is_over
+
     def _has_room(self) -> bool:
-        return len(self._tasks) < self._worker.options.max_sessions
+        turns = len(self._tasks.keys() - {self._settling})
+        return turns < self._worker.options.max_sessions and len(self._paused) < MAX_PAUSED
 
     def _start_turns(self) -> None:
-        while self._has_room() and len(self._parked) < MAX_PARKED:
-            others = Among([*self._tasks, *self._parked], inside=False)
+        while self._has_room():
+            others = Among([*self._tasks, *self._paused, *self._awaiting], inside=False)
             if not (taken := inbox.poll(self._spool, self._agent, 1, among=others)):
                 return
             message = self._held[taken[0].id] = taken[0]
             self._tasks[message.conversation_id] = asyncio.create_task(self._answer(message))
 
     def _start_settling(self) -> None:
-        for conversation, (due_at, pause) in self._unsettled.items():
-            if due_at <= time.monotonic() and conversation not in self._tasks and self._has_room():
+        """Settles the conversation that has been due longest, however many turns run or wait."""
+        free = ((state, each) for each, state in self._unsettled.items() if each not in self._tasks)
+        if self._settling is None and (first := min(free, default=None)):
+            (due_at, pause), conversation = first
+            if due_at <= time.monotonic():
+                self._settling = conversation
                 self._tasks[conversation] = asyncio.create_task(self._settle(conversation, pause))
 
     async def _answer(self, message: Message) -> None:
@@ -103,16 +122,26 @@ class Scheduler(Runner):
             await self._work_on(message, self._try_later)
         except Deferred as error:
             log.info("%s waits. %s", message.id, error)
-            self._parked[conversation] = error.is_over
+            waits = self._awaiting if isinstance(error, AwaitingNode) else self._paused
+            waits[conversation] = error.is_over
         except Unavailable as error:
             log.warning("%s waits. %s", message.id, error)
             self._outage = error
-            self._park(conversation, self._worker.admission.may_retry)
+            self._pause_mail(conversation, self._worker.admission.may_retry)
+        except AgentCommError as error:
+            if is_storage_error(error):
+                # The lease may not have been ended, and later mail must not overtake the message.
+                self._pause_mail(conversation, lambda: self._give_back(message))
+            raise
         else:
             self._worker.clear_step(conversation)
             await self._settle(conversation, 0)
         finally:
             self._held.pop(message.id, None)
+
+    def _give_back(self, message: Message) -> bool:
+        self._nack(message, "The worker's spool was busy or full.")
+        return True
 
     def _release(self, message: Message, cause: Unavailable) -> None:
         inbox.release(self._spool, self._agent, [message], cause.message)
@@ -120,11 +149,11 @@ class Scheduler(Runner):
     def _try_later(self, message: Message, reason: str) -> None:
         """Pauses the whole conversation, so that its later mail does not overtake this message."""
         self._nack(message, reason)
-        self._park(message.conversation_id)
+        self._pause_mail(message.conversation_id)
 
-    def _park(self, conversation: str, is_ready: Callable[[], bool] = lambda: True) -> None:
+    def _pause_mail(self, conversation: str, is_ready: Callable[[], bool] = lambda: True) -> None:
         until = time.monotonic() + self._pause
-        self._parked[conversation] = lambda: not self._is_once and time.monotonic() >= until and is_ready()
+        self._paused[conversation] = lambda: not self._is_once and time.monotonic() >= until and is_ready()
 
     async def _settle(self, conversation: str, last_pause: float) -> None:
         is_settled = False

@@ -14,6 +14,7 @@ from agent_comm.bridges.worker.options import Options
 from agent_comm.bridges.worker.records import Record
 from agent_comm.node.agents.activity import Activity
 from agent_comm.node.attachments.manifest import Attachment
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool.database import Spool
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ class Turn:
                 answer = await self._prompt(session, prompt, files)
                 # ACP has no way to give a reason with a denial.
                 while (self._to_tell or self._was_ended_by_denial(answer)) and not self.interruption:
-                    prompt, self._to_tell = "\n\n".join(self._to_tell) or prompts.GO_ON, []
+                    prompt, self._to_tell = prompts.after_denials(self._to_tell), []
                     answer = await self._prompt(session, prompt, ())
                 return answer
         except TimeoutError:
@@ -69,6 +70,9 @@ class Turn:
             ) from None
         finally:
             self._timeout = None
+            # What the person wrote must outlast an interruption or a crash.
+            for text in self._to_tell:
+                self._record.tell(text)
 
     def _was_ended_by_denial(self, answer: Answer) -> bool:
         """Codex offers no way to deny a command or an edit but to cancel the turn."""
@@ -90,8 +94,6 @@ class Turn:
 
     async def permit(self, call: ToolCall) -> bool:
         self.has_acted = True
-        if self._denials >= MAX_DENIALS and self._options.policy.mode == "ask":
-            return False
         readable = [Path(folder) for folder in self._record.file_folders]
         policy, conversation = self._options.policy, self._record.conversation
         verdict = await permissions.decide(
@@ -101,12 +103,15 @@ class Turn:
             self._denials += 1
             log.info("Denied a request to %s in %s. %s", verdict.summary, conversation, verdict.reason)
             self._record.remark(f"The agent was not allowed to {verdict.summary}. {verdict.reason}".strip())
-            self._to_tell += [prompts.denial(verdict.summary, verdict.words)] * bool(verdict.words)
+            if verdict.words:
+                self._to_tell.append(prompts.denial(verdict.summary, verdict.words))
         return verdict.allowed
 
     @contextlib.contextmanager
     def _waiting(self, summary: str) -> Iterator[None]:
-        """Shows the turn as blocked, and stops its clock."""
+        """Shows the turn as blocked, and stops its clock. Raises if the person is not to be asked again."""
+        if self._denials >= MAX_DENIALS:
+            raise AgentCommError(f"{MAX_DENIALS} requests had been denied in this turn.", code="limit_exceeded")
         now = asyncio.get_running_loop().time
         if self._timeout and not self._timeout.expired() and (deadline := self._timeout.when()) is not None:
             self._seconds_left = deadline - now()

@@ -13,7 +13,7 @@ from support.bridging import eventually
 from support.network import only, through_hub
 from support.repositories import Repo, needs_git
 from support.teams import Agent, set_rule
-from support.workers import Coder
+from support.workers import Coder, commit, last_note, moves, offer
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="the agent runs sh commands")]
 
@@ -36,25 +36,6 @@ def clones(tmp_path):
     ours.git("checkout", "-b", "fix")
     ours.commit("Try")
     return ours, theirs
-
-
-def offer(ana, objective, to="coder", **options):
-    return ana.handoffs.offer(to, objective, deliverable="An answer", **options)
-
-
-def moves(agent, id):
-    shown = agent.handoffs.show(id)
-    return [event["move"] for event in shown["events"] + shown["pending"]]
-
-
-def last_note(agent, id):
-    return agent.handoffs.show(id)["events"][-1]["note"]
-
-
-def commit(name):
-    return (
-        f"[[once run echo {name} >{name}; git add .; git -c user.name=C -c user.email=c@example.com commit -qm {name}]]"
-    )
 
 
 def worktrees(repo):
