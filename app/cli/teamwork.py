@@ -1,11 +1,18 @@
 """What the `space`, `handoff` and `peers replace` commands print."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
 from agent_comm.cli import output
+from agent_comm.cli.context import the_spool
 from agent_comm.crypto.encoding import Json
+from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.team import handoffs, store
+from agent_comm.node.team.handoff_state import Handoff
+
+_REPEATED_CHARACTERS = 60
 
 Viewer = Annotated[
     str | None, typer.Argument(metavar="AGENT", help="Show only what this agent may see. Default: all on this node.")
@@ -14,6 +21,16 @@ Mover = Annotated[
     str | None, typer.Argument(metavar="AGENT", help="Look only among what this agent sees. Default: all on this node.")
 ]
 MoveTo = Annotated[str | None, typer.Option("--to", metavar="NODE", help="Its new home. Default: this node.")]
+
+
+def check_handoff_ids(conversation: str | None, reply_to: str | None) -> None:
+    """Refuses mail that is meant for a handoff and would miss it, since a worker would take it for new work."""
+    with the_spool().read() as db:
+        if reply_to and store.get(db, id := reply_to.strip(), Handoff):
+            raise InvalidInput(f"{id} is a handoff, and not a message. Write to it with --conversation {id}")
+        id = (conversation or "").strip()
+        if id and not store.get(db, id) and (near := handoffs.similar(db, id, None)):
+            raise AgentCommError(f"No handoff has the id {quote(id)}. Did you mean {near}?", code="unknown_handoff")
 
 
 def move_result(result: Json, what: str) -> None:
@@ -53,9 +70,13 @@ def field(label: str, value: object) -> None:
     print(f"{label}:" + ("\n  " if isinstance(value, list) else " ") + output.text(lines).replace("\n", "\n  "))
 
 
-def history(found: Json) -> None:
+def history(found: Json, above: Iterable[str | None] = ()) -> None:
+    """Prints the events. A long text that has been printed `above` is not repeated."""
+    long = [text for text in above if text and (len(text) > _REPEATED_CHARACTERS or "\n" in text)]
+
     def details(event: Json) -> str:
         parts = {name: event.get(name) for name in ("to", "seat", "changed", "note", "proof")}
+        parts |= {name: "as above" for name, value in parts.items() if value in long}
         return "; ".join(f"{k}: {', '.join(v) if isinstance(v, list) else v}" for k, v in parts.items() if v)
 
     output.table(

@@ -45,11 +45,12 @@ def _clones(folder: Path) -> tuple[Path, Path]:
 
 
 def _await_hub(agent: Client, id: str, move: str) -> None:
-    """Waits until the hub holds the files of a handoff's move, which leave after the move itself."""
+    """Waits until a handoff's move has been made, and the hub holds it and its files."""
 
     def is_held() -> bool:
-        sent = [entry for entry in agent.handoffs.show(id).get("files", ()) if entry["move"] == move]
-        return bool(sent) and agent.status(sent[-1]["message_id"])["status"] == "relayed"
+        shown = agent.handoffs.show(id)
+        is_made = any(entry["move"] == move for entry in shown.get("files", ()))
+        return is_made and "outbound" not in shown.get("in_transit", {}).values()
 
     expect(f"the hub to take the {move}", is_held)
 

@@ -66,7 +66,9 @@ def write(git: Git, path: Path, tip: str, branch: str | None, without: Iterable[
     """Writes the commits that `tip` has and none of `without` has. If there are none, the bundle only names `tip`."""
     needed = bases(git, tip, without)
     start = _SIGNATURES[:1] if len(tip) == 40 else (_SIGNATURES[1], _FORMATS[1])
-    lines = [*start, *(f"-{id} " for id in needed), f"{tip} {HEADS + branch if branch else 'HEAD'}", "", ""]
+    # With a HEAD, `git fetch FILE` and `git pull FILE` need no branch's name.
+    refs = [f"{tip} {HEADS}{branch}"] * bool(branch) + [f"{tip} HEAD"]
+    lines = [*start, *(f"-{id} " for id in needed), *refs, "", ""]
     with folders.storage_errors(), path.open("wb") as file:
         file.write("\n".join(lines).encode(errors="surrogateescape"))
         file.flush()

@@ -84,7 +84,9 @@ def _check_arrived(
     if with_files and status[with_files[-1].id] == "removed":
         cause = "Clean-up has removed this handoff's files. Ask for the branch to be sent again."
     elif not turns:
-        cause = f"Nothing has been submitted yet: the handoff is {log.state.state}. You are told by mail when it is."
+        awaited = log.state.state in ("offered", "accepted")
+        cause = f"Nothing has been submitted{' yet' * awaited}: the handoff is {log.state.state}."
+        cause += " You are told by mail of a submission." * awaited
     elif turns[-1].action == "submit":
         cause = f"{directory.address(*turns[-1].by)} submitted no commits. Read its proof, or reopen the handoff."
     else:
@@ -97,10 +99,14 @@ def _placed(
 ) -> tuple[bool, list[str]]:
     """Whether the newest bundle came after the latest submission. If it is not that submission's, also a remark."""
     newest = received[-1]
-    if me != log.state.creator or (turns and (turns[-1].id == newest.message_id or turns[-1].action != "submit")):
+    if me != log.state.creator or (turns and turns[-1].action != "submit"):
         return False, []
     if not turns:
-        return False, ["These commits came by mail. Nothing has been submitted yet."]
+        return False, ["These commits came by mail, without a submission, so the work may be unfinished."]
+    if log.state.state in ("offered", "accepted", "blocked"):
+        return False, ["The handoff has been reopened and not yet submitted again, so more commits may follow."]
+    if turns[-1].id == newest.message_id:
+        return False, []
     if newest.move == MAIL and _follows(directory, log, me, newest, turns[-1]):
         return True, ["The newest of these commits came after the submission, so its proof may not cover them."]
     return False, ["The latest submission brought no commits. These came before it."]

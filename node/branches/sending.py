@@ -43,6 +43,7 @@ class _Ready:
     files: Staging | None
     about: Json
     """The `branch` of the command's result, if a branch goes."""
+    deliverable: str | None = None
 
 
 def offer(
@@ -56,8 +57,8 @@ def offer(
 ) -> Json:
     """As `handoffs.offer`. With a branch, the deliverable is commits on it unless another is given."""
     with _staged(spool, files, [], pushed_is_known=True) as ready:
-        if ready.about and not (terms.get("deliverable") or baton.checked(fields).get("deliverable")):
-            terms["deliverable"] = f"Commits on the branch {ready.about['branch']['name']}"
+        if not (terms.get("deliverable") or baton.checked(fields).get("deliverable")):
+            terms["deliverable"] = ready.deliverable
         return handoffs.offer(spool, agent, to, fields, note, ready.files, **terms) | ready.about
 
 
@@ -124,8 +125,9 @@ def _staged(spool: Spool, files: Files, theirs: Sequence[Bundle], *, pushed_is_k
         with handoff_files.staged(spool, paths, files.sandbox, files.progress) as staged:
             assert staged
             staged.warnings += warnings
-            about = {"name": git.printable(name or "HEAD"), "head": tip, "count": count, "size": size}
-            yield _Ready(staged, {"branch": about})
+            about = {"name": git.printable(name or files.branch), "head": tip, "count": count, "size": size}
+            place = f"the branch {about['name']}" if name else f"top of {tip[:12]}"
+            yield _Ready(staged, {"branch": about}, f"Commits on {place}")
 
 
 @contextlib.contextmanager

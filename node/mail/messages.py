@@ -302,10 +302,15 @@ def file_lines(attachments: "Sequence[Attachment]") -> list[str]:
     return listing.lines(attachments)
 
 
+def is_handoff_id(id: str | None) -> bool:
+    """Whether an id has the form of a handoff's, which is also that of the handoff's conversation."""
+    return id is not None and id.lstrip().startswith("ho_")
+
+
 def unknown_message(id: str) -> AgentCommError:
-    return AgentCommError(
-        f"This node has no message {quote(id)}. Check the id, which send and poll print.", code="unknown_message"
-    )
+    check = "Check the id, which send and poll print."
+    remedy = "For a handoff, use: agent-comm handoff show" if is_handoff_id(id) else check
+    return AgentCommError(f"This node has no message {quote(id)}. {remedy}", code="unknown_message")
 
 
 @dataclass(frozen=True, slots=True)

@@ -168,7 +168,9 @@ class Submission:
             warnings += self._unmarked_warnings(targets)
         asked = parent and questions.answered_by(tx, parent, AgentRef(LOCAL, sender), targets)
         # An answer cannot be given twice, so it waits for its asker as long as mail waits for a person.
-        if draft.ttl_hours is None and (asked or all(persons.is_at(tx, t.node, t.agent) for t in targets)):
+        # So does mail about a handoff, or a worker that has slept would get the offer without its correction.
+        waits_long = asked or messages.is_handoff_id(content.conversation_id)
+        if draft.ttl_hours is None and (waits_long or all(persons.is_at(tx, t.node, t.agent) for t in targets)):
             content.ttl_hours = max(content.ttl_hours, persons.TTL_HOURS)
         rate_limits.check(tx, LOCAL, sender, urgent=content.is_urgent)
         message = store.add_message(tx, content, key=key, space=route.space)

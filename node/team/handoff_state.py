@@ -212,7 +212,8 @@ class Handoff:
 
 def check_terms(whole: Json) -> None:
     """Raises unless a whole baton has the two fields that every handoff needs."""
-    for name in ("objective", "deliverable"):
+    typed = {"objective": "handoff offer FROM TO OBJECTIVE", "deliverable": "--deliverable TEXT, or --branch BRANCH"}
+    for name, how in typed.items():
         if not whole.get(name):
-            flag = " (on the command line: --deliverable TEXT)" * (name == "deliverable")
-            raise InvalidInput(f"A handoff needs its {name}. Give one{flag}, or write it into the baton.")
+            remedy = f"Give one (on the command line: {how}), or write it into the baton."
+            raise InvalidInput(f"A handoff needs its {name}. {remedy}")

@@ -6,7 +6,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.mail import steps
+from agent_comm.node.mail import messages, steps
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 from agent_comm.node.team import (
     baton,
@@ -27,6 +27,8 @@ from agent_comm.node.team.store import Log
 
 if TYPE_CHECKING:
     from agent_comm.node.attachments.staging import Staging
+
+_SUGGESTED_AMONG = 100
 
 
 def offer(
@@ -122,7 +124,21 @@ def find(db: Snapshot, id: str, viewer: str | None) -> Log[Handoff]:
     if (log := store.get(db, validation.label(id, "A handoff's id"), Handoff)) and _sees(db, log, viewer):
         return log
     cause = f"No handoff {quote(id)} is known to {viewer or 'this node'}."
+    if messages.is_handoff_id(viewer):
+        cause += " Give the handoff's id first, and then the agent."
+    elif near := similar(db, id, viewer):
+        cause += f" Did you mean {near}?"
     raise AgentCommError(f"{cause} See: agent-comm handoff list", code="unknown_handoff")
+
+
+def similar(db: Snapshot, id: str, viewer: str | None) -> str | None:
+    """The id of a recent handoff, if `id` is a part of it or a slip of the hand."""
+    import difflib
+
+    seen = [log.id for log in store.recent_handoffs(db, _SUGGESTED_AMONG) if _sees(db, log, viewer)]
+    typed = id.strip().lower()
+    found = [each for each in seen if typed in each] or difflib.get_close_matches(typed, seen, 1, 0.8)
+    return found[0] if len(found) == 1 else None
 
 
 def _summary(directory: Directory, log: Log[Handoff]) -> Json:
@@ -140,8 +156,15 @@ def show(spool: Spool, id: str, agent: str | None = None) -> Json:
             "baton": log.state.baton,
             "proof": log.state.proof or None,
         }
-        about = {**about, **_step(directory, log, viewer)}
+        about = {**about, **_step(directory, log, viewer), **_in_transit(directory, log, viewer)}
         return _summary(directory, log) | about | _files(directory, log, viewer) | commands.history(directory, log)
+
+
+def _in_transit(directory: Directory, log: Log[Handoff], viewer: str | None) -> Json:
+    """The nodes that have not confirmed all that this one sent of a handoff: its commands, their files, and mail."""
+    rows = directory.db.rows(store.IN_TRANSIT, log.id, viewer)
+    found = {directory.node_name(node): "relayed" if is_held else "outbound" for node, is_held in rows}
+    return {"in_transit": found} if found else {}
 
 
 def _step(directory: Directory, log: Log[Handoff], viewer: str | None) -> steps.StepReport:

@@ -46,6 +46,15 @@ SET_ENDED = "UPDATE team_logs SET ended = ?, asked = NULL WHERE id = ?"
 DELETE_EVENTS_AFTER = "DELETE FROM team_events WHERE log = ? AND seq > ?"
 DELETE_OUTCOMES_AFTER = "DELETE FROM handoff_outcomes WHERE log = ? AND seq > ?"
 
+# The nodes that still lack events of a log or mail of its conversation, and whether a hub holds all that they lack
+IN_TRANSIT = """SELECT node, min(is_held) FROM (
+    SELECT node, EXISTS (SELECT 1 FROM relayed WHERE item = seq) AS is_held FROM outbox
+        WHERE node IN (SELECT id FROM peers WHERE admitted) AND stream = ?1
+    UNION ALL SELECT d.node, d.status = 'relayed' FROM messages m CROSS JOIN deliveries d ON d.message = m.seq
+        WHERE m.conversation_id = ?1 AND m.conversation_id != m.id AND d.status IN ('outbound', 'relayed')
+        AND (?2 IS NULL OR m.sender = ?2) AND d.node IN (SELECT id FROM peers WHERE admitted))
+    GROUP BY node"""
+
 PRESENCE = "SELECT active_at, revision, status FROM space_presence WHERE space = ? AND node = ? AND agent = ?"
 SET_ACTIVE = """INSERT INTO space_presence VALUES (?1, ?2, ?3, ?4, 0, NULL)
     ON CONFLICT DO UPDATE SET active_at = max(min(active_at, ?5), ?4)"""

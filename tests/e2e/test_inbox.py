@@ -202,6 +202,8 @@ def test_a_permission_request_shows_all_of_its_action_above_its_buttons(home, ph
     assert action.evaluate("(box) => box.scrollWidth <= box.clientWidth && box.scrollHeight <= box.clientHeight")
     box = action.bounding_box()
     assert box["y"] + box["height"] < phone.get_by_role("button", name="Allow").bounding_box()["y"]
+    expect(phone.locator(".aim")).to_contain_text("Denying shell")
+    expect(phone.get_by_placeholder("Deny, and say what to do")).to_be_visible()
 
 
 def test_a_question_that_is_cut_has_no_buttons_until_all_of_it_is_shown(home, page):

@@ -62,5 +62,5 @@ class Repo:
 
     def take(self, bundle):
         """Fetches a bundle as plain git does, and returns its commit."""
-        self.git("fetch", bundle, self.git("bundle", "list-heads", bundle).split()[1])
+        self.git("fetch", bundle)
         return self.head("FETCH_HEAD")

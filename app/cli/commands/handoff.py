@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_comm.cli import output, progress, teamwork
+from agent_comm.cli import departure, output, progress, teamwork
 from agent_comm.cli.context import AgentName, Attach, read_stdin, the_spool
 from agent_comm.cli.teamwork import Viewer
 from agent_comm.crypto.encoding import Json
@@ -57,6 +57,7 @@ def _print_files(result: Json) -> None:
 def _print_branch(result: Json) -> None:
     if (branch := result.get("branch")) and not output.as_json():
         sent = f"{changes.counted(branch['count'])}, {branch['size']:,} bytes"
+        sent = sent if branch["count"] else "no new commits, so only its id goes"
         # Scripts read the id from stdout.
         print(output.line(f"Branch: {branch['name']} at {branch['head'][:12]} ({sent})"), file=sys.stderr)
 
@@ -72,6 +73,7 @@ def _run(ctx: typer.Context, id: str, agent: str, files: sending.Files | None = 
     if not output.as_json():
         _print_baton(result.get("baton", {}))
         _print_files(result)
+    departure.report(result["handoff_id"])
 
 
 @handoff_app.command()
@@ -97,6 +99,7 @@ def offer(
         result = sending.offer(the_spool(), sender, files, to, fields, note, **terms)
     output.result(result, f"Offered: {result['handoff_id']}")
     _print_branch(result)
+    departure.report(result["handoff_id"])
 
 
 # Stacked commands are registered, and listed in --help, from the bottom up.
@@ -197,11 +200,14 @@ def show(id: HandoffId, agent: Viewer = None) -> None:
         output.json(found)
         return
     head = {"handoff": found["handoff_id"], **{name: found[name] for name in ("state", "owner", "creator", "home")}}
-    whole = head | {"offered_to": ", ".join(found["offered_to"])} | found["baton"] | {"proof": found["proof"]}
+    blocks = [event.get("note") for event in found["events"] if event["move"] == "block"]
+    outcome = {"proof": found["proof"], "blocked": blocks[-1] if blocks and found["state"] == "blocked" else None}
+    whole = head | {"offered_to": ", ".join(found["offered_to"])} | found["baton"] | outcome
     _print_baton({name: value for name, value in whole.items() if value})
     _print_files(found)
     print()
-    teamwork.history(found)
+    teamwork.history(found, above=outcome.values())
+    departure.show(found)
 
 
 @handoff_app.command("list")

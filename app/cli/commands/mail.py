@@ -9,7 +9,7 @@ from agent_comm.cli import durations, output
 from agent_comm.cli.context import AgentName, Attach, MessageId, read_stdin, the_mailbox, the_spool
 from agent_comm.node import validation
 from agent_comm.node.agents import persons, registry
-from agent_comm.node.mail.messages import Draft
+from agent_comm.node.mail.messages import Draft, is_handoff_id
 from agent_comm.node.mail.privacy import OWNER
 from agent_comm.node.mail.request_reply import NoReply
 from agent_comm.node.mail.send import Sent
@@ -29,7 +29,7 @@ def send(
     payload_type: Annotated[str | None, typer.Option(help="Such as task_assignment or task_result.")] = None,
     payload_data: Annotated[str | None, typer.Option(metavar="JSON", help="A JSON object.")] = None,
     ttl: Annotated[
-        float | None, durations.option("hours", "How long it may wait. Default: 24, or 720 for a person.")
+        float | None, durations.option("hours", "How long it may wait. Default: 24, or 720 for a person or handoff.")
     ] = None,
     key: Annotated[str | None, typer.Option(help="Repeating a send with the same key stores one copy.")] = None,
     message_type: Annotated[str | None, typer.Option("--type", help="inform, reply, offer or request.")] = None,
@@ -44,6 +44,10 @@ def send(
 ) -> None:
     """Send a message. It is on disk when this prints its id."""
     spool, mailbox, seconds = the_spool(), the_mailbox(), validation.wait_seconds(wait)
+    if is_handoff_id(conversation) or is_handoff_id(reply_to):
+        from agent_comm.cli import teamwork
+
+        teamwork.check_handoff_ids(conversation, reply_to)
     text = read_stdin(spool.settings.limits) if body == "-" else body
     options = subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key
     draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task, attachments=attach)

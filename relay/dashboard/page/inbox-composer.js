@@ -1,7 +1,7 @@
 // The box in which a person writes, with its files. Every keystroke goes into a draft.
 //
-// A target says where a reply goes: { to, guest, reply_to } or, for an answer, { to, guest, answers, gist }. An empty box
-// follows the thread. The first keystroke fixes the target, so that words never answer a question that came after them.
+// A target says where a reply goes: { to, guest, reply_to } or, for an answer, { to, guest, answers, gist, denies }.
+// An empty box follows the thread. The first keystroke fixes the target, so that words never answer a later question.
 
 import { does, h, handle, show } from "./dom.js";
 import { dropDraft, explainUnsent, loadDraft, saveDraft, sendDraft, watchDrafts } from "./drafts.js";
@@ -210,7 +210,7 @@ export class Composer {
     const target = this.#target;
     show(this.#aim, target && aimLine(target));
     show(this.#files, send?.progress ? progressLine(send.progress) : fileChips(this.#draft.files, Boolean(send)));
-    this.#body.placeholder = target?.answers ? "Answer in your own words" : "Write a message";
+    this.#body.placeholder = !target?.answers ? "Write a message" : target.denies ? "Deny, and say what to do" : "Answer in your own words";
     this.#button.setAttribute("aria-disabled", Boolean(send));
     for (const control of this.#controls) control.readOnly = Boolean(send);
     fit(this.#body);
@@ -225,10 +225,10 @@ function fit(textarea) {
   textarea.style.height = `${textarea.scrollHeight + 2}px`;
 }
 
-function aimLine({ to, guest, answers, gist }) {
+function aimLine({ to, guest, answers, gist, denies }) {
   const who = [h("bdi", to), guest && [" ", tag("guest")]];
   return [
-    h("span.cut", answers ? ["Answering ", who, ": ", h("bdi", gist)] : ["To ", who]),
+    h("span.cut", answers ? [denies ? "Denying " : "Answering ", who, ": ", h("bdi", gist)] : ["To ", who]),
     answers && h("button.quiet.round", { ...does("writer", "notAnAnswer"), "aria-label": "Write without answering", title: "Write without answering" }, icon("remove")),
   ];
 }

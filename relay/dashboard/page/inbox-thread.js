@@ -185,7 +185,7 @@ export class Thread {
     const sender = { to: message.from, guest: message.guest };
     if (isOpen(message)) {
       const gist = message.subject ?? this.#article(message.id).querySelector(".markdown > *")?.innerText ?? "";
-      return { ...sender, answers: message.id, gist: gist.slice(0, GIST_CHARACTERS) };
+      return { ...sender, answers: message.id, gist: gist.slice(0, GIST_CHARACTERS), denies: Boolean(message.question.permission) };
     }
     return message.question ? sender : { ...sender, reply_to: message.id };
   }

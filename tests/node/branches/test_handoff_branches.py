@@ -117,8 +117,17 @@ def test_a_submission_without_commits_is_told_apart_from_commits_before_and_afte
     mail_bundle(bob, "ana", id, desk)
     assert ana.handoffs.fetch(id, repo=laptop.path)["after_submission"]
     ana.handoffs.reopen(id)
+    assert "has been reopened" in ana.handoffs.fetch(id, repo=laptop.path)["warning"]
     bob.handoffs.submit(id)
     assert "These came before it" in ana.handoffs.fetch(id, repo=laptop.path)["warning"]
+
+
+def test_fetch_promises_no_submission_of_work_that_is_blocked(agents):
+    ana, bob, _ = agents
+    bob.handoffs.accept(id := ana.handoffs.offer("bob", "Fix it", deliverable="Commits"))
+    bob.handoffs.block(id, "No database")
+    with refused("no_commits", "Nothing has been submitted: the handoff is blocked. See"):
+        ana.handoffs.fetch(id)
 
 
 def test_a_pushed_branch_travels_as_its_name_and_a_stale_clone_is_told_which_commit_it_lacks(agents, laptop, desk):
@@ -156,6 +165,10 @@ def test_a_branch_counts_before_a_tag_and_any_name_stays_text(agents, laptop):
     assert offer(ana, laptop, "fix")["branch"]["head"] == tip
     laptop.git("switch", "--detach")
     assert offer(ana, laptop)["branch"] | {"size": 0} == {"name": "HEAD", "head": tip, "count": 1, "size": 0}
+    remote = offer(ana, laptop, "origin/main")
+    assert remote["branch"]["name"] == "origin/main"
+    deliverable = ana.handoffs.show(remote["handoff_id"])["baton"]["deliverable"]
+    assert deliverable == f"Commits on top of {laptop.head('origin/main')[:12]}"
 
 
 def test_the_sender_is_warned_of_what_does_not_travel_and_of_secrets(agents, laptop):
