@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from agent_comm.doctor.findings import Finding, count, duration, ok, warning
+from agent_comm.doctor.findings import Finding, count, ok, warning
 from agent_comm.node.agents import activity
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.home import typed
@@ -27,7 +27,7 @@ def _of_worker(db: Snapshot, name: str) -> Iterator[Finding]:
     stalled = [step for step in steps.local(db) if step.agent == name and step.activity is None]
     if queries.count_ready(db, name, 1, queries.Among([step.conversation for step in stalled], inside=True)):
         step = max(stalled, key=lambda step: step.began_at)
-        message = f"Mail for the worker {shown} has waited for {duration(db.now - step.began_at)}: {step.text}"
+        message = f"Mail for the worker {shown} waits: {step.text}"
         remedy = "It goes on by itself once that is mended. For the whole cause, run its bridge command with --check."
         yield warning("worker_unavailable", message, remedy)
     else:

@@ -18,7 +18,7 @@ def test_doctor_says_why_a_workers_mail_waits(node):
         id = node.client("ana").send("coder", "Fix it")
         assert found(node) == {"ok": "The worker coder is running."}
         steps.report(node.spool, "coder", id, id, [], None, "claude needs a log-in.")
-        assert found(node)["worker_unavailable"].endswith(": claude needs a log-in.")
+        assert found(node)["worker_unavailable"] == "Mail for the worker coder waits: claude needs a log-in."
     assert found(node) == {"worker_stopped": "The worker coder is not running, and has 1 message waiting."}
     node.json("ack", node.json("poll", "coder")["messages"][0]["id"], "coder")
     assert found(node) == {}
