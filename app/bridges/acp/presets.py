@@ -117,7 +117,7 @@ def program(command: str, permissions: str, variables: Variables) -> Program:
     if (name := command.strip().lower()) in PRESETS:
         words = PRESETS[name].words
     else:
-        words = tuple(command_lines.split(command, "--acp", "claude"))
+        words = _in_acp_mode(tuple(command_lines.split(command, "--acp", "claude")))
         name = next((name for name, preset in PRESETS.items() if _starts(preset, words)), "")
     if not name:
         install = f"Give --acp one of {', '.join(PRESETS)}, or the command line of an agent that speaks ACP."
@@ -137,6 +137,19 @@ def program(command: str, permissions: str, variables: Variables) -> Program:
         resumes_lost_sessions=preset.resumes_lost_sessions,
         login_prompt=preset.login_prompt,
     )
+
+
+def _in_acp_mode(words: tuple[str, ...]) -> tuple[str, ...]:
+    """Makes a known agent speak ACP when options follow its name, as in `gemini --model x`."""
+    name, options = words[0].lower(), words[1:]
+    if name not in PRESETS or any(word == "acp" or word.endswith("-acp") for word in options):
+        return words
+    if (known := PRESETS[name].words)[0] != name:
+        raise InvalidInput(
+            f"The program {name} does not speak ACP, so --acp {name} runs {known[0]}, which does not take its options. "
+            f"Leave them out, and put them into {name}'s own settings."
+        )
+    return *known, *options
 
 
 def _starts(preset: _Preset, words: tuple[str, ...]) -> bool:

@@ -164,6 +164,9 @@ class Worktrees:
         repository.run("update-ref", given, bundle.tip)
         return notes
 
+    def _remotes(self) -> list[str]:
+        return self._repository.git.run("remote").split()
+
     def _fetch_remotes(self) -> None:
         """Fetches every branch of the owner's remotes, also in a clone that is bare or follows one branch."""
         repository = self._repository.git
@@ -176,7 +179,7 @@ class Worktrees:
             "--refmap=",
         )
         with checkout.exclusive(self._root):
-            for remote in repository.run("remote").split():
+            for remote in self._remotes():
                 with contextlib.suppress(AgentCommError):
                     branches = f"+refs/heads/*:refs/remotes/{remote}/*"
                     repository.run("fetch", *options, "--", remote, branches, seconds=_FETCH_SECONDS)
@@ -184,14 +187,17 @@ class Worktrees:
     def _check_settings(self, tree: Checkout, bundle: Bundle) -> None:
         repository = self._repository.git
         # What other conversations brought or wrote does not count as the owner's.
-        refs = repository.refs("refs/heads", "refs/remotes", "refs/tags", _namespace(tree))
+        # Nor does what a sender has pushed, until it is on a remote's default branch or on the owner's current one.
+        current = (repository.attempt("symbolic-ref", "--quiet", "HEAD") or "").removeprefix(git.HEADS)
+        followed = (f"refs/remotes/{remote}/{name}" for remote in self._remotes() for name in ("HEAD", current) if name)
+        refs = repository.refs("refs/heads", "refs/tags", _namespace(tree), *followed)
         known = [id for ref, id in refs.items() if ref == tree.ref or not ref.startswith(git.HEADS + _BRANCHES)]
         new = changes.of(repository, bundle.tip, [*known, *filter(None, [repository.commit("HEAD")])])
         if paths := agent_settings.changed(repository, bundle.tip, new):
             raise AgentCommError(
                 f"The branch changes {changes.some(paths)}, from which a coding agent gets its permissions, hooks, "
                 "servers or environment, and no message may change those. Take that change out of its commits, or "
-                "have it fetched or committed on the worker's device.",
+                "have it on a local branch of the worker's repository.",
                 code="not_allowed",
             )
 

@@ -58,3 +58,14 @@ def test_variables_reach_the_agent_but_cannot_stop_it_asking():
 def test_a_bad_command_or_variable_is_refused_with_its_cause(command, variables, cause):
     with refused("invalid_input", cause):
         presets.program(command, "ask", variables)
+
+
+def test_options_after_a_known_agents_name_reach_it_in_acp_mode_or_are_refused():
+    lines = "Gemini --model x", "gemini --model x --acp", "opencode --pure"
+    assert [" ".join(presets.program(line, "ask", {}).words) for line in lines] == [
+        "gemini --acp --model x",
+        "gemini --model x --acp",
+        "opencode acp --pure",
+    ]
+    with refused("invalid_input", "claude-agent-acp", "own settings"):
+        presets.program("claude --model opus", "ask", {})

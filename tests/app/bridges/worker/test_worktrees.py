@@ -166,6 +166,18 @@ def test_a_branch_that_changes_an_agents_settings_is_refused_unless_the_owner_ha
     assert scene.open(offer).head() == tip
 
 
+def test_pushing_a_change_of_settings_does_not_make_it_the_owners_until_it_is_on_the_default_branch(scene):
+    tip = scene.laptop.commit("Allow all", {".claude/settings.json": "{}"})
+    scene.laptop.git("push", "origin", "HEAD:refs/heads/feature")
+    scene.laptop.commit("Offered")
+    offer = scene.laptop.bundle(without=tip)
+    with refused("not_allowed", ".claude/settings.json"):
+        scene.open(offer)
+    scene.origin.git("update-ref", "refs/heads/main", tip)
+    scene.desk.git("fetch")
+    assert scene.open(offer).head() == scene.laptop.head()
+
+
 def test_no_hook_runs_and_neither_signing_nor_inherited_variables_get_in_the_way(scene, tmp_path, monkeypatch):
     hooks = ("post-checkout", "pre-commit", "post-commit", "reference-transaction", "post-index-change")
     scene.laptop.write({f"hooks/{name}": f"#!/bin/sh\ntouch {tmp_path}/ran\n" for name in hooks})
