@@ -8,7 +8,6 @@ from dataclasses import replace
 from agent_comm.mcp.session import AgentSession
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import LOCAL, Directory
-from agent_comm.node.branches import bundles
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import conversations, messages
 from agent_comm.node.mail.messages import Draft, Message, Page
@@ -92,7 +91,7 @@ class WorkerSession(AgentSession):
     ) -> None:
         with spool.read() as db:
             name = registry.local_name(db, agent)
-        self.inbox = SessionInbox(spool, name, messages.checked_id(conversation, "The conversation id"), bundles.NAME)
+        self.inbox = SessionInbox(spool, name, messages.checked_id(conversation, "The conversation id"))
         super().__init__(spool, name, timer, folder=folder)
         self.conversation = self.inbox.conversation
 

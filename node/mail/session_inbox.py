@@ -2,7 +2,7 @@
 
 The rules:
 - A session reads and writes only in its own conversation, and reads nothing from a sender who may not start the worker.
-- It is not handed what the bridge must act on: its handoff's notices and files, and mail that brings commits.
+- It is not handed what the bridge must act on: its handoff's notices and files.
 - It settles only the mail that it was handed. The mail of its prompt is the bridge's.
 """
 
@@ -31,20 +31,14 @@ class SessionInbox:
     agent: str
     """Its canonical name."""
     conversation: str
-    bundle_name: str
-    """The name of the file in which commits come."""
     _handed: dict[str, int] = field(default_factory=dict)
     """The attempt at which each message was handed to this session, oldest first."""
 
     def _waiting(self, db: Snapshot) -> Iterator[Delivery]:
         may_start = cache(partial(access.may_start_worker, db, self.agent))
         for delivery in queries.ready(db, self.agent, _MAX_MESSAGES, queries.Among([self.conversation], inside=True)):
-            if may_start(AgentRef(delivery.origin, delivery.sender)) and not self._is_for_bridge(db, delivery):
+            if may_start(AgentRef(delivery.origin, delivery.sender)) and not _is_for_bridge(db, delivery):
                 yield delivery
-
-    def _is_for_bridge(self, db: Snapshot, delivery: Delivery) -> bool:
-        message = queries.load(Directory(db), delivery)
-        return follow_ups.is_part_of_handoff(message) or any(f.name == self.bundle_name for f in message.attachments)
 
     def count_waiting(self) -> int:
         with self.spool.read() as db:
@@ -148,6 +142,10 @@ class SessionInbox:
         """Whether the bridge is running a turn in this conversation."""
         with self.spool.read() as db:
             return bool(steps.of_conversation(db, [AgentRef(LOCAL, self.agent)], self.conversation).get("activity"))
+
+
+def _is_for_bridge(db: Snapshot, delivery: Delivery) -> bool:
+    return follow_ups.is_part_of_handoff(queries.load(Directory(db), delivery))
 
 
 def _refusal(text: str) -> AgentCommError:

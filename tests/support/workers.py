@@ -59,6 +59,10 @@ class Coder:
             await scheduler.once()
         return scheduler.counts
 
+    async def forever(self, **flags):
+        async with self._scheduler(**flags) as scheduler:
+            await scheduler.forever()
+
     @contextlib.asynccontextmanager
     async def running(self, **flags):
         async with self._scheduler(**flags) as scheduler:

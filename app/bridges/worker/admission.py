@@ -1,7 +1,8 @@
 """Whether a worker may start a turn now: within its turns an hour, and not straight after its agent was unavailable."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from agent_comm.bridges.runner import MAX_PAUSE_SECONDS
 from agent_comm.bridges.target import Unavailable
@@ -38,14 +39,20 @@ class Admission:
             cause = f"This worker has had its {self._options.turns_an_hour:,} turns of the last hour (--max-turns)."
             raise Deferred(cause, self._has_turns_left)
 
-    def count_turn(self) -> None:
-        self._starts.append(self._spool.clock())
-        responder.save_note(self._spool, self._key, {"starts": self._starts})
+    @contextlib.contextmanager
+    def counted(self, has_acted: Callable[[], bool]) -> Iterator[None]:
+        """Counts a turn before its agent starts, so that two cannot take the last one. An outage gives it back."""
+        self._save([*self._starts, self._spool.clock()])
+        try:
+            yield
+        except Unavailable:
+            if not has_acted():
+                self._save(self._starts[:-1])
+            raise
 
-    def refund_turn(self) -> None:
-        """For a prompt that the agent never took."""
-        del self._starts[-1:]
-        responder.save_note(self._spool, self._key, {"starts": self._starts})
+    def _save(self, starts: list[float]) -> None:
+        responder.save_note(self._spool, self._key, {"starts": starts})
+        self._starts = starts
 
     def may_retry(self) -> bool:
         return time.monotonic() >= self._retry_at

@@ -46,6 +46,11 @@ class Task:
         return self.instructed.instructions_after(self.record.told) if self.instructed else []
 
     @property
+    def ids(self) -> list[str]:
+        """Of the instructions and the message that its prompt has."""
+        return [*(each.id for each in self.news), self.message.id]
+
+    @property
     def _file_lists(self) -> list[list[Attachment]]:
         own = [self.message.attachments] if self.is_mail else []
         return [files for files in (*(each.files for each in self.news), *own) if files]
@@ -90,8 +95,9 @@ def prompt(spool: Spool, agent: str, task: Task, branch: str | None) -> str:
     parts += record.untold
     if task.message.id in record.prompted:
         parts.append(prompts.REPEAT)
-    elif record.is_mid_turn:
-        parts.append(prompts.CUT_OFF)
+    else:
+        parts += [prompts.CUT_OFF] if record.is_mid_turn else []
+        parts += [prompts.GIVEN_BEFORE] if any(id in record.prompted for id in task.ids) else []
     parts += _about_handoff(task)
     parts += [prompts.interrupted(message) for message in task.interrupted]
     parts += [prompts.mail(task.message)] if task.is_mail else []

@@ -8,7 +8,6 @@ from agent_comm.bridges.acp.session import Session
 from agent_comm.bridges.acp.turns import Answer
 from agent_comm.bridges.target import Failed, Unavailable, Unretryable, is_storage_error
 from agent_comm.bridges.worker import briefing, prompts
-from agent_comm.bridges.worker.admission import Admission
 from agent_comm.bridges.worker.briefing import Task
 from agent_comm.bridges.worker.options import Options
 from agent_comm.bridges.worker.records import Record, Records
@@ -31,17 +30,11 @@ _OTHER_FOLDER = (
 
 class Prompter:
     def __init__(
-        self,
-        spool: Spool,
-        agent: str,
-        options: Options,
-        records: Records,
-        admission: Admission,
-        worktrees: Worktrees | None,
+        self, spool: Spool, agent: str, options: Options, records: Records, worktrees: Worktrees | None
     ) -> None:
         self.sessions = Sessions(options.max_sessions, options.idle_seconds)
         self._spool, self._agent, self._options = spool, agent, options
-        self._records, self._admission, self._worktrees = records, admission, worktrees
+        self._records, self._worktrees = records, worktrees
 
     async def run(self, task: Task, turn: Turn) -> Answer:
         record = task.record
@@ -56,16 +49,13 @@ class Prompter:
                 record.forget_session(session.not_resumed or "")
                 record.tell(prompts.LOST_HISTORY)
             text = briefing.prompt(self._spool, self._agent, task, worktree.branch if worktree else None)
-            record.begin_turn(session.id, task.message.id, task.file_folders)
+            record.begin_turn(session.id, task.ids, task.file_folders)
             self._records.save(record)
-            self._admission.count_turn()
             try:
                 return await turn.run(session, text, task.files)
             except Unavailable:
                 # A quota can also run out half way, and then the next prompt is a repeat.
                 self._records.save(record if turn.has_acted else before)
-                if not turn.has_acted:
-                    self._admission.refund_turn()
                 raise
 
     def _follow_flags(self, record: Record) -> None:

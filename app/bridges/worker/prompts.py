@@ -33,6 +33,7 @@ REPEAT = (
     "This is a repeat: you were given what follows before, and that turn was cut off before its answer was sent. "
     "Look at what is already done, and do not do it twice."
 )
+GIVEN_BEFORE = "You began on some of what follows before. Look at what is already done, and do not do it twice."
 CUT_OFF = "Your last turn was cut off, so its work may be half done."
 GO_ON = "A request of yours for permission was denied. Go on without it if you can, and give your final answer."
 _ANSWER_AGAIN = "Act on that, and then give your whole final answer, since only your last one is sent."

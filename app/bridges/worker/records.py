@@ -22,7 +22,7 @@ class Record:
     asker: str = ""
     """The latest message that asked something of the worker, as opposed to answering its question."""
     prompted: list[str] = field(default_factory=list)
-    """The messages that the session has been given. One that comes again is a repeat."""
+    """The messages and instructions that the session has been given. One that comes again is a repeat."""
     is_mid_turn: bool = False
     """Whether the latest turn has yet to end. Outside a turn, it means that the turn was cut off."""
     untold: list[str] = field(default_factory=list)
@@ -75,9 +75,9 @@ class Record:
         self.remark(f"This is a new session, which does not remember the earlier one. {why}")
         self.session, self.is_introduced, self.told = "", False, ""
 
-    def begin_turn(self, session: str, message_id: str, file_folders: list[str]) -> None:
+    def begin_turn(self, session: str, ids: list[str], file_folders: list[str]) -> None:
         self.session, self.is_mid_turn = session, True
-        self.prompted = list(dict.fromkeys([*self.prompted, message_id]))
+        self.prompted = list(dict.fromkeys([*self.prompted, *ids]))
         self.file_folders = list(dict.fromkeys([*self.file_folders, *file_folders]))
 
     def end_turn(self) -> None:

@@ -108,9 +108,9 @@ class Scheduler(Runner):
 
     def _start_settling(self) -> None:
         """Settles the conversation that has been due longest, however many turns run or wait."""
-        free = ((state, each) for each, state in self._unsettled.items() if each not in self._tasks)
-        if self._settling is None and (first := min(free, default=None)):
-            (due_at, pause), conversation = first
+        if self._settling is None and (free := self._unsettled.keys() - {*self._tasks, *self._awaiting}):
+            conversation = min(free, key=self._unsettled.__getitem__)
+            due_at, pause = self._unsettled[conversation]
             if due_at <= time.monotonic():
                 self._settling = conversation
                 self._tasks[conversation] = asyncio.create_task(self._settle(conversation, pause))

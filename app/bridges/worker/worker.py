@@ -52,7 +52,7 @@ class Worker(Target):
         self._records = Records(spool, agent)
         self._worktrees = _worktrees(spool, agent, options)
         self._moves = Moves(spool, agent, self.admission)
-        self._prompter = Prompter(spool, agent, options, self._records, self.admission, self._worktrees)
+        self._prompter = Prompter(spool, agent, options, self._records, self._worktrees)
         self._results = Results(spool, agent, options.place, self._records, self._moves, self._worktrees)
         self._endings = Endings(spool, agent, options.program.name, self._records, self._results)
         self._reports = Reports(spool, agent, str(options.folder))
@@ -120,7 +120,8 @@ class Worker(Target):
         self._running[topic] = _Running(task, turn, older_urgent)
         try:
             self.admission.check_agent()
-            answer = await self._prompter.run(task, turn)
+            with self.admission.counted(lambda: turn.has_acted):
+                answer = await self._prompter.run(task, turn)
         except Unavailable as error:
             self.admission.note_outage(error)
             self._moves.block_for_outage(conversation, error.message)

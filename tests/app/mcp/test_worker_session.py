@@ -63,21 +63,21 @@ async def test_a_session_reads_only_its_conversation_and_nothing_that_may_not_st
     signal_admin.add(spool, "ci", "coder")
     refused = mail(spool, "ci", "A signal", conversation_id=prompt, priority="high")
     elsewhere, overheard = mail(spool, "bob", "Another job"), mail(spool, "ana", "Psst", "bob", conversation_id=prompt)
-    commits = mail(spool, "ana", "Commits", conversation_id=prompt, attachments=[Upload(bundles.NAME, b"x")])
-    first, second = (mail(spool, "ana", body, conversation_id=prompt) for body in ("One more thing", "And another"))
+    first = mail(spool, "ana", "One more thing", conversation_id=prompt, attachments=[Upload(bundles.NAME, b"x")])
+    second = mail(spool, "ana", "And another", conversation_id=prompt)
     async with session_of(spool, prompt) as call:
         polled = await call("comm_poll", limit=1)
         assert ([each["id"] for each in polled["messages"]], polled["remaining"]) == ([first], 1)
         read = await call("comm_get_conversation")
-        assert [each["id"] for each in read["messages"]] == [prompt, commits, first, second]
-        assert (await call("comm_get_conversation", limit=1, after=prompt))["messages"][0]["id"] == commits
+        assert [each["id"] for each in read["messages"]] == [prompt, first, second]
+        assert (await call("comm_get_conversation", limit=1, after=prompt))["messages"][0]["id"] == first
         assert (await call("comm_get_conversation", conversation_id=elsewhere))["error"] == "not_allowed"
         assert (await call("comm_message_status", message_id=first))["body"] == "One more thing"
         for id in (refused, elsewhere, overheard):
             assert (await call("comm_message_status", message_id=id, save_to="in"))["error"] == "unknown_message"
             assert (await call("team_message", action="frame", message_id=id))["error"] == "unknown_message"
         assert (await call("team_space", action="History", space="tides"))["error"] == "not_allowed"
-    assert {standing(spool, id) for id in (refused, elsewhere, commits, second)} == {"queued"}
+    assert {standing(spool, id) for id in (refused, elsewhere, second)} == {"queued"}
 
 
 async def test_a_session_passes_on_no_file_of_another_conversation(spool, prompt):

@@ -1,6 +1,7 @@
 """A worker when things cross, lapse or change under it."""
 
 import asyncio
+import contextlib
 import sqlite3
 import sys
 import time
@@ -9,6 +10,7 @@ import pytest
 
 from agent_comm.bridges.target import Unavailable
 from agent_comm.bridges.worker import prompts, records, scheduler, turn
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import status
 from agent_comm.node.mesh import admin
 from agent_comm.node.team.moves import move_handoff
@@ -232,3 +234,29 @@ async def test_a_session_does_not_go_on_in_another_folder_as_if_nothing_had_chan
     await asyncio.wait([work])
     await coder.once()
     assert (ana.handoffs.show(id)["proof"], "--worktree" in last_note(ana, id)) == ("Earlier: nothing", True)
+
+
+async def test_work_that_is_cancelled_and_reopened_is_not_given_as_new(ana, coder):
+    id = offer(ana, "[[once touch started]] [[once wait never]] [[say Done.]]")
+    work = await started(coder)
+    ana.handoffs.cancel(id)
+    ana.handoffs.reopen(id, "After all.")
+    await work
+    assert (ana.handoffs.show(id)["proof"], "do not do it twice" in coder.prompts[1]) == ("Done.", True)
+
+
+async def test_conversations_that_start_together_share_the_turns_of_the_hour(ana, coder):
+    for _ in range(2):
+        ana.send("coder", "[[say Done.]]")
+    await coder.once(max_turns=1)
+    assert ana.posts() == ["Done."]
+
+
+async def test_a_worker_whose_spool_was_upgraded_ends_so_that_its_service_restarts_it(node, ana, coder):
+    work = asyncio.create_task(coder.forever())
+    await eventually(lambda: node.agent("coder@laptop")["activity"] == "idle")
+    ana.send("coder", "Hello")
+    with contextlib.closing(sqlite3.connect(node.spool.home.spool)) as other:
+        other.execute("PRAGMA user_version = 9999")
+    with pytest.raises(AgentCommError, match="Upgrade agent-comm"):
+        await asyncio.wait_for(work, 60)
