@@ -165,7 +165,9 @@ class Runner:
             self.counts.replied += 1
             if sent.for_relay:
                 (sent,) = await asyncio.to_thread(self._mailbox.dispatch, [sent])
-            log.info("Answered %s from %s. %s", message.id, message.from_agent, sent.warning or "")
+            log.info(
+                "Answered %s from %s.%s", message.id, message.from_agent, f" {sent.warning}" if sent.warning else ""
+            )
 
     async def _store(self, outcome: Callable[[], T]) -> T:
         """A worker's turn may have taken an hour, so its outcome waits longer for the spool."""

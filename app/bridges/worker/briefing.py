@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_comm.bridges.worker import prompts
+from agent_comm.bridges.worker.handoff_moves import cut
 from agent_comm.bridges.worker.records import Record
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.attachments import listing
@@ -13,6 +14,8 @@ from agent_comm.node.mail import follow_ups, messages, responder
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.team.assignments import Assignment, Instruction
+
+_PURPOSE_CHARACTERS = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,16 @@ class Task:
     def instructed(self) -> Assignment | None:
         """Its handoff, if the turn carries out the instructions: of an active one, or an update that came too late."""
         return self.active if self.is_mail else self.work
+
+    @property
+    def purpose(self) -> str:
+        """Who asked for the work, and the start of what they wrote."""
+        if self.work:
+            who, what = self.work.creator_address, self.work.baton.get("objective", "")
+        else:
+            asked = self.reply_to or self.message
+            who, what = asked.from_agent, asked.subject or asked.body
+        return f"{who}: {cut(' '.join(what.split()), _PURPOSE_CHARACTERS)}"
 
     @property
     def news(self) -> list[Instruction]:

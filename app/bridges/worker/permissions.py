@@ -14,7 +14,7 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent_comm.bridges.acp import tool_actions
@@ -24,6 +24,7 @@ from agent_comm.node.agents.directory import AgentRef, Directory
 from agent_comm.node.attachments import names, opening, sandbox
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.person import permissions
+from agent_comm.node.person.actions import Part
 from agent_comm.node.spool.database import Spool
 
 MODES = ("ask", "deny", "edits", "all")
@@ -57,11 +58,13 @@ async def decide(
     folder: Path,
     readable: Sequence[Path],
     waiting: Callable[[str], AbstractContextManager[None]],
-    conversation: str | None = None,
+    conversation: str,
+    purpose: str,
 ) -> Verdict:
     """`readable` holds the mail's files, and `waiting(summary)` surrounds the wait for the person.
 
     They are asked in the work's own `conversation`, so that what they write under a request reaches the same session.
+    The request shows that work's `purpose`, since several sessions may be asking.
     """
     summary = tool_actions.summary(call)
     if policy.mode == "all" or tool_actions.is_approved(call) or _reads_only(call, readable):
@@ -73,6 +76,7 @@ async def decide(
     try:
         person = await asyncio.to_thread(_person, spool, policy.person)
         action = await asyncio.to_thread(tool_actions.action, call, str(folder))
+        action = replace(action, parts=(*action.parts, Part("For", purpose, is_prose=True)))
         with waiting(summary := action.summary):
             outcome = await permissions.ask_async(
                 spool, agent, person, action, policy.seconds, conversation=conversation

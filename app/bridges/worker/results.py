@@ -157,6 +157,8 @@ class Results:
             try:
                 commits = self.pack(record, folder)
                 self._records.save(record)
+                if commits and not answer and (cause := follow_ups.find(self._spool, self._agent, record.asker)):
+                    commits = f"The latest request in this conversation came from {cause.from_agent}. {commits}"
                 send_text(_fitted(answer, limit, folder), commits, _contents(folder))
             except AgentCommError as error:
                 if is_storage_error(error):

@@ -24,12 +24,13 @@ MAX_DENIALS = 20
 
 
 class Turn:
-    def __init__(self, spool: Spool, agent: str, options: Options, record: Record) -> None:
+    def __init__(self, spool: Spool, agent: str, options: Options, record: Record, purpose: str) -> None:
         self.folder = options.folder
         self.interruption: str | None = None
         """Why the turn was told to stop."""
         self.has_acted = False
         self._spool, self._agent, self._options, self._record = spool, agent, options, record
+        self._purpose = purpose
         self._step = f"Starting {options.program.name}"
         self._asking: list[str] = []
         self._denials = 0
@@ -97,7 +98,7 @@ class Turn:
         readable = [Path(folder) for folder in self._record.file_folders]
         policy, conversation = self._options.policy, self._record.conversation
         verdict = await permissions.decide(
-            self._spool, self._agent, policy, call, self.folder, readable, self._waiting, conversation
+            self._spool, self._agent, policy, call, self.folder, readable, self._waiting, conversation, self._purpose
         )
         if not verdict.allowed:
             self._denials += 1

@@ -114,7 +114,7 @@ class Worker(Target):
         if task.work:
             record.is_due = True
             self._records.save(record)
-        turn = Turn(self._spool, self._agent, self.options, record)
+        turn = Turn(self._spool, self._agent, self.options, record, task.purpose)
         # The message itself is queued again if its lease lapses, as it may while the machine sleeps.
         older_urgent = follow_ups.urgent(self._spool, self._agent, conversation) | {task.message.id}
         self._running[topic] = _Running(task, turn, older_urgent)

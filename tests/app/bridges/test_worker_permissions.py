@@ -52,7 +52,7 @@ class Worker:
     async def decide(self, mode, call, person=None):
         policy = Policy(mode, person, 60)
         return await permissions.decide(
-            self.spool, "coder", policy, call, self.folder, [self.files], self.waiting, "job"
+            self.spool, "coder", policy, call, self.folder, [self.files], self.waiting, "job", "ana: Build it"
         )
 
     async def allows(self, mode, *calls):

@@ -196,11 +196,12 @@ async def test_mail_waits_for_a_log_in_and_says_so(ana, coder, flag):
 async def test_the_person_decides_while_the_turns_clock_stands_and_their_words_reach_the_model(node, ana, coder):
     ada = Person(node)
     async with coder.running(timeout=600):
-        id = ana.send("coder", "[[ask touch allowed]] [[ask touch denied]]")
+        id = ana.send("coder", "[[ask touch allowed]] [[ask touch denied]]", subject="Make\ntwo files")
         for answer in ("Allow", "Not that one. [[say Understood.]]"):
             (asked,) = await eventually(lambda: [thread for thread in ada.threads() if thread["question"]])
             await eventually(lambda: node.agent("coder@laptop")["activity"] == "blocked")
             assert delivery(ana, id)["step"] == "Waiting for permission to run a command"
+            assert "For:\n```\nana: Make two files\n```" in ada.thread(id)[-1].body
             ada.answer(asked["id"], answer)
         reply = await reply_to(ana, id)
     assert reply.body == "Understood.\n\n[The agent was not allowed to run a command. The person denied it.]"

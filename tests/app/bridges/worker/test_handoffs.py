@@ -210,6 +210,7 @@ async def test_commits_after_the_submission_reach_the_creator_whoever_asked_for_
     bea.send("coder", f"{commit('Two')} [[say Also done.]]", conversation_id=id)
     await coder.once(worktree=True)
     assert bea.posts()[0].strip() == "Also done."
+    assert "request in this conversation came from bea. 2 commits" in ana.posts()[-1]
     assert ours.subjects(ana.handoffs.fetch(id, repo=ours.path)["branch"]) == ["Two", "One", "Try", "Begin"]
 
 
