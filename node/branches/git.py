@@ -46,8 +46,8 @@ _FOLDERS = re.compile(r"(?<![^\s'\"])(?:[A-Za-z]:|\w+:/)?/[^'\"\n]*/")
 class GitFailed(AgentCommError):
     code = "git_failed"
 
-    def __init__(self, command: str, stderr: bytes) -> None:
-        lines = stderr.decode(errors="replace").splitlines()
+    def __init__(self, command: str, stderr: str) -> None:
+        lines = stderr.splitlines()
         first = next((line for line in lines if line.startswith(("fatal:", "error:"))), "".join(lines[-1:]))
         first = first or "it gave no reason"
         # Another node may read this, so it names no folder or server.
@@ -100,7 +100,7 @@ class Git:
             finally:
                 _end(process)
         if process.returncode:
-            raise GitFailed(words[0], errors)
+            raise GitFailed(words[0], errors.decode(errors="replace"))
         return (printed or b"").decode(sys.getfilesystemencoding(), "surrogateescape").removesuffix("\n")
 
     def _environment(self) -> dict[str, str]:

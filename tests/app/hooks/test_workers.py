@@ -23,10 +23,10 @@ def hook(node, event, *flags):
 
 def test_a_window_under_a_running_workers_name_gets_no_wake_and_reports_nothing(node):
     with working(node.spool):
-        bridged.report(node.spool, "coder", "working", "/work/shop", None, None)
+        bridged.report(node.spool, "coder", "working", "/srv/shop", None, None)
         node.client("ana").send("coder", "Fix it", priority="high")
         assert [hook(node, event, "--agent", "coder") for event in ("start", "prompt", "tool", "stop")] == [""] * 4
-        assert [node.agent("coder@laptop")[key] for key in ("activity", "folder")] == ["working", "/work/shop"]
+        assert [node.agent("coder@laptop")[key] for key in ("activity", "folder")] == ["working", "/srv/shop"]
     assert "1 message is waiting" in hook(node, "stop", "--agent", "coder")
 
 

@@ -15,7 +15,7 @@ from agent_comm.node.team import handoffs, spaces
 from agent_comm.node.wake import auto_names, policy
 from support.marked_worker import WORKER_SCRIPT, working
 
-PLACE = {"activity": "blocked", "folder": "/work/shop", "repo": "shop", "branch": "fix"}
+PLACE = {"activity": "blocked", "folder": "/srv/shop", "repo": "shop", "branch": "fix"}
 NOWHERE = dict.fromkeys(PLACE)
 
 
@@ -76,9 +76,9 @@ def test_members_see_a_workers_activity_until_it_ends_and_guests_never(network):
 
 def test_a_folder_that_is_no_text_is_reported_all_the_same(spool):
     with working(spool):
-        bridged.report(spool, "coder", "working", "/work/\udcff", None, "b" * 5000)
+        bridged.report(spool, "coder", "working", "/srv/\udcff", None, "b" * 5000)
         shown = listed(spool, "coder")
-    assert (shown["folder"], len(shown["branch"]), shown["branch"][-1]) == ("/work/?", 1024, "…")
+    assert (shown["folder"], len(shown["branch"]), shown["branch"][-1]) == ("/srv/?", 1024, "…")
 
 
 def test_a_killed_worker_shows_no_activity_and_no_step(node):
@@ -101,7 +101,7 @@ def test_a_killed_worker_shows_no_activity_and_no_step(node):
 
 
 def test_no_window_takes_a_workers_name_even_while_it_is_stopped(spool):
-    window = auto_names.Window("claude-code", "/work/shop", auto_names.Process(1, "claude"), "thread-1")
+    window = auto_names.Window("claude-code", "/srv/shop", auto_names.Process(1, "claude"), "thread-1")
     first = auto_names.claim(spool, window)
     first.close()
     with working(spool, first.agent):

@@ -13,11 +13,6 @@ from support.workers import Coder, is_gone
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it sends signals")
 
 
-@pytest.fixture
-def coder(node, tmp_path):
-    return Coder(node, tmp_path)
-
-
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -12,16 +12,9 @@ from agent_comm.node.mail import signal_admin, signals
 from support import acp_agent
 from support.bridging import AWKWARD, ana, bodies, delivery, eventually  # noqa: F401
 from support.persons import Person
-from support.workers import Coder, is_gone
+from support.workers import is_gone
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="the agent runs sh commands")]
-
-
-@pytest.fixture
-def coder(node, tmp_path):
-    made = Coder(node, tmp_path)
-    yield made
-    assert made.alive == []
 
 
 async def reply_to(client, id):

@@ -19,11 +19,6 @@ pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", rea
 
 
 @pytest.fixture
-def coder(node, tmp_path):
-    return Coder(node, tmp_path)
-
-
-@pytest.fixture
 def ana(node):
     return Agent(node, "ana")
 
