@@ -8,7 +8,7 @@ import typer
 from agent_comm.cli import output
 from agent_comm.cli.context import the_spool
 from agent_comm.crypto.encoding import Json
-from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.team import handoffs, store
 from agent_comm.node.team.handoff_state import Handoff
 
@@ -23,14 +23,16 @@ Mover = Annotated[
 MoveTo = Annotated[str | None, typer.Option("--to", metavar="NODE", help="Its new home. Default: this node.")]
 
 
-def check_handoff_ids(conversation: str | None, reply_to: str | None) -> None:
-    """Refuses mail that is meant for a handoff and would miss it, since a worker would take it for new work."""
+def conversation_meant(conversation: str | None, reply_to: str | None) -> str | None:
+    """The conversation of mail that is meant for a handoff. A worker would take mail that misses it for new work."""
     with the_spool().read() as db:
-        if reply_to and store.get(db, id := reply_to.strip(), Handoff):
-            raise InvalidInput(f"{id} is a handoff, and not a message. Write to it with --conversation {id}")
-        id = (conversation or "").strip()
-        if id and not store.get(db, id) and (near := handoffs.similar(db, id, None)):
-            raise AgentCommError(f"No handoff has the id {quote(id)}. Did you mean {near}?", code="unknown_handoff")
+        if not (id := (conversation or "").strip()):
+            return log.id if (log := store.get(db, (reply_to or "").strip(), Handoff)) else conversation
+        near = None if store.get(db, id) else handoffs.similar(db, id, None)
+    # A longer id may have been made from the handoff's on purpose.
+    if near and len(id) <= len(near):
+        raise AgentCommError(f"No handoff has the id {quote(id)}. Did you mean {near}?", code="unknown_handoff")
+    return conversation
 
 
 def move_result(result: Json, what: str) -> None:

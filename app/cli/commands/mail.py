@@ -47,7 +47,8 @@ def send(
     if is_handoff_id(conversation) or is_handoff_id(reply_to):
         from agent_comm.cli import teamwork
 
-        teamwork.check_handoff_ids(conversation, reply_to)
+        conversation = teamwork.conversation_meant(conversation, reply_to)
+        reply_to = None if (reply_to or "").strip() == conversation else reply_to
     text = read_stdin(spool.settings.limits) if body == "-" else body
     options = subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key
     draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task, attachments=attach)

@@ -61,14 +61,15 @@ def test_a_slip_with_a_handoffs_id_is_named_and_no_mail_goes_astray(node, handof
         ("handoff", "offer", "bob", "Fix it", "--deliverable", "A patch"): "FROM TO OBJECTIVE",
         ("status", handoff): "handoff show",
         ("send", "ana", "bob", "Use tabs", "--conversation", slip): f"Did you mean {handoff}?",
-        ("send", "ana", "bob", "Use tabs", "--reply-to", handoff): f"--conversation {handoff}",
     }.items():
         ran = node.cli(*words)
         assert ran.code == 1 and remedy in ran.err, words
     assert node.json("search", "tabs")["messages"] == []
     assert handoff not in node.cli("handoff", "show", slip, "stranger").err
-    for conversation in (handoff, "ho_of_another_node"):
+    for conversation in (handoff, "ho_of_another_node", f"{handoff}-notes"):
         assert node.json("send", "ana", "bob", "Use tabs", "--conversation", conversation)["success"]
+    replied = node.json("send", "ana", "bob", "Use spaces", "--reply-to", handoff)
+    assert node.json("conversation", handoff)["messages"][-1]["id"] == replied["message_id"]
 
 
 def test_show_gives_a_blocks_reason_and_a_long_proof_once_and_above_the_events(node, handoff):
