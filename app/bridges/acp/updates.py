@@ -50,7 +50,7 @@ class Updates:
                 words = self._with_id if update.message_id else self._without_id
                 words.add(_text(update.content), update.message_id)
                 if len(self._with_id.data) + len(self._without_id.data) > self._max_bytes:
-                    limit = f"{self._max_bytes:,} bytes (limits.request_bytes)"
+                    limit = f"{self._max_bytes:,} bytes (limits.message_bytes)"
                     raise Unretryable(f"{self._name} wrote an answer of more than {limit}, and was stopped.")
             case schema.ToolCallStart() | schema.ToolCallProgress():
                 is_new = isinstance(update, schema.ToolCallStart)

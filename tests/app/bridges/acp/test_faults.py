@@ -102,7 +102,7 @@ async def test_a_hang_at_the_opening_of_a_session_is_a_failure(rig, monkeypatch)
         (
             "[[flood chunks]]",
             Unretryable,
-            "bot wrote an answer of more than 1,000,000 bytes (limits.request_bytes), and was stopped.",
+            "bot wrote an answer of more than 1,000,000 bytes (limits.message_bytes), and was stopped.",
         ),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "",
