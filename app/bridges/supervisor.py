@@ -41,7 +41,7 @@ def main(bridge_pid: int, length: int) -> int:
     family: set[psutil.Process] = set()
     try:
         _let_go_of_pipes()
-        threading.Thread(target=lambda: exits.put(_reap(program)), daemon=True).start()
+        threading.Thread(target=_reap, args=(program, exits.put), daemon=True).start()
         while _is_running(bridge):
             if sys.platform != "linux":
                 # Here an orphan goes to the system, so it must be noted while it still has its parent.
@@ -80,15 +80,17 @@ def _let_go_of_pipes() -> None:
         os.dup2(nothing.fileno(), 1)
 
 
-def _reap(program: subprocess.Popen[bytes]) -> int:
-    """Waits for the program's status, and meanwhile for adopted orphans, which would otherwise stay as zombies."""
+def _reap(program: subprocess.Popen[bytes], report: Callable[[int], None]) -> None:
+    """Reports the program's status, and waits for every adopted orphan, which would otherwise stay as a zombie."""
     if sys.platform != "linux":
-        return program.wait()
-    while True:
-        pid, status = os.wait()
-        if pid == program.pid:
-            program.returncode = os.waitstatus_to_exitcode(status)
-            return program.returncode
+        report(program.wait())
+        return
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            pid, status = os.wait()
+            if pid == program.pid:
+                program.returncode = os.waitstatus_to_exitcode(status)
+                report(program.returncode)
 
 
 def _is_running(process: psutil.Process) -> bool:
@@ -99,11 +101,12 @@ def _is_running(process: psutil.Process) -> bool:
 
 
 def _descendants(known: set[psutil.Process]) -> set[psutil.Process]:
+    """The descendants, and the `known` orphans that still run. A zombie counts, since nobody else may reap it."""
     found = set(psutil.Process().children(recursive=True))
-    for orphan in known - found:
+    for orphan in filter(_is_running, known - found):
         with contextlib.suppress(psutil.Error):
             found |= {orphan, *orphan.children(recursive=True)}
-    return set(filter(_is_running, found))
+    return found
 
 
 def _end(family: set[psutil.Process]) -> None:
