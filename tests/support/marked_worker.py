@@ -13,7 +13,7 @@ from agent_comm.node.mail import steps
 
 spool = open_spool(Home(Path(sys.argv[1])))
 with bridged.answering_for(spool, "coder", worker=True):
-    bridged.report(spool, "coder", "working", "/work/shop", "shop", "main")
+    bridged.report(spool, "coder", "working", "/srv/shop", "shop", "main")
     steps.report(spool, "coder", sys.argv[2], sys.argv[2], [], "working", "Run the tests")
     print("working", flush=True)
     signal.pause()
