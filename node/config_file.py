@@ -101,7 +101,7 @@ def convert(defaults: object, name: str, value: object, what: str) -> Any:
         return validation.integer(value, what, minimum=1)
     if value == default == math.inf:
         return value
-    unit = validation.UNIT_SECONDS.get(name.rpartition("_")[2], 1)
+    unit = times.UNIT_SECONDS.get(name.rpartition("_")[2], 1)
     return validation.positive(value, what, maximum=validation.MAX_SECONDS / unit)
 
 

@@ -12,16 +12,6 @@ from agent_comm.node.errors import InvalidInput, LimitExceeded, quote
 # Far enough to mean "never", near enough that every date stays printable.
 MAX_SECONDS = 100 * 366 * 86400.0
 
-UNIT_SECONDS = {
-    "ms": 0.001,
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
-    **dict.fromkeys(("d", "day", "days"), 86400),
-    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
-}
-
-_DURATION_PART = r"(\d{1,20}(?:\.\d{1,20})?|\.\d{1,20}) ?([a-z]+) ?"
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 
@@ -77,19 +67,6 @@ def integer(value: object, what: str, *, minimum: int = 0) -> int:
     if not result.is_integer():
         raise InvalidInput(f"{what} must be a whole number, not {result:g}.")
     return int(result)
-
-
-def duration(value: str, what: str, unit: str = "seconds") -> float:
-    """Text such as 90s, 10m or 1h30m as a number of `unit`. A bare number is in that unit. The range is not checked."""
-    try:
-        return float(value)
-    except ValueError:
-        written = value.strip().lower()
-    parts = re.findall(_DURATION_PART, written) if re.fullmatch(f"(?:{_DURATION_PART})+", written) else []
-    if not parts or any(name not in UNIT_SECONDS for _, name in parts):
-        expected = f"a number of {unit} or a duration such as 90s, 10m, 2h or 7d"
-        raise InvalidInput(f"{what} must be {expected}, not {quote(value)}.")
-    return sum(float(count) * UNIT_SECONDS[name] for count, name in parts) / UNIT_SECONDS[unit]
 
 
 def choice(value: object, what: str, choices: tuple[str, ...]) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import typer
 
-from agent_comm.node import validation
+from agent_comm.node import times
 from agent_comm.node.errors import InvalidInput
 
 
@@ -13,7 +13,7 @@ def option(unit: str, help: str, panel: str | None = None) -> Any:
 
     def parse(given: str | float) -> float:
         try:
-            return validation.duration(str(given), "It", unit)
+            return times.duration(str(given), "It", unit)
         except InvalidInput as error:
             raise typer.BadParameter(error.message) from None
 

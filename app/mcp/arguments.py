@@ -9,7 +9,7 @@ from typing import Any
 from agent_comm.crypto.encoding import MAX_INTEGER, Json
 from agent_comm.mcp.schemas import KIND
 from agent_comm.mcp.tools import Tool
-from agent_comm.node import validation
+from agent_comm.node import times, validation
 from agent_comm.node.errors import InvalidInput, quote
 from agent_comm.node.mail import routing
 
@@ -184,8 +184,8 @@ def _number(type_: str, value: Any, name: str) -> float:
         # Whatever takes a count caps it, so none is too large.
         return validation.integer(min(value, MAX_INTEGER) if isinstance(value, int) else value, name)
     unit = name.rpartition("_")[2]
-    if isinstance(value, str) and unit in validation.UNIT_SECONDS:
-        value = validation.duration(value, name, unit)
+    if isinstance(value, str) and unit in times.UNIT_SECONDS:
+        value = times.duration(value, name, unit)
     return validation.number(value, name)
 
 
