@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from agent_comm.node import files, validation
+from agent_comm.node import files, times, validation
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 
 T = TypeVar("T")

@@ -64,7 +64,8 @@ def seconds_ahead(value: object, now: float, what: str) -> float:
 
 def span(seconds: float) -> str:
     """A length of time in its two largest units, such as 1h30m, in a form that `duration` reads."""
-    rest, parts = math.ceil(abs(seconds)), []
+    rest = math.ceil(abs(seconds))
+    parts: list[str] = []
     for unit in "dhms":
         count, rest = divmod(rest, int(UNIT_SECONDS[unit]))
         if count or parts:
