@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from agent_comm.node.home import Home
-from agent_comm.node.mail import groups
+from agent_comm.node.mail import groups, pooling
 from agent_comm.node.mesh import events
 from agent_comm.node.settings import Settings
 from agent_comm.node.spool.database import Spool
@@ -16,11 +16,12 @@ def _event_handlers() -> dict[str, events.Handler]:
     from agent_comm.node.agent_state import remote
     from agent_comm.node.federation import step_events
     from agent_comm.node.person import closing, handoffs
+    from agent_comm.node.pools import handlers as pools
     from agent_comm.node.supervision import channel
     from agent_comm.node.team import handlers
     from agent_comm.node.transfers import progress
 
-    modules = handlers, remote, channel, progress, closing, handoffs, step_events
+    modules = handlers, remote, channel, progress, closing, handoffs, step_events, pools
     return {kind: handler for module in modules for kind, handler in module.HANDLERS.items()}
 
 
@@ -30,9 +31,17 @@ def _group_addressing() -> groups.GroupAddressing:
     return posts
 
 
+@cache
+def _pool_rules() -> pooling.PoolRules:
+    from agent_comm.node.pools import tasks
+
+    return tasks
+
+
 # The lower packages call these without importing them. They load on first use, so local mail starts quickly.
 events.handlers = _event_handlers
 groups.addressing = _group_addressing
+pooling.rules = _pool_rules
 
 
 def open_spool(home: Home, clock: Callable[[], float] = time.time) -> Spool:

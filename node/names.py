@@ -9,6 +9,8 @@ from agent_comm.node.errors import InvalidInput, quote
 MAX_LENGTH = 64
 # The sender of notices. No agent may take the name.
 POSTMASTER = "agent-comm"
+# The start of a pool's address, and of the name of its queue
+POOL = "pool:"
 
 
 def display_name(name: object, what: str = "An agent's name") -> str:

@@ -1,6 +1,6 @@
 """This release's version, and the features that its card names, by which other nodes know what it understands."""
 
-VERSION = "0.5.0"
+VERSION = "0.6.0"
 # The version of a node whose card names none
 FIRST_VERSION = "0.1.0"
 
@@ -22,4 +22,13 @@ SUPERVISION = "supervision"
 # It takes the last step of a worker that has its mail or handoff.
 WORKERS = "workers"
 
-FEATURES = (DIRECTORY, MOVES, TRANSFERS, PERSON, SUPERVISION, WORKERS)
+# It holds pools, and its agents take their tasks.
+POOLS = "pools"
+
+# It withdraws mail at its sender's word.
+CANCEL = "cancel"
+
+# It holds mail for later until that is due.
+DELAYS = "delays"
+
+FEATURES = (DIRECTORY, MOVES, TRANSFERS, PERSON, SUPERVISION, WORKERS, POOLS, CANCEL, DELAYS)

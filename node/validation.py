@@ -62,8 +62,8 @@ def positive(value: object, what: str, *, maximum: float = MAX_SECONDS) -> float
     return result
 
 
-def integer(value: object, what: str, *, minimum: int = 0) -> int:
-    result = number(value, what, minimum=minimum, maximum=MAX_INTEGER)
+def integer(value: object, what: str, *, minimum: int = 0, maximum: int = MAX_INTEGER) -> int:
+    result = number(value, what, minimum=minimum, maximum=maximum)
     if not result.is_integer():
         raise InvalidInput(f"{what} must be a whole number, not {result:g}.")
     return int(result)

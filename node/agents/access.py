@@ -96,7 +96,11 @@ def admits(
         return True
     if ids and _is_about_work(db, agent, sender, *ids):
         return True
-    return bool(reply_to and not is_denied(db, agent, sender) and db.row(store.WROTE_TO, reply_to, agent, *sender))
+    if not reply_to or is_denied(db, agent, sender):
+        return False
+    # Which worker has a task may be known here only after its reply.
+    is_result = _standing(db, sender.node)[0] == MEMBERS and db.row(store.SENT_TASK, reply_to, agent)
+    return bool(is_result or db.row(store.WROTE_TO, reply_to, agent, *sender))
 
 
 def is_source(db: Snapshot, sender: AgentRef) -> bool:

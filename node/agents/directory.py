@@ -104,6 +104,10 @@ class Directory:
     def is_online(self, peer: Peer) -> bool:
         return 0 < peer.online_until - self.db.now <= 2 * ONLINE_SECONDS and self.relay_running
 
+    def may_be_online(self, peer: Peer) -> bool:
+        """In a large mesh without a hub, only a call shows whether a node is online."""
+        return self.is_online(peer) or (peer.last_error == NOT_CALLED and self.relay_running)
+
     def is_unreachable(self, peer: Peer) -> bool:
         """Whether a call to the peer has failed. After pairing, a restart or a sleep, none may have been made yet."""
         return not self.is_online(peer) and peer.last_error not in (None, NOT_CALLED)

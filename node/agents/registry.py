@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import liveness, names, validation
 from agent_comm.node.agents import activity, persons, profiles, store
+from agent_comm.node.agents.capabilities import MAX_CHARACTERS
 from agent_comm.node.agents.directory import LOCAL, Directory, canonical_name
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.names import POSTMASTER
@@ -180,7 +181,7 @@ def capability_list(given: str | Iterable[str]) -> list[str]:
     if isinstance(given, dict) or not isinstance(given, Iterable):
         raise InvalidInput('Capabilities must be a list of words, such as ["code", "research"].')
     words = given.split(",") if isinstance(given, str) else [validation.text(word, "A capability") for word in given]
-    checked = [validation.label(word, "A capability", 128) for word in words if word.strip()]
+    checked = [validation.label(word, "A capability", MAX_CHARACTERS) for word in words if word.strip()]
     return list({names.fold(word): word for word in checked}.values())
 
 

@@ -1,5 +1,6 @@
 """This package's SQL. spool/models/ says what each column means."""
 
+from agent_comm.node.names import POOL
 from agent_comm.node.spool.database import Row, Snapshot, Transaction
 
 AGENT = "SELECT * FROM agents WHERE name = ?"
@@ -17,6 +18,14 @@ IS_MEMBER_NODE = "SELECT 1 FROM peers WHERE id = ? AND admitted AND role = 'memb
 MEMBER_NODES_WITH = """SELECT node FROM remote_agents a JOIN peers p ON p.id = a.node
     WHERE (a.name, a.node) IN (SELECT ?1, id FROM peers UNION SELECT name, node FROM aliases WHERE alias = ?1)
     AND p.admitted AND p.role = 'member' ORDER BY p.name"""
+# The agents that have a capability and could be given a task, each with the value at the path ?1 of its metadata
+_CAPABLE = (
+    """capabilities != '[]' AND (transport != 'http' OR ifnull(json_extract(metadata, '$.relay_url'), '') = '')"""
+)
+CAPABLE_AGENTS = f"""SELECT '', name, capabilities, profile, json_extract(metadata, ?1) FROM agents WHERE {_CAPABLE}
+    UNION ALL SELECT node, name, capabilities, profile, json_extract(metadata, ?1) FROM remote_agents
+    WHERE {_CAPABLE} AND node IN (SELECT id FROM peers WHERE admitted AND role = 'member')"""
+HAS_CAPABILITY = "SELECT 1 FROM agents WHERE name = ? AND capabilities != '[]'"
 HTTP_METADATA = "SELECT metadata FROM agents WHERE name = ? AND transport = 'http'"
 REGISTER = """INSERT INTO agents (name, spelling, implicit, in_session, last_seen, transport, capabilities, metadata)
     VALUES (?, ?, ?, 0, ?, 'sqlite', '[]', '{}')
@@ -87,6 +96,7 @@ IS_GOVERNED = "SELECT 1 FROM access_rules WHERE agent = ?1 UNION ALL SELECT 1 FR
 ALIASES_OF = "SELECT alias FROM aliases WHERE node = ? AND name = ?"
 WROTE_TO = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
     WHERE m.id = ? AND m.origin = '' AND m.sender = ? AND d.node = ? || '' AND d.agent = ?"""
+SENT_TASK = f"SELECT 1 FROM messages WHERE id = ? AND origin = '' AND sender = ? AND address GLOB '{POOL}*'"
 # The key in the `extra` of a signal's metadata
 SIGNAL_MARK = "agent-comm:signal"
 # The local agent ?1 has yet to deal with a signal from the agent ?3 of the node ?2.

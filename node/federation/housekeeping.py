@@ -13,6 +13,7 @@ from agent_comm.node.federation.throttle import TokenBucket
 from agent_comm.node.mail import queries, retention, steps
 from agent_comm.node.mail.store import expire_some
 from agent_comm.node.mesh import cards, copies, feed_writer, identity, recovery, roster, rotation
+from agent_comm.node.pools import upkeep
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool.database import Spool, Transaction
 
@@ -50,7 +51,7 @@ def moved(spool: Spool, urls: list[str]) -> None:
 
 
 class Housekeeper:
-    """Writes confirms, presence, this node's card, feeds and steps, expires leases and TTLs, and applies retention."""
+    """Writes confirms, presence, card, feeds and steps, ends leases and TTLs, tends pools, and applies retention."""
 
     def __init__(self, protocol: SyncProtocol) -> None:
         self._protocol = protocol
@@ -59,6 +60,7 @@ class Housekeeper:
         self._presence_at = self._published_at = self._throttled_at = -math.inf
         self._publishing = TokenBucket(_PUBLISH_PER_MINUTE, _PUBLISH_BURST)
         self._steps = StepSender(protocol.spool)
+        self._pools = upkeep.Upkeep(protocol.spool)
         self._retention_at = protocol.timer() + 60
 
     def run(self, presence: dict[str, Presence]) -> None:
@@ -70,6 +72,7 @@ class Housekeeper:
             self._keep_identity(now)
             self._note_throttled(now)
             self._steps.run(now)
+            self._pools.run(now)
             if now > self._retention_at:
                 # A failure waits for the next hour, and unfinished work only for the next run.
                 self._retention_at = now + _RETENTION_SECONDS
@@ -133,6 +136,7 @@ def _drop_old_rows(spool: Spool) -> bool:
     with spool.write() as tx:
         rotation.forget_retired(tx)
         steps.drop_lapsed(tx)
+        upkeep.drop_old_counts(tx)
         tx.execute(store.DROP_OLD_INVITATIONS, tx.now - 30 * DAY)
         handled = tx.execute(store.DROP_OLD_HANDLED, tx.now, _MAX_ROWS).rowcount
         orphans = tx.execute(store.DROP_ORPHANED_OUTBOX, _MAX_ROWS).rowcount

@@ -2,6 +2,7 @@
 
 from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.errors import Refused
+from agent_comm.node import uptime
 from agent_comm.node.federation import store
 from agent_comm.node.federation.wire import RawEnvelope
 from agent_comm.node.settings import DAY
@@ -26,7 +27,8 @@ def hold(tx: Transaction, id: str, envelope: Envelope, raw: RawEnvelope) -> None
         return
     size = len(raw.data) + _ROW_BYTES
     _check_quota(tx, envelope.origin, envelope.destination, size, 1)
-    tx.execute(store.HOLD, id, envelope.origin, envelope.destination, size, tx.now, raw.data, raw.priority)
+    described = id, envelope.origin, envelope.destination, size, tx.now
+    tx.execute(store.HOLD, *described, raw.data, raw.priority, uptime.stamp(tx.uptime))
     tx.ring(doorbell.RELAY)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any, TypeVar
 
@@ -11,20 +11,40 @@ import msgspec
 from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.schema import Number, convert
-from agent_comm.node import names
+from agent_comm.node import names, uptime
 from agent_comm.node.agents import access, persons, rate_limits
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, canonical_name
 from agent_comm.node.errors import AgentCommError, LimitExceeded
-from agent_comm.node.federation import hub, items, store
-from agent_comm.node.federation.items import AskItem, EventItem, ParsedMessage, ReceiptItem, RefusedMessage, TransferRef
-from agent_comm.node.mail import groups, outbox, queries, questions, search_index, transfers
-from agent_comm.node.mail.delivery import DEAD, IN_TRANSIT, REPORTED, Delivery, Receipt
+from agent_comm.node.federation import cancels, hub, items, pool_items, store
+from agent_comm.node.federation.items import (
+    AskItem,
+    CancelItem,
+    EventItem,
+    MessageItem,
+    ParsedMessage,
+    ReceiptItem,
+    RefusedMessage,
+    TransferRef,
+)
+from agent_comm.node.mail import (
+    cancelling,
+    delays,
+    groups,
+    outbox,
+    pooling,
+    queries,
+    questions,
+    search_index,
+    transfers,
+)
+from agent_comm.node.mail.delivery import CANCELS, DEAD, REPORTED, Delivery, Receipt
 from agent_comm.node.mail.groups import SpaceRef
 from agent_comm.node.mail.messages import Content
 from agent_comm.node.mail.routing import Destination
-from agent_comm.node.mail.store import add_delivery, add_message, change, check_room, restore_text
+from agent_comm.node.mail.store import add_delivery, add_message, change, check_room, restore_text, tick
 from agent_comm.node.mesh import events
 from agent_comm.node.mesh.membership import GUEST
+from agent_comm.node.pools.workers import PICKUP_SECONDS
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Row, Transaction
@@ -52,6 +72,8 @@ class ItemHandlers:
         self._origin: str = origin["id"]
         self._epoch: str | None = origin["epoch"]
         self._guest = origin["role"] == GUEST
+        self._author = self._origin
+        """The node of the sender of the message in hand. It is another only for a task that a pool has assigned."""
         self._held = held
         self._added_bytes = 0
         self._answers: int | None = None
@@ -65,6 +87,7 @@ class ItemHandlers:
             RefusedMessage: self._refuse,
             ReceiptItem: self._receipt,
             AskItem: self._ask,
+            CancelItem: partial(cancels.apply, self._tx, self._origin),
             EventItem: self._event,
         }
         for are_mail_receipts, grouped in groupby(batch, lambda item: type(item) is ReceiptItem and bool(item.to)):
@@ -89,11 +112,18 @@ class ItemHandlers:
     def _seconds_left(self, ttl: float) -> float:
         return min(ttl, self._max_ttl) - self._held
 
+    def _delay_left(self, head: MessageItem) -> float:
+        return max(min(head.delay, delays.MAX_SECONDS) - self._held, 0) if head.delay else 0
+
+    def _life_left(self, head: MessageItem) -> float:
+        """The seconds until a message expires. Its TTL starts when its delay ends."""
+        return self._seconds_left(head.ttl) + min(head.delay or 0, delays.MAX_SECONDS)
+
     def _message(self, message: ParsedMessage) -> None:
         try:
             self._accept(message)
         except AgentCommError as error:
-            if not (isinstance(error, events.NotYet) and self._seconds_left(message.head.ttl) > 0):
+            if not (isinstance(error, events.NotYet) and self._life_left(message.head) > 0):
                 self._refuse(RefusedMessage(message.head, error))
 
     def _refuse(self, message: RefusedMessage, status: str = "failed") -> None:
@@ -103,55 +133,85 @@ class ItemHandlers:
 
     def _accept(self, message: ParsedMessage) -> None:
         """Stores a message, or answers a repeat of it. Every check comes before the first write."""
-        tx, origin, content = self._tx, self._origin, message.content
-        generation, position = message.head.generation, message.head.position
-        agent, expires_at = canonical_name(tx, LOCAL, message.recipient), tx.now + self._seconds_left(message.head.ttl)
+        tx, content, head = self._tx, message.content, message.head
+        agent, expires_at = canonical_name(tx, LOCAL, message.recipient), tx.now + self._life_left(head)
         if content.address == message.recipient:
             content.address = agent
-        content.from_person = content.from_person and not self._guest
-        known = queries.header(tx, content.id)
-        if known and known["origin"] != origin:
+        known, self._author = queries.header(tx, content.id), self._origin
+        if head.assignment or pooling.is_pool(agent):
+            pool_items.check_parties(tx, self._origin, message)
+        if head.assignment:
+            self._author = pool_items.author(tx, self._origin, message, head.assignment, known)
+            expires_at = min(expires_at, tx.now + PICKUP_SECONDS)
+        content.from_person = content.from_person and not self._guest and self._author == self._origin
+        if known and known["origin"] != self._author:
             raise _conflict()
+        found = queries.inbox_delivery(tx, content.id, agent) if known else None
+        if found and (found.reports_to != self._origin or (found.pool is None) == bool(head.assignment)):
+            raise _conflict()
+        if not found and cancels.drops(tx, self._origin, head, agent):
+            return
         if message.waiting and not (known and self._needs_no_transfer(message, known, agent)):
             self._await_transfer(message, agent)
             return
         if known and not (message.waiting and known["cleaned"]) and known["digest"] != content.digest():
             raise _conflict()
-        if known and (found := queries.inbox_delivery(tx, content.id, agent)):
-            id = found.id
-            if generation > found.generation and found.status in DEAD:
-                self._check_access(message, agent)
-            is_over = bool(known["is_question"]) and questions.is_closed(tx, known["seq"])
-            change(tx, found, lambda d: d.repeated(generation, expires_at, tx.settings.max_attempts, is_over=is_over))
-            outbox.queue(tx, origin, outbox.RECEIPT, id)
-        else:
-            space = self._check_allowed(message, agent, message.files.size if message.files and not known else 0)
-            asked = self._answered(content, agent)
-            self._check_rate(content, counts=True)
-            place = self._place(agent, position)
-            if known:
-                key = queries.sort_key(tx, known["seq"])
-            else:
-                key = add_message(tx, content, origin=origin, position=position, guest=self._guest, space=space)
-            id = add_delivery(tx, key, LOCAL, agent, expires_at, origin=origin, generation=generation, place=place)
-            if asked:
-                questions.record_answer(tx, asked, key.seq)
+        id = self._repeat(message, found, expires_at) if found else self._store(message, known, agent, expires_at)
         if message.transfer and not message.waiting:
             self._keep_transfer(message, message.transfer, id, is_new=not known)
         if not known and expires_at > tx.now:
             return
         delivery = queries.delivery(tx, id)
-        if known and known["cleaned"] and delivery.status == "queued":
+        if known and known["cleaned"] and delivery.status in ("queued", "held"):
             restore_text(tx, known["seq"], content)
             search_index.note_restored_text(tx)
-        change(tx, delivery, lambda d: d.tick(tx.now))
+        tick(tx, delivery)
 
-    def _answered(self, content: Content, agent: str) -> Delivery | None:
-        """The delivery of the question that a message answers, if it is an answer. Raises if that has been closed."""
-        if not content.reply_to:
-            return None
-        parent, sender = queries.header(self._tx, content.reply_to), AgentRef(self._origin, content.sender)
-        return questions.answered_by(self._tx, parent, sender, [Destination(LOCAL, agent)])
+    def _repeat(self, message: ParsedMessage, found: Delivery, expires_at: float) -> int:
+        """Answers a message that has come before, and starts it again if its sender has. Returns its delivery's id."""
+        tx, head = self._tx, message.head
+        is_retry = head.generation > found.generation and found.status in DEAD and not found.cancel
+        if is_retry:
+            self._check_access(message, found.agent)
+        is_over = bool(message.content.choices) and questions.is_closed(tx, found.message)
+        attempts = 1 if head.assignment else tx.settings.max_attempts
+        change(tx, found, lambda d: d.repeated(head.generation, expires_at, attempts, is_over=is_over))
+        if is_retry:
+            self._number(message, found)
+        outbox.queue(tx, self._origin, outbox.RECEIPT, found.id)
+        return found.id
+
+    def _store(self, message: ParsedMessage, known: Row | None, agent: str, expires_at: float) -> int:
+        """Stores a delivery, and its message unless that is `known`. Returns the delivery's id."""
+        tx, content, head = self._tx, message.content, message.head
+        space = self._check_allowed(message, agent, message.files.size if message.files and not known else 0)
+        parent = queries.header(tx, content.reply_to) if content.reply_to else None
+        asked = questions.answered_by(tx, parent, AgentRef(self._author, content.sender), [Destination(LOCAL, agent)])
+        self._check_rate(content, counts=True)
+        place = None if head.assignment else self._place(agent, head.position)
+        if known:
+            key = queries.sort_key(tx, known["seq"])
+        else:
+            key = add_message(tx, content, origin=self._author, position=head.position, guest=self._guest, space=space)
+        id = add_delivery(
+            *(tx, key, LOCAL, agent, expires_at),
+            origin=self._origin,
+            generation=head.generation,
+            place=place,
+            delay=self._delay_left(head),
+            pool=self._origin if head.assignment else None,
+        )
+        if head.assignment:
+            self._number(message, queries.delivery(tx, id))
+        if asked:
+            questions.record_answer(tx, asked, key.seq)
+        if parent and pooling.is_pool(parent["address"]):
+            tx.defer(pooling.rules().settle, parent["seq"])
+        return id
+
+    def _number(self, message: ParsedMessage, delivery: Delivery) -> None:
+        if assignment := message.head.assignment:
+            change(self._tx, delivery, lambda d: d.number(self._tx.now, assignment.attempt))
 
     def _needs_no_transfer(self, message: ParsedMessage, known: Row, agent: str) -> bool:
         """Whether a message's transfer has come before. If its texts are still here, the content is given them."""
@@ -165,7 +225,7 @@ class ItemHandlers:
 
     def _await_transfer(self, message: ParsedMessage, agent: str) -> None:
         """Keeps an item until its transfer is whole. It gets no receipt before that, unless it is refused."""
-        tx, transfer, seconds = self._tx, message.transfer, self._seconds_left(message.head.ttl)
+        tx, transfer, seconds = self._tx, message.transfer, self._life_left(message.head)
         assert transfer is not None
         row = tx.row(store.INCOMING, self._origin, transfer.id, "")
         first = row and json.loads(tx.value(store.FIRST_WAITING_ITEM, row["seq"]))
@@ -188,14 +248,16 @@ class ItemHandlers:
             tx.ring(doorbell.TRANSFERS)
         else:
             tx.execute(store.KEEP_INCOMING_UNTIL, drop_at, seq := row["seq"])
-        tx.execute(store.WAIT_FOR_TRANSFER, seq, agent, message.waiting, tx.now - self._held)
+        sent = tx.now - self._held, uptime.stamp(tx.uptime, -self._held)
+        tx.execute(store.WAIT_FOR_TRANSFER, seq, agent, message.waiting, *sent)
 
     def _keep_transfer(self, message: ParsedMessage, transfer: TransferRef, delivery: int, *, is_new: bool) -> None:
         """Gives a stored message the files that have come for it, unless it has them or has no text."""
         stored = queries.delivery(self._tx, delivery)
         sizes = transfer.size, transfer.head_size
         transfers.note_received(self._tx, stored.message, transfer.id, *sizes, transfer.head_sha256)
-        if message.files and (is_new or (stored.status == "queued" and not queries.has_text(self._tx, stored.message))):
+        is_waiting = stored.status in ("queued", "held")
+        if message.files and (is_new or (is_waiting and not queries.has_text(self._tx, stored.message))):
             message.files.commit(stored.message)
 
     def _place(self, agent: str, position: int) -> int | None:
@@ -209,10 +271,18 @@ class ItemHandlers:
         return place
 
     def _check_rate(self, c: Content, *, counts: bool) -> None:
-        rate_limits.check(self._tx, self._origin, c.sender, urgent=c.is_urgent, reply_to=c.reply_to, counts=counts)
+        # A task of this node's own was counted when it was sent.
+        if self._author:
+            rate_limits.check(self._tx, self._author, c.sender, urgent=c.is_urgent, reply_to=c.reply_to, counts=counts)
 
     def _check_access(self, message: ParsedMessage, agent: str) -> None:
-        content, sender = message.content, AgentRef(self._origin, message.content.sender)
+        content, sender = message.content, AgentRef(self._author, message.content.sender)
+        if message.head.assignment:
+            if access.admits(self._tx, agent, sender) and pool_items.admits_pool(
+                self._tx, agent, self._origin, sender.node
+            ):
+                return
+            raise AgentCommError(access.REFUSAL, code="not_allowed")
         if access.admits(self._tx, agent, sender, content.reply_to, (content.conversation_id, content.id)):
             return
         # A submission's files come straight from their sender, and the submission by way of the handoff's home.
@@ -257,7 +327,7 @@ class ItemHandlers:
         return float(self._tx.value(store.UNREAD_BYTES, _ROW_BYTES, self._origin))
 
     def _ask(self, item: AskItem) -> None:
-        agent = canonical_name(self._tx, LOCAL, names.canonical(item.to))
+        agent = canonical_name(self._tx, LOCAL, pooling.inbox_name(item.to))
         if found := queries.deliveries_from(self._tx, self._origin, item.id, agent):
             outbox.queue(self._tx, self._origin, outbox.RECEIPT, found[0].id)
         else:
@@ -271,7 +341,7 @@ class ItemHandlers:
                 self._event_answered(item)
         # What was reported in another epoch no longer holds, except that an ack stays true.
         elif _required(item.epoch, "epoch") == self._epoch or item.status == "acked":
-            for agent in dict.fromkeys(map(names.canonical, (item.to, *item.aliases))):
+            for agent in dict.fromkeys(map(pooling.inbox_name, (item.to, *item.aliases))):
                 if delivery := self._deliveries.get((item.id, agent)):
                     self._update_delivery(delivery, item)
 
@@ -283,8 +353,24 @@ class ItemHandlers:
             status, revision = REPORTED[REPORTED.index(item.status)], _required(item.revision, "revision")
             max_attempts = delivery.max_attempts if item.max_attempts is None else item.max_attempts
             receipt = Receipt(status, generation, revision, item.attempt or 0, max_attempts, item.error)
-            if not change(tx, delivery, lambda d: d.receive(receipt)) and delivery.status not in IN_TRANSIT:
+            if item.holder or item.cancel or item.delay or status == "cancelled":
+                self._add_rare_fields(receipt, delivery, item)
+            if not change(tx, delivery, lambda d: d.receive(receipt)) and not delivery.needs_sending:
                 outbox.withdraw(tx, delivery.id)
+
+    def _add_rare_fields(self, receipt: Receipt, delivery: Delivery, item: ReceiptItem) -> None:
+        tx = self._tx
+        if item.holder and pooling.is_pool(delivery.agent):
+            node, agent = pooling.parse_ref(item.holder)
+            receipt.holder = pooling.ref_text(
+                AgentRef(LOCAL if node == tx.meta("node") else node, names.canonical(agent))
+            )
+        receipt.cancel = next((known for known in CANCELS if known == item.cancel), None)
+        if item.delay and delivery.pool is not None:
+            receipt.available_at = tx.now + self._seconds_left(item.delay)
+        is_news = receipt.status == "cancelled" != delivery.status
+        if is_news and cancelling.was_restored_since(tx, self._origin, delivery.message):
+            receipt.doubt()
 
     def _event(self, item: EventItem) -> None:
         """Applies an event once, and answers it as often as it comes."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from agent_comm.crypto import segments
 from agent_comm.crypto.encoding import Json, is_unicode, loads
@@ -16,7 +17,7 @@ from agent_comm.node import names, validation
 from agent_comm.node.attachments.staging import Staging
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.wire import Amount, TransferId
-from agent_comm.node.mail import choices, messages, outbox
+from agent_comm.node.mail import choices, messages, outbox, pooling
 from agent_comm.node.mail.messages import Content
 from agent_comm.node.settings import Settings
 
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 # The status with which a node answers an ask about a message that it does not have
 UNKNOWN = "unknown"
+CANCEL = "cancel"
 
 # For fields that get a check of their own afterwards, which makes the slower test of `Text` needless.
 _Unchecked = Annotated[str, msgspec.Meta(max_length=1024)]
@@ -51,10 +53,28 @@ class _MessageHead(AskItem):
     generation: Integer = 0
 
 
+class CancelItem(_MessageHead, omit_defaults=True):
+    """Withdraws a message, and is answered with that message's receipt."""
+
+    done: bool = False
+    """Whether it is a task that another worker has finished."""
+
+
+class Assignment(msgspec.Struct):
+    """What a message item says when it gives a pool's task to a worker."""
+
+    pool: Text
+    author: Text
+    """The id of the node whose agent sent the task."""
+    attempt: Integer
+
+
 class MessageItem(_MessageHead, kw_only=True):
     position: Integer = 0
     ttl: Amount
     content: Any = {}
+    delay: Amount | UnsetType = UNSET
+    assignment: Assignment | UnsetType = UNSET
 
 
 class TransferRef(msgspec.Struct):
@@ -103,6 +123,9 @@ class ReceiptItem(Item, kw_only=True, omit_defaults=True):
     max_attempts: Integer | None = None
     error: LongText | None = ""
     aliases: list[LongText] = []
+    holder: Text | None = None
+    cancel: Text | None = None
+    delay: Amount | None = None
 
 
 class EventItem(Item, omit_defaults=True):
@@ -138,6 +161,8 @@ class RefusedMessage:
 
 Parsed = ParsedMessage | RefusedMessage | Item
 
+_SCHEMAS: dict[str, type[Item]] = {outbox.RECEIPT: ReceiptItem, outbox.ASK: AskItem, CANCEL: CancelItem}
+
 
 def parse(batch: list[Any], origin: str, settings: Settings) -> list[Parsed]:
     """Checks an envelope's items, which needs no lock. One that is too broken to be answered is logged and left out."""
@@ -165,7 +190,7 @@ def _convert(raw: object, schema: type[S]) -> S:
 def _parse(raw: Any, settings: Settings) -> Parsed:
     kind = raw.get("kind") if isinstance(raw, dict) else None
     if kind != outbox.MESSAGE:
-        item = _convert(raw, ReceiptItem if kind == outbox.RECEIPT else AskItem if kind == outbox.ASK else EventItem)
+        item = _convert(raw, _SCHEMAS.get(kind, EventItem) if isinstance(kind, str) else EventItem)
         item.id = messages.checked_id(item.id)
         return item
     try:
@@ -231,9 +256,13 @@ def for_recipient(first: ParsedMessage | RefusedMessage, raw: Json) -> Parsed:
     if isinstance(first, RefusedMessage):
         return _refused(raw, first.error)
     head, content = _convert(raw, MessageItem), copy.copy(first.content)
-    head.id, recipient = first.head.id, names.canonical(head.to)
-    content.address = content.address if messages.is_group(content.address) else recipient
+    head.id, recipient = first.head.id, pooling.inbox_name(head.to)
+    content.address = content.address if messages.is_group(content.address) else _address(head, recipient)
     return dataclasses.replace(first, head=head, recipient=recipient, content=content, space=head.content.get("space"))
+
+
+def _address(item: MessageItem, recipient: str) -> str:
+    return pooling.pool_name(item.assignment.pool) if item.assignment else recipient
 
 
 def _with_digest(message: ParsedMessage, settings: Settings) -> ParsedMessage:
@@ -246,7 +275,7 @@ def _with_digest(message: ParsedMessage, settings: Settings) -> ParsedMessage:
 
 def _parse_message(item: MessageItem, settings: Settings) -> ParsedMessage:
     id = item.id = messages.checked_id(item.id)
-    recipient, given = names.canonical(item.to), _convert(item.content, WireContent)
+    recipient, given = pooling.inbox_name(item.to), _convert(item.content, WireContent)
     if not is_unicode(given.body):
         raise Refused('The field "body" is missing or has a value that is not allowed.')
     group, payload_type = given.group, given.payload_type or None
@@ -256,7 +285,7 @@ def _parse_message(item: MessageItem, settings: Settings) -> ParsedMessage:
     content = Content(
         id=id,
         sender=names.canonical(given.sender),
-        address=group or recipient,
+        address=group or _address(item, recipient),
         priority=messages.priority_rank(given.priority if given.priority in messages.PRIORITIES else "normal"),
         timestamp=messages.utc_timestamp(given.timestamp),
         conversation_id=id if given.conversation_id in (None, id) else messages.checked_id(given.conversation_id),

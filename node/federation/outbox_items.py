@@ -12,7 +12,10 @@ from agent_comm.node.agents import access
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.federation import store
 from agent_comm.node.federation.items import (
+    CANCEL,
     AskItem,
+    Assignment,
+    CancelItem,
     EventItem,
     Item,
     MessageItem,
@@ -21,7 +24,7 @@ from agent_comm.node.federation.items import (
     TransferRef,
     WireContent,
 )
-from agent_comm.node.mail import groups, messages, outbox, queries
+from agent_comm.node.mail import delays, groups, messages, outbox, pooling, queries
 from agent_comm.node.mail.delivery import reported
 from agent_comm.node.mesh import events
 from agent_comm.node.spool.cache import cached
@@ -58,6 +61,9 @@ def build(
                     yield row, AskItem(kind, found["id"], found["agent"])
                 elif kind == outbox.RECEIPT:
                     yield row, _receipt(db, found, row["node"], epoch)
+                elif found["cancel"]:
+                    is_done = found["pool"] is not None and db.row(store.IS_FINISHED_TASK, found["seq"]) is not None
+                    yield row, CancelItem(CANCEL, found["id"], found["agent"], found["generation"], is_done)
                 else:
                     item = _message(db, found)
                     yield row, _with_transfer(db, item, row["transfer"]) if item and is_named else item
@@ -88,7 +94,7 @@ def _stored_item(db: Snapshot, row: Row, epoch: str) -> EventItem | Json:
 
 
 def _receipt(db: Snapshot, row: Row, node: str, epoch: str) -> ReceiptItem:
-    _, id, agent, status, generation, revision, attempt, max_attempts, error = row
+    _, id, agent, status, generation, revision, attempt, max_attempts, error, holder, cancel, available_at = row
     return ReceiptItem(
         outbox.RECEIPT,
         id,
@@ -101,6 +107,9 @@ def _receipt(db: Snapshot, row: Row, node: str, epoch: str) -> ReceiptItem:
         max_attempts=max_attempts,
         error=error,
         aliases=_aliases(db, agent, node),
+        holder=holder and (holder + db.meta("node") if holder.endswith("@") else holder),
+        cancel=cancel,
+        delay=available_at and (_seconds_until(db, available_at) or None),
     )
 
 
@@ -116,7 +125,7 @@ def _message(db: Snapshot, row: Row) -> MessageItem | None:
     """A delivery's message item, or None once retention has removed its text."""
     seq, id, agent, status, generation, created_at, expires_at, position, sender, address, priority = row[:11]
     timestamp, conversation, ttl_hours, reply_to, depth, subject, choices, from_person = row[11:19]
-    payload_type, body, payload_data, metadata = row[19:]
+    _, not_before, stamp, pool, attempt, author, payload_type, body, payload_data, metadata = row[19:]
     if body is None:
         return None
     content = WireContent(
@@ -139,7 +148,13 @@ def _message(db: Snapshot, row: Row) -> MessageItem | None:
         post = {} if address == "*" else groups.addressing().mark(db, seq, created_at)
         content.group, content.space = post.get("group", address), post.get("space")
     ttl = 0 if status == "unconfirmed" else _seconds_until(db, expires_at)
-    return MessageItem(outbox.MESSAGE, id, agent, generation, position=position, ttl=ttl, content=content)
+    item = MessageItem(outbox.MESSAGE, id, agent, generation, position=position, ttl=ttl, content=content)
+    if not_before and (delay := delays.seconds_until(db, not_before, stamp)):
+        # The TTL on the wire starts when the delay ends.
+        item.delay, item.ttl = delay, max(round(expires_at - not_before, 3), 0)
+    if pool is not None:
+        item.assignment = Assignment(pooling.pool_name(address), author or db.meta("node"), attempt)
+    return item
 
 
 def _with_transfer(db: Snapshot, item: MessageItem, message: int) -> TransferItem:

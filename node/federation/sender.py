@@ -13,7 +13,7 @@ import msgspec
 
 from agent_comm.crypto.envelopes import Envelope, envelope_id
 from agent_comm.crypto.errors import Refused
-from agent_comm.node import counters
+from agent_comm.node import counters, uptime
 from agent_comm.node.agents.directory import BROKER
 from agent_comm.node.federation import outbox_items, store
 from agent_comm.node.federation.backoff import MAX_BUSY_FAILURES
@@ -214,8 +214,9 @@ class Sender:
         else:
             self._reached_end(stream, rows)
         batch: _Batch = []
-        for seq, id, created_at, *_ in sorted(map(tuple, chosen)):
-            envelope = RawEnvelope(db.value(store.HELD_ENVELOPE, seq), max(db.now - created_at, 0))
+        for seq, id, created_at, stamp, *_ in sorted(map(tuple, chosen)):
+            held = -uptime.seconds_until(db.uptime, stamp, created_at - db.now)
+            envelope = RawEnvelope(db.value(store.HELD_ENVELOPE, seq), max(held, 0))
             batch.append((_Unacked(id, stream, [seq], len(envelope.data), before), envelope))
         return batch
 

@@ -15,7 +15,7 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.schema import Integer, Number, Text, convert
 from agent_comm.node import names, release
 from agent_comm.node.agents.activity import ACTIVITIES
-from agent_comm.node.agents.directory import NOT_CALLED, Directory, Peer, canonical_name
+from agent_comm.node.agents.directory import Directory, Peer, canonical_name
 from agent_comm.node.agents.store import HAS_WORK, IS_MEMBER_NODE
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import store
@@ -98,9 +98,7 @@ class StepSender:
 
 
 def _listens(directory: Directory, peer: Peer) -> bool:
-    # In a large mesh without a hub, only a call shows whether a node is online.
-    may_be_online = directory.is_online(peer) or peer.last_error == NOT_CALLED
-    return peer.member and peer.supports(release.WORKERS) and may_be_online
+    return peer.member and peer.supports(release.WORKERS) and directory.may_be_online(peer)
 
 
 def _receive(tx: Transaction, origin: str, _: str, data: Json) -> None:

@@ -1,6 +1,6 @@
 """This package's SQL."""
 
-from agent_comm.node.mail.outbox import ASK, RECEIPT
+from agent_comm.node.mail.outbox import ASK, RECEIPT, URGENT_PRIORITY
 
 # Peers
 HAS_PEERS = "SELECT 1 FROM peers WHERE admitted"
@@ -15,12 +15,12 @@ SET_PRESENCE = """UPDATE peers SET online_until = ?, last_heard = ifnull(?, last
 HAS_ROWS_FOR = "SELECT 1 FROM outbox WHERE node = ?1 UNION ALL SELECT 1 FROM held WHERE destination = ?1 LIMIT 1"
 NEW_HELD = "SELECT destination, max(seq) FROM held NOT INDEXED WHERE seq > ? GROUP BY destination"
 SLICE_ROWS = 10_000
-NEW_OUTBOX = f"""SELECT node, max(seq), max(kind != '{RECEIPT}'), count(*)
-    FROM (SELECT node, seq, kind FROM outbox WHERE seq > ? ORDER BY seq LIMIT {SLICE_ROWS}) GROUP BY node"""
+NEW_OUTBOX = f"""SELECT node, max(seq), max(kind != '{RECEIPT}' OR priority = {URGENT_PRIORITY}), count(*)
+    FROM (SELECT node, seq, kind, priority FROM outbox WHERE seq > ? ORDER BY seq LIMIT {SLICE_ROWS}) GROUP BY node"""
 
 # The next rows of a stream. Each takes the destination, the peer, the time, a priority, its cursor and a limit.
 _NEXT = "AND priority = ?4 AND seq > ?5 ORDER BY seq LIMIT ?6"
-NEXT_HELD = f"SELECT seq, id, created_at, size, priority FROM held WHERE destination = ?2 {_NEXT}"
+NEXT_HELD = f"SELECT seq, id, created_at, created_uptime, size, priority FROM held WHERE destination = ?2 {_NEXT}"
 _OUTBOX = """SELECT *, CASE WHEN transfer THEN (SELECT attachments IS NOT NULL FROM messages WHERE seq = transfer) END
     AS has_files FROM outbox WHERE node = ?1"""
 NEXT_DIRECT = f"{_OUTBOX} {_NEXT}"
@@ -31,12 +31,14 @@ IS_QUEUED = "SELECT 1 FROM outbox WHERE seq = ?"
 # What items are made from. The join keeps the order of the list, and a foreign key ensures that each delivery is there.
 _OF_DELIVERIES = "FROM json_each(?) j CROSS JOIN deliveries d ON d.id = j.value JOIN messages m ON m.seq = d.message"
 RECEIPT_COLUMNS = f"""SELECT m.seq, m.id, d.agent, d.status, d.generation, d.revision, d.attempt, d.max_attempts,
-    d.last_error {_OF_DELIVERIES}"""
+    d.last_error, d.holder, d.cancel, iif(d.pool IS NULL, NULL, d.available_at) {_OF_DELIVERIES}"""
 _MESSAGE = """SELECT m.seq, m.id, d.agent, d.status, d.generation, d.created_at, d.expires_at, m.position, m.sender,
     m.address, m.priority, m.timestamp, m.conversation_id, m.ttl_hours, m.reply_to, m.depth, m.subject,
-    m.choices, m.from_person, m.payload_type"""
+    m.choices, m.from_person, d.cancel, d.not_before, d.not_before_uptime, d.pool, d.max_attempts, m.origin,
+    m.payload_type"""
 MESSAGE_COLUMNS = f"{_MESSAGE}, m.body, m.payload_data, m.metadata {_OF_DELIVERIES}"
 MESSAGE_COLUMNS_WITHOUT_TEXTS = f"{_MESSAGE}, iif(m.cleaned, NULL, ''), NULL, NULL {_OF_DELIVERIES}"
+IS_FINISHED_TASK = "SELECT 1 FROM deliveries WHERE message = ? AND pool IS NULL AND status = 'acked'"
 LOCAL_ALIASES = "SELECT alias FROM aliases WHERE node = '' AND name = ?"
 PREVIOUS_EVENT = "SELECT item_id FROM outbox WHERE node = ? AND stream = ? AND seq < ? ORDER BY seq DESC LIMIT 1"
 
@@ -69,6 +71,8 @@ UNREAD_BYTES = f"""SELECT (SELECT total(m.size + ifnull(length(m.metadata), 0) +
         WHERE origin = ?2 AND destination = '')"""
 HANDLED_EVENT = "SELECT status, error FROM handled WHERE origin = ? AND id = ?"
 NOTE_HANDLED = "INSERT INTO handled VALUES (?, ?, ?, ?, ?)"
+NOTE_CANCELLED = "INSERT OR REPLACE INTO handled VALUES (?, ?, 'cancelled', NULL, ?)"
+WAS_SENT_TO_POOL = "SELECT 1 FROM deliveries WHERE message = ? AND node = ? AND agent = ?"
 TAKE_ANSWERED_EVENT = "DELETE FROM outbox WHERE item_id = ? AND +node = ? RETURNING kind, content"
 
 # Workers' steps
@@ -82,7 +86,8 @@ HELD_ENVELOPE = "SELECT envelope FROM held WHERE seq = ?"
 HELD_BYTES = """SELECT total(size), total(size * (destination = ?2)) FROM (
     SELECT destination, total(size) AS size FROM held WHERE origin = ?1 GROUP BY destination
     UNION ALL SELECT destination, size + ?3 FROM incoming WHERE origin = ?1 AND destination != '')"""
-HOLD = "INSERT INTO held (id, origin, destination, size, created_at, envelope, priority) VALUES (?, ?, ?, ?, ?, ?, ?)"
+HOLD = """INSERT INTO held (id, origin, destination, size, created_at, envelope, priority, created_uptime)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?)"""
 
 # Transfers that arrive here, with an empty destination, or that a hub holds
 INCOMING = "SELECT * FROM incoming WHERE origin = ? AND id = ? AND destination = ?"
@@ -92,9 +97,14 @@ ADD_INCOMING = """INSERT INTO incoming (origin, id, destination, size, priority,
 KEEP_INCOMING_UNTIL = "UPDATE incoming SET drop_at = max(drop_at, ?) WHERE seq = ?"
 FIRST_WAITING_ITEM = "SELECT item FROM waiting_items WHERE transfer = ? LIMIT 1"
 IS_WAITING = "SELECT 1 FROM waiting_items WHERE transfer = ? AND agent = ?"
-WAIT_FOR_TRANSFER = """INSERT INTO waiting_items VALUES (?1, ?2, ?3, ?4)
-    ON CONFLICT (transfer, agent) DO UPDATE SET item = ?3, sent_at = ?4
+WAIT_FOR_TRANSFER = """INSERT INTO waiting_items VALUES (?1, ?2, ?3, ?4, ?5)
+    ON CONFLICT (transfer, agent) DO UPDATE SET item = ?3, sent_at = ?4, sent_uptime = ?5
     WHERE json_extract(?3, '$.generation') > json_extract(item, '$.generation')"""
+_OWN_INCOMING = "origin = ?1 AND destination = ''"
+STOP_WAITING = f"""DELETE FROM waiting_items WHERE agent = ?3 AND json_extract(item, '$.id') = ?2
+    AND transfer IN (SELECT seq FROM incoming WHERE {_OWN_INCOMING})"""
+END_UNAWAITED = f"""UPDATE incoming SET drop_at = 0 WHERE {_OWN_INCOMING}
+    AND NOT EXISTS (SELECT 1 FROM waiting_items WHERE transfer = seq)"""
 
 # Retention
 HAS_EXPIRED_OUTBOX = "SELECT 1 FROM outbox WHERE drop_at <= ? LIMIT 1"

@@ -7,8 +7,8 @@ from agent_comm.node import release
 from agent_comm.node.agents import access
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import messages, outbox, queries, questions, send, status, store
-from agent_comm.node.mail.delivery import UNDELIVERED, Delivery
+from agent_comm.node.mail import delays, messages, outbox, pooling, queries, questions, send, status, store
+from agent_comm.node.mail.delivery import UNDELIVERED, Delivery, addressed, shown
 from agent_comm.node.mail.routing import Destination
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
 
@@ -20,14 +20,19 @@ def retry(spool: Spool, id: str) -> int:
         row = queries.header(tx, id)
         if row is None:
             raise messages.unknown_message(id)
-        deliveries = store.current_deliveries(tx, id)
+        deliveries = addressed(store.current_deliveries(tx, id))
         peers = Directory(tx).peers
         undelivered = [d for d in deliveries if d.status in UNDELIVERED]
         former = outbox.is_from_previous_identity(tx, row["seq"])
         reachable = [d for d in undelivered if d.node not in peers or (peers[d.node].admitted and not former)]
         why = None
-        if not undelivered:
-            why = f"it is {deliveries[0].status}. Only failed, expired and unconfirmed mail can. See: agent-comm failed"
+        if any(d.is_cancelled for d in deliveries):
+            why = "it was cancelled. Send it anew."
+        elif deliveries[0].pool:
+            why = f"it is a task of a pool on {Directory(tx).node_name(deliveries[0].pool)}. Retry it there."
+        elif not undelivered:
+            only = "Only failed, expired and unconfirmed mail can."
+            why = f"it is {shown(deliveries[0].status)}. {only} See: agent-comm failed"
         elif row["cleaned"]:
             why = "a clean-up removed its text. Send it anew."
         elif questions.is_closed(tx, row["seq"]):
@@ -42,7 +47,8 @@ def retry(spool: Spool, id: str) -> int:
             raise AgentCommError(f"The message {quote(id)} cannot be retried: {why}", code="not_retryable")
 
         def again(d: Delivery) -> bool:
-            return d.retry(tx.now + send.lifetime(tx, d.node, row["ttl_hours"]), tx.settings.max_attempts)
+            seconds = delays.seconds_left(tx, d) + send.lifetime(tx, d.node, row["ttl_hours"])
+            return d.retry(tx.now + seconds, tx.settings.max_attempts)
 
         return sum(store.change(tx, delivery, again) for delivery in reachable)
 
@@ -57,7 +63,8 @@ def _is_admitted(db: Snapshot, message: Row, delivery: Delivery) -> bool:
 
 def stranded(db: Snapshot, node: str) -> Iterator[Delivery]:
     """The deliveries to a node that is gone of which it never gave the outcome, oldest first."""
-    return (d for d in queries.unacked_for(db, node) if d.status == "unconfirmed")
+    unacked = queries.unacked_for(db, node)
+    return (d for d in unacked if d.status == "unconfirmed" and d.pool is None and not d.cancel)
 
 
 def send_on(tx: Transaction, delivery: Delivery, to: AgentRef, *, expired: bool = False) -> None:
@@ -78,12 +85,16 @@ def send_on(tx: Transaction, delivery: Delivery, to: AgentRef, *, expired: bool 
         raise AgentCommError(why, code="not_retryable")
     if row["is_question"]:
         send.check_supported(directory, [Destination(*to)], release.PERSON, "choices")
+    if pooling.is_pool(to.agent):
+        send.check_supported(directory, [Destination(*to)], release.POOLS, "tasks")
+    if delay := delays.seconds_left(tx, delivery):
+        send.check_supported(directory, [Destination(*to)], release.DELAYS, "delays")
     if to.node == LOCAL:
         store.check_room(tx, to.agent)
     elif access.is_hidden(tx, sender, to.node):
         raise access.hidden_error(directory, sender, to.node)
     if expires_at <= tx.now:
-        expires_at = tx.now + send.lifetime(tx, to.node, row["ttl_hours"])
+        expires_at = tx.now + delay + send.lifetime(tx, to.node, row["ttl_hours"])
     outbox.withdraw(tx, delivery.id)
     tx.execute(store.SET_RECIPIENT, *to, delivery.id)
     store.change(tx, delivery, lambda d: d.send_on(*to, expires_at, tx.settings.max_attempts))

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from agent_comm.node import validation
-from agent_comm.node.agents import registry
+from agent_comm.node.agents import capabilities, registry
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import earlier_sessions, messages, queries, retention, store
+from agent_comm.node.mail import earlier_sessions, messages, pooling, queries, retention, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Message
+from agent_comm.node.mail.pulse import Pulse
 from agent_comm.node.mail.queries import Among
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
@@ -30,7 +31,7 @@ def has_mail(spool: Spool, agent: str, among: Among | None = None) -> bool:
     """Whether a poll would find something. It leases nothing, but counts as a sign of life."""
     with spool.read() as db:
         name = registry.local_name(db, agent)
-        if not (queries.is_due(db) or registry.needs_touch(db, name)):
+        if not (queries.is_due(db) or registry.needs_touch(db, name) or _pools_await(db, name)):
             return queries.count_ready(db, name, 1, among) > 0
     while True:
         with spool.write() as tx:
@@ -38,11 +39,25 @@ def has_mail(spool: Spool, agent: str, among: Among | None = None) -> bool:
                 return queries.count_ready(tx, name, 1, among) > 0
 
 
+def _pools_await(db: Snapshot, name: str) -> bool:
+    return capabilities.has_any(db, name) and pooling.rules().awaits(db, name)
+
+
+def take_tasks(spool: Spool, agent: str) -> None:
+    """Has this node's pools give out what they can, for a window that waits to be woken while no relay runs."""
+    with spool.read() as db:
+        if not (queries.tasks_wait(db) and capabilities.has_any(db, registry.local_name(db, agent))):
+            return
+    pooling.rules().give_out_if_due(spool)
+
+
 def _bring_up_to_date(tx: Transaction, name: str) -> bool:
-    """Notes the agent as seen, and ends leases and TTLs that have run out. False if some are left to end."""
+    """Notes the agent as seen, ends what has run out, and gives out tasks. False if some are left to end."""
     if registry.needs_touch(tx, name):
         registry.touch(tx, name)
-    return store.expire_some(tx)
+    if (is_done := store.expire_some(tx)) and capabilities.has_any(tx, name):
+        pooling.rules().polled(tx, name)
+    return is_done
 
 
 def count_waiting(spool: Spool, agent: str, *, exactly: bool = False, among: Among | None = None) -> int:
@@ -61,25 +76,35 @@ def poll(
     lease_seconds: float | None = None,
     fits: Callable[[Message], bool] | None = None,
     among: Among | None = None,
+    pulse: Pulse | None = None,
 ) -> list[Message]:
-    """Leases up to `limit` messages, and stops before the first that `fits` turns down. It does not wait for mail."""
+    """Leases up to `limit` messages, and stops before the first that `fits` turns down. It does not wait for mail.
+
+    A process that stays while it works on them passes its `pulse`.
+    """
     limit, seconds = validation.integer(limit, "The limit", minimum=1), lease_length(spool, lease_seconds)
     try:
         with spool.write(blocking=False) as tx:
-            taken = _lease(tx, agent, limit, seconds, fits, among)
+            taken = _lease(tx, agent, limit, seconds, fits, among, pulse)
     except Busy:
         taken = None
     # Wait for the write lock only if there is something to lease.
     while taken is None and has_mail(spool, agent, among):
         with spool.write() as tx:
-            taken = _lease(tx, agent, limit, seconds, fits, among)
+            taken = _lease(tx, agent, limit, seconds, fits, among, pulse)
     if not taken:
         retention.step_when_idle(spool)
     return taken or []
 
 
 def _lease(
-    tx: Transaction, agent: str, limit: int, seconds: float, fits: Callable[[Message], bool] | None, among: Among | None
+    tx: Transaction,
+    agent: str,
+    limit: int,
+    seconds: float,
+    fits: Callable[[Message], bool] | None,
+    among: Among | None,
+    pulse: Pulse | None,
 ) -> list[Message] | None:
     """The leased messages, or None if more leases and TTLs have run out than one transaction ends."""
     name, directory, taken = registry.local_name(tx, agent), Directory(tx), []
@@ -87,7 +112,10 @@ def _lease(
         return None
 
     def lease(delivery: Delivery) -> bool:
-        return delivery.lease(tx.now, seconds)
+        is_leased = delivery.lease(tx.now, seconds)
+        if pulse and delivery.pool is not None:
+            pulse.begin(tx.now, delivery)
+        return is_leased
 
     if fits is None and among is None:
         for delivery, columns in queries.ready_with_columns(tx, name, limit):

@@ -94,6 +94,7 @@ class Draft:
     choices: Sequence[str] | None = None
     # Its sender gets no notice if it is not delivered, since a program watches over it.
     quiet: bool = False
+    delay_seconds: float | None = None
 
 
 @dataclass(slots=True)

@@ -29,6 +29,7 @@ class Notice:
     reply_to: str | None = None
     guest: bool = False
     """Whether it quotes a guest's words, or a guest caused it."""
+    priority: str = "normal"
 
     def content(self, now: float) -> Content:
         id = messages.new_id(now)
@@ -36,7 +37,7 @@ class Notice:
             id=id,
             sender=names.POSTMASTER,
             address=self.agent,
-            priority=messages.priority_rank("normal"),
+            priority=messages.priority_rank(self.priority),
             timestamp=validation.iso(now),
             conversation_id=self.conversation_id or id,
             reply_to=self.reply_to,
@@ -79,6 +80,22 @@ def about_undelivered(db: Snapshot, d: Delivery) -> Notice | None:
         conversation_id=message["conversation_id"],
         reply_to=id,
         guest=bool(peer and peer.role != "member" and d.last_error and d.status != "unconfirmed"),
+    )
+
+
+def about_cancel(db: Snapshot, d: Delivery, *, is_done: bool) -> Notice:
+    """The notice that tells a reader to stop. With `is_done`, another worker has finished the task."""
+    message = queries.header_by_seq(db, d.message)
+    id, sender = message["id"], Directory(db).address(d.origin, d.sender)
+    cause = "Another worker has finished it" if is_done else f"Its sender, {sender}, has cancelled it"
+    return Notice(
+        d.agent,
+        f"Stop work on {id}",
+        f"Stop work on the message {id}. {cause}. It needs no ack and no result.",
+        {"message_id": id, "event": "finished_elsewhere" if is_done else "cancelled"},
+        conversation_id=message["conversation_id"],
+        reply_to=id,
+        priority="high",
     )
 
 

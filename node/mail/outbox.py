@@ -1,7 +1,8 @@
 """The outbox: the messages, receipts and events that this node has yet to get to other nodes.
 
 A row that names a delivery is filled in from that delivery when it leaves, so it always tells the current state, and
-a delivery needs one row at most. Queueing again gives a new `seq`, so the relay sends the row again.
+a delivery needs one row at most. The row of a cancelled message leaves as its cancel. Queueing again gives a new
+`seq`, so the relay sends the row again.
 """
 
 from agent_comm.crypto.encoding import Json, dumps
@@ -28,6 +29,8 @@ _FLOOD_SECONDS = 0.004
 # Rows leave by priority. Receipts pass ordinary mail. Events do not, since mail and events may depend on each other.
 NORMAL_PRIORITY = 1
 _RECEIPT_PRIORITY = 2
+# A cancel must overtake its message, and a worker idles until the receipt of its task has arrived.
+URGENT_PRIORITY = 3
 
 _INSERT = "INSERT OR REPLACE INTO outbox (node, kind, priority, delivery)"
 _QUEUE = BatchWrite("outbox", f"{_INSERT} VALUES (?, ?, ?, ?)", f"{_INSERT} SELECT ?, ?, ?, value FROM json_each(?)")
@@ -36,7 +39,8 @@ _MAIL_PRIORITY = f"""iif(d.priority > {NORMAL_PRIORITY} AND EXISTS (SELECT 1 FRO
     JOIN outbox o ON o.node = d.node AND o.stream = p.space WHERE p.message = d.message),
     {NORMAL_PRIORITY}, d.priority)"""
 _INSERT_MAIL = f"""INSERT OR REPLACE INTO outbox (node, kind, priority, delivery, transfer)
-    SELECT ?, '{MESSAGE}', {_MAIL_PRIORITY}, d.id, (SELECT message FROM transfers WHERE message = d.message) FROM"""
+    SELECT ?, '{MESSAGE}', iif(d.cancel IS NULL, {_MAIL_PRIORITY}, {URGENT_PRIORITY}), d.id,
+        (SELECT message FROM transfers WHERE message = d.message AND d.cancel IS NULL) FROM"""
 _QUEUE_MAIL = BatchWrite(
     "outbox",
     f"{_INSERT_MAIL} deliveries d WHERE d.id = ?",
@@ -62,6 +66,13 @@ def queue(tx: Transaction, node: str, kind: str, delivery: int) -> None:
     else:
         tx.batch(_QUEUE, (node, kind, _RECEIPT_PRIORITY if kind == RECEIPT else NORMAL_PRIORITY), delivery)
     tx.ring(doorbell.OUTBOUND if is_url(node) else doorbell.RELAY)
+
+
+def queue_urgent_receipt(tx: Transaction, node: str, delivery: int) -> None:
+    """Queues a receipt that does not linger."""
+    tx.batch(_QUEUE, (node, RECEIPT, URGENT_PRIORITY), delivery)
+    tx.ring(doorbell.RELAY)
+    tx.ring(doorbell.PROMPT)
 
 
 def ring_unless_flooding(tx: Transaction, sender: str) -> None:

@@ -1,5 +1,6 @@
 """The named queries that read messages and deliveries. store.py has the statements that write them."""
 
+import contextlib
 import json
 import math
 from collections.abc import Collection, Iterator
@@ -8,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent_comm.crypto.encoding import MAX_INTEGER, dumps
 from agent_comm.node.agents.directory import Directory, address
-from agent_comm.node.mail import groups, messages
-from agent_comm.node.mail.delivery import STATUSES, UNDELIVERED, Delivery, Status
+from agent_comm.node.mail import groups, messages, pooling
+from agent_comm.node.mail.delivery import OPEN, STATUSES, UNDELIVERED, Delivery, Status
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Row, Snapshot
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _JOINED = "FROM deliveries d JOIN messages m ON m.seq = d.message"
 _DELIVERY = """d.id, d.message, m.origin, d.node, d.agent, d.status, d.attempt, d.max_attempts, d.lease_until,
     d.available_at, d.expires_at, d.generation, d.revision, d.noticed, d.last_error, d.created_at, d.updated_at,
-    m.sender, m.notice"""
+    m.sender, m.notice, d.pool, d.holder, d.cancel, d.not_before, d.not_before_uptime, d.pulse_until"""
 _WIDTH = _DELIVERY.count(",") + 1
 _MESSAGE = """m.id, m.address, m.subject, m.body, m.priority, m.timestamp, m.conversation_id, m.reply_to,
     m.payload_type, m.payload_data, m.ttl_hours, m.metadata, m.guest, m.attachments, m.choices, m.from_person"""
@@ -30,8 +31,10 @@ _NEXT = f"{_READY} {_IN_TURN}"
 # Its two parameters are those of an `Among`.
 _AMONG = "(m.conversation_id IN (SELECT value FROM json_each(?))) = ?"
 _IN_CONVERSATION = "(SELECT seq FROM conversations WHERE conversation = ?)"
-# The local agent ?1 sent or received it; a refused delivery has no attempts. NULL stands for the node's owner.
-_VISIBLE = "(?1 IS NULL OR (m.origin = '' AND m.sender = ?1) OR (d.node = '' AND d.agent = ?1 AND d.max_attempts))"
+# The local agent ?1 sent or received it. A refused or cancelled delivery has no attempts, and mail for later is not
+# received before it is due. NULL stands for the node's owner.
+_RECEIVED = "(d.node = '' AND d.agent = ?1 AND d.max_attempts AND d.not_before IS NULL)"
+_VISIBLE = f"(?1 IS NULL OR (m.origin = '' AND m.sender = ?1) OR {_RECEIVED})"
 # The message `m` is kept from the agent ?6, as privacy.py says.
 _PRIVATE = """((m.from_person AND m.origin = '') OR EXISTS (
         SELECT 1 FROM deliveries WHERE message = m.seq AND node = '' AND agent IN (SELECT name FROM persons)))
@@ -40,9 +43,16 @@ _PRIVATE = """((m.from_person AND m.origin = '') OR EXISTS (
 _HEADER = """SELECT seq, id, origin, sender, address, conversation_id, reply_to, depth, ttl_hours, notice, cleaned,
     digest, choices IS NOT NULL is_question FROM messages WHERE id = ?"""
 _BY_KEY = f"{_HEADER} OR (sender = ? AND idempotency_key = ?)"
-# The delivery `d` is not of a question that has been closed. Nothing is left to retry about one that has.
-NOT_CLOSED = "NOT EXISTS (SELECT 1 FROM closed_questions WHERE message = d.message)"
+# The delivery `d` could be retried if it were undelivered: it is no assignment, and has not been cancelled or closed.
+NOT_CLOSED = """d.pool IS NULL AND d.cancel IS NULL
+    AND NOT EXISTS (SELECT 1 FROM closed_questions WHERE message = d.message)"""
+# The delivery `d` is an open assignment, in the words of their index.
+IS_ASSIGNED = f"d.pool IS NOT NULL AND d.status IN {OPEN}"
+# The status of the delivery `d`, as `delivery.shown` gives it
+SHOWN_STATUS = "iif(d.status = 'held', 'queued', d.status)"
 HEAD_TEXTS = "SELECT body, payload_data, metadata, attachments FROM messages WHERE seq = ?"
+IS_LONG_OR_HAS_FILES = """SELECT 1 FROM messages WHERE seq = ?
+    AND (size + ifnull(length(metadata), 0) > ? OR attachments IS NOT NULL)"""
 TRANSFER = "SELECT id, key, size, head_size, head_sha256 FROM transfers WHERE message = ?"
 TRANSFER_PROGRESS = "SELECT holder, segments, error FROM transfer_progress WHERE message = ? AND destination = ?"
 COLLECTS_AT_RELAY = """SELECT 1 FROM remote_agents WHERE name = ? AND node = ? AND transport = 'http'
@@ -167,6 +177,8 @@ def from_columns(directory: Directory, delivery: Delivery, columns: tuple[Any, .
 
 def shown_recipient(directory: Directory, to: str, d: Delivery) -> str:
     """The "to" that a reader sees, given the address that the message was sent to."""
+    if d.pool is not None:
+        return address(directory.db, d.pool, pooling.pool_name(to))
     if not messages.is_group(to):
         return address(directory.db, d.node, d.agent)
     return to if to == "*" else groups.addressing().show(directory, d.message, to, d.sender if d.node else d.agent)
@@ -207,6 +219,47 @@ def delivery(db: Snapshot, id: int) -> Delivery:
     return _find(db, "d.id = ?", id)[0]
 
 
+def find_delivery(db: Snapshot, id: int) -> Delivery | None:
+    return next(iter(_find(db, "d.id = ?", id)), None)
+
+
+def deliveries_by_seq(db: Snapshot, seq: int) -> list[Delivery]:
+    return _find(db, "d.message = ? ORDER BY d.id", seq)
+
+
+def assignments(db: Snapshot, seq: int) -> list[Delivery]:
+    """The assignments that a pool of this node has made of a task."""
+    return _find(db, "d.message = ? AND +d.pool = ''", seq)
+
+
+def open_assignments(db: Snapshot) -> list[Delivery]:
+    """Those of this node's pools, and those of its agents."""
+    return _find(db, IS_ASSIGNED)
+
+
+def tasks_wait(db: Snapshot) -> bool:
+    """Whether any pool of this node has a task in its queue."""
+    find = (
+        "SELECT 1 FROM deliveries WHERE node = '' AND status = 'queued' AND agent > 'pool:' AND agent < 'pool;' LIMIT 1"
+    )
+    return db.row(find) is not None
+
+
+def waiting_tasks(db: Snapshot, pool: str, but_from: Collection[str], limit: int) -> Iterator[Delivery]:
+    """The head of a pool's queue, less the tasks of some authors. It is read only as far as it is asked for."""
+    where = f"""{_READY} AND d.expires_at > ?2
+        AND m.sender || '@' || m.origin NOT IN (SELECT value FROM json_each(?)) {_IN_TURN}"""
+    with contextlib.closing(db.cursor(_select(where, ""), (pool, db.now, dumps([*but_from]), limit))) as cursor:
+        yield from (Delivery(*row) for row in cursor)
+
+
+def unread_replies(db: Snapshot, seq: int, agent: str) -> list[Delivery]:
+    """The replies to a message that wait for a local agent, and that it has never been handed."""
+    where = """m.reply_to = (SELECT id FROM messages WHERE seq = ?) AND NOT m.notice
+        AND +d.node = '' AND +d.agent = ? AND +d.status = 'queued' AND NOT d.attempt"""
+    return _find(db, where, seq, agent)
+
+
 def deliveries(db: Snapshot, id: str) -> list[Delivery]:
     """All the deliveries of a message, oldest first."""
     return _find(db, "m.id = ? ORDER BY d.id", id)
@@ -214,7 +267,9 @@ def deliveries(db: Snapshot, id: str) -> list[Delivery]:
 
 def first_delivery(db: Snapshot, seq: int, visible_to: str | None = None) -> Delivery:
     """The delivery that stands for a message in a list: a local one if there is any."""
-    return _find(db, f"{_VISIBLE} AND d.message = ?2 ORDER BY d.node, d.id LIMIT 1", visible_to, seq)[0]
+    return _find(
+        db, f"{_VISIBLE} AND d.message = ?2 ORDER BY d.pool IS NOT NULL, d.node, d.id LIMIT 1", visible_to, seq
+    )[0]
 
 
 def inbox_delivery(db: Snapshot, id: str, agent: str) -> Delivery | None:
@@ -223,8 +278,8 @@ def inbox_delivery(db: Snapshot, id: str, agent: str) -> Delivery | None:
 
 
 def deliveries_from(db: Snapshot, origin: str, id: str, agent: str) -> list[Delivery]:
-    """A message's deliveries to agents of one name, if it came from this origin."""
-    return _find(db, "m.id = ? AND m.origin = ? AND d.agent = ?", id, origin, agent)
+    """A message's deliveries to agents of one name, if this node sent it or gave it out from a pool."""
+    return _find(db, "m.id = ? AND ifnull(d.pool, m.origin) = ? AND d.agent = ?", id, origin, agent)
 
 
 def of_messages(db: Snapshot, node: str, ids: Collection[str], agent: str = "") -> dict[tuple[str, str], Delivery]:
@@ -373,7 +428,7 @@ def seq_in_conversation(db: Snapshot, conversation: str, id: str, visible_to: st
 def count_by_status(db: Snapshot, visible_to: str | None) -> tuple[int, dict[Status, int]]:
     """The number of messages that have not been cleaned, and of their deliveries by status."""
     kept = f"{_JOINED} WHERE {_VISIBLE} AND NOT m.cleaned"
-    counts = {row[0]: row[1] for row in db.rows(f"SELECT d.status, count(*) {kept} GROUP BY 1", visible_to)}
+    counts = {row[0]: row[1] for row in db.rows(f"SELECT {SHOWN_STATUS}, count(*) {kept} GROUP BY 1", visible_to)}
     if visible_to is None:
         total = db.value("SELECT count(*) FROM messages WHERE NOT cleaned")
     else:

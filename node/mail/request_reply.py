@@ -7,7 +7,7 @@ from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import queries, store
-from agent_comm.node.mail.delivery import DEAD, Delivery, Status, overall
+from agent_comm.node.mail.delivery import DEAD, Delivery, Status, addressed, overall
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Snapshot, Spool
 
@@ -22,9 +22,10 @@ def timed_out(id: str, seconds: float) -> NoReply:
 
 
 def check_answerable(id: str, statuses: Sequence[Status]) -> None:
-    """Raises NoReply if every delivery of the question has failed or expired."""
-    if statuses and all(status in DEAD for status in statuses):
-        cause = f"The message {id} {overall(statuses)}, so no reply will come. See: agent-comm status {id}"
+    """Raises NoReply if every delivery of the question has failed, expired or been cancelled."""
+    if statuses and all(status in (*DEAD, "cancelled") for status in statuses):
+        ended = "was cancelled" if (status := overall(statuses)) == "cancelled" else status
+        cause = f"The message {id} {ended}, so no reply will come. See: agent-comm status {id}"
         raise NoReply(cause, code="undelivered")
 
 
@@ -37,7 +38,7 @@ def take_reply(spool: Spool, agent: str, id: str) -> Message | None:
     with spool.read() as db:
         name = registry.local_name(db, agent)
         if _reply(db, id, name) is None:
-            check_answerable(id, [delivery.status for delivery in queries.deliveries(db, id)])
+            check_answerable(id, [delivery.status for delivery in addressed(queries.deliveries(db, id))])
             return None
     with spool.write() as tx:
         if (reply := _reply(tx, id, name)) is None:

@@ -132,16 +132,9 @@ def keep_leases(spool: Spool, agent: str, held: Iterable[Message]) -> None:
 
 def give_up(spool: Spool, agent: str, message: Message, reason: str) -> None:
     """Fails a message at once, where trying again is useless or could do the work twice. `retry` still works."""
-
-    def make_last(delivery: Delivery) -> bool:
-        if delivery.status != "leased" or delivery.attempt != message.attempt:
-            return False
-        delivery.max_attempts = delivery.attempt
-        return True
-
     with spool.write() as tx:
-        store.change(tx, _delivery(tx, registry.local_name(tx, agent), message), make_last)
-    inbox.nack(spool, agent, message.id, reason, message.attempt)
+        delivery, error = _delivery(tx, registry.local_name(tx, agent), message), reason[: inbox.ERROR_CHARACTERS]
+        store.change(tx, delivery, lambda d: d.abandon(error, message.attempt))
 
 
 def take_back_all(spool: Spool, agent: str) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from agent_comm.node import names, validation
-from agent_comm.node.agents import absence, access, persons, profiles, registry, secrets
+from agent_comm.node import names, release, validation
+from agent_comm.node.agents import absence, access, capabilities, persons, profiles, registry, secrets
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.mail import groups, messages, queries
-from agent_comm.node.names import POSTMASTER
+from agent_comm.node.mail import groups, messages, pooling, queries
+from agent_comm.node.names import POOL, POSTMASTER
 from agent_comm.node.spool.cache import cached
 from agent_comm.node.spool.database import Snapshot
 
@@ -67,7 +67,10 @@ def _normalised(text: str) -> str:
         raise InvalidInput(f"The recipient cannot be {quote(text)}. Give an address such as bob or bob@desk.")
     address = "@".join(part.strip() for part in names.without_mention(names.fold(text)).split("@"))
     # A capability may have a comma in it.
-    if not address.startswith("cap:") and len(listed := [part for part in address.split(",") if part.strip()]) > 1:
+    if (
+        not address.startswith(("cap:", POOL))
+        and len(listed := [part for part in address.split(",") if part.strip()]) > 1
+    ):
         raise _several(listed)
     return address
 
@@ -81,8 +84,8 @@ def _several(listed: Sequence[object]) -> InvalidInput:
 
 
 def names_one(address: str) -> bool:
-    """Whether an address names one agent, rather than a group or a capability."""
-    return not address.startswith(("*", "#", "cap:"))
+    """Whether an address names one agent, rather than a group, a capability or a pool."""
+    return not address.startswith(("*", "#", "cap:", POOL))
 
 
 def resolve(directory: Directory, address: str, sender: str, answered: AgentRef | None = None) -> Recipients:
@@ -94,6 +97,8 @@ def resolve(directory: Directory, address: str, sender: str, answered: AgentRef 
         return Recipients([Destination(*member) for member in members], space)
     if address.startswith("cap:"):
         return Recipients([_capable(directory, address.removeprefix("cap:").strip(), sender)])
+    if pooling.is_pool(address):
+        return Recipients([resolve_pool(directory, address)])
     return Recipients([resolve_one(directory, address, answered)])
 
 
@@ -106,6 +111,24 @@ def resolve_one(directory: Directory, address: str, answered: AgentRef | None = 
         if author == directory.canonical_name(origin, agent) and _means_origin(directory, agent, node, origin):
             return _at(directory, origin, agent, has_written=True)
     return _at(directory, resolve_node(directory, node), agent) if at else _bare(directory, agent)
+
+
+def resolve_pool(directory: Directory, address: str) -> Destination:
+    """The queue that an address like `pool:build` or `pool:build@hub` means."""
+    _check_member(directory)
+    pool, (_, at, name) = pooling.pool_name(address), address.partition("@")
+    node = resolve_node(directory, name) if at else LOCAL
+    if node and not directory.peers[node].member:
+        cause = f"{directory.node_name(node)} is a guest, and only a member holds pools."
+        raise AgentCommError(f"{cause} Name another node, or none.", code="not_allowed")
+    if node and not directory.peers[node].supports(release.POOLS):
+        cause = f"{directory.node_name(node)} runs a release that holds no pools. Upgrade it."
+        raise AgentCommError(cause, code="unsupported")
+    known, capability = capabilities.by_capability(directory.db), pool.removeprefix(POOL)
+    if capability in known:
+        return Destination(node, pool)
+    hint = names.suggest(capability, ((each, quote(POOL + each)) for each in known))
+    return Destination(node, pool, f"No agent has the capability {quote(capability)}. The task waits for one.{hint}")
 
 
 def resolve_node(directory: Directory, text: str) -> str:
@@ -206,10 +229,14 @@ def _bare(directory: Directory, agent: str) -> Destination:
     raise AgentCommError(cause, code="unknown_agent")
 
 
-def _on_member_nodes(directory: Directory) -> list[registry.Agent]:
+def _check_member(directory: Directory) -> None:
     if directory.db.meta("role") == "guest":
         cause = "This node is a guest in its mesh, so its agents may address only named agents, such as bob@desk."
         raise AgentCommError(cause, code="not_allowed")
+
+
+def _on_member_nodes(directory: Directory) -> list[registry.Agent]:
+    _check_member(directory)
     return [agent for agent in registry.all_agents(directory) if not agent.guest]
 
 
@@ -242,14 +269,14 @@ def _capable(directory: Directory, capability: str, sender: str) -> Destination:
 
 def route(db: Snapshot, address: str, sender: str, answered: AgentRef | None) -> Route:
     """Resolves an address, and works out the route to its recipients."""
-    if names_one(address) and (usual := _to_registered(db, address, answered)):
+    if (names_one(address) or pooling.is_pool(address)) and (usual := _to_registered(db, address, answered)):
         return usual
     return route_to(db, address, sender, forwarded(db, resolve(Directory(db), address, sender, answered)))
 
 
 @cached
 def _to_registered(db: Snapshot, address: str, answered: AgentRef | None) -> Route | None:
-    """The route to a registered agent of the mesh. Other routes depend on mail or secrets, and cannot be cached."""
+    """The route to a registered agent or a pool. Other routes depend on mail or secrets, and cannot be cached."""
     recipients = forwarded(db, resolve(Directory(db), address, "", answered))
     (target,) = recipients.targets
     return None if target.warning or is_url(target.node) else route_to(db, address, "", recipients)

@@ -8,21 +8,24 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import liveness, release, validation
 from agent_comm.node.agents import absence, access, persons, rate_limits, registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
-from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.mail import (
     choices,
+    delays,
     frames,
     groups,
     messages,
     outbox,
+    pooling,
     queries,
     questions,
     routing,
     store,
     transfers,
 )
-from agent_comm.node.mail.delivery import Status, overall
+from agent_comm.node.mail.delivery import Status, addressed, overall
 from agent_comm.node.mail.messages import Content, Draft
+from agent_comm.node.mail.queries import SortKey
 from agent_comm.node.mail.routing import Destination, Recipients
 from agent_comm.node.settings import DAY, Settings
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
@@ -105,6 +108,8 @@ def compose(sender: str, draft: Draft, settings: Settings, now: float, parent: R
         choices=offered,
     )
     content.check(limits)
+    if offered and pooling.is_pool(content.address):
+        raise InvalidInput("A pool takes tasks, and no question with choices. Ask one agent, or use cap:.")
     return content
 
 
@@ -164,6 +169,8 @@ class Submission:
             warnings += draft.files.warnings
         if content.choices:
             check_supported(self._directory, targets, release.PERSON, "choices")
+        if delay := delays.checked(draft.delay_seconds) if draft.delay_seconds is not None else 0:
+            check_supported(self._directory, targets, release.DELAYS, "delays")
         if content.from_person:
             warnings += self._unmarked_warnings(targets)
         asked = parent and questions.answered_by(tx, parent, AgentRef(LOCAL, sender), targets)
@@ -180,14 +187,16 @@ class Submission:
             transfers.begin(tx, message.seq, content, draft.files.size if draft.files else 0)
         if route.space:
             groups.addressing().posted(tx, route.space, sender)
-        statuses = [self._deliver(message, content, target, warnings, draft.quiet) for target in targets]
+        statuses = [self._deliver(message, content, target, warnings, draft.quiet, delay) for target in targets]
+        if parent and pooling.is_pool(parent["address"]):
+            tx.defer(pooling.rules().settle, parent["seq"])
         if asked and any(
             (t.node, t.agent) == answered and s != "failed" for t, s in zip(targets, statuses, strict=True)
         ):
             questions.record_answer(tx, asked, message.seq)
         if (status := statuses[0] if len(statuses) == 1 else overall(statuses)) == "failed":
             return Sent(content.id, route.shown, status, " ".join(warnings))
-        if (to := route.recipient) and (to.peer or to.name != sender):
+        if (to := route.recipient) and (to.peer or to.name != sender) and not delay:
             if to.address not in self._absences:
                 self._absences[to.address] = absence.warning(self._directory, to)
             if absent := self._absences[to.address]:
@@ -223,20 +232,20 @@ class Submission:
         return [f"{node} cannot show that a person wrote it. Upgrade it, or have it join." for node in sorted(old)]
 
     def _deliver(
-        self, message: queries.SortKey, content: Content, target: Destination, warnings: list[str], quiet: bool
+        self, message: SortKey, content: Content, target: Destination, warnings: list[str], quiet: bool, delay: float
     ) -> Status:
         """Stores one delivery. That to a local agent whose rules refuse it fails at once, as one elsewhere would."""
         tx, is_local = self._tx, not target.node or is_url(target.node)
-        expires_at = tx.now + lifetime(tx, target.node, content.ttl_hours)
+        expires_at = tx.now + delay + lifetime(tx, target.node, content.ttl_hours)
         sender = AgentRef(LOCAL, content.sender)
         ids = content.conversation_id, content.id
         if is_local and not access.admits(tx, target.agent, sender, content.reply_to, ids):
-            store.add_refused(tx, message, target.agent, expires_at, access.REFUSAL)
+            store.add_refused(tx, message, target.agent, expires_at, access.REFUSAL, delay)
             warnings.append(f"It was not delivered to {self._directory.address(LOCAL, target.agent)}. {access.REFUSAL}")
             return "failed"
         if not target.node:
             store.check_room(tx, target.agent)
-        store.add_delivery(tx, message, target.node, target.agent, expires_at, quiet=quiet)
+        store.add_delivery(tx, message, target.node, target.agent, expires_at, quiet=quiet, delay=delay)
         return "outbound" if target.node else "queued"
 
     def _recipients(self, content: Content, answered: AgentRef | None, given: Recipients | None = None) -> Recipients:
@@ -248,7 +257,7 @@ class Submission:
         first = queries.header_by_key(self._tx, content.id, content.sender, key)
         if first is None:
             return None
-        deliveries = store.current_deliveries(self._tx, first["id"])
+        deliveries = addressed(store.current_deliveries(self._tx, first["id"]))
         same = not first["origin"] and first["digest"] == content.digest()
         if same and first["address"] != content.address:
             targets = self._recipients(content, answered).targets

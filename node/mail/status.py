@@ -7,8 +7,8 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.agents import peer_list, registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
-from agent_comm.node.mail import messages, queries, steps, store, transfers
-from agent_comm.node.mail.delivery import IN_TRANSIT, Delivery, Status, overall
+from agent_comm.node.mail import delays, messages, pooling, queries, steps, store, transfers
+from agent_comm.node.mail.delivery import IN_TRANSIT, OPEN, Cancel, Delivery, Status, addressed, overall, shown
 from agent_comm.node.mail.privacy import OWNER, Reader, is_withheld
 from agent_comm.node.spool.database import Spool
 
@@ -25,6 +25,9 @@ class DeliveryReport(steps.StepReport):
     created_at: str
     updated_at: str
     transfer: NotRequired[transfers.TransferReport]
+    holder: NotRequired[str]
+    cancel: NotRequired[Cancel]
+    due_at: NotRequired[str]
 
 
 class StatusReport(TypedDict):
@@ -42,7 +45,7 @@ def delivery_report(directory: Directory, id: str, d: Delivery, *, with_step: bo
         "id": d.id,
         "message_id": id,
         "recipient_agent_id": directory.address(d.node, d.agent),
-        "status": d.status,
+        "status": shown(d.status),
         "attempt": d.attempt,
         "max_attempts": d.max_attempts,
         "lease_until": validation.iso(d.lease_until) if d.lease_until else None,
@@ -50,8 +53,14 @@ def delivery_report(directory: Directory, id: str, d: Delivery, *, with_step: bo
         "created_at": validation.iso(d.created_at),
         "updated_at": validation.iso(d.updated_at),
     }
-    is_open = d.status in (*IN_TRANSIT, "queued", "leased")
-    if with_step and is_open and (step := steps.of_message(directory.db, AgentRef(d.node, d.agent), id)):
+    reader = pooling.parse_ref(d.holder) if d.holder else AgentRef(d.node, d.agent)
+    if d.holder:
+        report["holder"] = directory.full_address(*reader)
+    if d.cancel:
+        report["cancel"] = d.cancel
+    if d.status in (*OPEN, "held") and (seconds := delays.seconds_left(directory.db, d)):
+        report["due_at"] = validation.iso(directory.db.now + seconds)
+    if with_step and d.status in OPEN and (step := steps.of_message(directory.db, reader, id)):
         report = cast(DeliveryReport, {**report, **step})
     if d.status in IN_TRANSIT:
         transfer, error = transfers.progress(directory.db, d.message, d.node)
@@ -81,6 +90,7 @@ def message_status(spool: Spool, id: str, visible_to: str | None = None, reader:
         if visible_to is not None:
             viewer = LOCAL, registry.local_name(db, visible_to)
             deliveries = [d for d in deliveries if (d.origin, d.sender) == viewer or d.is_for(*viewer)]
+        deliveries = addressed(deliveries)
         report = status_report(id, [delivery_report(directory, id, d, with_step=not visible_to) for d in deliveries])
         if deliveries and not is_withheld(db, deliveries[0].message, visible_to or reader):
             report["body"] = queries.body(db, id)
@@ -111,6 +121,6 @@ def spool_stats(spool: Spool, visible_to: str | None = None) -> Json:
     store.expire_due(spool)
     with spool.read() as db:
         total, counts = queries.count_by_status(db, visible_to and registry.local_name(db, visible_to))
-        shown = ("name", "id", "role", "online", "last_error")
-        peers = [{key: peer[key] for key in shown} for peer in peer_list.list_peers(spool)["peers"]]
+        keys = ("name", "id", "role", "online", "last_error")
+        peers = [{key: peer[key] for key in keys} for peer in peer_list.list_peers(spool)["peers"]]
     return {"success": True, "total_messages": total, "deliveries": counts, "peers": peers}

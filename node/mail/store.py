@@ -4,23 +4,29 @@ Every change to a delivery goes through `change`, which commits it together with
 receipt, the outbox row, the notice and the doorbell.
 """
 
+import math
 from collections.abc import Callable
 
+from agent_comm.node import uptime
 from agent_comm.node.agents import persons, trust
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.errors import LimitExceeded
-from agent_comm.node.mail import notices, outbox, queries
+from agent_comm.node.mail import delays, notices, outbox, pooling, queries
 from agent_comm.node.mail.delivery import IN_TRANSIT, UNDELIVERED, Delivery, Status
 from agent_comm.node.mail.groups import SpaceRef
 from agent_comm.node.mail.messages import Content
 from agent_comm.node.mail.queries import SortKey
 from agent_comm.node.spool import doorbell
-from agent_comm.node.spool.database import Spool, Transaction
+from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 from agent_comm.node.spool.transaction import BatchWrite
 
 _UPDATE = """UPDATE deliveries SET status = ?, attempt = ?, max_attempts = ?, lease_until = ?, available_at = ?,
     expires_at = ?, due_at = ?, ask_at = ?, generation = ?, revision = ?, noticed = ?, last_error = ?, updated_at = ?"""
 _SAVE = BatchWrite("deliveries", f"{_UPDATE} WHERE id = ?", f"{_UPDATE} WHERE id IN (SELECT value FROM json_each(?))")
+_SAVE_RARE = """UPDATE deliveries SET holder = ?, cancel = ?, not_before = ?, not_before_uptime = ?, pulse_until = ?
+    WHERE id = ?"""
+# A timer that fires this early counts as on time.
+_TIMER_SLACK_SECONDS = 0.001
 # Ending a million leases in one transaction would hold up every other writer.
 MAX_EXPIRED_AT_ONCE = 2000
 
@@ -44,7 +50,8 @@ WINDOW_THREAD_AT = "SELECT thread FROM window_history WHERE agent = ? AND after_
 WINDOW_QUESTION = """SELECT seq, substr(body, 1, ?) AS start FROM messages m JOIN windows w ON w.agent = m.sender
     WHERE m.id = ? AND m.origin = '' AND m.sender = ? AND w.kind = 'auto'"""
 
-ADD_TRANSFER = "INSERT OR IGNORE INTO transfers VALUES (?, ?, ?, ?, ?, ?)"
+ADD_TRANSFER = """INSERT INTO transfers VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (message) DO UPDATE
+    SET id = ?2, key = ?3, size = ?4, head_size = ?5, head_sha256 = ?6 WHERE key IS NULL AND ?3 IS NOT NULL"""
 
 CLOSE_QUESTION = "INSERT OR REPLACE INTO closed_questions VALUES (?, ?, ?)"
 _CLOSED = "FROM closed_questions c LEFT JOIN messages a ON a.seq = c.answer"
@@ -140,10 +147,15 @@ def add_delivery(
     generation: int = 0,
     place: int | None = None,
     quiet: bool = False,
+    delay: float = 0,
+    pool: str | None = None,
 ) -> int:
-    """Stores a delivery, queues its message or receipt for the other node, and returns its id."""
-    status: Status = "outbound" if node else "queued"
-    attempts, revision = tx.settings.max_attempts, _next_revision(tx, 0) if origin else 0
+    """Stores a delivery, queues its message or receipt for the other node, and returns its id.
+
+    It is for later if it has a `delay`, and an assignment if it has the node of a `pool`.
+    """
+    status: Status = "outbound" if node else "held" if delay else "queued"
+    attempts, revision = tx.settings.max_attempts, next_revision(tx, 0) if origin else 0
     cursor = tx.execute_uncached(
         """INSERT INTO deliveries (message, priority, position, place, node, agent, status, attempt, max_attempts,
             expires_at, due_at, generation, revision, noticed, created_at, updated_at)
@@ -163,9 +175,18 @@ def add_delivery(
         ),
     )
     id = tx.newest_delivery = cursor.lastrowid or 0
+    if delay:
+        wait = "UPDATE deliveries SET not_before = ?1, not_before_uptime = ?2, due_at = iif(node = '', ?1, due_at)"
+        tx.execute_uncached(f"{wait} WHERE id = ?3", (tx.now + delay, uptime.stamp(tx.uptime, delay), id))
+    if pool is not None:
+        tx.execute_uncached("UPDATE deliveries SET pool = ? WHERE id = ?", (pool, id))
     if node:
         outbox.queue(tx, node, outbox.MESSAGE, id)
-    else:
+        if pool is not None:
+            tx.ring(doorbell.PROMPT)
+    elif pooling.is_pool(agent):
+        tx.defer(pooling.rules().settle, message.seq)
+    elif not delay:
         tx.ring(doorbell.inbox(agent))
         if agent in persons.reserved(tx):
             add_to_thread(tx, agent, message.seq, unread=1)
@@ -174,9 +195,9 @@ def add_delivery(
     return id
 
 
-def add_refused(tx: Transaction, message: SortKey, agent: str, expires_at: float, why: str) -> None:
+def add_refused(tx: Transaction, message: SortKey, agent: str, expires_at: float, why: str, delay: float = 0) -> None:
     """Stores a local delivery that its recipient may not be given."""
-    id = add_delivery(tx, message, LOCAL, agent, expires_at)
+    id = add_delivery(tx, message, LOCAL, agent, expires_at, delay=delay)
     change(tx, queries.delivery(tx, id), lambda d: d.refuse(why))
     if agent in persons.reserved(tx):
         trim_thread(tx, agent, message.seq)
@@ -198,12 +219,17 @@ def trim_thread(tx: Transaction, person: str, seq: int) -> None:
 def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool]) -> bool:
     """Applies an event to a delivery and, if it changed anything, stores the result and returns True."""
     d = delivery
-    was, told = d.status, d.origin and (d.reported, d.generation, d.last_error)
+    reports_to = d.reports_to
+    was, told = d.status, reports_to and _receipt_state(d)
+    _, cancel, *_ = rare = d.holder, d.cancel, d.not_before, d.not_before_uptime, d.pulse_until
     if not event(d):
         return False
-    if d.origin and told != (d.reported, d.generation, d.last_error):
-        d.revision = _next_revision(tx, d.revision)
-        outbox.queue(tx, d.origin, outbox.RECEIPT, d.id)
+    if reports_to and told != _receipt_state(d):
+        _report(tx, d)
+    if rare != (rare := (d.holder, d.cancel, d.not_before, d.not_before_uptime, d.pulse_until)):
+        tx.execute_uncached(_SAVE_RARE, (*rare, d.id))
+    if d.pool is not None or pooling.is_pool(d.agent):
+        tx.defer(pooling.rules().settle, d.message)
     if not d.node:
         if d.status == "queued":
             tx.ring(doorbell.inbox(d.agent))
@@ -211,12 +237,12 @@ def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool
             trust.note_ack(tx, AgentRef(d.origin, d.sender), d.agent)
         if d.agent in persons.reserved(tx):
             _count_unread(tx, d, was)
-    elif d.status not in IN_TRANSIT:
+    elif not d.needs_sending:
         outbox.withdraw(tx, d.id)
-    elif was not in IN_TRANSIT:
+    elif d.cancel != cancel or (d.status in IN_TRANSIT and was not in IN_TRANSIT):
         outbox.queue(tx, d.node, outbox.MESSAGE, d.id)
         tx.ring(doorbell.PROMPT)
-    if d.status in UNDELIVERED and not d.origin and not d.noticed:
+    if d.status in UNDELIVERED and not (d.origin or d.noticed or d.cancel) and d.pool is None:
         d.noticed = True
         if notice := notices.about_undelivered(tx, d):
             notify(tx, notice)
@@ -231,6 +257,25 @@ def change(tx: Transaction, delivery: Delivery, event: Callable[[Delivery], bool
     return True
 
 
+def _receipt_state(d: Delivery) -> tuple[object, ...]:
+    """What a receipt is sent for whenever it changes. A pool is also told when its worker starts."""
+    return d.reported, d.generation, d.last_error, d.holder, d.cancel, d.pool and d.attempt
+
+
+def _report(tx: Transaction, d: Delivery) -> None:
+    d.revision = next_revision(tx, d.revision)
+    if d.pool and d.reported != "queued":
+        outbox.queue_urgent_receipt(tx, d.pool, d.id)
+    else:
+        outbox.queue(tx, d.reports_to, outbox.RECEIPT, d.id)
+
+
+def report_again(tx: Transaction, d: Delivery) -> None:
+    """Queues a delivery's receipt under a new revision, which shows the other node that this one is still there."""
+    _report(tx, d)
+    tx.execute("UPDATE deliveries SET revision = ? WHERE id = ?", d.revision, d.id)
+
+
 def _count_unread(tx: Transaction, d: Delivery, was: Status) -> None:
     """Keeps a thread's count of unread mail in step with a delivery to its person."""
     if d.status == "queued" != was:
@@ -239,7 +284,7 @@ def _count_unread(tx: Transaction, d: Delivery, was: Status) -> None:
         tx.execute_uncached(_ONE_LESS_UNREAD, (d.agent, d.message))
 
 
-def _next_revision(tx: Transaction, revision: int) -> int:
+def next_revision(tx: Transaction, revision: int) -> int:
     """The number of the next receipt. It follows the clock, so it still rises after a restore. Refusals use 1."""
     return max(revision + 1, int(tx.now * 1000), 2)
 
@@ -259,8 +304,26 @@ def current_deliveries(tx: Transaction, id: str) -> list[Delivery]:
 
 def _tick(tx: Transaction, deliveries: list[Delivery]) -> list[Delivery]:
     for delivery in deliveries:
-        change(tx, delivery, lambda d: d.tick(tx.now))
+        tick(tx, delivery)
     return deliveries
+
+
+def tick(tx: Transaction, d: Delivery) -> None:
+    """Ends a delivery's lease, TTL or delay if that has run out."""
+    if (d.not_before or d.pool is not None) and (d.due_at or math.inf) <= tx.now and (seconds := _postponement(tx, d)):
+        change(tx, d, lambda d: d.postpone(seconds))
+    else:
+        change(tx, d, lambda d: d.tick(tx.now))
+
+
+def _postponement(db: Snapshot, d: Delivery) -> float:
+    """By how much a due delivery must be postponed: the clock was set forward, or a window may still be woken."""
+    if d.not_before and (left := delays.seconds_left(db, d)) > _TIMER_SLACK_SECONDS:
+        return db.now + left - d.not_before
+    if d.pool is not None and not d.node and d.status == "queued" and d.available_at:
+        left = pooling.rules().pickup_left(db, d.agent, abs(db.now - d.available_at))
+        return db.now + left - d.expires_at if left > _TIMER_SLACK_SECONDS else 0
+    return 0
 
 
 def end_leases(tx: Transaction, agent: str) -> None:
@@ -281,12 +344,15 @@ def expire_due(spool: Spool) -> None:
 
 def check_room(tx: Transaction, agent: str) -> None:
     """Raises if an inbox is full. It counts only when enough deliveries were added since to have filled it."""
+    if pooling.is_pool(agent):
+        pooling.rules().check_room(tx, agent)
     limit = tx.settings.limits.inbox_messages
     newest = tx.newest_delivery or tx.value("SELECT ifnull(max(id), 0) FROM deliveries")
     waiting, counted_at = tx.caches.inbox_counts.get(agent, (0, 0))
     if counted_at <= newest and waiting + newest - counted_at < limit:
         return
     waiting = tx.value("SELECT count(*) FROM deliveries WHERE node = '' AND status = 'queued' AND agent = ?", agent)
+    waiting += tx.value("SELECT count(*) FROM deliveries WHERE status = 'held' AND agent = ?", agent)
     tx.caches.inbox_counts[agent] = (waiting, newest)
     if waiting >= limit:
         raise LimitExceeded(

@@ -55,7 +55,19 @@ def fill_in(db: Snapshot, message: int, content: Content) -> None:
 
 def begin(tx: Transaction, message: int, content: Content, file_bytes: int) -> None:
     """Makes a new message's transfer. Call it before the message's deliveries are stored."""
-    head = _head(getattr(content, name) for name in HEAD_PARTS)
+    _add(tx, message, _head(getattr(content, name) for name in HEAD_PARTS), file_bytes)
+
+
+def pass_on(tx: Transaction, message: int) -> None:
+    """Gives a stored task a transfer from this node, if it needs one and has none yet."""
+    # One that came in a transfer has a row for that, without a key.
+    known = tx.row(queries.TRANSFER, message)
+    if not known["key"] if known else tx.row(queries.IS_LONG_OR_HAS_FILES, message, _MAX_INLINE_BYTES):
+        files = queries.attachments(tx, message, text) if (text := queries.manifest(tx, message)) else []
+        _add(tx, message, stored_head(tx, message), sum(file.size for file in files))
+
+
+def _add(tx: Transaction, message: int, head: bytes, file_bytes: int) -> None:
     sizes = len(head) + file_bytes, len(head)
     tx.execute(
         store.ADD_TRANSFER,

@@ -12,7 +12,7 @@ from agent_comm.node import names
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.mail.store import readdress_signals
-from agent_comm.node.mesh import cards, feed_writer, keyring, recovery, roster, store
+from agent_comm.node.mesh import cards, feed_writer, keyring, recovery, roster
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.membership import MEMBER, Admission
 from agent_comm.node.mesh.roster import Roster
@@ -150,8 +150,7 @@ def publish_delay(db: Snapshot, current: Roster, keys: Keyring) -> float:
 def start_epoch(tx: Transaction, keys: Keyring, above: int = 0) -> None:
     """Starts a new epoch after a restore. Peers then resend what is still open, and this node asks about its mail."""
     tx.set_meta("epoch", nonce())
-    tx.execute(store.DELETE_ALL_RELAYED)
-    recovery.ask_again(tx)
+    recovery.own_node_restored(tx)
     roster.touch(tx)
     # Peers may hold still later cards. A version from the clock outranks them all at once.
     publish(tx, keys, max(above, int(tx.now * 1000)))

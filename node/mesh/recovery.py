@@ -1,7 +1,8 @@
 """What a sender does when a peer, a hub or the node itself has lost what it knew. The sender still has its mail."""
 
-from agent_comm.node.mail import outbox, queries
-from agent_comm.node.mail.delivery import IN_TRANSIT, Delivery
+from agent_comm.node.agents.directory import LOCAL
+from agent_comm.node.mail import cancelling, outbox, queries
+from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.store import change
 from agent_comm.node.mesh import events, store
 from agent_comm.node.spool.database import Snapshot, Transaction
@@ -32,13 +33,21 @@ def queue_asks(tx: Transaction) -> None:
             outbox.queue(tx, delivery.node, outbox.ASK, delivery.id)
 
 
+def own_node_restored(tx: Transaction) -> None:
+    """Stops counting on what this node's backup says of its hubs and its readers, and asks about its mail."""
+    tx.execute(store.DELETE_ALL_RELAYED)
+    cancelling.note_restored(tx, LOCAL)
+    ask_again(tx)
+
+
 def node_restored(tx: Transaction, node: str, *, was_hub: bool) -> None:
     """Sends whatever is still open again to a peer that has a new epoch."""
+    cancelling.note_restored(tx, node)
     tx.execute(store.DELETE_RELAYED_FOR, node)
     tx.execute(store.DELETE_PROGRESS_AT, node)
     for delivery in queries.unacked_for(tx, node):
         change(tx, delivery, Delivery.destination_lost)
-        if delivery.status in IN_TRANSIT:
+        if delivery.needs_sending:
             outbox.queue(tx, node, outbox.MESSAGE, delivery.id)
     _tell_handlers(tx, node, "restored")
     ask_again(tx, node)

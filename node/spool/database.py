@@ -93,7 +93,9 @@ class Spool(SpoolReader):
             try:
                 # Servers outlive upgrades, so the file may have moved on since it was opened.
                 self._check_version(writer)
-                yield (transaction := Transaction(writer, self.home, self.settings, self.clock(), self._caches))
+                transaction = Transaction(writer, self.home, self.settings, self.clock(), self.uptime, self._caches)
+                yield transaction
+                transaction.run_deferred()
                 transaction.flush()
                 began = time.monotonic()
                 writer.execute("COMMIT")

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from agent_comm.node import uptime
 from agent_comm.node.home import Home
 from agent_comm.node.settings import Settings
 from agent_comm.node.spool import migrations
@@ -30,6 +31,7 @@ class SpoolReader:
         self.home = home
         self.settings = settings
         self.clock = clock
+        self.uptime: uptime.Clock = uptime.system if clock is time.time else uptime.unknown
         self._caches = Caches()
         self._errors = StorageErrors(home, settings.lock_seconds)
         self._pool_lock = threading.Lock()
@@ -56,14 +58,14 @@ class SpoolReader:
         thread = threading.get_ident()
         with self._errors:
             if outer := self._in_use.get(thread):
-                yield Snapshot(outer, self.home, self.settings, self.clock(), self._caches)
+                yield Snapshot(outer, self.home, self.settings, self.clock(), self.uptime, self._caches)
                 return
             with self._pool_lock:
                 connection = self._in_use[thread] = self._idle.pop() if self._idle else self._open_reader()
             try:
                 connection.execute("BEGIN")
                 self._check_version(connection)
-                yield Snapshot(connection, self.home, self.settings, self.clock(), self._caches)
+                yield Snapshot(connection, self.home, self.settings, self.clock(), self.uptime, self._caches)
             finally:
                 with self._pool_lock:
                     del self._in_use[thread]

@@ -2,12 +2,13 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from agent_comm.node.home import Home
 from agent_comm.node.settings import Settings
+from agent_comm.node.uptime import Clock
 
 Row = sqlite3.Row
 
@@ -30,11 +31,12 @@ class Snapshot:
     """A consistent view of the spool, at one instant of the node's clock."""
 
     def __init__(
-        self, connection: sqlite3.Connection, home: Home, settings: Settings, now: float, caches: Caches
+        self, connection: sqlite3.Connection, home: Home, settings: Settings, now: float, uptime: Clock, caches: Caches
     ) -> None:
         self.home = home
         self.settings = settings
         self.now = now
+        self.uptime = uptime
         self.caches = caches
         self.cursor = connection.execute
         self.execute_uncached = connection.execute
@@ -78,9 +80,10 @@ class Transaction(Snapshot):
     """Write with `execute`. `execute_uncached` and `batch` are faster ways for the tables of mail."""
 
     def __init__(
-        self, connection: sqlite3.Connection, home: Home, settings: Settings, now: float, caches: Caches
+        self, connection: sqlite3.Connection, home: Home, settings: Settings, now: float, uptime: Clock, caches: Caches
     ) -> None:
-        super().__init__(connection, home, settings, now, caches)
+        super().__init__(connection, home, settings, now, uptime, caches)
+        self._deferred: dict[tuple[Callable[..., None], tuple[Hashable, ...]], None] = {}
         self._batched: dict[tuple[str, int], tuple[BatchWrite, tuple[Any, ...]]] = {}
         self.topics: set[str] = set()
         self.after_rollback: list[tuple[str, tuple[Any, ...]]] = []
@@ -123,6 +126,19 @@ class Transaction(Snapshot):
     def _flush_and_execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
         self.flush()
         return self.execute_uncached(sql, parameters)
+
+    def defer(self, work: Callable[..., None], *arguments: Hashable) -> None:
+        """Has `work(tx, *arguments)` run before the commit, once however often it is asked for until then.
+
+        A savepoint that is undone does not take this back, so the work must go by the stored state.
+        """
+        self._deferred[work, arguments] = None
+
+    def run_deferred(self) -> None:
+        while self._deferred:
+            waiting, self._deferred = self._deferred, {}
+            for work, arguments in waiting:
+                work(self, *arguments)
 
     def set_meta(self, key: str, value: str) -> None:
         self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, value)

@@ -24,7 +24,7 @@ SOME_INCOMING = f"""SELECT * FROM (SELECT *, count(*) OVER (PARTITION BY origin,
     row_number() OVER (PARTITION BY origin, destination ORDER BY priority DESC, seq) AS place FROM incoming)
     {_TWO_PAGES}"""
 INCOMING_KEYS = "SELECT origin, id, destination FROM incoming"
-WAITING_ITEMS = """SELECT item, sent_at FROM waiting_items JOIN incoming i ON i.seq = transfer
+WAITING_ITEMS = """SELECT item, sent_at, sent_uptime FROM waiting_items JOIN incoming i ON i.seq = transfer
     WHERE origin = ? AND id = ? AND destination = '' ORDER BY waiting_items.rowid"""
 SET_INCOMING_ERROR = "UPDATE incoming SET error = ? WHERE origin = ? AND id = ? AND destination = ?"
 DELETE_INCOMING = "DELETE FROM incoming WHERE origin = ? AND id = ? AND destination = ?"

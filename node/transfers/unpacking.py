@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from agent_comm.crypto import segments
 from agent_comm.crypto.encoding import unframe
 from agent_comm.crypto.errors import Refused
+from agent_comm.node import uptime
 from agent_comm.node.attachments import manifest
 from agent_comm.node.attachments.staging import Staging
 from agent_comm.node.errors import AgentCommError, InvalidInput, LimitExceeded, quote
@@ -79,8 +80,9 @@ def _apply(spool: Spool, key: Key, first: ParsedMessage | RefusedMessage) -> Non
         tx.execute(store.DELETE_INCOMING, key.origin, key.id, "")
         if origin is None:
             return
-        for item, sent_at in waiting:
-            ItemHandlers(tx, origin, max(tx.now - sent_at, 0)).apply([items.for_recipient(first, json.loads(item))])
+        for item, sent_at, stamp in waiting:
+            held = max(-uptime.seconds_until(tx.uptime, stamp, sent_at - tx.now), 0)
+            ItemHandlers(tx, origin, held).apply([items.for_recipient(first, json.loads(item))])
 
 
 class _Reader:

@@ -23,7 +23,7 @@ from typing import Literal
 from agent_comm.node import liveness
 from agent_comm.node.agents import bridged, profiles, registry, status, trust
 from agent_comm.node.agents.store import window_row
-from agent_comm.node.mail import frames
+from agent_comm.node.mail import frames, inbox
 from agent_comm.node.mail.store import end_leases, expire_due
 from agent_comm.node.settings import WakingSettings
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
@@ -116,6 +116,7 @@ def _due(db: Snapshot, name: str, way: Way) -> list[Row]:
 
 def is_due(spool: Spool, agent: str, way: Way) -> bool:
     expire_due(spool)
+    inbox.take_tasks(spool, agent)
     with spool.read() as db:
         return bool(_due(db, registry.local_name(db, agent), way))
 
@@ -129,7 +130,7 @@ def claim(spool: Spool, agent: str, way: Way) -> Wake | None:
         if not (mail := _due(tx, name, way)):
             return None
         tx.execute(store.DELETE_OLD_WAKES, name, tx.now, _HOUR)
-        returned_at = max((row["updated_at"] for row in mail if row["attempt"]), default=0)
+        returned_at = max(row["entered_at"] or 0 for row in mail)
         added = tx.execute(store.ADD_WAKE, name, way, max(row["id"] for row in mail), returned_at, tx.now)
         return Wake(added.lastrowid or 0, len(mail), way)
 

@@ -13,9 +13,11 @@ from agent_comm.node.home import Home
 from agent_comm.node.spool import migrations
 
 # The one definition of unread mail, which store.py shares. At the time ?1 the delivery `d` could be polled, and either
-# never has been or its reader let the lease run out.
+# never has been, or its reader let the lease run out, or a pool has given it anew.
 UNREAD = f"""d.node = '' AND d.status = 'queued' AND d.expires_at > ?1
-    AND (d.attempt = 0 OR d.last_error = '{LEASE_RAN_OUT}')"""
+    AND (d.attempt = 0 OR d.last_error = '{LEASE_RAN_OUT}' OR d.pool IS NOT NULL)"""
+# When `d` entered the inbox, if that was after it was stored, so that its id says nothing of whether it is news
+ENTERED_AT = "ifnull(d.available_at, iif(d.attempt, d.updated_at, NULL))"
 # The rank of `high`, from which mail is announced between tool calls
 HIGH = 2
 _URI_ESCAPES = str.maketrans({"%": "%25", "?": "%3F", "#": "%23"})
@@ -24,10 +26,11 @@ _URI_ESCAPES = str.maketrans({"%": "%25", "?": "%3F", "#": "%23"})
 _HEARD = """FROM wakes WHERE agent = a.agent AND way IN ('stop', 'idle', ?4)
     AND id > (SELECT ifnull(max(id), 0) FROM wakes WHERE agent = a.agent AND retry_at IS NOT NULL)"""
 _HAS_NEWS = f"""EXISTS (
-    SELECT 1 FROM deliveries d WHERE d.agent = a.agent AND {UNREAD} AND d.priority >= ?5 AND CASE d.attempt
-        WHEN 0 THEN d.id > (SELECT ifnull(max(newest), 0) {_HEARD})
-        ELSE d.updated_at > (SELECT ifnull(max(returned_at), 0) {_HEARD}) END
-) OR EXISTS (SELECT 1 FROM deliveries d WHERE d.due_at <= ?1 AND d.status = 'leased' AND +d.agent = a.agent)"""
+    SELECT 1 FROM deliveries d WHERE d.agent = a.agent AND {UNREAD} AND d.priority >= ?5 AND CASE
+        WHEN {ENTERED_AT} IS NULL THEN d.id > (SELECT ifnull(max(newest), 0) {_HEARD})
+        ELSE {ENTERED_AT} > (SELECT ifnull(max(returned_at), 0) {_HEARD}) END
+) OR EXISTS (
+    SELECT 1 FROM deliveries d WHERE d.due_at <= ?1 AND +d.status IN ('leased', 'held') AND +d.agent = a.agent)"""
 
 _NAMED = """SELECT a.agent, w.activity, w.needs_brief, 1 AS certain
     FROM (SELECT ifnull((SELECT name FROM aliases WHERE alias = ?2 AND node = ''), ?2) AS agent, ?3) a

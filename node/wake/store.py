@@ -1,14 +1,14 @@
 """This package's SQL, apart from that of precheck.py, which must load without this module."""
 
-from agent_comm.node.wake.precheck import UNREAD
+from agent_comm.node.wake.precheck import ENTERED_AT, UNREAD
 
 # In these three, ?1 is the time and ?2 the agent.
 UNREAD_WITH_SENDERS = f"""SELECT d.id, d.priority, m.origin, m.sender, m.notice, m.guest, m.reply_to, m.metadata,
         CASE WHEN m.notice THEN m.payload_data END AS about
     FROM deliveries d JOIN messages m ON m.seq = d.message WHERE {UNREAD} AND d.agent = ?2"""
-# Unread mail from priority ?3 up. It is news if its id is above ?4, or its lease ran out after ?5.
-UNREAD_WITH_NEWS = f"""SELECT d.id, d.attempt, d.updated_at,
-        CASE d.attempt WHEN 0 THEN d.id > ?4 ELSE d.updated_at > ?5 END AS is_news
+# Unread mail from priority ?3 up. It is news if its id is above ?4, or it entered the inbox after ?5.
+UNREAD_WITH_NEWS = f"""SELECT d.id, d.attempt, {ENTERED_AT} AS entered_at,
+        ifnull({ENTERED_AT} > ?5, d.id > ?4) AS is_news
     FROM deliveries d WHERE {UNREAD} AND d.agent = ?2 AND d.priority >= ?3"""
 HAS_NEWS = f"{UNREAD_WITH_NEWS} AND is_news LIMIT 1"
 

@@ -8,6 +8,7 @@ import msgspec
 
 from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.errors import Refused
+from agent_comm.node import uptime
 from agent_comm.node.agents import peer_list, registry
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError
@@ -17,7 +18,7 @@ from agent_comm.node.federation.driver import Driver
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.home import Home
 from agent_comm.node.liveness import RelayLock
-from agent_comm.node.mail import inbox, send, status
+from agent_comm.node.mail import cancelling, inbox, send, status
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import identity, pairing
 from agent_comm.node.transfers import answering
@@ -70,11 +71,14 @@ class Device:
         self.hub = hub
         self.home = Home(network.folder / name)
         self.skew = 0.0
+        """How far its wall clock is ahead. Changing it sets that clock, and leaves its uptime alone."""
+        self.boot = "first"
         self.protocol = None
         self.open()
 
     def open(self):
         self.spool = open_spool(self.home, lambda: self.network.clock() + self.skew)
+        self.spool.uptime = lambda: uptime.Reading(self.boot, self.network.clock())
         # Only processes crash here, never the machine, so waiting for the disk would show nothing.
         self.spool._writer.execute("PRAGMA synchronous = OFF")
 
@@ -155,8 +159,8 @@ class Device:
 
     # Shorthands for what agents do
 
-    def register(self, agent, *capabilities):
-        registry.register(self.spool, agent, capabilities)
+    def register(self, agent, *capabilities, slots=None):
+        registry.register(self.spool, agent, capabilities, metadata=slots and {"slots": slots})
 
     def send(self, sender, to, body="hello", **options):
         return send.send(self.spool, sender, Draft(to, body, **options)).id
@@ -166,6 +170,9 @@ class Device:
 
     def ack(self, agent, *ids):
         inbox.ack(self.spool, agent, ids)
+
+    def cancel(self, id, agent=None):
+        return cancelling.cancel(self.spool, id, agent)
 
     def status(self, id):
         return status.message_status(self.spool, id)["status"]

@@ -84,9 +84,9 @@ class DeliveryRow(SQLModel, table=True):
     position: int
     status: str
     attempt: int
-    max_attempts: int  # 0 if the recipient's access rules refused it
+    max_attempts: int  # 0 if the recipient's access rules refused it, or it is cancelled
     lease_until: float | None
-    available_at: float | None  # after a nack with a delay
+    available_at: float | None  # after a nack with a delay; or when it entered the inbox, if later than it was stored
     expires_at: float
     due_at: float | None  # when the clock alone will change its status
     ask_at: float | None  # when to ask its destination about it
@@ -96,6 +96,12 @@ class DeliveryRow(SQLModel, table=True):
     last_error: str | None
     created_at: float
     updated_at: float
+    pool: str | None  # of an assignment, the node of the pool that gave its message to this worker
+    holder: str | None  # of a task, `agent@node` of the worker that has it, or whose ack counted
+    cancel: str | None  # see mail/delivery.py
+    not_before: float | None  # of mail for later; on its recipient's node, only until then
+    not_before_uptime: str | None  # the same moment, as node/uptime.py stamps it
+    pulse_until: float | None  # see mail/pulse.py
 
 
 class OutboxRow(SQLModel, table=True):
@@ -145,6 +151,7 @@ class HeldRow(SQLModel, table=True):
     created_at: float
     envelope: bytes
     priority: int  # the order of leaving, as its origin gave it
+    created_uptime: str | None  # as node/uptime.py stamps it
 
 
 class RecordRow(SQLModel, table=True):

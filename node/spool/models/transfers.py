@@ -49,3 +49,4 @@ class WaitingItemRow(SQLModel, table=True):
     agent: str = Field(primary_key=True)
     item: str  # JSON, as it came
     sent_at: float  # when its `ttl` began to run
+    sent_uptime: str | None  # the same moment, as node/uptime.py stamps it

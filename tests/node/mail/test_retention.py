@@ -88,7 +88,7 @@ def test_a_relay_clears_a_backlog_of_spent_rows_a_few_at_a_time(network):
     with desk.spool.write() as tx:
         tx.execute_many("INSERT INTO handled VALUES ('', ?, 'done', NULL, ?)", [(n, n or None) for n in range(4500)])
         tx.execute_many(
-            "INSERT INTO held VALUES (NULL, ?, '', '', 1, ?, x'00', 1)", [(n, n or tx.now) for n in range(100)]
+            "INSERT INTO held VALUES (NULL, ?, '', '', 1, ?, x'00', 1, NULL)", [(n, n or tx.now) for n in range(100)]
         )
     left = []
     for _ in range(4):

@@ -1,0 +1,46 @@
+"""Which agents have a capability, and how many of a pool's tasks each takes at once."""
+
+import json
+from typing import NamedTuple
+
+from agent_comm.node import names, validation
+from agent_comm.node.agents import profiles, store
+from agent_comm.node.agents.directory import AgentRef
+from agent_comm.node.spool.cache import cached
+from agent_comm.node.spool.database import Snapshot
+
+MAX_CHARACTERS = 128
+# The key in an agent's metadata, which is how the number reaches other nodes
+SLOTS = "slots"
+MAX_SLOTS = 1000
+
+
+class Capable(NamedTuple):
+    ref: AgentRef
+    slots: int
+
+
+def checked_slots(value: object) -> int:
+    return validation.integer(value, "The number of slots", minimum=1, maximum=MAX_SLOTS)
+
+
+def _slots(value: object) -> int:
+    """Metadata is free text, so anything but a number of slots counts as one."""
+    return min(value, MAX_SLOTS) if type(value) is int and value > 0 else 1
+
+
+@cached
+def by_capability(db: Snapshot) -> dict[str, list[Capable]]:
+    """The agents of member nodes that read their own mail, live or not, under each capability in its folded form."""
+    found: dict[str, list[Capable]] = {}
+    for node, name, listed, profile, slots in db.rows(store.CAPABLE_AGENTS, f"$.{SLOTS}"):
+        if profiles.of(profile).reads and profile != profiles.PERSON:
+            for capability in dict.fromkeys(map(names.fold, json.loads(listed))):
+                found.setdefault(capability, []).append(Capable(AgentRef(node, name), _slots(slots)))
+    return found
+
+
+@cached
+def has_any(db: Snapshot, name: str) -> bool:
+    """Whether a local agent has a capability."""
+    return db.row(store.HAS_CAPABILITY, name) is not None

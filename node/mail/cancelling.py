@@ -1,0 +1,156 @@
+"""Cancelling: withdrawing mail that was sent.
+
+The rules:
+- Only the node that holds the inbox can tell whether a reader had the message. Until it has answered, the sender's
+  delivery keeps its status and says `cancel: requested`, and the cancel travels in the message's place.
+- A reader had it if a poll handed it out. That reader is told to stop, and the message is never offered again.
+- Two things leave the outcome `uncertain`: a node that was restored since has forgotten who polled, and a person may
+  have read the message in a notification.
+- A cancel that overtakes its message is remembered, and the message is dropped when it comes.
+- A task is cancelled once each worker that it was given to has answered. node/pools/ sees to that.
+"""
+
+from typing import TypedDict
+
+from agent_comm.node import release
+from agent_comm.node.agents import persons, profiles, registry
+from agent_comm.node.agents.directory import LOCAL, Directory, is_url
+from agent_comm.node.errors import AgentCommError, quote
+from agent_comm.node.mail import messages, notices, outbox, pooling, queries, status, store
+from agent_comm.node.mail.delivery import Delivery, Status, addressed, overall
+from agent_comm.node.spool import doorbell
+from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
+
+# With a node's id or LOCAL, the key in `meta` for the last message that was stored before that node's last restore
+_RESTORED = "restored:"
+_QUESTION_CANCELLED = "Its asker cancelled it."
+
+
+class CancelReport(TypedDict):
+    success: bool
+    message_id: str
+    status: Status
+    outcome: str
+    """`cancelled`, `requested`, `reader_told`, `uncertain` or `too_late`: the least that holds for every recipient."""
+    detail: str
+    deliveries: list[status.DeliveryReport]
+
+
+# From the worst for the sender to the best
+_OUTCOMES = {
+    "too_late": "It is too late for {}, where it has been acknowledged.",
+    "unsupported": "It cannot be cancelled for {}.",
+    "reader_told": "A reader at {} had it already, and is told to stop. It is not offered again.",
+    "uncertain": "It is not offered to {} any more, but may have been read before.",
+    "requested": "It is not sent or given out any more, but it is not known yet whether a reader at {} had it.",
+    "cancelled": "It is cancelled: no reader at {} had it.",
+}
+_MAX_NAMED = 5
+
+
+def cancel(spool: Spool, id: str, agent: str | None = None) -> CancelReport:
+    """Cancels a message that `agent` sent, or without one any local agent's. Repeating it is harmless."""
+    id = messages.checked_id(id)
+    with spool.write() as tx:
+        header, directory = _own_message(tx, id, agent), Directory(tx)
+        deliveries = [d for d in addressed(store.current_deliveries(tx, id)) if d.status != "acked"]
+        obstacles = {d.id: why for d in deliveries if (why := _obstacle(directory, d))}
+        if deliveries and len(obstacles) == len(deliveries):
+            raise AgentCommError(f"{quote(id)} cannot be cancelled. {obstacles[deliveries[0].id]}", code="unsupported")
+        for delivery in (d for d in deliveries if d.id not in obstacles):
+            withdraw(tx, delivery)
+        if deliveries:
+            close_question(tx, header)
+        tx.run_deferred()
+        return _report(directory, id, " ".join(dict.fromkeys(obstacles.values())))
+
+
+def report(spool: Spool, id: str) -> CancelReport:
+    """How an earlier cancel stands now."""
+    with spool.read() as db:
+        return _report(Directory(db), id, "")
+
+
+def _own_message(db: Snapshot, id: str, agent: str | None) -> Row:
+    if (header := queries.header(db, id)) is None:
+        raise messages.unknown_message(id)
+    name = None if agent is None else registry.local_name(db, agent)
+    if header["origin"] or header["notice"] or name not in (None, header["sender"]):
+        sender = Directory(db).full_address(header["origin"], header["sender"])
+        raise AgentCommError(f"Only its sender, {sender}, can cancel the message {quote(id)}.", code="wrong_agent")
+    return header
+
+
+def _obstacle(directory: Directory, d: Delivery) -> str | None:
+    if not d.node or d.is_cancelled:
+        return None
+    if is_url(d.node):
+        return f"{d.agent} collects its mail at a relay's URL, from which nothing can be withdrawn."
+    node = directory.node_name(d.node)
+    if not directory.peers[d.node].admitted or outbox.is_from_previous_identity(directory.db, d.message):
+        return f"{node} or this node has left the mesh since it was sent."
+    is_able = directory.peers[d.node].supports(release.CANCEL)
+    return None if is_able else f"{node} runs a release that cannot withdraw mail. Upgrade it."
+
+
+def withdraw(tx: Transaction, delivery: Delivery, *, is_done: bool = False) -> None:
+    """Cancels one delivery, or asks whoever must. With `is_done`, it is a task that another worker has finished."""
+    d = delivery
+    if d.is_cancelled or d.status == "acked":
+        return
+    is_person = not d.node and d.agent in persons.reserved(tx)
+    if d.node or pooling.is_pool(d.agent):
+        store.change(tx, d, Delivery.request_cancel)
+    elif d.attempt:
+        if d.may_be_in_use:
+            _tell_reader(tx, d, is_done)
+        store.change(tx, d, lambda d: d.stop("reader_told"))
+    elif was_restored_since(tx, LOCAL, d.message) or (is_person and d.max_attempts and not d.not_before):
+        store.change(tx, d, lambda d: d.stop("uncertain"))
+    else:
+        store.change(tx, d, Delivery.cancel_unread)
+
+
+def _tell_reader(tx: Transaction, d: Delivery, is_done: bool) -> None:
+    """A bridge watches the deliveries that it holds, and would take a notice for more work."""
+    if Directory(tx).profile(LOCAL, d.agent) in (profiles.BRIDGE, profiles.WORKER):
+        tx.ring(doorbell.inbox(d.agent))
+    else:
+        store.notify(tx, notices.about_cancel(tx, d, is_done=is_done))
+
+
+def close_question(tx: Transaction, header: Row) -> None:
+    """Has a cancelled question refuse answers, unless it has one."""
+    if header["is_question"] and not queries.closed_question(tx, header["seq"]):
+        tx.execute(store.CLOSE_QUESTION, header["seq"], None, _QUESTION_CANCELLED)
+
+
+def note_restored(tx: Transaction, node: str) -> None:
+    tx.set_meta(_RESTORED + node, str(tx.rows(store.SEQ_RANGE)[0][1]))
+
+
+def was_restored_since(db: Snapshot, node: str, message: int) -> bool:
+    return message <= int(db.meta(_RESTORED + node) or 0)
+
+
+def _outcome(d: Delivery) -> str:
+    return "too_late" if d.status == "acked" else d.cancel or ("cancelled" if d.is_cancelled else "unsupported")
+
+
+def _report(directory: Directory, id: str, obstacles: str) -> CancelReport:
+    deliveries = addressed(queries.deliveries(directory.db, id))
+    who = {word: [directory.address(d.node, d.agent) for d in deliveries if _outcome(d) == word] for word in _OUTCOMES}
+    sentences = [_OUTCOMES[word].format(_listed(addresses)) for word, addresses in who.items() if addresses]
+    return {
+        "success": True,
+        "message_id": id,
+        "status": overall(d.status for d in deliveries),
+        "outcome": next(word for word, addresses in who.items() if addresses),
+        "detail": " ".join(filter(None, (*sentences, obstacles))),
+        "deliveries": [status.delivery_report(directory, id, d) for d in deliveries],
+    }
+
+
+def _listed(addresses: list[str]) -> str:
+    more = f" and {len(addresses) - _MAX_NAMED:,} more" if len(addresses) > _MAX_NAMED else ""
+    return ", ".join(addresses[:_MAX_NAMED]) + more
