@@ -13,6 +13,7 @@ from agent_comm.node.errors import InvalidInput, quote
 from agent_comm.node.home import Home
 from agent_comm.node.mail import dead_letters, trust_report
 from agent_comm.node.mail.messages import Draft, Message
+from agent_comm.node.mail.pulse import Pulse
 from agent_comm.node.spool.database import Spool
 from agent_comm.transports.mailbox.base import Mailbox, needs_a_node
 from agent_comm.transports.mailbox.choice import local_mailbox
@@ -34,6 +35,9 @@ class Client:
     A call that returns has been committed to disk; one that raises AgentCommError stored nothing. Threads may share
     a client.
 
+    With `capabilities` it is a worker of their pools, and is given `slots` tasks at a time (by default one). A task
+    that it has polled goes to another worker soon after this process dies or the client is closed.
+
     With `relay_url` and `secret` it needs no node, and uses that relay's /api/v1. It can then send, reply, ask, poll,
     ack, nack, save and see a status. Each message is a request of its own, and after the error `unreachable` it may or
     may not have been stored: repeat it with an `idempotency_key`.
@@ -48,6 +52,7 @@ class Client:
         device: str | None = None,
         metadata: dict[str, Any] | None = None,
         profile: str | None = None,
+        slots: int | None = None,
         relay_url: str | None = None,
         secret: str | bytes | None = None,
     ) -> None:
@@ -56,12 +61,12 @@ class Client:
         with contextlib.ExitStack() as undo:
             if relay_url is None and secret is None:
                 spool = self._own_spool = undo.enter_context(contextlib.closing(open_spool(Home.locate(home))))
-                self._mailbox = local_mailbox(spool, name)
-                registered = registry.register(spool, name, capabilities, None, device, metadata, None, profile)
+                self._mailbox = local_mailbox(spool, name, undo.enter_context(contextlib.closing(Pulse(spool))))
+                registered = registry.register(spool, name, capabilities, None, device, metadata, None, profile, slots)
                 self._name = registered.display_name
-            elif relay_url is None or secret is None or home is not None or metadata is not None or profile:
+            elif relay_url is None or secret is None or profile or (home, metadata, slots) != (None, None, None):
                 raise InvalidInput(
-                    "A client of a relay takes both relay_url and secret, and no home, metadata or profile."
+                    "A client of a relay takes both relay_url and secret, and no home, metadata, profile or slots."
                 )
             else:
                 from agent_comm.transports.mailbox.http import HttpMailbox

@@ -29,6 +29,7 @@ from agent_comm.bridges.target import (
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import inbox, responder
 from agent_comm.node.mail.messages import Message
+from agent_comm.node.mail.pulse import Pulse
 from agent_comm.node.mail.responder import Reply
 from agent_comm.node.mail.send import Sent
 from agent_comm.node.spool.database import Spool
@@ -57,7 +58,8 @@ class Runner:
     ) -> None:
         self.counts = Counts()
         self._spool = spool
-        self._mailbox = SqliteMailbox(spool)
+        self._pulse = Pulse(spool)
+        self._mailbox = SqliteMailbox(spool, pulse=self._pulse)
         self._agent = agent
         self._target = target
         self._timeout = timeout

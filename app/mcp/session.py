@@ -11,6 +11,7 @@ from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail.messages import Message
+from agent_comm.node.mail.pulse import Pulse
 from agent_comm.node.spool.database import Spool
 from agent_comm.transports.mailbox.base import LocalMailbox
 from agent_comm.transports.mailbox.choice import local_mailbox
@@ -44,8 +45,10 @@ class AgentSession:
         *,
         folder: str | None = None,
         relay_url: str | None = None,
+        pulse: Pulse | None = None,
     ) -> None:
         self.spool = spool
+        self._pulse = pulse
         self.agent = agent
         self.folder = folder
         """The folder of the client's window. A client without one can neither name nor see this device's paths."""
@@ -71,7 +74,7 @@ class AgentSession:
         self._agent, self.mailbox = name, self._mailbox_for(name)
 
     def _mailbox_for(self, name: str | None) -> LocalMailbox:
-        return local_mailbox(self.spool, name)
+        return local_mailbox(self.spool, name, self._pulse)
 
     def instructions(self) -> str:
         about = (

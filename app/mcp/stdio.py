@@ -22,6 +22,7 @@ from agent_comm.mcp.tools import Tool
 from agent_comm.mcp.window import FixedName, HeadlessName, Registration, WindowName
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import retention
+from agent_comm.node.mail.pulse import Pulse
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.wake import auto_names
 
@@ -80,7 +81,8 @@ class _Stdio:
         worker: AgentSession | None = None,
     ) -> None:
         self._spool = spool
-        self._session = worker or AgentSession(spool, folder=_folder())
+        self._pulse = Pulse(spool)
+        self._session = worker or self._new_session()
         # By thread for Codex under `auto`, and otherwise the server's one window under the empty key
         self._windows: dict[str, Registration] = {}
         self._name_per_thread = False
@@ -97,6 +99,9 @@ class _Stdio:
             self._windows[""] = Registration(self._fixed, self._session)
             self._windows[""].attempt(_START_SECONDS)
         self._server.instructions = self._session.instructions()
+
+    def _new_session(self) -> AgentSession:
+        return AgentSession(self._spool, folder=_folder(), pulse=self._pulse)
 
     def _name(self, thread: str) -> WindowName | HeadlessName:
         window = auto_names.Window(self._client, _folder(), self._ancestry.client, thread)
@@ -131,7 +136,7 @@ class _Stdio:
         given = _meta(ctx.params, "sessionId") or _meta(ctx.params, "threadId")
         thread = checked_thread(given) if self._name_per_thread else ""
         if thread not in self._windows:
-            self._windows[thread] = Registration(self._name(thread), AgentSession(self._spool, folder=_folder()))
+            self._windows[thread] = Registration(self._name(thread), self._new_session())
         return self._windows[thread]
 
     def _session_of(self, ctx: server.Context) -> AgentSession:
@@ -198,6 +203,7 @@ class _Stdio:
         self._quit()
 
     def _finish(self) -> None:
+        self._pulse.close()
         for session in self._sessions():
             with contextlib.suppress(AgentCommError):
                 session.acknowledge_replies()

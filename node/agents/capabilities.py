@@ -1,6 +1,7 @@
 """Which agents have a capability, and how many of a pool's tasks each takes at once."""
 
 import json
+import re
 from typing import NamedTuple
 
 from agent_comm.node import names, validation
@@ -24,9 +25,10 @@ def checked_slots(value: object) -> int:
     return validation.integer(value, "The number of slots", minimum=1, maximum=MAX_SLOTS)
 
 
-def _slots(value: object) -> int:
-    """Metadata is free text, so anything but a number of slots counts as one."""
-    return min(value, MAX_SLOTS) if type(value) is int and value > 0 else 1
+def slots_in(value: object) -> int:
+    """The slots that a value in metadata means. That is free text, in which a model may write 4 as "4" or 4.0."""
+    number = re.fullmatch(r"([1-9][0-9]{0,17})(\.0)?", str(value).strip())
+    return min(int(number[1]), MAX_SLOTS) if number else 1
 
 
 @cached
@@ -36,7 +38,7 @@ def by_capability(db: Snapshot) -> dict[str, list[Capable]]:
     for node, name, listed, profile, slots in db.rows(store.CAPABLE_AGENTS, f"$.{SLOTS}"):
         if profiles.of(profile).reads and profile != profiles.PERSON:
             for capability in dict.fromkeys(map(names.fold, json.loads(listed))):
-                found.setdefault(capability, []).append(Capable(AgentRef(node, name), _slots(slots)))
+                found.setdefault(capability, []).append(Capable(AgentRef(node, name), slots_in(slots)))
     return found
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import liveness, names, validation
 from agent_comm.node.agents import activity, persons, profiles, store
-from agent_comm.node.agents.capabilities import MAX_CHARACTERS
+from agent_comm.node.agents.capabilities import MAX_CHARACTERS, SLOTS, checked_slots, slots_in
 from agent_comm.node.agents.directory import LOCAL, Directory, canonical_name
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.names import POSTMASTER
@@ -51,6 +51,10 @@ class Agent:
 
     def can(self, capability: str) -> bool:
         return names.fold(capability) in map(names.fold, self.capabilities)
+
+    @property
+    def slots(self) -> int:
+        return slots_in(self.metadata.get(SLOTS))
 
     def minna_calls(self) -> list[Json]:
         """The tool calls that would record this agent in Minna Memory."""
@@ -117,10 +121,11 @@ def register(
     metadata: Json | str | None = None,
     relay_url: str | None = None,
     profile: str | None = None,
+    slots: int | None = None,
 ) -> Agent:
     """Registers an agent, or updates it. What is left out stays as it was."""
     with spool.write() as tx:
-        return update(tx, agent, capabilities, transport, device, metadata, relay_url, profile)
+        return update(tx, agent, capabilities, transport, device, metadata, relay_url, profile, slots)
 
 
 def update(
@@ -132,6 +137,7 @@ def update(
     metadata: Json | str | None = None,
     relay_url: str | None = None,
     profile: str | None = None,
+    slots: int | None = None,
 ) -> Agent:
     """As `register`, inside the caller's transaction."""
     name = ensure_registered(tx, agent, implicit=False)
@@ -146,11 +152,14 @@ def update(
         changes["device"] = validation.label(device, "The device")
     if metadata not in (None, ""):
         changes["metadata"] = validation.json_object(metadata, "The metadata", tx.settings.limits.json_depth)[1]
+    added: Json = {} if slots is None else {SLOTS: checked_slots(slots)}
     if relay_url:
         if changes.setdefault("transport", "http") != "http":
             raise InvalidInput("A relay's URL is for the transport http. Leave out one of the two.")
+        added["relay_url"] = checked_url(relay_url)
+    if added:
         kept = changes.get("metadata") or tx.rows(store.AGENT, name)[0]["metadata"]
-        changes["metadata"] = dumps({**json.loads(kept), "relay_url": checked_url(relay_url)})
+        changes["metadata"] = dumps(json.loads(kept) | added)
     if changes.get("transport", "http") != "http":
         # Or the URL would come back into force when the agent next registers over /api/v1.
         tx.execute(store.DROP_RELAY_URL, name)

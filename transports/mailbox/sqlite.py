@@ -9,6 +9,7 @@ from agent_comm.node.agentspool import forwarding
 from agent_comm.node.mail import conversations, inbox, request_reply, send, status
 from agent_comm.node.mail.messages import Draft, Message, Page
 from agent_comm.node.mail.privacy import Reader
+from agent_comm.node.mail.pulse import Pulse
 from agent_comm.node.mail.send import Sent
 from agent_comm.node.mail.status import StatusReport
 from agent_comm.node.spool.database import Spool
@@ -22,9 +23,10 @@ if TYPE_CHECKING:
 class SqliteMailbox(LocalMailbox):
     """The usual mailbox. While this node's relay is stopped, `send` and `status` call a relay's URL themselves."""
 
-    def __init__(self, spool: Spool, reader: Reader = None) -> None:
+    def __init__(self, spool: Spool, reader: Reader = None, pulse: Pulse | None = None) -> None:
         self._spool = spool
         self._reader = reader
+        self._pulse = pulse
 
     def send(self, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
         return self.dispatch(send.send_many(self._spool, sender, drafts))
@@ -55,7 +57,7 @@ class SqliteMailbox(LocalMailbox):
     def take(
         self, agent: str, limit: int = 10, lease_seconds: float | None = None, fits: Fits | None = None
     ) -> list[Message]:
-        return inbox.poll(self._spool, agent, limit, lease_seconds, fits)
+        return inbox.poll(self._spool, agent, limit, lease_seconds, fits, pulse=self._pulse)
 
     def count_waiting(self, agent: str) -> int:
         return inbox.count_waiting(self._spool, agent)

@@ -101,7 +101,7 @@ class Scheduler(Runner):
     def _start_turns(self) -> None:
         while self._has_room():
             others = Among([*self._tasks, *self._paused, *self._awaiting], inside=False)
-            if not (taken := inbox.poll(self._spool, self._agent, 1, among=others)):
+            if not (taken := inbox.poll(self._spool, self._agent, 1, among=others, pulse=self._pulse)):
                 return
             message = self._held[taken[0].id] = taken[0]
             self._tasks[message.conversation_id] = asyncio.create_task(self._answer(message))

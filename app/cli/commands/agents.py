@@ -29,10 +29,11 @@ def register(
         str | None, typer.Option(metavar="URL", help="The relay at which it collects its mail, with -t http.")
     ] = None,
     profile: Annotated[str | None, typer.Option(help=f"How it is reached: {', '.join(profiles.PROFILES)}.")] = None,
+    slots: Annotated[int | None, typer.Option(metavar="N", help="Tasks of pools at a time. Default: 1.")] = None,
     show_minna: Annotated[bool, typer.Option("--show-minna", help="Print its Minna Memory calls.")] = False,
 ) -> None:
     """Give an agent a mailbox, or change its details. What is left out stays as it was."""
-    registered = registry.register(the_spool(), agent, capabilities, transport, device, None, relay_url, profile)
+    registered = registry.register(the_spool(), agent, capabilities, transport, device, None, relay_url, profile, slots)
     result = {"success": True, "agent": registered.to_dict()}
     lines = [f"Registered: {registered.display_name}", f"Address: {registered.address}"]
     if relay_url:
