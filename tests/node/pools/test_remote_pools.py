@@ -53,7 +53,7 @@ def test_a_task_with_files_reaches_a_worker_on_any_node(network, mesh, where, ad
 
 
 def start_on_desk(network, mesh):
-    laptop, _, desk, _attic = mesh
+    laptop, _, desk, _ = mesh
     desk.register("bob", "work")
     network.settle(2)
     id = laptop.send("ana", "pool:work@hub")
@@ -107,7 +107,7 @@ def test_a_worker_that_was_cut_off_keeps_a_task_that_nobody_else_took(network, m
 
 
 def test_a_pools_node_that_has_slept_takes_no_task_back(network, mesh):
-    _, hub, _desk, _ = mesh
+    hub = mesh[1]
     id = start_on_desk(network, mesh)
     network.clock.advance(600)
     hub.tick()
@@ -140,7 +140,7 @@ def test_nacks_on_another_node_use_the_tasks_attempts(network, mesh):
 
 @pytest.mark.parametrize("effect", ["deny", "allow"])
 def test_a_worker_takes_a_task_only_if_its_rules_admit_both_the_author_and_the_pools_node(network, mesh, effect):
-    laptop, _hub, desk, attic = mesh
+    laptop, _, desk, attic = mesh
     laptop.register("ana")
     desk.register("bob", "work")
     network.settle(2)
