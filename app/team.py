@@ -10,6 +10,7 @@ from agent_comm.node.branches.sending import Files
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import handoffs, presence, spaces
 from agent_comm.node.team.commands import Whom
+from agent_comm.node.team.deadlines import Given as Deadline
 
 Result = dict[str, Any]
 Folder = str | os.PathLike[str]
@@ -70,6 +71,8 @@ class Handoffs(_ForAgent):
 
     `attachments` are files and folders. They go as mail to those whose turn it is, and `show` lists them. So do the
     commits of `branch` in the git repository `repo`: those after `base`, or else those that the other side should lack.
+
+    `deadline` is seconds, a timedelta, a datetime, or text such as "2h" or "17:30". The text "none" removes it.
     """
 
     def offer(
@@ -83,12 +86,13 @@ class Handoffs(_ForAgent):
         branch: str | None = None,
         base: str | None = None,
         repo: Folder | None = None,
+        deadline: Deadline | None = None,
         **baton: Any,
     ) -> str:
         """Returns the handoff's id. A warning, such as that no relay runs, goes to the `agent_comm` logger."""
         terms = {"objective": objective, "deliverable": deliverable}
         files = Files(attachments, branch, base, repo)
-        result = sending.offer(self._spool, self._agent, files, to, baton, note, **terms)
+        result = sending.offer(self._spool, self._agent, files, to, baton, note, deadline=deadline, **terms)
         if "warning" in result:
             import logging
 
@@ -99,15 +103,18 @@ class Handoffs(_ForAgent):
         return sending.run(self._spool, action, id, self._agent, files or Files(), **options)
 
     def accept(self, id: str, note: str | None = None) -> Result:
-        """Takes on offered work and returns its baton. While that is `pending`, another agent may get there first."""
+        """Takes on offered work and returns its baton. Start only if `yours` is true.
+
+        With rivals it waits briefly for the home. If that does not answer, `yours` is false, and a notice follows.
+        """
         return self._run("accept", id, note=note)
 
     def decline(self, id: str, note: str | None = None, **baton: Any) -> Result:
         """Turns down an offer or, for its owner, abandons the work."""
         return self._run("decline", id, note=note, fields=baton)
 
-    def update(self, id: str, note: str | None = None, **baton: Any) -> Result:
-        return self._run("update", id, note=note, fields=baton)
+    def update(self, id: str, note: str | None = None, *, deadline: Deadline | None = None, **baton: Any) -> Result:
+        return self._run("update", id, note=note, fields=baton, deadline=deadline)
 
     def block(self, id: str, note: str | None = None, **baton: Any) -> Result:
         return self._run("block", id, note=note, fields=baton)
@@ -153,9 +160,28 @@ class Handoffs(_ForAgent):
         branch: str | None = None,
         base: str | None = None,
         repo: Folder | None = None,
+        deadline: Deadline | None = None,
         **baton: Any,
     ) -> Result:
-        return self._run("reopen", id, Files(attachments, branch, base, repo), to=to, note=note, fields=baton)
+        files = Files(attachments, branch, base, repo)
+        return self._run("reopen", id, files, to=to, note=note, fields=baton, deadline=deadline)
+
+    def reassign(
+        self,
+        id: str,
+        to: Whom,
+        note: str | None = None,
+        *,
+        attachments: Paths | None = None,
+        branch: str | None = None,
+        base: str | None = None,
+        repo: Folder | None = None,
+        deadline: Deadline | None = None,
+        **baton: Any,
+    ) -> Result:
+        """As its creator, takes the work from whoever has it, who is told to stop, and offers it to another."""
+        files = Files(attachments, branch, base, repo)
+        return self._run("reassign", id, files, to=to, note=note, fields=baton, deadline=deadline)
 
     def cancel(self, id: str, note: str | None = None) -> Result:
         return self._run("cancel", id, note=note)

@@ -3,16 +3,22 @@
 ana offers work to bob, who passes it to cy with what he has learnt; cy says so to the others and submits proof; ana
 approves. Both ways, the same agents are told the same things, and every message is polled and acknowledged. What is
 counted is the text of each tool's arguments and result, through real MCP servers and relays.
+
+It then times `handoff list` on a node with many handoffs.
 """
 
 import asyncio
 import contextlib
 import json
+import statistics
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import _rig
 import mcp
+
+from agent_comm import Client
 
 BATON = {
     "objective": "Make the config parser accept tabs as indentation.",
@@ -135,10 +141,33 @@ async def measure(title: str, nodes: list[_rig.Node], toolsets: str, job: Callab
         _rig.report(f"  tools/list for {toolsets}, read once by each", f"{size(listed):,} bytes")
 
 
+def time_listing(count: int = 5000) -> None:
+    """One in a hundred handoffs is left open. The others have four events each."""
+    with _rig.scratch() as home, Client("ana", home=home) as ana, Client("bob", home=home) as bob:
+        for number in range(count):
+            id = ana.handoffs.offer("bob", **BATON)
+            if number % 100:
+                bob.handoffs.accept(id)
+                bob.handoffs.submit(id, proof=PROOF)
+                ana.handoffs.approve(id)
+            if number % 100 == 99:
+                for client in (ana, bob):
+                    client.ack(*(message.id for message in client.poll(limit=1000)))
+        print(f"Listing {count:,} handoffs, in CPU time (median of 5)", flush=True)
+        for title, state in (("all", None), ("those on offer", "offered")):
+            seconds = []
+            for _ in range(5):
+                began = time.process_time()
+                found = ana.handoffs.list(state)
+                seconds.append(time.process_time() - began)
+            _rig.report(f"  {title} ({len(found):,})", f"{statistics.median(seconds) * 1000:,.0f} ms")
+
+
 def main() -> None:
     with _rig.mesh("laptop", "desk", "pi") as nodes:
         asyncio.run(measure("One job with a space and a handoff", nodes, "comm,team", with_the_team_tools))
         asyncio.run(measure("The same job with plain messages", nodes, "comm", with_plain_messages))
+    time_listing()
 
 
 if __name__ == "__main__":

@@ -31,4 +31,7 @@ CANCEL = "cancel"
 # It holds mail for later until that is due.
 DELAYS = "delays"
 
-FEATURES = (DIRECTORY, MOVES, TRANSFERS, PERSON, SUPERVISION, WORKERS, POOLS, CANCEL, DELAYS)
+# It keeps a handoff's deadline, and reassigns a handoff at a person's word.
+DEADLINES = "deadlines"
+
+FEATURES = (DIRECTORY, MOVES, TRANSFERS, PERSON, SUPERVISION, WORKERS, POOLS, CANCEL, DELAYS, DEADLINES)

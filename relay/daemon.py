@@ -28,6 +28,7 @@ from agent_comm.relay.tasks import running
 from agent_comm.relay.workers import (
     agent_state,
     api_forwarder,
+    deadlines,
     discovery,
     nats,
     notifications,
@@ -56,6 +57,7 @@ _LOOPS = (
     agent_state.run,
     notifications.run,
     permissions.run,
+    deadlines.run,
     supervision.run,
     api_v1.warn_of_old_secrets,
 )

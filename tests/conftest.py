@@ -106,7 +106,9 @@ def full_size(request):
 
 
 @pytest.fixture
-def network(tmp_path):
+def network(tmp_path, monkeypatch):
+    # This network moves only when a test settles it, so no answer could come during the wait.
+    monkeypatch.setattr("agent_comm.node.team.races.WAIT_SECONDS", 0)
     with contextlib.closing(Network(tmp_path)) as made:
         yield made
 

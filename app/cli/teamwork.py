@@ -13,6 +13,7 @@ from agent_comm.node.team import handoffs, store
 from agent_comm.node.team.handoff_state import Handoff
 
 _REPEATED_CHARACTERS = 60
+_MAX_NAMED = 20
 
 Viewer = Annotated[
     str | None, typer.Argument(metavar="AGENT", help="Show only what this agent may see. Default: all on this node.")
@@ -61,9 +62,15 @@ def replace_result(result: Json) -> None:
 
 
 def flagged(entry: Json, key: str) -> str:
-    """A value of a listed space or handoff, followed by whether that is pending, is moving or has ended."""
+    """A value of a listed space or handoff, followed by whether that is overdue, pending, moving or ended."""
     moving = f" (moving to {entry['moving_to']})" if "moving_to" in entry else ""
-    return str(entry[key]) + " (pending)" * bool(entry["pending"]) + moving + " (ended)" * ("ended" in entry)
+    flags = "".join(f" ({flag})" for flag in ("overdue", "pending") if entry.get(flag))
+    return str(entry[key]) + flags + moving + " (ended)" * ("ended" in entry)
+
+
+def first_few(names: list[str]) -> str:
+    rest = len(names) - _MAX_NAMED
+    return ", ".join(names[:_MAX_NAMED]) + f" and {rest} more (see --json)" * (rest > 0)
 
 
 def field(label: str, value: object) -> None:
@@ -79,7 +86,7 @@ def history(found: Json, above: Iterable[str | None] = ()) -> None:
     def details(event: Json) -> str:
         parts = {name: event.get(name) for name in ("to", "seat", "changed", "note", "proof")}
         parts |= {name: "as above" for name, value in parts.items() if value in long}
-        return "; ".join(f"{k}: {', '.join(v) if isinstance(v, list) else v}" for k, v in parts.items() if v)
+        return "; ".join(f"{k}: {first_few(v) if isinstance(v, list) else v}" for k, v in parts.items() if v)
 
     output.table(
         ("#", "TIME", "BY", "MOVE", "DETAILS"),

@@ -40,7 +40,7 @@ def turns(log: Log[Handoff], me: AgentRef) -> list[Event]:
 def received(directory: Directory, log: Log[Handoff], agent: str) -> list[Received]:
     """An agent's bundles, oldest first. Anybody can write to a conversation, so only the other side's mail counts."""
     db, me, found = directory.db, AgentRef(LOCAL, agent), []
-    commands = {(event.id, event.by): event.action for event in turns(log, me)}
+    commands = {(event.id, event.by): event.shown_action for event in turns(log, me)}
     other_side = log.state.owner if me == log.state.creator else log.state.creator
     for seq in queries.conversation_page(db, log.id, agent, 0, MAX_INTEGER, MAX_INTEGER, False):
         if not (files := queries.manifest(db, seq)) or not (path := bundles.find(queries.attachments(db, seq, files))):

@@ -20,7 +20,7 @@ from agent_comm.node.branches.git import HEADS, Git, Repository
 from agent_comm.node.errors import AgentCommError, InvalidInput, LimitExceeded, quote
 from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.spool.database import Spool
-from agent_comm.node.team import baton, handoff_files, handoffs
+from agent_comm.node.team import baton, deadlines, handoff_files, handoffs
 from agent_comm.node.team.commands import Whom
 
 _REMOTES = "refs/remotes/"
@@ -53,13 +53,15 @@ def offer(
     to: Whom,
     fields: Json | str | None = None,
     note: str | None = None,
+    *,
+    deadline: deadlines.Given | None = None,
     **terms: str | None,
 ) -> Json:
     """As `handoffs.offer`. With a branch, the deliverable is commits on it unless another is given."""
     with _staged(spool, files, [], pushed_is_known=True) as ready:
         if not (terms.get("deliverable") or baton.checked(fields).get("deliverable")):
             terms["deliverable"] = ready.deliverable
-        return handoffs.offer(spool, agent, to, fields, note, ready.files, **terms) | ready.about
+        return handoffs.offer(spool, agent, to, fields, note, ready.files, deadline=deadline, **terms) | ready.about
 
 
 def run(
@@ -73,15 +75,18 @@ def run(
     note: str | None = None,
     proof: str | None = None,
     fields: Json | str | None = None,
+    deadline: deadlines.Given | None = None,
 ) -> Json:
-    """As `handoffs.run`. A bundle leaves out the commits that its recipient has itself sent."""
+    """As `handoffs.run`, and `awaited`. A bundle leaves out the commits that its recipient has itself sent."""
     if files.branch is not None and action not in handoff_files.COMMANDS:
         raise InvalidInput(f"A branch goes with {', '.join(handoff_files.COMMANDS)}, and not with {action}.")
     theirs = _sent_by_recipient(spool, action, id, agent) if files.branch is not None and not to else []
     # The creator has what it offered. It may not have fetched what has been pushed since.
     with _staged(spool, files, theirs, pushed_is_known=action != "submit") as ready:
-        result = handoffs.run(spool, action, id, agent, to=to, note=note, proof=proof, fields=fields, files=ready.files)
-        return result | ready.about
+        result = handoffs.run(
+            spool, action, id, agent, to=to, note=note, proof=proof, fields=fields, files=ready.files, deadline=deadline
+        )
+    return handoffs.awaited(spool, agent, result) | ready.about
 
 
 def _sent_by_recipient(spool: Spool, action: str, id: str, agent: str) -> list[Bundle]:

@@ -27,6 +27,8 @@ def space(spool: Spool, title: str, whole: Collection[str] = (), pages: object =
 def handoff(spool: Spool, id: str) -> Json:
     """A handoff in full. Its files are named by the messages that hold them, and not by their paths."""
     found = handoffs.show(spool, id)
+    # It changes by the second, and the page is sent a handoff again whenever that has changed.
+    found.pop("due", None)
     with spool.read() as db:
         for entry in found.get("files", ()):
             if entry.pop("attachments", None):

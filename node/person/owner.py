@@ -13,7 +13,7 @@ from agent_comm.node.person import handoffs as person_handoffs
 from agent_comm.node.person import inbox as person_inbox
 from agent_comm.node.person import store
 from agent_comm.node.spool.database import Spool
-from agent_comm.node.team import commands, events, handoffs, permissions
+from agent_comm.node.team import commands, deadlines, events, handoffs, permissions
 from agent_comm.node.team.events import Event, not_allowed
 
 # The page's own name on a node without a person. It is an ordinary agent, which its first send registers.
@@ -66,9 +66,17 @@ def moves(spool: Spool, person: str | None, id: str) -> list[str]:
     return [action for action in possible if action in person_handoffs.FOR_CREATOR]
 
 
-def move_as_creator(spool: Spool, action: str, id: str, note: str | None, seen: int | None) -> Json:
-    """Approves, reopens or cancels a handoff as the local agent that offered it. `seen` is as for a person."""
-    action = validation.choice(action, "The command", person_handoffs.FOR_CREATOR)
+def move_as_creator(
+    spool: Spool,
+    action: str,
+    id: str,
+    note: str | None,
+    seen: int | None,
+    to: str | None = None,
+    deadline: str | None = None,
+) -> Json:
+    """Runs a command as the local agent that offered a handoff. The commands, and `seen`, are as for a person."""
+    action = validation.choice(action, "The command", (*person_handoffs.FOR_CREATOR, *person_handoffs.WITH_TERMS))
     with spool.write() as tx:
         log = handoffs.find(tx, id, None)
         creator = log.state.creator
@@ -76,5 +84,6 @@ def move_as_creator(spool: Spool, action: str, id: str, note: str | None, seen: 
             cause = f"{Directory(tx).full_address(*creator)} offered this handoff, and only a person can act for it"
             raise not_allowed(f"{cause} from another node. {persons.ADD_ONE}")
         person_handoffs.check_seen(log, action, seen)
-        commands.run(tx, log, Event(action, creator, note=events.note(note)))
-        return handoffs.result(tx, log, creator.agent, [])
+        named = commands.Addressees(Directory(tx), to, creator.agent)
+        command = deadlines.attach(Event(action, creator, named.agents, events.note(note)), deadline, tx.now)
+        return handoffs.result(tx, log, creator.agent, named.warnings + handoffs.execute(tx, log, command))

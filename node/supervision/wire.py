@@ -173,6 +173,8 @@ class _HandoffHead(Struct, kw_only=True):
     creator: Address
     owner: Address | None
     offered_to: list[Address]
+    deadline: Text | msgspec.UnsetType = msgspec.UNSET
+    overdue: bool | msgspec.UnsetType = msgspec.UNSET
     ended: str | None = None
 
 

@@ -12,7 +12,7 @@ from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.mail import queries
 from agent_comm.node.spool.database import Snapshot, Spool
-from agent_comm.node.team import handoff_files, notices, permissions, screening, store
+from agent_comm.node.team import deadlines, handoff_files, notices, permissions, screening, store
 from agent_comm.node.team.events import Event
 from agent_comm.node.team.handoff_state import Handoff
 
@@ -54,6 +54,8 @@ class Assignment:
     is_allowed: bool
     """Whether all who gave instructions may start a worker."""
     has_rivals: bool
+    due: str
+    """How far off its deadline is, in words. Empty if it has none."""
     waits_for: str | None
     """What must happen before work on it can start."""
 
@@ -76,13 +78,13 @@ def of(spool: Spool, agent: str, conversation: str) -> Assignment | None:
             return None
         directory = Directory(db)
         state, read = permissions.expected_state(directory, log), screening.as_read_by(directory, log, agent)
-        events = [event for event in read.events if event.action in _INSTRUCTING and event.by != me]
+        events = [event for event in read.events if _instructs(event) and event.by != me]
         files = {entry["message_id"]: entry["status"] for entry in handoff_files.listing(directory, log, (), agent)}
         is_offered = me in state.candidates and not log.ended
         is_active = state.owner == me and state.state in ("accepted", "blocked") and not log.ended
-        has_rivals = me in log.state.candidates and len(log.state.candidates) > 1
+        has_rivals = me in log.state.candidates and bool(log.state.rivals(me))
         waits_for = None
-        if is_active and has_rivals:
+        if is_active and permissions.rivals(db, log, me):
             waits_for = f"{directory.node_name(log.leader)} to say which of the candidates has the work"
         elif (is_offered or is_active) and [*files.values()][-1:] == ["on_the_way"]:
             waits_for = "the handoff's files to arrive"
@@ -99,8 +101,15 @@ def of(spool: Spool, agent: str, conversation: str) -> Assignment | None:
             is_called_off=state.state == "cancelled" or state.owner != me,
             is_allowed=all(access.may_start_worker(db, agent, ref) for ref in {event.by for event in events}),
             has_rivals=has_rivals,
+            due=deadlines.in_words(state.state, state.due_at, db.now),
             waits_for=waits_for,
         )
+
+
+def revision(spool: Spool, conversation: str) -> tuple[object, ...]:
+    """A value that stays equal while a handoff's state and owner do. Unlike `of`, it replays nothing."""
+    with spool.read() as db:
+        return tuple(db.row(store.REVISION, conversation) or ())
 
 
 def remind(spool: Spool, agent: str) -> None:
@@ -115,9 +124,16 @@ def remind(spool: Spool, agent: str) -> None:
                 notices.send(tx, log, agent, "reminder", "This handoff still waits for you.")
 
 
+def _instructs(event: Event) -> bool:
+    """Whether an event is reason for a turn. A new deadline alone is not."""
+    is_only_deadline = event.action == "update" and event.sets_deadline and not (event.note or event.baton)
+    return event.action in _INSTRUCTING and not is_only_deadline
+
+
 def _instruction(directory: Directory, event: Event, has_files: bool) -> Instruction:
     files = _attachments(directory.db, event.id) if has_files else []
-    return Instruction(event.id, event.action, directory.full_address(*event.by), event.note, event.baton, files)
+    address = directory.full_address(*event.by)
+    return Instruction(event.id, event.shown_action, address, event.note, event.baton, files)
 
 
 def _attachments(db: Snapshot, id: str) -> list[Attachment]:

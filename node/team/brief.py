@@ -14,7 +14,7 @@ from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.mail import queries
 from agent_comm.node.spool.database import Snapshot, Spool
-from agent_comm.node.team import screening, store
+from agent_comm.node.team import deadlines, permissions, screening, store
 from agent_comm.node.team.handoff_state import FINISHED, Handoff
 from agent_comm.node.team.space_state import Space
 
@@ -45,6 +45,8 @@ _SECTIONS = {
     "handoffs_owned": _Section("Handoffs you own", "owned", _HANDOFF_ID),
     "handoffs_offered": _Section("Handoffs offered to you", "offered", _HANDOFF_ID),
     "handoffs_to_review": _Section("Handoffs for you to review", "review", _HANDOFF_ID),
+    "handoffs_undecided": _Section("Handoffs you accepted that are not yours yet", "not yours yet", _HANDOFF_ID),
+    "handoffs_overdue": _Section("Handoffs past their deadline", "overdue", _HANDOFF_ID),
 }
 
 
@@ -85,12 +87,16 @@ def _teamwork(db: Snapshot, name: str) -> dict[str, list[str]]:
         for kind in (Space, Handoff)
     )
     handoffs = [log for log in handoffs if log.state.state not in FINISHED]
+    undecided = [log.id for log in handoffs if log.state.candidates and permissions.rivals(db, log, me)]
+    overdue = [log for log in handoffs if deadlines.is_overdue(log.state.state, log.state.due_at, db.now)]
     return {
         "spaces": [log.id for log in spaces if me in log.state.members],
         "invitations": [log.id for log in spaces if me in log.state.invited and log.state.members],
-        "handoffs_owned": [log.id for log in handoffs if log.state.owner == me],
-        "handoffs_offered": [log.id for log in handoffs if me in log.state.candidates],
+        "handoffs_owned": [log.id for log in handoffs if log.state.owner == me and log.id not in undecided],
+        "handoffs_offered": [log.id for log in handoffs if me in log.state.candidates and log.id not in undecided],
         "handoffs_to_review": [log.id for log in handoffs if (log.state.creator, log.state.state) == (me, "submitted")],
+        "handoffs_undecided": undecided,
+        "handoffs_overdue": [log.id for log in overdue if me in (log.state.creator, log.state.owner)],
     }
 
 

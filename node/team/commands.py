@@ -46,7 +46,8 @@ class Addressees:
         if any(ref.agent == POSTMASTER for ref in found):
             raise InvalidInput(f"{POSTMASTER} only sends notices. Name an agent.")
         if len(self.agents) > MAX_AGENTS:
-            raise InvalidInput(f"A command names at most {MAX_AGENTS} agents. Name fewer.", code="limit_exceeded")
+            cause = f"That is {len(self.agents):,} agents, and a command names at most {MAX_AGENTS}."
+            raise InvalidInput(f"{cause} Name fewer.", code="limit_exceeded")
         if len(self.agents) == 1 and not self.warnings and self.agents[0] != AgentRef(LOCAL, agent):
             self.warnings += filter(None, [absence.warning(directory, absence.recipient(directory, *self.agents[0]))])
 
@@ -96,14 +97,13 @@ def result(tx: Transaction, log: Log[Any], agent: str, warnings: list[str], **ab
 def history(directory: Directory, log: Log[Any]) -> Json:
     events = [{"seq": seq, **event.to_dict(directory.full_address)} for seq, event in enumerate(log.events, 1)]
     pending = [command.to_dict(directory.full_address) for command in store.pending(directory.db, log)]
-    return {"events": events, "pending": pending, **marks(directory, log)}
+    return {"events": events, "pending": pending, **marks(directory, log.ended, log.next_leader)}
 
 
-def marks(directory: Directory, log: Log[Any]) -> Json:
+def marks(directory: Directory, ended: str | None, next_leader: str | None) -> Json:
     """The keys that say that a log has ended, or is moving."""
-    if log.ended:
-        return {"ended": log.ended}
-    node = log.next_leader
-    return (
-        {} if node is None or not permissions.is_admitted(directory, node) else {"moving_to": directory.node_name(node)}
-    )
+    if ended:
+        return {"ended": ended}
+    if next_leader is None or not permissions.is_admitted(directory, next_leader):
+        return {}
+    return {"moving_to": directory.node_name(next_leader)}

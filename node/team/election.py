@@ -103,7 +103,7 @@ def receive_copy(tx: Transaction, origin: str, id: str, part: "wire.LogPart") ->
     if log is None or log.leader != LOCAL or (takeover := log.takeover) is None:
         return
     known = {event.id for event in log.events}
-    events = part.checked_events(directory.id, from_guest=permissions.is_guest(directory, origin))
+    events = part.checked_events(directory.id, tx.now, from_guest=permissions.is_guest(directory, origin))
     offered = list(takewhile(lambda event: event.id != takeover.id, events))
     offered = [event for event in offered if event.action != DROP or _is_still_true(directory, event)]
     at = log.events.index(takeover)

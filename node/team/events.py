@@ -1,7 +1,8 @@
 """One event of a space or handoff. A command has the same shape, and becomes an event when the leader appends it."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from agent_comm.crypto.encoding import Json
@@ -20,8 +21,13 @@ DROP = "drop"
 # an agent in the place of one that was dropped.
 MOVE, LEAD, REPLACE = NODE_ACTIONS = ("move", "lead", "replace")
 
+# What agents are shown of a handoff's commands that are marked `take`. See reassigning.py.
+RECALL, REASSIGN = "recall", "reassign"
+_TAKING = {"cancel": RECALL, "reopen": REASSIGN}
+_MESSAGE_ID = re.compile("msg_[0-9]{8}_[0-9]{6}_[0-9a-f]{16}")
+
 # The fields that are alike in an Event and in its JSON
-_PLAIN = ("time", "note", "proof", "baton", "space", "name", "open", "seat", "take", "guest", "person")
+_PLAIN = ("time", "note", "proof", "baton", "space", "name", "open", "seat", "take", "guest", "person", "no_deadline")
 
 # Gives the full address of an agent, from its node and its name.
 AddressOf = Callable[[str, str], str]
@@ -47,14 +53,40 @@ class Event:
     guest: bool = False  # set by the leader if `by` is on a guest node
     person: str = ""  # the address of the person who ran it on behalf of `by`, and only for display
     time: str = ""  # by the leader's clock, and only for display
+    due_at: float | None = None  # the deadline that it sets, by this node's clock
+    no_deadline: bool = False  # it removes the deadline
     id: str = field(default_factory=lambda: new_id("mv"))
 
     @property
     def is_by_node(self) -> bool:
         return self.by.agent == POSTMASTER
 
-    def to_json(self, own_id: str = LOCAL) -> Json:
-        """The wire form, given this node's id. The stored form has LOCAL there, so it outlasts a change of keys."""
+    @property
+    def shown_action(self) -> str:
+        return _TAKING.get(self.action, self.action) if self.take else self.action
+
+    @property
+    def sets_deadline(self) -> bool:
+        return self.no_deadline or self.due_at is not None
+
+    @property
+    def has_files(self) -> bool:
+        """Whether its id is that of a message. See handoff_files.py."""
+        return bool(_MESSAGE_ID.fullmatch(self.id))
+
+    @property
+    def changed(self) -> list[str]:
+        return [*self.baton, *["deadline"] * self.sets_deadline]
+
+    def to_json(self) -> Json:
+        """The stored form. It has LOCAL for this node's id, so it outlasts a change of keys."""
+        return self._json(LOCAL) | ({} if self.due_at is None else {"due_at": self.due_at})
+
+    def to_wire(self, own_id: str, now: float) -> Json:
+        """The form in which it travels. Post it with `since`, so that the time on the way is taken off a deadline."""
+        return self._json(own_id) | ({} if self.due_at is None else {"deadline": round(self.due_at - now, 3)})
+
+    def _json(self, own_id: str) -> Json:
         by, *whom = ({"node": ref.node or own_id, "agent": ref.agent} for ref in (self.by, *self.whom))
         whole = {"by": by, "whom": whom, "id": self.id, "move": self.action} | {n: getattr(self, n) for n in _PLAIN}
         return {name: value for name, value in whole.items() if value}
@@ -66,7 +98,7 @@ class Event:
         plain = {name: own[name] for name in _PLAIN if name in own}
         if given := own.get("baton"):  # in the order that every other node shows
             plain["baton"] = {name: given[name] for name in baton.FIELDS if name in given}
-        return cls(own["move"], by, tuple(whom), id=own["id"], **plain)
+        return cls(own["move"], by, tuple(whom), id=own["id"], due_at=own.get("due_at"), **plain)
 
     def to_dict(self, address_of: AddressOf) -> Json:
         """The event as a history lists it. With full addresses it reads the same on every node."""
@@ -74,9 +106,14 @@ class Event:
         if self.action == MOVE:
             to = [address.partition("@")[2] for address in to]
         plain = {name: getattr(self, name) for name in ("guest", "person", "seat", "note", "proof")}
-        changed = list(self.baton) if self.action != "offer" else []
-        shown = {"move": self.action, "by": by, "time": self.time, "to": to, **plain, "changed": changed}
+        changed = self.changed if self.action != "offer" else []
+        shown = {"move": self.shown_action, "by": by, "time": self.time, "to": to, **plain, "changed": changed}
         return {name: value for name, value in shown.items() if value}
+
+
+def since(events: Iterable[Event], now: float) -> float | None:
+    """The `since` of an item with these events. Only a deadline needs one."""
+    return now if any(event.due_at is not None for event in events) else None
 
 
 def node_ref(node: str) -> AgentRef:

@@ -17,8 +17,8 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.events import DONE, EventReceipt, PeerNews, post
 from agent_comm.node.mesh.store import PEER_EPOCH
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import notices, permissions, screening, store, transfer
-from agent_comm.node.team.events import DROP, LEAD, MOVE, Event, node_ref, not_allowed
+from agent_comm.node.team import notices, permissions, screening, store, summaries, transfer
+from agent_comm.node.team.events import DROP, LEAD, MOVE, Event, node_ref, not_allowed, since
 from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.store import Log
 
@@ -37,7 +37,8 @@ def request(tx: Transaction, log: Log[Any], command: Event) -> None:
 
 
 def _send_request(tx: Transaction, log: Log[Any], command: Event) -> None:
-    item = post(tx, log.leader, REQUEST, {"log": log.id, "event": command.to_json(tx.meta("node"))}, stream=log.id)
+    data = {"log": log.id, "event": command.to_wire(tx.meta("node"), tx.now)}
+    item = post(tx, log.leader, REQUEST, data, stream=log.id, since=since([command], tx.now))
     tx.execute(store.SET_REQUEST_ITEM, item, log.id, command.id)
 
 
@@ -64,7 +65,7 @@ def fetch(tx: Transaction, log: Log[Any]) -> None:
 def receive_log(tx: Transaction, origin: str, id: str, part: "wire.LogPart") -> None:
     """Starts, extends or replaces the copy of a log with a part from its leader, or else fetches the whole log."""
     start, log = part.start, store.get(tx, part.log)
-    events = part.checked_events(tx.meta("node"), from_guest=permissions.is_guest(Directory(tx), origin))
+    events = part.checked_events(tx.meta("node"), tx.now, from_guest=permissions.is_guest(Directory(tx), origin))
     if log is None:
         if start or not events:
             return
@@ -117,9 +118,8 @@ def _extend(tx: Transaction, log: Log[Any], events: list[Event], seen: Container
         if event.id in seen:
             notices.append(tx, log, event)
             continue
-        # The winner of a race is notified too, and so is an agent that never requested an event made in its name.
-        raced = isinstance(log.state, Handoff) and event.action == "accept" and len(log.state.candidates) > 1
-        notices.append_and_notify(tx, log, event, notify_actor=raced or not requested)
+        # An agent is told of an event in its name that it never requested.
+        notices.append_and_notify(tx, log, event, notify_actor=not requested, was_pending=requested)
 
 
 def _react(tx: Transaction, log: Log[Any]) -> None:
@@ -178,6 +178,8 @@ def _rewind(tx: Transaction, log: Log[Any], length: int) -> None:
     tx.execute(store.DELETE_OUTCOMES_AFTER, log.id, length)
     del log.events[length:]
     log.state = store.replay(type(log.state), log.events)
+    if isinstance(log.state, Handoff):
+        summaries.save(tx, log)
 
 
 def _end(tx: Transaction, log: Log[Any], reason: str) -> None:

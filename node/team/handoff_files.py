@@ -5,7 +5,6 @@ leader that knows nothing of files.
 """
 
 import contextlib
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -19,7 +18,7 @@ from agent_comm.node.mail.messages import Draft
 from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
 from agent_comm.node.team import permissions
-from agent_comm.node.team.events import Event
+from agent_comm.node.team.events import REASSIGN, Event
 from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.store import Log
 
@@ -29,9 +28,8 @@ if TYPE_CHECKING:
     from agent_comm.node.attachments.staging import Staging
 
 # The commands that take files, and the type of their mail, which wakes the same agents as their notice
-_TYPES = {"offer": "offer", "pass": "offer", "reopen": "offer", "submit": "request"}
+_TYPES = {"offer": "offer", "pass": "offer", "reopen": "offer", REASSIGN: "offer", "submit": "request"}
 COMMANDS = tuple(_TYPES)
-_MESSAGE_ID = re.compile("msg_[0-9]{8}_[0-9]{6}_[0-9a-f]{16}")
 
 
 @contextlib.contextmanager
@@ -56,7 +54,7 @@ def with_message_id(tx: Transaction, command: Event) -> Event:
 
 
 def _has_files(event: Event) -> bool:
-    return event.action in _TYPES and bool(_MESSAGE_ID.fullmatch(event.id))
+    return event.action in _TYPES and event.has_files
 
 
 def recipients(after: Handoff, event: Event) -> list[AgentRef]:
@@ -73,8 +71,8 @@ def mail(tx: Transaction, id: str, command: Event, to: list[AgentRef], files: "S
         raise InvalidInput(f"Nobody is left to get the files of this {command.action}. Run it without them.")
     draft = Draft(
         directory.full_address(*reachable[0]),
-        f"These files belong to my {command.action} of the handoff {id}.",
-        f"Handoff: files of {command.action}",
+        f"These files belong to my {command.shown_action} of the handoff {id}.",
+        f"Handoff: files of {command.shown_action}",
         payload_type="context_share",
         payload_data={"handoff_id": id, "files_of": command.action},
         conversation_id=id,
@@ -116,7 +114,7 @@ def listing(directory: Directory, log: Log[Handoff], pending: Sequence[Event], a
         state.apply(event)
         if _has_files(event):
             status = _status(db, log.id, event, recipients(state, event), agent)
-            entry: Json = {"move": event.action, "by": directory.full_address(*event.by), "message_id": event.id}
+            entry: Json = {"move": event.shown_action, "by": directory.full_address(*event.by), "message_id": event.id}
             entry["status"] = status
             if status == "here" and (header := queries.header(db, event.id)):
                 files = queries.attachments(db, header["seq"], queries.manifest(db, header["seq"]) or "[]")

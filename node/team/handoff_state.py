@@ -8,10 +8,15 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.team import baton
-from agent_comm.node.team.events import DROP, REPLACE, AddressOf, Event, not_allowed
+from agent_comm.node.team.events import DROP, REASSIGN, RECALL, REPLACE, AddressOf, Event, not_allowed
 
 STATES = ("offered", "accepted", "blocked", "submitted", "closed", "declined", "cancelled")
 FINISHED = ("closed", "cancelled")
+# The states in which somebody has the work, or is asked to take it
+UNDER_WAY = ("offered", "accepted", "blocked")
+# The most agents that one handoff may name in all its offers and passes. One command names at most MAX_AGENTS.
+MAX_INVOLVED = 1024
+_SETTING_DEADLINE = ("offer", "update", "reopen")
 
 # Command, then role, then the state before and the state after. A command that leaves the handoff with candidates keeps
 # it `offered`; one that leaves it with an owner and none makes it `accepted` again.
@@ -48,10 +53,17 @@ class Handoff:
         self.proof = ""
         self.space = ""
         self.length = 0
+        self.due_at: float | None = None
+        self.deadline_event = ""  # the id of the event that set `due_at`
+        self.raced: set[AgentRef] = set()  # those who have had a rival since they last accepted or declined
         self.outcome: tuple[str, AgentRef] | None = None  # set by an event that approves or abandons an owner's work
         self._first_offered: tuple[AgentRef, ...] = ()
         self._involved: dict[AgentRef, bool] = {}  # every agent that it has named, and whether that one has owned it
         self._interrupted: list[AgentRef] = []  # dropped as owner or candidate, with no new owner or offer since
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.state in UNDER_WAY
 
     def agents(self) -> list[AgentRef]:
         return list(self._involved)
@@ -64,6 +76,10 @@ class Handoff:
     def asked(self) -> list[AgentRef]:
         """The agents whose answer it awaits."""
         return self.candidates
+
+    def rivals(self, ref: AgentRef) -> list[AgentRef]:
+        """The candidates that may accept before this agent does, be it one of them or an owner that has passed."""
+        return [other for other in self.candidates if other != ref]
 
     def replaceable(self) -> list[AgentRef]:
         return [] if self.state in FINISHED else list(dict.fromkeys([self.creator, *self._interrupted]))
@@ -95,7 +111,14 @@ class Handoff:
         if self._next_state(event) is None:
             raise self._refusal(event, roles, address_of)
         if event.whom and action not in ("pass", "reopen"):
-            raise InvalidInput(f"Only pass and reopen name another agent; {action} does not.")
+            raise InvalidInput(f"Only pass, reassign and reopen name another agent; {action} does not.")
+        if len(self._involved.keys() | event.whom) > max(MAX_INVOLVED, len(self._involved)):
+            cause = f"A handoff names at most {MAX_INVOLVED:,} agents in all."
+            raise InvalidInput(f"{cause} Name fewer new ones, or start another handoff.", code="limit_exceeded")
+        if event.sets_deadline and "creator" not in roles:
+            raise not_allowed("Only the creator can change the deadline. Ask it, in a note.")
+        if event.sets_deadline and action not in _SETTING_DEADLINE:
+            raise InvalidInput(f"A deadline goes with offer, update, reassign or reopen, not with {action}.")
         if action == "pass" and (not event.whom or event.by in event.whom):
             raise InvalidInput("Name another agent to pass it to, with --to.")
         if event.proof and action != "submit":
@@ -103,8 +126,8 @@ class Handoff:
         if action == "submit" and "proof_bar" in self.baton and not event.proof.strip():
             cause = f"This handoff has a proof bar: {quote(self.baton['proof_bar'])}."
             raise AgentCommError(f"{cause} Show that it is met, with --proof.", code="proof_required")
-        if action == "update" and not (event.baton or event.note):
-            raise InvalidInput("An update needs a note or some fields of the baton.")
+        if action == "update" and not (event.changed or event.note):
+            raise InvalidInput("An update needs a note, a deadline or some fields of the baton.")
         if event.baton:
             self._check_baton(event, roles)
 
@@ -137,27 +160,38 @@ class Handoff:
             self.creator, self.space, self._first_offered = event.by, event.space, event.whom
             self.baton, self._involved = baton.merged({}, event.baton), {event.by: False}
             self._offer(event.whom)
+            self._set_deadline(event)
         elif event.action == DROP:
             self._drop(event.whom)
         elif event.action == REPLACE and event.whom[0] in self.replaceable():
             before = []
             self._replace(*event.whom)
         elif state := self._next_state(event):
-            if event.action == "decline" and event.by in self.candidates:
+            # Those from whom a reassignment has just recalled the work were told then.
+            is_recalled = event.shown_action == REASSIGN and self.state == "cancelled"
+            if is_recalled or (event.action == "decline" and event.by in self.candidates):
                 before = []
             self.state, self.baton = state, baton.merged(self.baton, event.baton)
             self._apply_command(event)
+            self._set_deadline(event)
         else:
             return []
-        past_owners = [ref for ref, owned in self._involved.items() if owned and self.state in FINISHED]
+        is_over = self.state in FINISHED and event.shown_action != RECALL
+        past_owners = [ref for ref, owned in self._involved.items() if owned and is_over]
         on_offer = self.candidates if event.action not in ("decline", DROP) else []
         if event.action == REPLACE:
             on_offer = [ref for ref in on_offer if ref in event.whom]
         concerned = dict.fromkeys([self.creator, self.owner, *before, *on_offer, *past_owners])
         return [ref for ref in concerned if ref is not None and ref != event.by]
 
+    def _set_deadline(self, event: Event) -> None:
+        if event.sets_deadline and event.by == self.creator:
+            self.due_at, self.deadline_event = event.due_at, event.id
+
     def _apply_command(self, event: Event) -> None:
         action, by = event.action, event.by
+        if action in ("accept", "decline"):
+            self.raced.discard(by)
         if action in ("accept", "pass", "submit", "reopen", "cancel"):
             self._interrupted = []
         if action == "accept":
@@ -183,6 +217,7 @@ class Handoff:
 
     def _offer(self, whom: tuple[AgentRef, ...]) -> None:
         self.candidates = list(whom)
+        self.raced.update(ref for ref in (self.owner, *whom) if ref and self.rivals(ref))
         self._involved = dict.fromkeys(whom, False) | self._involved
         self._derive_state()
 
@@ -201,7 +236,7 @@ class Handoff:
 
     def _drop(self, gone: tuple[AgentRef, ...]) -> None:
         """Takes out the agents of a dropped node. Work that one of them has submitted can still be approved."""
-        if self.state in ("offered", "accepted", "blocked"):
+        if self.is_under_way:
             self._interrupted += [ref for ref in gone if ref == self.owner or ref in self.candidates]
         self._involved = {ref: owned for ref, owned in self._involved.items() if ref not in gone}
         self.candidates = [ref for ref in self.candidates if ref not in gone]

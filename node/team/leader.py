@@ -28,13 +28,14 @@ def start(tx: Transaction, kind: type[State], id: str, first: Event) -> Log[Stat
     """Starts a log that this node leads."""
     permissions.check_start(Directory(tx), first.by, kind.KIND)
     log = store.add(tx, kind, id, LOCAL, first.name and names.canonical(first.name))
+    permissions.check_deadline(Directory(tx), log, first)
     screening.check_command(Directory(tx), log, first)
     _commit(tx, log, first)
     _turn_down_withheld(tx, log)
     return log
 
 
-def decide(tx: Transaction, log: Log[Any], command: Event) -> None:
+def decide(tx: Transaction, log: Log[Any], command: Event, *, was_pending: bool = False) -> None:
     """Appends a command to the log, or raises the reason for refusing it."""
     directory = Directory(tx)
     guest = permissions.is_guest(directory, command.by.node)
@@ -50,7 +51,7 @@ def decide(tx: Transaction, log: Log[Any], command: Event) -> None:
     if event.action == LEAD:
         _hand_over(tx, log, event)
         return
-    _commit(tx, log, event)
+    _commit(tx, log, event, was_pending=was_pending)
     if event.action == "reopen":
         # `peer_changed` leaves a finished handoff as it is, so the nodes that left meanwhile are dropped now.
         _drop_gone(tx, log)
@@ -87,16 +88,16 @@ def resume(tx: Transaction, log: Log[Any]) -> None:
     for command in waiting:
         try:
             if not log.has(command.id):
-                decide(tx, log, command)
+                decide(tx, log, command, was_pending=True)
         except AgentCommError as error:
             notices.send_refusal(tx, log, command, error.message)
     _turn_down_withheld(tx, log)
 
 
-def _commit(tx: Transaction, log: Log[Any], event: Event) -> None:
+def _commit(tx: Transaction, log: Log[Any], event: Event, *, was_pending: bool = False) -> None:
     """Appends an event and sends it. A node that stops following by this event still gets it, and none after it."""
     before = _followers(tx, log)
-    notices.append_and_notify(tx, log, replace(event, time=validation.iso(tx.now)))
+    notices.append_and_notify(tx, log, replace(event, time=validation.iso(tx.now)), was_pending=was_pending)
     for node in sorted(before | _followers(tx, log)):
         _send_new_events(tx, log, node)
 
@@ -131,7 +132,7 @@ def _own_log(tx: Transaction, id: str) -> Log[Any] | None:
 
 def receive_request(tx: Transaction, origin: str, id: str, request: "wire.Request") -> None:
     """Decides on the command of a follower's agent. One that is in the log already changes nothing."""
-    command, log = request.command(tx.meta("node")), _own_log(tx, request.log)
+    command, log = request.command(tx.meta("node"), tx.now), _own_log(tx, request.log)
     if command.by.node != origin or (command.is_by_node and command.action not in NODE_ACTIONS):
         raise not_allowed("A node may send commands only for its own agents.")
     if log is not None and any((known.id, known.by) == (command.id, command.by) for known in log.events):
@@ -193,9 +194,10 @@ def _drop_gone(tx: Transaction, log: Log[Any]) -> None:
 
 
 def _drop(tx: Transaction, log: Log[Any], node: str, why: str = "is no longer in the mesh.") -> None:
-    if whom := tuple(ref for ref in log.state.agents() if ref.node == node):
+    whom = tuple(ref for ref in log.state.agents() if ref.node == node)
+    for start in range(0, len(whom), MAX_AGENTS):
         reason = f"{Directory(tx).node_name(node)} {why}"
-        _commit(tx, log, Event(DROP, node_ref(LOCAL), whom[:MAX_AGENTS], reason))
+        _commit(tx, log, Event(DROP, node_ref(LOCAL), whom[start : start + MAX_AGENTS], reason))
     tx.execute(store.DELETE_FOLLOWER, log.id, node)
 
 

@@ -8,8 +8,8 @@ from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.mail.notices import Notice
 from agent_comm.node.mail.store import notify
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import handoff_files, posts, presence, screening, store
-from agent_comm.node.team.events import DROP, LEAD, REPLACE, Event
+from agent_comm.node.team import deadlines, handoff_files, posts, presence, screening, store, summaries
+from agent_comm.node.team.events import DROP, LEAD, REASSIGN, RECALL, REPLACE, Event
 from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.store import Log
 
@@ -24,6 +24,8 @@ _PAST_TENSE = {
     "approve": "approved it",
     "reopen": "reopened it",
     "cancel": "cancelled it",
+    RECALL: "took it back, to reassign it",
+    REASSIGN: "reassigned it to",
     "invite": "invited",
     "join": "joined",
     "leave": "left",
@@ -31,6 +33,7 @@ _PAST_TENSE = {
     "seat": "sat down",
     DROP: "dropped",
 }
+_MAX_NAMED = 10
 
 
 def append(tx: Transaction, log: Log[Any], event: Event) -> list[AgentRef]:
@@ -40,10 +43,17 @@ def append(tx: Transaction, log: Log[Any], event: Event) -> list[AgentRef]:
     concerned: list[AgentRef] = log.state.apply(event)
     if isinstance(log.state, Handoff):
         _record_outcome(tx, log)
+        summaries.save(tx, log)
     return log.state.agents() if event.action == LEAD and event.take else concerned
 
 
-def append_and_notify(tx: Transaction, log: Log[Any], event: Event, *, notify_actor: bool = False) -> None:
+def append_and_notify(
+    tx: Transaction, log: Log[Any], event: Event, *, notify_actor: bool = False, was_pending: bool = False
+) -> None:
+    """`was_pending` says that the event is a local agent's command, which has waited for the leader's answer."""
+    state = log.state if isinstance(log.state, Handoff) else None
+    owner, asked = (state.owner, [*state.candidates]) if state else (None, [])
+    has_raced = was_pending and event.action == "accept" and state is not None and event.by in state.raced
     directory, concerned = Directory(tx), append(tx, log, event)
     screening.screen(tx, log, event, concerned)
     if not isinstance(log.state, Handoff) and event.action in ("create", "join", REPLACE):
@@ -53,10 +63,22 @@ def append_and_notify(tx: Transaction, log: Log[Any], event: Event, *, notify_ac
         else:
             presence.announce_all(tx, log, newcomer.node)
     guest = event.by.node != LOCAL and trust.tier(tx, *event.by) == trust.GUEST
-    for ref in concerned + [event.by] * ((notify_actor or bool(event.person)) and not event.is_by_node):
+    if has_won := bool(has_raced and state and state.owner == event.by):
+        body = "It is yours now: its home has confirmed your accept. Unless you have the baton, accept again to get it."
+        send(tx, log, event.by.agent, "accept", body, yours=True, is_pressing=True)
+    for ref in concerned + [event.by] * (not has_won and (notify_actor or bool(event.person)) and not event.is_by_node):
         if ref.node == LOCAL and not screening.denies(directory, ref.agent, event.by):
-            text = _notice_text(directory, screening.as_read_by(directory, log, ref.agent), event, ref)
-            send(tx, log, ref.agent, event.action, text, guest=guest)
+            has_lost = ref in (owner, *asked) and _takes_from(log, event, ref)
+            text = _notice_text(directory, screening.as_read_by(directory, log, ref.agent), event, ref, has_lost)
+            must_stop = has_lost and event.take
+            send(tx, log, ref.agent, event.shown_action, text, guest=guest, is_pressing=must_stop)
+
+
+def _takes_from(log: Log[Handoff], event: Event, ref: AgentRef) -> bool:
+    """Whether the newest event has given to another the work that an agent had or was offered."""
+    if event.shown_action == RECALL:
+        return True
+    return event.shown_action in ("accept", REASSIGN) and ref not in (log.state.owner, *log.state.candidates)
 
 
 def _record_outcome(tx: Transaction, log: Log[Handoff]) -> None:
@@ -70,13 +92,13 @@ def _record_outcome(tx: Transaction, log: Log[Handoff]) -> None:
         tx.execute(store.SET_OUTCOME, *owner, log.id, len(log.events), outcome, counts, tx.now)
 
 
-def _notice_text(directory: Directory, log: Log[Any], event: Event, reader: AgentRef) -> str:
+def _notice_text(directory: Directory, log: Log[Any], event: Event, reader: AgentRef, has_lost: bool) -> str:
     address_of, state = directory.full_address, log.state
-    whom = ", ".join("you" if ref == reader else address_of(*ref) for ref in event.whom)
+    whom = _names(directory, event.whom, reader)
     actor = "The home node" if event.action == DROP else address_of(*event.by) + " (guest)" * event.guest
     if event.person:
         actor = f"{event.person}, on {'your behalf' if reader == event.by else f'behalf of {actor}'},"
-    verb = _PAST_TENSE.get(event.action, event.action) + " for" * (event.action == "reopen" and bool(whom))
+    verb = _PAST_TENSE.get(event.shown_action, event.action) + " for" * (event.shown_action == "reopen" and bool(whom))
     if event.action == LEAD:
         actor, verb = directory.node_name(event.by.node), "is its home now, and it takes commands again"
     elif event.action == REPLACE:
@@ -84,14 +106,18 @@ def _notice_text(directory: Directory, log: Log[Any], event: Event, reader: Agen
         whom = whom.replace(", ", " with ")
     elif event.action == "leave" and event.note:
         verb = "turned down the invitation"
-    details = {"Note": event.note, "Proof": event.proof, "Changed": ", ".join(event.baton) * (log.state.length > 1)}
+    details = {"Note": event.note, "Proof": event.proof, "Changed": ", ".join(event.changed) * (log.state.length > 1)}
     advice = ""
     if isinstance(state, Handoff):
         if reader in state.candidates:
             details |= {"Objective": state.baton.get("objective", ""), "Changed": ""}
             advice = " Accept or decline it."
+        elif has_lost:
+            advice = " It is not yours: do no work on it."
         elif reader == state.creator and event.action == "submit":
             advice = " Approve or reopen it."
+        if event.sets_deadline or reader in state.candidates or event.action == "reopen":
+            details["Deadline"] = deadlines.in_words(state.state, state.due_at, directory.db.now)
         details["Files"] = handoff_files.notice_text(directory.db, log, event, reader)
     elif event.action == "invite" or (event.action == REPLACE and reader in state.invited):
         advice = " Join to take part."
@@ -104,23 +130,45 @@ def _notice_text(directory: Directory, log: Log[Any], event: Event, reader: Agen
     return f"{actor} {verb} {whom}".rstrip() + f".{advice}{''.join(quoted)}"
 
 
-def send(tx: Transaction, log: Log[Any], agent: str, what: str, body: str, *, guest: bool = False) -> None:
+def _names(directory: Directory, agents: tuple[AgentRef, ...], reader: AgentRef) -> str:
+    """The first few agents, with the reader among them if it is one, and how many more there are."""
+    shown = list(agents[:_MAX_NAMED])
+    if reader in agents[_MAX_NAMED:]:
+        shown[-1] = reader
+    names = ", ".join("you" if ref == reader else directory.full_address(*ref) for ref in shown)
+    return names + f" and {len(agents) - len(shown)} more" * (len(agents) > len(shown))
+
+
+def send(
+    tx: Transaction,
+    log: Log[Any],
+    agent: str,
+    what: str,
+    body: str,
+    *,
+    guest: bool = False,
+    yours: bool = False,
+    is_pressing: bool = False,
+) -> None:
     if screening.is_withheld(tx, log, agent):
         return
     data: Json
     if isinstance(log.state, Handoff):
         subject, data = "Handoff", {"handoff_id": log.id, "event": what, "state": log.state.state}
+        data |= {"yours": True} if yours else {}
     else:
         title = posts.title(Directory(tx), log, agent)
         subject, data = f"Space {title}", {"space": title, "event": what}
-    notify(tx, Notice(agent, f"{subject}: {what}", body, data, conversation_id=log.id, guest=guest))
+    # High priority has a notice announced between tool calls, and not only between turns.
+    priority = "high" if is_pressing else "normal"
+    notify(tx, Notice(agent, f"{subject}: {what}", body, data, conversation_id=log.id, guest=guest, priority=priority))
 
 
 def send_refusal(tx: Transaction, log: Log[Any], command: Event, error: str) -> None:
     """Tells an agent that the leader refused its command. Of its node's own command, all local agents are told."""
     why = f"was refused by {Directory(tx).node_name(log.leader)}: {' '.join(error.split())}"
     if not command.is_by_node:
-        send(tx, log, command.by.agent, "refused", f"Your {command.action} {why}")
+        send(tx, log, command.by.agent, "refused", f"Your {command.shown_action} {why}")
     elif command.action != LEAD:
         send_all(tx, log, log.state.agents(), "refused", f"This node's {command.action} {why}")
 

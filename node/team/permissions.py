@@ -1,6 +1,7 @@
 """Authorization: who may start a log, run a command, move a log, see a space, or post in one."""
 
 import contextlib
+import copy
 from typing import Any
 
 from agent_comm.node import names, release
@@ -9,8 +10,10 @@ from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.events import NotYet
 from agent_comm.node.names import POSTMASTER
+from agent_comm.node.spool.database import Snapshot
 from agent_comm.node.team import screening, store
-from agent_comm.node.team.events import LEAD, MOVE, NODE_ACTIONS, REPLACE, Event, not_allowed
+from agent_comm.node.team.events import LEAD, MOVE, NODE_ACTIONS, REPLACE, Event, node_ref, not_allowed
+from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.space_state import Space
 from agent_comm.node.team.store import Log, State
 
@@ -18,6 +21,7 @@ from agent_comm.node.team.store import Log, State
 OUTSIDER = "The destination knows no such space with both the sender and the recipient in it."
 # Why a log has ended on a node that has left its mesh or was revoked
 CUT_OFF = "This node is no longer in a mesh with its home."
+_ANSWERS = ("accept", "decline")
 
 
 def is_guest(directory: Directory, node: str) -> bool:
@@ -119,7 +123,26 @@ def check_command(directory: Directory, log: Log[Any], command: Event) -> None:
         check_releases(directory, log, [AgentRef(log.leader, ""), *log.state.agents(), *command.whom])
     elif log.needs_moves and command.action != "remove":
         check_releases(directory, log, [command.by, *command.whom])
+    check_deadline(directory, log, command)
     screening.check_command(directory, log, command)
+
+
+def check_deadline(directory: Directory, log: Log[Any], command: Event) -> None:
+    """Raises, naming the nodes to upgrade, if a deadline would be lost on the home or on one who is to meet it."""
+    state = log.state
+    if not isinstance(state, Handoff) or command.no_deadline or (command.due_at is None and state.due_at is None):
+        return
+    agents = [*command.whom]
+    if command.sets_deadline or command.action == "reopen":
+        after = copy.deepcopy(state)
+        after.apply(command)
+        agents = [node_ref(log.leader), *after.candidates, *filter(None, [after.owner])]
+    peers = (directory.peers.get(node) for node in {ref.node for ref in agents} - {LOCAL})
+    old = [peer.id for peer in peers if peer and peer.admitted and not peer.supports(release.DEADLINES)]
+    if old:
+        remedy = f"Upgrade {', '.join(sorted(map(directory.node_name, old)))}, and restart the relay there"
+        without = "leave the deadline out" if state.due_at is None else "have the creator set --deadline none"
+        raise AgentCommError(f"An older agent-comm knows no deadlines. {remedy}, or {without}.", code="unsupported")
 
 
 def _check_node_command(directory: Directory, log: Log[Any], command: Event) -> None:
@@ -149,6 +172,13 @@ def expected_state(directory: Directory, log: Log[State]) -> State:
                 state.check(command, is_guest(directory, LOCAL), directory.full_address)
             state.apply(command)
     return state
+
+
+def rivals(db: Snapshot, log: Log[Handoff], ref: AgentRef) -> list[AgentRef]:
+    """The agents that may yet beat a local agent's pending accept. With any, it must not start on the work."""
+    answers = [each.action for each in store.pending(db, log) if each.by == ref and each.action in _ANSWERS]
+    is_open = answers[-1:] == ["accept"] and "accept" in log.state.commands_of(ref)
+    return log.state.rivals(ref) if is_open else []
 
 
 def sees(directory: Directory, log: Log[Space], agent: str | None) -> bool:

@@ -140,7 +140,7 @@ def _summary(directory: Directory, log: Log[Space], viewer: str | None) -> Json:
         "open": log.state.open,
         "standing": "member" if member else "invited" if invited and not withheld else "outside",
         "pending": has_local([command.by for command in store.pending(directory.db, log)], viewer),
-        **commands.marks(directory, log),
+        **commands.marks(directory, log.ended, log.next_leader),
     }
 
 

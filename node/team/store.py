@@ -1,4 +1,4 @@
-"""This package's SQL. Of a space or handoff only the events are stored, and its state is what they add up to."""
+"""This package's SQL. The state of a space or handoff is what its stored events add up to."""
 
 import json
 from dataclasses import dataclass
@@ -26,6 +26,27 @@ IS_REFUSED = "SELECT 1 FROM team_refusals WHERE log = ? AND agent = ?"
 REFUSERS = "SELECT agent FROM team_refusals WHERE log = ?"
 ADD_REFUSAL = "INSERT OR IGNORE INTO team_refusals VALUES (?, ?)"
 DELETE_REFUSAL = "DELETE FROM team_refusals WHERE log = ? AND agent = ?"
+
+# ?4 is the event that set the deadline. One that has been announced is not announced again.
+SET_SUMMARY = """INSERT INTO handoff_summaries VALUES (?1, ?2, ?3, NULL)
+    ON CONFLICT DO UPDATE SET summary = ?2, announce_at = CASE WHEN announced IS NOT ?4 THEN ?3 END"""
+UNSUMMARISED = "SELECT id FROM team_logs WHERE kind = 'handoff' AND id NOT IN (SELECT log FROM handoff_summaries)"
+_LATEST_HANDOFFS = """SELECT id FROM team_logs l WHERE kind = 'handoff'
+    ORDER BY (SELECT max(rowid) FROM team_events WHERE log = l.id) DESC LIMIT"""
+# ?1 is a local agent and ?2 a state, or NULL for any. A handoff without a summary passes both tests.
+SUMMARIES = f"""SELECT id, home, ended, summary, EXISTS (SELECT 1 FROM team_requests r WHERE r.log = l.id),
+        EXISTS (SELECT 1 FROM team_refusals r WHERE r.log = l.id AND r.agent = ?1)
+    FROM team_logs l LEFT JOIN handoff_summaries s ON s.log = l.id
+    WHERE kind = 'handoff' AND (?3 < 0 OR id IN ({_LATEST_HANDOFFS} ?3)) AND (summary IS NULL OR (
+        (?1 IS NULL OR ?1 IN (SELECT value FROM json_each(summary, '$.readers')))
+        AND (?2 IS NULL OR json_extract(summary, '$.state') = ?2)))
+    ORDER BY l.rowid DESC"""
+PASSED_DEADLINES = "SELECT log FROM handoff_summaries WHERE announce_at <= ? LIMIT ?"
+SET_ANNOUNCED = "UPDATE handoff_summaries SET announce_at = NULL, announced = ? WHERE log = ?"
+# Changes whenever a log's events or pending commands do, or it ends
+REVISION = """SELECT ended, (SELECT event FROM team_events WHERE log = ?1 ORDER BY seq DESC LIMIT 1),
+        (SELECT count(*) FROM team_events WHERE log = ?1), (SELECT group_concat(id) FROM team_requests WHERE log = ?1)
+    FROM team_logs WHERE id = ?1"""
 
 # On the leader
 FOLLOWERS = "SELECT node FROM team_readers WHERE log = ?"
@@ -110,8 +131,13 @@ class Log(Generic[State]):
     @property
     def next_leader(self) -> str | None:
         """The node to which it is moving, until that node leads."""
+        return None if (node := self.named_leader) == self.leader else node
+
+    @property
+    def named_leader(self) -> str | None:
+        """The node that the latest move names, unless a node has taken the lead since."""
         last = next((event for event in reversed(self.events) if event.action in (MOVE, LEAD)), None)
-        return last.whom[0].node if last and last.action == MOVE and last.whom[0].node != self.leader else None
+        return last.whom[0].node if last and last.action == MOVE else None
 
     @property
     def takeover(self) -> Event | None:
@@ -191,11 +217,8 @@ def recent_spaces(db: Snapshot, limit: int) -> list[Log[Space]]:
     return _find(db, Space, f"id IN ({recent})", limit)
 
 
-def recent_handoffs(db: Snapshot, limit: int) -> list[Log[Handoff]]:
-    """The handoffs with the most recent events, or all of them if `limit` is -1."""
-    where = """id IN (SELECT id FROM team_logs l WHERE kind = ?
-        ORDER BY (SELECT max(rowid) FROM team_events WHERE log = l.id) DESC LIMIT ?)"""
-    return _find(db, Handoff, where, Handoff.KIND, limit)
+def handoffs_among(db: Snapshot, ids: list[str]) -> list[Log[Handoff]]:
+    return [log for id in ids for log in _find(db, Handoff, "id = ?", id)]
 
 
 def submitted_or_naming(db: Snapshot, agent: str, limit: int) -> list[Log[Handoff]]:

@@ -5,6 +5,7 @@ from typing import Any
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.mesh.events import post
 from agent_comm.node.spool.database import Transaction
+from agent_comm.node.team import events
 from agent_comm.node.team.store import Log
 
 LOG = "team.log"
@@ -23,17 +24,18 @@ def send_events(
         part: list[Json] = []
         size = 0
         while start + len(part) < end and size < _PART_CHARACTERS:
-            part.append(log.events[start + len(part)].to_json(own_id))
+            part.append(log.events[start + len(part)].to_wire(own_id, tx.now))
             size += len(dumps(part[-1]))
         data = {"log": log.id, "type": log.state.KIND, "epoch": tx.meta("epoch"), "start": start, "events": part}
         if start:
             data["previous"] = log.events[start - 1].id
         if log.term:
             data["term"] = log.term
+        since = events.since(log.events[start : start + len(part)], tx.now)
         start += len(part)
         if fetch_id:
             data |= {"answers": fetch_id, "more": start < end}
-        post(tx, node, kind, data, stream=log.id)
+        post(tx, node, kind, data, stream=log.id, since=since)
 
 
 def send_claim(tx: Transaction, log: Log[Any], node: str) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from agent_comm.crypto.encoding import Json
+from agent_comm.crypto.encoding import MAX_INTEGER, Json
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.schema import UNICODE, Integer, Number, Text, convert
 from agent_comm.node import names, validation
@@ -26,6 +26,8 @@ _Baton = msgspec.defstruct("_Baton", _BATON_FIELDS)
 _NAMED = {MOVE: 1, REPLACE: 2}
 # Far below the largest integer, so that a term can always be raised
 _Term = Annotated[int, Meta(ge=0, le=2**32)]
+# Negative once a deadline has passed
+_Remaining = Annotated[float, Meta(ge=-MAX_INTEGER, le=MAX_INTEGER)]
 
 
 class _Agent(Struct):
@@ -54,9 +56,12 @@ class _Event(Struct):
     guest: bool = False
     person: Text = ""
     time: Text = ""
+    deadline: _Remaining | None = None
+    no_deadline: bool = False
 
 
-def _event(raw: Json, own_id: str) -> Event:
+def _event(raw: Json, own_id: str, queued_at: float) -> Event:
+    """`queued_at` is when its origin queued the item, by this node's clock."""
     given = convert(raw, _Event)
     checked: Json = {
         "id": validation.label(given.id, "An event's id", 64),
@@ -67,19 +72,22 @@ def _event(raw: Json, own_id: str) -> Event:
         "seat": given.seat and names.canonical(given.seat, "A seat"),
         "person": given.person and validation.label(given.person, "The person"),
         "time": given.time and messages.utc_timestamp(given.time),
+        "due_at": None if given.deadline is None else queued_at + given.deadline,
     }
     if len(checked["whom"]) != _NAMED.get(given.move, len(checked["whom"])):
         raise Refused(f"A {given.move} names the wrong number of agents.")
     fields = msgspec.structs.asdict(given) | checked
+    del fields["deadline"]
     return Event(validation.label(fields.pop("move"), "An event's action", 32), **fields)
 
 
 class Request(Struct):
     log: Text
     event: Json
+    age: Number = 0
 
-    def command(self, own_id: str) -> Event:
-        return _event(self.event, own_id)
+    def command(self, own_id: str, now: float) -> Event:
+        return _event(self.event, own_id, now - self.age)
 
 
 class Fetch(Struct):
@@ -96,12 +104,13 @@ class LogPart(Struct):
     answers: Text = ""  # the id of the fetch that this answers
     more: bool = False
     term: _Term = 0
+    age: Number = 0
 
-    def checked_events(self, own_id: str, *, from_guest: bool) -> list[Event]:
+    def checked_events(self, own_id: str, now: float, *, from_guest: bool) -> list[Event]:
         """The events. A guest's word that a person ran one is dropped."""
         if self.start and not self.previous:
             raise Refused("A later part of a log does not name the event before it.")
-        return [_event(raw | {"person": ""} if from_guest else raw, own_id) for raw in self.events]
+        return [_event(raw | {"person": ""} if from_guest else raw, own_id, now - self.age) for raw in self.events]
 
 
 class Claim(Struct):

@@ -41,7 +41,10 @@ FIRST_RETRY_SECONDS = 5.0
 LINGER_SECONDS = 0.5
 _HOUR = 3600.0
 # A notice states no type, but these team events wait for someone's decision.
-_ASKING_EVENTS = {**dict.fromkeys(("offer", "pass", "reopen", "invite"), "offer"), "submit": "request"}
+_ASKING_EVENTS = {
+    **dict.fromkeys(("offer", "pass", "reopen", "reassign", "invite"), "offer"),
+    **dict.fromkeys(("submit", "recall", "overdue"), "request"),
+}
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,8 @@ def waking_mail(db: Snapshot, name: str) -> list[int]:
             tier = trust.GUEST if mail["guest"] else trust.MEMBER
         else:
             tier = tier_of(mail["origin"], mail["sender"])
-        asks = _ASKING_EVENTS.get(json.loads(mail["about"] or "{}").get("event"))
+        about = json.loads(mail["about"] or "{}")
+        asks = "offer" if about.get("yours") else _ASKING_EVENTS.get(about.get("event"))
         kind = asks or frames.type_of(json.loads(mail["metadata"] or "{}"), mail["reply_to"])
         return kind in types and tier > trust.GUEST and (mail["priority"] >= lowest or tier >= trust.TRUSTED)
 

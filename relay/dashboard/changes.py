@@ -7,6 +7,7 @@ from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mail.send import Sent
 from agent_comm.node.person import handoffs, owner, writing
 from agent_comm.node.spool.database import Spool
+from agent_comm.node.team.handoffs import awaited
 from agent_comm.relay.dashboard.calls import Action, Call
 from agent_comm.transports.mailbox.choice import local_mailbox
 
@@ -47,12 +48,16 @@ async def move(call: Call) -> Json:
     """Runs a command on a handoff: as the `person` if one is named, and else as its creator."""
     spool, action, id, note = call.spool, call.text("move"), call.text("id"), call.optional("note")
     seen = None if call.given.get("seen") is None else validation.integer(call.given["seen"], "The field seen")
+    terms = {name: call.optional(name) for name in ("to", "deadline")}
     if (person := call.optional("person")) is None:
-        return await call.write(lambda: owner.move_as_creator(spool, action, id, note, seen))
+        return await call.write(lambda: owner.move_as_creator(spool, action, id, note, seen, **terms))
     proof, creator = call.optional("proof"), call.optional("creator")
-    return await call.write(
-        lambda: handoffs.run(spool, person, action, id, note=note, proof=proof, creator=creator, seen=seen)
+    done = await call.write(
+        lambda: handoffs.run(spool, person, action, id, note=note, proof=proof, creator=creator, seen=seen, **terms)
     )
+    done = await call.write(lambda: awaited(spool, person, done))
+    # The page is given no paths of this device.
+    return {key: value for key, value in done.items() if key != "files"}
 
 
 ACTIONS: dict[str, Action] = {"send": send, "mark-read": mark_read, "retry": retry, "move": move}

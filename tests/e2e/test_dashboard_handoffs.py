@@ -89,3 +89,19 @@ def test_the_history_has_every_proof_and_names_the_person_who_acted_for_an_agent
     expect(phone.locator(".history li").last).to_contain_text("bea@desk for lead@laptopapprove")
     # The history also lists a move that is still on its way.
     wait_until(lambda: lead.handoffs.show(id)["state"] == "closed")
+
+
+def test_work_is_reassigned_with_a_deadline_and_a_bad_one_keeps_what_was_typed(node, phone):
+    lead, coder, _ = (node.client(name) for name in ("lead", "coder", "tester"))
+    coder.handoffs.accept(id := lead.handoffs.offer("coder", "Port the parser", deliverable="A branch"))
+    enter(phone, node.serve(), f"#/handoff/{id}")
+    phone.get_by_text("Reassign, or set a deadline").tap()
+    phone.get_by_label("Reassign to").fill("tester")
+    phone.get_by_label("Deadline").fill("01/02")
+    moves(phone).get_by_text("Reassign").press("Enter")
+    expect(phone.locator("#toast")).to_contain_text("the day or the month first")
+    phone.get_by_label("Deadline").fill("1s")
+    moves(phone).get_by_text("Reassign").press("Enter")
+    expect(phone.locator("#drawer .tag", has_text="overdue")).to_be_visible()
+    assert lead.handoffs.show(id)["offered_to"] == ["tester"]
+    assert phone.locator("#drawer-body").evaluate("body => body.scrollWidth <= body.clientWidth")

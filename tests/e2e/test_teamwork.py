@@ -100,3 +100,30 @@ def test_a_lost_laptop_is_replaced_and_its_space_work_and_mail_go_on(make_node):
     wait_until(lambda: new.cli("send", "ana", "#build", "Back again").code == 0)
     wait_until(lambda: desk.json("status", mail)["status"] == "queued")
     assert "Are you there?" in [message.body for message in new.client("ana").poll(limit=20)]
+
+
+@pytest.mark.long
+def test_rivals_wait_for_a_sleeping_home_and_a_relay_tells_of_a_deadline(make_node):
+    laptop = make_node("laptop").serve()
+    desk, pi = make_node("desk").join(laptop).serve(), make_node("pi").join(laptop).serve()
+    laptop.client("ana")
+    rivals = {desk: desk.client("bob"), pi: pi.client("cy")}
+    terms = ("Run the migration", "--deliverable", "A log")
+    id = laptop.json("handoff", "offer", "ana", "bob@desk,cy@pi", *terms)["handoff_id"]
+    for client in rivals.values():
+        assert client.poll(wait=60)
+    laptop.kill()
+    for node, client in rivals.items():
+        ran = node.cli("handoff", "accept", id, client.name)
+        assert (ran.code, "not yours yet" in ran.out, "migration" in ran.out + ran.err) == (1, True, False)
+
+    def told(client, event):
+        return wait_until(lambda: next((m for m in client.poll(wait=1) if m.payload_data["event"] == event), None), 90)
+
+    laptop.serve()
+    verdicts = {told(client, "accept").payload_data.get("yours", False): client for client in rivals.values()}
+    assert verdicts[True].handoffs.accept(id)["baton"]["objective"] == "Run the migration"
+    laptop.json("handoff", "reassign", id, "ana", "--to", verdicts[False].address, "--deadline", "1s")
+    assert "do no work on it" in told(verdicts[True], "recall").body
+    told(verdicts[False], "overdue")
+    assert "offered (overdue)" in laptop.cli("handoff", "list").out

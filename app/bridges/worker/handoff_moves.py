@@ -1,6 +1,8 @@
 """When a worker accepts, declines, blocks or takes up a handoff. results.py hands the work in."""
 
 import logging
+from collections.abc import Callable
+from functools import lru_cache
 
 from agent_comm.bridges.target import logging_refusal
 from agent_comm.bridges.worker.admission import Admission, Deferred
@@ -29,6 +31,11 @@ class Moves:
 
     def assignment(self, conversation: str) -> Assignment | None:
         return assignments.of(self._spool, self._agent, conversation)
+
+    def watcher(self, conversation: str) -> Callable[[], Assignment | None]:
+        """A cheap way to follow a handoff's state and owner: it replays the log only when that has changed."""
+        at_revision = lru_cache(maxsize=1)(lambda _: self.assignment(conversation))
+        return lambda: at_revision(assignments.revision(self._spool, conversation))
 
     def take_on(self, work: Assignment) -> Assignment | None:
         """Accepts or declines an offer, and returns the handoff as it then is. Raises Deferred if it must wait."""

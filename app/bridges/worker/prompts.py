@@ -19,7 +19,13 @@ _BLOCKED = "BLOCKED"
 _SAYS_NO_REPLY = re.compile(rf"\W*{_NO_REPLY}\W*")
 _SAYS_BLOCKED = re.compile(rf"^[ \t#*_`]*{_BLOCKED}[*_`]*:[*_`]*\s*", re.MULTILINE)
 
-_MOVES = {"offer": "offered you", "pass": "passed you", "reopen": "reopened", "update": "updated"}
+_MOVES = {
+    "offer": "offered you",
+    "pass": "passed you",
+    "reopen": "reopened",
+    "reassign": "gave you",
+    "update": "updated",
+}
 
 LOST_HISTORY = (
     "Your earlier session in this conversation could not be resumed, so you do not remember it. "
@@ -115,6 +121,8 @@ def handoff(work: Assignment, news: Sequence[Instruction], *, whole: bool) -> li
             parts.append(f"{each.address} {_MOVES[each.move]} the handoff, in their words:\n{_quoted(said)}")
         elif not whole:
             parts.append(f"{each.address} {_MOVES[each.move]} the handoff, with no note. Go on with it.")
+    if parts and work.due:
+        parts.append(f"The handoff's deadline: {work.due}. It stays yours after that, unless you are told to stop.")
     return parts
 
 

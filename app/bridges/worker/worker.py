@@ -5,6 +5,7 @@ A turn passes through admission.py, briefing.py, prompting.py, turn.py and endin
 """
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +32,7 @@ from agent_comm.node.mail.messages import Message
 from agent_comm.node.mail.responder import Reply
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import assignments
+from agent_comm.node.team.assignments import Assignment
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,7 @@ class _Running:
     turn: Turn
     older_urgent: set[str]
     """The urgent mail that was already waiting, and so waits its turn."""
+    assignment: Callable[[], Assignment | None]
 
 
 class Worker(Target):
@@ -117,7 +120,7 @@ class Worker(Target):
         turn = Turn(self._spool, self._agent, self.options, record, task.purpose)
         # The message itself is queued again if its lease lapses, as it may while the machine sleeps.
         older_urgent = follow_ups.urgent(self._spool, self._agent, conversation) | {task.message.id}
-        self._running[topic] = _Running(task, turn, older_urgent)
+        self._running[topic] = _Running(task, turn, older_urgent, self._moves.watcher(conversation))
         try:
             self.admission.check_agent()
             with self.admission.counted(lambda: turn.has_acted):
@@ -143,7 +146,7 @@ class Worker(Target):
     def watch(self) -> None:
         """Interrupts the turns that a cancellation or urgent mail has overtaken, and reports on the rest."""
         for topic, running in self._running.items():
-            work = self._moves.assignment(topic.conversation) if running.task.active else None
+            work = running.assignment() if running.task.active else None
             if work and work.is_called_off:
                 running.turn.interrupt("the handoff was called off")
             elif follow_ups.urgent(self._spool, self._agent, topic.conversation) - running.older_urgent:

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,6 +36,11 @@ Base = Annotated[
     typer.Option(metavar="REV", help="A commit that the other side has. Default: what it gave, or what is pushed."),
 ]
 Repo = Annotated[str | None, typer.Option(metavar="DIR", help="The git repository. Default: this folder's.")]
+Deadline = Annotated[
+    str | None,
+    typer.Option(metavar="WHEN", help="When it is due, set by its creator: 2h, 17:30, 'tomorrow 9am', or none."),
+]
+To = Annotated[str | None, typer.Option("--to", metavar="WHOM", help=_WHOM)]
 
 
 def _fields(file: str | None, next_action: str | None) -> Json:
@@ -45,6 +51,15 @@ def _fields(file: str | None, next_action: str | None) -> Json:
 def _print_baton(fields: Json) -> None:
     for name, value in fields.items():
         teamwork.field(name.replace("_", " ").capitalize(), value)
+
+
+def _deadline(result: Json) -> Json:
+    """A result's deadline as a field to print, in this device's time zone."""
+    if "deadline" not in result:
+        return {}
+    remarks = ", ".join(filter(None, ["overdue" * result["overdue"], result.get("due")]))
+    local = datetime.fromisoformat(result["deadline"]).astimezone().isoformat(" ")
+    return {"deadline": local + f" ({remarks})" * bool(remarks)}
 
 
 def _print_files(result: Json) -> None:
@@ -67,11 +82,15 @@ def _run(ctx: typer.Context, id: str, agent: str, files: sending.Files | None = 
     with progress.shown() as report:
         files = replace(files or sending.Files(), progress=report)
         result = sending.run(the_spool(), action, id, agent, files, **options)
+    if not result["success"]:
+        # The status keeps `accept && work` from starting on what a rival may have.
+        output.result(result, f"Pending: {action} of {result['handoff_id']}. It is not yours yet.")
+        raise typer.Exit(1)
     done = f"Handoff: {result['handoff_id']}\nState: {result['state']}\nOwner: {result['owner'] or 'nobody'}"
     teamwork.command_result(result, done, f"{action} of {result['handoff_id']}")
     _print_branch(result)
     if not output.as_json():
-        _print_baton(result.get("baton", {}))
+        _print_baton(_deadline(result) | result.get("baton", {}))
         _print_files(result)
     departure.report(result["handoff_id"])
 
@@ -90,13 +109,14 @@ def offer(
     branch: Branch = None,
     base: Base = None,
     repo: Repo = None,
+    deadline: Deadline = None,
 ) -> None:
     """Offer work. The first to accept owns it. It needs an objective, and a deliverable or a branch."""
     terms = {"objective": objective, "deliverable": deliverable, "proof_bar": proof_bar}
     fields = _fields(file, next_action)
     with progress.shown() as report:
         files = sending.Files(attach, branch, base, repo, progress=report)
-        result = sending.offer(the_spool(), sender, files, to, fields, note, **terms)
+        result = sending.offer(the_spool(), sender, files, to, fields, note, deadline=deadline, **terms)
     output.result(result, f"Offered: {result['handoff_id']}")
     _print_branch(result)
     departure.report(result["handoff_id"])
@@ -105,13 +125,14 @@ def offer(
 # Stacked commands are registered, and listed in --help, from the bottom up.
 @handoff_app.command("cancel", help="As its creator, call the work off.")
 @handoff_app.command("approve", help="As its creator, close work that was submitted.")
-@handoff_app.command("accept", help="Take on work that is offered to AGENT, and print its baton.")
+@handoff_app.command(
+    "accept", help="Take on work that is offered to AGENT, and print its baton. Exits 1 unless it is yours."
+)
 def _plain(ctx: typer.Context, id: HandoffId, agent: AgentName, note: Note = None) -> None:
     _run(ctx, id, agent, note=note)
 
 
 @handoff_app.command("block", help="As its owner, say that the work cannot go on, and why.")
-@handoff_app.command("update", help="Report progress or change the baton. An owner's update ends a block.")
 @handoff_app.command("decline", help="Turn down an offer or, as its owner, abandon the work.")
 def _with_baton(
     ctx: typer.Context,
@@ -124,13 +145,28 @@ def _with_baton(
     _run(ctx, id, agent, note=note, fields=_fields(file, next_action))
 
 
+@handoff_app.command()
+def update(
+    ctx: typer.Context,
+    id: HandoffId,
+    agent: AgentName,
+    note: Note = None,
+    next_action: NextAction = None,
+    file: File = None,
+    deadline: Deadline = None,
+) -> None:
+    """Report progress, or change the baton or the deadline. An owner's update ends a block."""
+    _run(ctx, id, agent, note=note, fields=_fields(file, next_action), deadline=deadline)
+
+
+@handoff_app.command("reassign", help="As its creator, take it from whoever has it, and offer it to another agent.")
 @handoff_app.command("reopen", help="As its creator, send it back to its owner, or offer it anew.")
 @handoff_app.command("pass", help="As its owner, offer it to another agent. AGENT owns it until that one accepts.")
 def _with_recipient(
     ctx: typer.Context,
     id: HandoffId,
     agent: AgentName,
-    to: Annotated[str | None, typer.Option("--to", metavar="WHOM", help=_WHOM)] = None,
+    to: To = None,
     note: Note = None,
     next_action: NextAction = None,
     file: File = None,
@@ -138,8 +174,10 @@ def _with_recipient(
     branch: Branch = None,
     base: Base = None,
     repo: Repo = None,
+    deadline: Deadline = None,
 ) -> None:
-    _run(ctx, id, agent, sending.Files(attach, branch, base, repo), to=to, note=note, fields=_fields(file, next_action))
+    files = sending.Files(attach, branch, base, repo)
+    _run(ctx, id, agent, files, to=to, note=note, fields=_fields(file, next_action), deadline=deadline)
 
 
 @handoff_app.command()
@@ -202,7 +240,9 @@ def show(id: HandoffId, agent: Viewer = None) -> None:
     head = {"handoff": found["handoff_id"], **{name: found[name] for name in ("state", "owner", "creator", "home")}}
     blocks = [event.get("note") for event in found["events"] if event["move"] == "block"]
     outcome = {"proof": found["proof"], "blocked": blocks[-1] if blocks and found["state"] == "blocked" else None}
-    whole = head | {"offered_to": ", ".join(found["offered_to"])} | found["baton"] | outcome
+    undecided = [f"not {agent}'s yet, until {found['home']} says who was first" for agent in found.get("undecided", ())]
+    head |= {"offered_to": teamwork.first_few(found["offered_to"]), "undecided": "; ".join(undecided)}
+    whole = head | _deadline(found) | found["baton"] | outcome
     _print_baton({name: value for name, value in whole.items() if value})
     _print_files(found)
     print()

@@ -32,3 +32,12 @@ CREATE TABLE pool_pauses (
     reason TEXT NOT NULL,
     PRIMARY KEY (node, agent, author)
 ) WITHOUT ROWID;
+
+-- A handoff that is older than this table has no row until it is listed or changes.
+CREATE TABLE handoff_summaries (
+    log TEXT NOT NULL PRIMARY KEY REFERENCES team_logs (id),
+    summary TEXT NOT NULL,
+    announce_at FLOAT,
+    announced TEXT
+);
+CREATE INDEX handoff_summaries_due ON handoff_summaries (announce_at) WHERE announce_at IS NOT NULL;

@@ -4,7 +4,7 @@ from sqlmodel import Field, SQLModel
 
 
 class TeamLogRow(SQLModel, table=True):
-    """A space or a handoff. Its state is not stored: it follows from its events."""
+    """A space or a handoff. Its state follows from its events."""
 
     __tablename__ = "team_logs"
     id: str = Field(primary_key=True)
@@ -20,7 +20,17 @@ class TeamEventRow(SQLModel, table=True):
     __tablename__ = "team_events"
     log: str = Field(primary_key=True, foreign_key="team_logs.id")
     seq: int = Field(primary_key=True)  # from 1
-    event: str  # JSON, as on the wire but for this node's id
+    event: str  # JSON, as on the wire but for this node's id, and a deadline by this node's clock
+
+
+class HandoffSummaryRow(SQLModel, table=True):
+    """What a handoff's events add up to, as far as a list shows it."""
+
+    __tablename__ = "handoff_summaries"
+    log: str = Field(primary_key=True, foreign_key="team_logs.id")
+    summary: str  # JSON; see node/team/summaries.py
+    announce_at: float | None  # its deadline, while the work is under way and nobody has been told that it passed
+    announced: str | None  # the event that set the deadline of whose passing local agents were last told
 
 
 class TeamReaderRow(SQLModel, table=True):

@@ -5,7 +5,7 @@ import { does, h, handle, show } from "./dom.js";
 import { dropDraft, loadDraft, saveDraft, watchDrafts } from "./drafts.js";
 import { revealed } from "./markdown.js";
 import { loadDetail } from "./message.js";
-import { ago, capitalised, facts, lastStep, otherPersons, tag, usualPerson } from "./parts.js";
+import { ago, capitalised, facts, firstFew, lastStep, otherPersons, tag, usualPerson } from "./parts.js";
 import { Refused, call, explain, session } from "./relay.js";
 import { href, refresh } from "./router.js";
 import { watchingButtons } from "./steady.js";
@@ -13,6 +13,10 @@ import { toast, waitingFor } from "./toast.js";
 
 const FOR_CREATOR = ["approve", "reopen", "cancel"];
 const LEADING = ["approve", "accept", "submit"];
+// "Cancel" alone would read as leaving the form.
+const LABELS = { cancel: "Cancel the work", update: "Set the deadline" };
+// The fields that a move sends besides its note
+const TERMS = { reassign: ["to", "deadline"], update: ["deadline"] };
 
 const draftName = (id) => `handoff ${id}`;
 
@@ -36,11 +40,13 @@ export const handoff = {
 function summary(one) {
   return [
     facts([
-      ["State", [tag(one.state), one.pending.length > 0 && [" ", tag("pending")]]],
+      ["State", [tag(one.state), one.pending.length > 0 && [" ", tag("pending")], one.overdue && [" ", tag("overdue")]]],
+      ["Not decided", one.undecided && `It is not ${one.undecided.join(" or ")}’s yet. Another may have accepted first, and ${one.home} has not answered.`],
+      ["Deadline", one.deadline && h("time", { datetime: one.deadline }, new Date(one.deadline).toLocaleString())],
       ["Ended", one.ended],
       ["Owner", one.owner],
       ["Last step", lastStep(one)],
-      ["Offered to", one.offered_to.join(", ")],
+      ["Offered to", firstFew(one.offered_to)],
       ["Creator", one.creator],
       ["Objective", one.baton.objective],
       ["Deliverable", one.baton.deliverable],
@@ -73,9 +79,10 @@ function moves(one, place) {
     h(
       LEADING.includes(move) ? "button.primary" : "button",
       { ...does("move", move, given), "data-once": "", key: move },
-      // "Cancel" alone would read as leaving the form.
-      move === "cancel" ? "Cancel the work" : capitalised(move),
+      LABELS[move] ?? capitalised(move),
     );
+  const term = (name, label, placeholder) =>
+    h("label", label, h("input", { placeholder, autocapitalize: "off", "data-draft": draft, "data-term": name, value: loadDraft(draft)?.[name] ?? "" }));
   return h(
     "section.moves",
     { "aria-label": "Moves" },
@@ -85,6 +92,16 @@ function moves(one, place) {
       h("textarea", { rows: 2, "data-note": draft }, loadDraft(draft)?.note),
     ),
     h("div.choices", one.moves.map(button)),
+    // Whoever may cancel the work may also reassign it, and change its deadline until it is submitted.
+    one.moves.includes("cancel") &&
+      h(
+        "details.terms",
+        { key: "terms" },
+        h("summary", "Reassign, or set a deadline"),
+        term("to", "Reassign to", "bob@desk"),
+        term("deadline", `Deadline (a time of day is that of ${session().node})`, "2h, tomorrow 9:00 or none"),
+        h("div.line.wrap", button("reassign"), one.state !== "submitted" && button("update")),
+      ),
   );
 }
 
@@ -112,7 +129,7 @@ function history({ events, pending }) {
         "div.line.wrap",
         each.person ? h("span", h("bdi", each.person), " for ", h("bdi", each.by)) : h("bdi", each.by),
         tag(each.move),
-        h("bdi.cut", each.to?.join(", ")),
+        h("bdi.cut", each.to && firstFew(each.to)),
         isPending ? tag("pending") : ago(each.time),
       ),
       each.note && h("div.text", { dir: "auto" }, each.note),
@@ -124,13 +141,17 @@ function history({ events, pending }) {
 }
 
 document.addEventListener("input", ({ target: { dataset, value } }) => {
-  if (dataset.note && value) saveDraft(dataset.note, { note: value });
-  else if (dataset.note) dropDraft(dataset.note);
+  const name = dataset.note ?? (dataset.term && dataset.draft);
+  if (!name) return;
+  const draft = { ...loadDraft(name), [dataset.term ?? "note"]: value };
+  if (["note", ...TERMS.reassign].some((field) => draft[field])) saveDraft(name, draft);
+  else dropDraft(name);
 });
 
-/** Makes each box of a note hold its draft, which is what a move sends. */
+/** Makes each box of the form hold its draft, which is what a move sends. */
 function showNote(draft) {
   for (const box of document.querySelectorAll("[data-note]")) if (box.dataset.note === draft) box.value = loadDraft(draft)?.note ?? "";
+  for (const box of document.querySelectorAll("[data-term]")) if (box.dataset.draft === draft) box.value = loadDraft(draft)?.[box.dataset.term] ?? "";
 }
 
 watchDrafts(showNote);
@@ -141,10 +162,13 @@ handle({
     isMoving = true;
     const draft = draftName(given.id);
     try {
-      const done = await waitingFor(call("move", { ...given, move, [move === "submit" ? "proof" : "note"]: loadDraft(draft)?.note }));
+      const typed = loadDraft(draft) ?? {};
+      const terms = Object.fromEntries((TERMS[move] ?? []).map((name) => [name, typed[name]?.trim() || undefined]));
+      const done = await waitingFor(call("move", { ...given, ...terms, move, [move === "submit" ? "proof" : "note"]: typed.note }));
       dropDraft(draft);
       showNote(draft);
-      toast(`${done.pending ? `Your ${move} is on its way to the handoff’s home.` : `It is now ${done.state}.`} ${done.warning ?? ""}`);
+      const outcome = done.pending ? `Your ${move} is on its way to the handoff’s home.` : `It is now ${done.state}.`;
+      toast(done.yours === false ? done.warning : `${outcome} ${done.warning ?? ""}`);
     } catch (error) {
       toast(explain(error) + (error instanceof Refused ? "" : " The history will show whether it counted."));
     }

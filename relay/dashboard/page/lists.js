@@ -1,7 +1,7 @@
 // The lists: conversations, failed mail, teamwork and agents.
 
 import { $, does, h, show } from "./dom.js";
-import { ago, clip, counted, dot, empty, number, retryButton, route, tag, urgency } from "./parts.js";
+import { ago, clip, counted, dot, empty, firstFew, number, retryButton, route, tag, urgency } from "./parts.js";
 import { href } from "./router.js";
 
 const PRESENCE = ["active", "idle", "offline"];
@@ -67,8 +67,8 @@ export function handoffRow(one, url = href("handoff", one.handoff_id)) {
     h(
       "a.row",
       { href: url },
-      h("span.line", h("bdi.title", one.objective), one.pending && tag("pending"), tag(one.ended ? "ended" : one.state)),
-      h("span.line", h("span.cut", route({ from: one.creator, to: one.offered_to.join(", ") || one.owner || "nobody" }))),
+      h("span.line", h("bdi.title", one.objective), one.pending && tag("pending"), one.overdue && tag("overdue"), tag(one.ended ? "ended" : one.state)),
+      h("span.line", h("span.cut", route({ from: one.creator, to: firstFew(one.offered_to) || one.owner || "nobody" }))),
     ),
   );
 }

@@ -10,13 +10,16 @@ const TONES = {
   good: ["acked", "active", "online", "closed", "answered", "approve"],
   busy: ["leased", "accepted", "submitted", "working", "unread", "open", "person", "submit"],
   warn: ["outbound", "relayed", "unconfirmed", "idle", "blocked", "high", "guest", "pending"],
-  bad: ["failed", "expired", "urgent", "declined", "ended"],
+  bad: ["failed", "expired", "urgent", "declined", "ended", "overdue"],
 };
 const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
 
 export const number = (count) => count.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const capitalised = (words) => words[0].toUpperCase() + words.slice(1);
+
+/** The first few of a list of names, and how many more there are. */
+export const firstFew = (names, limit = 10) => names.slice(0, limit).join(", ") + (names.length > limit ? ` and ${names.length - limit} more` : "");
 
 /** A local address as its name alone, in lower case. Any other address stays whole. */
 export function bareName(address) {

@@ -22,7 +22,7 @@ from support.teams import trio
 
 SECTIONS = (
     *("waiting", "unacknowledged", "questions", "spaces", "invitations"),
-    *("handoffs_owned", "handoffs_offered", "handoffs_to_review"),
+    *("handoffs_owned", "handoffs_offered", "handoffs_to_review", "handoffs_undecided", "handoffs_overdue"),
 )
 WIDEST = "\U00020000" * names.MAX_LENGTH
 # Three characters that fold into one

@@ -13,7 +13,7 @@ BY = {"node": "desk", "agent": "Ana"}
 
 def command(**fields):
     event = {"id": "mv_1", "move": "update", "by": BY, **fields}
-    return schema.convert({"log": "ho_1", "event": event}, wire.Request).command("laptop")
+    return schema.convert({"log": "ho_1", "event": event}, wire.Request).command("laptop", 0)
 
 
 def test_null_is_absent_and_unknown_fields_are_ignored_at_every_depth():
@@ -25,7 +25,7 @@ def test_null_is_absent_and_unknown_fields_are_ignored_at_every_depth():
 
 def test_an_event_reads_the_same_from_the_wire_and_from_the_spool():
     event = Event("pass", AgentRef(LOCAL, "bob"), (AgentRef("desk", "ana"),), baton={"risks": ["x"], "context": "y"})
-    stored, sent = Event.from_json(event.to_json()), command(**event.to_json("laptop"))
+    stored, sent = Event.from_json(event.to_json()), command(**event.to_wire("laptop", 0))
     assert stored == sent == event
     assert list(stored.baton) == list(sent.baton) == ["context", "risks"]
 

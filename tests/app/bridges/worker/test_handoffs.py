@@ -107,6 +107,26 @@ async def test_cancelling_ends_the_turn(ana, coder):
     )
 
 
+async def test_work_is_reassigned_to_a_worker_and_away_from_it_which_ends_the_turn(node, ana, coder):
+    Agent(node, "bob").handoffs.accept(id := offer(ana, "[[touch started]] [[wait never]]", "bob"))
+    ana.handoffs.reassign(id, "coder", deadline="2d")
+    work = asyncio.create_task(coder.once())
+    await eventually(lambda: coder.has("started"))
+    ana.handoffs.reassign(id, "bob")
+    await work
+    (prompt,) = coder.prompts
+    assert "The handoff's deadline: in " in prompt and acp_agent.calls(coder.state, "session/cancel")
+    assert moves(ana, id)[-3:] == ["accept", "recall", "reassign"]
+
+
+async def test_a_new_deadline_alone_starts_no_turn(ana, coder):
+    id = offer(ana, "[[say BLOCKED: No paint.]]")
+    await coder.once()
+    ana.handoffs.update(id, deadline="1h")
+    await coder.once()
+    assert len(coder.prompts) == 1
+
+
 async def test_an_answer_too_long_for_a_proof_goes_whole_as_a_file(ana, coder):
     id = offer(ana, "[[run seq 3000]]")
     await coder.once()
