@@ -1,8 +1,9 @@
 """Telling local agents, once for each deadline, that it has passed. Every node does so by its own clock."""
 
+from agent_comm.node.agents import trust
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.spool.database import Spool, Transaction
-from agent_comm.node.team import deadlines, notices, permissions, store
+from agent_comm.node.team import deadlines, notices, permissions, screening, store
 from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.store import Log
 
@@ -31,11 +32,12 @@ def _tell(tx: Transaction, log: Log[Handoff]) -> None:
     standing = f"{directory.full_address(*owner)} has not submitted it" if owner else "nobody has accepted it"
     passed = f"Its deadline passed {deadlines.in_words(state.state, state.due_at, tx.now)}"
     advice = dict.fromkeys(state.candidates, "It is still on offer to you.")
-    if state.owner:
-        is_sure = permissions.rivals(tx, log, state.owner) == []
-        advice[state.owner] = "It is still yours: submit it, or say what holds it up." * is_sure
+    if state.owner and not permissions.rivals(tx, log, state.owner):
+        advice[state.owner] = "It is still yours: submit it, or say what holds it up."
     advice[state.creator] = "Update it with a later deadline, reassign it or cancel it."
+    # The creator chose the moment, so the notice wakes and reaches only those whom its own mail would.
+    guest = state.creator.node != LOCAL and trust.tier(tx, *state.creator) == trust.GUEST
     for ref, words in advice.items():
-        if ref.node == LOCAL and words:
+        if ref.node == LOCAL and not screening.denies(directory, ref.agent, state.creator):
             known = f", and as far as this node knows {standing}" * (ref == state.creator)
-            notices.send(tx, log, ref.agent, "overdue", f"{passed}{known}. {words}")
+            notices.send(tx, log, ref.agent, "overdue", f"{passed}{known}. {words}", guest=guest)
