@@ -7,6 +7,9 @@ INTEROP := build/interop
 CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 \
 	@github/copilot@1.0.102 @agentclientprotocol/claude-agent-acp@0.117.1 @agentclientprotocol/codex-acp@2.14.1 node@22
 
+# Many container images set it, and each of pytest's workers would then compile every module in every run.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-long check format interop bench clean
 
 demo: $(VENV)/.runtime

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 from pathlib import Path
@@ -6,10 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from agent_comm.node.bootstrap import open_spool
-from agent_comm.node.home import Home
 from support import Clock
 from support.browser import LAPTOP, PHONE, checked_page, chromium
+from support.homes import empty_spool, open_home
 from support.links import Links
 from support.network import Network
 from support.nodes import Node
@@ -28,8 +28,25 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--seeds", type=int, default=10, help="how many seeds the mesh simulation runs")
+    parser.addoption("--seeds", type=int, default=3, help="how many seeds the mesh simulation runs")
     parser.addoption("--full-size", action="store_true", help="tests of links use a 1 GiB file and long backlogs")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and tests live to the end of the run, so the garbage collector need never go through them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def migrated_once():
+    """The spool that homes copy is made before any test can patch the code that makes it."""
+    empty_spool()
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +77,7 @@ def clock():
 @pytest.fixture
 def spool(tmp_path, clock):
     """A real spool on a clock that the test moves."""
-    with contextlib.closing(open_spool(Home(tmp_path / "home"), clock)) as opened:
+    with contextlib.closing(open_home(tmp_path / "home", clock)) as opened:
         yield opened
 
 

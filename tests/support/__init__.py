@@ -36,6 +36,12 @@ def bytes_in(folder):
     return subprocess.run([sys.executable, "-c", script], cwd=folder, stdout=subprocess.PIPE, check=True).stdout
 
 
+def first_and_long(cases):
+    """Parameters of which `make test` runs the first, and `make test-long` the rest."""
+    first, *rest = cases
+    return [first, *(pytest.param(case, marks=pytest.mark.long) for case in rest)]
+
+
 class Clock:
     """A wall clock that moves only when told to."""
 

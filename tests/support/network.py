@@ -10,7 +10,6 @@ from agent_comm.crypto.envelopes import Envelope
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import uptime
 from agent_comm.node.agents import peer_list, registry
-from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import housekeeping, receiver
 from agent_comm.node.federation.batching import LINGER_SECONDS
@@ -26,6 +25,7 @@ from agent_comm.node.transfers.link import Link
 from agent_comm.node.transfers.table import TransferTable
 from agent_comm.node.transfers.wire import BLOCKS_PATH
 from support import Clock, bytes_in
+from support.homes import open_home
 
 
 def store(protocol, peer, sync):
@@ -77,7 +77,7 @@ class Device:
         self.open()
 
     def open(self):
-        self.spool = open_spool(self.home, lambda: self.network.clock() + self.skew)
+        self.spool = open_home(self.home.path, lambda: self.network.clock() + self.skew)
         self.spool.uptime = lambda: uptime.Reading(self.boot, self.network.clock())
         # Only processes crash here, never the machine, so waiting for the disk would show nothing.
         self.spool._writer.execute("PRAGMA synchronous = OFF")

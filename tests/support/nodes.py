@@ -19,6 +19,7 @@ from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
 from agent_comm.node.mesh import identity
 from support import wait_until
+from support.homes import open_home
 
 
 @dataclass
@@ -81,7 +82,7 @@ class Node:
         self.create()
 
     def create(self):
-        with contextlib.closing(open_spool(Home(self.home))) as spool, spool.write() as tx:
+        with contextlib.closing(open_home(self.home)) as spool, spool.write() as tx:
             identity.rename(tx, self.name)
 
     def close(self):

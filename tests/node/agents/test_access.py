@@ -11,7 +11,7 @@ from agent_comm.node.mail import access_admin, dead_letters, send, signal_admin,
 from agent_comm.node.mail.inbox import poll
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import admin
-from support import refused
+from support import first_and_long, refused
 
 UNLIMITED = "[trust]\nguest_per_hour = 1000000\nknown_per_hour = 1000000"
 ROLES = {"host": "members", "member": "members", "guest": "guests", "restricted": "guests"}
@@ -44,7 +44,7 @@ class Model:
         return not self.matches(agent, "deny", sender) and self.is_visible(agent, sender.split("@")[1])
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", first_and_long(range(4)))
 def test_mail_replies_and_listings_follow_a_model_of_the_rules(network, seed):
     host = network.add("host", config=UNLIMITED)
     for agent in AGENTS:

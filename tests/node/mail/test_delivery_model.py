@@ -9,11 +9,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from agent_comm.node.agents import registry
-from agent_comm.node.bootstrap import open_spool
-from agent_comm.node.home import Home
 from agent_comm.node.mail import dead_letters, inbox, send, status
 from agent_comm.node.mail.messages import PRIORITIES, Draft
 from support import Clock, refused
+from support.homes import open_home
 
 
 @dataclass
@@ -48,7 +47,7 @@ class Inbox(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder, self.clock, self.letters = tempfile.mkdtemp(), Clock(), []
-        self.spool = open_spool(Home(self.folder), self.clock)
+        self.spool = open_home(self.folder, self.clock)
         registry.register(self.spool, "bob")
 
     def teardown(self):

@@ -6,11 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_comm.node.agents import registry, rename
-from agent_comm.node.bootstrap import open_spool
-from agent_comm.node.home import Home
 from agent_comm.node.mail import dead_letters, inbox, queries, retention, search, search_index, send
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import identity
+from support.homes import open_home
 
 MAIL = [
     "Le café est fermé",
@@ -119,7 +118,7 @@ def test_a_search_goes_on_before_any_of_its_hits(spool, indexed, text):
 @settings(max_examples=25)
 @given(body=st.text(min_size=8, max_size=30), start=st.integers(0, 4))
 def test_the_index_never_changes_a_result(tmp_path_factory, body, start):
-    with contextlib.closing(open_spool(Home(tmp_path_factory.mktemp("home")))) as spool:
+    with contextlib.closing(open_home(tmp_path_factory.mktemp("home"))) as spool:
         store(spool, [f"{body} ok"])
         text = f"{body[start:]} ok"
         before = ids(spool, text)

@@ -18,6 +18,7 @@ from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mesh import admin, cards, identity, pairing, roster
 from agent_comm.node.mesh.membership import GUEST, MEMBER, Admission, Membership, Revocation
 from support import refused
+from support.homes import open_home
 
 KEYS = A, B, C, D, E, F = [Identity(bytes([number]) * 32) for number in range(1, 7)]
 LETTERS = {key.id: letter for key, letter in zip(KEYS, "ABCDEF", strict=True)}
@@ -95,7 +96,7 @@ def test_the_same_records_in_any_order_give_the_same_member_list(tmp_path_factor
 
     # The same through a spool, one record at a time. As in sync, what a node lacks is offered again.
     folder = tmp_path_factory.getbasetemp() / "any-order"
-    with contextlib.closing(open_spool(Home(folder))) as spool, spool.write() as tx:
+    with contextlib.closing(open_home(folder)) as spool, spool.write() as tx:
         roster.reset(tx, ROOT.id)
         known, before = roster.Roster(tx), None
         while before != known.records:

@@ -21,8 +21,11 @@ from agent_comm import AgentCommError, Client
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.home import Home
 from agent_comm.node.locks import FileLock
+from agent_comm.node.settings import Settings
 from agent_comm.node.spool import doorbell, migrations, models
+from agent_comm.node.spool.database import Spool
 from support import refused, wait_until
+from support.homes import empty_spool
 
 
 def sql(path, *statements):
@@ -49,6 +52,18 @@ def test_the_migrations_give_the_declared_tables(tmp_path):
     engine.dispose()
     open_spool(Home(tmp_path / "home")).close()
     assert shape(tmp_path / "home/coordination.db") == shape(tmp_path / "declared.db")
+
+
+def test_the_spool_that_tests_copy_differs_from_a_new_one_only_in_its_stamp(tmp_path):
+    """Anything else that a migration draws at random would be shared by all the nodes of a test."""
+
+    def dump(path):
+        with contextlib.closing(sqlite3.connect(path)) as connection:
+            return [line for line in connection.iterdump() if "VALUES('stamp'," not in line]
+
+    (home := Home(tmp_path)).create()
+    Spool(home, Settings()).close()
+    assert dump(home.spool) == dump(shutil.copy(empty_spool(), tmp_path / "copy.db"))
 
 
 def test_the_spool_is_marked_synced_and_private(spool):

@@ -3,7 +3,6 @@
 import contextlib
 import re
 import tempfile
-from pathlib import Path
 
 import pytest
 from hypothesis import example, given, settings
@@ -11,13 +10,12 @@ from hypothesis import strategies as st
 
 from agent_comm.node import names
 from agent_comm.node.agents import registry, rename
-from agent_comm.node.bootstrap import open_spool
-from agent_comm.node.home import Home
 from agent_comm.node.mail import inbox
 from agent_comm.node.mail import send as mail_send
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.team import brief, events, handoffs, spaces
 from support import refused
+from support.homes import open_home
 from support.teams import trio
 
 SECTIONS = (
@@ -156,7 +154,7 @@ FORGED = st.sampled_from(["XQZ", "{}XQZ", "XQZ {}", "{} XQZ", "{}0", "{}"])
 @given(st.lists(st.tuples(st.sampled_from(["mail", "poll", "space", "handoff"]), FORGED), max_size=12))
 @settings(max_examples=25)
 def test_nothing_that_another_agent_chose_is_in_the_brief(steps):
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(open_spool(Home(Path(folder)))) as spool:
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(open_home(folder)) as spool:
         registry.register(spool, "ana")
         new_id, generated = events.new_id, set()
         for number, (what, form) in enumerate(steps):

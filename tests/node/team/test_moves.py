@@ -8,7 +8,7 @@ import pytest
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh import admin
 from agent_comm.node.team import handoffs, moves, spaces
-from support import refused
+from support import first_and_long, refused
 from support.teams import Agent, forgotten_by, gather, send_item, trio, verdict
 
 
@@ -355,7 +355,7 @@ def test_an_older_node_is_named_and_is_taken_in_once_upgraded(network, team):
     assert agreed(*team, old) == "desk"
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", first_and_long(range(4)))
 def test_moves_takeovers_and_partitions_in_any_order_end_with_one_home_and_every_seat(network, seed):
     chance = random.Random(seed)
     agents = [Agent(device, f"a{n}") for n, device in enumerate(network.mesh("n0", "n1", "n2", "n3"))]
