@@ -10,7 +10,7 @@ CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemin
 # Many container images set it, and each of pytest's workers would then compile every module in every run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long check format interop bench clean
+.PHONY: demo test test-long test-seeds check format interop bench clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/agent-comm demo
@@ -20,7 +20,9 @@ test: $(VENV)/.dev
 
 test-long: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist worksteal -m long $(ARGS)
-	$(BIN)/pytest -n 2 --dist worksteal -m "not long" tests/node/federation/test_simulation.py --seeds 200
+
+test-seeds: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist worksteal -m "not long" tests/node/federation/test_simulation.py --seeds 200 $(ARGS)
 
 # mypy and import-linter cannot follow the package-dir mapping, so they read a copy laid out as it installs.
 check: $(VENV)/.dev
