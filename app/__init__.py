@@ -12,8 +12,9 @@ _EXPORTS = {
     "Attachment": "agent_comm.node.attachments.manifest",
     "Client": "agent_comm.client",
     "Message": "agent_comm.node.mail.messages",
+    "Result": "agent_comm.node.pools.results",
 }
-__all__ = ["AgentCommError", "AsyncClient", "Attachment", "Client", "Message", "__version__"]
+__all__ = ["AgentCommError", "AsyncClient", "Attachment", "Client", "Message", "Result", "__version__"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from agent_comm.node.attachments.manifest import Attachment
     from agent_comm.node.errors import AgentCommError
     from agent_comm.node.mail.messages import Message
+    from agent_comm.node.pools.results import Result
 else:
 
     def __getattr__(name):

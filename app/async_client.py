@@ -5,13 +5,16 @@ import functools
 import inspect
 import logging
 import threading
-from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
 from agent_comm.client import Client
 from agent_comm.node import validation
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail.messages import Message
+
+if TYPE_CHECKING:
+    from agent_comm.node.pools.results import Result
 
 log = logging.getLogger("agent_comm")
 
@@ -126,6 +129,24 @@ class AsyncClient:
         # An ack cannot be undone, so no await, at which a cancellation could drop the reply, may follow it.
         self._finish_later(asyncio.to_thread(self._opened().ack, answer.id))
         return answer
+
+    async def map(
+        self,
+        to: str,
+        bodies: Iterable[str | dict[str, Any]],
+        *,
+        timeout: float | None = None,
+        retry: bool = False,
+        **options: Any,
+    ) -> "AsyncIterator[Result]":
+        """As Client.map, for `async for`, which begins by storing the tasks."""
+        collector = await self._run(lambda client: client._start_map(to, bodies, timeout, retry, options))
+        with collector.bell() as bell:
+            while not collector.is_done:
+                for result in await asyncio.to_thread(collector.look):
+                    yield result
+                if pause := collector.pause:
+                    await bell.wait_async(pause)
 
     def _opened(self) -> Client:
         with self._opening:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from agent_comm.node import validation
@@ -20,6 +20,7 @@ from agent_comm.transports.mailbox.choice import local_mailbox
 
 if TYPE_CHECKING:
     from agent_comm.node.attachments.manifest import Attachment
+    from agent_comm.node.pools.results import Collector, Result
     from agent_comm.team import Handoffs, Signals, Spaces
 
 _SEND_OPTIONS = (
@@ -138,10 +139,7 @@ class Client:
 
     def _send(self, drafts: list[Draft]) -> list[str]:
         results = self._mailbox.send(self._name, drafts)
-        for warning in {sent.warning for sent in results if sent.warning}:
-            import logging
-
-            logging.getLogger("agent_comm").warning("%s", warning)
+        _warn({sent.warning for sent in results if sent.warning})
         return [sent.id for sent in results]
 
     def reply(self, message: Message, body: str, **options: Any) -> str:
@@ -162,6 +160,36 @@ class Client:
         answer = self._mailbox.wait_for_reply(self._name, id, seconds)
         self.ack(answer.id)
         return answer
+
+    def map(
+        self,
+        to: str,
+        bodies: Iterable[str | dict[str, Any]],
+        *,
+        timeout: float | None = None,
+        retry: bool = False,
+        **options: Any,
+    ) -> "Iterator[Result]":
+        """Stores a task for each body, with `send`'s options, and gives one result for each as they come.
+
+        A result is the reply, already acknowledged, with its task's `index`. If no reply came, its `error` says why.
+        Calling it again gives every result again and sends no task twice. Another `idempotency_key` runs the tasks
+        anew, and `retry` those that ended without a reply.
+        """
+        return iter(self._start_map(to, bodies, timeout, retry, options))
+
+    def _start_map(
+        self, to: str, bodies: Iterable[object], timeout: float | None, retry: bool, options: dict[str, Any]
+    ) -> "Collector":
+        from agent_comm.node.pools.mapping import Map
+
+        run = Map(self._spool, self._name, _draft({**options, "to": to, "body": ""}), bodies)
+        collector = run.send(timeout, retry=retry)
+        _warn(run.warnings)
+        if run.earlier:
+            found = f"{run.earlier:,} of {len(run):,} tasks are from an earlier run, and were not sent again."
+            _warn([f"{found} To run them anew, give a new idempotency_key."])
+        return collector
 
     def poll(self, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
         """Leases waiting mail, most urgent first. What is not acknowledged before its lease ends is offered again."""
@@ -238,6 +266,13 @@ class Client:
     def deregister(self) -> None:
         """Takes the agent out of the registry. Its mail stays."""
         registry.deregister(self._spool, self._name)
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        import logging
+
+        logging.getLogger("agent_comm").warning("%s", warning)
 
 
 def _draft(fields: Mapping[str, Any]) -> Draft:

@@ -49,7 +49,9 @@ def _bar() -> Iterator[Progress]:
     import rich.console
     import rich.progress
 
-    with rich.progress.Progress(console=rich.console.Console(stderr=True), transient=True) as bars:
+    console = rich.console.Console(stderr=True, soft_wrap=True)
+    # What is printed meanwhile goes above the bar, unless stdout is a file or a pipe.
+    with rich.progress.Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bars:
         tasks: dict[str, rich.progress.TaskID] = {}
 
         def report(step: str, done: int, total: int | None) -> None:

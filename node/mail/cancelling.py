@@ -52,17 +52,21 @@ def cancel(spool: Spool, id: str, agent: str | None = None) -> CancelReport:
     """Cancels a message that `agent` sent, or without one any local agent's. Repeating it is harmless."""
     id = messages.checked_id(id)
     with spool.write() as tx:
-        header, directory = _own_message(tx, id, agent), Directory(tx)
-        deliveries = [d for d in addressed(store.current_deliveries(tx, id)) if d.status != "acked"]
-        obstacles = {d.id: why for d in deliveries if (why := _obstacle(directory, d))}
-        if deliveries and len(obstacles) == len(deliveries):
-            raise AgentCommError(f"{quote(id)} cannot be cancelled. {obstacles[deliveries[0].id]}", code="unsupported")
-        for delivery in (d for d in deliveries if d.id not in obstacles):
-            withdraw(tx, delivery)
-        if deliveries:
-            close_question(tx, header)
-        tx.run_deferred()
-        return _report(directory, id, " ".join(dict.fromkeys(obstacles.values())))
+        return cancel_within(tx, id, agent)
+
+
+def cancel_within(tx: Transaction, id: str, agent: str | None) -> CancelReport:
+    header, directory = _own_message(tx, id, agent), Directory(tx)
+    deliveries = [d for d in addressed(store.current_deliveries(tx, id)) if d.status != "acked"]
+    obstacles = {d.id: why for d in deliveries if (why := _obstacle(directory, d))}
+    if deliveries and len(obstacles) == len(deliveries):
+        raise AgentCommError(f"{quote(id)} cannot be cancelled. {obstacles[deliveries[0].id]}", code="unsupported")
+    for delivery in (d for d in deliveries if d.id not in obstacles):
+        withdraw(tx, delivery)
+    if deliveries:
+        close_question(tx, header)
+    tx.run_deferred()
+    return _report(directory, id, " ".join(dict.fromkeys(obstacles.values())))
 
 
 def report(spool: Spool, id: str) -> CancelReport:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent_comm.crypto.encoding import MAX_INTEGER, dumps
-from agent_comm.node.agents.directory import Directory, address
+from agent_comm.node.agents.directory import AgentRef, Directory, address
 from agent_comm.node.mail import groups, messages, pooling
 from agent_comm.node.mail.delivery import OPEN, STATUSES, UNDELIVERED, Delivery, Status
 from agent_comm.node.mail.messages import Message
@@ -31,6 +31,10 @@ _NEXT = f"{_READY} {_IN_TURN}"
 # Its two parameters are those of an `Among`.
 _AMONG = "(m.conversation_id IN (SELECT value FROM json_each(?))) = ?"
 _IN_CONVERSATION = "(SELECT seq FROM conversations WHERE conversation = ?)"
+# It answers the message ?1, for the local agent ?2. One that joins the conversation that ?1 started does so too.
+_ANSWERS = """m.seq IN (SELECT seq FROM messages WHERE reply_to = ?1
+        UNION ALL SELECT seq FROM conversations WHERE conversation = ?1) AND ifnull(m.reply_to, ?1) = ?1
+    AND m.id != ?1 AND NOT m.notice AND d.node = '' AND d.agent = ?2"""
 # The local agent ?1 sent or received it. A refused or cancelled delivery has no attempts, and mail for later is not
 # received before it is due. NULL stands for the node's owner.
 _RECEIVED = "(d.node = '' AND d.agent = ?1 AND d.max_attempts AND d.not_before IS NULL)"
@@ -379,12 +383,15 @@ def sent_with_file(db: Snapshot, agent: str, conversation: str, sha256: str) -> 
 
 def first_reply(db: Snapshot, id: str, agent: str) -> Delivery | None:
     """An agent's first reply to a message, leaving out any that ended unread."""
-    # A message that joins the conversation that the question started answers it too.
-    where = """m.seq IN (SELECT seq FROM messages WHERE reply_to = ?1
-            UNION ALL SELECT seq FROM conversations WHERE conversation = ?1) AND ifnull(m.reply_to, ?1) = ?1
-        AND m.id != ?1 AND NOT m.notice AND NOT m.cleaned AND d.node = '' AND d.agent = ?2
-        AND (d.status = 'queued' OR d.attempt) ORDER BY m.seq LIMIT 1"""
+    where = f"{_ANSWERS} AND NOT m.cleaned AND (d.status = 'queued' OR d.attempt) ORDER BY m.seq LIMIT 1"
     return next(iter(_find(db, where, id, agent)), None)
+
+
+def first_reply_kept(db: Snapshot, id: str, agent: str, author: AgentRef | None = None) -> Delivery | None:
+    """As `first_reply`, perhaps of one author, even if it has ended unread or been cleaned since it was received."""
+    where = f"""{_ANSWERS} AND d.max_attempts AND d.not_before IS NULL
+        AND (?3 IS NULL OR (m.origin = ?3 AND m.sender = ?4)) ORDER BY m.seq LIMIT 1"""
+    return next(iter(_find(db, where, id, agent, *(author or (None, None)))), None)
 
 
 def recorded_answer(db: Snapshot, question: int, agent: str) -> Delivery | None:

@@ -240,7 +240,7 @@ class Submission:
         sender = AgentRef(LOCAL, content.sender)
         ids = content.conversation_id, content.id
         if is_local and not access.admits(tx, target.agent, sender, content.reply_to, ids):
-            store.add_refused(tx, message, target.agent, expires_at, access.REFUSAL, delay)
+            store.add_refused(tx, message, target.agent, expires_at, access.REFUSAL, delay, quiet=quiet)
             warnings.append(f"It was not delivered to {self._directory.address(LOCAL, target.agent)}. {access.REFUSAL}")
             return "failed"
         if not target.node:

@@ -195,9 +195,11 @@ def add_delivery(
     return id
 
 
-def add_refused(tx: Transaction, message: SortKey, agent: str, expires_at: float, why: str, delay: float = 0) -> None:
+def add_refused(
+    tx: Transaction, message: SortKey, agent: str, expires_at: float, why: str, delay: float = 0, *, quiet: bool = False
+) -> None:
     """Stores a local delivery that its recipient may not be given."""
-    id = add_delivery(tx, message, LOCAL, agent, expires_at, delay=delay)
+    id = add_delivery(tx, message, LOCAL, agent, expires_at, delay=delay, quiet=quiet)
     change(tx, queries.delivery(tx, id), lambda d: d.refuse(why))
     if agent in persons.reserved(tx):
         trim_thread(tx, agent, message.seq)

@@ -23,3 +23,16 @@ COUNT = """INSERT INTO pool_counts VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (pool, 
 DROP_OLD_COUNTS = "DELETE FROM pool_counts WHERE updated_at < ?"
 
 DELETE_META = "DELETE FROM meta WHERE key = ?"
+
+# The ids of what the local agent ?1 has sent under the keys that begin with ?2, oldest first
+ROUNDS = """SELECT id FROM messages INDEXED BY messages_key
+    WHERE sender = ?1 AND idempotency_key > ?2 AND idempotency_key < ?2 || ':' ORDER BY seq"""
+LAST_DELIVERY = "SELECT ifnull(max(id), 0) FROM deliveries"
+# Each of a local agent's deliveries after a given one, with the id of the message that it may answer
+ANSWERED_AFTER = """SELECT d.id, ifnull(m.reply_to, m.conversation_id) FROM deliveries d
+    CROSS JOIN messages m ON m.seq = d.message WHERE d.id > ? AND +d.node = '' AND +d.agent = ? ORDER BY d.id LIMIT ?"""
+# Those of the tasks ?1 that have ended. With ?2, also those of which there is no word at the time ?3.
+ENDED_TASKS = """SELECT m.id FROM json_each(?1) CROSS JOIN messages m ON m.id = value
+    CROSS JOIN deliveries d ON d.message = m.seq WHERE d.pool IS NULL
+    AND (d.status IN ('acked', 'failed', 'expired', 'cancelled') OR d.cancel IS NOT NULL
+        OR (?2 AND (d.status = 'unconfirmed' OR (d.node != '' AND d.expires_at < ?3))))"""

@@ -30,8 +30,12 @@ def test_async_client_mirrors_client():
         if isinstance(member, property):
             assert isinstance(mirrored[name], property), name
             continue
-        assert inspect.iscoroutinefunction(mirrored[name]), name
-        assert inspect.signature(mirrored[name]) == inspect.signature(member), name
+        signature = inspect.signature(member)
+        if inspect.isasyncgenfunction(mirrored[name]):
+            signature = signature.replace(return_annotation=f"Async{signature.return_annotation}")
+        else:
+            assert inspect.iscoroutinefunction(mirrored[name]), name
+        assert inspect.signature(mirrored[name]) == signature, name
         if {"wait", "timeout"} & inspect.signature(member).parameters.keys():
             assert not hasattr(mirrored[name], "__wrapped__"), f"{name} waits, so it cannot simply run in a thread"
 

@@ -13,7 +13,7 @@ PANELS = {
     "When mail fails": ("mail:nack", "status:failed", "status:retry"),
     "Manage agents": ("agents:register", "agents:rename", "agents:deregister", "agents:brief", "agents:heartbeat"),
     "Connect AI clients and programs": ("install", "mcp", "install:hook", "bridge", "bridge:echo-peer", "token"),
-    "Work as a team": ("space", "handoff", "signal", "access", "trust", "state"),
+    "Work as a team": ("space", "handoff", "map", "signal", "access", "trust", "state"),
     "Connect devices": (
         "mesh:invite",
         "mesh:join",

@@ -1,0 +1,62 @@
+"""Reading the file of tasks that `map` is given: one task a line, as text or as JSON."""
+
+import contextlib
+import json
+import re
+import sys
+from pathlib import Path
+
+from agent_comm.node import files
+from agent_comm.node.errors import InvalidInput, quote
+
+MAX_MIB = 64
+
+_JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+
+
+def read(path: str, is_json: bool | None) -> dict[int, object]:
+    """The tasks by their line numbers. Unless `is_json` says, the file's name or first line shows JSON Lines."""
+    name = "Standard input" if path == "-" else f"The file {quote(path)}"
+    numbered = enumerate(re.split(r"\r*\n|\r", _text(path, name)), 1)
+    lines = {number: line for number, raw in numbered if (line := raw.lstrip("\ufeff").strip())}
+    for number in (number for number, line in lines.items() if "\0" in line):
+        raise InvalidInput(f"Line {number} has a NUL byte. Save the tasks as text, in one encoding. Nothing was sent.")
+    if is_json is None:
+        suffix, first = Path(path).suffix.lower(), next(iter(lines.values()), "")
+        if suffix == ".json" and first.startswith(("[", "{")) and not isinstance(_parsed(first), dict):
+            raise InvalidInput(f"{name} is one JSON value. Put each task on a line, as with: jq -c '.[]'")
+        is_json = suffix in _JSON_LINES_SUFFIXES or _has_body(_parsed(first))
+    return {number: _from_json(number, line) if is_json else line for number, line in lines.items()}
+
+
+def _text(path: str, name: str) -> str:
+    with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else Path(path).expanduser().open("rb") as file:
+        data = file.read((MAX_MIB << 20) + 1)
+    if len(data) > MAX_MIB << 20:
+        raise InvalidInput(f"{name} is more than {MAX_MIB} MiB. Map a part at a time.")
+    try:
+        return files.decode(data)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InvalidInput(f"{name} is not UTF-8 or UTF-16 text (line {line}). Save it as UTF-8.") from None
+
+
+def _parsed(line: str) -> object:
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(line)
+    return None
+
+
+def _has_body(value: object) -> bool:
+    return isinstance(value, dict) and "body" in value
+
+
+def _from_json(number: int, line: str) -> object:
+    """A string is the body, and an object with `body` has its options too. Any other value goes as it is written."""
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too large"
+        remedy = "Mend it, or add --lines to send each line as it is."
+        raise InvalidInput(f"Line {number} is not JSON ({cause}). {remedy} Nothing was sent.") from None
+    return value if isinstance(value, str) or _has_body(value) else line
