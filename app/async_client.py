@@ -88,6 +88,7 @@ class AsyncClient:
     ack = _threaded(Client.ack)
     nack = _threaded(Client.nack)
     heartbeat = _threaded(Client.heartbeat)
+    should_stop = _threaded(Client.should_stop)
     status = _threaded(Client.status)
     retry = _threaded(Client.retry)
     discover = _threaded(Client.discover)

@@ -218,6 +218,13 @@ class Client:
         """Shows the agent as active, and renews the lease on one message."""
         self._mailbox.heartbeat(self._name, message_id)
 
+    def should_stop(self, message: Message | str) -> bool:
+        """Whether a polled message is no longer wanted: its sender cancelled it, or another worker has finished it.
+
+        It is one read, so long work can ask often. After True, `nack` the message to free its slot.
+        """
+        return self._mailbox.should_stop(self._name, message.id if isinstance(message, Message) else message)
+
     def status(self, id: str) -> dict[str, Any]:
         """Where a message is: `found`, `status`, its `deliveries`, and on a node its `body` and any `attachments`."""
         return dict(self._mailbox.status(id))

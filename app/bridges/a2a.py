@@ -5,6 +5,7 @@ import contextlib
 import os
 import uuid
 from pathlib import Path
+from typing import Any
 
 from agent_comm.bridges import a2a_files
 from agent_comm.bridges.a2a_wire import A2AClient, Declined, Throttled, mapping, mappings
@@ -23,6 +24,8 @@ _IN_PARTS = ("body", "payload_data", "attachments")
 _FIRST_POLL_SECONDS = 0.2
 # OpenClaw allows 30 requests a minute.
 _MAX_POLL_SECONDS = 5.0
+# For a task's id to come, and then for the answer to its cancellation
+_STOP_SECONDS = 5.0
 
 
 def read_token(file: str | None) -> str:
@@ -44,6 +47,8 @@ class A2A(Target):
         self._spool = spool
         self._agent = agent
         self._client = A2AClient(url, token, spool.settings.limits.request_bytes)
+        self._task_ids: dict[str, asyncio.Future[str]] = {}
+        """By message that is being answered: the id of its task, once the agent has given it."""
         self.description = f"the A2A agent at {self._client.url}"
 
     async def close(self) -> None:
@@ -58,13 +63,45 @@ class A2A(Target):
         return str(uuid.uuid5(uuid.NAMESPACE_URL, dumps([str(self._client.url), self._agent, *parts])))
 
     async def answer(self, message: Message, folder: Path) -> Reply | None:
-        # With the sender in the key, nobody enters another's context by naming their conversation.
-        context_key = self._key("thread", *responder.author(self._spool, message), message.conversation_id)
+        self._task_ids[message.id] = asyncio.get_running_loop().create_future()
+        try:
+            return await self._answer(message, folder)
+        finally:
+            del self._task_ids[message.id]
+
+    async def stop(self, message: Message, answering: asyncio.Task[Reply | None]) -> None:
+        task_id = self._task_ids[message.id]
+        either: list[asyncio.Future[Any]] = [task_id, answering]
+        await asyncio.wait(either, timeout=_STOP_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        if answering.done():
+            return
+        if not task_id.done():
+            raise Failed("The A2A agent has not said which task it is.")
+        answering.cancel()
+        known = responder.load_note(self._spool, context_key := self._context_key(message))
+        responder.save_note(self._spool, context_key, known | {"taskId": None})
+        try:
+            async with asyncio.timeout(_STOP_SECONDS):
+                await self._client.cancel(task_id.result())
+        except TimeoutError:
+            raise Failed(f"The A2A agent did not answer the cancellation within {_STOP_SECONDS:g} s.") from None
+
+    def _note_task(self, message: Message, id: object) -> None:
+        if id and not self._task_ids[message.id].done():
+            self._task_ids[message.id].set_result(str(id))
+
+    def _context_key(self, message: Message) -> str:
+        """With the sender in the key, nobody enters another's context by naming their conversation."""
+        return self._key("thread", *responder.author(self._spool, message), message.conversation_id)
+
+    async def _answer(self, message: Message, folder: Path) -> Reply | None:
+        context_key = self._context_key(message)
         task_key = self._key("mail", message.id)
         note = responder.load_note(self._spool, task_key)
         failures = note.get("failures", 0)
         result = await self._resume(note.get("task")) or await self._start(message, context_key, failures)
         if _state(result) in _RUNNING:
+            self._note_task(message, result.get("id"))
             responder.save_note(self._spool, task_key, {"failures": failures, "task": str(result.get("id"))})
             result = await self._follow(result)
         state = _state(result)
@@ -113,6 +150,7 @@ class A2A(Target):
         id = self._key("task", message.id, failures)
         sent = {"messageId": id, "role": "ROLE_USER", "parts": parts, "metadata": {"agent-comm": about}}
         known = {key: value for key, value in responder.load_note(self._spool, context_key).items() if value}
+        self._note_task(message, known.get("taskId"))
         try:
             return await self._client.send(sent | known)
         except Declined:

@@ -123,24 +123,34 @@ class A2AClient:
         return Endpoint(url, binding != "JSONRPC", legacy, str(interface.get("tenant") or ""))
 
     async def send(self, message: Json) -> Json:
-        """Sends a message given in 1.0's form, and returns the task or the message that the agent answers with."""
+        """Sends a message given in 1.0's form, and returns the task or the message that the agent answers with.
+
+        A new task is returned at once, since it cannot be cancelled without its id. One that goes on is waited for:
+        until then it may still show the state in which it asked.
+        """
+        waits = "taskId" in message
         if (await self.endpoint()).legacy:
             parts = [_older_part(part) for part in message["parts"]]
             older = {**message, "kind": "message", "role": "user", "parts": parts}
-            return await self._call("message/send", {"message": older, "configuration": {"blocking": True}})
-        result = await self._call("SendMessage", {"message": message}, "message:send")
+            return await self._call("message/send", {"message": older, "configuration": {"blocking": waits}})
+        params = {"message": message, "configuration": {"returnImmediately": not waits}}
+        result = await self._call("SendMessage", params, "message:send")
         return mapping(result.get("task") or result.get("message"))
 
     async def task(self, id: str) -> Json:
         method = "tasks/get" if (await self.endpoint()).legacy else "GetTask"
         return await self._call(method, {"id": id}, f"tasks/{percent_encode(id, safe='')}")
 
+    async def cancel(self, id: str) -> Json:
+        method = "tasks/cancel" if (await self.endpoint()).legacy else "CancelTask"
+        return await self._call(method, {"id": id}, f"tasks/{percent_encode(id, safe='')}:cancel")
+
     async def _call(self, method: str, params: Json, route: str = "") -> Json:
         endpoint = await self.endpoint()
         version = {"a2a-version": "0.3" if endpoint.legacy else "1.0"}
         if endpoint.rest:
             base = "/".join(filter(None, (str(endpoint.url).rstrip("/"), percent_encode(endpoint.tenant, safe=""))))
-            verb, body = ("POST", params) if "message" in params else ("GET", None)
+            verb, body = ("GET", None) if method == "GetTask" else ("POST", params)
             status, answer = await self._request(verb, httpx.URL(f"{base}/{route}"), None, version, body)
         else:
             params = {**params, "tenant": endpoint.tenant} if endpoint.tenant else params

@@ -40,6 +40,8 @@ def split(line: str, flag: str = "--exec", example: str = "'python bot.py'") -> 
 
 
 class Command(Target):
+    keeps_conversations = False
+
     def __init__(self, spool: Spool, agent: str, line: str, variables: Variables) -> None:
         self._words = split(line)
         self._max_bytes = spool.settings.limits.request_bytes

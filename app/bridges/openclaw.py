@@ -12,6 +12,7 @@ from agent_comm.bridges import openclaw_files, subprocesses
 from agent_comm.bridges.subprocesses import ProcessResult, Variables
 from agent_comm.bridges.target import Failed, Target, Unavailable, Unretryable
 from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.node.errors import InvalidInput
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.mail.responder import Reply
 from agent_comm.node.spool.database import Spool
@@ -46,6 +47,11 @@ class OpenClaw(Target):
         self._takes_file = True
         longer = ["--timeout", str(math.ceil(timeout))] if timeout > _OPENCLAW_TIMEOUT_SECONDS else []
         self._turn = ["agent", "--agent", agent, "--json", *longer]
+
+    def check_slots(self, slots: int) -> None:
+        if slots > 1:
+            cause = "The openclaw command puts all mail into one session, which takes one turn at a time."
+            raise InvalidInput(f"{cause} Give --slots 1, or use its A2A channel with --a2a.")
 
     async def check(self) -> None:
         done = await self._openclaw(["--version"])
@@ -102,6 +108,8 @@ def prompt(message: Message, *, in_wsl: bool = False) -> str:
     lines = [
         f"[From: {message.from_agent}{', on a guest machine' * message.guest}{', a person' * message.from_person}]"
     ]
+    if message.is_task:
+        lines.append(f"[A task from {message.to_agent}]")
     if message.subject:
         lines.append(f"[Subject: {' '.join(message.subject.split())}]")
     lines.append(message.body)

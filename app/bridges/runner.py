@@ -1,7 +1,7 @@
 """What every bridge does with a message: lease, renew while the target works, then reply and ack, or nack.
 
 Nothing else runs on its event loop, so the mailbox is called without a thread. A stop can therefore never fall
-between taking a lease and recording it in `_held`.
+between taking a lease and recording it in `Leases`.
 """
 
 import asyncio
@@ -11,12 +11,13 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from agent_comm.bridges import reply_files
+from agent_comm.bridges import reply_files, subprocesses
+from agent_comm.bridges.leases import Leases
 from agent_comm.bridges.target import (
     BUSY_TRIES,
     Failed,
@@ -27,9 +28,8 @@ from agent_comm.bridges.target import (
     retry_if_busy,
 )
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mail import inbox, responder
+from agent_comm.node.mail import inbox, notices, responder
 from agent_comm.node.mail.messages import Message
-from agent_comm.node.mail.pulse import Pulse
 from agent_comm.node.mail.responder import Reply
 from agent_comm.node.mail.send import Sent
 from agent_comm.node.spool.database import Spool
@@ -52,61 +52,124 @@ class Counts:
     failed: int = 0
 
 
+class _Withdrawn(Exception):
+    """The work was stopped, since its message is no longer wanted."""
+
+
 class Runner:
+    """It works on up to `slots` messages at once, but on one conversation's in order."""
+
     def __init__(
-        self, spool: Spool, agent: str, target: Target, *, timeout: float | None = 600, pause: float = 5
+        self, spool: Spool, agent: str, target: Target, *, timeout: float | None = 600, pause: float = 5, slots: int = 1
     ) -> None:
         self.counts = Counts()
         self._spool = spool
-        self._pulse = Pulse(spool)
-        self._mailbox = SqliteMailbox(spool, pulse=self._pulse)
+        self._mailbox = SqliteMailbox(spool)
         self._agent = agent
         self._target = target
         self._timeout = timeout
         self._pause = pause
-        self._held: dict[str, Message] = {}
-        self._renewal_seconds = min(spool.settings.lease_seconds / 4, 60)
-        self._renewed_at = time.monotonic()
+        self._slots = slots
+        self._leases = Leases(spool, agent)
+        self._running: dict[asyncio.Task[None], Message] = {}
 
     async def once(self) -> None:
-        """Answers the mail that waits now. Failures are nacked only at the end, so each message is tried once."""
+        """Answers the mail that waits now, and the tasks that follow it from a pool's queue."""
         failures: list[tuple[Message, str]] = []
-        with self._renewing():
-            try:
+        outage: Unavailable | None = None
+
+        def try_later(message: Message, reason: str) -> None:
+            """Mail is nacked only at the end, so that it is tried once. A task would block its slot until then."""
+            if message.is_task:
+                self._nack(message, reason, self._pause)
+            else:
+                failures.append((message, reason))
+
+        try:
+            async with self._working():
                 # This ends lapsed leases, so that their messages are counted.
                 inbox.has_mail(self._spool, self._agent)
-                for _ in range(inbox.count_waiting(self._spool, self._agent, exactly=True)):
-                    await self._next(lambda message, reason: failures.append((message, reason)))
-            finally:
-                for message, reason in failures:
-                    self._nack(message, reason)
+                left = inbox.count_waiting(self._spool, self._agent, exactly=True)
+                while True:
+                    while left and (started := self._start_next(try_later)):
+                        left -= not started.is_task
+                    if not self._running:
+                        break
+                    await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
+                    try:
+                        self._collect()
+                    except Unavailable as error:
+                        outage, left = error, 0
+        finally:
+            for message, reason in failures:
+                self._nack(message, reason)
+        if outage:
+            raise outage
 
     async def forever(self) -> None:
         """Answers mail until it is cancelled. It backs off while the target or the spool is unavailable."""
-        pause = self._pause
-        answer_next = functools.partial(self._next, functools.partial(self._nack, delay=pause))
-        with self._renewing():
+        pause, resume_at = self._pause, 0.0
+        try_later = functools.partial(self._nack, delay=pause)
+        async with self._working(), self._doorbell() as wait:
             while True:
+                is_paused = time.monotonic() < resume_at
                 try:
-                    await self._mailbox.wait_for_mail(self._agent, answer_next, MAX_PAUSE_SECONDS)
-                    pause = self._pause
+                    if self._collect():
+                        pause = self._pause
+                    while not is_paused and self._start_next(try_later):
+                        pass
                 except AgentCommError as error:
                     if not isinstance(error, Unavailable) and error.code not in TRANSIENT:
                         raise
-                    self._held.clear()
-                    log.warning("%s Mail waits; trying again in %g s.", error, pause)
-                    await asyncio.sleep(pause)
-                    pause = max(self._pause, min(pause * 2, MAX_PAUSE_SECONDS))
+                    # One outage fails every slot, and counts once.
+                    if not is_paused:
+                        log.warning("%s Mail waits; trying again in %g s.", error, pause)
+                        resume_at, is_paused = time.monotonic() + pause, True
+                        pause = max(self._pause, min(pause * 2, MAX_PAUSE_SECONDS))
+                await wait(self._running, resume_at - time.monotonic() if is_paused else None)
 
-    async def _next(self, try_later: Callable[[Message, str], None]) -> bool:
-        """Leases and handles one message. False if there was none."""
-        # A target that never waits, such as the echo, would otherwise keep a stop from being heard.
-        await asyncio.sleep(0)
-        if not (taken := self._mailbox.take(self._agent, 1)):
-            return False
-        self._held[taken[0].id] = taken[0]
-        await self._work_on(taken[0], try_later)
-        return True
+    @contextlib.asynccontextmanager
+    async def _working(self) -> AsyncIterator[None]:
+        async with self._leases.kept():
+            try:
+                yield
+            finally:
+                await end_all(self._running)
+
+    @contextlib.asynccontextmanager
+    async def _doorbell(self) -> AsyncIterator[Callable[[Iterable[asyncio.Task[None]], float | None], Awaitable[None]]]:
+        """Yields a wait that ends when mail may have come, one of some tasks is done, or some seconds have passed."""
+        with inbox.bell(self._spool, self._agent) as bell:
+            ring = asyncio.create_task(bell.wait_async())
+
+            async def wait(tasks: Iterable[asyncio.Task[None]], seconds: float | None) -> None:
+                nonlocal ring
+                await asyncio.wait([ring, *tasks], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+                ring = asyncio.create_task(bell.wait_async()) if ring.done() else ring
+
+            try:
+                yield wait
+            finally:
+                await end_all([ring])
+
+    def _start_next(self, try_later: Callable[[Message, str], None]) -> Message | None:
+        """Leases a message and starts work on it, if a slot is free."""
+        if len(self._running) >= self._slots:
+            return None
+        in_order = (m for m in self._running.values() if self._target.keeps_conversations or not m.is_task)
+        if message := self._leases.take([m.conversation_id for m in in_order]):
+            self._running[asyncio.create_task(self._work_on(message, try_later))] = message
+        return message
+
+    def _collect(self) -> bool:
+        """Frees the slots whose work has ended, and returns whether there were any. Raises what that work raised."""
+        ended = [task for task in self._running if task.done()]
+        for task in ended:
+            message = self._running.pop(task)
+            if error := task.exception():
+                self._leases.drop(message)
+                raise error
+        return bool(ended)
 
     async def _work_on(self, message: Message, try_later: Callable[[Message, str], None]) -> None:
         """Handles a held message, and ends its lease whatever the outcome. Raises Unavailable if it was given back."""
@@ -117,28 +180,31 @@ class Runner:
             with contextlib.suppress(AgentCommError):
                 self._nack(message, "The bridge was stopped while it worked on this.")
             raise
+        except _Withdrawn:
+            log.info("Dropped %s: it was cancelled, or another worker has finished it.", message.id)
+            self._nack(message, None)
         except Unavailable as error:
-            self._renew()
-            self._release(self._held.pop(message.id), error)
+            self._leases.renew()
+            self._release(self._leases.drop(message), error)
             raise
         except Failed as error:
             # A lease that has lapsed could not be ended with its cause.
-            self._renew()
+            self._leases.renew()
             self.counts.failed += 1
             log.warning("%s from %s, attempt %d: %s", message.id, message.from_agent, message.attempt, error)
             if isinstance(error, Unretryable):
-                responder.give_up(self._spool, self._agent, self._held.pop(message.id), error.message)
+                responder.give_up(self._spool, self._agent, self._leases.drop(message), error.message)
             else:
                 try_later(message, error.message)
         else:
             self.counts.processed += 1
-            del self._held[message.id]
+            self._leases.drop(message)
 
     def _release(self, message: Message, cause: Unavailable) -> None:
         self._mailbox.release(self._agent, [message])
 
     async def _handle(self, message: Message) -> None:
-        if message.notice and not self._target.is_worker:
+        if message.notice and (notices.is_stop(message) or not self._target.is_worker):
             log_notice(message)
             self._mailbox.ack(self._agent, [message.id])
             return
@@ -179,7 +245,7 @@ class Runner:
         """Replies and acks. If the files cannot go, the text goes alone and says so, and the files are kept."""
         try:
             return await self._store(
-                lambda: responder.answer(self._spool, self._agent, message, reply, self._renew_if_due)
+                lambda: responder.answer(self._spool, self._agent, message, reply, self._leases.renew_if_due)
             )
         except AgentCommError as error:
             if reply.folder is None or isinstance(error, Busy):
@@ -192,6 +258,22 @@ class Runner:
         return await self._store(lambda: responder.answer(self._spool, self._agent, message, alone))
 
     async def _ask(self, message: Message, folder: Path) -> Reply | None:
+        """The target's answer, unless the message is withdrawn first."""
+        answering, stop = asyncio.create_task(self._ask_in_time(message, folder)), self._leases.stop_of(message)
+        either: list[asyncio.Future[Any]] = [answering, stop]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if answering.done():
+                return answering.result()
+            try:
+                await self._target.stop(message, answering)
+            except AgentCommError as error:
+                log.warning("The work on %s cannot be stopped, and may be going on. %s", message.id, error)
+            raise _Withdrawn
+        finally:
+            await end_all([answering])
+
+    async def _ask_in_time(self, message: Message, folder: Path) -> Reply | None:
         try:
             async with asyncio.timeout(self._timeout):
                 return await self._target.answer(message, folder)
@@ -209,37 +291,20 @@ class Runner:
             log.exception("The bridge failed on %s", message.id)
             raise Failed(f"The bridge failed unexpectedly ({type(error).__name__}). See its log.") from None
 
-    def _nack(self, message: Message, reason: str, delay: float = 0) -> None:
-        self._held.pop(message.id, None)
-        self._mailbox.nack(self._agent, message.id, reason, message.attempt, delay)
+    def _nack(self, message: Message, reason: str | None, delay: float = 0) -> None:
+        self._mailbox.nack(self._agent, message.id, reason, self._leases.drop(message).attempt, delay)
 
-    def _renew(self) -> None:
-        self._renewed_at = time.monotonic()
-        try:
-            if self._held:
-                responder.keep_leases(self._spool, self._agent, self._held.values())
-                # This keeps the agent shown as active.
-                inbox.has_mail(self._spool, self._agent)
-        except AgentCommError as error:
-            log.warning("%s", error)
 
-    def _renew_if_due(self, *_: object) -> None:
-        """Called while a reply's files are copied, which holds up the event loop and may outlast a lease."""
-        if time.monotonic() - self._renewed_at >= self._renewal_seconds:
-            self._renew()
+async def end_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Cancels tasks, and waits for their clean-up even if it is cancelled itself."""
 
-    @contextlib.contextmanager
-    def _renewing(self) -> Iterator[None]:
-        async def renew() -> None:
-            while True:
-                await asyncio.sleep(self._renewal_seconds)
-                self._renew()
-
-        task = asyncio.create_task(renew())
-        try:
-            yield
-        finally:
+    async def end(ending: list[asyncio.Task[Any]]) -> None:
+        for task in ending:
             task.cancel()
+        await asyncio.gather(*ending, return_exceptions=True)
+
+    # As a task of its own, this runs after the others' first steps, before which they could not clean up.
+    await subprocesses.to_the_end(end(list(tasks)))
 
 
 def log_notice(notice: Message) -> None:

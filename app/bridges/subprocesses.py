@@ -12,11 +12,14 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_comm.bridges.target import Unavailable, Unretryable
 from agent_comm.node import files
 from agent_comm.node.errors import quote
+
+if TYPE_CHECKING:
+    import psutil
 
 Variables = Mapping[str, str]
 
@@ -194,23 +197,34 @@ async def _terminate(starting: asyncio.Task[asyncio.subprocess.Process]) -> None
         return
     process = starting.result()
     assert process.stdout and process.stderr
+    # Listed first, since a child that has left the process group cannot be found once its parent has ended.
+    family = _family(process)
     for force in (False, True):
-        _signal_all(process.pid, force)
+        _signal_all(process.pid, family, force)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_GRACE_SECONDS):
                 await asyncio.gather(_tail(process.stdout), _tail(process.stderr))
                 await process.wait()
 
 
-def _signal_all(pid: int, force: bool) -> None:
-    """Signals the program and whatever it started."""
+def _family(process: asyncio.subprocess.Process) -> "list[psutil.Process]":
+    """The program and its descendants, unless it has ended."""
+    import psutil
+
+    if process.returncode is None:
+        with contextlib.suppress(psutil.Error):
+            return [*(program := psutil.Process(process.pid)).children(recursive=True), program]
+    return []
+
+
+def _signal_all(pid: int, family: "list[psutil.Process]", force: bool) -> None:
+    """Signals the program and whatever it started, each of them once."""
+    import psutil
+
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL if force else signal.SIGTERM)
-    else:
-        import psutil
-
-        with contextlib.suppress(psutil.Error):
-            for process in (*psutil.Process(pid).children(recursive=True), psutil.Process(pid)):
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+    for process in family:
+        with contextlib.suppress(psutil.Error, OSError):
+            if sys.platform == "win32" or os.getpgid(process.pid) != pid:
+                process.kill() if force else process.terminate()

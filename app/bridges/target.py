@@ -85,6 +85,8 @@ class Target(ABC):
     """Whether ending `answer` early also ends the work, so that it is safe to start again."""
     is_worker = False
     """Whether it is a coding agent with sessions, which is also given notices and so can take handoffs."""
+    keeps_conversations = True
+    """Whether it remembers a conversation, so that even a pool's tasks in one of them must take turns."""
 
     @abstractmethod
     async def answer(self, message: Message, folder: Path) -> Reply | None:
@@ -92,6 +94,18 @@ class Target(ABC):
 
         `folder` is empty. Whatever files are left in it go with the reply, even if that is None.
         """
+
+    async def stop(self, message: Message, answering: asyncio.Task[Reply | None]) -> None:
+        """Ends the work on a message that is no longer wanted, or raises to say why that is not possible.
+
+        `answering` is its `answer`, which is cancelled afterwards.
+        """
+        if not self.stops_when_cancelled:
+            raise AgentCommError(f"There is no call that ends a turn of {self.description}.", code="not_supported")
+
+    def check_slots(self, slots: int) -> None:
+        """Raises InvalidInput unless it can work on so many messages at once."""
+        return
 
     def check_setup(self) -> None:
         """Raises for what waiting would not mend. A server may come up later, but a mistyped command never will."""

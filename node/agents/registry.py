@@ -52,10 +52,6 @@ class Agent:
     def can(self, capability: str) -> bool:
         return names.fold(capability) in map(names.fold, self.capabilities)
 
-    @property
-    def slots(self) -> int:
-        return slots_in(self.metadata.get(SLOTS))
-
     def minna_calls(self) -> list[Json]:
         """The tool calls that would record this agent in Minna Memory."""
         entity = f"agent:{self.display_name}"
@@ -171,6 +167,12 @@ def update(
         cause = f"An agent's capabilities and metadata may take {MAX_BYTES:,} bytes."
         raise InvalidInput(f"{cause} Send longer things as mail.", code="limit_exceeded")
     return _local(Directory(tx), row)
+
+
+def slots(db: Snapshot, name: str) -> int:
+    """How many tasks a local agent takes at once."""
+    row = db.row(store.AGENT, name)
+    return slots_in(row and json.loads(row["metadata"]).get(SLOTS))
 
 
 def relay_of(db: Snapshot, name: str) -> str | None:

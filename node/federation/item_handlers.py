@@ -44,7 +44,6 @@ from agent_comm.node.mail.routing import Destination
 from agent_comm.node.mail.store import add_delivery, add_message, change, check_room, restore_text, tick
 from agent_comm.node.mesh import events
 from agent_comm.node.mesh.membership import GUEST
-from agent_comm.node.pools.workers import PICKUP_SECONDS
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Row, Transaction
@@ -142,7 +141,7 @@ class ItemHandlers:
             pool_items.check_parties(tx, self._origin, message)
         if head.assignment:
             self._author = pool_items.author(tx, self._origin, message, head.assignment, known)
-            expires_at = min(expires_at, tx.now + PICKUP_SECONDS)
+            expires_at = min(expires_at, tx.now + pooling.rules().pickup_left(tx, agent, 0))
         content.from_person = content.from_person and not self._guest and self._author == self._origin
         if known and known["origin"] != self._author:
             raise _conflict()

@@ -5,6 +5,7 @@ The rules:
 - Each event replaces the one before it, which is dropped if it is still queued. The highest revision counts.
 - A step is repeated while it holds, so that the other node can let it lapse when this one falls silent.
 - A node is believed only about mail that was sent to that agent from here, and a handoff that the agent has.
+  Its step on a pool's task is kept too, and shown only while that agent holds the task.
 """
 
 from typing import NamedTuple

@@ -77,8 +77,10 @@ TAKE_ANSWERED_EVENT = "DELETE FROM outbox WHERE item_id = ? AND +node = ? RETURN
 
 # Workers' steps
 DROP_QUEUED_EVENTS = "DELETE FROM outbox WHERE node = ? AND stream = ?"
+# A task may have gone to any member's agent, whose step can come before the word that it holds the task.
 WAS_SENT_TO = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
-    WHERE m.id = ? AND m.conversation_id = ? || '' AND d.node = ? || '' AND d.agent = ?"""
+    WHERE m.id = ? AND m.conversation_id = ? || ''
+        AND ((d.node = ? || '' AND d.agent = ?) OR d.agent GLOB 'pool:*')"""
 
 # A hub's envelopes
 IS_HELD = "SELECT 1 FROM held WHERE id = ?"

@@ -13,7 +13,7 @@ The rules:
 from typing import TypedDict
 
 from agent_comm.node import release
-from agent_comm.node.agents import persons, profiles, registry
+from agent_comm.node.agents import bridged, persons, profiles, registry
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail import messages, notices, outbox, pooling, queries, status, store
@@ -117,7 +117,7 @@ def withdraw(tx: Transaction, delivery: Delivery, *, is_done: bool = False) -> N
 
 def _tell_reader(tx: Transaction, d: Delivery, is_done: bool) -> None:
     """A bridge watches the deliveries that it holds, and would take a notice for more work."""
-    if Directory(tx).profile(LOCAL, d.agent) in (profiles.BRIDGE, profiles.WORKER):
+    if bridged.profile(tx, d.agent) in (profiles.BRIDGE, profiles.WORKER):
         tx.ring(doorbell.inbox(d.agent))
     else:
         store.notify(tx, notices.about_cancel(tx, d, is_done=is_done))

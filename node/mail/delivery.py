@@ -270,6 +270,13 @@ class Delivery:
             self.stop(self.cancel)
         return True
 
+    def decline(self) -> bool:
+        """Ends an assignment that its worker has not polled, and will not."""
+        if self.status != "queued":
+            return False
+        self.last_error = "The worker stopped before it had started."
+        return self._move("expire")
+
     def ack(self) -> bool:
         return self.attempt > 0 and self._move("ack")
 

@@ -111,15 +111,12 @@ def _lease(
     if not _bring_up_to_date(tx, name):
         return None
 
-    def lease(delivery: Delivery) -> bool:
-        is_leased = delivery.lease(tx.now, seconds)
-        if pulse and delivery.pool is not None:
-            pulse.begin(tx.now, delivery)
-        return is_leased
+    def event(delivery: Delivery) -> bool:
+        return lease(delivery, tx.now, seconds, pulse)
 
     if fits is None and among is None:
         for delivery, columns in queries.ready_with_columns(tx, name, limit):
-            store.change(tx, delivery, lease)
+            store.change(tx, delivery, event)
             taken.append(earlier_sessions.mark(tx, name, queries.from_columns(directory, delivery, columns)))
         return taken
     # One at a time, since the bodies after the first that does not fit may be many megabytes.
@@ -127,9 +124,23 @@ def _lease(
         message = earlier_sessions.mark(tx, name, queries.load(directory, delivery))
         if fits and not fits(message):
             break
-        store.change(tx, delivery, lease)
+        store.change(tx, delivery, event)
         taken.append(replace(message, attempt=delivery.attempt))
     return taken
+
+
+def lease(delivery: Delivery, now: float, seconds: float, pulse: Pulse | None) -> bool:
+    """The event by which a reader takes a delivery."""
+    is_leased = delivery.lease(now, seconds)
+    if pulse and delivery.pool is not None:
+        pulse.begin(now, delivery)
+    return is_leased
+
+
+def should_stop(spool: Spool, agent: str, id: str) -> bool:
+    """Whether a polled message was cancelled, or finished by another worker. It only reads."""
+    with spool.read() as db:
+        return _polled(db, registry.local_name(db, agent), id).cancel is not None
 
 
 def ack(spool: Spool, agent: str, ids: Iterable[str]) -> None:
@@ -141,8 +152,17 @@ def ack(spool: Spool, agent: str, ids: Iterable[str]) -> None:
         for id in checked:
             delivery = found.get((id, name))
             store.change(tx, delivery if delivery and delivery.attempt else _polled(tx, name, id), Delivery.ack)
+            if delivery and delivery.notice:
+                _end_stopped_lease(tx, name, delivery)
         # After the acks, so that one that comes a moment late causes no notice.
         _bring_up_to_date(tx, name)
+
+
+def _end_stopped_lease(tx: Transaction, name: str, notice: Delivery) -> None:
+    """A reader that acknowledges the notice to stop has stopped, so its slot is free for another task."""
+    about = queries.header_by_seq(tx, notice.message)["reply_to"]
+    if about and (stopped := queries.inbox_delivery(tx, about, name)) and stopped.cancel:
+        store.change(tx, stopped, lambda d: d.end_lease(tx.now))
 
 
 def mark_read(spool: Spool, agent: str, ids: Iterable[str]) -> int:
@@ -194,9 +214,13 @@ def renew_or_raise(db: Snapshot, delivery: Delivery, id: str) -> bool:
 
 
 def renew(spool: Spool, agent: str, held: Iterable[Message], seconds: float | None = None) -> list[Message]:
-    """Extends those leases that are still the caller's, and returns their messages."""
+    """Extends those leases that are still the caller's and still wanted, and returns their messages."""
     length = lease_length(spool, seconds)
-    return _each_held(spool, agent, held, lambda d, now, attempt: d.attempt == attempt and d.renew(now, length))
+
+    def event(d: Delivery, now: float, attempt: int) -> bool:
+        return d.attempt == attempt and not d.cancel and d.renew(now, length)
+
+    return _each_held(spool, agent, held, event)
 
 
 def release(spool: Spool, agent: str, held: Iterable[Message], why: str | None = None) -> None:

@@ -14,6 +14,7 @@ from agent_comm.node import validation
 from agent_comm.node.errors import AgentCommError, InvalidInput, LimitExceeded, quote
 from agent_comm.node.mail import frames
 from agent_comm.node.mail.choices import lines as choice_lines
+from agent_comm.node.names import POOL
 from agent_comm.node.settings import Limits
 
 if TYPE_CHECKING:
@@ -224,7 +225,7 @@ class Message:
     metadata: dict[str, Any] = field(default_factory=dict)
     attempt: int = 0
     notice: bool = False
-    """Whether the node wrote it, to say that one of the reader's own messages was not delivered."""
+    """Whether the node wrote it, as to say that the reader's message was not delivered, or to stop work on one."""
     guest: bool = False
     """Whether it came from a guest's machine."""
     earlier_session: bool = False
@@ -241,6 +242,11 @@ class Message:
     def message_type(self) -> str:
         """`inform`, `reply`, `offer` or `request`. Unless its sender said, a reply is `reply` and the rest `inform`."""
         return frames.type_of(self.metadata, self.reply_to)
+
+    @property
+    def is_task(self) -> bool:
+        """Whether it is a pool's task, which has been given to this reader alone."""
+        return self.to_agent.startswith(POOL)
 
     @property
     def frame(self) -> str:

@@ -7,7 +7,7 @@ from agent_comm.node import names, validation
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.mail import messages, queries
 from agent_comm.node.mail.delivery import DEAD, Delivery
-from agent_comm.node.mail.messages import Content
+from agent_comm.node.mail.messages import Content, Message
 from agent_comm.node.spool.database import Row, Snapshot
 
 TTL_HOURS = 30 * 24.0
@@ -97,6 +97,12 @@ def about_cancel(db: Snapshot, d: Delivery, *, is_done: bool) -> Notice:
         reply_to=id,
         priority="high",
     )
+
+
+def is_stop(message: Message) -> bool:
+    """Whether it is a notice from `about_cancel`."""
+    data = message.payload_data or {}
+    return message.notice and "message_id" in data and data.get("event") in ("finished_elsewhere", "cancelled")
 
 
 def _answer_of(db: Snapshot, message: Row) -> int | None:

@@ -1,12 +1,15 @@
 """What a program that answers mail by itself does with a message that it has leased."""
 
+import contextlib
 import json
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from agent_comm.crypto.encoding import Json, dumps
+from agent_comm.node import liveness, names
 from agent_comm.node.agents import rate_limits, registry, trust
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.agents.store import BRIDGE_NOTE, SAVE_BRIDGE_NOTE
@@ -15,6 +18,7 @@ from agent_comm.node.errors import AgentCommError, LimitExceeded
 from agent_comm.node.mail import attachments, inbox, messages, queries, questions, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Draft, Message
+from agent_comm.node.mail.pulse import Pulse
 from agent_comm.node.mail.send import Sent, Submission, send
 from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import DAY
@@ -33,6 +37,15 @@ class Reply:
     ttl_hours: float | None = None
 
 
+class News(NamedTuple):
+    """What has become of the messages that a reader is working on."""
+
+    stopped: list[str]
+    """The ids of those that were cancelled, or that another worker has finished."""
+    given_again: bool
+    """Whether a pool has taken back one of them, and given it to the same agent anew."""
+
+
 def _delivery(db: Snapshot, name: str, message: Message) -> Delivery:
     if (delivery := queries.inbox_delivery(db, message.id, name)) is None:
         raise messages.unknown_message(message.id)
@@ -44,6 +57,13 @@ def author(spool: Spool, message: Message) -> AgentRef:
     with spool.read() as db:
         first = queries.deliveries(db, message.id)[0]
     return AgentRef(first.origin, first.sender)
+
+
+def waiting_for(spool: Spool, agent: str, message: Message) -> list[AgentRef]:
+    """Who follows the work on a message: its sender and, for a task, its pool."""
+    with spool.read() as db:
+        d = _delivery(db, registry.local_name(db, agent), message)
+    return [AgentRef(d.origin, d.sender), *([] if d.pool is None else [AgentRef(d.pool, names.POOL)])]
 
 
 def check_chain(spool: Spool, agent: str, message: Message) -> None:
@@ -90,13 +110,15 @@ def rate_limit_reason(spool: Spool, agent: str) -> str | None:
 def answer(spool: Spool, agent: str, message: Message, reply: Reply, progress: Progress = no_progress) -> Sent | None:
     """Acknowledges and replies in one commit, so a crash cannot do one without the other.
 
-    Nothing is sent if another reader has acknowledged the message meanwhile.
+    Nothing is sent if another reader has acknowledged the message meanwhile, or if it is no longer wanted.
     """
     draft = _draft(spool, agent, reply.to or message, reply)
     with attachments.staged(spool, [draft], progress=progress) as (ready,), spool.write() as tx:
         name = registry.ensure_registered(tx, agent, implicit=True)
-        first = store.change(tx, _delivery(tx, name, message), Delivery.ack)
-        return Submission(tx).accept(name, ready) if first else None
+        if (delivery := _delivery(tx, name, message)).cancel:
+            store.change(tx, delivery, lambda d: d.end_lease(tx.now))
+            return None
+        return Submission(tx).accept(name, ready) if store.change(tx, delivery, Delivery.ack) else None
 
 
 def follow_up(spool: Spool, agent: str, message: Message, reply: Reply) -> None:
@@ -121,13 +143,47 @@ def _draft(spool: Spool, agent: str, answered: Message, reply: Reply) -> Draft:
     return draft
 
 
-def keep_leases(spool: Spool, agent: str, held: Iterable[Message]) -> None:
-    """Renews leases. One that has lapsed, as in a sleep, is taken again unless another reader has had the message."""
+def news_of(spool: Spool, agent: str, ids: Collection[str]) -> News:
+    with spool.read() as db:
+        found = queries.of_messages(db, LOCAL, ids, registry.local_name(db, agent))
+    return News([id for (id, _), d in found.items() if d.cancel], any(map(_is_given_again, found.values())))
+
+
+def _is_given_again(held: Delivery) -> bool:
+    return held.pool is not None and held.status == "queued"
+
+
+def keep_leases(spool: Spool, agent: str, held: Iterable[Message], pulse: Pulse) -> list[Message]:
+    """Renews leases, and returns the messages, each with the attempt of its lease.
+
+    One that has lapsed, as in a sleep, is taken again unless another reader has had the message. A task is taken
+    again once its pool has given it anew. This keeps the agent shown as active, but asks no pool for more work.
+    """
     with spool.write() as tx:
         name, seconds = registry.local_name(tx, agent), tx.settings.lease_seconds
-        for message in held:
-            if (delivery := queries.inbox_delivery(tx, message.id, name)) and delivery.attempt == message.attempt:
+        if registry.needs_touch(tx, name):
+            registry.touch(tx, name)
+
+        def kept(message: Message) -> Message:
+            delivery = queries.inbox_delivery(tx, message.id, name)
+            if delivery and _is_given_again(delivery):
+                store.change(tx, delivery, lambda d: inbox.lease(d, tx.now, seconds, pulse))
+                return replace(message, attempt=delivery.attempt)
+            if delivery and delivery.attempt == message.attempt:
                 store.change(tx, delivery, lambda d: d.renew(tx.now, seconds) or d.lease_again(tx.now, seconds))
+            return message
+
+        return [kept(message) for message in held]
+
+
+def give_back_tasks(spool: Spool, agent: str) -> None:
+    """Returns to their pools the tasks that wait for an agent whose last reader has ended."""
+    # After a failure they go back when the time for a poll is over.
+    with contextlib.suppress(AgentCommError), spool.write() as tx:
+        if not liveness.is_live(tx.home, name := registry.local_name(tx, agent)):
+            for assignment in queries.open_assignments(tx):
+                if (assignment.node, assignment.agent) == (LOCAL, name):
+                    store.change(tx, assignment, Delivery.decline)
 
 
 def give_up(spool: Spool, agent: str, message: Message, reason: str) -> None:

@@ -2,7 +2,7 @@
 
 The rules:
 - A session reads and writes only in its own conversation, and reads nothing from a sender who may not start the worker.
-- It is not handed what the bridge must act on: its handoff's notices and files.
+- It is not handed what the bridge must act on: a pool's tasks, and its handoff's notices and files.
 - It settles only the mail that it was handed. The mail of its prompt is the bridge's.
 """
 
@@ -145,7 +145,7 @@ class SessionInbox:
 
 
 def _is_for_bridge(db: Snapshot, delivery: Delivery) -> bool:
-    return follow_ups.is_part_of_handoff(queries.load(Directory(db), delivery))
+    return delivery.pool is not None or follow_ups.is_part_of_handoff(queries.load(Directory(db), delivery))
 
 
 def _refusal(text: str) -> AgentCommError:

@@ -102,9 +102,14 @@ def _is_present(db: Snapshot, name: str) -> bool:
 
 
 def pickup_left(db: Snapshot, agent: str, waited: float) -> float:
-    """A window's time is given a little at a time, so that one that has closed holds up no task for long."""
+    """A window's time is given a little at a time, so that one that has closed holds up no task for long.
+
+    An agent that is offline has none, since its pool's node may not have heard that yet.
+    """
     row = agents_store.agent(db, LOCAL, agent)
-    is_window = row and row["in_session"] and profiles.of(row["profile"]).woken_by and _is_present(db, agent)
+    if row is None or not _is_present(db, agent):
+        return 0
+    is_window = row["in_session"] and profiles.of(row["profile"]).woken_by
     return min((WINDOW_PICKUP_SECONDS if is_window else PICKUP_SECONDS) - waited, PICKUP_SECONDS)
 
 

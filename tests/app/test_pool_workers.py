@@ -2,7 +2,10 @@
 
 import pytest
 
-from agent_comm.node.mail import pulse, queries
+from agent_comm.mcp.session import AgentSession
+from agent_comm.node.agents import registry
+from agent_comm.node.mail import cancelling, pulse, queries, send, status
+from agent_comm.node.mail.messages import Draft
 from support import refused, wait_until
 
 
@@ -54,3 +57,47 @@ def test_slots_in_metadata_count_as_a_model_may_write_them(node, written, slots)
 def test_a_number_of_slots_that_makes_no_sense_is_refused(node, slots):
     with refused("invalid_input", "number of slots"):
         node.client("bob", slots=slots)
+
+
+def test_a_client_learns_that_it_should_stop_and_the_ack_of_the_notice_frees_its_slot(node):
+    ana, bob = node.client("ana"), node.client("bob", capabilities=["work"])
+    first, second = ana.send_many({"to": "pool:work", "body": body} for body in "ab")
+    (task,) = bob.poll(lease_seconds=3600)
+    assert (task.is_task, bob.should_stop(task)) == (True, False)
+    cancelling.cancel(node.spool, first)
+    (notice,) = bob.poll()
+    assert (notice.is_task, bob.should_stop(task), bob.should_stop(first)) == (False, True, True)
+    bob.ack(notice.id)
+    assert ([task.id for task in bob.poll()], ana.status(first)["status"]) == ([second], "failed")
+    with refused("unknown_message"):
+        bob.should_stop("no-such-id")
+
+
+def test_a_server_stops_renewing_a_cancelled_task(spool, clock):
+    registry.register(spool, "bob", "work")
+    session, id = AgentSession(spool, "bob", clock), send.send(spool, "ana", Draft("pool:work", "x")).id
+    session.track(1, "bob", session.mailbox.take("bob"), renew=True)
+
+    def status_after_two_leases():
+        for _ in range(4):
+            clock.advance(spool.settings.lease_seconds / 2)
+            session.tend()
+        return status.message_status(spool, id)["status"]
+
+    assert status_after_two_leases() == "leased"
+    cancelling.cancel(spool, id)
+    assert status_after_two_leases() == "failed"
+
+
+@pytest.mark.long
+@pytest.mark.anyio
+async def test_a_model_sets_its_slots_and_is_told_what_to_do_with_a_task(node):
+    ana = node.client("ana")
+    ids = ana.send_many({"to": "pool:work", "body": body} for body in "abc")
+    async with node.mcp("--agent", "bob") as call:
+        await call("comm_register_agent", capabilities=["work"], metadata={"slots": 2})
+        polled = await call("comm_poll")
+        assert [(task["id"], task["to"]) for task in polled["messages"]] == [(id, "pool:work") for id in ids[:2]]
+        assert "reply_to" in polled["note"] and "comm_ack" in polled["note"]
+        assert assignment(node, ids[0], "bob").pulse_until
+        assert "note" not in await call("comm_poll")

@@ -72,6 +72,10 @@ class Mailbox(ABC):
     def read_attachment(self, attachment: "Attachment") -> Iterator[bytes]:
         """A file's content, in chunks."""
 
+    def should_stop(self, agent: str, id: str) -> bool:
+        """Whether a message that the agent has polled was cancelled, or finished by another worker."""
+        return any("cancel" in delivery for delivery in self.status(id)["deliveries"])
+
     def _bell(self, agent: str) -> Bell:
         """What to wait on between two looks at the agent's inbox."""
         return Bell()

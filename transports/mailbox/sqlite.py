@@ -85,6 +85,9 @@ class SqliteMailbox(LocalMailbox):
     def heartbeat(self, agent: str, id: str | None = None) -> None:
         inbox.heartbeat(self._spool, agent, id)
 
+    def should_stop(self, agent: str, id: str) -> bool:
+        return inbox.should_stop(self._spool, agent, id)
+
     def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page:
         return conversations.page(self._spool, id, limit, after, reader=self._reader)
 

@@ -42,6 +42,15 @@ class Endings:
         await retry_if_busy(lambda: self._records.save(record))
         return reply
 
+    async def withdrawn(self, task: Task) -> None:
+        """Ends a turn whose message is no longer wanted. Nobody is answered, and the next prompt says so."""
+        record = task.record
+        record.is_mid_turn = False
+        record.tell(prompts.WITHDRAWN)
+        if task.instructed:
+            record.failure = "A turn was stopped, because its message was cancelled."
+        await retry_if_busy(lambda: self._records.save(record))
+
     async def finished(self, task: Task, answer: Answer, folder: Path) -> Reply | None:
         record, text, trouble = task.record, _text(answer), ""
         record.end_turn()

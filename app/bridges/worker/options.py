@@ -46,7 +46,8 @@ def checked(
     permissions: str = "ask",
     person: str | None = None,
     permission_timeout: float = 1800,
-    max_sessions: int = 2,
+    slots: int = 1,
+    max_sessions: int | None = None,
     max_turns: int = 60,
     idle_timeout: float = 600,
 ) -> Options:
@@ -62,7 +63,7 @@ def checked(
         folder,
         Policy(mode, person, validation.positive(permission_timeout, "--permission-timeout")),
         worktree,
-        validation.integer(max_sessions, "--max-sessions", minimum=1),
+        max(slots, 2) if max_sessions is None else validation.integer(max_sessions, "--max-sessions", minimum=1),
         validation.number(idle_timeout, "--idle-timeout"),
         turn_seconds,
         validation.integer(max_turns, "--max-turns", minimum=1),

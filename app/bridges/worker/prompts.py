@@ -41,6 +41,7 @@ REPEAT = (
 )
 GIVEN_BEFORE = "You began on some of what follows before. Look at what is already done, and do not do it twice."
 CUT_OFF = "Your last turn was cut off, so its work may be half done."
+WITHDRAWN = "Your last turn was stopped, since its message is no longer wanted. Do no more of that work."
 GO_ON = "A request of yours for permission was denied. Go on without it if you can, and give your final answer."
 _ANSWER_AGAIN = "Act on that, and then give your whole final answer, since only your last one is sent."
 HANDED_IN = "The handoff of this conversation is no longer open. Any new commits still go to its creator."
@@ -91,6 +92,8 @@ def _content(message: Message) -> str:
 def mail(message: Message) -> str:
     what = "An urgent message" if message.priority == "urgent" else "A reply" if message.reply_to else "A message"
     audience = f" to all of {message.to_agent}" * messages.is_group(message.to_agent)
+    if message.is_task:
+        audience = f" to {message.to_agent}, which has given this task to you"
     return f"{what} from {_sender(message)}{audience}, in their words:\n{_content(message)}"
 
 

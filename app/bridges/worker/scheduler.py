@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from agent_comm.bridges.runner import MAX_PAUSE_SECONDS, Runner
+from agent_comm.bridges.runner import MAX_PAUSE_SECONDS, Runner, end_all
 from agent_comm.bridges.target import Unavailable, is_storage_error
 from agent_comm.bridges.worker.admission import Deferred
 from agent_comm.bridges.worker.handoff_moves import AwaitingNode
@@ -18,7 +18,6 @@ from agent_comm.bridges.worker.worker import Worker
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import inbox
 from agent_comm.node.mail.messages import Message
-from agent_comm.node.mail.queries import Among
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.spool.errors import TRANSIENT
 
@@ -59,16 +58,12 @@ class Scheduler(Runner):
 
     async def forever(self) -> None:
         self._unsettled = dict.fromkeys(self._worker.recover(), _Unsettled(0, 0))
-        with self._renewing(), inbox.bell(self._spool, self._agent) as bell:
-            ring = asyncio.create_task(bell.wait_async())
+        async with self._leases.kept(), self._doorbell() as wait:
             try:
                 while await self._look() or not self._is_once:
-                    await asyncio.wait([ring, *self._tasks.values()], return_when=asyncio.FIRST_COMPLETED)
-                    ring = asyncio.create_task(bell.wait_async()) if ring.done() else ring
+                    await wait(self._tasks.values(), None)
             finally:
-                for task in (tasks := [ring, *self._tasks.values()]):
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+                await end_all(self._tasks.values())
 
     async def _look(self) -> bool:
         """Starts what can be started, and returns whether anything runs."""
@@ -100,10 +95,8 @@ class Scheduler(Runner):
 
     def _start_turns(self) -> None:
         while self._has_room():
-            others = Among([*self._tasks, *self._paused, *self._awaiting], inside=False)
-            if not (taken := inbox.poll(self._spool, self._agent, 1, among=others, pulse=self._pulse)):
+            if not (message := self._leases.take([*self._tasks, *self._paused, *self._awaiting])):
                 return
-            message = self._held[taken[0].id] = taken[0]
             self._tasks[message.conversation_id] = asyncio.create_task(self._answer(message))
 
     def _start_settling(self) -> None:
@@ -137,7 +130,7 @@ class Scheduler(Runner):
             self._worker.clear_step(conversation)
             await self._settle(conversation, 0)
         finally:
-            self._held.pop(message.id, None)
+            self._leases.drop(message)
 
     def _give_back(self, message: Message) -> bool:
         self._nack(message, "The worker's spool was busy or full.")

@@ -28,6 +28,8 @@ class Turn:
         self.folder = options.folder
         self.interruption: str | None = None
         """Why the turn was told to stop."""
+        self.is_withdrawn = False
+        """Whether that was because its message is no longer wanted."""
         self.has_acted = False
         self._spool, self._agent, self._options, self._record = spool, agent, options, record
         self._purpose = purpose
@@ -52,6 +54,10 @@ class Turn:
     def interrupt(self, why: str) -> None:
         self.interruption = self.interruption or why
         self._interrupted.set()
+
+    def withdraw(self) -> None:
+        self.is_withdrawn = True
+        self.interrupt("its message was cancelled")
 
     async def run(self, session: Session, prompt: str, files: Sequence[Attachment]) -> Answer:
         """Prompts the agent, and again after a denial that came with the person's words or that ended its turn."""

@@ -26,7 +26,7 @@ from agent_comm.bridges.worker.turn import Turn
 from agent_comm.bridges.worker.worktrees import Worktrees
 from agent_comm.node.agents import access, persons
 from agent_comm.node.agents.directory import LOCAL, Directory
-from agent_comm.node.errors import AgentCommError
+from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.mail import follow_ups, responder
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.mail.responder import Reply
@@ -60,6 +60,12 @@ class Worker(Target):
         self._endings = Endings(spool, agent, options.program.name, self._records, self._results)
         self._reports = Reports(spool, agent, str(options.folder))
         self._running: dict[Topic, _Running] = {}
+
+    def check_slots(self, slots: int) -> None:
+        if slots > (sessions := self.options.max_sessions):
+            raise InvalidInput(
+                f"{slots} slots need as many sessions. Raise --max-sessions, or give --slots {sessions}."
+            )
 
     def check_setup(self) -> None:
         program = self.options.program
@@ -96,7 +102,8 @@ class Worker(Target):
             if is_mail and not access.may_start_worker(db, self._agent, sender):
                 raise Unretryable(access.REFUSAL)
         work = self._moves.assignment(message.conversation_id)
-        readers = ([sender] if is_mail else []) + ([work.creator] if work else [])
+        readers = responder.waiting_for(self._spool, self._agent, message) if is_mail else []
+        readers += [work.creator] if work else []
         topic = Topic(message.conversation_id, message.id if is_mail else None, tuple(readers))
         try:
             work, record = work and self._moves.take_on(work), self._records.load(message.conversation_id)
@@ -137,11 +144,23 @@ class Worker(Target):
         finally:
             del self._running[topic]
         self.admission.note_recovery()
+        if turn.is_withdrawn:
+            # The end of its process also ends the commands that it left running.
+            self._prompter.sessions.end(conversation)
+            await self._endings.withdrawn(task)
+            return None
         if answer.stop_reason == "cancelled" and turn.interruption:
             return await self._endings.interrupted(task, answer, turn.interruption, folder)
         if task.active:
             await retry_if_busy(lambda: self._moves.unblock(conversation))
         return await self._endings.finished(task, answer, folder)
+
+    async def stop(self, message: Message, answering: asyncio.Task[Reply | None]) -> None:
+        """Lets the turn end in order, so that its record and worktree are whole for the conversation's next one."""
+        for running in self._running.values():
+            if running.task.message.id == message.id:
+                running.turn.withdraw()
+        await asyncio.wait([answering])
 
     def watch(self) -> None:
         """Interrupts the turns that a cancellation or urgent mail has overtaken, and reports on the rest."""

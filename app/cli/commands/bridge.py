@@ -1,5 +1,6 @@
 """Commands that answer an agent's mail with a program."""
 
+import contextlib
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ from agent_comm.cli import durations, output
 from agent_comm.cli.context import AgentName, spool_alone
 from agent_comm.node import validation
 from agent_comm.node.agents import registry
+from agent_comm.node.agents.capabilities import checked_slots
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.spool.database import Spool
@@ -40,6 +42,12 @@ def bridge(
             "--acp", "COMMAND", "Start this coding agent: claude, codex, gemini, opencode or a command line."
         ),
     ] = None,
+    capabilities: Annotated[
+        str | None, typer.Option("--capabilities", "-c", metavar="A,B", help="Work for the pools of these.")
+    ] = None,
+    slots: Annotated[
+        int | None, typer.Option(metavar="N", help="Messages at once. Default: as the agent last had it, or 1.")
+    ] = None,
     cwd: Annotated[str | None, _worker_option("--cwd", "DIR", "The agent's folder. Default: this one.")] = None,
     worktree: Annotated[
         bool, _worker_option("--worktree", None, "Give each conversation a git worktree, and send its commits back.")
@@ -51,7 +59,9 @@ def bridge(
     permission_timeout: Annotated[
         float | None, durations.option("seconds", "How long the person has to answer. Default: 30m.", _WORKERS)
     ] = None,
-    max_sessions: Annotated[int | None, _worker_option("--max-sessions", "N", "Agents at once. Default: 2.")] = None,
+    max_sessions: Annotated[
+        int | None, _worker_option("--max-sessions", "N", "Agents at once. Default: 2, or --slots.")
+    ] = None,
     max_turns: Annotated[int | None, _worker_option("--max-turns", "N", "Turns in an hour. Default: 60.")] = None,
     idle_timeout: Annotated[
         float | None, durations.option("seconds", "When an idle agent's process ends. Default: 10m.", _WORKERS)
@@ -112,6 +122,8 @@ def bridge(
     with spool.read() as db:
         name = registry.local_name(db, agent)
         shown = Directory(db).display_name(LOCAL, name)
+        slots_now = registry.slots(db, name) if slots is None else checked_slots(slots)
+    able = None if capabilities is None else registry.capability_list(capabilities)
 
     target: Target
     loop: Runner | None = None
@@ -120,7 +132,9 @@ def bridge(
         from agent_comm.bridges.worker.scheduler import Scheduler
         from agent_comm.bridges.worker.worker import Worker
 
-        target = Worker(spool, name, options.checked(spool, name, acp, variables, timeout, pause, **chosen))
+        target = Worker(
+            spool, name, options.checked(spool, name, acp, variables, timeout, pause, slots=slots_now, **chosen)
+        )
         loop = Scheduler(spool, name, target)
     elif command is not None:
         from agent_comm.bridges.command import Command
@@ -137,6 +151,7 @@ def bridge(
         inner = validation.label(openclaw_agent or "main", "--openclaw-agent")
         target = OpenClaw(spool, agent=inner, instance=instance, setup=path_setup, variables=variables, timeout=timeout)
 
+    target.check_slots(slots_now)
     if check:
         try:
             if not runner.run(target, runner.check(target)):
@@ -148,7 +163,8 @@ def bridge(
         output.result(facts | _warning(target), f"Bridge target {shown} ({target.description}): available")
         return
     target.check_setup()
-    _serve(spool, agent, target, once, loop or runner.Runner(spool, name, target, timeout=timeout, pause=pause))
+    loop = loop or runner.Runner(spool, name, target, timeout=timeout, pause=pause, slots=slots_now)
+    _serve(spool, agent, target, once, loop, able, slots)
 
 
 def echo_peer(
@@ -164,16 +180,27 @@ def _warning(target: "Target") -> dict[str, str]:
     return {"warning": warning} if (warning := target.warning()) else {}
 
 
-def _serve(spool: Spool, agent: str, target: "Target", once: bool, loop: "Runner | None" = None) -> None:
+def _serve(
+    spool: Spool,
+    agent: str,
+    target: "Target",
+    once: bool,
+    loop: "Runner | None" = None,
+    capabilities: list[str] | None = None,
+    slots: int | None = None,
+) -> None:
     from agent_comm.bridges import runner
     from agent_comm.cli import logs
     from agent_comm.node.agents import bridged
+    from agent_comm.node.mail import responder
     from agent_comm.relay.workers import systemd
 
     logs.start()
-    with bridged.answering_for(spool, agent, worker=target.is_worker) as name:
-        with spool.read() as db:
-            shown = Directory(db).display_name(LOCAL, name)
+    with contextlib.ExitStack() as stack:
+        # Last, when the agent is offline and so is given no further task
+        stack.callback(responder.give_back_tasks, spool, agent)
+        name = stack.enter_context(bridged.answering_for(spool, agent, worker=target.is_worker))
+        shown = registry.register(spool, agent, capabilities, slots=slots).display_name
         loop = loop or runner.Runner(spool, name, target)
         facts = {"success": True, "agent_id": shown, "target": target.description} | _warning(target)
 

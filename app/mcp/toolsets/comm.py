@@ -14,6 +14,10 @@ from agent_comm.node.mail.messages import PAYLOAD_TYPES, PRIORITIES, Draft, Mess
 
 MAX_LISTED = 100
 OR_TO_SAVE = ", or to save its files"
+_ABOUT_TASKS = (
+    "A message to pool:... is a task given to you alone. Send its result to its sender (comm_send with reply_to), "
+    "then comm_ack it: only then does the next come. If you cannot do it, comm_nack it."
+)
 
 
 async def _send(call: Call, from_agent: str, to_agent: str, wait_reply_seconds: float = 0, **fields: Any) -> Json:
@@ -57,9 +61,10 @@ async def _poll(
     if call.session.holds_mail:
         await asyncio.to_thread(call.session.acknowledge_replies)
     taken = await mailbox.wait_for_mail(agent_id, lambda: asyncio.to_thread(take), min(wait_seconds, MAX_WAIT_SECONDS))
-    return await asyncio.to_thread(
+    result = await asyncio.to_thread(
         lambda: mailbox.poll_result(agent_id, [budget.cut(attachments.message(call, message)) for message in taken])
     )
+    return result | {"note": _ABOUT_TASKS} if any(message.is_task for message in taken) else result
 
 
 def _ack(call: Call, message_id: str, agent_id: str) -> Json:
@@ -232,7 +237,7 @@ TOOLS = [
             "capabilities": schemas.TEXTS,
             "transport": one_of(*registry.TRANSPORTS),
             "device": TEXT,
-            "metadata": schemas.OBJECT,
+            "metadata": described(schemas.OBJECT, "slots: pool tasks at once"),
         },
         ("agent_id",),
         idempotent=True,

@@ -1,6 +1,8 @@
 # ruff: noqa: F811
 """Against a server built on the official a2a-sdk, and against the replies that OpenClaw's gateway documents."""
 
+import asyncio
+import contextlib
 import json
 import os
 import socket
@@ -11,9 +13,11 @@ import httpx
 import pytest
 import uvicorn
 
-from agent_comm.bridges.a2a import read_token
+from agent_comm.bridges.a2a import A2A, read_token
+from agent_comm.bridges.runner import Runner
+from agent_comm.node.mail import cancelling
 from support import refused, wait_until
-from support.bridging import AWKWARD, ana, bodies, delivery  # noqa: F401
+from support.bridging import AWKWARD, ana, bodies, delivery, eventually, running  # noqa: F401
 from support.files import received, write_tree
 
 
@@ -35,6 +39,9 @@ def sdk_app(seen):
             if context.current_task is None:
                 await queue.enqueue_event(make.new_task_from_user_message(context.message))
             task = TaskUpdater(queue, context.task_id, context.context_id)
+            if text == "slow":
+                await task.start_work()
+                await asyncio.Event().wait()
             ending = {"fail": task.failed, "reject": task.reject, "book": task.requires_input}.get(text)
             if ending:
                 return await ending(task.new_agent_message([make.new_text_part(f"about {text}")]))
@@ -44,7 +51,8 @@ def sdk_app(seen):
             return await task.complete()
 
         async def cancel(self, context, queue):
-            raise NotImplementedError
+            seen.append(f"cancel {context.task_id}")
+            await TaskUpdater(queue, context.task_id, context.context_id).cancel()
 
     def card(path, binding, version):
         # As behind a proxy or in a container, the card names an address at which the agent is not found.
@@ -156,6 +164,30 @@ def test_files_up_to_the_bound_go_there_and_back_and_more_fail_before_any_work(n
     assert "at most 1,500,000" in delivery(ana, id)["last_error"]
 
 
+@contextlib.asynccontextmanager
+async def bridge(node, url, **options):
+    target = A2A(node.spool, "bot", url, "secret")
+    try:
+        async with running(Runner(node.spool, "bot", target, **options)):
+            yield
+    finally:
+        await target.close()
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("path", ["", "/old", "/rest"])
+async def test_cancelling_one_of_two_running_messages_cancels_its_task(node, ana, url, seen, path, caplog):
+    async with bridge(node, url + path, slots=2):
+        id = ana.send("bot", "slow")
+        await eventually(lambda: seen)
+        other = ana.send("bot", "slow")
+        await eventually(lambda: len(seen) == 2)
+        cancelling.cancel(node.spool, id)
+        await eventually(lambda: delivery(ana, id)["status"] == "failed")
+        assert (seen[2:], delivery(ana, other)["status"]) == ([f"cancel {seen[0].task_id}"], "leased")
+    assert (ana.poll(), "cannot be stopped" in caplog.text) == ([], False)
+
+
 def test_an_agent_that_cannot_be_called_costs_no_attempt(node, ana, url):
     id = ana.send("bot", "waits")
     with socket.socket() as unused:
@@ -238,6 +270,19 @@ def test_an_answers_files_get_safe_names_and_its_urls_are_only_named(node, ana, 
     }
     assert [call.request.url.path for call in respx_mock.calls] == ["/.well-known/agent-card.json", "/a2a/v1"]
     assert list(Path(node.home, "replies").iterdir()) == [] and not (tmp_path / "absolute").exists()
+
+
+@pytest.mark.anyio
+async def test_a_task_that_cannot_be_cancelled_is_named_in_the_log(node, ana, gateway, caplog, monkeypatch):
+    monkeypatch.setattr("agent_comm.bridges.a2a._FIRST_POLL_SECONDS", 600)
+    answers, calls = gateway
+    answers += [{"result": {"task": task("WORKING")}}, {"error": {"code": -32002, "message": "Not cancelable"}}]
+    id = ana.send("bot", "long job")
+    async with bridge(node, GATEWAY):
+        await eventually(lambda: calls)
+        cancelling.cancel(node.spool, id)
+        await eventually(lambda: delivery(ana, id)["status"] == "failed")
+    assert f"The work on {id} cannot be stopped" in caplog.text and "Not cancelable" in caplog.text
 
 
 def test_a_wrong_token_is_named(node, ana, gateway, monkeypatch):
