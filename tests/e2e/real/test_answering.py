@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent_comm.node.mail import cancelling
 from support import wait_until
 from support.real.apis import Answer, Call, Result
 from support.real.clients import ClaudeCode, Codex, Copilot, Gemini, OpenCode
@@ -72,6 +73,26 @@ DELEGATING = {
     Copilot: ("task", "prompt", {"description": "Look", "agent_type": "general-purpose", "name": "look"}),
 }
 URGENT = "agent-comm: 1 high-priority message is waiting."
+
+
+def test_a_window_is_woken_for_a_pools_task_and_told_between_tool_calls_when_one_is_cancelled(scene):
+    window, hold = scene.install(ClaudeCode).open(), Hold()
+    scene.await_agent(status="active", activity="idle")
+    scene.turn(window, Call("comm_register_agent", {"capabilities": ["work"]}), Answer("Ready"))
+    assert scene.await_answer(scene.ana.send("pool:work", "first")).body == "Re: first"
+    scene.await_agent(activity="idle")
+
+    scene.prompt(window, before := Hold(), Call("comm_poll"), hold, LOOK, Call("comm_poll"), Answer("Stopped"))
+    assert before.reached.wait(SECONDS)
+    id = scene.ana.send("pool:work", "second")
+    wait_until(lambda: scene.laptop.cli("status", id).code == 0, SECONDS)
+    before.release.set()
+    assert hold.reached.wait(SECONDS)
+    cancelling.cancel(scene.desk.spool, id)
+    wait_until(lambda: scene.ana.status(id)["deliveries"][0].get("cancel") == "reader_told", SECONDS)
+    wait_until(lambda: "cancel" in scene.laptop.json("status", id)["deliveries"][0], SECONDS)
+    hold.release.set()
+    wait_until(lambda: scene.model.heard(URGENT) and scene.model.heard(f"Stop work on the message {id}"), SECONDS)
 
 
 @pytest.mark.parametrize("kind", ALL)

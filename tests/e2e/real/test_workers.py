@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from agent_comm.node.mail import cancelling
 from agent_comm.node.person import writing
 from support import wait_until
 from support.real.apis import Answer, Call
@@ -125,6 +126,19 @@ def test_a_real_agent_asks_the_person_and_keeps_its_conversation_across_a_restar
     assert {agent["address"] for agent in desk.node.json("agents")["agents"]} == {"ada@desk", "ana@desk", "coder@desk"}
     assert not desk.ada.unseen()
     assert not model.heard("Call comm_poll")
+    desk.worker.stop()
+
+
+def test_a_real_agent_works_for_a_pool_and_drops_a_task_that_is_cancelled(make_node, sandbox, model, folder):
+    desk = Desk(make_node("desk"), sandbox, model, ClaudeCode, folder)
+    unwanted = desk.ana.send("pool:code", model.script(desk.client.command("touch unwanted"), Answer("Too late")))
+    wanted = desk.ana.send("pool:code", model.script(Answer("The result")))
+    desk.worker.start("--capabilities", "code")
+    request = desk.ada.next_request()
+    cancelling.cancel(desk.node.spool, unwanted)
+    reply = desk.receive()
+    assert (reply.reply_to, reply.body, desk.ana.status(unwanted)["status"]) == (wanted, "The result", "failed")
+    assert (desk.ana.status(request.id)["status"], desk.made()) == ("expired", set())
     desk.worker.stop()
 
 
