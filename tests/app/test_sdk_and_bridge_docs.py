@@ -22,7 +22,11 @@ def blocks(name, language):
     return found
 
 
-@pytest.mark.parametrize("example", blocks("reference/sdk.md", "python"), ids=lambda text: str(len(text)))
+@pytest.mark.parametrize(
+    "example",
+    blocks("reference/sdk.md", "python") + blocks("guides/pools.md", "python")[:1],
+    ids=lambda text: str(len(text)),
+)
 def test_the_sdk_example_runs(example):
     exec(compile(example, "docs/reference/sdk.md", "exec"), {"__name__": "__main__"})
 
@@ -45,3 +49,9 @@ def test_the_commands_run_in_order(node, monkeypatch, name, shown):
         assert ran.code == 0, (line, ran.err)
         printed += ran.out
     assert all(text in printed for text in shown), printed
+
+
+def test_the_first_commands_of_the_guide_to_pools_share_out_their_tasks(node, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    *_, polled = [node.cli(*shlex.split(line)[1:]) for line in blocks("guides/pools.md", "sh")[0].splitlines()]
+    assert "Body: ONE" in polled.out and "Body: TWO" in polled.out

@@ -79,20 +79,15 @@ def test_a_window_is_woken_for_a_pools_task_and_told_between_tool_calls_when_one
     window, hold = scene.install(ClaudeCode).open(), Hold()
     scene.await_agent(status="active", activity="idle")
     scene.turn(window, Call("comm_register_agent", {"capabilities": ["work"]}), Answer("Ready"))
-    assert scene.await_answer(scene.ana.send("pool:work", "first")).body == "Re: first"
-    scene.await_agent(activity="idle")
-
-    scene.prompt(window, before := Hold(), Call("comm_poll"), hold, LOOK, Call("comm_poll"), Answer("Stopped"))
-    assert before.reached.wait(SECONDS)
-    id = scene.ana.send("pool:work", "second")
-    wait_until(lambda: scene.laptop.cli("status", id).code == 0, SECONDS)
-    before.release.set()
+    scene.model.after_poll += [hold, LOOK, Call("comm_poll")]
+    first, second = (scene.ana.send("pool:work", body) for body in ("first", "second"))
     assert hold.reached.wait(SECONDS)
-    cancelling.cancel(scene.desk.spool, id)
-    wait_until(lambda: scene.ana.status(id)["deliveries"][0].get("cancel") == "reader_told", SECONDS)
-    wait_until(lambda: "cancel" in scene.laptop.json("status", id)["deliveries"][0], SECONDS)
+    assert scene.model.heard("is a task given to you alone")
+    cancelling.cancel(scene.desk.spool, first)
+    wait_until(lambda: "cancel" in scene.laptop.json("status", first)["deliveries"][0], SECONDS)
     hold.release.set()
-    wait_until(lambda: scene.model.heard(URGENT) and scene.model.heard(f"Stop work on the message {id}"), SECONDS)
+    wait_until(lambda: scene.model.heard(URGENT) and scene.model.heard(f"Stop work on the message {first}"), SECONDS)
+    wait_until(lambda: (second, "Re: second") in [(m.reply_to, m.body) for m in scene.ana.poll()], SECONDS)
 
 
 @pytest.mark.parametrize("kind", ALL)
