@@ -207,14 +207,12 @@ def test_cancelling_a_running_task_tells_its_worker_and_gives_it_to_no_other(net
 
 
 def test_a_task_for_a_worker_that_has_just_ended_goes_back_at_once(network, mesh):
-    laptop, hub, desk, _ = mesh
+    _, hub, desk, _ = mesh
     process = registry.attach(desk.spool, "bob")
     desk.register("bob", "work")
     network.settle(2)
-    only(network, laptop, hub)
     process.close()
     id = hub.send("ana", "pool:work")
     assert hub.delivery(id)["holder"] == "bob@desk"
-    only(network, laptop, hub, desk)
     network.settle(3, 0.5)
     assert ("holder" in hub.delivery(id), hub.delivery(id)["attempt"]) == (False, 0)
