@@ -5,12 +5,14 @@ import functools
 import inspect
 import logging
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
 from agent_comm.client import Client
 from agent_comm.node import validation
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.mail import cancelling
 from agent_comm.node.mail.messages import Message
 
 if TYPE_CHECKING:
@@ -116,7 +118,7 @@ class AsyncClient:
     async def ask(self, to: str, body: str, *, timeout: float = 30, **options: Any) -> Message:
         """Sends, and returns the reply, which needs no ack. Other mail stays in the inbox.
 
-        Raises with the code `timeout` if none comes in time, or `undelivered` if the question failed or expired.
+        Raises with the code `timeout` if none comes in time, or `undelivered` if it failed, expired or was cancelled.
         """
         seconds = validation.wait_seconds(timeout)
         (id,) = await self.send_many([{**options, "to": to, "body": body}])
@@ -148,6 +150,18 @@ class AsyncClient:
                     yield result
                 if pause := collector.pause:
                     await bell.wait_async(pause)
+
+    async def cancel(self, id: str, *, wait: float = 0) -> dict[str, Any]:
+        """Withdraws a message that this agent sent. Only the `outcome` `cancelled` means that no reader had it.
+
+        It is `requested` until another node has answered, for which this waits up to `wait` seconds.
+        """
+        deadline = time.monotonic() + validation.wait_seconds(wait)
+        found = await self._run(lambda client: client._mailbox.cancel(client.name, id))
+        while cancelling.is_open(found) and time.monotonic() < deadline:
+            await asyncio.sleep(cancelling.LOOK_SECONDS)
+            found = await self._run(lambda client: cancelling.report(client._spool, id.strip()))
+        return dict(found)
 
     def _opened(self) -> Client:
         with self._opening:

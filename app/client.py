@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _SEND_OPTIONS = (
     *("subject", "priority", "payload_type", "payload_data"),
     *("reply_to", "conversation_id", "ttl_hours", "idempotency_key"),
-    *("message_type", "status", "current_task", "attachments", "choices"),
+    *("message_type", "status", "current_task", "attachments", "choices", "delay_seconds"),
 )
 
 
@@ -122,15 +122,17 @@ class Client:
         current_task: str | None = None,
         attachments: Sequence[str | os.PathLike[str]] | None = None,
         choices: Sequence[str] | None = None,
+        delay_seconds: float | None = None,
     ) -> str:
         """Returns the message's id. A warning, such as that no relay runs, goes to the `agent_comm` logger.
 
         `attachments` are files and folders. They are copied before this returns, so later edits do not change the mail.
-        With `choices` it is a question, which takes one answer. The address `human` is the mesh's person.
+        With `choices` it is a question, which takes one answer. The address `human` is the mesh's person, and
+        `pool:CAPABILITY` the next free worker. With `delay_seconds` it leaves at once, and is offered after that long.
         """
         options = subject, priority, payload_type, payload_data, reply_to, conversation_id, ttl_hours, idempotency_key
         draft = Draft(to, body, *options, message_type=message_type, status=status, current_task=current_task)
-        draft.attachments, draft.choices = attachments, choices
+        draft.attachments, draft.choices, draft.delay_seconds = attachments, choices, delay_seconds
         return self._send([draft])[0]
 
     def send_many(self, messages: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -153,7 +155,7 @@ class Client:
     def ask(self, to: str, body: str, *, timeout: float = 30, **options: Any) -> Message:
         """Sends, and returns the reply, already acknowledged. Other mail stays in the inbox.
 
-        Raises with the code `timeout` if none comes in time, or `undelivered` if the question failed or expired.
+        Raises with the code `timeout` if none comes in time, or `undelivered` if it failed, expired or was cancelled.
         """
         seconds = validation.wait_seconds(timeout)
         id = self._send([_draft({**options, "to": to, "body": body})])[0]
@@ -228,6 +230,13 @@ class Client:
     def status(self, id: str) -> dict[str, Any]:
         """Where a message is: `found`, `status`, its `deliveries`, and on a node its `body` and any `attachments`."""
         return dict(self._mailbox.status(id))
+
+    def cancel(self, id: str, *, wait: float = 0) -> dict[str, Any]:
+        """Withdraws a message that this agent sent. Only the `outcome` `cancelled` means that no reader had it.
+
+        It is `requested` until another node has answered, for which this waits up to `wait` seconds.
+        """
+        return dict(self._mailbox.cancel(self._name, id, wait))
 
     def retry(self, id: str) -> None:
         """Gives a failed, expired or unconfirmed message new attempts and a new TTL."""

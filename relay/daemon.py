@@ -33,6 +33,7 @@ from agent_comm.relay.workers import (
     nats,
     notifications,
     permissions,
+    pools,
     supervision,
     sync,
     systemd,
@@ -58,6 +59,7 @@ _LOOPS = (
     notifications.run,
     permissions.run,
     deadlines.run,
+    pools.run,
     supervision.run,
     api_v1.warn_of_old_secrets,
 )

@@ -1,13 +1,17 @@
 """Printing. Mail and names are other people's text, so nothing in them reaches a terminal as a control code."""
 
+import contextlib
 import json as _json
 import re
 import sys
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from datetime import datetime
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
+from agent_comm.node import times
 from agent_comm.node.mail import choices, frames
 from agent_comm.node.mail.messages import Message, file_lines
 
@@ -16,6 +20,12 @@ _CONTROLS = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
 _IN_LINE = re.compile(f"[\x00-\x1f{_CONTROLS}]")
 _IN_TEXT = re.compile(f"[\x00-\x08\x0b-\x1f{_CONTROLS}]")
 _IN_JSON = re.compile(f"[{_CONTROLS}]")
+
+_CANCELS = {
+    "requested": "being cancelled, and it is not known yet whether a reader had it",
+    "reader_told": "cancelled after a reader had it",
+    "uncertain": "cancelled, but perhaps read before",
+}
 
 JSON_FLAG = ContextVar("--json", default=False)
 
@@ -120,3 +130,21 @@ def step(report: Mapping[str, Any]) -> str:
     seconds = report["step_age_seconds"]
     age = f"{seconds} s" if seconds < 120 else f"{seconds // 60} min" if seconds < 7200 else f"{seconds // 3600} h"
     return line(f"{': '.join(filter(None, (report['activity'] or 'waiting', report['step'])))} ({age})")
+
+
+def moment(at: float) -> str:
+    """A time that is ahead, in this device's time zone and as the time until then."""
+    return f"{time.strftime('%a %Y-%m-%d %H:%M:%S %z', time.localtime(at))} (in {times.span(at - time.time())})"
+
+
+def remarks(delivery: Mapping[str, Any]) -> list[str]:
+    """What a delivery's status leaves unsaid: its worker, when it is due, and how a cancel stands."""
+    said = []
+    if holder := delivery.get("holder"):
+        said.append(f"{'finished' if delivery['status'] == 'acked' else 'held'} by {line(holder)}")
+    if due_at := delivery.get("due_at"):
+        with contextlib.suppress(ValueError, OverflowError, OSError):
+            said.append(f"due {moment(datetime.fromisoformat(due_at).timestamp())}")
+    if cancel := _CANCELS.get(delivery.get("cancel", "")):
+        said.append(cancel)
+    return said

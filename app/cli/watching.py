@@ -26,6 +26,7 @@ def print_change(d: Json) -> None:
         return
     where = f"on {d['node']} · " if "node" in d else ""
     why = f": {d['last_error']}" if d["last_error"] and d["status"] not in ("acked", "leased") else ""
+    why += "".join(f" · {remark}" for remark in output.remarks(d))
     # The frames' mark, which no line of a body can start with
     text = f"⏦ {where}{d['status']} · {d['from']} ▶ {d['recipient_agent_id']} · {d['message_id']}{why}"
     print(output.line(text), flush=True)

@@ -104,6 +104,11 @@ def mail(spool: SpoolReader) -> Iterator[Finding]:
             message = f"{count(number, 'message')} for {where} unconfirmed, for up to {duration(db.now - since)}."
             message += f" A hub holds {held:,}." * bool(held) + f" {error}" * bool(error)
             found.append(warning("mail_stuck", message, f"It is repeated until its TTL ends. Get {where} back online."))
+        for node, number, since in db.rows(store.UNANSWERED_CANCELS, db.now - _STUCK_SECONDS):
+            where = directory.node_name(node)
+            message = f"{where} has not answered {count(number, 'cancel')}, for up to {duration(db.now - since)}."
+            remedy = f"Until it does, a reader there may still get that mail. Get {where} back online."
+            found.append(warning("cancel_unanswered", message, remedy))
         for agent, number, since in db.rows(store.UNREAD, db.now - _UNREAD_SECONDS, db.now):
             name = directory.display_name(LOCAL, agent)
             message = f"{count(number, 'message')} for {name} unread, for up to {duration(db.now - since)}."

@@ -4,7 +4,19 @@ import os
 import sqlite3
 from collections.abc import Iterator
 
-from agent_comm.doctor import away, clients, directory, files, network, node_data, person, storage, supervision, workers
+from agent_comm.doctor import (
+    away,
+    clients,
+    directory,
+    files,
+    network,
+    node_data,
+    person,
+    pools,
+    storage,
+    supervision,
+    workers,
+)
 from agent_comm.doctor.findings import Finding, explained, failure, note
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, typed
@@ -59,6 +71,7 @@ def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
     yield from _run("supervise", supervision.readers(spool))
     yield from _run("mail", node_data.mail(spool))
     yield from _run("workers", workers.waiting_mail(spool))
+    yield from _run("pools", pools.workers(spool))
     yield from _run("person", person.reachable(spool))
     yield from _run("person", person.notified(spool))
     yield from _run("files", files.stored(spool))

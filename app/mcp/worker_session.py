@@ -10,6 +10,7 @@ from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import conversations, messages
+from agent_comm.node.mail.cancelling import CancelReport
 from agent_comm.node.mail.messages import Draft, Message, Page
 from agent_comm.node.mail.send import Sent
 from agent_comm.node.mail.session_inbox import SessionInbox
@@ -69,6 +70,9 @@ class SessionMailbox(SqliteMailbox):
 
     def status(self, id: str) -> StatusReport:
         return super().status(self._readable(id))
+
+    def cancel(self, agent: str | None, id: str, wait: float = 0) -> CancelReport:
+        return super().cancel(self._inbox.agent, self._readable(id), wait)
 
     def _readable(self, id: str) -> str:
         if not self._inbox.can_read(id):

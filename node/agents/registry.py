@@ -142,6 +142,9 @@ def update(
         changes["capabilities"] = dumps(capability_list(capabilities))
     if transport:
         changes["transport"] = validation.choice(transport, "The transport", TRANSPORTS)
+    elif tx.settings.transport == "file" and not relay_url and not tx.value(store.HTTP_METADATA, name):
+        # Pools on other nodes go by this, and give such an agent no tasks.
+        changes["transport"] = "file"
     if profile:
         changes["profile"] = validation.choice(profile, "The profile", tuple(profiles.PROFILES))
     if device:

@@ -70,6 +70,7 @@ STALE_NAMES = """SELECT w.agent, w.kind, a.name IS NOT NULL FROM windows w LEFT 
     WHERE (w.kind = 'headless' OR (w.kind = 'auto' AND ifnull(a.last_seen < ?1, w.claimed_at < ?2)))
     AND NOT EXISTS (SELECT 1 FROM aliases WHERE node = '' AND name = w.agent)
     AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.node = '' AND d.status = 'queued' AND d.agent = w.agent)
+    AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.status = 'held' AND d.agent = w.agent)
     AND w.agent NOT IN (SELECT agent FROM deliveries WHERE due_at IS NOT NULL AND status = 'leased' AND node = '')"""
 
 SIGNAL_SOURCES = "SELECT name, address FROM signal_sources ORDER BY name"
@@ -138,9 +139,11 @@ DELETE_BRIDGE_NOTE = "DELETE FROM bridge_notes WHERE key = ?"
 def agent(db: Snapshot, node: str, name: str) -> Row | None:
     """The short columns of a local or remote agent, or None if it is not registered."""
     if node:
-        remote = "SELECT spelling, profile, status, source FROM remote_agents WHERE name = ? AND node = ?"
+        remote = "SELECT spelling, profile, transport, status, source FROM remote_agents WHERE name = ? AND node = ?"
         return db.row(remote, name, node)
-    return db.row("SELECT spelling, profile, implicit, last_seen, in_session FROM agents WHERE name = ?", name)
+    return db.row(
+        "SELECT spelling, profile, transport, implicit, last_seen, in_session FROM agents WHERE name = ?", name
+    )
 
 
 def update_agent(tx: Transaction, name: str, **columns: object) -> bool:

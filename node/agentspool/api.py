@@ -12,11 +12,12 @@ from agent_comm.node.agents import absence, persons, registry, secrets
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.agentspool import downloads, store, uploads
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.mail import attachments, choices, message_v2, messages, outbox, queries, routing
+from agent_comm.node.mail import attachments, choices, delays, message_v2, messages, outbox, queries, routing
 from agent_comm.node.mail.messages import Draft, Message
 from agent_comm.node.mail.send import Sent, Submission
 from agent_comm.node.mail.status import message_status
 from agent_comm.node.mail.store import add_delivery
+from agent_comm.node.pools.dispatch import MAX_POOLS
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 
 WINDOW_SECONDS = 300.0
@@ -124,7 +125,8 @@ def send(spool: Spool, caller: ApiClient, document: Json, *, forwarded: bool) ->
     """Sends a MessageV2. One that a node has `forwarded` here is not forwarded again, so it cannot loop."""
     if (named := message_v2.sender(document)) is not None:
         check_actor(spool, caller, named)
-    given = replace(message_v2.draft(document), attachments=uploads.read(document, spool.settings.limits))
+    files = uploads.read(document, spool.settings.limits)
+    given = replace(message_v2.draft(document), attachments=files, delay_seconds=document.get("delay_seconds"))
     with attachments.staged(spool, [given]) as (draft,), spool.write() as tx:
         if forwarded and (sent := _deliver_own_mail(tx, caller.name, draft)):
             return sent
@@ -186,5 +188,6 @@ def status(spool: Spool, caller: ApiClient, id: str, relay_url: str) -> Json:
 
 
 def limits(spool: Spool) -> Json:
-    """What a send with files or choices must stay within. A relay that does not state this would drop them."""
-    return {name: getattr(spool.settings.limits, name) for name in uploads.LIMITS} | {"choices": choices.MAX_CHOICES}
+    """What a send must stay within. A relay that does not state a limit lacks its feature, and would ignore it."""
+    fixed = {"choices": choices.MAX_CHOICES, "delay_seconds": int(delays.MAX_SECONDS), "pools": MAX_POOLS}
+    return {name: getattr(spool.settings.limits, name) for name in uploads.LIMITS} | fixed

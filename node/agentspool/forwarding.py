@@ -106,6 +106,8 @@ def record(spool: Spool, job: Job, state: Json | None) -> None:
 
 def _receipt(d: Delivery, state: Json, now: float) -> Receipt:
     status = state["status"]
+    if status == "cancelled":
+        return Receipt("failed", d.generation, d.revision + 1, 0, d.max_attempts, "The relay's owner cancelled it.")
     if status not in ("acked", "failed", "expired"):
         status = "expired" if status == "queued" and now > d.expires_at + _ROUNDING_SECONDS else "queued"
     attempt, limit = state.get("attempt", d.attempt), state.get("max_attempts", d.max_attempts)

@@ -7,20 +7,32 @@ The rules:
 - Two things leave the outcome `uncertain`: a node that was restored since has forgotten who polled, and a person may
   have read the message in a notification.
 - A cancel that overtakes its message is remembered, and the message is dropped when it comes.
+- An answer has closed its question, and a handoff's files belong to its command. Neither can be cancelled.
 - A task is cancelled once each worker that it was given to has answered. node/pools/ sees to that.
 """
 
-from typing import TypedDict
+from collections import Counter
+from collections.abc import Callable
+from itertools import islice
+from typing import TypedDict, TypeVar
 
-from agent_comm.node import release
+from agent_comm.node import liveness, release, validation
 from agent_comm.node.agents import bridged, persons, profiles, registry
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import messages, notices, outbox, pooling, queries, status, store
-from agent_comm.node.mail.delivery import Delivery, Status, addressed, overall
+from agent_comm.node.mail import follow_ups, messages, notices, outbox, pooling, queries, routing, status, store
+from agent_comm.node.mail.delivery import OPEN, Delivery, Status, addressed, overall
+from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
 
+T = TypeVar("T")
+
+# How long a person or a model is kept waiting for another node's answer
+WAIT_SECONDS = 3.0
+# A receipt rings no doorbell.
+LOOK_SECONDS = 0.1
+_TASKS_AT_ONCE = 500
 # With a node's id or LOCAL, the key in `meta` for the last message that was stored before that node's last restore
 _RESTORED = "restored:"
 _QUESTION_CANCELLED = "Its asker cancelled it."
@@ -34,6 +46,13 @@ class CancelReport(TypedDict):
     """`cancelled`, `requested`, `reader_told`, `uncertain` or `too_late`: the least that holds for every recipient."""
     detail: str
     deliveries: list[status.DeliveryReport]
+
+
+class PoolCancelReport(TypedDict):
+    success: bool
+    pool: str
+    count: int
+    outcomes: dict[str, int]
 
 
 # From the worst for the sender to the best
@@ -75,14 +94,83 @@ def report(spool: Spool, id: str) -> CancelReport:
         return _report(Directory(db), id, "")
 
 
+def is_open(found: CancelReport) -> bool:
+    """Whether a node has yet to answer the cancel."""
+    return any(delivery.get("cancel") == "requested" for delivery in found["deliveries"])
+
+
+def await_outcome(spool: Spool, first: CancelReport, seconds: float) -> CancelReport:
+    """The report of a cancel once every node has answered, or after so many seconds."""
+    return _await(spool, lambda: report(spool, first["message_id"]), is_open, seconds) if is_open(first) else first
+
+
+def _await(spool: Spool, look: Callable[[], T], is_pending: Callable[[T], bool], seconds: float) -> T:
+    if liveness.relay_is_running(spool.home):
+        doorbell.Bell(LOOK_SECONDS).until(lambda: not is_pending(look()), validation.wait_seconds(seconds))
+    return look()
+
+
+def cancel_waiting(
+    spool: Spool, pool: str, agent: str | None = None, seconds: float = 0, progress: Progress = no_progress
+) -> PoolCancelReport:
+    """Cancels the tasks of `agent`, or of every local agent, that no worker is known to hold. They may be delayed."""
+    with spool.read() as db:
+        target = routing.resolve_pool(Directory(db), routing.normalise(pooling.as_address(pool)))
+        address = Directory(db).full_address(target.node, target.agent)
+        ids = queries.own_waiting_tasks(db, target.node, target.agent, agent and registry.local_name(db, agent))
+    rest = iter(ids)
+    for done in range(0, len(ids), _TASKS_AT_ONCE):
+        progress("Cancelling", done, len(ids))
+        with spool.write() as tx:
+            directory = Directory(tx)
+            for task in filter(None, (queries.find_delivery(tx, id) for id in islice(rest, _TASKS_AT_ONCE))):
+                if not _obstacle(directory, task):
+                    withdraw(tx, task)
+
+    def outcomes() -> dict[str, int]:
+        with spool.read() as db:
+            return dict(Counter(_outcome(task) for id in ids if (task := queries.find_delivery(db, id))))
+
+    found = _await(spool, outcomes, lambda counts: "requested" in counts, seconds)
+    return {"success": True, "pool": address, "count": len(ids), "outcomes": found}
+
+
+def is_possible(directory: Directory, deliveries: list[Delivery]) -> bool:
+    """Whether a cancel would stop a message with these deliveries from reaching someone."""
+    first = deliveries[0]
+    if first.origin or first.notice:
+        return False
+    is_waiting = any(
+        d.status in (*OPEN, "held") and not (d.is_cancelled or _obstacle(directory, d)) for d in deliveries
+    )
+    return is_waiting and not _why_final(directory, queries.header_by_seq(directory.db, first.message))
+
+
 def _own_message(db: Snapshot, id: str, agent: str | None) -> Row:
     if (header := queries.header(db, id)) is None:
+        if messages.is_handoff_id(id):
+            raise AgentCommError(f"{quote(id)} is a handoff, not a message. {_to_end(id)}", code="unknown_message")
         raise messages.unknown_message(id)
     name = None if agent is None else registry.local_name(db, agent)
     if header["origin"] or header["notice"] or name not in (None, header["sender"]):
         sender = Directory(db).full_address(header["origin"], header["sender"])
         raise AgentCommError(f"Only its sender, {sender}, can cancel the message {quote(id)}.", code="wrong_agent")
+    if why := _why_final(Directory(db), header):
+        raise AgentCommError(f"{quote(id)} cannot be cancelled. {why}", code="not_allowed")
     return header
+
+
+def _why_final(directory: Directory, header: Row) -> str | None:
+    if header["reply_to"] and queries.is_answer(directory.db, header["seq"]):
+        return "It is the answer that closed a question. To correct it, write in its conversation."
+    handoff = header["conversation_id"]
+    if messages.is_handoff_id(handoff) and follow_ups.is_part_of_handoff(queries.load_by_seq(directory, header["seq"])):
+        return f"It carries the files of a handoff. {_to_end(handoff)}"
+    return None
+
+
+def _to_end(handoff: str) -> str:
+    return f"To end that: agent-comm handoff cancel {handoff} AGENT"
 
 
 def _obstacle(directory: Directory, d: Delivery) -> str | None:
@@ -113,6 +201,8 @@ def withdraw(tx: Transaction, delivery: Delivery, *, is_done: bool = False) -> N
         store.change(tx, d, lambda d: d.stop("uncertain"))
     else:
         store.change(tx, d, Delivery.cancel_unread)
+    if is_person:
+        store.trim_thread(tx, d.agent, d.message)
 
 
 def _tell_reader(tx: Transaction, d: Delivery, is_done: bool) -> None:

@@ -10,7 +10,7 @@ from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import InvalidInput, quote
 from agent_comm.node.mail import messages, queries
 from agent_comm.node.mail.messages import Message, Page
-from agent_comm.node.mail.privacy import OWNER, Reader, screened
+from agent_comm.node.mail.privacy import OWNER, Reader, agent_of, screened
 from agent_comm.node.spool.database import Spool
 
 
@@ -30,7 +30,7 @@ def page(
 
     The page is taken from the start of that range or `from_end`, and ends before the first message that `fits` turns
     down. With `visible_to`, it holds only what that local agent or person sent or received. It leaves out what
-    is private to a person and kept from the `reader`.
+    privacy.py keeps from the `reader`.
     """
     limit = MAX_INTEGER if limit is None else validation.integer(limit, "The limit", minimum=1)
     id = messages.checked_id(id, "The conversation id")
@@ -43,7 +43,8 @@ def page(
             return seq
 
         first, last = seq_of(after) if after else 0, seq_of(until) if until else MAX_INTEGER
-        seqs = queries.conversation_page(db, id, viewer, first, last, limit + 1, from_end, screened(db, reader))
+        kept_from = screened(db, reader), agent_of(db, reader)
+        seqs = queries.conversation_page(db, id, viewer, first, last, limit + 1, from_end, *kept_from)
         found = list(itertools.takewhile(fits, (queries.load_by_seq(directory, seq, viewer) for seq in seqs[:limit])))
         beyond = queries.header_by_seq(db, seqs[len(found)])["id"] if len(seqs) > len(found) else None
     return Page(id, found[::-1] if from_end else found, beyond)

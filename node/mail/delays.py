@@ -6,7 +6,7 @@ clock that is set forward makes no mail early.
 
 from agent_comm.node import uptime, validation
 from agent_comm.node.errors import InvalidInput
-from agent_comm.node.mail.delivery import Delivery
+from agent_comm.node.mail.delivery import OPEN, Delivery
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool.database import Snapshot
 
@@ -30,3 +30,9 @@ def seconds_until(db: Snapshot, not_before: float | None, stamp: str | None) -> 
 def seconds_left(db: Snapshot, delivery: Delivery) -> float:
     """How much of a delivery's delay is left, if it has one."""
     return seconds_until(db, delivery.not_before, delivery.not_before_uptime)
+
+
+def due_at(db: Snapshot, delivery: Delivery) -> float | None:
+    """When a delivery that waits for later is due, by this node's clock."""
+    seconds = seconds_left(db, delivery) if delivery.status in (*OPEN, "held") else 0
+    return db.now + seconds if seconds else None

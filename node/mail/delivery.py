@@ -162,6 +162,11 @@ class Delivery:
         return self.origin if self.pool is None else self.pool
 
     @property
+    def is_addressed(self) -> bool:
+        """Whether `addressed` would keep it. A task's author and its pool each have the task's own delivery."""
+        return self.pool is None or bool(self.pool and self.origin)
+
+    @property
     def needs_sending(self) -> bool:
         """Whether its destination has yet to answer the message, or the cancel that takes the message's place."""
         return self.status in IN_TRANSIT or self.cancel == "requested"

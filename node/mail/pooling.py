@@ -43,6 +43,11 @@ def is_pool(name: str) -> bool:
     return name.startswith(POOL)
 
 
+def as_address(text: str) -> str:
+    """A pool's address, from text in which `pool:` may be left out."""
+    return POOL + names.fold(validation.text(text, "The pool")).removeprefix(POOL)
+
+
 def pool_name(address: str) -> str:
     """The name of the inbox that a pool's address means, without its node."""
     capability = names.fold(address.partition("@")[0].removeprefix(POOL))

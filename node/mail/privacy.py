@@ -1,7 +1,9 @@
-"""Keeping a person's mail from programs.
+"""Keeping a person's mail from programs, and mail from recipients who are not to have it yet.
 
 On a person's node, a message to or from that person is *private*, unless a local agent received it too. A tool or an
 SDK call is given its text and files only if it acts as the agent that sent it. Its deliveries are not secret.
+
+Mail that is not due, or was cancelled unread, is *kept back* in the same way from each agent but its sender.
 """
 
 from agent_comm.node.agents import persons, registry
@@ -22,6 +24,13 @@ def screened(db: Snapshot, reader: Reader) -> str | None:
     return "" if reader is None else registry.local_name(db, reader)
 
 
+def agent_of(db: Snapshot, reader: Reader) -> str | None:
+    """The canonical name of a reader that is an agent."""
+    return None if reader is None or reader == OWNER else registry.inbox_name(db, reader)
+
+
 def is_withheld(db: Snapshot, seq: int, reader: Reader) -> bool:
+    if (agent := agent_of(db, reader)) and queries.is_kept_back(db, seq, agent):
+        return True
     name = screened(db, reader)
     return name is not None and queries.is_private(db, seq, name)

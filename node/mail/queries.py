@@ -35,15 +35,21 @@ _IN_CONVERSATION = "(SELECT seq FROM conversations WHERE conversation = ?)"
 _ANSWERS = """m.seq IN (SELECT seq FROM messages WHERE reply_to = ?1
         UNION ALL SELECT seq FROM conversations WHERE conversation = ?1) AND ifnull(m.reply_to, ?1) = ?1
     AND m.id != ?1 AND NOT m.notice AND d.node = '' AND d.agent = ?2"""
-# The local agent ?1 sent or received it. A refused or cancelled delivery has no attempts, and mail for later is not
-# received before it is due. NULL stands for the node's owner.
-_RECEIVED = "(d.node = '' AND d.agent = ?1 AND d.max_attempts AND d.not_before IS NULL)"
+# The local delivery `d` is not due yet, or was cancelled before its recipient had read it.
+_IS_KEPT_BACK = "(d.not_before IS NOT NULL OR d.status = 'cancelled' OR (d.cancel IS NOT NULL AND NOT d.attempt))"
+# The recipient of the local delivery `d` may be shown its message. A refused delivery has no attempts.
+IS_RECEIVED = f"d.max_attempts AND NOT {_IS_KEPT_BACK}"
+# The local agent ?1 sent or received it. NULL stands for the node's owner.
+_RECEIVED = f"(d.node = '' AND d.agent = ?1 AND {IS_RECEIVED})"
 _VISIBLE = f"(?1 IS NULL OR (m.origin = '' AND m.sender = ?1) OR {_RECEIVED})"
 # The message `m` is kept from the agent ?6, as privacy.py says.
 _PRIVATE = """((m.from_person AND m.origin = '') OR EXISTS (
         SELECT 1 FROM deliveries WHERE message = m.seq AND node = '' AND agent IN (SELECT name FROM persons)))
     AND NOT (m.origin = '' AND m.sender = ?6 AND NOT m.notice) AND NOT EXISTS (SELECT 1 FROM deliveries
         WHERE message = m.seq AND node = '' AND max_attempts AND agent NOT IN (SELECT name FROM persons))"""
+# The message `m` is kept back from a recipient here, and the agent ?7 has neither sent nor received it.
+_KEPT_BACK = f"""EXISTS (SELECT 1 FROM deliveries d WHERE d.message = m.seq AND +d.node = '' AND {_IS_KEPT_BACK})
+    AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.message = m.seq AND {_VISIBLE.replace("?1", "?7")})"""
 _HEADER = """SELECT seq, id, origin, sender, address, conversation_id, reply_to, depth, ttl_hours, notice, cleaned,
     digest, choices IS NOT NULL is_question FROM messages WHERE id = ?"""
 _BY_KEY = f"{_HEADER} OR (sender = ? AND idempotency_key = ?)"
@@ -52,6 +58,11 @@ NOT_CLOSED = """d.pool IS NULL AND d.cancel IS NULL
     AND NOT EXISTS (SELECT 1 FROM closed_questions WHERE message = d.message)"""
 # The delivery `d` is an open assignment, in the words of their index.
 IS_ASSIGNED = f"d.pool IS NOT NULL AND d.status IN {OPEN}"
+# The delivery `d` stands for its message, as `delivery.addressed` says.
+IS_ADDRESSED = """(d.pool IS NULL
+    OR (d.pool != '' AND NOT EXISTS (SELECT 1 FROM deliveries t WHERE t.message = d.message AND t.pool IS NULL)))"""
+# The delivery `d` is to a pool.
+IS_TASK = "(d.agent > 'pool:' AND d.agent < 'pool;')"
 # The status of the delivery `d`, as `delivery.shown` gives it
 SHOWN_STATUS = "iif(d.status = 'held', 'queued', d.status)"
 HEAD_TEXTS = "SELECT body, payload_data, metadata, attachments FROM messages WHERE seq = ?"
@@ -122,6 +133,15 @@ def choices(db: Snapshot, seq: int) -> str | None:
 def closed_question(db: Snapshot, seq: int) -> Row | None:
     """The `answer` and `reason` with which a question was closed, if it was."""
     return db.row("SELECT answer, reason FROM closed_questions WHERE message = ?", seq)
+
+
+def is_answer(db: Snapshot, seq: int) -> bool:
+    return db.row("SELECT 1 FROM closed_questions WHERE answer = ?", seq) is not None
+
+
+def is_kept_back(db: Snapshot, seq: int, reader: str) -> bool:
+    find = f"SELECT 1 FROM messages m WHERE seq = ?1 AND {_KEPT_BACK.replace('?7', '?2')}"
+    return db.row(find, seq, reader) is not None
 
 
 def is_private(db: Snapshot, seq: int, reader: str) -> bool:
@@ -255,6 +275,14 @@ def waiting_tasks(db: Snapshot, pool: str, but_from: Collection[str], limit: int
         AND m.sender || '@' || m.origin NOT IN (SELECT value FROM json_each(?)) {_IN_TURN}"""
     with contextlib.closing(db.cursor(_select(where, ""), (pool, db.now, dumps([*but_from]), limit))) as cursor:
         yield from (Delivery(*row) for row in cursor)
+
+
+def own_waiting_tasks(db: Snapshot, node: str, pool: str, sender: str | None) -> list[int]:
+    """The ids of this node's deliveries to a pool that are not known to be with a worker, last in line first."""
+    find = f"""SELECT d.id {_JOINED} WHERE +d.node = ? AND +d.agent = ? AND m.origin = '' AND ifnull(m.sender = ?, 1)
+        AND +d.status IN ('outbound', 'relayed', 'held', 'queued') AND d.holder IS NULL AND d.cancel IS NULL
+        ORDER BY d.id DESC"""
+    return [id for (id,) in db.rows(find, node, pool, sender)]
 
 
 def unread_replies(db: Snapshot, seq: int, agent: str) -> list[Delivery]:
@@ -417,13 +445,18 @@ def conversation_page(
     limit: int,
     newest_first: bool,
     screened: str | None = None,
+    reader: str | None = None,
 ) -> list[int]:
-    """The `seq`s of a conversation's messages above `after` and up to `until`, less those kept from `screened`."""
+    """The `seq`s of a conversation's messages above `after` and up to `until`.
+
+    It leaves out those that are private and kept from `screened`, and those that are kept back from the agent `reader`.
+    """
     page = f"""SELECT seq FROM conversations c WHERE conversation = ?2 AND seq > ?3 AND seq <= ?4 AND NOT cleaned
         AND (?1 IS NULL OR EXISTS (SELECT 1 {_JOINED} WHERE d.message = c.seq AND {_VISIBLE}))
         AND (?6 IS NULL OR NOT EXISTS (SELECT 1 FROM messages m WHERE m.seq = c.seq AND {_PRIVATE}))
+        AND (?7 IS NULL OR NOT EXISTS (SELECT 1 FROM messages m WHERE m.seq = c.seq AND {_KEPT_BACK}))
         ORDER BY seq {"DESC" * newest_first} LIMIT ?5"""
-    return [row[0] for row in db.rows(page, visible_to, id, after, until, limit, screened)]
+    return [row[0] for row in db.rows(page, visible_to, id, after, until, limit, screened, reader)]
 
 
 def seq_in_conversation(db: Snapshot, conversation: str, id: str, visible_to: str | None) -> int | None:
@@ -434,7 +467,8 @@ def seq_in_conversation(db: Snapshot, conversation: str, id: str, visible_to: st
 
 def count_by_status(db: Snapshot, visible_to: str | None) -> tuple[int, dict[Status, int]]:
     """The number of messages that have not been cleaned, and of their deliveries by status."""
-    kept = f"{_JOINED} WHERE {_VISIBLE} AND NOT m.cleaned"
+    kept = f"""{_JOINED} WHERE {_VISIBLE} AND NOT m.cleaned
+        AND ({IS_ADDRESSED} OR (?1 IS NOT NULL AND NOT (m.origin = '' AND m.sender = ?1)))"""
     counts = {row[0]: row[1] for row in db.rows(f"SELECT {SHOWN_STATUS}, count(*) {kept} GROUP BY 1", visible_to)}
     if visible_to is None:
         total = db.value("SELECT count(*) FROM messages WHERE NOT cleaned")

@@ -115,8 +115,18 @@ def resolve_one(directory: Directory, address: str, answered: AgentRef | None = 
 
 def resolve_pool(directory: Directory, address: str) -> Destination:
     """The queue that an address like `pool:build` or `pool:build@hub` means."""
+    node, pool = pool_node(directory, address), pooling.pool_name(address)
+    known, capability = capabilities.by_capability(directory.db), pool.removeprefix(POOL)
+    if capability in known:
+        return Destination(node, pool)
+    hint = names.suggest(capability, ((each, quote(POOL + each)) for each in known))
+    return Destination(node, pool, f"No agent has the capability {quote(capability)}. The task waits for one.{hint}")
+
+
+def pool_node(directory: Directory, address: str) -> str:
+    """The node that a pool's address names. Raises unless it can hold pools for this one."""
     _check_member(directory)
-    pool, (_, at, name) = pooling.pool_name(address), address.partition("@")
+    _, at, name = address.partition("@")
     node = resolve_node(directory, name) if at else LOCAL
     if node and not directory.peers[node].member:
         cause = f"{directory.node_name(node)} is a guest, and only a member holds pools."
@@ -124,11 +134,7 @@ def resolve_pool(directory: Directory, address: str) -> Destination:
     if node and not directory.peers[node].supports(release.POOLS):
         cause = f"{directory.node_name(node)} runs a release that holds no pools. Upgrade it."
         raise AgentCommError(cause, code="unsupported")
-    known, capability = capabilities.by_capability(directory.db), pool.removeprefix(POOL)
-    if capability in known:
-        return Destination(node, pool)
-    hint = names.suggest(capability, ((each, quote(POOL + each)) for each in known))
-    return Destination(node, pool, f"No agent has the capability {quote(capability)}. The task waits for one.{hint}")
+    return node
 
 
 def resolve_node(directory: Directory, text: str) -> str:

@@ -40,10 +40,12 @@ class Sent:
     duplicate: bool = False
     for_relay: bool = False
     """Whether it is for an agent at a relay's URL, to which the sender's own process can take it."""
+    due_at: float | None = None
 
     def to_dict(self) -> Json:
         warning = {"warning": self.warning} if self.warning else {}
-        return {"success": True, "message_id": self.id, "to": self.to, "status": self.status, **warning}
+        due = {"due_at": validation.iso(self.due_at)} if self.due_at else {}
+        return {"success": True, "message_id": self.id, "to": self.to, "status": self.status, **due, **warning}
 
 
 def send(spool: Spool, sender: str, draft: Draft) -> Sent:
@@ -174,6 +176,8 @@ class Submission:
         if content.from_person:
             warnings += self._unmarked_warnings(targets)
         asked = parent and questions.answered_by(tx, parent, AgentRef(LOCAL, sender), targets)
+        if asked and delay:
+            raise InvalidInput("An answer closes its question at once, so it cannot be sent for later. Send it now.")
         # An answer cannot be given twice, so it waits for its asker as long as mail waits for a person.
         # So does mail about a handoff, or a worker that has slept would get the offer without its correction.
         waits_long = asked or messages.is_handoff_id(content.conversation_id)
@@ -206,7 +210,8 @@ class Submission:
         if route.peer:
             outbox.ring_unless_flooding(tx, sender)
             warnings += self._remote_warnings(route.peer, content)
-        return Sent(content.id, route.shown, status, " ".join(warnings) or None, False, route.for_relay)
+        due_at = tx.now + delay if delay else None
+        return Sent(content.id, route.shown, status, " ".join(warnings) or None, False, route.for_relay, due_at)
 
     def _without_hidden(self, sender: str, targets: list[Destination], warnings: list[str]) -> list[Destination]:
         """Drops the targets on guests from which the sender is hidden. Raises if none is left."""
@@ -267,7 +272,8 @@ class Submission:
             raise conflict(what)
         status = overall(delivery.status for delivery in deliveries)
         to = routing.shown_address(Directory(self._tx), content.address, deliveries[0].node, deliveries[0].agent)
-        return Sent(first["id"], to, status, None, True, any(is_url(delivery.node) for delivery in deliveries))
+        for_relay = any(is_url(delivery.node) for delivery in deliveries)
+        return Sent(first["id"], to, status, None, True, for_relay, delays.due_at(self._tx, deliveries[0]))
 
     def _remote_warnings(self, node: str, content: Content) -> list[str]:
         warnings = []

@@ -15,7 +15,7 @@ from agent_comm.node.agents import access
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail import follow_ups, inbox, messages, queries, request_reply, steps, store
-from agent_comm.node.mail.delivery import Delivery
+from agent_comm.node.mail.delivery import Delivery, addressed
 from agent_comm.node.mail.messages import Draft, Message
 from agent_comm.node.spool.database import Snapshot, Spool
 
@@ -66,7 +66,7 @@ class SessionInbox:
 
         if taken := self._lease(is_reply, 1, None):
             return taken[0]
-        request_reply.check_answerable(id, [each.status for each in sent])
+        request_reply.check_answerable(id, [each.status for each in addressed(sent)])
         return None
 
     def _lease(self, is_wanted: _Test, limit: int, fits: Callable[[Message], bool] | None) -> list[Message]:

@@ -58,8 +58,8 @@ def delivery_report(directory: Directory, id: str, d: Delivery, *, with_step: bo
         report["holder"] = directory.full_address(*reader)
     if d.cancel:
         report["cancel"] = d.cancel
-    if d.status in (*OPEN, "held") and (seconds := delays.seconds_left(directory.db, d)):
-        report["due_at"] = validation.iso(directory.db.now + seconds)
+    if due_at := delays.due_at(directory.db, d):
+        report["due_at"] = validation.iso(due_at)
     if with_step and d.status in OPEN and (step := steps.of_message(directory.db, reader, id)):
         report = cast(DeliveryReport, {**report, **step})
     if d.status in IN_TRANSIT:

@@ -8,7 +8,7 @@ from agent_comm.node import validation
 from agent_comm.node.agents import peer_list, registry
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.agents.status import AgentStatus, of
-from agent_comm.node.mail import queries, status
+from agent_comm.node.mail import pooling, queries
 from agent_comm.node.mail.delivery import IN_TRANSIT, UNDELIVERED, Delivery
 from agent_comm.node.monitor import listings, previews, store
 from agent_comm.node.monitor.listings import MAX_LISTED
@@ -37,9 +37,9 @@ class Overview:
             directory = Directory(db)
             joined = [log for log in recent_spaces(db, MAX_LISTED) if has_local(log.state.members)]
             totals: Counter[str] = Counter()
-            for (node, _, state), count in stats.queues.items():
-                totals[_kind(node, state)] += count
-            waiting = [agent for node, agent, state in stats.queues if _kind(node, state) == "waiting"]
+            for (node, agent, state), count in stats.queues.items():
+                totals[_kind(node, agent, state)] += count
+            waiting = [agent for node, agent, state in stats.queues if _kind(node, agent, state) == "waiting"]
             urgent = {agent: listings.urgent_mail(db, agent) for agent in waiting}
             return {
                 "node": {"name": directory.node_name(LOCAL), "id": directory.id, "hub": bool(db.meta("hub"))},
@@ -67,7 +67,7 @@ class Overview:
             stats.update(db)
             directory = Directory(db)
             keys = {key for key in stats.queues if _is_in_queue(directory, *key, name)}
-            waiting = {key for key in keys if _kind(key[0], key[2]) == "waiting"}
+            waiting = {key for key in keys if _kind(*key) == "waiting"}
             rows = [row for _, agent, _ in sorted(waiting) for row in db.rows(store.WAITING, agent, end + 1)]
             rows.sort(key=lambda row: -row["priority"])
             ids = itertools.chain(stats.deliveries(db, keys - waiting), (row["id"] for row in rows))
@@ -82,8 +82,7 @@ class Overview:
 
 
 def _with_delivery(directory: Directory, d: Delivery) -> Json:
-    report = {**status.delivery_report(directory, "", d), "local": d.node == LOCAL}
-    return previews.heading(directory, d.message) | {"delivery": report}
+    return previews.heading(directory, d.message) | {"delivery": previews.delivery(directory, "", d)}
 
 
 def _queue_name(directory: Directory, node: str, agent: str) -> str:
@@ -92,17 +91,19 @@ def _queue_name(directory: Directory, node: str, agent: str) -> str:
 
 def _is_in_queue(directory: Directory, node: str, agent: str, state: str, name: str | None) -> bool:
     if name is None:
-        return _kind(node, state) == "waiting"
+        return _kind(node, agent, state) == "waiting"
     return state not in UNDELIVERED and name == "@" * bool(node) + _queue_name(directory, node, agent)
 
 
-def _kind(node: str, state: str) -> str:
+def _kind(node: str, agent: str, state: str) -> str:
     """The page's word for the open deliveries that have this destination and status."""
     if state in UNDELIVERED:
         return "failed"
     if state in IN_TRANSIT:
         return "transit"
-    return "unread" if node else "leased" if state == "leased" else "waiting"
+    if node or state == "leased":
+        return "unread" if node else "leased"
+    return "later" if state == "held" else "tasks" if pooling.is_pool(agent) else "waiting"
 
 
 def _queues(directory: Directory, queues: Queues, urgent: dict[str, list[int]]) -> list[Json]:
@@ -110,7 +111,7 @@ def _queues(directory: Directory, queues: Queues, urgent: dict[str, list[int]]) 
     depths: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for (node, agent, state), count in queues.items():
         if state not in UNDELIVERED:
-            depths[node, "" if node else agent][_kind(node, state)] += count
+            depths[node, "" if node else agent][_kind(node, agent, state)] += count
     found = []
     for node, agent in sorted(depths, key=lambda key: (not urgent.get(key[1]), -depths[key].total(), key)):
         mark = {"urgent": True} if urgent.get(agent) else {}

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.agents import persons
 from agent_comm.node.agents.directory import LOCAL, Directory
-from agent_comm.node.mail import conversations, queries, questions, status
-from agent_comm.node.mail.delivery import Delivery
+from agent_comm.node.mail import cancelling, conversations, queries, questions, status
+from agent_comm.node.mail.delivery import Delivery, addressed
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.monitor import previews
 from agent_comm.node.person import store
@@ -86,7 +86,7 @@ class _Extent:
 
 
 def _message(directory: Directory, person: str, message: Message) -> Json:
-    deliveries = sorted(queries.deliveries(directory.db, message.id), key=lambda d: d.status == "acked")
+    deliveries = sorted(addressed(queries.deliveries(directory.db, message.id)), key=lambda d: d.status == "acked")
     received = next((d for d in deliveries if d.is_for(LOCAL, person)), None)
     is_own = (deliveries[0].origin, deliveries[0].sender) == (LOCAL, person) and not message.notice
     reported = deliveries[:_MAX_DELIVERIES] if is_own else []
@@ -99,6 +99,7 @@ def _message(directory: Directory, person: str, message: Message) -> Json:
         "is_event": message.notice and (message.payload_data or {}).get("event") in ("offer", *COMMANDS),
         "unread": received is not None and received.status == "queued",
         "question": _question(directory, message, received) if message.choices and received else None,
+        "cancellable": is_own and cancelling.is_possible(directory, deliveries),
         "recipients": len(deliveries),
         "deliveries": [status.delivery_report(directory, message.id, d, with_step=True) for d in reported],
     }

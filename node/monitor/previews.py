@@ -7,8 +7,8 @@ from typing import NamedTuple
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.attachments import images
-from agent_comm.node.mail import conversations, messages, queries, questions, status
-from agent_comm.node.mail.delivery import overall
+from agent_comm.node.mail import cancelling, conversations, messages, pooling, queries, questions, status
+from agent_comm.node.mail.delivery import Delivery, addressed, overall
 from agent_comm.node.monitor import store
 from agent_comm.node.spool.database import Spool
 
@@ -84,7 +84,9 @@ def page(
 
 def _preview(directory: Directory, message: messages.Message, limit: int | None) -> Json:
     db = directory.db
-    deliveries = sorted(queries.deliveries(db, message.id), key=lambda d: (d.status == "acked", d.node != LOCAL))
+    deliveries = sorted(
+        addressed(queries.deliveries(db, message.id)), key=lambda d: (d.status == "acked", d.node != LOCAL)
+    )
     payload, seq = None if message.payload_data is None else dumps(message.payload_data), deliveries[0].message
     return replace(message, attachments=[]).to_dict() | {
         "body": message.body[:limit],
@@ -95,11 +97,15 @@ def _preview(directory: Directory, message: messages.Message, limit: int | None)
         "written_on_page": bool(db.value(store.WRITTEN_ON_PAGE, seq)),
         "outdated": message.notice and db.value(store.RETRIED_MESSAGE, seq) is not None,
         "recipients": len(deliveries),
-        "deliveries": [
-            {**status.delivery_report(directory, message.id, d, with_step=True), "local": d.node == LOCAL}
-            for d in deliveries[:_MAX_DELIVERIES]
-        ],
+        "deliveries": [delivery(directory, message.id, d, with_step=True) for d in deliveries[:_MAX_DELIVERIES]],
+        "cancellable": cancelling.is_possible(directory, deliveries),
     }
+
+
+def delivery(directory: Directory, id: str, d: Delivery, *, with_step: bool = False) -> Json:
+    """A delivery's report. It is `local` if it is in the inbox of an agent or a person on this node."""
+    is_local = d.node == LOCAL and d.status != "held" and not pooling.is_pool(d.agent)
+    return {**status.delivery_report(directory, id, d, with_step=with_step), "local": is_local}
 
 
 def listed_files(message: messages.Message, listing: FileListing) -> Json:

@@ -7,7 +7,7 @@ from agent_comm.node import names, validation
 from agent_comm.node.agents import persons, registry
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import dead_letters, messages
+from agent_comm.node.mail import cancelling, dead_letters, messages
 from agent_comm.node.mail import inbox as agent_inbox
 from agent_comm.node.person import handoffs as person_handoffs
 from agent_comm.node.person import inbox as person_inbox
@@ -53,6 +53,11 @@ def retry(spool: Spool, id: str) -> int:
         for reader, notice in notices:
             mark_read(spool, reader, notice)
     return count
+
+
+def cancel(spool: Spool, id: str) -> cancelling.CancelReport:
+    """Cancels the mail of any local person or agent, and gives other nodes a moment to answer."""
+    return cancelling.await_outcome(spool, cancelling.cancel(spool, id), cancelling.WAIT_SECONDS)
 
 
 def moves(spool: Spool, person: str | None, id: str) -> list[str]:

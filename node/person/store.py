@@ -1,5 +1,7 @@
 """This package's SQL. spool/models/ says what each column means."""
 
+from agent_comm.node.mail.queries import IS_RECEIVED
+
 ADD_PERSON = "INSERT INTO persons VALUES (?, 0) ON CONFLICT (name) DO UPDATE SET removed = 0"
 REMOVE_PERSON = "UPDATE persons SET removed = 1 WHERE name = ?"
 # Whether a program has acted under a name, or could. Mail that only waits under it does not count.
@@ -37,9 +39,9 @@ UNREAD_FROM = """SELECT d.id FROM deliveries d JOIN messages m ON m.seq = d.mess
 HEADING = """SELECT id, address, priority, guest, from_person, notice, substr(subject, 1, ?2) subject,
     substr(body, 1, ?2) body, attachments IS NOT NULL has_files FROM messages WHERE seq = ?1"""
 # The subject of a conversation's first message, if the person sent or received that
-FIRST_SUBJECT = """SELECT substr(subject, 1, ?3) FROM messages m WHERE id = ?2 AND conversation_id = ?2
+FIRST_SUBJECT = f"""SELECT substr(subject, 1, ?3) FROM messages m WHERE id = ?2 AND conversation_id = ?2
     AND ((origin = '' AND sender = ?1) OR EXISTS (
-        SELECT 1 FROM deliveries WHERE message = m.seq AND node = '' AND agent = ?1 AND max_attempts))"""
+        SELECT 1 FROM deliveries d WHERE d.message = m.seq AND d.node = '' AND d.agent = ?1 AND {IS_RECEIVED}))"""
 
 # Notifications
 

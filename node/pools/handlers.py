@@ -1,4 +1,4 @@
-"""The event by which a worker's node says that a worker which had missed a task polls again."""
+"""The pools' events: channel.py's, and that by which a node says that a worker which missed a task polls again."""
 
 from msgspec import Struct
 
@@ -6,8 +6,8 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.schema import Text, convert
 from agent_comm.node import names
 from agent_comm.node.agents.directory import AgentRef, canonical_name
-from agent_comm.node.mesh import events
-from agent_comm.node.pools import dispatch, workers
+from agent_comm.node.mesh import events, peer_queries
+from agent_comm.node.pools import channel, dispatch, workers
 from agent_comm.node.spool.database import Transaction
 
 
@@ -20,4 +20,4 @@ def _receive(tx: Transaction, origin: str, _: str, data: Json) -> None:
     tx.defer(dispatch.give_out)
 
 
-HANDLERS = {workers.READY: events.Handler(_receive, repeatable=True)}
+HANDLERS = {workers.READY: events.Handler(_receive, repeatable=True)} | peer_queries.handlers(channel.CHANNEL)

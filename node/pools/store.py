@@ -1,6 +1,6 @@
 """This package's SQL. The deliveries themselves are read by node/mail/queries.py."""
 
-from agent_comm.node.mail.queries import IS_ASSIGNED
+from agent_comm.node.mail.queries import IS_ASSIGNED, IS_TASK
 
 # The first pool after ?, in the order of names, that has a task in its queue
 NEXT_POOL = """SELECT min(agent) FROM deliveries INDEXED BY deliveries_inbox
@@ -21,6 +21,28 @@ COUNT = """INSERT INTO pool_counts VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (pool, 
     SET finished = finished + excluded.finished, returned = returned + excluded.returned,
         updated_at = excluded.updated_at"""
 DROP_OLD_COUNTS = "DELETE FROM pool_counts WHERE updated_at < ?"
+
+# For report.py. Each of the first three reads an index of open mail alone.
+WAITING = f"""SELECT agent, count(*) FROM deliveries d INDEXED BY deliveries_inbox
+    WHERE node = '' AND status = 'queued' AND {IS_TASK} GROUP BY agent"""
+DELAYED = f"""SELECT agent, count(*) FROM deliveries d INDEXED BY deliveries_held
+    WHERE status = 'held' AND {IS_TASK} AND not_before IS NOT NULL GROUP BY agent"""
+RUNNING = f"""SELECT t.agent, d.node, d.agent, count(*) FROM deliveries d INDEXED BY deliveries_assigned
+    CROSS JOIN deliveries t ON t.message = d.message AND t.pool IS NULL AND +t.status = 'leased'
+    WHERE {IS_ASSIGNED} AND d.pool = '' AND t.holder = d.agent || '@' || d.node GROUP BY 1, 2, 3"""
+COUNTS = "SELECT pool, node, agent, finished, returned FROM pool_counts"
+FINISHED = "SELECT pool, finished FROM pool_counts"
+# No index leads to the next two, so they look only at the newest deliveries.
+_RECENT_TASKS = f"""FROM deliveries d NOT INDEXED WHERE id > (SELECT max(id) FROM deliveries) - 500000 AND {IS_TASK}
+    AND cancel IS NULL"""
+FAILED = f"""SELECT agent, count(*) {_RECENT_TASKS} AND node = '' AND status IN ('failed', 'expired')
+    AND NOT (SELECT cleaned FROM messages WHERE seq = d.message) GROUP BY agent"""
+POOLS_ELSEWHERE = f"""SELECT DISTINCT node, agent {_RECENT_TASKS} AND node != ''
+    AND status IN ('outbound', 'relayed', 'queued') LIMIT ?"""
+
+# This node's queries about other nodes' pools. node/mesh/store.py has what they share with other queries.
+SET_RESULT = "UPDATE state_asks SET result = ? WHERE id = ?"
+DROP_OLD_ASKS = "DELETE FROM state_asks WHERE channel = 'pool' AND abs(? - asked_at) > ?"
 
 DELETE_META = "DELETE FROM meta WHERE key = ?"
 

@@ -1,7 +1,7 @@
 """Which agents may be given a pool's tasks now.
 
 The rules:
-- A worker is a live agent with the pool's capability, on a member node that knows pools.
+- A worker is a live agent with the pool's capability, on a member node that knows pools. It reads from the spool.
 - It holds as many of one node's tasks at a time as it has slots.
 - An agent shows as live for a while after its process has died. So one that misses a task is paused until it polls
   again. In case that is not heard, the pause also ends by itself, later each time.
@@ -80,6 +80,9 @@ class Workforce:
                 return f"{directory.node_name(ref.node)} runs a release that knows no pools. Upgrade it."
             if not directory.may_be_online(peer):
                 return "Its node cannot be reached." if directory.relay_running else "This node's relay is stopped."
+        reads_files = row["transport"] == "file" or (not ref.node and db.settings.transport == "file")
+        if reads_files and row["profile"] not in (profiles.BRIDGE, profiles.WORKER):
+            return "It reads by the file transport, which carries no tasks. Register it with the transport sqlite."
         if row["status"] == "offline" if ref.node else not _is_present(db, ref.agent):
             return "It is offline."
         if self._activity(ref) == "blocked":

@@ -12,7 +12,7 @@ from agent_comm.node import validation
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import conversations, privacy, queries, search, status
-from agent_comm.node.mail.delivery import Delivery
+from agent_comm.node.mail.delivery import Delivery, addressed
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.monitor import previews
 from agent_comm.node.spool.database import Snapshot, Spool
@@ -104,7 +104,7 @@ def _conversation(spool: Spool, request: Request, _: Wanted) -> Json:
         def take(message: Message) -> bool:
             if room.is_full:
                 return False
-            deliveries = sorted(queries.deliveries(db, message.id), key=lambda d: d.status == "acked")
+            deliveries = sorted(addressed(queries.deliveries(db, message.id)), key=lambda d: d.status == "acked")
             is_cut = request.preview and message.id not in request.whole
             reports = [status.delivery_report(directory, message.id, d) for d in deliveries[:_MAX_DELIVERIES]]
             about = {"recipients": len(deliveries), "deliveries": reports} if request.preview else {}

@@ -85,7 +85,7 @@ class File(Struct):
     media_type: str
 
 
-class Delivery(Struct):
+class Delivery(Struct, kw_only=True, omit_defaults=True):
     id: Integer
     message_id: Id
     recipient_agent_id: Address
@@ -96,9 +96,12 @@ class Delivery(Struct):
     last_error: str | None
     created_at: str
     updated_at: str
+    holder: Address | None = None
+    cancel: Word | None = None
+    due_at: str | None = None
 
 
-class StatusChange(Delivery):
+class StatusChange(Delivery, kw_only=True):
     sender: Address = field(name="from")
 
 
@@ -238,8 +241,8 @@ def qualified(address: str, node: str) -> str:
 
 
 def encode(result: object, schema: type[Struct]) -> bytes:
-    """The JSON of the fields that the schema names."""
-    checked = msgspec.convert(result, schema, dec_hook=lambda _, address: Address(address))
+    """The JSON of the fields that the schema names. A pool's name may have spaces, which a reader would refuse."""
+    checked = msgspec.convert(result, schema, dec_hook=lambda _, address: Address(re.sub(r"\s", "_", address)))
     return msgspec.json.encode(checked, enc_hook=str)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node.agents.directory import LOCAL
-from agent_comm.node.mail.queries import NOT_CLOSED
+from agent_comm.node.mail.queries import IS_RECEIVED, NOT_CLOSED
 from agent_comm.node.spool.database import Snapshot, Transaction
 from agent_comm.node.team.events import DROP, LEAD, MOVE, NODE_ACTIONS, Event
 from agent_comm.node.team.handoff_state import FINISHED, Handoff
@@ -85,28 +85,30 @@ SET_LOCAL_STATUS = "INSERT OR REPLACE INTO agent_statuses VALUES (?, ?, ?, ?)"
 
 POST = "SELECT p.*, l.name FROM space_posts p JOIN team_logs l ON l.id = p.space WHERE message = ?"
 # Every node that holds the same posts lists them in the same order. The clocks in `position` decide only that.
-LATEST_POSTS = """SELECT m.seq, m.origin, m.sender FROM space_posts p JOIN messages m ON m.seq = p.message
+LATEST_POSTS = f"""SELECT m.seq, m.origin, m.sender FROM space_posts p JOIN messages m ON m.seq = p.message
     WHERE p.space = ?1 AND NOT m.cleaned AND (?2 IS NULL OR (m.origin = '' AND m.sender = ?2)
         OR EXISTS (SELECT 1 FROM deliveries d
-            WHERE d.message = m.seq AND d.node = '' AND d.agent = ?2 AND d.max_attempts))
+            WHERE d.message = m.seq AND d.node = '' AND d.agent = ?2 AND {IS_RECEIVED}))
     ORDER BY p.version DESC, m.position DESC, m.id DESC LIMIT ?3"""
 
 # For the brief. In the last three queries, ?1 is a local agent and ?2 the time.
 NTH_NEWEST_MESSAGE = "SELECT seq FROM messages ORDER BY seq DESC LIMIT 1 OFFSET ?"
 QUEUED_MAIL = """SELECT message FROM deliveries WHERE node = '' AND status = 'queued' AND agent = ?1
     AND ifnull(available_at, 0) <= ?2 AND expires_at > ?2 ORDER BY priority DESC, place, position"""
-LEASED_MAIL = """SELECT message, lease_until > ?2 AS held, attempt < max_attempts AND expires_at > ?2 AS returns
+LEASED_MAIL = """SELECT message, lease_until > ?2 AS held,
+    attempt < max_attempts AND expires_at > ?2 AND cancel IS NULL AS returns
     FROM deliveries INDEXED BY deliveries_due
     WHERE due_at IS NOT NULL AND status = 'leased' AND node = '' AND agent = ?1"""
-_IS_ANSWER = """NOT r.notice
-    AND EXISTS (SELECT 1 FROM deliveries a WHERE a.message = r.seq AND a.node = '' AND a.agent = ?1)"""
+_IS_ANSWER = f"""NOT r.notice AND EXISTS (
+    SELECT 1 FROM deliveries d WHERE d.message = r.seq AND d.node = '' AND d.agent = ?1 AND {IS_RECEIVED})"""
 # As for a sender that waits for its reply, a message that joins the question's conversation answers it too,
 # unless the question has choices. A handoff's files ask nothing.
 OPEN_QUESTIONS = f"""SELECT m.seq FROM messages m CROSS JOIN deliveries d ON d.message = m.seq
     WHERE m.seq > ?3 AND m.sender = ?1 AND m.origin = '' AND m.reply_to IS NULL AND NOT m.notice
     AND m.address != '*' AND m.address NOT LIKE '#%'
     AND NOT EXISTS (SELECT 1 FROM team_logs l WHERE l.id = m.conversation_id AND m.attachments IS NOT NULL)
-    AND d.expires_at > ?2 AND d.status NOT IN ('failed', 'expired', 'unconfirmed')
+    AND d.expires_at > ?2 AND d.status NOT IN ('failed', 'expired', 'unconfirmed', 'cancelled')
+    AND d.pool IS NULL AND d.cancel IS NULL
     AND CASE WHEN m.choices IS NOT NULL THEN {NOT_CLOSED}
         ELSE NOT EXISTS (SELECT 1 FROM messages r WHERE r.reply_to = m.id AND {_IS_ANSWER})
         AND NOT EXISTS (SELECT 1 FROM messages r WHERE r.conversation_id = m.id AND r.conversation_id != r.id

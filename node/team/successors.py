@@ -8,7 +8,7 @@ from agent_comm.node import liveness, names
 from agent_comm.node.agents import persons
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.mail import dead_letters, queries
+from agent_comm.node.mail import dead_letters, pooling, queries, routing
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.spool.database import Spool, Transaction
 from agent_comm.node.team import commands, moves, permissions, store
@@ -68,6 +68,8 @@ def _find_gone(directory: Directory, given: str) -> str:
 
 def _successor(directory: Directory, old: AgentRef, node: str) -> AgentRef:
     agent = old.agent
+    if pooling.is_pool(agent):
+        return AgentRef(routing.resolve_pool(directory, directory.full_address(node, agent)).node, agent)
     ref = AgentRef(node, directory.canonical_name(node, agent))
     if persons.was_at(directory.db, *old) and not persons.is_at(directory.db, *ref):
         cause = f"{agent} was a person, and {directory.node_name(node)} has no person of that name."

@@ -44,6 +44,11 @@ async def retry(call: Call) -> Json:
     return {"retried": await call.write(lambda: owner.retry(call.spool, call.text("id")))}
 
 
+async def cancel(call: Call) -> Json:
+    found = await call.write(lambda: owner.cancel(call.spool, call.text("id")))
+    return {"outcome": found["outcome"], "detail": found["detail"]}
+
+
 async def move(call: Call) -> Json:
     """Runs a command on a handoff: as the `person` if one is named, and else as its creator."""
     spool, action, id, note = call.spool, call.text("move"), call.text("id"), call.optional("note")
@@ -60,4 +65,4 @@ async def move(call: Call) -> Json:
     return {key: value for key, value in done.items() if key != "files"}
 
 
-ACTIONS: dict[str, Action] = {"send": send, "mark-read": mark_read, "retry": retry, "move": move}
+ACTIONS: dict[str, Action] = {"send": send, "mark-read": mark_read, "retry": retry, "cancel": cancel, "move": move}

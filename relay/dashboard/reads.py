@@ -23,6 +23,7 @@ from agent_comm.relay.context import Relay
 from agent_comm.relay.dashboard import markdown
 from agent_comm.relay.dashboard.calls import Action, Call, shared
 from agent_comm.relay.http import requests
+from agent_comm.transports import pools
 
 # However many pages are open, they share one overview for this long.
 _FRESH_SECONDS = 0.5
@@ -64,6 +65,10 @@ async def queue(call: Call) -> str:
 
 async def conversations(call: Call) -> str:
     return await call.read("detail", lambda: listings.older(call.spool, call.optional("before")))
+
+
+async def pool_report(call: Call) -> Json:
+    return await pools.show(call.spool, call.optional("id"))
 
 
 async def detail(call: Call) -> str:
@@ -148,6 +153,7 @@ ACTIONS: dict[str, Action] = {
     "overview": overview,
     "queue": queue,
     "conversations": conversations,
+    "pools": pool_report,
     "detail": detail,
     "search": find,
 }

@@ -111,8 +111,8 @@ async def health() -> Response:
 async def send(call: _Signed) -> Response:
     forwarded = FORWARDED in call.request.headers
     sent = await asyncio.to_thread(lambda: api.send(call.spool, call.caller, call.document(), forwarded=forwarded))
-    warning = {"warning": sent.warning} if sent.warning else {}
-    return call.respond(message_id=sent.id, duplicate=sent.duplicate, to=sent.to, status=sent.status, **warning)
+    shown = {key: value for key, value in sent.to_dict().items() if key != "success"}
+    return call.respond(**shown, duplicate=sent.duplicate)
 
 
 @router.get("/poll/{agent_id:path}")

@@ -11,6 +11,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, Field
 
 from agent_comm.crypto.encoding import Json
+from agent_comm.node.mail.delivery import CANCELS
 from agent_comm.node.mail.messages import PAYLOAD_TYPES, PRIORITIES
 from agent_comm.relay.routes.api_v1 import HEADERS, MAX_POLLED, MAX_WAIT_SECONDS
 from agent_comm.transports.http.api_client import PREFIX
@@ -20,13 +21,14 @@ ERRORS = {
     401: "The credentials are missing or wrong.",
     403: "The nonce was used, the timestamp is off, the link has expired, the mail is another's, or a tier forbids it.",
     404: "There is no such message or file.",
-    409: "The id belongs to a different message, the question is closed, or the awaited message failed or expired.",
+    409: "The id belongs to a different message, the question is closed, or the awaited message ended undelivered.",
     413: "The request or the message is past a limit.",
     429: "The agent has sent all that its trust tier allows in an hour.",
     503: "The relay cannot use its spool now.",
 }
 # Marks a field that may be left out, and has no default to show
 _OPTIONAL: Any = Field(default_factory=lambda: None)
+_DueAt = Annotated[str, Field(description="When mail for later is due, in ISO 8601.")]
 
 
 class Routing(BaseModel):
@@ -78,6 +80,7 @@ class Attachment(BaseModel):
 class SendRequest(MessageV2):
     attachments: list[Upload] = _OPTIONAL
     choices: Annotated[list[str], Field(description="Makes it a question, which takes one answer.")] = _OPTIONAL
+    delay_seconds: Annotated[float, Field(ge=0, description="It is offered only after this long.")] = _OPTIONAL
 
 
 class PolledMessage(MessageV2):
@@ -118,6 +121,9 @@ class Delivery(BaseModel):
     created_at: str = _OPTIONAL
     updated_at: str = _OPTIONAL
     transfer: Transfer = _OPTIONAL
+    holder: Annotated[str, Field(description="The worker that has, or has finished, a pool's task.")] = _OPTIONAL
+    cancel: Annotated[str, Field(json_schema_extra={"enum": [*CANCELS]})] = _OPTIONAL
+    due_at: _DueAt = _OPTIONAL
 
 
 class MessageStatus(BaseModel):
@@ -137,6 +143,7 @@ class SendResult(Result):
     duplicate: bool
     to: str
     status: str
+    due_at: _DueAt = _OPTIONAL
 
 
 class PollResult(Result):
@@ -157,6 +164,8 @@ class Limits(BaseModel):
     attachments: int
     attachment_bytes: int
     choices: Annotated[int, Field(description="The most that a question may have.")] = _OPTIONAL
+    delay_seconds: Annotated[int, Field(description="The longest delay.")] = _OPTIONAL
+    pools: Annotated[int, Field(description="The most pools in which tasks may wait.")] = _OPTIONAL
 
 
 class RegisterResult(Result):

@@ -36,6 +36,7 @@ def render(relay: Relay, gauges: Gauges, peers: dict[str, int]) -> bytes:
 def _spool(spool: Spool, g: Gauges) -> Iterator[Metric]:
     yield _family("deliveries", "Deliveries in the spool, cleaned ones included.", g.deliveries, "status")
     yield _family("inbox_messages", "Messages that wait in the fullest inboxes.", g.inboxes, "agent")
+    yield _family("pool_tasks", "The tasks of the pools that this node holds.", g.tasks, "pool", "state")
     yield _family("outbox_items", "What other nodes have still to get or confirm.", g.outbox, "kind")
     yield _family("oldest_waiting_seconds", "The age of the oldest message that waits.", g.oldest_seconds, "place")
     yield _family("hub_envelopes", "Envelopes held for other nodes.", g.held_envelopes)

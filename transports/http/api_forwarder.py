@@ -70,7 +70,7 @@ def _send(relay: api_client.ApiClient, document: Json, ids: list[str]) -> Json:
         delivery = _ask(relay, [id]) if answer.get("duplicate") else {"status": "queued"}
         if delivery is None:
             raise relay.garbled("it calls the message a repeat, but does not have it")
-        if delivery["status"] not in ("failed", "expired"):
+        if delivery["status"] not in ("failed", "expired", "cancelled"):
             return delivery
         ended = delivery
     return ended

@@ -15,6 +15,7 @@ from agent_comm.node.spool.doorbell import Bell
 
 if TYPE_CHECKING:
     from agent_comm.node.attachments.manifest import Attachment
+    from agent_comm.node.mail.cancelling import CancelReport
 
 T = TypeVar("T")
 
@@ -57,6 +58,10 @@ class Mailbox(ABC):
     @abstractmethod
     def heartbeat(self, agent: str, id: str | None = None) -> None:
         """Notes the agent as seen, and renews its lease on one message."""
+
+    @abstractmethod
+    def cancel(self, agent: str | None, id: str, wait: float = 0) -> "CancelReport":
+        """Cancels what `agent`, or any local agent, sent. It waits up to `wait` seconds for other nodes' answers."""
 
     @abstractmethod
     def status(self, id: str) -> StatusReport: ...

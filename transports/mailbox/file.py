@@ -12,7 +12,19 @@ from agent_comm.node.agents import absence, access, persons, rate_limits, regist
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mail import conversations, groups, inbox, messages, queries, request_reply, routing, send
+from agent_comm.node.mail import (
+    conversations,
+    delays,
+    groups,
+    inbox,
+    messages,
+    pooling,
+    queries,
+    request_reply,
+    routing,
+    send,
+)
+from agent_comm.node.mail.cancelling import CancelReport
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.message_v2 import keyed_id
 from agent_comm.node.mail.messages import Content, Draft, Message, Page
@@ -77,8 +89,9 @@ class FileMailbox(LocalMailbox):
     def send(self, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
         """Writes no file until every draft has been accepted."""
         if any(draft.attachments or draft.files or draft.choices for draft in drafts):
-            cause = 'The file transport carries no attachments or choices. Use the default, transport = "sqlite".'
-            raise AgentCommError(cause, code="not_supported")
+            raise _unsupported("carries no attachments or choices")
+        if any(delays.checked(draft.delay_seconds) or pooling.is_pool(routing.normalise(draft.to)) for draft in drafts):
+            raise _unsupported("carries no mail for later and no pool's tasks")
         with self._locked() as dirs:
             name = registry.ensure_registered(dirs.tx, sender, implicit=True)
             accepted = [self._accept(dirs, name, draft) for draft in drafts]
@@ -191,6 +204,12 @@ class FileMailbox(LocalMailbox):
         if id:
             self._sqlite.heartbeat(agent, id)
 
+    def cancel(self, agent: str | None, id: str, wait: float = 0) -> CancelReport:
+        with self._locked() as dirs:
+            if dirs.copies(messages.checked_id(id)):
+                raise _unsupported("cannot cancel mail, since any program may have read its file")
+        return self._sqlite.cancel(agent, id, wait)
+
     def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page:
         """The messages in files and those in the spool, in the order in which they were stored."""
         stored = self._sqlite.conversation(id)
@@ -230,6 +249,10 @@ class FileMailbox(LocalMailbox):
         with self._locked() as dirs:
             copies = dirs.copies(messages.checked_id(id))
         return copies[0].message if copies else self._sqlite.message(id)
+
+
+def _unsupported(what: str) -> AgentCommError:
+    return AgentCommError(f'The file transport {what}. Use the default, transport = "sqlite".', code="not_supported")
 
 
 def _is_filed(tx: Transaction, sender: str, parents: list[MessageFile], target: Destination) -> bool:

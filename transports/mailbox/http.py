@@ -12,10 +12,11 @@ from agent_comm.node import names, validation
 from agent_comm.node.agents import registry, secrets
 from agent_comm.node.attachments.manifest import Attachment
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
-from agent_comm.node.mail import choices, inbox, message_v2, messages, request_reply, send
+from agent_comm.node.mail import choices, delays, inbox, message_v2, messages, pooling, request_reply, send
+from agent_comm.node.mail.cancelling import CancelReport
 from agent_comm.node.mail.delivery import STATUSES, Status
 from agent_comm.node.mail.messages import Draft, Message, Page
-from agent_comm.node.mail.routing import as_written
+from agent_comm.node.mail.routing import as_written, normalise
 from agent_comm.node.mail.send import Sent
 from agent_comm.node.mail.status import DeliveryReport, StatusReport, status_report
 from agent_comm.node.settings import Limits, Settings
@@ -54,12 +55,21 @@ class HttpMailbox(Mailbox):
 
     def _packed(self, sender: str, draft: Draft) -> tuple[Json, list[str]]:
         document = self._document(sender, draft)
-        if "choices" in document and not (isinstance(self._stated_limits, dict) and "choices" in self._stated_limits):
-            cause = f"{self._relay.url} is an agentspool or an older relay, and would drop the choices."
-            raise AgentCommError(f"{cause} Upgrade it and open a new client, or send without them.", code="unsupported")
+        if "choices" in document:
+            self._check_stated("choices", "would drop the choices", "send without them")
+        if "delay_seconds" in document:
+            self._check_stated("delay_seconds", "would deliver it at once", "send it when it is due")
+        if pooling.is_pool(normalise(draft.to)):
+            self._check_stated("pools", "holds no pools", "name one agent")
         if not draft.attachments:
             return document, []
         return http_files.pack(self._relay, self._stated_limits, document, draft.attachments)
+
+    def _check_stated(self, limit: str, otherwise: str, remedy: str) -> None:
+        """Raises unless the relay has stated a limit, which shows that it has the feature."""
+        if not (isinstance(self._stated_limits, dict) and limit in self._stated_limits):
+            cause = f"{self._relay.url} is an agentspool or an older relay, and {otherwise}."
+            raise AgentCommError(f"{cause} Upgrade it and open a new client, or {remedy}.", code="unsupported")
 
     @staticmethod
     def _document(sender: str, draft: Draft) -> Json:
@@ -81,6 +91,7 @@ class HttpMailbox(Mailbox):
             "payload": c.payload_data and {"type": c.payload_type, "data": json.loads(c.payload_data)},
             "metadata": json.loads(c.metadata or "{}"),
             **({"choices": choices.read(c.choices)} if c.choices else {}),
+            **({"delay_seconds": delay} if (delay := delays.checked(draft.delay_seconds)) else {}),
         }
 
     def _send(self, document: Json, warnings: list[str]) -> Sent:
@@ -174,6 +185,9 @@ class HttpMailbox(Mailbox):
         raise needs_a_node()
 
     def heartbeat(self, agent: str, id: str | None = None) -> None:
+        raise needs_a_node()
+
+    def cancel(self, agent: str | None, id: str, wait: float = 0) -> CancelReport:
         raise needs_a_node()
 
     def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page:

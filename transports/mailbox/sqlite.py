@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from agent_comm.node import liveness
+from agent_comm.node import liveness, validation
 from agent_comm.node.agentspool import forwarding
 from agent_comm.node.mail import conversations, inbox, request_reply, send, status
 from agent_comm.node.mail.messages import Draft, Message, Page
@@ -18,6 +18,7 @@ from agent_comm.transports.mailbox.base import Fits, LocalMailbox
 
 if TYPE_CHECKING:
     from agent_comm.node.attachments.manifest import Attachment
+    from agent_comm.node.mail.cancelling import CancelReport
 
 
 class SqliteMailbox(LocalMailbox):
@@ -87,6 +88,12 @@ class SqliteMailbox(LocalMailbox):
 
     def should_stop(self, agent: str, id: str) -> bool:
         return inbox.should_stop(self._spool, agent, id)
+
+    def cancel(self, agent: str | None, id: str, wait: float = 0) -> "CancelReport":
+        from agent_comm.node.mail import cancelling
+
+        seconds = validation.wait_seconds(wait)
+        return cancelling.await_outcome(self._spool, cancelling.cancel(self._spool, id, agent), seconds)
 
     def conversation(self, id: str, limit: int | None = None, after: str | None = None) -> Page:
         return conversations.page(self._spool, id, limit, after, reader=self._reader)

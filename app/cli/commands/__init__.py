@@ -10,10 +10,10 @@ PANELS = {
     "Start here": ("setup", "mail:send", "mail:poll", "mail:ack", "mail:save", "agents", "demo", "doctor"),
     "Follow mail": ("status", "status:conversation", "status:search", "watch", "dashboard", "status:stats"),
     "Be the person": ("person", "inbox", "inbox:answer", "inbox:chat", "away"),
-    "When mail fails": ("mail:nack", "status:failed", "status:retry"),
+    "When mail fails": ("mail:nack", "status:failed", "status:retry", "cancel"),
     "Manage agents": ("agents:register", "agents:rename", "agents:deregister", "agents:brief", "agents:heartbeat"),
     "Connect AI clients and programs": ("install", "mcp", "install:hook", "bridge", "bridge:echo-peer", "token"),
-    "Work as a team": ("space", "handoff", "map", "signal", "access", "trust", "state"),
+    "Work as a team": ("space", "handoff", "pool", "map", "signal", "access", "trust", "state"),
     "Connect devices": (
         "mesh:invite",
         "mesh:join",

@@ -1,13 +1,14 @@
 """Commands that send and receive mail."""
 
 import sys
+import time
 from typing import Annotated
 
 import typer
 
 from agent_comm.cli import durations, output
 from agent_comm.cli.context import AgentName, Attach, MessageId, read_stdin, the_mailbox, the_spool
-from agent_comm.node import validation
+from agent_comm.node import times, validation
 from agent_comm.node.agents import persons, registry
 from agent_comm.node.mail.messages import Draft, is_handoff_id
 from agent_comm.node.mail.privacy import OWNER
@@ -18,7 +19,7 @@ from agent_comm.node.mail.status import transfer_progress
 
 def send(
     sender: Annotated[str, typer.Argument(metavar="FROM", help="An agent on this node; sending registers it.")],
-    to: Annotated[str, typer.Argument(metavar="TO", help="bob, bob@desk, human, '#space', cap:research or '*'.")],
+    to: Annotated[str, typer.Argument(metavar="TO", help="bob, bob@desk, human, '#space', cap:X, pool:X or '*'.")],
     body: Annotated[str, typer.Argument(metavar="BODY", help="The text, or - to read it from stdin.")],
     subject: Annotated[str | None, typer.Option("--subject", "-s", help="One line about it.")] = None,
     priority: Annotated[str, typer.Option("--priority", "-p", help="low, normal, high or urgent.")] = "normal",
@@ -41,8 +42,16 @@ def send(
         typer.Option(metavar="TEXT", help="An answer to offer, which makes it a question. Repeatable."),
     ] = None,
     wait: Annotated[float, durations.option("seconds", "Wait this long for the reply, and print it.")] = 0,
+    after: Annotated[
+        str | None, typer.Option("--in", metavar="DURATION", help="Deliver it after this long: 90s, 10m, 2h, 7d.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Deliver it at this time: 17:30, 'tomorrow 9am' or ISO 8601.")
+    ] = None,
 ) -> None:
     """Send a message. It is on disk when this prints its id."""
+    if after is not None and at is not None:
+        raise typer.BadParameter("Give either --in or --at, not both.")
     spool, mailbox, seconds = the_spool(), the_mailbox(), validation.wait_seconds(wait)
     if is_handoff_id(conversation) or is_handoff_id(reply_to):
         from agent_comm.cli import teamwork
@@ -52,10 +61,11 @@ def send(
     text = read_stdin(spool.settings.limits) if body == "-" else body
     options = subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key
     draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task, attachments=attach)
-    draft.choices = choice
+    draft.choices, draft.delay_seconds = choice, _delay(after, at)
     (sent,) = _send_with_files(sender, draft) if attach else mailbox.send(sender, [draft])
     if not (output.as_json() and seconds):
-        output.result(sent.to_dict(), f"Sent: {sent.id}\nTo: {sent.to} ({sent.status})")
+        due = f"\nDue: {output.moment(sent.due_at)}" if sent.due_at else ""
+        output.result(sent.to_dict(), f"Sent: {sent.id}\nTo: {sent.to} ({sent.status}){due}")
     if not seconds:
         return
     from agent_comm.cli import progress
@@ -75,6 +85,12 @@ def send(
         print()
         output.message(reply)
     mailbox.ack(sender, [reply.id])
+
+
+def _delay(after: str | None, at: str | None) -> float | None:
+    if at is not None:
+        return times.seconds_until(at, time.time(), "--at")
+    return None if after is None else times.duration(after, "--in")
 
 
 def _send_with_files(sender: str, draft: Draft) -> list[Sent]:

@@ -26,6 +26,8 @@ def status(id: MessageId) -> None:
             rows.append((d["recipient_agent_id"], _standing(d), attempt, d["updated_at"], d["last_error"]))
         output.table(("RECIPIENT", "STATUS", "ATTEMPT", "UPDATED", "LAST ERROR"), rows)
         for d in found["deliveries"]:
+            if remarks := output.remarks(d):
+                print(f"{output.line(d['recipient_agent_id'])}: {'; '.join(remarks)}")
             if step := output.step(d):
                 print(f"{output.line(d['recipient_agent_id'])} is {step}")
         output.files(found.get("attachments", ()))

@@ -172,7 +172,8 @@ TOOLS = [
         {
             "from_agent": described(TEXT, "Your name"),
             "to_agent": described(
-                schemas.ADDRESS, "bob, bob@node, human (your user), cap:CAPABILITY (any one), #space or * (all)"
+                schemas.ADDRESS,
+                "bob, bob@node, human (your user), cap:CAP (any one able), pool:CAP (next free one), #space, * (all)",
             ),
             "body": FREE_TEXT,
             "subject": FREE_TEXT,
@@ -184,6 +185,7 @@ TOOLS = [
             "reply_to": described(TEXT, "Id of the message you answer"),
             "conversation_id": TEXT,
             "ttl_hours": described(POSITIVE_NUMBER, "Default 24; to a person 720"),
+            "delay_seconds": described(NUMBER, "Deliver later"),
             "idempotency_key": described(TEXT, "A repeat with the same key is sent once"),
             "wait_reply_seconds": described(NUMBER, "Up to 50; a later reply comes by comm_poll"),
         },
@@ -270,7 +272,7 @@ TOOLS = [
     Tool(
         "comm_message_status",
         "Use to see whether a message arrived (outbound, relayed: not yet; queued, leased: yes; acked: done; failed, "
-        f"expired, unconfirmed), or to read on in a truncated one{OR_TO_SAVE}.",
+        f"expired, cancelled, unconfirmed), or to read on in a truncated one{OR_TO_SAVE}.",
         _status,
         {
             "message_id": TEXT,

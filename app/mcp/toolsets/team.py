@@ -15,7 +15,7 @@ from agent_comm.node.agents import profiles, registry, rename
 from agent_comm.node.agents.status import INTERRUPTIBILITIES
 from agent_comm.node.branches import fetching, sending
 from agent_comm.node.errors import InvalidInput
-from agent_comm.node.mail import messages, status, trust_report
+from agent_comm.node.mail import cancelling, messages, status, trust_report
 from agent_comm.node.mail.messages import PRIORITIES, Draft
 from agent_comm.node.team import baton, handoffs, presence, spaces
 
@@ -45,6 +45,7 @@ _AGENT_ACTIONS = {"trust": ("address",), "rename": ("name",), "profile": ("profi
 _MESSAGE_ACTIONS = {
     "send": ("to", "body", "subject", "priority", "reply_to", "message_type", "status", "current_task", "attachments"),
     "frame": ("message_id",),
+    "cancel": ("message_id",),
 }
 _SIGNAL_ACTIONS = {"add": ("source",), "remove": ("source",), "list": ()}
 _POST_CHARACTERS = 2000
@@ -155,6 +156,8 @@ def _message(call: Call, agent_id: str, action: str, given: Json) -> Json:
     id = given["message_id"]
     if not status.message_status(call.spool, id, agent_id)["found"]:
         raise messages.unknown_message(id)
+    if action == "cancel":
+        return _fitted(dict(call.mailbox.cancel(agent_id, id, cancelling.WAIT_SECONDS)))
     message = status.find_message(call.spool, id, agent_id)
     whole = replace(message, attachments=attachments.visible(call, message.attachments)).frame
     frame = budget.prefix(whole, budget.ROOM)
@@ -239,7 +242,7 @@ TOOLS = [
     ),
     _action_tool(
         "team_message",
-        "Use to send mail with a type or your status, or frame a message to show your user.",
+        "Use to send mail with a type or your status, cancel mail you sent, or frame a message to show your user.",
         _message,
         _MESSAGE_ACTIONS,
         {
@@ -252,7 +255,7 @@ TOOLS = [
             "status": described(TEXT, "Such as building"),
             "current_task": TEXT,
             "attachments": described(schemas.PATHS, "File or folder paths"),
-            "message_id": described(TEXT, "For frame"),
+            "message_id": described(TEXT, "For frame, cancel"),
         },
         destructive=False,
         open_world=True,

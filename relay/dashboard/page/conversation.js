@@ -4,7 +4,7 @@ import { isOwnName, replyButton } from "./composer.js";
 import { does, h, show } from "./dom.js";
 import { fileList, transfer } from "./files.js";
 import { loadDetail, text } from "./message.js";
-import { UNDELIVERED, ago, bareName, empty, isPerson, isUnread, lastStep, readButton, retryButton, route, statusTag, tag, usualPerson } from "./parts.js";
+import { UNDELIVERED, ago, bareName, canRetry, cancelButton, empty, isPerson, isUnread, lastStep, readButton, remarks, retryButton, route, statusTag, tag, usualPerson } from "./parts.js";
 import { session } from "./relay.js";
 import { href } from "./router.js";
 
@@ -42,7 +42,8 @@ function article(message, previous, isCurrent) {
     files: message.files && fileList(id, message.files),
     isClosed,
     buttons: [
-      !isClosed && deliveries.some(({ status }) => UNDELIVERED.includes(status)) && retryButton(id, id),
+      !isClosed && deliveries.some(canRetry) && retryButton(id, id),
+      message.cancellable && cancelButton(id),
       !message.notice && replyButton(replyTo(message)),
     ],
   });
@@ -96,7 +97,8 @@ function delivery(each, message, isClosed) {
     isClosed && hasEnded ? h("span.tag.plain", "closed") : statusTag(each),
     " ",
     h("bdi", reader),
-    status !== "acked" && !isClosed && notes.map((note) => note && [" · ", h("bdi", note)]),
+    remarks(each),
+    status !== "acked" && !isClosed && !each.cancel && notes.map((note) => note && [" · ", h("bdi", note)]),
   ];
   const awaitsAnswer = message.question?.state === "open" && isPerson(reader);
   const button = isUnread(each) && !awaitsAnswer && readButton(message.id, reader);

@@ -5,7 +5,7 @@ import { empty, number, tag } from "./parts.js";
 import { href } from "./router.js";
 
 const WAYS = { in: "received", out: "sent", local: "local" };
-const KINDS = { leased: "leased", waiting: "waiting", transit: "in transit", unread: "unacked there" };
+const KINDS = { leased: "leased", waiting: "waiting", tasks: "for a worker", later: "for later", transit: "in transit", unread: "unacked there" };
 const MAX_QUEUES = 50;
 
 const sum = (counts) => counts.reduce((total, count) => total + count, 0);

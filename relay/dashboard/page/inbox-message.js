@@ -5,7 +5,7 @@ import { fileList, transfer } from "./files.js";
 import { avatar, spoken } from "./inbox-parts.js";
 import { isOpen, question } from "./inbox-question.js";
 import { markdown, prose, revealed } from "./markdown.js";
-import { UNDELIVERED, ago, lastStep, number, retryButton, tag } from "./parts.js";
+import { UNDELIVERED, ago, canRetry, cancelButton, lastStep, number, remarks, retryButton, tag } from "./parts.js";
 
 const STATUSES = {
   outbound: "On its way",
@@ -16,6 +16,7 @@ const STATUSES = {
   failed: "Failed",
   expired: "Expired unread",
   unconfirmed: "Not confirmed",
+  cancelled: "Cancelled unread",
 };
 
 /** `text` is what the relay gave of it once. */
@@ -53,17 +54,18 @@ function heading(message) {
   );
 }
 
-function deliveries({ id, deliveries: shown, recipients }) {
+function deliveries({ id, deliveries: shown, recipients, cancellable }) {
   const delivery = ({ id: key, status, recipient_agent_id: to, last_error: error, transfer: progress, ...rest }) =>
     h(
       UNDELIVERED.includes(status) ? "li.error" : "li",
       { key },
-      [STATUSES[status] ?? status, " · ", h("bdi", to), status !== "acked" && error && [" · ", h("bdi", error)]],
+      [STATUSES[status] ?? status, " · ", h("bdi", to), remarks({ status, ...rest }), status !== "acked" && !rest.cancel && error && [" · ", h("bdi", error)]],
       progress && transfer(progress),
       lastStep(rest),
     );
   return [
     h("ul.deliveries", shown.map(delivery), recipients > shown.length && h("li", `${number(recipients)} recipients in all`)),
-    shown.some(({ status }) => UNDELIVERED.includes(status)) && retryButton(id, "your message"),
+    shown.some(canRetry) && retryButton(id, "your message"),
+    cancellable && cancelButton(id),
   ];
 }

@@ -2,7 +2,7 @@
 
 import { h, show } from "./dom.js";
 import { conversationList } from "./lists.js";
-import { ago, clip, empty, isPerson, isUnread, number, readButton, route, statusTag, urgency } from "./parts.js";
+import { ago, clip, empty, isPerson, isUnread, number, readButton, remarks, route, statusTag, urgency } from "./parts.js";
 import { call } from "./relay.js";
 import { href } from "./router.js";
 
@@ -54,7 +54,7 @@ function row(message) {
         urgency(message),
         ago(message.stored_at),
       ),
-      h("span.line", h("span.cut", route({ ...message, to: reader }), " ", preview), statusTag(delivery)),
+      h("span.line", h("span.cut", route({ ...message, to: reader }), remarks(delivery), " ", preview), statusTag(delivery)),
     ),
     isUnread(delivery) && !(message.question === "open" && isPerson(reader)) && readButton(id, reader),
   );

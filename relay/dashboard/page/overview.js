@@ -51,6 +51,10 @@ handle({
     await refresh();
     retrying.delete(id);
   },
+  async cancelMail(id) {
+    toast(await call("cancel", { id }).then(({ detail }) => detail, explain));
+    refresh();
+  },
   async markRead(id, reader) {
     const said = ({ marked }) => (marked ? `Marked as read for ${reader}.` : `It no longer waits for ${reader}.`);
     toast(await call("mark-read", { id, reader }).then(said, explain));

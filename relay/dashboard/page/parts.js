@@ -7,11 +7,12 @@ import * as storage from "./storage.js";
 export const UNDELIVERED = ["failed", "expired", "unconfirmed"];
 
 const TONES = {
-  good: ["acked", "active", "online", "closed", "answered", "approve"],
+  good: ["acked", "active", "online", "closed", "answered", "approve", "ready"],
   busy: ["leased", "accepted", "submitted", "working", "unread", "open", "person", "submit"],
   warn: ["outbound", "relayed", "unconfirmed", "idle", "blocked", "high", "guest", "pending"],
   bad: ["failed", "expired", "urgent", "declined", "ended", "overdue"],
 };
+const CANCELS = { requested: "being cancelled", reader_told: "cancelled after a reader had it", uncertain: "cancelled, but perhaps read before" };
 const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
 
 export const number = (count) => count.toLocaleString("en");
@@ -46,7 +47,7 @@ function tone(word) {
 }
 
 export const tag = (word) => h(`span.tag.${tone(word)}`, word);
-export const statusTag = (delivery) => tag(isUnread(delivery) ? "unread" : delivery.status);
+export const statusTag = (delivery) => tag(isUnread(delivery) ? "unread" : delivery.due_at && delivery.status === "queued" ? "later" : delivery.status);
 export const urgency = ({ priority }) => ["high", "urgent"].includes(priority) && tag(priority);
 export const dot = (word) => h(`span.dot.${tone(word)}`, { role: "img", "aria-label": word, title: word });
 
@@ -85,6 +86,23 @@ export function empty(title, ...advice) {
 export function retryButton(id, about) {
   return h("button.small", { ...does("retry", id), "data-once": "", "aria-label": `Retry: ${about}` }, "Retry");
 }
+
+export function cancelButton(id) {
+  return h("button.small", { ...does("cancelMail", id), "data-once": "", title: "Withdraw it, and tell a reader who has it to stop" }, "Cancel it");
+}
+
+/** What a delivery's status leaves unsaid: its worker, when it is due, and how a cancel stands. */
+export function remarks({ status, holder, due_at: due, cancel }) {
+  const said = [
+    holder && [status === "acked" ? "finished by " : "held by ", h("bdi", holder)],
+    due && ["due ", h("time", { datetime: due }, new Date(due).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }))],
+    CANCELS[cancel],
+  ];
+  return said.filter(Boolean).map((each) => [" · ", each]);
+}
+
+/** Whether Retry could act on a delivery. */
+export const canRetry = ({ status, cancel }) => UNDELIVERED.includes(status) && !cancel;
 
 export function readButton(id, reader) {
   const title = `Acknowledge it for ${reader}, who will then not be handed it`;

@@ -8,6 +8,7 @@ import { inbox } from "./inbox.js";
 import { conversations, queue } from "./listings.js";
 import { node } from "./node.js";
 import { overview } from "./overview.js";
+import { pools } from "./pools.js";
 import { search } from "./search.js";
 import { space } from "./space.js";
 import { nodes } from "./supervised-lists.js";
@@ -17,6 +18,7 @@ export const VIEWS = [
   inbox,
   mail,
   overview,
+  pools,
   search,
   nodes,
   devices,

@@ -8,12 +8,15 @@ import pytest
 
 from agent_comm import AgentCommError
 from agent_comm.mcp import http, remote_tools, tools
-from agent_comm.node.agents import activity
+from agent_comm.mcp.session import AgentSession
+from agent_comm.node.agents import activity, registry
+from agent_comm.node.mail import send
+from agent_comm.node.mail.messages import Draft
 from agent_comm.node.spool import doorbell
 from agent_comm.node.wake import auto_names
 from agent_comm.relay.context import Options, Relay
 from agent_comm.relay.http import errors
-from support import wait_until
+from support import refused, wait_until
 from support.files import write_tree
 from support.nodes import Node, Tools
 
@@ -164,6 +167,17 @@ def test_a_token_opts_in_to_toolsets_and_a_url_can_only_choose_among_them(relay)
 
 def test_only_the_tools_for_the_whole_node_are_withheld():
     assert {t.name for t in tools.load("comm")} - {t.name for t in remote_tools.load(["comm"], "ana")} == WITHHELD
+
+
+def test_a_holder_cancels_only_its_own_mail(spool):
+    for name in ("ana", "eve"):
+        registry.register(spool, name)
+    own, others = (send.send(spool, sender, Draft("ana", "hi")).id for sender in ("eve", "ana"))
+    (tool,) = (each for each in remote_tools.load(["team"], "eve") if each.name == "team_message")
+    call = tools.Call(AgentSession(spool, "eve"), 1)
+    assert tool.run(call, agent_id="eve", action="cancel", message_id=own)["outcome"] == "cancelled"
+    with refused("unknown_message"):
+        tool.run(call, agent_id="eve", action="cancel", message_id=others)
 
 
 def test_a_holder_reaches_only_its_own_mail(relay):

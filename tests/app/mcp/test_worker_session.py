@@ -179,3 +179,13 @@ async def test_the_real_server_uses_the_spool_takes_no_name_and_offers_no_channe
 @pytest.mark.parametrize("words", [("--worker-session", "61"), ("--agent", "coder", "--worker-session", "no hex")])
 def test_a_server_that_names_no_session_is_refused(node, words):
     assert node.cli("mcp", *words, "--json").json["error"] == "invalid_input"
+
+
+async def test_a_session_cancels_only_what_it_sent_in_its_own_conversation(spool):
+    with working(spool):
+        registry.register(spool, "ana")
+        asked, elsewhere = mail(spool, "ana", "Fix it"), mail(spool, "coder", "Other work", to="ana")
+        async with session_of(spool, asked) as call:
+            own = (await call("comm_send", to_agent="ana", body="Later", delay_seconds=60))["message_id"]
+            results = [await call("team_message", action="cancel", message_id=id) for id in (own, asked, elsewhere)]
+    assert [each.get("outcome") or each["error"] for each in results] == ["cancelled", "wrong_agent", "unknown_message"]

@@ -248,3 +248,24 @@ def test_a_conversation_is_read_in_order_and_in_pages_and_leases_nothing(ana, bo
     with refused("invalid_input", "not in this conversation"):
         ana._mailbox.conversation(id, after="msg_none")
     assert [message.attempt for message in ana.poll()] == [1]
+
+
+def test_a_delay_a_task_and_a_cancel_each_work_or_are_refused(ana, bob, request):
+    transport = request.node.callspec.params["make"]
+    if transport == "file":
+        for to, delay in ((bob.name, 60), ("pool:work", None)):
+            with refused("not_supported", "file transport"):
+                ana.send(to, "hi", delay_seconds=delay)
+    else:
+        later, task = ana.send_many([{"to": bob.name, "body": "", "delay_seconds": 60}, {"to": "pool:x", "body": ""}])
+        assert "due_at" in ana.status(later)["deliveries"][0]
+        assert ana.status(task)["deliveries"][0]["recipient_agent_id"] == "pool:x"
+    assert bob.poll() == []
+    id = ana.send(bob.name, "hi")
+    if transport == "sqlite":
+        with refused("wrong_agent"):
+            bob.cancel(id)
+        assert (ana.cancel(id)["outcome"], bob.poll()) == ("cancelled", [])
+    else:
+        with refused("not_supported"):
+            ana.cancel(id)
