@@ -19,7 +19,7 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.wire import Amount, TransferId
 from agent_comm.node.mail import choices, messages, outbox, pooling
 from agent_comm.node.mail.messages import Content
-from agent_comm.node.settings import Settings
+from agent_comm.node.settings import DAY, Settings
 
 log = logging.getLogger(__name__)
 
@@ -162,6 +162,11 @@ class RefusedMessage:
 Parsed = ParsedMessage | RefusedMessage | Item
 
 _SCHEMAS: dict[str, type[Item]] = {outbox.RECEIPT: ReceiptItem, outbox.ASK: AskItem, CANCEL: CancelItem}
+
+
+def seconds_left(settings: Settings, ttl: float, held: float) -> float:
+    """What is left of an item's TTL, which this node caps, after a hub has held it for `held` seconds."""
+    return min(ttl, settings.limits.remote_ttl_days * DAY) - held
 
 
 def parse(batch: list[Any], origin: str, settings: Settings) -> list[Parsed]:
