@@ -45,6 +45,8 @@ def scratch_environment(monkeypatch, tmp_path_factory):
     home = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("USERPROFILE", str(home))
+    monkeypatch.setenv("APPDATA", str(home / "AppData" / "Roaming"))
+    monkeypatch.setenv("LOCALAPPDATA", str(home / "AppData" / "Local"))
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import re
 import shlex
 import socket
@@ -42,7 +41,7 @@ def setup(home, *words, **options):
 
 
 def at_a_terminal(monkeypatch, typed, *words):
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = os.openpty()
     with open(keyboard, "wb", 0) as keys, open(terminal) as stdin:
         keys.write(typed)
         monkeypatch.setattr(sys, "stdin", stdin)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pty
 import select
 import subprocess
 import time
@@ -18,7 +17,7 @@ from support.teams import Agent
 
 class Terminal:
     def __init__(self, node, *words):
-        self._keys, terminal = pty.openpty()
+        self._keys, terminal = os.openpty()
         self.process = subprocess.Popen([*node.command, *words], stdin=terminal, stdout=terminal, stderr=terminal)
         os.close(terminal)
         self._seen = b""

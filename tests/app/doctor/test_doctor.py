@@ -97,7 +97,7 @@ def test_a_file_that_others_can_read_is_named(node, name, mode, code, words):
     assert code not in doctor(node.home)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root can give a file away")
 def test_a_key_of_another_user_is_named(node):
     os.chown(node.home / "keys/identity.pem", 12345, -1)
     assert "identity.pem" in failures(node.home)["wrong_owner"].message

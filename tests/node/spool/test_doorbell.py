@@ -1,11 +1,15 @@
 import contextlib
 import os
-import resource
+
+import pytest
 
 from agent_comm.node.spool import doorbell
 
+pytestmark = pytest.mark.platform
+
 
 def test_waiting_works_in_a_process_with_over_a_thousand_open_files(tmp_path):
+    resource = pytest.importorskip("resource", reason="Windows has no limit on open files to raise")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.ExitStack() as stack:
         stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
