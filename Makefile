@@ -7,7 +7,7 @@ INTEROP := build/interop
 CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 \
 	@github/copilot@1.0.102 @agentclientprotocol/claude-agent-acp@0.117.1 @agentclientprotocol/codex-acp@2.14.1 node@22
 
-.PHONY: demo test test-long check format interop bench clean
+.PHONY: demo test test-long check format interop old-sqlite bench clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/agent-comm demo
@@ -43,6 +43,12 @@ $(INTEROP)/installed: Makefile
 	$(PYTHON) -m venv $(INTEROP)/mcp1
 	$(INTEROP)/mcp1/bin/python -m pip install --quiet "mcp>=1.20,<2"
 	touch $@
+
+# The oldest SQLite that we support, for the test that is skipped without it. It needs micromamba.
+old-sqlite: build/old-sqlite/lib
+
+build/old-sqlite/lib:
+	micromamba create --quiet --yes --no-deps --prefix $(abspath build/old-sqlite) --channel conda-forge sqlite=3.34
 
 bench: $(VENV)/.dev
 	for script in bench/[a-z]*.py; do $(BIN)/python $$script || exit 1; done

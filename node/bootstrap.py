@@ -8,6 +8,7 @@ from agent_comm.node.home import Home
 from agent_comm.node.mail import groups
 from agent_comm.node.mesh import events
 from agent_comm.node.settings import Settings
+from agent_comm.node.spool import library
 from agent_comm.node.spool.database import Spool
 
 
@@ -36,6 +37,7 @@ groups.addressing = _group_addressing
 
 
 def open_spool(home: Home, clock: Callable[[], float] = time.time) -> Spool:
+    library.check()
     home.create()
     spool = Spool(home, Settings.load(home.config), clock)
     try:

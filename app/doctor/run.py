@@ -9,11 +9,17 @@ from agent_comm.doctor.findings import Finding, explained, failure, note
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, typed
 from agent_comm.node.settings import Settings
+from agent_comm.node.spool import library
 from agent_comm.node.spool.reader import ReadOnlySpool
 
 
 def all_checks(home: Home) -> Iterator[tuple[str, Finding]]:
     """Each finding with the name of its check, as soon as it is made."""
+    try:
+        library.check()
+    except AgentCommError as error:
+        yield "spool", explained("failure", error.code, error.message)
+        return
     absent = _absent(home)
     yield from [("home", absent)] if absent else _run("home", storage.permissions(home))
     yield from _run("disk", storage.disk(home))

@@ -70,10 +70,11 @@ MESH_GRANT = """SELECT tier, granter, version FROM mesh_grants WHERE node = ? AN
     ORDER BY version DESC, granter DESC LIMIT 1"""
 EVIDENCE = """SELECT outcome, seen_at FROM handoff_outcomes WHERE node = ?1 AND agent = ?2 AND counts
     UNION ALL SELECT 'flooded', hour_began FROM floods WHERE node = ?1 AND agent = ?2"""
-COUNT_ACK = "INSERT INTO trust (node, agent, acked) VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET acked = acked + 1"
+COUNT_ACK = """INSERT INTO trust (node, agent, acked) VALUES (?, ?, 1)
+    ON CONFLICT (node, agent) DO UPDATE SET acked = acked + 1"""
 RATE = "SELECT hour_began, sent FROM trust WHERE node = ? AND agent = ?"
 SET_RATE = """INSERT INTO trust (node, agent, hour_began, sent) VALUES (?1, ?2, ?3, ?4)
-    ON CONFLICT DO UPDATE SET hour_began = ?3, sent = ?4"""
+    ON CONFLICT (node, agent) DO UPDATE SET hour_began = ?3, sent = ?4"""
 ADD_FLOOD = "INSERT OR IGNORE INTO floods VALUES (?, ?, ?)"
 AWAITS_REPLY_FROM = """SELECT 1 FROM messages m JOIN deliveries d ON d.message = m.seq
     WHERE m.id = ?1 AND d.node = ?2 AND d.agent = ?3

@@ -29,6 +29,7 @@ from agent_comm.node.mesh import identity, keyring
 from agent_comm.node.person import away
 from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import Settings, mistakes
+from agent_comm.node.spool import library
 from agent_comm.node.spool.database import Spool, Transaction
 from agent_comm.node.transfers import partial
 
@@ -43,6 +44,7 @@ def restore(
     home: Home, path: Path, *, replace: bool = False, progress: Progress = no_progress, clock: Clock = time.time
 ) -> Json:
     """Restores a backup. With `replace`, what the home holds is moved aside into a folder. Nothing is ever deleted."""
+    library.check()
     _check_source(home, path)
     with archive.read(path) as backup, contextlib.ExitStack() as stack:
         if liveness.relay_is_running(home):

@@ -327,7 +327,7 @@ class ItemHandlers:
 
     def _event_answered(self, item: ReceiptItem) -> None:
         tx = self._tx
-        for kind, content in tx.rows(store.TAKE_ANSWERED_EVENT, item.id, self._origin):
+        for kind, content in tx.take(store.TAKE_ANSWERED_EVENT, item.id, self._origin):
             if kind in events.handlers() and (answered := events.handlers()[kind].answered):
                 receipt = events.EventReceipt(self._origin, item.id, json.loads(content), item.status, item.error)
                 with tx.savepoint():

@@ -69,7 +69,8 @@ UNREAD_BYTES = f"""SELECT (SELECT total(m.size + ifnull(length(m.metadata), 0) +
         WHERE origin = ?2 AND destination = '')"""
 HANDLED_EVENT = "SELECT status, error FROM handled WHERE origin = ? AND id = ?"
 NOTE_HANDLED = "INSERT INTO handled VALUES (?, ?, ?, ?, ?)"
-TAKE_ANSWERED_EVENT = "DELETE FROM outbox WHERE item_id = ? AND +node = ? RETURNING kind, content"
+_ANSWERED_EVENT = "FROM outbox WHERE item_id = ? AND +node = ?"
+TAKE_ANSWERED_EVENT = f"SELECT kind, content {_ANSWERED_EVENT}", f"DELETE {_ANSWERED_EVENT}"
 
 # Workers' steps
 DROP_QUEUED_EVENTS = "DELETE FROM outbox WHERE node = ? AND stream = ?"

@@ -207,7 +207,7 @@ def _add(spool: Spool, gap: Part) -> int | None:
     folder = _folder(spool)
     folder.mkdir(mode=0o700, exist_ok=True)
     file = folder / f"{generation}.{gap.after}.{last}.db"
-    files.replace(file, _built(texts))
+    files.replace(file, _built(texts, folder))
     # A clean-up that came in between found no file to remove.
     with spool.read() as db:
         if db.value(f"SELECT count(*) {_KEPT}", gap.after, last) != len(texts):
@@ -215,7 +215,8 @@ def _add(spool: Spool, gap: Part) -> int | None:
     return last
 
 
-def _built(texts: dict[int, str]) -> bytes:
+def _built(texts: dict[int, str], folder: Path) -> bytes:
+    """The bytes of a part's file. They pass through `folder`, since Python has `serialize` only from SQLite 3.36 on."""
     with contextlib.closing(sqlite3.connect(":memory:")) as index:
         # Messages are numbered from 0, since FTS5 stores the distance between rowids and a `seq` leaps.
         index.executescript(
@@ -227,7 +228,14 @@ def _built(texts: dict[int, str]) -> bytes:
         with index:
             index.executemany("INSERT INTO seqs VALUES (?, ?)", enumerate(texts))
             index.executemany("INSERT INTO mail (rowid, text) VALUES (?, ?)", enumerate(texts.values()))
-        return index.serialize()
+        scratch = folder / f".{os.urandom(6).hex()}.tmp"
+        try:
+            with contextlib.closing(sqlite3.connect(scratch)) as copy:
+                copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+                index.backup(copy)
+            return scratch.read_bytes()
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
 def _generation(db: Snapshot) -> str:

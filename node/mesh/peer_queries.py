@@ -162,8 +162,8 @@ def answer(spool: Spool, channel: Channel, query: Waiting, result: Json | AgentC
 
 def refuse_all(tx: Transaction, channel: Channel, node: str, refusal: AgentCommError) -> None:
     """Refuses a node's waiting queries, and takes back the answers to it that are still in the outbox."""
-    waited = tx.rows(store.TAKE_QUERIES, channel.name, node)
-    answered = tx.rows(store.TAKE_ANSWERS, node, channel.answer_kind)
+    waited = tx.take(store.TAKE_QUERIES, channel.name, node)
+    answered = tx.take(store.TAKE_ANSWERS, node, channel.answer_kind)
     for (id,) in (*waited, *answered):
         _send_answer(tx, channel, node, id, refusal)
 

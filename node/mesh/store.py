@@ -123,8 +123,10 @@ LIVE_QUERIES = """SELECT origin, id, arrived_at, data FROM state_queries WHERE c
 COUNT_QUERIES = "SELECT count(*) FROM state_queries WHERE channel = ? AND origin = ?"
 DELETE_QUERY = "DELETE FROM state_queries WHERE origin = ? AND id = ?"
 DROP_EXPIRED_QUERIES = "DELETE FROM state_queries WHERE abs(? - arrived_at) > ?"
-TAKE_QUERIES = "DELETE FROM state_queries WHERE channel = ? AND origin = ? RETURNING id"
-TAKE_ANSWERS = "DELETE FROM outbox WHERE node = ? AND kind = ? RETURNING json_extract(content, '$.query')"
+_QUERIES_FROM = "FROM state_queries WHERE channel = ? AND origin = ?"
+TAKE_QUERIES = f"SELECT id {_QUERIES_FROM}", f"DELETE {_QUERIES_FROM}"
+_ANSWERS_TO = "FROM outbox WHERE node = ? AND kind = ?"
+TAKE_ANSWERS = f"SELECT json_extract(content, '$.query') {_ANSWERS_TO}", f"DELETE {_ANSWERS_TO}"
 IS_ADMITTED = "SELECT 1 FROM peers WHERE id = ? AND admitted"
 
 # `held` has the envelopes that this node keeps as a hub. `relayed` says which hub has a copy of which outbox row.

@@ -91,6 +91,13 @@ class Transaction(Snapshot):
         self.results = None
         return self.cursor(sql, parameters)
 
+    def take(self, statements: tuple[str, str], *parameters: Any) -> list[Row]:
+        """Runs a query and then the deletion of its rows, and returns them. SQLite 3.34 cannot do both at once."""
+        select, delete = statements
+        if rows := self.rows(select, *parameters):
+            self.execute(delete, *parameters)
+        return rows
+
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self.results = None
         self.flush()

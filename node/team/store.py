@@ -57,7 +57,7 @@ IN_TRANSIT = """SELECT node, min(is_held) FROM (
 
 PRESENCE = "SELECT active_at, revision, status FROM space_presence WHERE space = ? AND node = ? AND agent = ?"
 SET_ACTIVE = """INSERT INTO space_presence VALUES (?1, ?2, ?3, ?4, 0, NULL)
-    ON CONFLICT DO UPDATE SET active_at = max(min(active_at, ?5), ?4)"""
+    ON CONFLICT (space, node, agent) DO UPDATE SET active_at = max(min(active_at, ?5), ?4)"""
 SET_NEWER_STATUS = """UPDATE space_presence SET revision = ?1, status = ?2
     WHERE space = ?3 AND node = ?4 AND agent = ?5 AND revision < ?1"""
 SET_LOCAL_STATUS = "INSERT OR REPLACE INTO agent_statuses VALUES (?, ?, ?, ?)"
