@@ -14,6 +14,7 @@ NATS_SERVERS = "nats"
 _HOST = re.compile(r"[a-z0-9_]([a-z0-9_.-]*[a-z0-9.])?")
 _PATH = re.compile(r"[\w/.~%+-]*", re.ASCII)
 _NEARBY_DOMAINS = (".localhost", ".local", ".lan", ".home", ".internal", ".home.arpa", ".localdomain", ".ts.net")
+_TAILNET = ipaddress.ip_network("100.64.0.0/10"), ipaddress.ip_network("fd7a:115c:a1e0::/48")
 
 
 def build(host: str, port: int) -> str:
@@ -61,6 +62,11 @@ def is_address(host: str) -> bool:
 def is_loopback(host: str) -> bool:
     address = _address(host)
     return address.is_loopback if address else host.lower() == "localhost"
+
+
+def is_tailnet(host: str) -> bool:
+    address = _address(host)
+    return any(address in network for network in _TAILNET) if address else host.rstrip(".").endswith(".ts.net")
 
 
 def is_nearby(url: str) -> bool:

@@ -24,6 +24,7 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.person.notify_failures import Failure, Kind
 from agent_comm.node.person.notify_text import Notification
 from agent_comm.node.person.notify_urls import invalid
+from agent_comm.transports.http import proxies
 
 _SERVICES_PAGE = "https://appriseit.com/services/"
 _FORMS_SHOWN = 2
@@ -153,15 +154,18 @@ def notify(url: str, notification: Notification) -> Failure | None:
         for attribute in _TAP_ATTRIBUTES:
             if not getattr(service, attribute, True):
                 setattr(service, attribute, notification.link)
-        _bypass_proxy(service.host)
+        _choose_proxy(service.host)
         sender = apprise.Apprise(service, asset=service.asset)
         sent = sender.notify(notification.body, notification.title, body_format=apprise.NotifyFormat.TEXT)
     return None if sent else witness.failure
 
 
-def _bypass_proxy(host: str | None) -> None:
-    """Keeps a service on loopback, the LAN or a tailnet from the proxy, as http/client.py does for relays."""
+def _choose_proxy(host: str | None) -> None:
+    """Sets the proxy variables so that Apprise reaches a service as this node would reach a relay there."""
+    for scheme, proxy in urllib.request.getproxies_environment().items():
+        if scheme != "no":
+            os.environ[f"{scheme}_proxy"] = proxies.normalized(proxy)
     with contextlib.suppress(ValueError):
-        if host and urls.is_nearby(f"http://{host}"):
+        if host and urls.is_nearby(f"http://{host}") and not proxies.for_url(f"http://{host}"):
             exempt = urllib.request.getproxies_environment().get("no", "")
             os.environ["no_proxy"] = f"{exempt},{host.strip('[]')}"

@@ -14,7 +14,7 @@ from agent_comm.node.agent_state import bitcoin, parsing
 from agent_comm.node.agent_state.queries import Query, Unreadable
 from agent_comm.node.settings import MIB, PulseSettings
 from agent_comm.node.spool.database import Spool
-from agent_comm.transports.http.client import explain, http_client
+from agent_comm.transports.http.client import REQUEST_ERRORS, explain, http_client
 
 BITCOIND = "bitcoind-rpc"
 MEMPOOL = "mempool.space"
@@ -53,7 +53,7 @@ async def _first_that_answers(spool: Spool, config: PulseSettings, query: Query)
             failures.append(f"{source} did not answer within {config.timeout_seconds:g} s.")
         except (httpx.InvalidURL, httpx.UnsupportedProtocol):
             failures.append(f"{source} has a URL that is not valid.")
-        except (httpx.HTTPError, OSError, ValueError, ImportError) as error:
+        except (*REQUEST_ERRORS, OSError, ValueError) as error:
             failures.append(f"{source} failed: {explain(error)}.")
         else:
             warning = {"warning": " ".join(failures)} if failures else {}

@@ -7,11 +7,12 @@ from typing import Any
 from urllib.parse import quote as percent_encode
 
 import httpx
+from socksio import SOCKSError
 
 from agent_comm.bridges.target import Failed, Unavailable, Unretryable
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.errors import InvalidInput, quote
-from agent_comm.transports.http.client import explain, http_client
+from agent_comm.transports.http.client import bad_environment, explain, http_client
 
 _CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _CONNECT_SECONDS = 15.0
@@ -71,7 +72,10 @@ class A2AClient:
         self._headers = {"authorization": f"Bearer {token}"} if token else {}
         # An answer has its own files, and its history repeats those that were sent.
         self._max_bytes = 3 * request_bytes
-        self._client = http_client(str(self.url))
+        try:
+            self._client = http_client(str(self.url))
+        except (ValueError, OSError) as error:
+            raise bad_environment(str(self.url), error) from None
         self._endpoint: Endpoint | None = None
 
     async def close(self) -> None:
@@ -174,7 +178,7 @@ class A2AClient:
                     if len(data) > self._max_bytes:
                         cause = f"The answer is more than {self._max_bytes:,} bytes"
                         raise Unretryable(f"{cause}, which is three times limits.request_bytes.")
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, SOCKSError) as error:
             raise Unavailable(f"Cannot reach {self.url}: {explain(error)}. Check that the agent is running.") from None
         except httpx.HTTPError as error:
             raise Failed(f"The call to the A2A agent broke off: {explain(error)}.") from None

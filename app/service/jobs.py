@@ -18,7 +18,10 @@ BRIDGE = "bridge"
 
 # Paths, so no secrets. Without them a relay could not check the certificate of a hub that a private authority signed.
 _INHERITED = ("SSL_CERT_FILE", "SSL_CERT_DIR")
-_NOT_INHERITED = re.compile(r"AGENT_COMM_(?!HOME$|PROJECT_ROOT$)\w+|(?i:(https?|all)_proxy)")
+_NOT_INHERITED = re.compile(r"AGENT_COMM_(?!HOME$|PROJECT_ROOT$)\w+")
+_PROXY = re.compile(r"(?i)(https?|all|no)_proxy")
+# A task of Windows has no variables of its own. It gets those of the account.
+_CAN_SET_VARIABLES = sys.platform != "win32"
 _LOGIN_IN_URL = re.compile(r"://[^/\s]*@")
 # XML has no way to write these.
 _UNWRITABLE = re.compile("[\x00-\x1f\x7f\ufffe\uffff]")
@@ -95,6 +98,7 @@ def new(home: Home, words: list[str]) -> ServiceJob:
     launch.check_home(home)
     is_bridge = words[0] == BRIDGE
     variables = {key: os.path.abspath(value) for key in _INHERITED if (value := os.environ.get(key))}
+    variables |= {key: value for key, value in _proxies().items() if _can_inherit(value)}
     if is_bridge:
         variables["PATH"] = os.environ.get("PATH", os.defpath)
     job = ServiceJob(home, tuple(words), os.getcwd() if is_bridge else "", variables)
@@ -110,8 +114,23 @@ def new(home: Home, words: list[str]) -> ServiceJob:
     return job
 
 
+def _proxies() -> dict[str, str]:
+    """This shell's proxy variables, without which a service might reach nobody."""
+    return {key: value.strip() for key, value in sorted(os.environ.items()) if value.strip() and _PROXY.fullmatch(key)}
+
+
+def _can_inherit(proxy: str) -> bool:
+    """A password is left out, since other users can read a service's file."""
+    return _CAN_SET_VARIABLES and "@" not in proxy
+
+
 def environment_warning() -> str | None:
     """A warning about variables that are set in this shell, and will not be in the service."""
     found = sorted(key for key, value in os.environ.items() if value and _NOT_INHERITED.fullmatch(key))
-    remedy = "Use config.toml, or a bridge's --env-file."
-    return f"A service does not get this shell's {', '.join(found)}. {remedy}" if found else None
+    proxies = [key for key, value in _proxies().items() if not _can_inherit(value)]
+    remedies = {
+        "Use config.toml, or a bridge's --env-file.": found,
+        "If it needs that proxy, give it the variable as docs/guides/proxies.md says.": proxies,
+    }
+    lacks = "A service does not get this shell's"
+    return " ".join(f"{lacks} {', '.join(keys)}. {remedy}" for remedy, keys in remedies.items() if keys) or None

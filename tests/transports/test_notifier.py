@@ -15,6 +15,7 @@ from agent_comm.node.person.notify_targets import Target
 from agent_comm.node.person.notify_text import Notification
 from agent_comm.transports import notifier
 from support.notifications import SECRET, Service
+from support.socks import Socks
 
 pytestmark = [pytest.mark.anyio, pytest.mark.long]
 
@@ -85,3 +86,10 @@ async def test_the_users_own_apprise_setup_netrc_and_proxy_are_left_out(monkeypa
         before = set(home.rglob("*"))
         assert await send(wanted.url) is None
     assert (other.requests, wanted.requests[0]["Authorization"], set(home.rglob("*"))) == ([], None, before)
+
+
+async def test_a_service_on_the_internet_is_reached_through_a_socks_proxy(monkeypatch):
+    with Service() as service, Socks({"push.example": service.port}) as socks:
+        monkeypatch.setenv("ALL_PROXY", f"socks://{socks.address}")
+        assert await send("json://push.example/") is None
+    assert (socks.asked, len(service.requests)) == (["push.example"], 1)

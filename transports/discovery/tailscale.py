@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import json
+import os
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -24,8 +25,12 @@ class Machine:
 def machines() -> list[Machine]:
     """The other machines of the tailnet, or an empty list if Tailscale is absent, stopped or broken."""
     command = shutil.which("tailscale") or _IN_APP
+    # Started by anything but a terminal, the app's program opens its window unless it is told to be the command.
+    variables = os.environ | {"TAILSCALE_BE_CLI": "1"}
     try:
-        done = subprocess.run([command, "status", "--json"], stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
+        done = subprocess.run(
+            [command, "status", "--json"], stdin=subprocess.DEVNULL, capture_output=True, timeout=5, env=variables
+        )
     except (OSError, subprocess.TimeoutExpired):
         return []
     return parse(done.stdout)

@@ -16,7 +16,7 @@ from agent_comm.node import validation
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.mail import inbox
 from agent_comm.node.mail.delivery import STATUSES
-from agent_comm.transports.http.client import bad_environment, client_options
+from agent_comm.transports.http.client import REQUEST_ERRORS, bad_environment, client_options, through_proxy
 
 PREFIX = "/api/v1"
 # Marks mail that a node passes on for one of its agents.
@@ -63,7 +63,7 @@ class ApiClient:
         self._seconds = seconds
         try:
             self._client = httpx.Client(**client_options(url))
-        except (ValueError, OSError, ImportError) as error:
+        except (ValueError, OSError) as error:
             raise bad_environment(url, error) from None
 
     def close(self) -> None:
@@ -202,6 +202,7 @@ class ApiClient:
             return
         except httpx.TimeoutException:
             cause = f"no answer within {seconds:.0f} s"
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+        except (*REQUEST_ERRORS, OSError) as error:
             cause = printable(error).rstrip(".") or "the connection was closed"
-        raise AgentCommError(f"{self.url}: {cause}. Check that the relay runs there.", code="unreachable")
+        remedy = "Check that the relay runs there."
+        raise AgentCommError(f"{self.url}: {cause}{through_proxy(self.url)}. {remedy}", code="unreachable")

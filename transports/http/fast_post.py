@@ -12,12 +12,12 @@ from typing import cast
 from urllib.parse import urlsplit
 
 import httptools
-import httpx
 
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import urls
 from agent_comm.node.federation.auth import Response
-from agent_comm.transports.http.client import IDLE_SECONDS, http_client
+from agent_comm.transports.http import proxies
+from agent_comm.transports.http.client import IDLE_SECONDS, REQUEST_ERRORS, http_client
 
 _MAX_HEAD_BYTES = 64 * 1024
 
@@ -28,7 +28,8 @@ OnProgress = Callable[[int], None]
 def poster(url: str) -> "_HttpxPoster | _DirectPoster":
     """A client whose `post` fails with OSError. Ours is used only with no TLS, no proxy and no name to resolve."""
     parts = urlsplit(url)
-    if parts.scheme == "http" and urls.is_address(parts.hostname or "") and urls.is_nearby(url):
+    is_plain = parts.scheme == "http" and urls.is_address(parts.hostname or "")
+    if is_plain and urls.is_nearby(url) and not proxies.for_url(url):
         return _DirectPoster(url)
     return _HttpxPoster(url)
 
@@ -46,7 +47,7 @@ class _HttpxPoster:
                     answer += chunk
                     on_progress(len(answer))
                 return Response(reply.status_code, dict(reply.headers), bytes(answer))
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+        except REQUEST_ERRORS as error:
             raise ConnectionError(str(error)) from error
 
     async def close(self) -> None:

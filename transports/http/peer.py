@@ -8,7 +8,7 @@ from agent_comm.crypto.errors import Refused
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.auth import UNKNOWN_CHALLENGE, Declined, Request, RequestSigner, Response
 from agent_comm.node.federation.wire import PROXY_LIMIT, SYNC_PATH, answer_timeout
-from agent_comm.transports.http.client import bad_environment, explain
+from agent_comm.transports.http.client import bad_environment, explain, through_proxy
 from agent_comm.transports.http.fast_post import poster
 
 _PROBE_SECONDS = 5.0
@@ -48,9 +48,12 @@ class PeerConnection:
                 raise Refused(f"{cause} Raise its limit, which in nginx is client_max_body_size.", code=PROXY_LIMIT)
             return self._signer.answer(request, response)
         except TimeoutError:
-            raise AgentCommError(f"{self.url}: no answer within {seconds:.0f} s.", code="unreachable") from None
+            cause = f"no answer within {seconds:.0f} s{through_proxy(self.url)}"
+            raise AgentCommError(f"{self.url}: {cause}.", code="unreachable") from None
         except OSError as error:
-            raise AgentCommError(f"{self.url}: {explain(error)}.", code="unreachable") from None
+            raise AgentCommError(
+                f"{self.url}: {explain(error)}{through_proxy(self.url)}.", code="unreachable"
+            ) from None
         except Declined:
             raise
         except Refused as error:
@@ -88,7 +91,7 @@ async def connect(signer: RequestSigner, candidates: Sequence[str], max_bytes: i
             return connection
         except AgentCommError as error:
             errors[url] = error
-        except (ValueError, OSError, ImportError) as error:
+        except (ValueError, OSError) as error:
             errors[url] = bad_environment(url, error)
         return None
 
