@@ -50,6 +50,13 @@ class ConfigFile:
     whole: str | None = None
     """All the text of a file that is ours alone. Empty if this install has no use for the file."""
     client: str = ""
+    # The rest say what to take out of a file, and are never installed.
+    within: tuple[str, ...] = ()
+    """The keys of the object that lists the servers, if that is not the file's own."""
+    kept_hooks: frozenset[str] = frozenset()
+    """The commands of hooks that belong to another home."""
+    trust: tuple[Path, dict[str, str]] | None = None
+    """For Codex's config: a hooks file that loses ours, and where its other hooks move."""
 
     @property
     def is_toml(self) -> bool:

@@ -23,6 +23,8 @@ class ConfigEntry:
     words: list[str]
     """Empty for a server that is reached over HTTP."""
     variables: dict[str, object] = field(default_factory=dict)
+    hook: str | None = None
+    """A hook's command as it is written, or None for a server."""
 
     def option(self, flag: str) -> str | None:
         for word, following in zip(self.words, [*self.words[1:], None], strict=False):
@@ -63,21 +65,21 @@ def installed_clients(home: Home) -> list[DetectedClient]:
         traces = [*(t.path for t in ours), *(t.path.parent for t in ours if t.path.parent not in shared)]
         if any(map(os.path.exists, traces)) or shutil.which(_PROGRAMS.get(name, name)):
             try:
-                detected.append(DetectedClient(name, ours, [e for file in ours for e in _entries(file)], None))
+                detected.append(DetectedClient(name, ours, [e for file in ours for e in entries(file)], None))
             except AgentCommError as error:
                 detected.append(DetectedClient(name, ours, [], error))
     return detected
 
 
-def _entries(file: config_files.ConfigFile) -> list[ConfigEntry]:
+def entries(file: config_files.ConfigFile) -> list[ConfigEntry]:
     with write.reading(file) as old:
         server, hooks = edit.present(write.text_of(old), file)
-        entries = [ConfigEntry(file.path, shlex.split(line.removeprefix("& "))) for line in hooks]
+        found = [ConfigEntry(file.path, shlex.split(line.removeprefix("& ")), hook=line) for line in hooks]
     if server is None:
-        return entries
+        return found
     command, arguments = server.get("command"), server.get("args")
     variables = server.get("env") or server.get("environment")
     # OpenCode has the arguments in the command's list.
     words = command if isinstance(command, list) else [command] if command else []
     words = [*words, *(arguments if words and isinstance(arguments, list) else [])]
-    return [ConfigEntry(file.path, list(map(str, words)), variables if isinstance(variables, dict) else {}), *entries]
+    return [ConfigEntry(file.path, list(map(str, words)), variables if isinstance(variables, dict) else {}), *found]

@@ -2,17 +2,19 @@
 
 import contextlib
 import fnmatch
+import functools
 import itertools
 import json
+import operator
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
 
 import tomlkit
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.install import jsonc
+from agent_comm.install import codex_trust, jsonc
 from agent_comm.install.config_files import SERVER, ConfigFile, ListItems
 from agent_comm.install.launch import approvable, hook_command, tool_names
 
@@ -58,19 +60,24 @@ def removed(text: str, file: ConfigFile) -> str:
     """The text without our part, or empty text if nothing else was in it."""
     if file.whole is not None:
         return ""
+    if file.trust:
+        return codex_trust.updated(text, *file.trust)
+    if not (file.servers or file.hooks or file.items):
+        return text
     if file.is_toml:
         return _toml(text, file, None)
     document = _json(text, file)
     before, emptied = document.text, list[jsonc.Path]()
-    if file.servers and document.get([file.servers, SERVER]) is not None:
-        document.delete([file.servers, SERVER])
-        emptied.append([file.servers])
+    if file.servers and document.get([*file.within, file.servers, SERVER]) is not None:
+        document.delete([*file.within, file.servers, SERVER])
+        # Claude Code gives every project a list of servers, even an empty one.
+        emptied += [] if file.within else [[file.servers]]
     for event in document.get(["hooks"]) or {} if file.hooks else ():
-        if _remove_hooks(document, event, file.client):
+        if _remove_hooks(document, event, file.client, file.kept_hooks):
             emptied += [["hooks", event], ["hooks"]]
     if file.items:
         _set_items(document, file.items, [])
-    if file.servers == "mcp":
+    if file.permissions:
         _set_permissions(document, {})
     for path in emptied:
         if document.is_bare(path):
@@ -88,7 +95,7 @@ def parsed(text: str, file: ConfigFile) -> Json:
 def present(text: str, file: ConfigFile) -> tuple[Json | None, list[str]]:
     """Our server's entry, and the commands of our hooks."""
     document = parsed(text, file) if file.whole is None else {}
-    servers = document.get(file.servers or "")
+    servers = functools.reduce(operator.getitem, file.within, document).get(file.servers or "")
     server = servers.get(SERVER) if isinstance(servers, dict) else None
     events = (document.get("hooks") or {}) if file.hooks else {}
     hooks = [command for entries in events.values() for command in _commands(entries, file.client)]
@@ -169,8 +176,8 @@ def _commands(entries: Any, client: str) -> list[str]:
     return [command for _, command in our_hooks(entries, client)]
 
 
-def _remove_hooks(document: jsonc.Document, event: str, client: str) -> bool:
-    found = list(our_hooks(document.get(["hooks", event]), client))
+def _remove_hooks(document: jsonc.Document, event: str, client: str, kept: Container[str] = ()) -> bool:
+    found = [hook for hook in our_hooks(document.get(["hooks", event]), client) if hook[1] not in kept]
     for path, _ in reversed(found):
         document.delete(["hooks", event, *path])
         if len(path) > 1 and document.is_bare(["hooks", event, path[0], "hooks"]):

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, replace
 
 from agent_comm.hooks import clients
-from agent_comm.install import config_files, write
+from agent_comm.install import config_files, ledger, write
 from agent_comm.install.config_files import ConfigFile
 from agent_comm.install.launch import Launch
 from agent_comm.node.errors import AgentCommError
@@ -40,7 +40,11 @@ def run(launch: Launch, *, remove: bool = False) -> Installed:
                 cause = f"{both} are one file, so each client would run the other's hooks. Nothing was changed."
                 raise AgentCommError(f"{cause} Make them separate files.", code="client_config_invalid")
     changes = [write.plan(file, remove=remove) for file in found]
+    missing = ledger.missing(file.path for file in found)
     write.apply(changes)
+    if not remove:
+        ledger.note_made(launch.home, missing)
+        ledger.note_install(launch.home, launch.client, [file.path for file in found])
     approved = launch.approved if launch.client in config_files.APPROVING and not remove else []
     return Installed(changes, approved, notes if remove else [*notes, _approvals(launch, approved)])
 

@@ -4,7 +4,7 @@ import fnmatch
 import re
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.install import config_files, edit, write
+from agent_comm.install import codex_trust, config_files, edit, write
 from agent_comm.install.config_files import SERVER, ConfigFile
 from agent_comm.install.launch import Launch
 
@@ -94,7 +94,7 @@ class Review:
         enabled = [key for key in states if _table(states, key).get("enabled") is not False]
         trusted = {key.partition(f"{file.path.name}:")[2] for key in enabled if _table(states, key).get("trusted_hash")}
         return any(
-            f"{re.sub('(?<=.)(?=[A-Z])', '_', event).lower()}:{path[0]}:{path[-1]}" not in trusted
+            codex_trust.place(event, path[0], path[-1]) not in trusted
             for event, entries in _table(self._parsed(file), "hooks").items()
             for path, _ in edit.our_hooks(entries, "codex")
         )

@@ -2,11 +2,14 @@
 
 import contextlib
 import errno
+import functools
 import itertools
+import operator
 import os
+import re
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent_comm.install import edit
@@ -34,7 +37,7 @@ class FileChange:
 def plan(file: ConfigFile, *, remove: bool) -> FileChange:
     with reading(file) as old:
         if remove or file.whole == "":
-            return FileChange(file.path, old, _without(old, file))
+            return FileChange(file.path, old, without(old, [file], backups(file.path)))
         return FileChange(file.path, old, _saved_like(old or b"", edit.added(text_of(old), file)))
 
 
@@ -73,29 +76,93 @@ def _saved_like(old: bytes, text: str) -> bytes:
     return old[:mark] + text.replace("\n", ending).encode(encoding)
 
 
-def _without(old: bytes | None, file: ConfigFile) -> bytes | None:
-    text = edit.removed(text_of(old), file)
+def without(
+    old: bytes | None,
+    parts: list[ConfigFile],
+    saved: list[Path],
+    *,
+    is_made_by_us: bool = False,
+    is_final: bool = False,
+) -> bytes | None:
+    """A file's bytes without our parts, as near as can be to the backup from before them. None if the file is to go.
+
+    Unless the removal `is_final`, approvals that the user had before we came go too, or a second run would take them.
+    """
+    text, path = _stripped(text_of(old), parts), parts[0].path
     if old is None or text == text_of(old):
         return old
+    if not text and is_made_by_us:
+        return None
+    originals = list(_originals(saved, parts, is_final))
     # If nothing but our part has changed since a backup, that is the file as its owner had it, to the byte.
-    for path in reversed(list(itertools.takewhile(Path.exists, _backups(file.path)))):
-        with contextlib.suppress(ValueError, OSError):
-            earlier = text_of(data := path.read_bytes())
-            had_none = edit.removed(earlier, file) == earlier
-            if had_none and edit.removed(edit.added(earlier, file), file) == text:
-                return data
-    if not text and (file.path.is_symlink() or file.path.stat().st_nlink > 1):
-        return b"{}\n" if file.path.suffix.startswith(".json") else b""
+    for data, round_trip in originals:
+        if round_trip == text:
+            return data
+    for data, round_trip in originals[:1] if text else ():
+        merged = _merged(round_trip, text_of(data), text)
+        with contextlib.suppress(ValueError):
+            if edit.parsed(_round_trip(merged, parts), parts[0]) == edit.parsed(text, parts[0]):
+                text = merged
+    if not text and (path.is_symlink() or path.stat().st_nlink > 1):
+        return b"{}\n" if path.suffix.startswith(".json") else b""
     return _saved_like(old, text) if text else None
 
 
-def _backups(path: Path) -> Iterator[Path]:
+def _stripped(text: str, parts: list[ConfigFile]) -> str:
+    return functools.reduce(edit.removed, parts, text)
+
+
+def _round_trip(text: str, parts: list[ConfigFile]) -> str:
+    """What installing and removing makes of a text. It may differ in spacing, or lack a list that was empty."""
+    installed = [part for part in parts if (part.servers or part.hooks or part.items) and not part.within]
+    return _stripped(functools.reduce(edit.added, installed, text), parts)
+
+
+def _originals(saved: list[Path], parts: list[ConfigFile], is_final: bool) -> Iterator[tuple[bytes, str]]:
+    """Each backup that has nothing of ours, the newest first, with its round trip."""
+    marks = [replace(p, items=None, permissions={}) if is_final and (p.servers or p.hooks) else p for p in parts]
+    for path in reversed(saved):
+        with contextlib.suppress(ValueError, OSError):
+            earlier = text_of(data := path.read_bytes())
+            if _stripped(earlier, marks) == earlier:
+                yield data, _round_trip(earlier, parts)
+
+
+def _merged(base: str, one: str, other: str) -> str:
+    """`other` with the change from `base` to `one`, if the two changes lie apart. Otherwise `other` as it is."""
+    (start, tail), (other_start, other_tail) = _shared_ends(base, one), _shared_ends(base, other)
+    if len(base) - tail <= other_start:
+        return one[: len(one) - tail] + other[len(base) - tail :]
+    if len(base) - other_tail <= start:
+        return other[: len(other) - (len(base) - start)] + one[start:]
+    return other
+
+
+def _shared_ends(one: str, other: str) -> tuple[int, int]:
+    """How many characters two texts have in common at their start, and after those at their end."""
+
+    def shared(left: str, right: str) -> int:
+        return sum(itertools.takewhile(bool, map(operator.eq, left, right)))
+
+    start = shared(one, other)
+    return start, shared(one[start:][::-1], other[start:][::-1])
+
+
+def backups(path: Path) -> list[Path]:
+    """The backups that we have made of a file, the oldest first."""
+    pattern, names = re.compile(rf"{re.escape(path.name)}\.agent-comm-\d+\.bak"), []
+    with contextlib.suppress(OSError):
+        names = os.listdir(path.parent)
+    return [path.with_name(name) for name in sorted(filter(pattern.fullmatch, names), key=lambda n: (len(n), n))]
+
+
+def _backup_names(path: Path) -> Iterator[Path]:
     return (path.with_name(f"{path.name}.agent-comm-{number}.bak") for number in itertools.count(1))
 
 
-def apply(changes: list[FileChange]) -> None:
+def apply(changes: list[FileChange], *, backs_up: bool = True) -> None:
     with contextlib.ExitStack() as undo:
-        for step in (_check, _back_up, _write):
+        for step in (_check, _back_up, _write) if backs_up else (_check, _write):
             for change in changes:
                 try:
                     if change.old != change.new:
@@ -117,7 +184,7 @@ def _check(change: FileChange, undo: contextlib.ExitStack) -> None:
 def _back_up(change: FileChange, undo: contextlib.ExitStack) -> None:
     """Saves the old bytes beside the file. An earlier backup is never overwritten."""
     if change.old is not None:
-        change.backup = next(path for path in _backups(change.path) if _read(path) in (None, change.old))
+        change.backup = next(path for path in _backup_names(change.path) if _read(path) in (None, change.old))
         if not change.backup.exists():
             files.replace(change.backup, change.old)
             undo.callback(change.backup.unlink)

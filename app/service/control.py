@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from agent_comm.crypto.encoding import Json
+from agent_comm.install import ledger
 from agent_comm.node import files, liveness
 from agent_comm.node.agents import bridged, registry
 from agent_comm.node.errors import AgentCommError
@@ -81,6 +82,7 @@ def apply(spool: Spool, planned: ServicePlan) -> Json:
     manager, job = native(), planned.job
     path = manager.path(job.name)
     if planned.action != "unchanged":
+        missing = ledger.missing(manager.folders())
         path.parent.mkdir(parents=True, exist_ok=True)
         files.replace(path, planned.content, 0o644)
         try:
@@ -92,6 +94,8 @@ def apply(spool: Spool, planned: ServicePlan) -> Json:
             message = f"The {job.title} did not start as a service. {error.message} {_undo(manager, planned)}"
             message += f" To see why, run it yourself: {typed(job.home, *job.words)}"
             raise AgentCommError(message + (f"\nIts log ends:\n{log}" if log else ""), code="service_failed") from None
+        finally:
+            ledger.note_made(job.home, missing)
     return {"action": planned.action, **_described(manager, job)}
 
 
@@ -128,11 +132,16 @@ def uninstall(home: Home, agent: str | None) -> bool:
     manager, name = native(), jobs.name(home, agent)
     if name not in manager.installed(home):
         return False
+    remove(name)
+    return True
+
+
+def remove(name: str) -> None:
+    manager = native()
     if why := manager.unavailable():
         remedy = f"Try again in a session that you logged in to, or delete {manager.path(name)} yourself."
         raise AgentCommError(f"Cannot reach the service manager: {why} {remedy}", code="no_service_manager")
     manager.remove(name)
-    return True
 
 
 @contextlib.contextmanager

@@ -59,6 +59,10 @@ class Manager(ABC):
     @abstractmethod
     def pid(self, name: str) -> int | None: ...
 
+    def folders(self) -> list[Path]:
+        """The folders that installing a service may make."""
+        return [self.folder()]
+
     def starts_by_itself(self, name: str) -> bool:
         return True
 

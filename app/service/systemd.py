@@ -36,6 +36,9 @@ class Systemd(Manager):
     def folder(self) -> Path:
         return config_files.folder("XDG_CONFIG_HOME", ".config") / "systemd" / "user"
 
+    def folders(self) -> list[Path]:
+        return [self.folder() / "default.target.wants"]
+
     def render(self, job: ServiceJob) -> str:
         command = [*_THROUGH_SH, *job.command] if _ODD_PROGRAM.search(job.python) else job.command
         # A path takes no quotes here, so the slash and the bracket keep a final space or backslash in their line.

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -104,23 +104,23 @@ def _check_unused(home: Home, replace: bool) -> None:
         )
     # A program that has it open would go on storing mail in the spool that was moved aside. An empty file is not
     # probed, because SQLite would delete the WAL beside it.
-    if home.spool.exists() and home.spool.stat().st_size and (users := _users(home)):
+    if home.spool.exists() and home.spool.stat().st_size and (found := users(home)):
         raise AgentCommError(
-            f"The spool {home.spool} is open in {', '.join(users)}. Close the MCP clients, bridges and scripts that "
+            f"The spool {home.spool} is open in {', '.join(found)}. Close the MCP clients, bridges and scripts that "
             "use it, then try again.",
             code="home_in_use",
         )
 
 
-def _users(home: Home) -> list[str]:
-    """The programs that have the spool open."""
+def users(home: Home, ignored: Collection[int] = ()) -> list[str]:
+    """The programs that have the spool open, apart from the processes whose ids are `ignored`."""
     # The list of processes works with a damaged spool. SQLite's locks show programs in other containers too.
     spool, found = str(home.beside_spool("")), []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            if any(file.path == spool for file in process.open_files()):
+            if process.pid not in ignored and any(file.path == spool for file in process.open_files()):
                 found.append(f"{quote(process.name())} (pid {process.pid})")
-    return found or ["another program"] * store.is_open_elsewhere(home.spool)
+    return found or ["another program"] * (not ignored and store.is_open_elsewhere(home.spool))
 
 
 @contextlib.contextmanager

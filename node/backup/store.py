@@ -22,6 +22,10 @@ ANY_GRANT = """SELECT 1 FROM trust WHERE granted IS NOT NULL
 ANY_RULE_OR_GUEST = "SELECT 1 FROM access_rules UNION ALL SELECT 1 FROM peers WHERE admitted AND role != 'member'"
 ANY_NOTIFY_TARGET = "SELECT 1 FROM notify_targets"
 ANY_TEAM_LOG_LED_HERE = "SELECT 1 FROM team_logs WHERE home = ''"
+PEER_NAMES = "SELECT name FROM peers WHERE admitted ORDER BY name"
+# What is unread here, what has yet to reach another node, and what a hub holds for others
+COUNT_OPEN_MAIL = """SELECT count(CASE WHEN node = '' AND status IN ('queued', 'leased') THEN 1 END),
+    count(CASE WHEN status IN ('outbound', 'relayed') THEN 1 END), (SELECT count(*) FROM held) FROM deliveries"""
 
 _STEP_PAGES = 1024
 

@@ -170,3 +170,15 @@ def test_two_new_nodes_share_agents_and_mail_through_an_old_hub_alone(make_node,
     assert [f["message"].split(",")[0] for f in findings if f["code"] == "agents_left_out"] == [
         "hub has an older release"
     ]
+
+
+def test_uninstall_takes_out_what_the_first_release_installed(release, managers):
+    texts = {".claude.json": '{"a":1}', ".codex/config.toml": "a = 1", ".gemini/settings.json": "// mine\r\n{}"}
+    for name, text in texts.items():
+        (Path.home() / name).parent.mkdir(exist_ok=True)
+        (Path.home() / name).write_bytes(text.encode())
+    for client in ("claude-code", "codex", "gemini", "vscode"):
+        assert process("install", client, env=os.environ | {"PYTHONPATH": str(release)}).code == 0
+    assert process("uninstall", "--yes").code == 0
+    left = (path for path in Path.home().rglob("*") if path.is_file())
+    assert {path.relative_to(Path.home()).as_posix(): path.read_bytes().decode() for path in left} == texts

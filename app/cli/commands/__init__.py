@@ -24,7 +24,15 @@ PANELS = {
         "service",
         "relay",
     ),
-    "Maintain this node": ("mesh:init", "mesh:keys", "backup", "backup:restore", "status:cleanup", "import_:import"),
+    "Maintain this node": (
+        "mesh:init",
+        "mesh:keys",
+        "backup",
+        "backup:restore",
+        "status:cleanup",
+        "import_:import",
+        "uninstall",
+    ),
 }
 MODULE_OF = {entry.split(":")[-1]: entry.split(":")[0] for entries in PANELS.values() for entry in entries}
 PANEL_OF = {entry.split(":")[-1]: title for title, entries in PANELS.items() for entry in entries}

@@ -73,7 +73,8 @@ def read(name):
 
 def tree(backups=True):
     paths = (path for path in Path.home().rglob("*") if path.is_file() and (backups or path.suffix != ".bak"))
-    return {path: path.read_bytes() for path in paths}
+    # The ledger is in the node's home, and no client's file.
+    return {path: path.read_bytes() for path in paths if path.name != "installed.jsonl"}
 
 
 def install(*arguments):
