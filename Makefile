@@ -7,7 +7,7 @@ INTEROP := build/interop
 CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 \
 	@github/copilot@1.0.102 @agentclientprotocol/claude-agent-acp@0.117.1 @agentclientprotocol/codex-acp@2.14.1 node@22
 
-.PHONY: demo test test-long check format interop old-sqlite bench clean
+.PHONY: demo test test-long check format interop old-sqlite check-workflows bench clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/agent-comm demo
@@ -49,6 +49,12 @@ old-sqlite: build/old-sqlite/lib
 
 build/old-sqlite/lib:
 	micromamba create --quiet --yes --no-deps --prefix $(abspath build/old-sqlite) --channel conda-forge sqlite=3.34
+
+check-workflows: build/actionlint/bin
+	PATH="$(abspath $<):$$PATH" actionlint .github/workflows/*.yml
+
+build/actionlint/bin:
+	micromamba create --quiet --yes --prefix $(abspath build/actionlint) --channel conda-forge actionlint=1.7 shellcheck
 
 bench: $(VENV)/.dev
 	for script in bench/[a-z]*.py; do $(BIN)/python $$script || exit 1; done
