@@ -61,7 +61,12 @@ class UserManager(contextlib.AbstractContextManager):
         with log.open("wb") as errors:
             # In a session of its own, Ctrl-C does not end the shell that cleans up.
             self._holder = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, env=self._environment, start_new_session=True
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env=self._environment,
+                start_new_session=True,
             )
         if not self._holder.stdout.readline():
             self._holder.communicate()
