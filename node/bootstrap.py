@@ -9,7 +9,8 @@ from agent_comm.node.mail import groups
 from agent_comm.node.mesh import events
 from agent_comm.node.settings import Settings
 from agent_comm.node.spool import library
-from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.database import UNWATCHED, Spool
+from agent_comm.node.spool.migrating import Migration
 
 
 @cache
@@ -36,10 +37,10 @@ events.handlers = _event_handlers
 groups.addressing = _group_addressing
 
 
-def open_spool(home: Home, clock: Callable[[], float] = time.time) -> Spool:
+def open_spool(home: Home, clock: Callable[[], float] = time.time, migration: Migration | None = UNWATCHED) -> Spool:
     library.check()
     home.create()
-    spool = Spool(home, Settings.load(home.config), clock)
+    spool = Spool(home, Settings.load(home.config), clock, migration)
     try:
         with spool.read() as db:
             known = db.meta("node")

@@ -20,6 +20,7 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import housekeeping
 from agent_comm.node.liveness import RelayLock
 from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.errors import NEWER
 from agent_comm.relay import slow_reads
 from agent_comm.relay.context import Options, Relay
 from agent_comm.relay.http import connection_limits, errors, listen
@@ -66,8 +67,12 @@ _GRACE_SECONDS = 2.0
 _MAX_STOP_SECONDS = 8.0
 
 
-def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: Sequence[Service] = ()) -> None:
-    """Runs a relay until SIGINT or SIGTERM. `extra` is for services from a higher layer, such as MCP."""
+def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: Sequence[Service] = ()) -> bool:
+    """Runs a relay until it is stopped, and returns whether that was by SIGINT or SIGTERM.
+
+    `extra` is for services from a higher layer, such as MCP.
+    """
+    signalled = threading.Lock()
     with RelayLock(spool.home) as lock, contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(s) for s in listen.bind(options)] if options.listen else []
         port = sockets[0].getsockname()[1] if sockets else None
@@ -86,13 +91,17 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
 
         async def main(relay: Relay) -> None:
             # The signal handler outlasts the loop, whose last act is to wait for its threads.
-            stack.enter_context(_on_signal(asyncio.get_running_loop(), relay.stop))
+            stack.enter_context(_on_signal(asyncio.get_running_loop(), relay.stop, signalled))
             await _run(relay, sockets, extra, announce)
 
         try:
             run_loop(main(Relay(spool, options, port)))
         except BaseExceptionGroup as group:
-            raise _sole_cause(group) from None
+            cause = _sole_cause(group)
+            # A relay that was told to stop has no need of its spool, and must not be restarted.
+            if not (signalled.locked() and getattr(cause, "code", None) == NEWER):
+                raise cause from None
+    return signalled.locked()
 
 
 def _sole_cause(group: BaseExceptionGroup[BaseException]) -> BaseException:
@@ -167,11 +176,10 @@ async def _run(relay: Relay, sockets: list[socket.socket], extra: Sequence[Servi
 
 
 @contextlib.contextmanager
-def _on_signal(loop: asyncio.AbstractEventLoop, stop: Callable[[], None]) -> Iterator[None]:
-    """Calls `stop` at the first signal, and gives the block a deadline to end. Later ones change nothing."""
+def _on_signal(loop: asyncio.AbstractEventLoop, stop: Callable[[], None], signalled: threading.Lock) -> Iterator[None]:
+    """At the first signal, takes `signalled`, calls `stop` and gives the block a deadline. Later ones do nothing."""
     deadline = threading.Timer(_MAX_STOP_SECONDS, _exit_now)
     deadline.daemon = True
-    signalled = threading.Lock()
 
     def handle(*_: object) -> None:
         if not signalled.acquire(blocking=False):

@@ -29,7 +29,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=10, help="how many seeds the mesh simulation runs")
-    parser.addoption("--full-size", action="store_true", help="tests of links use a 1 GiB file and long backlogs")
+    parser.addoption("--full-size", action="store_true", help="tests use a 1 GiB file, long backlogs and a large spool")
 
 
 @pytest.fixture(autouse=True)

@@ -56,6 +56,7 @@ class Runner:
         self, spool: Spool, agent: str, target: Target, *, timeout: float | None = 600, pause: float = 5
     ) -> None:
         self.counts = Counts()
+        self._takes_mail = True
         self._spool = spool
         self._mailbox = SqliteMailbox(spool)
         self._agent = agent
@@ -65,6 +66,12 @@ class Runner:
         self._held: dict[str, Message] = {}
         self._renewal_seconds = min(spool.settings.lease_seconds / 4, 60)
         self._renewed_at = time.monotonic()
+
+    def is_busy(self) -> bool:
+        return bool(self._held)
+
+    def stop_taking_mail(self) -> None:
+        self._takes_mail = False
 
     async def once(self) -> None:
         """Answers the mail that waits now. Failures are nacked only at the end, so each message is tried once."""
@@ -100,7 +107,7 @@ class Runner:
         """Leases and handles one message. False if there was none."""
         # A target that never waits, such as the echo, would otherwise keep a stop from being heard.
         await asyncio.sleep(0)
-        if not (taken := self._mailbox.take(self._agent, 1)):
+        if not (self._takes_mail and (taken := self._mailbox.take(self._agent, 1))):
             return False
         self._held[taken[0].id] = taken[0]
         await self._work_on(taken[0], try_later)

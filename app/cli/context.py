@@ -1,6 +1,8 @@
 """The node that the running command works on, and the arguments that many share."""
 
+import contextlib
 import sys
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +19,7 @@ from agent_comm.node.mail.messages import ATTACH_INSTEAD
 from agent_comm.node.mail.privacy import OWNER
 from agent_comm.node.settings import Limits
 from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.errors import Older
 from agent_comm.transports.mailbox.base import LocalMailbox
 from agent_comm.transports.mailbox.choice import local_mailbox
 
@@ -32,6 +35,14 @@ Nodes = Annotated[
 AllNodes = Annotated[bool, typer.Option("--all-nodes", help="Read this node and all that allow it. See: supervise.")]
 
 
+def _open(home: Home) -> Spool:
+    with contextlib.suppress(Older):
+        return open_spool(home, migration=None)
+    from agent_comm.cli import migration
+
+    return migration.open_showing_progress(home)
+
+
 @dataclass
 class Invocation:
     """The home and the spool that the global options name, each opened on first use."""
@@ -39,6 +50,7 @@ class Invocation:
     folder: str | None
     project_root: str | None
     transport: str | None
+    open: Callable[[Home], Spool] = _open
 
     @cached_property
     def home(self) -> Home:
@@ -46,7 +58,7 @@ class Invocation:
 
     @cached_property
     def spool(self) -> Spool:
-        spool = open_spool(self.home)
+        spool = self.open(self.home)
         if self.transport:
             spool.settings = spool.settings.with_transport(self.transport)
         return spool

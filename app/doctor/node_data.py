@@ -51,7 +51,7 @@ def spool_file(spool: ReadOnlySpool) -> Iterator[Finding]:
         yield failure("spool_missing", message, remedy)
     elif version < migrations.VERSION:
         message = f"The spool is whole, but has the earlier format {version}, so its contents were not checked."
-        yield warning("spool_older", message, f"Any other command migrates it, such as: {typed(home, 'stats')}")
+        yield warning("spool_older", message, f"Any other command migrates it, such as: {typed(home, 'upgrade')}")
     else:
         yield ok(f"{home.spool} is whole ({home.spool.stat().st_size / MIB:.1f} MiB).")
 

@@ -4,12 +4,24 @@ import os
 import sqlite3
 from collections.abc import Iterator
 
-from agent_comm.doctor import away, clients, directory, files, network, node_data, person, storage, supervision, workers
-from agent_comm.doctor.findings import Finding, explained, failure, note
+from agent_comm.doctor import (
+    away,
+    clients,
+    directory,
+    files,
+    network,
+    node_data,
+    person,
+    storage,
+    supervision,
+    upgrade,
+    workers,
+)
+from agent_comm.doctor.findings import Finding, explained, failure, note, warning
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, typed
 from agent_comm.node.settings import Settings
-from agent_comm.node.spool import library
+from agent_comm.node.spool import library, lock_holder, migrating
 from agent_comm.node.spool.reader import ReadOnlySpool
 
 
@@ -43,6 +55,10 @@ def _absent(home: Home) -> Finding | None:
 
 
 def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
+    if migrating.is_under_way(spool.home) and not ((holder := lock_holder.find(spool.home)) and holder.stopped_by):
+        remedy = f"Let it finish, and run doctor again. To follow it: {typed(spool.home, 'upgrade')}"
+        yield "spool", warning("spool_upgrading", "The spool is being upgraded, so it was not checked.", remedy)
+        return
     lock = _run("spool", storage.write_lock(spool.home))
     yield from lock
     is_locked_out = any(finding.code == "not_checked" for _, finding in lock)
@@ -51,6 +67,8 @@ def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
     readable = bool(file) and _is_ok(file[:1])
     relay = _run("relay", network.relay(spool.home, spool if readable else None))
     yield from relay
+    yield from _run("upgrade", upgrade.earlier_programs(spool.home))
+    yield from _run("upgrade", upgrade.copy_kept(spool))
     if not readable:
         message = "Keys, peers, mail and secrets were not checked."
         yield "mesh", note("not_checked", message, "Deal with the spool first.")

@@ -12,12 +12,12 @@ from agent_comm.hooks.payload import Payload
 from agent_comm.hooks.window import HookWindow
 from agent_comm.node.agents import activity, registry
 from agent_comm.node.agents.store import update_window
-from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.person import away
 from agent_comm.node.spool.database import Transaction
 from agent_comm.node.wake import policy
+from agent_comm.upgrade import background
 
 # A client waits for every hook but `idle`, so they give up on a busy spool well before it gives up on them.
 _LOCK_SECONDS = 5.0
@@ -32,10 +32,10 @@ def handle(hook: Hook, home: Home, payload: Payload) -> int | None:
         return None
     if hook.client == "codex" and hook.event in ("start", "idle") and not payload.thread:
         raise AgentCommError("Its input has no session_id. This hook is for Codex to run.")
-    with contextlib.closing(open_spool(home)) as spool:
+    if hook.event == "idle":
+        return _wait(hook, home, payload, ancestry)
+    with contextlib.closing(background.open_migrated(home, _LOCK_SECONDS)) as spool:
         window = HookWindow(hook, spool, payload, ancestry)
-        if hook.event == "idle":
-            return idle.wait(window)
         spool.settings = replace(spool.settings, lock_seconds=min(spool.settings.lock_seconds, _LOCK_SECONDS))
         agent = window.introduce() if hook.event == "start" else window.agent()
         if agent is None and (hook.client, hook.event) == ("codex", "prompt") and not payload.is_from_subagent:
@@ -47,6 +47,16 @@ def handle(hook: Hook, home: Home, payload: Payload) -> int | None:
             return None
         _withdraw_abandoned(window, agent)
         return _HANDLERS[hook.event](window, agent)
+
+
+def _wait(hook: Hook, home: Home, payload: Payload, ancestry: processes.Ancestry) -> int | None:
+    """Runs the `idle` hook. It restarts once a new version has migrated the spool, or its window would sleep on."""
+    from agent_comm.upgrade.restarting import Successor
+
+    successor = Successor()
+    with successor.taking_over(), contextlib.closing(background.open_migrated(home)) as spool:
+        return idle.wait(HookWindow(hook, spool, payload, ancestry))
+    return successor.start(payload.data)
 
 
 def _withdraw_abandoned(window: HookWindow, agent: str) -> None:
@@ -129,7 +139,9 @@ def _ask(window: HookWindow, agent: str) -> int | None:
     if setting is None:
         return None
     from agent_comm.hooks import asking
+    from agent_comm.upgrade import installation
 
+    installation.pin()
     return asking.ask(window, agent, setting)
 
 

@@ -19,6 +19,7 @@ class Payload:
     """A hook's input. Input that makes no sense counts as empty, since it must not stop a wake."""
 
     def __init__(self, given: bytes) -> None:
+        self.data = given
         try:
             fields = json.loads(files.decode(given))
         except (ValueError, RecursionError):

@@ -23,12 +23,18 @@ from agent_comm.mcp.window import FixedName, HeadlessName, Registration, WindowN
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import retention
 from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.errors import NEWER
 from agent_comm.node.wake import auto_names
+from agent_comm.upgrade import installation
 
 _HANDSHAKES = ("initialize", "server/discover")
 # These clients show one server's instructions to other conversations too, so the instructions name nobody.
 _REUSE_INSTRUCTIONS = ("codex", "copilot")
 _THREAD_VARIABLES = {"claude-code": "CLAUDE_CODE_SESSION_ID", "copilot": "COPILOT_AGENT_SESSION_ID"}
+_HOW_TO_RESTART = {
+    "claude-code": "type /mcp, choose agent-comm, and choose Reconnect",
+    "codex": "quit Codex, and go on with: codex resume",
+}
 # How long the start waits for a writer that has stalled. It is worth some wait, for the instructions to give the name.
 _START_SECONDS = 1.0
 # Each call that waits for the write lock takes a thread, and the tools that only read must still find one.
@@ -84,7 +90,7 @@ class _Stdio:
         # By thread for Codex under `auto`, and otherwise the server's one window under the empty key
         self._windows: dict[str, Registration] = {}
         self._name_per_thread = False
-        self._server = server.build(tools, self._session_of, before_call=self._before_call)
+        self._server = server.build(tools, self._session_of, self._shown, self._before_call)
         self._server.middleware.append(self._observe)
         self._ancestry = processes.Ancestry()
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -97,6 +103,25 @@ class _Stdio:
             self._windows[""] = Registration(self._fixed, self._session)
             self._windows[""].attempt(_START_SECONDS)
         self._server.instructions = self._session.instructions()
+
+    def _shown(self, error: AgentCommError) -> AgentCommError:
+        """A model cannot restart its own server, so after an upgrade it is told what to ask of its user."""
+        if error.code != NEWER:
+            return error
+        if installation.pin().is_replaced():
+            cause = "agent-comm was upgraded while this MCP server ran, and the server must be restarted."
+            first = ""
+        else:
+            cause = "A newer agent-comm than this MCP server's has upgraded the spool."
+            first = f"upgrade the agent-comm of {sys.executable}, and then to "
+        how = _HOW_TO_RESTART.get(
+            self._client, "restart the agent-comm MCP server in this client, or the client itself"
+        )
+        return AgentCommError(
+            f"{cause} This call did not complete, and no mail is lost. Every agent-comm tool fails until then, so do "
+            f"not retry. Ask your user to {first}{how}.",
+            code=NEWER,
+        )
 
     def _name(self, thread: str) -> WindowName | HeadlessName:
         window = auto_names.Window(self._client, _folder(), self._ancestry.client, thread)

@@ -3,16 +3,17 @@
 import contextlib
 import http.client
 import math
+import os
 import sys
 import time
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
 
-from agent_comm import crypto, node, relay, transports
-from agent_comm.node.home import Home
+from agent_comm.node.home import Home, StrPath
 from agent_comm.node.liveness import RelayNote
+from agent_comm.upgrade import installation
+from agent_comm.upgrade.restarting import RESTARTED_AT
 
 ANSWER_SECONDS = 10.0
 # Linux gives a process's start by way of the boot time, which it rounds down to a second.
@@ -20,27 +21,33 @@ _ROUNDING_SECONDS = 1.0 if sys.platform == "linux" else 0.0
 
 
 def started_at(pid: int) -> float:
+    """When a process loaded its code: at its start, or when it last restarted in place."""
     try:
-        return psutil.Process(pid).create_time() + _ROUNDING_SECONDS
-    except psutil.Error:
+        process = psutil.Process(pid)
+        times = [word.removeprefix(RESTARTED_AT) for word in process.cmdline()[:3] if word.startswith(RESTARTED_AT)]
+        return float(times[0]) if times else process.create_time() + _ROUNDING_SECONDS
+    except (psutil.Error, ValueError):
         return math.inf
 
 
 def outdated(home: Home, started: float) -> str | None:
     """What has changed since a process started, if anything: its settings or its code."""
-    if _changed(home.config, started):
+    if started < _changed_at(home.config):
         return "config.toml"
-    folders = [Path(__file__).parents[1], *(Path(part.__path__[0]) for part in (crypto, node, relay, transports))]
-    sources = (path for folder in folders for path in folder.rglob("*.py"))
-    return "the installed agent-comm" if any(_changed(path, started) for path in sources) else None
+    return "the installed agent-comm" if started < installed_at() else None
 
 
-def _changed(path: Path, since: float) -> bool:
-    """Whether a file has changed since then. A date in the future does not count: no restart would cure it."""
+def installed_at() -> float:
+    return max(map(_changed_at, installation.sources().values()))
+
+
+def _changed_at(path: StrPath) -> float:
+    """When a file last changed, or 0. A date in the future does not count: no restart would cure it."""
     try:
-        return since < path.stat().st_mtime <= time.time()
+        changed = os.stat(path).st_mtime
     except OSError:
-        return False
+        return 0
+    return changed if changed <= time.time() else 0
 
 
 def hung(note: RelayNote) -> str | None:

@@ -26,6 +26,8 @@ from agent_comm.node.progress import Progress
 from agent_comm.node.spool import migrations
 
 FORMAT = 2
+# The spool's format from which messages have files. The releases before it read only backups of format 1.
+FILES_SINCE = 12
 SPOOL = "coordination.db"
 CONFIG = "config.toml"
 KEYS = "keys"
@@ -103,7 +105,8 @@ class BackupWriter:
 
     def finish(self, manifest: Manifest) -> None:
         """Writes the manifest, with the members that were added as its files."""
-        content = {"kind": _KIND, "format": FORMAT, **msgspec.structs.asdict(manifest), "files": self._files}
+        format = FORMAT if manifest.spool_format >= FILES_SINCE else 1
+        content = {"kind": _KIND, "format": format, **msgspec.structs.asdict(manifest), "files": self._files}
         self._zip.writestr(_MANIFEST, json.dumps(content, indent=1))
 
 

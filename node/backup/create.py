@@ -20,23 +20,28 @@ from agent_comm.node.home import Home
 from agent_comm.node.mail.attachments import sweep
 from agent_comm.node.mesh import identity
 from agent_comm.node.progress import Progress, no_progress
-from agent_comm.node.spool import migrations
+from agent_comm.node.settings import DAY
+from agent_comm.node.spool import way_back
 from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.migrating import Migration
 from agent_comm.node.transfers import partial
 
 
-def save(home: Home, given: Path, progress: Progress = no_progress) -> Json:
-    """Writes a backup. It appears whole and checked or not at all, and an earlier one there lasts until then."""
+def save(home: Home, given: Path, progress: Progress = no_progress, *, before_upgrade: bool = False) -> Json:
+    """Writes a backup. It appears whole and checked or not at all, and an earlier one there lasts until then.
+
+    With `before_upgrade`, it holds the spool as it was before its last migration, for the release of that time.
+    """
     if not home.spool.exists():
         raise AgentCommError(f"There is no node in {home.path} to back up. Name its home with --home.", code="no_node")
     target = Path(os.path.realpath(given))
-    with contextlib.closing(open_spool(home)) as spool, _explained(given):
+    with contextlib.closing(open_spool(home, migration=Migration(progress))) as spool, _explained(given):
         _check_target(spool, target)
         with tempfile.TemporaryDirectory(".tmp", ".agent-comm-backup-", target.parent) as scratch:
             copy, packed = Path(scratch, archive.SPOOL), Path(scratch, "backup")
             with archive.create_private(packed) as file:
                 with contextlib.closing(BackupWriter(file)) as writer, _files_kept(spool):
-                    manifest, messages, warnings = _pack(spool, copy, writer, progress)
+                    manifest, messages, warnings = _pack(spool, copy, writer, progress, before_upgrade)
                 file.flush()
                 os.fsync(file.fileno())
             with archive.read(packed) as reader:
@@ -130,7 +135,9 @@ def _explained(target: Path) -> Iterator[None]:
         raise AgentCommError(cause, code="backup_unwritable") from None
 
 
-def _pack(spool: Spool, copy: Path, writer: BackupWriter, progress: Progress) -> tuple[Manifest, int, list[str]]:
+def _pack(
+    spool: Spool, copy: Path, writer: BackupWriter, progress: Progress, before_upgrade: bool
+) -> tuple[Manifest, int, list[str]]:
     """Writes every member. Returns the manifest, the number of messages, and warnings."""
     home, warnings = spool.home, []
 
@@ -141,13 +148,18 @@ def _pack(spool: Spool, copy: Path, writer: BackupWriter, progress: Progress) ->
             else:
                 warnings.append(f"{quote(name)} was left out, because its name is not safe on every system.")
 
+    copied_at = _way_back_made_at(home) if before_upgrade else None
+    path, options = (way_back.path(home), "immutable=1") if copied_at else (home.spool, "mode=ro")
     try:
-        with store.connect(home.spool, "mode=ro") as source:
+        with store.connect(path, options) as source:
             # Keys change only under the write lock, so what is read while holding it belongs together. The
             # snapshot outlasts the lock, and the copy is made from it while writers carry on.
             with spool.write() as tx:
                 identity.load_keys(tx)
-                manifest = Manifest(tx.meta("node"), tx.meta("name"), tx.now, migrations.VERSION)
+                node, name, spool_format = store.describe(source)
+                if node != tx.meta("node"):
+                    raise _no_way_back(home, "this node has taken new keys since its upgrade")
+                manifest = Manifest(node, name, copied_at or tx.now, spool_format)
                 small = _read(home, [*sorted(home.keys.rglob("*")), home.config])
                 store.begin_snapshot(source)
             add(small)
@@ -159,7 +171,7 @@ def _pack(spool: Spool, copy: Path, writer: BackupWriter, progress: Progress) ->
         damage = str(error)
     if damage:
         raise AgentCommError(
-            f"The spool {home.spool} is damaged ({damage}), so no backup was made. Keep your earlier ones, and see: "
+            f"The spool {path} is damaged ({damage}), so no backup was made. Keep your earlier ones, and see: "
             "agent-comm restore --help",
             code="spool_damaged",
         )
@@ -175,9 +187,23 @@ def _pack(spool: Spool, copy: Path, writer: BackupWriter, progress: Progress) ->
         add(moving)
         for path in sorted(ended):
             add(_read(home, [path]))
-    warnings += attachments.pack(home, copy, writer, progress)
+    if manifest.spool_format >= archive.FILES_SINCE:
+        warnings += attachments.pack(home, copy, writer, progress)
     writer.finish(manifest)
     return manifest, messages, warnings
+
+
+def _way_back_made_at(home: Home) -> float:
+    if made_at := way_back.made_at(home):
+        return made_at
+    days = way_back.KEEP_SECONDS // DAY
+    raise _no_way_back(home, f"a copy is made only when the spool's format changes, and is kept for {days:g} days")
+
+
+def _no_way_back(home: Home, why: str) -> AgentCommError:
+    cause = f"{home.path} has no spool from before an upgrade to go back to: {why}."
+    remedy = "An earlier version opens the spool if it knows its format. Otherwise restore a backup of that time."
+    return AgentCommError(f"{cause} {remedy}", code="no_way_back")
 
 
 def _read(home: Home, paths: list[Path]) -> dict[str, bytes]:

@@ -31,6 +31,7 @@ from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import Settings, mistakes
 from agent_comm.node.spool import library
 from agent_comm.node.spool.database import Spool, Transaction
+from agent_comm.node.spool.migrating import Migration
 from agent_comm.node.transfers import partial
 
 Clock = Callable[[], float]
@@ -179,7 +180,10 @@ def _reactivate(backup: BackupReader, staged: Home, home: Home, clock: Clock) ->
     try:
         identity.assign_spool(staged, staged)
         # Opening the spool brings an older format up to date.
-        with contextlib.closing(Spool(staged, settings, clock)) as spool, spool.write() as tx:
+        with (
+            contextlib.closing(Spool(staged, settings, clock, Migration(keeps_copy=False))) as spool,
+            spool.write() as tx,
+        ):
             identity.load_keys(tx)
             # The backup's key may have been rotated away since, for good reason. From now on it only opens mail.
             keyring.rotate(staged, tx.now)

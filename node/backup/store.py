@@ -5,6 +5,7 @@ import sqlite3
 from pathlib import Path
 
 from agent_comm.node.progress import Progress
+from agent_comm.node.spool import way_back
 
 COUNT_MESSAGES = "SELECT count(*) FROM messages"
 MANIFESTS = "SELECT seq, id, attachments FROM messages WHERE attachments IS NOT NULL"
@@ -27,8 +28,6 @@ PEER_NAMES = "SELECT name FROM peers WHERE admitted ORDER BY name"
 COUNT_OPEN_MAIL = """SELECT count(CASE WHEN node = '' AND status IN ('queued', 'leased') THEN 1 END),
     count(CASE WHEN status IN ('outbound', 'relayed') THEN 1 END), (SELECT count(*) FROM held) FROM deliveries"""
 
-_STEP_PAGES = 1024
-
 
 def connect(path: Path, options: str, timeout: float = 5) -> contextlib.closing[sqlite3.Connection]:
     return contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, timeout=timeout))
@@ -40,13 +39,15 @@ def begin_snapshot(source: sqlite3.Connection) -> None:
     source.execute("SELECT count(*) FROM meta").fetchall()
 
 
+def describe(source: sqlite3.Connection) -> tuple[str, str, int]:
+    """The node's id and name and the spool's format, which every format keeps in the same places."""
+    meta = dict(source.execute("SELECT key, value FROM meta WHERE key IN ('node', 'name')"))
+    return meta.get("node", ""), meta.get("name", ""), source.execute("PRAGMA user_version").fetchone()[0]
+
+
 def copy_snapshot(source: sqlite3.Connection, copy: Path, progress: Progress) -> int:
     """Copies what a connection sees into a new file, and returns the number of its messages."""
-    with contextlib.closing(sqlite3.connect(copy)) as destination:
-        for pragma in ("locking_mode = EXCLUSIVE", "journal_mode = OFF", "synchronous = OFF"):
-            destination.execute(f"PRAGMA {pragma}")
-        step = "Copying the spool"
-        source.backup(destination, pages=_STEP_PAGES, progress=lambda _, left, size: progress(step, size - left, size))
+    way_back.copy_pages(source, copy, progress)
     return int(source.execute(COUNT_MESSAGES).fetchone()[0])
 
 

@@ -15,6 +15,7 @@ from agent_comm.node.mail import store
 from agent_comm.node.mail.delivery import ASK_FOR_SECONDS
 from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import DAY
+from agent_comm.node.spool import way_back
 from agent_comm.node.spool.database import Spool
 
 # A step of clean-up reads at most _MAX_CHUNKS chunks of _CHUNK messages, and cleans one chunk or _BATCH_BYTES.
@@ -118,6 +119,7 @@ def _is_time_to_check(spool: Spool) -> bool:
 
 def _step(spool: Spool, seconds_between_passes: float) -> None:
     pruning.prune(spool)
+    way_back.remove_if_old(spool.home, spool.clock())
     keep = spool.settings.keep_days * DAY
     with spool.read() as db:
         ended_at, after = map(int, (db.meta(_PASS) or "0 0").split())

@@ -18,13 +18,15 @@ from typing import Any
 from agent_comm.node.home import Home
 from agent_comm.node.locks import FairLock
 from agent_comm.node.settings import Settings
-from agent_comm.node.spool import doorbell, migrations
+from agent_comm.node.spool import doorbell, migrating, migrations
+from agent_comm.node.spool.migrating import Migration
 from agent_comm.node.spool.reader import PRAGMAS, SpoolReader
 from agent_comm.node.spool.transaction import Row, Snapshot, Transaction
 
 __all__ = ["Row", "Snapshot", "Spool", "SpoolReader", "Transaction", "stall_timeout"]
 
 _stall_seconds: ContextVar[float] = ContextVar("stall_seconds", default=math.inf)
+UNWATCHED = Migration()
 
 
 @contextlib.contextmanager
@@ -42,9 +44,18 @@ def stall_timeout(seconds: float) -> Iterator[None]:
 
 
 class Spool(SpoolReader):
-    """A node's database, created or migrated as it is opened. Threads may share it."""
+    """A node's database, created or migrated as it is opened. Threads may share it.
 
-    def __init__(self, home: Home, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+    Without a `migration`, a spool of an earlier format raises Older.
+    """
+
+    def __init__(
+        self,
+        home: Home,
+        settings: Settings,
+        clock: Callable[[], float] = time.time,
+        migration: Migration | None = UNWATCHED,
+    ) -> None:
         super().__init__(home, settings, clock)
         self.bells = home.beside_spool("-bells")
         self.commit_seconds = 0.0
@@ -52,11 +63,13 @@ class Spool(SpoolReader):
         self._ringer = doorbell.Ringer(self.bells)
         self._writing = threading.Lock()
         with self._errors, contextlib.ExitStack() as undo:
-            current = self._is_current()
+            version = self._stored_version()
             self._lock = FairLock(home.beside_spool("-lock"))
             undo.callback(self._lock.close)
-            if not current:
-                self._migrate()
+            if (version := version or self._create()) != migrations.VERSION:
+                if migration is None:
+                    raise self._errors.older(version)
+                self._migrate(migration)
             self._writer = undo.enter_context(contextlib.closing(self._connect("rw", *PRAGMAS)))
             self._writer.execute("PRAGMA busy_timeout = 0")
             self._idle.append(self._open_reader())
@@ -168,15 +181,36 @@ class Spool(SpoolReader):
         finally:
             self._writing.release()
 
-    def _is_current(self) -> bool:
-        """Whether the file has the newest format. It opens it read-only, so that a refused file stays as it was."""
+    def _stored_version(self) -> int:
+        """The file's format, or 0 if it is empty or unreadable. Opened read-only, a refused file stays as it was."""
         try:
             with contextlib.closing(self._connect("ro")) as connection:
-                return self._version(connection) == migrations.VERSION
+                return self._version(connection)
         except sqlite3.OperationalError:
-            return False
+            return 0
 
-    def _migrate(self) -> None:
+    def _create(self) -> int:
+        """Makes the spool, unless another process has, and returns its format."""
+        with self._sole_writer() as (connection, version):
+            if version:
+                return version
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                migrations.apply(connection, 0)
+        return migrations.VERSION
+
+    def _migrate(self, how: Migration) -> None:
+        with migrating.turn(self.home, self._errors, self.settings.lock_seconds, how.progress):
+            if self._stored_version() == migrations.VERSION:
+                return
+            with self._sole_writer() as (connection, version):
+                # An earlier release migrates under the write lock alone.
+                if version != migrations.VERSION:
+                    migrating.migrate(self.home, self._errors, connection, version, how)
+
+    @contextlib.contextmanager
+    def _sole_writer(self) -> Iterator[tuple[sqlite3.Connection, int]]:
+        """Holds the write lock, and yields a connection to the file, whatever its format, and that format."""
         if not self._acquire_lock(self.settings.lock_seconds):
             raise self._errors.busy(self.settings.lock_seconds)
         try:
@@ -186,8 +220,6 @@ class Spool(SpoolReader):
                 version = self._version(connection)
                 if connection.execute("PRAGMA journal_mode = WAL").fetchone()[0] != "wal":
                     raise self._errors.error("spool_unusable", "is on a disk without shared memory. Use a local disk.")
-                with connection:
-                    connection.execute("BEGIN IMMEDIATE")
-                    migrations.apply(connection, version)
+                yield connection, version
         finally:
             self._release_lock()

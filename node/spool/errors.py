@@ -4,18 +4,25 @@ import errno
 import sqlite3
 
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.home import Home
+from agent_comm.node.home import Home, typed
 from agent_comm.node.spool import migrations
 
 _UNUSABLE = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM)
 # The codes of errors that may go away, so that a long-running program tries again
 TRANSIENT = ("disk_full", "spool_busy", "spool_unusable")
+NEWER = "spool_newer"
 
 
 class Busy(AgentCommError):
     """Another writer kept the spool, so the transaction never began."""
 
     code = "spool_busy"
+
+
+class Older(AgentCommError):
+    """The spool has an earlier format, and its opener did not want it migrated."""
+
+    code = "spool_older"
 
 
 class StorageErrors:
@@ -41,7 +48,17 @@ class StorageErrors:
 
     def newer(self, version: int) -> AgentCommError:
         cause = f"has format {version}, and this agent-comm knows format {migrations.VERSION}."
-        return self.error("spool_newer", f"{cause} Upgrade agent-comm, then restart this program.")
+        if (migrations.installed_version() or 0) >= version:
+            return self.error(NEWER, f"{cause} The installed version knows it, so restart this program.")
+        return self.error(NEWER, f"{cause} Upgrade agent-comm, then restart this program.")
+
+    def older(self, version: int) -> Older:
+        remedy = f"Upgrade it with: {typed(self._home, 'upgrade')}"
+        return Older(f"The spool {self._path} has the earlier format {version}. {remedy}")
+
+    def being_upgraded(self) -> Busy:
+        remedy = f"No mail is lost. Try again soon, or follow it with: {typed(self._home, 'upgrade')}"
+        return Busy(f"The spool {self._path} is being upgraded by another process. {remedy}")
 
     def damaged(self, cause: object) -> AgentCommError:
         remedy = "Restore a backup, or move it away to start with an empty one."

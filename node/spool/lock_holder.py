@@ -8,7 +8,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Literal
@@ -50,6 +50,23 @@ class Holder:
         if self.stopped_by is None:
             return "Let it finish if it is at work, as in an import, and otherwise end its transaction or the process."
         return how_to_resume(self.pid) if self.stopped_by == "signal" else "Let it continue there, or end it."
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    pid: int
+    command: str
+    parent: str | None
+
+
+def users(home: Home, among: Callable[[int], bool]) -> Iterator[User]:
+    """The Python programs that have the spool open. `among` picks by process id, since listing open files is slow."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(OSError, psutil.Error):
+            is_python = process.name().lower().startswith(("python", "agent-comm"))
+            if is_python and among(process.pid) and _has_open(process, home.beside_spool("")):
+                parent = process.parent()
+                yield User(process.pid, _command(process), _command(parent) if parent else None)
 
 
 def how_to_resume(pid: int) -> str:

@@ -10,6 +10,8 @@ log = logging.getLogger(__name__)
 
 READY = "READY=1"
 _ALIVE = "WATCHDOG=1"
+# A start may take ten minutes more. After a restart in place it is the watchdog that waits, and not the start.
+STILL_STARTING = f"EXTEND_TIMEOUT_USEC=600000000\n{_ALIVE}"
 
 
 async def feed_watchdog() -> None:

@@ -5,11 +5,7 @@ tests/node/federation/test_released_wire.py.
 """
 
 import contextlib
-import io
 import os
-import shutil
-import subprocess
-import tarfile
 from functools import partial
 from pathlib import Path
 
@@ -19,25 +15,18 @@ from agent_comm import Client, __version__
 from agent_comm.node.agents import registry
 from agent_comm.node.settings import MIB
 from support import refused, wait_until
+from support.installations import first_release_source
 from support.links import random_text
 from support.nginx import Nginx
 from support.nodes import Node, process
 
 pytestmark = pytest.mark.long
 
-COMMIT = "a9ecf24"
-
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     """A folder for PYTHONPATH in which the release is laid out as it installs. It uses this code's dependencies."""
-    command = ["git", "-C", Path(__file__).parents[2], "archive", COMMIT]
-    archive = subprocess.run(command, capture_output=True) if shutil.which("git") else None
-    if archive is None or archive.returncode:
-        pytest.skip(f"there is no git history with commit {COMMIT}, so its transcript is replayed instead")
-    source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-        tar.extractall(source, filter="data")
+    source, site = first_release_source(tmp_path_factory.mktemp("source")), tmp_path_factory.mktemp("site")
     (source / "app").rename(site / "agent_comm")
     for package in ("crypto", "deploy", "node", "relay", "transports"):
         (source / package).rename(site / "agent_comm" / package)

@@ -50,6 +50,9 @@ class Scheduler(Runner):
         self._settling: str | None = None
         """The conversation whose task runs no turn, and so does not count against the sessions."""
 
+    def is_busy(self) -> bool:
+        return bool(self._tasks)
+
     async def once(self) -> None:
         """Works until no mail is left that can be taken. A conversation that fails or must wait is not tried again."""
         self._is_once = True
@@ -99,7 +102,7 @@ class Scheduler(Runner):
         return turns < self._worker.options.max_sessions and len(self._paused) < MAX_PAUSED
 
     def _start_turns(self) -> None:
-        while self._has_room():
+        while self._takes_mail and self._has_room():
             others = Among([*self._tasks, *self._paused, *self._awaiting], inside=False)
             if not (taken := inbox.poll(self._spool, self._agent, 1, among=others)):
                 return

@@ -29,6 +29,7 @@ PANELS = {
         "mesh:keys",
         "backup",
         "backup:restore",
+        "upgrade",
         "status:cleanup",
         "import_:import",
         "uninstall",

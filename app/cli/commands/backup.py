@@ -7,22 +7,31 @@ import typer
 from agent_comm.cli import output, progress
 from agent_comm.cli.context import the_home
 from agent_comm.node import liveness
-from agent_comm.node.home import Home
+from agent_comm.node.home import Home, typed
 
 
 def backup(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A new file, or an earlier backup of this node.")],
+    before_upgrade: Annotated[
+        bool, typer.Option("--before-upgrade", help="Save the mail as it was before the last upgrade, to go back.")
+    ] = False,
 ) -> None:
     """Save the node's mail, files, keys and settings in one file, while everything runs."""
     from agent_comm.node.backup import create
 
     with progress.shown() as report:
-        done = create.save(the_home(), create.named(file), report)
+        done = create.save(the_home(), create.named(file), report, before_upgrade=before_upgrade)
+    going_back = (
+        f"\nIts mail is that of {done['created_at']}. To go back, stop the relay, bridges and clients, install the "
+        f"earlier version, and run: {output.line(typed(the_home(), 'restore', done['path'], '--replace'))}"
+    )
     output.result(
         done,
         f"Backed up {done['name']} to {output.line(done['path'])}: {done['messages']:,} messages, "
         f"{done['files']:,} files, {done['bytes']:,} bytes, verified.\n"
-        "It holds the node's keys and secrets, unencrypted, and has mode 0600. Whoever reads it can act as this node.",
+        "It holds the node's keys and secrets, unencrypted, and has mode 0600. Whoever reads it can act as this node."
+        + going_back
+        * before_upgrade,
     )
 
 

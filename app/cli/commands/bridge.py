@@ -1,12 +1,14 @@
 """Commands that answer an agent's mail with a program."""
 
+import contextlib
+from collections.abc import Coroutine
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from agent_comm.cli import durations, output
-from agent_comm.cli.context import AgentName, spool_alone
+from agent_comm.cli.context import CURRENT, AgentName, spool_alone
 from agent_comm.node import validation
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import LOCAL, Directory
@@ -78,6 +80,7 @@ def bridge(
 ) -> None:
     """Answer an agent's mail with a coding agent, a command, OpenClaw or an A2A agent."""
     from agent_comm.bridges import environment, runner
+    from agent_comm.cli import logs
 
     # agentspool lets --direct win over a --wsl-instance that is left in the line.
     openclaw = direct or wsl_instance is not None
@@ -108,6 +111,8 @@ def bridge(
             raise InvalidInput(f"{flag} works only with {needs}. Leave it out.")
     timeout = (3600 if is_worker else 600) if timeout is None else timeout
     timeout, pause = validation.positive(timeout, "--timeout"), validation.positive(poll_interval, "--poll-interval")
+    if not check:
+        logs.start()
     spool, variables = spool_alone(), environment.from_file(env_file) | environment.from_flags(env or ())
     with spool.read() as db:
         name = registry.local_name(db, agent)
@@ -156,7 +161,9 @@ def echo_peer(
 ) -> None:
     """Run an agent that sends every message back, to try a route with."""
     from agent_comm.bridges.target import Echo
+    from agent_comm.cli import logs
 
+    logs.start()
     _serve(spool_alone(), callsign, Echo(), once)
 
 
@@ -164,14 +171,29 @@ def _warning(target: "Target") -> dict[str, str]:
     return {"warning": warning} if (warning := target.warning()) else {}
 
 
+async def _until(end: Coroutine[Any, Any, None], loop: "Runner") -> None:
+    """Runs the bridge's loop until `end` returns."""
+    import asyncio
+
+    tasks = asyncio.create_task(loop.forever()), asyncio.create_task(end)
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    ended.pop().result()
+
+
 def _serve(spool: Spool, agent: str, target: "Target", once: bool, loop: "Runner | None" = None) -> None:
     from agent_comm.bridges import runner
-    from agent_comm.cli import logs
     from agent_comm.node.agents import bridged
     from agent_comm.relay.workers import systemd
+    from agent_comm.upgrade.restarting import Successor
 
-    logs.start()
-    with bridged.answering_for(spool, agent, worker=target.is_worker) as name:
+    successor, finished = Successor(), True
+    taking_over = contextlib.nullcontext() if once else successor.taking_over()
+    with taking_over, bridged.answering_for(spool, agent, worker=target.is_worker) as name:
         with spool.read() as db:
             shown = Directory(db).display_name(LOCAL, name)
         loop = loop or runner.Runner(spool, name, target)
@@ -180,10 +202,14 @@ def _serve(spool: Spool, agent: str, target: "Target", once: bool, loop: "Runner
         async def announced() -> None:
             output.result(facts, f"Answering for {shown} with {target.description}. Ctrl+C stops.")
             systemd.notify(systemd.READY)
-            await loop.forever()
+            await _until(successor.wait(spool, loop.stop_taking_mail, loop.is_busy), loop)
 
         finished = runner.run(target, loop.once() if once else announced())
+    if successor.is_due and finished:
+        CURRENT.get().close()
+        successor.start()
     if once:
+        assert loop
         if not finished:
             raise typer.Abort
         failed = f"; {loop.counts.failed} failed" if loop.counts.failed else ""

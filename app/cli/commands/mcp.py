@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from agent_comm.cli.context import the_spool
+from agent_comm.cli.context import CURRENT, the_spool
 from agent_comm.node.errors import InvalidInput
 
 
@@ -20,8 +20,11 @@ def mcp(
     from agent_comm.cli import logs
     from agent_comm.hooks import clients
     from agent_comm.mcp import stdio, tools
+    from agent_comm.upgrade import background, installation
 
     logs.start()
+    installation.pin()
+    CURRENT.get().open = background.open_migrated
     if worker_session is None:
         stdio.serve(the_spool(), tools.load(toolsets), agent, clients.named(client) if client else None)
         return

@@ -65,13 +65,14 @@ def test_the_spool_is_marked_synced_and_private(spool):
 def test_a_later_migration_keeps_the_mail_and_stops_a_process_that_is_still_running(tmp_path, monkeypatch):
     with Client("ana", tmp_path / "home") as old:
         id = old.send("ana", "kept")
-        (tmp_path / "9000_more.sql").write_text(
+        later = migrations.VERSION + 1
+        (tmp_path / f"{later:04}_more.sql").write_text(
             "CREATE TABLE more (\n  x TEXT -- a; comment\n);\nINSERT INTO more VALUES (';');\n"
         )
         with monkeypatch.context() as upgraded:
             upgraded.setattr(migrations, "_FOLDER", str(tmp_path))
-            upgraded.setattr(migrations, "_FILES", [(9000, "9000_more.sql")])
-            upgraded.setattr(migrations, "VERSION", 9000)
+            upgraded.setattr(migrations, "_FILES", [(later, f"{later:04}_more.sql")])
+            upgraded.setattr(migrations, "VERSION", later)
             with Client("ana", tmp_path / "home") as new:
                 assert [m.id for m in new.poll()] == [id]
         with refused("spool_newer", "Upgrade"):

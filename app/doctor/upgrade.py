@@ -1,0 +1,37 @@
+"""Checks of an upgrade: the programs that still run the earlier version, and the way back."""
+
+from collections.abc import Iterator
+
+from agent_comm.doctor.findings import Finding, duration, note, warning
+from agent_comm.node import liveness
+from agent_comm.node.home import Home, typed
+from agent_comm.node.settings import MIB
+from agent_comm.node.spool import lock_holder, way_back
+from agent_comm.node.spool.database import SpoolReader
+from agent_comm.service import restart_check
+
+_MAX_PROGRAMS = 20
+_REMEDIES = {
+    "agent-comm mcp": "Reconnect agent-comm in its client (in Claude Code: /mcp), or restart that client.",
+    "agent-comm hook": "The next turn in its client's window starts it anew.",
+    "agent-comm bridge": "If it is finishing its work, it restarts by itself. Otherwise stop it, and start it again.",
+}
+
+
+def earlier_programs(home: Home) -> Iterator[Finding]:
+    """Each program that has the spool open and is older than the installed code. The relay has its own check."""
+    relay = liveness.relay_note(home)
+    installed_at = restart_check.installed_at()
+    users = lock_holder.users(home, lambda pid: restart_check.started_at(pid) < installed_at)
+    for user in [user for user in users if not relay or user.pid != relay.pid][:_MAX_PROGRAMS]:
+        started_by = f", started by {user.parent}," if user.parent else ""
+        message = f"Process {user.pid} ({user.command}){started_by} is older than the installed agent-comm."
+        yield warning("program_outdated", message, _REMEDIES.get(user.command, "Stop it, and start it again."))
+
+
+def copy_kept(spool: SpoolReader) -> Iterator[Finding]:
+    if made_at := way_back.made_at(home := spool.home):
+        left = duration(made_at + way_back.KEEP_SECONDS - spool.clock())
+        message = f"The spool from before its upgrade is kept for {left} more ({way_back.size(home) / MIB:.1f} MiB)."
+        command = typed(home, "backup", "--before-upgrade", "FILE")
+        yield note("way_back", message, f"To go back, begin with: {command}. To free it, delete {way_back.path(home)}")
