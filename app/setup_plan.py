@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from agent_comm.crypto import codes
+from agent_comm.crypto.codes import Code
 from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.invitations import Invitation
 from agent_comm.doctor import network
@@ -15,19 +17,21 @@ from agent_comm.node import liveness, names, settings, urls, validation
 from agent_comm.node.agents import peer_list, persons
 from agent_comm.node.agents.directory import NOT_CALLED, Directory
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.home import shell_line, typed
-from agent_comm.node.mesh import identity, keyring, pairing
+from agent_comm.node.home import Home, shell_line, typed
+from agent_comm.node.mesh import identity, issued_codes, keyring, pairing, tried_codes
 from agent_comm.node.mesh.membership import GUEST, MEMBER
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.nats import cluster
 from agent_comm.node.person import admin as person_admin
-from agent_comm.node.settings import Settings
+from agent_comm.node.settings import DiscoverySettings, Settings
 from agent_comm.node.spool import migrations
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.spool.reader import ReadOnlySpool
 from agent_comm.service import control, jobs
 from agent_comm.service.jobs import ServiceJob
 from agent_comm.service.manager import wait_for
+from agent_comm.transports.codes import Inviter, find, redeem
+from agent_comm.transports.discovery import nearby
 from agent_comm.transports.pairing import join
 
 LINK_SECONDS = 30.0
@@ -43,6 +47,9 @@ class SetupPlan:
     invitation: Invitation | None
     person: str | None = None
     joins: bool = False
+    code: Code | None = None
+    inviter: Inviter | None = None
+    """With a `code`, the node that will give the `invitation` for it."""
     invites: bool = False
     service: control.ServicePlan | None = None
     clients: list[detect.DetectedClient] = field(default_factory=list)
@@ -53,25 +60,27 @@ class SetupPlan:
 
 def plan(
     job: ServiceJob,
-    token: str | None,
+    code_or_token: str | None,
     name: str | None,
     url: str | None,
     *,
     with_clients: bool,
     person: str | None = None,
 ) -> SetupPlan:
-    invitation = None if token is None else Invitation.parse(validation.text(token, "The invitation"))
+    given = None if code_or_token is None else codes.read(validation.text(code_or_token, "The invitation"))
     name = None if name is None else names.canonical(name, "A node's name")
     if url:
         url = ",".join(cluster.servers([url])) if cluster.is_server(url) else urls.base_url(url)
-    planned = SetupPlan(job, name, url, invitation)
+    planned = SetupPlan(job, name, url, given if isinstance(given, Invitation) else None)
     settings.check(job.home.config)
+    if isinstance(given, Code):
+        _plan_code(planned, given)
     alone = _plan_node(planned)
     if person is not None:
         _plan_person(planned, person)
     _plan_service(planned)
     has_relay = planned.service is not None or liveness.relay_is_running(job.home)
-    if alone and invitation is None and has_relay and _can_be_joined(job):
+    if alone and given is None and has_relay and _can_be_joined(job):
         planned.invites = True
         planned.changes.append("Make an invitation for the next device.")
     if with_clients:
@@ -84,6 +93,29 @@ def _can_be_joined(job: ServiceJob) -> bool:
     return "--no-listen" not in job.words or "--nats" in job.words or bool(configured)
 
 
+def is_newcomer(home: Home) -> bool:
+    """Whether the node, if there is one, has neither invited nor joined."""
+    settings.check(home.config)
+    spool = ReadOnlySpool(home, Settings.load(home.config))
+    if not spool.version():
+        return not keyring.read_anchor(home).get("mesh")
+    with spool.read() as db:
+        return not db.meta("mesh")
+
+
+def _plan_code(planned: SetupPlan, code: Code) -> None:
+    """Finds the code's inviter, which spends nothing. A code that has brought its token before stands for that."""
+    home, me = planned.job.home, ""
+    spool = ReadOnlySpool(home, Settings.load(home.config))
+    if spool.version():
+        with spool.read() as db:
+            me, before = db.meta("node"), tried_codes.recall(db, code)
+        if before:
+            planned.invitation, planned.url = Invitation.parse(before.token), planned.url or before.url
+            return
+    planned.code, planned.inviter = code, find(code, planned.url, spool.settings, me)
+
+
 def _plan_node(planned: SetupPlan) -> bool:
     """Plans the node's creation, renaming and joining. Returns whether it has no peers yet."""
     home, invitation = planned.job.home, planned.invitation
@@ -93,6 +125,8 @@ def _plan_node(planned: SetupPlan) -> bool:
             roster, name, problem = Roster(db), db.meta("name"), db.meta("warning")
             if invitation:
                 pairing.check_free(db, roster, invitation)
+            elif planned.inviter:
+                tried_codes.check_free(db, planned.inviter.id)
             elif problem and not roster.inside:
                 raise AgentCommError(problem, code="not_allowed")
             if planned.name not in (None, name):
@@ -103,9 +137,9 @@ def _plan_node(planned: SetupPlan) -> bool:
     else:
         planned.changes.append(f"Create the node {planned.name or identity.default_name(anchor)} in {home.path}.")
     alone = not (roster and roster.peers)
-    if invitation and alone:
+    if alone and (inviter := invitation or planned.inviter):
         planned.joins = True
-        planned.changes.append(f"Join the mesh of the node at {planned.url or ' or '.join(invitation.urls)}.")
+        planned.changes.append(f"Join the mesh of the node at {planned.url or ' or '.join(inviter.urls)}.")
     return alone
 
 
@@ -175,6 +209,9 @@ def carry_out(spool: Spool, planned: SetupPlan, say: Callable[[str], None]) -> J
     if planned.name:
         with spool.write() as tx:
             identity.rename(tx, planned.name)
+    if planned.code and planned.joins:
+        redeemed = redeem(spool, planned.code, planned.url, planned.inviter)
+        planned.invitation, planned.url = Invitation.parse(redeemed.token), redeemed.url
     if planned.invitation and planned.joins:
         joined = join(spool, planned.invitation.token, None, planned.url)
         say(f"Joined as {joined['name']} ({joined['role']}).")
@@ -226,7 +263,7 @@ def _next_step(spool: Spool, planned: SetupPlan, peers: list[Json], *, running: 
         return {"next": f"Start the relay, and keep it running:\n  {typed(home, *planned.job.words)}{then}"}
     if peers:
         with spool.read() as db:
-            more = f"\nTo add a device, run {typed(home, 'invite')} here, and there: agent-comm setup TOKEN"
+            more = f"\nTo add a device, run {typed(home, 'invite', '--code')} here, and there: agent-comm setup CODE"
             more *= db.meta("role") == MEMBER
         return {"next": f"To see whom you can write to: {typed(home, 'agents')}{more}"}
     try:
@@ -236,7 +273,25 @@ def _next_step(spool: Spool, planned: SetupPlan, peers: list[Json], *, running: 
             raise
         token = None
     if token is None:
-        return {"next": f"This relay has no open port. Set up one that has, then here: {typed(home, 'setup', 'TOKEN')}"}
+        return {"next": f"This relay has no open port. Set up one that has, then here: {typed(home, 'setup', 'CODE')}"}
     if all(urls.is_loopback(urlsplit(url).hostname or "") for url in Invitation.parse(token).urls):
         planned.warnings.append("This relay has only a loopback address, so other devices cannot reach it.")
-    return {"token": token, "next": f"On the next device, within 15 minutes:\n  agent-comm setup {token}"}
+    if (code := issued_codes.add(spool, token)) is None:
+        return {"token": token, "next": f"On the next device, within 15 minutes:\n  agent-comm setup {token}"}
+    return {"code": code.text, "token": token, "next": instructions(spool, token, code.text)}
+
+
+def instructions(spool: Spool, token: str, code: str) -> str:
+    """What to type on the next device. The token's command stays the last line, which scripts take from `setup`."""
+    url = Invitation.parse(token).http_urls[0]
+    parts = urlsplit(url)
+    # The shortest form that `--url` takes for the same URL
+    short = next((form for form in (parts.hostname, parts.netloc) if form and urls.base_url(form) == url), url)
+    with_url = shell_line("agent-comm", "setup", code, "--url", short)
+    is_announced = nearby.has_mdns(spool.settings.table("discovery", DiscoverySettings()))
+    if is_announced and not urls.is_loopback(parts.hostname or ""):
+        by_code = [f"  agent-comm setup {code}", "If it does not find this device:", f"  {with_url}"]
+    else:
+        by_code = [f"  {with_url}"]
+    by_token = ["Or paste the token, which an older release needs:", f"  agent-comm setup {token}"]
+    return "\n".join(["On the next device, within 15 minutes:", *by_code, *by_token])

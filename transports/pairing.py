@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 
+from agent_comm.crypto import codes
 from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.errors import Refused
-from agent_comm.node import settings, urls
+from agent_comm.node import names, settings, urls, validation
 from agent_comm.node.agents.directory import BROKER
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import store
@@ -16,13 +17,23 @@ from agent_comm.node.mesh import admin, identity, pairing
 from agent_comm.node.mesh.cards import COPIED_WARNING
 from agent_comm.node.nats import cluster
 from agent_comm.node.spool.database import Spool
+from agent_comm.transports.codes import redeem
 from agent_comm.transports.http import peer
 
 _JOIN_SECONDS = 40.0
 _FAREWELL_SECONDS = 10.0
 
 
-def join(spool: Spool, token: str, name: str | None = None, url: str | None = None) -> Json:
+def join(spool: Spool, code_or_token: str, name: str | None = None, url: str | None = None) -> Json:
+    given = codes.read(validation.text(code_or_token, "The invitation"))
+    if not isinstance(given, codes.Code):
+        return _join(spool, given.token, name, url)
+    name = name and names.canonical(name, "A node's name")
+    redeemed = redeem(spool, given, url)
+    return _join(spool, redeemed.token, name, redeemed.url)
+
+
+def _join(spool: Spool, token: str, name: str | None, url: str | None) -> Json:
     """Joins a mesh through the inviter's URLs or, if none answers, through NATS."""
     application = pairing.apply(spool, token, name)
     given = [url] if url else application.invitation.urls

@@ -12,6 +12,7 @@ from agent_comm.node.agents.directory import NOT_CALLED, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation.presence import NOT_AT_BROKER, WITHOUT_BROKER
 from agent_comm.node.home import Home, typed
+from agent_comm.node.mesh import issued_codes
 from agent_comm.node.mesh.roster import Roster
 from agent_comm.node.monitor import store
 from agent_comm.node.spool import lock_holder
@@ -119,6 +120,17 @@ def membership(spool: SpoolReader) -> Iterator[Finding]:
             what = "has left the mesh" if revokers[node] == node else f"was revoked by {roster.name(revokers[node])}"
         remedy = f"Mail to it is refused. To have it back: {typed(spool.home, 'invite')}"
         yield note("peer_revoked", f"{roster.name(node)} {what}.", remedy)
+
+
+def guessed_codes(spool: SpoolReader) -> Iterator[Finding]:
+    with spool.read() as db:
+        outcomes = issued_codes.outcomes(db)
+    for outcome in outcomes:
+        if outcome.state == "spent":
+            age = duration(spool.clock() - (outcome.guessed_at or 0))
+            message = f"{outcome.wrong_guess} That was {age} ago, and let nobody in."
+            remedy = f"{issued_codes.IF_NOT_YOU} A token cannot be guessed: {typed(spool.home, 'invite')}"
+            yield warning("code_guessed", message, remedy)
 
 
 def peers_once_called(spool: SpoolReader) -> list[Json]:

@@ -75,6 +75,7 @@ def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
         return
     yield from _run("keys", node_data.keys(spool))
     yield from _run("mesh", network.membership(spool))
+    yield from _run("mesh", network.guessed_codes(spool))
     # What a stopped or hung relay last said of its peers is no longer known to be true.
     if relay[0][1].code in ("ok", "relay_outdated"):
         yield from _run("peers", network.peers(spool))

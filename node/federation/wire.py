@@ -12,6 +12,7 @@ from agent_comm.crypto.schema import Integer, LongText, Number, Text, convert
 
 SYNC_PATH = "/federation/v1/sync"
 JOIN_PATH = "/federation/v1/join"
+CODE_PATH = "/federation/v1/code"
 
 # The longest that a pull waits for mail: under the idle time-outs of common proxies and NATs.
 WAIT_SECONDS = 25.0

@@ -128,9 +128,13 @@ def apply(spool: Spool, token: str, name: str | None = None) -> Application:
 
 def check_free(db: Snapshot, current: Roster, invitation: Invitation) -> None:
     """Raises unless this node is free to join by the invitation."""
-    if invitation.inviter == current.me:
+    check_free_for(db, current, invitation.inviter, is_same_mesh=current.mesh == invitation.mesh)
+
+
+def check_free_for(db: Snapshot, current: Roster, inviter: str, *, is_same_mesh: bool) -> None:
+    if inviter == current.me:
         raise AgentCommError("This node made that invitation. Run join on the other device.", code="invitation_own")
-    if current.peers and current.mesh != invitation.mesh:
+    if current.peers and not is_same_mesh:
         raise AgentCommError(
             f"{db.meta('name')} is already in another mesh. Invite the other device into this one instead, or first "
             "run: agent-comm leave",
@@ -171,10 +175,15 @@ def admit(spool: Spool, keys: Keyring, caller: str, body: bytes) -> bytes:
         return dumps(_answer(tx, caller) if request.records is None else {}).encode()
 
 
+def is_current(seconds_left: float) -> bool:
+    """Whether an invitation's time still runs. More than all of it is left only if the clock was set back."""
+    return 0 < seconds_left <= INVITATION_SECONDS
+
+
 def _check_unused(used_by: str | None, seconds_left: float) -> None:
     if used_by:
         raise Refused(f"The invitation has already been used, and works only once. {_GET_NEW}", code="invitation_used")
-    if not 0 < seconds_left <= INVITATION_SECONDS:
+    if not is_current(seconds_left):
         raise Refused(f"The invitation has expired: it lasts 15 minutes. {_GET_NEW}", code="invitation_expired")
 
 

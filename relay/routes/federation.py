@@ -9,9 +9,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
 
-from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH
-from agent_comm.node.mesh import pairing
+from agent_comm.node.federation.wire import CODE_PATH, JOIN_PATH, SYNC_PATH
+from agent_comm.node.mesh import issued_codes, pairing
 from agent_comm.node.transfers import answering
 from agent_comm.node.transfers.wire import BLOCKS_PATH
 from agent_comm.relay.http import requests
@@ -56,7 +57,25 @@ async def _join(request: Request) -> Response:
     return await _serve(request, JOIN_PATH, admit)
 
 
+async def _look_up_code(request: Request) -> Response:
+    """A GET, since it is unsigned, and a POST that succeeds lifts the limits on a stranger's connection."""
+    given = request.path_params["number"]
+    number = int(given) if given.isdecimal() and len(given) < 10 else 0
+    return JSONResponse(issued_codes.look_up(requests.relay_of(request).spool, number), headers=requests.NO_STORE)
+
+
+async def _code(request: Request) -> Response:
+    spool, address = requests.relay_of(request).spool, request.client.host if request.client else "an unknown address"
+
+    async def answer(joiner: str, body: bytes) -> bytes:
+        return await asyncio.to_thread(issued_codes.answer, spool, joiner, address, body)
+
+    return await _serve(request, CODE_PATH, answer)
+
+
 router = APIRouter()
 router.add_route(SYNC_PATH, _sync, ["POST"], include_in_schema=False)
 router.add_route(BLOCKS_PATH, _blocks, ["POST"], include_in_schema=False)
 router.add_route(JOIN_PATH, _join, ["POST"], include_in_schema=False)
+router.add_route(CODE_PATH, _code, ["POST"], include_in_schema=False)
+router.add_route(CODE_PATH + "/{number}", _look_up_code, ["GET"], include_in_schema=False)

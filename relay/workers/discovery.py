@@ -5,7 +5,6 @@ import contextlib
 import logging
 import math
 from collections.abc import AsyncIterator
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -16,7 +15,7 @@ from agent_comm.node.settings import DiscoverySettings
 from agent_comm.relay.context import Relay
 from agent_comm.relay.http import listen
 from agent_comm.relay.tasks import running
-from agent_comm.transports.discovery import tailscale
+from agent_comm.transports.discovery import nearby, tailscale
 
 if TYPE_CHECKING:
     from agent_comm.transports.discovery.mdns import Mdns
@@ -66,12 +65,12 @@ class Discovery:
         await asyncio.to_thread(housekeeping.moved, relay.spool, listen.advertised(relay.options, relay.port))
         relay.protocol.redial(relay.protocol.roster.peers)
         await self.stop_mdns()
-        if self._sources.mdns and addresses and find_spec("zeroconf"):
-            from agent_comm.transports.discovery.mdns import Mdns
+        if addresses and nearby.has_mdns(self._sources):
+            from agent_comm.transports.discovery.mdns import UNAVAILABLE, Mdns
 
             try:
                 self._mdns = Mdns(node, addresses, relay.port, lambda peer, found: self._hint(peer, "mdns", found))
-            except (OSError, RuntimeError, ValueError) as error:
+            except UNAVAILABLE as error:
                 log.warning("mDNS is not available: %s", error)
 
     async def stop_mdns(self) -> None:

@@ -165,6 +165,7 @@ def test_a_relay_that_was_started_by_hand_is_used_and_left_running(node):
     assert node.cli("service", "install", *LOCAL, "--json").json["error"] == "relay_running"
     result = setup(node.home, *LOCAL)
     assert (result["service"], result["relay_running"], result["token"] in result["next"]) == (None, True, True)
+    assert 0 < result["next"].index(result["code"]) < result["next"].index(result["token"])
     assert f"pid {node.relay.pid}" in result["warning"]
     assert (node.relay.poll(), files_in(Path.home())) == (None, {})
 

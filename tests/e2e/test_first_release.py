@@ -75,6 +75,14 @@ def exchange(one, other):
         wait_until(partial(lambda n, id: n.json("status", id)["status"] == "acked", node, id), 90)
 
 
+def test_the_first_release_takes_no_code_and_says_so_but_joins_by_its_token(make_old, node):
+    hall, issued = make_old("hall").serve(), node.serve().json("invite", "--code")
+    ran = node.cli("join", "7-maple-otter", "--url", hall.url, "--json")
+    assert (ran.json["error"], "older release" in ran.err) == ("unsupported", True)
+    assert "acinv1" in hall.cli("join", issued["code"]).err
+    assert hall.json("join", issued["token"])["peers"] == ["laptop"]
+
+
 def test_a_client_without_a_node_sends_no_files_to_the_first_releases_relay(make_old):
     hall = make_old("hall").serve()
     with Client("ana", relay_url=hall.url, secret=hall.json("relay", "gen-secret", "ana")["secret_hex"]) as ana:

@@ -12,6 +12,7 @@ class Packet:
     first: object  # a request's path, or a response's status
     headers: dict
     body: bytes
+    method: str = "POST"
 
 
 class Proxy:
@@ -38,7 +39,7 @@ class Proxy:
     def forward(self, request):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.node.port, timeout=60)) as connection:
             headers = {name: value for name, value in request.headers.items() if name not in ("host", "content-length")}
-            connection.request("POST", request.first, request.body, {**headers, "host": "changed.example"})
+            connection.request(request.method, request.first, request.body, {**headers, "host": "changed.example"})
             reply = connection.getresponse()
             return Packet(reply.status, {name.lower(): value for name, value in reply.getheaders()}, reply.read())
 
@@ -49,9 +50,8 @@ class Proxy:
             def do_POST(self):
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 assert self.path.startswith(proxy.prefix)
-                request = Packet(
-                    self.path.removeprefix(proxy.prefix), headers, self.rfile.read(int(headers["content-length"]))
-                )
+                body = self.rfile.read(int(headers.get("content-length", 0)))
+                request = Packet(self.path.removeprefix(proxy.prefix), headers, body, self.command)
                 pair = [request, None]
                 proxy.seen.append(pair)
                 if response := proxy.handle(request):
@@ -61,6 +61,8 @@ class Proxy:
                         self.send_header(name, value)
                     self.end_headers()
                     self.wfile.write(response.body)
+
+            do_GET = do_POST
 
             def log_message(self, *_):
                 pass

@@ -11,6 +11,8 @@ from zeroconf.asyncio import AsyncServiceBrowser, AsyncServiceInfo, AsyncZerocon
 from agent_comm.node import urls
 
 SERVICE = "_agent-comm._tcp.local."
+# What zeroconf raises where it cannot work, as when another program keeps its port to itself
+UNAVAILABLE = (OSError, RuntimeError, ValueError)
 
 # zeroconf warns, with a traceback, whenever an interface goes down, which for a laptop is ordinary.
 logging.getLogger("zeroconf").setLevel(logging.ERROR)

@@ -20,6 +20,14 @@ class Machine:
     names: frozenset[str]
     dns_name: str
     addresses: tuple[str, ...]
+    is_online: bool = True
+
+    def urls(self, ports: list[int]) -> list[str]:
+        """Where a relay on it may be. `tailscale serve`'s URL comes last."""
+        found = [urls.build(address, port) for address in self.addresses for port in ports]
+        with contextlib.suppress(AgentCommError):
+            found.append(urls.base_url(f"https://{self.dns_name}"))
+        return found
 
 
 def machines() -> list[Machine]:
@@ -49,16 +57,11 @@ def parse(output: bytes) -> list[Machine]:
             dns_name = (peer.get("DNSName") or "").rstrip(".")
             labels = (name.partition(".")[0] for name in (peer.get("HostName") or "", dns_name))
             addresses = tuple(str(ipaddress.ip_address(address)) for address in peer.get("TailscaleIPs") or ())
-            found.append(Machine(frozenset(names.derive(label, "") for label in labels), dns_name, addresses))
+            known_as = frozenset(names.derive(label, "") for label in labels)
+            found.append(Machine(known_as, dns_name, addresses, peer.get("Online") is not False))
     return found
 
 
 def hints(tailnet: list[Machine], node_name: str, ports: list[int]) -> list[str]:
-    """The URLs of every machine with the node's name, which need not be unique. `tailscale serve`'s comes last."""
-    found = []
-    for machine in tailnet:
-        if node_name in machine.names:
-            found += [urls.build(address, port) for address in machine.addresses for port in ports]
-            with contextlib.suppress(AgentCommError):
-                found.append(urls.base_url(f"https://{machine.dns_name}"))
-    return found
+    """The URLs of every machine with the node's name, which need not be unique."""
+    return [url for machine in tailnet if node_name in machine.names for url in machine.urls(ports)]

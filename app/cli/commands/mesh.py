@@ -35,29 +35,40 @@ def invite(
         list[str] | None,
         typer.Option(metavar="ADDRESS", help="The guest sees and reaches only this agent. May be repeated."),
     ] = None,
+    code: Annotated[
+        bool, typer.Option("--code", help="Print a short code that can be read aloud, and at a terminal wait for it.")
+    ] = False,
 ) -> None:
-    """Print a token that lets one device join, within 15 minutes."""
-    from agent_comm.node.mesh import pairing
+    """Print a token or a short code that lets one device join, within 15 minutes."""
+    from agent_comm import setup_plan
+    from agent_comm.cli import inviting
+    from agent_comm.node.mesh import issued_codes, pairing
 
-    invitation = pairing.invite(the_spool(), guest=guest, share=share or ())
-    output.result(invitation, invitation["token"])
-    if not output.as_json():
-        if guest:
-            print(output.line(invitation["rights"]), file=sys.stderr)
+    invitation = (issued_codes if code else pairing).invite(the_spool(), guest=guest, share=share or ())
+    output.result(invitation, invitation["code" if code else "token"])
+    if output.as_json():
+        return
+    if guest:
+        print(output.line(invitation["rights"]), file=sys.stderr)
+    if not code:
         hint = "agent-comm setup TOKEN, or only to join: agent-comm join TOKEN"
         print(f"On the other device, within 15 minutes: {hint}", file=sys.stderr)
+        return
+    print(setup_plan.instructions(the_spool(), invitation["token"], invitation["code"]), file=sys.stderr)
+    if inviting.is_watched():
+        inviting.await_joiner(the_spool(), invitation["code"])
 
 
 def join(
-    token: Annotated[list[str], typer.Argument(metavar="TOKEN", help="From invite, or - to read it from stdin.")],
+    token: Annotated[list[str], typer.Argument(metavar="CODE|TOKEN", help="From invite, or - to read it from stdin.")],
     name: Annotated[str | None, typer.Option(metavar="NODE", help="Join under this name.")] = None,
-    url: Annotated[str | None, typer.Option(help="Reach the inviter here instead of at the token's addresses.")] = None,
+    url: Annotated[str | None, typer.Option(help="The inviter's address, if it is not found by itself.")] = None,
 ) -> None:
-    """Join the mesh of the device that made a token."""
+    """Join the mesh of the device that made a code or a token."""
     from agent_comm.transports import pairing
 
-    # A token that was wrapped on its way arrives as several words.
-    joined = pairing.join(the_spool(), read_stdin() if token == ["-"] else "".join(token), name, url)
+    # A code with spaces, or a token that was wrapped on its way, arrives as several words.
+    joined = pairing.join(the_spool(), read_stdin() if token == ["-"] else " ".join(token), name, url)
     output.result(joined, f"Joined as {joined['name']} ({joined['role']}). Peers: {', '.join(joined['peers'])}")
 
 
