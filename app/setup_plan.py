@@ -36,6 +36,7 @@ from agent_comm.transports.pairing import join
 
 LINK_SECONDS = 30.0
 
+_ADDRESSES_SHOWN = 4
 _VERBS = {"installed": "Install and start", "updated": "Change and restart", "started": "Start", "restarted": "Restart"}
 
 
@@ -283,15 +284,14 @@ def _next_step(spool: Spool, planned: SetupPlan, peers: list[Json], *, running: 
 
 def instructions(spool: Spool, token: str, code: str) -> str:
     """What to type on the next device. The token's command stays the last line, which scripts take from `setup`."""
-    url = Invitation.parse(token).http_urls[0]
-    parts = urlsplit(url)
-    # The shortest form that `--url` takes for the same URL
-    short = next((form for form in (parts.hostname, parts.netloc) if form and urls.base_url(form) == url), url)
-    with_url = shell_line("agent-comm", "setup", code, "--url", short)
+    first, *others = Invitation.parse(token).http_urls[:_ADDRESSES_SHOWN]
+    with_url = shell_line("agent-comm", "setup", code, "--url", urls.shortest(first))
     is_announced = nearby.has_mdns(spool.settings.table("discovery", DiscoverySettings()))
-    if is_announced and not urls.is_loopback(parts.hostname or ""):
+    if is_announced and not urls.is_loopback(urlsplit(first).hostname or ""):
         by_code = [f"  agent-comm setup {code}", "If it does not find this device:", f"  {with_url}"]
     else:
         by_code = [f"  {with_url}"]
+    if others:
+        by_code.append(f"This device's other addresses, for --url: {', '.join(map(urls.shortest, others))}")
     by_token = ["Or paste the token, which an older release needs:", f"  agent-comm setup {token}"]
     return "\n".join(["On the next device, within 15 minutes:", *by_code, *by_token])

@@ -48,6 +48,12 @@ def base_url(given: object) -> str:
     return f"{parts.scheme}://{host}{f':{port}' if port else ''}{parts.path.rstrip('/')}"
 
 
+def shortest(url: str) -> str:
+    """The least that a person must type for `base_url` to give this URL."""
+    parts = urlsplit(url)
+    return next((form for form in (parts.hostname, parts.netloc) if form and base_url(form) == url), url)
+
+
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         return ipaddress.ip_address(host)

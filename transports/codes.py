@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import httpx
 import msgspec
 
 from agent_comm.crypto import schema
@@ -24,7 +23,7 @@ from agent_comm.node.settings import DiscoverySettings, Settings
 from agent_comm.node.spool.database import Spool
 from agent_comm.transports.discovery import nearby
 from agent_comm.transports.http import peer
-from agent_comm.transports.http.client import bad_environment, explain, http_client
+from agent_comm.transports.http.client import REQUEST_ERRORS, bad_environment, explain, http_client, through_proxy
 
 _LOOK_UP_SECONDS = 5.0
 _CALL_SECONDS = 20.0
@@ -92,7 +91,7 @@ async def _search(number: int, sources: DiscoverySettings) -> dict[str, _LookUp]
 async def _look_up(url: str, number: int) -> _LookUp:
     try:
         client = http_client(url)
-    except (ValueError, OSError, ImportError) as error:
+    except (ValueError, OSError) as error:
         raise bad_environment(url, error) from None
     body = b""
     try:
@@ -100,11 +99,11 @@ async def _look_up(url: str, number: int) -> _LookUp:
             async for chunk in got.aiter_raw():
                 if len(body := body + chunk) > _MAX_LOOK_UP_BYTES:
                     break
-    except (TimeoutError, httpx.HTTPError, httpx.InvalidURL) as error:
+    except (TimeoutError, *REQUEST_ERRORS) as error:
         why = f"no answer within {_LOOK_UP_SECONDS:.0f} s" if isinstance(error, TimeoutError) else explain(error)
         raise AgentCommError(
-            f"Cannot reach the inviting node. {url}: {why}. Check that its relay runs and that no firewall is in the "
-            "way, or give another of its addresses with --url. The code is not spent.",
+            f"Cannot reach the inviting node. {url}: {why}{through_proxy(url)}. Check that its relay runs and that no "
+            "firewall is in the way, or give another of its addresses with --url. The code is not spent.",
             code="unreachable",
         ) from None
     try:

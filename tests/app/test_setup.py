@@ -224,3 +224,22 @@ def test_without_questions_it_adds_a_person_only_by_name(tmp_path, managers):
     assert "Nothing to change" in cli("--home", tmp_path, "setup", *LOCAL, "--person", "ADA").out
     assert cli("--home", tmp_path, "register", "bob").code == 0
     assert cli("--home", tmp_path, "setup", *LOCAL, "--person", "bob", "--yes", "--json").json["error"] == "name_taken"
+
+
+@pytest.mark.parametrize(
+    ("url", "typed"),
+    [
+        ("http://192.0.2.7:8420", "192.0.2.7"),
+        ("http://[2001:db8::7]:8420", "2001:db8::7"),
+        ("http://desk:9000", "desk:9000"),
+        ("https://desk.example/comm", "https://desk.example/comm"),
+    ],
+)
+def test_the_code_comes_first_with_the_shortest_address_and_the_token_stays_last(spool, url, typed):
+    housekeeping.start(spool, [url, "http://100.64.0.7:8420"], is_hub=False)
+    token = pairing.issue(spool, "member")["token"]
+    lines = setup_plan.instructions(spool, token, "7-maple-otter").splitlines()
+    assert [line.strip() for line in lines if line.startswith(" ")] == [
+        f"agent-comm setup {words}" for words in ("7-maple-otter", f"7-maple-otter --url {typed}", token)
+    ]
+    assert (lines[-1].endswith(token), lines[-3].endswith(": 100.64.0.7")) == (True, True)
