@@ -15,7 +15,7 @@ from agent_comm.node import locks
 from agent_comm.node.agents import secrets
 from agent_comm.node.home import Home, shell_line, typed
 from agent_comm.node.settings import MIB
-from agent_comm.node.spool import lock_holder
+from agent_comm.node.spool import lock_holder, way_back
 from agent_comm.service.manager import wait_for
 
 # How long a process may keep the write lock: if it runs, and if it is stopped, which a tracer does for an instant
@@ -54,7 +54,7 @@ def _owners(home: Home, keys: list[Path]) -> Iterator[Finding]:
 
 
 def _modes(home: Home, keys: list[Path]) -> Iterator[Finding]:
-    mail = [home.spool, home.beside_spool("-wal"), home.beside_spool("-search")]
+    mail = [home.spool, home.beside_spool("-wal"), home.beside_spool("-search"), way_back.path(home)]
     for path in (home.path, *keys, *mail, home.config):
         try:
             mode = stat.S_IMODE(path.stat().st_mode)

@@ -1,5 +1,7 @@
 """Checks of an upgrade: the programs that still run the earlier version, and the way back."""
 
+import itertools
+import os
 from collections.abc import Iterator
 
 from agent_comm.doctor.findings import Finding, duration, note, warning
@@ -20,10 +22,10 @@ _REMEDIES = {
 
 def earlier_programs(home: Home) -> Iterator[Finding]:
     """Each program that has the spool open and is older than the installed code. The relay has its own check."""
-    relay = liveness.relay_note(home)
-    installed_at = restart_check.installed_at()
-    users = lock_holder.users(home, lambda pid: restart_check.started_at(pid) < installed_at)
-    for user in [user for user in users if not relay or user.pid != relay.pid][:_MAX_PROGRAMS]:
+    relay, installed_at = liveness.relay_note(home), restart_check.installed_at()
+    passed_over = os.getpid(), relay and relay.pid
+    users = lock_holder.users(home, lambda pid: pid not in passed_over and restart_check.started_at(pid) < installed_at)
+    for user in itertools.islice(users, _MAX_PROGRAMS):
         started_by = f", started by {user.parent}," if user.parent else ""
         message = f"Process {user.pid} ({user.command}){started_by} is older than the installed agent-comm."
         yield warning("program_outdated", message, _REMEDIES.get(user.command, "Stop it, and start it again."))

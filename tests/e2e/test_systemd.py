@@ -1,13 +1,16 @@
 """`service` and `uninstall` under a real `systemd --user`."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from agent_comm.node import liveness
 from agent_comm.node.home import Home
+from agent_comm.node.spool import migrations
 from support import wait_until
+from support.installations import Environment, InstalledNode, stored_format
 from support.systemd import Unavailable, UserManager
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(400)]
@@ -59,3 +62,20 @@ def test_systemd_starts_the_relay_and_a_bridge_restarts_them_after_a_kill_and_fo
     assert [systemd.show(service["name"], "LoadState") for service in (relay, bridge)] == ["not-found"] * 2
     assert [process.name() for process in systemd.processes()] == ["systemd"]
     assert (node.home.exists(), list(Path.home().iterdir())) == (False, [])
+
+
+def test_services_follow_an_upgrade_without_an_exit(make_node, systemd, tmp_path):
+    node = make_node("desk", partial(InstalledNode, Environment(tmp_path / "venv").lay_out()))
+    services = [
+        json.loads(systemd.run(*node.command, "service", "install", *words, "--json").stdout)
+        for words in (("--host", "127.0.0.1"), ("bridge", "bot", "--exec", "echo pong"))
+    ]
+    started = liveness.relay_note(home := Home(node.home))
+    node.environment.lay_out_next(new_format=True)
+    wait_until(lambda: stored_format(home.spool) == migrations.VERSION + 1, 120)
+    wait_until(lambda: liveness.relay_note(home) not in (None, started), 120)
+    node.json("send", "ana", "bot", "ping")
+    assert node.json("poll", "ana", "--wait", "60")["messages"][0]["body"].strip() == "pong"
+    for service in services:
+        state = [systemd.show(service["name"], name) for name in ("MainPID", "NRestarts", "SubState")]
+        assert state == [str(service["pid"]), "0", "running"]
