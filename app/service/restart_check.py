@@ -12,8 +12,7 @@ import psutil
 
 from agent_comm.node.home import Home, StrPath
 from agent_comm.node.liveness import RelayNote
-from agent_comm.upgrade import installation
-from agent_comm.upgrade.restarting import RESTARTED_AT
+from agent_comm.upgrade.installation import RESTARTED_AT, sources
 
 ANSWER_SECONDS = 10.0
 # Linux gives a process's start by way of the boot time, which it rounds down to a second.
@@ -38,7 +37,7 @@ def outdated(home: Home, started: float) -> str | None:
 
 
 def installed_at() -> float:
-    return max(map(_changed_at, installation.sources().values()))
+    return max(map(_changed_at, sources().values()))
 
 
 def _changed_at(path: StrPath) -> float:

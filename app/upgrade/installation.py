@@ -18,6 +18,9 @@ from types import CodeType
 from agent_comm.node import release
 from agent_comm.node.spool import migrations
 
+# A restart keeps the process's id and its start time. So its own time stands in the command line, as an option that
+# Python accepts and ignores.
+RESTARTED_AT = "-Xrestarted="
 # In a checkout, these are folders of their own. Installed, they are inside the first.
 _PACKAGES = ("agent_comm", "agent_comm.crypto", "agent_comm.node", "agent_comm.relay", "agent_comm.transports")
 # An installer counts as finished once no file has changed for this long.

@@ -21,9 +21,6 @@ from agent_comm.upgrade import installation
 
 log = logging.getLogger(__name__)
 
-# A restart keeps the process's id and its start time. So its own time stands in the command line, as an option that
-# Python accepts and ignores.
-RESTARTED_AT = "-Xrestarted="
 # The key of the liveness lock that a bridge holds while it finishes its work on the earlier version
 _FINISHING = "upgrading:finishing"
 _LOOK_SECONDS = 1.0
@@ -89,7 +86,8 @@ class Successor:
 
     def start(self, stdin: bytes | None = None) -> NoReturn:
         """Runs this command again on the new version, in place of this process. Release all locks and ports first."""
-        command = [sys.executable, "-P", f"{RESTARTED_AT}{time.time():.3f}", "-m", "agent_comm", *self.arguments]
+        restarted = f"{installation.RESTARTED_AT}{time.time():.3f}"
+        command = [sys.executable, "-P", restarted, "-m", "agent_comm", *self.arguments]
         _default_signals()
         if sys.platform != "win32":
             log.info("Restarting on the new version.")
