@@ -59,9 +59,14 @@ def plan(home: Home) -> Purge:
         if error.code not in ("spool_damaged", "spool_newer"):
             raise
         has_spool = error.code == "spool_newer"
-    if not (has_spool or keyring.read_anchor(home)):
+    anchor, real = keyring.read_anchor(home), home.beside_spool("")
+    if not (has_spool or anchor):
         return purge
-    real = home.beside_spool("")
+    served = home.path / str(anchor.get("spool") or real)
+    if served.exists() and os.path.realpath(served) != str(real):
+        cause = f"The keys in {home.keys} belong to the spool {served}, not to {home.spool}."
+        remedy = "To delete that node, name its spool with AGENT_COMM_DB_PATH, and its home with AGENT_COMM_HOME."
+        raise AgentCommError(f"{cause} {remedy}", code="home_in_use")
     paths = [*_named(home.path, f"{_IN_HOME}|{_TEMPORARY}"), *_named(real.parent, _SET_ASIDE)]
     paths += [path for path in _named(home.path / archive.INBOXES, ".+") if os.path.isdir(path / ".state")]
     paths += [

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import tomllib
@@ -246,6 +247,25 @@ def test_a_purge_leaves_a_folder_that_is_no_node_and_deletes_a_node_that_is_dama
     shutil.copy(tmp_path / "project/coordination.db", node.home)
     uninstall("--purge", home=node.home)
     assert not node.home.exists()
+
+
+def test_a_purge_never_parts_keys_from_their_spool_that_is_elsewhere(monkeypatch, tmp_path):
+    monkeypatch.setenv("AGENT_COMM_DB_PATH", str(tmp_path / "mail.db"))
+    done("register", "bob")
+    ran = cli("--home", Home.locate().path, "uninstall", "--purge", "--yes")
+    assert (ran.code, "mail.db" in ran.err, Home.locate().keys.exists()) == (1, True, True)
+    uninstall("--purge")
+    assert snapshot() == snapshot(tmp_path) == {}
+
+
+def test_a_purge_knows_every_name_that_the_source_puts_beside_a_spool(node):
+    source = (path for name in ("app", "node", "relay") for path in (Path(__file__).parents[2] / name).rglob("*.py"))
+    suffixes = {found for path in source for found in re.findall(r'beside_spool\("(-\w.*?)"', path.read_text("utf-8"))}
+    assert "-search" in suffixes
+    for suffix in suffixes:
+        Home(node.home).beside_spool(suffix).touch()
+    uninstall("--purge", home=node.home)
+    assert list(node.home.glob("*")) == []
 
 
 @pytest.mark.long
