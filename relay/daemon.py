@@ -40,7 +40,7 @@ from agent_comm.relay.workers import (
 )
 
 if sys.platform == "win32":
-    from asyncio import run as run_loop
+    from agent_comm.relay.windows_loop import run as run_loop
 else:
     from uvloop import run as run_loop
 

@@ -62,6 +62,14 @@ def explain(error: BaseException) -> str:
         if isinstance(cause, ssl.SSLError):
             return f"TLS failed: {getattr(cause, 'verify_message', None) or cause.reason}"
         if isinstance(cause, OSError) and cause.errno:
-            return os.strerror(cause.errno) if cause.errno > 0 else str(cause.strerror)
+            return _reason(cause, cause.errno)
         cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__ or cause.__context__
     return str(error).rstrip(".") or "the connection was closed"
+
+
+def _reason(error: OSError, number: int) -> str:
+    # Windows has other words for it, in its user's language, and `doctor` finds its remedy by these.
+    if isinstance(error, ConnectionRefusedError):
+        return "Connection refused"
+    # asyncio puts its own text in `strerror`. But the C library knows neither Windows' numbers nor the resolver's.
+    return str(error.strerror).rstrip(".") if number < 0 or os.name == "nt" else os.strerror(number)
