@@ -8,7 +8,7 @@ from agent_comm.crypto import codes
 from agent_comm.crypto.codes import Code
 from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.invitations import Invitation
-from agent_comm.doctor import network
+from agent_comm.doctor import firewall, network
 from agent_comm.hooks.clients import AUTO
 from agent_comm.install import detect, installing
 from agent_comm.install.config_files import APPROVING
@@ -230,6 +230,7 @@ def carry_out(spool: Spool, planned: SetupPlan, say: Callable[[str], None]) -> J
             added.append(client.name)
             say(" ".join([f"Added agent-comm to {client.name}.", *notes, installing.next_step(client.name)]))
     running = liveness.relay_is_running(spool.home)
+    planned.warnings += firewall.warnings(spool.home)
     peers = _check_peers(spool, planned, say) if running else peer_list.list_peers(spool)["peers"]
     with spool.read() as db:
         node = {"name": db.meta("name"), "id": db.meta("node"), "home": str(spool.home.path)}

@@ -6,7 +6,7 @@ import contextlib
 from agent_comm.crypto import codes
 from agent_comm.crypto.encoding import Json
 from agent_comm.crypto.errors import Refused
-from agent_comm.node import names, settings, urls, validation
+from agent_comm.node import firewall, names, settings, urls, validation
 from agent_comm.node.agents.directory import BROKER
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.federation import store
@@ -58,6 +58,7 @@ def _join(spool: Spool, token: str, name: str | None, url: str | None) -> Json:
                         raise
                     raise AgentCommError(f"{error.message} {failure.message}", code=failure.code) from None
             hint = " A NATS server's address begins with nats://." if url and "://" not in url else ""
+            hint += firewall.after_timeout(candidates) if peer.TIMED_OUT in error.message else ""
             raise AgentCommError(
                 f"Cannot reach the inviting node. {error.message} Check that its relay runs and that no firewall is in "
                 f"the way, or give another of its addresses with --url.{hint}",

@@ -9,6 +9,7 @@ from agent_comm.doctor import (
     clients,
     directory,
     files,
+    firewall,
     network,
     node_data,
     person,
@@ -69,6 +70,7 @@ def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
     yield from relay
     yield from _run("upgrade", upgrade.earlier_programs(spool.home))
     yield from _run("upgrade", upgrade.copy_kept(spool))
+    yield from _run("firewall", firewall.check(spool.home))
     if not readable:
         message = "Keys, peers, mail and secrets were not checked."
         yield "mesh", note("not_checked", message, "Deal with the spool first.")

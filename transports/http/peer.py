@@ -11,6 +11,8 @@ from agent_comm.node.federation.wire import PROXY_LIMIT, SYNC_PATH, answer_timeo
 from agent_comm.transports.http.client import bad_environment, explain, through_proxy
 from agent_comm.transports.http.fast_post import poster
 
+TIMED_OUT = "no answer within"
+
 _PROBE_SECONDS = 5.0
 # Each address gets this head start on the next, so that a dead one costs little and a good one is preferred.
 _STAGGER_SECONDS = 0.25
@@ -48,7 +50,7 @@ class PeerConnection:
                 raise Refused(f"{cause} Raise its limit, which in nginx is client_max_body_size.", code=PROXY_LIMIT)
             return self._signer.answer(request, response)
         except TimeoutError:
-            cause = f"no answer within {seconds:.0f} s{through_proxy(self.url)}"
+            cause = f"{TIMED_OUT} {seconds:.0f} s{through_proxy(self.url)}"
             raise AgentCommError(f"{self.url}: {cause}.", code="unreachable") from None
         except OSError as error:
             raise AgentCommError(
