@@ -98,7 +98,7 @@ def relay_note(home: Home) -> RelayNote | None:
     """What the running relay has noted about itself, or None until it is ready."""
     path = home.path / _NOTE
     try:
-        note = json.loads(path.read_bytes())
+        note = json.loads(files.read_bytes(path))
         return RelayNote(int(note["pid"]), note.get("url"), path.stat().st_mtime) if relay_is_running(home) else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
@@ -123,8 +123,8 @@ class RelayLock(contextlib.AbstractContextManager["RelayLock"]):
         self._remove_notes()
 
     def _remove_notes(self) -> None:
-        self._note.unlink(missing_ok=True)
-        self._note.with_name(PRESENCE_FILE).unlink(missing_ok=True)
+        files.remove(self._note)
+        files.remove(self._note.with_name(PRESENCE_FILE))
 
     def describe(self, url: str | None) -> None:
         files.replace(self._note, json.dumps({"pid": os.getpid(), "url": url}).encode())

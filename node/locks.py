@@ -8,18 +8,30 @@ import sys
 import time
 from pathlib import Path
 
+from agent_comm.node import files
+
 if sys.platform == "win32":
+    import ctypes
     import msvcrt
+    from ctypes import wintypes
+
+    # msvcrt.locking has no shared locks. These lock the first byte, as it does in earlier releases.
+    _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+    _FAIL_AT_ONCE, _EXCLUSIVE, _LOCK_VIOLATION = 1, 2, 33
+    # An OVERLAPPED of zeros, which names the offset 0
+    _Start = ctypes.c_uint64 * 4
 
     def _try(descriptor: int, shared: bool) -> bool:
-        try:
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        except PermissionError:
-            return False
-        return True
+        handle = wintypes.HANDLE(msvcrt.get_osfhandle(descriptor))
+        if _kernel.LockFileEx(handle, _FAIL_AT_ONCE | (0 if shared else _EXCLUSIVE), 0, 1, 0, _Start()):
+            return True
+        if (error := ctypes.get_last_error()) != _LOCK_VIOLATION:
+            raise ctypes.WinError(error)
+        return False
 
     def _release(descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+        if not _kernel.UnlockFileEx(wintypes.HANDLE(msvcrt.get_osfhandle(descriptor)), 0, 1, 0, _Start()):
+            raise ctypes.WinError(ctypes.get_last_error())
 
 else:
     import fcntl
@@ -56,7 +68,7 @@ class FileLock:
 
 def is_held(path: Path | str) -> bool:
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = files.once_free(lambda: os.open(path, os.O_RDONLY))
     except FileNotFoundError:
         return False
     try:

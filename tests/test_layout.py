@@ -7,6 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 SOURCE = [path for folder in ("app", "relay", "transports", "node", "crypto") for path in (ROOT / folder).rglob("*.py")]
 SQL = re.compile(r"\b(SELECT .*\bFROM|INSERT .*INTO|UPDATE \w+ SET|DELETE FROM|WHERE \w.*[=<>])", re.DOTALL)
+STARTS_A_PROGRAM = re.compile(r"subprocess\.(run|Popen|call|check_\w+)|asyncio\.create_subprocess_\w+")
 # Beside each package's store.py and node/spool/: the stores that are kept apart, and readers of other databases
 OTHER_STORES = {
     *("node/mail/queries.py", "node/mail/outbox.py", "node/mail/search_index.py"),
@@ -37,3 +38,17 @@ def test_every_source_file_that_the_docs_or_comments_name_exists():
     ]
     # These are examples of a user's own files.
     assert {name for _, name in missing} - {"bot.py", "json.py", "export.py", "test_export.py"} == set()
+
+
+def test_no_program_is_started_in_a_way_that_opens_a_window_on_windows():
+    """The demo always has a console, and a restart shares its predecessor's."""
+    starts = [
+        (path.relative_to(ROOT).as_posix(), {keyword.arg for keyword in node.keywords})
+        for path in SOURCE
+        if "subprocess" in (text := path.read_text(encoding="utf-8")) and path.parent.name != "demo"
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Call) and STARTS_A_PROGRAM.fullmatch(ast.unparse(node.func))
+    ]
+    assert starts and [name for name, options in starts if "creationflags" not in options] == [
+        "app/upgrade/restarting.py"
+    ]

@@ -9,19 +9,14 @@ import contextlib
 import json
 import subprocess
 import sys
-from typing import Any
 
+from agent_comm.node import programs
 from agent_comm.node.person.notifications import Outgoing
 from agent_comm.node.person.notify_failures import Failure
 
 TIMEOUT_SECONDS = 30.0
 
 _COMMAND = (sys.executable, "-P", "-m", "agent_comm.transports.apprise_process")
-# Out of reach of the terminal's Ctrl-C, which would count as a failure, and without a console window
-if sys.platform == "win32":
-    _DETACHED: dict[str, Any] = {"creationflags": subprocess.CREATE_NO_WINDOW}
-else:
-    _DETACHED: dict[str, Any] = {"start_new_session": True}
 
 
 async def send(outgoing: Outgoing, seconds: float = TIMEOUT_SECONDS) -> Failure | None:
@@ -32,7 +27,13 @@ async def send(outgoing: Outgoing, seconds: float = TIMEOUT_SECONDS) -> Failure 
     request = json.dumps({"url": outgoing.url, "seconds": seconds, **outgoing.notification._asdict()})
     try:
         process = await asyncio.create_subprocess_exec(
-            *_COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, **_DETACHED
+            *_COMMAND,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            # Out of reach of the terminal's Ctrl-C, which would count as a failure
+            start_new_session=True,
+            creationflags=programs.NO_WINDOW,
         )
     except OSError:
         return "crashed"

@@ -1,5 +1,6 @@
 """`bridge --exec`: the body on stdin, the other fields in variables, and stdout and a folder are the reply."""
 
+import json
 import logging
 import os
 import shlex
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 _SHELL_WORDS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1")
 # Windows allows a variable 32,767 characters, and Linux 128 KiB.
 _MAX_VARIABLE_CHARACTERS = 30_000
+# On Windows, Python would otherwise read and print the mail in a code page such as cp1252.
+_DEFAULT_VARIABLES = {"PYTHONIOENCODING": "utf-8"} if os.name == "nt" else {}
 
 
 def split(line: str, flag: str = "--exec", example: str = "'python bot.py'") -> list[str]:
@@ -44,7 +47,7 @@ class Command(Target):
         self._words = split(line)
         self._max_bytes = spool.settings.limits.request_bytes
         own = {"HOME": str(spool.home.path), "DB_PATH": str(spool.home.spool), "AGENT": agent}
-        self._environment = {**os.environ, **_prefixed(own), **variables}
+        self._environment = {**_DEFAULT_VARIABLES, **os.environ, **_prefixed(own), **variables}
         self.description = f"the command {self._words[0]}"
 
     def _program(self) -> str:
@@ -54,7 +57,7 @@ class Command(Target):
         self._program()
 
     async def answer(self, message: Message, folder: Path) -> Reply | None:
-        with subprocesses.private_file("message.json", dumps(message.to_dict())) as path:
+        with subprocesses.private_file("message.json", _document(message)) as path:
             paths = {"MESSAGE_FILE": str(path), "REPLY_DIR": str(folder)}
             environment = self._environment | _prefixed(_fields(message) | paths)
             arguments = [self._program(), *self._words[1:]]
@@ -71,6 +74,11 @@ class Command(Target):
         if not text.strip():
             return None
         return Reply(text[:-1].removesuffix("\r") if text.endswith("\n") else text)
+
+
+def _document(message: Message) -> str:
+    """The message as JSON. On Windows that is ASCII, which reads the same in whichever code page a program assumes."""
+    return json.dumps(message.to_dict()) if os.name == "nt" else dumps(message.to_dict())
 
 
 def _fields(message: Message) -> dict[str, str]:

@@ -15,8 +15,15 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from agent_comm.bridges.target import Unavailable, Unretryable
-from agent_comm.node import files
+from agent_comm.node import files, programs
 from agent_comm.node.errors import quote
+
+if sys.platform == "win32":
+    from agent_comm.bridges import windows_jobs
+
+    _CREATION_FLAGS = programs.NO_WINDOW | windows_jobs.SUSPENDED
+else:
+    _CREATION_FLAGS = 0
 
 Variables = Mapping[str, str]
 
@@ -103,10 +110,12 @@ class Supervised:
     ) -> "Supervised":
         """`on_stderr` is told the size of each piece of stderr. A failed start shows as an early exit."""
         # On stdin, so that the program's environment neither upsets the supervisor nor is changed by it
-        order = json.dumps({"arguments": arguments, "environment": dict(environment)}).encode()
+        order = json.dumps(
+            {"arguments": arguments, "environment": dict(environment), "creationflags": programs.NO_WINDOW}
+        ).encode()
         script = Path(__file__).with_name("supervisor.py")
         command = [sys.executable, "-P", str(script), str(os.getpid()), str(len(order))]
-        starting = asyncio.create_task(_start(command, os.environ))
+        starting = asyncio.create_task(_start(command, os.environ, ends_with_bridge=True))
         try:
             await asyncio.shield(starting)
         except BaseException:
@@ -150,12 +159,23 @@ class Supervised:
         return ProcessResult(_SIGNALLED - status if is_signal else status, b"", self.stderr)
 
 
-async def _start(arguments: Sequence[str], environment: Variables) -> asyncio.subprocess.Process:
+async def _start(
+    arguments: Sequence[str], environment: Variables, *, ends_with_bridge: bool = False
+) -> asyncio.subprocess.Process:
     pipe = asyncio.subprocess.PIPE
     try:
-        return await asyncio.create_subprocess_exec(
-            *arguments, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+        process = await asyncio.create_subprocess_exec(
+            *arguments,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            env=environment,
+            start_new_session=True,
+            creationflags=_CREATION_FLAGS,
         )
+        if sys.platform == "win32":
+            windows_jobs.enclose(process, ends_with_bridge=ends_with_bridge)
+        return process
     except OSError as error:
         if error.errno == errno.E2BIG:
             raise Unretryable("The message is too long for this system to pass to a program. Send less.") from None
@@ -195,22 +215,17 @@ async def _terminate(starting: asyncio.Task[asyncio.subprocess.Process]) -> None
     process = starting.result()
     assert process.stdout and process.stderr
     for force in (False, True):
-        _signal_all(process.pid, force)
+        _signal_all(process, force)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_GRACE_SECONDS):
                 await asyncio.gather(_tail(process.stdout), _tail(process.stderr))
                 await process.wait()
 
 
-def _signal_all(pid: int, force: bool) -> None:
-    """Signals the program and whatever it started."""
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError):
-            os.killpg(pid, signal.SIGKILL if force else signal.SIGTERM)
+def _signal_all(process: asyncio.subprocess.Process, force: bool) -> None:
+    """Signals the program and whatever it started. Windows has no signal that asks."""
+    if sys.platform == "win32":
+        windows_jobs.end(process)
     else:
-        import psutil
-
-        with contextlib.suppress(psutil.Error):
-            for process in (*psutil.Process(pid).children(recursive=True), psutil.Process(pid)):
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL if force else signal.SIGTERM)

@@ -3,8 +3,8 @@
 A process group is not enough: a child can leave it, and nobody signals it when the bridge is killed.
 
 This file is run as a script, and imports nothing of agent-comm. Its arguments are the bridge's process id and the
-length of the JSON that stdin starts with: the program's `arguments` and `environment`. From then on stdin,
-stdout and stderr are the program's. It exits with the status that a shell would report for the program.
+length of the JSON that stdin starts with: the program's `arguments`, `environment` and `creationflags`. From then
+on stdin, stdout and stderr are the program's. It exits with the status that a shell would report for the program.
 """
 
 import contextlib
@@ -34,9 +34,18 @@ def main(bridge_pid: int, length: int) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: exits.put(-number))
     order = json.loads(_read(length))
     try:
-        program = subprocess.Popen(order["arguments"], env=order["environment"], preexec_fn=_adopt_orphans())
+        program = subprocess.Popen(
+            order["arguments"],
+            # Windows passes on only the streams that are named.
+            stdin=0,
+            stdout=1,
+            stderr=2,
+            env=order["environment"],
+            preexec_fn=_adopt_orphans(),
+            creationflags=order["creationflags"],
+        )
     except OSError as error:
-        print(f"Cannot start {error.filename}: {error.strerror}.", file=sys.stderr)
+        print(f"Cannot start {order['arguments'][0]}: {error.strerror}.", file=sys.stderr)
         return _CANNOT_START
     family: set[psutil.Process] = set()
     try:

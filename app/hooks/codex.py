@@ -7,7 +7,6 @@ import contextlib
 import itertools
 import json
 import os
-import shutil
 import socket
 import subprocess
 from pathlib import PurePath
@@ -16,6 +15,7 @@ import psutil
 
 from agent_comm import __version__
 from agent_comm.hooks import headless, processes
+from agent_comm.node import programs
 from agent_comm.node.errors import AgentCommError, quote
 
 # This long after a window has closed, the daemon has ended the hooks of its thread.
@@ -36,12 +36,18 @@ def _is_codex(path: str) -> bool:
 def queue(ancestry: processes.Ancestry, thread: str, text: str) -> None:
     """Queues a message for a thread, if possible with the Codex that runs it: another on the PATH may be older."""
     running = ancestry.client_executable() or ""
-    program = running if _is_codex(running) and os.path.exists(running) else shutil.which("codex")
+    program = running if _is_codex(running) and os.path.exists(running) else programs.on_path("codex")
     if program is None:
         raise CannotQueue("There is no codex on the PATH, so an idle thread cannot be woken.")
     command = [program, "queue", "--thread", thread, "--message", text]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_QUEUE_SECONDS)
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_QUEUE_SECONDS,
+            creationflags=programs.NO_WINDOW,
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise AgentCommError(f"codex queue failed with {quote(str(error))}.") from None
     failure = "codex queue failed with " + quote(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])

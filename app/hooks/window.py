@@ -7,6 +7,7 @@ from pathlib import Path
 from agent_comm.hooks import clients, codex, processes
 from agent_comm.hooks.main import Hook
 from agent_comm.hooks.payload import Payload
+from agent_comm.node import programs
 from agent_comm.node.agents import activity, registry
 from agent_comm.node.agents.store import update_window, window_row
 from agent_comm.node.spool.database import Row, Spool, Transaction
@@ -120,9 +121,15 @@ def checkout(folder: str) -> tuple[str | None, str | None]:
 
 
 def _git(folder: str, *arguments: str) -> str | None:
-    command = ["git", "-C", folder, *arguments]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS)
+        command = [programs.git(), "-C", folder, *arguments]
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_GIT_SECONDS,
+            creationflags=programs.NO_WINDOW,
+        )
     except (OSError, subprocess.TimeoutExpired):
         return None
     return done.stdout.decode(errors="replace").strip() or None

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType
 
-from agent_comm.node import release
+from agent_comm.node import programs, release
 from agent_comm.node.spool import migrations
 
 # A restart keeps the process's id and its start time. So its own time stands in the command line, as an option that
@@ -112,7 +112,7 @@ def _starts() -> bool:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_TRIAL_SECONDS,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            creationflags=programs.NO_WINDOW,
         )
     except (OSError, subprocess.TimeoutExpired):
         return False

@@ -23,7 +23,7 @@ class Entry(NamedTuple):
 def read(home: Home) -> dict[str, Entry]:
     """The entries by node. There are none while the spool is up to date."""
     try:
-        return {node: Entry(*entry) for node, entry in json.loads((home.path / PRESENCE_FILE).read_bytes()).items()}
+        return {node: Entry(*entry) for node, entry in json.loads(files.read_bytes(home.path / PRESENCE_FILE)).items()}
     except (OSError, ValueError, TypeError, AttributeError):
         return {}
 
@@ -36,4 +36,4 @@ def write(home: Home, entries: Mapping[str, Entry]) -> None:
 
 def remove(home: Home) -> None:
     with contextlib.suppress(OSError):
-        (home.path / PRESENCE_FILE).unlink()
+        files.remove(home.path / PRESENCE_FILE)

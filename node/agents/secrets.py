@@ -75,7 +75,7 @@ def _secret(entry: Json) -> Secret:
 
 def _load(home: Home) -> dict[str, list[Secret]]:
     try:
-        document = json.loads(files.decode(path(home).read_bytes()))
+        document = json.loads(files.decode(files.read_bytes(path(home))))
         if document["version"] == _VERSION:
             return {name: list(map(_secret, entries)) for name, entries in document["agents"].items() if entries}
         cause = "was written by a newer agent-comm. Upgrade this one"

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent_comm.node import programs
 from agent_comm.node.attachments import manifest, names, opening
 from agent_comm.node.attachments.sandbox import Sandbox
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
@@ -178,8 +179,11 @@ def typed_path(given: object, sandbox: Sandbox | None) -> Path:
     if not opening.is_path(text):
         raise InvalidInput(f"{quote(text)} is not a path: it has a character that this system or its locale forbids.")
     start = (sandbox and sandbox.folder) or Path()
-    exact = start / os.path.expanduser(text)
-    return exact if os.path.lexists(exact) else start / os.path.expanduser(_as_pasted(text))
+    exact, pasted = start / os.path.expanduser(text), start / os.path.expanduser(_as_pasted(text))
+    if sandbox:
+        sandbox.check_share(exact)
+        sandbox.check_share(pasted)
+    return exact if os.path.lexists(exact) else pasted
 
 
 def _as_pasted(text: str) -> str:
@@ -207,13 +211,18 @@ def _ignored_by_git(folder: Path) -> set[Path]:
     if not any((outer / ".git").exists() for outer in (folder, *folder.parents)):
         return set()
     # A repository's own settings could otherwise name a program for git to run, to watch files or to fetch one.
-    git = ["git", "-c", "core.fsmonitor=false", "-C", str(folder)]
+    options = ["-c", "core.fsmonitor=false", "-C", str(folder)]
     environment = {name: value for name, value in os.environ.items() if name not in _GIT_PLACES}
     environment["GIT_ALLOW_PROTOCOL"] = "none"
 
     def run(*words: str) -> subprocess.CompletedProcess[bytes]:
         return subprocess.run(
-            [*git, *words], stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=_GIT_SECONDS
+            [programs.git(), *options, *words],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=environment,
+            timeout=_GIT_SECONDS,
+            creationflags=programs.NO_WINDOW,
         )
 
     try:

@@ -12,7 +12,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from agent_comm.node import locks
+from agent_comm.node import files, locks
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home
 from agent_comm.node.settings import DAY, MIB
@@ -55,6 +55,7 @@ def _names(home: Home) -> list[str]:
 def remove(folder: Path) -> None:
     """Removes a folder as far as it can. What is left, the next clean-up tries again."""
     if os.name == "nt":
+        folder = Path(files.unlimited(str(folder)))
         # Windows does not delete a read-only file.
         for path in folder.rglob("*"):
             with contextlib.suppress(OSError):

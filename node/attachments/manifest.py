@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from agent_comm.crypto.encoding import MAX_INTEGER, Json, dumps
+from agent_comm.node import files
 from agent_comm.node.attachments import names
 from agent_comm.node.errors import InvalidInput, LimitExceeded
 from agent_comm.node.settings import MIB, Limits
@@ -17,6 +18,7 @@ MAX_BYTES = 4 * MIB
 
 _SHA256 = re.compile("[0-9a-f]{64}")
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]{0,62}/[a-z0-9][\w.+-]{0,126}", re.ASCII | re.IGNORECASE)
+_WINDOWS_PATH_CHARACTERS = 260
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +57,11 @@ def read(text: str, folder: str | None = None) -> list[Attachment]:
 # Each of a message's thousands of files may be downloaded in a request of its own.
 @lru_cache(maxsize=2)
 def _read(text: str, folder: str | None) -> tuple[Attachment, ...]:
-    return tuple(_attachment(entry, folder) for entry in json.loads(text))
+    entries = json.loads(text)
+    # Only where it is needed, since not every program on Windows knows that form
+    if folder and any(len(folder) + 1 + len(entry["name"]) >= _WINDOWS_PATH_CHARACTERS for entry in entries):
+        folder = files.unlimited(folder)
+    return tuple(_attachment(entry, folder) for entry in entries)
 
 
 def _attachment(entry: Json, folder: str | None) -> Attachment:

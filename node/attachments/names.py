@@ -18,8 +18,10 @@ _MAX_PARTS = 64
 _FORBIDDEN = re.compile('[<>:"/\\\\|?*\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]')
 # macOS's older file system compares names without these.
 _IGNORED = re.compile("[\u200c-\u200f\u206a-\u206f\ufeff]")
-# Windows' devices, with any extension; and git's folder, also under its short name on Windows
-_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d|conin\$|conout\$) *(\..*)?|\.git|git~\d+")
+# Windows' devices, with any extension
+_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d|conin\$|conout\$) *(\..*)?")
+# Those, and git's folder, also under its short name on Windows
+_RESERVED = re.compile(rf"{_DEVICE.pattern}|\.git|git~\d+")
 
 
 def fold(name: str) -> str:
@@ -32,6 +34,11 @@ def fold(name: str) -> str:
 
 def is_git(part: str) -> bool:
     return fold(part).rstrip(". ") == ".git"
+
+
+def is_special_on_windows(part: str) -> bool:
+    """Whether Windows takes one part of a path for a device, a drive, a file's stream or another name."""
+    return ":" in part or part.endswith((".", " ")) or bool(_DEVICE.fullmatch(fold(part)))
 
 
 def _portable(part: str) -> str:

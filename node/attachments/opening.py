@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from agent_comm.node import files
+
 # Without NONBLOCK, opening a FIFO would wait for its writer.
 _FLAGS = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 # O_PATH passes through a folder that may be entered but not listed.
@@ -41,7 +43,7 @@ class Reader:
             self.close()
             self._last = path.parts[:-1], self._open.enter_context(_parent(path))[0]
         folder = self._last[1]
-        return os.open(path if folder is None else path.name, os.O_RDONLY | _FLAGS, dir_fd=folder)
+        return os.open(files.unlimited(str(path)) if folder is None else path.name, os.O_RDONLY | _FLAGS, dir_fd=folder)
 
 
 def make_folder(path: Path) -> None:
@@ -54,7 +56,7 @@ def make_folder(path: Path) -> None:
 def _parent(path: Path) -> Iterator[tuple[int | None, str]]:
     """A descriptor of the path's folder, and its name in there. Windows has none, so it gets the whole path."""
     if os.open not in os.supports_dir_fd:
-        yield None, str(path)
+        yield None, files.unlimited(str(path))
         return
     folder = os.open(path.anchor, _FOLDER_FLAGS)
     try:

@@ -72,6 +72,12 @@ class Sandbox:
         if self.folder and not Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(self.folder):
             self._roots.append(self.folder)
 
+    def check_share(self, path: Path) -> None:
+        """Raises if a path, as written, is on a share that holds no root. To resolve it, Windows would log in there."""
+        drives = {root.drive.lower() for root in (*self._roots, self._received)}
+        if path.drive.lower() not in drives and not re.fullmatch(r"(\\\\\?\\)?[A-Za-z]:|", path.drive):
+            raise _refusal("use", path, f"it is outside the folders that tools may use. {_REMEDY}")
+
     def check_source(self, path: Path) -> None:
         """Raises unless the file or folder at this resolved path may be attached."""
         if path.parent.is_relative_to(self._received):

@@ -52,7 +52,7 @@ class Staging:
 
     def add(self, name: str, chunks: Iterable[bytes], *, executable: bool) -> str:
         """Writes a read-only file under a checked name, and returns its SHA-256."""
-        path, digest, unsynced = f"{self._path}/{name}", hashlib.sha256(), 0
+        path, digest, unsynced = files.unlimited(f"{self._path}/{name}"), hashlib.sha256(), 0
         hashing: Future[None] | None = None
         with folders.storage_errors():
             self._make_folder(os.path.dirname(path))
@@ -84,7 +84,7 @@ class Staging:
 
     def _make_folder(self, folder: str) -> None:
         if folder not in self._folders:
-            if folder != str(self._home.path):
+            if folder != files.unlimited(str(self._home.path)):
                 self._make_folder(os.path.dirname(folder))
                 os.makedirs(folder, 0o700, exist_ok=True)
             self._folders.add(folder)
@@ -114,7 +114,7 @@ class Staging:
         assert self.seq is None, "Staged files belong to one message."
         target = folders.of_message(self._home, seq)
         folders.remove(target)
-        os.rename(self._path, target)
+        files.move(self._path, target)
         self.seq = seq
         files.sync_folder(target.parent)
 

@@ -51,7 +51,7 @@ def begin(home: Home, id: str, expected: list[Expected]) -> list[int]:
     """Opens an upload, or takes up the one that has this id and these files. Returns the bytes that each file has."""
     folder, listed = _folder(home, id), dumps(expected).encode()
     with folders.storage_errors():
-        if not (folder / _LIST).exists() or (folder / _LIST).read_bytes() != listed:
+        if not (folder / _LIST).exists() or files.read_bytes(folder / _LIST) != listed:
             folders.remove(folder)
             # Staging makes a second copy, beside which this one lasts until the message is stored.
             folders.check_space(home, 2 * sum(file.size for file in expected))
@@ -110,7 +110,7 @@ def _folder(home: Home, id: str) -> Path:
 
 def _expected(folder: Path) -> list[Expected]:
     with contextlib.suppress(FileNotFoundError):
-        return [Expected(*each) for each in json.loads((folder / _LIST).read_bytes())]
+        return [Expected(*each) for each in json.loads(files.read_bytes(folder / _LIST))]
     raise _incomplete("The uploaded files are no longer on the relay.")
 
 

@@ -12,7 +12,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import IO, NamedTuple
 
 import msgspec
@@ -73,7 +73,7 @@ def is_member_name(name: str) -> bool:
     top, *rest = parts = name.split("/")
     if not name.isprintable() or "\\" in name or any(part in ("", ".", "..") for part in parts):
         return False
-    if os.name == "nt" and any(":" in p or p[-1] in ". " or PureWindowsPath(p).is_reserved() for p in parts):
+    if os.name == "nt" and any(map(names.is_special_on_windows, parts)):
         return False
     return top in (KEYS, INBOXES) if rest else top in (SPOOL, CONFIG)
 

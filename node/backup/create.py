@@ -46,7 +46,7 @@ def save(home: Home, given: Path, progress: Progress = no_progress, *, before_up
                 os.fsync(file.fileno())
             with archive.read(packed) as reader:
                 reader.verify(progress)
-            os.replace(packed, target)
+            files.move(packed, target)
         files.sync_folder(target.parent)
     stat = target.stat()
     warnings += _unsaved_files(spool)
@@ -211,5 +211,5 @@ def _read(home: Home, paths: list[Path]) -> dict[str, bytes]:
     for path in paths:
         with contextlib.suppress(FileNotFoundError):
             if path.is_file() and not path.match(".*.tmp"):
-                found[path.relative_to(home.path).as_posix()] = path.read_bytes()
+                found[path.relative_to(home.path).as_posix()] = files.read_bytes(path)
     return found

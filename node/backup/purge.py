@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent_comm.node import liveness
+from agent_comm.node import files, liveness
 from agent_comm.node.attachments import folders, sandbox
 from agent_comm.node.backup import archive, restore, store
 from agent_comm.node.errors import AgentCommError
@@ -122,7 +122,7 @@ def delete(home: Home) -> None:
     paths = plan(home).paths
     for path in paths:
         if path.is_symlink() or not path.is_dir():
-            path.unlink(missing_ok=True)
+            files.remove(path)
             continue
         folders.remove(path)
         if path.exists():

@@ -119,6 +119,9 @@ def users(home: Home, ignored: Collection[int] = ()) -> list[str]:
     spool, found = str(home.beside_spool("")), []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
+            # Windows goes through every handle of the system to list one process's files.
+            if os.name == "nt" and not process.name().lower().startswith("python"):
+                continue
             if process.pid not in ignored and any(file.path == spool for file in process.open_files()):
                 found.append(f"{quote(process.name())} (pid {process.pid})")
     return found or ["another program"] * (not ignored and store.is_open_elsewhere(home.spool))
@@ -281,8 +284,8 @@ def _swap(staged: Home, home: Home, now: float) -> Path | None:
             folder.mkdir(mode=0o700)
             undo.callback(folder.rmdir)
         for source, target in ({path: path.parent / aside / path.name for path in old} | new).items():
-            os.rename(source, target)
-            undo.callback(os.rename, target, source)
+            files.move(source, target)
+            undo.callback(files.move, target, source)
             files.sync_folder(target.parent)
         undo.pop_all()
     return old[-1].parent / aside if old else None

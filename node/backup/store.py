@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
+from agent_comm.node import files
 from agent_comm.node.progress import Progress
 from agent_comm.node.spool import way_back
 
@@ -30,7 +31,7 @@ COUNT_OPEN_MAIL = """SELECT count(CASE WHEN node = '' AND status IN ('queued', '
 
 
 def connect(path: Path, options: str, timeout: float = 5) -> contextlib.closing[sqlite3.Connection]:
-    return contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, timeout=timeout))
+    return contextlib.closing(sqlite3.connect(files.sqlite_uri(path, options), uri=True, timeout=timeout))
 
 
 def begin_snapshot(source: sqlite3.Connection) -> None:

@@ -64,7 +64,7 @@ class Checkout:
             files.replace(self._marker, b"")
             git.run("worktree", "add", "--quiet", "--no-checkout", str(self.folder), self.branch)
         self.git.run("reset", "--quiet", "--hard")
-        self._marker.unlink()
+        files.remove(self._marker)
         files.sync_folder(self.folder.parent)
         return remarks
 
@@ -148,7 +148,7 @@ class Checkout:
             self._unregister()
             if self.folder.exists():
                 return False
-            self._marker.unlink()
+            files.remove(self._marker)
         return True
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Self
 
+from agent_comm.node import programs
 from agent_comm.node.attachments import finding
 from agent_comm.node.attachments.sandbox import Sandbox
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
@@ -80,13 +81,14 @@ class Git:
         given = os.fsencode(stdin) if isinstance(stdin, str) else None
         try:
             process = subprocess.Popen(
-                ["git", "-C", str(self.folder), *words],
+                [programs.git(), "-C", str(self.folder), *words],
                 stdin=subprocess.PIPE if isinstance(stdin, str) else stdin,
                 stdout=stdout or subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 env=self._environment(),
                 # Without a terminal, ssh cannot ask for a password.
                 start_new_session=True,
+                creationflags=programs.NO_WINDOW,
             )
         except OSError as error:
             cause = f"Cannot run git: {error.strerror}."

@@ -139,7 +139,7 @@ def _candidates(part: Part, clues: Sequence[Clue]) -> set[int] | None:
     if part.file is None or not query:
         return None
     try:
-        with contextlib.closing(sqlite3.connect(f"{part.file.as_uri()}?mode=ro&immutable=1", uri=True)) as index:
+        with contextlib.closing(sqlite3.connect(files.sqlite_uri(part.file, "mode=ro&immutable=1"), uri=True)) as index:
             found = index.execute(
                 "SELECT seq FROM mail JOIN seqs ON seqs.rowid = mail.rowid WHERE mail MATCH ?", [query]
             )

@@ -5,7 +5,6 @@ Change them only inside a write transaction, which keeps two processes from doin
 
 import contextlib
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -37,7 +36,7 @@ class Keyring:
 
 def _read(path: Path, kind: type[Key]) -> Key:
     try:
-        key = pem.decode(files.decode(path.read_bytes()).encode())
+        key = pem.decode(files.decode(files.read_bytes(path)).encode())
     except (OSError, ValueError, Refused) as error:
         raise AgentCommError(f"Cannot read the key {path}: {error} {_REMEDY}", code="keys_unusable") from None
     if not isinstance(key, kind):
@@ -64,7 +63,7 @@ def load(home: Home, node: str) -> Keyring:
     # Another process may be doing the same.
     with contextlib.suppress(AgentCommError, FileNotFoundError):
         if successor.exists() and _read(successor, Identity).id == node:
-            os.replace(successor, home.keys / _IDENTITY)
+            files.move(successor, home.keys / _IDENTITY)
     identity = _read(home.keys / _IDENTITY, Identity)
     if identity.id != node:
         raise AgentCommError(
@@ -125,14 +124,14 @@ def forget_retired(home: Home, before: float) -> int:
     times = {path: path.name.split("-")[1] for path in home.keys.glob(_RETIRED)}
     old = [path for path, time in times.items() if time.isdecimal() and int(time) < before]
     for path in old:
-        path.unlink(missing_ok=True)
+        files.remove(path)
     return len(old)
 
 
 def read_anchor(home: Home) -> Json:
     """What the node must know of itself if its spool is lost. Empty if unreadable: the spool can write it anew."""
     try:
-        anchor = json.loads((home.keys / _ANCHOR).read_bytes())
+        anchor = json.loads(files.read_bytes(home.keys / _ANCHOR))
     except (OSError, ValueError):
         return {}
     return anchor if isinstance(anchor, dict) else {}

@@ -48,7 +48,7 @@ def path(home: Home) -> Path:
 def load(home: Home) -> dict[str, str]:
     """The URLs by their target's id."""
     try:
-        document = json.loads(files.decode(path(home).read_bytes()))
+        document = json.loads(files.decode(files.read_bytes(path(home))))
         if document["version"] == _VERSION:
             return {id: parse(url) for id, url in document["urls"].items()}
         cause = "was written by a newer agent-comm. Upgrade this one"

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from agent_comm.node import files
 from agent_comm.node.home import Home
 from agent_comm.node.settings import Settings
 from agent_comm.node.spool import migrations
@@ -78,7 +79,7 @@ class SpoolReader:
 
     def _connect(self, mode: str, *pragmas: str) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            f"{self.home.spool.as_uri()}?mode={mode}",
+            files.sqlite_uri(self.home.spool_file, f"mode={mode}"),
             uri=True,
             timeout=min(self.settings.lock_seconds, 3600),
             isolation_level=None,

@@ -36,7 +36,7 @@ def size(home: Home) -> int:
 
 def remove(home: Home) -> None:
     for file in (path(home), _unfinished(home)):
-        file.unlink(missing_ok=True)
+        files.remove(file)
 
 
 def remove_if_old(home: Home, now: float) -> None:
@@ -51,7 +51,7 @@ def keep(home: Home, source: sqlite3.Connection, progress: Progress) -> None:
     with open(_unfinished(home), "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         copy_pages(source, _unfinished(home), progress)
         os.fsync(file.fileno())
-    os.replace(_unfinished(home), path(home))
+    files.move(_unfinished(home), path(home))
     files.sync_folder(path(home).parent)
 
 

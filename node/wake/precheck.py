@@ -8,6 +8,7 @@ import os
 import sqlite3
 import time
 
+from agent_comm.node import files
 from agent_comm.node.errors import LEASE_RAN_OUT
 from agent_comm.node.home import Home
 from agent_comm.node.spool import migrations
@@ -18,7 +19,6 @@ UNREAD = f"""d.node = '' AND d.status = 'queued' AND d.expires_at > ?1
     AND (d.attempt = 0 OR d.last_error = '{LEASE_RAN_OUT}')"""
 # The rank of `high`, from which mail is announced between tool calls
 HIGH = 2
-_URI_ESCAPES = str.maketrans({"%": "%25", "?": "%3F", "#": "%23"})
 
 # Of the agent `a.agent`: the wakes that it has heard, which are those since the last one whose turn was cut off
 _HEARD = """FROM wakes WHERE agent = a.agent AND way IN ('stop', 'idle', ?4)
@@ -49,7 +49,7 @@ def has_work(home: Home, way: str, client: str, agent: str | None, thread: str =
         return False
     query = f"SELECT 1 FROM ({_NAMED if agent else _AUTO}) a WHERE ({_HAS_CHANGED[way]}) OR {_HAS_NEWS} LIMIT 1"
     try:
-        connection = sqlite3.connect(f"file:{home.spool_file.translate(_URI_ESCAPES)}?mode=ro", uri=True, timeout=1)
+        connection = sqlite3.connect(files.sqlite_uri(home.spool_file, "mode=ro"), uri=True, timeout=1)
         try:
             if connection.execute("PRAGMA user_version").fetchone()[0] != migrations.VERSION:
                 return True

@@ -9,6 +9,8 @@ import pytest
 
 from agent_comm import AgentCommError
 
+windows_only = pytest.mark.skipif(sys.platform != "win32", reason="only Windows behaves so")
+
 
 def wait_until(condition, seconds=30.0):
     """Returns the first true value that `condition` gives."""

@@ -53,7 +53,7 @@ def process(*arguments, stdin=b"", **options):
     """The command line as a process of its own."""
     command = [sys.executable, "-m", "agent_comm", *map(str, arguments)]
     done = subprocess.run(command, input=stdin, capture_output=True, timeout=120, **options)
-    return Ran(done.returncode, done.stdout.decode(), done.stderr.decode())
+    return Ran(done.returncode, *(text.decode().replace(os.linesep, "\n") for text in (done.stdout, done.stderr)))
 
 
 class Tools:
@@ -135,7 +135,8 @@ class Node:
         relay.terminate()
         relay.communicate(timeout=30)
         self._keep_port()
-        assert relay.returncode == 0, self.log.read_text()
+        # Windows has no SIGTERM: there, this was a kill.
+        assert relay.returncode == 0 or sys.platform == "win32", self.log.read_text()
 
     def kill(self):
         if self.relay is not None:

@@ -1,4 +1,4 @@
-"""A stand-in for one window of an MCP client: a process that starts the server and runs hooks through a shell.
+"""A stand-in for one window of an MCP client: a process that starts the server and runs hooks, a line through a shell.
 
 Run as a script with the server's command as JSON. Each line in is a request, and each line out its answer.
 """
@@ -12,7 +12,8 @@ if __name__ == "__main__":
     for line in sys.stdin:
         request = json.loads(line)
         if "hook" in request:
-            done = subprocess.run(request["hook"], shell=True, input="{}", capture_output=True, text=True)
+            hook = request["hook"]
+            done = subprocess.run(hook, shell=isinstance(hook, str), input="{}", capture_output=True, text=True)
             print(json.dumps([done.returncode, done.stdout, done.stderr]), flush=True)
             continue
         if request:

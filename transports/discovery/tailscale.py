@@ -4,11 +4,10 @@ import contextlib
 import ipaddress
 import json
 import os
-import shutil
 import subprocess
 from dataclasses import dataclass
 
-from agent_comm.node import files, names, urls
+from agent_comm.node import files, names, programs, urls
 from agent_comm.node.errors import AgentCommError
 
 # On macOS the command may exist only inside the app.
@@ -32,12 +31,17 @@ class Machine:
 
 def machines() -> list[Machine]:
     """The other machines of the tailnet, or an empty list if Tailscale is absent, stopped or broken."""
-    command = shutil.which("tailscale") or _IN_APP
+    command = programs.on_path("tailscale") or _IN_APP
     # Started by anything but a terminal, the app's program opens its window unless it is told to be the command.
     variables = os.environ | {"TAILSCALE_BE_CLI": "1"}
     try:
         done = subprocess.run(
-            [command, "status", "--json"], stdin=subprocess.DEVNULL, capture_output=True, timeout=5, env=variables
+            [command, "status", "--json"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=5,
+            creationflags=programs.NO_WINDOW,
+            env=variables,
         )
     except (OSError, subprocess.TimeoutExpired):
         return []

@@ -139,8 +139,9 @@ class Maildir:
         if PLACES[d.status] == "quarantine":
             _explain(target, f"The message {d.status}. {d.last_error or ''}")
         elif entry.path.parent.name == "quarantine":
-            _reason_file(entry.path).unlink(missing_ok=True)
-        entry.path = entry.path.replace(target)
+            files.remove(_reason_file(entry.path))
+        files.move(entry.path, target)
+        entry.path = target
         files.sync_folder(target.parent)
 
     def _quarantine(self, path: Path, reason: str) -> None:
@@ -148,7 +149,7 @@ class Maildir:
         if target.exists():
             target = target.with_stem(f"{path.stem[:200]}.{os.urandom(4).hex()}")
         _explain(target, reason)
-        path.replace(target)
+        files.move(path, target)
 
     def _made(self, folder: str) -> Path:
         for name in (*FOLDERS, _STATE):
@@ -159,7 +160,7 @@ class Maildir:
         facts, limit = path.stat(), self._settings.limits.request_bytes
         if facts.st_size > limit:
             raise LimitExceeded(f"The file is more than {limit:,} bytes.", "request_bytes", "Send less")
-        document = message_v2.parse(path.read_bytes(), "The file")
+        document = message_v2.parse(files.read_bytes(path), "The file")
         stand_ins = {"id": path.stem, "to": self.path.name, "timestamp": validation.iso(facts.st_mtime)}
         given = {key: value for key, value in document.items() if key not in stand_ins or value not in (None, "")}
         message = message_v2.read(stand_ins | given | {"attempt": 0, "notice": False})
@@ -167,7 +168,7 @@ class Maildir:
         status: Status = "leased" if place == "processing" else "acked" if place == "processed" else "queued"
         entry = MessageFile(path, message, self._fresh(status, message, facts.st_mtime))
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            state = json.loads((self.path / _STATE / file_name(message.id)).read_bytes())
+            state = json.loads(files.read_bytes(self.path / _STATE / file_name(message.id)))
             entry.depth = state["depth"]
             # A file that was moved by hand starts afresh where it lies.
             if PLACES[state["status"]] == place:
