@@ -95,7 +95,12 @@ def _claude_code(launch: Launch) -> list[ConfigFile]:
 
 
 def _claude_desktop(launch: Launch) -> list[ConfigFile]:
-    return [ConfigFile(_applications() / "Claude" / "claude_desktop_config.json", "mcpServers", launch.server())]
+    usual = _applications() / "Claude" / "claude_desktop_config.json"
+    # Windows gives the packaged app (MSIX) a folder of its own, whose files hide those in the usual one.
+    packages = folder("LOCALAPPDATA", "AppData", "Local") / "Packages"
+    own = [package / "LocalCache" / "Roaming" / "Claude" / usual.name for package in sorted(packages.glob("Claude_*"))]
+    paths = [path for path in (*own, usual) if os.path.exists(path)] or own or [usual]
+    return [ConfigFile(path, "mcpServers", launch.server()) for path in paths]
 
 
 def _codex(launch: Launch) -> list[ConfigFile]:

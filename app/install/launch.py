@@ -21,6 +21,7 @@ HOOK_SECONDS = 30
 SESSION_VARIABLE = headless.SESSION_VARIABLE
 # Only the tools of these toolsets are ever approved ahead.
 _APPROVED_TOOLSETS = ("comm", "team")
+_ON_WINDOWS = os.name == "nt"
 
 
 def program(home: Home) -> list[str]:
@@ -84,9 +85,12 @@ class Launch:
 
     def hook(self, event: str, **options: object) -> Json:
         words = [*program(self.home), "hook", event, *self._options]
-        line = _windows_line(words, self.client) if os.name == "nt" else shlex.join(words)
+        if _ON_WINDOWS and self.client == "claude-code":
+            # Without a shell, which could be Git Bash or PowerShell. That one turns a wake's exit status 2 into 1.
+            return {"type": "command", "command": words[0], "args": words[1:], "timeout": HOOK_SECONDS, **options}
+        line = _windows_line(words) if _ON_WINDOWS else shlex.join(words)
         if self.client == "copilot":
-            shell = "powershell" if os.name == "nt" else "bash"
+            shell = "powershell" if _ON_WINDOWS else "bash"
             return {"type": "command", shell: line, "timeoutSec": HOOK_SECONDS, **options}
         return {"type": "command", "command": line, "timeout": HOOK_SECONDS, **options}
 
@@ -100,15 +104,19 @@ class Launch:
         return "\n".join([head, *((folder / file).read_text("utf-8") for file in ("hooks.js", name))])
 
 
-def _windows_line(words: list[str], client: str) -> str:
-    """A command line with forward slashes and double quotes, which suit Git Bash, cmd and PowerShell alike."""
+def _windows_line(words: list[str]) -> str:
+    """A command line with forward slashes and double quotes, and with PowerShell's `&` if it starts with one."""
     words = [word.replace("\\", "/") for word in words]
     line = " ".join(word if re.fullmatch(r"[\w:/.-]+", word) else f'"{word}"' for word in words)
-    return f"& {line}" if line.startswith('"') and client != "claude-code" else line
+    return f"& {line}" if line.startswith('"') else line
 
 
 def hook_command(entry: object, client: str) -> str | None:
     """The command line of an entry in a client's list of hooks, if it is one of ours for that client."""
-    lines = (entry.get(key) for key in ("command", "bash", "powershell")) if isinstance(entry, dict) else ()
+    if not isinstance(entry, dict):
+        return None
+    lines = [entry.get(key) for key in ("command", "bash", "powershell")]
+    if isinstance(arguments := entry.get("args"), list):
+        lines.append(shlex.join(map(str, [entry.get("command"), *arguments])))
     ours = rf"agent[_-]comm\b.* hook [\w-]+ .*--client[ =]{client}\b"
     return next((line for line in lines if isinstance(line, str) and re.search(ours, line)), None)

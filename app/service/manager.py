@@ -11,7 +11,7 @@ from pathlib import Path
 from xml.parsers.expat import ExpatError
 from xml.sax import saxutils
 
-from agent_comm.node import files
+from agent_comm.node import files, programs
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, shell_line
 from agent_comm.service import jobs
@@ -131,7 +131,13 @@ def call(*words: str) -> str:
     """Runs a manager's program, and returns its output. A failure raises, with what the program said."""
     try:
         done = subprocess.run(
-            words, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=_CALL_SECONDS
+            words,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_CALL_SECONDS,
+            creationflags=programs.NO_WINDOW,
         )
     except FileNotFoundError:
         raise AgentCommError(f"{words[0]} is not installed.", code="service_failed") from None

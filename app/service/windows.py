@@ -1,7 +1,5 @@
 """Log-on tasks of Windows' Task Scheduler. What schtasks prints is in the system's language, so none of it is read."""
 
-import getpass
-import os
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -32,7 +30,8 @@ class TaskScheduler(Manager):
         return fill(
             "task.xml",
             description=xml(job.description),
-            user=xml("\\".join(filter(None, (os.environ.get("USERDOMAIN"), getpass.getuser())))),
+            # As DOMAIN\name from the system. USERDOMAIN may be WORKGROUP, which is no account's domain.
+            user=xml(psutil.Process().username()),
             program=xml('"' + re.sub(r"(?i)python\.exe$", "pythonw.exe", job.python) + '"'),
             arguments=xml(" ".join(["-P", "-m", windowless.__name__, *(f'"{windowless.pack(w)}"' for w in words)])),
         )
@@ -64,12 +63,14 @@ class TaskScheduler(Manager):
         return f"schtasks /Change /TN {name} /DISABLE, then schtasks /End /TN {name}"
 
     def pid(self, name: str) -> int | None:
-        for process in psutil.process_iter(["cmdline", "username"]):
+        parents = {}
+        for process in psutil.process_iter(["cmdline", "username", "ppid"]):
             words = process.info["cmdline"] or []
             ours = words[3:4] == [windowless.__name__] and Path("".join(words[4:5])).name == f"{name}.log"
             if ours and process.info["username"] == psutil.Process().username():
-                return process.pid
-        return None
+                parents[process.pid] = process.info["ppid"]
+        # In a virtual environment, the task's process is a launcher, whose child has the same command line.
+        return next((pid for pid, parent in parents.items() if parent not in parents), None)
 
     def starts_by_itself(self, name: str) -> bool:
         return try_call("schtasks", "/Query", "/TN", name) is not None

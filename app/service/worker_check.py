@@ -6,6 +6,7 @@ import re
 import subprocess
 from collections.abc import Collection
 
+from agent_comm.node import programs
 from agent_comm.service.jobs import ServiceJob
 
 # The keys and settings by which coding agents find their model
@@ -40,6 +41,7 @@ def availability_warning(job: ServiceJob) -> str | None:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_CHECK_SECONDS,
+            creationflags=programs.NO_WINDOW,
         )
         result = json.loads(done.stdout)
     except (OSError, ValueError, subprocess.TimeoutExpired):

@@ -387,8 +387,7 @@ def test_a_home_with_shell_characters_stays_one_argument(tmp_path):
 
 def test_a_windows_command_is_quoted_for_the_clients_shell():
     words = [r"C:\Program Files\python.exe", "--home", r"C:\mail"]
-    assert launch._windows_line(words, "claude-code") == '"C:/Program Files/python.exe" --home C:/mail'
-    assert launch._windows_line(words, "gemini") == '& "C:/Program Files/python.exe" --home C:/mail'
+    assert launch._windows_line(words) == '& "C:/Program Files/python.exe" --home C:/mail'
 
 
 @pytest.mark.parametrize(
