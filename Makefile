@@ -7,7 +7,7 @@ INTEROP := build/interop
 CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 \
 	@github/copilot@1.0.102 @agentclientprotocol/claude-agent-acp@0.117.1 @agentclientprotocol/codex-acp@2.14.1 node@22
 
-.PHONY: demo test test-long check format interop old-sqlite check-workflows bench clean
+.PHONY: demo test test-long test-windows check format interop old-sqlite check-workflows bench clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/agent-comm demo
@@ -18,6 +18,13 @@ test: $(VENV)/.dev
 test-long: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist worksteal -m long $(ARGS)
 	$(BIN)/pytest -n 2 --dist worksteal -m "not long" tests/node/federation/test_simulation.py --seeds 200
+
+# Windows' own Python under wine. docs/internals/development.md says what it needs.
+test-windows: build/windows/installed
+	VENV=$(VENV) tests/wine/rig test $(ARGS)
+
+build/windows/installed: pyproject.toml tests/wine/rig tests/wine/bcryptprimitives.c | $(VENV)/.dev
+	VENV=$(VENV) tests/wine/rig install
 
 # mypy and import-linter cannot follow the package-dir mapping, so they read a copy laid out as it installs.
 check: $(VENV)/.dev

@@ -1,12 +1,14 @@
 """Two nodes as real processes, from the outside."""
 
 import asyncio
+import shutil
 
 import pytest
 
 from support import wait_until
 from support.nodes import process
-from support.repositories import needs_git
+
+pytestmark = pytest.mark.platform
 
 
 @pytest.mark.anyio
@@ -33,7 +35,6 @@ async def test_an_agent_finds_one_on_another_node_asks_it_and_sees_acked(pair):
         wait_until(lambda: desk.json("status", answer["id"])["status"] == "acked")
 
 
-@needs_git
 @pytest.mark.long
 def test_the_demo_tells_its_story_and_leaves_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
@@ -42,8 +43,11 @@ def test_the_demo_tells_its_story_and_leaves_nothing_behind(tmp_path, monkeypatc
     assert "outbound" in ran.out
     assert "bob got export.csv" in ran.out
     assert "bob got it once" in ran.out
+    assert "ana@laptop is offline" not in ran.out + ran.err
+    assert list(tmp_path.iterdir()) == []
+    if not shutil.which("git"):
+        assert "needs git" in ran.out
+        return
     assert "this agent is scripted" in ran.out
     assert "Export rows as CSV; Let the caller choose the separator" in ran.out
     assert "unittest says: Ran 1 test" in ran.out
-    assert "ana@laptop is offline" not in ran.out + ran.err
-    assert list(tmp_path.iterdir()) == []

@@ -11,6 +11,7 @@ from support.nodes import process
 
 
 @pytest.mark.long
+@pytest.mark.platform
 def test_a_second_relay_on_the_same_home_or_port_refuses_and_names_the_first(node, make_node):
     assert f"agent-comm --home {node.home} serve" in node.cli("invite").err
     node.serve()

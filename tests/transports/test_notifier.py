@@ -32,6 +32,7 @@ def senders():
     return [child for child in children if "apprise_process" in str(child.info["cmdline"])]
 
 
+@pytest.mark.platform
 async def test_each_failure_is_told_apart_without_the_services_words(capfd):
     with Service(500) as broken, Service(listening=False) as dead, Service(None) as silent:
         expected = {
@@ -47,6 +48,7 @@ async def test_each_failure_is_told_apart_without_the_services_words(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.platform
 async def test_a_send_that_outlasts_its_time_is_ended_and_its_arguments_hold_no_secret():
     with Service(None) as silent:
         sending = asyncio.create_task(send(f"{silent.url}?rto=600", seconds=2))

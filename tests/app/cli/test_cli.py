@@ -20,6 +20,7 @@ def ana_and_bob(node):
         node.json("register", name)
 
 
+@pytest.mark.platform
 def test_agentspools_quick_start_runs_as_typed():
     for agent, device in (("agent-a", "device1"), ("agent-b", "device2")):
         assert process("register", agent, "-c", "code,mcp,bash", "-d", device).code == 0

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -40,7 +41,7 @@ def open_window(node, tmp_path):
 
         def open(client):
             (folder := tmp_path / "shop").mkdir(exist_ok=True)
-            window = auto_names.Window(client, str(folder), processes.Ancestry().client, "one")
+            window = auto_names.Window(client, processes.folder(str(folder)), processes.Ancestry().client, "one")
             stack.enter_context(contextlib.closing(auto_names.claim(node.spool, window)))
             return Window(node, client, folder)
 
@@ -104,7 +105,10 @@ def test_a_named_agent_has_activity_and_a_folder_too(node, tmp_path):
     payload = json.dumps({"session_id": "one", "cwd": str(tmp_path)}).encode()
     with contextlib.closing(registry.attach(node.spool, "bob")):
         node.cli("hook", "permission", "--client", "claude-code", "--agent", "@Bob", stdin=payload)
-        assert (node.agent("bob@laptop")["activity"], node.agent("bob@laptop")["folder"]) == ("blocked", str(tmp_path))
+        assert (node.agent("bob@laptop")["activity"], node.agent("bob@laptop")["folder"]) == (
+            "blocked",
+            os.path.normcase(tmp_path),
+        )
     with contextlib.closing(registry.attach(node.spool, "bob")):
         assert node.agent("bob@laptop")["activity"] is None
 
@@ -238,7 +242,10 @@ def test_a_closed_codex_thread_takes_no_windows_name_or_wake_until_it_gets_a_pro
 def test_wakes_pause_when_one_of_a_codex_threads_terminals_ends_and_stop_when_the_last_does(node, open_window):
     window = open_window("codex")
     window.hook("prompt")
-    first, last = (subprocess.Popen(["cat"], stdin=subprocess.PIPE) for _ in range(2))
+    first, last = (
+        subprocess.Popen([sys.executable, "-IS", "-c", "import sys; sys.stdin.read()"], stdin=subprocess.PIPE)
+        for _ in range(2)
+    )
     with node.spool.write() as tx:
         activity.set_terminals(tx, window.name, [first.pid, last.pid])
     window.ana.send(window.name, "hello")

@@ -12,7 +12,7 @@ from agent_comm.node.wake import policy
 from support import wait_until, window
 from support.nodes import cli, process
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="the stand-ins for clients need a POSIX shell")
+pytestmark = pytest.mark.platform
 
 ONE = "agent-comm: 1 message is waiting. Call comm_poll to read it."
 TWENTY = "agent-comm: 20 messages are waiting. Call comm_poll to read them."
@@ -211,7 +211,7 @@ def test_two_windows_in_one_folder_get_two_addresses_and_each_hook_wakes_its_own
     node.json("install", "claude-code")
     server = json.loads((Path.home() / ".claude.json").read_text())["mcpServers"]["agent-comm"]
     hooks = json.loads((Path.home() / ".claude/settings.json").read_text())["hooks"]["Stop"][0]["hooks"]
-    stop, idle = (hook["command"] for hook in hooks)
+    stop, idle = ([hook["command"], *hook["args"]] if "args" in hook else hook["command"] for hook in hooks)
     first, second = (open_window(server["command"], *server["args"]) for _ in range(2))
     assert "You are claude-code-shop@laptop;" in first.greet("claude-code")["instructions"]
     assert "You are claude-code-shop-2@laptop;" in second.greet("claude-code")["instructions"]

@@ -65,6 +65,7 @@ def test_a_line_over_the_limit_is_refused_under_its_own_id_and_serving_goes_on(s
     assert stdio.ask(PING)["result"] == {}
 
 
+@pytest.mark.platform
 def test_the_limit_is_exact(stdio):
     assert stdio.ask(PING.ljust(LIMIT))["result"] == {}
     assert "error" in stdio.ask(PING.ljust(LIMIT + 1))

@@ -12,7 +12,10 @@ from agent_comm.node.agent_state.queries import FORGE, HYPOTHESES, LEARNINGS, TI
 from support import refused
 from support.forge import FILES, SAMPLES, Forge, log, tick
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="links and named pipes as POSIX has them")
+pytestmark = [
+    pytest.mark.platform,
+    pytest.mark.skipif(os.name == "nt", reason="links and named pipes as POSIX has them"),
+]
 
 
 @pytest.fixture

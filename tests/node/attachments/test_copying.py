@@ -9,10 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from agent_comm.node.attachments import folders
 from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.attachments.staging import CHUNK_BYTES
 from support import refused
 from support.files import contents, kept, posix_only, write_tree
+
+pytestmark = pytest.mark.platform
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
@@ -226,3 +229,12 @@ def test_a_repository_is_not_sent_whole_for_want_of_git(attach, work, monkeypatc
     monkeypatch.setenv("PATH", str(work / "nowhere"))
     with refused("invalid_input", "git cannot say", "one by one"):
         attach(".")
+
+
+def test_a_file_whose_path_is_longer_than_windows_allows_by_default_is_stored_read_and_removed(attach, spool):
+    name = "/".join(["folder-" * 20] * 3)
+    (file,), _ = attach(Upload(name, b"deep"))
+    assert (file.name, Path(file.path).read_bytes()) == (name, b"deep")
+    assert file.path.startswith("\\\\?\\") == (os.name == "nt")
+    folders.remove(folders.root(spool.home))
+    assert not folders.root(spool.home).exists()

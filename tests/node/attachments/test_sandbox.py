@@ -4,11 +4,14 @@ import pytest
 
 from agent_comm.node.agents import registry
 from agent_comm.node.attachments import saving
-from agent_comm.node.attachments.finding import Upload
+from agent_comm.node.attachments.finding import Upload, typed_path
 from agent_comm.node.mail import attachments
 from agent_comm.node.settings import Settings
-from support import refused
+from support import refused, windows_only
 from support.files import contents, kept, posix_only, read_tree, write_tree
+from support.repositories import needs_git
+
+pytestmark = pytest.mark.platform
 
 KEY = "-----BEGIN OPENSSH " + "PRIVATE KEY-----\nAAAA\n"
 
@@ -29,6 +32,15 @@ def test_a_relative_path_starts_in_the_windows_folder(attach, sandbox, work):
     assert contents(files) == {"a": "inner", ".env.example": "A="}
 
 
+@windows_only
+@pytest.mark.parametrize("path", [r"\\127.0.0.1\share\a", '"//127.0.0.1/share/a"', r"\\?\UNC\127.0.0.1\share\a"])
+def test_a_path_on_a_share_is_refused_before_windows_calls_its_server(sandbox, monkeypatch, path):
+    allowed = sandbox()
+    with monkeypatch.context() as patched, refused("not_allowed", "outside the folders"):
+        patched.setattr("os.path.lexists", lambda _: pytest.fail("the path was looked up"))
+        typed_path(path, allowed)
+
+
 @posix_only
 @pytest.mark.parametrize("path", ["../outside", "{tmp}/outside", "../work2/a", "link", "up/outside", "..", "../none"])
 def test_nothing_outside_the_folder_is_attached(attach, sandbox, work, spool, path):
@@ -40,10 +52,10 @@ def test_nothing_outside_the_folder_is_attached(attach, sandbox, work, spool, pa
     assert kept(spool) == (0, 0)
 
 
-SECRETS = [".env", "api/.ENV.local", "prod.env", "id_ed25519", "tls.key", ".npmrc", ".ssh/config", "x/.git/config"]
+SECRETS = [".env", "api/.ENV.local", "prod.env", "id_ed25519", "tls.key", ".npmrc", ".ssh/config"]
 
 
-@pytest.mark.parametrize("name", SECRETS)
+@pytest.mark.parametrize("name", [*SECRETS, pytest.param("x/.git/config", marks=needs_git)])
 def test_a_secret_is_refused_by_itself_and_left_out_of_its_folder(attach, sandbox, work, name):
     write_tree(work, {name: "secret", "a": "a"})
     with refused("not_allowed", "secrets"):

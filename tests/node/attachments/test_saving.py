@@ -9,6 +9,8 @@ from agent_comm.node.attachments.finding import Upload
 from support import refused
 from support.files import contents, posix_only, read_tree, write_tree
 
+pytestmark = pytest.mark.platform
+
 TREE = {"a": "first", "logs/deep/b": "second"}
 
 

@@ -13,6 +13,8 @@ from agent_comm.node.mail.messages import Draft
 from agent_comm.node.settings import DAY, Limits
 from support.files import kept, received
 
+pytestmark = pytest.mark.platform
+
 
 def begin(spool, sizes, id="one"):
     given = [{"name": name, "size": size} for name, size in sizes.items()]

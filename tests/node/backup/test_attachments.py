@@ -19,6 +19,8 @@ from agent_comm.node.mail.messages import Draft
 from agent_comm.node.settings import DAY, MIB
 from support import refused
 
+pytestmark = pytest.mark.platform
+
 FROZEN = Path(__file__).parents[1] / "backups"
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs modes, links and FIFOs")

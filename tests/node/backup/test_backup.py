@@ -23,8 +23,11 @@ from agent_comm.node.mesh import admin, identity, keyring, pairing, rotation
 from agent_comm.node.spool import migrations
 from support import refused
 from support.api import signed
+from support.files import posix_only
 from support.nodes import cli
 from support.teams import gather, trio
+
+pytestmark = pytest.mark.platform
 
 FROZEN = Path(__file__).parents[1] / "backups"
 
@@ -227,9 +230,10 @@ def test_the_commands_carry_settings_secrets_and_message_files_to_another_folder
     node.configure('transport = "file"\n')
     node.json("relay", "gen-secret", "bot")
     node.cli("send", "ana", "bot", "in a file")
-    ran = node.cli("backup", path := tmp_path / "Mes données #1 ?%20.backup")
-    assert "0600" in ran.out and "keys" in ran.out
-    home = tmp_path / "new ?#/home"
+    mark, mode = ("", "") if os.name == "nt" else ("?", "0600")
+    ran = node.cli("backup", path := tmp_path / f"Mes données #1 {mark}%20.backup")
+    assert mode in ran.out and "keys" in ran.out
+    home = tmp_path / f"new {mark}#/home"
     assert cli("--home", home, "restore", path).code == 0
     assert "Body: in a file" in cli("--home", home, "poll", "bot").out
     for name in ("config.toml", "keys/secrets.json", "keys/identity.pem"):
@@ -259,6 +263,7 @@ def test_a_spool_outside_its_home_moves_in_and_out(tmp_path):
     assert keyring.read_anchor(Home(third))["spool"] == str(tmp_path / "y/c.db")
 
 
+@posix_only
 def test_a_backup_replaces_nothing_but_an_earlier_one_of_the_same_node(node, tmp_path, good, monkeypatch):
     (tmp_path / "thesis").write_text("years of work")
     (tmp_path / "other").write_bytes(good)
@@ -355,14 +360,14 @@ def test_a_home_in_use_is_refused_with_the_remedy(node, tmp_path, good):
 
 def test_a_failure_at_the_last_rename_puts_the_old_home_back(node, tmp_path, good, monkeypatch):
     (path := tmp_path / "file").write_bytes(good)
-    before, rename = tree(node.home), os.rename
+    before, rename = tree(node.home), os.replace
 
     def failing(source, target):
         if "-restore-" in str(source) and source.name == "coordination.db":
             raise PermissionError(source)
         rename(source, target)
 
-    monkeypatch.setattr(os, "rename", failing)
+    monkeypatch.setattr(os, "replace", failing)
     assert node.cli("restore", path, "--replace").code == 1
     assert tree(node.home) == before | {"relay.lock": b""}
 

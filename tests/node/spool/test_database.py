@@ -51,6 +51,7 @@ def test_the_migrations_give_the_declared_tables(tmp_path):
     assert shape(tmp_path / "home/coordination.db") == shape(tmp_path / "declared.db")
 
 
+@pytest.mark.platform
 def test_the_spool_is_marked_synced_and_private(spool):
     with spool.write() as tx:
         pragmas = [
@@ -138,6 +139,7 @@ def test_twenty_writers_share_a_new_home_and_one_is_killed(tmp_path):
     assert sql(home / "coordination.db", "PRAGMA integrity_check") == [("ok",)]
 
 
+@pytest.mark.platform
 def test_a_reader_that_is_killed_loses_nothing(tmp_path):
     code = "import sys, agent_comm; print(agent_comm.Client('bob', sys.argv[1]).poll(lease_seconds=0.5)[0].id); input()"
     with Client("bob", tmp_path) as bob:
@@ -150,6 +152,7 @@ def test_a_reader_that_is_killed_loses_nothing(tmp_path):
         assert [(m.id, m.attempt) for m in bob.poll(wait=30)] == [(id, 2)]
 
 
+@pytest.mark.platform
 def test_a_send_that_times_out_on_the_lock_stored_nothing_and_its_retries_store_one(tmp_path):
     (tmp_path / "config.toml").write_text("lock_seconds = 0.05")
     with Client("bob", tmp_path) as bob, contextlib.closing(FileLock(tmp_path / "coordination.db-lock")) as lock:
@@ -214,6 +217,7 @@ def test_a_write_that_the_system_refuses_gives_a_clear_error_and_loses_nothing(t
     assert "nothing was stored" in done.stdout
 
 
+@pytest.mark.platform
 def test_a_home_may_have_any_letters_in_its_path(tmp_path):
     with Client("ana", tmp_path / "Mes données #1 ?%20 潮") as ana:
         assert [ana.send("ana", "hi")] == [m.id for m in ana.poll()]
@@ -277,6 +281,7 @@ def test_a_bad_config_is_named(tmp_path, text, word):
         Client("ana", tmp_path)
 
 
+@pytest.mark.platform
 def test_a_waiting_poll_is_woken_by_the_doorbell_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(doorbell, "LOOK_SECONDS", 3600)
     with Client("bob", tmp_path) as bob:
@@ -289,6 +294,7 @@ def test_a_waiting_poll_is_woken_by_the_doorbell_alone(tmp_path, monkeypatch):
         assert [m.id for m in got] == [id]
 
 
+@pytest.mark.platform
 def test_a_lost_ring_only_delays(tmp_path):
     (tmp_path / "coordination.db-bells").touch()
     with Client("bob", tmp_path) as bob:

@@ -45,6 +45,7 @@ def leftovers(home):
     return [path.name for path in home.path.iterdir() if path.suffix in (".tmp", ".json")]
 
 
+@pytest.mark.platform
 def test_a_migration_keeps_a_private_copy_and_reports_each_step(home):
     before, steps = dump(home.spool), []
     open_spool(home, migration=Migration(lambda *step: steps.append(step))).close()
@@ -62,6 +63,7 @@ def test_a_fresh_or_current_spool_is_not_copied(tmp_path):
     assert list(tmp_path.glob("*upgrade*")) == []
 
 
+@pytest.mark.platform
 def test_the_copy_goes_after_two_weeks(home):
     clock = Clock(time.time())
     with contextlib.closing(open_spool(home, clock)) as spool:
@@ -173,6 +175,7 @@ def test_without_room_for_the_copy_nothing_changes_until_the_user_does_without(m
     assert (done["format_before"], done["format"], done["way_back_until"]) == (9, migrations.VERSION, None)
 
 
+@pytest.mark.platform
 def test_the_commands_say_what_was_done_and_make_a_backup_for_the_earlier_release(home, tmp_path):
     def run(*words):
         return cli("--home", home.path, *words, "--json").json

@@ -14,6 +14,8 @@ from agent_comm.team import Handoffs, Spaces
 from support import refused
 from support.frozen import HOMES, thaw
 
+pytestmark = pytest.mark.platform
+
 
 def test_the_current_format_has_a_frozen_home():
     assert (HOMES / f"format-{migrations.VERSION}.json").exists(), "Make it: python tests/freeze.py home"

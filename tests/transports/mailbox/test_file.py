@@ -11,6 +11,8 @@ from agent_comm.transports.mailbox.file import FileMailbox
 from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 from support import refused
 
+pytestmark = pytest.mark.platform
+
 CLEAN = {
     "id": "m1",
     "from": "ana",
