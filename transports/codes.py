@@ -12,7 +12,7 @@ from agent_comm.crypto.codes import Code
 from agent_comm.crypto.encoding import loads
 from agent_comm.crypto.errors import Refused
 from agent_comm.crypto.keys import node_id
-from agent_comm.node import urls
+from agent_comm.node import firewall, urls
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.federation.auth import RequestSigner
 from agent_comm.node.federation.wire import CODE_PATH
@@ -101,9 +101,10 @@ async def _look_up(url: str, number: int) -> _LookUp:
                     break
     except (TimeoutError, *REQUEST_ERRORS) as error:
         why = f"no answer within {_LOOK_UP_SECONDS:.0f} s" if isinstance(error, TimeoutError) else explain(error)
+        hint = firewall.after_timeout([url]) if isinstance(error, TimeoutError) else ""
         raise AgentCommError(
             f"Cannot reach the inviting node. {url}: {why}{through_proxy(url)}. Check that its relay runs and that no "
-            "firewall is in the way, or give another of its addresses with --url. The code is not spent.",
+            f"firewall is in the way, or give another of its addresses with --url. The code is not spent.{hint}",
             code="unreachable",
         ) from None
     try:

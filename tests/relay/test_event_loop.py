@@ -17,6 +17,7 @@ def reset(port, sent):
         connection.sendall(sent)
 
 
+@pytest.mark.long
 def test_connections_that_are_reset_neither_close_the_port_nor_fill_the_log(node):
     node.serve()
     logged = node.log.read_text()

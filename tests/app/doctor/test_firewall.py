@@ -10,6 +10,8 @@ import pytest
 
 from agent_comm.doctor import firewall
 from agent_comm.node.liveness import RelayLock
+from agent_comm.node.mesh import pairing
+from agent_comm.transports import codes
 from agent_comm.transports.http import peer
 from support import windows_only
 
@@ -57,19 +59,21 @@ def test_a_relay_that_windows_keeps_others_from_gets_the_command_that_opens_its_
 def test_doctor_says_that_a_relay_inside_wsl_cannot_be_called(node, monkeypatch):
     monkeypatch.setattr("agent_comm.service.restart_check.hung", lambda _: None)
 
-    def codes(kernel):
+    def found(kernel):
         monkeypatch.setattr("platform.release", lambda: kernel)
         return [each["code"] for each in node.cli("doctor", "--json").json["findings"] if each["check"] == "firewall"]
 
     with relay_at(node, "http://0.0.0.0:9000"):
-        assert (codes("6.6.87.2-microsoft-standard-WSL2"), codes("6.1.0-37-amd64")) == (["inside_wsl"], [])
+        assert (found("6.6.87.2-microsoft-standard-WSL2"), found("6.1.0-37-amd64")) == (["inside_wsl"], [])
 
 
-def test_a_join_gets_the_firewalls_remedy_after_a_timeout_but_not_after_a_refusal(node, make_node, monkeypatch):
-    token, desk = node.serve().json("invite")["token"], make_node("desk")
-    node.kill()
-    assert "netsh" not in desk.cli("join", token).err
-    monkeypatch.setattr(peer, "_PROBE_SECONDS", 0.05)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        port = silent.getsockname()[1]
-        assert f"{COMMAND}{port} " in desk.cli("join", token, "--url", f"127.0.0.1:{port}").err
+@pytest.mark.parametrize("kind", ["token", "code"])
+def test_a_join_gets_the_firewalls_remedy_after_a_timeout_but_not_after_a_refusal(network, node, monkeypatch, kind):
+    invitation = pairing.invite(network.add("desk").spool)["token"] if kind == "token" else "7-maple-otter"
+    with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as patched:
+        patched.setattr(peer, "_PROBE_SECONDS", 0.05)
+        patched.setattr(codes, "_LOOK_UP_SECONDS", 0.05)
+        join = ("join", invitation, "--url", f"127.0.0.1:{(port := silent.getsockname()[1])}")
+        assert f"{COMMAND}{port} " in node.cli(*join).err
+    refused = node.cli(*join).err
+    assert "Connection refused" in refused and "netsh" not in refused
