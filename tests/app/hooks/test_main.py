@@ -292,6 +292,8 @@ def test_a_push_that_the_client_ignores_leaves_the_mail_and_the_hooks_wake(node,
 @pytest.fixture
 def codex(tmp_path, monkeypatch):
     """A stand-in that notes its arguments, and fails while a file named `old` is beside it, or once for `busy`."""
+    if os.name == "nt":
+        pytest.skip("the stand-in for codex is a script for sh")
     script = tmp_path / "codex"
     script.write_text(
         '#!/bin/sh\n[ -e "${0%/*}/old" ] && exit 2\n/bin/rm "${0%/*}/busy" && exit 1\nprintf "%s|" "$@" >> "$0.log"\n'
