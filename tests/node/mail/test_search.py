@@ -182,7 +182,7 @@ def test_a_clean_up_during_indexing_leaves_no_text_behind(spool, clock, monkeypa
     store(spool, ["zqx secret"], ttl_hours=1)
     clock.advance(7200)
     build = search_index._built
-    monkeypatch.setattr(search_index, "_built", lambda texts: (retention.cleanup(spool), build(texts))[1])
+    monkeypatch.setattr(search_index, "_built", lambda *given: (retention.cleanup(spool), build(*given))[1])
     index(spool)
     assert "zqx" not in indexed_trigrams(spool)
 
