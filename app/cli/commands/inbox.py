@@ -122,6 +122,8 @@ def chat(
     """Talk with an agent as the person, a line at a time. It needs a terminal."""
     from agent_comm.cli import chatting
     from agent_comm.node.person.chat import Chat
+    from agent_comm.upgrade import installation
 
     _require_terminal()
+    installation.pin()
     chatting.run(Chat(the_spool(), person, to, conversation))

@@ -22,6 +22,9 @@ def watch(
     all_nodes: AllNodes = False,
 ) -> None:
     """Show this node's mail as it comes and goes, and what becomes of it, until interrupted. It leases nothing."""
+    from agent_comm.upgrade import installation
+
+    installation.pin()
     spool, statuses = spool_alone(), not output.as_json() if status is None else status
     try:
         if node or all_nodes:

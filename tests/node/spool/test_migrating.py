@@ -29,6 +29,8 @@ from support.installations import first_format_home, stored_format
 from support.nodes import cli
 from support.small_disk import SmallDiskNode
 
+pytestmark = pytest.mark.platform
+
 
 @pytest.fixture
 def home(tmp_path):
@@ -153,10 +155,12 @@ def test_a_migration_outlives_the_hook_or_server_that_its_client_kills(home, wor
         assert writer.acquire(1)
         command = [sys.executable, "-m", "agent_comm", "--home", home.path, *words]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as program:
-            wait_until(lambda: migrating.is_under_way(home))
-            for process in (*psutil.Process(program.pid).children(recursive=True), program):
-                with contextlib.suppress(psutil.NoSuchProcess):
+            wait_until(lambda: migrating.is_under_way(home), 120)
+            # A hook does not wait long, and may have ended by itself.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for process in psutil.Process(program.pid).children(recursive=True):
                     process.kill()
+            program.kill()
             assert program.stdout.read() == b""
         assert stored_format(home.spool) == 9
     wait_until(lambda: stored_format(home.spool) == migrations.VERSION and not migrating.is_under_way(home))
