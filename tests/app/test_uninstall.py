@@ -15,6 +15,7 @@ from agent_comm.hooks.clients import CLIENTS
 from agent_comm.node import liveness
 from agent_comm.node.home import Home
 from support.nodes import cli
+from support.user_files import write
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="the paths here are Linux's"),
@@ -31,13 +32,6 @@ AS_PEOPLE_SAVE_THEM = {
     ".config/opencode/opencode.jsonc": b'{"permission": "ask"} // mine',
     ".copilot/mcp-config.json": b"",
 }
-
-
-def write(name, content):
-    path = Path.home() / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
 
 
 def text(name):

@@ -15,6 +15,7 @@ from agent_comm.install import edit, jsonc, launch
 from agent_comm.node import files
 from agent_comm.node.names import POSTMASTER
 from support.nodes import cli
+from support.user_files import write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the paths here are Linux's")
 
@@ -57,13 +58,6 @@ command = "x"
 [projects."/work"]
 trust_level = "trusted"
 """
-
-
-def write(name, content):
-    path = Path.home() / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
 
 
 def read(name):
