@@ -23,7 +23,9 @@ def kinds(root=AgentCommError):
 def test_each_kind_of_error_keeps_its_class_text_and_attributes_through_pickle():
     for name in ("agent_comm", *(f"agent_comm.{part}" for part in ("crypto", "node", "transports", "relay"))):
         for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
-            importlib.import_module(module.name)
+            # These load only on Windows, and define no error.
+            if not module.name.endswith((".windows_jobs", ".windows_loop")):
+                importlib.import_module(module.name)
     assert {"LimitExceeded", "RelayRefusal", "Declined", "Failed"} <= {kind.__name__ for kind in kinds()}
     for kind in kinds():
         needed = [p for p in inspect.signature(kind).parameters.values() if p.default is p.empty]
