@@ -10,7 +10,7 @@ CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemin
 # Many container images set it, and each of pytest's workers would then compile every module in every run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long test-seeds check format interop bench clean
+.PHONY: demo test test-long test-seeds test-windows check format interop old-sqlite check-workflows bench clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/agent-comm demo
@@ -23,6 +23,13 @@ test-long: $(VENV)/.dev
 
 test-seeds: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist worksteal -m "not long" tests/node/federation/test_simulation.py --seeds 200 $(ARGS)
+
+# Windows' own Python under wine. docs/internals/development.md says what it needs.
+test-windows: build/windows/installed
+	VENV=$(VENV) tests/wine/rig test $(ARGS)
+
+build/windows/installed: pyproject.toml tests/wine/rig tests/wine/bcryptprimitives.c | $(VENV)/.dev
+	VENV=$(VENV) tests/wine/rig install
 
 # mypy and import-linter cannot follow the package-dir mapping, so they read a copy laid out as it installs.
 check: $(VENV)/.dev
@@ -48,6 +55,18 @@ $(INTEROP)/installed: Makefile
 	$(PYTHON) -m venv $(INTEROP)/mcp1
 	$(INTEROP)/mcp1/bin/python -m pip install --quiet "mcp>=1.20,<2"
 	touch $@
+
+# The oldest SQLite that we support, for the test that is skipped without it. It needs micromamba.
+old-sqlite: build/old-sqlite/lib
+
+build/old-sqlite/lib:
+	micromamba create --quiet --yes --no-deps --prefix $(abspath build/old-sqlite) --channel conda-forge sqlite=3.34
+
+check-workflows: build/actionlint/bin
+	PATH="$(abspath $<):$$PATH" actionlint .github/workflows/*.yml
+
+build/actionlint/bin:
+	micromamba create --quiet --yes --prefix $(abspath build/actionlint) --channel conda-forge actionlint=1.7 shellcheck
 
 bench: $(VENV)/.dev
 	for script in bench/[a-z]*.py; do $(BIN)/python $$script || exit 1; done

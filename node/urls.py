@@ -14,6 +14,7 @@ NATS_SERVERS = "nats"
 _HOST = re.compile(r"[a-z0-9_]([a-z0-9_.-]*[a-z0-9.])?")
 _PATH = re.compile(r"[\w/.~%+-]*", re.ASCII)
 _NEARBY_DOMAINS = (".localhost", ".local", ".lan", ".home", ".internal", ".home.arpa", ".localdomain", ".ts.net")
+_TAILNET = ipaddress.ip_network("100.64.0.0/10"), ipaddress.ip_network("fd7a:115c:a1e0::/48")
 
 
 def build(host: str, port: int) -> str:
@@ -47,6 +48,12 @@ def base_url(given: object) -> str:
     return f"{parts.scheme}://{host}{f':{port}' if port else ''}{parts.path.rstrip('/')}"
 
 
+def shortest(url: str) -> str:
+    """The least that a person must type for `base_url` to give this URL."""
+    parts = urlsplit(url)
+    return next((form for form in (parts.hostname, parts.netloc) if form and base_url(form) == url), url)
+
+
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         return ipaddress.ip_address(host)
@@ -61,6 +68,11 @@ def is_address(host: str) -> bool:
 def is_loopback(host: str) -> bool:
     address = _address(host)
     return address.is_loopback if address else host.lower() == "localhost"
+
+
+def is_tailnet(host: str) -> bool:
+    address = _address(host)
+    return any(address in network for network in _TAILNET) if address else host.rstrip(".").endswith(".ts.net")
 
 
 def is_nearby(url: str) -> bool:

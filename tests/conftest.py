@@ -29,7 +29,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=3, help="how many seeds the mesh simulation runs")
-    parser.addoption("--full-size", action="store_true", help="tests of links use a 1 GiB file and long backlogs")
+    parser.addoption("--full-size", action="store_true", help="tests use a 1 GiB file, long backlogs and a large spool")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -62,6 +62,8 @@ def scratch_environment(monkeypatch, tmp_path_factory):
     home = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("USERPROFILE", str(home))
+    monkeypatch.setenv("APPDATA", str(home / "AppData" / "Roaming"))
+    monkeypatch.setenv("LOCALAPPDATA", str(home / "AppData" / "Local"))
 
 
 @pytest.fixture

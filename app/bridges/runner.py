@@ -63,6 +63,7 @@ class Runner:
         self, spool: Spool, agent: str, target: Target, *, timeout: float | None = 600, pause: float = 5, slots: int = 1
     ) -> None:
         self.counts = Counts()
+        self._takes_mail = True
         self._spool = spool
         self._mailbox = SqliteMailbox(spool)
         self._agent = agent
@@ -72,6 +73,12 @@ class Runner:
         self._slots = slots
         self._leases = Leases(spool, agent)
         self._running: dict[asyncio.Task[None], Message] = {}
+
+    def is_busy(self) -> bool:
+        return bool(self._running)
+
+    def stop_taking_mail(self) -> None:
+        self._takes_mail = False
 
     async def once(self) -> None:
         """Answers the mail that waits now, and the tasks that follow it from a pool's queue."""
@@ -154,7 +161,7 @@ class Runner:
 
     def _start_next(self, try_later: Callable[[Message, str], None]) -> Message | None:
         """Leases a message and starts work on it, if a slot is free."""
-        if len(self._running) >= self._slots:
+        if not self._takes_mail or len(self._running) >= self._slots:
             return None
         in_order = (m for m in self._running.values() if self._target.keeps_conversations or not m.is_task)
         if message := self._leases.take([m.conversation_id for m in in_order]):

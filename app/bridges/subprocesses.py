@@ -15,11 +15,18 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from agent_comm.bridges.target import Unavailable, Unretryable
-from agent_comm.node import files
+from agent_comm.node import files, programs
 from agent_comm.node.errors import quote
 
 if TYPE_CHECKING:
     import psutil
+
+if sys.platform == "win32":
+    from agent_comm.bridges import windows_jobs
+
+    _CREATION_FLAGS = programs.NO_WINDOW | windows_jobs.SUSPENDED
+else:
+    _CREATION_FLAGS = 0
 
 Variables = Mapping[str, str]
 
@@ -106,10 +113,12 @@ class Supervised:
     ) -> "Supervised":
         """`on_stderr` is told the size of each piece of stderr. A failed start shows as an early exit."""
         # On stdin, so that the program's environment neither upsets the supervisor nor is changed by it
-        order = json.dumps({"arguments": arguments, "environment": dict(environment)}).encode()
+        order = json.dumps(
+            {"arguments": arguments, "environment": dict(environment), "creationflags": programs.NO_WINDOW}
+        ).encode()
         script = Path(__file__).with_name("supervisor.py")
         command = [sys.executable, "-P", str(script), str(os.getpid()), str(len(order))]
-        starting = asyncio.create_task(_start(command, os.environ))
+        starting = asyncio.create_task(_start(command, os.environ, ends_with_bridge=True))
         try:
             await asyncio.shield(starting)
         except BaseException:
@@ -153,12 +162,23 @@ class Supervised:
         return ProcessResult(_SIGNALLED - status if is_signal else status, b"", self.stderr)
 
 
-async def _start(arguments: Sequence[str], environment: Variables) -> asyncio.subprocess.Process:
+async def _start(
+    arguments: Sequence[str], environment: Variables, *, ends_with_bridge: bool = False
+) -> asyncio.subprocess.Process:
     pipe = asyncio.subprocess.PIPE
     try:
-        return await asyncio.create_subprocess_exec(
-            *arguments, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+        process = await asyncio.create_subprocess_exec(
+            *arguments,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            env=environment,
+            start_new_session=True,
+            creationflags=_CREATION_FLAGS,
         )
+        if sys.platform == "win32":
+            windows_jobs.enclose(process, ends_with_bridge=ends_with_bridge)
+        return process
     except OSError as error:
         if error.errno == errno.E2BIG:
             raise Unretryable("The message is too long for this system to pass to a program. Send less.") from None
@@ -198,9 +218,9 @@ async def _terminate(starting: asyncio.Task[asyncio.subprocess.Process]) -> None
     process = starting.result()
     assert process.stdout and process.stderr
     # Listed first, since a child that has left the process group cannot be found once its parent has ended.
-    family = _family(process)
+    family = [] if sys.platform == "win32" else _family(process)
     for force in (False, True):
-        _signal_all(process.pid, family, force)
+        _signal_all(process, family, force)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_GRACE_SECONDS):
                 await asyncio.gather(_tail(process.stdout), _tail(process.stderr))
@@ -217,14 +237,16 @@ def _family(process: asyncio.subprocess.Process) -> "list[psutil.Process]":
     return []
 
 
-def _signal_all(pid: int, family: "list[psutil.Process]", force: bool) -> None:
-    """Signals the program and whatever it started, each of them once."""
+def _signal_all(process: asyncio.subprocess.Process, family: "list[psutil.Process]", force: bool) -> None:
+    """Signals the program and whatever it started, each of them once. Windows has no signal that asks."""
     import psutil
 
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError):
-            os.killpg(pid, signal.SIGKILL if force else signal.SIGTERM)
-    for process in family:
+    if sys.platform == "win32":
+        windows_jobs.end(process)
+        return
+    with contextlib.suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL if force else signal.SIGTERM)
+    for member in family:
         with contextlib.suppress(psutil.Error, OSError):
-            if sys.platform == "win32" or os.getpgid(process.pid) != pid:
-                process.kill() if force else process.terminate()
+            if os.getpgid(member.pid) != process.pid:
+                member.kill() if force else member.terminate()

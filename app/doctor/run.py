@@ -9,23 +9,31 @@ from agent_comm.doctor import (
     clients,
     directory,
     files,
+    firewall,
     network,
     node_data,
     person,
     pools,
     storage,
     supervision,
+    upgrade,
     workers,
 )
-from agent_comm.doctor.findings import Finding, explained, failure, note
+from agent_comm.doctor.findings import Finding, explained, failure, note, warning
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, typed
 from agent_comm.node.settings import Settings
+from agent_comm.node.spool import library, lock_holder, migrating
 from agent_comm.node.spool.reader import ReadOnlySpool
 
 
 def all_checks(home: Home) -> Iterator[tuple[str, Finding]]:
     """Each finding with the name of its check, as soon as it is made."""
+    try:
+        library.check()
+    except AgentCommError as error:
+        yield "spool", explained("failure", error.code, error.message)
+        return
     absent = _absent(home)
     yield from [("home", absent)] if absent else _run("home", storage.permissions(home))
     yield from _run("disk", storage.disk(home))
@@ -49,6 +57,10 @@ def _absent(home: Home) -> Finding | None:
 
 
 def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
+    if migrating.is_under_way(spool.home) and not ((holder := lock_holder.find(spool.home)) and holder.stopped_by):
+        remedy = f"Let it finish, and run doctor again. To follow it: {typed(spool.home, 'upgrade')}"
+        yield "spool", warning("spool_upgrading", "The spool is being upgraded, so it was not checked.", remedy)
+        return
     lock = _run("spool", storage.write_lock(spool.home))
     yield from lock
     is_locked_out = any(finding.code == "not_checked" for _, finding in lock)
@@ -57,12 +69,16 @@ def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
     readable = bool(file) and _is_ok(file[:1])
     relay = _run("relay", network.relay(spool.home, spool if readable else None))
     yield from relay
+    yield from _run("upgrade", upgrade.earlier_programs(spool.home))
+    yield from _run("upgrade", upgrade.copy_kept(spool))
+    yield from _run("firewall", firewall.check(spool.home))
     if not readable:
         message = "Keys, peers, mail and secrets were not checked."
         yield "mesh", note("not_checked", message, "Deal with the spool first.")
         return
     yield from _run("keys", node_data.keys(spool))
     yield from _run("mesh", network.membership(spool))
+    yield from _run("mesh", network.guessed_codes(spool))
     # What a stopped or hung relay last said of its peers is no longer known to be true.
     if relay[0][1].code in ("ok", "relay_outdated"):
         yield from _run("peers", network.peers(spool))

@@ -50,6 +50,13 @@ class ConfigFile:
     whole: str | None = None
     """All the text of a file that is ours alone. Empty if this install has no use for the file."""
     client: str = ""
+    # The rest say what to take out of a file, and are never installed.
+    within: tuple[str, ...] = ()
+    """The keys of the object that lists the servers, if that is not the file's own."""
+    kept_hooks: frozenset[str] = frozenset()
+    """The commands of hooks that belong to another home."""
+    trust: tuple[Path, dict[str, str]] | None = None
+    """For Codex's config: a hooks file that loses ours, and where its other hooks move."""
 
     @property
     def is_toml(self) -> bool:
@@ -88,7 +95,12 @@ def _claude_code(launch: Launch) -> list[ConfigFile]:
 
 
 def _claude_desktop(launch: Launch) -> list[ConfigFile]:
-    return [ConfigFile(_applications() / "Claude" / "claude_desktop_config.json", "mcpServers", launch.server())]
+    usual = _applications() / "Claude" / "claude_desktop_config.json"
+    # Windows gives the packaged app (MSIX) a folder of its own, whose files hide those in the usual one.
+    packages = folder("LOCALAPPDATA", "AppData", "Local") / "Packages"
+    own = [package / "LocalCache" / "Roaming" / "Claude" / usual.name for package in sorted(packages.glob("Claude_*"))]
+    paths = [path for path in (*own, usual) if os.path.exists(path)] or own or [usual]
+    return [ConfigFile(path, "mcpServers", launch.server()) for path in paths]
 
 
 def _codex(launch: Launch) -> list[ConfigFile]:

@@ -12,7 +12,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import IO, NamedTuple
 
 import msgspec
@@ -26,6 +26,8 @@ from agent_comm.node.progress import Progress
 from agent_comm.node.spool import migrations
 
 FORMAT = 2
+# The spool's format from which messages have files. The releases before it read only backups of format 1.
+FILES_SINCE = 12
 SPOOL = "coordination.db"
 CONFIG = "config.toml"
 KEYS = "keys"
@@ -71,7 +73,7 @@ def is_member_name(name: str) -> bool:
     top, *rest = parts = name.split("/")
     if not name.isprintable() or "\\" in name or any(part in ("", ".", "..") for part in parts):
         return False
-    if os.name == "nt" and any(":" in p or p[-1] in ". " or PureWindowsPath(p).is_reserved() for p in parts):
+    if os.name == "nt" and any(map(names.is_special_on_windows, parts)):
         return False
     return top in (KEYS, INBOXES) if rest else top in (SPOOL, CONFIG)
 
@@ -103,7 +105,8 @@ class BackupWriter:
 
     def finish(self, manifest: Manifest) -> None:
         """Writes the manifest, with the members that were added as its files."""
-        content = {"kind": _KIND, "format": FORMAT, **msgspec.structs.asdict(manifest), "files": self._files}
+        format = FORMAT if manifest.spool_format >= FILES_SINCE else 1
+        content = {"kind": _KIND, "format": format, **msgspec.structs.asdict(manifest), "files": self._files}
         self._zip.writestr(_MANIFEST, json.dumps(content, indent=1))
 
 

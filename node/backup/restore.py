@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -29,7 +29,9 @@ from agent_comm.node.mesh import identity, keyring
 from agent_comm.node.person import away
 from agent_comm.node.progress import Progress, no_progress
 from agent_comm.node.settings import Settings, mistakes
+from agent_comm.node.spool import library
 from agent_comm.node.spool.database import Spool, Transaction
+from agent_comm.node.spool.migrating import Migration
 from agent_comm.node.transfers import partial
 
 Clock = Callable[[], float]
@@ -43,6 +45,7 @@ def restore(
     home: Home, path: Path, *, replace: bool = False, progress: Progress = no_progress, clock: Clock = time.time
 ) -> Json:
     """Restores a backup. With `replace`, what the home holds is moved aside into a folder. Nothing is ever deleted."""
+    library.check()
     _check_source(home, path)
     with archive.read(path) as backup, contextlib.ExitStack() as stack:
         if liveness.relay_is_running(home):
@@ -102,23 +105,26 @@ def _check_unused(home: Home, replace: bool) -> None:
         )
     # A program that has it open would go on storing mail in the spool that was moved aside. An empty file is not
     # probed, because SQLite would delete the WAL beside it.
-    if home.spool.exists() and home.spool.stat().st_size and (users := _users(home)):
+    if home.spool.exists() and home.spool.stat().st_size and (found := users(home)):
         raise AgentCommError(
-            f"The spool {home.spool} is open in {', '.join(users)}. Close the MCP clients, bridges and scripts that "
+            f"The spool {home.spool} is open in {', '.join(found)}. Close the MCP clients, bridges and scripts that "
             "use it, then try again.",
             code="home_in_use",
         )
 
 
-def _users(home: Home) -> list[str]:
-    """The programs that have the spool open."""
+def users(home: Home, ignored: Collection[int] = ()) -> list[str]:
+    """The programs that have the spool open, apart from the processes whose ids are `ignored`."""
     # The list of processes works with a damaged spool. SQLite's locks show programs in other containers too.
     spool, found = str(home.beside_spool("")), []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            if any(file.path == spool for file in process.open_files()):
+            # Windows goes through every handle of the system to list one process's files.
+            if os.name == "nt" and not process.name().lower().startswith("python"):
+                continue
+            if process.pid not in ignored and any(file.path == spool for file in process.open_files()):
                 found.append(f"{quote(process.name())} (pid {process.pid})")
-    return found or ["another program"] * store.is_open_elsewhere(home.spool)
+    return found or ["another program"] * (not ignored and store.is_open_elsewhere(home.spool))
 
 
 @contextlib.contextmanager
@@ -177,7 +183,10 @@ def _reactivate(backup: BackupReader, staged: Home, home: Home, clock: Clock) ->
     try:
         identity.assign_spool(staged, staged)
         # Opening the spool brings an older format up to date.
-        with contextlib.closing(Spool(staged, settings, clock)) as spool, spool.write() as tx:
+        with (
+            contextlib.closing(Spool(staged, settings, clock, Migration(keeps_copy=False))) as spool,
+            spool.write() as tx,
+        ):
             identity.load_keys(tx)
             # The backup's key may have been rotated away since, for good reason. From now on it only opens mail.
             keyring.rotate(staged, tx.now)
@@ -275,8 +284,8 @@ def _swap(staged: Home, home: Home, now: float) -> Path | None:
             folder.mkdir(mode=0o700)
             undo.callback(folder.rmdir)
         for source, target in ({path: path.parent / aside / path.name for path in old} | new).items():
-            os.rename(source, target)
-            undo.callback(os.rename, target, source)
+            files.move(source, target)
+            undo.callback(files.move, target, source)
             files.sync_folder(target.parent)
         undo.pop_all()
     return old[-1].parent / aside if old else None

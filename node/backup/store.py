@@ -4,7 +4,9 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
+from agent_comm.node import files
 from agent_comm.node.progress import Progress
+from agent_comm.node.spool import way_back
 
 COUNT_MESSAGES = "SELECT count(*) FROM messages"
 MANIFESTS = "SELECT seq, id, attachments FROM messages WHERE attachments IS NOT NULL"
@@ -22,12 +24,14 @@ ANY_GRANT = """SELECT 1 FROM trust WHERE granted IS NOT NULL
 ANY_RULE_OR_GUEST = "SELECT 1 FROM access_rules UNION ALL SELECT 1 FROM peers WHERE admitted AND role != 'member'"
 ANY_NOTIFY_TARGET = "SELECT 1 FROM notify_targets"
 ANY_TEAM_LOG_LED_HERE = "SELECT 1 FROM team_logs WHERE home = ''"
-
-_STEP_PAGES = 1024
+PEER_NAMES = "SELECT name FROM peers WHERE admitted ORDER BY name"
+# What is unread here, what has yet to reach another node, and what a hub holds for others
+COUNT_OPEN_MAIL = """SELECT count(CASE WHEN node = '' AND status IN ('queued', 'leased') THEN 1 END),
+    count(CASE WHEN status IN ('outbound', 'relayed') THEN 1 END), (SELECT count(*) FROM held) FROM deliveries"""
 
 
 def connect(path: Path, options: str, timeout: float = 5) -> contextlib.closing[sqlite3.Connection]:
-    return contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, timeout=timeout))
+    return contextlib.closing(sqlite3.connect(files.sqlite_uri(path, options), uri=True, timeout=timeout))
 
 
 def begin_snapshot(source: sqlite3.Connection) -> None:
@@ -36,13 +40,15 @@ def begin_snapshot(source: sqlite3.Connection) -> None:
     source.execute("SELECT count(*) FROM meta").fetchall()
 
 
+def describe(source: sqlite3.Connection) -> tuple[str, str, int]:
+    """The node's id and name and the spool's format, which every format keeps in the same places."""
+    meta = dict(source.execute("SELECT key, value FROM meta WHERE key IN ('node', 'name')"))
+    return meta.get("node", ""), meta.get("name", ""), source.execute("PRAGMA user_version").fetchone()[0]
+
+
 def copy_snapshot(source: sqlite3.Connection, copy: Path, progress: Progress) -> int:
     """Copies what a connection sees into a new file, and returns the number of its messages."""
-    with contextlib.closing(sqlite3.connect(copy)) as destination:
-        for pragma in ("locking_mode = EXCLUSIVE", "journal_mode = OFF", "synchronous = OFF"):
-            destination.execute(f"PRAGMA {pragma}")
-        step = "Copying the spool"
-        source.backup(destination, pages=_STEP_PAGES, progress=lambda _, left, size: progress(step, size - left, size))
+    way_back.copy_pages(source, copy, progress)
     return int(source.execute(COUNT_MESSAGES).fetchone()[0])
 
 

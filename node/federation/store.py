@@ -73,7 +73,8 @@ HANDLED_EVENT = "SELECT status, error FROM handled WHERE origin = ? AND id = ?"
 NOTE_HANDLED = "INSERT INTO handled VALUES (?, ?, ?, ?, ?)"
 NOTE_CANCELLED = "INSERT OR REPLACE INTO handled VALUES (?, ?, 'cancelled', NULL, ?)"
 WAS_SENT_TO_POOL = "SELECT 1 FROM deliveries WHERE message = ? AND node = ? AND agent = ?"
-TAKE_ANSWERED_EVENT = "DELETE FROM outbox WHERE item_id = ? AND +node = ? RETURNING kind, content"
+_ANSWERED_EVENT = "FROM outbox WHERE item_id = ? AND +node = ?"
+TAKE_ANSWERED_EVENT = f"SELECT kind, content {_ANSWERED_EVENT}", f"DELETE {_ANSWERED_EVENT}"
 
 # Workers' steps
 DROP_QUEUED_EVENTS = "DELETE FROM outbox WHERE node = ? AND stream = ?"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import re
 import shlex
 import socket
@@ -42,7 +41,7 @@ def setup(home, *words, **options):
 
 
 def at_a_terminal(monkeypatch, typed, *words):
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = os.openpty()
     with open(keyboard, "wb", 0) as keys, open(terminal) as stdin:
         keys.write(typed)
         monkeypatch.setattr(sys, "stdin", stdin)
@@ -166,6 +165,7 @@ def test_a_relay_that_was_started_by_hand_is_used_and_left_running(node):
     assert node.cli("service", "install", *LOCAL, "--json").json["error"] == "relay_running"
     result = setup(node.home, *LOCAL)
     assert (result["service"], result["relay_running"], result["token"] in result["next"]) == (None, True, True)
+    assert 0 < result["next"].index(result["code"]) < result["next"].index(result["token"])
     assert f"pid {node.relay.pid}" in result["warning"]
     assert (node.relay.poll(), files_in(Path.home())) == (None, {})
 
@@ -224,3 +224,22 @@ def test_without_questions_it_adds_a_person_only_by_name(tmp_path, managers):
     assert "Nothing to change" in cli("--home", tmp_path, "setup", *LOCAL, "--person", "ADA").out
     assert cli("--home", tmp_path, "register", "bob").code == 0
     assert cli("--home", tmp_path, "setup", *LOCAL, "--person", "bob", "--yes", "--json").json["error"] == "name_taken"
+
+
+@pytest.mark.parametrize(
+    ("url", "typed"),
+    [
+        ("http://192.0.2.7:8420", "192.0.2.7"),
+        ("http://[2001:db8::7]:8420", "2001:db8::7"),
+        ("http://desk:9000", "desk:9000"),
+        ("https://desk.example/comm", "https://desk.example/comm"),
+    ],
+)
+def test_the_code_comes_first_with_the_shortest_address_and_the_token_stays_last(spool, url, typed):
+    housekeeping.start(spool, [url, "http://100.64.0.7:8420"], is_hub=False)
+    token = pairing.issue(spool, "member")["token"]
+    lines = setup_plan.instructions(spool, token, "7-maple-otter").splitlines()
+    assert [line.strip() for line in lines if line.startswith(" ")] == [
+        f"agent-comm setup {words}" for words in ("7-maple-otter", f"7-maple-otter --url {typed}", token)
+    ]
+    assert (lines[-1].endswith(token), lines[-3].endswith(": 100.64.0.7")) == (True, True)

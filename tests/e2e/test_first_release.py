@@ -5,11 +5,7 @@ tests/node/federation/test_released_wire.py.
 """
 
 import contextlib
-import io
 import os
-import shutil
-import subprocess
-import tarfile
 from functools import partial
 from pathlib import Path
 
@@ -19,25 +15,18 @@ from agent_comm import Client, __version__
 from agent_comm.node.agents import registry
 from agent_comm.node.settings import MIB
 from support import refused, wait_until
+from support.installations import first_release_source
 from support.links import random_text
 from support.nginx import Nginx
 from support.nodes import Node, process
 
 pytestmark = pytest.mark.long
 
-COMMIT = "a9ecf24"
-
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     """A folder for PYTHONPATH in which the release is laid out as it installs. It uses this code's dependencies."""
-    command = ["git", "-C", Path(__file__).parents[2], "archive", COMMIT]
-    archive = subprocess.run(command, capture_output=True) if shutil.which("git") else None
-    if archive is None or archive.returncode:
-        pytest.skip(f"there is no git history with commit {COMMIT}, so its transcript is replayed instead")
-    source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-        tar.extractall(source, filter="data")
+    source, site = first_release_source(tmp_path_factory.mktemp("source")), tmp_path_factory.mktemp("site")
     (source / "app").rename(site / "agent_comm")
     for package in ("crypto", "deploy", "node", "relay", "transports"):
         (source / package).rename(site / "agent_comm" / package)
@@ -84,6 +73,14 @@ def exchange(one, other):
         assert (message["id"], message["from"]) == (id, f"{sender}@{node.name}")
         there.json("ack", id, reader)
         wait_until(partial(lambda n, id: n.json("status", id)["status"] == "acked", node, id), 90)
+
+
+def test_the_first_release_takes_no_code_and_says_so_but_joins_by_its_token(make_old, node):
+    hall, issued = make_old("hall").serve(), node.serve().json("invite", "--code")
+    ran = node.cli("join", "7-maple-otter", "--url", hall.url, "--json")
+    assert (ran.json["error"], "older release" in ran.err) == ("unsupported", True)
+    assert "acinv1" in hall.cli("join", issued["code"]).err
+    assert hall.json("join", issued["token"])["peers"] == ["laptop"]
 
 
 def test_a_client_without_a_node_sends_no_files_to_the_first_releases_relay(make_old):
@@ -170,3 +167,15 @@ def test_two_new_nodes_share_agents_and_mail_through_an_old_hub_alone(make_node,
     assert [f["message"].split(",")[0] for f in findings if f["code"] == "agents_left_out"] == [
         "hub has an older release"
     ]
+
+
+def test_uninstall_takes_out_what_the_first_release_installed(release, managers):
+    texts = {".claude.json": '{"a":1}', ".codex/config.toml": "a = 1", ".gemini/settings.json": "// mine\r\n{}"}
+    for name, text in texts.items():
+        (Path.home() / name).parent.mkdir(exist_ok=True)
+        (Path.home() / name).write_bytes(text.encode())
+    for client in ("claude-code", "codex", "gemini", "vscode"):
+        assert process("install", client, env=os.environ | {"PYTHONPATH": str(release)}).code == 0
+    assert process("uninstall", "--yes").code == 0
+    left = (path for path in Path.home().rglob("*") if path.is_file())
+    assert {path.relative_to(Path.home()).as_posix(): path.read_bytes().decode() for path in left} == texts

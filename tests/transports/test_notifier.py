@@ -15,6 +15,7 @@ from agent_comm.node.person.notify_targets import Target
 from agent_comm.node.person.notify_text import Notification
 from agent_comm.transports import notifier
 from support.notifications import SECRET, Service
+from support.socks import Socks
 
 pytestmark = [pytest.mark.anyio, pytest.mark.long]
 
@@ -31,6 +32,7 @@ def senders():
     return [child for child in children if "apprise_process" in str(child.info["cmdline"])]
 
 
+@pytest.mark.platform
 async def test_each_failure_is_told_apart_without_the_services_words(capfd):
     with Service(500) as broken, Service(listening=False) as dead, Service(None) as silent:
         expected = {
@@ -46,6 +48,7 @@ async def test_each_failure_is_told_apart_without_the_services_words(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.platform
 async def test_a_send_that_outlasts_its_time_is_ended_and_its_arguments_hold_no_secret():
     with Service(None) as silent:
         sending = asyncio.create_task(send(f"{silent.url}?rto=600", seconds=2))
@@ -85,3 +88,10 @@ async def test_the_users_own_apprise_setup_netrc_and_proxy_are_left_out(monkeypa
         before = set(home.rglob("*"))
         assert await send(wanted.url) is None
     assert (other.requests, wanted.requests[0]["Authorization"], set(home.rglob("*"))) == ([], None, before)
+
+
+async def test_a_service_on_the_internet_is_reached_through_a_socks_proxy(monkeypatch):
+    with Service() as service, Socks({"push.example": service.port}) as socks:
+        monkeypatch.setenv("ALL_PROXY", f"socks://{socks.address}")
+        assert await send("json://push.example/") is None
+    assert (socks.asked, len(service.requests)) == (["push.example"], 1)

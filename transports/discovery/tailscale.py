@@ -3,11 +3,11 @@
 import contextlib
 import ipaddress
 import json
-import shutil
+import os
 import subprocess
 from dataclasses import dataclass
 
-from agent_comm.node import files, names, urls
+from agent_comm.node import files, names, programs, urls
 from agent_comm.node.errors import AgentCommError
 
 # On macOS the command may exist only inside the app.
@@ -19,13 +19,30 @@ class Machine:
     names: frozenset[str]
     dns_name: str
     addresses: tuple[str, ...]
+    is_online: bool = True
+
+    def urls(self, ports: list[int]) -> list[str]:
+        """Where a relay on it may be. `tailscale serve`'s URL comes last."""
+        found = [urls.build(address, port) for address in self.addresses for port in ports]
+        with contextlib.suppress(AgentCommError):
+            found.append(urls.base_url(f"https://{self.dns_name}"))
+        return found
 
 
 def machines() -> list[Machine]:
     """The other machines of the tailnet, or an empty list if Tailscale is absent, stopped or broken."""
-    command = shutil.which("tailscale") or _IN_APP
+    command = programs.on_path("tailscale") or _IN_APP
+    # Started by anything but a terminal, the app's program opens its window unless it is told to be the command.
+    variables = os.environ | {"TAILSCALE_BE_CLI": "1"}
     try:
-        done = subprocess.run([command, "status", "--json"], stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
+        done = subprocess.run(
+            [command, "status", "--json"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=5,
+            creationflags=programs.NO_WINDOW,
+            env=variables,
+        )
     except (OSError, subprocess.TimeoutExpired):
         return []
     return parse(done.stdout)
@@ -44,16 +61,11 @@ def parse(output: bytes) -> list[Machine]:
             dns_name = (peer.get("DNSName") or "").rstrip(".")
             labels = (name.partition(".")[0] for name in (peer.get("HostName") or "", dns_name))
             addresses = tuple(str(ipaddress.ip_address(address)) for address in peer.get("TailscaleIPs") or ())
-            found.append(Machine(frozenset(names.derive(label, "") for label in labels), dns_name, addresses))
+            known_as = frozenset(names.derive(label, "") for label in labels)
+            found.append(Machine(known_as, dns_name, addresses, peer.get("Online") is not False))
     return found
 
 
 def hints(tailnet: list[Machine], node_name: str, ports: list[int]) -> list[str]:
-    """The URLs of every machine with the node's name, which need not be unique. `tailscale serve`'s comes last."""
-    found = []
-    for machine in tailnet:
-        if node_name in machine.names:
-            found += [urls.build(address, port) for address in machine.addresses for port in ports]
-            with contextlib.suppress(AgentCommError):
-                found.append(urls.base_url(f"https://{machine.dns_name}"))
-    return found
+    """The URLs of every machine with the node's name, which need not be unique."""
+    return [url for machine in tailnet if node_name in machine.names for url in machine.urls(ports)]

@@ -49,6 +49,9 @@ class Scheduler(Runner):
         self._settling: str | None = None
         """The conversation whose task runs no turn, and so does not count against the sessions."""
 
+    def is_busy(self) -> bool:
+        return bool(self._tasks)
+
     async def once(self) -> None:
         """Works until no mail is left that can be taken. A conversation that fails or must wait is not tried again."""
         self._is_once = True
@@ -94,7 +97,7 @@ class Scheduler(Runner):
         return turns < self._worker.options.max_sessions and len(self._paused) < MAX_PAUSED
 
     def _start_turns(self) -> None:
-        while self._has_room():
+        while self._takes_mail and self._has_room():
             if not (message := self._leases.take([*self._tasks, *self._paused, *self._awaiting])):
                 return
             self._tasks[message.conversation_id] = asyncio.create_task(self._answer(message))

@@ -12,7 +12,7 @@ from agent_comm.node.wake import policy
 from support import wait_until, window
 from support.nodes import cli, process
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="the stand-ins for clients need a POSIX shell")
+pytestmark = pytest.mark.platform
 
 ONE = "agent-comm: 1 message is waiting. Call comm_poll to read it."
 TWENTY = "agent-comm: 20 messages are waiting. Call comm_poll to read them."
@@ -211,7 +211,7 @@ def test_two_windows_in_one_folder_get_two_addresses_and_each_hook_wakes_its_own
     node.json("install", "claude-code")
     server = json.loads((Path.home() / ".claude.json").read_text())["mcpServers"]["agent-comm"]
     hooks = json.loads((Path.home() / ".claude/settings.json").read_text())["hooks"]["Stop"][0]["hooks"]
-    stop, idle = (hook["command"] for hook in hooks)
+    stop, idle = ([hook["command"], *hook["args"]] if "args" in hook else hook["command"] for hook in hooks)
     first, second = (open_window(server["command"], *server["args"]) for _ in range(2))
     assert "You are claude-code-shop@laptop;" in first.greet("claude-code")["instructions"]
     assert "You are claude-code-shop-2@laptop;" in second.greet("claude-code")["instructions"]
@@ -292,6 +292,8 @@ def test_a_push_that_the_client_ignores_leaves_the_mail_and_the_hooks_wake(node,
 @pytest.fixture
 def codex(tmp_path, monkeypatch):
     """A stand-in that notes its arguments, and fails while a file named `old` is beside it, or once for `busy`."""
+    if os.name == "nt":
+        pytest.skip("the stand-in for codex is a script for sh")
     script = tmp_path / "codex"
     script.write_text(
         '#!/bin/sh\n[ -e "${0%/*}/old" ] && exit 2\n/bin/rm "${0%/*}/busy" && exit 1\nprintf "%s|" "$@" >> "$0.log"\n'

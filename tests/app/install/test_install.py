@@ -15,6 +15,7 @@ from agent_comm.install import edit, jsonc, launch
 from agent_comm.node import files
 from agent_comm.node.names import POSTMASTER
 from support.nodes import cli
+from support.user_files import write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the paths here are Linux's")
 
@@ -59,13 +60,6 @@ trust_level = "trusted"
 """
 
 
-def write(name, content):
-    path = Path.home() / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
-
-
 def read(name):
     text = files.decode((Path.home() / name).read_bytes()).replace("\r", "\n")
     return tomllib.loads(text) if name.endswith(".toml") else jsonc.Document(text).get([])
@@ -73,7 +67,8 @@ def read(name):
 
 def tree(backups=True):
     paths = (path for path in Path.home().rglob("*") if path.is_file() and (backups or path.suffix != ".bak"))
-    return {path: path.read_bytes() for path in paths}
+    # The ledger is in the node's home, and no client's file.
+    return {path: path.read_bytes() for path in paths if path.name != "installed.jsonl"}
 
 
 def install(*arguments):
@@ -386,8 +381,7 @@ def test_a_home_with_shell_characters_stays_one_argument(tmp_path):
 
 def test_a_windows_command_is_quoted_for_the_clients_shell():
     words = [r"C:\Program Files\python.exe", "--home", r"C:\mail"]
-    assert launch._windows_line(words, "claude-code") == '"C:/Program Files/python.exe" --home C:/mail'
-    assert launch._windows_line(words, "gemini") == '& "C:/Program Files/python.exe" --home C:/mail'
+    assert launch._windows_line(words) == '& "C:/Program Files/python.exe" --home C:/mail'
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,7 @@ def test_the_spool_that_tests_copy_differs_from_a_new_one_only_in_its_stamp(tmp_
     assert dump(home.spool) == dump(shutil.copy(empty_spool(), tmp_path / "copy.db"))
 
 
+@pytest.mark.platform
 def test_the_spool_is_marked_synced_and_private(spool):
     with spool.write() as tx:
         pragmas = [
@@ -80,13 +81,14 @@ def test_the_spool_is_marked_synced_and_private(spool):
 def test_a_later_migration_keeps_the_mail_and_stops_a_process_that_is_still_running(tmp_path, monkeypatch):
     with Client("ana", tmp_path / "home") as old:
         id = old.send("ana", "kept")
-        (tmp_path / "9000_more.sql").write_text(
+        later = migrations.VERSION + 1
+        (tmp_path / f"{later:04}_more.sql").write_text(
             "CREATE TABLE more (\n  x TEXT -- a; comment\n);\nINSERT INTO more VALUES (';');\n"
         )
         with monkeypatch.context() as upgraded:
             upgraded.setattr(migrations, "_FOLDER", str(tmp_path))
-            upgraded.setattr(migrations, "_FILES", [(9000, "9000_more.sql")])
-            upgraded.setattr(migrations, "VERSION", 9000)
+            upgraded.setattr(migrations, "_FILES", [(later, f"{later:04}_more.sql")])
+            upgraded.setattr(migrations, "VERSION", later)
             with Client("ana", tmp_path / "home") as new:
                 assert [m.id for m in new.poll()] == [id]
         with refused("spool_newer", "Upgrade"):
@@ -152,6 +154,7 @@ def test_twenty_writers_share_a_new_home_and_one_is_killed(tmp_path):
     assert sql(home / "coordination.db", "PRAGMA integrity_check") == [("ok",)]
 
 
+@pytest.mark.platform
 def test_a_reader_that_is_killed_loses_nothing(tmp_path):
     code = "import sys, agent_comm; print(agent_comm.Client('bob', sys.argv[1]).poll(lease_seconds=0.5)[0].id); input()"
     with Client("bob", tmp_path) as bob:
@@ -164,6 +167,7 @@ def test_a_reader_that_is_killed_loses_nothing(tmp_path):
         assert [(m.id, m.attempt) for m in bob.poll(wait=30)] == [(id, 2)]
 
 
+@pytest.mark.platform
 def test_a_send_that_times_out_on_the_lock_stored_nothing_and_its_retries_store_one(tmp_path):
     (tmp_path / "config.toml").write_text("lock_seconds = 0.05")
     with Client("bob", tmp_path) as bob, contextlib.closing(FileLock(tmp_path / "coordination.db-lock")) as lock:
@@ -228,6 +232,7 @@ def test_a_write_that_the_system_refuses_gives_a_clear_error_and_loses_nothing(t
     assert "nothing was stored" in done.stdout
 
 
+@pytest.mark.platform
 def test_a_home_may_have_any_letters_in_its_path(tmp_path):
     with Client("ana", tmp_path / "Mes données #1 ?%20 潮") as ana:
         assert [ana.send("ana", "hi")] == [m.id for m in ana.poll()]
@@ -291,6 +296,7 @@ def test_a_bad_config_is_named(tmp_path, text, word):
         Client("ana", tmp_path)
 
 
+@pytest.mark.platform
 def test_a_waiting_poll_is_woken_by_the_doorbell_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(doorbell, "LOOK_SECONDS", 3600)
     with Client("bob", tmp_path) as bob:
@@ -303,6 +309,7 @@ def test_a_waiting_poll_is_woken_by_the_doorbell_alone(tmp_path, monkeypatch):
         assert [m.id for m in got] == [id]
 
 
+@pytest.mark.platform
 def test_a_lost_ring_only_delays(tmp_path):
     (tmp_path / "coordination.db-bells").touch()
     with Client("bob", tmp_path) as bob:
