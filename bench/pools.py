@@ -1,9 +1,10 @@
 """Pools: how busy they keep workers, what giving out a task costs, and how soon a lost worker's task moves on.
 
-Name `busy`, `cost` or `recovery` to run only those parts.
+Name `busy`, `cost`, `recovery` or `cancel` to run only those parts.
 """
 
 import contextlib
+import logging
 import signal
 import statistics
 import subprocess
@@ -11,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+import psutil
 from _rig import Node, judge, mesh, report, scratch, wait
 
 from agent_comm import Client
@@ -38,8 +40,8 @@ def program(node: Node, name: str, seconds: float = 1) -> list[str]:
     return [sys.executable, "-c", WORKER, name, str(node.home), str(seconds)]
 
 
-def bridge(node: Node, name: str) -> list[str]:
-    return [*node.command, "bridge", name, "--capabilities", "work", "--exec", "sh -c 'sleep 1; echo done'"]
+def bridge(node: Node, name: str, command: str = "sh -c 'sleep 1; echo done'") -> list[str]:
+    return [*node.command, "bridge", name, "--capabilities", "work", "--exec", command]
 
 
 @contextlib.contextmanager
@@ -86,9 +88,9 @@ def cost() -> None:
             (home := folder / str(waiting)).mkdir()
             (home / "config.toml").write_text(f"[limits]\ninbox_messages = {2 * waiting}\n")
             ana = stack.enter_context(Client("ana", home))
+            bob = stack.enter_context(Client("bob", home, capabilities=["work"]))
             for _ in range(waiting // 1000):
                 ana.send_many({"to": "pool:work", "body": "x"} for _ in range(1000))
-            bob = stack.enter_context(Client("bob", home, capabilities=["work"]))
             clients[waiting] = ana, bob, bob.poll(lease_seconds=3600)
         for _ in range(SAMPLES):
             for waiting, (ana, bob, held) in clients.items():
@@ -136,8 +138,26 @@ def recovery() -> None:
         judge("The same when its node falls silent, s", seconds, maximum=30)
 
 
+def cancel() -> None:
+    with mesh("hub", "laptop", "desk") as (hub, laptop, desk), running(bridge(desk, "bot", "sleep 20")) as worker:
+        commands = psutil.Process(worker.pid).children
+        for where, sender, pool in (("on one node", desk, desk), ("the pool on a third node", laptop, hub)):
+            with Client("ana", sender.home) as ana:
+                seconds = []
+                for _ in range(10):
+                    id = ana.send(f"pool:work@{pool.home.name}", "x")
+                    wait(commands)
+                    began = time.perf_counter()
+                    ana.cancel(id)
+                    wait(lambda: not commands())
+                    seconds.append(time.perf_counter() - began)
+            judge(f"A cancel ends a command, {where}, median s", statistics.median(seconds), maximum=1)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (busy, cost, recovery)}
+    # A task may be sent before its worker is known, which the SDK warns of.
+    logging.getLogger("agent_comm").setLevel(logging.ERROR)
+    parts = {part.__name__: part for part in (busy, cost, recovery, cancel)}
     if unknown := set(sys.argv[1:]) - parts.keys():
         raise SystemExit(f"There is no part {min(unknown)}. The parts are: {', '.join(parts)}.")
     for name in sys.argv[1:] or parts:
