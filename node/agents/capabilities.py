@@ -42,7 +42,12 @@ def by_capability(db: Snapshot) -> dict[str, list[Capable]]:
     return found
 
 
+def has(db: Snapshot, name: str, capability: str) -> bool:
+    """Whether a local agent has a capability, which is given in its folded form."""
+    return capability in map(names.fold, json.loads(db.value(store.CAPABILITIES, name) or "[]"))
+
+
 @cached
 def has_any(db: Snapshot, name: str) -> bool:
     """Whether a local agent has a capability."""
-    return db.row(store.HAS_CAPABILITY, name) is not None
+    return db.row(store.CAPABILITIES, name) is not None

@@ -25,7 +25,7 @@ _CAPABLE = (
 CAPABLE_AGENTS = f"""SELECT '', name, capabilities, profile, json_extract(metadata, ?1) FROM agents WHERE {_CAPABLE}
     UNION ALL SELECT node, name, capabilities, profile, json_extract(metadata, ?1) FROM remote_agents
     WHERE {_CAPABLE} AND node IN (SELECT id FROM peers WHERE admitted AND role = 'member')"""
-HAS_CAPABILITY = "SELECT 1 FROM agents WHERE name = ? AND capabilities != '[]'"
+CAPABILITIES = "SELECT capabilities FROM agents WHERE name = ? AND capabilities != '[]'"
 HTTP_METADATA = "SELECT metadata FROM agents WHERE name = ? AND transport = 'http'"
 REGISTER = """INSERT INTO agents (name, spelling, implicit, in_session, last_seen, transport, capabilities, metadata)
     VALUES (?, ?, ?, 0, ?, 'sqlite', '[]', '{}')

@@ -28,7 +28,7 @@ def apply(tx: Transaction, origin: str, item: CancelItem) -> None:
     delivery = found[0]
     change(tx, delivery, lambda d: d.repeated(item.generation, d.expires_at, 0, is_over=True))
     if delivery.status != "acked":
-        cancelling.withdraw(tx, delivery, is_done=item.done)
+        cancelling.withdraw(tx, delivery, is_done=item.done and delivery.pool is not None)
         cancelling.close_question(tx, queries.header_by_seq(tx, delivery.message))
     outbox.queue(tx, origin, outbox.RECEIPT, delivery.id)
 

@@ -14,7 +14,7 @@ from agent_comm.node.mail.delivery import DEAD, Delivery
 from agent_comm.node.mail.groups import SpaceRef
 from agent_comm.node.mail.messages import Content
 from agent_comm.node.mail.routing import Destination
-from agent_comm.node.mail.store import add_delivery, add_message, change, check_room, restore_text, tick
+from agent_comm.node.mail.store import add_delivery, add_message, adopt, change, check_room, restore_text, tick
 from agent_comm.node.mesh import events
 from agent_comm.node.mesh.membership import GUEST
 from agent_comm.node.settings import DAY
@@ -71,10 +71,12 @@ class IncomingMail:
             self._author = pool_items.author(tx, self._origin, message, head.assignment, known)
             expires_at = min(expires_at, tx.now + pooling.rules().pickup_left(tx, agent, 0))
         content.from_person = content.from_person and not self._guest and self._author == self._origin
-        if known and known["origin"] != self._author:
+        if known and not (
+            known["origin"] == self._author and pool_items.is_same_pool(known["address"], content.address)
+        ):
             raise _conflict()
         found = queries.inbox_delivery(tx, content.id, agent) if known else None
-        if found and (found.reports_to != self._origin or (found.pool is None) == bool(head.assignment)):
+        if found and not self._is_same_delivery(found, head):
             raise _conflict()
         if not found and cancels.drops(tx, self._origin, head, agent):
             return
@@ -94,12 +96,21 @@ class IncomingMail:
             search_index.note_restored_text(tx)
         tick(tx, delivery)
 
+    def _is_same_delivery(self, found: Delivery, head: MessageItem) -> bool:
+        if head.assignment:
+            return found.pool == self._origin or pooling.is_orphan(self._tx, found)
+        return found.pool is None
+
     def _repeat(self, message: ParsedMessage, found: Delivery, expires_at: float) -> int:
         """Answers a message that has come before, and starts it again if its sender has. Returns its delivery's id."""
         tx, head = self._tx, message.head
         is_retry = head.generation > found.generation and found.status in DEAD and not found.cancel
-        if is_retry:
+        is_orphan = found.reports_to != self._origin
+        if is_retry or is_orphan:
             self._check_access(message, found.agent)
+        if is_orphan:
+            adopt(tx, found, self._origin)
+            tx.defer(pooling.rules().settle, found.message)
         is_over = bool(message.content.choices) and questions.is_closed(tx, found.message)
         attempts = 1 if head.assignment else tx.settings.max_attempts
         change(tx, found, lambda d: d.repeated(head.generation, expires_at, attempts, is_over=is_over))
@@ -113,7 +124,8 @@ class IncomingMail:
         tx, content, head = self._tx, message.content, message.head
         space = self._check_allowed(message, agent, message.files.size if message.files and not known else 0)
         parent = queries.header(tx, content.reply_to) if content.reply_to else None
-        asked = questions.answered_by(tx, parent, AgentRef(self._author, content.sender), [Destination(LOCAL, agent)])
+        sender, to = AgentRef(self._author, content.sender), [Destination(LOCAL, agent)]
+        asked = None if head.assignment else questions.answered_by(tx, parent, sender, to)
         self._check_rate(content, counts=True)
         place = None if head.assignment else self._place(agent, head.position)
         if known:
@@ -205,11 +217,8 @@ class IncomingMail:
     def _check_access(self, message: ParsedMessage, agent: str) -> None:
         content, sender = message.content, AgentRef(self._author, message.content.sender)
         if message.head.assignment:
-            if access.admits(self._tx, agent, sender) and pool_items.admits_pool(
-                self._tx, agent, self._origin, sender.node
-            ):
-                return
-            raise AgentCommError(access.REFUSAL, code="not_allowed")
+            pool_items.check_worker(self._tx, agent, self._origin, sender, content.address)
+            return
         if access.admits(self._tx, agent, sender, content.reply_to, (content.conversation_id, content.id)):
             return
         # A submission's files come straight from their sender, and the submission by way of the handoff's home.

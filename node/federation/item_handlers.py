@@ -123,11 +123,13 @@ class ItemHandlers:
             receipt.holder = pooling.ref_text(
                 AgentRef(LOCAL if node == tx.meta("node") else node, names.canonical(agent))
             )
-        receipt.cancel = next((known for known in CANCELS if known == item.cancel), None)
+        # Only a pool waits for others' answers. The cancel is repeated for as long as it stands at `requested`.
+        if item.cancel != "requested" or pooling.is_pool(delivery.agent):
+            receipt.cancel = next((known for known in CANCELS if known == item.cancel), None)
         if item.delay and delivery.pool is not None:
             receipt.available_at = tx.now + self._seconds_left(item.delay)
         is_news = receipt.status == "cancelled" != delivery.status
-        if is_news and cancelling.was_restored_since(tx, self._origin, delivery.message):
+        if is_news and cancelling.may_miss_readers(tx, self._origin, delivery.message):
             receipt.doubt()
 
     def _event(self, item: EventItem) -> None:

@@ -4,8 +4,8 @@ The rules:
 - Only the node that holds the inbox can tell whether a reader had the message. Until it has answered, the sender's
   delivery keeps its status and says `cancel: requested`, and the cancel travels in the message's place.
 - A reader had it if a poll handed it out. That reader is told to stop, and the message is never offered again.
-- Two things leave the outcome `uncertain`: a node that was restored since has forgotten who polled, and a person may
-  have read the message in a notification.
+- The outcome is `uncertain` if a node that had the message has been restored or has left the mesh, since nobody can
+  then say who polled. So it is if a person may have read the message in a notification.
 - A cancel that overtakes its message is remembered, and the message is dropped when it comes.
 - An answer has closed its question, and a handoff's files belong to its command. Neither can be cancelled.
 - A task is cancelled once each worker that it was given to has answered. node/pools/ sees to that.
@@ -33,7 +33,7 @@ WAIT_SECONDS = 3.0
 # A receipt rings no doorbell.
 LOOK_SECONDS = 0.1
 _TASKS_AT_ONCE = 500
-# With a node's id or LOCAL, the key in `meta` for the last message that was stored before that node's last restore
+# With a node's id or LOCAL, the key in `meta` for the last message of which that node may not know every reader
 _RESTORED = "restored:"
 _QUESTION_CANCELLED = "Its asker cancelled it."
 
@@ -191,13 +191,15 @@ def withdraw(tx: Transaction, delivery: Delivery, *, is_done: bool = False) -> N
     if d.is_cancelled or d.status == "acked":
         return
     is_person = not d.node and d.agent in persons.reserved(tx)
-    if d.node or pooling.is_pool(d.agent):
+    if d.pool is not None and _obstacle(Directory(tx), d):
+        store.change(tx, d, lambda d: d.stop("uncertain"))
+    elif d.node or pooling.is_pool(d.agent):
         store.change(tx, d, Delivery.request_cancel)
     elif d.attempt:
         if d.may_be_in_use:
             _tell_reader(tx, d, is_done)
         store.change(tx, d, lambda d: d.stop("reader_told"))
-    elif was_restored_since(tx, LOCAL, d.message) or (is_person and d.max_attempts and not d.not_before):
+    elif may_miss_readers(tx, LOCAL, d.message) or (is_person and d.max_attempts and not d.not_before):
         store.change(tx, d, lambda d: d.stop("uncertain"))
     else:
         store.change(tx, d, Delivery.cancel_unread)
@@ -223,7 +225,14 @@ def note_restored(tx: Transaction, node: str) -> None:
     tx.set_meta(_RESTORED + node, str(tx.rows(store.SEQ_RANGE)[0][1]))
 
 
-def was_restored_since(db: Snapshot, node: str, message: int) -> bool:
+def note_sent_on(tx: Transaction, node: str, message: int) -> None:
+    """A node that gets a message in place of a lost one cannot know who read it there."""
+    if not may_miss_readers(tx, node, message):
+        tx.set_meta(_RESTORED + node, str(message))
+
+
+def may_miss_readers(db: Snapshot, node: str, message: int) -> bool:
+    """Whether a message may have had a reader that this node, a peer or LOCAL, does not know of."""
     return message <= int(db.meta(_RESTORED + node) or 0)
 
 

@@ -7,7 +7,7 @@ from agent_comm.node import release
 from agent_comm.node.agents import access
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory, is_url
 from agent_comm.node.errors import AgentCommError, quote
-from agent_comm.node.mail import delays, messages, outbox, pooling, queries, questions, send, status, store
+from agent_comm.node.mail import cancelling, delays, messages, outbox, pooling, queries, questions, send, status, store
 from agent_comm.node.mail.delivery import UNDELIVERED, Delivery, addressed, shown
 from agent_comm.node.mail.routing import Destination
 from agent_comm.node.spool.database import Row, Snapshot, Spool, Transaction
@@ -96,6 +96,7 @@ def send_on(tx: Transaction, delivery: Delivery, to: AgentRef, *, expired: bool 
     if expires_at <= tx.now:
         expires_at = tx.now + delay + send.lifetime(tx, to.node, row["ttl_hours"])
     outbox.withdraw(tx, delivery.id)
+    cancelling.note_sent_on(tx, to.node, delivery.message)
     tx.execute(store.SET_RECIPIENT, *to, delivery.id)
     store.change(tx, delivery, lambda d: d.send_on(*to, expires_at, tx.settings.max_attempts))
 

@@ -438,8 +438,10 @@ class Delivery:
     def destination_gone(self) -> bool:
         """Gives up on a destination that has left the mesh. Even mail that had arrived is now of unknown fate."""
         arrived = _HAD_ARRIVED * (self.status == "queued")
+        if was_cancelling := self.cancel == "requested":
+            self.cancel = "uncertain"
         if not self._move("destination_gone"):
-            return False
+            return was_cancelling
         self.revision, self.last_error = 0, f"{arrived}The two nodes are no longer in one mesh."
         return True
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import names, validation
+from agent_comm.node.agents import trust
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.mail import messages, queries
 from agent_comm.node.mail.delivery import DEAD, Delivery
@@ -95,6 +96,8 @@ def about_cancel(db: Snapshot, d: Delivery, *, is_done: bool) -> Notice:
         {"message_id": id, "event": "finished_elsewhere" if is_done else "cancelled"},
         conversation_id=message["conversation_id"],
         reply_to=id,
+        # Its sender chose the moment, so it wakes only a reader whom that sender's own mail would.
+        guest=bool(d.origin) and trust.tier(db, d.origin, d.sender) == trust.GUEST,
         priority="high",
     )
 

@@ -9,7 +9,9 @@ from typing import Protocol
 from agent_comm.node import names, validation
 from agent_comm.node.agents.capabilities import MAX_CHARACTERS
 from agent_comm.node.agents.directory import AgentRef
+from agent_comm.node.agents.store import IS_MEMBER_NODE
 from agent_comm.node.errors import InvalidInput, quote
+from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.names import POOL
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction
 
@@ -59,6 +61,11 @@ def pool_name(address: str) -> str:
 def inbox_name(text: str) -> str:
     """The canonical form of an agent's or a pool's name, as another node gives it."""
     return pool_name(text) if is_pool(text) else names.canonical(text)
+
+
+def is_orphan(db: Snapshot, assignment: Delivery) -> bool:
+    """Whether it was given by the pool of a node that has left the mesh. Its task may come again from a successor."""
+    return bool(assignment.pool) and not db.row(IS_MEMBER_NODE, assignment.pool)
 
 
 def ref_text(ref: AgentRef) -> str:

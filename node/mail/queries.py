@@ -251,11 +251,6 @@ def deliveries_by_seq(db: Snapshot, seq: int) -> list[Delivery]:
     return _find(db, "d.message = ? ORDER BY d.id", seq)
 
 
-def assignments(db: Snapshot, seq: int) -> list[Delivery]:
-    """The assignments that a pool of this node has made of a task."""
-    return _find(db, "d.message = ? AND +d.pool = ''", seq)
-
-
 def open_assignments(db: Snapshot) -> list[Delivery]:
     """Those of this node's pools, and those of its agents."""
     return _find(db, IS_ASSIGNED)

@@ -205,6 +205,12 @@ def add_refused(
         trim_thread(tx, agent, message.seq)
 
 
+def adopt(tx: Transaction, assignment: Delivery, pool: str) -> None:
+    """Has an assignment report to the pool of another node, which has its task now."""
+    tx.execute("UPDATE deliveries SET pool = ? WHERE id = ?", pool, assignment.id)
+    assignment.pool = pool
+
+
 def add_to_thread(tx: Transaction, person: str, seq: int, *, unread: int) -> None:
     tx.execute_uncached(_ADD_TO_THREAD, (person, seq, unread))
 

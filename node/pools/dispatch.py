@@ -5,6 +5,7 @@ The rules:
 - The worker that holds the fewest tasks comes first. A window in mid-turn, and the task's author, come last.
 - A worker that has tried a task does not get it again while another, even a busy one, has not. So one broken worker
   cannot use up a task's attempts.
+- A worker has one delivery of a task. If that came from a pool whose node is gone, this pool takes it over as it is.
 """
 
 import random
@@ -91,11 +92,10 @@ def _matches_in(db: Snapshot, workforce: Workforce, pool: str) -> Iterator[tuple
 
 def _may_take(db: Snapshot, workforce: Workforce, task: Delivery, free: list[Worker]) -> list[Worker]:
     author = pooling.ref_text(AgentRef(task.origin, task.sender))
-    earlier = {AgentRef(d.node, d.agent): d for d in queries.assignments(db, task.message)}
+    earlier = {AgentRef(d.node, d.agent): d for d in queries.deliveries_by_seq(db, task.message)}
 
     def takes(ref: AgentRef) -> bool:
-        last = earlier.get(ref)
-        return (ref, author) not in workforce.pauses and (not last or (last.status in UNDELIVERED and not last.cancel))
+        return (ref, author) not in workforce.pauses and (ref not in earlier or _can_be_used_again(db, earlier[ref]))
 
     choices = [worker for worker in free if takes(worker.ref)]
     tried = {ref for ref, assignment in earlier.items() if assignment.attempt}
@@ -105,6 +105,12 @@ def _may_take(db: Snapshot, workforce: Workforce, task: Delivery, free: list[Wor
     return [] if any(takes(ref) and not workforce.obstacle(ref) for ref in others) else choices
 
 
+def _can_be_used_again(db: Snapshot, earlier: Delivery) -> bool:
+    if earlier.is_cancelled:
+        return False
+    return earlier.status in UNDELIVERED if earlier.pool == LOCAL else pooling.is_orphan(db, earlier)
+
+
 def _assign(tx: Transaction, task: Delivery, worker: AgentRef) -> None:
     attempt = task.attempt + 1
     mail_store.change(tx, task, lambda d: d.assign(pooling.ref_text(worker), attempt))
@@ -112,8 +118,10 @@ def _assign(tx: Transaction, task: Delivery, worker: AgentRef) -> None:
     expires_at = task.expires_at if worker.node else tx.now + workers.PICKUP_SECONDS
     if worker.node:
         transfers.pass_on(tx, task.message)
-    assignment = next((d for d in queries.assignments(tx, task.message) if (d.node, d.agent) == worker), None)
+    assignment = next((d for d in queries.deliveries_by_seq(tx, task.message) if (d.node, d.agent) == worker), None)
     if assignment:
+        if assignment.pool:
+            mail_store.adopt(tx, assignment, LOCAL)
         mail_store.change(tx, assignment, lambda d: d.retry(expires_at, 1))
     else:
         id = mail_store.add_delivery(tx, queries.sort_key(tx, task.message), *worker, expires_at, pool=LOCAL)

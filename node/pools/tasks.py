@@ -5,7 +5,8 @@ The rules:
 - When its holder's assignment ends without an ack, the task goes back to the head of its queue. That uses one of its
   attempts if the worker had started.
 - A worker that was given up for lost and turns out to be at work gets its task back, unless another has it by then.
-- A cancelled task is `cancelled` once every assignment is known never to have been polled.
+- A cancelled task is `cancelled` once every assignment is known never to have been polled. It waits for that
+  until its TTL ends.
 - On its author's node, the unread replies of workers whose ack did not count are cancelled.
 """
 
@@ -103,9 +104,9 @@ def _decide_cancel(tx: Transaction, task: Delivery, assignments: list[Delivery])
     # The attempt of a task that is out is counted before its worker has polled.
     if task.attempt > (task.status == "leased") or any(d.attempt for d in assignments):
         change(tx, task, lambda d: d.stop("reader_told"))
-    elif any(d.cancel == "requested" for d in assignments):
+    elif task.status != "expired" and any(d.cancel == "requested" for d in assignments):
         return
-    elif any(d.cancel for d in assignments) or cancelling.was_restored_since(tx, LOCAL, task.message):
+    elif any(d.cancel for d in assignments) or cancelling.may_miss_readers(tx, LOCAL, task.message):
         change(tx, task, lambda d: d.stop("uncertain"))
     else:
         change(tx, task, Delivery.cancel_unread)
