@@ -71,6 +71,17 @@ def home(network):
     writing.answer(desk.spool, "answered", "no")
     network.settle()
 
+    # One task is with its worker, a second waits, and a third is for later.
+    desk.register("maker", "build")
+    network.settle()
+    for id, delay in (("running", 0), ("waiting", 0), ("later", 3600)):
+        laptop.send("dee", "pool:build", id, id=id, delay_seconds=delay)
+    network.settle()
+    desk.poll("maker", lease_seconds=3600)
+    laptop.send("dee", "maker", "Never mind", id="cancelled")
+    laptop.cancel("cancelled")
+    network.settle()
+
     # One file has arrived, and a second has got as far as its first segment.
     desk.register("cy")
     laptop.send("ana", "cy@desk", "whole", attachments=[Upload("logs/a.txt", b"whole")])
@@ -95,6 +106,7 @@ def home(network):
         "has_files": True,
         "has_person": True,
         "has_worker": True,
+        "has_pool": True,
         "signal_token": signal_admin.add(laptop.spool, "ci", "ana")["token"],
         "mcp_token": token_admin.create(laptop.spool, "ana", ["comm"])["token"],
         "secret_hex": secrets.generate(laptop.spool, "ana")["secret_hex"],
@@ -162,7 +174,21 @@ def wire(network):
     with working(desk.spool):
         _work(laptop, desk)
         scene("step")
-    return {**start, "invitations": invitations, "handoff": handoff, "scenes": scenes}
+
+    desk.register("maker", "build")
+    network.settle()
+    laptop.send("ana", "pool:build@hub", "Build it", id="task")
+    laptop.send("ana", "maker@desk", "In an hour", id="later", delay_seconds=3600)
+    laptop.send("ana", "maker@desk", "Never mind", id="cancelled")
+    scene("task")
+
+    laptop.cancel("cancelled")
+    network.settle()
+    desk.ack("maker", *(message.id for message in desk.poll("maker")))
+    reassigned = Handoffs(laptop.spool, "ana").offer("bob@desk", "Ship it", deliverable="A tag", deadline="2h")
+    Handoffs(laptop.spool, "ana").reassign(reassigned, "maker@desk")
+    scene("cancel")
+    return {**start, "invitations": invitations, "handoff": handoff, "reassigned": reassigned, "scenes": scenes}
 
 
 def _work(laptop, desk):

@@ -17,6 +17,7 @@ from agent_comm.node.federation.auth import UNKNOWN_CHALLENGE, Request, RequestS
 from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.federation.wire import JOIN_PATH, Acks, Sync
 from agent_comm.node.mail import status
+from agent_comm.node.mail.queries import Among
 from agent_comm.node.mesh import pairing
 from agent_comm.node.transfers import answering
 from agent_comm.node.transfers.table import TransferTable
@@ -134,6 +135,22 @@ def test_a_frozen_transcript_is_understood(network, path):
         laptop.send("ana", "coder@desk", "The transcript's step is on this.", id="worked")
         replay.play("step")
         assert [laptop.delivery("worked")[key] for key in ("activity", "step")] == ["working", "Run the tests"]
+
+    if "task" in replay.frozen["scenes"]:
+        for id, to in (("task", "pool:build@hub"), ("cancelled", "maker@desk")):
+            laptop.send("ana", to, "The receipts in the transcript speak of this.", id=id)
+        desk.register("maker", "build")
+        replay.play("task")
+        assert (laptop.delivery("task")["holder"], "due_at" in desk.delivery("later")) == ("maker@desk", True)
+        (task,) = desk.poll("maker", limit=1, among=Among(["task"], inside=True))
+        assert (task.body, task.from_agent, task.to_agent) == ("Build it", "ana@laptop", "pool:build@hub")
+        replay.play("cancel")
+        assert (laptop.status("task"), laptop.status("cancelled"), desk.status("cancelled")) == (
+            "acked",
+            *["cancelled"] * 2,
+        )
+        shown = Handoffs(desk.spool, "maker").show(replay.frozen["reassigned"])
+        assert (shown["state"], shown["offered_to"], bool(shown["deadline"])) == ("offered", ["maker@desk"], True)
 
     # A release that reads no feeds finds this code's agents on its card.
     laptop.start()

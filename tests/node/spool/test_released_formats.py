@@ -61,6 +61,12 @@ def test_a_frozen_pair_of_nodes_carries_on(network, path):
         writing.answer(desk.spool, "open", "1")
         network.settle()
         assert [(m.body, m.from_person) for m in laptop.poll("dee")] == [("No", True), ("Yes", True)]
+    if frozen.get("has_pool"):
+        assert (laptop.delivery("running")["holder"], laptop.status("cancelled")) == ("maker@desk", "cancelled")
+        desk.ack("maker", "running")
+        network.settle(2)
+        assert [task.id for task in desk.poll("maker")] == ["waiting"]
+        assert "due_at" in laptop.delivery("later")
     first, second = desk.poll("robert")
     assert (first.frame, second.body) == (
         "⏦⏦⏦ from ana@laptop ▶ to Robert · high ⟡ building · Hello\nGrüße 🌊",
