@@ -150,7 +150,7 @@ def test_a_frozen_transcript_is_understood(network, path):
             *["cancelled"] * 2,
         )
         shown = Handoffs(desk.spool, "maker").show(replay.frozen["reassigned"])
-        assert (shown["state"], shown["offered_to"], bool(shown["deadline"])) == ("offered", ["maker@desk"], True)
+        assert (shown["state"], shown["offered_to"], bool(shown["deadline"])) == ("offered", ["maker"], True)
 
     # A release that reads no feeds finds this code's agents on its card.
     laptop.start()
