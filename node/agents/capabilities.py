@@ -19,6 +19,8 @@ MAX_SLOTS = 1000
 class Capable(NamedTuple):
     ref: AgentRef
     slots: int
+    last_seen: float | None
+    """None if it has a process here, or shows as live on another node. 0 if it shows as offline there."""
 
 
 def checked_slots(value: object) -> int:
@@ -35,10 +37,11 @@ def slots_in(value: object) -> int:
 def by_capability(db: Snapshot) -> dict[str, list[Capable]]:
     """The agents of member nodes that read their own mail, live or not, under each capability in its folded form."""
     found: dict[str, list[Capable]] = {}
-    for node, name, listed, profile, slots in db.rows(store.CAPABLE_AGENTS, f"$.{SLOTS}"):
+    for node, name, listed, profile, slots, last_seen in db.rows(store.CAPABLE_AGENTS, f"$.{SLOTS}"):
         if profiles.of(profile).reads and profile != profiles.PERSON:
+            capable = Capable(AgentRef(node, name), slots_in(slots), last_seen)
             for capability in dict.fromkeys(map(names.fold, json.loads(listed))):
-                found.setdefault(capability, []).append(Capable(AgentRef(node, name), slots_in(slots)))
+                found.setdefault(capability, []).append(capable)
     return found
 
 

@@ -22,8 +22,10 @@ MEMBER_NODES_WITH = """SELECT node FROM remote_agents a JOIN peers p ON p.id = a
 _CAPABLE = (
     """capabilities != '[]' AND (transport != 'http' OR ifnull(json_extract(metadata, '$.relay_url'), '') = '')"""
 )
-CAPABLE_AGENTS = f"""SELECT '', name, capabilities, profile, json_extract(metadata, ?1) FROM agents WHERE {_CAPABLE}
-    UNION ALL SELECT node, name, capabilities, profile, json_extract(metadata, ?1) FROM remote_agents
+CAPABLE_AGENTS = f"""SELECT '', name, capabilities, profile, json_extract(metadata, ?1),
+        iif(in_session, NULL, last_seen) FROM agents WHERE {_CAPABLE}
+    UNION ALL SELECT node, name, capabilities, profile, json_extract(metadata, ?1),
+        iif(status = 'offline', 0, NULL) FROM remote_agents
     WHERE {_CAPABLE} AND node IN (SELECT id FROM peers WHERE admitted AND role = 'member')"""
 CAPABILITIES = "SELECT capabilities FROM agents WHERE name = ? AND capabilities != '[]'"
 HTTP_METADATA = "SELECT metadata FROM agents WHERE name = ? AND transport = 'http'"

@@ -73,7 +73,7 @@ def _matches(db: Snapshot) -> Iterator[tuple[Delivery, AgentRef]]:
 
 
 def _matches_in(db: Snapshot, workforce: Workforce, pool: str) -> Iterator[tuple[Delivery, AgentRef]]:
-    loads, capable = workforce.loads, workforce.of(pool)
+    loads, capable = workforce.loads, workforce.not_long_gone(pool)
     free = [worker for each in capable if loads[each.ref] < each.slots and (worker := workforce.available(each))]
     if not free:
         return
@@ -101,7 +101,7 @@ def _may_take(db: Snapshot, workforce: Workforce, task: Delivery, free: list[Wor
     tried = {ref for ref, assignment in earlier.items() if assignment.attempt}
     if untried := [worker for worker in choices if worker.ref not in tried]:
         return untried
-    others = (each.ref for each in workforce.of(task.agent) if each.ref not in tried)
+    others = (each.ref for each in workforce.not_long_gone(task.agent) if each.ref not in tried)
     return [] if any(takes(ref) and not workforce.obstacle(ref) for ref in others) else choices
 
 

@@ -87,7 +87,7 @@ def _workers(
     directory: Directory, workforce: Workforce, pool: str, work: dict[AgentRef, Counter[str]]
 ) -> list[WorkerReport]:
     """Those that have the capability or have worked for the pool: the busy ones, then the others that are available."""
-    slots, found = dict(workforce.of(pool)), []
+    slots, found = {each.ref: each.slots for each in workforce.of(pool)}, []
     refused: dict[AgentRef, list[str]] = defaultdict(list)
     for ref, author in workforce.pauses:
         refused[ref] += [directory.full_address(*pooling.parse_ref(author))] if author else []

@@ -65,9 +65,15 @@ class Workforce:
     def of(self, pool: str) -> list[capabilities.Capable]:
         return capabilities.by_capability(self._db).get(pool.removeprefix(POOL), [])
 
+    def not_long_gone(self, pool: str) -> list[capabilities.Capable]:
+        """As `of`, less those that are plainly offline. There may be thousands, and `obstacle` would query for each."""
+        since = self._db.now - registry.IDLE_SECONDS
+        return [each for each in self.of(pool) if each.last_seen is None or each.last_seen > since]
+
     def available(self, capable: capabilities.Capable) -> Worker | None:
         """The agent as a worker, free or busy, unless something keeps tasks from it."""
-        return None if self.obstacle(capable.ref) else Worker(*capable, self._activity(capable.ref) == "working")
+        ref = capable.ref
+        return None if self.obstacle(ref) else Worker(ref, capable.slots, self._activity(ref) == "working")
 
     def obstacle(self, ref: AgentRef) -> str | None:
         """Why an agent that has the capability gets no tasks."""

@@ -183,3 +183,22 @@ def test_what_no_pool_can_take_is_refused(desk, monkeypatch):
         desk.send("ana", f"pool:{pool}")
     with refused("limit_exceeded", "2 pools"):
         desk.send("ana", "pool:c")
+
+
+def test_giving_out_a_task_runs_no_statement_for_each_agent_that_is_offline(network, desk):
+    def statements():
+        desk.send("ana", "pool:work")
+        desk.send("ana", "pool:work")
+        desk.spool._writer.set_trace_callback((seen := []).append)
+        for _ in range(2):
+            desk.ack("bob", desk.poll("bob")[0].id)
+        return len(seen)
+
+    for number in range(50):
+        desk.register(f"gone-{number}", "other")
+    network.clock.advance(registry.IDLE_SECONDS)
+    desk.register("bob", "work")
+    alone = statements()
+    with desk.spool.write() as tx:
+        tx.execute("""UPDATE agents SET capabilities = '["work"]' WHERE name GLOB 'gone-*'""")
+    assert statements() < alone + 50
