@@ -42,7 +42,8 @@ def main(bridge_pid: int, length: int) -> int:
             stderr=2,
             env=order["environment"],
             preexec_fn=_adopt_orphans(),
-            creationflags=order["creationflags"],
+            # A bridge that runs during an upgrade starts this file with the order of its own release.
+            creationflags=order.get("creationflags", 0),
         )
     except OSError as error:
         print(f"Cannot start {order['arguments'][0]}: {error.strerror}.", file=sys.stderr)

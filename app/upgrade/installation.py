@@ -47,7 +47,8 @@ def sources() -> dict[str, str]:
             folders[:] = set(folders) - {"__pycache__"}
             prefix = package + parent.removeprefix(folder).replace(os.sep, ".")
             for name in names:
-                if name.endswith(".py"):
+                # An editor or installer may keep files of its own here, such as `.#name.py`.
+                if name.endswith(".py") and name[:-3].isidentifier():
                     yield f"{prefix}.{name[:-3]}".removesuffix(".__init__"), os.path.join(parent, name)
 
     return dict(each for name in _PACKAGES for each in walk(name, importlib.import_module(name).__path__[0]))
@@ -93,22 +94,26 @@ class Installation:
         """Whether another version is installed, whole, and starts. Ask about once a second; it may take as long."""
         if not self.is_replaced():
             return False
-        stamps = [_stamp(path) for path in sorted(sources().values())]
-        if stamps != self._stamps:
+        if (stamps := _stamps()) != self._stamps:
             self._stamps, self._trial_at = stamps, time.monotonic() + _QUIET_SECONDS
         if time.monotonic() < self._trial_at:
             return False
         if _starts():
-            return True
+            # An installer that only paused has gone on during the trial.
+            return _stamps() == stamps
         self._trial_at = time.monotonic() + _RETRY_SECONDS
         return False
 
 
+def _stamps() -> list[Stamp | None]:
+    return [_stamp(path) for path in sorted(sources().values())]
+
+
 def _starts() -> bool:
-    """Whether the installed version can show its help, for which it loads every command."""
+    """Whether the installed version passes its own trial."""
     try:
         trial = subprocess.run(
-            [sys.executable, "-P", "-m", "agent_comm", "--help"],
+            [sys.executable, "-P", "-m", "agent_comm.upgrade.trial"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_TRIAL_SECONDS,

@@ -89,9 +89,7 @@ def test_after_a_migration_under_them_programs_restart_and_a_server_says_what_to
 def test_programs_carry_on_with_their_own_modules_while_the_installed_ones_are_broken(desk, tmp_path):
     desk.serve()
     tools = desk.start_mcp("--agent", "ana", "--toolsets", "comm,team")
-    desk.environment.lay_out_next(new_format=False)
-    for module in desk.environment.package.rglob("*.py"):
-        module.write_text("raise SystemExit('a module of another version')\n")
+    desk.environment.lay_out_next(new_format=False, every_module="raise SystemExit('of another version')\n")
     wait_until(lambda: "has changed" in desk.log.read_text())
     assert tools("comm_send", to_agent="ana", body="still works")["success"]
     assert [message["body"] for message in tools("comm_poll")["messages"]] == ["still works"]
@@ -118,3 +116,11 @@ print(archive.SPOOL, callable(brief.text))
         (desk.environment.package / "node" / "backup" / "archive.py").write_text("SPOOL = 'of another version'\n")
         (desk.environment.package / "node" / "team").rename(desk.environment.package / "node" / "renamed")
         assert process.communicate("\n")[0] == "coordination.db True\n"
+
+
+def test_a_version_that_lacks_a_library_of_the_relay_is_not_restarted_on(tmp_path):
+    environment = Environment(tmp_path / "venv").lay_out()
+    with (environment.package / "transports" / "http" / "client.py").open("a") as module:
+        module.write("import a_library_that_git_pull_does_not_install\n")
+    script = "from agent_comm.upgrade import installation; print(installation._starts())"
+    assert subprocess.check_output([environment.python, "-c", script], text=True) == "False\n"

@@ -81,21 +81,34 @@ class Environment:
     def pip_install(self, wheel):
         _pip("--python", self.python, "install", "--no-deps", "--no-index", "--no-compile", "--force-reinstall", wheel)
 
+    @contextlib.contextmanager
+    def _replacing(self):
+        """Yields a copy of this code, and then installs it at one stroke, so that no program restarts on half of it."""
+        new, old = (self.package.with_name(name) for name in ("new", "old"))
+        # With the bytecode, which stays valid because the files keep their times. Other tests may be writing more.
+        for name in ("app", *_INNER):
+            shutil.copytree(ROOT / name, new / name.removeprefix("app"), ignore=shutil.ignore_patterns("*.pyc.*"))
+        yield new
+        if self.package.exists():
+            self.package.rename(old)
+        new.rename(self.package)
+        shutil.rmtree(old, ignore_errors=True)
+
     def lay_out(self):
         """Puts in this code, as an installer would and in a fraction of its time."""
-        shutil.rmtree(self.package, ignore_errors=True)
-        # With the bytecode, which stays valid because the files keep their times.
-        for name in ("app", *_INNER):
-            shutil.copytree(ROOT / name, self.package / name.removeprefix("app"))
-        return self
+        with self._replacing():
+            return self
 
-    def lay_out_next(self, *, new_format):
-        """Replaces the installed code with a later version, 99.0.0."""
-        release = self.lay_out().package / "node" / "release.py"
-        if new_format:
-            added = self.package / "node" / "spool" / "migrations" / f"{migrations.VERSION + 1:04}_next.sql"
-            added.write_text("CREATE TABLE next (x);\n")
-        release.write_text(f'{release.read_text()}VERSION = "99.0.0"\n')
+    def lay_out_next(self, *, new_format, every_module=None):
+        """Replaces the installed code with a later version, 99.0.0. `every_module` is the text to give them all."""
+        with self._replacing() as package:
+            release = package / "node" / "release.py"
+            release.write_text(f'{release.read_text()}VERSION = "99.0.0"\n')
+            if new_format:
+                added = package / "node" / "spool" / "migrations" / f"{migrations.VERSION + 1:04}_next.sql"
+                added.write_text("CREATE TABLE next (x);\n")
+            for module in package.rglob("*.py") if every_module else ():
+                module.write_text(every_module)
 
 
 class InstalledNode(Node):

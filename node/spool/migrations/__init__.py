@@ -13,7 +13,8 @@ _FOLDER = os.path.dirname(__file__)
 
 
 def _listed() -> list[tuple[int, str]]:
-    return sorted((int(name[:4]), name) for name in os.listdir(_FOLDER) if name.endswith(".sql"))
+    names = (name for name in os.listdir(_FOLDER) if name[:4].isdecimal() and name.endswith(".sql"))
+    return sorted((int(name[:4]), name) for name in names)
 
 
 _FILES = _listed()
