@@ -67,6 +67,12 @@ def plan(home: Home) -> Purge:
         cause = f"The keys in {home.keys} belong to the spool {served}, not to {home.spool}."
         remedy = "To delete that node, name its spool with AGENT_COMM_DB_PATH, and its home with AGENT_COMM_HOME."
         raise AgentCommError(f"{cause} {remedy}", code="home_in_use")
+    # A variable may name any file, such as the spool of another home.
+    is_named_by_keys = bool(anchor) and os.path.realpath(served) == str(real)
+    if home.spool != Home(home.path).spool and real.exists() and not is_named_by_keys:
+        cause = f"{home.spool} is not the spool of the keys in {home.keys}, so nothing was deleted."
+        remedy = "Unset AGENT_COMM_DB_PATH, or name that spool's own home with AGENT_COMM_HOME."
+        raise AgentCommError(f"{cause} {remedy}", code="home_in_use")
     paths = [*_named(home.path, f"{_IN_HOME}|{_TEMPORARY}"), *_named(real.parent, _SET_ASIDE)]
     paths += [path for path in _named(home.path / archive.INBOXES, ".+") if os.path.isdir(path / ".state")]
     paths += [
@@ -117,7 +123,7 @@ def check_idle(home: Home, ignored: Collection[int] = ()) -> None:
 
 
 def delete(home: Home) -> None:
-    """Deletes the node. A link is removed, and never followed."""
+    """Deletes the node. Of a link among its paths, only the link goes."""
     check_idle(home)
     paths = plan(home).paths
     for path in paths:
