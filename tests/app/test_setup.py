@@ -8,10 +8,12 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from agent_comm import setup_plan
+from agent_comm.cli import inviting
 from agent_comm.cli.main import run
 from agent_comm.crypto.invitations import Invitation
 from agent_comm.node import liveness
@@ -243,3 +245,14 @@ def test_the_code_comes_first_with_the_shortest_address_and_the_token_stays_last
         f"agent-comm setup {words}" for words in ("7-maple-otter", f"7-maple-otter --url {typed}", token)
     ]
     assert (lines[-1].endswith(token), lines[-3].endswith(": 100.64.0.7")) == (True, True)
+
+
+def test_setup_has_succeeded_though_no_device_joins_while_it_waits(node, monkeypatch, capsys):
+    def expire(_):
+        with node.spool.write() as tx:
+            tx.execute("UPDATE invitations SET expires_at = expires_at - 900")
+
+    monkeypatch.setattr(inviting, "is_watched", lambda: True)
+    monkeypatch.setattr(inviting, "time", SimpleNamespace(sleep=expire))
+    assert at_a_terminal(monkeypatch, b"y\n\n", "--home", node.serve().home, "setup", *LOCAL) == 0
+    assert "No device joined" in capsys.readouterr().err

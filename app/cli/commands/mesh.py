@@ -40,8 +40,6 @@ def invite(
     ] = False,
 ) -> None:
     """Print a token or a short code that lets one device join, within 15 minutes."""
-    from agent_comm import setup_plan
-    from agent_comm.cli import inviting
     from agent_comm.node.mesh import issued_codes, pairing
 
     invitation = (issued_codes if code else pairing).invite(the_spool(), guest=guest, share=share or ())
@@ -54,6 +52,9 @@ def invite(
         hint = "agent-comm setup TOKEN, or only to join: agent-comm join TOKEN"
         print(f"On the other device, within 15 minutes: {hint}", file=sys.stderr)
         return
+    from agent_comm import setup_plan
+    from agent_comm.cli import inviting
+
     print(setup_plan.instructions(the_spool(), invitation["token"], invitation["code"]), file=sys.stderr)
     if inviting.is_watched():
         inviting.await_joiner(the_spool(), invitation["code"])

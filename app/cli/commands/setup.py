@@ -78,7 +78,11 @@ def setup(
         output.warn(warning)
     print(f"\n{output.text(str(result['next']))}")
     if is_watched and "code" in result:
-        inviting.await_joiner(the_spool(), str(result["code"]))
+        try:
+            inviting.await_joiner(the_spool(), str(result["code"]))
+        except AgentCommError as error:
+            # This device is set up whatever becomes of the code, and a script may go on to use it.
+            output.warn(error.message)
 
 
 def _ask_for_invitation() -> tuple[str | None, str | None]:
