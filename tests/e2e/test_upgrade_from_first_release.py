@@ -97,10 +97,14 @@ def test_everything_arrives_once_in_little_memory_and_there_is_a_way_back(make_n
     desk.json("register", "reader")
     desk.join(laptop).serve()
     echo, tools = desk.start("echo-peer"), desk.start_mcp("--agent", "bob")
+    # The first release imports on first use, which must be over before its files are replaced.
+    wait_until(lambda: laptop.agent("echo@desk"), 90)
+    ana.send("echo@desk", "before")
+    assert collect(ana, 1) == {"before": 1}
     subprocess.run([environment.python, "-c", FILL, desk.home, str(count)], check=True)
 
     with streaming(ana, "echo@desk") as streamed:
-        wait_until(lambda: streamed and laptop.agent("echo@desk"), 90)
+        wait_until(lambda: streamed, 90)
         environment.pip_install(present)
         started = time.monotonic()
         command = [environment.python, "-c", MEASURED, "--home", desk.home, "upgrade"]

@@ -12,6 +12,7 @@ import threading
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -113,14 +114,15 @@ def test_a_kill_at_each_step_leaves_the_earlier_format_whole_and_the_next_start_
     assert (dump(way_back.path(home), "immutable=1"), leftovers(home)) == (before, [])
 
 
-def test_another_opener_follows_a_migration_for_longer_than_it_waits_for_a_lock(home):
-    home.config.write_text("lock_seconds = 1\n")
+def test_another_opener_follows_a_migration_for_longer_than_it_waits_for_a_lock(home, monkeypatch):
     began, followed = threading.Event(), []
+    # Each report that is followed takes two thirds of `lock_seconds`.
+    monkeypatch.setattr(migrating, "time", SimpleNamespace(monotonic=lambda: 20.0 * len(followed)))
 
     def until_followed(step, *_):
         began.set()
         report = migrating._noting(home, lambda *_: None)
-        wait_until(lambda: report(step, 0, 1) or len(followed) > 15)
+        wait_until(lambda: report(step, 0, 1) or len(followed) > 3, 120)
 
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(open_spool, home, migration=Migration(until_followed))
