@@ -47,7 +47,7 @@ def sources() -> dict[str, str]:
             folders[:] = set(folders) - {"__pycache__"}
             prefix = package + parent.removeprefix(folder).replace(os.sep, ".")
             for name in names:
-                # An editor or installer may keep files of its own here, such as `.#name.py`.
+                # An editor's lock file has the module's name behind a prefix.
                 if name.endswith(".py") and name[:-3].isidentifier():
                     yield f"{prefix}.{name[:-3]}".removesuffix(".__init__"), os.path.join(parent, name)
 
