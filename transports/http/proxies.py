@@ -3,11 +3,14 @@
 import contextlib
 import ipaddress
 import urllib.request
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from agent_comm.node import urls
 
 _SCHEMES = ("http", "https", "socks5", "socks5h")
+# The port that Tailscale's guides give its proxy. Any other proxy on loopback leads to the web, and while Tailscale
+# is off it would be handed the tokens and mail that were meant for the tailnet.
+_TAILSCALE_PORT = 1055
 
 
 def for_url(url: str) -> str | None:
@@ -22,7 +25,7 @@ def for_url(url: str) -> str | None:
     if not given or urllib.request.proxy_bypass(parts.netloc) or _is_exempt(host, variables.get("no", "")):
         return None
     proxy = urlsplit(normalized(given))
-    if urls.is_tailnet(host) and not _is_userspace_tailscale(proxy.hostname or ""):
+    if urls.is_tailnet(host) and not _is_userspace_tailscale(proxy):
         return None
     # The value may hold a password, so the error does not quote it.
     if proxy.scheme not in _SCHEMES or not proxy.hostname:
@@ -46,9 +49,10 @@ def _is_exempt(host: str, no_proxy: str) -> bool:
     return False
 
 
-def _is_userspace_tailscale(proxy_host: str) -> bool:
+def _is_userspace_tailscale(proxy: SplitResult) -> bool:
     """In its userspace mode Tailscale has no interface, and calls out only through its proxy on loopback."""
     # Imported here so that a client without a proxy loads no psutil.
     from agent_comm.transports.discovery import interfaces
 
-    return urls.is_loopback(proxy_host) and not any(map(urls.is_tailnet, interfaces.addresses()))
+    is_its_address = urls.is_loopback(proxy.hostname or "") and proxy.netloc.endswith(f":{_TAILSCALE_PORT}")
+    return is_its_address and not any(map(urls.is_tailnet, interfaces.addresses()))

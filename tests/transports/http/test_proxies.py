@@ -34,6 +34,8 @@ def no_tailnet_interface(monkeypatch):
         ({"ALL_PROXY": LOCAL}, "https://desk.tail0.ts.net", LOCAL),
         ({"ALL_PROXY": LOCAL, "NO_PROXY": "100.64.0.0/10"}, TAILNET, None),
         ({"ALL_PROXY": OFFICE}, TAILNET, None),
+        ({"HTTP_PROXY": "http://127.0.0.1:3128"}, TAILNET, None),
+        ({"ALL_PROXY": "socks5://localhost:9050"}, TAILNET, None),
     ],
 )
 def test_a_proxy_carries_only_what_it_can_reach(monkeypatch, variables, url, expected):
@@ -69,6 +71,7 @@ def test_a_node_joins_and_sends_through_a_socks_proxy_and_each_failure_names_it(
         socks.hangs_up = False
 
         monkeypatch.setenv("ALL_PROXY", f"socks://{socks.address}")
+        monkeypatch.setattr(proxies, "_TAILSCALE_PORT", socks.server_address[1])
         laptop.json("join", token, "--url", TAILNET)
         assert set(socks.asked) == {"gone.example", "100.64.0.2"}
         laptop.json("peers", "set-url", "desk", "http://desk.example")
