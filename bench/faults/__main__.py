@@ -25,6 +25,8 @@ from faults.mesh import Mesh
 from faults.mishaps import Mishaps
 
 _PROGRESS_SECONDS = 10.0
+# Among this many jobs, each way of sabotage is sure to find some.
+_JOBS_TO_SABOTAGE = 300
 
 
 class Run:
@@ -54,12 +56,17 @@ class Run:
 
     def strike(self) -> None:
         given, counts = self._given, self.mishaps.counts
+        # Sabotage of mail would hit jobs too, and so break more than the one guarantee.
+        has_jobs = sabotage.OF_MAIL.keys().isdisjoint(given.sabotage)
+        min_jobs = _JOBS_TO_SABOTAGE if has_jobs and given.sabotage else 0
         for node in self._mesh.nodes:
-            for agent in (node.sender, *node.readers):
+            self._board[f"jobs {node.name}"] = has_jobs
+            for agent in (node.sender, *node.readers, *(node.planner, node.taker) * has_jobs):
                 agent.start()
         while True:
             sent = self._board.total("sent")
-            if counts.total() >= given.faults and (
+            is_enough = counts.total() >= given.faults and self._board.total("planned") >= min_jobs
+            if is_enough and (
                 sent >= given.messages if given.messages else sent and time.monotonic() - self._started > given.seconds
             ):
                 break
@@ -82,18 +89,24 @@ class Run:
         for node in nodes:
             node.sender.kill()
             node.auditor.start()
-        ended = self._await(lambda: not self._board.total("open"))
+        ended = self._await(lambda: not self._left())
         self._await(lambda: time.monotonic() > mended + LEASE_SECONDS)
         self._board["phase"] = board.FINISHING
-        self._await(lambda: not any(reader.running for node in nodes for reader in node.readers))
+        self._await(lambda: not any(reader.running for node in nodes for reader in (*node.readers, node.taker)))
+        for node in nodes:
+            # Its log is whole only after this.
+            node.taker.kill()
         self._board["phase"] = board.COMPARING
-        self._await(lambda: not ended or not any(node.auditor.running for node in nodes))
+        self._await(lambda: not ended or not any(node.auditor.running or node.planner.running for node in nodes))
+
+    def _left(self) -> int:
+        return self._board.total("open") + self._board.total("jobs")
 
     def _await(self, condition: Callable[[], bool]) -> bool:
-        left, changed = self._board.total("open"), time.monotonic()
+        left, changed = self._left(), time.monotonic()
         while not condition() and time.monotonic() - changed < self._given.patience:
-            if left != self._board.total("open"):
-                left, changed = self._board.total("open"), time.monotonic()
+            if left != self._left():
+                left, changed = self._left(), time.monotonic()
             self._pause(lambda left=left: f"{left:>9,} messages still to be followed to their end")
         return condition()
 
@@ -139,7 +152,7 @@ def main() -> int:
         print(f"{counts.total()} faults: {', '.join(f'{count} {kind}' for kind, count in sorted(counts.items()))}")
         code = checker.main(folder)
     relays = sum(node.relay.processor_seconds for node in mesh.nodes)
-    agents = sum(p.processor_seconds for node in mesh.nodes for p in (node.sender, node.auditor, *node.readers))
+    agents = sum(p.processor_seconds for node in mesh.nodes for p in (node.auditor, *node.processes)) - relays
     print(
         f"It took {time.monotonic() - started:.0f} s. Processor time: {relays:.0f} s in relays, "
         f"{agents:.0f} s in agents, {time.process_time():.0f} s in links and the checker."

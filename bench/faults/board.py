@@ -9,12 +9,16 @@ AGENT = "worker"
 # The phases of a run
 SENDING, SETTLING, FINISHING, COMPARING = range(4)
 
-_NAMES = ("phase", "allowance", *(f"{what} {node}" for what in ("clock", "serial", "sent", "open") for node in NODES))
+_OF_A_NODE = ("clock", "serial", "sent", "open", "planned", "jobs")
+_NAMES = ("phase", "allowance", *(f"{what} {node}" for what in _OF_A_NODE for node in NODES))
 _PLACES = {name: place for place, name in enumerate(_NAMES)}
 
 
 class Board:
-    """`allowance` is how many messages the senders may have sent by now, and `clock NODE` that node's error."""
+    """`allowance` is how many messages the senders may have sent by now, and `clock NODE` that node's error.
+
+    `open NODE` and `jobs NODE` count the messages and the jobs from that node that have not ended.
+    """
 
     def __init__(self, folder: Path) -> None:
         path = folder / "board"

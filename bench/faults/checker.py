@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from faults import job_checker
 from faults.history import History, Look, Mail
 
 LOST, TWICE, ALTERED, FALSE_STATUS, DAMAGED, CRASHED = KINDS = (
@@ -192,15 +193,17 @@ def main(folder: Path) -> int:
         homes = sorted((folder.resolve() / "homes").iterdir())
         damaged = pool.map(damage, [home / "coordination.db" for home in homes])
         history = History.read(folder / "logs")
-        for kind, text in Checker(history).findings():
+        jobs = job_checker.Jobs.read(folder / "logs")
+        for kind, text in itertools.chain(Checker(history).findings(), jobs.findings()):
             found[kind].append(text)
         found[DAMAGED] += itertools.chain(*damaged)
     found[CRASHED] += _tracebacks(folder / "logs")
     gc.enable()
-    print(_summary(history))
-    for kind in KINDS:
+    print(_summary(history), jobs.summary(), sep="\n")
+    for kind in (*KINDS, *job_checker.KINDS):
         print(f"{kind}: {len(found[kind]):,}", *found[kind][:_SHOWN], sep="\n    ")
-    passed = not any(found.values()) and any(mail.offers for mail in history.mail.values())
+    was_tried = all(any(one.offers for one in each.values()) for each in (history.mail, jobs.jobs))
+    passed = was_tried and not any(found.values())
     print("Every guarantee held." if passed else "FAILED")
     return 0 if passed else 1
 

@@ -123,10 +123,11 @@ class Node:
         )
         self.relay = self.command("relay", "serve", "--json", *where, *["--hub"] * (name == "hub"))
 
-        def agent(role: str) -> Process:
-            return Process(self, role, "-m", "faults.agents", str(folder), name, role, str(seed))
+        def agent(role: str, module: str = "agents") -> Process:
+            return Process(self, role, "-m", f"faults.{module}", str(folder), name, role, str(seed))
 
         self.sender, self.auditor = agent("sender"), agent("auditor")
+        self.planner, self.taker = agent("planner", "job_agents"), agent("taker", "job_agents")
         self.readers = [agent(f"reader{number}") for number in range(1 + (name == _CROWDED))]
 
     def command(self, role: str, *arguments: str) -> Process:
@@ -134,7 +135,7 @@ class Node:
 
     @property
     def processes(self) -> list[Process]:
-        return [self.relay, self.sender, *self.readers]
+        return [self.relay, self.sender, *self.readers, self.planner, self.taker]
 
     def ask(self, *arguments: str) -> Any:
         """A command that must succeed, run in this process to save the start-up."""

@@ -43,11 +43,13 @@ class Mishaps:
         """Every kind comes up once in each round."""
         nodes, choose = self._mesh.nodes, self._chance.choice
         agents = [process for node in nodes for process in (node.sender, *node.readers)]
+        sharers = [process for node in nodes for process in (node.planner, node.taker, node.taker)]
         while True:
             one, other = self._chance.sample(nodes, 2)
             kinds = [
                 *((self._kill, target) for target in (choose(nodes).relay, choose(agents), choose(agents))),
                 *((self._suspend, target) for target in (choose(nodes).relay, choose(agents))),
+                *((kind, choose(sharers)) for kind in (self._kill, self._suspend)),
                 (self._cut, (one, other)),
                 (self._cut, (choose(nodes),)),
                 *((kind, choose(nodes)) for kind in (self._fill_disk, self._jump_clock, self._rotate_key)),

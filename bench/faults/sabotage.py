@@ -30,7 +30,28 @@ def _lie(item: Item) -> list[Item]:
     return [{**item, "status": "failed"} if _chosen(item, "receipt") and item["status"] == "acked" else item]
 
 
-WAYS = {"lose": _lose, "double": _double, "alter": _alter, "lie": _lie}
+def _forget(item: Item) -> list[Item]:
+    return [] if _chosen(item, "message") and item["to"].startswith("pool:") else [item]
+
+
+def _misname(item: Item) -> list[Item]:
+    """A pool's node names the wrong worker as the one whose ack counted."""
+    is_chosen = item.get("status") == "acked" and item.get("holder")
+    return [{**item, "holder": "other" + item["holder"]} if is_chosen else item]
+
+
+def _boast(item: Item) -> list[Item]:
+    """A node says `cancelled` of mail that a reader had."""
+    return [{**item, "status": "cancelled", "cancel": None} if item.get("cancel") == "reader_told" else item]
+
+
+def _hurry(item: Item) -> list[Item]:
+    return [{**item, "delay": item["delay"] / 10} if item.get("kind") == "message" and item.get("delay") else item]
+
+
+OF_MAIL = {"lose": _lose, "double": _double, "alter": _alter, "lie": _lie}
+OF_JOBS = {"forget": _forget, "misname": _misname, "boast": _boast, "hurry": _hurry}
+WAYS = OF_MAIL | OF_JOBS
 
 
 def install(name: str) -> None:
