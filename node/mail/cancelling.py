@@ -3,7 +3,7 @@
 The rules:
 - Only the node that holds the inbox can tell whether a reader had the message. Until it has answered, the sender's
   delivery keeps its status and says `cancel: requested`, and the cancel travels in the message's place.
-- A reader had it if a poll handed it out. That reader is told to stop, and the message is never offered again.
+- A reader had it if a poll handed it out, or as peeks.py notes. It is told to stop, and is never offered it again.
 - The outcome is `uncertain` if a node that had the message has been restored or has left the mesh, since nobody can
   then say who polled. So it is if a person may have read the message in a notification.
 - A cancel that overtakes its message is remembered, and the message is dropped when it comes.
@@ -201,6 +201,9 @@ def withdraw(tx: Transaction, delivery: Delivery, *, is_done: bool = False) -> N
         store.change(tx, d, lambda d: d.stop("reader_told"))
     elif may_miss_readers(tx, LOCAL, d.message) or (is_person and d.max_attempts and not d.not_before):
         store.change(tx, d, lambda d: d.stop("uncertain"))
+    elif tx.row(queries.WAS_PEEKED, d.id):
+        _tell_reader(tx, d, is_done)
+        store.change(tx, d, lambda d: d.stop("reader_told"))
     else:
         store.change(tx, d, Delivery.cancel_unread)
     if is_person:

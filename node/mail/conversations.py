@@ -8,10 +8,10 @@ from agent_comm.node import validation
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.errors import InvalidInput, quote
-from agent_comm.node.mail import messages, queries
+from agent_comm.node.mail import messages, peeks, queries
 from agent_comm.node.mail.messages import Message, Page
 from agent_comm.node.mail.privacy import OWNER, Reader, agent_of, screened
-from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.database import Snapshot, Spool
 
 
 def page(
@@ -34,7 +34,8 @@ def page(
     """
     limit = MAX_INTEGER if limit is None else validation.integer(limit, "The limit", minimum=1)
     id = messages.checked_id(id, "The conversation id")
-    with spool.read() as db:
+
+    def read(db: Snapshot) -> Page:
         viewer, directory = visible_to and registry.inbox_name(db, visible_to), Directory(db)
 
         def seq_of(message: str) -> int:
@@ -47,7 +48,9 @@ def page(
         seqs = queries.conversation_page(db, id, viewer, first, last, limit + 1, from_end, *kept_from)
         found = list(itertools.takewhile(fits, (queries.load_by_seq(directory, seq, viewer) for seq in seqs[:limit])))
         beyond = queries.header_by_seq(db, seqs[len(found)])["id"] if len(seqs) > len(found) else None
-    return Page(id, found[::-1] if from_end else found, beyond)
+        return Page(id, found[::-1] if from_end else found, beyond)
+
+    return peeks.noted(spool, visible_to or reader, read, lambda found: [message.id for message in found.messages])
 
 
 def not_in_conversation(id: str) -> InvalidInput:

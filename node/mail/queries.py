@@ -65,6 +65,12 @@ IS_ADDRESSED = """(d.pool IS NULL
 IS_TASK = "(d.agent > 'pool:' AND d.agent < 'pool;')"
 # The status of the delivery `d`, as `delivery.shown` gives it
 SHOWN_STATUS = "iif(d.status = 'held', 'queued', d.status)"
+# Of the messages whose ids are in ?2, the deliveries from others to the agent ?1 that it is not known to have read
+UNPEEKED = """SELECT d.id FROM json_each(?2) j CROSS JOIN messages m ON m.id = j.value
+    CROSS JOIN deliveries d ON d.message = m.seq AND d.node = '' AND d.agent = ?1
+    WHERE d.status = 'queued' AND NOT d.attempt AND d.peeked IS NULL AND NOT m.notice
+    AND NOT (m.origin = '' AND m.sender = ?1)"""
+WAS_PEEKED = "SELECT 1 FROM deliveries WHERE id = ? AND peeked"
 HEAD_TEXTS = "SELECT body, payload_data, metadata, attachments FROM messages WHERE seq = ?"
 IS_LONG_OR_HAS_FILES = """SELECT 1 FROM messages WHERE seq = ?
     AND (size + ifnull(length(metadata), 0) > ? OR attachments IS NOT NULL)"""
@@ -283,7 +289,7 @@ def own_waiting_tasks(db: Snapshot, node: str, pool: str, sender: str | None) ->
 def unread_replies(db: Snapshot, seq: int, agent: str) -> list[Delivery]:
     """The replies to a message that wait for a local agent, and that it has never been handed."""
     where = """m.reply_to = (SELECT id FROM messages WHERE seq = ?) AND NOT m.notice
-        AND +d.node = '' AND +d.agent = ? AND +d.status = 'queued' AND NOT d.attempt"""
+        AND +d.node = '' AND +d.agent = ? AND +d.status = 'queued' AND NOT d.attempt AND d.peeked IS NULL"""
     return _find(db, where, seq, agent)
 
 

@@ -7,10 +7,10 @@ from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
 from agent_comm.node.agents import peer_list, registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
-from agent_comm.node.mail import delays, messages, pooling, queries, steps, store, transfers
+from agent_comm.node.mail import delays, messages, peeks, pooling, queries, steps, store, transfers
 from agent_comm.node.mail.delivery import IN_TRANSIT, OPEN, Cancel, Delivery, Status, addressed, overall, shown
 from agent_comm.node.mail.privacy import OWNER, Reader, is_withheld
-from agent_comm.node.spool.database import Spool
+from agent_comm.node.spool.database import Snapshot, Spool
 
 
 class DeliveryReport(steps.StepReport):
@@ -85,7 +85,8 @@ def message_status(spool: Spool, id: str, visible_to: str | None = None, reader:
     """
     id = messages.checked_id(id)
     store.expire_due(spool)
-    with spool.read() as db:
+
+    def read(db: Snapshot) -> StatusReport:
         deliveries, directory = queries.deliveries(db, id), Directory(db)
         if visible_to is not None:
             viewer = LOCAL, registry.local_name(db, visible_to)
@@ -99,6 +100,8 @@ def message_status(spool: Spool, id: str, visible_to: str | None = None, reader:
                 report["attachments"] = [(replace(each, path=None) if visible_to else each).to_dict() for each in files]
         return report
 
+    return peeks.noted(spool, visible_to or reader, read, lambda report: [id] * ("body" in report))
+
 
 def transfer_progress(spool: Spool, id: str) -> tuple[int, int]:
     """The bytes sent, and the bytes in all, of a message's transfer to the nodes that still lack it."""
@@ -109,11 +112,15 @@ def transfer_progress(spool: Spool, id: str) -> tuple[int, int]:
 
 
 def find_message(spool: Spool, id: str, reader: Reader = OWNER) -> messages.Message:
-    with spool.read() as db:
-        header = queries.header(db, id := messages.checked_id(id))
+    id = messages.checked_id(id)
+
+    def read(db: Snapshot) -> messages.Message:
+        header = queries.header(db, id)
         if header is None or is_withheld(db, header["seq"], reader):
             raise messages.unknown_message(id)
         return queries.load_by_seq(Directory(db), header["seq"])
+
+    return peeks.noted(spool, reader, read, lambda _: [id])
 
 
 def spool_stats(spool: Spool, visible_to: str | None = None) -> Json:

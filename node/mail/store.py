@@ -75,6 +75,8 @@ _ONE_LESS_UNREAD = """UPDATE person_threads SET unread = unread - 1, urgency = i
 # The thread of the person ?1 whose last message is ?2
 _ENDS_IN = "person = ?1 AND conversation = (SELECT conversation_id FROM messages WHERE seq = ?2) AND newest = ?2"
 
+NOTE_PEEKED = "UPDATE deliveries SET peeked = 1 WHERE +status != 'cancelled' AND id IN (SELECT value FROM json_each(?))"
+
 SET_RECIPIENT = "UPDATE deliveries SET node = ?, agent = ? WHERE id = ?"
 
 SOURCE_BY_TOKEN = "SELECT name, address FROM signal_sources WHERE digest = ?"

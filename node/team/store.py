@@ -29,7 +29,7 @@ DELETE_REFUSAL = "DELETE FROM team_refusals WHERE log = ? AND agent = ?"
 
 # ?4 is the event that set the deadline. One that has been announced is not announced again.
 SET_SUMMARY = """INSERT INTO handoff_summaries VALUES (?1, ?2, ?3, NULL)
-    ON CONFLICT DO UPDATE SET summary = ?2, announce_at = CASE WHEN announced IS NOT ?4 THEN ?3 END"""
+    ON CONFLICT (log) DO UPDATE SET summary = ?2, announce_at = CASE WHEN announced IS NOT ?4 THEN ?3 END"""
 UNSUMMARISED = "SELECT id FROM team_logs WHERE kind = 'handoff' AND id NOT IN (SELECT log FROM handoff_summaries)"
 _LATEST_HANDOFFS = """SELECT id FROM team_logs l WHERE kind = 'handoff'
     ORDER BY (SELECT max(rowid) FROM team_events WHERE log = l.id) DESC LIMIT"""

@@ -6,6 +6,7 @@ ALTER TABLE deliveries ADD COLUMN cancel TEXT;
 ALTER TABLE deliveries ADD COLUMN not_before REAL;
 ALTER TABLE deliveries ADD COLUMN not_before_uptime TEXT;
 ALTER TABLE deliveries ADD COLUMN pulse_until REAL;
+ALTER TABLE deliveries ADD COLUMN peeked INTEGER;
 CREATE INDEX deliveries_assigned ON deliveries (pool, node, agent)
     WHERE pool IS NOT NULL AND status IN ('outbound', 'relayed', 'queued', 'leased');
 CREATE INDEX deliveries_held ON deliveries (agent) WHERE status = 'held';

@@ -102,6 +102,7 @@ class DeliveryRow(SQLModel, table=True):
     not_before: float | None  # of mail for later; on its recipient's node, only until then
     not_before_uptime: str | None  # the same moment, as node/uptime.py stamps it
     pulse_until: float | None  # see mail/pulse.py
+    peeked: int | None  # 1 if its recipient has read it without a poll
 
 
 class OutboxRow(SQLModel, table=True):

@@ -1,7 +1,7 @@
 import pytest
 
 from agent_comm.node.attachments.finding import Upload
-from agent_comm.node.mail import conversations, dead_letters, inbox, request_reply
+from agent_comm.node.mail import conversations, dead_letters, inbox, request_reply, status
 from agent_comm.node.mesh import identity
 from support import refused
 from support.network import only, through_hub
@@ -48,6 +48,24 @@ def test_a_reader_that_has_the_message_is_told_once_and_it_is_never_offered_agai
     network.settle(2)
     assert (laptop.status(id), desk.poll("bob"), laptop.poll("ana")) == (ending, [], [])
     assert dead_letters.failed(laptop.spool)["count"] == 0
+
+
+@pytest.mark.parametrize(
+    "peek",
+    [
+        lambda spool, id, agent: conversations.page(spool, id, reader=agent).messages[0].body,
+        lambda spool, id, agent: status.message_status(spool, id, reader=agent)["body"],
+        lambda spool, id, agent: status.find_message(spool, id, agent).body,
+    ],
+    ids=["conversation", "status", "message"],
+)
+def test_mail_that_its_recipient_has_read_without_a_poll_is_not_called_cancelled(network, peek):
+    desk = network.add("desk")
+    desk.register("bob")
+    seen, unseen = (desk.send("ana", "bob", "hello") for _ in range(2))
+    assert peek(desk.spool, seen, "bob") == peek(desk.spool, unseen, "ana") == "hello"
+    assert [desk.cancel(id)["outcome"] for id in (seen, unseen)] == ["reader_told", "cancelled"]
+    assert [notice.reply_to for notice in desk.poll("bob")] == [seen]
 
 
 def test_acknowledged_mail_is_too_late(network, ends):
