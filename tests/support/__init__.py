@@ -1,6 +1,7 @@
 """What the tests share: real nodes (nodes.py), and the real protocol on a network in memory (network.py)."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import time
@@ -9,12 +10,15 @@ import pytest
 
 from agent_comm import AgentCommError
 
+# How many times longer a test waits, where programs start slowly, before it fails
+SLOWDOWN = float(os.environ.get("TEST_SLOWDOWN", 1))
+
 windows_only = pytest.mark.skipif(sys.platform != "win32", reason="only Windows behaves so")
 
 
 def wait_until(condition, seconds=30.0):
     """Returns the first true value that `condition` gives."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * SLOWDOWN
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s: {condition.__code__}"
         time.sleep(0.02)

@@ -9,7 +9,7 @@ import pytest
 from agent_comm.node import liveness
 from agent_comm.node.spool import doorbell
 from agent_comm.node.wake import policy
-from support import wait_until, window
+from support import SLOWDOWN, wait_until, window
 from support.nodes import cli, process
 
 pytestmark = pytest.mark.platform
@@ -253,9 +253,9 @@ def test_a_later_idle_hook_takes_over_from_an_earlier_one(node, ana, start_hook)
     earlier = start_hook(*idle)
     await_watcher(node, "bob")
     later = start_hook(*idle)
-    assert earlier.wait(30) == 0
+    assert earlier.wait(30 * SLOWDOWN) == 0
     burst(ana)
-    assert (later.wait(30), later.stderr.read()) == (2, TWENTY + "\n")
+    assert (later.wait(30 * SLOWDOWN), later.stderr.read()) == (2, TWENTY + "\n")
     assert node.cli(*STOP).out == ""
 
 
