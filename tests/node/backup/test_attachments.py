@@ -19,8 +19,6 @@ from agent_comm.node.mail.messages import Draft
 from agent_comm.node.settings import DAY, MIB
 from support import refused
 
-pytestmark = pytest.mark.platform
-
 FROZEN = Path(__file__).parents[1] / "backups"
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs modes, links and FIFOs")
@@ -44,6 +42,7 @@ def contents(paths):
 
 
 @posix_only
+@pytest.mark.platform
 def test_files_come_back_under_any_allowed_name_read_only_and_with_their_executable_bit(spool, tmp_path, clock):
     names = ["run.sh", "empty", ".hidden.tmp", "a/b/Grüße.txt", "👩\u200d💻", "no\u00a0break", "\u0378", "x" * 255]
     for name in names:
@@ -59,6 +58,7 @@ def test_files_come_back_under_any_allowed_name_read_only_and_with_their_executa
     assert modes == dict.fromkeys(found, 0o400) | {"work/run.sh": 0o500}
 
 
+@pytest.mark.platform
 def test_a_file_is_neither_compressed_nor_held_in_memory(spool, tmp_path, clock):
     attach(spool, Upload("zeros", bytes(24 * MIB)))
     tracemalloc.start()
@@ -79,6 +79,7 @@ def test_ten_thousand_files_come_back(spool, tmp_path, clock):
     assert contents(restored(tmp_path / "file", clock)) == files
 
 
+@pytest.mark.platform
 def test_files_past_the_limit_of_a_plain_zip_come_back(spool, tmp_path, clock, monkeypatch):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100_000)
     sent = attach(spool, *(Upload(name, os.urandom(200_000)) for name in "ab"))
@@ -86,6 +87,7 @@ def test_files_past_the_limit_of_a_plain_zip_come_back(spool, tmp_path, clock, m
     assert contents(restored(tmp_path / "file", clock)) == contents(sent)
 
 
+@pytest.mark.platform
 def test_the_files_are_those_of_the_snapshot_although_mail_is_cleaned_and_sent_meanwhile(spool, tmp_path, clock):
     began, later = clock.now, {}
     sent = attach(spool, Upload("cleaned", b"one"))
@@ -104,6 +106,7 @@ def test_the_files_are_those_of_the_snapshot_although_mail_is_cleaned_and_sent_m
     assert list(folders.root(spool.home).iterdir()) == [later["later"].parent]
 
 
+@pytest.mark.platform
 def test_a_backup_that_was_killed_keeps_no_files_from_clean_up(spool, tmp_path, clock):
     sent = attach(spool, Upload("a", b"one"))
     with folders.pinned(spool.home):
@@ -116,6 +119,7 @@ def test_a_backup_that_was_killed_keeps_no_files_from_clean_up(spool, tmp_path, 
 
 
 @posix_only
+@pytest.mark.platform
 def test_a_file_that_is_gone_or_damaged_is_named_and_the_rest_is_saved(spool, tmp_path, clock):
     sent = attach(spool, *(Upload(name, b"sent") for name in ("gone", "link", "fifo", "folder", "changed", "whole")))
     for name in sent.keys() - {"whole"}:
@@ -131,6 +135,7 @@ def test_a_file_that_is_gone_or_damaged_is_named_and_the_rest_is_saved(spool, tm
     assert contents(restored(tmp_path / "file", clock)) == {"changed": b"edited", "whole": b"sent"}
 
 
+@pytest.mark.platform
 def test_a_backup_with_a_flipped_bit_in_a_file_is_refused_and_leaves_nothing(spool, tmp_path):
     attach(spool, Upload("a", b"the file's own bytes"))
     create.save(spool.home, path := tmp_path / "file")
@@ -140,6 +145,7 @@ def test_a_backup_with_a_flipped_bit_in_a_file_is_refused_and_leaves_nothing(spo
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.platform
 def test_replacing_moves_files_and_transfers_aside_and_forgets_what_a_hub_held(node, tmp_path):
     before = attach(node.spool, Upload("before", b"one"))
     with node.spool.write() as tx:
@@ -158,12 +164,14 @@ def test_replacing_moves_files_and_transfers_aside_and_forgets_what_a_hub_held(n
 
 
 @pytest.mark.parametrize("folder", ["files", "transfers"])
+@pytest.mark.platform
 def test_a_backup_is_not_written_where_clean_up_would_remove_it(spool, folder):
     (spool.home.path / folder).mkdir()
     with refused("backup_unwritable", "belongs to the home"):
         create.save(spool.home, spool.home.path / folder / "1")
 
 
+@pytest.mark.platform
 def test_the_frozen_backup_of_format_2_restores(tmp_path, clock):
     """A throw-away node. The file is never made anew: every release must read these very bytes."""
     found = restored(Path(shutil.copy(FROZEN / "format-2.backup", tmp_path)), clock)
