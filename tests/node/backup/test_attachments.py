@@ -100,7 +100,8 @@ def test_the_files_are_those_of_the_snapshot_although_mail_is_cleaned_and_sent_m
             later.update(attach(spool, Upload("later", b"two")))
 
     done = create.save(spool.home, tmp_path / "file", meanwhile)
-    assert (done["files"], done.get("warning")) == (1, None)
+    # Windows keeps no modes, and every backup there warns of that.
+    assert (done["files"], "warning" in done) == (1, os.name == "nt") and "missing" not in done.get("warning", "")
     assert contents(restored(tmp_path / "file", lambda: began)) == {"cleaned": b"one"}
     assert contents(sent | later) == {"later": b"two"}
     assert list(folders.root(spool.home).iterdir()) == [later["later"].parent]
@@ -111,7 +112,7 @@ def test_a_backup_that_was_killed_keeps_no_files_from_clean_up(spool, tmp_path, 
     sent = attach(spool, Upload("a", b"one"))
     with folders.pinned(spool.home):
         shutil.copytree(folders.root(spool.home), tmp_path / "as-killed")
-    shutil.rmtree(folders.root(spool.home))
+    folders.remove(folders.root(spool.home))
     (tmp_path / "as-killed").rename(folders.root(spool.home))
     clock.advance(2 * DAY)
     retention.cleanup(spool)
