@@ -117,11 +117,9 @@ def users(home: Home, ignored: Collection[int] = ()) -> list[str]:
     """The programs that have the spool open, apart from the processes whose ids are `ignored`."""
     # The list of processes works with a damaged spool. SQLite's locks show programs in other containers too.
     spool, found = str(home.beside_spool("")), []
-    for process in psutil.process_iter():
+    # On Windows, asking for the name of a process's open pipe can wait for ever.
+    for process in psutil.process_iter() if os.name != "nt" else ():
         with contextlib.suppress(psutil.Error, OSError):
-            # Windows goes through every handle of the system to list one process's files.
-            if os.name == "nt" and not process.name().lower().startswith("python"):
-                continue
             if process.pid not in ignored and any(file.path == spool for file in process.open_files()):
                 found.append(f"{quote(process.name())} (pid {process.pid})")
     return found or ["another program"] * (not ignored and store.is_open_elsewhere(home.spool))

@@ -353,7 +353,7 @@ def test_a_home_in_use_is_refused_with_the_remedy(node, tmp_path, good):
     with RelayLock(home), refused("relay_running", "Stop it"):
         restore.restore(home, path, replace=True)
     ana = node.client("ana")
-    with refused("home_in_use", f"pid {os.getpid()}", "Close"):
+    with refused("home_in_use", "another program" if os.name == "nt" else f"pid {os.getpid()}", "Close"):
         restore.restore(home, path, replace=True)
     assert [ana.send("ana", "still here")] == [m.id for m in ana.poll()]
 
