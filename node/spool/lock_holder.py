@@ -112,7 +112,8 @@ def _suspended_users(home: Home) -> Iterator[Holder]:
 
 
 def _has_open(process: psutil.Process, path: Path) -> bool:
-    return any(Path(file.path) == path for file in process.open_files())
+    """Always False on Windows, where asking for the name of a process's open pipe can wait for ever."""
+    return sys.platform != "win32" and any(Path(file.path) == path for file in process.open_files())
 
 
 def _command(process: psutil.Process) -> str:

@@ -219,9 +219,10 @@ def test_a_write_that_the_system_refuses_gives_a_clear_error_and_loses_nothing(t
 
 @pytest.mark.platform
 def test_a_home_may_have_any_letters_in_its_path(tmp_path):
-    with Client("ana", tmp_path / "Mes données #1 ?%20 潮") as ana:
+    name = "Mes données #1 %20 潮" + "?" * (os.name != "nt")
+    with Client("ana", tmp_path / name) as ana:
         assert [ana.send("ana", "hi")] == [m.id for m in ana.poll()]
-    assert os.listdir(tmp_path) == ["Mes données #1 ?%20 潮"]
+    assert os.listdir(tmp_path) == [name]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it needs the password database")
