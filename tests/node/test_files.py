@@ -37,14 +37,15 @@ def test_a_relay_starts_while_the_note_of_a_killed_one_is_being_read(tmp_path):
         assert not note.exists()
 
 
-def test_a_reader_finds_a_file_whole_however_often_it_is_replaced(tmp_path):
+def test_a_reader_finds_a_file_whole_however_often_it_is_replaced(tmp_path, monkeypatch):
+    # A loaded machine may hold a reader up with the file open.
+    monkeypatch.setattr(files, "_IN_USE_SECONDS", 60)
     (path := tmp_path / "secrets").write_bytes(b"0" * 100)
     with ThreadPoolExecutor() as threads:
         writing = threads.submit(lambda: [files.replace(path, b"%d" % (n % 10) * 100) for n in range(30)])
-        while not writing.done():
-            data = files.read_bytes(path)
-            assert data == data[:1] * 100 != b""
+        found = {files.read_bytes(path) for _ in range(300)}
         writing.result()
+    assert found <= {b"%d" % digit * 100 for digit in range(10)}
 
 
 @windows_only

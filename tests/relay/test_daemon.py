@@ -4,6 +4,7 @@ import contextlib
 import socket
 import sqlite3
 
+import psutil
 import pytest
 
 from support import wait_until
@@ -18,8 +19,10 @@ def test_a_second_relay_on_the_same_home_or_port_refuses_and_names_the_first(nod
     assert node.facts["urls"] == [node.url]
     same_home = process("--home", node.home, "relay", "start", "--host", "127.0.0.1", "--port", "0")
     same_port = process("--home", make_node("desk").home, "serve", "--host", "127.0.0.1", "--port", node.port)
+    # In a virtual environment on Windows, the process that was started is the relay's launcher.
+    pids = [node.relay.pid, *(child.pid for child in psutil.Process(node.relay.pid).children())]
     for ran in (same_home, same_port):
-        assert (ran.code, f"pid {node.relay.pid}" in ran.err, str(node.port) in ran.err) == (1, True, True)
+        assert (ran.code, any(f"pid {pid}" in ran.err for pid in pids), str(node.port) in ran.err) == (1, True, True)
 
     # It outlives an upgrade only long enough to say so.
     with contextlib.closing(sqlite3.connect(node.home / "coordination.db")) as connection:
