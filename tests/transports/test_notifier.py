@@ -14,6 +14,7 @@ from agent_comm.node.person.notifications import Outgoing
 from agent_comm.node.person.notify_targets import Target
 from agent_comm.node.person.notify_text import Notification
 from agent_comm.transports import notifier
+from support import SLOWDOWN
 from support.notifications import SECRET, Service
 from support.socks import Socks
 
@@ -22,9 +23,10 @@ pytestmark = [pytest.mark.anyio, pytest.mark.long]
 LINK = "https://desk.example.net/dashboard/#/inbox/msg_1"
 
 
-def send(url, **options):
+def send(url, seconds=None):
     target = Target("id", "ada", "JSON", False, None, 0)
-    return notifier.send(Outgoing(target, url, Notification("1 new question", f"é\n{LINK}", LINK)), **options)
+    outgoing = Outgoing(target, url, Notification("1 new question", f"é\n{LINK}", LINK))
+    return notifier.send(outgoing, seconds or notifier.TIMEOUT_SECONDS * SLOWDOWN)
 
 
 def senders():
