@@ -59,6 +59,16 @@ def test_a_workers_turn_is_finished_before_anything_restarts_and_migrates(desk, 
     desk.stop()
 
 
+def test_a_bridge_that_read_its_variables_from_a_pipe_does_not_restart_without_them(desk):
+    bridge = desk.start("bridge", "bot", "--exec", "cat", "--env-file", "/dev/stdin")
+    bridge.stdin.write("KEY=secret\n")
+    bridge.stdin.close()
+    assert "Answering" in bridge.stdout.readline()
+    desk.environment.lay_out_next(new_format=True)
+    desk.json("upgrade")
+    assert (bridge.wait(60), bridge.stdout.read()) == (1, "")
+
+
 def test_after_a_migration_under_them_programs_restart_and_a_server_says_what_to_do(desk, tmp_path):
     desk.serve()
     worker, echo = start_worker(desk, state := tmp_path / "agent"), desk.start("echo-peer")

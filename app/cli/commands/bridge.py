@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Coroutine
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -168,7 +169,9 @@ def bridge(
         return
     target.check_setup()
     loop = loop or runner.Runner(spool, name, target, timeout=timeout, pause=pause, slots=slots_now)
-    _serve(spool, agent, target, once, loop, able, slots)
+    # A pipe, as from `--env-file <(...)`, would be empty when a new version read it again.
+    restarts = all(Path(file).expanduser().is_file() for file in (env_file, token_file) if file)
+    _serve(spool, agent, target, once, loop, able, slots, restarts=restarts)
 
 
 def echo_peer(
@@ -208,6 +211,7 @@ def _serve(
     loop: "Runner | None" = None,
     capabilities: list[str] | None = None,
     slots: int | None = None,
+    restarts: bool = True,
 ) -> None:
     from agent_comm.bridges import runner
     from agent_comm.node.agents import bridged
@@ -216,7 +220,7 @@ def _serve(
     from agent_comm.upgrade.restarting import Successor
 
     successor, finished = Successor(), True
-    taking_over = contextlib.nullcontext() if once else successor.taking_over()
+    taking_over = successor.taking_over() if restarts and not once else contextlib.nullcontext()
     with taking_over, contextlib.ExitStack() as stack:
         # Last, when the agent is offline and so is given no further task
         stack.callback(responder.give_back_tasks, spool, agent)
@@ -228,7 +232,10 @@ def _serve(
         async def announced() -> None:
             output.result(facts, f"Answering for {shown} with {target.description}. Ctrl+C stops.")
             systemd.notify(systemd.READY)
-            await _until(successor.wait(spool, loop.stop_taking_mail, loop.is_busy), loop)
+            if restarts:
+                await _until(successor.wait(spool, loop.stop_taking_mail, loop.is_busy), loop)
+            else:
+                await loop.forever()
 
         finished = runner.run(target, loop.once() if once else announced())
     if successor.is_due and finished:
