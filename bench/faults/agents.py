@@ -209,7 +209,8 @@ class Auditor(Agent):
         while self.board["phase"] != COMPARING:
             time.sleep(0.05)
         there = {node: self.client_on(node) for node in {node for _, node in unacked.values()}}
-        self._follow(unacked, lambda status, id, node: status == there[node].status(id).get("status"))
+        # A destination stores nothing of a long message that expires before all of it has come.
+        self._follow(unacked, lambda status, id, node: status == there[node].status(id).get("status", "expired"))
 
     def _follow(self, pending: dict[int, tuple[str, str]], is_over: Callable[..., bool]) -> dict[int, tuple[str, str]]:
         """Returns those that ended without an ack."""
