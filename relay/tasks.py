@@ -93,3 +93,14 @@ async def retry_forever(work: Callable[[], Work]) -> None:
                 raise
             log.warning("%s", group.exceptions[0])
         await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def repeat_in_thread(work: Callable[[], object], seconds: float) -> None:
+    """Calls blocking work after each pause of so many seconds, for ever."""
+
+    async def loop() -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            await asyncio.to_thread(work)
+
+    await retry_forever(loop)

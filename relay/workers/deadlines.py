@@ -1,20 +1,11 @@
 """Telling this node's agents of the handoffs whose deadlines have passed."""
 
-import asyncio
-
-from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import overdue
 from agent_comm.relay.context import Relay
-from agent_comm.relay.tasks import retry_forever
+from agent_comm.relay.tasks import repeat_in_thread
 
 _LOOK_SECONDS = 2.0
 
 
 async def run(relay: Relay) -> None:
-    await retry_forever(lambda: _watch(relay.spool))
-
-
-async def _watch(spool: Spool) -> None:
-    while True:
-        await asyncio.sleep(_LOOK_SECONDS)
-        await asyncio.to_thread(overdue.announce, spool)
+    await repeat_in_thread(lambda: overdue.announce(relay.spool), _LOOK_SECONDS)

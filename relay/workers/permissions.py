@@ -1,20 +1,11 @@
 """Withdrawing the permission requests whose program was killed, so that the person is not left to answer."""
 
-import asyncio
-
 from agent_comm.node.person import permissions
-from agent_comm.node.spool.database import Spool
 from agent_comm.relay.context import Relay
-from agent_comm.relay.tasks import retry_forever
+from agent_comm.relay.tasks import repeat_in_thread
 
 _LOOK_SECONDS = 2.0
 
 
 async def run(relay: Relay) -> None:
-    await retry_forever(lambda: _watch(relay.spool))
-
-
-async def _watch(spool: Spool) -> None:
-    while True:
-        await asyncio.sleep(_LOOK_SECONDS)
-        await asyncio.to_thread(permissions.withdraw_abandoned, spool)
+    await repeat_in_thread(lambda: permissions.withdraw_abandoned(relay.spool), _LOOK_SECONDS)
