@@ -1,6 +1,6 @@
 """This release's version, and the features that its card names, by which other nodes know what it understands."""
 
-VERSION = "0.6.0"
+VERSION = "0.7.0"
 # The version of a node whose card names none
 FIRST_VERSION = "0.1.0"
 
