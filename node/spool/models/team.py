@@ -98,3 +98,68 @@ class AgentStatusRow(SQLModel, table=True):
     state: str | None
     current_task: str | None
     interruptibility: str
+
+
+class SpaceStatusRow(SQLModel, table=True):
+    """A local agent's status in one space. Where a field is NULL, that of its general status counts."""
+
+    __tablename__ = "space_statuses"
+    space: str = Field(primary_key=True, foreign_key="team_logs.id")
+    agent: str = Field(primary_key=True)
+    state: str | None
+    current_task: str | None
+    interruptibility: str | None
+
+
+class SpaceNoteRow(SQLModel, table=True):
+    """The latest version of a note that this node knows of."""
+
+    __tablename__ = "space_notes"
+    space: str = Field(primary_key=True, foreign_key="team_logs.id")
+    name: str = Field(primary_key=True)
+    version: int
+    edit: str  # the id of the edit that made it
+    node: str  # with `agent`, its author
+    agent: str
+    time: str  # by the leader's clock, and only for display
+    writers: str  # JSON: for each node's id, the version and id of its last edit that the leader took
+    text: str | None  # NULL once it is deleted
+
+
+class NoteEditRow(SQLModel, table=True):
+    """A local agent's latest edit of a note, while that is pending or after it was refused."""
+
+    __tablename__ = "note_edits"
+    space: str = Field(primary_key=True, foreign_key="team_logs.id")
+    name: str = Field(primary_key=True)
+    agent: str = Field(primary_key=True)
+    id: str
+    bases: str  # JSON: the ids of the edits that it may follow
+    refusal: str | None  # why it was not saved
+    text: str | None  # NULL deletes the note
+
+
+class NoteReaderRow(SQLModel, table=True):
+    """A node that has been sent all of a space's notes: by the leader a member's node, and by a follower the leader."""
+
+    __tablename__ = "note_readers"
+    space: str = Field(primary_key=True, foreign_key="team_logs.id")
+    node: str = Field(primary_key=True)
+
+
+class EarlierPostRow(SQLModel, table=True):
+    """The leader's copy of a post from before the local agent `reader` joined."""
+
+    __tablename__ = "earlier_posts"
+    space: str = Field(primary_key=True, foreign_key="team_logs.id")
+    reader: str = Field(primary_key=True)
+    id: str = Field(primary_key=True)
+    node: str  # with `agent`, its author
+    agent: str
+    version: int  # as in `space_posts`
+    position: int  # as in `messages`
+    timestamp: str
+    is_partial: int  # the post had more text, data or files
+    expires_at: float  # from then on, clean-up treats it as mail that has ended
+    subject: str | None
+    body: str
