@@ -12,7 +12,7 @@ from agent_comm.node.spool.transaction import Snapshot
 
 TABLES = (
     *("access_rules", "agents", "aliases", "floods", "guest_shares", "handoff_outcomes", "mesh_grants", "meta"),
-    *("peers", "persons", "remote_agents", "remote_details", "signal_sources", "trust"),
+    *("a2a_callers", "peers", "persons", "remote_agents", "remote_details", "signal_sources", "trust"),
 )
 
 # Other nodes can make up any number of names.

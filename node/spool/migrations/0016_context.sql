@@ -55,3 +55,28 @@ CREATE TABLE space_statuses (
     interruptibility TEXT,
     PRIMARY KEY (space, agent)
 ) WITHOUT ROWID;
+-- The programs that call an agent over A2A, and their messages.
+CREATE TABLE a2a_callers (
+    name TEXT NOT NULL PRIMARY KEY,
+    token TEXT NOT NULL,
+    node TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    salt TEXT NOT NULL
+);
+CREATE UNIQUE INDEX a2a_callers_token ON a2a_callers (token);
+
+CREATE TRIGGER a2a_callers_insert_stamp AFTER INSERT ON a2a_callers
+BEGIN UPDATE meta SET value = hex(randomblob(8)) WHERE key = 'stamp'; END;
+CREATE TRIGGER a2a_callers_update_stamp AFTER UPDATE ON a2a_callers
+BEGIN UPDATE meta SET value = hex(randomblob(8)) WHERE key = 'stamp'; END;
+CREATE TRIGGER a2a_callers_delete_stamp AFTER DELETE ON a2a_callers
+BEGIN UPDATE meta SET value = hex(randomblob(8)) WHERE key = 'stamp'; END;
+
+CREATE TABLE a2a_messages (
+    message INTEGER NOT NULL PRIMARY KEY,
+    caller TEXT NOT NULL REFERENCES a2a_callers (name) ON DELETE CASCADE,
+    task INTEGER NOT NULL,
+    message_id TEXT NOT NULL,
+    context_id TEXT NOT NULL
+);
+CREATE INDEX a2a_messages_task ON a2a_messages (caller, task);
