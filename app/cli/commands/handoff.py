@@ -13,7 +13,7 @@ from agent_comm.cli.context import AgentName, Attach, read_stdin, the_spool
 from agent_comm.cli.teamwork import Viewer
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.branches import changes, fetching, sending
-from agent_comm.node.team import baton, handoffs, moves
+from agent_comm.node.team import baton_files, handoffs, moves
 
 handoff_app = typer.Typer(
     no_args_is_help=True, help="Work with one owner at a time, and all that the owner needs to know."
@@ -43,9 +43,16 @@ Deadline = Annotated[
 To = Annotated[str | None, typer.Option("--to", metavar="WHOM", help=_WHOM)]
 
 
-def _fields(file: str | None, next_action: str | None) -> Json:
-    read = {} if file is None else baton.parse(read_stdin()) if file == "-" else baton.read(Path(file).expanduser())
-    return read if next_action is None else read | {"next_action": next_action}
+def _baton(file: str | None, next_action: str | None) -> baton_files.Parsed:
+    read = baton_files.Parsed({})
+    if file is not None:
+        read = baton_files.parse(read_stdin()) if file == "-" else baton_files.read(Path(file).expanduser())
+    return read if next_action is None else read._replace(fields=read.fields | {"next_action": next_action})
+
+
+def _warned(result: Json, baton: baton_files.Parsed | None) -> Json:
+    warnings = filter(None, [result.get("warning"), baton and baton.warning])
+    return result | {"warning": warning} if (warning := " ".join(warnings)) else result
 
 
 def _print_baton(fields: Json) -> None:
@@ -77,11 +84,19 @@ def _print_branch(result: Json) -> None:
         print(output.line(f"Branch: {branch['name']} at {branch['head'][:12]} ({sent})"), file=sys.stderr)
 
 
-def _run(ctx: typer.Context, id: str, agent: str, files: sending.Files | None = None, **options: Any) -> None:
+def _run(
+    ctx: typer.Context,
+    id: str,
+    agent: str,
+    files: sending.Files | None = None,
+    baton: baton_files.Parsed | None = None,
+    **options: Any,
+) -> None:
     action = ctx.command.name or ""
     with progress.shown() as report:
         files = replace(files or sending.Files(), progress=report)
-        result = sending.run(the_spool(), action, id, agent, files, **options)
+        fields = baton.fields if baton else None
+        result = _warned(sending.run(the_spool(), action, id, agent, files, fields=fields, **options), baton)
     if not result["success"]:
         # The status keeps `accept && work` from starting on what a rival may have.
         output.result(result, f"Pending: {action} of {result['handoff_id']}. It is not yours yet.")
@@ -113,11 +128,11 @@ def offer(
 ) -> None:
     """Offer work. The first to accept owns it. It needs an objective, and a deliverable or a branch."""
     terms = {"objective": objective, "deliverable": deliverable, "proof_bar": proof_bar}
-    fields = _fields(file, next_action)
+    baton = _baton(file, next_action)
     with progress.shown() as report:
         files = sending.Files(attach, branch, base, repo, progress=report)
-        result = sending.offer(the_spool(), sender, files, to, fields, note, deadline=deadline, **terms)
-    output.result(result, f"Offered: {result['handoff_id']}")
+        result = sending.offer(the_spool(), sender, files, to, baton.fields, note, deadline=deadline, **terms)
+    output.result(_warned(result, baton), f"Offered: {result['handoff_id']}")
     _print_branch(result)
     departure.report(result["handoff_id"])
 
@@ -142,7 +157,7 @@ def _with_baton(
     next_action: NextAction = None,
     file: File = None,
 ) -> None:
-    _run(ctx, id, agent, note=note, fields=_fields(file, next_action))
+    _run(ctx, id, agent, note=note, baton=_baton(file, next_action))
 
 
 @handoff_app.command()
@@ -156,7 +171,7 @@ def update(
     deadline: Deadline = None,
 ) -> None:
     """Report progress, or change the baton or the deadline. An owner's update ends a block."""
-    _run(ctx, id, agent, note=note, fields=_fields(file, next_action), deadline=deadline)
+    _run(ctx, id, agent, note=note, baton=_baton(file, next_action), deadline=deadline)
 
 
 @handoff_app.command("reassign", help="As its creator, take it from whoever has it, and offer it to another agent.")
@@ -177,7 +192,7 @@ def _with_recipient(
     deadline: Deadline = None,
 ) -> None:
     files = sending.Files(attach, branch, base, repo)
-    _run(ctx, id, agent, files, to=to, note=note, fields=_fields(file, next_action), deadline=deadline)
+    _run(ctx, id, agent, files, to=to, note=note, baton=_baton(file, next_action), deadline=deadline)
 
 
 @handoff_app.command()
@@ -195,7 +210,7 @@ def submit(
 ) -> None:
     """As its owner, hand the work in for approval."""
     files = sending.Files(attach, branch, base, repo)
-    _run(ctx, id, agent, files, proof=proof, note=note, fields=_fields(file, None))
+    _run(ctx, id, agent, files, proof=proof, note=note, baton=_baton(file, None))
 
 
 @handoff_app.command()

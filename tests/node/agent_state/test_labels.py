@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_comm.node.agent_state import hypotheses, readers
+from agent_comm.node.agent_state import readers, verdicts
 
 VERDICTS = {
     "confirmed": [
@@ -53,7 +53,7 @@ VERDICTS = {
 
 @pytest.mark.parametrize(("status", "label"), [(text, label) for label, texts in VERDICTS.items() for text in texts])
 def test_a_status_gets_the_label_that_it_means(status, label):
-    assert hypotheses.label(status) == label
+    assert verdicts.label(status) == label
 
 
 @pytest.mark.parametrize(
