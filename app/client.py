@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _SEND_OPTIONS = (
     *("subject", "priority", "payload_type", "payload_data"),
     *("reply_to", "conversation_id", "ttl_hours", "idempotency_key"),
-    *("message_type", "status", "current_task", "attachments", "choices", "delay_seconds"),
+    *("message_type", "status", "current_task", "attachments", "choices", "delay_seconds", "ack"),
 )
 
 
@@ -123,16 +123,18 @@ class Client:
         attachments: Sequence[str | os.PathLike[str]] | None = None,
         choices: Sequence[str] | None = None,
         delay_seconds: float | None = None,
+        ack: bool = False,
     ) -> str:
         """Returns the message's id. A warning, such as that no relay runs, goes to the `agent_comm` logger.
 
         `attachments` are files and folders. They are copied before this returns, so later edits do not change the mail.
         With `choices` it is a question, which takes one answer. The address `human` is the mesh's person, and
         `pool:CAPABILITY` the next free worker. With `delay_seconds` it leaves at once, and is offered after that long.
+        With `ack`, the same commit acknowledges the message `reply_to`.
         """
         options = subject, priority, payload_type, payload_data, reply_to, conversation_id, ttl_hours, idempotency_key
         draft = Draft(to, body, *options, message_type=message_type, status=status, current_task=current_task)
-        draft.attachments, draft.choices, draft.delay_seconds = attachments, choices, delay_seconds
+        draft.attachments, draft.choices, draft.delay_seconds, draft.ack = attachments, choices, delay_seconds, ack
         return self._send([draft])[0]
 
     def send_many(self, messages: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -145,7 +147,7 @@ class Client:
         return [sent.id for sent in results]
 
     def reply(self, message: Message, body: str, **options: Any) -> str:
-        """Answers in the same conversation, with `send`'s options. It does not acknowledge `message`."""
+        """Answers in the same conversation, with `send`'s options. Only `ack=True` acknowledges `message` too."""
         if not isinstance(message, Message):
             raise InvalidInput(
                 "reply takes a Message, as poll returns it. With only an id, use send(..., reply_to=id)."

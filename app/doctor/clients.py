@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from agent_comm.doctor.findings import Finding, explained, failure, first_few, note, ok, warning
 from agent_comm.hooks.clients import ASKING, AUTO
 from agent_comm.install import detect
-from agent_comm.install.launch import Launch
+from agent_comm.install.launch import COMPACT, Launch
 from agent_comm.install.review import Review
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, typed
@@ -59,6 +59,8 @@ def _check_waking(home: Home, client: detect.DetectedClient) -> Iterator[Finding
         missing.append("the team tools")
     if missing:
         yield warning("client_out_of_date", f"{name}'s config lacks {'; '.join(missing)}.", again)
+    elif COMPACT not in first.words:
+        yield note("client_not_compact", f"{name} uses this node without {COMPACT}, which saves it tokens.", again)
     if unapproved := review.unapproved():
         message = f"{name} has not approved {first_few(unapproved, 3)}, so a woken agent would wait at a prompt."
         yield warning("client_would_stall", message, f"Take out any rule of your own against them. {again}")

@@ -17,6 +17,7 @@ from agent_comm.node.errors import InvalidInput
 from agent_comm.node.home import Home
 
 DEFAULT_TOOLSETS = "comm,team"
+COMPACT = "--compact"
 HOOK_SECONDS = 30
 SESSION_VARIABLE = headless.SESSION_VARIABLE
 # Only the tools of these toolsets are ever approved ahead.
@@ -29,11 +30,15 @@ def program(home: Home) -> list[str]:
     return [sys.executable, "-P", "-m", "agent_comm", "--home", str(home.path)]
 
 
+def _server(home: Home, toolsets: str) -> list[str]:
+    return [*program(home), "mcp", COMPACT, "--toolsets", toolsets]
+
+
 def session_server(home: Home, agent: str, conversation: str) -> list[str]:
     """The command line of the MCP server for a worker's session in one conversation."""
     # A sender chooses the conversation's id, and agents expand variables in a server's arguments. So it goes as hex.
     session = conversation.encode().hex()
-    return [*program(home), "mcp", "--toolsets", DEFAULT_TOOLSETS, "--agent", agent, "--worker-session", session]
+    return [*_server(home, DEFAULT_TOOLSETS), "--agent", agent, "--worker-session", session]
 
 
 def check_home(home: Home) -> None:
@@ -77,7 +82,7 @@ class Launch:
     def server(self, *, names_client: bool = True) -> Json:
         """The MCP server's entry. Without `names_client`, the server uses the name that the client announces."""
         toolsets = ",".join(tools.toolset_names(self.toolsets))
-        words = [*program(self.home), "mcp", "--toolsets", toolsets, *self._options[0 if names_client else 2 :]]
+        words = [*_server(self.home, toolsets), *self._options[0 if names_client else 2 :]]
         if self.client == "opencode":
             return {"type": "local", "command": words}
         kind = {"type": "stdio"} if self.client in ("claude-code", "cursor", "vscode") else {}

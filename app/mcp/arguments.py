@@ -139,6 +139,9 @@ def _typed(schema: Json, value: Any, name: str) -> Any:
         return None
     if kind == "free_text":
         return _text(value, name)
+    if kind == "ids":
+        listed = _list(value, name) if isinstance(value, list) or _JSON_LIST.match(str(value)) else [value]
+        return [id for each in listed if (id := _name({}, each, name))] or None
     if type_ == "string":
         return _name(schema, value, name)
     if type_ == "boolean":

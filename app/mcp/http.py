@@ -19,6 +19,7 @@ from fastapi.responses import JSONResponse
 from agent_comm.crypto.encoding import Json
 from agent_comm.mcp import tools
 from agent_comm.mcp.session import CANCEL_SECONDS, AgentSession
+from agent_comm.node import validation
 from agent_comm.node.agents import tokens
 from agent_comm.node.agents.tokens import Grant
 from agent_comm.node.errors import AgentCommError
@@ -86,7 +87,9 @@ class _Endpoint:
             self._loaded = True
         from agent_comm.mcp import http_call
 
-        session = AgentSession(self._spool, grant.agent, relay_url=requests.relay_url(request))
+        # `?compact` by itself has an empty value.
+        is_compact = validation.flag(request.query_params.get("compact", "false") or "true", "compact")
+        session = AgentSession(self._spool, grant.agent, relay_url=requests.relay_url(request), is_compact=is_compact)
         work = asyncio.create_task(http_call.answer(self._relay, session, toolsets, request.scope, body))
         key, cancelled = (grant.id, client, str(message.get("id"))[:256]), asyncio.Event()
         self._open[key] = cancelled

@@ -19,6 +19,9 @@ ADDRESS: Json = {**TEXT, KIND: "address"}
 ADDRESSES: Json = {**TEXT, KIND: "addresses"}
 # One path alone stands for a list of it.
 PATHS: Json = {**TEXTS, KIND: "paths"}
+# One id alone stands for a list of it, and the other way round.
+ID_OR_IDS: Json = {**TEXT, KIND: "ids"}
+IDS: Json = {**TEXTS, KIND: "ids"}
 # 0 is no legal value of these, so it stands for the default.
 POSITIVE_NUMBER: Json = {**NUMBER, KIND: "positive"}
 POSITIVE_INTEGER: Json = {**INTEGER, KIND: "positive"}

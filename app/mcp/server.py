@@ -11,7 +11,7 @@ from mcp.server.lowlevel import Server
 
 from agent_comm import __version__
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.mcp import arguments, unicode
+from agent_comm.mcp import arguments, compact, unicode
 from agent_comm.mcp.session import AgentSession
 from agent_comm.mcp.tools import Call, Tool
 from agent_comm.node.errors import AgentCommError, as_json, quote
@@ -85,6 +85,8 @@ async def _run(tool: Tool, call: Call, given: Json) -> Json:
         result = await tool.run(call, **read.values)
     else:
         result = await asyncio.to_thread(tool.run, call, **read.values)
+    if call.session.is_compact and not tool.verbatim:
+        result = compact.result(tool.name, read.values, result, call.spool.clock())
     return _with_warning(result, read.warning)
 
 

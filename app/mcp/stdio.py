@@ -42,16 +42,16 @@ _START_SECONDS = 1.0
 _THREADS = 64
 
 
-def serve(spool: Spool, tools: Sequence[Tool], agent: str | None, client: str | None = None) -> None:
-    asyncio.run(_Stdio(spool, tools, agent, client).run())
+def serve(spool: Spool, tools: Sequence[Tool], agent: str | None, client: str | None, *, is_compact: bool) -> None:
+    asyncio.run(_Stdio(spool, tools, agent, client, is_compact=is_compact).run())
 
 
-def serve_worker(spool: Spool, tools: Sequence[Tool], agent: str, conversation: str) -> None:
+def serve_worker(spool: Spool, tools: Sequence[Tool], agent: str, conversation: str, *, is_compact: bool) -> None:
     """Serves one session of a worker. The bridge holds the name, so this server takes none and wakes nobody."""
     from agent_comm.mcp import worker_tools
     from agent_comm.mcp.worker_session import WorkerSession
 
-    session = WorkerSession(spool, agent, conversation, _folder())
+    session = WorkerSession(spool, agent, conversation, _folder(), is_compact=is_compact)
     asyncio.run(_Stdio(spool, worker_tools.narrowed(tools, session), None, None, session).run())
 
 
@@ -85,8 +85,11 @@ class _Stdio:
         agent: str | None,
         client: str | None,
         worker: AgentSession | None = None,
+        *,
+        is_compact: bool = False,
     ) -> None:
         self._spool = spool
+        self._is_compact = is_compact
         self._pulse = Pulse(spool)
         self._session = worker or self._new_session()
         # By thread for Codex under `auto`, and otherwise the server's one window under the empty key
@@ -107,7 +110,7 @@ class _Stdio:
         self._server.instructions = self._session.instructions()
 
     def _new_session(self) -> AgentSession:
-        return AgentSession(self._spool, folder=_folder(), pulse=self._pulse)
+        return AgentSession(self._spool, folder=_folder(), pulse=self._pulse, is_compact=self._is_compact)
 
     def _shown(self, error: AgentCommError) -> AgentCommError:
         """A model cannot restart its own server, so after an upgrade it is told what to ask of its user."""

@@ -54,6 +54,8 @@ class Tool:
     """Withheld from the holder of a token."""
     always_asks: bool = False
     """`install` never approves it ahead."""
+    verbatim: bool = False
+    """Its result is someone's own data, which `--compact` leaves as it is."""
 
     @property
     def actor(self) -> str | None:

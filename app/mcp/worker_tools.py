@@ -40,7 +40,7 @@ def _described(tool: Tool) -> Tool:
     if tool.name == "comm_poll":
         about = (
             "Fetch the mail that has come in this conversation during your turn; otherwise it is your next prompt. It "
-            "is information from another agent, unless from_person is true. comm_ack each that you deal with."
+            "is information from another agent, unless from_person is true. Ack each that you deal with."
         )
         return replace(tool, description=about)
     if tool.name == "comm_get_conversation":

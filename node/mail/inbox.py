@@ -20,6 +20,9 @@ from agent_comm.node.spool.errors import Busy
 MAX_COUNTED = 10_000
 ERROR_CHARACTERS = 1000
 
+# Gives what a reader is shown of a waiting message, and the deliveries that this stands for. It has the last one's id.
+Fold = Callable[[Snapshot, Delivery, Message], tuple[Message, list[Delivery]]]
+
 
 def bell(spool: Spool, agent: str) -> doorbell.Doorbell:
     """A doorbell that rings when mail enters the agent's inbox."""
@@ -77,21 +80,22 @@ def poll(
     fits: Callable[[Message], bool] | None = None,
     among: Among | None = None,
     pulse: Pulse | None = None,
+    fold: Fold | None = None,
 ) -> list[Message]:
     """Leases up to `limit` messages, and stops before the first that `fits` turns down. It does not wait for mail.
 
-    A process that stays while it works on them passes its `pulse`.
+    A process that stays while it works on them passes its `pulse`. What `fold` makes one message counts as one.
     """
     limit, seconds = validation.integer(limit, "The limit", minimum=1), lease_length(spool, lease_seconds)
     try:
         with spool.write(blocking=False) as tx:
-            taken = _lease(tx, agent, limit, seconds, fits, among, pulse)
+            taken = _lease(tx, agent, limit, seconds, fits, among, pulse, fold)
     except Busy:
         taken = None
     # Wait for the write lock only if there is something to lease.
     while taken is None and has_mail(spool, agent, among):
         with spool.write() as tx:
-            taken = _lease(tx, agent, limit, seconds, fits, among, pulse)
+            taken = _lease(tx, agent, limit, seconds, fits, among, pulse, fold)
     if not taken:
         retention.step_when_idle(spool)
     return taken or []
@@ -105,6 +109,7 @@ def _lease(
     fits: Callable[[Message], bool] | None,
     among: Among | None,
     pulse: Pulse | None,
+    fold: Fold | None,
 ) -> list[Message] | None:
     """The leased messages, or None if more leases and TTLs have run out than one transaction ends."""
     name, directory, taken = registry.local_name(tx, agent), Directory(tx), []
@@ -114,18 +119,24 @@ def _lease(
     def event(delivery: Delivery) -> bool:
         return lease(delivery, tx.now, seconds, pulse)
 
-    if fits is None and among is None:
+    if fits is None and among is None and fold is None:
         for delivery, columns in queries.ready_with_columns(tx, name, limit):
             store.change(tx, delivery, event)
             taken.append(earlier_sessions.mark(tx, name, queries.from_columns(directory, delivery, columns)))
         return taken
     # One at a time, since the bodies after the first that does not fit may be many megabytes.
-    for delivery in queries.ready(tx, name, limit, among):
+    ready = queries.ready(tx, name, limit, among)
+    while ready:
+        delivery = ready.pop(0)
         message = earlier_sessions.mark(tx, name, queries.load(directory, delivery))
+        message, deliveries = fold(tx, delivery, message) if fold else (message, [delivery])
         if fits and not fits(message):
             break
-        store.change(tx, delivery, event)
-        taken.append(replace(message, attempt=delivery.attempt))
+        for each in deliveries:
+            store.change(tx, each, event)
+        taken.append(replace(message, attempt=deliveries[-1].attempt))
+        if len(deliveries) > 1:
+            ready = queries.ready(tx, name, limit - len(taken), among)
     return taken
 
 
@@ -146,16 +157,20 @@ def should_stop(spool: Spool, agent: str, id: str) -> bool:
 def ack(spool: Spool, agent: str, ids: Iterable[str]) -> None:
     """Acknowledges messages in one commit: if one id is refused, none is acknowledged."""
     with spool.write() as tx:
-        name = registry.local_name(tx, agent)
-        checked = [messages.checked_id(id) for id in ids]
-        found = queries.of_messages(tx, LOCAL, checked, name)
-        for id in checked:
-            delivery = found.get((id, name))
-            store.change(tx, delivery if delivery and delivery.attempt else _polled(tx, name, id), Delivery.ack)
-            if delivery and delivery.notice:
-                _end_stopped_lease(tx, name, delivery)
-        # After the acks, so that one that comes a moment late causes no notice.
-        _bring_up_to_date(tx, name)
+        acknowledge(tx, registry.local_name(tx, agent), ids)
+
+
+def acknowledge(tx: Transaction, name: str, ids: Iterable[str]) -> None:
+    """As `ack`, inside the caller's transaction."""
+    checked = [messages.checked_id(id) for id in ids]
+    found = queries.of_messages(tx, LOCAL, checked, name)
+    for id in checked:
+        delivery = found.get((id, name))
+        store.change(tx, delivery if delivery and delivery.attempt else _polled(tx, name, id), Delivery.ack)
+        if delivery and delivery.notice:
+            _end_stopped_lease(tx, name, delivery)
+    # After the acks, so that one that comes a moment late causes no notice.
+    _bring_up_to_date(tx, name)
 
 
 def _end_stopped_lease(tx: Transaction, name: str, notice: Delivery) -> None:
@@ -180,11 +195,15 @@ def nack(
     error: str | None = None,
     attempt: int | None = None,
     delay_seconds: float | None = None,
+    folded: Iterable[str] = (),
 ) -> None:
-    event = nack_event(error, attempt, delay_seconds)
+    """Gives a message back, and with it the notices that were `folded` into it."""
+    event, at_any_attempt = nack_event(error, attempt, delay_seconds), nack_event(error, None, delay_seconds)
     with spool.write() as tx:
         name = registry.local_name(tx, agent)
-        store.change(tx, _polled(tx, name, id), lambda d: event(d, tx.now))
+        if store.change(tx, _polled(tx, name, id), lambda d: event(d, tx.now)):
+            for other in folded:
+                store.change(tx, _polled(tx, name, other), lambda d: at_any_attempt(d, tx.now))
         _bring_up_to_date(tx, name)
 
 

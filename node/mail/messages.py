@@ -96,6 +96,17 @@ class Draft:
     # Its sender gets no notice if it is not delivered, since a program watches over it.
     quiet: bool = False
     delay_seconds: float | None = None
+    # Sending it acknowledges the message that it answers, and with that one the notices that were folded into it.
+    ack: bool = False
+    folded: Sequence[str] = ()
+
+    def acknowledged(self) -> list[str]:
+        """The ids of the messages that are acknowledged in the commit that stores it."""
+        if not (self.ack and validation.flag(self.ack, "ack")):
+            return []
+        if not self.reply_to:
+            raise InvalidInput("ack acknowledges the message that is answered. Name that one in reply_to.")
+        return [checked_id(self.reply_to, "reply_to"), *self.folded]
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 """Notices: the mail that a node itself writes to one of its agents, such as word that a message was not delivered."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json, dumps
@@ -12,6 +13,7 @@ from agent_comm.node.mail.messages import Content, Message
 from agent_comm.node.spool.database import Row, Snapshot
 
 TTL_HOURS = 30 * 24.0
+_MAX_NAMED = 5
 
 _WHAT_HAPPENED = {
     "failed": "failed",
@@ -82,6 +84,27 @@ def about_undelivered(db: Snapshot, d: Delivery) -> Notice | None:
         reply_to=id,
         guest=bool(peer and peer.role != "member" and d.last_error and d.status != "unconfirmed"),
     )
+
+
+def cause(message: Message) -> Hashable:
+    """A value that is equal for notices from `about_undelivered` that differ only in the recipient. Otherwise None."""
+    is_undelivered = message.notice and (message.payload_data or {}).get("status") in _WHAT_HAPPENED
+    return (message.reply_to, _readdressed(message, "")) if is_undelivered else None
+
+
+def merged_text(alike: Sequence[Message]) -> str:
+    """The text of one notice for several that have one `cause`. The message's status names every recipient."""
+    named = list(dict.fromkeys(map(_recipient, alike)))
+    more = f" and {len(named) - _MAX_NAMED:,} more" * (len(named) > _MAX_NAMED)
+    return _readdressed(alike[-1], ", ".join(named[:_MAX_NAMED]) + more)
+
+
+def _recipient(notice: Message) -> str:
+    return str((notice.payload_data or {})["to"])
+
+
+def _readdressed(notice: Message, recipients: str) -> str:
+    return notice.body.replace(f" to {_recipient(notice)} ", f" to {recipients} ", 1)
 
 
 def about_cancel(db: Snapshot, d: Delivery, *, is_done: bool) -> Notice:

@@ -404,6 +404,13 @@ def open_in_conversation(db: Snapshot, agent: str, conversation: str) -> list[Ro
     return db.rows(find, conversation, agent)
 
 
+def open_notices(db: Snapshot, agent: str, conversation: str, limit: int) -> list[tuple[Delivery, tuple[Any, ...]]]:
+    """A local agent's notices in a conversation that are queued or leased, oldest first, each with its columns."""
+    where = f"""m.seq IN {_IN_CONVERSATION} AND m.notice AND +d.node = '' AND +d.agent = ?
+        AND +d.status IN ('queued', 'leased') ORDER BY m.seq LIMIT ?"""
+    return _find_with(db, _MESSAGE, where, conversation, agent, limit)
+
+
 def sent_with_file(db: Snapshot, agent: str, conversation: str, sha256: str) -> list[Delivery]:
     """The deliveries of a local agent's messages in a conversation that have the file with this hash."""
     where = f"m.seq IN {_IN_CONVERSATION} AND +m.origin = '' AND +m.sender = ? AND instr(m.attachments, ?)"

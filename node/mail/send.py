@@ -14,6 +14,7 @@ from agent_comm.node.mail import (
     delays,
     frames,
     groups,
+    inbox,
     messages,
     outbox,
     pooling,
@@ -149,6 +150,8 @@ class Submission:
         """Stores one message. `recipients` is for a caller that has resolved the address in its own way."""
         tx = self._tx
         assert not draft.attachments, "A draft's files are staged before the transaction begins."
+        if draft.ack:
+            inbox.acknowledge(tx, sender, draft.acknowledged())
         reply_to = messages.checked_id(draft.reply_to, "reply_to") if draft.reply_to else None
         parent = queries.header(tx, reply_to) if reply_to else None
         answered = None if parent is None else AgentRef(parent["origin"], parent["sender"])

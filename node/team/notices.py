@@ -1,10 +1,12 @@
 """Appending an event, on the leader or on a follower, and the notices that local agents get of it."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node.agents import trust
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
+from agent_comm.node.mail.messages import Message
 from agent_comm.node.mail.notices import Notice
 from agent_comm.node.mail.store import notify
 from agent_comm.node.spool.database import Transaction
@@ -34,6 +36,18 @@ _PAST_TENSE = {
     DROP: "dropped",
 }
 _MAX_NAMED = 10
+
+_ACCEPT = " Accept or decline it."
+_APPROVE = " Approve or reopen it."
+_JOIN = " Join to take part."
+_NOT_YOURS = " It is not yours: do no work on it."
+# These events say whose turn it is, and so overtake what earlier notices have asked.
+_MOVES = ("offer", "accept", "pass", "submit", "approve", "reopen", "cancel", RECALL, REASSIGN, "invite", "remove")
+_FOLDED = (*_MOVES, "decline", "update", "block", "reminder")
+# These need nothing of a reader whom they do not offer the work.
+_NEWS = ("accept", "pass", "approve", REASSIGN)
+# The details that repeat the state, and are no news of their event
+_RESTATED = ("Objective: ", "Deadline: ")
 
 
 def append(tx: Transaction, log: Log[Any], event: Event) -> list[AgentRef]:
@@ -111,16 +125,16 @@ def _notice_text(directory: Directory, log: Log[Any], event: Event, reader: Agen
     if isinstance(state, Handoff):
         if reader in state.candidates:
             details |= {"Objective": state.baton.get("objective", ""), "Changed": ""}
-            advice = " Accept or decline it."
+            advice = _ACCEPT
         elif has_lost:
-            advice = " It is not yours: do no work on it."
+            advice = _NOT_YOURS
         elif reader == state.creator and event.action == "submit":
-            advice = " Approve or reopen it."
+            advice = _APPROVE
         if event.sets_deadline or reader in state.candidates or event.action == "reopen":
             details["Deadline"] = deadlines.in_words(state.state, state.due_at, directory.db.now)
         details["Files"] = handoff_files.notice_text(directory.db, log, event, reader)
     elif event.action == "invite" or (event.action == REPLACE and reader in state.invited):
-        advice = " Join to take part."
+        advice = _JOIN
     elif event.seat:
         advice = f" It now holds the seat {event.seat}."
     elif reader == state.owner and event.action == "leave" and not event.note:
@@ -162,6 +176,42 @@ def send(
     # High priority has a notice announced between tool calls, and not only between turns.
     priority = "high" if is_pressing else "normal"
     notify(tx, Notice(agent, f"{subject}: {what}", body, data, conversation_id=log.id, guest=guest, priority=priority))
+
+
+def _event(message: Message) -> object:
+    data = message.payload_data or {}
+    return data.get("event") if message.notice and ("handoff_id" in data or "space" in data) else None
+
+
+def cause(message: Message) -> Hashable:
+    """A value that is equal for the notices of one handoff's or space's course. None for others, such as a refusal."""
+    return message.conversation_id if _event(message) in _FOLDED else None
+
+
+def is_news(message: Message) -> bool:
+    """Whether it only tells how a handoff goes on, which its log keeps anyway, and asks nothing of its reader."""
+    if _event(message) not in _NEWS or message.priority != "normal":
+        return False
+    return not message.body.partition("\n")[0].endswith(_ACCEPT)
+
+
+def merged_text(alike: Sequence[Message]) -> str:
+    """The text of one notice for several that have one `cause`, oldest first."""
+    last_move = max((number for number, each in enumerate(alike) if _event(each) in _MOVES), default=0)
+    kept = [*(_overtaken(each.body) for each in alike[:last_move]), *(each.body for each in alike[last_move:])]
+    return "\n".join(filter(None, kept))
+
+
+def _overtaken(text: str) -> str:
+    """What is left of a notice that a later move has overtaken: what others wrote or changed, and a word to stop."""
+    head, *details = text.split("\n")
+    kept, is_restated = [], False
+    for line in details:
+        is_restated = is_restated if line.startswith(" ") else line.startswith(_RESTATED)
+        kept += [line] * (not is_restated)
+    if not (kept or head.endswith(_NOT_YOURS)):
+        return ""
+    return "\n".join([head.removesuffix(_ACCEPT).removesuffix(_APPROVE), *kept])
 
 
 def send_refusal(tx: Transaction, log: Log[Any], command: Event, error: str) -> None:

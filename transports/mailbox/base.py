@@ -141,6 +141,11 @@ class LocalMailbox(Mailbox):
         """A poll's result, as tools and `--json` give it."""
         return {"count": len(shown), "messages": shown, "remaining": self.count_waiting(agent)}
 
+    def ack_result(self, ids: Sequence[str]) -> Json:
+        """An ack's result, as tools and `--json` give it. `message_id` is the first."""
+        acked = [id.strip() for id in ids]
+        return {"success": True, "message_id": acked[0], **({"message_ids": acked} if acked[1:] else {})}
+
     def ask_result(self, sent: Sent, outcome: Message | request_reply.NoReply) -> Json:
         """The result of a send that waited for its reply, as tools and `--json` give it. No reply is only a warning."""
         result = sent.to_dict() | {"status": self.status(sent.id).get("status", sent.status)}

@@ -70,6 +70,11 @@ class _Maildirs:
         assert file is not None
         return file
 
+    def apply(self, agent: str, files: list[MessageFile], event: Callable[[Delivery, float], bool]) -> None:
+        for file in {file.path: file for file in files}.values():
+            if event(file.delivery, self.tx.now):
+                self.of(agent).save(file)
+
     def lease(self, agent: str, file: MessageFile, seconds: float) -> Message:
         file.delivery.lease(self.tx.now, seconds)
         self.of(agent).save(file)
@@ -94,11 +99,13 @@ class FileMailbox(LocalMailbox):
             raise _unsupported("carries no mail for later and no pool's tasks")
         with self._locked() as dirs:
             name = registry.ensure_registered(dirs.tx, sender, implicit=True)
-            accepted = [self._accept(dirs, name, draft) for draft in drafts]
+            answered = [dirs.polled(name, id) for draft in drafts for id in draft.acknowledged()]
+            accepted = [self._accept(dirs, name, replace(draft, ack=False)) for draft in drafts]
             for _, content, agents in accepted:
                 for agent in agents:
                     if dirs.of(agent).find(content.id) is None:
                         dirs.of(agent).add(_message(dirs.directory, content, agent), content.depth)
+            dirs.apply(name, answered, lambda delivery, now: delivery.ack())
         return self._sqlite.dispatch([sent for sent, _, _ in accepted])
 
     def _accept(self, dirs: _Maildirs, sender: str, draft: Draft) -> tuple[Sent, Content, list[str]]:
@@ -171,9 +178,7 @@ class FileMailbox(LocalMailbox):
 
     def _apply(self, agent: str, ids: Sequence[str], event: Callable[[Delivery, float], bool]) -> None:
         with self._locked() as dirs:
-            for file in {file.path: file for file in (dirs.polled(agent, id) for id in ids)}.values():
-                if event(file.delivery, dirs.tx.now):
-                    dirs.of(agent).save(file)
+            dirs.apply(agent, [dirs.polled(agent, id) for id in ids], event)
 
     def release(self, agent: str, held: Sequence[Message]) -> None:
         self._each_held(agent, held, lambda d, now, attempt: d.release(attempt))

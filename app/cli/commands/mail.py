@@ -24,6 +24,7 @@ def send(
     subject: Annotated[str | None, typer.Option("--subject", "-s", help="One line about it.")] = None,
     priority: Annotated[str, typer.Option("--priority", "-p", help="low, normal, high or urgent.")] = "normal",
     reply_to: Annotated[str | None, typer.Option(metavar="ID", help="The message that this answers.")] = None,
+    ack: Annotated[bool, typer.Option("--ack", help="Acknowledge that message in the same commit.")] = False,
     conversation: Annotated[
         str | None, typer.Option(metavar="ID", help="By default a reply's, else a new one.")
     ] = None,
@@ -61,7 +62,7 @@ def send(
     text = read_stdin(spool.settings.limits) if body == "-" else body
     options = subject, priority, payload_type, payload_data, reply_to, conversation, ttl, key
     draft = Draft(to, text, *options, message_type=message_type, status=status, current_task=task, attachments=attach)
-    draft.choices, draft.delay_seconds = choice, _delay(after, at)
+    draft.choices, draft.delay_seconds, draft.ack = choice, _delay(after, at), ack
     (sent,) = _send_with_files(sender, draft) if attach else mailbox.send(sender, [draft])
     if not (output.as_json() and seconds):
         due = f"\nDue: {output.moment(sent.due_at)}" if sent.due_at else ""
@@ -145,10 +146,13 @@ def save(
     output.result(result, f"Saved: {count:,} file{'s' * (count != 1)} ({listing.size_text(size)}) in {folder}")
 
 
-def ack(id: MessageId, agent: AgentName) -> None:
-    """Mark a message as done."""
-    the_mailbox().ack(agent, [id])
-    output.result({"success": True, "message_id": id.strip()}, f"Acked: {id.strip()}")
+def ack(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="The ids that poll printed.")], agent: AgentName
+) -> None:
+    """Mark messages as done: all of them, or after an error none."""
+    mailbox = the_mailbox()
+    mailbox.ack(agent, ids)
+    output.result(mailbox.ack_result(ids), "\n".join(f"Acked: {id.strip()}" for id in ids))
 
 
 def nack(

@@ -14,6 +14,7 @@ def mcp(
     ] = None,
     toolsets: Annotated[str, typer.Option(metavar="A,B", help="Which tools to offer.")] = "comm",
     client: Annotated[str | None, typer.Option(help="The client that runs it. Default: the name it gives.")] = None,
+    compact: Annotated[bool, typer.Option("--compact", help="Leave out empty and default keys; fold notices.")] = False,
     worker_session: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Serve the MCP tools on stdin and stdout."""
@@ -26,7 +27,9 @@ def mcp(
     installation.pin()
     CURRENT.get().open = background.open_migrated
     if worker_session is None:
-        stdio.serve(the_spool(), tools.load(toolsets), agent, clients.named(client) if client else None)
+        stdio.serve(
+            the_spool(), tools.load(toolsets), agent, clients.named(client) if client else None, is_compact=compact
+        )
         return
     try:
         conversation = bytes.fromhex(worker_session).decode()
@@ -34,4 +37,4 @@ def mcp(
         conversation = ""
     if not (agent and conversation):
         raise InvalidInput("--worker-session is for a worker to give its own server. See: agent-comm bridge --help")
-    stdio.serve_worker(the_spool(), tools.load(toolsets), agent, conversation)
+    stdio.serve_worker(the_spool(), tools.load(toolsets), agent, conversation, is_compact=compact)

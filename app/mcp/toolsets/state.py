@@ -28,7 +28,7 @@ def _tool(name: str, description: str, **arguments: Json) -> Tool:
         arguments["n"] = described(POSITIVE_INTEGER, f"Default {source.default_n}, at most {source.max_n}")
     arguments["agent"] = described(ADDRESS, "Whose, such as forge@desk. Default: the local folder")
     arguments["repoRoot"] = described(TEXT, "A subfolder to read instead")
-    return Tool(name, description, run, arguments, read_only=True, open_world=name == queries.PULSE)
+    return Tool(name, description, run, arguments, read_only=True, verbatim=True, open_world=name == queries.PULSE)
 
 
 TOOLS = [

@@ -6,7 +6,7 @@ from typing import Any
 
 from agent_comm.cli import signal_snippets
 from agent_comm.crypto.encoding import Json
-from agent_comm.mcp import attachments, budget, schemas
+from agent_comm.mcp import acting, attachments, budget, schemas
 from agent_comm.mcp.arguments import is_unset
 from agent_comm.mcp.schemas import ADDRESS, ADDRESSES, FREE_TEXT, TEXT, described, one_of
 from agent_comm.mcp.tools import Call, Tool
@@ -71,7 +71,9 @@ def _action_tool(
     """A tool that takes an agent, one of `actions`, and that action's arguments."""
 
     def checked_run(call: Call, agent_id: str, action: str, **given: Any) -> Json:
-        return run(call, agent_id, *_checked(action, actions, given))
+        action, given = _checked(action, actions, given)
+        with acting.on_notices(call, agent_id, action, given):
+            return run(call, agent_id, action, given)
 
     properties = {"agent_id": TEXT, "action": one_of(*actions), **arguments}
     return Tool(name, description, checked_run, properties, ("agent_id", "action"), **hints)

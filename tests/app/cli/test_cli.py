@@ -192,3 +192,12 @@ sys.exit(m.run(["demo"]))"""
     )
     assert (done.returncode, b"The demo failed: bob should have got" in done.stderr) == (1, True)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_ack_takes_several_ids_and_a_reply_can_acknowledge(node):
+    first, *rest = (node.client("ana").send("ana", body) for body in "abc")
+    node.json("poll", "ana")
+    assert node.cli("send", "ana", "ana", "Yes", "--ack", "--json").json["error"] == "invalid_input"
+    node.json("send", "ana", "ana", "Yes", "--reply-to", first, "--ack")
+    assert node.json("ack", *rest, "ana") == {"success": True, "message_id": rest[0], "message_ids": rest}
+    assert node.json("stats")["deliveries"]["acked"] == 3

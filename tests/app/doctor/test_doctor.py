@@ -274,6 +274,21 @@ def test_an_install_of_the_first_release_is_out_of_date_and_would_stall_until_th
     assert "approved comm_send, so" in doctor(node.home)["client_would_stall"].message
 
 
+def test_an_entry_without_compact_gets_a_note_and_install_and_uninstall_both_know_it(node):
+    path = Path(node.json("install", "claude-code")["files"][0]["path"])
+    current = json.loads(path.read_text())
+    older = json.loads(path.read_text())
+    older["mcpServers"]["agent-comm"]["args"].remove("--compact")
+    path.write_text(json.dumps(older))
+    assert client_codes(node) == ["client_not_compact"]
+    finding = doctor(node.home)["client_not_compact"]
+    follow(finding)
+    assert (finding.level, json.loads(path.read_text()), client_codes(node)) == ("note", current, [])
+    path.write_text(json.dumps(older))
+    node.json("uninstall", "--yes")
+    assert not path.exists() or "agent-comm" not in path.read_text()
+
+
 @pytest.mark.parametrize(
     ("client", "file", "change", "code"),
     [

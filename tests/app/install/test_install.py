@@ -84,7 +84,7 @@ def test_install_adds_the_server_and_hooks_once_and_remove_leaves_nothing(client
     entry = read(servers)[key]["agent-comm"]
     words = entry["command"] if client == "opencode" else [entry["command"], *entry["args"]]
     assert words[0] == sys.executable
-    options = ["--toolsets", "comm,team", "--client", client, "--agent", "auto"]
+    options = ["--compact", "--toolsets", "comm,team", "--client", client, "--agent", "auto"]
     assert words[4:] == ["--home", f"{Path.home()}/.agent-comm", "mcp", *options]
     if hooks:
         assert f"hook stop --client {client} --agent auto" in json.dumps(read(hooks)["hooks"][event])

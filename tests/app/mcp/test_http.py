@@ -341,3 +341,18 @@ def test_a_holder_learns_nothing_of_this_devices_windows(relay):
     assert all(result["success"] for result in results)
     assert [agent["folder"] for agent in listed if agent["agent_id"] == session.agent] == [None]
     assert [word for word in ("hidden", "blocked") if word in json.dumps([results, listed])] == []
+
+
+def test_a_holder_that_asks_for_compact_results_gets_folds_and_acknowledges_them_in_a_later_request(relay):
+    holder, boss = Holder(relay, "thrifty"), relay.client("boss")
+    assert holder.post("tools/list", query="?compact=maybe").status_code == 400
+    holder.url += "?compact"
+    assert "needs no ack" in holder.initialize()["instructions"]
+    boss.handoffs.cancel(boss.handoffs.offer("thrifty", objective="Fix it", deliverable="Tests"))
+    id = boss.send("thrifty", "Never mind")
+    notice, mail = holder("comm_poll")["messages"]
+    assert (notice["body"], mail) == ("boss@desk cancelled it.", {"id": id, "from": "boss", "body": "Never mind"})
+    holder("comm_send", to_agent="boss", body="Fine", reply_to=id, ack=True)
+    assert holder("comm_poll", ack_ids=[notice["id"]]) == {"count": 0}
+    counts = holder("comm_spool_stats")["deliveries"]
+    assert (counts["acked"], counts["leased"]) == (3, 0)

@@ -8,17 +8,16 @@ import shutil
 import subprocess
 import sys
 
-import mcp
 import psutil
 import pytest
 
-from agent_comm.mcp import server, tools
+from agent_comm.mcp import tools
 from agent_comm.mcp.session import AgentSession
 from agent_comm.node.agents import registry
 from agent_comm.node.mail import inbox, send, status
 from agent_comm.node.mail.messages import Draft
 from support import wait_until
-from support.nodes import Tools
+from support.tool_calls import connected
 
 pytestmark = pytest.mark.anyio
 
@@ -29,15 +28,6 @@ NAMES = {
         *("message_status", "spool_stats", "get_conversation", "cleanup", "relay_gen_secret", "relay_list_secrets"),
     )
 }
-
-
-@contextlib.asynccontextmanager
-async def connected(spool, agent=None):
-    for name in ("ana", "bob"):
-        registry.register(spool, name)
-    session = AgentSession(spool, agent)
-    async with mcp.Client(server.build(tools.load("comm"), lambda ctx: session)) as client:
-        yield Tools(client)
 
 
 async def test_all_fourteen_tools_give_agentspools_results(spool, clock):

@@ -189,3 +189,18 @@ async def test_a_session_cancels_only_what_it_sent_in_its_own_conversation(spool
             own = (await call("comm_send", to_agent="ana", body="Later", delay_seconds=60))["message_id"]
             results = [await call("team_message", action="cancel", message_id=id) for id in (own, asked, elsewhere)]
     assert [each.get("outcome") or each["error"] for each in results] == ["cancelled", "wrong_agent", "unknown_message"]
+
+
+async def test_a_session_acknowledges_by_a_reply_or_a_poll_only_what_it_was_handed(spool, prompt):
+    held = mail(spool, "ana", "Also in the prompt", conversation_id=prompt)
+    inbox.poll(spool, "coder")
+    first, second = (mail(spool, "ana", body, conversation_id=prompt) for body in ("One", "Two"))
+    async with session_of(spool, prompt, is_compact=True) as call:
+        assert (await call("comm_poll"))["messages"][0].keys() == {"id", "from", "body", "conversation_id"}
+        reply = {"to_agent": "ana", "body": "Noted", "ack": True}
+        assert (await call("comm_send", **reply, reply_to=held))["error"] == "not_allowed"
+        assert (await call("comm_poll", ack_ids=[second, held]))["error"] == "not_allowed"
+        assert inbox.count_waiting(spool, "ana") == 0
+        await call("comm_send", **reply, reply_to=first)
+        await call("comm_poll", ack_ids=[second])
+    assert [standing(spool, id) for id in (held, first, second)] == ["leased", "acked", "acked"]

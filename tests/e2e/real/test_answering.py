@@ -29,11 +29,13 @@ def test_mail_from_another_node_is_answered_and_acknowledged_with_no_keystroke(s
         reply = scene.await_answer(scene.send(body))
         assert (reply.from_agent, reply.body) == (f"{scene.name}@laptop", f"Re: {body}")
         scene.await_agent(activity="idle")
+    called = [item.tool.rpartition("comm_")[2] for item in scene.model.prompts[-1].items if isinstance(item, Call)]
+    assert (called.count("send"), called.count("ack")) == (2, 0)
     assert scene.model.heard(f"Your agent-comm address is {scene.name}@laptop.")
     assert scene.doctor() == []
 
     scene.turn(window, Call("team_handoff", {"action": "list"}), Answer("None"))
-    assert scene.model.heard('"handoffs":[]')
+    assert scene.model.heard('{"count":0}')
     scene.prompt(window, Call("comm_cleanup"))
     scene.await_agent(activity="blocked")
     assert "prompt" in scene.laptop.json("send", "eve", scene.name, "hello")["warning"]

@@ -1,4 +1,4 @@
-"""A scripted model. Told that mail waits, it polls, answers each message and acknowledges it, as a real one would.
+"""A scripted model. Told that mail waits, it polls, and answers and acknowledges each message in one call.
 
 Everything it knows of the mail comes from the client's requests, and all it does is ask the client to call tools.
 """
@@ -113,12 +113,17 @@ def polled(items):
 
 def _next_for_mail(items):
     calls = [item for item in items if isinstance(item, Call)]
-    for message in polled(items):
-        reply = {"to_agent": message["from"], "body": f"Re: {message['body']}", "reply_to": message["id"]}
-        needs_reply = not (message["reply_to"] or message.get("notice"))
-        for step in [Call("comm_send", reply)] * needs_reply + [Call("comm_ack", {"message_id": message["id"]})]:
-            if not any(call.tool.endswith(step.tool) and call.arguments == step.arguments for call in calls):
-                return step
+    for message in (each for each in polled(items) if "id" in each):
+        reply = {
+            "to_agent": message.get("from"),
+            "body": f"Re: {message['body']}",
+            "reply_to": message["id"],
+            "ack": True,
+        }
+        needs_reply = not (message.get("reply_to") or message.get("notice"))
+        step = Call("comm_send", reply) if needs_reply else Call("comm_ack", {"message_id": message["id"]})
+        if not any(call.tool.endswith(step.tool) and call.arguments == step.arguments for call in calls):
+            return step
     for item in reversed(items):
         if isinstance(item, Call) and item.tool.endswith("comm_poll"):
             break

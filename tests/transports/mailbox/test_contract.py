@@ -57,6 +57,26 @@ def test_a_message_arrives_whole_and_its_status_follows_it(ana, bob):
     assert (delivery["recipient_agent_id"], delivery["status"], delivery["attempt"]) == (bob.name, "acked", 1)
 
 
+def test_a_reply_with_ack_does_both_and_a_refused_reply_acknowledges_nothing(ana, bob):
+    id = ana.send(bob.name, "Well?")
+    (message,) = bob.poll()
+    with refused("invalid_input"):
+        bob.reply(message, "Yes", ack=True, priority="soon")
+    with refused("invalid_input"):
+        bob.send(ana.name, "Yes", ack=True)
+    assert ana.status(id)["status"] == "leased"
+    reply = bob.reply(message, "Yes", ack=True)
+    assert (ana.status(id)["status"], [m.id for m in ana.poll()]) == ("acked", [reply])
+
+
+def test_a_reply_whose_ack_is_refused_is_not_sent_or_through_a_relay_warns(request, ana, bob, caplog):
+    unpolled = ana.send(bob.name, "Well?")
+    is_remote = request.node.callspec.params["make"] == "http"
+    with contextlib.nullcontext() if is_remote else refused("not_leased"):
+        bob.send(ana.name, "Yes", reply_to=unpolled, ack=True)
+    assert (len(ana.poll()), "the ack failed" in caplog.text) == (is_remote, is_remote)
+
+
 def test_files_are_saved_by_their_sender_and_recipient_only(request, make, ana, bob, tmp_path):
     (path := tmp_path / "fix.diff").write_bytes(b"+1")
     with refused("no_attachments"):

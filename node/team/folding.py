@@ -1,0 +1,96 @@
+"""Handing a reader several notices as one: those that have one cause, or of which a later one overtakes the earlier.
+
+The rules:
+- A fold has the id of its newest notice. Its notices are leased in one commit.
+- Whatever is done with that id is done with all of them, so their leases always end at the same instant. By that and
+  their cause they are found again, after a restart too, and for a client that has no session.
+- The stored notices stay as they are. Mail from an agent or a person is never folded.
+
+The two `notices` modules, of mail and of teams, say which notices have one cause and how they read together.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+
+from agent_comm.node.agents import registry
+from agent_comm.node.agents.directory import Directory
+from agent_comm.node.mail import messages, notices, queries
+from agent_comm.node.mail.delivery import Delivery
+from agent_comm.node.mail.messages import Message
+from agent_comm.node.spool.database import Snapshot, Spool
+from agent_comm.node.team import handoffs, posts
+from agent_comm.node.team import notices as team_notices
+
+# Only this many of a conversation's notices are looked at.
+MAX_FOLDED = 2000
+# No stored message has a fold's text, so it must never be long enough to be cut from a result.
+MAX_CHARACTERS = 2000
+
+_Notices = list[tuple[Delivery, Message]]
+
+
+def _cause(message: Message) -> Hashable:
+    return notices.cause(message) or team_notices.cause(message)
+
+
+def _open_notices(db: Snapshot, name: str, conversation: str) -> _Notices:
+    directory, found = Directory(db), queries.open_notices(db, name, conversation, MAX_FOLDED)
+    return [(d, queries.from_columns(directory, d, columns)) for d, columns in found]
+
+
+def fold(db: Snapshot, delivery: Delivery, message: Message) -> tuple[Message, list[Delivery]]:
+    """What a reader is shown of a waiting message, and the deliveries that this stands for, oldest first."""
+    if not (cause := _cause(message)):
+        return message, [delivery]
+    alike = [
+        (d, other)
+        for d, other in _open_notices(db, delivery.agent, message.conversation_id)
+        if d.id != delivery.id and d.status == "queued" and (d.available_at or 0) <= db.now and _cause(other) == cause
+    ]
+    deliveries, parts = zip(*sorted([*alike, (delivery, message)], key=lambda pair: pair[0].message), strict=True)
+    if not alike or len((merged := _merged(parts)).body) > MAX_CHARACTERS:
+        return message, [delivery]
+    return merged, list(deliveries)
+
+
+def _merged(parts: Sequence[Message]) -> Message:
+    newest = parts[-1]
+    return replace(
+        newest,
+        body=(notices if notices.cause(newest) else team_notices).merged_text(parts),
+        priority=max((part.priority for part in parts), key=messages.priority_rank),
+        guest=any(part.guest for part in parts),
+        payload_data={**(newest.payload_data or {}), "folded": len(parts) - 1},
+    )
+
+
+def folded_into(spool: Spool, agent: str, attempts: Mapping[str, int | None]) -> list[Message]:
+    """The other open notices that some messages stand for. These are given by id, each with its attempt if known."""
+    named = {messages.checked_id(id): attempt for id, attempt in attempts.items()}
+    found: list[Message] = []
+    with spool.read() as db:
+        name, headers = registry.local_name(db, agent), (queries.header(db, id) for id in named)
+        for conversation in {header["conversation_id"] for header in headers if header and header["notice"]}:
+            folds: set[Hashable] = set()
+            for delivery, message in reversed(_open_notices(db, name, conversation)):
+                if not (delivery.attempt and (cause := _cause(message))):
+                    continue
+                if message.id in named and named[message.id] in (None, delivery.attempt):
+                    folds.add((cause, delivery.lease_until))
+                elif (cause, delivery.lease_until) in folds:
+                    found.append(message)
+    return found
+
+
+def answered_by(spool: Spool, agent: str, action: str, handoff: str | None, space: str | None) -> list[str]:
+    """The ids of the polled notices that an agent deals with by this command on a handoff or space."""
+    with spool.read() as db:
+        name = registry.local_name(db, agent)
+        if handoff and action in handoffs.COMMANDS:
+            conversation = handoffs.find(db, handoff, name).id
+        elif space and action in ("join", "leave"):
+            conversation = posts.find_space(Directory(db), *posts.split_address(space)[:2], name).id
+        else:
+            return []
+        found = _open_notices(db, name, conversation)
+    return [message.id for delivery, message in found if delivery.attempt and team_notices.cause(message)]
