@@ -2,7 +2,7 @@
 
 ana offers work to bob, who passes it to cy with what he has learnt; cy says so to the others and submits proof; ana
 approves. Both ways, the same agents are told the same things, and each reads its mail as it comes. They acknowledge as
-the server's instructions say, and no mail is left open. What is counted is the text of each call's arguments and result.
+the server's instructions say, and no mail is left open. The text of each call's arguments and result is counted.
 
 Plain mail is as cheap as it can be: it has no thread and no subjects, and `*` stands for the other two agents.
 """

@@ -30,7 +30,11 @@ _IN_NOTICE_DATA = ("event", "message_id", "to", "status", "error")
 # The state of a handoff that goes without saying after each event
 _STATE_AFTER = {
     **dict.fromkeys(("offer", "pass", "reassign"), "offered"),
-    **{"accept": "accepted", "block": "blocked", "submit": "submitted", "approve": "closed", "cancel": "cancelled"},
+    "accept": "accepted",
+    "block": "blocked",
+    "submit": "submitted",
+    "approve": "closed",
+    "cancel": "cancelled",
 }
 
 

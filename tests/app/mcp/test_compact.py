@@ -40,7 +40,8 @@ async def test_a_result_leaves_out_what_is_empty_or_default_and_keeps_what_agent
     data = {"empty": "", "none": None, "success": True, "deep": [{"pending": False}]}
     async with compact(spool, "ana") as ana, compact(spool, "bob") as bob:
         sent = await ana("comm_send", to_agent="bob", body="hi")
-        assert sent == {"message_id": (id := sent["message_id"]), "status": "queued"}
+        id = sent["message_id"]
+        assert sent == {"message_id": id, "status": "queued"}
         assert await bob("comm_poll") == {"count": 1, "messages": [{"id": id, "from": "ana", "body": "hi"}]}
         assert await bob("comm_nack", message_id=id) == {"success": True}
         clock.advance(600)
