@@ -1,6 +1,7 @@
 """agent-comm: durable, sealed mail between AI agents on any number of devices.
 
-The names in `__all__` and `agent_comm.testing` are the public Python interface. Every other module is private.
+The public Python interface is the names in `__all__`, here and in `testing`, `bridges`, `coordinator`, `config` and
+`message_types`. Everything else is private.
 """
 
 from agent_comm.node.release import VERSION as __version__

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 
 from agent_comm.crypto import hmacs
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import names
-from agent_comm.node.agents import absence, persons, registry, secrets
+from agent_comm.node.agents import absence, registry, secrets
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
-from agent_comm.node.agentspool import downloads, store, uploads
+from agent_comm.node.agentspool import downloads, recipients, store, uploads
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.mail import attachments, choices, delays, message_v2, messages, outbox, queries, routing
 from agent_comm.node.mail.messages import Draft, Message
@@ -18,7 +17,7 @@ from agent_comm.node.mail.send import Sent, Submission
 from agent_comm.node.mail.status import message_status
 from agent_comm.node.mail.store import add_delivery
 from agent_comm.node.pools.dispatch import MAX_POOLS
-from agent_comm.node.spool.database import Snapshot, Spool, Transaction
+from agent_comm.node.spool.database import Spool, Transaction
 
 WINDOW_SECONDS = 300.0
 # A nonce outlasts its window by this long, so that setting the clock back does not let a request in again.
@@ -131,23 +130,10 @@ def send(spool: Spool, caller: ApiClient, document: Json, *, forwarded: bool) ->
         if forwarded and (sent := _deliver_own_mail(tx, caller.name, draft)):
             return sent
         registry.ensure_registered(tx, caller.name, implicit=True)
-        sent = Submission(tx, forward=not forwarded).accept(caller.name, draft, _new_inbox(tx, draft))
+        address = recipients.new_inbox(tx, draft)
+        inbox = routing.resolve(Directory(tx), address, "") if address else None
+        sent = Submission(tx, forward=not forwarded).accept(caller.name, draft, inbox)
     return replace(sent, warning=absence.for_outsider(sent.warning))
-
-
-def _new_inbox(db: Snapshot, draft: Draft) -> routing.Recipients | None:
-    """A local inbox for an unknown bare name, since agentspool's clients write to agents that never registered."""
-    address, directory = routing.normalise(draft.to), Directory(db)
-    if not routing.names_one(address) or "@" in address:
-        return None
-    if directory.nodes_with(names.canonical(address, "The recipient")):
-        return None
-    if persons.is_human(directory, address):
-        return None
-    parent = draft.reply_to and queries.header(db, messages.checked_id(draft.reply_to, "reply_to"))
-    if parent and parent["sender"] == address:
-        return None
-    return routing.resolve(directory, f"{address}@{directory.node_name(LOCAL)}", "")
 
 
 def _deliver_own_mail(tx: Transaction, sender: str, draft: Draft) -> Sent | None:

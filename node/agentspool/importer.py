@@ -33,7 +33,8 @@ def run(home: Home, given: Path, progress: Progress = no_progress) -> Json:
     """Imports the agentspool folder `given`. Everything is read before anything is changed."""
     folder = source.locate(given, home.spool)
     in_place = home.spool.exists() and home.spool.parent.samefile(folder)
-    convert = in_place and _is_agentspools(home)
+    # A program may have kept its database in the project root, beside the data folder.
+    convert = (in_place or (home.spool.exists() and home.spool.parent.samefile(given))) and _is_agentspools(home)
     others = [path for path in source.databases(folder) if not (in_place and path.name == home.spool.name)]
     progress("Reading", 0, None)
     data = source.read(folder, others + [home.spool] * convert)

@@ -30,10 +30,15 @@ class Data:
     """Each row of `messages` with its rows of `deliveries`, oldest first."""
 
 
+def has_data(folder: Path, but: Path | None = None) -> bool:
+    """Whether a folder holds any of agentspool's files, apart from the one in `but`."""
+    return any(path != but for part in _PARTS for path in folder.glob(part))
+
+
 def locate(given: Path, spool: Path) -> Path:
     """The data folder, given it or its project root."""
     for folder in (given / "data", given):
-        if any(any(folder.glob(part)) for part in _PARTS) or (spool.exists() and spool.parent == folder):
+        if has_data(folder) or (spool.exists() and spool.parent == folder):
             return folder
     raise AgentCommError(
         f"{given} {'holds no agentspool data' if given.is_dir() else 'is not a folder'}. Name an agentspool project "

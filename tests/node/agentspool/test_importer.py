@@ -2,13 +2,17 @@
 
 import contextlib
 import json
+import re
 import shlex
 import sqlite3
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from agent_comm.config import AgentCommConfig
+from agent_comm.coordinator import Coordinator
 from agent_comm.node.agents import secrets
+from support import refused
 from support.nodes import cli
 
 NOW = datetime.now(UTC).replace(microsecond=0)
@@ -215,3 +219,27 @@ def test_register_shows_the_minna_calls(node):
 def test_register_refuses_a_relay_url_that_cannot_be_used(node, flags):
     assert node.cli("register", "scout", *flags, "--json").json["error"] == "invalid_input"
     assert node.agent("scout@laptop") is None
+
+
+@pytest.mark.parametrize("place", ["data/coordination.db", "data/mail.db", "mail.db"])
+def test_a_coordinator_leaves_an_old_database_as_it_is_and_names_the_command_that_converts_it(data, monkeypatch, place):
+    config = AgentCommConfig(data.parent, (data / "coordination.db").rename(data.parent / place))
+    before = contents(data.parent)
+    with refused("agentspool_database") as caught:
+        Coordinator(config)
+    # A reader leaves SQLite's empty -wal and -shm files beside it.
+    assert before.items() <= contents(data.parent).items()
+
+    command, _, variables = caught.value.message.partition(": agent-comm ")[2].partition(" (with ")
+    for name, value in re.findall(r'(AGENT_COMM_\w+) (?:set )?to "(.*?)"', variables):
+        monkeypatch.setenv(name, value)
+    assert cli(*shlex.split(command)).code == 0
+    with Coordinator(config) as coordinator:
+        assert [message.id for message in coordinator.poll("coder")] == ["rich", "nacked"]
+        assert [agent.agent_id for agent in coordinator.discover("plan")] == ["planner"]
+
+
+def test_a_coordinator_that_starts_a_spool_beside_old_data_says_how_to_import_it(data, caplog):
+    (data / "coordination.db").unlink()
+    Coordinator(AgentCommConfig(data.parent)).close()
+    assert "holds agentspool's data" in caplog.text and " import " in caplog.text
