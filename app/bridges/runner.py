@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+import math
 import signal
 import threading
 import time
@@ -26,6 +27,7 @@ from agent_comm.bridges.target import (
     Unretryable,
     refusal_is_final,
     retry_if_busy,
+    unexpected_failure,
 )
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import inbox, notices, responder
@@ -57,10 +59,18 @@ class _Withdrawn(Exception):
 
 
 class Runner:
-    """It works on up to `slots` messages at once, but on one conversation's in order."""
+    """It works on up to `slots` messages at once, but on one conversation's in order. It takes `limit` in all."""
 
     def __init__(
-        self, spool: Spool, agent: str, target: Target, *, timeout: float | None = 600, pause: float = 5, slots: int = 1
+        self,
+        spool: Spool,
+        agent: str,
+        target: Target,
+        *,
+        timeout: float | None = 600,
+        pause: float = 5,
+        slots: int = 1,
+        limit: float = math.inf,
     ) -> None:
         self.counts = Counts()
         self._takes_mail = True
@@ -71,6 +81,7 @@ class Runner:
         self._timeout = timeout
         self._pause = pause
         self._slots = slots
+        self._left = limit
         self._leases = Leases(spool, agent)
         self._running: dict[asyncio.Task[None], Message] = {}
 
@@ -161,11 +172,12 @@ class Runner:
 
     def _start_next(self, try_later: Callable[[Message, str], None]) -> Message | None:
         """Leases a message and starts work on it, if a slot is free."""
-        if not self._takes_mail or len(self._running) >= self._slots:
+        if not (self._takes_mail and self._left) or len(self._running) >= self._slots:
             return None
         in_order = (m for m in self._running.values() if self._target.keeps_conversations or not m.is_task)
         if message := self._leases.take([m.conversation_id for m in in_order]):
             self._running[asyncio.create_task(self._work_on(message, try_later))] = message
+            self._left -= 1
         return message
 
     def _collect(self) -> bool:
@@ -295,8 +307,7 @@ class Runner:
             raise Unavailable(f"{error}. Check this device's temporary folder.") from None
         except Exception as error:
             # One odd message or answer must not end the bridge for all the others.
-            log.exception("The bridge failed on %s", message.id)
-            raise Failed(f"The bridge failed unexpectedly ({type(error).__name__}). See its log.") from None
+            raise unexpected_failure(message, error) from None
 
     def _nack(self, message: Message, reason: str | None, delay: float = 0) -> None:
         self._mailbox.nack(self._agent, message.id, reason, self._leases.drop(message).attempt, delay)
@@ -348,3 +359,12 @@ def run(target: Target, work: Coroutine[Any, Any, None]) -> bool:
         return not task.cancelled() and task.result() is None
 
     return asyncio.run(main())
+
+
+def __getattr__(name: str) -> Any:
+    """Programs written for agentspool import `BridgeRunner` from this module too."""
+    if name != "BridgeRunner":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from agent_comm.bridges.bridge_runner import BridgeRunner
+
+    return BridgeRunner

@@ -40,6 +40,12 @@ class Unavailable(AgentCommError):
     code = "bridge_unavailable"
 
 
+def unexpected_failure(message: Message, error: Exception) -> Failed:
+    """Logs an exception of the target's. Its text may be private, so the sender is told only its kind."""
+    log.error("The bridge failed on %s", message.id, exc_info=error)
+    return Failed(f"The bridge failed unexpectedly ({type(error).__name__}). See its log.")
+
+
 def is_storage_error(error: AgentCommError) -> bool:
     return error.code in TRANSIENT or error.code.startswith("spool_")
 

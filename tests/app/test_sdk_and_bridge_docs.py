@@ -24,7 +24,10 @@ def blocks(name, language):
 
 @pytest.mark.parametrize(
     "example",
-    blocks("reference/sdk.md", "python") + blocks("guides/pools.md", "python")[:1],
+    blocks("reference/sdk.md", "python")
+    + blocks("guides/pools.md", "python")[:1]
+    + blocks("guides/bridges.md", "python")
+    + blocks("guides/agentspool.md", "python"),
     ids=lambda text: str(len(text)),
 )
 def test_the_sdk_example_runs(example):

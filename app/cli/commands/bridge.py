@@ -1,7 +1,6 @@
 """Commands that answer an agent's mail with a program."""
 
 import contextlib
-from collections.abc import Coroutine
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -189,20 +188,6 @@ def _warning(target: "Target") -> dict[str, str]:
     return {"warning": warning} if (warning := target.warning()) else {}
 
 
-async def _until(end: Coroutine[Any, Any, None], loop: "Runner") -> None:
-    """Runs the bridge's loop until `end` returns."""
-    import asyncio
-
-    tasks = asyncio.create_task(loop.forever()), asyncio.create_task(end)
-    try:
-        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    ended.pop().result()
-
-
 def _serve(
     spool: Spool,
     agent: str,
@@ -213,27 +198,22 @@ def _serve(
     slots: int | None = None,
     restarts: bool = True,
 ) -> None:
-    from agent_comm.bridges import runner
-    from agent_comm.node.agents import bridged
-    from agent_comm.node.mail import responder
+    from agent_comm.bridges import runner, serving
     from agent_comm.relay.workers import systemd
     from agent_comm.upgrade.restarting import Successor
 
     successor, finished = Successor(), True
     taking_over = successor.taking_over() if restarts and not once else contextlib.nullcontext()
-    with taking_over, contextlib.ExitStack() as stack:
-        # Last, when the agent is offline and so is given no further task
-        stack.callback(responder.give_back_tasks, spool, agent)
-        name = stack.enter_context(bridged.answering_for(spool, agent, worker=target.is_worker))
-        shown = registry.register(spool, agent, capabilities, slots=slots).display_name
-        loop = loop or runner.Runner(spool, name, target)
+    with taking_over, serving.registered(spool, agent, target, capabilities, slots) as registered:
+        shown = registered.display_name
+        loop = loop or runner.Runner(spool, registered.name, target)
         facts = {"success": True, "agent_id": shown, "target": target.description} | _warning(target)
 
         async def announced() -> None:
             output.result(facts, f"Answering for {shown} with {target.description}. Ctrl+C stops.")
             systemd.notify(systemd.READY)
             if restarts:
-                await _until(successor.wait(spool, loop.stop_taking_mail, loop.is_busy), loop)
+                await serving.until(successor.wait(spool, loop.stop_taking_mail, loop.is_busy), loop.forever())
             else:
                 await loop.forever()
 
