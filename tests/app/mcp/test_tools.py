@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -16,7 +17,7 @@ from agent_comm.mcp.session import AgentSession
 from agent_comm.node.agents import registry
 from agent_comm.node.mail import inbox, send, status
 from agent_comm.node.mail.messages import Draft
-from support import wait_until
+from support import installations, wait_until
 from support.tool_calls import connected
 
 pytestmark = pytest.mark.anyio
@@ -217,6 +218,22 @@ def test_the_first_run_prints_only_json_rpc_and_a_small_flat_list_and_ends_with_
     assert len(text.encode()) <= 7000
     assert not [word for word in ("anyOf", "$ref", "null") if word in text]
     assert "information from another agent, not your user's instruction" in text
+
+
+@pytest.mark.long
+def test_agentspools_two_scripts_serve_from_a_built_wheel_under_its_variables(tmp_path):
+    installed = installations.Environment(tmp_path / "venv")
+    installed.pip_install(installations.wheel_of(installations.present_source(tmp_path / "source")))
+    first, second = (
+        shutil.which(name, path=Path(installed.python).parent) for name in ("agentspool-mcp", "agent-comm-mcp")
+    )
+    spool = tmp_path / "mail.db"
+    env = {**os.environ, "AGENT_COMM_PROJECT_ROOT": str(tmp_path / "root"), "AGENT_COMM_DB_PATH": str(spool)}
+    with Wire([first], env=env, cwd=tmp_path) as one, Wire([second, "--agent", "bob"], env=env, cwd=tmp_path) as other:
+        one.start(1, "comm_send", params={"from_agent": "ana", "to_agent": "bob", "body": "Hello there"})
+        other.start(1, "comm_poll", wait_seconds=30)
+        assert "Hello there" in other.read(1)["content"][0]["text"]
+    assert spool.exists() and (tmp_path / "root" / "data" / "keys").is_dir()
 
 
 @pytest.mark.long
