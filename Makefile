@@ -38,8 +38,8 @@ check: $(VENV)/.dev
 	rm -rf $(ASSEMBLED) && mkdir -p $(ASSEMBLED)
 	cp -Rp app $(ASSEMBLED)/agent_comm
 	cp -Rp relay transports node crypto deploy $(ASSEMBLED)/agent_comm
-	cp -Rp agent_comm_mcp pyproject.toml $(ASSEMBLED)
-	cd $(ASSEMBLED) && $(BIN)/mypy --cache-dir ../mypy -p agent_comm -p agent_comm_mcp
+	cp -Rp agent_comm_mcp examples pyproject.toml $(ASSEMBLED)
+	cd $(ASSEMBLED) && $(BIN)/mypy --cache-dir ../mypy -p agent_comm -p agent_comm_mcp -p examples
 	cd $(ASSEMBLED) && $(BIN)/lint-imports --no-cache --no-logo
 
 format: $(VENV)/.dev

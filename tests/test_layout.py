@@ -28,7 +28,9 @@ def test_sql_stands_only_in_the_store_modules_of_node():
 def test_every_source_file_that_the_docs_or_comments_name_exists():
     files = {path.relative_to(ROOT).as_posix() for path in SOURCE}
     files |= {
-        path.relative_to(ROOT).as_posix() for folder in ("tests", "bench") for path in (ROOT / folder).rglob("*.py")
+        path.relative_to(ROOT).as_posix()
+        for folder in ("tests", "bench", "examples")
+        for path in (ROOT / folder).rglob("*.py")
     }
     missing = [
         (path.name, name)

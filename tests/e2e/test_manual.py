@@ -14,7 +14,7 @@ from agent_comm.node.settings import DEFAULTS, Settings
 from support.nodes import cli
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
