@@ -58,10 +58,22 @@ def test_a_quote_is_escaped_only_inside_double_quotes_and_kept_if_it_does_not_en
     assert read(tmp_path, f'A={written}\nB="z"') == {"A": value, "B": "z"}
 
 
+@pytest.mark.parametrize("quote", ['"', "'"])
+@pytest.mark.parametrize("value", ["-----BEGIN KEY-----\nTUlJ\nQg==\n-----END KEY-----", "\n  a=1 # b\n\n#C:\\new\n"])
+def test_a_value_in_quotes_may_span_lines(tmp_path, quote, value):
+    text = f'A="C:\\dir\\"\nexport KEY={quote}{value}{quote} # note\nB="z"\n'.replace("\n", "\r\n")
+    assert read(tmp_path, text) == {"A": "C:\\dir\\", "KEY": value, "B": "z"}
+
+
+def test_json_may_span_lines_in_either_quotes(tmp_path):
+    found = read(tmp_path, 'A=\'{"k":\n 1}\'\nB="{\n\\"k\\": 1}"\nC=\'{"k": "v"\n}\'')
+    assert [json.loads(value) for value in found.values()] == [{"k": 1}, {"k": 1}, {"k": "v"}]
+
+
 @pytest.mark.parametrize("line", ["hunter2", "my hunter2=1", "=hunter2", "hunter2-key=1", "B=hunter2\0", 'hunter2"'])
 def test_a_bad_line_is_named_by_its_number_and_never_repeated(tmp_path, caplog, line):
     with refused("invalid_input", "line 3") as caught:
-        read(tmp_path, f'A="1\n\n{line}\n')
+        read(tmp_path, f'A="1\n"\n{line}\n')
     assert "hunter2" not in caught.value.message + caplog.text
 
 
