@@ -106,11 +106,11 @@ def encoding_of(start: bytes) -> tuple[str, int]:
     return encoding if re.match(rb"([^\0]\0){2}|(\0[^\0]){2}", start) else "utf-8", 0
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes, errors: str = "strict") -> str:
     """The text of UTF-8 or UTF-16, or of UTF-32 with a byte-order mark. Raises UnicodeDecodeError."""
     encoding, mark = encoding_of(data[:4])
     # Some programs add a mark to text that has one already.
-    return data[mark:].decode(encoding).lstrip("\ufeff")
+    return data[mark:].decode(encoding, errors).lstrip("\ufeff")
 
 
 def read_text(path: Path) -> str:

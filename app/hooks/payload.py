@@ -15,16 +15,26 @@ def checked_thread(value: object) -> str:
     return value if isinstance(value, str) and re.fullmatch(r"\w[\w.-]{0,127}", value, re.ASCII) else ""
 
 
+def _fields(given: bytes) -> dict[str, object]:
+    """The object in a hook's input, whatever a shell on its way has made of the rest.
+
+    PowerShell pipes in the console's code page, which turns a byte-order mark into "?" or letters and spoils any other
+    character beyond ASCII. The keys that decide what a hook does are ASCII.
+    """
+    text = files.decode(given, "replace")
+    start = re.match(r'[^{\["]*(?={)', text)
+    try:
+        return dict(json.JSONDecoder(strict=False).raw_decode(text, start.end())[0]) if start else {}
+    except (ValueError, RecursionError):
+        return {}
+
+
 class Payload:
     """A hook's input. Input that makes no sense counts as empty, since it must not stop a wake."""
 
     def __init__(self, given: bytes) -> None:
         self.data = given
-        try:
-            fields = json.loads(files.decode(given))
-        except (ValueError, RecursionError):
-            fields = None
-        self._fields: dict[str, object] = fields if isinstance(fields, dict) else {}
+        self._fields = _fields(given)
         self.thread = checked_thread(self.text("conversation_id") or self.text("session_id") or self.text("sessionId"))
         self.is_from_subagent = bool(self.text("agent_id") or self.text("agentId"))
         self.ends_subagent = self.text("tool_name") == GEMINI_SUBAGENT_TOOL

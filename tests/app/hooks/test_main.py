@@ -150,11 +150,25 @@ def test_input_that_makes_no_sense_does_not_stop_a_wake(node, ana, payload):
     assert node.cli(*STOP, stdin=payload).json["reason"] == ONE
 
 
-@pytest.mark.parametrize(("marks", "encoding"), [(0, "utf-8"), (1, "utf-8"), (2, "utf-8"), (2, "utf-16-le")])
-def test_a_turn_that_cursors_user_cut_off_does_not_go_on(node, ana, marks, encoding):
+ABORTED = '{"cwd": "C:/café", "status": "aborted"}\r\n'
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        *(("\ufeff" * marks + ABORTED).encode() for marks in range(3)),
+        ("\ufeff" * 2 + ABORTED).encode("utf-16-le"),
+        *(f"\ufeff{ABORTED}".encode(code_page, "replace") for code_page in ("cp1252", "cp850", "ascii")),
+        f"\ufeff{ABORTED}".encode().decode("cp1252").encode("utf-8-sig"),
+        *(f"{ABORTED}{end}".encode() for end in ("\x1a", "\0")),
+        ABORTED.replace("é", "\t\n").encode(),
+    ],
+    ids=lambda given: given[:8].hex(),
+)
+def test_a_turn_that_cursors_user_cut_off_does_not_go_on(node, ana, given):
     ana.send("bob", "hello")
     stop = ("hook", "stop", "--client", "cursor", "--agent", "bob")
-    assert node.cli(*stop, stdin=("\ufeff" * marks + '{"status": "aborted"}\r\n').encode(encoding)).out == ""
+    assert node.cli(*stop, stdin=given).out == ""
     assert node.cli(*stop, stdin=b'{"status": "completed"}').json == {"followup_message": ONE}
 
 
