@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from agent_comm.doctor.findings import Finding, explained, failure, first_few, note, ok, warning
 from agent_comm.hooks.clients import ASKING, AUTO
-from agent_comm.install import detect
+from agent_comm.install import detect, links
 from agent_comm.install.launch import COMPACT, Launch
 from agent_comm.install.review import Review
 from agent_comm.node.errors import AgentCommError
@@ -52,6 +52,10 @@ def _check_waking(home: Home, client: detect.DetectedClient) -> Iterator[Finding
     name, first = client.name, client.entries[0]
     toolsets, again = first.option("--toolsets"), f"Run: {_reinstall(home, client)}"
     review = Review(Launch(name, home, first.option("--agent") or AUTO, toolsets or "comm"))
+    if conflict := links.conflict(Launch(name, home, AUTO)):
+        # Installing again would be refused.
+        yield warning("client_config_invalid", conflict, links.REMEDY)
+        return
     missing = review.missing()
     if first.option("--client") not in (None, name):
         missing.append(f"an entry of its own (the one in {first.path} is {first.option('--client')}'s)")

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from agent_comm.install import codex_trust, detect, edit, scopes, write
+from agent_comm.install import codex_trust, detect, edit, links, scopes, write
 from agent_comm.install.config_files import ConfigFile
 from agent_comm.install.detect import ConfigEntry
 from agent_comm.install.ledger import Ledger
@@ -44,7 +44,7 @@ class FileRemoval:
     def change(self) -> write.FileChange:
         """Worked out from the file as it is now, since a running client rewrites its config at any time."""
         with write.reading(self.parts[0]) as old:
-            new = write.without(old, self.parts, self.backups(), is_made_by_us=self.is_made_by_us, is_final=True)
+            new = write.without(old, self.parts, self.names, is_made_by_us=self.is_made_by_us, is_final=True)
             return write.FileChange(self.path, old, new)
 
 
@@ -86,7 +86,7 @@ def plan(home: Home, ledger: Ledger) -> Removal:
         # With no entry beside them, approvals may be the user's own, or serve another scope's server.
         has_approvals = not each.serves_another and (bool(each.ours) or client in installed - shared)
         for file in each.scope.files:
-            target = by_file.setdefault(_identity(file.path), FileRemoval())
+            target = by_file.setdefault(links.identity(file.path), FileRemoval())
             target.names.append(file.path)
             target.parts += filter(None, [_our_part(file, each, has_approvals)])
             target.is_made_by_us |= Path(os.path.realpath(file.path)) in ledger.made
@@ -145,15 +145,6 @@ def _our_part(file: ConfigFile, owners: _Owners, has_approvals: bool) -> ConfigF
     if not has_approvals:
         file = replace(file, items=None, permissions={})
     return replace(file, kept_hooks=frozenset(entry.hook for entry in others if entry.hook))
-
-
-def _identity(path: Path) -> Hashable:
-    """What is the same for all the names of one file."""
-    try:
-        status = path.stat()
-    except OSError:
-        return path
-    return (status.st_dev, status.st_ino) if status.st_nlink > 1 else os.path.realpath(path)
 
 
 def _why_kept(client: str, entry: ConfigEntry) -> str:

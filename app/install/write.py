@@ -8,11 +8,11 @@ import operator
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agent_comm.install import edit
+from agent_comm.install import edit, links
 from agent_comm.install.config_files import ConfigFile
 from agent_comm.node import files
 from agent_comm.node.errors import AgentCommError
@@ -34,11 +34,26 @@ class FileChange:
         return "created" if self.old is None else "deleted" if self.new is None else "updated"
 
 
-def plan(file: ConfigFile, *, remove: bool) -> FileChange:
-    with reading(file) as old:
-        if remove or file.whole == "":
-            return FileChange(file.path, old, without(old, [file], backups(file.path)))
-        return FileChange(file.path, old, _saved_like(old or b"", edit.added(text_of(old), file)))
+def plan(found: list[ConfigFile], aliases: list[Path], *, remove: bool) -> list[FileChange]:
+    """One change for each file, however many of `found` lead to it. `aliases` are other clients' names for them."""
+    by_file: dict[Hashable, list[ConfigFile]] = {}
+    for file in found:
+        by_file.setdefault(links.identity(file.path), []).append(file)
+    changes = []
+    for identity, parts in by_file.items():
+        path = parts[0].path
+        with reading(parts[0]) as old:
+            if len(parts) > 1 and any(part.whole is not None for part in parts):
+                raise ValueError(f"it is one file with {parts[1].path}, and one of the two must be agent-comm's alone")
+            if remove or parts[0].whole == "":
+                names = [
+                    name for name in (*(part.path for part in parts), *aliases) if links.identity(name) == identity
+                ]
+                new = without(old, parts, names)
+            else:
+                new = _saved_like(old or b"", functools.reduce(edit.added, parts, text_of(old)))
+        changes.append(FileChange(path, old, new))
+    return changes
 
 
 @contextlib.contextmanager
@@ -79,20 +94,25 @@ def _saved_like(old: bytes, text: str) -> bytes:
 def without(
     old: bytes | None,
     parts: list[ConfigFile],
-    saved: list[Path],
+    names: list[Path],
     *,
     is_made_by_us: bool = False,
     is_final: bool = False,
 ) -> bytes | None:
     """A file's bytes without our parts, as near as can be to the backup from before them. None if the file is to go.
 
+    `names` are all that clients know the file by.
     Unless the removal `is_final`, approvals that the user had before we came go too, or a second run would take them.
     """
     text, path = _stripped(text_of(old), parts), parts[0].path
     if old is None or text == text_of(old):
         return old
-    if not text and is_made_by_us:
+    is_link = [name.is_symlink() for name in names]
+    # Links alone led nowhere before we made the file. A link beside the file's own name may have come since.
+    is_linked_to = path.stat().st_nlink > 1 or (any(is_link) and not (is_made_by_us and all(is_link)))
+    if not text and is_made_by_us and not is_linked_to:
         return None
+    saved = [backup for name in dict.fromkeys(names) for backup in backups(name)]
     originals = list(_originals(saved, parts, is_final))
     # If nothing but our part has changed since a backup, that is the file as its owner had it, to the byte.
     for data, round_trip in originals:
@@ -103,7 +123,7 @@ def without(
         with contextlib.suppress(ValueError):
             if edit.parsed(_round_trip(merged, parts), parts[0]) == edit.parsed(text, parts[0]):
                 text = merged
-    if not text and (path.is_symlink() or path.stat().st_nlink > 1):
+    if not text and is_linked_to:
         return b"{}\n" if path.suffix.startswith(".json") else b""
     return _saved_like(old, text) if text else None
 
