@@ -2,15 +2,17 @@
 
 import contextlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote as percent_encode
+from urllib.parse import urlencode
 
 import httpx
 from socksio import SOCKSError
 
 from agent_comm.bridges.target import Failed, Unavailable, Unretryable
 from agent_comm.crypto.encoding import Json
+from agent_comm.node.a2a.extension import IDEMPOTENT_SEND
 from agent_comm.node.errors import InvalidInput, quote
 from agent_comm.transports.http.client import bad_environment, explain, http_client
 
@@ -18,6 +20,11 @@ _CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _CONNECT_SECONDS = 15.0
 _TASK_NOT_FOUND = -32001
 _NO_SUCH_METHOD = -32601
+_GATEWAY_ERRORS = (502, 503, 504)
+# A listed task has its history, with any files in it.
+_PAGE_SIZE = 20
+_MAX_PAGES = 10
+_CHECK_URL = "Check the URL, and that the agent is running."
 
 
 class Declined(Failed):
@@ -32,12 +39,21 @@ class Throttled(Unavailable):
     """The agent is limiting the rate of requests."""
 
 
+class GatewayError(Unavailable):
+    """A proxy got no answer from the agent, which may have had the request all the same."""
+
+
+class NoSuchMethod(Unavailable):
+    """The endpoint does not offer what was called."""
+
+
 @dataclass(frozen=True, slots=True)
 class Endpoint:
     url: httpx.URL
     rest: bool = False
     legacy: bool = False
     tenant: str = ""
+    drops_repeats: bool = False
 
 
 def mapping(value: object) -> Json:
@@ -46,6 +62,10 @@ def mapping(value: object) -> Json:
 
 def mappings(value: object) -> list[Json]:
     return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []
+
+
+def has_message(task: Json, id: str) -> bool:
+    return any(message.get("messageId") == id for message in mappings(task.get("history")))
 
 
 def _older_part(part: Json) -> Json:
@@ -81,8 +101,8 @@ class A2AClient:
     async def close(self) -> None:
         await self._client.aclose()
 
-    async def endpoint(self) -> Endpoint:
-        if self._endpoint is None:
+    async def endpoint(self, *, anew: bool = False) -> Endpoint:
+        if anew or self._endpoint is None:
             try:
                 self._endpoint = await self._discover()
             except Failed as error:
@@ -100,6 +120,8 @@ class A2AClient:
 
     async def _offered(self, path: str) -> list[Endpoint]:
         status, card = await self._request("GET", self.url.copy_with(path=path), _CONNECT_SECONDS)
+        if status in _GATEWAY_ERRORS:
+            raise Unavailable(f"{self.url} answered HTTP {status}. {_CHECK_URL}")
         interfaces = mappings(card.get("supportedInterfaces"))
         if isinstance(card.get("url"), str):
             first = {"url": card["url"], "transport": card.get("preferredTransport", "JSONRPC")}
@@ -112,7 +134,9 @@ class A2AClient:
         usable = [endpoint for entry in interfaces if (endpoint := self._usable(entry))]
         if not usable:
             raise Unavailable(f"{self.url} offers neither JSON-RPC nor A2A 1.0's HTTP+JSON. Turn one of them on there.")
-        return sorted(usable, key=lambda endpoint: endpoint.legacy)
+        extensions = mappings(mapping(card.get("capabilities")).get("extensions"))
+        drops_repeats = any(extension.get("uri") == IDEMPOTENT_SEND for extension in extensions)
+        return [replace(each, drops_repeats=drops_repeats) for each in sorted(usable, key=lambda each: each.legacy)]
 
     def _usable(self, interface: Json) -> Endpoint | None:
         binding = str(interface.get("protocolBinding")).upper()
@@ -145,6 +169,23 @@ class A2AClient:
         method = "tasks/get" if (await self.endpoint()).legacy else "GetTask"
         return await self._call(method, {"id": id}, f"tasks/{percent_encode(id, safe='')}")
 
+    async def task_with(self, message_id: str, context: str | None) -> str | None:
+        """The id of the task that has a message in its history, if the agent lists that among its latest."""
+        if (await self.endpoint()).legacy:
+            return None
+        params: Json = {"pageSize": _PAGE_SIZE, **({"contextId": context} if context else {})}
+        # A listing that is refused, or is too large, shows nothing.
+        with contextlib.suppress(NoSuchMethod, Declined, Unretryable):
+            for _ in range(_MAX_PAGES):
+                page = await self._call("ListTasks", params, f"tasks?{urlencode(params)}")
+                for task in mappings(page.get("tasks")):
+                    if has_message(task, message_id):
+                        return str(task.get("id"))
+                if not (token := page.get("nextPageToken")):
+                    break
+                params["pageToken"] = token
+        return None
+
     async def cancel(self, id: str) -> Json:
         method = "tasks/cancel" if (await self.endpoint()).legacy else "CancelTask"
         return await self._call(method, {"id": id}, f"tasks/{percent_encode(id, safe='')}:cancel")
@@ -154,7 +195,7 @@ class A2AClient:
         version = {"a2a-version": "0.3" if endpoint.legacy else "1.0"}
         if endpoint.rest:
             base = "/".join(filter(None, (str(endpoint.url).rstrip("/"), percent_encode(endpoint.tenant, safe=""))))
-            verb, body = ("GET", None) if method == "GetTask" else ("POST", params)
+            verb, body = ("GET", None) if method in ("GetTask", "ListTasks") else ("POST", params)
             status, answer = await self._request(verb, httpx.URL(f"{base}/{route}"), None, version, body)
         else:
             params = {**params, "tenant": endpoint.tenant} if endpoint.tenant else params
@@ -164,15 +205,17 @@ class A2AClient:
         # OpenClaw's refusal for too many requests comes with HTTP 200.
         if status == 429 or "rate limit" in str(error.get("message")).lower().replace("-", " "):
             raise Throttled(f"{self.url} is limiting the rate of requests.")
-        if status in (502, 503) or 300 <= status < 400 or (status in (404, 405) and not error):
+        if status in _GATEWAY_ERRORS or 300 <= status < 400 or (status in (404, 405) and not error):
             self._endpoint = None
-            raise Unavailable(f"{endpoint.url} answered HTTP {status}. Check the URL, and that the agent is running.")
+            outage = GatewayError if status in _GATEWAY_ERRORS else NoSuchMethod
+            raise outage(f"{endpoint.url} answered HTTP {status}. {_CHECK_URL}")
         if error.get("code") == _NO_SUCH_METHOD:
-            raise Unavailable(f"{endpoint.url} does not know {quote(method)}. Give the URL of the agent's card.")
+            raise NoSuchMethod(f"{endpoint.url} does not know {quote(method)}. Give the URL of the agent's card.")
         if error:
             raise Declined(error, status)
         result = answer if endpoint.rest else mapping(answer.get("result"))
-        if status != 200 or not result:
+        # An empty listing may have no key at all.
+        if status != 200 or not (result or method == "ListTasks"):
             raise Failed(f"The A2A agent's answer (HTTP {status}) is not A2A.")
         return result
 

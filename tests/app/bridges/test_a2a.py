@@ -6,97 +6,40 @@ import contextlib
 import json
 import os
 import socket
-import threading
+import subprocess
 from pathlib import Path
 
 import httpx
 import pytest
-import uvicorn
 
 from agent_comm.bridges.a2a import A2A, read_token
+from agent_comm.bridges.a2a_wire import A2AClient
 from agent_comm.bridges.runner import Runner
+from agent_comm.bridges.target import Failed
 from agent_comm.node.mail import cancelling
 from support import refused, wait_until
+from support.a2a_server import serving
 from support.bridging import AWKWARD, ana, bodies, delivery, eventually, running  # noqa: F401
 from support.files import received, write_tree
 
 
-def sdk_app(seen):
-    from a2a import types
-    from a2a.helpers import proto_helpers as make
-    from a2a.server import routes
-    from a2a.server.agent_execution import AgentExecutor
-    from a2a.server.request_handlers import DefaultRequestHandler
-    from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
-    from starlette.applications import Starlette
-
-    class Agent(AgentExecutor):
-        async def execute(self, context, queue):
-            seen.append(context)
-            text = context.get_user_input()
-            if text == "quick":
-                return await queue.enqueue_event(make.new_text_message("no task needed"))
-            if context.current_task is None:
-                await queue.enqueue_event(make.new_task_from_user_message(context.message))
-            task = TaskUpdater(queue, context.task_id, context.context_id)
-            if text == "slow":
-                await task.start_work()
-                await asyncio.Event().wait()
-            ending = {"fail": task.failed, "reject": task.reject, "book": task.requires_input}.get(text)
-            if ending:
-                return await ending(task.new_agent_message([make.new_text_part(f"about {text}")]))
-            files = [part for part in context.message.parts if part.HasField("raw")]
-            turned = [types.Part(raw=p.raw[::-1], filename=p.filename, media_type=p.media_type) for p in files]
-            await task.add_artifact(turned or [make.new_text_part(text)])
-            return await task.complete()
-
-        async def cancel(self, context, queue):
-            seen.append(f"cancel {context.task_id}")
-            await TaskUpdater(queue, context.task_id, context.context_id).cancel()
-
-    def card(path, binding, version):
-        # As behind a proxy or in a container, the card names an address at which the agent is not found.
-        place = types.AgentInterface(
-            url=f"http://127.0.0.1:1{path}", protocol_binding=binding, protocol_version=version
-        )
-        return types.AgentCard(name="test", supported_interfaces=[place])
-
-    cards = {
-        "": card("/rpc", "JSONRPC", "1.0"),
-        "/old": card("/rpc", "JSONRPC", "0.3"),
-        "/rest": card("/http", "HTTP+JSON", "1.0"),
-        "/grpc": card("", "GRPC", "1.0"),
-    }
-    handler = DefaultRequestHandler(Agent(), InMemoryTaskStore(), cards[""])
-    found = routes.create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=True)
-    for prefix, each in cards.items():
-        found += routes.create_agent_card_routes(each, card_url=f"{prefix}/.well-known/agent-card.json")
-    return Starlette(routes=found + routes.create_rest_routes(handler, path_prefix="/http"))
-
-
 @pytest.fixture(scope="module")
 def served():
-    seen = []
-    config = uvicorn.Config(sdk_app(seen), log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=0.1)
-    server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        wait_until(lambda: server.started)
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}", seen
-        server.should_exit = True
-        thread.join(30)
+    with serving() as started:
+        yield started
 
 
 @pytest.fixture
 def url(served):
-    served[1].clear()
-    return served[0]
+    served.seen.clear()
+    served.go_on.clear()
+    served.forgets = False
+    return served.url
 
 
 @pytest.fixture
 def seen(served):
-    return served[1]
+    return served.seen
 
 
 def once(node, url, *flags):
@@ -188,6 +131,134 @@ async def test_cancelling_one_of_two_running_messages_cancels_its_task(node, ana
     assert (ana.poll(), "cannot be stopped" in caplog.text) == ([], False)
 
 
+def on_sends(monkeypatch, *, arrives, then):
+    """Replaces the answer to the next SendMessage with what `then` does."""
+    send = A2AClient.send
+
+    async def cut(self, message):
+        monkeypatch.setattr(A2AClient, "send", send)
+        if arrives:
+            await send(self, message)
+        await then()
+
+    monkeypatch.setattr(A2AClient, "send", cut)
+
+
+async def broken():
+    raise Failed("The call to the A2A agent broke off.")
+
+
+@pytest.fixture
+def short_search(monkeypatch):
+    monkeypatch.setattr("agent_comm.bridges.a2a._SEARCH_SECONDS", 0, raising=False)
+
+
+def ask(node, ana, url):
+    """Returns the question of a task that waits for input."""
+    ana.send("bot", "book")
+    once(node, url)
+    return ana.poll()[0]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("text", "answers"), [("work", False), ("think", False), ("work", True), ("think", True)])
+def test_a_bridge_that_is_killed_while_the_agent_works_does_not_start_it_again(
+    node, ana, url, seen, served, text, answers
+):
+    node.configure("lease_seconds = 1\n")
+    id = ana.reply(ask(node, ana, url), text) if answers else ana.send("bot", text)
+    command = [*node.command, "bridge", "bot", "--a2a", url]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as killed:
+        wait_until(lambda: len(seen) == 1 + answers)
+        killed.kill()
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as second:
+        try:
+            wait_until(lambda: delivery(ana, id)["attempt"] == 2)
+            served.go_on.set()
+            wait_until(lambda: delivery(ana, id)["status"] == "acked")
+        finally:
+            second.kill()
+    assert (bodies(ana), len(seen)) == ([text], 1 + answers)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("path", ["", "/rest"])
+async def test_a_bridge_stopped_before_it_has_the_tasks_id_finds_the_task(node, ana, url, seen, served, path):
+    id = ana.send("bot", "think")
+    async with bridge(node, url + path):
+        await eventually(lambda: seen)
+    async with bridge(node, url + path, pause=0):
+        await eventually(lambda: delivery(ana, id)["attempt"] == 2)
+        served.go_on.set()
+        await eventually(lambda: delivery(ana, id)["status"] == "acked")
+    assert (bodies(ana), len(seen)) == (["think"], 1)
+
+
+@pytest.mark.parametrize(("path", "answers"), [("", False), ("", True), ("/old", True)])
+def test_a_send_whose_answer_was_lost_is_not_repeated(node, ana, url, seen, monkeypatch, path, answers):
+    id = ana.reply(ask(node, ana, url + path), "hello") if answers else ana.send("bot", "hello")
+    on_sends(monkeypatch, arrives=True, then=broken)
+    once(node, url + path), once(node, url + path)
+    assert (bodies(ana), len(seen), delivery(ana, id)["status"]) == (["hello"], 1 + answers, "acked")
+
+
+@pytest.mark.parametrize("text", ["hello", "book", "reject"])
+def test_a_task_that_ended_is_not_run_again_when_its_outcome_was_not_stored(node, ana, url, seen, monkeypatch, text):
+    id = ana.send("bot", text)
+    with monkeypatch.context() as patch:
+        patch.setattr("agent_comm.bridges.a2a._text", lambda *_: 1 / 0)
+        once(node, url)
+    once(node, url)
+    assert (len(seen), delivery(ana, id)["status"]) == (1, "failed" if text == "reject" else "acked")
+
+
+@pytest.mark.parametrize(("path", "arrives", "answers"), [("", False, False), ("", False, True), ("/old", True, False)])
+def test_a_send_of_unknown_fate_fails_and_only_a_retry_repeats_it(
+    node, ana, url, seen, monkeypatch, short_search, path, arrives, answers
+):
+    id = ana.reply(ask(node, ana, url), "hello") if answers else ana.send("bot", "hello")
+    seen.clear()
+    on_sends(monkeypatch, arrives=arrives, then=broken)
+    once(node, url + path), once(node, url + path)
+    assert (len(seen), delivery(ana, id)["status"]) == (arrives, "failed")
+    assert "may have had" in delivery(ana, id)["last_error"]
+    node.json("retry", id)
+    once(node, url + path)
+    assert (len(seen), bodies(ana)) == (arrives + 1, ["hello"])
+
+
+@pytest.mark.anyio
+async def test_a_retry_collects_a_task_that_has_shown_up_since(node, ana, url, seen, served, short_search):
+    id = ana.send("bot", "think")
+    async with bridge(node, url):
+        await eventually(lambda: seen)
+    async with bridge(node, url):
+        await eventually(lambda: delivery(ana, id)["status"] == "failed")
+        served.go_on.set()
+        client = A2AClient(url, "", 10**6)
+        while not await client.task_with(seen[0].message.message_id, None):
+            await asyncio.sleep(0.02)
+        await client.close()
+        await asyncio.to_thread(node.json, "retry", id)
+        await eventually(lambda: delivery(ana, id)["status"] == "acked")
+    assert (bodies(ana), len(seen)) == (["think"], 1)
+
+
+@pytest.mark.anyio
+async def test_a_task_that_the_agent_has_forgotten_is_run_again_only_by_a_retry(node, ana, url, seen, served):
+    id = ana.send("bot", "work")
+    async with bridge(node, url, pause=0):
+        await eventually(lambda: seen)
+        served.forgets = True
+        await eventually(lambda: delivery(ana, id)["status"] == "failed")
+        assert (len(seen), "no longer knows" in delivery(ana, id)["last_error"]) == (1, True)
+        served.forgets = False
+        served.go_on.set()
+        await asyncio.to_thread(node.json, "retry", id)
+        await eventually(lambda: delivery(ana, id)["status"] == "acked")
+    assert (bodies(ana), len(seen)) == (["work"], 2)
+
+
 def test_an_agent_that_cannot_be_called_costs_no_attempt(node, ana, url):
     id = ana.send("bot", "waits")
     with socket.socket() as unused:
@@ -230,7 +301,7 @@ def gateway(respx_mock, monkeypatch):
         calls.append(json.loads(request.content))
         if isinstance(given := answers.pop(0), Exception):
             return httpx.Response(200, content=cut_short(given))
-        return httpx.Response(200, json=given)
+        return given if isinstance(given, httpx.Response) else httpx.Response(200, json=given)
 
     respx_mock.post(f"{GATEWAY}/a2a/v1").mock(side_effect=answer)
     return answers, calls
@@ -245,14 +316,29 @@ def test_a_working_task_is_followed_through_a_rate_limit_and_a_broken_call(node,
     assert bodies(ana) == ['done\n{"n":1}\n[File: f, not forwarded]']
 
 
-def test_a_send_whose_answer_was_lost_is_repeated_under_the_same_id(node, ana, gateway):
+def test_a_send_that_was_turned_away_is_repeated_and_one_that_broke_off_is_not(node, ana, gateway, short_search):
     answers, calls = gateway
-    answers += [THROTTLED, httpx.ReadError("cut"), {"result": {"task": DONE}}]
+    answers += [THROTTLED, httpx.ReadError("cut"), {"error": {"code": -32601, "message": "No such method"}}]
     id = ana.send("bot", "once only")
     assert node.cli("bridge", "bot", "--a2a", GATEWAY, "--once").code == 1
     once(node, GATEWAY), once(node, GATEWAY)
-    assert len(calls) == 3 and len({call["params"]["message"]["messageId"] for call in calls}) == 1
-    assert (delivery(ana, id)["status"], delivery(ana, id)["attempt"]) == ("acked", 2)
+    assert [call["method"] for call in calls] == ["SendMessage", "SendMessage", "ListTasks"]
+    assert calls[0]["params"] == calls[1]["params"]
+    assert (delivery(ana, id)["status"], delivery(ana, id)["attempt"]) == ("failed", 2)
+
+
+@pytest.mark.parametrize("status", [502, 503, 504])
+def test_a_proxys_error_does_not_show_that_the_agent_never_had_the_message(node, ana, gateway, status):
+    answers, calls = gateway
+    answers.append(httpx.Response(status))
+    ana.send("bot", "once only")
+    assert node.cli("bridge", "bot", "--a2a", GATEWAY, "--once").code == 1
+    others = {"tasks": [task("WORKING", history=[{"messageId": "other"}])], "nextPageToken": "next"}
+    answers += [{"result": others}, {"result": {"tasks": [DONE | {"history": [calls[0]["params"]["message"]]}]}}]
+    answers.append({"result": DONE})
+    assert once(node, GATEWAY)["replied"] == 1
+    assert [call["method"] for call in calls] == ["SendMessage", "ListTasks", "ListTasks", "GetTask"]
+    assert calls[2]["params"]["pageToken"] == "next"
 
 
 def test_an_answers_files_get_safe_names_and_its_urls_are_only_named(node, ana, gateway, respx_mock, tmp_path):
