@@ -24,7 +24,7 @@ from agent_comm.node.spool.errors import NEWER
 from agent_comm.relay import slow_reads
 from agent_comm.relay.context import Options, Relay
 from agent_comm.relay.http import connection_limits, errors, listen
-from agent_comm.relay.routes import api_v1, api_v1_docs, dashboard, federation, metrics, signals
+from agent_comm.relay.routes import a2a, api_v1, api_v1_docs, dashboard, federation, metrics, signals
 from agent_comm.relay.tasks import running
 from agent_comm.relay.workers import (
     agent_state,
@@ -51,7 +51,15 @@ log = logging.getLogger(__name__)
 Service = Callable[[Relay], contextlib.AbstractAsyncContextManager[None]]
 
 # A request is matched against them in this order.
-_ROUTERS = (federation.router, api_v1.router, api_v1_docs.router, signals.router, metrics.router, dashboard.router)
+_ROUTERS = (
+    federation.router,
+    api_v1.router,
+    api_v1_docs.router,
+    signals.router,
+    metrics.router,
+    dashboard.router,
+    a2a.router,
+)
 # A service has work to do before the relay is ready, or after it has stopped. A loop is simply cancelled.
 _SERVICES = (sync.service, transfers.service, discovery.service, nats.service)
 _LOOPS = (

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from agent_comm.crypto.encoding import Json
 from agent_comm.doctor.findings import Finding, duration, explained, failure, first_few, note, ok, warning
 from agent_comm.node import liveness
+from agent_comm.node.a2a import callers
 from agent_comm.node.agents import peer_list, secrets
 from agent_comm.node.agents.directory import NOT_CALLED, Directory
 from agent_comm.node.errors import AgentCommError
@@ -68,6 +69,8 @@ def relay(home: Home, spool: SpoolReader | None) -> Iterator[Finding]:
 
 
 def _needs_relay(spool: SpoolReader) -> bool:
+    if callers.exist(spool):
+        return True
     with contextlib.suppress(AgentCommError):
         if secrets.list_names(spool)["count"]:
             return True

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 
 from agent_comm.doctor import (
+    a2a,
     away,
     clients,
     directory,
@@ -87,6 +88,7 @@ def _node(spool: ReadOnlySpool) -> Iterator[tuple[str, Finding]]:
     yield from _run("supervise", supervision.readers(spool))
     yield from _run("mail", node_data.mail(spool))
     yield from _run("workers", workers.waiting_mail(spool))
+    yield from _run("a2a", a2a.served(spool))
     yield from _run("pools", pools.workers(spool))
     yield from _run("person", person.reachable(spool))
     yield from _run("person", person.notified(spool))

@@ -25,9 +25,9 @@ class Recipient:
 
 
 def recipient(directory: Directory, node: str, name: str) -> Recipient | None:
-    """The agent's facts. None if its status says nothing about its mail: it is a bridge, or collects it elsewhere."""
+    """The agent's facts. None if its status says nothing about its mail, as a bridge's or an A2A caller's does not."""
     address, row = directory.full_address(node, name), store.agent(directory.db, node, name)
-    if is_url(node) or (row and row["profile"] == profiles.BRIDGE):
+    if is_url(node) or (row and row["profile"] in (profiles.BRIDGE, profiles.CALLER)):
         return None
     if node:
         details, peer = directory.db.row(store.REMOTE_DETAILS, node, name), directory.peers.get(node)

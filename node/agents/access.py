@@ -9,7 +9,7 @@ The rules:
 - An agent that no agent of a restricted guest can reach is *hidden* from it: nothing that names it may go there.
 - This node's own agents count as members, whatever its role in the mesh.
 - A worker starts a coding agent, so it asks for more: a guest's agent needs an allow rule, and a signal source one that
-  names it. Neither `--share` nor answering the worker's own mail stands in for that.
+  names it. Neither `--share` nor answering the worker's own mail stands in for that. An A2A caller counts as a source.
 """
 
 from typing import NamedTuple
@@ -104,9 +104,9 @@ def admits(
 
 
 def is_source(db: Snapshot, sender: AgentRef) -> bool:
-    """Whether a name on any node is listed as a signal source's."""
+    """Whether a name on any node is listed as a signal source's or an A2A caller's."""
     if sender.node == LOCAL:
-        return db.row(store.IS_SIGNAL_SOURCE, sender.agent) is not None
+        return db.row(store.IS_SOURCE, sender.agent) is not None
     return bool((row := store.agent(db, *sender)) and row["source"])
 
 
@@ -177,13 +177,13 @@ def share_warning(directory: Directory, worker: AgentRef, pattern: str) -> str:
     return f"{cause} For that, {how_to_allow(directory, worker, pattern)}"
 
 
-def signal_warning(directory: Directory, source: str, to: AgentRef) -> str | None:
-    """A warning if a local source's signals are for a worker that will not act on them, or may not."""
+def signal_warning(directory: Directory, source: str, to: AgentRef, what: str = "signals") -> str | None:
+    """A warning if a local source's signals or calls are for a worker that will not act on them, or may not."""
     is_allowed = not to.node and may_start_worker(directory.db, to.agent, AgentRef(LOCAL, source))
     if is_allowed or not is_worker(directory, to):
         return None
     name = directory.full_address(LOCAL, source)
-    cause = f"The worker {directory.address(*to)} takes signals from {name} only by an allow rule that names it."
+    cause = f"The worker {directory.address(*to)} takes {what} from {name} only by an allow rule that names it."
     return f"{cause} For that, {how_to_allow(directory, to, name)}"
 
 

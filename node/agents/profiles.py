@@ -21,6 +21,8 @@ SOURCE = "status_source"
 PERSON = "person"
 # Nor is this one, which an agent has only while `bridge --acp` answers for it.
 WORKER = "worker"
+# Nor is this one, which `token create --a2a` gives. The relay reads its mail.
+CALLER = "a2a_caller"
 
 PROFILES = {
     DEFAULT: Profile(MESSAGE_TYPES, True),
@@ -30,7 +32,7 @@ PROFILES = {
     SOURCE: Profile((), False, reads=False),
     "approval_surface": Profile(("offer", "request"), False),
 }
-_ALL = {**PROFILES, PERSON: Profile((), False), WORKER: Profile((), True)}
+_ALL = {**PROFILES, PERSON: Profile((), False), WORKER: Profile((), True), CALLER: Profile((), False)}
 
 
 def of(name: str | None) -> Profile:

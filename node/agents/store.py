@@ -76,7 +76,8 @@ STALE_NAMES = """SELECT w.agent, w.kind, a.name IS NOT NULL FROM windows w LEFT 
     AND w.agent NOT IN (SELECT agent FROM deliveries WHERE due_at IS NOT NULL AND status = 'leased' AND node = '')"""
 
 SIGNAL_SOURCES = "SELECT name, address FROM signal_sources ORDER BY name"
-IS_SIGNAL_SOURCE = "SELECT 1 FROM signal_sources WHERE name = ?"
+# An A2A caller has the standing of a signal source.
+IS_SOURCE = "SELECT 1 FROM signal_sources WHERE name = ?1 UNION ALL SELECT 1 FROM a2a_callers WHERE name = ?1"
 TRUST = "SELECT granted, acked FROM trust WHERE node = ? AND agent = ?"
 MESH_GRANT = """SELECT tier, granter, version FROM mesh_grants WHERE node = ? AND agent = ?
     ORDER BY version DESC, granter DESC LIMIT 1"""

@@ -1,6 +1,7 @@
 """Checking bearer tokens, and the dashboard's links and visits. token_admin.py creates, lists and revokes tokens.
 
-A token opens one thing: MCP over HTTP as one agent, or one scope. The spool keeps only its hash.
+A token opens one thing: MCP over HTTP as one agent, or one scope. The spool keeps only its hash. node/a2a/ says
+who holds a token of the scope `a2a`, and which agent it reaches.
 """
 
 import contextlib
@@ -14,10 +15,10 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.settings import DAY
 from agent_comm.node.spool.database import Snapshot, Spool, Transaction, stall_timeout
 
-Scope = Literal["dashboard", "metrics"]
+Scope = Literal["dashboard", "metrics", "a2a"]
 
 # How a token's text starts, by its scope. An agent's token has no scope.
-PREFIXES: dict[Scope | None, str] = {None: "acmcp_", "dashboard": "acdash_", "metrics": "acmetrics_"}
+PREFIXES: dict[Scope | None, str] = {None: "acmcp_", "dashboard": "acdash_", "metrics": "acmetrics_", "a2a": "acagent_"}
 # A scope is stored in place of an agent's name, after this mark, with which no name can start.
 SCOPE_MARK = "/"
 _DASHBOARD = SCOPE_MARK + "dashboard"

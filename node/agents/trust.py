@@ -54,7 +54,7 @@ class Score:
 
 def _kind(db: Snapshot, node: str, agent: str) -> str:
     if not node:
-        return "source" if db.row(store.IS_SIGNAL_SOURCE, agent) else "member"
+        return "source" if db.row(store.IS_SOURCE, agent) else "member"
     if not db.row(store.IS_MEMBER_NODE, node):
         return "guest"
     return "source" if (row := store.agent(db, node, agent)) and row["source"] else "member"

@@ -7,7 +7,11 @@ from agent_comm.node.agents.trust import EVIDENCE, MAX_ACKED, MEMBER, STARTS, TH
 from agent_comm.node.mail import routing
 from agent_comm.node.spool.database import Snapshot, Spool
 
-_STARTED = {"guest": "an agent on a guest node", "source": "a signal source", "member": "an agent on a member node"}
+_STARTED = {
+    "guest": "an agent on a guest node",
+    "source": "a signal source or A2A caller",
+    "member": "an agent on a member node",
+}
 _SEEN = {
     "approved": "handoffs approved",
     "abandoned": "handoffs abandoned in the last 30 days",

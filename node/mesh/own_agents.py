@@ -11,7 +11,7 @@ from typing import NamedTuple
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node import liveness
 from agent_comm.node.agents import access, profiles, registry
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.mesh import entries, store
 from agent_comm.node.mesh.membership import MEMBER, Membership
 from agent_comm.node.spool.database import Row, Snapshot, Transaction
@@ -84,7 +84,7 @@ class Comparison:
             "device": agent.device,
             "metadata": agent.metadata,
             "profile": agent.profile != profiles.DEFAULT and agent.profile,
-            "source": self._db.row(store.IS_SIGNAL_SOURCE, agent.name) is not None,
+            "source": access.is_source(self._db, AgentRef(LOCAL, agent.name)),
         }
         return dumps({"name": agent.display_name} | {field: value for field, value in optional.items() if value})
 

@@ -50,7 +50,6 @@ ADD_FEED_RECORD = "INSERT OR IGNORE INTO feed_records VALUES (?, ?, ?, ?, ?)"
 DELETE_FEED_RECORDS_OF = "DELETE FROM feed_records WHERE origin = ?"
 
 # This node's agents, as its feeds list them
-IS_SIGNAL_SOURCE = "SELECT 1 FROM signal_sources WHERE name = ?"
 LOCAL_ALIASES = "SELECT alias FROM aliases WHERE node = '' AND name = ? ORDER BY alias"
 OWN_DUE = """SELECT * FROM own_entries WHERE due_at <= ?1
     UNION ALL SELECT * FROM own_entries WHERE checked_at > ?1 LIMIT ?2"""

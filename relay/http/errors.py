@@ -16,13 +16,21 @@ log = logging.getLogger(__name__)
 _STATUSES = {
     "unauthorized": 401,
     **dict.fromkeys(("replayed", "stale", "forbidden", "not_your_message", "wrong_agent", "not_allowed"), 403),
-    **dict.fromkeys(("unknown_message", "no_attachments", "file_damaged"), 404),
+    **dict.fromkeys(("unknown_message", "no_attachments", "file_damaged", "unknown_task", "a2a_not_served"), 404),
     **dict.fromkeys(("conflict", "undelivered", "already_answered", "question_closed"), 409),
     **dict.fromkeys(("too_large", "limit_exceeded"), 413),
     "rate_limited": 429,
+    "a2a_missing": 501,
     "stopping": 503,
 }
 _STORAGE_CODES = ("spool_", "secrets_unusable", "disk_full", "bad_config", "closed")
+
+
+def for_caller(error: AgentCommError) -> AgentCommError:
+    """An error as a caller may read it. The cause of a storage error names this device's files."""
+    if not error.code.startswith(_STORAGE_CODES):
+        return error
+    return AgentCommError("The relay cannot store or read mail now. Try again later.", code=error.code)
 
 
 async def handle(request: Request, error: AgentCommError) -> Response:
@@ -30,10 +38,8 @@ async def handle(request: Request, error: AgentCommError) -> Response:
     counters.refusals["request", error.code] += 1
     status = _STATUSES.get(error.code, 400)
     if error.code.startswith(_STORAGE_CODES):
-        # The cause names this device's files, so only the log gets it.
         log.warning("Refused a request: %s", error)
-        error = AgentCommError("The relay cannot store or read mail now. Try again later.", code=error.code)
-        status = 503
+        error, status = for_caller(error), 503
     else:
         # The message may quote what was sent, so the log does not get it.
         log.debug("Refused a request: %s", error.code)

@@ -42,6 +42,7 @@ def test_the_reference_names_every_command():
         "README.md",
         "docs/reference/trust.md",
         "docs/guides/signals.md",
+        "docs/guides/a2a.md",
         "docs/reference/frames.md",
         "docs/guides/backup.md",
         "docs/guides/person.md",

@@ -1,4 +1,4 @@
-"""The `token` group: bearer tokens for MCP over HTTP, the dashboard and metrics."""
+"""The `token` group: bearer tokens for MCP over HTTP, A2A, the dashboard and metrics."""
 
 import sys
 from typing import Annotated, Literal
@@ -9,33 +9,42 @@ from agent_comm.cli import output
 from agent_comm.cli.context import the_spool
 from agent_comm.crypto.encoding import Json
 
-token_app = typer.Typer(help="Bearer tokens for the relay's /mcp, /dashboard and /metrics.", no_args_is_help=True)
+token_app = typer.Typer(help="Bearer tokens for the relay's /mcp, /a2a, /dashboard and /metrics.", no_args_is_help=True)
 
 
 @token_app.command()
 def create(
-    agent: Annotated[str | None, typer.Argument(metavar="AGENT", help="The agent that it acts as, at /mcp.")] = None,
+    agent: Annotated[
+        str | None, typer.Argument(metavar="AGENT", help="The agent that it acts as at /mcp, or calls at /a2a.")
+    ] = None,
     toolsets: Annotated[str | None, typer.Option(metavar="A,B", help="Which tools it may use. Default: comm.")] = None,
     scope: Annotated[
         Literal["dashboard", "metrics"] | None, typer.Option(help="What it opens, in place of an agent.")
     ] = None,
+    a2a: Annotated[
+        str | None,
+        typer.Option("--a2a", metavar="CALLER", help="Serve AGENT over A2A to a program, which gets this name."),
+    ] = None,
 ) -> None:
-    """Print a new token that acts as one agent, or opens one scope. It is shown only this once."""
+    """Print a new token that acts as one agent, calls one, or opens one scope. It is shown only this once."""
     from agent_comm.mcp import tools
+    from agent_comm.node.a2a import caller_admin
     from agent_comm.node.agents import token_admin
 
-    if scope and agent is None and toolsets is None:
+    if scope and agent is None and toolsets is None and a2a is None:
         made = token_admin.create_scoped(the_spool(), scope)
-    elif agent is not None and not scope:
+    elif agent is not None and a2a is not None and not scope and toolsets is None:
+        made = caller_admin.create(the_spool(), agent, a2a)
+    elif agent is not None and a2a is None and not scope:
         made = token_admin.create(the_spool(), agent, tools.toolset_names("comm" if toolsets is None else toolsets))
     else:
-        raise typer.BadParameter("Give either an AGENT, with any --toolsets, or a --scope.")
+        raise typer.BadParameter("Give either an AGENT, with any --toolsets or with --a2a, or a --scope.")
     output.result(made, made["token"])
     if not output.as_json():
         use = "Paste it into" if scope == "dashboard" else 'Send it as "Authorization: Bearer TOKEN" to'
+        where = made.get("url") or f"/{scope or 'mcp'} on this node's relay"
         print(
-            f"{use} /{scope or 'mcp'} on this node's relay. It is not shown again.\n"
-            f"To end it: agent-comm token revoke {made['id']}",
+            f"{use} {where}. It is not shown again.\nTo end it: agent-comm token revoke {made['id']}",
             file=sys.stderr,
         )
 
@@ -53,7 +62,8 @@ def list_tokens() -> None:
 
 def _row(token: Json) -> tuple[str, ...]:
     times = token["created_at"], token["last_used"] or "never"
-    return token["id"], _holder(token), ",".join(token["toolsets"]), *times, token.get("device", "")
+    opens = f"A2A to {token['to']}" if "to" in token else ",".join(token["toolsets"])
+    return token["id"], _holder(token), opens, *times, token.get("device", "")
 
 
 @token_app.command()

@@ -1,0 +1,34 @@
+"""The places for calls that wait for a task. Each holds a connection and a doorbell, so they are bounded."""
+
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import Iterator
+
+from agent_comm.node.a2a.callers import Caller
+from agent_comm.node.errors import AgentCommError
+from agent_comm.node.spool import doorbell
+from agent_comm.relay.context import Relay
+
+MAX_PER_CALLER = 32
+MAX_IN_ALL = 128
+
+
+@functools.cache
+def _waiting(relay: Relay) -> Counter[str]:
+    return Counter()
+
+
+@contextlib.contextmanager
+def place(relay: Relay, caller: Caller) -> Iterator[doorbell.Doorbell]:
+    """Takes a place, and yields a bell that rings when the caller gets a reply. Raises if none is free."""
+    waiting = _waiting(relay)
+    if waiting[caller.name] >= MAX_PER_CALLER or waiting.total() >= MAX_IN_ALL:
+        cause = f"At most {MAX_PER_CALLER} calls of a token, and {MAX_IN_ALL} in all, may wait at once."
+        raise AgentCommError(f"{cause} Set returnImmediately, and ask with GetTask.", code="rate_limited")
+    waiting[caller.name] += 1
+    try:
+        with relay.spool.doorbell(doorbell.inbox(caller.name)) as bell:
+            yield bell
+    finally:
+        waiting[caller.name] -= 1
