@@ -216,7 +216,8 @@ class Client:
 
     def nack(self, id: str, error: str | None = None, *, attempt: int | None = None, delay_seconds: float = 0) -> None:
         """Gives a message back, to be offered again or, after its last attempt, to fail."""
-        self._mailbox.nack(self._name, id, error, attempt, delay_seconds)
+        if warning := self._mailbox.nack(self._name, id, error, attempt, delay_seconds):
+            _warn([warning])
 
     def heartbeat(self, message_id: str | None = None) -> None:
         """Shows the agent as active, and renews the lease on one message."""

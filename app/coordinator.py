@@ -134,7 +134,7 @@ class Coordinator:
         return {"message_id": report["message_id"], "status": report["status"], "deliveries": report["deliveries"]}
 
 
-def _was_held(end_lease: Callable[[], None]) -> bool:
+def _was_held(end_lease: Callable[[], object]) -> bool:
     try:
         end_lease()
     except AgentCommError as error:

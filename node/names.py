@@ -11,6 +11,8 @@ MAX_LENGTH = 64
 POSTMASTER = "agent-comm"
 # The start of a pool's address, and of the name of its queue
 POOL = "pool:"
+# One slip in a name of three letters stays above this. Names that only share a few letters do not.
+_MIN_SIMILARITY = 0.6
 
 
 def display_name(name: object, what: str = "An agent's name") -> str:
@@ -56,7 +58,8 @@ def suggest(typed: str, known: Iterable[tuple[str, str]]) -> str:
     ways: dict[str, dict[str, None]] = {}
     for name, shown in known:
         ways.setdefault(fold(name), {})[shown] = None
-    nearest = [shown for name in difflib.get_close_matches(fold(typed), ways, 3, 0.5) for shown in ways[name]]
+    near = difflib.get_close_matches(fold(typed), ways, 3, _MIN_SIMILARITY)
+    nearest = [shown for name in near for shown in ways[name]]
     return f" Did you mean {' or '.join(nearest[:5])}?" if nearest else ""
 
 

@@ -34,4 +34,7 @@ DELAYS = "delays"
 # It keeps a handoff's deadline, and reassigns a handoff at a person's word.
 DEADLINES = "deadlines"
 
-FEATURES = (DIRECTORY, MOVES, TRANSFERS, PERSON, SUPERVISION, WORKERS, POOLS, CANCEL, DELAYS, DEADLINES)
+# It gives a depth to mail that joins a conversation without `reply_to`.
+HOPS = "hops"
+
+FEATURES = (DIRECTORY, MOVES, TRANSFERS, PERSON, SUPERVISION, WORKERS, POOLS, CANCEL, DELAYS, DEADLINES, HOPS)

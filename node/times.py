@@ -47,6 +47,12 @@ def duration(text: str, what: str = "The duration", unit: str | None = None) -> 
     return number
 
 
+def in_unit_of(value: object, name: str) -> object:
+    """Text such as 10m as a number, in the unit with which a name such as `ttl_hours` ends. Else the value itself."""
+    unit = name.rpartition("_")[2]
+    return duration(value, name, unit) if isinstance(value, str) and unit in UNIT_SECONDS else value
+
+
 def seconds_until(text: str, now: float, what: str = "The time") -> float:
     """The seconds from `now` to a time such as 17:30, tomorrow 5pm or one in ISO 8601. It must be ahead, and clear."""
     return _seconds_until(text, now, what, _TIMES)

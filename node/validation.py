@@ -12,6 +12,7 @@ from agent_comm.node.errors import InvalidInput, LimitExceeded, quote
 # Far enough to mean "never", near enough that every date stays printable.
 MAX_SECONDS = 100 * 366 * 86400.0
 
+_CUT_WHOLE = "Cut text only between whole characters."
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 
@@ -20,8 +21,27 @@ def text(value: object, what: str) -> str:
         cause = "is missing. It must be text" if value is None else f"must be text, not {type(value).__name__}"
         raise InvalidInput(f"{what} {cause}.")
     if not (value.isascii() or is_unicode(value)):
-        raise InvalidInput(f"{what} is not valid Unicode text. Convert it to UTF-8, or use base64 for binary data.")
+        raise InvalidInput(f"{what} is not valid Unicode text{_why_not_unicode(value)}")
     return value
+
+
+def _why_not_unicode(value: str) -> str:
+    # Python gives each byte of an argument that it cannot decode as a low surrogate. A high one comes only from a pair.
+    if half := re.search("[\ud800-\udbff]", value):
+        return f": {quote(half[0])} is half an emoji, or of another pair of surrogates. {_CUT_WHOLE}"
+    return ". Convert it to UTF-8, or use base64 for binary data."
+
+
+def not_decodable(error: UnicodeDecodeError, what: str, remedy: str) -> InvalidInput:
+    """The error for bytes that are no text. `remedy` is for those in another encoding."""
+    if error.reason in ("unexpected end of data", "truncated data") and error.end - error.start > 1:
+        return InvalidInput(f"{what} ends in the middle of a character, such as an emoji. {_CUT_WHOLE}")
+    return InvalidInput(f"{what} is not UTF-8 or UTF-16 text (byte {error.start}). {remedy}")
+
+
+def content(value: object, what: str) -> str:
+    """Text that is meant to be read, such as a body. A number or a truth value stands for its JSON text."""
+    return json.dumps(value) if isinstance(value, int | float) else text(value, what)
 
 
 def label(value: object, what: str, maximum: int = 256) -> str:

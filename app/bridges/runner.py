@@ -310,7 +310,8 @@ class Runner:
             raise unexpected_failure(message, error) from None
 
     def _nack(self, message: Message, reason: str | None, delay: float = 0) -> None:
-        self._mailbox.nack(self._agent, message.id, reason, self._leases.drop(message).attempt, delay)
+        if warning := self._mailbox.nack(self._agent, message.id, reason, self._leases.drop(message).attempt, delay):
+            log.warning("Gave back %s. %s", message.id, warning)
 
 
 async def end_all(tasks: Iterable[asyncio.Task[Any]]) -> None:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from agent_comm.cli import output
-from agent_comm.node import files
+from agent_comm.node import files, validation
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import InvalidInput, LimitExceeded
 from agent_comm.node.home import Home
@@ -106,7 +106,5 @@ def read_stdin(limits: Limits | None = None) -> str:
     try:
         return files.decode(bytes(data))
     except UnicodeDecodeError as error:
-        raise InvalidInput(
-            f"Standard input is not UTF-8 or UTF-16 text (byte {error.start}). Convert it to UTF-8, or use base64 for "
-            "binary data."
-        ) from None
+        remedy = "Convert it to UTF-8, or use base64 for binary data."
+        raise validation.not_decodable(error, "Standard input", remedy) from None

@@ -1,6 +1,5 @@
 """Reading a tool's arguments as clients and models really send them. docs/reference/mcp.md lists the rules."""
 
-import difflib
 import json
 import re
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 from agent_comm.crypto.encoding import MAX_INTEGER, Json
 from agent_comm.mcp.schemas import KIND
 from agent_comm.mcp.tools import Tool
-from agent_comm.node import times, validation
+from agent_comm.node import fields, times, validation
 from agent_comm.node.errors import InvalidInput, quote
 from agent_comm.node.mail import routing
 
@@ -57,9 +56,7 @@ _NEVER_IGNORED = ("cc", "bcc", "attachment", "attachments", "files", "saveto", "
 _SUFFIX = re.compile(r"(?<=.)(ids?|name|ms|seconds|minutes|hours|days)$")
 # A path may start with a bracket too, as `[id].tsx` does.
 _JSON_LIST = re.compile(r'\s*\[\s*["\]]')
-_MIN_SIMILARITY = 0.75
 _MAX_KEY_CHARACTERS = 64
-_MAX_KEYS_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -78,7 +75,7 @@ def read(tool: Tool, given: Json, agent: str | None) -> Arguments:
     found = {name: value for name, value in typed.items() if value is not None}
     if agent and tool.actor and not found.get(tool.actor):
         found[tool.actor] = agent
-    warning = _ignored_warning(tool, ignored) if ignored else None
+    warning = fields.ignored_warning(tool.name, ignored)
     if missing := [name for name in tool.required if name not in found]:
         raise InvalidInput(f"{tool.name} needs: {', '.join(missing)}. {warning or ''}".strip(), code="missing_argument")
     return Arguments(found, warning)
@@ -101,7 +98,7 @@ def _check_ignorable(tool: Tool, key: str, given: Json) -> None:
     """Refuses an unknown key whose value the caller meant the tool to use."""
     if is_unset(given[key]) or len(key) > _MAX_KEY_CHARACTERS:
         return
-    word = _squeezed(key)
+    word = fields.squeezed(key)
     meant = _meant(word, list(tool.arguments))
     if any(given.get(name) == given[key] for name in meant) or not (meant or word in _NEVER_IGNORED):
         return
@@ -110,26 +107,15 @@ def _check_ignorable(tool: Tool, key: str, given: Json) -> None:
     raise InvalidInput(cause, code="unknown_argument")
 
 
-def _squeezed(name: str) -> str:
-    return "".join(filter(str.isalnum, name.lower()))
-
-
 def _meant(word: str, names: list[str]) -> list[str]:
     """The arguments that a squeezed key stands for: by spelling, as a synonym, as their first word, or mistyped."""
-    squeezed, stem = {_squeezed(name): name for name in names}, _SUFFIX.sub("", word)
-    # A typo keeps a word's first letter or about its length. A client's `toolAction` is no typo of `action`.
-    alike = [spelling for spelling in squeezed if spelling[0] == word[:1] or abs(len(spelling) - len(word)) <= 1]
+    stem = _SUFFIX.sub("", word)
     return (
-        [name for spelling, name in squeezed.items() if spelling == word]
+        [name for name in names if fields.squeezed(name) == word]
         or [name for name in names if {word, stem} & set(_SYNONYMS.get(name, "").split())]
         or [name for name in names if stem == name.partition("_")[0]]
-        or [squeezed[near] for near in difflib.get_close_matches(word, alike, 1, _MIN_SIMILARITY)]
+        or fields.mistyped(word, names)
     )
-
-
-def _ignored_warning(tool: Tool, keys: list[str]) -> str:
-    more = f" and {len(keys) - _MAX_KEYS_NAMED} more" if len(keys) > _MAX_KEYS_NAMED else ""
-    return f"Ignored what {tool.name} does not take: {', '.join(map(quote, keys[:_MAX_KEYS_NAMED]))}{more}."
 
 
 def _typed(schema: Json, value: Any, name: str) -> Any:
@@ -138,7 +124,9 @@ def _typed(schema: Json, value: Any, name: str) -> Any:
     if value is None:
         return None
     if kind == "free_text":
-        return _text(value, name)
+        return _free_text(value, name)
+    if kind == "deadline":
+        return _deadline(schema, value, name)
     if kind == "ids":
         listed = _list(value, name) if isinstance(value, list) or _JSON_LIST.match(str(value)) else [value]
         return [id for each in listed if (id := _name({}, each, name))] or None
@@ -159,8 +147,18 @@ def _typed(schema: Json, value: Any, name: str) -> Any:
     return _list(value, name) if type_ == "array" else value
 
 
-def _text(value: Any, name: str) -> str:
-    return json.dumps(value) if isinstance(value, int | float) else validation.text(value, name)
+def _free_text(value: Any, name: str) -> str | None:
+    """Content. Some clients parse a text that looks like JSON, so a list or an object is written out again."""
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False) if value else None
+    return validation.content(value, name)
+
+
+def _deadline(schema: Json, value: Any, name: str) -> str | None:
+    """`none` removes a deadline, so it is a value here. Python's `None`, and 0, are fillers."""
+    if isinstance(value, str) and value.strip() == "none":
+        return "none"
+    return None if value == 0 else _name(schema, value, name)
 
 
 def _name(schema: Json, value: Any, name: str) -> str | None:
@@ -178,18 +176,15 @@ def _name(schema: Json, value: Any, name: str) -> str | None:
     if isinstance(value, list) and kind == "address":
         return routing.normalise(value)
     if isinstance(value, list) and kind == "addresses":
-        return ",".join(_text(address, name) for address in value)
-    return validation.text(value, name) if value is True else _text(value, name)
+        return ",".join(validation.content(address, name) for address in value)
+    return validation.text(value, name) if value is True else validation.content(value, name)
 
 
 def _number(type_: str, value: Any, name: str) -> float:
     if type_ == "integer":
         # Whatever takes a count caps it, so none is too large.
         return validation.integer(min(value, MAX_INTEGER) if isinstance(value, int) else value, name)
-    unit = name.rpartition("_")[2]
-    if isinstance(value, str) and unit in times.UNIT_SECONDS:
-        value = times.duration(value, name, unit)
-    return validation.number(value, name)
+    return validation.number(times.in_unit_of(value, name), name)
 
 
 def _list(value: Any, name: str) -> Any:

@@ -35,8 +35,8 @@ class FoldingMailbox(SqliteMailbox):
 
     def nack(
         self, agent: str, id: str, error: str | None = None, attempt: int | None = None, delay_seconds: float = 0
-    ) -> None:
-        inbox.nack(self._spool, agent, id, error, attempt, delay_seconds, self._folded(agent, [id]))
+    ) -> str | None:
+        return inbox.nack(self._spool, agent, id, error, attempt, delay_seconds, self._folded(agent, [id]))
 
     def release(self, agent: str, held: Sequence[Message]) -> None:
         super().release(agent, self._with_folded(agent, held))

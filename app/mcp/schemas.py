@@ -17,6 +17,7 @@ FREE_TEXT: Json = {**TEXT, KIND: "free_text"}
 ADDRESS: Json = {**TEXT, KIND: "address"}
 # Separated by commas
 ADDRESSES: Json = {**TEXT, KIND: "addresses"}
+DEADLINE: Json = {**TEXT, KIND: "deadline"}
 # One path alone stands for a list of it.
 PATHS: Json = {**TEXTS, KIND: "paths"}
 # One id alone stands for a list of it, and the other way round.

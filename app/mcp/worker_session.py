@@ -56,9 +56,9 @@ class SessionMailbox(SqliteMailbox):
 
     def nack(
         self, agent: str, id: str, error: str | None = None, attempt: int | None = None, delay_seconds: float = 0
-    ) -> None:
+    ) -> str | None:
         self._inbox.check_handed(id)
-        super().nack(agent, id, error, attempt, delay_seconds)
+        return super().nack(agent, id, error, attempt, delay_seconds)
 
     def release(self, agent: str, held: Sequence[Message]) -> None:
         self._inbox.release(held)

@@ -104,7 +104,7 @@ def registered_name(db: Snapshot, agent: str) -> str:
     """As `local_name`, for an agent that must be in the registry."""
     name = local_name(db, agent)
     if _cached_row(db, name) is None:
-        raise _unregistered(agent)
+        raise _unregistered(db, agent)
     return name
 
 
@@ -260,7 +260,7 @@ def hold(tx: Transaction, agent: str) -> liveness.LivenessLock:
 def heartbeat(tx: Transaction, agent: str) -> str:
     name = local_name(tx, agent)
     if not touch(tx, name):
-        raise _unregistered(agent)
+        raise _unregistered(tx, agent)
     return name
 
 
@@ -268,7 +268,7 @@ def deregister(spool: Spool, agent: str) -> None:
     """Takes an agent out of the registry. Its mail stays."""
     with spool.write() as tx:
         if not forget(tx, local_name(tx, agent)):
-            raise _unregistered(agent)
+            raise _unregistered(tx, agent)
 
 
 def forget(tx: Transaction, name: str) -> bool:
@@ -287,8 +287,13 @@ def is_former_sender(db: Snapshot, name: str) -> bool:
     return bool(db.meta(_FORMER + name) and db.row(store.HAS_SENT, name))
 
 
-def _unregistered(agent: str) -> AgentCommError:
-    cause = f"No agent named {quote(agent)} is registered on this node."
+def display_names(db: Snapshot, node: str) -> list[str]:
+    return [name for (name,) in db.rows(store.DISPLAY_NAMES, node)]
+
+
+def _unregistered(db: Snapshot, agent: str) -> AgentCommError:
+    hint = names.suggest(agent.partition("@")[0], ((name, name) for name in display_names(db, LOCAL)))
+    cause = f"No agent named {quote(agent)} is registered on this node.{hint}"
     return AgentCommError(f"{cause} See: agent-comm agents", code="unknown_agent")
 
 

@@ -5,6 +5,8 @@ from agent_comm.node.spool.database import Row, Snapshot, Transaction
 
 AGENT = "SELECT * FROM agents WHERE name = ?"
 LOCAL_AGENTS = "SELECT * FROM agents ORDER BY name"
+DISPLAY_NAMES = """SELECT spelling FROM agents WHERE ?1 = ''
+    UNION ALL SELECT spelling FROM remote_agents WHERE node = ?1"""
 REMOTE_AGENTS = """SELECT a.*, activity, folder, repo, branch FROM remote_agents a
     LEFT JOIN remote_details USING (node, name) ORDER BY name, node"""
 # A peer's agents are not all known while there is no key to the feed that lists them: this node's own if it is a

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from agent_comm.crypto import hmacs
 from agent_comm.crypto.encoding import Json
+from agent_comm.node import fields, times, validation
 from agent_comm.node.agents import absence, registry, secrets
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.agentspool import downloads, recipients, store, uploads
@@ -125,7 +126,8 @@ def send(spool: Spool, caller: ApiClient, document: Json, *, forwarded: bool) ->
     if (named := message_v2.sender(document)) is not None:
         check_actor(spool, caller, named)
     files = uploads.read(document, spool.settings.limits)
-    given = replace(message_v2.draft(document), attachments=files, delay_seconds=document.get("delay_seconds"))
+    delay = number(document.get("delay_seconds"), "delay_seconds")
+    given = replace(message_v2.draft(document), attachments=files, delay_seconds=delay)
     with attachments.staged(spool, [given]) as (draft,), spool.write() as tx:
         if forwarded and (sent := _deliver_own_mail(tx, caller.name, draft)):
             return sent
@@ -133,7 +135,18 @@ def send(spool: Spool, caller: ApiClient, document: Json, *, forwarded: bool) ->
         address = recipients.new_inbox(tx, draft)
         inbox = routing.resolve(Directory(tx), address, "") if address else None
         sent = Submission(tx, forward=not forwarded).accept(caller.name, draft, inbox)
-    return replace(sent, warning=absence.for_outsider(sent.warning))
+    return replace(sent, warning=absence.for_outsider(sent.warning)).warned(message_v2.ignored_warning(document))
+
+
+def number(given: object, name: str) -> float:
+    """A request's number, or 0 if it is unset. Where its name ends in a unit, it may be written as `10m`."""
+    return validation.number(times.in_unit_of(fields.unless_filler(given) or 0, name), name)
+
+
+def ignored(given: Json, *taken: str) -> str | None:
+    """The warning for a body's keys that its route does not take. agentspool's clients name the agent in each."""
+    keys = [key for key, value in given.items() if key not in (*taken, "agent_id") and not fields.is_blank(value)]
+    return fields.ignored_warning("this route", keys)
 
 
 def _deliver_own_mail(tx: Transaction, sender: str, draft: Draft) -> Sent | None:

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable
 
 from agent_comm.crypto.encoding import Json, b64
-from agent_comm.node import validation
+from agent_comm.node import fields, validation
 from agent_comm.node.attachments import manifest
 from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.errors import InvalidInput, quote
@@ -22,7 +22,7 @@ def write(uploads: Iterable[Upload]) -> list[Json]:
 
 
 def read(document: Json, limits: Limits) -> list[Upload]:
-    if (listed := document.get("attachments")) is None:
+    if (listed := fields.unless_filler(document.get("attachments"), {})) is None:
         return []
     if not (isinstance(listed, list) and all(isinstance(entry, dict) for entry in listed)):
         raise InvalidInput(f'The message\'s "attachments" must be like {_FORM}.')

@@ -8,8 +8,9 @@ from itertools import groupby
 import msgspec
 
 from agent_comm.crypto.encoding import Json
+from agent_comm.node import release
 from agent_comm.node.agents import access
-from agent_comm.node.agents.directory import LOCAL, AgentRef
+from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.federation import store
 from agent_comm.node.federation.items import (
     CANCEL,
@@ -65,7 +66,7 @@ def build(
                     is_done = found["pool"] is not None and db.row(store.IS_FINISHED_TASK, found["seq"]) is not None
                     yield row, CancelItem(CANCEL, found["id"], found["agent"], found["generation"], is_done)
                 else:
-                    item = _message(db, found)
+                    item = _message(db, found, row["node"])
                     yield row, _with_transfer(db, item, row["transfer"]) if item and is_named else item
 
 
@@ -121,7 +122,12 @@ def _aliases(db: Snapshot, agent: str, node: str) -> list[str]:
     return [alias for (alias,) in db.rows(store.LOCAL_ALIASES, agent)]
 
 
-def _message(db: Snapshot, row: Row) -> MessageItem | None:
+@cached
+def _counts_hops(db: Snapshot, node: str) -> bool:
+    return (peer := Directory(db).peers.get(node)) is not None and peer.supports(release.HOPS)
+
+
+def _message(db: Snapshot, row: Row, node: str) -> MessageItem | None:
     """A delivery's message item, or None once retention has removed its text."""
     seq, id, agent, status, generation, created_at, expires_at, position, sender, address, priority = row[:11]
     timestamp, conversation, ttl_hours, reply_to, depth, subject, choices, from_person = row[11:19]
@@ -133,7 +139,8 @@ def _message(db: Snapshot, row: Row) -> MessageItem | None:
         priority=messages.PRIORITIES[priority],
         timestamp=timestamp,
         conversation_id=conversation,
-        depth=depth,
+        # An older node's bridges would take a stream of such mail for replies to replies, and halt it.
+        depth=depth if not depth or reply_to or _counts_hops(db, node) else 0,
         ttl_hours=ttl_hours,
         body=body,
         reply_to=reply_to,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from agent_comm.node import validation
+from agent_comm.node import times, validation
 from agent_comm.node.agents import capabilities, registry
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError, quote
@@ -196,22 +196,50 @@ def nack(
     attempt: int | None = None,
     delay_seconds: float | None = None,
     folded: Iterable[str] = (),
-) -> None:
-    """Gives a message back, and with it the notices that were `folded` into it."""
+) -> str | None:
+    """Gives a message back, with the notices that were `folded` into it. Returns a warning if it cannot come again."""
     event, at_any_attempt = nack_event(error, attempt, delay_seconds), nack_event(error, None, delay_seconds)
     with spool.write() as tx:
         name = registry.local_name(tx, agent)
-        if store.change(tx, _polled(tx, name, id), lambda d: event(d, tx.now)):
+        delivery, warning = _polled(tx, name, id), None
+        if store.change(tx, delivery, lambda d: event(d, tx.now)):
+            warning = nack_warning(delivery, _ttl_end(tx, delivery), tx.now, delay_seconds)
             for other in folded:
                 store.change(tx, _polled(tx, name, other), lambda d: at_any_attempt(d, tx.now))
         _bring_up_to_date(tx, name)
+    return warning
+
+
+def _ttl_end(db: Snapshot, delivery: Delivery) -> float:
+    """When a message's TTL ends. An assignment from this node's own pool has only the time in which to poll it."""
+    if delivery.pool != LOCAL:
+        return delivery.expires_at
+    tasks = (d for d in queries.deliveries_by_seq(db, delivery.message) if pooling.is_pool(d.agent))
+    return next(tasks, delivery).expires_at
+
+
+def nack_warning(nacked: Delivery, expires_at: float, now: float, delay_seconds: float | None) -> str | None:
+    """Says why a message that was just given back will not be offered again after the delay."""
+    delay, left = float(delay_seconds or 0), expires_at - now
+    if nacked.cancel:
+        return None
+    if nacked.status == "failed":
+        return "That was its last attempt, so it has failed and will not come again." if delay else None
+    if left <= 0:
+        return "Its TTL is over, so it has expired and will not come again."
+    if delay >= left:
+        return (
+            f"Its TTL ends in {times.span(left)}, before the delay of {times.span(delay)} does, so it will expire and "
+            "not come again. If you still mean to deal with it, tell its sender."
+        )
+    return None
 
 
 def nack_event(
     error: str | None, attempt: int | None, delay_seconds: float | None
 ) -> Callable[[Delivery, float], bool]:
     """Checks a nack's options, and returns the event to apply to a delivery at a given time."""
-    reason = validation.text(error, "The error")[:ERROR_CHARACTERS] if error else None
+    reason = validation.content(error, "The error")[:ERROR_CHARACTERS] if error else None
     attempt = None if attempt is None else validation.integer(attempt, "The attempt", minimum=1)
     delay = validation.number(delay_seconds or 0, "The delay in seconds")
     return lambda delivery, now: delivery.nack(now, reason, attempt, delay)

@@ -38,6 +38,7 @@ PAYLOAD_TYPES = (
 )
 
 ATTACH_INSTEAD = "Attach it as a file"
+EMPTY_BODY = "The body is empty, and the message was sent so."
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, check_circular=False)
 
@@ -140,6 +141,11 @@ class Content:
     def is_urgent(self) -> bool:
         return PRIORITIES[self.priority] == "urgent"
 
+    @property
+    def says_nothing(self) -> bool:
+        """Whether its body is blank, with no payload or file that could be the point of it."""
+        return (not self.body or self.body.isspace()) and not (self.payload_data or self.attachments)
+
     def check(self, limits: Limits) -> None:
         if self.size > limits.message_bytes:
             raise too_long(self.size, limits)
@@ -150,13 +156,14 @@ class Content:
             raise LimitExceeded(
                 f"The metadata is more than {limits.metadata_bytes:,} bytes.", "metadata_bytes", "Use the payload"
             )
-        if self.depth > limits.reply_depth:
-            raise LimitExceeded(
-                f"This chain of replies is already {limits.reply_depth} deep, so it was halted: agents may be "
-                "answering each other forever.",
-                "reply_depth",
-                "If there is more to say, send it without reply_to",
-            )
+        self.check_depth(limits)
+
+    def check_depth(self, limits: Limits) -> None:
+        if self.depth <= limits.reply_depth:
+            return
+        if self.reply_to:
+            raise halted(f"This chain of replies is already {limits.reply_depth} deep")
+        raise halted(f"This conversation has already passed from agent to agent {limits.reply_depth} times in a row")
 
     def digest(self) -> bytes:
         """A hash that tells a repeat from a conflict. Spools keep it for good, so its recipe must never change.
@@ -172,6 +179,14 @@ class Content:
             head = _digest_head((*plain, *files, *asked), self.metadata, self.payload_data)
             self._digest = hashlib.sha256(f"{head}\n{self.body}".encode()).digest()[:16]
         return self._digest
+
+
+def halted(cause: str) -> LimitExceeded:
+    return LimitExceeded(
+        f"{cause}, so it was halted: agents may be answering each other forever.",
+        "reply_depth",
+        "If there is more to say, start a new conversation",
+    )
 
 
 def too_long(size: int, limits: Limits) -> LimitExceeded:

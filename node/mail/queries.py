@@ -53,6 +53,9 @@ _KEPT_BACK = f"""EXISTS (SELECT 1 FROM deliveries d WHERE d.message = m.seq AND 
 _HEADER = """SELECT seq, id, origin, sender, address, conversation_id, reply_to, depth, ttl_hours, notice, cleaned,
     digest, choices IS NOT NULL is_question FROM messages WHERE id = ?"""
 _BY_KEY = f"{_HEADER} OR (sender = ? AND idempotency_key = ?)"
+# The message `m` is a reply to a reply. Its depth alone does not say so, since mail without `reply_to` has one too.
+_IS_DEEP_REPLY = """m.depth >= 2 AND m.reply_to IS NOT NULL
+    AND NOT EXISTS (SELECT 1 FROM messages p WHERE p.id = m.reply_to AND p.reply_to IS NULL)"""
 # The delivery `d` could be retried if it were undelivered: it is no assignment, and has not been cancelled or closed.
 NOT_CLOSED = """d.pool IS NULL AND d.cancel IS NULL
     AND NOT EXISTS (SELECT 1 FROM closed_questions WHERE message = d.message)"""
@@ -88,6 +91,22 @@ class SortKey(NamedTuple):
     seq: int
     priority: int
     position: int
+
+
+class Turn(NamedTuple):
+    """A message of a conversation, as it bears on one local agent."""
+
+    seq: int
+    origin: str
+    depth: int
+    from_person: bool
+    is_own: bool
+    is_received: bool
+    """It is to the agent from someone else, and is no reply to the agent's own mail."""
+    is_read: bool
+    is_task: bool
+    has_left: bool
+    """It was sent to another node."""
 
 
 class Among(NamedTuple):
@@ -440,8 +459,24 @@ def recorded_answer(db: Snapshot, question: int, agent: str) -> Delivery | None:
 def count_deep_replies(db: Snapshot, conversation: str, agent: str) -> int:
     """How many replies to replies a local agent has acknowledged in one conversation."""
     count = f"""SELECT count(*) {_JOINED} WHERE m.seq IN (SELECT seq FROM conversations WHERE conversation = ?)
-        AND m.depth >= 2 AND d.node = '' AND d.agent = ? AND d.status = 'acked'"""
+        AND {_IS_DEEP_REPLY} AND d.node = '' AND d.agent = ? AND d.status = 'acked'"""
     return int(db.value(count, conversation, agent))
+
+
+def is_deep_reply(db: Snapshot, seq: int) -> bool:
+    return db.row(f"SELECT 1 FROM messages m WHERE seq = ? AND {_IS_DEEP_REPLY}", seq) is not None
+
+
+def turns(db: Snapshot, conversation: str, agent: str, limit: int, *, newest_first: bool) -> list[Turn]:
+    """The messages at one end of a conversation, less its notices."""
+    order = f"ORDER BY seq {'DESC' * newest_first}"
+    find = f"""SELECT seq, origin, depth, from_person, origin = '' AND sender = ?2,
+        d.id AND {IS_RECEIVED} AND NOT (origin = '' AND sender = ?2)
+            AND NOT EXISTS (SELECT 1 FROM messages p WHERE p.id = m.reply_to AND p.origin = '' AND p.sender = ?2),
+        d.attempt OR d.peeked, d.pool IS NOT NULL, EXISTS (SELECT 1 FROM deliveries WHERE message = seq AND node > '')
+        FROM messages m LEFT JOIN deliveries d ON d.message = seq AND d.node = '' AND d.agent = ?2
+        WHERE seq IN (SELECT seq FROM conversations WHERE conversation = ?1 {order} LIMIT ?3) AND NOT notice {order}"""
+    return [Turn(*row) for row in db.cursor(find, (conversation, agent, limit)).fetchall()]
 
 
 def conversation_page(

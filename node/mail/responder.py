@@ -14,7 +14,7 @@ from agent_comm.node.agents import rate_limits, registry, trust
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.agents.store import BRIDGE_NOTE, SAVE_BRIDGE_NOTE
 from agent_comm.node.attachments.finding import Contents
-from agent_comm.node.errors import AgentCommError, LimitExceeded
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import attachments, inbox, messages, queries, questions, store
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Draft, Message
@@ -74,18 +74,14 @@ def check_chain(spool: Spool, agent: str, message: Message) -> None:
     """
     with spool.read() as db:
         limit, name = db.settings.limits.reply_depth, registry.local_name(db, agent)
-        depth = queries.header_by_seq(db, _delivery(db, name, message).message)["depth"]
-        if depth >= limit:
+        seq = _delivery(db, name, message).message
+        if queries.header_by_seq(db, seq)["depth"] >= limit:
             cause = f"This chain of replies is already {limit} deep"
-        elif depth >= 2 and queries.count_deep_replies(db, message.conversation_id, name) >= limit:
+        elif queries.is_deep_reply(db, seq) and queries.count_deep_replies(db, message.conversation_id, name) >= limit:
             cause = f"This conversation has already brought {agent} {limit} replies to replies"
         else:
             return
-    raise LimitExceeded(
-        f"{cause}, so it was halted: agents may be answering each other forever.",
-        "reply_depth",
-        "If there is more to say, start a new conversation",
-    )
+    raise messages.halted(cause)
 
 
 def is_closed_question(spool: Spool, agent: str, message: Message) -> bool:

@@ -201,8 +201,20 @@ def _target(directory: Directory, node: str, name: str, *, known: bool = False) 
         warning = f"No agent {name} is registered on {directory.node_name(node)}. The mail will wait."
         if node and directory.db.meta("restricted"):
             warning = f"No agent {name} on {directory.node_name(node)} is shared with this node. The mail may fail."
-        return Destination(node, agent, warning)
+        return Destination(node, agent, warning + _suggestion(directory.db, node, name))
     return Destination(node, agent, None if profiles.of(profile).reads else f"{name} only sends, and reads no mail.")
+
+
+@cached
+def _suggestion(db: Snapshot, node: str, name: str) -> str:
+    """Suggests for a full address that nobody has: a like name on that node, or else that name on another."""
+    directory = Directory(db)
+    there = ((each, f"{each}@{directory.node_name(node)}") for each in registry.display_names(db, node))
+    elsewhere = (
+        (name, directory.full_address(other, directory.canonical_name(other, name)))
+        for other in directory.nodes_with(name)
+    )
+    return names.suggest(name, there) or names.suggest(name, elsewhere)
 
 
 def _bare(directory: Directory, agent: str) -> Destination:

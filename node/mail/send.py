@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import liveness, release, validation
@@ -14,6 +14,7 @@ from agent_comm.node.mail import (
     delays,
     frames,
     groups,
+    hops,
     inbox,
     messages,
     outbox,
@@ -42,6 +43,10 @@ class Sent:
     for_relay: bool = False
     """Whether it is for an agent at a relay's URL, to which the sender's own process can take it."""
     due_at: float | None = None
+
+    def warned(self, warning: str | None) -> "Sent":
+        """The same result, with one more warning."""
+        return replace(self, warning=f"{self.warning or ''} {warning}".lstrip()) if warning else self
 
     def to_dict(self) -> Json:
         warning = {"warning": self.warning} if self.warning else {}
@@ -103,10 +108,10 @@ def compose(sender: str, draft: Draft, settings: Settings, now: float, parent: R
         depth=parent["depth"] + 1 if parent else 0,
         ttl_hours=validation.positive(ttl_hours, "The TTL in hours", maximum=validation.MAX_SECONDS / 3600),
         payload_type=payload_type,
-        subject=None if draft.subject in (None, "") else validation.text(draft.subject, "The subject"),
+        subject=None if draft.subject in (None, "") else validation.content(draft.subject, "The subject"),
         metadata=messages.metadata_text(metadata, limits),
         payload_data=payload_data,
-        body=validation.text(draft.body, "The body"),
+        body=validation.content(draft.body, "The body"),
         attachments=draft.files.manifest if draft.files else None,
         choices=offered,
     )
@@ -145,6 +150,7 @@ class Submission:
         self._directory = Directory(tx)
         self._without_relay = ""
         self._absences: dict[str, str | None] = {}
+        self._depths: dict[tuple[str, str, bool], int] = {}
 
     def accept(self, sender: str, draft: Draft, recipients: Recipients | None = None) -> Sent:
         """Stores one message. `recipients` is for a caller that has resolved the address in its own way."""
@@ -167,6 +173,9 @@ class Submission:
         else:
             route = routing.route_to(tx, content.address, sender, self._recipients(content, answered, recipients))
         targets, warnings = route.targets, route.warnings.copy()
+        # Mail that the node itself addresses, such as a handoff's files, answers nothing.
+        if draft.conversation_id and not (parent or recipients or self._from_person):
+            self._count_hop(content, targets)
         if route.peer:
             targets = self._without_hidden(sender, targets, warnings)
         if draft.files:
@@ -208,6 +217,8 @@ class Submission:
                 self._absences[to.address] = absence.warning(self._directory, to)
             if absent := self._absences[to.address]:
                 warnings.append(absent)
+        if content.says_nothing:
+            warnings.append(messages.EMPTY_BODY)
         if reply_to and parent is None:
             warnings.append(f"This node has no message {quote(reply_to)}, so the reply did not join its conversation.")
         if route.peer:
@@ -215,6 +226,16 @@ class Submission:
             warnings += self._remote_warnings(route.peer, content)
         due_at = tx.now + delay if delay else None
         return Sent(content.id, route.shown, status, " ".join(warnings) or None, False, route.for_relay, due_at)
+
+    def _count_hop(self, content: Content, targets: list[Destination]) -> None:
+        """Gives a depth to mail that names only its conversation. Mail to a person has none, so it is never halted."""
+        key = content.conversation_id, content.sender, pooling.is_pool(content.address)
+        # The sender hears nothing new within one transaction.
+        if key not in self._depths:
+            self._depths[key] = hops.depth(self._directory, *key)
+        if self._depths[key] and not all(persons.is_at(self._tx, t.node, t.agent) for t in targets):
+            content.depth = self._depths[key]
+            content.check_depth(self._tx.settings.limits)
 
     def _without_hidden(self, sender: str, targets: list[Destination], warnings: list[str]) -> list[Destination]:
         """Drops the targets on guests from which the sender is hidden. Raises if none is left."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import files, validation
+from agent_comm.node import fields, files, validation
 from agent_comm.node.agents import absence, registry, tokens
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.agents.store import SIGNAL_MARK
@@ -25,6 +25,13 @@ _FIELDS = {
     "status": "status",
     "current_task": "current_task",
 }
+# To ignore one of these would be to send something other than what was asked, or to someone else.
+_NEVER_IGNORED = (
+    *("to", "toagent", "recipient", "cc", "bcc", "from", "fromagent", "replyto", "conversationid"),
+    *("attachments", "files", "choices", "delayseconds", "ttlhours", "dryrun"),
+)
+_MAX_KEY_CHARACTERS = 64
+_MAX_OWN_KEYS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +59,10 @@ def read(data: bytes, content_type: str) -> Json:
     try:
         text = data.decode(charset) if charset.startswith(("iso-8859", "windows-", "latin")) else files.decode(data)
         pairs = parse_qsl(text, keep_blank_values=True, errors="strict") if "form-urlencoded" in kind else []
-    except (UnicodeDecodeError, LookupError):
-        raise InvalidInput("The signal is not UTF-8 text. Send it as UTF-8, or name its charset.") from None
+    except UnicodeDecodeError as error:
+        raise validation.not_decodable(error, "The signal", "Send it as UTF-8, or name its charset.") from None
+    except LookupError:
+        raise InvalidInput(f"The signal's charset {quote(charset)} is not known. Send it as UTF-8.") from None
     if "multipart/" in kind:
         raise InvalidInput("A signal cannot be multipart. Send JSON, a URL-encoded form or plain text.")
     if "json" in kind or ("text/" not in kind and text.lstrip().startswith('{"')):
@@ -61,20 +70,45 @@ def read(data: bytes, content_type: str) -> Json:
     return dict(pairs) if any(_FIELDS.get(name) == "body" for name, _ in pairs) else {"body": text}
 
 
+def _ignored(given: Json) -> list[str]:
+    """The keys that a sender has added of its own. Raises for one whose value it meant the signal to use."""
+    keys = [key for key, value in given.items() if key not in _FIELDS and not fields.is_blank(value)]
+    if len(keys) > _MAX_OWN_KEYS:
+        raise InvalidInput(f"A signal has {len(keys):,} fields that it does not take. Put them inside data.")
+    for key in (key for key in keys if len(key) <= _MAX_KEY_CHARACTERS):
+        if (meant := fields.mistyped(key, list(_FIELDS))) or fields.squeezed(key) in _NEVER_IGNORED:
+            hint = f" Did you mean {meant[0]}?" if meant else ""
+            raise InvalidInput(
+                f"A signal has no field {quote(key)}.{hint} It takes body, subject, priority, data, type, status, "
+                "current_task and key; its token fixes the sender and the recipient."
+            )
+    return keys
+
+
+def _is_set(name: str, value: object) -> bool:
+    if name in ("body", "subject", "current_task"):
+        return value not in (None, "")
+    return fields.unless_filler(value, {}) is not None
+
+
+def _options(given: Json) -> tuple[Json, list[str]]:
+    """The draft's fields that a signal sets, and the keys that lost to a later name for the same field."""
+    keys = [key for key, value in given.items() if key in _FIELDS and _is_set(_FIELDS[key], value)]
+    options = {_FIELDS[key]: given[key] for key in keys}
+    overridden = [key for key in keys if given[key] != options[_FIELDS[key]]]
+    return options | {"idempotency_key": fields.as_id(options.get("idempotency_key"))}, overridden
+
+
 def send(spool: Spool, token: str, given: Json) -> Sent:
-    for name in given.keys() - _FIELDS.keys():
-        raise InvalidInput(
-            f"A signal has no field {quote(name)}. It takes body, subject, priority, data, type, status, current_task "
-            "and key; its token fixes the sender and the recipient."
-        )
-    fields = {_FIELDS[name]: value for name, value in given.items() if value is not None}
-    if not validation.text(fields.setdefault("body", ""), "The body").strip():
-        raise InvalidInput('The signal is empty. Send some text, or {"body": "..."}.')
+    options, overridden = _options(given)
+    warning = fields.ignored_warning("a signal", _ignored(given) + overridden)
+    if not validation.content(options.get("body", ""), "The body").strip():
+        raise InvalidInput(f'The signal is empty. Send some text, or {{"body": "..."}}. {warning or ""}'.rstrip())
     with spool.write() as tx:
         source = source_of(tx, token)
         tx.execute(store.NOTE_SOURCE_USED, tx.now, source.name)
         sender = registry.ensure_registered(tx, source.name, implicit=True)
-        draft = Draft(source.address, **fields)
+        draft = Draft(source.address, **options)
         try:
             sent = Submission(tx).accept(sender, replace(draft, metadata={"extra": {SIGNAL_MARK: True}}))
         except AgentCommError as error:
@@ -82,4 +116,4 @@ def send(spool: Spool, token: str, given: Json) -> Sent:
                 raise
             # Its key may be that of a signal from before release 0.5.0, which has no mark.
             sent = Submission(tx).accept(sender, draft)
-    return replace(sent, warning=absence.for_outsider(sent.warning))
+    return replace(sent, warning=absence.for_outsider(sent.warning)).warned(warning)

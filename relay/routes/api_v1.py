@@ -14,7 +14,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.node import validation
+from agent_comm.node import fields, validation
 from agent_comm.node.agents import registry, secrets
 from agent_comm.node.agentspool import api, downloads, uploads
 from agent_comm.node.errors import AgentCommError
@@ -57,6 +57,10 @@ class _SignedCall:
         """The parsed body. Call it in a thread, since it may be megabytes."""
         return message_v2.parse(self.body, "The request's body")
 
+    def number(self, name: str) -> float:
+        """A number in the query, or 0 if it is unset."""
+        return api.number(self.request.query_params.get(name), name)
+
     def polled(self, message: Message) -> Json:
         """Call it in a thread if the message has files, since there may be thousands."""
         if not message.attachments:
@@ -66,9 +70,9 @@ class _SignedCall:
     def status(self) -> Json:
         return api.status(self.spool, self.caller, self.name, requests.relay_url(self.request))
 
-    def respond(self, **result: object) -> Response:
-        if self.caller.warning:
-            result["warning"] = f"{result.get('warning', '')} {self.caller.warning}".strip()
+    def respond(self, *warnings: str | None, **result: object) -> Response:
+        if warning := " ".join(filter(None, (*warnings, self.caller.warning))):
+            result["warning"] = warning
         return JSONResponse({"ok": True, **result}, headers=requests.NO_STORE)
 
 
@@ -111,16 +115,16 @@ async def health() -> Response:
 async def send(call: _Signed) -> Response:
     forwarded = FORWARDED in call.request.headers
     sent = await asyncio.to_thread(lambda: api.send(call.spool, call.caller, call.document(), forwarded=forwarded))
-    shown = {key: value for key, value in sent.to_dict().items() if key != "success"}
-    return call.respond(**shown, duplicate=sent.duplicate)
+    shown = {key: value for key, value in sent.to_dict().items() if key not in ("success", "warning")}
+    return call.respond(sent.warning, **shown, duplicate=sent.duplicate)
 
 
 @router.get("/poll/{agent_id:path}")
 async def poll(call: _Signed) -> Response:
-    spool, query = call.spool, call.request.query_params
+    spool = call.spool
     api.check_actor(spool, call.caller, call.name)
-    limit = min(validation.integer(query.get("limit") or 10, "The limit", minimum=1), MAX_POLLED)
-    lease = validation.positive(query.get("lease_seconds") or spool.settings.lease_seconds, "The lease in seconds")
+    limit = min(validation.integer(call.number("limit") or 10, "The limit", minimum=1), MAX_POLLED)
+    lease = validation.positive(call.number("lease_seconds") or spool.settings.lease_seconds, "The lease in seconds")
 
     def take() -> list[Message]:
         used = 0
@@ -148,7 +152,7 @@ async def reply(call: _Signed) -> Response:
 
 async def _long_poll(call: _SignedCall, take: Callable[[], list[Message]]) -> Response:
     """Responds with what `take` leases. The wait ends early at a hang-up, a revoked secret or the relay's stop."""
-    seconds = min(validation.wait_seconds(call.request.query_params.get("wait_seconds") or 0), MAX_WAIT_SECONDS)
+    seconds = min(validation.wait_seconds(call.number("wait_seconds")), MAX_WAIT_SECONDS)
     mailbox, agent, taking = SqliteMailbox(call.spool), call.caller.name, asyncio.Lock()
     taken: list[Message] = []
 
@@ -182,23 +186,24 @@ async def ack(call: _Signed) -> Response:
 
 @router.post("/nack")
 async def nack(call: _Signed) -> Response:
-    def give_back(id: str, given: Json) -> None:
-        options = given.get("error"), given.get("attempt"), given.get("delay_seconds") or 0
-        SqliteMailbox(call.spool).nack(call.caller.name, id, *options)
+    def give_back(id: str, given: Json) -> str | None:
+        attempt = validation.integer(fields.unless_filler(given.get("attempt")) or 0, "The attempt") or None
+        delay = api.number(given.get("delay_seconds"), "delay_seconds")
+        return SqliteMailbox(call.spool).nack(call.caller.name, id, given.get("error"), attempt, delay)
 
-    return await asyncio.to_thread(_settle, call, give_back)
+    return await asyncio.to_thread(_settle, call, give_back, "error", "attempt", "delay_seconds")
 
 
-def _settle(call: _SignedCall, settle: Callable[[str, Json], None]) -> Response:
+def _settle(call: _SignedCall, settle: Callable[[str, Json], str | None], *options: str) -> Response:
     """Acks or nacks the message that the body names. One that the caller does not hold is a 200 with `ok` false."""
     given = call.document()
     try:
-        settle(messages.checked_id(given.get("message_id"), '"message_id"'), given)
+        warning = settle(messages.checked_id(given.get("message_id"), '"message_id"'), given)
     except AgentCommError as error:
         if error.code not in ("unknown_message", "wrong_agent", "not_leased"):
             raise
         return call.respond(ok=False, detail=error.message, error=error.code)
-    return call.respond()
+    return call.respond(warning, api.ignored(given, "message_id", *options))
 
 
 @router.get("/status/{message_id:path}")
@@ -215,9 +220,12 @@ async def file(request: Request) -> Response:
 @router.post("/agents/register")
 async def register(call: _Signed) -> Response:
     given = await asyncio.to_thread(call.document)
-    details = given.get("capabilities"), "http", given.get("device")
+    # An empty list or text clears what was there.
+    capabilities, device = (fields.unless_filler(given.get(name), [], "") for name in ("capabilities", "device"))
+    details = capabilities, "http", device
     agent = await asyncio.to_thread(registry.register, call.spool, call.caller.name, *details)
-    return call.respond(agent_id=agent.display_name, address=agent.address, limits=api.limits(call.spool))
+    warning = api.ignored(given, "capabilities", "device", "transport")
+    return call.respond(warning, agent_id=agent.display_name, address=agent.address, limits=api.limits(call.spool))
 
 
 async def warn_of_old_secrets(relay: Relay) -> None:

@@ -45,7 +45,8 @@ class Mailbox(ABC):
     @abstractmethod
     def nack(
         self, agent: str, id: str, error: str | None = None, attempt: int | None = None, delay_seconds: float = 0
-    ) -> None: ...
+    ) -> str | None:
+        """Gives a message back. Returns a warning if it will not come again as the reader expects."""
 
     @abstractmethod
     def release(self, agent: str, held: Sequence[Message]) -> None:

@@ -16,6 +16,7 @@ from agent_comm.node.mail import (
     conversations,
     delays,
     groups,
+    hops,
     inbox,
     messages,
     pooling,
@@ -75,6 +76,15 @@ class _Maildirs:
             if event(file.delivery, self.tx.now):
                 self.of(agent).save(file)
 
+    def depth(self, sender: str, conversation: str) -> int:
+        """As `hops.depth`, from the files that the sender has read."""
+        own = _addresses(self.tx, sender)
+        for file in self.of(sender).last_read(conversation, hops.WINDOW):
+            answered = self.copies(file.message.reply_to) if file.message.reply_to else []
+            if not any(names.fold(each.message.from_agent) in own for each in (file, *answered)):
+                return file.depth + 1
+        return 0
+
     def lease(self, agent: str, file: MessageFile, seconds: float) -> Message:
         file.delivery.lease(self.tx.now, seconds)
         self.of(agent).save(file)
@@ -125,6 +135,9 @@ class FileMailbox(LocalMailbox):
         is_filed = partial(_is_filed, tx, sender, parents)
         agents, distant = [t.agent for t in targets if is_filed(t)], [t for t in targets if not is_filed(t)]
         earlier = dirs.copies(content.id) if draft.id else []
+        if draft.conversation_id and agents and not (parents or earlier):
+            content.depth = dirs.depth(sender, content.conversation_id)
+            content.check_depth(tx.settings.limits)
         for file in earlier:
             agent = names.fold(file.delivery.agent)
             if agent not in agents or _gist(file.message) != _gist(_message(dirs.directory, content, agent)):
@@ -141,7 +154,8 @@ class FileMailbox(LocalMailbox):
         warning = targets[0].warning
         if not (warning or earlier) and len(agents) == 1 and agents != [sender]:
             warning = absence.warning(dirs.directory, absence.recipient(dirs.directory, LOCAL, agents[0]))
-        return Sent(content.id, to, status, warning, bool(earlier)), content, agents
+        sent = Sent(content.id, to, status, warning, bool(earlier))
+        return sent.warned(messages.EMPTY_BODY if content.says_nothing else None), content, agents
 
     def take(
         self, agent: str, limit: int = 10, lease_seconds: float | None = None, fits: Fits | None = None
@@ -169,16 +183,18 @@ class FileMailbox(LocalMailbox):
         return None
 
     def ack(self, agent: str, ids: Sequence[str]) -> None:
-        self._apply(agent, ids, lambda delivery, now: delivery.ack())
+        with self._locked() as dirs:
+            dirs.apply(agent, [dirs.polled(agent, id) for id in ids], lambda delivery, now: delivery.ack())
 
     def nack(
         self, agent: str, id: str, error: str | None = None, attempt: int | None = None, delay_seconds: float = 0
-    ) -> None:
-        self._apply(agent, [id], inbox.nack_event(error, attempt, delay_seconds))
-
-    def _apply(self, agent: str, ids: Sequence[str], event: Callable[[Delivery, float], bool]) -> None:
+    ) -> str | None:
+        event = inbox.nack_event(error, attempt, delay_seconds)
         with self._locked() as dirs:
-            dirs.apply(agent, [dirs.polled(agent, id) for id in ids], event)
+            if not event((file := dirs.polled(agent, id)).delivery, dirs.tx.now):
+                return None
+            dirs.of(agent).save(file)
+            return inbox.nack_warning(file.delivery, file.delivery.expires_at, dirs.tx.now, delay_seconds)
 
     def release(self, agent: str, held: Sequence[Message]) -> None:
         self._each_held(agent, held, lambda d, now, attempt: d.release(attempt))

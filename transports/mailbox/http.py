@@ -176,15 +176,17 @@ class HttpMailbox(Mailbox):
 
     def nack(
         self, agent: str, id: str, error: str | None = None, attempt: int | None = None, delay_seconds: float = 0
-    ) -> None:
+    ) -> str | None:
         inbox.nack_event(error, attempt, delay_seconds)
-        self._finish("/nack", id, {"error": error, "attempt": attempt, "delay_seconds": delay_seconds})
+        answer = self._finish("/nack", id, {"error": error, "attempt": attempt, "delay_seconds": delay_seconds})
+        return api_client.printable(answer.get("warning") or "") or None
 
-    def _finish(self, path: str, id: str, options: Json) -> None:
+    def _finish(self, path: str, id: str, options: Json) -> Json:
         answer = self._relay.post(path, {"message_id": messages.checked_id(id), **options})
         if not answer["ok"]:
             why = {"detail": f"{self.agent} holds no lease on {quote(id)}. Poll first."}
             raise self._relay.refusal(200, why | answer, "not_leased")
+        return answer
 
     def release(self, agent: str, held: Sequence[Message]) -> None:
         """/api/v1 cannot undo a lease, so this costs an attempt."""

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote as escaped
 
-from agent_comm.node import files, validation
+from agent_comm.node import fields, files, validation
 from agent_comm.node.errors import AgentCommError, InvalidInput, LimitExceeded
 from agent_comm.node.mail import message_v2, messages
 from agent_comm.node.mail.delivery import Delivery, Status
@@ -101,6 +101,16 @@ class Maildir:
                 found.append(self._load(path))
         return [file for file in found if file.message.conversation_id == id]
 
+    def last_read(self, conversation: str, among: int) -> list[MessageFile]:
+        """A conversation's files among the newest that the agent has been handed, newest first."""
+        paths = [path for folder in ("processing", "processed") for path in (self.path / folder).glob("*.json")]
+        found = []
+        for path in sorted(paths, key=os.path.getmtime, reverse=True)[:among]:
+            with contextlib.suppress(AgentCommError, OSError):
+                found.append(self._load(path))
+        found.sort(key=lambda file: (file.delivery.created_at, file.depth), reverse=True)
+        return [file for file in found if file.message.conversation_id == conversation]
+
     def _scan(self, folder: str) -> list[MessageFile]:
         entries = []
         for path in sorted((self.path / folder).glob("*.[jJ][sS][oO][nN]")):
@@ -162,8 +172,8 @@ class Maildir:
             raise LimitExceeded(f"The file is more than {limit:,} bytes.", "request_bytes", "Send less")
         document = message_v2.parse(files.read_bytes(path), "The file")
         stand_ins = {"id": path.stem, "to": self.path.name, "timestamp": validation.iso(facts.st_mtime)}
-        given = {key: value for key, value in document.items() if key not in stand_ins or value not in (None, "")}
-        message = message_v2.read(stand_ins | given | {"attempt": 0, "notice": False})
+        given = {key: value for key, value in document.items() if key not in stand_ins or fields.unless_filler(value)}
+        message = message_v2.read(stand_ins | message_v2.with_stray_text(given) | {"attempt": 0, "notice": False})
         place = path.parent.name
         status: Status = "leased" if place == "processing" else "acked" if place == "processed" else "queued"
         entry = MessageFile(path, message, self._fresh(status, message, facts.st_mtime))

@@ -74,8 +74,8 @@ class SqliteMailbox(LocalMailbox):
 
     def nack(
         self, agent: str, id: str, error: str | None = None, attempt: int | None = None, delay_seconds: float = 0
-    ) -> None:
-        inbox.nack(self._spool, agent, id, error, attempt, delay_seconds)
+    ) -> str | None:
+        return inbox.nack(self._spool, agent, id, error, attempt, delay_seconds)
 
     def release(self, agent: str, held: Sequence[Message]) -> None:
         inbox.release(self._spool, agent, held)

@@ -163,5 +163,6 @@ def nack(
     delay: Annotated[float, durations.option("seconds", "Offer it again only after this long.")] = 0,
 ) -> None:
     """Give a message back, to be offered again or, after its last attempt, to fail."""
-    the_mailbox().nack(agent, id, error, attempt, delay)
-    output.result({"success": True, "message_id": id.strip()}, f"Nacked: {id.strip()}")
+    warning = the_mailbox().nack(agent, id, error, attempt, delay)
+    result = {"success": True, "message_id": id.strip(), **({"warning": warning} if warning else {})}
+    output.result(result, f"Nacked: {id.strip()}")

@@ -105,8 +105,8 @@ def _ack(call: Call, agent_id: str, message_id: Sequence[str] = (), message_ids:
 
 
 def _nack(call: Call, message_id: str, agent_id: str, **options: Any) -> Json:
-    call.mailbox.nack(agent_id, message_id, **options)
-    return {"success": True, "message_id": message_id.strip()}
+    warning = call.mailbox.nack(agent_id, message_id, **options)
+    return {"success": True, "message_id": message_id.strip(), **({"warning": warning} if warning else {})}
 
 
 def _register(call: Call, agent_id: str, **details: Any) -> Json:

@@ -223,7 +223,7 @@ TOOLS = [
                 schemas.OBJECT, f"Texts: {_TEXTS}. Lists: {', '.join(baton.LISTS)}. Offers need the first two"
             ),
             "note": FREE_TEXT,
-            "deadline": described(TEXT, "2h, 17:30 or none"),
+            "deadline": described(schemas.DEADLINE, "2h, 17:30 or none"),
             "proof": described(FREE_TEXT, "How proof_bar is met"),
             "attachments": described(schemas.PATHS, "File or folder paths"),
             "branch": described(TEXT, "Git branch to send, or for fetch to make"),

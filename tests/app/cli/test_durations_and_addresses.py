@@ -1,6 +1,8 @@
 """Durations with a unit, and addresses as people write them, on the command line and in the SDK."""
 
+import re
 import time
+import typing
 from datetime import datetime
 
 import pytest
@@ -9,9 +11,11 @@ import typer
 from agent_comm.cli import main, service_args
 from agent_comm.node.errors import InvalidInput
 
+UNITS = {"SECONDS": 1, "MINUTES": 60, "HOURS": 3600}
+
 
 def duration_options(command):
-    yield from ((command, option) for option in command.params if option.metavar in ("SECONDS", "HOURS"))
+    yield from ((command, option) for option in command.params if option.metavar in UNITS)
     for inner in getattr(command, "commands", {}).values():
         yield from duration_options(inner)
 
@@ -25,9 +29,33 @@ def test_every_duration_option_takes_a_unit_and_keeps_its_own_for_a_bare_number(
     assert {"ttl", "wait", "lease", "delay", "grace", "timeout", "poll_interval"} <= {o.name for _, o in options}
     lengths = {"500ms": 0.5, "90s": 90, "10m": 600, "1.5H": 5400, "1h30m": 5400, "7d": 604800, "2 weeks": 1209600}
     for command, option in options:
-        unit = 3600 if option.metavar == "HOURS" else 1
+        unit = UNITS[option.metavar]
         assert parsed(command, option, "2.5") == 2.5
         assert {text: round(parsed(command, option, text) * unit, 6) for text in lengths} == lengths
+
+
+def test_no_option_takes_a_fraction_or_is_named_for_a_duration_unless_it_takes_a_unit():
+    def options(command):
+        hints = typing.get_type_hints(command.callback) if command.callback else {}
+        for option in command.params:
+            is_named_so = re.search("ttl|wait|lease|delay|grace|timeout|interval|seconds|hours|days", option.name)
+            is_fraction = hints.get(option.name) in (float, float | None)
+            if (is_named_so or is_fraction) and hints.get(option.name) is not bool:
+                yield option
+        for inner in getattr(command, "commands", {}).values():
+            yield from options(inner)
+
+    found = list(options(typer.main.get_command(main.build())))
+    assert len(found) > 10
+    assert [option.opts for option in found if option.metavar not in (*UNITS, "DURATION")] == []
+
+
+def test_empty_input_and_a_delay_past_the_ttl_are_warned_of(node):
+    node.json("register", "bob")
+    assert node.cli("send", "ana", "bob", "-", "--ttl", "1m").err.startswith("Warning: The body is empty")
+    id = node.json("poll", "bob")["messages"][0]["id"]
+    assert "before the delay of 5m does, so it will expire" in node.cli("nack", id, "bob", "--delay", "5m").err
+    assert "middle of a character" in node.cli("send", "ana", "bob", "-", stdin="Done 🎉".encode()[:-1]).err
 
 
 def test_a_grace_of_7d_lasts_a_week(node):

@@ -116,6 +116,27 @@ async def test_values_of_a_neighbouring_type_are_understood(call, spool):
     assert polled == [(text, text, 0.5) for text in ("42", "1.5", "true", "null")]
 
 
+async def test_a_body_that_a_client_has_parsed_as_json_arrives_as_its_text(call, spool):
+    await call("comm_send", to_agent="@bob", body={"é": [1]}, subject={})
+    assert [(message.body, message.subject) for message in inbox.poll(spool, "bob")] == [('{"é": [1]}', None)]
+
+
+async def test_none_removes_a_deadline_and_a_filler_leaves_it(call):
+    baton = {"deliverable": "A patch", "objective": "Fix it"}
+    id = (await call("team_handoff", action="offer", to="bob", baton=baton, deadline="2h"))["handoff_id"]
+    for deadline, stays in (("None", True), ("null", True), (0, True), ("none", False)):
+        assert (await call("team_handoff", action="update", handoff_id=id, note="n", deadline=deadline))["success"]
+        assert ("deadline" in await call("team_handoff", action="show", handoff_id=id)) == stays
+
+
+async def test_an_empty_body_and_a_delay_past_the_ttl_get_a_warning(call):
+    sent = await call("comm_send", to_agent="ana", body="", ttl_hours="7s")
+    assert "The body is empty" in sent["warning"]
+    await call("comm_poll")
+    nacked = await call("comm_nack", message_id=sent["message_id"], delay_seconds=15)
+    assert nacked["warning"].startswith("Its TTL ends in 7s, before the delay of 15s does, so it will expire")
+
+
 async def test_a_list_of_addresses_is_taken_where_several_can_go(call, spool):
     baton = {"deliverable": "A patch", "objective": "Fix it"}
     assert (await call("team_handoff", action="offer", to=["bob", "cy"], baton=baton))["success"]

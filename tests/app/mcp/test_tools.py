@@ -104,7 +104,7 @@ async def test_bad_calls_get_a_code_and_a_remedy_and_store_nothing(spool):
             ("comm_send", {**hello, "subjcet": "x"}, "unknown_argument", "subject"),
             ("comm_send", {"params": {**hello, "cc": "x"}}, "unknown_argument", "cc"),
             ("comm_send", {"to_agent": "bob"}, "missing_argument", "body"),
-            ("comm_send", {**hello, "body": {"a": 1}}, "invalid_input", "body"),
+            ("comm_send", {**hello, "reply_to": {"a": 1}}, "invalid_input", "reply_to"),
             ("comm_send", {**hello, "wait_reply_seconds": "soon"}, "invalid_input", "number"),
             ("comm_send", {**hello, "from_agent": "bob"}, "wrong_agent", "only as ana"),
             ("comm_send", {**hello, "to_agent": "bbo"}, "unknown_agent", "bob"),

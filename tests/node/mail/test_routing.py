@@ -220,3 +220,20 @@ def test_a_revoked_node_says_so_when_it_is_asked_to_send(network):
         desk.send("bob", "ana@laptop")
     with refused("unknown_node", "See: agent-comm peers"):
         laptop.send("ana", "bob@desk")
+
+
+def test_a_name_that_nobody_has_gets_a_suggestion_only_if_one_is_near(network):
+    laptop, desk = network.mesh("laptop", "desk")
+    laptop.register("ana"), desk.register("Bob"), desk.register("worker")
+    network.settle()
+
+    def warning(to):
+        return send.send(laptop.spool, "ana", Draft(to, "hi")).warning.partition("The mail will wait.")[2]
+
+    assert warning("bbo@desk") == warning("bob@laptop") == " Did you mean Bob@desk?"
+    assert warning("coder@desk") == warning("human@laptop") == ""
+    with refused("unknown_agent") as raised:
+        laptop.send("ana", "humans")
+    assert "Did you mean" not in raised.value.message
+    with refused("unknown_agent", "Did you mean ana?"):
+        registry.deregister(laptop.spool, "anna")

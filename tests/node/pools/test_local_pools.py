@@ -202,3 +202,12 @@ def test_giving_out_a_task_runs_no_statement_for_each_agent_that_is_offline(netw
     with desk.spool.write() as tx:
         tx.execute("""UPDATE agents SET capabilities = '["work"]' WHERE name GLOB 'gone-*'""")
     assert statements() < alone + 50
+
+
+def test_a_nacked_task_is_warned_of_by_its_own_ttl(network):
+    home = network.add("home")
+    home.register("bob", "work")
+    for delay, warns in ((3000, False), (4000, True)):
+        id = home.send("ana", "pool:work", ttl_hours=1)
+        assert [task.id for task in home.poll("bob")] == [id]
+        assert ("will expire" in (inbox.nack(home.spool, "bob", id, delay_seconds=delay) or "")) == warns

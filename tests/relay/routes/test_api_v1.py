@@ -20,6 +20,7 @@ from agent_comm.node.agents import secrets
 from agent_comm.node.spool import doorbell
 from agent_comm.relay.context import Options, Relay
 from agent_comm.relay.routes import api_v1
+from agent_comm.relay.routes import api_v1_schema as schema
 from agent_comm.transports.mailbox.sqlite import SqliteMailbox
 from support import refused, wait_until
 from support.api import Program, shared_relay, signed
@@ -120,8 +121,8 @@ def test_names_and_nonces_may_be_in_any_script(relay):
     "body",
     [
         *(b"", b"{", b"[]", b"\xff\xfe\xfd", b"{}", b"[" * 100_000, b'{"to": "x", "body": "\\ud800"}'),
-        *({"to": 5}, {"to": "a b"}, {"to": "x@nowhere"}, {"to": "x", "body": 5}, {"to": "x", "priority": "soon"}),
-        *({"to": "x", "routing": []}, {"to": "x", "timestamp": "today"}, {"to": "x", "routing": {"ttl_hours": -1}}),
+        *({"to": 5}, {"to": "a b"}, {"to": "x@nowhere"}, {"to": "x", "body": [5]}, {"to": "x", "priority": "soon"}),
+        *({"to": "x", "routing": [1]}, {"to": "x", "timestamp": "today"}, {"to": "x", "routing": {"ttl_hours": -1}}),
     ],
     ids=lambda body: repr(body)[:40],
 )
@@ -133,10 +134,68 @@ def test_a_bad_body_is_400_or_413_with_the_cause(ana, body):
 
 def test_a_bad_parameter_is_400(ana):
     assert ana.post("/ack", {}).status_code == 400
-    for query in ({"limit": "0"}, {"lease_seconds": "nan"}, {"wait_seconds": "soon"}):
+    for query in ({"limit": "-1"}, {"lease_seconds": "nan"}, {"wait_seconds": "soon"}):
         answer = ana.get("poll", ana.name, **query)
         assert (answer.status_code, answer.json()["error"]) == (400, "invalid_input")
         assert ana.request("GET", f"/api/v1/poll/{ana.name}", params=query).status_code == 401
+
+
+@pytest.mark.parametrize("filler", [None, "", 0, False, "null", "None", "undefined"])
+def test_every_optional_field_that_holds_a_filler_counts_as_left_out(ana, bob, filler):
+    def filled(model, *kept):
+        return {field.alias or name: filler for name, field in model.model_fields.items() if name not in kept}
+
+    document = filled(schema.SendRequest, "sender", "subject", "routing", "payload", "metadata")
+    document |= {"routing": filled(schema.Routing), "payload": filled(schema.Payload), "to": bob.name, "body": "null"}
+    sent = ana.post("/send", document).json()
+    assert (sent["status"], sent.get("warning")) == ("queued", None), sent
+    query = dict.fromkeys(("limit", "lease_seconds", "wait_seconds"), filler or 0)
+    (message,) = bob.poll(**query)
+    assert (message["body"], message["priority"], message["payload"]) == ("null", "normal", None)
+    assert message["routing"] == {"conversation_id": sent["message_id"], "reply_to": None, "ttl_hours": 24}
+    nacked = bob.post("/nack", filled(schema.NackRequest, "error") | {"message_id": message["id"]})
+    assert (nacked.json(), bob.poll()[0]["attempt"]) == ({"ok": True}, 2)
+    assert bob.post("/agents/register", filled(schema.RegisterRequest)).json()["ok"]
+
+
+def test_values_of_a_neighbouring_type_are_understood(ana, bob):
+    routing = {"ttl_hours": "2d", "conversation_id": 17}
+    assert ana.send([f"@{bob.name}"], 42, subject=1.5, routing=routing).json()["to"] == bob.name
+    (message,) = bob.poll(lease_seconds="10m")
+    assert (message["body"], message["subject"]) == ("42", "1.5")
+    assert message["routing"] == {"conversation_id": "17", "reply_to": None, "ttl_hours": 48}
+    assert "Only one address" in ana.send([ana.name, bob.name]).json()["detail"]
+
+
+@pytest.mark.parametrize("key", ["text", "message", "content"])
+def test_a_body_and_a_thread_arrive_under_the_keys_that_people_give_them(ana, bob, key):
+    first = bob.send(ana.name).json()["message_id"]
+    assert "warning" not in ana.post("/send", {"to": bob.name, key: "Please look", "reply_to": first}).json()
+    (message,) = bob.poll()
+    assert message["body"] == "Please look"
+    assert message["routing"] == {"conversation_id": first, "reply_to": first, "ttl_hours": 24}
+
+
+def test_whatever_a_request_holds_in_vain_is_named(ana, bob):
+    for fields, words in (
+        ({"body": "", "note": "hi"}, "is empty, and the message was sent so. Ignored what a message"),
+        ({"text": "other"}, 'take: "text".'),
+        ({"reply_to": "a", "routing": {"reply_to": "b"}}, 'take: "reply_to". Did you mean routing.reply_to?'),
+        ({"reply_to": {"id": 1}}, 'take: "reply_to".'),
+        ({"ttl_hours": 2}, "Did you mean routing.ttl_hours?"),
+        ({"payload_data": {"a": 1}}, "Did you mean payload.data?"),
+        ({"payload": {"rows": 3}}, 'take: "payload.rows".'),
+        ({"subjet": "Hi"}, "Did you mean subject?"),
+    ):
+        assert words in ana.send(bob.name, **fields).json()["warning"]
+    id = bob.poll()[0]["id"]
+    for path, body in (("/nack", {"message_id": id}), ("/ack", {"message_id": id}), ("/agents/register", {})):
+        answer = bob.post(path, body | {"agent_id": bob.name, "delay": 5}).json()
+        assert (answer["ok"], answer["warning"]) == (True, 'Ignored what this route does not take: "delay".')
+
+
+def test_half_an_emoji_is_named_as_the_cause(ana):
+    assert "half an emoji" in ana.send(ana.name, "Done \ud83d").json()["detail"]
 
 
 def test_a_parameter_may_be_empty_large_or_written_as_a_fraction(ana):

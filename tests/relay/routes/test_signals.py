@@ -74,11 +74,24 @@ def test_a_signal_reads_the_same_however_it_is_sent(relay, http, added, content,
     assert [m["body"] for m in heard(relay)] == [TEXT]
 
 
+def test_a_webhooks_own_keys_are_named_and_its_fillers_and_numbers_understood(relay, http, added):
+    given = {"message": "old", "body": 42, "text": "", "key": 7001, "username": "ci", "icon_emoji": ":x:", "to": None}
+    given |= {"priority": 0, "type": "None", "status": "undefined", "data": "null"}
+    first, again = (post(http, added, json.dumps(given)).json() for _ in range(2))
+    assert first["warning"] == 'Ignored what a signal does not take: "username", "icon_emoji", "message".'
+    assert [(m["id"], m["body"], m["payload_data"]) for m in heard(relay)] == [(again["message_id"], "42", None)]
+
+
 def test_a_token_can_do_nothing_else_and_each_refusal_names_its_cause(relay, http, added):
     for content, status, word in (
         ('{"body": "x", "to": "bob"}', 400, "fixes the sender"),
         ('{"body": "x", "priority": "urgent"}', 403, "tier 2"),
-        ('{"body": 5}', 400, "text"),
+        ('{"body": [5]}', 400, "text"),
+        ('{"body": "x", "priorty": "high"}', 400, "Did you mean priority?"),
+        ('{"body": "x", "reply_to": "m1"}', 400, "no field"),
+        ('{"summary": "x"}', 400, 'does not take: "summary"'),
+        ('{"body": "Done \\ud83d"}', 400, "half an emoji"),
+        ("Done 🎉".encode()[:-1], 400, "middle of a character"),
         ('{"body": " "}', 400, "empty"),
         ("{", 400, "not valid JSON"),
         (b"\xe9", 400, "UTF-8"),

@@ -77,6 +77,40 @@ def test_a_reply_whose_ack_is_refused_is_not_sent_or_through_a_relay_warns(reque
     assert (len(ana.poll()), "the ack failed" in caplog.text) == (is_remote, is_remote)
 
 
+def test_a_number_is_sent_as_its_text(ana, bob):
+    ana.send(bob.name, 42, subject=0.5)
+    assert [(m.body, m.subject) for m in bob.poll()] == [("42", "0.5")]
+
+
+def test_a_blank_body_is_sent_with_a_warning_unless_a_payload_is_the_point(ana, bob, caplog):
+    ana.send(bob.name, "", payload_data={"a": 1})
+    assert not caplog.messages
+    ana.send(bob.name, " \n", subject="The log")
+    assert (caplog.messages, len(bob.poll())) == (["The body is empty, and the message was sent so."], 2)
+
+
+def test_a_nack_warns_if_its_delay_outlasts_the_ttl_or_the_attempts(ana, bob, caplog):
+    for _ in range(2):
+        ana.send(bob.name, "soon", ttl_hours=1)
+    short, long = bob.poll()
+    bob.nack(short.id, delay_seconds=3000)
+    assert not caplog.messages
+    bob.nack(long.id, delay_seconds=7200)
+    assert "before the delay of 2h does, so it will expire" in caplog.text
+    caplog.clear()
+    id = ana.send(bob.name, "hard")
+    for delay in (0, 0, 5):
+        bob.poll()
+        bob.nack(id, delay_seconds=delay)
+    assert caplog.messages == ["That was its last attempt, so it has failed and will not come again."]
+
+
+def test_a_mistyped_name_in_a_full_address_gets_a_suggestion(ana, bob, caplog):
+    node = bob.address.partition("@")[2]
+    ana.send(f"{bob.name[1]}{bob.name[0]}{bob.name[2:]}@{node}", "hi")
+    assert f"The mail will wait. Did you mean {bob.address}" in caplog.text
+
+
 def test_files_are_saved_by_their_sender_and_recipient_only(request, make, ana, bob, tmp_path):
     (path := tmp_path / "fix.diff").write_bytes(b"+1")
     with refused("no_attachments"):

@@ -35,6 +35,21 @@ def folder(spool):
     return spool.home.path / "inboxes/bob"
 
 
+@pytest.mark.parametrize(
+    ("document", "body", "reply_to"),
+    [
+        ({"message": "Please look"}, "Please look", None),
+        ({"body": None, "text": "Yes", "reply_to": "m0"}, "Yes", "m0"),
+        ({"body": 42, "to": ["bob"], "id": "null", "routing": {"reply_to": "None", "ttl_hours": 0}}, "42", None),
+        ({"note": "Grüße", "unset": None}, '{"note": "Grüße"}', None),
+        ({"body": "Hi", "note": "aside"}, "Hi", None),
+    ],
+)
+def test_a_files_text_arrives_under_whichever_key_it_stands(files, folder, document, body, reply_to):
+    (folder / "inbox/m1.json").write_text(json.dumps({"from": "ana"} | document))
+    assert [(m.id, m.body, m.reply_to) for m in files.take("bob")] == [("m1", body, reply_to)]
+
+
 def test_the_command_line_moves_a_message_through_agentspools_folders(node):
     def where():
         return [path.parent.name for path in (node.home / "inboxes/Bob").glob(f"[a-z]*/{id}.json")]
