@@ -37,4 +37,20 @@ DEADLINES = "deadlines"
 # It gives a depth to mail that joins a conversation without `reply_to`.
 HOPS = "hops"
 
-FEATURES = (DIRECTORY, MOVES, TRANSFERS, PERSON, SUPERVISION, WORKERS, POOLS, CANCEL, DELAYS, DEADLINES, HOPS)
+# It answers a query for a file that an agent shares by name.
+STATE_FILES = "state-files"
+
+FEATURES = (
+    DIRECTORY,
+    MOVES,
+    TRANSFERS,
+    PERSON,
+    SUPERVISION,
+    WORKERS,
+    POOLS,
+    CANCEL,
+    DELAYS,
+    DEADLINES,
+    HOPS,
+    STATE_FILES,
+)

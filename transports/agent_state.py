@@ -7,7 +7,7 @@ from functools import partial
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agent_state import access, readers
 from agent_comm.node.agent_state.folder import Folder
-from agent_comm.node.agent_state.queries import PULSE, Query
+from agent_comm.node.agent_state.queries import FILE, PULSE, Query
 from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
@@ -32,7 +32,7 @@ async def ask(spool: Spool, query: Query, agent: str | None = None, asker: str |
             named = {"agent": directory.full_address(target.node, target.agent)}
             folder = access.folder_of(db, target.agent, who) if target.node == LOCAL else None
         else:
-            target, folder = routing.Destination(LOCAL, ""), access.own_folder(db, who)
+            target, folder = routing.Destination(LOCAL, ""), access.own_folder(db, who, query)
     if target.node != LOCAL:
         return await _ask_node(spool, target, who.agent, query) | named
     return await read(spool, folder, query) | named
@@ -45,9 +45,9 @@ async def read(spool: Spool, folder: Folder | None, query: Query) -> Json:
         if query.tool != PULSE or result.get("cause") != "missing":
             return result
     elif query.tool != PULSE or query.root:
-        setting = f"Set {access.ROOT_VARIABLE} to the agent's folder"
-        sharing = "name an agent whose folder was shared with: agent-comm state share AGENT DIR"
-        raise AgentCommError(f"There is no folder to read. {setting}, or {sharing}", code="no_folder")
+        start = "Name" if query.tool == FILE else f"Set {access.ROOT_VARIABLE} to the agent's folder, or name"
+        sharing = "an agent whose folder was shared with: agent-comm state share AGENT DIR"
+        raise AgentCommError(f"There is no folder to read. {start} {sharing}", code="no_folder")
     from agent_comm.transports import bitcoin
 
     return await bitcoin.fetch(spool, query)
@@ -59,6 +59,7 @@ async def _ask_node(spool: Spool, target: routing.Destination, asker: str, query
 
     seconds = min(spool.settings.table("state", StateSettings()).wait_seconds, 50)
     with spool.read() as db:
+        remote.check_release(db, target.node, query)
         running, why = Directory(db).relay_running, why_silent(db, target.node)
     if running:
         with spool.doorbell(remote.CHANNEL.answer_bell) as bell:

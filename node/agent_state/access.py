@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agent_comm.node.agent_state import store
 from agent_comm.node.agent_state.folder import Folder
+from agent_comm.node.agent_state.queries import FILE, Query
 from agent_comm.node.agents import access
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError
@@ -26,7 +27,11 @@ def folder_of(db: Snapshot, agent: str, asker: AgentRef) -> Folder:
         node = db.meta("name")
         remedy = f"Its owner can run, on {node}: agent-comm state share {agent} DIR [--with ADDRESS]"
         raise AgentCommError(f"The state of {agent}@{node} is not shared with this asker. {remedy}", code=NOT_SHARED)
-    return Folder(Path(row["folder"]), db.home)
+    return _folder(db, row)
+
+
+def _folder(db: Snapshot, share: Row) -> Folder:
+    return Folder(Path(share["folder"]), db.home, named=json.loads(share["files"]))
 
 
 def _may_read(db: Snapshot, row: Row, asker: AgentRef) -> bool:
@@ -43,12 +48,13 @@ def _may_read(db: Snapshot, row: Row, asker: AgentRef) -> bool:
     return peer is None or peer.member
 
 
-def own_folder(db: Snapshot, asker: AgentRef) -> Folder | None:
+def own_folder(db: Snapshot, asker: AgentRef, query: Query) -> Folder | None:
     """The folder for a query that names no agent: that of ROOT_VARIABLE, else the one that the asker shares."""
-    if root := os.environ.get(ROOT_VARIABLE, "").strip():
+    # Only a share gives files their names.
+    if query.tool != FILE and (root := os.environ.get(ROOT_VARIABLE, "").strip()):
         return Folder(absolute(root), db.home)
     row = db.row(store.SHARE, asker.agent)
-    return Folder(Path(row["folder"]), db.home) if row else None
+    return _folder(db, row) if row else None
 
 
 def absolute(text: str) -> Path:

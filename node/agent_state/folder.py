@@ -5,12 +5,12 @@ import json
 import os
 import stat
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from agent_comm.node import files
+from agent_comm.node import files, validation
 from agent_comm.node.agent_state import parsing
 from agent_comm.node.agent_state.queries import Unreadable, damaged
 from agent_comm.node.errors import AgentCommError, quote
@@ -30,6 +30,10 @@ class Outside(AgentCommError):
     code = "outside_folder"
 
 
+class UnknownFile(AgentCommError):
+    code = "unknown_file"
+
+
 class FileVersion(NamedTuple):
     size: int
     modified_ns: int
@@ -41,6 +45,14 @@ class FileVersion(NamedTuple):
 
     def changed_within(self, seconds: float) -> bool:
         return abs(time.time() - self.modified_ns / 1e9) < seconds
+
+    @property
+    def is_just_emptied(self) -> bool:
+        return not self.size and self.changed_within(_EMPTY_SECONDS)
+
+    @property
+    def written_at(self) -> str:
+        return validation.iso(self.modified_ns / 1e9)
 
 
 def changing(name: str) -> Unreadable:
@@ -60,7 +72,7 @@ def wait_for_writer(file: BinaryIO, name: str, *, may_grow: bool = False) -> Fil
         time.sleep(_POLL_SECONDS)
         if (latest := FileVersion.of(file)) != version:
             version, changed, only_grew = latest, time.monotonic(), only_grew and latest.size >= version.size > 0
-    if not version.size and version.changed_within(_EMPTY_SECONDS) and not may_grow:
+    if version.is_just_emptied and not may_grow:
         raise changing(name)
     return version
 
@@ -72,6 +84,15 @@ class Folder:
     top: Path
     home: Home
     inner: str = ""
+    named: Mapping[str, str] = field(default_factory=dict)
+    """The path of each file that its owner shares by name."""
+
+    def path_named(self, name: str) -> str:
+        if name in self.named:
+            return self.named[name]
+        shared = f"These are shared: {', '.join(self.named)}." if self.named else "None is."
+        remedy = "Its owner can add one with: agent-comm state share AGENT DIR --file NAME=PATH"
+        raise UnknownFile(f"No file is shared under the name {quote(name)}. {shared} {remedy}")
 
     def within(self, root: str) -> "Folder":
         """This folder, with names taken as relative to the subfolder `root`."""

@@ -7,12 +7,14 @@ from decimal import ROUND_HALF_UP, Decimal
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
-from agent_comm.node.agent_state import bitcoin, parsing, queries, ticks
+from agent_comm.node.agent_state import bitcoin, logs, named_files, parsing, queries, values
 from agent_comm.node.agent_state.folder import Folder, Outside
 from agent_comm.node.agent_state.queries import Query, Unreadable, damaged
 from agent_comm.node.spool.database import Spool
 
 _ACTIVITY = queries.SOURCES[queries.LEARNINGS].file
+# Of a saved result
+_BITCOIN_KEYS = {"tip", "fees_sat_vb", "mempool_tx_count", "observed_at", "written_at", "source"}
 
 # The micro-goal is the next multiple of this many sats above the balance.
 _GOAL_STEP = 1000
@@ -34,7 +36,7 @@ _BALANCE = re.compile(
 
 
 def read(spool: Spool, folder: Folder, query: Query) -> Json:
-    """The result of a query. Raises Outside for a path or link that leads out of the folder."""
+    """The result of a query. Raises Outside for a path or link that leads out of the folder, or UnknownFile."""
     folder = folder.within(query.root)
     name = folder.relative(query.file)
     try:
@@ -44,12 +46,17 @@ def read(spool: Spool, folder: Folder, query: Query) -> Json:
 
 
 def _read(spool: Spool, folder: Folder, query: Query, name: str) -> Json:
+    if query.name:
+        return named_files.read(spool, folder, folder.path_named(name), query.n)
+    if query.tool == queries.FILE:
+        return named_files.listing(folder)
     if query.tool == queries.FORGE:
         return _forge_state(folder, name)
     if query.tool == queries.LEARNINGS:
         return _learnings(folder, query.n)
     if query.tool == queries.TICKS:
-        return ticks.read(spool, folder, name, query.n)
+        tail = logs.tail(spool, folder, name, query.n, logs.OBJECTS, _tick)
+        return {"ticks": tail.entries, **tail.counts(query.n)}
     if query.tool == queries.PULSE:
         return _pulse(folder, name)
     # Only this reader needs the Markdown parser, which is slow to load.
@@ -129,12 +136,36 @@ def _learnings(folder: Folder, n: int) -> Json:
     return {"learnings": learnings, "count": len(learnings), "requested": n, "skipped": skipped}
 
 
+def _tick(entry: Json) -> Json:
+    hour = parsing.number(entry.get("hour_utc"))
+    if hour is None and (moment := parsing.moment(entry.get("ts"))):
+        hour = moment.hour
+    return {
+        "ts": parsing.timestamp(entry.get("ts")),
+        "tick": parsing.number(entry.get("tick")),
+        "action": parsing.text(entry.get("action")),
+        "score": parsing.number(entry.get("score")),
+        "held": parsing.flag(entry.get("held")),
+        "hour_utc": hour,
+        "streak": parsing.streak(entry.get("streak")),
+        "learning": parsing.text(entry.get("learning")) or "",
+    }
+
+
 def _pulse(folder: Folder, name: str) -> Json:
+    """The Bitcoin pulse if the file has one, and under `pulse` the whole file if it has anything else."""
     document, version = folder.json(name)
-    saved = parsing.mapping(document)
+    if document in (None, {}):
+        raise damaged(name, "it holds nothing")
+    saved, found = parsing.mapping(document), {"written_at": version.written_at}
     tip, fees = parsing.mapping(saved.get("tip")), saved.get("fees_sat_vb")
     try:
-        pulse = bitcoin.build(tip.get("height"), tip.get("hash"), fees, saved.get("mempool_tx_count"))
-        return pulse | {"written_at": validation.iso(version.modified_ns / 1e9)}
+        found = bitcoin.build(tip.get("height"), tip.get("hash"), fees, saved.get("mempool_tx_count")) | found
+        if saved.keys() <= _BITCOIN_KEYS:
+            return found
     except ValueError as error:
-        raise damaged(name, str(error)) from None
+        # Only a file that means to be Bitcoin's pulse can fail to be one.
+        if "fees_sat_vb" in saved:
+            raise damaged(name, str(error)) from None
+    value, is_cut = values.fitted(document, queries.MAX_CHARACTERS, queries.SOURCES[queries.PULSE].depth - 1)
+    return {"pulse": value} | found | ({"truncated": True} if is_cut else {})

@@ -1,11 +1,12 @@
 """This package's SQL. Shares are written and listed through their model, by the module that administers them."""
 
-SHARE = "SELECT agent, folder, readers FROM state_shares WHERE agent = ?"
+SHARE = "SELECT agent, folder, readers, files FROM state_shares WHERE agent = ?"
 
 # The state queries that this node has sent. node/mesh/store.py has what they share with other queries.
 DESCRIBE_ASK = "UPDATE state_asks SET agent = ?, asker = ?, question = ?, n = ? WHERE id = ?"
 SET_RESULT = "UPDATE state_asks SET result = ?, good = ? WHERE id = ?"
 INVALIDATE_RESULTS = "UPDATE state_asks SET good = 0 WHERE node = ? AND agent = ? AND asker = ?"
+INVALIDATE_QUESTION = f"{INVALIDATE_RESULTS} AND question = ?"
 LAST_RESULT = """SELECT result, asked_at, n FROM state_asks WHERE good AND node = ? AND agent = ? AND asker = ?
     AND question = ? AND asked_at >= ? ORDER BY n >= ? DESC, rowid DESC LIMIT 1"""
 # Keeps whatever was asked since ?1, and the newest good result of ?3 questions that were asked since ?2.

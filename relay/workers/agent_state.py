@@ -1,5 +1,6 @@
 """Answering other nodes' queries about an agent's state. The agent itself is not involved."""
 
+import asyncio
 import os
 from functools import partial
 
@@ -22,4 +23,4 @@ async def _read(spool: Spool, waiting: Waiting) -> Json:
     incoming = remote.IncomingQuery.stored(waiting)
     with spool.read() as db:
         folder = incoming.folder(db)
-    return incoming.fit(await agent_state.read(spool, folder, incoming.query))
+    return await asyncio.to_thread(incoming.fit, await agent_state.read(spool, folder, incoming.query))

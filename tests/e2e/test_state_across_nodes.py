@@ -12,11 +12,13 @@ from support.forge import FILES, Forge, tick
 pytestmark = pytest.mark.anyio
 
 
-async def test_the_variable_alone_gives_the_five_read_only_tools(node, tmp_path):
+async def test_the_variable_alone_gives_the_read_only_tools(node, tmp_path):
     forge = Forge(tmp_path / "forge")
     async with node.mcp("--toolsets", "state", env={"FORGE_WHISPER_REPO_ROOT": str(forge.path)}) as call:
         listed = (await call.client.list_tools()).tools
-        assert [(tool.name, tool.annotations.read_only_hint) for tool in listed] == [(name, True) for name in FILES]
+        assert [(tool.name, tool.annotations.read_only_hint) for tool in listed] == [
+            (name, True) for name in (*FILES, "get_state_file")
+        ]
         assert (await call("get_tick_history", n=1))["ticks"] == [tick(30)]
         (forge.path / "activity.json").unlink()
         assert not (await call.client.call_tool("get_recent_learnings", {})).is_error
@@ -31,7 +33,7 @@ async def test_a_client_reads_an_agent_on_another_node_and_gets_the_last_answer_
     (forge.path / "link.md").symlink_to(private.path / FILES["get_hypothesis_status"])
     before = forge.snapshot()
     desk.json("register", "shy")
-    desk.json("state", "share", "forge", forge.path)
+    desk.json("state", "share", "forge", forge.path, "--file", f"raw={FILES['get_tick_history']}")
     laptop.configure("[state]\nwait_seconds = 40")
     wait_until(lambda: laptop.agent("forge@desk"))
 
@@ -41,6 +43,7 @@ async def test_a_client_reads_an_agent_on_another_node_and_gets_the_last_answer_
         assert learnings["learnings"][0]["description"] == "Shipped the café page"
         assert (ticks["ticks"][-1], ticks["total_in_log"]) == (tick(30), 30)
         assert (hypotheses["counts"], pulse["tip"]["height"]) == ({"confirmed": 1}, 900_001)
+        assert (await ana("get_state_file", agent="forge@desk", name="raw", n=1))["lines"] == [tick(30)]
 
         assert (await ana("get_forge_state", agent="shy@desk"))["error"] == "not_shared"
         for way_out in ({"path": "link.md"}, {"path": "../private/x.md"}, {"repoRoot": str(private.path)}):

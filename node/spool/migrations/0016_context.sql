@@ -80,3 +80,6 @@ CREATE TABLE a2a_messages (
     context_id TEXT NOT NULL
 );
 CREATE INDEX a2a_messages_task ON a2a_messages (caller, task);
+
+-- The files that an agent's owner shares by name.
+ALTER TABLE state_shares ADD COLUMN files TEXT NOT NULL DEFAULT '{}';

@@ -8,6 +8,7 @@ class StateShareRow(SQLModel, table=True):
     agent: str = Field(primary_key=True)
     folder: str  # absolute; its links are resolved at each read
     readers: str  # a JSON list of [node, agent or "*"]; empty for everyone on member nodes
+    files: str  # a JSON object: for each file that is shared by name, its path in the folder
 
 
 class StateQueryRow(SQLModel, table=True):
@@ -29,7 +30,7 @@ class StateAskRow(SQLModel, table=True):
     node: str
     agent: str
     asker: str  # empty for one that acts as no agent
-    question: str  # a JSON list: tool, path, repoRoot
+    question: str  # a JSON list: tool, path, repoRoot, and a shared file's name if it has one
     n: int
     asked_at: float
     good: int | None  # its result may be given again, as a stale answer
@@ -40,13 +41,13 @@ class StateAskRow(SQLModel, table=True):
 
 
 class StateTallyRow(SQLModel, table=True):
-    """How far a long tick log has been counted. Losing a row only costs a new count."""
+    """How far a long log has been counted. Losing a row only costs a new count."""
 
     __tablename__ = "state_tallies"
-    file: str = Field(primary_key=True)  # device and inode
+    file: str = Field(primary_key=True)  # device and inode, and the format unless it is the tick log's
     size: int
     modified_ns: str  # text, since a file's time can exceed 64 bits
     counted: int  # the offset of a line's end
     fingerprint: bytes  # a hash of the file's start and of the bytes before `counted`
-    ticks: int
+    ticks: int  # its entries
     skipped: int

@@ -1,6 +1,7 @@
 """The state commands and tools on one node."""
 
 import asyncio
+import json
 
 import mcp
 import pytest
@@ -93,3 +94,24 @@ async def test_a_tool_shortens_texts_to_fit_and_still_gives_every_tick_asked_for
 def test_sharing_state_with_a_group_says_what_to_name_instead(node, tmp_path, group):
     ran = node.cli("state", "share", "bot", tmp_path, "--with", group)
     assert ran.code == 1 and "@laptop" in ran.err
+
+
+def test_the_commands_share_list_and_print_named_files(node, forge):
+    forge.write("plan.md", "Go\n\x1b[31mnow\n"), forge.write("goals.json", '{"none": null, "list": []}')
+    shared = node.cli("state", "share", "forge", forge.path, "--file", "plan.md", "--file", "aims=goals.json")
+    assert "File: aims is goals.json (json)" in shared.out and "plan, aims" in node.cli("state", "shares").out
+    assert node.cli("state", "files", "forge").out.splitlines()[1].split()[:3] == ["plan", "text", "12"]
+    last = node.cli("state", "read", "forge", "plan", "-n", "1")
+    assert (last.out, "last 1 of 2 lines" in last.err) == ("\\x1b[31mnow\n", True)
+    assert json.loads(node.cli("state", "read", "forge", "aims").out) == {"none": None, "list": []}
+
+
+@pytest.mark.anyio
+async def test_a_named_file_reads_the_same_by_command_and_by_tool(node, forge):
+    node.json("state", "share", "forge", forge.path, "--file", "activity.json", "--file", "aims=pulse.json")
+    printed = await asyncio.to_thread(node.json, "state", "read", "forge", "aims")
+    async with client(node, "ana") as ana, client(node, "forge") as itself:
+        given = await Tools(ana)("get_state_file", agent="forge", name="aims")
+        assert given | {"observed_at": None} == printed | {"observed_at": None}
+        assert (await Tools(itself)("get_state_file"))["count"] == 2
+        assert (await Tools(ana)("get_state_file", agent="forge", name="pulse.json"))["error"] == "unknown_file"

@@ -3,11 +3,13 @@
 import pytest
 
 from agent_comm import AgentCommError
+from agent_comm.node import release
 from agent_comm.node.agent_state import access, readers, remote, share_admin
-from agent_comm.node.agent_state.queries import FORGE, LEARNINGS, TICKS, Query
+from agent_comm.node.agent_state.queries import FORGE, LEARNINGS, PULSE, TICKS, Query
 from agent_comm.node.agents.directory import AgentRef
 from agent_comm.node.mail.routing import Destination
-from agent_comm.node.mesh import events, peer_queries
+from agent_comm.node.mesh import cards, events, peer_queries
+from agent_comm.transports import agent_state
 from support import refused
 from support.forge import FILES, Forge, tick
 
@@ -196,3 +198,51 @@ def test_a_node_that_does_not_know_queries_says_so(network, devices):
         )
     with refused("unsupported", "Upgrade"):
         peer_queries.outcome(laptop.spool, id)
+
+
+def test_named_files_cross_under_the_shares_rules_and_serve_as_last_answers(devices, forge):
+    desk, laptop = devices
+    forge.write("plan.txt", "a\nb\nc\n"), forge.write("deep.json", "[" * 20 + "]" * 20)
+    share_admin.share(desk.spool, "forge", str(forge.path), ["ana@laptop"], ["plan.txt", "deep.json"])
+    assert [file["name"] for file in ask(laptop, desk, Query.of_file(), "ana")["files"]] == ["plan", "deep"]
+    assert ask(laptop, desk, Query.of_file("plan"), "ana")["lines"] == ["a", "b", "c"]
+    deep = ask(laptop, desk, Query.of_file("deep"), "ana")["value"]
+    assert str(deep) == "[" * 20 + "]" * 20
+    with refused("not_shared"):
+        ask(laptop, desk, Query.of_file("plan"), "bob")
+    assert last(laptop, desk, Query.of_file("plan", 2), "ana")["lines"] == ["b", "c"]
+
+    share_admin.share(desk.spool, "forge", str(forge.path), files=["deep.json"])
+    with refused("unknown_file"):
+        ask(laptop, desk, Query.of_file("plan"), "ana")
+    assert last(laptop, desk, Query.of_file("plan"), "ana")["cause"] == "unreachable"
+    assert last(laptop, desk, Query.of_file("deep", 1), "ana")["value"] == deep
+
+
+def test_a_file_that_is_withdrawn_during_the_read_is_not_sent(network, devices, forge):
+    desk, laptop = devices
+    share_admin.share(desk.spool, "forge", str(forge.path), files=["pulse.json"])
+    id = post(laptop, desk, Query.of_file("pulse"))
+    network.settle(2)
+    (pending,) = peer_queries.waiting(desk.spool, remote.CHANNEL)
+    share_admin.share(desk.spool, "forge", str(forge.path))
+    peer_queries.answer(desk.spool, remote.CHANNEL, pending, {"observed_at": "now", "value": 1})
+    network.settle(2)
+    with refused("unknown_file"):
+        peer_queries.outcome(laptop.spool, id)
+
+
+def test_a_pulse_is_cut_to_the_depth_that_every_release_takes(devices, forge):
+    desk, laptop = devices
+    forge.write(FILES[PULSE], "[" * 20 + "]" * 20)
+    found = ask(laptop, desk, Query.of(PULSE))
+    assert (found["pulse"], found["truncated"]) == ([[[[[[["…"]]]]]]], True)
+
+
+@pytest.mark.anyio
+async def test_a_named_file_is_not_asked_of_an_older_node(network, monkeypatch):
+    monkeypatch.setattr(cards, "FEATURES", tuple(each for each in release.FEATURES if each != release.STATE_FILES))
+    _, laptop = network.mesh("desk", "laptop")
+    with refused("unsupported", "desk runs an agent-comm that shares no files by name"):
+        await agent_state.ask(laptop.spool, Query.of_file("plan"), "forge@desk")
+    assert laptop.value("SELECT count(*) FROM state_asks") == 0

@@ -1,4 +1,4 @@
-"""The tick log: its last entries, and how many it has.
+"""A log of any size, with an entry on each line: its last entries, and how many it has.
 
 The entries are read from the end. Counting takes one pass, so the spool remembers how far the count got, and later
 calls count only what was appended.
@@ -7,19 +7,22 @@ calls count only what was appended.
 import contextlib
 import hashlib
 import os
+import re
 import sqlite3
 from collections import deque
-from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import files
 from agent_comm.node.agent_state import parsing, store
-from agent_comm.node.agent_state.folder import FileVersion, Folder, changing, wait_for_writer
+from agent_comm.node.agent_state.folder import QUIET_SECONDS, FileVersion, Folder, changing, wait_for_writer
 from agent_comm.node.agent_state.queries import damaged
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.settings import MIB
 from agent_comm.node.spool.database import Spool
+
+T = TypeVar("T")
 
 # Counting this much again is cheaper than a write to the spool.
 _WORTH_KEEPING_BYTES = 128 * 1024
@@ -33,24 +36,68 @@ _PADDING = " \t\ufeff\x1a"
 # What stands for a line that is not JSON, and for the text of one that is too long
 _BROKEN = object()
 _TOO_LONG = "(a line that is too long)"
+# A zero alone may be a crash's. Beside other control codes, it is a binary file's.
+_BINARY = re.compile(r"\0[\x01-\x06]|[\x01-\x06]\0")
+
+
+def _json_lines(text: str) -> list[Any]:
+    entries = []
+    # Zeros are what a crash leaves in a file, and what PowerShell's >> adds to one that began as UTF-8.
+    for line in text.replace("\0", "").split("\n"):
+        if line := line.strip(_PADDING):
+            try:
+                entries.append(parsing.parse(line))
+            except ValueError:
+                entries.append(_BROKEN)
+    return entries
+
+
+def _text_lines(text: str) -> list[str]:
+    *lines, unfinished = (line.strip("\ufeff\x1a") for line in text.replace("\0", "").split("\n"))
+    return [*lines, unfinished] if unfinished else lines
+
+
+class Format(NamedTuple):
+    parse: Callable[[str], list[Any]]
+    is_entry: Callable[[Any], bool]
+    expected: str
+    tally: str
+    """Sets its saved counts apart, since one file may be read in two formats."""
+
+
+OBJECTS = Format(_json_lines, lambda parsed: isinstance(parsed, dict), "a JSON object", "")
+VALUES = Format(_json_lines, lambda parsed: parsed is not _BROKEN, "JSON", ":values")
+TEXT = Format(_text_lines, lambda _: True, "text", ":text")
+
+
+class Tail(NamedTuple, Generic[T]):
+    entries: list[T]
+    total: int
+    skipped: int
+    version: FileVersion
+
+    def counts(self, requested: int) -> Json:
+        return {"count": len(self.entries), "requested": requested, "total_in_log": self.total, "skipped": self.skipped}
 
 
 class _Count(NamedTuple):
     offset: int  # how far the file has been counted
-    ticks: int = 0
+    entries: int = 0
     skipped: int = 0
 
-    def plus(self, entries: list[Any]) -> "_Count":
-        ticks = sum(isinstance(entry, dict) for entry in entries)
-        return _Count(self.offset, self.ticks + ticks, self.skipped + len(entries) - ticks)
+    def plus(self, parsed: list[Any], format: Format) -> "_Count":
+        entries = sum(map(format.is_entry, parsed))
+        return _Count(self.offset, self.entries + entries, self.skipped + len(parsed) - entries)
 
 
 class _Lines:
-    """The lines in the first `size` bytes of a file. Any of CR, LF and CRLF ends a line."""
+    """The lines of a file, as far as one version of it goes. Any of CR, LF and CRLF ends a line."""
 
-    def __init__(self, file: BinaryIO, size: int) -> None:
+    def __init__(self, file: BinaryIO, version: FileVersion) -> None:
         self._file = file
-        self.size = size
+        self.size = version.size
+        # While a log grows, its unfinished line may be half of a text or a number.
+        self._is_growing = version.changed_within(QUIET_SECONDS)
         self._encoding, self.start = files.encoding_of(self._read(0, 4))
         self._ends = ["\n".encode(self._encoding), "\r".encode(self._encoding)]
         self._unit = len(self._ends[0])
@@ -69,6 +116,10 @@ class _Lines:
         offset -= (offset - self.start) % self._unit
         held, overlong = b"", False
         while data := self._read(offset, _BLOCK_BYTES):
+            line_feed, carriage_return = self._ends
+            # Parted between two blocks, CRLF would end two lines.
+            if data.endswith(carriage_return) and self._read(offset + len(data), self._unit) == line_feed:
+                data += line_feed
             offset += len(data)
             cut = self._last_end(data)
             if not cut:
@@ -78,8 +129,11 @@ class _Lines:
             text = parsing.decode(held + data[:cut], self._encoding).replace("\r\n", "\n").replace("\r", "\n")
             yield _TOO_LONG + text[text.find("\n") :] if overlong else text, offset - len(data) + cut
             held, overlong = data[cut:], False
-        if held or overlong:
+        if (held or overlong) and not self._is_growing:
             yield _TOO_LONG if overlong else parsing.decode(held, self._encoding), None
+
+    def first_block(self) -> str:
+        return next(self.blocks(self.start), ("",))[0]
 
     def _last_end(self, data: bytes) -> int:
         """The offset after the last line end, or 0. In UTF-16, its bytes can also be halves of two other characters."""
@@ -93,55 +147,47 @@ class _Lines:
         return found
 
 
-def read(spool: Spool, folder: Folder, name: str, n: int) -> Json:
-    """The last `n` ticks and the totals. If the file is rewritten meanwhile, it is read once more."""
+def tail(spool: Spool, folder: Folder, name: str, n: int, format: Format, shape: Callable[[Any], T]) -> Tail[T]:
+    """The last `n` entries, each through `shape`, and the totals. A file that is rewritten meanwhile is read again."""
     for _ in range(2):
         with folder.open(name) as file:
             version = wait_for_writer(file, name, may_grow=True)
-            lines, facts = _Lines(file, version.size), os.fstat(file.fileno())
-            identity = f"{facts.st_dev}:{facts.st_ino}"
+            # `program > file` begins so, and text does not show whether more is to come.
+            if format is TEXT and version.is_just_emptied:
+                raise changing(name)
+            lines, facts = _Lines(file, version), os.fstat(file.fileno())
+            identity = f"{facts.st_dev}:{facts.st_ino}{format.tally}"
             before = lines.fingerprint(version.size)
+            if format is TEXT and _BINARY.search(lines.first_block()):
+                raise damaged(name, "it is not text")
             known = _saved_count(spool, identity, lines, version)
-            whole, total = _count(lines, known)
-            ticks = _last(lines, min(n, total.ticks))
-            if total.skipped and not total.ticks and _BROKEN in _entries(next(lines.blocks(lines.start), ("",))[0]):
-                raise damaged(name, "none of its lines is a JSON object")
+            whole, total = _count(lines, known, format)
+            entries = _last(lines, min(n, total.entries), format, shape)
+            if total.skipped and not total.entries and _BROKEN in format.parse(lines.first_block()):
+                raise damaged(name, f"none of its lines is {format.expected}")
             after = FileVersion.of(file)
             if after != version and (after.size <= version.size or lines.fingerprint(version.size) != before):
                 continue
             if whole.offset - known.offset >= _WORTH_KEEPING_BYTES:
                 _save_count(spool, identity, whole, lines.fingerprint(whole.offset), version)
-        totals = {"total_in_log": total.ticks, "skipped": total.skipped}
-        return {"ticks": ticks, "count": len(ticks), "requested": n, **totals}
+        return Tail(entries, total.entries, total.skipped, version)
     raise changing(name)
 
 
-def _entries(text: str) -> list[Any]:
-    entries = []
-    # Zeros are what a crash leaves in a file, and what PowerShell's >> adds to one that began as UTF-8.
-    for line in text.replace("\0", "").split("\n"):
-        if line := line.strip(_PADDING):
-            try:
-                entries.append(parsing.parse(line))
-            except ValueError:
-                entries.append(_BROKEN)
-    return entries
-
-
-def _count(lines: _Lines, count: _Count) -> tuple[_Count, _Count]:
+def _count(lines: _Lines, count: _Count, format: Format) -> tuple[_Count, _Count]:
     """Counts on from `count`: up to the last line end, and again with a last line that is whole but for its end."""
     with contextlib.closing(sqlite3.connect(":memory:")) as checker:
         for text, end in lines.blocks(count.offset):
             if end is None:
-                return count, count.plus([entry for entry in _entries(text) if entry is not _BROKEN])
-            if ticks := _plain_ticks(checker, text):
-                count = _Count(end, count.ticks + ticks, count.skipped)
+                return count, count.plus([entry for entry in format.parse(text) if entry is not _BROKEN], format)
+            if found := text.count("\n") if format is TEXT else _plain_objects(checker, text):
+                count = _Count(end, count.entries + found, count.skipped)
             else:
-                count = count.plus(_entries(text))._replace(offset=end)
+                count = count.plus(format.parse(text), format)._replace(offset=end)
     return count, count
 
 
-def _plain_ticks(checker: sqlite3.Connection, text: str) -> int:
+def _plain_objects(checker: sqlite3.Connection, text: str) -> int:
     """How many lines there are if each is an object, else 0. SQLite checks JSON without building it, so faster."""
     text = text.strip("\n")
     count = text.count("\n") + 1
@@ -152,34 +198,18 @@ def _plain_ticks(checker: sqlite3.Connection, text: str) -> int:
     return count if length == count else 0
 
 
-def _last(lines: _Lines, n: int) -> list[Json]:
+def _last(lines: _Lines, n: int, format: Format, shape: Callable[[Any], T]) -> list[T]:
     span = (n + 1) * _TYPICAL_LINE_BYTES
     while True:
         offset = max(lines.size - span, lines.start)
-        ticks: deque[Json] = deque(maxlen=n)
+        found: deque[T] = deque(maxlen=n)
         for number, (text, _) in enumerate(lines.blocks(offset)):
             begun_earlier = number == 0 and offset > lines.start
-            entries = _entries(text.partition("\n")[2] if begun_earlier else text)
-            ticks.extend(map(_tick, [entry for entry in entries if isinstance(entry, dict)][-n:]))
-        if len(ticks) == n or offset == lines.start:
-            return list(ticks)
+            parsed = format.parse(text.partition("\n")[2] if begun_earlier else text)
+            found.extend(map(shape, [*filter(format.is_entry, parsed)][-n:]))
+        if len(found) == n or offset == lines.start:
+            return list(found)
         span *= 4
-
-
-def _tick(entry: Json) -> Json:
-    hour = parsing.number(entry.get("hour_utc"))
-    if hour is None and (moment := parsing.moment(entry.get("ts"))):
-        hour = moment.hour
-    return {
-        "ts": parsing.timestamp(entry.get("ts")),
-        "tick": parsing.number(entry.get("tick")),
-        "action": parsing.text(entry.get("action")),
-        "score": parsing.number(entry.get("score")),
-        "held": parsing.flag(entry.get("held")),
-        "hour_utc": hour,
-        "streak": parsing.streak(entry.get("streak")),
-        "learning": parsing.text(entry.get("learning")) or "",
-    }
 
 
 def _saved_count(spool: Spool, identity: str, lines: _Lines, version: FileVersion) -> _Count:
@@ -197,5 +227,5 @@ def _save_count(spool: Spool, identity: str, count: _Count, fingerprint: bytes, 
     # A failure to save only costs a new count.
     with contextlib.suppress(AgentCommError), spool.write() as tx:
         file = identity, version.size, str(version.modified_ns)
-        tx.execute(store.SET_TICK_COUNT, *file, count.offset, fingerprint, count.ticks, count.skipped)
+        tx.execute(store.SET_TICK_COUNT, *file, count.offset, fingerprint, count.entries, count.skipped)
         tx.execute(store.DROP_OLD_TICK_COUNTS, _MAX_SAVED_COUNTS)
