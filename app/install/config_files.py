@@ -228,7 +228,7 @@ _FILES: dict[str, Callable[[Launch], list[ConfigFile]]] = {
 
 def over_http(file: ConfigFile, url: str, token: str) -> ConfigFile:
     """The file with the MCP entry, with nothing but an entry for a relay's /mcp."""
-    url, bearer = urls.base_url(url).removesuffix("/mcp") + "/mcp", f"Bearer {token}"
+    url, bearer = urls.base_url(url).removesuffix("/mcp") + "/mcp?compact=true", f"Bearer {token}"
     headers = {"Authorization": bearer}
     # Claude Desktop's config file takes only commands, and on Windows no argument with a space in it.
     arguments = ["-y", "mcp-remote", url, "--allow-http", "--header", "Authorization:${AGENT_COMM_BEARER}"]

@@ -128,8 +128,9 @@ def _lease(
     ready = queries.ready(tx, name, limit, among)
     while ready:
         delivery = ready.pop(0)
-        message = earlier_sessions.mark(tx, name, queries.load(directory, delivery))
+        message = queries.load(directory, delivery)
         message, deliveries = fold(tx, delivery, message) if fold else (message, [delivery])
+        message = earlier_sessions.mark(tx, name, message)
         if fits and not fits(message):
             break
         for each in deliveries:

@@ -87,16 +87,27 @@ def about_undelivered(db: Snapshot, d: Delivery) -> Notice | None:
 
 
 def cause(message: Message) -> Hashable:
-    """A value that is equal for notices from `about_undelivered` that differ only in the recipient. Otherwise None."""
-    is_undelivered = message.notice and (message.payload_data or {}).get("status") in _WHAT_HAPPENED
-    return (message.reply_to, _readdressed(message, "")) if is_undelivered else None
+    """A value that is equal for notices from `about_undelivered` that differ only in message and recipient, or None."""
+    if not (message.notice and (message.payload_data or {}).get("status") in _WHAT_HAPPENED):
+        return None
+    return _readdressed(message, "").replace(str(message.reply_to), "")
 
 
 def merged_text(alike: Sequence[Message]) -> str:
-    """The text of one notice for several that have one `cause`. The message's status names every recipient."""
-    named = list(dict.fromkeys(map(_recipient, alike)))
-    more = f" and {len(named) - _MAX_NAMED:,} more" * (len(named) > _MAX_NAMED)
-    return _readdressed(alike[-1], ", ".join(named[:_MAX_NAMED]) + more)
+    """The text of one notice for several that have one `cause`. It names every message, and a few of its recipients."""
+    recipients: dict[str, list[str]] = {}
+    for notice in alike:
+        recipients.setdefault(str(notice.reply_to), []).append(_recipient(notice))
+    text = _readdressed(alike[-1], _first_few(recipients.pop(str(alike[-1].reply_to))))
+    others: dict[str, list[str]] = {}
+    for id, addresses in recipients.items():
+        others.setdefault(_first_few(addresses), []).append(id)
+    return text + "".join(f"\nThe same goes for your mail to {to}: {', '.join(ids)}" for to, ids in others.items())
+
+
+def _first_few(addresses: list[str]) -> str:
+    named = list(dict.fromkeys(addresses))
+    return ", ".join(named[:_MAX_NAMED]) + f" and {len(named) - _MAX_NAMED:,} more" * (len(named) > _MAX_NAMED)
 
 
 def _recipient(notice: Message) -> str:

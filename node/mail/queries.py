@@ -430,6 +430,21 @@ def open_notices(db: Snapshot, agent: str, conversation: str, limit: int) -> lis
     return _find_with(db, _MESSAGE, where, conversation, agent, limit)
 
 
+def undelivered_notices_like(db: Snapshot, notice: Delivery, limit: int) -> list[tuple[Delivery, tuple[Any, ...]]]:
+    """The notices to the same agent that have this one's status and error in their payload, each with its columns.
+
+    They are among the leases that end with its own or, if it is not leased, among the next `limit` of the inbox.
+    """
+    given: tuple[object, ...]
+    if notice.status == "leased":
+        among, given = "d.due_at = ? AND +d.agent = ? AND +d.status = 'leased'", (notice.due_at, notice.agent)
+    else:
+        among, given = f"d.id IN (SELECT id FROM deliveries d WHERE {_NEXT})", (notice.agent, db.now, limit)
+    outcome = "iif(m.notice, json_extract(m.payload_data, '$.status', '$.error'), NULL)"
+    where = f"{among} AND {outcome} = (SELECT {outcome} FROM messages m WHERE m.seq = ?) ORDER BY +m.seq"
+    return _find_with(db, _MESSAGE, where, *given, notice.message)
+
+
 def sent_with_file(db: Snapshot, agent: str, conversation: str, sha256: str) -> list[Delivery]:
     """The deliveries of a local agent's messages in a conversation that have the file with this hash."""
     where = f"m.seq IN {_IN_CONVERSATION} AND +m.origin = '' AND +m.sender = ? AND instr(m.attachments, ?)"

@@ -13,7 +13,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from agent_comm.node.agents import registry
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.mail import messages, notices, queries
 from agent_comm.node.mail.delivery import Delivery
 from agent_comm.node.mail.messages import Message
@@ -21,8 +21,8 @@ from agent_comm.node.spool.database import Snapshot, Spool
 from agent_comm.node.team import handoffs, posts
 from agent_comm.node.team import notices as team_notices
 
-# Only this many of a conversation's notices are looked at.
-MAX_FOLDED = 2000
+# Notices to fold are looked for among this many messages, while the write lock is held.
+MAX_FOLDED = 500
 # No stored message has a fold's text, so it must never be long enough to be cut from a result.
 MAX_CHARACTERS = 2000
 
@@ -33,24 +33,29 @@ def _cause(message: Message) -> Hashable:
     return notices.cause(message) or team_notices.cause(message)
 
 
-def _open_notices(db: Snapshot, name: str, conversation: str) -> _Notices:
-    directory, found = Directory(db), queries.open_notices(db, name, conversation, MAX_FOLDED)
-    return [(d, queries.from_columns(directory, d, columns)) for d, columns in found]
+def _alike(db: Snapshot, delivery: Delivery, message: Message) -> _Notices:
+    """The agent's other open notices that have the cause of this one, oldest first."""
+    if not (cause := _cause(message)):
+        return []
+    if notices.cause(message):
+        found = queries.undelivered_notices_like(db, delivery, MAX_FOLDED)
+    else:
+        found = queries.open_notices(db, delivery.agent, message.conversation_id, MAX_FOLDED)
+    directory = Directory(db)
+    others = ((d, queries.from_columns(directory, d, columns)) for d, columns in found if d.id != delivery.id)
+    return [(d, other) for d, other in others if _cause(other) == cause]
 
 
 def fold(db: Snapshot, delivery: Delivery, message: Message) -> tuple[Message, list[Delivery]]:
     """What a reader is shown of a waiting message, and the deliveries that this stands for, oldest first."""
-    if not (cause := _cause(message)):
-        return message, [delivery]
-    alike = [
-        (d, other)
-        for d, other in _open_notices(db, delivery.agent, message.conversation_id)
-        if d.id != delivery.id and d.status == "queued" and (d.available_at or 0) <= db.now and _cause(other) == cause
-    ]
-    deliveries, parts = zip(*sorted([*alike, (delivery, message)], key=lambda pair: pair[0].message), strict=True)
-    if not alike or len((merged := _merged(parts)).body) > MAX_CHARACTERS:
-        return message, [delivery]
-    return merged, list(deliveries)
+    alike = _alike(db, delivery, message)
+    alike = [(d, other) for d, other in alike if d.status == "queued" and (d.available_at or 0) <= db.now]
+    while alike:
+        deliveries, parts = zip(*sorted([*alike, (delivery, message)], key=lambda pair: pair[0].message), strict=True)
+        if len((merged := _merged(parts)).body) <= MAX_CHARACTERS:
+            return merged, list(deliveries)
+        alike = alike[: len(alike) // 2]
+    return message, [delivery]
 
 
 def _merged(parts: Sequence[Message]) -> Message:
@@ -67,19 +72,19 @@ def _merged(parts: Sequence[Message]) -> Message:
 def folded_into(spool: Spool, agent: str, attempts: Mapping[str, int | None]) -> list[Message]:
     """The other open notices that some messages stand for. These are given by id, each with its attempt if known."""
     named = {messages.checked_id(id): attempt for id, attempt in attempts.items()}
-    found: list[Message] = []
+    found: dict[Hashable, list[Message]] = {}
     with spool.read() as db:
-        name, headers = registry.local_name(db, agent), (queries.header(db, id) for id in named)
-        for conversation in {header["conversation_id"] for header in headers if header and header["notice"]}:
-            folds: set[Hashable] = set()
-            for delivery, message in reversed(_open_notices(db, name, conversation)):
-                if not (delivery.attempt and (cause := _cause(message))):
-                    continue
-                if message.id in named and named[message.id] in (None, delivery.attempt):
-                    folds.add((cause, delivery.lease_until))
-                elif (cause, delivery.lease_until) in folds:
-                    found.append(message)
-    return found
+        deliveries = queries.of_messages(db, LOCAL, named, registry.local_name(db, agent))
+        shown = [d for (id, _), d in deliveries.items() if d.notice and named[id] in (None, d.attempt)]
+        for newest in sorted(shown, key=lambda d: d.message, reverse=True):
+            message = queries.load(Directory(db), newest)
+            if newest.status != "acked" and (key := (_cause(message), newest.lease_until)) not in found:
+                found[key] = [
+                    other
+                    for d, other in _alike(db, newest, message)
+                    if d.attempt and d.message < newest.message and d.lease_until == newest.lease_until
+                ]
+    return [message for alike in found.values() for message in alike if message.id not in named]
 
 
 def answered_by(spool: Spool, agent: str, action: str, handoff: str | None, space: str | None) -> list[str]:
@@ -92,5 +97,6 @@ def answered_by(spool: Spool, agent: str, action: str, handoff: str | None, spac
             conversation = posts.find_space(Directory(db), *posts.split_address(space)[:2], name).id
         else:
             return []
-        found = _open_notices(db, name, conversation)
-    return [message.id for delivery, message in found if delivery.attempt and team_notices.cause(message)]
+        found = queries.open_notices(db, name, conversation, MAX_FOLDED)
+        polled = [queries.from_columns(Directory(db), d, columns) for d, columns in found if d.attempt]
+    return [message.id for message in polled if team_notices.cause(message)]

@@ -43,7 +43,10 @@ _HANDOFF_ACTIONS = {
 }
 _AGENT_ACTIONS = {"trust": ("address",), "rename": ("name",), "profile": ("profile",)}
 _MESSAGE_ACTIONS = {
-    "send": ("to", "body", "subject", "priority", "reply_to", "message_type", "status", "current_task", "attachments"),
+    "send": (
+        *("to", "body", "subject", "priority", "reply_to", "ack"),
+        *("message_type", "status", "current_task", "attachments"),
+    ),
     "frame": ("message_id",),
     "cancel": ("message_id",),
 }
@@ -253,6 +256,7 @@ TOOLS = [
             "subject": FREE_TEXT,
             "priority": one_of(*PRIORITIES),
             "reply_to": TEXT,
+            "ack": schemas.BOOLEAN,
             "message_type": one_of(*profiles.MESSAGE_TYPES),
             "status": described(TEXT, "Such as building"),
             "current_task": TEXT,

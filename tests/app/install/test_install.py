@@ -111,7 +111,7 @@ def test_the_http_snippet_has_the_endpoint_and_the_token(client):
         out = cli("install", client, "--print", "--url", url, "--token", "s3cret").out
         config = tomllib.loads(out) if client == "codex" else json.loads(out)
         assert list(config) == [PLACES[client][1]]
-        assert '"http://desk:8420/mcp"' in out
+        assert '"http://desk:8420/mcp?compact=true"' in out
         assert '"Bearer s3cret"' in out
 
 

@@ -40,6 +40,13 @@ async def test_a_reply_with_ack_does_both_and_a_refused_one_does_neither(spool):
         assert statuses(spool, [id, sent["message_id"]]) == ["acked", "queued"]
 
 
+async def test_a_typed_reply_acknowledges_too(spool):
+    async with connected(spool, "bob", "comm,team") as call:
+        ids = await polled(call, spool, 1)
+        await call("team_message", action="send", to="ana", body="On it", status="building", reply_to=ids[0], ack=True)
+        assert statuses(spool, ids) == ["acked"]
+
+
 @pytest.mark.parametrize(
     ("tool", "key"), [("comm_ack", "message_ids"), ("comm_ack", "message_id"), ("comm_poll", "ack_ids")]
 )

@@ -75,6 +75,17 @@ async def test_a_broadcast_that_expires_at_40_windows_makes_one_wake_and_one_sho
         assert len((await ana("comm_message_status", message_id=id))["deliveries"]) == 40
 
 
+async def test_many_messages_that_expire_alike_are_each_named_once_in_a_few_notices(spool, clock):
+    async with compact(spool, "ana") as ana:
+        ids = [sent.id for sent in send.send_many(spool, "ana", [Draft(to, "Hi") for to in ("bob", "cy") * 50])]
+        clock.advance(86401)
+        polled = (await ana("comm_poll"))["messages"]
+        assert [sum(id in notice["body"] for notice in polled) for id in ids] == [1] * 100
+        assert len(dumps(polled)) < 100 * 55
+        await ana("comm_ack", message_ids=[notice["id"] for notice in polled])
+        assert notices(spool, "ana") == ["acked"] * 100
+
+
 async def test_without_the_flag_each_notice_comes_whole_and_acting_acknowledges_none(spool, clock):
     async with connected(spool, "ana", "comm,team") as ana:
         expire_broadcast(spool, clock, 2)
