@@ -15,6 +15,7 @@ from agent_comm.node.mail import dead_letters, trust_report
 from agent_comm.node.mail.messages import Draft, Message
 from agent_comm.node.mail.pulse import Pulse
 from agent_comm.node.spool.database import Spool
+from agent_comm.sdk_remedies import NamingItsHome
 from agent_comm.transports.mailbox.base import Mailbox, needs_a_node
 from agent_comm.transports.mailbox.choice import local_mailbox
 
@@ -30,7 +31,7 @@ _SEND_OPTIONS = (
 )
 
 
-class Client:
+class Client(NamingItsHome):
     """Registers the agent `name` in `home` (by default AGENT_COMM_HOME, else ~/.agent-comm).
 
     A call that returns has been committed to disk; one that raises AgentCommError stored nothing. Threads may share
@@ -62,6 +63,7 @@ class Client:
         with contextlib.ExitStack() as undo:
             if relay_url is None and secret is None:
                 spool = self._own_spool = undo.enter_context(contextlib.closing(open_spool(Home.locate(home))))
+                self._home = spool.home
                 self._mailbox = local_mailbox(spool, name, undo.enter_context(contextlib.closing(Pulse(spool))))
                 registered = registry.register(spool, name, capabilities, None, device, metadata, None, profile, slots)
                 self._name = registered.display_name
@@ -143,7 +145,7 @@ class Client:
 
     def _send(self, drafts: list[Draft]) -> list[str]:
         results = self._mailbox.send(self._name, drafts)
-        _warn({sent.warning for sent in results if sent.warning})
+        self._warn({sent.warning for sent in results if sent.warning})
         return [sent.id for sent in results]
 
     def reply(self, message: Message, body: str, **options: Any) -> str:
@@ -189,10 +191,10 @@ class Client:
 
         run = Map(self._spool, self._name, _draft({**options, "to": to, "body": ""}), bodies)
         collector = run.send(timeout, retry=retry)
-        _warn(run.warnings)
+        self._warn(run.warnings)
         if run.earlier:
             found = f"{run.earlier:,} of {len(run):,} tasks are from an earlier run, and were not sent again."
-            _warn([f"{found} To run them anew, give a new idempotency_key."])
+            self._warn([f"{found} To run them anew, give a new idempotency_key."])
         return collector
 
     def poll(self, limit: int = 10, lease_seconds: float | None = None, wait: float = 0) -> list[Message]:
@@ -217,7 +219,7 @@ class Client:
     def nack(self, id: str, error: str | None = None, *, attempt: int | None = None, delay_seconds: float = 0) -> None:
         """Gives a message back, to be offered again or, after its last attempt, to fail."""
         if warning := self._mailbox.nack(self._name, id, error, attempt, delay_seconds):
-            _warn([warning])
+            self._warn([warning])
 
     def heartbeat(self, message_id: str | None = None) -> None:
         """Shows the agent as active, and renews the lease on one message."""
@@ -285,13 +287,6 @@ class Client:
     def deregister(self) -> None:
         """Takes the agent out of the registry. Its mail stays."""
         registry.deregister(self._spool, self._name)
-
-
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        import logging
-
-        logging.getLogger("agent_comm").warning("%s", warning)
 
 
 def _draft(fields: Mapping[str, Any]) -> Draft:

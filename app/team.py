@@ -11,15 +11,16 @@ from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import handoffs, presence, spaces
 from agent_comm.node.team.commands import Whom
 from agent_comm.node.team.deadlines import Given as Deadline
+from agent_comm.sdk_remedies import NamingItsHome
 
 Result = dict[str, Any]
 Folder = str | os.PathLike[str]
 Paths = Sequence[str | os.PathLike[str]]
 
 
-class _ForAgent:
+class _ForAgent(NamingItsHome):
     def __init__(self, spool: Spool, agent: str) -> None:
-        self._spool = spool
+        self._spool, self._home = spool, spool.home
         self._agent = agent
 
 
@@ -94,9 +95,7 @@ class Handoffs(_ForAgent):
         files = Files(attachments, branch, base, repo)
         result = sending.offer(self._spool, self._agent, files, to, baton, note, deadline=deadline, **terms)
         if "warning" in result:
-            import logging
-
-            logging.getLogger("agent_comm").warning("%s", result["warning"])
+            self._warn([result["warning"]])
         return str(result["handoff_id"])
 
     def _run(self, action: str, id: str, files: Files | None = None, **options: Any) -> Result:

@@ -113,7 +113,7 @@ async def _look_up(url: str, number: int) -> _LookUp:
     except Refused:
         raise AgentCommError(
             f"{url} does not take codes (HTTP {got.status_code}). Check the URL. If its relay is of an older release, "
-            "upgrade and restart it, or join with a token from: agent-comm invite",
+            "upgrade and restart it, or get a token there: agent-comm invite",
             code="unsupported",
         ) from None
     return answer

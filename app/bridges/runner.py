@@ -30,6 +30,7 @@ from agent_comm.bridges.target import (
     unexpected_failure,
 )
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.home import Home, typed
 from agent_comm.node.mail import inbox, notices, responder
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.mail.responder import Reply
@@ -224,7 +225,7 @@ class Runner:
 
     async def _handle(self, message: Message) -> None:
         if message.notice and (notices.is_stop(message) or not self._target.is_worker):
-            log_notice(message)
+            log_notice(self._spool.home, message)
             self._mailbox.ack(self._agent, [message.id])
             return
         if responder.is_closed_question(self._spool, self._agent, message):
@@ -326,9 +327,9 @@ async def end_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
     await subprocesses.to_the_end(end(list(tasks)))
 
 
-def log_notice(notice: Message) -> None:
+def log_notice(home: Home, notice: Message) -> None:
     # A notice's body may quote mail, so it stays out of the log.
-    log.warning("%s. To read this notice: agent-comm status %s", notice.subject, notice.id)
+    log.warning("%s. To read this notice: %s", notice.subject, typed(home, "status", notice.id))
 
 
 async def check(target: Target) -> None:

@@ -14,7 +14,7 @@ from agent_comm.cli import output
 from agent_comm.node import files, validation
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import InvalidInput, LimitExceeded
-from agent_comm.node.home import Home
+from agent_comm.node.home import Home, shell_line
 from agent_comm.node.mail.messages import ATTACH_INSTEAD
 from agent_comm.node.mail.privacy import OWNER
 from agent_comm.node.settings import Limits
@@ -62,6 +62,12 @@ class Invocation:
         if self.transport:
             spool.settings = spool.settings.with_transport(self.transport)
         return spool
+
+    @property
+    def program(self) -> str:
+        """The start of a command line that opens the same mail, from any folder."""
+        home = ["--home", str(self.home.path)] if self.folder or self.project_root else []
+        return shell_line("agent-comm", *home, *(["--transport", self.transport] if self.transport else []))
 
     def close(self) -> None:
         if "spool" in self.__dict__:

@@ -39,6 +39,7 @@ def _options(
         # This refuses an unknown name, also for a command that opens no spool.
         Settings().with_transport(transport)
     CURRENT.set(invocation := Invocation(home, project_root, transport))
+    output.PROGRAM.set(invocation.program)
     ctx.call_on_close(invocation.close)
 
 
@@ -83,6 +84,7 @@ def run(arguments: list[str]) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
     wants_json = "--json" in arguments[: arguments.index("--") if "--" in arguments else None]
+    output.PROGRAM.set("agent-comm")
     try:
         status = build(_command_in(arguments))(arguments, prog_name="agent-comm", standalone_mode=False)
         sys.stdout.flush()
@@ -105,6 +107,8 @@ def run(arguments: list[str]) -> int:
 
 
 def _report(error: AgentCommError, wants_json: bool, status: int) -> int:
+    if error.code != "usage":
+        error = AgentCommError(output.advised(error.message), code=error.code)
     if wants_json:
         output.json(as_json(error))
     print(f"Error: {output.text(error.message)}", file=sys.stderr)

@@ -11,8 +11,8 @@ from datetime import datetime
 from typing import Any
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import times
-from agent_comm.node.mail import choices, frames
+from agent_comm.node import advice, times
+from agent_comm.node.mail import choices, frames, notices
 from agent_comm.node.mail.messages import Message, file_lines
 
 # DEL, the C1 controls, Unicode's line separators, and the marks that reverse the order of what follows
@@ -28,11 +28,18 @@ _CANCELS = {
 }
 
 JSON_FLAG = ContextVar("--json", default=False)
+# The start of a command line that reaches the same node as the running one
+PROGRAM = ContextVar("program", default="agent-comm")
 
 
 def as_json() -> bool:
     """Whether the running command was given --json, which every command takes."""
     return JSON_FLAG.get()
+
+
+def advised(remedy: str) -> str:
+    """Our own text, with the running command's global options in each command that it names."""
+    return advice.for_terminal(remedy, PROGRAM.get())
 
 
 def _escape(match: re.Match[str]) -> str:
@@ -49,6 +56,8 @@ def text(value: str) -> str:
 
 
 def json(value: object, *, indent: int | None = None) -> None:
+    if isinstance(value, dict) and isinstance(value.get("warning"), str):
+        value = value | {"warning": advised(value["warning"])}
     plain = (sys.stdout.encoding or "").lower().replace("-", "") != "utf8"
     encoded = _json.dumps(value, ensure_ascii=plain, indent=indent)
     print(_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded), flush=True)
@@ -66,7 +75,7 @@ def result(value: Json, summary: str) -> None:
 def listing(value: Json, headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
     """Prints a command's list: the JSON, or a table and any warning. Without rows, `empty` replaces the table."""
     if as_json() or not (rows := list(rows)):
-        result(value, empty)
+        result(value, advised(empty))
         return
     table(headings, rows)
     warn(value.get("warning"))
@@ -74,7 +83,7 @@ def listing(value: Json, headings: Sequence[str], rows: Iterable[Sequence[object
 
 def warn(warning: str | None) -> None:
     if warning:
-        print(f"Warning: {line(warning)}", file=sys.stderr)
+        print(f"Warning: {line(advised(warning))}", file=sys.stderr)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -120,7 +129,8 @@ def message(mail: Message) -> None:
         print(f"{name}: {line(value)}")
     for listed in (*file_lines(mail.attachments), *choices.lines(mail.choices)):
         print(line(listed))
-    print("Body: " + text(mail.body).removesuffix("\n").replace("\n", "\n      "), end="\n\n", flush=True)
+    body = advised(mail.body) if mail.notice and notices.has_remedy(mail.body) else mail.body
+    print("Body: " + text(body).removesuffix("\n").replace("\n", "\n      "), end="\n\n", flush=True)
 
 
 def step(report: Mapping[str, Any]) -> str:

@@ -10,6 +10,7 @@ from agent_comm.node.agents import secrets, tokens
 from agent_comm.node.agents.directory import LOCAL, Directory, is_url
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import Home, typed
+from agent_comm.node.mail import dead_letters, queries
 from agent_comm.node.mesh import identity, keyring
 from agent_comm.node.monitor import store
 from agent_comm.node.settings import DAY, MIB, Settings
@@ -20,6 +21,7 @@ from agent_comm.node.spool.reader import ReadOnlySpool
 _STUCK_SECONDS = 600.0
 _UNREAD_SECONDS = 3600.0
 _OLD_SECONDS = 365 * DAY
+_MAX_JUDGED = 1000
 
 
 def config(home: Home) -> Iterator[Finding]:
@@ -115,7 +117,10 @@ def mail(spool: SpoolReader) -> Iterator[Finding]:
             message += " No agent of that name is registered." * (directory.profile(LOCAL, agent) is None)
             found.append(warning("mail_unread", message, f"Start that agent, or run: {typed(home, 'poll', name)}"))
         ended = db.rows(store.DEAD_LETTERS)
+        latest = queries.undelivered_between(db, limit=_MAX_JUDGED) if ended else []
+        can_retry = any(dead_letters.obstacle(directory, delivery) is None for delivery in latest)
     if ended:
         message = f"Mail has ended without an ack: {', '.join(f'{number:,} {status}' for status, number in ended)}."
-        found.append(warning("mail_failed", message, f"To see why, and what to retry: {typed(home, 'failed')}"))
+        what = "why, and what to retry" if can_retry else "why, and what to do instead of a retry"
+        found.append(warning("mail_failed", message, f"To see {what}: {typed(home, 'failed')}"))
     yield from found or [ok("No mail is stuck.")]

@@ -11,7 +11,7 @@ from mcp.server.lowlevel import Server
 
 from agent_comm import __version__
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.mcp import arguments, compact, unicode
+from agent_comm.mcp import arguments, compact, remedies, unicode
 from agent_comm.mcp.session import AgentSession
 from agent_comm.mcp.tools import Call, Tool
 from agent_comm.node.errors import AgentCommError, as_json, quote
@@ -35,6 +35,7 @@ def build(
         return types.ListToolsResult(tools=[_listed(tool, bound) for tool in tools])
 
     async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+        session = None
         try:
             if params.name not in by_name:
                 raise AgentCommError(
@@ -42,7 +43,7 @@ def build(
                 )
             if before_call:
                 await before_call(ctx, by_name[params.name])
-            call = Call(session_of(ctx), str(ctx.request_id))
+            call = Call(session := session_of(ctx), str(ctx.request_id))
             result, failed = await _run(by_name[params.name], call, params.arguments or {}), False
             if unicode.was_repaired(ctx.params):
                 result = _with_warning(result, unicode.WARNING)
@@ -51,6 +52,8 @@ def build(
         except Exception as error:
             log.exception("%s failed", params.name)
             result, failed = as_json(shown(AgentCommError(f"Unexpected failure: {error!r}", code="internal"))), True
+        if session:
+            result = remedies.fitted(result, by_name, params.name, session)
         return types.CallToolResult(content=[types.TextContent(type="text", text=dumps(result))], is_error=failed)
 
     return Server("agent-comm", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)

@@ -86,7 +86,7 @@ def check_not_reserved(db: Snapshot, name: str) -> None:
     if name in reserved(db):
         raise AgentCommError(
             f"{name} is a person's name, under which no agent or program may act. Choose another. A person uses "
-            "agent-comm inbox, answer and chat, or the dashboard.",
+            "the dashboard, or the commands inbox, answer and chat.",
             code="not_allowed",
         )
 

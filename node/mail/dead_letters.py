@@ -21,15 +21,14 @@ def retry(spool: Spool, id: str) -> int:
         if row is None:
             raise messages.unknown_message(id)
         deliveries = addressed(store.current_deliveries(tx, id))
-        peers = Directory(tx).peers
+        directory = Directory(tx)
         undelivered = [d for d in deliveries if d.status in UNDELIVERED]
-        former = outbox.is_from_previous_identity(tx, row["seq"])
-        reachable = [d for d in undelivered if d.node not in peers or (peers[d.node].admitted and not former)]
+        obstacles = [obstacle(directory, d) for d in undelivered]
         why = None
         if any(d.is_cancelled for d in deliveries):
             why = "it was cancelled. Send it anew."
         elif deliveries[0].pool:
-            why = f"it is a task of a pool on {Directory(tx).node_name(deliveries[0].pool)}. Retry it there."
+            why = f"it is a task of a pool on {directory.node_name(deliveries[0].pool)}. Retry it there."
         elif not undelivered:
             only = "Only failed, expired and unconfirmed mail can."
             why = f"it is {shown(deliveries[0].status)}. {only} See: agent-comm failed"
@@ -37,12 +36,8 @@ def retry(spool: Spool, id: str) -> int:
             why = "a clean-up removed its text. Send it anew."
         elif questions.is_closed(tx, row["seq"]):
             why = "it is a question that has been closed. Ask it anew."
-        elif not reachable:
-            why = "its destination or this node has left the mesh since. Send it anew."
-            if not former and any(d.status == "unconfirmed" for d in undelivered):
-                why += " If another node has taken that one's place, see: agent-comm peers replace --help"
-        elif not (reachable := [d for d in reachable if _is_admitted(tx, row, d)]):
-            why = "its recipient's access rules do not take it. See: agent-comm access show"
+        elif all(obstacles):
+            why = obstacles[0]
         if why:
             raise AgentCommError(f"The message {quote(id)} cannot be retried: {why}", code="not_retryable")
 
@@ -50,7 +45,20 @@ def retry(spool: Spool, id: str) -> int:
             seconds = delays.seconds_left(tx, d) + send.lifetime(tx, d.node, row["ttl_hours"])
             return d.retry(tx.now + seconds, tx.settings.max_attempts)
 
-        return sum(store.change(tx, delivery, again) for delivery in reachable)
+        return sum(store.change(tx, d, again) for d, why in zip(undelivered, obstacles, strict=True) if not why)
+
+
+def obstacle(directory: Directory, undelivered: Delivery) -> str | None:
+    """Why a delivery that `failed` lists cannot be retried now, with the remedy. None if it can."""
+    db, peer = directory.db, directory.peers.get(undelivered.node)
+    former = peer and outbox.is_from_previous_identity(db, undelivered.message)
+    if peer and (former or not peer.admitted):
+        why = "its destination or this node has left the mesh since. Send it anew."
+        replace = " If another node has taken that one's place, see: agent-comm peers replace --help"
+        return why + replace * (not former and undelivered.status == "unconfirmed")
+    if not _is_admitted(db, queries.header_by_seq(db, undelivered.message), undelivered):
+        return "its recipient's access rules do not take it. See: agent-comm access show"
+    return None
 
 
 def _is_admitted(db: Snapshot, message: Row, delivery: Delivery) -> bool:
@@ -102,12 +110,13 @@ def send_on(tx: Transaction, delivery: Delivery, to: AgentRef, *, expired: bool 
 
 
 def failed(spool: Spool) -> Json:
-    """Every delivery that `retry` could act on, newest first."""
+    """Every undelivered delivery that is still open to `retry`, newest first, with any obstacle to that."""
     store.expire_due(spool)
     with spool.read() as db:
         directory, found = Directory(db), []
         for delivery in queries.undelivered_between(db):
             message = queries.load(directory, delivery)
             report = status.delivery_report(directory, message.id, delivery)
-            found.append({**report, "from": message.from_agent, "subject": message.subject})
+            barred = {"not_retryable": why[0].upper() + why[1:]} if (why := obstacle(directory, delivery)) else {}
+            found.append({**report, "from": message.from_agent, "subject": message.subject, **barred})
     return {"count": len(found), "deliveries": found}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agent_comm.crypto.encoding import Json, dumps
 from agent_comm.node import names, validation
-from agent_comm.node.agents import trust
+from agent_comm.node.agents import access, trust
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.mail import messages, queries
 from agent_comm.node.mail.delivery import DEAD, Delivery
@@ -15,6 +15,7 @@ from agent_comm.node.spool.database import Row, Snapshot
 TTL_HOURS = 30 * 24.0
 _MAX_NAMED = 5
 
+_YOUR_MESSAGE = "Your message "
 _WHAT_HAPPENED = {
     "failed": "failed",
     "expired": "expired before it was acknowledged",
@@ -64,7 +65,9 @@ def about_undelivered(db: Snapshot, d: Delivery) -> Notice | None:
         return None
     id, to, peer = message["id"], directory.address(d.node, d.agent), d.node and directory.peers.get(d.node)
     reason = f" Last error: {dumps(d.last_error)}" if d.last_error else ""
-    advice = f"\nTo try again: agent-comm retry {id}"
+    advice = f"\nTo try again, send it anew, or run: agent-comm retry {id}"
+    if d.last_error == access.REFUSAL:
+        advice = f"\nOnce its rules allow it, send it anew, or run: agent-comm retry {id}"
     parent = queries.header(db, message["reply_to"]) if message["reply_to"] else None
     if message["is_question"] and d.status in DEAD:
         advice = "\nIt has no answer, which is not a yes." + advice * (d.status == "expired")
@@ -78,7 +81,7 @@ def about_undelivered(db: Snapshot, d: Delivery) -> Notice | None:
     return Notice(
         message["sender"],
         f"Delivery {d.status}: {id}",
-        f"Your message {id} to {to} {_WHAT_HAPPENED[d.status]}.{reason}{advice}",
+        f"{_YOUR_MESSAGE}{id} to {to} {_WHAT_HAPPENED[d.status]}.{reason}{advice}",
         {"message_id": id, "to": to, "status": d.status, "error": d.last_error},
         conversation_id=message["conversation_id"],
         reply_to=id,
@@ -116,6 +119,11 @@ def _recipient(notice: Message) -> str:
 
 def _readdressed(notice: Message, recipients: str) -> str:
     return notice.body.replace(f" to {_recipient(notice)} ", f" to {recipients} ", 1)
+
+
+def has_remedy(body: str) -> bool:
+    """Whether a notice is from `about_undelivered`, which may name a command. Others hold agents' words unquoted."""
+    return body.startswith(_YOUR_MESSAGE)
 
 
 def about_cancel(db: Snapshot, d: Delivery, *, is_done: bool) -> Notice:

@@ -28,7 +28,7 @@ INVITATION_SECONDS = 15 * 60.0
 # Through NATS even an admitted joiner's request counts as a stranger's, so it must be small.
 _FOLLOW_UP_BYTES = 48 * 1024
 _ANSWER_BYTES = 1024 * 1024
-_GET_NEW = "Get a new one: agent-comm invite"
+_GET_NEW = "Get a new one on the inviting device: agent-comm invite"
 
 
 class _Request(msgspec.Struct):

@@ -17,6 +17,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Scope
 
+from agent_comm.node import advice
 from agent_comm.node.a2a import callers, reading, sending
 from agent_comm.node.a2a.callers import Caller
 from agent_comm.node.a2a.tasks import Task
@@ -63,7 +64,7 @@ class Call(RequestHandler):
             yield
         except AgentCommError as error:
             if error.code in _ERRORS:
-                raise _ERRORS[error.code](error.message) from None
+                raise _ERRORS[error.code](advice.for_outsider(error.message)) from None
             # A stream that has begun can only end in an error event.
             self._refusal = error
             raise errors.InternalError(for_caller(error).message) from None

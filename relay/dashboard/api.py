@@ -9,10 +9,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agent_comm.crypto.encoding import dumps
-from agent_comm.node import validation
+from agent_comm.node import advice, validation
 from agent_comm.node.agentspool import downloads
 from agent_comm.node.attachments import images
-from agent_comm.node.errors import InvalidInput
+from agent_comm.node.errors import AgentCommError, InvalidInput
+from agent_comm.node.home import typed
 from agent_comm.node.spool.database import Spool
 from agent_comm.relay.dashboard import changes, inbox, reads, sessions, supervised
 from agent_comm.relay.dashboard.calls import Action, Call
@@ -40,7 +41,10 @@ async def answer(request: Request) -> str:
     limits = relay.spool.settings.limits
     body = (await requests.read(request, limits.request_bytes)).decode(errors="replace")
     given, _ = validation.json_object(body, "The request", limits.json_depth)
-    result = await action(Call(request, given))
+    try:
+        result = await action(Call(request, given))
+    except AgentCommError as error:
+        raise AgentCommError(advice.for_terminal(error.message, typed(relay.spool.home)), code=error.code) from None
     return result if isinstance(result, str) else dumps(result)
 
 

@@ -5,7 +5,7 @@ import logging
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from agent_comm.node import counters
+from agent_comm.node import advice, counters
 from agent_comm.node.errors import AgentCommError, as_json
 from agent_comm.relay.http.requests import NO_STORE
 from agent_comm.transports.http.api_client import PREFIX
@@ -24,6 +24,8 @@ _STATUSES = {
     "stopping": 503,
 }
 _STORAGE_CODES = ("spool_", "secrets_unusable", "disk_full", "bad_config", "closed")
+# Their callers have no terminal on this device.
+_FOR_PROGRAMS = (PREFIX, "/signal", "/mcp", "/a2a")
 
 
 def for_caller(error: AgentCommError) -> AgentCommError:
@@ -43,6 +45,8 @@ async def handle(request: Request, error: AgentCommError) -> Response:
     else:
         # The message may quote what was sent, so the log does not get it.
         log.debug("Refused a request: %s", error.code)
+    if request.scope["path"].startswith(_FOR_PROGRAMS):
+        error = AgentCommError(advice.for_outsider(error.message), code=error.code)
     if request.scope["path"].startswith(PREFIX):
         return JSONResponse({"detail": error.message, "error": error.code}, status, NO_STORE)
     challenge = {"www-authenticate": 'Bearer realm="agent-comm"'} if status == 401 else {}

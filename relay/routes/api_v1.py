@@ -14,7 +14,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.node import fields, validation
+from agent_comm.node import advice, fields, validation
 from agent_comm.node.agents import registry, secrets
 from agent_comm.node.agentspool import api, downloads, uploads
 from agent_comm.node.errors import AgentCommError
@@ -72,7 +72,7 @@ class _SignedCall:
 
     def respond(self, *warnings: str | None, **result: object) -> Response:
         if warning := " ".join(filter(None, (*warnings, self.caller.warning))):
-            result["warning"] = warning
+            result["warning"] = advice.for_outsider(warning)
         return JSONResponse({"ok": True, **result}, headers=requests.NO_STORE)
 
 

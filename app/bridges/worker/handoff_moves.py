@@ -8,6 +8,7 @@ from agent_comm.bridges.target import logging_refusal
 from agent_comm.bridges.worker.admission import Admission, Deferred
 from agent_comm.bridges.worker.records import Record
 from agent_comm.node.agents import access
+from agent_comm.node.home import typed
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.team import assignments, handoffs
@@ -56,7 +57,7 @@ class Moves:
         return work
 
     def block(self, id: str, reason: str) -> None:
-        log.warning("Blocked %s. To read why: agent-comm handoff show %s", id, id)
+        log.warning("Blocked %s. To read why: %s", id, typed(self._spool.home, "handoff", "show", id))
         self._run("block", id, cut(reason))
 
     def block_for_outage(self, id: str, cause: str) -> None:

@@ -113,7 +113,7 @@ class Worker(Target):
             self._reports.waiting(topic, error.message)
             raise
         if message.notice and not work:
-            runner.log_notice(message)
+            runner.log_notice(self._spool.home, message)
         return None
 
     async def _work(self, task: Task, topic: Topic, folder: Path) -> Reply | None:

@@ -56,7 +56,7 @@ def _print_for_phone(url: str) -> None:
     print(*qr_code.lines(url, sys.stdout.encoding or "ascii"), url, sep="\n", flush=True)
     print(
         "Scan it with the phone's camera. It works once, within 10 minutes, and the phone then stays signed in.\n"
-        "To see or end sign-ins, open Devices on the page, or: agent-comm token list",
+        + output.advised("To see or end sign-ins, open the page's Devices, or: agent-comm token list"),
         file=sys.stderr,
     )
     output.warn(_EXPOSED if page_links.is_exposed(url) else None)

@@ -1,6 +1,6 @@
 """The command that checks a node."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import typer
 
@@ -14,7 +14,9 @@ def doctor() -> None:
     from agent_comm.doctor.findings import count
 
     home, found = the_home(), []
-    for check, finding in run.all_checks(home):
+    for check, plain in run.all_checks(home):
+        remedy = plain.remedy and output.advised(plain.remedy)
+        finding = replace(plain, message=output.advised(plain.message), remedy=remedy)
         found.append({"check": check, **asdict(finding)})
         if not output.as_json():
             level = finding.level.upper() if finding.level == "failure" else finding.level

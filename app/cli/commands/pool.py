@@ -42,7 +42,7 @@ def _print_pool(pool: Json) -> None:
 
     print(f"{output.line(pool['pool'])}: {', '.join(f'{pool[state]:,} {state}' for state in STATES)}")
     if not pool["workers"]:
-        print("No agent has this capability. To add one: agent-comm register AGENT -c CAPABILITY")
+        print(output.advised("No agent has this capability. To add one: agent-comm register AGENT -c CAPABILITY"))
         return
     rows = (
         (w["address"], f"{w['running']}/{w['slots']}", f"{w['finished']:,}", f"{w['returned']:,}", _state(w))

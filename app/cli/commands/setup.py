@@ -95,7 +95,10 @@ def _ask_for_invitation() -> tuple[str | None, str | None]:
         if answer in ("", "1", "first"):
             return None, None
         print(f"Answer 1 or 2, not {quote(answer)}.", file=sys.stderr)
-    print("The other device shows a code after agent-comm setup, or: agent-comm invite --code", file=sys.stderr)
+    print(
+        "The other device shows a code once you run there: agent-comm setup, or: agent-comm invite --code",
+        file=sys.stderr,
+    )
     while True:
         given, _, url = _ask(f"The code, such as {codes.EXAMPLE}:").partition("--url")
         try:

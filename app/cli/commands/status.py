@@ -87,6 +87,9 @@ def failed() -> None:
     found = dead_letters.failed(spool_alone())
     rows = map(itemgetter("message_id", "from", "recipient_agent_id", "status", "last_error"), found["deliveries"])
     output.listing(found, ("ID", "FROM", "TO", "STATUS", "LAST ERROR"), rows, "No failed messages")
+    barred = {(d["message_id"], d["not_retryable"]): None for d in found["deliveries"] if "not_retryable" in d}
+    for id, why in () if output.as_json() else barred:
+        print(output.line(f"{id} cannot be retried. {output.advised(why)}"))
 
 
 def retry(id: MessageId) -> None:

@@ -22,7 +22,7 @@ def allow(node: Reader) -> None:
     lines = (
         f"{done['name']} {may} this node's conversations and handoffs, while both relays run.",
         "There, try: agent-comm watch --all-nodes",
-        f"To end it: agent-comm supervise deny {done['name']}",
+        output.advised(f"To end it: agent-comm supervise deny {done['name']}"),
     )
     output.result(done, "\n".join(lines))
 

@@ -44,7 +44,7 @@ def create(
         use = "Paste it into" if scope == "dashboard" else 'Send it as "Authorization: Bearer TOKEN" to'
         where = made.get("url") or f"/{scope or 'mcp'} on this node's relay"
         print(
-            f"{use} {where}. It is not shown again.\nTo end it: agent-comm token revoke {made['id']}",
+            output.advised(f"{use} {where}. It is not shown again.\nTo end it: agent-comm token revoke {made['id']}"),
             file=sys.stderr,
         )
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from agent_comm.node.home import Home, typed
 from agent_comm.node.person import admin
 from support import wait_until
 from support.nodes import cli
@@ -84,4 +85,5 @@ def test_a_restore_that_turns_it_on_again_says_so(node, tmp_path):
     admin.add(node.spool, "ada")
     node.json("away", "on")
     node.json("backup", tmp_path / "saved")
-    assert "agent-comm away" in cli("--home", tmp_path / "restored", "restore", tmp_path / "saved").err
+    restored = Home(tmp_path / "restored")
+    assert typed(restored, "away") in cli("--home", restored.path, "restore", tmp_path / "saved").err

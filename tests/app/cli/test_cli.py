@@ -10,6 +10,7 @@ import pytest
 import typer
 
 from agent_comm.cli import main
+from agent_comm.node.home import typed
 from support import wait_until
 from support.nodes import cli, process
 
@@ -79,13 +80,13 @@ def test_the_shell_completes_commands_and_flags(monkeypatch, capsys):
         (["poll", "bob", "--lease", "0"], 1, "invalid_input", "above 0"),
         (["ack", "msg_1", "bob"], 1, "unknown_message", "Check the id"),
         (["retry", "msg_1"], 1, "unknown_message", "Check the id"),
-        (["heartbeat", "nobody"], 1, "unknown_agent", "agent-comm agents"),
-        (["deregister", "nobody"], 1, "unknown_agent", "agent-comm agents"),
+        (["heartbeat", "nobody"], 1, "unknown_agent", "HERE agents"),
+        (["deregister", "nobody"], 1, "unknown_agent", "HERE agents"),
         (["register", "x", "-t", "pigeon"], 1, "invalid_input", "sqlite"),
         (["init", "--name", "my laptop"], 1, "invalid_name", "letters"),
         (["join", "hunter2"], 1, "invitation_mistyped", "agent-comm invite"),
-        (["peers", "revoke", "laptop"], 1, "invalid_input", "agent-comm leave"),
-        (["peers", "set-url", "desk", "desk"], 1, "unknown_node", "agent-comm peers"),
+        (["peers", "revoke", "laptop"], 1, "invalid_input", "HERE leave"),
+        (["peers", "set-url", "desk", "desk"], 1, "unknown_node", "HERE peers"),
         (["serve", "--host", "127.0.0.1", "--advertise", "ftp://x"], 1, "invalid_input", "http://"),
         (["search", " "], 1, "invalid_input", "word"),
     ],
@@ -94,7 +95,7 @@ def test_the_shell_completes_commands_and_flags(monkeypatch, capsys):
 def test_bad_input_gets_its_cause_and_remedy_and_stores_nothing(node, ana_and_bob, words, status, code, remedy):
     plain, as_json = node.cli(*words), node.cli(*words, "--json")
     assert (plain.code, plain.out, as_json.code) == (status, "", status)
-    assert remedy in plain.err
+    assert remedy.replace("HERE", typed(node.spool.home)) in plain.err
     assert as_json.json == {"success": False, "error": code, "message": plain.err.removeprefix("Error: ").strip()}
     assert (node.json("stats")["total_messages"], node.json("agents")["count"]) == (0, 2)
 

@@ -8,6 +8,7 @@ from datetime import datetime
 import pytest
 
 from agent_comm import AsyncClient
+from agent_comm.node.home import typed
 from support import wait_until
 
 
@@ -45,7 +46,7 @@ def test_a_handoff_and_its_files_are_left_to_handoff_cancel(node, ana, tmp_path)
     id = node.json("handoff", "offer", "ana", "bob", *baton, "--attach", tmp_path / "a.txt")["handoff_id"]
     for given in (id, node.json("handoff", "show", id)["files"][0]["message_id"]):
         ran = node.cli("cancel", given)
-        assert ran.code == 1 and f"agent-comm handoff cancel {id}" in ran.err
+        assert ran.code == 1 and typed(node.spool.home, "handoff", "cancel", id) in ran.err
 
 
 def test_cancelling_a_pool_takes_only_the_waiting_tasks_of_that_sender(node, ana):

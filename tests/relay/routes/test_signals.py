@@ -99,7 +99,8 @@ def test_a_token_can_do_nothing_else_and_each_refusal_names_its_cause(relay, htt
     ):
         response = post(http, added, content)
         assert (response.status_code, word in response.json()["message"]) == (status, True), response.text
-    assert http.post(added["url"], json={"body": "x"}).status_code == 401
+    unknown = http.post(added["url"], json={"body": "x"})
+    assert (unknown.status_code, "(Ask the relay's owner to run that command.)" in unknown.text) == (401, True)
     assert (
         http.post(f"{relay.url}/mcp", json={}, headers={"authorization": f"Bearer {added['token']}"}).status_code == 401
     )
