@@ -3,7 +3,7 @@
 The rules:
 - A repeated `messageId` is the same task, for good. With other parts it is a conflict.
 - A task takes a further message only as the answer to its question.
-- A caller keeps MAX_TASKS tasks. A new one takes the place of the oldest that has ended and whose replies were shown.
+- A caller keeps MAX_TASKS tasks. New ones take the places of the oldest that have ended and whose replies were shown.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ import json
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
@@ -29,6 +30,7 @@ from agent_comm.node.mail.messages import Draft
 from agent_comm.node.spool.database import Row, Spool, Transaction
 
 MAX_TASKS = 2000
+_DROPPED_AT_ONCE = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +57,7 @@ def submit(spool: Spool, caller: Caller, message: Incoming) -> Task:
     draft = Draft("", message.body, payload_data=message.data, idempotency_key=key, metadata={"extra": extra})
     draft = replace(draft, attachments=message.files, quiet=True)
     mail_store.expire_due(spool)
+    _make_room(spool, caller)
     with attachments.staged(spool, [draft]) as (draft,), spool.write() as tx:
         callers.check_admitted(tx, caller)
         registry.ensure_registered(tx, caller.name, implicit=True)
@@ -65,7 +68,7 @@ def submit(spool: Spool, caller: Caller, message: Incoming) -> Task:
         if task:
             draft.reply_to, context_id = _take_question(tx, task, context_id), task.context_id
         else:
-            _make_room(tx, caller)
+            _check_room(tx, caller)
             context_id = context_id or str(uuid.uuid4())
         draft.conversation_id = "a2a_" + caller.derived_id("context", context_id)
         seq = queries.deliveries(tx, send.Submission(tx).accept(caller.name, draft).id)[0].message
@@ -98,17 +101,26 @@ def _take_question(tx: Transaction, task: Task, context_id: str) -> str:
     return question.id
 
 
-def _make_room(tx: Transaction, caller: Caller) -> None:
-    tx.execute(store.DROP_CLEANED_TASKS, caller.name)
-    if tx.value(store.COUNT_TASKS, caller.name) < MAX_TASKS:
-        return
-    for (seq,) in tx.rows(store.TASKS, caller.name, None):
-        task = tasks.load(tx, caller, seq)
-        if task.has_ended and all(reply.delivery.status != "queued" for reply in task.results):
-            tx.execute(store.DROP_TASK, caller.name, seq)
-            return
-    cause = f"This token has {MAX_TASKS:,} tasks that are open, or whose results it has not fetched."
-    raise AgentCommError(f"{cause} Get or cancel some of them first.", code="rate_limited")
+def _make_room(spool: Spool, caller: Caller) -> None:
+    """Drops the tasks whose mail was cleaned, or else a few that are done with. The search holds no write lock."""
+    with spool.read() as db:
+        spare = [seq for (seq,) in db.rows(store.CLEANED_TASKS, caller.name)]
+        if not spare and db.value(store.COUNT_TASKS, caller.name) >= MAX_TASKS:
+            kept = (tasks.load(db, caller, seq) for (seq,) in db.rows(store.TASKS, caller.name, None))
+            spare = [task.seq for task in islice(filter(_is_done_with, kept), _DROPPED_AT_ONCE)]
+    if spare:
+        with spool.write() as tx:
+            tx.execute_many(store.DROP_TASK, [(caller.name, seq) for seq in spare])
+
+
+def _is_done_with(task: Task) -> bool:
+    return task.has_ended and all(reply.delivery.status != "queued" for reply in task.results)
+
+
+def _check_room(tx: Transaction, caller: Caller) -> None:
+    if tx.value(store.COUNT_TASKS, caller.name) >= MAX_TASKS:
+        cause = f"This token has {MAX_TASKS:,} tasks that are open, or whose results it has not fetched."
+        raise AgentCommError(f"{cause} Get or cancel some of them first.", code="rate_limited")
 
 
 def cancel(spool: Spool, caller: Caller, id: str) -> Task:

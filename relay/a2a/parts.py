@@ -1,5 +1,6 @@
 """Between A2A's messages and mail. No URL in a part is ever fetched."""
 
+import contextlib
 import json
 import mimetypes
 from typing import Any
@@ -16,6 +17,7 @@ from agent_comm.node.a2a.tasks import Reply, Sent, Task
 from agent_comm.node.attachments import saving
 from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.attachments.manifest import Attachment
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import choices
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Spool
@@ -134,11 +136,14 @@ class Writer:
         return made
 
     def _file(self, task: Task, file: Attachment) -> types.Part:
-        if file.size > self._room:
-            url = f"{self._url}/files/{task.id}/{file.sha256}"
-            return types.Part(url=url, filename=file.name, media_type=file.media_type)
-        self._room -= file.size
-        return types.Part(raw=b"".join(saving.read_local(file)), filename=file.name, media_type=file.media_type)
+        # A damaged file must not keep the caller from the rest. Its URL says what is wrong.
+        with contextlib.suppress(AgentCommError):
+            if file.size <= self._room:
+                self._room -= file.size
+                content = b"".join(saving.read_local(file))
+                return types.Part(raw=content, filename=file.name, media_type=file.media_type)
+        url = f"{self._url}/files/{task.id}/{file.sha256}"
+        return types.Part(url=url, filename=file.name, media_type=file.media_type)
 
 
 def _message(task: Task, id: str, role: types.Role, parts: list[types.Part]) -> types.Message:

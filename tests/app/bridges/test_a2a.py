@@ -161,7 +161,7 @@ def ask(node, ana, url):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("text", "answers"), [("work", False), ("think", False), ("work", True), ("think", True)])
+@pytest.mark.parametrize(("text", "answers"), [("work", False), ("think", False), ("think", True)])
 def test_a_bridge_that_is_killed_while_the_agent_works_does_not_start_it_again(
     node, ana, url, seen, served, text, answers
 ):

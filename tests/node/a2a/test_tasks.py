@@ -10,6 +10,7 @@ from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.mail import access_admin, retention
 from agent_comm.node.settings import DAY
 from support import refused
+from support.persons import Person
 
 
 class Calling:
@@ -126,6 +127,7 @@ def test_mail_that_answers_nothing_belongs_to_the_contexts_last_task_and_waits_f
     conversation = local.desk.poll("bob")[0].conversation_id
     local.reply(None, "half way", conversation_id=conversation)
     assert (local.results(first), local.results(second), local.state(second)) == ([], ["half way"], "working")
+    assert (local.results(local.send(context_id="c")), local.results(second)) == ([], ["half way"])
     local.desk.ack("bob", second.id)
     assert local.state(second) == "completed"
 
@@ -138,6 +140,16 @@ def test_an_ack_alone_completes_a_task_only_when_no_reply_has_followed(crm):
     assert (crm.state(task), "no reply" in crm.get(task).standing.detail) == ("completed", True)
     crm.reply(task.id, "late")
     assert (crm.state(task), crm.results(task)) == ("completed", ["late"])
+
+
+def test_a_person_who_has_read_the_message_has_until_its_ttl_to_reply(local):
+    ada = Person(local.hub)
+    caller = callers.admit(local.hub.spool, caller_admin.create(local.hub.spool, "human", "shop")["token"])
+    id = sending.submit(local.hub.spool, caller, Incoming("m", "Which colour?")).id
+    ada.read(local.hub.value("SELECT conversation_id FROM messages WHERE id = ?", id))
+    for seconds, state in ((20 * DAY, "working"), (11 * DAY, "completed")):
+        local.network.clock.advance(seconds)
+        assert (local.hub.status(id), reading.get(local.hub.spool, caller, id).standing.state) == ("acked", state)
 
 
 def test_the_silence_of_a_node_that_is_away_completes_nothing(remote):

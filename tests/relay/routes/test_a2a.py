@@ -22,7 +22,7 @@ from support.bridging import eventually
 from support.files import received
 from support.nodes import Node
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.long]
 _NUMBERS = itertools.count()
 
 
@@ -135,6 +135,11 @@ async def test_what_protobuf_or_an_answer_cannot_hold_comes_as_json_text_and_by_
         first, second = (await client.get_task(types.GetTaskRequest(id=id))).artifacts
     assert [json.loads(each.parts[0].text) for each in (first, second)] == [{"id": 2**63 - 1}, deep]
     assert httpx.get(first.parts[1].url, headers=served.headers).content == big
+    (tmp_path / "small").write_bytes(b"x")
+    lost = served.bob.reply(mail, "kept", attachments=[tmp_path / "small"])
+    os.unlink(served.node.json("status", lost)["attachments"][0]["path"])
+    text, file = served.post("GetTask", id=id).json()["result"]["artifacts"][2]["parts"]
+    assert (text["text"], httpx.get(file["url"], headers=served.headers).json()["error"]) == ("kept", "file_damaged")
     other = served.node.json("token", "create", served.name, "--a2a", f"{served.caller}b")["token"]
     assert httpx.get(first.parts[1].url, headers={"authorization": f"Bearer {other}"}).status_code == 404
 
@@ -258,7 +263,6 @@ def test_a_relay_that_serves_no_a2a_never_loads_the_sdk(node):
     assert "fastapi" in loaded and not loaded & {"a2a", "google"}
 
 
-@pytest.mark.long
 def test_without_the_extra_the_command_the_route_and_doctor_say_how_to_get_it(node, tmp_path):
     node.json("register", "bob")
     token = node.json("token", "create", "bob", "--a2a", "crm")["token"]

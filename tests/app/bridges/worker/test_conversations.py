@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from agent_comm.bridges.target import Unavailable
+from agent_comm.node.a2a import callers, reading, sending
 from agent_comm.node.mail import signal_admin, signals
 from support import acp_agent
 from support.bridging import AWKWARD, ana, bodies, delivery, eventually  # noqa: F401
@@ -228,6 +229,20 @@ async def test_a_model_with_nothing_to_add_ends_an_exchange(ana, coder):
     thanks = ana.reply(ana.poll()[0], "Thanks. [[say **NO_REPLY**]]")
     await coder.once()
     assert (delivery(ana, thanks)["status"], len(ana.conversation(id))) == ("acked", 3)
+
+
+async def test_an_a2a_call_is_rejected_until_a_rule_names_its_caller(node, ana, coder):
+    caller = callers.admit(node.spool, node.json("token", "create", "coder", "--a2a", "crm")["token"])
+
+    async def call(id):
+        task = sending.submit(node.spool, caller, sending.Incoming(id, "Deploy."))
+        await coder.once()
+        return reading.get(node.spool, caller, task.id).standing.state
+
+    assert (await call("first"), coder.starts) == ("rejected", [])
+    assert "access allow coder members crm@laptop" in node.cli("doctor").out
+    node.json("access", "allow", "coder", "crm@laptop")
+    assert (await call("second"), len(coder.prompts)) == ("completed", 1)
 
 
 async def test_a_signal_starts_no_agent_without_a_rule_that_allows_it(node, ana, coder):
