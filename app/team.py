@@ -8,7 +8,7 @@ from agent_comm.cli import signal_snippets
 from agent_comm.node.branches import fetching, sending
 from agent_comm.node.branches.sending import Files
 from agent_comm.node.spool.database import Spool
-from agent_comm.node.team import handoffs, presence, spaces
+from agent_comm.node.team import handoffs, notes, spaces
 from agent_comm.node.team.commands import Whom
 from agent_comm.node.team.deadlines import Given as Deadline
 from agent_comm.sdk_remedies import NamingItsHome
@@ -27,9 +27,9 @@ class _ForAgent(NamingItsHome):
 class Spaces(_ForAgent):
     """An agent's spaces. To post, send to `#name`. If the home is another node, a command returns as `pending`."""
 
-    def create(self, space: str, *, open: bool = False, seat: str | None = None) -> Result:
-        """Creates a space. It is invite-only, unless `open` lets any agent on a member node join."""
-        return spaces.create(self._spool, space, self._agent, open=open, seat=seat)
+    def create(self, space: str, *, open: bool = False, seat: str | None = None, history: bool = False) -> Result:
+        """Creates a space. `open` lets any agent on a member node join, and `history` gives joiners earlier posts."""
+        return spaces.create(self._spool, space, self._agent, open=open, seat=seat, history=history)
 
     def invite(self, space: str, whom: Whom) -> Result:
         return spaces.run(self._spool, "invite", space, self._agent, whom)
@@ -52,10 +52,33 @@ class Spaces(_ForAgent):
         return spaces.run(self._spool, "release", space, self._agent, seat=seat)
 
     def status(
-        self, state: str | None = None, current_task: str | None = None, interruptibility: str | None = None
+        self,
+        state: str | None = None,
+        current_task: str | None = None,
+        interruptibility: str | None = None,
+        *,
+        space: str | None = None,
     ) -> Result:
-        """Sets and returns the status that all its spaces see. What is left out stays, and empty text clears."""
-        return presence.set_status(self._spool, self._agent, state, current_task, interruptibility)
+        """Sets and returns its status, for one `space` or for all. What is left out stays, and empty text clears."""
+        return spaces.set_status(self._spool, self._agent, state, current_task, interruptibility, space)
+
+    def notes(self, space: str) -> list[Result]:
+        """The space's notes, without their texts."""
+        return list(notes.listing(self._spool, space, self._agent)["notes"])
+
+    def read_note(self, space: str, note: str, *, unsaved: bool = False) -> Result:
+        """A note's `text` and `version`. With `unsaved`, this agent's last text for it that was refused."""
+        return notes.read(self._spool, space, note, self._agent, unsaved=unsaved)
+
+    def write_note(self, space: str, note: str, text: str, *, version: int | None = None) -> Result:
+        """Replaces the `version` that was read, or without one makes a note. Raises `stale_version` if it has changed.
+
+        If the home does not answer soon, the result is `pending`, and a later refusal is a notice with the text.
+        """
+        return notes.write(self._spool, space, note, self._agent, text, version)
+
+    def delete_note(self, space: str, note: str, *, version: int) -> Result:
+        return notes.delete(self._spool, space, note, self._agent, version)
 
     def members(self, space: str) -> list[Result]:
         return list(spaces.members(self._spool, space, self._agent)["members"])

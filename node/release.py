@@ -40,6 +40,9 @@ HOPS = "hops"
 # It answers a query for a file that an agent shares by name.
 STATE_FILES = "state-files"
 
+# It keeps a space's notes, and gives and takes its earlier posts.
+CONTEXT = "context"
+
 FEATURES = (
     DIRECTORY,
     MOVES,
@@ -53,4 +56,5 @@ FEATURES = (
     DEADLINES,
     HOPS,
     STATE_FILES,
+    CONTEXT,
 )

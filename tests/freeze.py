@@ -13,6 +13,7 @@ import json
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from agent_comm import __version__
 from agent_comm.node.agents import rename, secrets, token_admin
@@ -24,6 +25,7 @@ from agent_comm.node.person import admin as person_admin
 from agent_comm.node.person import handoffs as person_handoffs
 from agent_comm.node.person import writing
 from agent_comm.node.spool import migrations
+from agent_comm.node.team import notes
 from agent_comm.team import Handoffs, Spaces
 from support.frozen import HOMES, TRANSCRIPTS, freeze
 from support.marked_worker import working
@@ -44,6 +46,9 @@ def home(network):
     network.settle()
     Spaces(desk.spool, "bob").join("tides@laptop")
     Handoffs(desk.spool, "bob").accept(handoff)
+    network.settle()
+    Spaces(laptop.spool, "ana").write_note("tides", "plan", "Export first")
+    Spaces(desk.spool, "bob").status("reviewing", space="tides")
     network.settle()
     for device, agent in ((laptop, "ana"), (desk, "bob")):
         device.ack(agent, *(message.id for message in device.poll(agent)))
@@ -97,6 +102,8 @@ def home(network):
 
     # The laptop has heard of none of this.
     laptop.send("ana", "bob", "outbound", id="outbound")
+    with mock.patch.object(notes, "WAIT_SECONDS", 0):
+        Spaces(desk.spool, "bob").write_note("tides", "plan", "Export, then review", version=1)
     rename.rename(desk.spool, "bob", "Robert")
     rotation.rotate(desk.spool)
     trust_admin.grant(laptop.spool, "bob", "4")
@@ -107,6 +114,7 @@ def home(network):
         "has_person": True,
         "has_worker": True,
         "has_pool": True,
+        "has_notes": True,
         "signal_token": signal_admin.add(laptop.spool, "ci", "ana")["token"],
         "mcp_token": token_admin.create(laptop.spool, "ana", ["comm"])["token"],
         "secret_hex": secrets.generate(laptop.spool, "ana")["secret_hex"],
@@ -188,6 +196,16 @@ def wire(network):
     reassigned = Handoffs(laptop.spool, "ana").offer("bob@desk", "Ship it", deliverable="A tag", deadline="2h")
     Handoffs(laptop.spool, "ana").reassign(reassigned, "maker@desk")
     scene("cancel")
+
+    Spaces(laptop.spool, "ana").create("chart", open=True, history=True)
+    Spaces(laptop.spool, "ana").write_note("chart", "plan", "Export first")
+    laptop.send("ana", "#chart", "Before you came")
+    network.settle()
+    Spaces(desk.spool, "bob").join("chart")
+    network.settle()
+    with mock.patch.object(notes, "WAIT_SECONDS", 0):
+        Spaces(desk.spool, "bob").write_note("chart", "plan", "Export, then review", version=1)
+    scene("notes")
     return {**start, "invitations": invitations, "handoff": handoff, "reassigned": reassigned, "scenes": scenes}
 
 

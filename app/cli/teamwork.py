@@ -15,6 +15,7 @@ from agent_comm.node.team.handoff_state import Handoff
 _REPEATED_CHARACTERS = 60
 _MAX_NAMED = 20
 
+SpaceName = Annotated[str, typer.Argument(metavar="SPACE", help="Its name, or NAME@HOME if several have it.")]
 Viewer = Annotated[
     str | None, typer.Argument(metavar="AGENT", help="Show only what this agent may see. Default: all on this node.")
 ]

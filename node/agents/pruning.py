@@ -24,6 +24,7 @@ def prune(spool: Spool) -> None:
                 continue
             for delete in (store.DELETE_WINDOW, store.DELETE_HISTORY, store.DELETE_WAKES, store.DELETE_STATUS):
                 tx.execute(delete, name)
+            tx.execute(store.DELETE_SPACE_STATUSES, name)
 
 
 def _stale(db: Snapshot) -> list[tuple[str, str, bool]]:

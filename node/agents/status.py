@@ -1,6 +1,6 @@
 """The status that an agent sets for itself. Hooks read it on every turn, so this module imports next to nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node.agents import store
@@ -26,7 +26,16 @@ class AgentStatus:
         return {"state": self.state, "current_task": self.current_task, "interruptibility": self.interruptibility}
 
 
-def of(db: Snapshot, agent: str) -> AgentStatus:
-    """A local agent's status, by its canonical name. One that has set none may always be interrupted."""
+def of(db: Snapshot, agent: str, space: str | None = None) -> AgentStatus:
+    """A local agent's status, by its canonical name. One that has set none may always be interrupted.
+
+    With a space's id, the fields that the agent has set for that space count instead.
+    """
     row = db.row(store.STATUS, agent)
-    return AgentStatus(*row) if row else AgentStatus()
+    general = AgentStatus(*row) if row else AgentStatus()
+    return replace(general, **set_in(db, agent, space)) if space else general
+
+
+def set_in(db: Snapshot, agent: str, space: str) -> dict[str, str]:
+    """The fields that a local agent has set for one space."""
+    return {name: value for name, value in dict(db.row(store.SPACE_STATUS, space, agent) or {}).items() if value}

@@ -55,6 +55,8 @@ NAME_WAS_USED = """SELECT 1 FROM agents WHERE name = ?1 UNION ALL SELECT 1 FROM 
     UNION ALL SELECT 1 FROM deliveries WHERE node = '' AND agent = ?1 LIMIT 1"""
 
 STATUS = "SELECT state, current_task, interruptibility FROM agent_statuses WHERE agent = ?"
+SPACE_STATUS = "SELECT state, current_task, interruptibility FROM space_statuses WHERE space = ? AND agent = ?"
+DELETE_SPACE_STATUSES = "DELETE FROM space_statuses WHERE agent = ?"
 DELETE_STATUS = "DELETE FROM agent_statuses WHERE agent = ?"
 
 COUNT_SUBAGENTS = "UPDATE windows SET subagents = max(subagents + ?, 0) WHERE agent = ?"

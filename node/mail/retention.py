@@ -44,6 +44,8 @@ def cleanup(spool: Spool, keep_seconds: float = 0, progress: Progress = no_progr
         progress("Cleaning", max(after - oldest, 0), newest - oldest)
         count, after = clean_some(spool, keep_seconds, after, newest + 1)
         removed += count
+    with spool.write() as tx:
+        tx.execute(store.DELETE_EARLIER_POSTS, tx.now - keep_seconds)
     _remove_files(spool)
     return removed
 
@@ -130,6 +132,7 @@ def _step(spool: Spool, seconds_between_passes: float) -> None:
 
     reached = clean_some(spool, keep, after, before)[1]
     with spool.write() as tx:
+        tx.execute(store.DELETE_EARLIER_POSTS, tx.now - keep)
         tx.set_meta(_PASS, f"{int(tx.now)} 0" if reached is None else f"0 {reached}")
     if reached is not None:
         _checked_at.pop(spool, None)

@@ -36,6 +36,7 @@ _ENDED = """NOT cleaned AND NOT EXISTS (
     SELECT 1 FROM deliveries d WHERE d.message = seq AND (
         d.expires_at > ?1 OR d.due_at IS NOT NULL OR (d.status IN ('queued', 'unconfirmed') AND d.expires_at > ?2)
     ))"""
+DELETE_EARLIER_POSTS = "DELETE FROM earlier_posts WHERE expires_at <= ?"
 SEQ_RANGE = "SELECT (SELECT ifnull(min(seq), 0) FROM messages), (SELECT ifnull(max(seq), 0) FROM messages)"
 NTH_SEQ_AFTER = "SELECT seq FROM messages WHERE seq > ? ORDER BY seq LIMIT 1 OFFSET ?"
 ENDED_BETWEEN = f"SELECT seq, size FROM messages WHERE seq > ?3 AND seq <= ?4 AND {_ENDED} ORDER BY seq"

@@ -79,13 +79,13 @@ def run(tx: Transaction, log: Log[Any], command: Event) -> None:
         follower.request(tx, log, command)
 
 
-def result(tx: Transaction, log: Log[Any], agent: str, warnings: list[str], **about: object) -> Json:
+def result(db: Snapshot, log: Log[Any], agent: str, warnings: list[str], **about: object) -> Json:
     """The result of a command: the keys in `about`, whether it is pending, and any warning."""
-    if ({log.leader} | {ref.node for ref in log.state.agents()}) != {LOCAL} and not Directory(tx).relay_running:
-        warnings = [*warnings, liveness.waits_for_relay(tx.home)]
+    if ({log.leader} | {ref.node for ref in log.state.agents()}) != {LOCAL} and not Directory(db).relay_running:
+        warnings = [*warnings, liveness.waits_for_relay(db.home)]
     # The warning of a command's mail may already say what the command itself would.
     warnings = [own for own in warnings if not any(own != other and own in other for other in warnings)]
-    pending = any(command.by.agent == agent for command in store.pending(tx, log))
+    pending = any(command.by.agent == agent for command in store.pending(db, log))
     return {
         "success": True,
         **about,

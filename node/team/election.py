@@ -16,7 +16,7 @@ from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.events import NotYet
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import follower, leader, notices, permissions, screening, store, transfer
+from agent_comm.node.team import context, follower, leader, notices, permissions, screening, store, transfer
 from agent_comm.node.team.events import DROP, LEAD, Event, node_ref, not_allowed
 from agent_comm.node.team.store import Log
 
@@ -93,6 +93,7 @@ def _catch_up(tx: Transaction, log: Log[Any], origin: str, claim: "wire.Claim") 
         tx.execute(store.DROP_QUEUED_ITEMS, log.leader, log.id, transfer.COPY)
         transfer.send_events(tx, log, log.leader, transfer.COPY, 0, len(log.events))
     follower.fetch(tx, log)
+    context.share(tx, log)
 
 
 def receive_copy(tx: Transaction, origin: str, id: str, part: "wire.LogPart") -> None:

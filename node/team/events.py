@@ -49,7 +49,7 @@ class Event:
     name: str = ""
     open: bool = False
     seat: str = ""
-    take: bool = False
+    take: bool = False  # in `create`: joiners take the earlier posts. Older releases keep this field, too
     guest: bool = False  # set by the leader if `by` is on a guest node
     person: str = ""  # the address of the person who ran it on behalf of `by`, and only for display
     time: str = ""  # by the leader's clock, and only for display

@@ -17,7 +17,7 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mesh.events import DONE, EventReceipt, PeerNews, post
 from agent_comm.node.mesh.store import PEER_EPOCH
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import notices, permissions, screening, store, summaries, transfer
+from agent_comm.node.team import context, note_sync, notices, permissions, screening, store, summaries, transfer
 from agent_comm.node.team.events import DROP, LEAD, MOVE, Event, node_ref, not_allowed, since
 from agent_comm.node.team.handoff_state import Handoff
 from agent_comm.node.team.store import Log
@@ -123,8 +123,9 @@ def _extend(tx: Transaction, log: Log[Any], events: list[Event], seen: Container
 
 
 def _react(tx: Transaction, log: Log[Any]) -> None:
-    """Turns down what access rules have refused, and asks to lead a log that is moving to this node."""
+    """Turns down what access rules have refused, offers a new leader the notes, and asks to lead a log moving here."""
     directory = Directory(tx)
+    context.share(tx, log)
     if tx.row(store.REFUSERS, log.id):
         for command in screening.refusals(tx, log, permissions.expected_state(directory, log)):
             request(tx, log, command)
@@ -188,6 +189,7 @@ def _end(tx: Transaction, log: Log[Any], reason: str) -> None:
     if log.ended != permissions.CUT_OFF:
         log.ended = reason
     tx.execute(store.SET_ENDED, log.ended, log.id)
+    note_sync.hand_back(tx, log, reason)
     if not (may_move := permissions.can_be_taken_over(directory, log)):
         tx.execute(store.DELETE_REQUESTS, log.id)
     if not was_live or log.is_finished:

@@ -8,9 +8,9 @@ from agent_comm.node import names, validation
 from agent_comm.node.agents import rate_limits
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.mesh.events import DONE, EventReceipt, NotYet, PeerNews, post
+from agent_comm.node.mesh.events import DONE, EventReceipt, PeerNews, post
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import notices, permissions, screening, store, transfer
+from agent_comm.node.team import context, notices, permissions, screening, store, transfer
 from agent_comm.node.team.events import DROP, LEAD, MAX_AGENTS, NODE_ACTIONS, REPLACE, Event, node_ref, not_allowed
 from agent_comm.node.team.space_state import Space
 from agent_comm.node.team.store import Log, State
@@ -71,6 +71,7 @@ def _hand_over(tx: Transaction, log: Log[Any], event: Event) -> None:
     node = event.by.node
     notices.append(tx, log, replace(event, time=validation.iso(tx.now)))
     _send_new_events(tx, log, node)
+    context.hand_over(tx, log, node)
     store.set_leader(tx, log, node, log.term + 1)
     transfer.send_claim(tx, log, node)
 
@@ -81,6 +82,7 @@ def resume(tx: Transaction, log: Log[Any]) -> None:
         tx.execute(store.DROP_QUEUED_ITEMS, node, log.id, LOG)
         tx.execute(store.DELETE_FOLLOWER, log.id, node)
         _send_new_events(tx, log, node)
+    context.take_over(tx, log)
     if not log.is_finished:
         _drop_gone(tx, log)
     waiting = store.pending(tx, log)
@@ -100,6 +102,8 @@ def _commit(tx: Transaction, log: Log[Any], event: Event, *, was_pending: bool =
     notices.append_and_notify(tx, log, replace(event, time=validation.iso(tx.now)), was_pending=was_pending)
     for node in sorted(before | _followers(tx, log)):
         _send_new_events(tx, log, node)
+    if isinstance(log.state, Space):
+        context.share(tx, log, log.state.newcomer)
 
 
 def _followers(tx: Transaction, log: Log[Any]) -> set[str]:
@@ -137,7 +141,7 @@ def receive_request(tx: Transaction, origin: str, id: str, request: "wire.Reques
         raise not_allowed("A node may send commands only for its own agents.")
     if log is not None and any((known.id, known.by) == (command.id, command.by) for known in log.events):
         return
-    if log is None and _redirect(tx, request.log, origin):
+    if log is None and transfer.redirect(tx, request.log, origin):
         return
     if log is None or not _may_know(Directory(tx), log, command):
         raise not_allowed("Its home knows no such space or handoff that this agent has a part in.")
@@ -153,25 +157,9 @@ def _may_know(directory: Directory, log: Log[Any], command: Event) -> bool:
     return bool(log.state.visible_to(command.by, permissions.is_guest(directory, command.by.node)))
 
 
-def _redirect(tx: Transaction, id: str, node: str) -> bool:
-    """Names the leader to a node that takes this one for it. Returns False if the node may not know of the log."""
-    if (log := store.get(tx, id)) is None or log.leader == LOCAL:
-        return False
-    directory, is_open = Directory(tx), isinstance(log.state, Space) and log.state.open
-    if not (
-        (is_open and not permissions.is_guest(directory, node)) or any(ref.node == node for ref in log.state.agents())
-    ):
-        return False
-    if log.next_leader == LOCAL and not log.ended:
-        raise NotYet("This node is about to lead it.")
-    permissions.check_releases(directory, log, [node_ref(node)])
-    transfer.send_claim(tx, log, node)
-    return True
-
-
 def receive_fetch(tx: Transaction, origin: str, id: str, fetch: "wire.Fetch") -> None:
     """Sends a follower again what it was once sent. An outsider gets the same answer as for an unknown log."""
-    if _redirect(tx, fetch.log, origin):
+    if transfer.redirect(tx, fetch.log, origin):
         return
     # The answer says all that the queued parts would, so fetching over and over cannot fill the outbox.
     tx.execute(store.DROP_QUEUED_ITEMS, origin, fetch.log, LOG)

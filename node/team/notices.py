@@ -73,6 +73,8 @@ def append_and_notify(
     if not isinstance(log.state, Handoff) and event.action in ("create", "join", REPLACE):
         newcomer = event.whom[1] if event.action == REPLACE else event.by
         if newcomer.node == LOCAL:
+            if newcomer == log.state.newcomer:
+                tx.execute(store.DELETE_SPACE_STATUS, log.id, newcomer.agent)
             presence.record_activity(tx, log, newcomer.agent)
         else:
             presence.announce_all(tx, log, newcomer.node)
@@ -163,6 +165,7 @@ def send(
     guest: bool = False,
     yours: bool = False,
     is_pressing: bool = False,
+    about: Json | None = None,
 ) -> None:
     if screening.is_withheld(tx, log, agent):
         return
@@ -172,7 +175,7 @@ def send(
         data |= {"yours": True} if yours else {}
     else:
         title = posts.title(Directory(tx), log, agent)
-        subject, data = f"Space {title}", {"space": title, "event": what}
+        subject, data = f"Space {title}", {"space": title, "event": what, **(about or {})}
     # High priority has a notice announced between tool calls, and not only between turns.
     priority = "high" if is_pressing else "normal"
     notify(tx, Notice(agent, f"{subject}: {what}", body, data, conversation_id=log.id, guest=guest, priority=priority))

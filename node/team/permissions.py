@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+from collections.abc import Iterable
 from typing import Any
 
 from agent_comm.node import names, release
@@ -59,6 +60,24 @@ def check_releases(directory: Directory, log: Log[Any], agents: list[AgentRef]) 
     if old := sorted(directory.node_name(node) for node in nodes if not supports_moves(directory, node)):
         cause = f"An older agent-comm cannot follow a {log.state.KIND} whose home moves or whose agents are replaced."
         raise AgentCommError(f"{cause} Upgrade {', '.join(old)}, and restart the relay there.", code="unsupported")
+
+
+def has_context(directory: Directory, node: str) -> bool:
+    """Whether a node is in the mesh, and knows notes and earlier posts."""
+    return is_admitted(directory, node) and (node == LOCAL or directory.peers[node].supports(release.CONTEXT))
+
+
+def without_context(directory: Directory, nodes: Iterable[str]) -> str:
+    """The names of those nodes in the mesh that are too old for notes and earlier posts, or empty text."""
+    old = {node for node in nodes if is_admitted(directory, node) and not has_context(directory, node)}
+    return ", ".join(sorted(map(directory.node_name, old)))
+
+
+def check_notes_home(directory: Directory, log: Log[Space], coming: str | None = None) -> None:
+    """Raises, naming the node to upgrade, unless the node that leads a space, or is to, keeps shared context."""
+    if old := without_context(directory, [coming] if coming is not None else [log.leader, log.next_leader or LOCAL]):
+        cause = "An older agent-comm cannot be the home of a space with notes, or of one that shares its earlier posts."
+        raise AgentCommError(f"{cause} Upgrade {old}, and restart the relay there.", code="unsupported")
 
 
 def takes_part(directory: Directory, log: Log[Any], node: str) -> bool:
@@ -154,6 +173,8 @@ def _check_node_command(directory: Directory, log: Log[Any], command: Event) -> 
     if command.action == MOVE and command.whom[0].node != log.leader:
         check_target(directory, command.whom[0].node)
         check_name_is_free(directory, log, command.whom[0].node)
+        if isinstance(log.state, Space) and (log.state.shares_posts or directory.db.row(store.NOTE_NAMES, log.id)):
+            check_notes_home(directory, log, command.whom[0].node)
     if command.action == REPLACE:
         old, new = command.whom
         check_target(directory, command.by.node)

@@ -10,7 +10,7 @@ from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, quote
 from agent_comm.node.mail.groups import SpaceRef
 from agent_comm.node.spool.database import Snapshot, Transaction
-from agent_comm.node.team import permissions, presence, store
+from agent_comm.node.team import earlier_posts, permissions, presence, store
 from agent_comm.node.team.events import has_local
 from agent_comm.node.team.space_state import Space, not_a_member
 from agent_comm.node.team.store import Log
@@ -64,10 +64,19 @@ def title(directory: Directory, log: Log[Space], agent: str | None) -> str:
     return f"#{log.state.name}" + (f"@{directory.node_name(log.leader)}" if ambiguous else "")
 
 
-def audience(directory: Directory, address: str, sender: str) -> tuple[Log[Space], str, list[AgentRef]]:
-    """The space, the seat and the recipients that an address means to a local member."""
-    name, home, seat = split_address(address)
-    log, me = find_space(directory, name, home, sender), AgentRef(LOCAL, sender)
+def joined_space(directory: Directory, space: str, viewer: str | None) -> Log[Space]:
+    """The space that a local member reads. None stands for any agent of this node."""
+    name, home, _ = split_address(space)
+    log = find_space(directory, name, home, viewer)
+    if not has_local(log.state.members, viewer):
+        raise not_a_member(viewer or "An agent of this node", f"#{log.state.name}")
+    return log
+
+
+def writable_space(directory: Directory, address: str, me: AgentRef) -> Log[Space]:
+    """The space that an address means, if it is live and its leader has confirmed a local agent as a member."""
+    name, home, _ = split_address(address)
+    log = find_space(directory, name, home, me.agent)
     space, title = log.state, f"#{log.state.name}"
     if log.ended:
         remedy = permissions.remedy_for_ended(directory, log)
@@ -75,21 +84,34 @@ def audience(directory: Directory, address: str, sender: str) -> tuple[Log[Space
     if me not in space.members:
         if me in permissions.expected_state(directory, log).members:
             leader = directory.node_name(log.leader)
-            cause = f"The home of {title}, {leader}, has not confirmed yet that {sender} joined."
+            cause = f"The home of {title}, {leader}, has not confirmed yet that {me.agent} joined."
             raise AgentCommError(f"{cause} Try again once it has. See: agent-comm space list", code="pending")
-        raise not_a_member(sender, title)
+        raise not_a_member(me.agent, title)
+    return log
+
+
+def audience(
+    directory: Directory, address: str, sender: str, *, is_post: bool = False
+) -> tuple[Log[Space], str, list[AgentRef]]:
+    """The space, the seat and the recipients that an address means to a local member."""
+    me, seat = AgentRef(LOCAL, sender), split_address(address)[2]
+    log = writable_space(directory, address, me)
+    space, title = log.state, f"#{log.state.name}"
     if seat and seat not in space.seats:
         held = f" The seats held are: {', '.join(space.seats)}." if space.seats else ""
         raise AgentCommError(f"Nobody holds the seat {title}/{seat}.{held} {space.hint}", code="unknown_seat")
     readers = (ref for ref in space.members if ref != me and profiles.of(directory.profile(*ref)).reads)
     meant = [space.seats[seat]] if seat else list(readers)
+    if is_post and not meant and space.shares_posts and log.leader == LOCAL:
+        # Mail needs a recipient, and this post is for those who join later.
+        meant = [me]
     if not (reachable := [ref for ref in meant if permissions.is_admitted(directory, ref.node)]):
         raise AgentCommError(f"Nobody else is in {title}. See: agent-comm space invite", code="unknown_agent")
     return log, seat, reachable
 
 
 def resolve(directory: Directory, address: str, sender: str) -> tuple[SpaceRef, list[AgentRef]]:
-    log, seat, agents = audience(directory, address, sender)
+    log, seat, agents = audience(directory, address, sender, is_post=True)
     return SpaceRef(log.id, len(log.events), seat), agents
 
 
@@ -118,6 +140,7 @@ def admit(tx: Transaction, sender: AgentRef, recipient: str, address: str, mark:
         log = permissions.check_sender(Directory(tx), space.id, space.version, sender, recipient)
         if names.canonical(name) == names.canonical(log.state.name):
             presence.touch(tx, log.id, sender, space.age + held)
+            earlier_posts.pass_on_later(tx, log, space.version)
             return SpaceRef(log.id, space.version, seat)
     raise AgentCommError(permissions.OUTSIDER, code="not_a_member")
 

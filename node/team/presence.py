@@ -57,7 +57,7 @@ def _announce(tx: Transaction, log: Log[Space], agent: str, nodes: set[str]) -> 
     revision, stream, directory = max(row["revision"] + 1, int(tx.now * 1000)), f"{log.id}/{agent}", Directory(tx)
     tx.execute(store.SET_NEWER_STATUS, revision, None, log.id, LOCAL, agent)
     data = {"space": log.id, "version": len(log.events), "agent": agent, "revision": revision}
-    data["status"] = status.of(tx, agent).to_dict()
+    data["status"] = status.of(tx, agent, log.id).to_dict()
     for node in sorted(nodes - {LOCAL}):
         if permissions.is_admitted(directory, node) and not access.is_hidden(tx, AgentRef(LOCAL, agent), node):
             tx.execute(store.DROP_QUEUED_ITEMS, node, stream, KIND)
@@ -80,7 +80,7 @@ def of(db: Snapshot, space: str, member: AgentRef) -> Json:
     quiet = db.now - row["active_at"] if row else STALE_SECONDS
     presence = "active" if quiet < IDLE_SECONDS else "idle" if quiet < STALE_SECONDS else "stale"
     remote_status = AgentStatus(**json.loads((row and row["status"]) or "{}"))
-    reported = status.of(db, member.agent) if member.node == LOCAL else remote_status
+    reported = status.of(db, member.agent, space) if member.node == LOCAL else remote_status
     return {"presence": presence, "last_active": row and validation.iso(row["active_at"]), **reported.to_dict()}
 
 
@@ -116,3 +116,12 @@ def set_status(
         for log in store.spaces_with_presence(tx, name):
             record_activity(tx, log, name)
         return {"success": True, **new.to_dict()}
+
+
+def set_status_in(tx: Transaction, log: Log[Space], agent: str, given: dict[str, str | None]) -> None:
+    """Sets fields of a local member's status in one space. Empty text returns a field to the general status."""
+    checked = _changed(AgentStatus(), *given.values()).to_dict()
+    own = status.set_in(tx, agent, log.id)
+    fields = [own.get(name) if value is None else checked[name] if value else None for name, value in given.items()]
+    tx.execute(store.SET_SPACE_STATUS, log.id, agent, *fields)
+    record_activity(tx, log, agent)

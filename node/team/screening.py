@@ -48,6 +48,11 @@ def _admits(directory: Directory, log: Log[Any], agent: str, event: Event) -> bo
     # Work that comes back to its creator is a reply to the creator's own offer.
     if (LOCAL, agent) in (sender, is_handoff and originator):
         return True
+    return takes_post(directory, agent, sender)
+
+
+def takes_post(directory: Directory, agent: str, sender: AgentRef) -> bool:
+    """Whether a local agent's rules admit what a sender writes unasked."""
     if _is_known(directory, sender.node):
         return access.admits(directory.db, agent, sender)
     return not access.rules(directory.db, agent, access.ALLOW)

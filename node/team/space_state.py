@@ -28,10 +28,12 @@ class Space:
     def __init__(self) -> None:
         self.name = ""
         self.open = False
+        self.shares_posts = False  # a joiner gets the earlier ones
         self.owner: AgentRef | None = None
         self.members: list[AgentRef] = []
         self.invited: list[AgentRef] = []
         self.removed: set[AgentRef] = set()
+        self.joined: dict[AgentRef, int] = {}  # the number of the event by which each last became a member
         self.left: dict[AgentRef, int] = {}  # the number of the event by which each former member left
         self.seats: dict[str, AgentRef] = {}
         self.length = 0
@@ -42,6 +44,11 @@ class Space:
     @property
     def hint(self) -> str:
         return f"See: agent-comm space members {self.name}"
+
+    @property
+    def newcomer(self) -> AgentRef | None:
+        """The agent that the latest event made a member, if any."""
+        return next((ref for ref in self.members[-1:] if self.joined[ref] == self.length), None)
 
     def agents(self) -> list[AgentRef]:
         return self.members + self.invited
@@ -133,6 +140,7 @@ class Space:
         action, by, concerned = event.action, event.by, []
         if self.length == 1:
             self.name, self.open, self.owner, self.members = event.name, event.open, by, [by]
+            self.shares_posts, self.joined[by] = event.take, 1
         elif action == "invite":
             concerned = [ref for ref in event.whom if ref not in self.agents()]
             self.invited += concerned
@@ -141,6 +149,7 @@ class Space:
         elif action == "join" and by not in self.members:
             self._take_out((by,))
             self.members.append(by)
+            self.joined[by] = self.length
             self._guests = self._guests | {by} if event.guest else self._guests - {by}
             if self.owner in self._guests and not event.guest:
                 self.owner = by
@@ -179,6 +188,7 @@ class Space:
         if place.member and new not in self.members:
             self._take_out((new,))
             self.members.append(new)
+            self.joined[new] = self.length
         elif new not in self.agents():
             self.invited.append(new)
         self.owner = new if place.owner or self.owner is None else self.owner

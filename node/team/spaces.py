@@ -2,12 +2,12 @@
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import names, validation
-from agent_comm.node.agents import persons, profiles, registry
+from agent_comm.node.agents import persons, profiles, registry, status
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.node.mail import queries, routing
 from agent_comm.node.spool.database import Spool, Transaction
-from agent_comm.node.team import commands, events, leader, permissions, posts, presence, screening, store
+from agent_comm.node.team import commands, earlier_posts, events, leader, permissions, posts, presence, screening, store
 from agent_comm.node.team.events import Event, has_local
 from agent_comm.node.team.space_state import Space, not_a_member
 from agent_comm.node.team.store import Log
@@ -15,9 +15,11 @@ from agent_comm.node.team.store import Log
 _NO_STATUS = {"state": None, "current_task": None}
 
 
-def create(spool: Spool, space: str, agent: str, *, open: bool = False, seat: str | None = None) -> Json:
+def create(
+    spool: Spool, space: str, agent: str, *, open: bool = False, seat: str | None = None, history: bool = False
+) -> Json:
     name, home, seat = _split(space, seat)
-    open = validation.flag(open, "open")
+    open, history = validation.flag(open, "open"), validation.flag(history, "history")
     with spool.write() as tx:
         me, directory = commands.actor(tx, agent), Directory(tx)
         if home and directory.nodes_named(home) != [LOCAL]:
@@ -26,7 +28,7 @@ def create(spool: Spool, space: str, agent: str, *, open: bool = False, seat: st
             if log.ended or not log.state.members:
                 continue
             if log.leader == LOCAL:
-                if (log.state.owner, log.state.open) != (me, open):
+                if (log.state.owner, log.state.open, log.state.shares_posts) != (me, open, history):
                     raise AgentCommError(f"The name #{name} is taken on this node. Choose another.", code="conflict")
                 commands.run(tx, log, Event("join", me, seat=seat))
                 return _result(tx, log, me.agent, [])
@@ -35,7 +37,8 @@ def create(spool: Spool, space: str, agent: str, *, open: bool = False, seat: st
                 cause = f"There is already a space #{name}@{directory.node_name(log.leader)}."
                 remedy = f"Join it, choose another name, or create {name}@{directory.name} beside it."
                 raise AgentCommError(f"{cause} {remedy}", code="conflict")
-        log = leader.start(tx, Space, events.new_id("sp"), Event("create", me, name=name, open=open, seat=seat))
+        first = Event("create", me, name=name, open=open, seat=seat, take=history)
+        log = leader.start(tx, Space, events.new_id("sp"), first)
         return _result(tx, log, me.agent, [])
 
 
@@ -63,7 +66,20 @@ def run(
             raise InvalidInput("A person joins no space. Send them mail instead.")
         commands.run(tx, log, Event(action, me, named.agents, seat=seat, take=validation.flag(take, "take")))
         presence.record_activity(tx, log, me.agent)
-        return _result(tx, log, me.agent, named.warnings if action == "invite" else [])
+        warnings = [*named.warnings] if action == "invite" else []
+        if log.state.shares_posts and action in ("invite", "join"):
+            warnings += _missing_posts(directory, log, named.agents or (me,))
+        return _result(tx, log, me.agent, warnings)
+
+
+def _missing_posts(directory: Directory, log: Log[Space], joiners: tuple[AgentRef, ...]) -> list[str]:
+    """Warnings that these agents will not get all the earlier posts."""
+    warnings = []
+    if old := permissions.without_context(directory, [log.leader, *(ref.node for ref in joiners)]):
+        warnings.append(f"An older agent-comm passes no earlier posts. Upgrade {old}, and they follow.")
+    if not any(ref.node == log.leader and ref not in joiners for ref in log.state.members):
+        warnings.append(f"Its home, {directory.node_name(log.leader)}, lacks the posts since it last had a member.")
+    return warnings
 
 
 def _split(space: str, seat: str | None) -> tuple[str, str, str]:
@@ -79,18 +95,10 @@ def _result(tx: Transaction, log: Log[Space], agent: str, warnings: list[str]) -
     return commands.result(tx, log, agent, warnings, space=posts.title(Directory(tx), log, agent))
 
 
-def _joined_space(directory: Directory, space: str, viewer: str | None) -> Log[Space]:
-    name, home, _ = posts.split_address(space)
-    log = posts.find_space(directory, name, home, viewer)
-    if not has_local(log.state.members, viewer):
-        raise not_a_member(viewer or "An agent of this node", f"#{log.state.name}")
-    return log
-
-
 def members(spool: Spool, space: str, agent: str | None = None) -> Json:
     with spool.read() as db:
         directory, viewer = Directory(db), commands.viewer(db, agent)
-        log = _joined_space(directory, space, viewer)
+        log = posts.joined_space(directory, space, viewer)
         found = [
             {
                 "agent_id": directory.display_name(*ref),
@@ -107,17 +115,39 @@ def members(spool: Spool, space: str, agent: str | None = None) -> Json:
         return {"space": posts.title(directory, log, viewer), "count": len(found), "members": found, "invited": invited}
 
 
+def set_status(
+    spool: Spool,
+    agent: str,
+    state: str | None = None,
+    current_task: str | None = None,
+    interruptibility: str | None = None,
+    space: str | None = None,
+) -> Json:
+    """Sets and returns an agent's status in one space or, without one, its general status. None keeps a field."""
+    if space is None:
+        return presence.set_status(spool, agent, state, current_task, interruptibility)
+    given = {"state": state, "current_task": current_task, "interruptibility": interruptibility}
+    with spool.write() as tx:
+        directory, name = Directory(tx), registry.local_name(tx, agent)
+        log = posts.joined_space(directory, space, name)
+        if any(value is not None for value in given.values()):
+            presence.set_status_in(tx, log, name, given)
+        return {"success": True, "space": posts.title(directory, log, name), **status.of(tx, name, log.id).to_dict()}
+
+
 def history(spool: Spool, space: str, agent: str | None = None, limit: int = 50) -> Json:
-    """The space's events, and the latest posts that the agent sent or was sent. Reading leases nothing."""
+    """The space's events, and the latest posts that the agent sent, was sent or got on joining. It leases nothing."""
     limit = validation.integer(limit, "The limit", minimum=1)
     with spool.read() as db:
         directory, viewer = Directory(db), commands.viewer(db, agent)
-        log, listed = _joined_space(directory, space, viewer), []
-        for seq, *sender in reversed(db.rows(store.LATEST_POSTS, log.id, viewer, limit)):
+        log = posts.joined_space(directory, space, viewer)
+        found = earlier_posts.shown(directory, log, viewer)
+        for seq, version, position, *sender in db.rows(store.LATEST_POSTS, log.id, viewer, limit):
             post = queries.load_by_seq(directory, seq)
             head = {"id": post.id, "from": directory.full_address(*sender), "to": post.to_agent}
             shown = head | {"timestamp": post.timestamp, "subject": post.subject, "body": post.body}
-            listed.append(shown | {"guest": True} if post.guest else shown)
+            found[version, position, post.id] = shown | {"guest": True} if post.guest else shown
+        listed = [found[key] for key in sorted(found)[-limit:]]
         events = commands.history(directory, screening.as_read_by(directory, log, viewer))
         return {"space": posts.title(directory, log, viewer), **events, "posts": listed}
 
@@ -138,6 +168,7 @@ def _summary(directory: Directory, log: Log[Space], viewer: str | None) -> Json:
         "space": posts.title(directory, log, viewer),
         "home": directory.node_name(log.leader),
         "open": log.state.open,
+        **({"history": True} if log.state.shares_posts else {}),
         "standing": "member" if member else "invited" if invited and not withheld else "outside",
         "pending": has_local([command.by for command in store.pending(directory.db, log)], viewer),
         **commands.marks(directory, log.ended, log.next_leader),

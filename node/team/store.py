@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from agent_comm.crypto.encoding import dumps
-from agent_comm.node.agents.directory import LOCAL
+from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.mail.queries import IS_RECEIVED, NOT_CLOSED
 from agent_comm.node.spool.database import Snapshot, Transaction
 from agent_comm.node.team.events import DROP, LEAD, MOVE, NODE_ACTIONS, Event
 from agent_comm.node.team.handoff_state import FINISHED, Handoff
+from agent_comm.node.team.note_state import Edit, Note, Writer
 from agent_comm.node.team.space_state import Space
 
 State = TypeVar("State", bound=Space | Handoff)
@@ -82,10 +83,54 @@ SET_ACTIVE = """INSERT INTO space_presence VALUES (?1, ?2, ?3, ?4, 0, NULL)
 SET_NEWER_STATUS = """UPDATE space_presence SET revision = ?1, status = ?2
     WHERE space = ?3 AND node = ?4 AND agent = ?5 AND revision < ?1"""
 SET_LOCAL_STATUS = "INSERT OR REPLACE INTO agent_statuses VALUES (?, ?, ?, ?)"
+SET_SPACE_STATUS = "INSERT OR REPLACE INTO space_statuses VALUES (?, ?, ?, ?, ?)"
+DELETE_SPACE_STATUS = "DELETE FROM space_statuses WHERE space = ? AND agent = ?"
+
+NOTE_NAMES = "SELECT name FROM space_notes WHERE space = ? AND text IS NOT NULL ORDER BY name"
+# How many notes other than ?2 there are, and how many with the deleted ones. Pending ones count.
+COUNT_OTHER_NOTES = """SELECT count(DISTINCT iif(is_live, name, NULL)), count(DISTINCT name) FROM (
+    SELECT name, text IS NOT NULL AS is_live FROM space_notes WHERE space = ?1
+    UNION ALL SELECT name, text IS NOT NULL FROM note_edits WHERE space = ?1 AND refusal IS NULL) WHERE name != ?2"""
+DELETE_EDIT = "DELETE FROM note_edits WHERE space = ? AND name = ? AND agent = ?"
+TRIM_REFUSED_EDITS = """DELETE FROM note_edits WHERE rowid IN (SELECT rowid FROM note_edits
+    WHERE space = ? AND agent = ? AND refusal IS NOT NULL ORDER BY rowid DESC LIMIT -1 OFFSET ?)"""
+DROP_QUEUED_NOTE = f"{DROP_QUEUED_ITEMS} AND json_extract(content, '$.name') = ?"
+DROP_QUEUED_EDIT = f"{DROP_QUEUED_NOTE} AND json_extract(content, '$.agent') = ?"
+NOTE_READERS = "SELECT node FROM note_readers WHERE space = ?"
+IS_NOTE_READER = f"{NOTE_READERS} AND node = ?"
+ADD_NOTE_READER = "INSERT INTO note_readers VALUES (?, ?)"
+DELETE_NOTE_READERS = "DELETE FROM note_readers WHERE space = ?"
+DELETE_NOTE_READER = f"{DELETE_NOTE_READERS} AND node = ?"
+FORGET_NOTE_READER = "DELETE FROM note_readers WHERE node = ?"
+
+# The posts to all of the space ?1 from before its event ?2, among the messages after ?3, less any that was cancelled
+# or is not due by ?4. Without ?3, this node's copies of earlier posts count too.
+_OWN_BEFORE = """FROM space_posts p JOIN messages m ON m.seq = p.message
+    WHERE p.space = ?1 AND p.version < ?2 AND p.message > ?3 AND p.seat = '' AND NOT EXISTS (SELECT 1 FROM deliveries d
+        WHERE d.message = m.seq AND (d.cancel IS NOT NULL OR d.status = 'cancelled' OR d.not_before > ?4))"""
+_COPIES_BEFORE = """FROM earlier_posts e WHERE space = ?1 AND version < ?2 AND NOT ?3
+    AND NOT EXISTS (SELECT 1 FROM messages WHERE id = e.id)"""
+COUNT_POSTS_BEFORE = f"SELECT (SELECT count(*) {_OWN_BEFORE}) + (SELECT count(DISTINCT id) {_COPIES_BEFORE})"
+# The latest ?7, with the subject cut to ?5 and the body to ?6
+POSTS_BEFORE = f"""SELECT m.id AS id, m.origin AS node, m.sender AS agent, p.version AS version, m.position AS position,
+        m.timestamp, ifnull(length(m.subject), 0) > ?5 OR length(m.body) > ?6 OR m.attachments IS NOT NULL
+            OR m.payload_data IS NOT NULL AS is_partial,
+        substr(m.subject, 1, ?5) AS subject, substr(m.body, 1, ?6) AS body
+    FROM (SELECT p.* {_OWN_BEFORE} AND NOT m.cleaned ORDER BY p.version DESC, m.position DESC LIMIT ?7) p
+        JOIN messages m ON m.seq = p.message
+    UNION SELECT id, node, agent, version, position, timestamp, is_partial, subject, body {_COPIES_BEFORE}
+    ORDER BY version DESC, position DESC, id DESC LIMIT ?7"""
+HAS_POST = """SELECT 1 FROM messages m WHERE id = ?1 AND ((origin = '' AND sender = ?2)
+    OR EXISTS (SELECT 1 FROM deliveries WHERE message = m.seq AND node = '' AND agent = ?2))"""
+ADD_EARLIER_POST = "INSERT OR IGNORE INTO earlier_posts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+TRIM_EARLIER_POSTS = """DELETE FROM earlier_posts WHERE rowid IN (SELECT rowid FROM earlier_posts
+    WHERE space = ? AND reader = ? ORDER BY version DESC, position DESC LIMIT -1 OFFSET ?)"""
+EARLIER_POSTS = "SELECT * FROM earlier_posts WHERE space = ?1 AND (?2 IS NULL OR reader = ?2) GROUP BY id"
 
 POST = "SELECT p.*, l.name FROM space_posts p JOIN team_logs l ON l.id = p.space WHERE message = ?"
 # Every node that holds the same posts lists them in the same order. The clocks in `position` decide only that.
-LATEST_POSTS = f"""SELECT m.seq, m.origin, m.sender FROM space_posts p JOIN messages m ON m.seq = p.message
+LATEST_POSTS = f"""SELECT m.seq, p.version, m.position, m.origin, m.sender
+    FROM space_posts p JOIN messages m ON m.seq = p.message
     WHERE p.space = ?1 AND NOT m.cleaned AND (?2 IS NULL OR (m.origin = '' AND m.sender = ?2)
         OR EXISTS (SELECT 1 FROM deliveries d
             WHERE d.message = m.seq AND d.node = '' AND d.agent = ?2 AND {IS_RECEIVED}))
@@ -213,6 +258,13 @@ def spaces_with_presence(db: Snapshot, agent: str) -> list[Log[Space]]:
     return _find(db, Space, "id IN (SELECT space FROM space_presence WHERE node = '' AND agent = ?)", agent)
 
 
+def spaces_without_reader(db: Snapshot, node: str) -> list[Log[Space]]:
+    """The spaces that a node leads or follows, and whose notes it has not been sent."""
+    where = """(home = ?1 OR id IN (SELECT log FROM team_readers WHERE node = ?1))
+        AND id NOT IN (SELECT space FROM note_readers WHERE node = ?1)"""
+    return _find(db, Space, where, node)
+
+
 def recent_spaces(db: Snapshot, limit: int) -> list[Log[Space]]:
     """The spaces in which local agents were most recently active."""
     recent = "SELECT space FROM space_presence WHERE node = '' GROUP BY 1 ORDER BY max(active_at) DESC LIMIT ?"
@@ -247,8 +299,58 @@ def set_leader(tx: Transaction, log: Log[Any], leader: str, term: int) -> None:
     log.leader, log.term, log.ended, log.fetch_id = leader, term, None, None
     tx.execute(SET_LEADER, leader, term, log.id)
     tx.execute(DELETE_FOLLOWERS, log.id)
+    tx.execute(DELETE_NOTE_READERS, log.id)
 
 
 def add(tx: Transaction, kind: type[State], id: str, leader: str, name: str) -> Log[State]:
     tx.execute("INSERT INTO team_logs (id, kind, name, home) VALUES (?, ?, ?, ?)", id, kind.KIND, name, leader)
     return Log(id, leader, replay(kind, []), [])
+
+
+def _notes(db: Snapshot, where: str, *parameters: str) -> list[Note]:
+    rows = db.rows(f"SELECT * FROM space_notes WHERE {where} ORDER BY name", *parameters)
+    return [
+        Note(name, version, edit, AgentRef(node, agent), time, _writers(writers), text)
+        for _, name, version, edit, node, agent, time, writers, text in rows
+    ]
+
+
+def _writers(stored: str) -> dict[str, Writer]:
+    return {node: Writer(*last) for node, last in json.loads(stored).items()}
+
+
+def notes(db: Snapshot, space: str) -> list[Note]:
+    """A space's notes, with the deleted ones."""
+    return _notes(db, "space = ?", space)
+
+
+def note(db: Snapshot, space: str, name: str) -> Note:
+    return next(iter(_notes(db, "space = ? AND name = ?", space, name)), Note(name))
+
+
+def save_note(tx: Transaction, space: str, note: Note) -> None:
+    row = space, note.name, note.version, note.edit, *note.by, note.time, dumps(note.writers), note.text
+    tx.execute("INSERT OR REPLACE INTO space_notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
+
+
+def _edits(db: Snapshot, where: str, *parameters: str | None) -> list[Edit]:
+    rows = db.rows(f"SELECT * FROM note_edits WHERE {where} ORDER BY rowid", *parameters)
+    return [
+        Edit(name, AgentRef(LOCAL, agent), id, tuple(json.loads(bases)), text, refusal)
+        for _, name, agent, id, bases, refusal, text in rows
+    ]
+
+
+def pending_edits(db: Snapshot, space: str, name: str | None = None) -> list[Edit]:
+    """The edits of one note, or of all, that wait for the leader, oldest first."""
+    return _edits(db, "space = ?1 AND (?2 IS NULL OR name = ?2) AND refusal IS NULL", space, name)
+
+
+def edits_of(db: Snapshot, space: str, agent: str | None) -> list[Edit]:
+    """A local agent's pending and refused edits. The node's owner has none."""
+    return _edits(db, "space = ? AND agent = ?", space, agent)
+
+
+def save_edit(tx: Transaction, space: str, edit: Edit) -> None:
+    row = space, edit.name, edit.by.agent, edit.id, dumps(edit.bases), edit.refusal, edit.text
+    tx.execute("INSERT OR REPLACE INTO note_edits VALUES (?, ?, ?, ?, ?, ?, ?)", *row)

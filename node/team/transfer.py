@@ -3,9 +3,12 @@
 from typing import Any
 
 from agent_comm.crypto.encoding import Json, dumps
-from agent_comm.node.mesh.events import post
+from agent_comm.node.agents.directory import LOCAL, Directory
+from agent_comm.node.mesh.events import NotYet, post
 from agent_comm.node.spool.database import Transaction
-from agent_comm.node.team import events
+from agent_comm.node.team import events, permissions, store
+from agent_comm.node.team.events import node_ref
+from agent_comm.node.team.space_state import Space
 from agent_comm.node.team.store import Log
 
 LOG = "team.log"
@@ -43,3 +46,19 @@ def send_claim(tx: Transaction, log: Log[Any], node: str) -> None:
     if takeover := log.takeover:
         data["takeover"] = takeover.id
     post(tx, node, CLAIM, data, stream=log.id)
+
+
+def redirect(tx: Transaction, id: str, node: str) -> bool:
+    """Names the leader to a node that takes this one for it. Returns False if the node may not know of the log."""
+    if (log := store.get(tx, id)) is None or log.leader == LOCAL:
+        return False
+    directory, is_open = Directory(tx), isinstance(log.state, Space) and log.state.open
+    if not (
+        (is_open and not permissions.is_guest(directory, node)) or any(ref.node == node for ref in log.state.agents())
+    ):
+        return False
+    if log.next_leader == LOCAL and not log.ended:
+        raise NotYet("This node is about to lead it.")
+    permissions.check_releases(directory, log, [node_ref(node)])
+    send_claim(tx, log, node)
+    return True

@@ -14,7 +14,8 @@ from agent_comm.crypto.schema import UNICODE, Integer, Number, Text, convert
 from agent_comm.node import names, validation
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.mail import messages
-from agent_comm.node.team import baton
+from agent_comm.node.team import baton, earlier_posts, note_state
+from agent_comm.node.team.earlier_posts import MAX_POST_CHARACTERS, MAX_POSTS, MAX_SUBJECT_CHARACTERS, EarlierPost
 from agent_comm.node.team.events import MAX_AGENTS, MAX_NOTE_CHARACTERS, MOVE, REPLACE, Event
 
 _Id = Annotated[str, UNICODE, Meta(max_length=64)]
@@ -26,6 +27,9 @@ _Baton = msgspec.defstruct("_Baton", _BATON_FIELDS)
 _NAMED = {MOVE: 1, REPLACE: 2}
 # Far below the largest integer, so that a term can always be raised
 _Term = Annotated[int, Meta(ge=0, le=2**32)]
+_NoteText = Annotated[str, UNICODE, Meta(max_length=note_state.MAX_CHARACTERS)]
+# Far below the largest integer, so that a version can always be raised
+_Version = Annotated[int, Meta(ge=0, le=2**48)]
 # Negative once a deadline has passed
 _Remaining = Annotated[float, Meta(ge=-MAX_INTEGER, le=MAX_INTEGER)]
 
@@ -144,3 +148,61 @@ class SpaceMark(Struct):
     id: Text
     version: Integer
     age: Number = 0
+
+
+class NoteEdit(Struct):
+    space: _Id
+    name: Text
+    agent: Text
+    id: _Id
+    bases: Annotated[list[_Id], Meta(max_length=note_state.MAX_BASES)]
+    text: _NoteText | None = None
+
+    def checked(self, origin: str) -> note_state.Edit:
+        by, id = AgentRef(origin, names.canonical(self.agent)), validation.label(self.id, "An edit's id")
+        text = None if self.text is None else note_state.checked_text(self.text)
+        return note_state.Edit(note_state.checked_name(self.name), by, id, tuple(self.bases), text)
+
+
+class NoteCopy(Struct):
+    space: _Id
+    name: Text
+    by: _Agent
+    version: _Version = 0
+    edit: _Id = ""
+    time: Text = ""
+    writers: Annotated[dict[_Id, tuple[_Version, _Id, Text]], Meta(max_length=note_state.MAX_WRITERS)] = {}
+    text: _NoteText | None = None
+
+    def checked(self, own_id: str) -> note_state.Note:
+        name, time = note_state.checked_name(self.name), self.time and messages.utc_timestamp(self.time)
+        writers = {node: note_state.Writer(v, id, names.canonical(by)) for node, (v, id, by) in self.writers.items()}
+        return note_state.Note(name, self.version, self.edit, self.by.ref(own_id), time, writers, self.text)
+
+
+class _EarlierPost(Struct):
+    id: Text
+    by: _Agent
+    timestamp: Text
+    version: Integer = 0
+    position: Integer = 0
+    partial: bool = False
+    subject: Annotated[str, UNICODE, Meta(max_length=MAX_SUBJECT_CHARACTERS)] | None = None
+    body: Annotated[str, UNICODE, Meta(max_length=MAX_POST_CHARACTERS)] = ""
+
+    def checked(self, own_id: str) -> EarlierPost:
+        id, time = validation.label(self.id, "A post's id"), messages.utc_timestamp(self.timestamp)
+        place = self.version, self.position
+        return EarlierPost(id, self.by.ref(own_id), *place, time, self.partial, self.subject, self.body)
+
+
+class Welcome(Struct):
+    space: _Id
+    agent: Text
+    posts: Annotated[list[Json], Meta(max_length=MAX_POSTS)] = []
+    omitted: Integer = 0
+    joined: bool = False
+
+    def checked(self, own_id: str) -> earlier_posts.Welcome:
+        posts = [convert(post, _EarlierPost).checked(own_id) for post in self.posts]
+        return earlier_posts.Welcome(names.canonical(self.agent), posts, self.omitted, self.joined)

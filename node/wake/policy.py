@@ -6,7 +6,7 @@ turns; or `push`, as a notification from the MCP server. It leases nothing, so a
 The rules:
 - Unread mail wakes once. It wakes again if its lease runs out, or the turn that was to read it is cut off.
 - It must be of a type that the agent's profile wakes for, and from a sender above tier 1. Its priority must be one that
-  the agent lets interrupt it, unless the sender has tier 4 or more.
+  the agent lets interrupt it, unless the sender has tier 4 or more. A space's mail goes by its status in that space.
 - Between tool calls, only high and urgent mail is announced.
 - Mail that follows a wake which the agent has not acted on yet belongs to the same burst, and is announced only when a
   turn ends or BURST_SECONDS have passed.
@@ -64,8 +64,8 @@ class Wake:
 
 def waking_mail(db: Snapshot, name: str) -> list[int]:
     """The deliveries that may wake this agent, by id. Every way of waking asks here."""
-    types, lowest = profiles.of(bridged.profile(db, name)).woken_by, status.of(db, name).lowest_priority
-    tier_of = cache(partial(trust.tier, db))
+    types = profiles.of(bridged.profile(db, name)).woken_by
+    tier_of, status_in = cache(partial(trust.tier, db)), cache(partial(status.of, db, name))
 
     def wakes(mail: Row) -> bool:
         if mail["notice"]:
@@ -75,6 +75,7 @@ def waking_mail(db: Snapshot, name: str) -> list[int]:
         about = json.loads(mail["about"] or "{}")
         asks = "offer" if about.get("yours") else _ASKING_EVENTS.get(about.get("event"))
         kind = asks or frames.type_of(json.loads(mail["metadata"] or "{}"), mail["reply_to"])
+        lowest = status_in(mail["space"]).lowest_priority
         return kind in types and tier > trust.GUEST and (mail["priority"] >= lowest or tier >= trust.TRUSTED)
 
     return [mail["id"] for mail in db.rows(store.UNREAD_WITH_SENDERS, db.now, name) if wakes(mail)]

@@ -4,7 +4,8 @@ from agent_comm.node.wake.precheck import ENTERED_AT, UNREAD
 
 # In these three, ?1 is the time and ?2 the agent.
 UNREAD_WITH_SENDERS = f"""SELECT d.id, d.priority, m.origin, m.sender, m.notice, m.guest, m.reply_to, m.metadata,
-        CASE WHEN m.notice THEN m.payload_data END AS about
+        CASE WHEN m.notice THEN m.payload_data END AS about,
+        iif(m.notice, m.conversation_id, (SELECT space FROM space_posts WHERE message = m.seq)) AS space
     FROM deliveries d JOIN messages m ON m.seq = d.message WHERE {UNREAD} AND d.agent = ?2"""
 # Unread mail from priority ?3 up. It is news if its id is above ?4, or it entered the inbox after ?5.
 UNREAD_WITH_NEWS = f"""SELECT d.id, d.attempt, {ENTERED_AT} AS entered_at,

@@ -92,7 +92,7 @@ def _unless_known(call: Call, version: str, view: Callable[[], str]) -> str:
 
 
 def _with_markdown(found: Json) -> Json:
-    markdown.parse_bodies([*found.get("messages", ()), *found.get("posts", ())])
+    markdown.parse_bodies([*found.get("messages", ()), *found.get("posts", ()), *found.get("notes", ())])
     return found
 
 

@@ -7,6 +7,7 @@ import sys
 import mcp
 import pytest
 
+from agent_comm import AsyncClient
 from agent_comm.crypto.encoding import dumps
 from agent_comm.mcp import budget, server, tools
 from agent_comm.mcp.session import AgentSession
@@ -174,6 +175,50 @@ async def test_the_tools_run_a_job_each_as_its_own_agent(node):
         node.client("ana").send("#build", "y" * 50_000)
         (post,) = (await bob("team_space", action="history", space="build"))["posts"]
         assert (post["truncated"], post["next_offset"]) == (True, len(post["body"]))
+
+
+def test_a_note_is_written_from_text_a_file_or_stdin_and_read_back_as_a_file(node, tmp_path):
+    node.json("space", "create", "build", "ana")
+    note, text = ("build", "plan", "ana"), "# Plan\n\n- café\n"
+    assert node.cli("space", "note", "write", *note, "one").out == "Saved: plan in #build, version 1\n"
+    for version, encoding in enumerate(("utf-8-sig", "utf-16"), 1):
+        (tmp_path / "plan.md").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+        node.json("space", "note", "write", *note, "--file", tmp_path / "plan.md", "--version", version)
+        assert node.json("space", "note", "read", *note)["text"] == text
+    assert node.cli("space", "note", "write", *note, "-", "--version", "3", stdin=text.encode()).code == 0
+    ran = node.cli("space", "note", "read", "build", "plan")
+    assert (ran.out, ran.err) == (text, "Version 4, by ana@laptop\n")
+    for wrong, code in (
+        (["x"], "stale_version"),
+        ([], "invalid_input"),
+        (["--file", tmp_path / "no"], "invalid_input"),
+    ):
+        assert node.cli("space", "note", "write", *note, *wrong, "--json").json["error"] == code
+    node.json("space", "note", "write", *note, "\x1b[2J", "--version", "4")
+    assert node.cli("space", "note", "read", *note).out == "\\x1b[2J\n"
+    assert node.cli("space", "note", "list", "build").out.splitlines()[1].split()[:3] == ["plan", "5", "4"]
+    assert node.cli("space", "note", "delete", *note, "--version", "5").out == "Deleted: plan in #build\n"
+
+
+@pytest.mark.anyio
+async def test_the_tools_and_the_async_client_share_notes_and_a_status_by_space(node):
+    async with connect(node, "ana") as session, AsyncClient("bob", home=node.home) as bob:
+        ana, plan = Tools(session), {"space": "build", "note": "plan"}
+        await ana("team_space", action="create", space="build", open=True, history=True)
+        assert (await ana("team_space", action="write", **plan, text="one", version=0))["version"] == 1
+        await bob.spaces.join("build")
+        await bob.spaces.write_note("build", "plan", "two", version=1)
+        assert (await ana("team_space", action="write", **plan, text="x", version=1))["error"] == "stale_version"
+        assert (await ana("team_space", action="read", space="build"))["error"] == "missing_argument"
+        assert (await ana("team_space", action="read", **plan))["text"] == "two"
+        await bob.spaces.write_note("build", "plan", '"' * 16_000, version=2)
+        cut = await ana("team_space", action="read", **plan)
+        assert (cut["truncated"], cut.get("version"), budget.size(cut) < budget.MAX_CHARACTERS) == (True, None, True)
+        await ana("team_space", action="delete", **plan, version=3)
+        assert (await ana("team_space", action="notes", space="build"))["count"] == 0
+        await ana("team_status", state="planning", space="build")
+        assert (await ana("team_status", space=""))["state"] is None
+        assert (await bob.spaces.members("build"))[0]["state"] == "planning"
 
 
 def test_a_post_loads_nothing_slow_and_other_mail_loads_no_team_code(node):

@@ -222,6 +222,19 @@ def test_code_and_tables_are_in_a_monospace_font_and_markup_stays_text(desk, pag
     assert message.locator("img, script").count() == 0
 
 
+def test_a_spaces_notes_are_shown_and_their_markup_stays_text(desk, page):
+    scribe = desk.client("scribe")
+    scribe.spaces.create("minutes")
+    scribe.spaces.write_note("minutes", "plan", f"Prose {HOSTILE}\n\n" + "word " * 1000 + "the ending")
+    enter(page, desk, "#/space/%23minutes")
+    note = page.locator("#drawer article")
+    expect(note).to_contain_text("version 1")
+    button(page, "Show all of it").click()
+    expect(note).to_contain_text("the ending")
+    expect(note).to_contain_text(HOSTILE)
+    assert note.locator("img, script").count() == 0
+
+
 def test_long_and_earlier_posts_can_be_read_whole(desk, page):
     host, guest = desk.client("host"), desk.client("visitor")
     host.spaces.create("forum")

@@ -169,6 +169,23 @@ def test_two_new_nodes_share_agents_and_mail_through_an_old_hub_alone(make_node,
     ]
 
 
+def test_an_old_member_of_a_space_with_notes_is_named_goes_on_and_gets_them_once_upgraded(make_node, make_old):
+    laptop = make_node("laptop").serve()
+    desk, ana = make_old("desk").join(laptop).serve(), laptop.client("ana")
+    ana.spaces.create("build", open=True, history=True)
+    ana.send("#build", "early")
+    wait_until(lambda: desk.cli("space", "join", "build", "bob").code == 0)
+    wait_until(lambda: len(ana.spaces.members("build")) == 2)
+    assert "Upgrade desk" in ana.spaces.write_note("build", "plan", "Parse")["warning"]
+    ana.spaces.status("planning", space="build")
+    wait_until(lambda: '"planning"' in desk.cli("space", "members", "build", "--json").out)
+    desk.stop()
+    desk.env = {}
+    desk.serve()
+    wait_until(lambda: desk.json("space", "history", "build", "bob")["posts"])
+    assert desk.cli("space", "note", "read", "build", "plan", "bob").out == "Parse\n"
+
+
 def test_uninstall_takes_out_what_the_first_release_installed(release, managers):
     texts = {".claude.json": '{"a":1}', ".codex/config.toml": "a = 1", ".gemini/settings.json": "// mine\r\n{}"}
     for name, text in texts.items():

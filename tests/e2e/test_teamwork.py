@@ -127,3 +127,32 @@ def test_rivals_wait_for_a_sleeping_home_and_a_relay_tells_of_a_deadline(make_no
     assert "do no work on it" in told(verdicts[True], "recall").body
     told(verdicts[False], "overdue")
     assert "offered (overdue)" in laptop.cli("handoff", "list").out
+
+
+@pytest.mark.long
+def test_two_members_change_one_note_across_a_partition_and_no_text_is_lost(make_node):
+    laptop = make_node("laptop").serve()
+    desk = make_node("desk").join(laptop).serve()
+    ana, bob = laptop.client("ana"), desk.client("bob")
+    ana.spaces.create("build", open=True)
+    ana.spaces.write_note("build", "plan", "Parse")
+    wait_until(bob.spaces.list)
+    bob.spaces.join("build")
+    assert [notice.body for notice in bob.poll(wait=60)] == ["Notes to read: plan."]
+
+    laptop.kill()
+    assert desk.json("space", "note", "write", "build", "plan", "bob", "Parse, test", "--version", "1")["pending"]
+    assert (
+        laptop.json("space", "note", "write", "build", "plan", "ana", "Parse, ship", "--version", "1")["version"] == 2
+    )
+    desk.kill()
+    laptop.serve()
+    desk.serve()
+
+    told = wait_until(lambda: [m for m in bob.poll(wait=1) if m.payload_data["event"] == "unsaved"], 90)[0].payload_data
+    assert (told["text"], told["version"]) == ("Parse, test", 2)
+    assert desk.cli("space", "note", "read", "build", "plan", "bob", "--unsaved").out == "Parse, test\n"
+    assert desk.cli("space", "note", "read", "build", "plan").out == "Parse, ship\n"
+    bob.spaces.write_note("build", "plan", "Parse, test, ship", version=told["version"])
+    wait_until(lambda: all(client.spaces.read_note("build", "plan")["version"] == 3 for client in (ana, bob)))
+    assert (ana.spaces.read_note("build", "plan")["text"], ana.poll()) == ("Parse, test, ship", [])

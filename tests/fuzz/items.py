@@ -15,6 +15,7 @@ WORDS = (
     *("message", "receipt", "ask", "queued", "acked", "failed", "expired", "unknown", "refused", "unsupported"),
     *("create", "invite", "join", "leave", "remove", "seat", "release", "offer", "accept", "decline", "update"),
     *("block", "pass", "submit", "approve", "reopen", "cancel", "space", "handoff", "bob", "ana", "cy", "#here"),
+    *("team.note", "team.edit", "team.welcome", "plan"),
 )
 _LAST = {
     "kind": "message",

@@ -17,6 +17,7 @@ from agent_comm.node.federation.protocol import SyncProtocol
 from agent_comm.node.mail import inbox, status
 from agent_comm.node.mail.routing import Destination
 from agent_comm.node.mesh import admin, pairing, peer_queries, rotation
+from agent_comm.node.team import notes
 from agent_comm.team import Handoffs, Spaces
 from support.forge import Forge
 from support.network import seal
@@ -59,7 +60,7 @@ class World:
             share_admin.share(device.spool, agent, str(Forge(network.folder / "forge").path))
         network.settle(2)
         Spaces(desk.spool, "bob").create("here", open=True)
-        Spaces(laptop.spool, "ana").create("there", open=True)
+        Spaces(laptop.spool, "ana").create("there", open=True, history=True)
         self._ours = Handoffs(desk.spool, "bob").offer("ana", "Ours", deliverable="A verdict")
         self._theirs = Handoffs(laptop.spool, "ana").offer("bob", "Theirs", deliverable="A verdict")
         self.invitation = pairing.invite(desk.spool)["token"]
@@ -92,6 +93,8 @@ class World:
             lambda: (laptop.send("ana", "*"), laptop.send("ana", "#there")),
             lambda: spaces.join("here@desk", seat="lead"),
             lambda: (spaces.invite("there", "cy"), spaces.seat("there", "lead"), spaces.status("building", "A task")),
+            lambda: (spaces.write_note("there", "plan", "A text"), spaces.write_note("here", "plan", "A text")),
+            lambda: (Spaces(self.desk.spool, "bob").leave("there"), Spaces(self.desk.spool, "bob").join("there")),
             lambda: (laptop.send("ana", "#here"), spaces.release("here", "lead"), spaces.leave("here")),
             lambda: handoffs.accept(self._ours, "Mine"),
             lambda: (handoffs.update(self._ours, dead_ends=["x"]), handoffs.submit(self._ours, proof="See")),
@@ -123,7 +126,7 @@ class World:
         shown = [[message.frame, message.to_dict()] for message in mail]
         shown += [registry.list_agents(spool), peer_list.list_peers(spool), status.message_status(spool, "two")]
         shown += [spaces.list(), *(handoffs.show(handoff["handoff_id"]) for handoff in handoffs.list())]
-        for read in (spaces.members, spaces.history):
+        for read in (spaces.members, spaces.history, spaces.notes):
             for space in ("here", "there"):
                 with contextlib.suppress(AgentCommError):
                     shown.append(read(space))
@@ -149,7 +152,7 @@ def world(folder):
     logger, failures = logging.getLogger("agent_comm"), _Failures()
     with contextlib.ExitStack() as stack:
         network = stack.enter_context(contextlib.closing(Recording(folder)))
-        with mock.patch("os.urandom", random.Random(0).randbytes):
+        with mock.patch("os.urandom", random.Random(0).randbytes), mock.patch.object(notes, "WAIT_SECONDS", 0):
             made = stack.enter_context(contextlib.closing(World(network)))
         logger.addHandler(failures)
         stack.callback(logger.removeHandler, failures)

@@ -1,17 +1,17 @@
-"""The `space` commands: membership, seats and presence."""
+"""The `space` commands: membership, seats and presence. space_notes.py has `space note`."""
 
 from typing import Annotated, Any
 
 import typer
 
-from agent_comm.cli import output, teamwork
+from agent_comm.cli import output, space_notes, teamwork
 from agent_comm.cli.context import AgentName, the_spool
-from agent_comm.cli.teamwork import Viewer
-from agent_comm.node.team import moves, presence, spaces
+from agent_comm.cli.teamwork import SpaceName, Viewer
+from agent_comm.node.team import moves, spaces
 
 space_app = typer.Typer(no_args_is_help=True, help="Groups of agents across devices. To post, send to '#NAME'.")
+space_app.add_typer(space_notes.note_app, name="note")
 
-SpaceName = Annotated[str, typer.Argument(metavar="SPACE", help="Its name, or NAME@HOME if several have it.")]
 Whom = Annotated[str, typer.Argument(metavar="WHOM", help="An address, or several separated by commas.")]
 SeatName = Annotated[str, typer.Argument(metavar="SEAT", help="A role, such as reviewer.")]
 Seat = Annotated[str | None, typer.Option("--seat", metavar="SEAT", help="Also hold this seat, such as reviewer.")]
@@ -30,9 +30,10 @@ def create(
     agent: AgentName,
     open: Annotated[bool, typer.Option("--open", help="Let any agent on a member node see and join it.")] = False,
     seat: Seat = None,
+    history: Annotated[bool, typer.Option("--history", help="Give each agent that joins the earlier posts.")] = False,
 ) -> None:
     """Create an invite-only space, with this node as its home and AGENT as its owner."""
-    result = spaces.create(the_spool(), space, agent, open=open, seat=seat)
+    result = spaces.create(the_spool(), space, agent, open=open, seat=seat, history=history)
     output.result(result, f"Created: {result['space']}")
 
 
@@ -88,10 +89,13 @@ def status(
         str | None, typer.Option(metavar="LEVEL", help="Which mail may wake it: always, high, urgent or never.")
     ] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Clear whatever is not given.")] = False,
+    space: Annotated[
+        str | None, typer.Option("--space", metavar="SPACE", help="Its status in this space alone.")
+    ] = None,
 ) -> None:
     """Show or set the status that an agent's spaces see. What is left out stays as it was."""
     given = [(value or "") if clear else value for value in (state, task, interruptibility)]
-    r = presence.set_status(the_spool(), agent, *given)
+    r = spaces.set_status(the_spool(), agent, given[0], given[1], given[2], space)
     shown = f"State: {r['state'] or ''}\nTask: {r['current_task'] or ''}\nInterruptibility: {r['interruptibility']}"
     output.result(r, shown)
 
@@ -125,6 +129,7 @@ def history(
     teamwork.history(found)
     for post in found["posts"]:
         about = f"{post['timestamp']} {post['from']}{' (guest)' * ('guest' in post)} to {post['to']}"
+        about += " (the home's copy)" * ("earlier" in post) + " (in part)" * ("partial" in post)
         print()
         teamwork.field(output.line(about), "\n".join(filter(None, (post["subject"], post["body"]))))
 
@@ -134,7 +139,12 @@ def listing(agent: Viewer = None) -> None:
     """List the spaces that an agent is in, is invited to or could join."""
     found = spaces.listing(the_spool(), agent)
     rows = (
-        (s["space"], s["home"], "open" if s["open"] else "invite-only", teamwork.flagged(s, "standing"))
+        (
+            s["space"],
+            s["home"],
+            ("open" if s["open"] else "invite-only") + ", history" * ("history" in s),
+            teamwork.flagged(s, "standing"),
+        )
         for s in found["spaces"]
     )
     empty = "No spaces. Start one with: agent-comm space create NAME AGENT"

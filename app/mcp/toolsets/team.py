@@ -17,12 +17,12 @@ from agent_comm.node.branches import fetching, sending
 from agent_comm.node.errors import InvalidInput
 from agent_comm.node.mail import cancelling, messages, status, trust_report
 from agent_comm.node.mail.messages import PRIORITIES, Draft
-from agent_comm.node.team import baton, handoffs, presence, spaces
+from agent_comm.node.team import baton, handoffs, notes, spaces
 
 # What each action takes besides the agent. An argument that it would ignore is a mistake.
 _Actions = Mapping[str, tuple[str, ...]]
 _SPACE_ACTIONS = {
-    "create": ("space", "open", "seat"),
+    "create": ("space", "open", "seat", "history"),
     "invite": ("space", "whom"),
     "join": ("space", "seat", "take"),
     "leave": ("space",),
@@ -32,6 +32,10 @@ _SPACE_ACTIONS = {
     "members": ("space",),
     "history": ("space", "limit"),
     "list": (),
+    "notes": ("space",),
+    "read": ("space", "note"),
+    "write": ("space", "note", "text", "version"),
+    "delete": ("space", "note", "version"),
 }
 _FILES = ("attachments", "branch", "base", "repo")
 _HANDOFF_ACTIONS = {
@@ -102,11 +106,29 @@ def _space(call: Call, agent_id: str, action: str, given: Json) -> Json:
     if action == "history":
         found = spaces.history(call.spool, agent=agent_id, **given)
         return _fitted(found | {"posts": [_shortened(post) for post in found["posts"]]})
+    if action in ("notes", "read", "write", "delete"):
+        return _note(call, agent_id, action, given)
     return spaces.run(call.spool, action, agent=agent_id, **given)
+
+
+def _note(call: Call, agent_id: str, action: str, given: Json) -> Json:
+    if action == "notes":
+        return _fitted(notes.listing(call.spool, agent=agent_id, **given))
+    if "note" not in given:
+        raise InvalidInput(f"{action} needs: note.", code="missing_argument")
+    if action != "read":
+        return (notes.write if action == "write" else notes.delete)(call.spool, agent=agent_id, **given)
+    found = notes.read(call.spool, agent=agent_id, **given)
+    if budget.size(found) <= budget.MAX_CHARACTERS:
+        return found
+    # Without its version, a text that was cut is not written back.
+    return found | {"text": budget.prefix(found["text"], budget.ROOM), "truncated": True, "version": None}
 
 
 def _shortened(post: Json) -> Json:
     """A post with its body cut short. comm_message_status reads on from `next_offset`."""
+    if "earlier" in post:
+        return post  # It is short enough, and no message that could be read on.
     body = budget.prefix(post["body"], _POST_CHARACTERS)
     return post if body == post["body"] else post | {"body": body, "truncated": True, "next_offset": len(body)}
 
@@ -185,7 +207,7 @@ TOOLS = [
     _action_tool(
         "team_space",
         "Use to work in a group; post with comm_send to #space or #space/seat. members: who is active, on what. "
-        "pending: unconfirmed; a refusal comes by mail.",
+        "read, write, delete: a named note. pending: unconfirmed; a refusal comes by mail.",
         _space,
         _SPACE_ACTIONS,
         {
@@ -194,19 +216,26 @@ TOOLS = [
             "seat": described(TEXT, "A role, such as reviewer"),
             "take": described(schemas.BOOLEAN, "Take a held seat; its holder is told"),
             "open": described(schemas.BOOLEAN, "Needs no invitation"),
+            "history": described(schemas.BOOLEAN, "Joiners get earlier posts"),
             "limit": schemas.POSITIVE_INTEGER,
+            "note": TEXT,
+            "text": FREE_TEXT,
+            "version": described(schemas.POSITIVE_INTEGER, "As read; none if new"),
         },
         open_world=True,
     ),
     Tool(
         "team_status",
         "Use to tell your spaces what you start or finish. Omitted fields stay; empty text clears.",
-        lambda call, agent_id, **given: presence.set_status(call.spool, agent_id, **given),
+        lambda call, agent_id, space=None, **given: spaces.set_status(
+            call.spool, agent_id, **given, space=space or None
+        ),
         {
             "agent_id": TEXT,
             "state": described(TEXT, "Such as building"),
             "current_task": FREE_TEXT,
             "interruptibility": described(one_of(*INTERRUPTIBILITIES), "Which mail may wake you"),
+            "space": TEXT,
         },
         ("agent_id",),
         idempotent=True,

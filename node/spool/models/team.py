@@ -122,7 +122,7 @@ class SpaceNoteRow(SQLModel, table=True):
     node: str  # with `agent`, its author
     agent: str
     time: str  # by the leader's clock, and only for display
-    writers: str  # JSON: for each node's id, the version and id of its last edit that the leader took
+    writers: str  # JSON: for each node's id, the version, id and agent of its last edit that the leader took
     text: str | None  # NULL once it is deleted
 
 

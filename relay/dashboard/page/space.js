@@ -1,4 +1,4 @@
-// One space: its members and its latest posts.
+// One space: its members, its notes and its latest posts.
 
 import { isOwnName } from "./composer.js";
 import { does, h, handle, show } from "./dom.js";
@@ -11,7 +11,7 @@ export const space = {
   name: "space",
   panel: true,
   load: loadDetail,
-  draw(root, { space: name, members, invited, posts, earlier, at_limit }) {
+  draw(root, { space: name, members, invited, notes, posts, earlier, at_limit }) {
     const here = members.filter((one) => one.address.endsWith(`@${session().node}`)).map((one) => one.agent_id);
     const from = here.find(isOwnName) ?? here[0];
     const more = at_limit
@@ -22,6 +22,8 @@ export const space = {
       h("h3.part", "Members"),
       h("ul.members", members.map(member)),
       facts([["Invited", invited.join(", ")]]),
+      notes.length > 0 && h("h3.part", "Notes"),
+      notes.map(note),
       h("h3.part.line", "Latest posts", h("button.small", does("compose", { from, to: name }), "Post")),
       earlier && more,
       posts.length ? posts.map(post) : empty("No posts yet"),
@@ -45,11 +47,20 @@ function member(one) {
   );
 }
 
+function note(one) {
+  return h(
+    "article.message",
+    { key: one.id },
+    h("div.line", h("bdi.cut", one.note), tag(`version ${one.version}`), h("bdi.cut", one.by), one.guest && tag("guest"), ago(one.time)),
+    text(one),
+  );
+}
+
 function post(one) {
   return h(
     "article.message",
     { key: one.id },
-    h("div.line", route(one), ago(one.timestamp)),
+    h("div.line", route(one), one.earlier && tag("the home's copy"), one.partial && tag("in part"), ago(one.timestamp)),
     one.subject && h("h3", h("bdi", one.subject)),
     text(one),
     one.has_files > 0 && h("a.button.small", { href: href("conversation", one.conversation_id, { at: one.id }) }, "Show its files"),

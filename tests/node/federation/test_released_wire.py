@@ -152,6 +152,14 @@ def test_a_frozen_transcript_is_understood(network, path):
         shown = Handoffs(desk.spool, "maker").show(replay.frozen["reassigned"])
         assert (shown["state"], shown["offered_to"], bool(shown["deadline"])) == ("offered", ["maker"], True)
 
+    if "notes" in replay.frozen["scenes"]:
+        replay.play("notes")
+        spaces = Spaces(desk.spool, "bob")
+        assert [spaces.read_note("chart", "plan")[key] for key in ("version", "text")] == [2, "Export, then review"]
+        assert [(post["from"], post["body"]) for post in spaces.history("chart")["posts"]] == [
+            ("ana@laptop", "Before you came")
+        ]
+
     # A release that reads no feeds finds this code's agents on its card.
     laptop.start()
     known = laptop.protocol.roster

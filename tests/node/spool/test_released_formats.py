@@ -67,6 +67,10 @@ def test_a_frozen_pair_of_nodes_carries_on(network, path):
         network.settle(2)
         assert [task.id for task in desk.poll("maker")] == ["waiting"]
         assert "due_at" in laptop.delivery("later")
+    if frozen.get("has_notes"):
+        note = Spaces(laptop.spool, "ana").read_note("tides", "plan")
+        assert (note["version"], note["text"], note["by"]) == (2, "Export, then review", "Robert@desk")
+        assert Spaces(desk.spool, "bob").status(space="tides")["state"] == "reviewing"
     first, second = desk.poll("robert")
     assert (first.frame, second.body) == (
         "⏦⏦⏦ from ana@laptop ▶ to Robert · high ⟡ building · Hello\nGrüße 🌊",
