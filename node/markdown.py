@@ -33,6 +33,8 @@ _KINDS: dict[str, Kind] = {
 # No-break spaces come with text that was copied from a web page, and to Markdown they are letters.
 _SPACES = str.maketrans("\u00a0\u2007\u202f\u3000", "    ")
 _LINE_START = re.compile(r"(?:^|(?<=\r))[-*+#>\d.) \t\u00a0\u2007\u202f\u3000]+", re.MULTILINE)
+# A file that was saved from a terminal has its colours.
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # Emoji (also as :name: and keycap), a checkbox, a section's number. Emphasis and brackets may belong to what follows.
 _MARKS = re.compile(r"(?:\[[ xX]\]|:[\w+-]{1,40}:|\d+(?:\.\d+)*(?:[.)]|\s|\ufe0f?\u20e3)|[^\w*`~|\[(\"']|ℹ)*+")
 _BOLD = re.compile(r"(\*\*|__)((?:(?!\1).)+)\1:?")
@@ -84,7 +86,7 @@ class Doubt(NamedTuple):
 
 def blocks(text: str, is_label: Callable[[str], object] = lambda _: False) -> list[Block]:
     """The blocks in order. A line that `is_label` starts one, since people put no blank line between `Name: value`s."""
-    text = _LINE_START.sub(lambda start: start[0].translate(_SPACES), text)
+    text = _LINE_START.sub(lambda start: start[0].translate(_SPACES), _COLOUR.sub("", text))
     return list(_leaves(iter(_parser().parse(text, {"is_label": is_label}))))
 
 

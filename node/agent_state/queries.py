@@ -38,7 +38,7 @@ SOURCES = {
 }
 # FILE reads whichever file its owner has given a name, and without a name lists those.
 NAMED_FILE = StateFile("", "state_file_unreadable", "lines", 50, 1000, depth=32)
-_FILE_LIST = StateFile("", "state_file_unreadable", "files")
+_FILE_LIST = StateFile("share", "state_file_unreadable", "files")
 # The keys under which a result holds a value of any shape
 _FREE_KEYS = ("value", "pulse")
 
@@ -121,7 +121,10 @@ class Query(NamedTuple):
 
 
 def file_name(given: object) -> str:
-    """The name of a shared file, in the form in which it is compared. It has no slash, so it is never a path."""
+    """The name of a shared file, in the form in which it is compared."""
+    if isinstance(given, str) and ("/" in given or "\\" in given):
+        cause = f"{quote(given)} is a path, and a shared file is read by the name that its owner gave it."
+        raise InvalidInput(f"{cause} Ask for the list of files to see the names.", code="invalid_name")
     return names.canonical(given, "A shared file's name")
 
 

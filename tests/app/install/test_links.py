@@ -111,6 +111,7 @@ def test_a_file_that_we_made_stays_once_it_has_been_given_another_name(how, remo
     assert other.samefile(Path.home() / CURSOR) and json.loads(other.read_text()) == {}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", [os.link, relative, dangling])
 def test_two_files_of_one_client_may_be_one(how):
     real = write("dotfiles/claude.json", '{"a": 1}')

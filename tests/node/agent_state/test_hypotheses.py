@@ -30,6 +30,7 @@ def summary(found):
     [
         *(f"## {mark} H-2: Disks lag" for mark in ("🟢", "⚠️", ":x:", "[x]", "[ ]", "2.", "3.1", "2️⃣", "Hypothesis")),
         *(f"## {id} Disks lag" for id in ("[H-2]", "(H-2)", "H-2)", "[H-2](#h2):", "✅ **H-2:**", "✅H-2 —")),
+        "\x1b[1;32m## H-2: Disks lag\x1b[0m",
         *("## ✅ **H-2: Disks lag**", "**H-2: Disks lag**", "**✅ H-2: Disks lag**\n", "🟢 H-2: Disks lag\n---"),
     ],
 )

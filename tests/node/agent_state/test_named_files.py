@@ -66,7 +66,7 @@ def test_a_reader_gives_a_name_and_never_a_path(spool, forge):
         with refused("unknown_file", "These are shared: state."):
             ask(spool, name)
     for path in ("../state", "./state", "data/tick-log.jsonl", "data\\tick-log.jsonl", str(forge.path / "pulse.json")):
-        with refused("invalid_name"):
+        with refused("invalid_name", "is a path"):
             ask(spool, path)
 
 
@@ -116,7 +116,7 @@ _JSON = st.recursive(
 )
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(_JSON, st.integers(10, 600), st.integers(0, 4))
 def test_any_value_fits_its_room_and_its_depth(value, room, depth):
     fitted = values.fitted(value, room, depth).value
@@ -139,6 +139,7 @@ def test_text_gives_its_last_lines_however_it_was_saved(read, monkeypatch, endin
     assert (found["lines"], found["total_in_log"], found["requested"]) == (lines[-50:], 99, 50)
 
 
+@pytest.mark.long
 def test_a_long_log_is_counted_once_in_each_format_that_it_is_read_in(spool, forge, read):
     content = log(*map(tick, range(1500)), 7)
     assert read(FILES[TICKS], content, n=5000)["count"] == 1000

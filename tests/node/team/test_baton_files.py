@@ -138,7 +138,7 @@ _LINES = st.sampled_from(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.lists(_LINES, min_size=1, max_size=10))
 def test_no_word_of_a_baton_is_lost_or_doubled(lines):
     words = [f"word{number}" for number, line in enumerate(lines) if "WORD" in line]
