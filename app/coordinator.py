@@ -20,6 +20,7 @@ from agent_comm.node.home import Home, typed
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mail.pulse import Pulse
 from agent_comm.node.spool.database import Spool
+from agent_comm.sdk_remedies import NamingItsHome
 from agent_comm.transports.mailbox.choice import local_mailbox
 
 __all__ = ["AgentProfile", "Coordinator"]
@@ -45,7 +46,7 @@ class AgentProfile(BaseModel):
     address: str
 
 
-class Coordinator:
+class Coordinator(NamingItsHome):
     """Opens the node that `config` names, by default the one that the command line uses. Threads may share it.
 
     A call that returns has been committed to disk; one that raises AgentCommError stored nothing. Its `config` has
@@ -56,6 +57,7 @@ class Coordinator:
         config = config or AgentCommConfig()
         with contextlib.ExitStack() as undo:
             spool = self._spool = undo.enter_context(contextlib.closing(_open(config)))
+            self._home = spool.home
             for name in _SETTINGS:
                 if (given := getattr(config, field := f"default_{name}")) is not None:
                     value = config_file.convert(spool.settings, name, given, field)
@@ -111,7 +113,7 @@ class Coordinator:
             draft.to = recipients.new_inbox(db, draft) or to_agent
         (sent,) = self._mailbox.send(from_agent, [draft])
         if sent.warning:
-            log.warning("%s", sent.warning)
+            self._warn([sent.warning])
         return sent.id
 
     def poll(self, agent_id: str, limit: int = 10, lease_seconds: float | None = None) -> list[MessageV2]:

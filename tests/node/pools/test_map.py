@@ -184,7 +184,7 @@ def test_a_look_costs_the_same_however_many_tasks_are_open(desk, monkeypatch):
 @pytest.mark.parametrize(
     ("bodies", "to", "words"),
     [
-        (["a", 5], "bob", "index 1: The body must be text"),
+        (["a", [5]], "bob", "index 1: The body must be text"),
         (["a", {"body": "b", "to": "cy"}], "bob", 'no option "to"'),
         ("abc", "bob", "a list of tasks"),
         (["a"], "*", "one reply for each"),
