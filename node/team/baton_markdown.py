@@ -42,6 +42,16 @@ class _Label(NamedTuple):
     has_aside: bool
 
 
+class _Cut(NamedTuple):
+    """A place where the field may change. The lines from `start` to `end` are mere markup."""
+
+    start: int
+    end: int
+    field: str
+    rest: str | None = None
+    """The field's text on those lines."""
+
+
 def parse(text: str) -> tuple[Json, str | None]:
     """The baton's fields, and a warning about whatever looks like a field that the baton then lacks."""
     entries, text = front_matter.split(text)
@@ -134,34 +144,36 @@ class _Sections:
     def texts(self) -> dict[str, str]:
         parts: dict[str, list[str]] = defaultdict(list)
         field, done = _CONTEXT, 0
-        for start, end, following, rest in [*self._cuts(), (len(self._lines), 0, _CONTEXT, None)]:
+        for start, end, following, rest in [*self._cuts(), _Cut(len(self._lines), 0, _CONTEXT)]:
             parts[field] += textwrap.dedent("\n".join(self._lines[done:start])).split("\n") if start > done else []
             parts[following] += [] if rest is None else [rest]
             field, done = following, end
         return {name: "\n".join(lines) for name, lines in parts.items()}
 
-    def _cuts(self) -> Iterator[tuple[int, int, str, str | None]]:
-        """Where the field changes: the lines that are mere markup, the next field, and its text on those lines."""
+    def _cuts(self) -> Iterator[_Cut]:
         field, level, opener = _CONTEXT, 0, None
         for index, (block, label) in enumerate(zip(self._blocks, self._labels, strict=True)):
             if label and self._counts(block, label, level, opener):
                 field, level, opener = label.field, self._level(block) or _LABEL_LEVEL, block
-                yield block.start, block.end if block.cells else block.start + 1, field, label.rest
+                yield _Cut(block.start, block.end if block.cells else block.start + 1, field, label.rest)
                 if block.is_underlined:
                     # Below a label that has its text, the dashes are a rule.
                     if self._has_text(index):
                         field, level, opener = _CONTEXT, 0, None
-                    yield block.end - 1, block.end, field, None
+                    yield _Cut(block.end - 1, block.end, field)
             elif block.is_underlined and not self._is_heading(index, opener):
                 # Text with a rule right below it, which Markdown takes for a heading
                 field, level, opener = _CONTEXT, 0, None
-                yield block.end - 1, block.end, field, None
+                yield _Cut(block.end - 1, block.end, field)
+            elif block.kind == "rule" and self._follows_bare(index, opener):
+                # It only underlines the heading.
+                yield _Cut(block.start, block.end, field)
             elif block.kind == "rule" and not block.depth and (field != _CONTEXT or self._is_at_edge(index)):
                 field, level, opener = _CONTEXT, 0, None
-                yield block.start, block.end, field, None
+                yield _Cut(block.start, block.end, field)
             elif opener and _ends(block, opener, level):
                 field, level, opener = _CONTEXT, level if block.level and level < _LABEL_LEVEL else 0, None
-                yield block.start, block.start, field, None
+                yield _Cut(block.start, block.start, field)
 
     def _counts(self, block: Block, label: _Label, level: int, opener: Block | None) -> bool:
         """Whether a label starts its field, and is not a part of another field's text."""
@@ -182,9 +194,12 @@ class _Sections:
 
     def _is_heading(self, index: int, opener: Block | None) -> bool:
         """Whether underlined text is meant as a heading: it heads something, and is not all that its field has."""
-        is_value = opener is not None and self._blocks[index - 1] is opener and not self._has_text(index - 1)
         heads_nothing = index == len(self._blocks) - 1 or self._labels[index + 1] is not None
-        return opener is None or not (is_value or heads_nothing)
+        return opener is None or not (self._follows_bare(index, opener) or heads_nothing)
+
+    def _follows_bare(self, index: int, opener: Block | None) -> bool:
+        """Whether a block comes right after a field's heading or label that has no text of its own."""
+        return self._blocks[index - 1] is opener and not self._has_text(index - 1)
 
     def _has_text(self, index: int) -> bool:
         label = self._labels[index]

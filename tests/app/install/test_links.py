@@ -2,16 +2,18 @@
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
+import mcp
 import pytest
 
 from agent_comm.doctor import clients as doctor
 from agent_comm.install import config_files
 from agent_comm.install.launch import Launch
 from agent_comm.node.home import Home
-from support.nodes import cli
+from support.nodes import Tools, cli
 from support.user_files import write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the paths here are Linux's")
@@ -79,6 +81,25 @@ def test_two_clients_share_a_file_through_any_kind_of_link_and_get_it_back_as_it
     assert all(path.samefile(real) for path in paths) and faults() == []
     done("uninstall", "--yes")
     assert snapshot() == before
+
+
+@pytest.mark.long
+@pytest.mark.anyio
+async def test_cursor_still_wakes_once_claude_desktop_is_installed_in_its_file(tmp_path):
+    real = write("dotfiles/mcp.json", "{}")
+    for name, client in ((CURSOR, "cursor"), (DESKTOP, "claude-desktop")):
+        link(relative, real, name)
+        done("install", client)
+    (shop := tmp_path / "shop").mkdir()
+    entry = json.loads(real.read_text())["mcpServers"]["agent-comm"]
+    server = mcp.StdioServerParameters(command=entry["command"], args=entry["args"], cwd=shop)
+    async with mcp.Client(server, client_info=mcp.types.Implementation(name="cursor-vscode", version="1")) as cursor:
+        await Tools(cursor)("comm_heartbeat")
+        done("send", "ana", "cursor-shop", "hello")
+        (stop,) = json.loads((Path.home() / ".cursor/hooks.json").read_text())["hooks"]["stop"]
+        given = json.dumps({"status": "completed", "workspace_roots": [str(shop)]}).encode()
+        ran = subprocess.run(stop["command"], shell=True, input=given, capture_output=True, check=True)
+    assert "1 message is waiting" in json.loads(ran.stdout)["followup_message"]
 
 
 @pytest.mark.long

@@ -27,7 +27,7 @@ def each(form, between="\n"):
         *(each(form) for form in ("{}: {}", "**{}:** {}", "**{}**: {}", "**{}: {}**", "{} (v2): {}", "{}:\n{}")),
         *(each(form) for form in ("- **{}**: {}", "* {}: {}", "1. {}: {}", "• {}: {}", "- {}:\n  {}", "    {}: {}")),
         *(each("## {}\n{}", rule) for rule in ("\n\n---\n\n", "\n---\n", "\n***\n")),
-        each("{}: {}", "\n---\n"),
+        *(each("{}: {}", "\n---\n"), each("## {}\n---\n{}")),
         *(f"{mark}\n{each('{}: {}')}\n{end}\n" for mark, end in (("---", "---"), ("\n--- ", "..."))),
         "---\n# terms\n" + each("{}: '{}'") + " # agreed\n---",
         "---\n" + each("{}: >\n  {}") + "\nrisks:\ncontext: null\n---",
