@@ -28,7 +28,7 @@ _FIELDS = {
 # To ignore one of these would be to send something other than what was asked, or to someone else.
 _NEVER_IGNORED = (
     *("to", "toagent", "recipient", "cc", "bcc", "from", "fromagent", "replyto", "conversationid"),
-    *("attachments", "files", "choices", "delayseconds", "ttlhours", "dryrun"),
+    *("attachments", "files", "choices", "delayseconds", "ttlhours", "dryrun", "fromperson"),
 )
 _MAX_KEY_CHARACTERS = 64
 _MAX_OWN_KEYS = 200
