@@ -23,6 +23,8 @@ CLIENT_KEYS = (
     *("explanation", "random_string", "task_progress", "toolAction", "toolSummary", "_meta"),
 )
 FREE_TEXT = {"body", "subject", "error", "note", "proof"}
+# A space's `note` is a name, and these two are text in one tool alone.
+FREE_TEXT_OF = {"team_space": {"text"}, "team_status": {"current_task"}}
 
 
 @pytest.fixture
@@ -53,7 +55,7 @@ def test_every_tool_ignores_a_clients_own_keys_and_names_them(tool):
 @pytest.mark.parametrize("tool", ALL.values(), ids=ALL)
 def test_every_tool_reads_unset_words_and_zeros_as_left_out_unless_they_are_values(tool):
     optional = {name: schema["type"] for name, schema in tool.arguments.items() if name not in tool.required}
-    free = optional.keys() & FREE_TEXT | ({"current_task"} if tool.name == "team_status" else set())
+    free = optional.keys() & FREE_TEXT_OF.get(tool.name, FREE_TEXT)
     for word in ("null", "None", "undefined"):
         read = arguments.read(tool, required(tool) | dict.fromkeys(optional, word), None)
         assert read.values == required(tool) | dict.fromkeys(free, word)

@@ -1,8 +1,8 @@
 """An agent's identity outlasts its name."""
 
-from types import SimpleNamespace
-
 from agent_comm.mcp import remote_tools
+from agent_comm.mcp.session import AgentSession
+from agent_comm.mcp.tools import Call
 from agent_comm.node.agents import registry, rename, token_admin
 from agent_comm.node.mail import trust_admin, trust_report
 from agent_comm.node.wake import precheck
@@ -77,7 +77,7 @@ def test_hooks_and_message_files_know_a_renamed_agent(node):
 def test_a_token_cannot_take_a_name(node):
     registry.register(node.spool, "eve")
     (tool,) = (tool for tool in remote_tools.load(["team"], "eve") if tool.name == "team_agent")
-    call = SimpleNamespace(spool=node.spool)
+    call = Call(AgentSession(node.spool, "eve"), None)
     with refused("not_allowed", "agent-comm rename eve"):
         tool.run(call, agent_id="eve", action="rename", name="carol")
     assert tool.run(call, agent_id="eve", action="trust", address="eve")["tier"] == 3

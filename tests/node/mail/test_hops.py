@@ -128,6 +128,7 @@ def test_a_stream_is_not_halted_nor_is_any_stage_or_bridge_that_passes_it_on(hom
         home.ack("c", result.id)
 
 
+@pytest.mark.long
 def test_a_stream_to_or_from_an_older_node_is_not_halted(network, mixed):
     home, old = mixed
     for _ in range(LONG):
