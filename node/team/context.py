@@ -41,6 +41,22 @@ def share(tx: Transaction, log: Log[Any], joiner: AgentRef | None = None) -> Non
                 _welcome(tx, log, member, has_joined=member == joiner)
 
 
+def before_change(tx: Transaction, space: str) -> None:
+    """Shares a space whose note is about to change. No peer's news does that on a node that was upgraded last."""
+    if log := store.get(tx, space, Space):
+        share(tx, log)
+
+
+def receive_edit(tx: Transaction, origin: str, id: str, item: "wire.NoteEdit") -> None:
+    before_change(tx, item.space)
+    note_sync.receive_edit(tx, origin, id, item)
+
+
+def receive_note(tx: Transaction, origin: str, id: str, item: "wire.NoteCopy") -> None:
+    before_change(tx, item.space)
+    note_sync.receive_note(tx, origin, id, item)
+
+
 def take_over(tx: Transaction, log: Log[Any]) -> None:
     """Starts afresh as a leader that has just sent every follower the whole log."""
     if isinstance(log.state, Space):

@@ -41,8 +41,8 @@ HANDLERS = {
     transfer.CLAIM: Handler(_checked(wire.Claim, election.receive_claim)),
     transfer.COPY: Handler(_checked(wire.LogPart, election.receive_copy)),
     transfer.LOG: Handler(_checked(wire.LogPart, follower.receive_log), leader.log_answered, _peer_changed),
-    note_sync.EDIT: Handler(_checked(wire.NoteEdit, note_sync.receive_edit), note_sync.edit_answered),
-    note_sync.NOTE: Handler(_checked(wire.NoteCopy, note_sync.receive_note)),
+    note_sync.EDIT: Handler(_checked(wire.NoteEdit, context.receive_edit), note_sync.edit_answered),
+    note_sync.NOTE: Handler(_checked(wire.NoteCopy, context.receive_note)),
     earlier_posts.WELCOME: Handler(_checked(wire.Welcome, context.receive_welcome)),
     presence.KIND: Handler(_checked(wire.Presence, presence.receive)),
 }

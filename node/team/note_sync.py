@@ -189,7 +189,7 @@ def _refuse(tx: Transaction, log: Log[Space], edit: Edit, reason: str) -> None:
     if edit.text is None:
         notices.send(tx, log, agent, "unsaved", f"Your deletion of the note {edit.name} failed. {reason}", about=about)
         return
-    body = f"Your text for the note {edit.name} was not saved. {reason} Your text is in this notice's data."
+    body = f"Your text for the note {edit.name} was not saved. {reason} This notice's payload has it."
     advice = " Read the note, merge, and write again." * (edit.by in log.state.members and not log.ended)
     notices.send(tx, log, agent, "unsaved", body + advice, about=about | {"text": edit.text})
 

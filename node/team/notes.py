@@ -7,7 +7,18 @@ from agent_comm.node.errors import AgentCommError
 from agent_comm.node.home import shell_line
 from agent_comm.node.spool import doorbell
 from agent_comm.node.spool.database import Snapshot, Spool
-from agent_comm.node.team import commands, events, note_state, note_sync, permissions, posts, presence, screening, store
+from agent_comm.node.team import (
+    commands,
+    context,
+    events,
+    note_state,
+    note_sync,
+    permissions,
+    posts,
+    presence,
+    screening,
+    store,
+)
 from agent_comm.node.team.note_state import MAX_BASES, Edit, Note
 from agent_comm.node.team.space_state import Space
 from agent_comm.node.team.store import Log
@@ -94,6 +105,7 @@ def _edit(spool: Spool, space: str, note: str, agent: str, text: str | None, ver
         permissions.check_notes_home(directory, log)
         edit = _following(directory, log, Edit(name, me, events.new_id("ed"), (), text), version)
         note_sync.check(directory, log, edit)
+        context.before_change(tx, log.id)
         note_sync.submit(tx, log, edit)
         presence.record_activity(tx, log, me.agent)
         may_answer = (

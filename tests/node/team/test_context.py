@@ -47,6 +47,7 @@ def test_a_joiner_reads_the_earlier_posts_as_their_authors_wrote_them_and_gets_o
     assert cy.device.value("SELECT count(*) FROM earlier_posts") == 0
 
 
+@pytest.mark.long
 def test_a_post_that_crosses_the_join_is_passed_on(network, team):
     _, bob, cy = team
     bob.device.stop()
@@ -90,6 +91,7 @@ def test_access_rules_hold_for_earlier_posts_and_only_the_home_gives_them(networ
     assert bodies(cy) == []
 
 
+@pytest.mark.long
 def test_a_new_home_passes_on_the_posts_that_it_got_as_a_joiner(network, team):
     ana, _, cy = team
     ana.send("#build", "one")

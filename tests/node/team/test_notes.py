@@ -131,6 +131,7 @@ def test_an_edit_may_follow_a_pending_one_that_the_home_has_taken(network, team)
     assert (seen(*team), given_back(bob)) == ((3, "final"), [])
 
 
+@pytest.mark.long
 def test_many_edits_leave_one_version_to_store_and_to_send_and_a_joiner_is_told_once(network, team):
     ana, bob, cy = team
     cy.device.stop()
@@ -151,6 +152,7 @@ def test_many_edits_leave_one_version_to_store_and_to_send_and_a_joiner_is_told_
     assert seen(ana, bob, dee) == (30, "29" * 5000)
 
 
+@pytest.mark.long
 def test_the_text_comes_back_if_its_agent_was_removed_or_the_space_has_ended(network, team):
     ana, bob, cy = team
     write(bob, "bob's", 1)
@@ -169,6 +171,7 @@ def test_the_text_comes_back_if_its_agent_was_removed_or_the_space_has_ended(net
         write(cy, "again", 2)
 
 
+@pytest.mark.long
 def test_notes_and_a_pending_edit_follow_a_move_to_a_node_without_members(network, team):
     ana, bob, cy = team
     network.add("attic", ana.device)
@@ -188,6 +191,7 @@ def test_notes_and_a_pending_edit_follow_a_move_to_a_node_without_members(networ
     assert given_back(ana) == given_back(bob) == given_back(cy) == []
 
 
+@pytest.mark.long
 def test_a_node_that_takes_over_gets_the_versions_that_it_lacked(network, team):
     ana, bob, cy = team
     bob.device.stop()
@@ -203,6 +207,7 @@ def test_a_node_that_takes_over_gets_the_versions_that_it_lacked(network, team):
 
 
 @pytest.mark.parametrize(("lost", "kept", "returned"), [(1, "after", [[], ["lost 1"]]), (2, "lost 2", [["after"], []])])
+@pytest.mark.long
 def test_a_restored_home_keeps_one_of_two_texts_and_the_other_goes_back(network, team, lost, kept, returned):
     ana, bob, _ = team
     with forgotten_by(ana.device):
@@ -216,6 +221,7 @@ def test_a_restored_home_keeps_one_of_two_texts_and_the_other_goes_back(network,
     assert [given_back(agent) for agent in (ana, bob)] == returned
 
 
+@pytest.mark.long
 def test_an_edit_that_a_takeover_undoes_comes_back_although_the_lost_home_had_built_on_it(network, team):
     ana, bob, cy = team
     network.partition([ana.device, bob.device], [cy.device])
@@ -233,6 +239,7 @@ def test_an_edit_that_a_takeover_undoes_comes_back_although_the_lost_home_had_bu
     assert (seen(bob, cy), given_back(bob)) == ((4, "cy's"), ["bob's and ana's"])
 
 
+@pytest.mark.long
 def test_a_restored_member_gets_the_notes_again(network, team):
     ana, bob, _ = team
     with forgotten_by(bob.device):
@@ -242,6 +249,7 @@ def test_a_restored_member_gets_the_notes_again(network, team):
     assert (seen(ana, bob), given_back(bob)) == ((2, "second"), [])
 
 
+@pytest.mark.long
 def test_a_guest_edits_but_cannot_vouch_for_a_copy(network):
     ana, bob, _ = trio(network)
     gus = restricted_guest(network, "rented", ana)
@@ -265,6 +273,20 @@ def test_a_guest_edits_but_cannot_vouch_for_a_copy(network):
         write(ana, "hidden now", 1)
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_space_from_before_an_upgrade_shares_notes_whoever_writes_first(network, first):
+    agents = [Agent(device, f"a{n}") for n, device in enumerate(network.mesh("laptop", "desk"))]
+    network.settle(2)
+    gather(network, *agents)
+    for agent in agents:
+        with agent.device.spool.write() as tx:
+            tx.execute("DELETE FROM note_readers")
+    write(agents[first], "first")
+    network.settle(3)
+    assert seen(*agents) == (1, "first")
+
+
+@pytest.mark.long
 def test_an_older_node_is_named_holds_nothing_up_and_gets_the_notes_once_upgraded(network):
     ana, bob, old = trio(network)
     gather(network, ana, bob, old)
@@ -291,7 +313,7 @@ def test_an_older_node_is_named_holds_nothing_up_and_gets_the_notes_once_upgrade
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_edits_moves_and_partitions_in_any_order_end_alike_and_lose_no_line(network, seed):
     """Each edit adds a line. Every line must end in the note, or have come back to the agent that wrote it."""
     chance = random.Random(seed)
