@@ -37,13 +37,13 @@ class Server:
         self.process: subprocess.Popen[bytes] | None = None
         self._monitor = monitor
         # The monitor listens on the clients' host, which is loopback.
-        self._command = [str(PROGRAM), "--config", str(config), "--http_port", str(monitor)]
+        self.command = [str(PROGRAM), "--config", str(config), "--http_port", str(monitor)]
         variables |= {"NAME": self.name, "LISTEN": f"127.0.0.1:{port}", "STORE": str(self.store)}
         self._variables = {f"NATS_{name}": json.dumps(value) for name, value in variables.items()}
 
     def start(self) -> "Server":
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(self._command, stdout=log, stderr=log, env=self._variables)
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=self._variables)
         deadline = time.monotonic() + 60
         while True:
             with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):

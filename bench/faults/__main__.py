@@ -1,161 +1,101 @@
-"""Five real relays on loopback go through faults while agents use them. Then a checker reads the agents' logs.
+"""Six real nodes on loopback go through faults while agents use them. Then checkers read the agents' logs.
 
 python bench/faults --seconds 60 --seed 1
-python bench/faults --messages 1000000 --faults 400
+python bench/faults --messages 2000000 --gib 10 --faults 1000 --power-cuts 100
 
-It runs on Linux, and ends with 1 if a guarantee was broken. docs/internals/reliability.md has the rest.
+It goes on until it has reached every size that is given. It runs on Linux, and ends with 1 if a guarantee was broken.
+docs/internals/reliability.md has the rest.
 """
 
 import argparse
-import contextlib
 import random
 import signal
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from _rig import scratch
 
-from faults import board, checker, disks, sabotage
-from faults.agents import LEASE_SECONDS
-from faults.mesh import Mesh
-from faults.mishaps import Mishaps
-
-_PROGRESS_SECONDS = 10.0
-# Among this many jobs, each way of sabotage is sure to find some.
-_JOBS_TO_SABOTAGE = 300
-
-
-class Run:
-    def __init__(self, mesh: Mesh, given: argparse.Namespace) -> None:
-        self._mesh = mesh
-        self._board = mesh.board
-        self._given = given
-        self.mishaps = Mishaps(mesh, given.seed)
-        self._started = self._told = time.monotonic()
-
-    def _pause(self, progress: Callable[[], str]) -> None:
-        time.sleep(0.05)
-        now = time.monotonic()
-        for node in self._mesh.nodes:
-            for process in (*node.processes, node.auditor):
-                if process.exit_code or (process is node.relay and process.exit_code == 0):
-                    # A relay that cannot record its start says so and ends. One that runs must outlast a full disk.
-                    if process is not node.relay or process.is_ready or process.started_at > node.full_until:
-                        said = (node.logs / f"{process.name}.err").read_text(errors="replace")[-500:]
-                        self._mesh.note("crashed", name=process.name, code=f"{process.exit_code}, after: {said}")
-                    process.kill()
-                    if process is not node.auditor:
-                        process.start()
-        if now - self._told >= _PROGRESS_SECONDS:
-            self._told = now
-            print(f"{now - self._started:5.0f} s  {progress()}", flush=True)
-
-    def strike(self) -> None:
-        given, counts = self._given, self.mishaps.counts
-        # Sabotage of mail would hit jobs too, and so break more than the one guarantee.
-        has_jobs = sabotage.OF_MAIL.keys().isdisjoint(given.sabotage)
-        min_jobs = _JOBS_TO_SABOTAGE if has_jobs and given.sabotage else 0
-        for node in self._mesh.nodes:
-            self._board[f"jobs {node.name}"] = has_jobs
-            for agent in (node.sender, *node.readers, *(node.planner, node.taker) * has_jobs):
-                agent.start()
-        while True:
-            sent = self._board.total("sent")
-            is_enough = counts.total() >= given.faults and self._board.total("planned") >= min_jobs
-            if is_enough and (
-                sent >= given.messages if given.messages else sent and time.monotonic() - self._started > given.seconds
-            ):
-                break
-            # A number of messages is spread over the faults, however fast the machine is.
-            self._board["allowance"] = (given.messages or 10**12) * min((counts.total() + 1) / (given.faults + 1), 1)
-            # Whatever the checker finds after sabotage is then the sabotage's doing.
-            if not given.sabotage:
-                self.mishaps.step()
-            self._pause(lambda sent=sent: f"{sent:>9,} messages sent, {counts.total()} faults")
-        self._board["phase"] = board.SETTLING
-        self.mishaps.end()
-
-    def settle(self) -> None:
-        """What has not ended at the timeout is left for the checker to name."""
-        nodes, mended = self._mesh.nodes, time.monotonic()
-        for node in nodes:
-            # Never 0 before its auditor has counted
-            self._board[f"open {node.name}"] = self._board[f"sent {node.name}"] + 1
-        self._await(lambda: not any(node.sender.running for node in nodes))
-        for node in nodes:
-            node.sender.kill()
-            node.auditor.start()
-        ended = self._await(lambda: not self._left())
-        self._await(lambda: time.monotonic() > mended + LEASE_SECONDS)
-        self._board["phase"] = board.FINISHING
-        self._await(lambda: not any(reader.running for node in nodes for reader in (*node.readers, node.taker)))
-        for node in nodes:
-            # Its log is whole only after this.
-            node.taker.kill()
-        self._board["phase"] = board.COMPARING
-        self._await(lambda: not ended or not any(node.auditor.running or node.planner.running for node in nodes))
-
-    def _left(self) -> int:
-        return self._board.total("open") + self._board.total("jobs")
-
-    def _await(self, condition: Callable[[], bool]) -> bool:
-        left, changed = self._left(), time.monotonic()
-        while not condition() and time.monotonic() - changed < self._given.patience:
-            if left != self._left():
-                left, changed = self._left(), time.monotonic()
-            self._pause(lambda left=left: f"{left:>9,} messages still to be followed to their end")
-        return condition()
+from faults import broker, disks, first_release, mishaps, sabotage, verdict
+from faults.judge import tally
+from faults.mesh import Mesh, Setup
+from faults.run import GIB, Run
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    length = parser.add_mutually_exclusive_group()
-    length.add_argument("--seconds", type=float, default=60, help="how long the faults go on (60)")
-    length.add_argument("--messages", type=int, help="go on until this many have been sent")
-    parser.add_argument("--faults", type=int, default=0, help="and until there have been this many faults")
-    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="for the faults (a random one)")
-    parser.add_argument("--patience", type=float, default=180, help="seconds without progress after the faults (180)")
-    parser.add_argument("--sabotage", choices=sabotage.WAYS, nargs="+", default=[], help="in place of faults")
-    parser.add_argument(
-        "--keep", type=Path, metavar="FOLDER", help="make this folder and leave the logs and homes in it"
-    )
+    add, workloads = parser.add_argument, list(verdict.JUDGES)
+    add("--seconds", type=float, default=0, help="how long the faults go on (60, if no other size is given)")
+    add("--messages", type=int, default=0, help="how many messages are sent")
+    add("--gib", type=float, default=0, help="how many GiB of files go with them (4 MiB a second)")
+    add("--faults", type=int, default=0, help="how many faults there are")
+    add("--power-cuts", type=int, default=0, help="how many of them are power cuts (one in nine)")
+    add("--interval", type=float, default=1.3, help="the mean seconds from one fault to the next (1.3)")
+    add("--kinds", choices=mishaps.KINDS, nargs="+", help="only these kinds of fault")
+    add("--workloads", choices=workloads, nargs="+", help="only these workloads")
+    add("--sabotage", choices=sabotage.WAYS, nargs="+", default=[], help="break guarantees on purpose")
+    add("--seed", type=int, default=random.randrange(10**6), help="for the faults (a random one)")
+    add("--patience", type=float, default=180, help="seconds without progress after the faults (180)")
+    add("--keep", type=Path, metavar="FOLDER", help="make this folder and leave the logs and homes in it")
     given = parser.parse_args()
+    # Whatever the checkers find after sabotage is then the sabotage's doing.
+    ways = [sabotage.WAYS[name] for name in given.sabotage]
+    given.kinds = given.kinds or ([way.fault for way in ways if way.fault] if ways else mishaps.KINDS)
+    given.workloads = sorted({*(given.workloads or [way.workload for way in ways] or workloads)}, key=workloads.index)
+    if not any((given.seconds, given.messages, given.gib, given.faults, given.power_cuts)):
+        given.seconds = 60
     if sys.platform != "linux":
         parser.error("It runs only on Linux.")
-    if given.sabotage and given.faults:
-        parser.error("A run with --sabotage has no faults.")
     if given.keep and given.keep.exists():
         parser.error(f"{given.keep} exists. Name a new folder.")
+    if (given.faults and not given.kinds) or (given.power_cuts and "power" not in given.kinds):
+        parser.error("This run has no such faults. Name their kinds with --kinds.")
+    if (given.messages or given.gib) and "mail" not in given.workloads:
+        parser.error("--messages and --gib need the workload mail.")
     return given
+
+
+def _set_up(given: argparse.Namespace, folder: Path) -> Setup:
+    """Says what this machine lacks. Call it before any thread starts."""
+    no_disks, no_nats = disks.why_unavailable(folder), broker.why_unavailable()
+    no_release = first_release.lay_out(site := folder / "first-release")
+    if no_disks and (given.power_cuts or set(given.kinds) == {"power"}):
+        raise SystemExit(f"There can be no power cuts: {no_disks}.")
+    if no_nats and set(given.kinds) == {"nats"}:
+        raise SystemExit(f"There can be no faults of NATS: {no_nats}.")
+    print(f"Seed {given.seed}.")
+    for what, why in {"power cuts and full disks": no_disks, "NATS": no_nats, "the first release": no_release}.items():
+        if why:
+            print(f"LEFT OUT: {what}, since {why}.")
+    chosen = tuple(given.workloads), tuple(given.sabotage)
+    return Setup(folder, given.seed, *chosen, not no_disks, not no_nats, None if no_release else site)
 
 
 def main() -> int:
     given, started = _arguments(), time.monotonic()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))
-    small_disks = disks.can_mount()
-    with scratch() as temporary, contextlib.ExitStack() as stack:
+    with scratch() as temporary:
         folder = given.keep.resolve() if given.keep else temporary
         folder.mkdir(parents=True, exist_ok=True)
-        print(f"Seed {given.seed}. A full disk is {'a tmpfs on two nodes, elsewhere ' * small_disks}a file-size limit.")
-        mesh = Mesh(folder, given.seed, given.sabotage)
-        stack.callback(lambda: [node.disk.remove(keep=bool(given.keep)) for node in mesh.nodes if node.disk])
-        with contextlib.closing(mesh):
-            mesh.form(small_disks=small_disks)
-            run = Run(mesh, given)
-            run.strike()
-            run.settle()
-        counts = run.mishaps.counts
-        print(f"{counts.total()} faults: {', '.join(f'{count} {kind}' for kind, count in sorted(counts.items()))}")
-        code = checker.main(folder)
+        mesh = Mesh(_set_up(given, folder))
+        try:
+            with mesh:
+                mesh.form()
+                run = Run(mesh, given)
+                run.strike()
+                run.settle()
+            print(f"{run.schedule.counts.total():,} faults: {tally(run.schedule.counts.elements())}")
+            code = verdict.main(folder)
+        finally:
+            for disk in (node.disk for node in mesh.nodes if node.disk):
+                disk.close(keep=bool(given.keep))
     relays = sum(node.relay.processor_seconds for node in mesh.nodes)
     agents = sum(p.processor_seconds for node in mesh.nodes for p in (node.auditor, *node.processes)) - relays
     print(
-        f"It took {time.monotonic() - started:.0f} s. Processor time: {relays:.0f} s in relays, "
-        f"{agents:.0f} s in agents, {time.process_time():.0f} s in links and the checker."
+        f"It took {time.monotonic() - started:.0f} s and {run.disk_bytes / GIB:.1f} GiB of disk. Processor time: "
+        f"{relays:.0f} s in relays, {agents:.0f} s in agents, {time.process_time():.0f} s in links and the checkers."
     )
     return code
 

@@ -3,21 +3,26 @@
 import mmap
 from pathlib import Path
 
-NODES = ("hub", "laptop", "desk", "server", "roamer")
-AGENT = "worker"
+from faults.topology import NODES
 
 # The phases of a run
 SENDING, SETTLING, FINISHING, COMPARING = range(4)
 
-_OF_A_NODE = ("clock", "serial", "sent", "open", "planned", "jobs")
-_NAMES = ("phase", "allowance", *(f"{what} {node}" for what in _OF_A_NODE for node in NODES))
+_OF_A_NODE = ("clock", "restores", "sent", "attached", "open", "mail", "jobs", "teams", "asks")
+_NAMES = ("phase", "allowed messages", "allowed bytes", *(f"{what} {node}" for what in _OF_A_NODE for node in NODES))
 _PLACES = {name: place for place, name in enumerate(_NAMES)}
 
 
 class Board:
-    """`allowance` is how many messages the senders may have sent by now, and `clock NODE` that node's error.
+    """`allowed messages` and `allowed bytes` are what the senders may have sent and attached by now.
 
-    `open NODE` and `jobs NODE` count the messages and the jobs from that node that have not ended.
+    Each node has these, as `clock desk` and so on:
+
+    | `clock` | The error of its clock |
+    | `restores` | How often it has been restored |
+    | `sent`, `attached` | Its messages, and the bytes of their files |
+    | `open` | Its messages that have not ended, once the faults are over |
+    | A workload's name | The serial numbers that this workload has used there |
     """
 
     def __init__(self, folder: Path) -> None:

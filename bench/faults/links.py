@@ -1,12 +1,25 @@
-"""The way from one node to another: a TCP proxy on loopback that can be cut."""
+"""The way from one node to another: a TCP proxy on loopback that can be cut, or made slow."""
 
 import contextlib
 import socket
 import threading
 from collections.abc import Callable
 
+import _shaper
+
 # Connections are dropped; nothing passes; or requests pass and their answers do not.
 RESET, SILENT, DEAF = CUTS = ("reset", "silent", "deaf")
+
+
+class _Called:
+    """The far end of a link, as a shaper wants it. Nothing listens on port 0."""
+
+    def __init__(self, port: Callable[[], int | None]) -> None:
+        self._port = port
+
+    @property
+    def port(self) -> int:
+        return self._port() or 0
 
 
 class Link:
@@ -14,10 +27,12 @@ class Link:
         """`port` gives the called relay's port, or None while it does not run. `on_data` sees all that passes."""
         self._port, self._on_data = port, on_data
         self._cuts: list[str] = []
+        self._detour: _shaper.Shaper | None = None
         self._open: set[socket.socket] = set()
         self._spoilt: set[socket.socket] = set()
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.port: int = self._listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self, how: str) -> None:
@@ -31,7 +46,18 @@ class Link:
         if tell:
             _drop(*self._spoilt)
 
+    def slow_down(self, up: _shaper.Link, down: _shaper.Link) -> None:
+        """Connections are dropped, and new ones cross this bottleneck, as when a device changes its network."""
+        self._detour = _shaper.Shaper(_Called(self._port), up, down)
+        _drop(*self._open)
+
+    def speed_up(self) -> None:
+        detour, self._detour = self._detour, None
+        if detour is not None:
+            detour.close()
+
     def close(self) -> None:
+        self.speed_up()
         _drop(self._listener, *self._open)
         self._listener.close()
 
@@ -42,7 +68,7 @@ class Link:
 
     def _serve(self, caller: socket.socket) -> None:
         with caller, contextlib.suppress(OSError):
-            port = self._port()
+            port = detour.port if (detour := self._detour) else self._port()
             if port is None or RESET in self._cuts:
                 return
             with socket.create_connection(("127.0.0.1", port)) as called:

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fault run n
 
 @pytest.mark.parametrize("usable", [True, False])
 def test_only_a_relay_that_has_started_counts_as_ready(tmp_path, usable):
-    from faults.mesh import Process
+    from faults.processes import Process
 
     home = tmp_path / "home"
     home.mkdir()

@@ -1,4 +1,4 @@
-"""The whole fault run fails when the relays break a guarantee. `.ci/run` runs it without sabotage."""
+"""The whole fault run fails when the product breaks a guarantee. `.ci/run` runs it without sabotage."""
 
 import re
 import subprocess
@@ -8,30 +8,52 @@ from pathlib import Path
 import pytest
 
 import faults
-from faults import job_checker
-from faults.checker import ALTERED, FALSE_STATUS, KINDS, LOST, TWICE
+from faults.mail.checker import ALTERED, FALSE_STATUS, FILES, LOST, RETRY, TWICE
+from faults.verdict import CRASHED, DAMAGED, JUDGES
 
-ALL_KINDS = (*KINDS, *job_checker.KINDS)
+OF_OTHERS = {kind for name, judge in JUDGES.items() if name != "mail" for kind in judge.kinds}
 
-pytestmark = [pytest.mark.long, pytest.mark.skipif(sys.platform != "linux", reason="the fault run needs Linux")]
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.timeout(600),
+    pytest.mark.skipif(sys.platform != "linux", reason="the fault run needs Linux"),
+]
 
 
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    ("ways", "kinds"),
-    [
-        ("lose", {LOST}),
-        ("lie", {FALSE_STATUS}),
-        ("double alter", {TWICE, ALTERED}),
-        ("forget misname boast hurry", set(job_checker.KINDS)),
-    ],
-)
-def test_the_run_names_the_guarantee_that_was_broken(ways, kinds):
+def run(ways, *flags):
+    """The kinds that it finds, with their counts, and all that it prints."""
     # Mail that is lost or misreported never ends as it should, so the run waits for as long as its patience lasts.
-    flags = ["--seed=1", "--messages=2000", "--patience=15", "--sabotage", *ways.split()]
+    flags = ["--seed=1", "--patience=15", *flags, "--sabotage", *ways.split()]
     done = subprocess.run([sys.executable, Path(faults.__file__).parent, *flags], capture_output=True, text=True)
+    if done.stderr.startswith("There can be no"):
+        pytest.skip(done.stderr)
     assert (done.returncode, "FAILED" in done.stdout) == (1, True), done.stdout + done.stderr
-    counts = {name: int(re.search(f"^{name}: (.*)", done.stdout, re.M)[1].replace(",", "")) for name in ALL_KINDS}
-    assert {name for name, count in counts.items() if count} == kinds, done.stdout
+    counts = re.findall(r"^([a-z ]+): ([1-9][\d,]*)$", done.stdout, re.M)
+    return {kind: int(count.replace(",", "")) for kind, count in counts}, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("ways", "flags", "kinds"),
+    [
+        ("lose", ["--messages=2000"], {LOST}),
+        ("lie", ["--messages=2000"], {FALSE_STATUS}),
+        ("double alter chip shirk", ["--messages=4000", "--gib=0.05"], {TWICE, ALTERED, FILES, RETRY}),
+        ("forget misname boast hurry ignore garble mute flatter swallow echo sway", ["--seconds=1"], OF_OTHERS),
+    ],
+    ids=lambda value: value.split()[0] if isinstance(value, str) else "",
+)
+def test_the_run_names_the_guarantee_that_was_broken(ways, flags, kinds):
+    counts, printed = run(ways, *flags)
+    assert counts.keys() == kinds, printed
     # One message in ten is tampered with.
-    assert all(count < 1000 for count in counts.values()), done.stdout
+    assert all(count < 1000 for count in counts.values()), printed
+
+
+def test_without_syncs_a_power_cut_loses_mail():
+    counts, printed = run("nosync", "--power-cuts=4", "--messages=4000")
+    assert LOST in counts and counts.keys().isdisjoint((DAMAGED, CRASHED)), printed
+
+
+def test_a_restore_may_lose_nothing_from_before_its_backup():
+    counts, printed = run("stale", "--faults=1")
+    assert LOST in counts and counts.keys().isdisjoint((DAMAGED, CRASHED)), printed

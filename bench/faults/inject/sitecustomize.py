@@ -23,7 +23,7 @@ def _prepare() -> None:
     for name in os.environ["FAULTS_SABOTAGE"].split():
         from faults import sabotage
 
-        sabotage.install(name)
+        sabotage.WAYS[name].install()
 
 
 try:

@@ -1,15 +1,13 @@
-"""What the logs of a run say, message by message. Times are seconds on the machine's monotonic clock."""
+"""What the logs of the senders, readers and auditors say, message by message."""
 
 import bisect
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Entry = dict[str, Any]
+from faults.logs import Entry
 
 
 @dataclass(slots=True)
@@ -18,7 +16,21 @@ class Batch:
     destination: str
     ttl: float
     at: float
+    files: int = 0
+    """Their fingerprint."""
+    bytes: int = 0
+    done: float = math.inf
     refused: bool = False
+
+
+@dataclass(slots=True)
+class Call:
+    """An ack or a retry. One that a kill cut short is never done, and may have counted all the same."""
+
+    begun: float
+    done: float = math.inf
+    status: str = ""
+    """The status that made the sender retry."""
 
 
 class Poll(NamedTuple):
@@ -33,6 +45,7 @@ class Offer(NamedTuple):
     id: str
     attempt: int
     sum: int
+    files: int = 0
 
 
 class Look(NamedTuple):
@@ -54,8 +67,8 @@ class Mail:
     looks: tuple[Look, ...] = ()
     """In the order of reading. Several in one line of a log have the same times."""
     nacks: tuple[tuple[int, float], ...] = ()
-    ack_begun: float = math.inf
-    ack_done: float = math.inf
+    acks: tuple[Call, ...] = ()
+    retries: tuple[Call, ...] = ()
 
     def looked(self, look: Look) -> None:
         place = bisect.bisect_right(self.looks, look.since, key=lambda earlier: earlier.since)
@@ -71,30 +84,21 @@ class History:
     """By node, the polls that left nothing in its inbox."""
     blind: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
     """By node, from a killed reader's last line to its successor's first: one poll in that time may be unlogged."""
-    clocks: dict[str, list[tuple[float, float, float]]] = field(default_factory=lambda: defaultdict(list))
-    """By node: between which two times its clock was set, and its error from then on."""
-    crashes: list[str] = field(default_factory=list)
-
-    @classmethod
-    def read(cls, logs: Path) -> "History":
-        history = cls()
-        for path in sorted(logs.glob("*.log")):
-            node, _, role = path.stem.partition("-")
-            if role not in ("relay", "keys"):
-                with path.open(encoding="utf-8") as lines:
-                    history.add(node, map(json.loads, lines))
-        return history
+    kept: list[tuple[str, int, int]] = field(default_factory=list)
+    """A node, a serial number, and the fingerprint of the files that the node had for it at the end."""
 
     def add(self, node: str, log: Iterable[Entry]) -> None:
-        mail, acking, at = self.mail, [], None
+        mail, call, at = self.mail, Call(0), None
         for entry in log:
             before, at = at, entry["at"]
             match entry["event"]:
                 case "sending":
-                    batch = Batch(node, entry["to"], entry["ttl"], at)
+                    batch = Batch(node, entry["to"], entry["ttl"], at, entry["files"], entry["bytes"])
                     for serial, sum in enumerate(entry["sums"], entry["first"]):
                         mail[serial].batch, mail[serial].sum = batch, sum
                 case "sent":
+                    batch = mail[entry["first"]].batch
+                    batch.done = min(batch.done, at)
                     for serial, id in enumerate(entry["ids"], entry["first"]):
                         mail[serial].ids += (id,)
                 case "refused":
@@ -108,18 +112,19 @@ class History:
                 case "nacking":
                     mail[entry["serial"]].nacks += ((entry["attempt"], at),)
                 case "acking":
-                    acking = [mail[serial] for serial in entry["serials"]]
-                    for one in acking:
-                        one.ack_begun = min(one.ack_begun, at)
-                case "acked":
-                    for one in acking:
-                        one.ack_done = min(one.ack_done, at)
+                    call = Call(at)
+                    for serial in entry["serials"]:
+                        mail[serial].acks += (call,)
+                case "retrying":
+                    mail[entry["serial"]].retries += (call := Call(at, status=entry["status"]),)
+                case "acked" | "retried":
+                    call.done = at
+                case "not retried":
+                    mail[entry["serial"]].retries = mail[entry["serial"]].retries[:-1]
                 case "reading" if before is not None:
                     self.blind[node].append((before, at))
-                case "clock":
-                    self.clocks[entry["node"]].append((entry["since"], at, entry["error"]))
-                case "crashed":
-                    self.crashes.append(f"{entry['name']} ended by itself, with {entry['code']}")
+                case "kept":
+                    self.kept.append((node, entry["serial"], entry["files"]))
 
     def _polled(self, poll: Poll, entry: Entry) -> None:
         for serial, *offer in entry["offers"]:
@@ -128,16 +133,3 @@ class History:
             self.notices[about].setdefault(id, Look(-math.inf, poll.at, status))
         if entry["emptied"]:
             self.emptied[poll.node].append(poll)
-
-    def most_elapsed(self, nodes: Iterable[str], since: float, until: float) -> float:
-        """The most time that these nodes' clocks can have counted between them: real time, and their jumps forward."""
-        elapsed = until - since
-        for node in set(nodes):
-            lowest = rise = 0.0
-            for begun, done, error in self.clocks[node]:
-                if done < since:
-                    lowest = error
-                elif begun <= until:
-                    lowest, rise = min(lowest, error), max(rise, error - lowest)
-            elapsed += rise
-        return elapsed

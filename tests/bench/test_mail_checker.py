@@ -1,20 +1,14 @@
-"""The fault run's checker, on logs that are written here: it passes what is lawful, and names each broken guarantee."""
-
-import contextlib
-import sqlite3
-import subprocess
-import sys
-from pathlib import Path
+"""The fault run's checks of mail, on logs that are written here: what is lawful passes, and each fault is named."""
 
 import pytest
 
-import faults
-from faults.checker import ALTERED, CRASHED, FALSE_STATUS, LOST, TWICE, Checker, damage
-from faults.history import History
+from faults.mail import checker
+from faults.mail.checker import ALTERED, FALSE_STATUS, FILES, LOST, RETRY, TWICE, Mails
+from support.fault_logs import event, judged, restore
 
 
-def sending(at=0, ttl=1000, to="desk"):
-    return "laptop", {"event": "sending", "at": at, "first": 1, "to": to, "ttl": ttl, "sums": [7]}
+def sending(at=0, ttl=1000, to="desk", files=0):
+    return event("laptop", "sending", at, first=1, to=to, ttl=ttl, sums=[7], files=files, bytes=0)
 
 
 def sent(at=0.1, id="m"):
@@ -31,8 +25,8 @@ def polled(at, node="desk", offers=(), notices=()):
     return node, {"event": "polled", **facts}
 
 
-def offered(at, attempt=1, id="m", sum=7, node="desk"):
-    return polled(at, node, [[1, id, attempt, sum]])
+def offered(at, attempt=1, id="m", sum=7, node="desk", files=()):
+    return polled(at, node, [[1, id, attempt, sum, *files]])
 
 
 def notice(at, word, id="n"):
@@ -59,12 +53,29 @@ def restarted(at):
     return "desk", {"event": "reading", "at": at}
 
 
+def retry(at, word, outcome="retried"):
+    return [event("laptop", "retrying", at, serial=1, status=word), event("laptop", outcome, at + 0.01, serial=1)]
+
+
+def kept(files):
+    return event("desk", "kept", 30, serial=1, files=files)
+
+
 SENT, HASTY = [sending(), sent()], [sending(ttl=3), sent()]
 DONE = [*ack(20), status(21, "acked")]
 THRICE = [offered(1), nack(1.5, 1), offered(2, 2), nack(2.5, 2), offered(3, 3), nack(3.5, 3)]
 REFUSED = ("laptop", {"event": "refused", "at": 0.1, "first": 1})
+WITH_FILES = [sending(files=5), sent()]
+ACKED = [*SENT, offered(1), *ack(2), status(3, "acked")]
+FAILED, FAILED_AT_20 = [*SENT, *THRICE, notice(4, "failed"), status(5, "failed")], status(20, "failed")
+EXPIRED = [*HASTY, notice(4, "expired"), status(5, "expired")]
+SENDER_FORGETS = [restore("laptop", 0, 2), status(3, "not found")]
 
 LAWFUL = {
+    "with files": [*WITH_FILES, offered(1, files=[5]), *DONE, kept(5)],
+    "retried, and acked": [*FAILED, *retry(6, "failed"), status(6.5, "outbound"), offered(7, 4), *DONE],
+    "retried, and expired again": [*EXPIRED, *retry(6, "expired"), notice(10, "expired", "o"), status(11, "expired")],
+    "a restore that undid nothing": [*ACKED, restore("desk", 4, 5), restore("laptop", 6, 7), status(8, "acked")],
     "acked": [*SENT, status(0.2, "outbound"), status(0.3, "relayed"), status(0.5, "queued"), offered(1), *DONE],
     "a status that lags": [*SENT, offered(1), *ack(2), status(3, "outbound"), status(4, "queued"), status(5, "acked")],
     "acked between two readings of one line": [*SENT, offered(1), *ack(2), status(3, "outbound", "acked")],
@@ -119,48 +130,75 @@ BROKEN = {
     "an ack never reported": (FALSE_STATUS, [*SENT, offered(1), *ack(2), status(500, "queued")]),
     "leased on another node": (FALSE_STATUS, [*SENT, offered(1), status(2, "leased"), *DONE]),
     "local mail in transit": (FALSE_STATUS, [sending(to="laptop"), sent(), status(1, "outbound")]),
-    "a crash": (CRASHED, [("run", {"event": "crashed", "at": 1, "name": "hub-relay", "code": 1})]),
+    "other files": (FILES, [*WITH_FILES, offered(1, files=[4]), *DONE]),
+    "without its files": (FILES, [*WITH_FILES, offered(1), *DONE]),
+    "files that are gone at the end": (FILES, [*WITH_FILES, offered(1, files=[5]), *DONE, kept(-1)]),
+    "relayed with no hub or NATS between": (FALSE_STATUS, [sending(to="hub"), sent(), status(1, "relayed")]),
+    "a retry that gives no attempts": (RETRY, [*FAILED, *retry(6, "failed"), notice(7, "failed", "o"), FAILED_AT_20]),
+    "a retry that gives no TTL": (
+        RETRY,
+        [*EXPIRED, *retry(6, "expired"), notice(7, "expired", "o"), status(7, "expired")],
+    ),
+    "no notice after a retry": (RETRY, [*EXPIRED, *retry(6, "expired"), status(20, "expired")]),
+    "a seventh attempt after one retry": (TWICE, [*FAILED, *retry(6, "failed"), offered(7, 7), *DONE]),
+    "offered after a retry that was refused": (
+        FALSE_STATUS,
+        [*FAILED, *retry(6, "failed", "not retried"), offered(7, 4)],
+    ),
+    "forgotten from before the backup": (LOST, [*SENT, restore("laptop", 0.5, 2), status(3, "not found")]),
+    "forgotten before the restore": (LOST, [*SENT, status(1, "not found"), restore("laptop", 0, 2)]),
+    "forgotten as another node was restored": (LOST, [*SENT, restore("desk", 0, 2), status(3, "not found")]),
+    "forgotten after it had arrived, and unread": (LOST, [*SENT, status(1, "queued"), *SENDER_FORGETS]),
+    "not sent again to a restored node": (LOST, [*SENT, restore("desk", 0, 2), status(500, "queued")]),
+    "acked before the backup, and offered": (TWICE, [*ACKED, restore("desk", 4, 5), offered(6), *DONE]),
+    "offered again as its sender was restored": (TWICE, [*ACKED, restore("laptop", 0.5, 5), offered(6), *DONE]),
+    "attempts from before the backup are gone": (TWICE, [*SENT, *THRICE[:4], restore("desk", 4, 5), offered(6), *DONE]),
+    "acked before the backup, and open": (
+        FALSE_STATUS,
+        [*ACKED, restore("laptop", 4, 5), status(6, "outbound"), *DONE],
+    ),
+    "acked, and open as its reader was restored": (
+        FALSE_STATUS,
+        [*ACKED, restore("desk", 0, 5), status(6, "outbound"), status(7, "acked")],
+    ),
+    "two notices from before the backup": (TWICE, [*FAILED, notice(6, "failed", "o"), restore("laptop", 7, 8)]),
+}
+
+ALLOWED = {
+    checker.FORGOTTEN: [*SENT, *SENDER_FORGETS],
+    checker.AGAIN: [*ACKED, restore("desk", 0.5, 5), offered(6), *DONE],
+    checker.TAKEN_BACK: [*ACKED, restore("laptop", 0.5, 5), status(6, "outbound"), status(7, "acked")],
+    checker.SENT_ANEW: [*SENT, status(1, "queued"), restore("desk", 0, 2), status(3, "outbound"), offered(4), *DONE],
+    checker.UNACKED: [*HASTY, offered(1), *ack(2), restore("desk", 0.5, 5), notice(6, "expired"), status(7, "expired")],
+    checker.RENOTICED: [*FAILED, restore("laptop", 3, 6), notice(7, "failed", "o"), FAILED_AT_20],
+    checker.UNRETRIED: [*FAILED, *retry(7, "failed"), restore("laptop", 6, 8), FAILED_AT_20],
 }
 
 
-def judge(entries):
-    history = History()
-    for node in {node for node, _ in entries}:
-        history.add(node, [entry for where, entry in entries if where == node])
-    return list(Checker(history).findings())
+def kinds(entries):
+    return judged(Mails, entries)[0]
 
 
 @pytest.mark.parametrize("name", LAWFUL)
 def test_what_is_lawful_passes(name):
-    assert judge(LAWFUL[name]) == []
+    assert judged(Mails, LAWFUL[name]) == ([], set())
 
 
 @pytest.mark.parametrize("name", BROKEN)
 def test_a_broken_guarantee_is_named(name):
     kind, entries = BROKEN[name]
-    assert kind in dict(judge(entries))
+    assert kind in kinds(entries)
+
+
+@pytest.mark.parametrize("allowance", ALLOWED)
+def test_what_a_restore_may_do_is_counted_and_is_a_fault_without_one(allowance):
+    assert judged(Mails, ALLOWED[allowance]) == ([], {allowance})
+    assert kinds([(node, entry) for node, entry in ALLOWED[allowance] if node != "run"])
 
 
 def test_statuses_count_in_the_order_of_reading_whichever_log_comes_first():
-    assert judge([*SENT, offered(1), *DONE, status(0.2, "outbound")]) == []
+    assert kinds([*SENT, offered(1), *DONE, status(0.2, "outbound")]) == []
 
 
 def test_a_copy_under_another_id_does_not_make_the_status_false():
-    assert list(dict(judge([*SENT, *THRICE, notice(4, "failed"), status(5, "failed"), offered(6, 3, "copy")]))) == [
-        TWICE
-    ]
-
-
-def test_a_damaged_or_missing_spool_is_found(tmp_path):
-    path = tmp_path / "coordination.db"
-    assert damage(path)
-    with contextlib.closing(sqlite3.connect(path)) as connection:
-        connection.executescript("CREATE TABLE t (a); CREATE INDEX i ON t (a); INSERT INTO t VALUES ('mail');")
-    assert damage(path) == []
-    path.write_bytes(path.read_bytes().replace(b"mail", b"nail", 1))
-    assert "missing from index" in damage(path)[0]
-
-
-def test_the_checker_imports_nothing_of_the_product():
-    code = "import sys, faults.checker; sys.exit(any(name.startswith('agent_comm') for name in sys.modules))"
-    subprocess.run([sys.executable, "-c", code], cwd=Path(faults.__file__).parent.parent, check=True)
+    assert kinds([*FAILED, offered(6, 3, "copy")]) == [TWICE]

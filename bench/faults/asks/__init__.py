@@ -1,0 +1,1 @@
+"""Mail that wants one reply: questions to the person, and prompts to workers."""

@@ -1,0 +1,1 @@
+"""Plain mail, with files and retries: the bulk of a run."""

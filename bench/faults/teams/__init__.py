@@ -1,0 +1,1 @@
+"""Spaces, their posts, and handoffs."""
