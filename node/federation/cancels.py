@@ -35,7 +35,8 @@ def apply(tx: Transaction, origin: str, item: CancelItem) -> None:
 
 def drops(tx: Transaction, origin: str, message: MessageItem, agent: str) -> bool:
     """Whether a message's cancel has come before it. If so, the message gets the same receipt."""
-    if is_cancelled := tx.row(store.HANDLED_EVENT, origin, _key(message.id, agent)) is not None:
+    found = tx.execute_uncached(store.HANDLED_EVENT, (origin, _key(message.id, agent))).fetchone()
+    if is_cancelled := found is not None:
         _confirm(tx, origin, message)
     return is_cancelled
 

@@ -44,12 +44,13 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, check_circular=False)
 
 
 def new_id(now: float, prefix: str = "msg") -> str:
-    return f"{prefix}_{_id_time(int(now))}_{os.urandom(8).hex()}"
+    return f"{prefix}_{_id_time(now)}{os.urandom(7).hex()}"
 
 
 @lru_cache(maxsize=1)
-def _id_time(second: int) -> str:
-    return time.strftime("%Y%m%d_%H%M%S", time.gmtime(max(second, 0)))
+def _id_time(now: float) -> str:
+    """The time to 1/256 of a second. Ids that sort by time share a page of their index, so a commit writes few."""
+    return time.strftime("%Y%m%d_%H%M%S", time.gmtime(max(now, 0))) + f"_{int(now % 1 * 256):02x}"
 
 
 def checked_id(value: object, what: str = "A message id") -> str:
@@ -135,7 +136,7 @@ class Content:
 
     @property
     def size(self) -> int:
-        return _bytes(self.body) + _bytes(self.payload_data)
+        return _bytes(self.body) + (_bytes(self.payload_data) if self.payload_data else 0)
 
     @property
     def is_urgent(self) -> bool:
@@ -152,7 +153,7 @@ class Content:
         if len(self.subject or "") > limits.subject_characters:
             cause = f"The subject is longer than {limits.subject_characters:,} characters."
             raise LimitExceeded(cause, "subject_characters", "Move the rest to the body")
-        if _bytes(self.metadata) > limits.metadata_bytes:
+        if self.metadata and _bytes(self.metadata) > limits.metadata_bytes:
             raise LimitExceeded(
                 f"The metadata is more than {limits.metadata_bytes:,} bytes.", "metadata_bytes", "Use the payload"
             )
@@ -199,8 +200,8 @@ def _digest_head(plain: tuple[object, ...], *documents: str | None) -> str:
     return _CANONICAL.encode([*plain, *(text and frames.timeless(json.loads(text)) for text in documents)])
 
 
-def _bytes(text: str | None) -> int:
-    return 0 if text is None else len(text) if text.isascii() else len(text.encode())
+def _bytes(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
 
 
 def payload(kind: object, data: object, limits: Limits) -> tuple[str | None, str | None]:

@@ -13,6 +13,7 @@ import threading
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Container
+from functools import lru_cache
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -29,6 +30,7 @@ _FIRST_PAUSE_SECONDS = 0.05
 T = TypeVar("T")
 
 
+@lru_cache(maxsize=64)
 def inbox(agent: str) -> str:
     """The topic of an agent's inbox. Two agents that happen to share one only wake each other for nothing."""
     return f"{zlib.crc32(agent.encode()):08x}"
