@@ -32,6 +32,10 @@ class TokenBucket:
         self._tokens -= cost
         return True
 
+    def add(self, tokens: float) -> None:
+        """Corrects an earlier cost, in either direction."""
+        self._tokens += tokens
+
 
 class Throttle:
     """Counts by peer and signer together. So a hub is not held back by one node, and a forgery costs only its maker."""

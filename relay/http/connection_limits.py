@@ -2,7 +2,7 @@
 
 A connection is unauthenticated until a POST on it has succeeded, since every POST needs a signature or a token. While
 the relay waits for their callers, such connections share a fixed number of places and of bytes. A request that is being
-answered is never cut, however long it waits for mail.
+answered is never cut, however long it waits for mail. admission.py limits how often one starts.
 """
 
 import asyncio
@@ -13,6 +13,8 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from agent_comm.relay.context import Relay
+from agent_comm.relay.http.admission import Admission
+from agent_comm.relay.http.requests import AUTHENTICATED
 
 _MAX_HEAD_BYTES = 64 * 1024
 _MAX_HEADERS = 100
@@ -40,6 +42,7 @@ class Unauthenticated:
 
     def __init__(self, relay: Relay) -> None:
         self.counts = relay.counts
+        self.admission = Admission()
         self._waiting: dict[LimitedConnection, int] = {}
         self._bytes = 0
         self._max_connections = _max_unauthenticated()
@@ -76,6 +79,9 @@ class LimitedConnection(HttpToolsProtocol):
         self._since: float | None = None
         self._received = 0
         self._in_head = True
+        # The turn that a request waits for, and how many before it on this connection have not authenticated
+        self._turn: asyncio.Future[None] | None = None
+        self._failures = 0
 
     @property
     def address(self) -> str:
@@ -88,12 +94,32 @@ class LimitedConnection(HttpToolsProtocol):
 
     async def _run_unauthenticated(self, scope: Any, receive: Any, send: Any) -> None:
         async def watch(message: Any) -> None:
-            if scope["method"] == "POST" and 200 <= message.get("status", 0) < 300:
-                self.app = self._app
-                self._stop_counting()
+            if status := message.get("status"):
+                if has_posted := scope["method"] == "POST" and 200 <= status < 300:
+                    self.app = self._app
+                    self._stop_counting()
+                is_authenticated = has_posted or AUTHENTICATED in scope
+                self._unauthenticated.admission.settle(self._received, is_authenticated=is_authenticated)
+                self._failures += not is_authenticated
             await send(message)
 
-        await self._app(scope, receive, watch)
+        await self._await_turn()
+        if self.transport.is_closing():
+            # Unless the request's cycle knows that its caller has gone, uvicorn logs the lack of a response.
+            send.__self__.disconnected = True
+        else:
+            await self._app(scope, receive, watch)
+
+    async def _await_turn(self) -> None:
+        """A request that waits takes one of the shared places. Its wait ends with its connection."""
+        if self._is_counted and (turn := self._unauthenticated.admission.ask(self.address, self._failures)):
+            self._unauthenticated.counts["requests_delayed", "unauthenticated"] += 1
+            self._turn = turn
+            self._await_caller()
+            await asyncio.wait([turn])
+            self._turn = None
+            if self._since is None:
+                self._unauthenticated.remove(self)
 
     def _await_caller(self, received: int = 0) -> None:
         if self._is_counted:
@@ -102,6 +128,8 @@ class LimitedConnection(HttpToolsProtocol):
     def _stop_counting(self) -> None:
         self._is_counted = False
         self._unauthenticated.remove(self)
+        if self._turn:
+            self._turn.cancel()
 
     def _check_time(self) -> None:
         """Drops a request that is too slow. One timer serves all of a connection's requests, which is cheaper."""
@@ -175,7 +203,7 @@ class LimitedConnection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._since, self._in_head = None, True
         self._unauthenticated.remove(self)
-        if self.cycle.response_complete or self.flow.write_paused:
+        if self.cycle.response_complete or self.flow.write_paused or self._turn:
             self._await_caller()
         super().on_message_complete()
 

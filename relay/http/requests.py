@@ -15,6 +15,8 @@ from agent_comm.node.settings import Limits
 from agent_comm.relay.context import Relay
 
 NO_STORE = {"cache-control": "no-store"}
+# The key by which a GET's scope says that it was signed, so that it does not count toward the rate in admission.py
+AUTHENTICATED = "agent_comm.authenticated"
 
 # Room for the brackets and commas in a subject, and in the JSON around a message
 _OTHER_MARKS = 64 * 1024

@@ -91,6 +91,7 @@ async def _check_signature(request: Request) -> _SignedCall:
     if request.method == "GET":
         subject = f"{action.upper()}:{name}".encode()
     caller = await asyncio.to_thread(api.authenticate, spool, credentials, subject)
+    request.scope[requests.AUTHENTICATED] = True
     return _SignedCall(request, spool, caller, body, name)
 
 

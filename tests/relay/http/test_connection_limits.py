@@ -5,12 +5,14 @@ import http.client
 import select
 import socket
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from agent_comm.node.settings import MIB
+from agent_comm.relay.http.admission import BURST, PER_SECOND
 from support import wait_until
 from support.api import Program, signed
 from support.caps import CAPPED, DESCRIPTORS
@@ -182,3 +184,19 @@ def test_callers_that_drip_or_say_nothing_run_out_of_time(hall):
         return all(map(is_closed, (silent, *dripping)))
 
     wait_until(drip, 120)
+
+
+def test_a_flood_of_whole_requests_is_held_to_the_rate_while_members_and_programs_are_served(hall):
+    def flood(_):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", hall.node.port, timeout=60)) as connection:
+            for _ in range((BURST + 3 * PER_SECOND) // 10):
+                connection.request("GET", "/api/v1/health")
+                assert connection.getresponse().read() == b'{"ok":true}'
+
+    began = time.monotonic()
+    with ThreadPoolExecutor(10) as pool:
+        floods = pool.map(flood, range(10))
+        hall.mail_flows()
+        assert hall.program.poll() == []
+        list(floods)
+    assert time.monotonic() - began > 2.9
