@@ -7,11 +7,14 @@ headers are not modelled.
 
 import contextlib
 import math
+import multiprocessing.managers
 import queue
 import socket
 import struct
 import threading
 import time
+from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Protocol
 
 MBIT = 1_000_000
@@ -89,10 +92,15 @@ class Shaper:
         self.port: int = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self._open = {self._listener}
+        self._silent: set[socket.socket] = set()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def drop_connections(self) -> None:
         _cut(*self._open - {self._listener})
+
+    def silence_connections(self) -> None:
+        """Has the open connections carry nothing more, not even their end, as after a change of network."""
+        self._silent |= self._open
 
     def close(self) -> None:
         _cut(*self._open)
@@ -115,11 +123,45 @@ class Shaper:
                 client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 return
             self._open |= {client, server}
-            back = threading.Thread(target=_carry, args=[server, self.down, client], daemon=True)
+            back = threading.Thread(target=_carry, args=[server, self.down, client, self._silent], daemon=True)
             back.start()
-            _carry(client, self.up, server)
+            _carry(client, self.up, server, self._silent)
             back.join()
             self._open -= {client, server}
+
+
+class Cable:
+    """A link of unlimited rate, which any number of proxies share."""
+
+    def __init__(self, round_trip: float) -> None:
+        self._links = Link(delay=round_trip / 2), Link(delay=round_trip / 2)
+        self._shapers: list[Shaper] = []
+
+    def to(self, port: int) -> int:
+        """The port at which a server is reached through the link."""
+        self._shapers.append(Shaper(SimpleNamespace(port=port), *self._links))
+        return self._shapers[-1].port
+
+    def carried(self) -> int:
+        return sum(link.carried for link in self._links)
+
+    def silence_connections(self) -> None:
+        for shaper in self._shapers:
+            shaper.silence_connections()
+
+
+class _Manager(multiprocessing.managers.BaseManager):
+    pass
+
+
+_Manager.register("Cable", Cable)
+
+
+@contextlib.contextmanager
+def cable(round_trip: float = 0) -> Iterator[Cable]:
+    """A cable in a process of its own, where it does not wait for the interpreter of a busy sender."""
+    with _Manager() as manager:
+        yield manager.Cable(round_trip)
 
 
 def _socket(incoming: Link) -> socket.socket:
@@ -133,12 +175,12 @@ def _socket(incoming: Link) -> socket.socket:
     return made
 
 
-def _carry(source: socket.socket, link: Link, target: socket.socket) -> None:
+def _carry(source: socket.socket, link: Link, target: socket.socket, silent: set[socket.socket]) -> None:
     """Moves one direction of a connection across a link, until it ends."""
     # Room for all that the link holds, and little more, so that a reader that stops also stops its sender.
     seconds = link.delay + link.queue_seconds * math.isfinite(link.rate)
     on_the_way: queue.Queue[tuple[float, bytes]] = queue.Queue(2 + int(2 * seconds / _PACKET_SECONDS))
-    delivery = threading.Thread(target=_deliver, args=[on_the_way, link, source, target], daemon=True)
+    delivery = threading.Thread(target=_deliver, args=[on_the_way, link, silent, source, target], daemon=True)
     delivery.start()
     with contextlib.suppress(OSError):
         while packet := source.recv(link.packet_bytes):
@@ -149,12 +191,16 @@ def _carry(source: socket.socket, link: Link, target: socket.socket) -> None:
     delivery.join()
 
 
-def _deliver(on_the_way: queue.Queue[tuple[float, bytes]], link: Link, *ends: socket.socket) -> None:
+def _deliver(
+    on_the_way: queue.Queue[tuple[float, bytes]], link: Link, silent: set[socket.socket], *ends: socket.socket
+) -> None:
     while True:
         arrives_at, packet = on_the_way.get()
         _sleep_until(arrives_at)
         try:
-            if packet:
+            if ends[0] in silent:
+                pass
+            elif packet:
                 ends[1].sendall(link.leave(packet))
             else:
                 ends[1].shutdown(socket.SHUT_WR)

@@ -43,6 +43,12 @@ STATE_FILES = "state-files"
 # It keeps a space's notes, and gives and takes its earlier posts.
 CONTEXT = "context"
 
+# It reads a receipt that stands for several messages.
+RECEIPT_RUNS = "receipt-runs"
+
+# It stores batches in the order in which they were sent, so several may be on their way to it.
+PIPELINING = "pipelining"
+
 FEATURES = (
     DIRECTORY,
     MOVES,
@@ -57,4 +63,6 @@ FEATURES = (
     HOPS,
     STATE_FILES,
     CONTEXT,
+    RECEIPT_RUNS,
+    PIPELINING,
 )

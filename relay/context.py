@@ -13,7 +13,7 @@ from fastapi import FastAPI
 from agent_comm.node.federation import receiver
 from agent_comm.node.federation.driver import Driver
 from agent_comm.node.federation.protocol import SyncProtocol
-from agent_comm.node.federation.sender import BATCH_BYTES
+from agent_comm.node.federation.window import BATCH_BYTES
 from agent_comm.node.federation.wire import Acks, Sync
 from agent_comm.node.spool.database import Spool
 from agent_comm.node.spool.errors import Busy
@@ -47,7 +47,7 @@ class Relay:
         self.port = port
         self.protocol = SyncProtocol(spool)
         self.guard = StallGuard(self.protocol)
-        self.driver = Driver(self.protocol, self._store, time.time)
+        self.driver = Driver(self.protocol, self._store, time.time, self.until)
         self.transfers = TransferTable(self.protocol, self.guard.run)
         self.app = FastAPI(title="agent-comm", openapi_url=None)
         self.app.state.relay = self

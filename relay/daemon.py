@@ -25,7 +25,7 @@ from agent_comm.relay import slow_reads
 from agent_comm.relay.context import Options, Relay
 from agent_comm.relay.http import connection_limits, errors, listen
 from agent_comm.relay.routes import a2a, api_v1, api_v1_docs, dashboard, federation, metrics, signals
-from agent_comm.relay.tasks import running
+from agent_comm.relay.tasks import first_error, running
 from agent_comm.relay.workers import (
     agent_state,
     api_forwarder,
@@ -118,9 +118,7 @@ def serve(spool: Spool, options: Options, ready: Callable[[Json], None], extra: 
 
 def _sole_cause(group: BaseExceptionGroup[BaseException]) -> BaseException:
     """The group's first exception if it is an AgentCommError, which needs no traceback. Otherwise the group."""
-    first: BaseException = group
-    while isinstance(first, BaseExceptionGroup):
-        first = first.exceptions[0]
+    first = first_error(group)
     return first if isinstance(first, AgentCommError) else group
 
 

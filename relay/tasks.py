@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool.errors import TRANSIENT
@@ -16,10 +16,17 @@ from agent_comm.node.spool.errors import TRANSIENT
 log = logging.getLogger(__name__)
 
 Work = Coroutine[Any, Any, object]
+E = TypeVar("E", bound=BaseException)
 
 # Longer than closing a connection may take
 _CANCEL_AGAIN_SECONDS = 3.0
 _RETRY_SECONDS = 1.0
+
+
+def first_error(group: BaseExceptionGroup[E]) -> E:
+    """The first exception in a group, however deeply groups are nested."""
+    first = group.exceptions[0]
+    return first_error(first) if isinstance(first, BaseExceptionGroup) else first
 
 
 def cancel_until_done(task: asyncio.Task[object]) -> None:

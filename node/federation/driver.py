@@ -8,10 +8,13 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 
+import msgspec
+
 from agent_comm.crypto import signatures
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import counters
 from agent_comm.node.errors import AgentCommError
+from agent_comm.node.federation import ordering
 from agent_comm.node.federation.auth import UNKNOWN_CALLER, UNKNOWN_CHALLENGE, Declined, RequestVerifier, Response
 from agent_comm.node.federation.protocol import RequestKind, SyncProtocol
 from agent_comm.node.federation.wire import PROXY_LIMIT, SYNC_PATH, Acks, Sync
@@ -24,19 +27,30 @@ Post = Callable[[str, bytes, float], Awaitable[bytes]]
 Store = Callable[[str, Sync], Awaitable[Acks]]
 # Waits until a condition holds or the seconds are over, and returns whether the caller is still connected.
 Wait = Callable[[Callable[[], bool], float], Awaitable[bool]]
+# Waits until a condition holds or the seconds are over.
+Until = Callable[[Callable[[], bool], float], Awaitable[None]]
 
 
 class Driver:
-    def __init__(self, protocol: SyncProtocol, store: Store, clock: Callable[[], float]) -> None:
-        """`clock` only dates signatures."""
-        self._protocol, self._commit, self._clock = protocol, store, clock
+    def __init__(
+        self, protocol: SyncProtocol, store: Store, clock: Callable[[], float], until: Until | None = None
+    ) -> None:
+        """`clock` only dates signatures. Without `until`, a batch that has overtaken another is not waited with."""
+        self._protocol, self._commit, self._clock, self._until = protocol, store, clock, until
         self._verifier = RequestVerifier(lambda: protocol.keys.identity)
 
     async def _store(self, node: str, sync: Sync) -> Acks:
+        protocol, order, acks = self._protocol, self._protocol.arrival_order(node), None
         if sync.records:
-            protocol = self._protocol
             sync.records = protocol.throttle.admit(protocol.roster, node, sync.records, protocol.timer())
-        return await self._commit(node, sync)
+        if self._until and not order.is_due(sync):
+            await self._until(lambda: order.is_due(sync), ordering.WAIT_SECONDS)
+        try:
+            if not order.may_store(sync):
+                return await self._commit(node, msgspec.structs.replace(sync, envelopes=[]))
+            return (acks := await self._commit(node, sync))
+        finally:
+            order.note(sync, acks)
 
     async def connect(self, node: str, url: str, post: Post) -> None:
         """Makes the handshake. A peer that does not know this node yet is shown its chain of admissions."""
@@ -59,7 +73,7 @@ class Driver:
             if error.code != PROXY_LIMIT or not request.envelopes:
                 raise
             # The peer is as reachable as before, so the connection stays.
-            self._protocol.refused_by_proxy(node)
+            self._protocol.refused_by_proxy(node, request)
             return None
         response = self._protocol.receive_response(node, request, body)
         self._protocol.acknowledge(node, await self._store(node, response))

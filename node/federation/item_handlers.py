@@ -6,7 +6,7 @@ Receipts, asks and events are applied here, messages by incoming_mail.py, and ca
 import json
 import logging
 from functools import partial
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any, TypeVar
 
 import msgspec
@@ -65,8 +65,9 @@ class ItemHandlers:
         for are_mail_receipts, grouped in groupby(batch, lambda item: type(item) is ReceiptItem and bool(item.to)):
             run: list[Any] = list(grouped)
             if are_mail_receipts:
-                # One query for the whole run. Only the node that a delivery went to can report on it.
-                self._deliveries = queries.of_messages(self._tx, self._origin, {item.id for item in run})
+                # One query for them all. Only the node that a delivery went to can report on it.
+                ids = {id for item in run for id in (item.id, *item.also)}
+                self._deliveries = queries.of_messages(self._tx, self._origin, ids)
             for item in run:
                 try:
                     if not self._guest or type(item) is ReceiptItem or self._has_room_for_answer():
@@ -99,8 +100,9 @@ class ItemHandlers:
                 self._event_answered(item)
         # What was reported in another epoch no longer holds, except that an ack stays true.
         elif _required(item.epoch, "epoch") == self._epoch or item.status == "acked":
-            for agent in dict.fromkeys(map(pooling.inbox_name, (item.to, *item.aliases))):
-                if delivery := self._deliveries.get((item.id, agent)):
+            agents = dict.fromkeys(map(pooling.inbox_name, (item.to, *item.aliases)))
+            for key in product((item.id, *item.also), agents):
+                if delivery := self._deliveries.get(key):
                     self._update_delivery(delivery, item)
 
     def _update_delivery(self, delivery: Delivery, item: ReceiptItem) -> None:

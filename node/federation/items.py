@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 # The status with which a node answers an ask about a message that it does not have
 UNKNOWN = "unknown"
 CANCEL = "cancel"
+# The most ids in a receipt's `also`
+MAX_RUN = 512
 
 # For fields that get a check of their own afterwards, which makes the slower test of `Text` needless.
 _Unchecked = Annotated[str, msgspec.Meta(max_length=1024)]
@@ -69,7 +71,7 @@ class Assignment(msgspec.Struct):
     attempt: Integer
 
 
-class MessageItem(_MessageHead, kw_only=True):
+class MessageItem(_MessageHead, kw_only=True, omit_defaults=True):
     position: Integer = 0
     ttl: Amount
     content: Any = {}
@@ -87,7 +89,9 @@ class TransferRef(msgspec.Struct):
     head_sha256: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 
-class TransferItem(MessageItem, kw_only=True):
+class TransferItem(MessageItem, kw_only=True, omit_defaults=False):
+    """It is also stored, and SQL compares its generation."""
+
     transfer: TransferRef
 
 
@@ -126,6 +130,8 @@ class ReceiptItem(Item, kw_only=True, omit_defaults=True):
     holder: Text | None = None
     cancel: Text | None = None
     delay: Amount | None = None
+    also: Annotated[list[_Unchecked], msgspec.Meta(max_length=MAX_RUN)] = []
+    """The ids of further messages of which all this is true too."""
 
 
 class EventItem(Item, omit_defaults=True):
@@ -197,6 +203,11 @@ def _parse(raw: Any, settings: Settings) -> Parsed:
     if kind != outbox.MESSAGE:
         item = _convert(raw, _SCHEMAS.get(kind, EventItem) if isinstance(kind, str) else EventItem)
         item.id = messages.checked_id(item.id)
+        if isinstance(item, ReceiptItem) and item.also:
+            if item.aliases:
+                # Each pair of an id and a name would have to be looked up.
+                raise Refused("A receipt for several messages has no aliases.")
+            item.also = list(map(messages.checked_id, item.also))
         return item
     try:
         if raw.get("transfer") is not None:

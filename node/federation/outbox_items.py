@@ -31,6 +31,9 @@ from agent_comm.node.mesh import events
 from agent_comm.node.spool.cache import cached
 from agent_comm.node.spool.database import Row, Snapshot
 
+# The ids in one receipt are about this long in all, so that it fits the smallest batch.
+_RUN_CHARACTERS = 4096
+
 
 def names_transfer(row: Row, by_transfer: bool) -> bool:
     """Whether an outbox row's item names its transfer. Files have no other way, even if the node will refuse them."""
@@ -38,9 +41,12 @@ def names_transfer(row: Row, by_transfer: bool) -> bool:
 
 
 def build(
-    db: Snapshot, rows: list[Row], epoch: str, *, by_transfer: bool = False
-) -> Iterator[tuple[Row, Item | Json | None]]:
-    """Each outbox row with its item, or None if it has nothing to send. Bodies are read only as far as asked for."""
+    db: Snapshot, rows: list[Row], epoch: str, *, by_transfer: bool = False, in_runs: bool = False
+) -> Iterator[tuple[list[Row], Item | Json | None]]:
+    """Outbox rows with their item, or None if they have nothing to send. Bodies are read only as far as asked for.
+
+    An item has one row, unless receipts may go `in_runs`.
+    """
 
     def shape(row: Row) -> tuple[str | None, bool]:
         return row["delivery"] and row["kind"], names_transfer(row, by_transfer)
@@ -48,26 +54,53 @@ def build(
     for (kind, is_named), grouped in groupby(rows, shape):
         run = list(grouped)
         if kind is None:
-            yield from ((row, None if _has_expired(db, row) else _stored_item(db, row, epoch)) for row in run)
+            yield from (([row], None if _has_expired(db, row) else _stored_item(db, row, epoch)) for row in run)
             continue
         query = store.MESSAGE_COLUMNS if kind == outbox.MESSAGE else store.RECEIPT_COLUMNS
         query = store.MESSAGE_COLUMNS_WITHOUT_TEXTS if is_named else query
         with contextlib.closing(db.cursor(query, (str([row["delivery"] for row in run]),))) as cursor:
-            for row, found in zip(run, cursor, strict=True):
-                # A receipt goes under the new identity too, since its sender may have sent the message on to that.
-                former = kind != outbox.RECEIPT and outbox.is_from_previous_identity(db, found[0])
-                if _has_expired(db, row) or former:
-                    yield row, None
-                elif kind == outbox.ASK:
-                    yield row, AskItem(kind, found["id"], found["agent"])
-                elif kind == outbox.RECEIPT:
-                    yield row, _receipt(db, found, row["node"], epoch)
-                elif found["cancel"]:
-                    is_done = found["pool"] is not None and db.row(store.IS_FINISHED_TASK, found["seq"]) is not None
-                    yield row, CancelItem(CANCEL, found["id"], found["agent"], found["generation"], is_done)
-                else:
-                    item = _message(db, found, row["node"])
-                    yield row, _with_transfer(db, item, row["transfer"]) if item and is_named else item
+            pairs = zip(run, cursor, strict=True)
+            if kind == outbox.RECEIPT:
+                yield from _receipts(db, pairs, epoch, in_runs)
+            else:
+                yield from (([row], _about_own_mail(db, row, found, is_named)) for row, found in pairs)
+
+
+def _about_own_mail(db: Snapshot, row: Row, found: Row, is_named: bool) -> Item | None:
+    """The ask, cancel or message that an outbox row stands for. `found` has its delivery's columns."""
+    if _has_expired(db, row) or outbox.is_from_previous_identity(db, found[0]):
+        return None
+    if row["kind"] == outbox.ASK:
+        return AskItem(outbox.ASK, found["id"], found["agent"])
+    if found["cancel"]:
+        is_done = found["pool"] is not None and db.row(store.IS_FINISHED_TASK, found["seq"]) is not None
+        return CancelItem(CANCEL, found["id"], found["agent"], found["generation"], is_done)
+    item = _message(db, found, row["node"])
+    return _with_transfer(db, item, row["transfer"]) if item and is_named else item
+
+
+def _receipts(
+    db: Snapshot, pairs: Iterator[tuple[Row, Row]], epoch: str, in_runs: bool
+) -> Iterator[tuple[list[Row], Item | None]]:
+    """Makes one receipt of neighbours that differ only in their message, if they may go `in_runs`.
+
+    They go under a new identity too, since their sender may have sent the message on to that.
+    """
+    item, rows, room = None, list[Row](), 0
+    shared: object = None
+    for row, found in pairs:
+        # An ack counts whatever its revision, so acks that were made one by one can share a receipt too.
+        before, shared = shared, (found[2:5], found[3] == "acked" or found[5], found[6:], _has_expired(db, row))
+        room -= len(found[1])
+        if item and shared == before and room >= 0:
+            item.also.append(found[1])
+            rows.append(row)
+            continue
+        if rows:
+            yield rows, item
+        item, rows = None if _has_expired(db, row) else _receipt(db, found, row["node"], epoch), [row]
+        room = _RUN_CHARACTERS if in_runs and item and not item.aliases else 0
+    yield rows, item
 
 
 def _has_expired(db: Snapshot, row: Row) -> bool:
@@ -136,11 +169,11 @@ def _message(db: Snapshot, row: Row, node: str) -> MessageItem | None:
         return None
     content = WireContent(
         sender=sender,
-        priority=messages.PRIORITIES[priority],
+        priority="" if priority == outbox.NORMAL_PRIORITY else messages.PRIORITIES[priority],
         timestamp=timestamp,
-        conversation_id=conversation,
+        conversation_id=None if conversation == id else conversation,
         # An older node's bridges would take a stream of such mail for replies to replies, and halt it.
-        depth=depth if not depth or reply_to or _counts_hops(db, node) else 0,
+        depth=depth if depth and (reply_to or _counts_hops(db, node)) else None,
         ttl_hours=ttl_hours,
         body=body,
         reply_to=reply_to,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from agent_comm.node.federation.auth import RequestSigner
 from agent_comm.node.federation.backoff import EAGER_SECONDS, STABLE_SECONDS, backoff
 from agent_comm.node.federation.feed_exchange import PeerFeeds
+from agent_comm.node.federation.ordering import ArrivalOrder
 from agent_comm.node.federation.wire import Acks
 from agent_comm.node.mesh.cards import Card
 
@@ -37,6 +38,10 @@ class PeerState:
     # What this node's next pull will tell it, and whom this node (if it is a hub) last told it is online
     pending_acks: Acks = field(default_factory=Acks)
     told_online: frozenset[str] | None = None
+    order: ArrivalOrder = field(default_factory=ArrivalOrder)
+    # How often all connections with it were given up as silent, and whether the next handshake must tell it so
+    resets: int = 0
+    owed_reset: bool = False
     # This node's calls to it
     url: str | None = None
     connected_at: float | None = None
@@ -65,6 +70,12 @@ class PeerState:
         self.forget_offers()
         # A hub says who is online only in its responses, so its own calls do not keep that list current.
         self.vouches_for = frozenset()
+
+    def reset(self) -> None:
+        """Ends its waiting pull, and has the dialer connect anew. It stays online unless that fails."""
+        self.resets += 1
+        self.pulls += 1
+        self.forget_offers()
 
     def forget_offers(self) -> None:
         """Lets the records that were sent to it, and that it still lacks, be sent again."""

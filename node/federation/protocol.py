@@ -22,13 +22,14 @@ from typing import Final, Literal
 
 from agent_comm.node.federation import presence, receiver, store
 from agent_comm.node.federation.auth import RequestSigner
+from agent_comm.node.federation.ordering import ArrivalOrder
 from agent_comm.node.federation.peer import PeerState
 from agent_comm.node.federation.peer_selection import PeerSelector
 from agent_comm.node.federation.presence import Broker, Presence
 from agent_comm.node.federation.record_exchange import RecordExchange
 from agent_comm.node.federation.sender import Sender
 from agent_comm.node.federation.throttle import Throttle
-from agent_comm.node.federation.wire import HEAD_BYTES, Acks, Sync
+from agent_comm.node.federation.wire import HEAD_BYTES, WAIT_SECONDS, Acks, Sync
 from agent_comm.node.mesh import identity
 from agent_comm.node.mesh.cards import Card
 from agent_comm.node.mesh.feeds import Feed, is_feed
@@ -43,6 +44,8 @@ _OFFER_AGAIN_SECONDS = 60.0
 _RESEND_CHECK_SECONDS = 4.0
 # A large mesh's hub announces who is online this often at most, since each announcement goes to everyone.
 _ANNOUNCE_SECONDS = 2.0
+# A silent link shows only when a pull is overdue, so some pulls are short. With more connections than this, one is.
+_SHORT_PULL_SECONDS, _MAX_SHORT_PULLS = 6.0, 4
 
 
 class SyncProtocol:
@@ -98,6 +101,7 @@ class SyncProtocol:
             request = Sync(self._roster.epoch, self.spool.settings.limits.request_bytes, [], chain)
         else:
             request = self._compose(node, with_envelopes=kind == "push", in_response=False)
+        request.reset = kind == "handshake" and peer.owed_reset
         if kind == "pull":
             has_more = not all(map(is_feed, request.records)) or self._records.is_behind(self._roster, node)
             request.pull, request.wait = True, 0 if has_more else wait
@@ -108,8 +112,9 @@ class SyncProtocol:
     def receive_response(self, node: str, request: Sync, body: bytes) -> Sync:
         """Parses a peer's response and applies its acks. Its records and envelopes are for the caller to store."""
         response = Sync.decode(body)
-        if peer := self._receive(node, response, ends_response=False if request.envelopes else None):
+        if peer := self._receive(node, response):
             peer.needs_introduction = False
+            self._sender.window(node).end(lambda flight: flight.number == request.batch, self.timer())
         return response
 
     def acknowledge(self, node: str, acks: Acks) -> None:
@@ -127,28 +132,60 @@ class SyncProtocol:
 
     def connected(self, node: str, url: str) -> None:
         if peer := self._peers.get(node):
-            peer.url, peer.connected_at, peer.dial_error = url, self.timer(), None
+            peer.url, peer.connected_at, peer.dial_error, peer.owed_reset = url, self.timer(), None, False
 
     def disconnected(self, node: str, error: str | None = None) -> None:
         """Notes that a call failed or, without an error, that the connection is no longer needed."""
         if (peer := self._peers.get(node)) and (error is not None or peer.connected_at is not None):
             peer.disconnect(self.timer(), error)
-            self._sender.give_up(node, only_request=True)
+            self.abandon_pushes(node)
+
+    def abandon_pushes(self, node: str) -> None:
+        """Has the rows go again that are in flight in requests, whose responses nobody waits for any more."""
+        if node in self._peers:
+            self._sender.window(node).give_up(lambda flight: not flight.in_response)
+
+    def pull_seconds(self, node: str) -> float:
+        """How long a pull may wait. A change of network silences every link at once, so one short pull shows it."""
+        if self.is_large:
+            return WAIT_SECONDS
+        connected = sorted(each for each, peer in self._peers.items() if peer.connected_at is not None)
+        # The next id after this node's own, so that no peer gets the short pulls of all.
+        watched = next((each for each in connected if each > self._roster.me), min(connected, default=node))
+        return _SHORT_PULL_SECONDS if len(connected) <= _MAX_SHORT_PULLS or node == watched else WAIT_SECONDS
+
+    def went_silent(self) -> None:
+        """Gives up every connection, since one has stayed silent while a new one worked. The peers are told."""
+        for node, peer in self._peers.items():
+            if peer.is_direct(self.timer()):
+                self._reset(node, peer)
+                peer.owed_reset = True
+
+    def _reset(self, node: str, peer: PeerState) -> None:
+        peer.reset()
+        self._sender.window(node).give_up()
+
+    def resets(self, node: str) -> int:
+        """A number that changes when the dialer must connect anew."""
+        return self._peers[node].resets if node in self._peers else 0
 
     def answer_timeout(self, node: str, size: int) -> float:
         """How long a request of so many bytes may take."""
-        return self._sender.timeout(node, size)
+        return self._sender.window(node).timeout(size)
 
-    def refused_by_proxy(self, node: str) -> None:
+    def refused_by_proxy(self, node: str, request: Sync) -> None:
         """Notes that a proxy has refused the envelopes of a push for their size."""
-        self._sender.refused_by_proxy(node, self.timer())
+        self._sender.window(node).refused_by_proxy(request.batch, self.timer())
 
     # Being called
 
     def receive_request(self, node: str, request: Sync) -> bool:
         """Applies a request that has been stored. Returns whether the response should wait for news."""
-        peer = self._receive(node, request, ends_response=request.pull or None)
+        peer = self._receive(node, request)
+        if peer and request.reset:
+            self._reset(node, peer)
         if peer and request.pull:
+            self._sender.window(node).end(lambda flight: flight.in_response, self.timer())
             peer.note_pull(self.timer())
         elif peer and not request.envelopes:
             # It may be a handshake, after which the peer no longer knows who is online.
@@ -182,6 +219,9 @@ class SyncProtocol:
 
     # Both roles
 
+    def arrival_order(self, node: str) -> ArrivalOrder:
+        return self._peers[node].order if node in self._peers else ArrivalOrder()
+
     def _compose(self, node: str, *, with_envelopes: bool, in_response: bool) -> Sync:
         peer, roster, limit = self._peers[node], self._roster, self.spool.settings.limits.request_bytes
         sync = Sync(roster.epoch, limit, [])
@@ -194,11 +234,14 @@ class SyncProtocol:
             with self.spool.read() as db:
                 batch = node, self._through(node), self.timer(), room, in_response, self.holds_transfers(node)
                 sync.envelopes = self._sender.next_batch(db, self._keys, roster, *batch)
+            if sync.envelopes:
+                flight = self._sender.window(node).flights[-1]
+                sync.batch, sync.follows = flight.number, flight.follows
         used += sum(len(envelope.data) for envelope in sync.envelopes)
         self._records.add_feed_records(roster, node, sync, room - used)
         return sync
 
-    def _receive(self, node: str, sync: Sync, *, ends_response: bool | None) -> PeerState | None:
+    def _receive(self, node: str, sync: Sync) -> PeerState | None:
         if (peer := self._peers.get(node)) is None:
             return None
         self._records.read_list(self._roster, node, sync)
@@ -207,7 +250,7 @@ class SyncProtocol:
             self.redial(set(sync.online) - peer.vouches_for)
             peer.vouches_for = frozenset(sync.online)
         acks = Acks(sync.confirmed, sync.refused)
-        self._sender.acknowledge(node, sync.epoch, acks, self.timer(), ends_response=ends_response)
+        self._sender.acknowledge(node, sync.epoch, acks, self.timer())
         return peer
 
     def _through(self, hub: str) -> list[str]:
@@ -268,6 +311,9 @@ class SyncProtocol:
     def should_push(self, node: str) -> bool:
         """Whether to push now. A pull of the peer's that is already waiting carries the news sooner."""
         return node in self._peers and not self._peers[node].waiting_pulls and self.has_news(node)
+
+    def is_in_flight(self, node: str) -> bool:
+        return node in self._peers and bool(self._sender.window(node).flights)
 
     def should_respond(self, node: str) -> bool:
         """Whether a peer's waiting pull should end now."""

@@ -1,13 +1,12 @@
 """Choosing and sealing what goes to a peer next. It only reads the spool, so a busy writer never holds it up.
 
-A peer has one *batch* of envelopes in flight at a time, which makes batches grow under load, as far as the link carries
-one in a fraction of a second. Rows are chosen by priority. Inside a batch they keep the order of their queueing.
+Envelopes go in *batches*, and window.py says when another may leave. Rows are chosen by priority. Inside a batch they
+keep the order of their queueing.
 """
 
 import math
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 import msgspec
 
@@ -19,72 +18,24 @@ from agent_comm.node.federation import outbox_items, store
 from agent_comm.node.federation.backoff import MAX_BUSY_FAILURES
 from agent_comm.node.federation.batching import Batcher
 from agent_comm.node.federation.confirms import Confirm, ConfirmQueue
-from agent_comm.node.federation.pacing import Pacer
 from agent_comm.node.federation.streams import BATCH_ROWS, HELD, Cursors, Stream
-from agent_comm.node.federation.wire import HEAD_BYTES, PROXY_REMEDY, Acks, RawEnvelope, answer_timeout
+from agent_comm.node.federation.window import BATCH_BYTES, Unacked, Window
+from agent_comm.node.federation.wire import HEAD_BYTES, PROXY_REMEDY, Acks, RawEnvelope
 from agent_comm.node.mail.outbox import MESSAGE, NORMAL_PRIORITY
 from agent_comm.node.mesh.keyring import Keyring
 from agent_comm.node.mesh.roster import Roster
-from agent_comm.node.release import TRANSFERS
+from agent_comm.node.release import PIPELINING, RECEIPT_RUNS, TRANSFERS
 from agent_comm.node.spool.database import Row, Snapshot
 from agent_comm.node.spool.errors import Busy
 
-# With its head, a batch stays under the 1 MiB that nginx takes by default.
-BATCH_BYTES = 1024 * 1024 - HEAD_BYTES
-_FIRST_BATCH_BYTES, _MIN_BATCH_BYTES = 32 * 1024, 8 * 1024
 # A hub cannot split an envelope, and its link to the destination may be slower than this one.
 _HELD_ENVELOPE_BYTES = 32 * 1024
-# Each lost batch halves the next, this many times.
-_MAX_LOSSES = 4
 # An envelope's head, the sealed box and the JSON around the items
 _ENVELOPE_BYTES = 1024
-# After this long, a proxy's limit is tried again, since someone may have raised it.
-_PROXY_SECONDS = 600.0
 
-
-@dataclass(slots=True)
-class _Unacked:
-    """An envelope that has been sent. Its bytes are not kept: its rows are read again if it is lost."""
-
-    id: str
-    stream: Stream
-    rows: list[int]
-    size: int
-    before: Cursors
-    """The stream's cursors before this batch."""
-    by_transfer: frozenset[int] = frozenset()
-    """The rows whose item only names its transfer."""
-
-    def rewind(self) -> None:
-        """A proxy may drop large requests. So batches shrink, and then one large item is skipped for a while."""
-        stream = self.stream
-        if self.size > BATCH_BYTES >> _MAX_LOSSES:
-            if stream.losses >= _MAX_LOSSES and len(self.rows) == 1:
-                stream.error = f"An item of {self.size:,} bytes does not get through. Does a proxy limit request sizes?"
-                return
-            stream.losses = min(stream.losses + 1, _MAX_LOSSES)
-        stream.rewind(self.before)
-
-
-_Batch = list[tuple[_Unacked, RawEnvelope]]
-
-
-@dataclass(slots=True)
-class _Window:
-    """One peer's streams by destination, and its batch in flight."""
-
-    streams: dict[str, Stream] = field(default_factory=dict)
-    pacer: Pacer = field(default_factory=lambda: Pacer(_FIRST_BATCH_BYTES, _MIN_BATCH_BYTES, BATCH_BYTES))
-    in_flight: list[_Unacked] = field(default_factory=list)
-    in_response: bool = False
-    size: int = 0
-    sent_at: float = 0
-    deadline: float = 0
-    # Given up on, but a late ack still counts: otherwise a very slow connection would repeat one batch for ever.
-    overdue: deque[_Unacked] = field(default_factory=lambda: deque(maxlen=256))
-    # The smallest batch that a proxy has refused in a request, and until when that counts
-    refused_size: int = 0
-    refused_until: float = -math.inf
+_Batch = list[tuple[Unacked, RawEnvelope]]
+# An item as JSON, with the rows that it stands for
+_Chosen = tuple[list[Row], bytes]
 
 
 class _Budget:
@@ -109,7 +60,7 @@ class Sender:
         self.batcher = Batcher()
         self.transfer_errors: dict[str, str] = {}
         """By peer: why it gets no more of some transfer."""
-        self._windows: dict[str, _Window] = defaultdict(_Window)
+        self._windows: dict[str, Window] = defaultdict(Window)
         # By node: the last row that may leave
         self._last_outbox: dict[str, int] = {}
         self._last_held: dict[str, int] = {}
@@ -138,10 +89,8 @@ class Sender:
     def ready(self, roster: Roster, peer: str, through: Iterable[str], now: float) -> list[Stream]:
         """The streams that have rows to send to a peer now."""
         window = self._windows[peer]
-        if window.in_flight:
-            if now < window.deadline:
-                return []
-            self.give_up(peer)
+        if not window.has_room(now, peer in roster.cards and PIPELINING in roster.cards[peer].features):
+            return []
         ready, streams = [], window.streams
         for destination in (peer, HELD, *through):
             stream = streams.get(destination) or streams.setdefault(destination, Stream(peer, destination))
@@ -182,21 +131,15 @@ class Sender:
                 batch += self._seal(keys, roster, stream, chosen, before, by_transfer, now)
             size = sum(unacked.size for unacked, _ in batch)
         if batch:
-            window.in_flight = [unacked for unacked, _ in batch]
-            window.in_response, window.size, window.sent_at = in_response, size, now
-            window.deadline = now + self.timeout(peer, size)
-            counters.carried("out", [unacked.size for unacked in window.in_flight])
+            window.add([unacked for unacked, _ in batch], now, in_response=in_response)
+            counters.carried("out", [unacked.size for unacked, _ in batch])
         return [envelope for _, envelope in batch]
-
-    def timeout(self, peer: str, size: int) -> float:
-        """How long an answer to so many bytes may take. Each loss allows for a link that is half as fast."""
-        return answer_timeout(size << max((sent.stream.losses for sent in self._windows[peer].in_flight), default=0))
 
     def _budget(self, roster: Roster, stream: Stream, room: int, used: int, meets_proxy: bool) -> _Budget:
         window, why_not = self._windows[stream.peer], "that node accepts. Raise its limits.request_bytes."
         # What goes through a hub must also fit its destination.
         limit = min(room, roster.cards[stream.destination].limit - HEAD_BYTES) if stream.to_hub else room
-        batch = min(window.pacer.window, room)
+        batch = min(window.free_bytes, room)
         if meets_proxy:
             batch = min(batch, window.refused_size // 2)
             if window.refused_size <= limit:
@@ -217,7 +160,7 @@ class Sender:
         for seq, id, created_at, stamp, *_ in sorted(map(tuple, chosen)):
             held = -uptime.seconds_until(db.uptime, stamp, created_at - db.now)
             envelope = RawEnvelope(db.value(store.HELD_ENVELOPE, seq), max(held, 0))
-            batch.append((_Unacked(id, stream, [seq], len(envelope.data), before), envelope))
+            batch.append((Unacked(id, stream, [seq], len(envelope.data), before), envelope))
         return batch
 
     def _reached_end(self, stream: Stream, rows: list[Row]) -> None:
@@ -226,10 +169,11 @@ class Sender:
 
     def _choose(
         self, db: Snapshot, roster: Roster, stream: Stream, rows: list[Row], budget: _Budget, by_transfer: bool
-    ) -> list[tuple[Row, bytes]]:
-        """As many of a stream's next rows as fit, each with its item, in the order in which they were queued."""
-        chosen = []
-        for row, item in outbox_items.build(db, rows, roster.epoch, by_transfer=by_transfer):
+    ) -> list[_Chosen]:
+        """The items of as many of a stream's next rows as fit, in the order in which they were queued."""
+        chosen, in_runs = [], RECEIPT_RUNS in roster.cards[stream.destination].features
+        for run, item in outbox_items.build(db, rows, roster.epoch, by_transfer=by_transfer, in_runs=in_runs):
+            row = run[0]
             if item is None:
                 self.confirms.append(Confirm("spent", [row["seq"]]))
             elif (size := len(encoded := msgspec.json.encode(item)) + 1) > budget.limit:
@@ -237,20 +181,21 @@ class Sender:
                 stream.skipped = row["seq"], error
                 self.confirms.append(Confirm("skipped", [row["seq"]], error=error))
             elif budget.take(size):
-                chosen.append((row, encoded))
+                chosen.append((run, encoded))
             else:
                 break
-            stream.passed(row)
+            for row in run:
+                stream.passed(row)
         else:
             self._reached_end(stream, rows)
-        return sorted(chosen, key=lambda pair: pair[0]["seq"])
+        return sorted(chosen, key=lambda pair: pair[0][0]["seq"])
 
     def _seal(
         self,
         keys: Keyring,
         roster: Roster,
         stream: Stream,
-        chosen: list[tuple[Row, bytes]],
+        chosen: list[_Chosen],
         before: Cursors,
         by_transfer: bool,
         now: float,
@@ -258,7 +203,7 @@ class Sender:
         if not chosen:
             return []
         to, key = stream.destination, roster.cards[stream.destination].key
-        self.batcher.sent(to, sum(row["kind"] == MESSAGE for row, _ in chosen), now)
+        self.batcher.sent(to, sum(run[0]["kind"] == MESSAGE for run, _ in chosen), now)
         batch: _Batch = []
         for priority, part in (
             _split(chosen) if stream.to_hub and stream.peer != BROKER else [(NORMAL_PRIORITY, chosen)]
@@ -268,34 +213,17 @@ class Sender:
             except Refused as error:
                 stream.pause(before, error.message, now)
                 return []
-            seqs = [row["seq"] for row, _ in part]
-            named = frozenset(row["seq"] for row, _ in part if outbox_items.names_transfer(row, by_transfer))
-            unacked = _Unacked(envelope_id(data), stream, seqs, len(data), before, named)
+            seqs = [row["seq"] for run, _ in part for row in run]
+            named = frozenset(run[0]["seq"] for run, _ in part if outbox_items.names_transfer(run[0], by_transfer))
+            unacked = Unacked(envelope_id(data), stream, seqs, len(data), before, named)
             batch.append((unacked, RawEnvelope(data, priority=priority)))
         return batch
 
-    def acknowledge(self, peer: str, epoch: str, acks: Acks, now: float, *, ends_response: bool | None = None) -> None:
-        """Confirms or rewinds the envelopes that a peer has acked or rejected.
-
-        `ends_response` says that no more acks will come for a batch that went in a response (True) or in a request
-        (False). Whatever is left of such a batch goes again.
-        """
+    def acknowledge(self, peer: str, epoch: str, acks: Acks, now: float) -> None:
+        """Confirms or rewinds the envelopes that a peer has acked or rejected."""
         window, paused = self._windows[peer], set[str]()
-        confirmed, refused = set(acks.confirmed), {rejection.id: rejection for rejection in acks.refused}
-        was_in_flight = bool(window.in_flight)
-
-        def pause(sent: _Unacked, error: str | None) -> None:
-            """A batch counts as one failure of a stream, however many envelopes it has."""
-            if sent.stream.destination in paused:
-                sent.stream.rewind(sent.before)
-            else:
-                sent.stream.pause(sent.before, error, now)
-            paused.add(sent.stream.destination)
-
-        for sent in (*window.overdue, *window.in_flight):
-            if sent.id not in confirmed and sent.id not in refused:
-                continue
-            (window.in_flight if sent in window.in_flight else window.overdue).remove(sent)
+        refused = {rejection.id: rejection for rejection in acks.refused}
+        for sent in window.take({*acks.confirmed, *refused}, now):
             stream, rejection = sent.stream, refused.get(sent.id)
             stream.losses = max(stream.losses - 1, 0)
             if stream.destination == HELD:
@@ -304,17 +232,14 @@ class Sender:
             elif rejection is not None:
                 if rejection.error == Busy.code:
                     stream.rejections = min(stream.rejections, MAX_BUSY_FAILURES)
-                pause(sent, rejection.message)
+                sent.pause(rejection.message, now, paused)
             else:
                 self._confirm(sent, peer, epoch, is_healthy=stream.destination not in paused)
-        if was_in_flight and not window.in_flight:
-            window.pacer.answered(window.size, window.sent_at, now)
-        if window.in_response == ends_response:
-            for sent in window.in_flight:
-                pause(sent, None)
-            self.give_up(peer)
+        if any(rejection.retry for rejection in acks.refused):
+            # The peer stores nothing that follows an envelope which is to come again.
+            window.take_back_followers()
 
-    def _confirm(self, sent: _Unacked, peer: str, epoch: str, *, is_healthy: bool) -> None:
+    def _confirm(self, sent: Unacked, peer: str, epoch: str, *, is_healthy: bool) -> None:
         stream = sent.stream
         if is_healthy:
             stream.rejections, stream.error = 0, None
@@ -324,22 +249,8 @@ class Sender:
             Confirm("relayed" if stream.to_hub else "delivered", sent.rows, peer, epoch, sent.by_transfer)
         )
 
-    def give_up(self, peer: str, *, only_request: bool = False) -> None:
-        """Stops waiting for the batch in flight, so that its rows go again."""
-        window = self._windows[peer]
-        if window.in_flight and not (only_request and window.in_response):
-            for sent in window.in_flight:
-                sent.rewind()
-            window.overdue.extend(window.in_flight)
-            window.in_flight = []
-            window.pacer.lost()
-
-    def refused_by_proxy(self, peer: str, now: float) -> None:
-        """Has the batch in flight go again in smaller ones, since a proxy takes no request of its size."""
-        window = self._windows[peer]
-        for sent in window.in_flight:
-            sent.stream.rewind(sent.before)
-        window.in_flight, window.refused_size, window.refused_until = [], window.size, now + _PROXY_SECONDS
+    def window(self, peer: str) -> Window:
+        return self._windows[peer]
 
     def restart(self, node: str) -> None:
         """Sends everything to or through a node again, at once."""
@@ -357,7 +268,7 @@ class Sender:
         for window in self._windows.values():
             for stream in window.streams.values():
                 # Until the confirms are written, what a hub has just taken looks as if it had not.
-                if not (now < stream.check_at or window.in_flight or (stream.to_hub and self.confirms)):
+                if not (now < stream.check_at or window.flights or (stream.to_hub and self.confirms)):
                     stream.resend_unanswered(db, now)
 
     def error(self, peer: str, destination: str | None = None) -> str | None:
@@ -367,15 +278,15 @@ class Sender:
         return next(filter(None, errors), self.transfer_errors.get(peer))
 
 
-def _split(chosen: list[tuple[Row, bytes]]) -> list[tuple[int, list[tuple[Row, bytes]]]]:
+def _split(chosen: list[_Chosen]) -> list[tuple[int, list[_Chosen]]]:
     """The items as small envelopes of one priority each, so that a hub can let urgent ones pass."""
-    parts: list[tuple[int, list[tuple[Row, bytes]]]] = []
+    parts: list[tuple[int, list[_Chosen]]] = []
     room = 0
-    for row, item in chosen:
-        priority = row["priority"] if row["kind"] == MESSAGE else NORMAL_PRIORITY
+    for run, item in chosen:
+        priority = run[0]["priority"] if run[0]["kind"] == MESSAGE else NORMAL_PRIORITY
         if not parts or parts[-1][0] != priority or len(item) > room:
             parts.append((priority, []))
             room = _HELD_ENVELOPE_BYTES
-        parts[-1][1].append((row, item))
+        parts[-1][1].append((run, item))
         room -= len(item)
     return parts

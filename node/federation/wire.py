@@ -37,9 +37,14 @@ Priority = Annotated[int, msgspec.Meta(ge=0, le=3)]
 TransferId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 
 
+def crossing_seconds(size: int) -> float:
+    """How long so many bytes may take on the slowest link that is allowed for."""
+    return size / 20_000
+
+
 def answer_timeout(size: int) -> float:
-    """How long an answer may take: enough for a slow disk, and for `size` bytes at 20 kB/s."""
-    return 15.0 + size / 20_000
+    """How long an answer may take: enough for a slow disk, and for `size` bytes to cross."""
+    return 15.0 + crossing_seconds(size)
 
 
 class RawEnvelope(msgspec.Struct, frozen=True):
@@ -100,6 +105,9 @@ class Sync(msgspec.Struct, omit_defaults=True):
     lack: _Ids = []
     online: _Ids | None = None
     base: Text | None = None
+    batch: Integer | None = None
+    follows: Integer | None = None
+    reset: bool = False
 
     def encode(self) -> bytes:
         entries = list(map(_EnvelopeEntry.of, self.envelopes))

@@ -136,3 +136,17 @@ def test_a_peers_restore_does_not_make_the_senders_relay_load_its_backlog(links,
     assert desk.client("bob").poll(wait=90)
     # Loading it takes over a KiB a message. SQLite's caches fill meanwhile, and they have a bound.
     assert peak_mib() - before < 50
+
+
+def test_mail_goes_on_over_a_new_connection_when_the_old_ones_fall_silent(links):
+    route = links.route(DIRECT[0], delay=0.025)
+    ana, bob = route.laptop.client("ana"), route.desk.client("bob")
+    ana.send("bob@desk", "before")
+    assert bob.poll(wait=60, lease_seconds=999)
+    links.proxies[0].silence_connections()
+    there, back = [ana.send("bob@desk", str(number)) for number in range(3)], bob.send("ana@laptop", "back")
+    assert [message.id for message in ana.poll(wait=60)] == [back]
+    wait_until(lambda: ana.status(there[-1])["status"] == "queued")
+    assert [message.id for message in bob.poll()] == there
+    # No call had to time out first.
+    assert "went silent" in route.laptop.log.read_text() and "no answer within" not in route.laptop.log.read_text()

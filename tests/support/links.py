@@ -31,7 +31,7 @@ class Route:
 class Links(contextlib.ExitStack):
     def __init__(self, make_node):
         super().__init__()
-        self._make_node, self._flags = make_node, {}
+        self._make_node, self._flags, self.proxies = make_node, {}, []
         # Every node advertises this port, on which nothing listens, so that no call can go round a proxy.
         closed = self.enter_context(socket.socket())
         closed.bind(("127.0.0.1", 0))
@@ -48,6 +48,7 @@ class Links(contextlib.ExitStack):
             node.json("join", listener.json("invite")["token"], "--url", proxy.url)
         node.json("peers", "set-url", listener.name, proxy.url)
         self._flags[node] = ("--no-listen",)
+        self.proxies.append(proxy)
 
     def start(self, node):
         return node.serve(*self._flags[node])

@@ -124,11 +124,13 @@ class Simulation:
         eager = [peer for peer in peers if device.protocol.has_news(peer)]
         kind = "push" if eager and self.random.random() < 0.6 else "pull"
         peer = self.random.choice(eager if kind == "push" else [*peers, peers[0]])
-        if (device, peer, kind) not in self.calls:
+        # Several pushes may be under way, and overtake each other.
+        key = device, peer, kind if kind == "pull" else (kind, self.random.randrange(3))
+        if key not in self.calls:
             steps = device.call(peer, kind)
             # A push may turn out to have nothing to carry.
             with contextlib.suppress(StopIteration):
-                self.calls[device, peer, kind] = Call(steps, steps.send(None))
+                self.calls[key] = Call(steps, steps.send(None))
 
     def start_block(self):
         """Several calls for blocks may be under way between two nodes."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from agent_comm.crypto.errors import Refused
 from agent_comm.node.errors import AgentCommError
@@ -16,6 +16,9 @@ TIMED_OUT = "no answer within"
 _PROBE_SECONDS = 5.0
 # Each address gets this head start on the next, so that a dead one costs little and a good one is preferred.
 _STAGGER_SECONDS = 0.25
+
+# Is called whenever more of an answer has come.
+Heard = Callable[[], None]
 
 
 class PeerConnection:
@@ -33,18 +36,19 @@ class PeerConnection:
     async def probe(self) -> None:
         await self._round_trip(self._signer.probe(SYNC_PATH, time.time()), _PROBE_SECONDS)
 
-    async def call(self, path: str, body: bytes, seconds: float) -> bytes:
+    async def call(self, path: str, body: bytes, seconds: float, heard: Heard | None = None) -> bytes:
         """The body of the node's signed answer. Raises Declined for a signed refusal."""
         for _ in range(4):
             request = self._signer.request(path, body, time.time())
-            if (answer := await self._round_trip(request, seconds if request.body else _PROBE_SECONDS)) is not None:
+            answer = await self._round_trip(request, seconds if request.body else _PROBE_SECONDS, heard)
+            if answer is not None:
                 return answer
         raise Refused(f"{self.url}: the node accepts none of its own challenges.", code=UNKNOWN_CHALLENGE)
 
-    async def _round_trip(self, request: Request, seconds: float) -> bytes | None:
+    async def _round_trip(self, request: Request, seconds: float, heard: Heard | None = None) -> bytes | None:
         try:
             async with asyncio.timeout(seconds) as deadline:
-                response = await self._post(request, deadline)
+                response = await self._post(request, deadline, heard)
             if response.status == 413 and "signature" not in response.headers:
                 cause = f"A proxy refused a request of {len(request.body):,} bytes as too large (HTTP 413)."
                 raise Refused(f"{cause} Raise its limit, which in nginx is client_max_body_size.", code=PROXY_LIMIT)
@@ -61,7 +65,7 @@ class PeerConnection:
         except Refused as error:
             raise Refused(f"{self.url}: {error.message}", code=error.code) from None
 
-    async def _post(self, request: Request, deadline: asyncio.Timeout) -> Response:
+    async def _post(self, request: Request, deadline: asyncio.Timeout, heard: Heard | None) -> Response:
         headers = {**request.headers, "content-type": "application/octet-stream"}
         began: float | None = None
 
@@ -69,6 +73,8 @@ class PeerConnection:
             nonlocal began
             if size > self._max_bytes:
                 raise Refused(f"The answer is more than {self._max_bytes:,} bytes.", code="too_large")
+            if heard and request.body:
+                heard()
             # How large an answer is shows only now, and one that keeps coming is worth waiting for.
             began = began or asyncio.get_running_loop().time()
             if request.body and not deadline.expired():

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from agent_comm.node.federation import window
 from support.broker import MemoryCluster
 from support.network import Network
 from support.sharing_simulation import SharesWork
@@ -19,6 +20,12 @@ def pytest_generate_tests(metafunc):
         count = metafunc.config.getoption("seeds")
         ranges = [range(first, min(first + SEEDS_PER_TEST, count)) for first in range(0, count, SEEDS_PER_TEST)]
         metafunc.parametrize("seeds", ranges, ids=[f"{seeds[0]}-{seeds[-1]}" for seeds in ranges])
+
+
+@pytest.fixture(autouse=True)
+def every_link_is_long(monkeypatch):
+    """Calls take no time here, and batches are to follow each other all the same."""
+    monkeypatch.setattr(window, "_LONG_ROUND_TRIP_SECONDS", 0)
 
 
 @pytest.fixture(scope="module")
