@@ -7,6 +7,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import _rig
+from _shaper import Cable
 
 from agent_comm import Client
 
@@ -63,8 +64,8 @@ def drain(home: Path, agent: str, count: int) -> list[str]:
 
 
 @contextlib.contextmanager
-def nodes() -> Iterator[Agents]:
-    with _rig.mesh("laptop", "desk") as (near, far), _rig.scratch() as folder:
+def nodes(cable: Cable | None = None) -> Iterator[Agents]:
+    with _rig.mesh("laptop", "desk", cable=cable) as (near, far), _rig.scratch() as folder:
         for agent in ("bob", "sink"):
             far.run("register", agent)
         _rig.wait(lambda: near.run("agents")["count"] == 2)

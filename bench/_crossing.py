@@ -2,11 +2,13 @@
 
 import multiprocessing
 import random
+import statistics
 import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from multiprocessing.synchronize import Barrier
 from typing import Protocol
 
 import _rig
@@ -51,14 +53,46 @@ def _receive(system: System, count: int, sender: Connection, in_turn: bool) -> N
     sender.send((system.receive(count, sender, in_turn), time.monotonic()))
 
 
-def cross(system: System, count: int, batch: int = 1, pause: float | None = None) -> Crossing:
-    """The reader is a process of its own. With a `pause`, each message is sent about that long after the last's ack."""
-    bodies, departures = _rig.bodies(count), dict[str, float]()
+def _send_singly(system: System, bodies: list[str], start: Barrier) -> None:
+    def batches() -> Iterator[list[str]]:
+        start.wait(120)
+        yield from ([body] for body in bodies)
+
+    system.send(batches())
+
+
+def crowd_rate(system: System, senders: int, each: int) -> float:
+    """Messages a second while several processes send singly to one reader."""
+    bodies, start = _rig.bodies(senders * each), multiprocessing.Barrier(senders + 1)
+    ours, receiver = _start_receiver(system, len(bodies), in_turn=False)
+    crowd = [
+        multiprocessing.Process(target=_send_singly, args=(system, bodies[n::senders], start), daemon=True)
+        for n in range(senders)
+    ]
+    for sender in crowd:
+        sender.start()
+    start.wait(120)
+    started = time.monotonic()
+    arrivals, _ = ours.recv()
+    for process in (*crowd, receiver):
+        process.join()
+    check_once(list(map(_rig.label, bodies)), [label for label, _ in arrivals])
+    return len(bodies) / (time.monotonic() - started)
+
+
+def _start_receiver(system: System, count: int, *, in_turn: bool) -> tuple[Connection, multiprocessing.Process]:
     ours, theirs = multiprocessing.Pipe()
-    receiver = multiprocessing.Process(target=_receive, args=(system, count, theirs, pause is not None), daemon=True)
+    receiver = multiprocessing.Process(target=_receive, args=(system, count, theirs, in_turn), daemon=True)
     receiver.start()
     theirs.close()
     ours.recv()
+    return ours, receiver
+
+
+def cross(system: System, count: int, batch: int = 1, pause: float | None = None) -> Crossing:
+    """The reader is a process of its own. With a `pause`, each message is sent about that long after the last's ack."""
+    bodies, departures = _rig.bodies(count), dict[str, float]()
+    ours, receiver = _start_receiver(system, count, in_turn=pause is not None)
 
     def batches() -> Iterator[list[str]]:
         for start in range(0, count, batch):
@@ -76,3 +110,8 @@ def cross(system: System, count: int, batch: int = 1, pause: float | None = None
     check_once(list(departures), [label for label, _ in arrivals])
     rate = count / (max(sender_done, reader_done) - min(departures.values()))
     return Crossing(rate, [at - departures[label] for label, at in arrivals])
+
+
+def one_way(system: System, count: int, pause: float) -> float:
+    """The median in milliseconds."""
+    return statistics.median(cross(system, count, pause=pause).seconds) * 1e3

@@ -17,6 +17,7 @@ import _nats
 import _rig
 import nats
 import uvloop
+from _shaper import Cable
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 
@@ -112,12 +113,13 @@ class JetStream:
 
 
 @contextlib.contextmanager
-def servers(*, always: bool) -> Iterator[JetStream]:
+def servers(*, always: bool, cable: Cable | None = None) -> Iterator[JetStream]:
     near, far, leaf = _nats.free_ports(3)
+    dialled = cable.to(leaf) if cable else leaf
     with _rig.scratch() as folder, contextlib.ExitStack() as stack:
         for name, port, link, ready in (
             ("near", near, f'listen: "127.0.0.1:{leaf}"', "Server is ready"),
-            ("far", far, f'remotes: [{{url: "nats://127.0.0.1:{leaf}"}}]', "Leafnode connection created"),
+            ("far", far, f'remotes: [{{url: "nats://127.0.0.1:{dialled}"}}]', "Leafnode connection created"),
         ):
             config, log = folder / f"{name}.conf", folder / f"{name}.log"
             sync = "sync_interval: always" if always else ""

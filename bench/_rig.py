@@ -1,5 +1,6 @@
 """What the benchmarks share: throw-away nodes with real relays on loopback, and a way to report."""
 
+import argparse
 import contextlib
 import json
 import os
@@ -7,9 +8,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
+
+import _nats
+from _shaper import Cable
 
 
 class Node:
@@ -48,8 +52,8 @@ def scratch() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def mesh(*names: str) -> Iterator[list[Node]]:
-    """Nodes that have joined the first, and all see each other online."""
+def mesh(*names: str, cable: Cable | None = None, closed: Collection[str] = ()) -> Iterator[list[Node]]:
+    """Nodes that have joined the first, and all see each other online. The `closed` ones have no open port."""
     with scratch() as folder, contextlib.ExitStack() as stack:
         nodes = [Node(folder / name) for name in names]
         for node in nodes:
@@ -57,7 +61,13 @@ def mesh(*names: str) -> Iterator[list[Node]]:
             if node is not nodes[0]:
                 node.run("join", nodes[0].run("invite")["token"])
             stack.callback(node.stop)
-            node.serve()
+            if node.home.name in closed:
+                node.serve("--no-listen")
+            elif cable:
+                (node.port,) = _nats.free_ports(1)
+                node.serve("--advertise", f"http://127.0.0.1:{cable.to(node.port)}")
+            else:
+                node.serve()
         for node in nodes:
             wait(lambda node=node: sum(peer["online"] for peer in node.run("peers")["peers"]) == len(nodes) - 1)
         yield nodes
@@ -69,6 +79,19 @@ def wait(condition: Callable[[], object], seconds: float = 120) -> None:
         if time.monotonic() > deadline:
             raise SystemExit(f"Gave up waiting after {seconds:g} s.")
         time.sleep(0.02)
+
+
+def answer_help(description: str | None) -> None:
+    """Reads the command line of a script that takes no arguments."""
+    argparse.ArgumentParser(description=description).parse_args()
+
+
+def message_count(description: str | None) -> int:
+    """Reads the command line of a script that fills a spool."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("count", nargs="?", type=int, default=1_000_000, help="messages (default: %(default)s)")
+    count: int = parser.parse_args().count
+    return count
 
 
 def bodies(count: int) -> list[str]:

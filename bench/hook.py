@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from _rig import Node, report, scratch
+from _rig import Node, answer_help, report, scratch
 
 from agent_comm import Client
 
@@ -24,6 +24,7 @@ TURN = {
 
 
 def main() -> None:
+    answer_help(__doc__)
     with scratch() as folder:
         node = Node(folder / "home")
         given = json.dumps({"session_id": "bench", "cwd": str(folder / "shop"), "tool_response": "x" * 10_000}).encode()

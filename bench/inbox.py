@@ -14,14 +14,14 @@ import string
 import sys
 
 import psutil
-from _rig import Node, judge, report, scratch
+from _rig import Node, judge, message_count, report, scratch
 from _shaper import Link, Shaper
 from playwright.sync_api import BrowserContext, sync_playwright
 
 from agent_comm import Client
 from agent_comm.node.home import Home
 
-COUNT = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
+COUNT = message_count(__doc__)
 BATCH = 2000
 RUNS = 5
 FEW = 200

@@ -6,14 +6,13 @@ import random
 import shutil
 import statistics
 import string
-import sys
 import threading
 import time
 from collections.abc import Callable
 
 import httpx
 import psutil
-from _rig import mesh, report
+from _rig import mesh, message_count, report
 
 from agent_comm import Client
 from agent_comm.node.bootstrap import open_spool
@@ -22,7 +21,7 @@ from agent_comm.node.mail import search, search_index
 from agent_comm.node.monitor import change_scan
 from agent_comm.node.monitor.tail import Tail
 
-COUNT = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
+COUNT = message_count(__doc__)
 BATCH = 2000
 
 

@@ -14,6 +14,7 @@ IDLE_SECONDS = 75
 
 
 def main() -> None:
+    _rig.answer_help(__doc__)
     with _rig.mesh(*(f"node{number}" for number in range(NODES))) as nodes, contextlib.ExitStack() as stack:
         watchers = [stack.enter_context(Client("watcher", node.home)) for node in nodes]
         _rig.wait(lambda: all(len(watcher.discover()) == NODES for watcher in watchers))

@@ -1,8 +1,6 @@
-"""Pools: how busy they keep workers, what giving out a task costs, and how soon a lost worker's task moves on.
+"""Pools: how busy they keep workers, what giving out a task costs, and how soon a lost worker's task moves on."""
 
-Name `busy`, `cost`, `recovery` or `cancel` to run only those parts.
-"""
-
+import argparse
 import contextlib
 import logging
 import signal
@@ -158,7 +156,7 @@ if __name__ == "__main__":
     # A task may be sent before its worker is known, which the SDK warns of.
     logging.getLogger("agent_comm").setLevel(logging.ERROR)
     parts = {part.__name__: part for part in (busy, cost, recovery, cancel)}
-    if unknown := set(sys.argv[1:]) - parts.keys():
-        raise SystemExit(f"There is no part {min(unknown)}. The parts are: {', '.join(parts)}.")
-    for name in sys.argv[1:] or parts:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=parts, help="one part; may be repeated")
+    for name in parser.parse_args().only or parts:
         parts[name]()

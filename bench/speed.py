@@ -25,35 +25,14 @@ import _crossing
 import _jetstream
 import _rig
 import psutil
+from _comparing import ALWAYS, DEFAULT, OURS, interleaved, show
+from _crossing import one_way
 
 from agent_comm import Client
 
-Figures = dict[str, list[float]]
-
-OURS, ALWAYS, DEFAULT, BARE, EMPTY = "agent-comm", "NATS always", "NATS default", "bare sqlite3", "empty typer"
+BARE, EMPTY = "bare sqlite3", "empty typer"
 _EMPTY_COMMAND = "import typer\ntyper.run(lambda: None)\n"
 _MAX_FLOOD = 200_000
-
-
-def interleaved(rounds: int, measures: dict[str, Callable[[], float]]) -> Figures:
-    """Each goes first in its turn."""
-    figures: Figures = {name: [] for name in measures}
-    names = list(measures)
-    for number in range(rounds):
-        first = number % len(names)
-        for name in names[first:] + names[:first]:
-            figures[name].append(measures[name]())
-    return figures
-
-
-def show(what: str, figures: Figures, unit: str, reference: str, *, minimum: float = 0, maximum: float = 0) -> None:
-    print(f"\n{what}")
-    digits = 0 if unit == "/s" else 2
-    for name, values in figures.items():
-        low, median, high = (f"{f(values):,.{digits}f}" for f in (min, statistics.median, max))
-        _rig.report(f"  {name}", f"{median} {unit} ({low} to {high})")
-    ratio = statistics.median(ours / theirs for ours, theirs in zip(figures[OURS], figures[reference], strict=True))
-    _rig.judge(f"  times {reference}", ratio, minimum=minimum, maximum=maximum)
 
 
 def bare_rate(count: int) -> float:
@@ -76,10 +55,6 @@ def bare_rate(count: int) -> float:
         seconds = time.perf_counter() - started
     _crossing.check_once(bodies, read)
     return count / seconds
-
-
-def one_way(system: _crossing.System, count: int, pause: float) -> float:
-    return statistics.median(_crossing.cross(system, count, pause=pause).seconds) * 1e3
 
 
 def _flood(home: Path, started: Event, stop: Event, labels: "multiprocessing.Queue[list[str]]") -> None:
@@ -119,9 +94,9 @@ def mail(rounds: int) -> None:
             _crossing.cross(system, 256 * 40, 256)
             _crossing.local_rate(system, 500)
         figures = interleaved(rounds, each(lambda system: _crossing.cross(system, 256 * 100, 256).rate))
-        show("Two nodes, batches of 256, until acked", figures, "/s", ALWAYS, minimum=3)
+        show("Two nodes, batches of 256, until acked", figures, "/s", ALWAYS, minimum=5)
         figures = interleaved(rounds, each(lambda system: _crossing.cross(system, 5000).rate))
-        show("Two nodes, sent singly, until acked", figures, "/s", ALWAYS, minimum=1.25)
+        show("Two nodes, sent singly, until acked", figures, "/s", ALWAYS, minimum=1.5)
         figures = interleaved(rounds, each(lambda system: one_way(system, 400, 0)))
         show("One-way p50, one after another", figures, "ms", ALWAYS, maximum=2.5)
         figures = interleaved(rounds, each(lambda system: one_way(system, 100, 0.02)))

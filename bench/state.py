@@ -79,6 +79,7 @@ async def measure(folder: Path, counts: dict[str, int]) -> None:
 
 
 def main() -> None:
+    _rig.answer_help(__doc__)
     with _rig.scratch() as folder:
         if shutil.disk_usage(folder).free < 2 * LARGE:
             raise SystemExit(f"This needs 2 GB free in {folder.parent}. Name another disk with TMPDIR.")
@@ -88,7 +89,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
+    if len(sys.argv) == 3:
         asyncio.run(measure(Path(sys.argv[1]), json.loads(sys.argv[2])))
     else:
         main()

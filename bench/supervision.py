@@ -84,6 +84,7 @@ def watch(laptop: _rig.Node, bob: Client) -> None:
 
 
 def main() -> None:
+    _rig.answer_help(__doc__)
     with _rig.mesh("laptop", "desk") as (laptop, desk), Client("bob", desk.home) as bob:
         desk.run("register", "bob")
         desk.run("supervise", "allow", "laptop")

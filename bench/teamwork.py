@@ -77,6 +77,7 @@ def time_listing(count: int = 5000) -> None:
 
 
 def main() -> None:
+    _rig.answer_help(__doc__)
     for is_compact in (False, True):
         with _rig.mesh("laptop", "desk", "pi") as nodes:
             team, plain = (asyncio.run(measure(nodes, is_team=way, is_compact=is_compact)) for way in (True, False))

@@ -1,11 +1,12 @@
 """The permanent record's size, and what a scrape, a backup and a restore cost on a large spool."""
 
 import contextlib
-import sys
 import tempfile
 import threading
 import time
 from pathlib import Path
+
+from _rig import message_count
 
 from agent_comm.node.agents import registry
 from agent_comm.node.backup import create, restore
@@ -73,4 +74,4 @@ def main(count):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1_000_000)
+    main(message_count(__doc__))

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import acp
 import psutil
-from _rig import Node, judge, report, scratch, wait
+from _rig import Node, answer_help, judge, report, scratch, wait
 from acp import schema
 
 from agent_comm import Client
@@ -89,6 +89,7 @@ def make_repository(folder: Path) -> None:
 
 
 def main() -> None:
+    answer_help(__doc__)
     with scratch() as folder, Client("ana", folder / "home") as ana:
         node, project = Node(folder / "home"), folder / "project"
         make_repository(project)
