@@ -1,7 +1,8 @@
 """What a recipient does: lease mail, then acknowledge it or give it back."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 from agent_comm.node import times, validation
 from agent_comm.node.agents import capabilities, registry
@@ -19,9 +20,12 @@ from agent_comm.node.spool.errors import Busy
 # A poll's `remaining` stops here, so that a long inbox is no slower to read than a short one.
 MAX_COUNTED = 10_000
 ERROR_CHARACTERS = 1000
+# A poll looks for notices to fold among this many messages. It holds the write lock meanwhile.
+MAX_FOLDED = 500
 
-# Gives what a reader is shown of a waiting message, and the deliveries that this stands for. It has the last one's id.
-Fold = Callable[[Snapshot, Delivery, Message], tuple[Message, list[Delivery]]]
+# What a reader is shown, each with the deliveries that it stands for. It has the id of the last of those.
+Shown = Iterator[tuple[Message, list[Delivery]]]
+Fold = Callable[[Directory, list[Delivery]], Shown]
 
 
 def bell(spool: Spool, agent: str) -> doorbell.Doorbell:
@@ -126,18 +130,16 @@ def _lease(
         return taken
     # One at a time, since the bodies after the first that does not fit may be many megabytes.
     ready = queries.ready(tx, name, limit, among)
-    while ready:
-        delivery = ready.pop(0)
-        message = queries.load(directory, delivery)
-        message, deliveries = fold(tx, delivery, message) if fold else (message, [delivery])
+    shown: Shown = ((queries.load(directory, delivery), [delivery]) for delivery in ready)
+    if fold and any(delivery.notice for delivery in ready):
+        shown = fold(directory, queries.ready(tx, name, max(limit, MAX_FOLDED), among))
+    for message, deliveries in islice(shown, limit):
         message = earlier_sessions.mark(tx, name, message)
         if fits and not fits(message):
             break
         for each in deliveries:
             store.change(tx, each, event)
         taken.append(replace(message, attempt=deliveries[-1].attempt))
-        if len(deliveries) > 1:
-            ready = queries.ready(tx, name, limit - len(taken), among)
     return taken
 
 

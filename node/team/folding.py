@@ -16,13 +16,12 @@ from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.mail import messages, notices, queries
 from agent_comm.node.mail.delivery import Delivery
+from agent_comm.node.mail.inbox import MAX_FOLDED, Shown
 from agent_comm.node.mail.messages import Message
 from agent_comm.node.spool.database import Snapshot, Spool
 from agent_comm.node.team import handoffs, posts
 from agent_comm.node.team import notices as team_notices
 
-# Notices to fold are looked for among this many messages, while the write lock is held.
-MAX_FOLDED = 500
 # No stored message has a fold's text, so it must never be long enough to be cut from a result.
 MAX_CHARACTERS = 2000
 
@@ -46,10 +45,28 @@ def _alike(db: Snapshot, delivery: Delivery, message: Message) -> _Notices:
     return [(d, other) for d, other in others if _cause(other) == cause]
 
 
-def fold(db: Snapshot, delivery: Delivery, message: Message) -> tuple[Message, list[Delivery]]:
-    """What a reader is shown of a waiting message, and the deliveries that this stands for, oldest first."""
-    alike = _alike(db, delivery, message)
-    alike = [(d, other) for d, other in alike if d.status == "queued" and (d.available_at or 0) <= db.now]
+def fold(directory: Directory, waiting: list[Delivery]) -> Shown:
+    """Goes through waiting mail in its order. A fold takes the place of the first of its notices."""
+    loaded = {d.id: queries.load(directory, d) for d in waiting if d.notice}
+    causes = {id: _cause(message) for id, message in loaded.items()}
+    by_cause: dict[Hashable, _Notices] = {}
+    for d in sorted(waiting, key=lambda d: d.message):
+        if cause := causes.get(d.id):
+            by_cause.setdefault(cause, []).append((d, loaded[d.id]))
+    done: set[int] = set()
+    for delivery in waiting:
+        if delivery.id in done:
+            continue
+        done.add(delivery.id)
+        message = loaded.get(delivery.id) or queries.load(directory, delivery)
+        alike = [pair for pair in by_cause.get(causes.get(delivery.id), ()) if pair[0].id not in done]
+        message, deliveries = _as_one(delivery, message, alike)
+        done.update(d.id for d in deliveries)
+        yield message, deliveries
+
+
+def _as_one(delivery: Delivery, message: Message, alike: _Notices) -> tuple[Message, list[Delivery]]:
+    """A message together with as many of the oldest notices like it as fit, and the deliveries of them all."""
     while alike:
         deliveries, parts = zip(*sorted([*alike, (delivery, message)], key=lambda pair: pair[0].message), strict=True)
         if len((merged := _merged(parts)).body) <= MAX_CHARACTERS:
@@ -69,6 +86,11 @@ def _merged(parts: Sequence[Message]) -> Message:
     )
 
 
+def _ends(d: Delivery) -> Hashable:
+    """When its lease or its delay ends, which is the same for the notices of one fold."""
+    return d.lease_until, d.available_at
+
+
 def folded_into(spool: Spool, agent: str, attempts: Mapping[str, int | None]) -> list[Message]:
     """The other open notices that some messages stand for. These are given by id, each with its attempt if known."""
     named = {messages.checked_id(id): attempt for id, attempt in attempts.items()}
@@ -78,17 +100,20 @@ def folded_into(spool: Spool, agent: str, attempts: Mapping[str, int | None]) ->
         shown = [d for (id, _), d in deliveries.items() if d.notice and named[id] in (None, d.attempt)]
         for newest in sorted(shown, key=lambda d: d.message, reverse=True):
             message = queries.load(Directory(db), newest)
-            if newest.status != "acked" and (key := (_cause(message), newest.lease_until)) not in found:
+            if newest.status != "acked" and (key := (_cause(message), _ends(newest))) not in found:
                 found[key] = [
                     other
                     for d, other in _alike(db, newest, message)
-                    if d.attempt and d.message < newest.message and d.lease_until == newest.lease_until
+                    if d.attempt and d.message < newest.message and _ends(d) == _ends(newest)
                 ]
     return [message for alike in found.values() for message in alike if message.id not in named]
 
 
 def answered_by(spool: Spool, agent: str, action: str, handoff: str | None, space: str | None) -> list[str]:
-    """The ids of the polled notices that an agent deals with by this command on a handoff or space."""
+    """The ids of the notices that an agent deals with by this command on a handoff or space.
+
+    Only those that it holds count. One that is back in the inbox may never have reached its model.
+    """
     with spool.read() as db:
         name = registry.local_name(db, agent)
         if handoff and action in handoffs.COMMANDS:
@@ -98,5 +123,5 @@ def answered_by(spool: Spool, agent: str, action: str, handoff: str | None, spac
         else:
             return []
         found = queries.open_notices(db, name, conversation, MAX_FOLDED)
-        polled = [queries.from_columns(Directory(db), d, columns) for d, columns in found if d.attempt]
-    return [message.id for message in polled if team_notices.cause(message)]
+        held = [queries.from_columns(Directory(db), d, row) for d, row in found if (d.lease_until or 0) > db.now]
+    return [message.id for message in held if team_notices.cause(message)]

@@ -195,7 +195,8 @@ def is_news(message: Message) -> bool:
     """Whether it only tells how a handoff goes on, which its log keeps anyway, and asks nothing of its reader."""
     if _event(message) not in _NEWS or message.priority != "normal":
         return False
-    return not message.body.partition("\n")[0].endswith(_ACCEPT)
+    # In a fold, the offer need not be the first line.
+    return _ACCEPT not in message.body
 
 
 def merged_text(alike: Sequence[Message]) -> str:

@@ -52,6 +52,8 @@ class Wake:
     id: int
     count: int
     way: Way
+    notices: int = 0
+    """How many of `count` are notices. The text gives no number for several, since a poll may fold them."""
 
     @property
     def text(self) -> str:
@@ -59,7 +61,13 @@ class Wake:
         kind = "high-priority " if self.way == "tool" else ""
         if self.count == 1:
             return f"agent-comm: 1 {kind}message is waiting. Call comm_poll to read it."
-        return f"agent-comm: {self.count} {kind}messages are waiting. Call comm_poll to read them."
+        if self.notices <= 1:
+            what = f"{self.count} {kind}messages"
+        elif others := self.count - self.notices:
+            what = f"{others} {kind}message{'s' * (others > 1)} and some notices"
+        else:
+            what = f"{kind}notices"
+        return f"agent-comm: {what} are waiting. Call comm_poll to read them."
 
 
 def waking_mail(db: Snapshot, name: str) -> list[int]:
@@ -137,7 +145,8 @@ def claim(spool: Spool, agent: str, way: Way) -> Wake | None:
         tx.execute(store.DELETE_OLD_WAKES, name, tx.now, _HOUR)
         returned_at = max(row["entered_at"] or 0 for row in mail)
         added = tx.execute(store.ADD_WAKE, name, way, max(row["id"] for row in mail), returned_at, tx.now)
-        return Wake(added.lastrowid or 0, len(mail), way)
+        notices = tx.value(store.COUNT_NOTICES, json.dumps([row["id"] for row in mail]))
+        return Wake(added.lastrowid or 0, len(mail), way, notices)
 
 
 def cut_off(tx: Transaction, name: str, *, failed: bool) -> None:

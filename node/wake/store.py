@@ -12,6 +12,8 @@ UNREAD_WITH_NEWS = f"""SELECT d.id, d.attempt, {ENTERED_AT} AS entered_at,
         ifnull({ENTERED_AT} > ?5, d.id > ?4) AS is_news
     FROM deliveries d WHERE {UNREAD} AND d.agent = ?2 AND d.priority >= ?3"""
 HAS_NEWS = f"{UNREAD_WITH_NEWS} AND is_news LIMIT 1"
+COUNT_NOTICES = """SELECT count(*) FROM json_each(?) j CROSS JOIN deliveries d ON d.id = j.value
+    CROSS JOIN messages m ON m.seq = d.message WHERE m.notice"""
 
 WAKES = "SELECT * FROM wakes WHERE agent = ? ORDER BY id"
 ADD_WAKE = "INSERT INTO wakes (agent, way, newest, returned_at, created_at) VALUES (?, ?, ?, ?, ?)"

@@ -1,11 +1,13 @@
 """`mcp --compact`: which keys it leaves out, which notices it folds, and what becomes of those."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.mcp.session import CANCEL_SECONDS
 from agent_comm.node.agents import registry
-from agent_comm.node.mail import dead_letters, inbox, send
+from agent_comm.node.mail import dead_letters, inbox, queries, send
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.wake import policy
 from agent_comm.team import Handoffs, Spaces
@@ -62,7 +64,8 @@ async def test_a_result_leaves_out_what_is_empty_or_default_and_keeps_what_agent
 async def test_a_broadcast_that_expires_at_40_windows_makes_one_wake_and_one_short_notice(spool, clock):
     async with compact(spool, "ana") as ana:
         id = expire_broadcast(spool, clock, 38)
-        assert [bool(policy.claim(spool, "ana", "idle")) for _ in range(2)] == [True, False]
+        wake, again = (policy.claim(spool, "ana", "idle") for _ in range(2))
+        assert (wake.text, again) == ("agent-comm: notices are waiting. Call comm_poll to read them.", None)
         polled = await ana("comm_poll")
         (notice,) = polled["messages"]
         assert len(dumps(polled)) < 500
@@ -73,6 +76,14 @@ async def test_a_broadcast_that_expires_at_40_windows_makes_one_wake_and_one_sho
         assert (policy.claim(spool, "ana", "idle"), notices(spool, "ana")) == (None, ["acked"] * 40)
         assert len({each["recipient_agent_id"] for each in dead_letters.failed(spool)["deliveries"]}) == 40
         assert len((await ana("comm_message_status", message_id=id))["deliveries"]) == 40
+
+
+@pytest.mark.parametrize(("count", "words"), [(1, "1 message and some notices"), (2, "2 messages and some notices")])
+def test_a_wake_counts_only_what_no_poll_folds(spool, clock, count, words):
+    registry.register(spool, "ana")
+    expire_broadcast(spool, clock, 3)
+    send.send_many(spool, "bob", [Draft("ana", "Hi")] * count)
+    assert policy.claim(spool, "ana", "idle").text == f"agent-comm: {words} are waiting. Call comm_poll to read them."
 
 
 async def test_many_messages_that_expire_alike_are_each_named_once_in_a_few_notices(spool, clock):
@@ -208,6 +219,60 @@ async def test_news_needs_no_ack_but_comes_again_if_its_poll_is_cancelled(spool,
         clock.advance(CANCEL_SECONDS)
         ana.session.tend()
         assert notices(spool, "ana") == ["acked", "leased"]
+
+
+async def test_an_offer_that_is_folded_behind_a_note_is_no_news(spool, clock):
+    async with compact(spool, "ana", timer=clock) as ana:
+        bob = Handoffs(spool, "bob")
+        bob.accept(id := Handoffs(spool, "ana").offer("bob", **TERMS))
+        bob.block(id, note="No board")
+        bob.pass_to(id, "ana")
+        (offer,) = (await ana("comm_poll"))["messages"]
+        assert ("No board" in offer["body"], "Accept or decline" in offer["body"], "id" in offer) == (True, True, True)
+        clock.advance(CANCEL_SECONDS)
+        ana.session.tend()
+        assert notices(spool, "ana") == ["leased"] * 3
+
+
+@pytest.mark.parametrize("is_given_back", [False, True])
+async def test_acting_leaves_alone_a_notice_that_is_back_in_the_inbox(spool, clock, is_given_back):
+    async with compact(spool, "bob") as bob:
+        ana = Handoffs(spool, "ana")
+        id = ana.offer("bob", **TERMS)
+        await bob("comm_poll")
+        await bob("team_handoff", action="accept", handoff_id=id)
+        ana.update(id, note="Do not touch the database")
+        # A window that closes before its model has read the result
+        (notice,) = inbox.poll(spool, "bob")
+        if is_given_back:
+            inbox.nack(spool, "bob", notice.id, delay_seconds=30)
+        clock.advance(61)
+        await bob("team_handoff", action="update", handoff_id=id, note="Half way")
+        assert "Do not touch" in (await bob("comm_poll"))["messages"][0]["body"]
+
+
+async def test_a_late_ack_leaves_alone_a_notice_that_was_put_off(spool, clock):
+    async with compact(spool, "bob") as bob:
+        ana = Handoffs(spool, "ana")
+        id = ana.offer("bob", **TERMS)
+        await bob("comm_nack", message_id=(await bob("comm_poll"))["messages"][0]["id"], delay_seconds=3600)
+        ana.update(id, note="Mind the tabs")
+        (update,) = (await bob("comm_poll"))["messages"]
+        clock.advance(61)
+        inbox.has_mail(spool, "bob")
+        await bob("comm_ack", message_id=update["id"])
+        assert notices(spool, "bob") == ["queued", "acked"]
+
+
+async def test_a_poll_reads_each_notice_once_and_only_a_bounded_number(spool, clock, monkeypatch):
+    monkeypatch.setattr(inbox, "MAX_FOLDED", 120)
+    async with compact(spool, "ana") as ana:
+        send.send_many(spool, "ana", [Draft("bob", "Hi")] * 150)
+        clock.advance(86401)
+        inbox.has_mail(spool, "ana")
+        monkeypatch.setattr(queries, "from_columns", read := Mock(wraps=queries.from_columns))
+        polled = await ana("comm_poll", limit=100)
+        assert (read.call_count, polled.get("remaining"), 1 < polled["count"] < 10) == (120, 30, True)
 
 
 async def test_joining_acknowledges_the_invitation_and_a_withdrawn_one_is_not_shown(spool):
