@@ -42,6 +42,15 @@ class Mailbox(ABC):
     @abstractmethod
     def ack(self, agent: str, ids: Sequence[str]) -> None: ...
 
+    def _ack_after(self, sent: Sent, agent: str, ids: Sequence[str]) -> Sent:
+        """Acknowledges what a stored reply answers, where one commit cannot hold both. A failure is only a warning."""
+        try:
+            if ids:
+                self.ack(agent, ids)
+        except AgentCommError as error:
+            return sent.warned(f"The reply was sent, but the ack failed: {error.message}")
+        return sent
+
     @abstractmethod
     def nack(
         self, agent: str, id: str, error: str | None = None, attempt: int | None = None, delay_seconds: float = 0

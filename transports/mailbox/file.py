@@ -71,11 +71,6 @@ class _Maildirs:
         assert file is not None
         return file
 
-    def apply(self, agent: str, files: list[MessageFile], event: Callable[[Delivery, float], bool]) -> None:
-        for file in {file.path: file for file in files}.values():
-            if event(file.delivery, self.tx.now):
-                self.of(agent).save(file)
-
     def depth(self, sender: str, conversation: str) -> int:
         """As `hops.depth`, from the files that the sender has read."""
         own = _addresses(self.tx, sender)
@@ -109,14 +104,16 @@ class FileMailbox(LocalMailbox):
             raise _unsupported("carries no mail for later and no pool's tasks")
         with self._locked() as dirs:
             name = registry.ensure_registered(dirs.tx, sender, implicit=True)
-            answered = [dirs.polled(name, id) for draft in drafts for id in draft.acknowledged()]
+            for id in (id for draft in drafts for id in draft.acknowledged()):
+                dirs.polled(name, id)
             accepted = [self._accept(dirs, name, replace(draft, ack=False)) for draft in drafts]
             for _, content, agents in accepted:
                 for agent in agents:
                     if dirs.of(agent).find(content.id) is None:
                         dirs.of(agent).add(_message(dirs.directory, content, agent), content.depth)
-            dirs.apply(name, answered, lambda delivery, now: delivery.ack())
-        return self._sqlite.dispatch([sent for sent, _, _ in accepted])
+        # A reply to another node is stored only by that commit, and a file's ack cannot be rolled back.
+        stored = zip(accepted, drafts, strict=True)
+        return self._sqlite.dispatch([self._ack_after(sent, name, d.acknowledged()) for (sent, _, _), d in stored])
 
     def _accept(self, dirs: _Maildirs, sender: str, draft: Draft) -> tuple[Sent, Content, list[str]]:
         tx = dirs.tx
@@ -184,7 +181,9 @@ class FileMailbox(LocalMailbox):
 
     def ack(self, agent: str, ids: Sequence[str]) -> None:
         with self._locked() as dirs:
-            dirs.apply(agent, [dirs.polled(agent, id) for id in ids], lambda delivery, now: delivery.ack())
+            for file in {file.path: file for file in (dirs.polled(agent, id) for id in ids)}.values():
+                if file.delivery.ack():
+                    dirs.of(agent).save(file)
 
     def nack(
         self, agent: str, id: str, error: str | None = None, attempt: int | None = None, delay_seconds: float = 0

@@ -52,16 +52,7 @@ class HttpMailbox(Mailbox):
     def send(self, sender: str, drafts: Sequence[Draft]) -> list[Sent]:
         """Checks every draft first, and then sends each in a request of its own."""
         checked = [(self._packed(sender, draft), draft.acknowledged()) for draft in drafts]
-        return [self._ack_after(self._send(*packed), answered) for packed, answered in checked]
-
-    def _ack_after(self, sent: Sent, ids: list[str]) -> Sent:
-        """/api/v1 takes the ack in a second request. Its failure is a warning, since the reply has been stored."""
-        try:
-            self.ack(self.agent, ids)
-        except AgentCommError as error:
-            warning = f"{sent.warning or ''} The reply was sent, but the ack failed: {error.message}"
-            return replace(sent, warning=warning.lstrip())
-        return sent
+        return [self._ack_after(self._send(*packed), self.agent, answered) for packed, answered in checked]
 
     def _packed(self, sender: str, draft: Draft) -> tuple[Json, list[str]]:
         document = self._document(sender, draft)

@@ -1,10 +1,12 @@
 """The file transport as other programs and people see it: a folder."""
 
+import contextlib
 import json
 
 import pytest
 
 from agent_comm.node.agents import registry
+from agent_comm.node.errors import AgentCommError
 from agent_comm.node.mail import trust_admin
 from agent_comm.node.mail.messages import Draft
 from agent_comm.transports.mailbox.file import FileMailbox
@@ -33,6 +35,23 @@ def files(spool):
 def folder(spool):
     (spool.home.path / "inboxes/bob/inbox").mkdir(parents=True)
     return spool.home.path / "inboxes/bob"
+
+
+def test_a_reply_whose_commit_fails_acknowledges_no_file(files, spool, monkeypatch):
+    (asked,) = files.send("ana", [Draft("bob", "Ready?")])
+    files.take("bob")
+    write = spool.write
+
+    @contextlib.contextmanager
+    def failing():
+        with write() as tx:
+            yield tx
+            raise AgentCommError("The disk is full.", code="disk_full")
+
+    with monkeypatch.context() as patch, refused("disk_full"):
+        patch.setattr(spool, "write", failing)
+        files.send("bob", [Draft("ana", "Yes", reply_to=asked.id, ack=True)])
+    assert files.status(asked.id)["status"] == "leased"
 
 
 @pytest.mark.parametrize(
