@@ -4,7 +4,8 @@ ana offers work to bob, who passes it to cy with what he has learnt; cy says so 
 approves. Both ways, the same agents are told the same things, and each reads its mail as it comes. They acknowledge as
 the server's instructions say, and no mail is left open. The text of each call's arguments and result is counted.
 
-Plain mail is as cheap as it can be: it has no thread and no subjects, and `*` stands for the other two agents.
+Plain mail has no thread and no subjects, and `*` stands for the other two agents. It has one message for each event
+of the handoff, although agents who write by hand might say two things in one.
 """
 
 import asyncio
