@@ -6,7 +6,7 @@ import os
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import liveness, urls
 from agent_comm.node.a2a import callers
-from agent_comm.node.agents import access, profiles, registry, secrets, store, token_admin, tokens
+from agent_comm.node.agents import access, registry, secrets, store, token_admin, tokens
 from agent_comm.node.agents.directory import LOCAL, AgentRef, Directory
 from agent_comm.node.errors import AgentCommError, InvalidInput, quote
 from agent_comm.node.mail import routing
@@ -14,9 +14,6 @@ from agent_comm.node.spool import orm
 from agent_comm.node.spool.database import Spool, Transaction
 from agent_comm.node.spool.models.a2a import A2aCallerRow
 from agent_comm.node.spool.models.agents import McpTokenRow
-
-# The start of the `meta` key that marks a name which is or was a caller's
-_CALLER = "caller:"
 
 
 def create(spool: Spool, agent: str, caller: str) -> Json:
@@ -42,8 +39,7 @@ def create(spool: Spool, agent: str, caller: str) -> Json:
             _check_free(tx, name, served)
             salt = os.urandom(16).hex()
             orm.save(tx, A2aCallerRow(name=name, token=token.id, node=served.node, agent=served.agent, salt=salt))
-            tx.execute(store.ADD_META_FLAG, _CALLER + name)
-        store.update_agent(tx, registry.ensure_registered(tx, caller, implicit=False), profile=profiles.CALLER)
+        callers.register(tx, caller)
         directory, known = Directory(tx), json.loads(tx.meta("urls") or "[]")
         warnings.append(access.signal_warning(directory, name, served, "A2A calls"))
         if not directory.relay_running:
@@ -57,7 +53,7 @@ def create(spool: Spool, agent: str, caller: str) -> Json:
 
 def _check_free(tx: Transaction, name: str, served: AgentRef) -> None:
     """An agent's name would lend the caller that agent's rights, or take the mail that is meant for it."""
-    has_past = tx.row(store.NAME_WAS_USED, name) and not tx.meta(_CALLER + name)
+    has_past = tx.row(store.NAME_WAS_USED, name) and not tx.meta(store.WAS_CALLER + name)
     if has_past or served == (LOCAL, name) or Directory(tx).nodes_with(name) or secrets.held(tx, name):
         cause = f"The name {quote(name)} is or was an agent's, and a caller must not speak for it."
         raise AgentCommError(f"{cause} Choose another.", code="name_taken")

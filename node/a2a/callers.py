@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 from agent_comm.crypto.encoding import dumps
 from agent_comm.node.a2a import store
-from agent_comm.node.agents import registry, tokens
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents import profiles, registry, tokens
+from agent_comm.node.agents import store as agent_store
+from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.spool.database import Snapshot, Spool, SpoolReader
+from agent_comm.node.spool.database import Snapshot, Spool, SpoolReader, Transaction
 
 
 class Caller(NamedTuple):
@@ -48,6 +49,14 @@ def check_installed() -> None:
             "for example from its clone: pipx install --force '.[a2a]'",
             code="a2a_missing",
         )
+
+
+def register(tx: Transaction, given: str) -> None:
+    """Notes a caller as seen. It gets its profile, and gets it back after a `deregister`."""
+    name = registry.ensure_registered(tx, given, implicit=True)
+    if Directory(tx).profile(LOCAL, name) != profiles.CALLER:
+        agent_store.update_agent(tx, name, profile=profiles.CALLER, implicit=False)
+        tx.execute(agent_store.ADD_META_FLAG, agent_store.WAS_CALLER + name)
 
 
 def admit(spool: Spool, token: str) -> Caller | None:

@@ -18,7 +18,6 @@ from agent_comm.node import validation
 from agent_comm.node.a2a import callers, store, tasks
 from agent_comm.node.a2a.callers import Caller
 from agent_comm.node.a2a.tasks import Task
-from agent_comm.node.agents import registry
 from agent_comm.node.agents.directory import Directory
 from agent_comm.node.agents.store import SIGNAL_MARK
 from agent_comm.node.attachments.finding import Upload
@@ -60,7 +59,7 @@ def submit(spool: Spool, caller: Caller, message: Incoming) -> Task:
     _make_room(spool, caller)
     with attachments.staged(spool, [draft]) as (draft,), spool.write() as tx:
         callers.check_admitted(tx, caller)
-        registry.ensure_registered(tx, caller.name, implicit=True)
+        callers.register(tx, caller.name)
         draft.to = Directory(tx).full_address(caller.node, caller.agent)
         if first := queries.header_by_key(tx, "", caller.name, key):
             return _repeated(tx, caller, draft, first, message)

@@ -29,7 +29,7 @@ REPLIES = f"""WITH own AS (SELECT seq, id FROM a2a_messages JOIN messages ON seq
     found AS (SELECT seq FROM messages WHERE reply_to IN (SELECT id FROM own)
         UNION SELECT r.seq FROM own CROSS JOIN messages r WHERE r.conversation_id = ?5 AND r.conversation_id != r.id
         AND r.seq > own.seq AND r.seq < ifnull(({_CALLERS_NEXT}), {MAX_INTEGER}) AND +r.reply_to IS NULL)
-    SELECT d.id delivery, m.id, m.reply_to, m.choices, m.metadata, d.peeked
+    SELECT d.id delivery, m.id, m.reply_to, m.choices, m.metadata, m.cleaned, d.peeked
     FROM found CROSS JOIN messages m ON m.seq = found.seq CROSS JOIN deliveries d ON d.message = m.seq
     WHERE +m.origin = ?3 AND +m.sender = ?4 AND NOT m.notice AND +d.node = '' AND +d.agent = ?1 AND {IS_RECEIVED}
     ORDER BY m.seq LIMIT ?6"""

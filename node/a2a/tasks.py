@@ -3,6 +3,7 @@
 No state is stored: each look works it out from the mail. The first of these that holds counts.
 - A reply since the caller's last message makes it `completed`, as the first reply does for `ask`.
 - An open question since that message makes it `input_required`.
+- A reply whose text was cleaned is not shown. Unless the caller had it, it counts as an unanswered question does.
 - It is `canceled` once it is known that the mail was withdrawn, or that its reader was told to stop.
 - While its mail is open it is `submitted`, or `working` if a reader is known to have had it.
 - Mail that failed, expired or is unconfirmed makes it `failed`, or `rejected` if access rules refused it.
@@ -30,6 +31,7 @@ MAX_REPLIES = 200
 # The `last_error` of a question whose task was cancelled
 DISMISSED = "The A2A caller cancelled its task."
 
+_CLEANED = "The agent's reply is past its TTL, and its text is no longer kept."
 _UNDELIVERED = {
     "failed": "The message failed.",
     "expired": "The message expired before the agent acknowledged it.",
@@ -58,6 +60,8 @@ class Reply(NamedTuple):
     is_question: bool
     is_threaded: bool
     was_shown: bool
+    is_cleaned: bool
+    """Its text is gone, and with it whatever marked it as a question."""
 
 
 class Standing(NamedTuple):
@@ -118,26 +122,33 @@ def load(db: Snapshot, caller: Caller, seq: int) -> Task:
     fresh = [reply for reply in replies if reply.delivery.message > last.message]
     standing = _by_replies(db, fresh) or _by_deliveries(db, sent, replies)
     standing = standing or _when_acknowledged(db, last, fresh, conversation)
-    return Task(seq, rows[0]["context_id"], sent, replies, standing)
+    return Task(seq, rows[0]["context_id"], sent, [reply for reply in replies if not reply.is_cleaned], standing)
 
 
 def _reply(db: Snapshot, row: Row) -> Reply:
     is_request = frames.stated_type(json.loads(row["metadata"] or "{}")) == "request"
     delivery, is_question = queries.delivery(db, row["delivery"]), bool(row["choices"]) or is_request
-    return Reply(row["id"], delivery, is_question, bool(row["reply_to"]), bool(row["peeked"]))
+    return Reply(row["id"], delivery, is_question, bool(row["reply_to"]), bool(row["peeked"]), bool(row["cleaned"]))
 
 
 def _by_replies(db: Snapshot, fresh: list[Reply]) -> Standing | None:
     """The standing that follows from the agent's messages since the caller's last, if any does."""
-    result = next((reply for reply in fresh if reply.is_threaded and not reply.is_question), None)
-    if result:
-        return Standing("completed", result.delivery.created_at)
+    results = [reply for reply in fresh if reply.is_threaded and not reply.is_question]
+    if standing := _completed_by(results):
+        return standing
     for reply in reversed(fresh):
         d = reply.delivery
         if d.last_error == DISMISSED:
             return Standing("canceled", d.updated_at, "The agent was told that its question gets no answer.")
         if reply.is_question and d.status in OPEN and not questions.is_closed(db, d.message):
             return Standing("input_required", d.created_at, question=reply)
+    return None
+
+
+def _completed_by(results: list[Reply]) -> Standing | None:
+    """`completed` as of the first of these that the caller has had, or can still get."""
+    if first := next((reply for reply in results if not reply.is_cleaned or reply.delivery.status == "acked"), None):
+        return Standing("completed", first.delivery.created_at, _CLEANED if first.is_cleaned else None)
     return None
 
 
@@ -160,10 +171,11 @@ def _by_deliveries(db: Snapshot, sent: list[Sent], replies: list[Reply]) -> Stan
 
 
 def _when_acknowledged(db: Snapshot, last: Delivery, fresh: list[Reply], conversation: str) -> Standing:
-    if any(not reply.is_question for reply in fresh):
-        return Standing("completed", max(last.updated_at, fresh[-1].delivery.created_at))
+    if standing := _completed_by([reply for reply in fresh if not reply.is_question]):
+        return standing._replace(since=max(last.updated_at, fresh[-1].delivery.created_at))
     if fresh:
-        return Standing("failed", fresh[-1].delivery.updated_at, "The agent's question ended without an answer.")
+        why = _CLEANED if fresh[-1].is_cleaned else "The agent's question ended without an answer."
+        return Standing("failed", fresh[-1].delivery.updated_at, why)
     # Reading acknowledges a person's mail, and the reply may come much later.
     until = max(last.updated_at + GRACE_SECONDS, last.expires_at * persons.is_at(db, last.node, last.agent))
     # Silence means nothing while the agent's node has not been heard.

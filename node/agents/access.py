@@ -187,6 +187,17 @@ def signal_warning(directory: Directory, source: str, to: AgentRef, what: str = 
     return f"{cause} For that, {how_to_allow(directory, to, name)}"
 
 
+def caller_warnings(directory: Directory, worker: str) -> list[str]:
+    """Warnings of this node's A2A callers that are for a local worker, and are neither allowed nor denied."""
+    found = (
+        signal_warning(directory, caller, AgentRef(LOCAL, worker), "A2A calls")
+        for caller, agent in directory.db.rows(store.CALLERS_OF_LOCAL_AGENTS)
+        if directory.canonical_name(LOCAL, agent) == worker
+        and not has_deny_rule(directory.db, worker, AgentRef(LOCAL, caller))
+    )
+    return list(filter(None, found))
+
+
 @cached
 def is_hidden(db: Snapshot, ref: AgentRef, node: str) -> bool:
     """Whether an agent must not be named to a node. Of a remote agent, only members can know that it may be."""

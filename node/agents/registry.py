@@ -208,6 +208,7 @@ def ensure_registered(tx: Transaction, agent: str, *, implicit: bool) -> str:
         raise InvalidInput(f"The name {POSTMASTER} is kept for notices. Choose another.", code="invalid_name")
     if needs_touch(tx, name) is None:
         persons.check_not_human(Directory(tx), name)
+        tx.execute(store.DELETE_META_FLAG, store.WAS_CALLER + name)
     display_name = names.display_name(names.without_mention(agent).partition("@")[0])
     tx.execute(store.REGISTER, name, display_name, implicit, tx.now)
     touch(tx, name)

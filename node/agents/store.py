@@ -80,6 +80,10 @@ STALE_NAMES = """SELECT w.agent, w.kind, a.name IS NOT NULL FROM windows w LEFT 
     AND w.agent NOT IN (SELECT agent FROM deliveries WHERE due_at IS NOT NULL AND status = 'leased' AND node = '')"""
 
 SIGNAL_SOURCES = "SELECT name, address FROM signal_sources ORDER BY name"
+CALLERS_OF_LOCAL_AGENTS = "SELECT name, agent FROM a2a_callers WHERE node = '' ORDER BY name"
+# The start of the `meta` key that marks a name whose last holder was an A2A caller
+WAS_CALLER = "caller:"
+DELETE_META_FLAG = "DELETE FROM meta WHERE key = ?"
 # An A2A caller has the standing of a signal source.
 IS_SOURCE = "SELECT 1 FROM signal_sources WHERE name = ?1 UNION ALL SELECT 1 FROM a2a_callers WHERE name = ?1"
 TRUST = "SELECT granted, acked FROM trust WHERE node = ? AND agent = ?"

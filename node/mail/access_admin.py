@@ -106,7 +106,7 @@ def _open_again(db: Snapshot, name: str) -> str:
 
 
 def _kept_from_worker(directory: Directory, name: str) -> list[str]:
-    """Warnings of the guests and local signal sources that were pointed at a worker, and cannot start it."""
+    """Warnings of the guests, signal sources and A2A callers that were pointed at a worker, and cannot start it."""
     db, worker = directory.db, AgentRef(LOCAL, name)
     if not activity.is_worker(db, name):
         return []
@@ -119,7 +119,7 @@ def _kept_from_worker(directory: Directory, name: str) -> list[str]:
         is_for_it = LOCAL in directory.nodes_named(node) and directory.canonical_name(LOCAL, names.fold(to)) == name
         if is_for_it and not access.has_deny_rule(db, name, AgentRef(LOCAL, source)):
             warnings.append(access.signal_warning(directory, source, worker))
-    return list(filter(None, warnings))
+    return [*filter(None, warnings), *access.caller_warnings(directory, name)]
 
 
 def _shown(directory: Directory, pattern: Pattern) -> str:

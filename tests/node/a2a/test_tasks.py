@@ -4,7 +4,7 @@ import pytest
 
 from agent_comm.node.a2a import caller_admin, callers, reading, sending
 from agent_comm.node.a2a.sending import Incoming
-from agent_comm.node.agents import access, registry, token_admin, trust
+from agent_comm.node.agents import access, bridged, registry, token_admin, trust
 from agent_comm.node.agents.directory import LOCAL, AgentRef
 from agent_comm.node.attachments.finding import Upload
 from agent_comm.node.mail import access_admin, retention
@@ -225,6 +225,16 @@ def test_a_caller_has_a_sources_standing_on_every_node_even_after_its_token_ends
     assert may_start()
 
 
+def test_a_caller_that_was_deregistered_comes_back_as_a_caller(crm):
+    registry.deregister(crm.hub.spool, "crm")
+    crm.send()
+    with crm.desk.spool.read() as db:
+        assert trust.tier(db, LOCAL if crm.hub is crm.desk else crm.hub.id, "crm") == trust.KNOWN
+    crm.desk.send("eve", "*", "For agents only")
+    crm.network.settle()
+    assert crm.hub.poll("crm") == []
+
+
 def test_a_caller_cannot_take_a_name_that_is_or_was_an_agents(remote):
     hub = remote.hub
     hub.send("gone", "bob@desk")
@@ -237,6 +247,14 @@ def test_a_caller_cannot_take_a_name_that_is_or_was_an_agents(remote):
     for group in ("*", "#space", "pool:x", "cap:x"):
         with refused("invalid_input", "one agent"):
             caller_admin.create(hub.spool, group, "new")
+
+
+def test_a_name_that_was_a_callers_and_then_an_agents_is_no_callers_again(local):
+    token_admin.revoke(local.hub.spool, "crm")
+    local.hub.send("crm", "bob")
+    registry.deregister(local.hub.spool, "crm")
+    with refused("name_taken", "must not speak"):
+        caller_admin.create(local.hub.spool, "bob", "crm")
 
 
 def test_a_new_token_keeps_the_callers_tasks_and_revoking_ends_them(local):
@@ -273,6 +291,33 @@ def test_a_task_goes_with_its_mail(local):
         local.get(task)
     local.send()
     assert local.hub.value("SELECT count(*) FROM a2a_messages") == 1
+
+
+def test_a_message_whose_text_was_cleaned_is_never_shown_as_an_empty_result(local):
+    asked, missed, fetched = local.send(), local.send(), local.send()
+    local.desk.ack("bob", *(mail.id for mail in local.desk.poll("bob")))
+    local.reply(asked.id, "When?", choices=["now"], ttl_hours=1)
+    for task in (missed, fetched):
+        local.reply(task.id, ttl_hours=1)
+    reading.note_shown(local.hub.spool, local.get(fetched).replies)
+    local.network.clock.advance(3700)
+    assert retention.cleanup(local.hub.spool) == 3
+    for task, state in ((asked, "failed"), (missed, "failed"), (fetched, "completed")):
+        standing = local.get(task).standing
+        assert (standing.state, local.results(task)) == (state, [])
+        assert "no longer kept" in standing.detail
+
+
+def test_the_rules_of_a_worker_warn_of_a_caller_that_cannot_start_it(local):
+    def warning():
+        return access_admin.show(local.hub.spool, "bob").get("warning", "")
+
+    assert not warning()
+    with bridged.answering_for(local.hub.spool, "bob", worker=True):
+        assert "A2A calls from crm@hub" in warning()
+        for effect in ("allow", "deny"):
+            access_admin.add(local.hub.spool, effect, "bob", [local.address])
+            assert not warning()
 
 
 def test_a_caller_is_held_to_its_tiers_rate(network):
