@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent_comm.doctor import a2a as doctor
 from agent_comm.node.a2a import caller_admin, callers, reading, sending
 from agent_comm.node.a2a.sending import Incoming
 from agent_comm.node.agents import access, bridged, registry, token_admin, trust
@@ -310,7 +311,9 @@ def test_a_message_whose_text_was_cleaned_is_never_shown_as_an_empty_result(loca
 
 def test_the_rules_of_a_worker_warn_of_a_caller_that_cannot_start_it(local):
     def warning():
-        return access_admin.show(local.hub.spool, "bob").get("warning", "")
+        shown, (finding,) = access_admin.show(local.hub.spool, "bob"), doctor.served(local.hub.spool)
+        assert (finding.code == "a2a_refused") == ("warning" in shown)
+        return shown.get("warning", "")
 
     assert not warning()
     with bridged.answering_for(local.hub.spool, "bob", worker=True):
