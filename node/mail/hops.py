@@ -5,25 +5,27 @@ its sender last heard there, and is one deeper than that. So depth grows only wh
 
 - One sender's stream hears nothing new, and stays at one depth, as does each stage that passes a stream on.
 - A reply to the sender's own message is a result that it asked for, and not something that it answers.
+- Neither is a result that other agents' replies have passed back, nor a report from an agent that answers the sender.
 - A task answers only a task, since whoever feeds a pool also hears from its workers.
 - Mail that the sender leaves unread is not heard, unless it is known to read what others write back.
-- A person's message starts the count again.
+- A person's message starts the count again. So does an older node's, since a ring through it looks like its stream.
 """
 
 from collections.abc import Sequence
 
-from agent_comm.node import release
-from agent_comm.node.agents.directory import Directory
+from agent_comm.node.agents.directory import LOCAL
 from agent_comm.node.mail import queries
 from agent_comm.node.mail.queries import Turn
+from agent_comm.node.spool.database import Snapshot
 
 # How many messages at either end of a conversation are looked at, which bounds the work of a send
 WINDOW = 32
+# How far back an answer is looked for. Many workers' reports may stand between two results of one.
+_ANSWER_WINDOW = 1000
 
 
-def depth(directory: Directory, conversation: str, sender: str, is_task: bool) -> int:
+def depth(db: Snapshot, conversation: str, sender: str, is_task: bool) -> int:
     """The depth of a local agent's next message in a conversation, if that names no message that it answers."""
-    db = directory.db
     latest = queries.turns(db, conversation, sender, WINDOW, newest_first=True)
     heard = [turn for turn in latest if turn.is_received and (turn.is_task or not is_task)]
     # A ring that forks leaves each agent far behind with its reading, so there the unread mail must count.
@@ -31,10 +33,13 @@ def depth(directory: Directory, conversation: str, sender: str, is_task: bool) -
         start = queries.turns(db, conversation, sender, WINDOW, newest_first=False)
         if not (_reads_answers(start) or _reads_answers(latest[::-1])):
             heard = [turn for turn in heard if turn.is_read]
-    if heard:
-        found = _true_depth(directory, heard[0], latest) + 1
+    if not heard:
+        found = next((turn.depth for turn in latest if turn.is_own and not (turn.reply_to or is_task)), 0)
+    # The search for a result costs more, so it waits until the depth begins to matter.
+    elif heard[0].depth >= db.settings.limits.reply_depth // 2 and _is_result(db, conversation, sender, heard[0]):
+        found = 0
     else:
-        found = next((turn.depth for turn in latest if turn.is_own and not is_task), 0)
+        found = heard[0].depth + 1
     return min([found, *(since + 1 for since, turn in enumerate(latest) if turn.from_person)])
 
 
@@ -44,9 +49,20 @@ def _reads_answers(oldest_first: Sequence[Turn]) -> bool:
     return first is not None and any(turn.is_received and turn.is_read and turn.seq > first for turn in oldest_first)
 
 
-def _true_depth(directory: Directory, heard: Turn, latest: Sequence[Turn]) -> int:
-    """An older node starts the count anew, so its mail is taken to answer the last that left this node before it."""
-    peer = directory.peers.get(heard.origin) if heard.origin else None
-    if peer is None or peer.supports(release.HOPS):
-        return heard.depth
-    return max(heard.depth, next((turn.depth for turn in latest if turn.has_left and turn.seq < heard.seq), 0))
+def _is_result(db: Snapshot, conversation: str, agent: str, heard: Turn) -> bool:
+    """Whether a message comes of work that the agent asked for, and so its next one is a new request."""
+    if heard.is_task:
+        return False
+    if heard.reply_to and _may_lead_to(db, heard.reply_to, agent):
+        return True
+    return queries.has_answered(db, conversation, heard.seq, agent, _ANSWER_WINDOW)
+
+
+def _may_lead_to(db: Snapshot, id: str, agent: str) -> bool:
+    """Whether a chain of replies goes back to a local agent's message, or to one that only other nodes have."""
+    for _ in range(db.settings.limits.reply_depth):
+        if (parent := queries.header(db, id)) is None or (parent["origin"], parent["sender"]) == (LOCAL, agent):
+            return True
+        if not (id := parent["reply_to"]):
+            break
+    return False

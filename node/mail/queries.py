@@ -97,7 +97,7 @@ class Turn(NamedTuple):
     """A message of a conversation, as it bears on one local agent."""
 
     seq: int
-    origin: str
+    reply_to: str | None
     depth: int
     from_person: bool
     is_own: bool
@@ -105,8 +105,6 @@ class Turn(NamedTuple):
     """It is to the agent from someone else, and is no reply to the agent's own mail."""
     is_read: bool
     is_task: bool
-    has_left: bool
-    """It was sent to another node."""
 
 
 class Among(NamedTuple):
@@ -485,13 +483,22 @@ def is_deep_reply(db: Snapshot, seq: int) -> bool:
 def turns(db: Snapshot, conversation: str, agent: str, limit: int, *, newest_first: bool) -> list[Turn]:
     """The messages at one end of a conversation, less its notices."""
     order = f"ORDER BY seq {'DESC' * newest_first}"
-    find = f"""SELECT seq, origin, depth, from_person, origin = '' AND sender = ?2,
+    find = f"""SELECT seq, reply_to, depth, from_person, origin = '' AND sender = ?2,
         d.id AND {IS_RECEIVED} AND NOT (origin = '' AND sender = ?2)
             AND NOT EXISTS (SELECT 1 FROM messages p WHERE p.id = m.reply_to AND p.origin = '' AND p.sender = ?2),
-        d.attempt OR d.peeked, d.pool IS NOT NULL, EXISTS (SELECT 1 FROM deliveries WHERE message = seq AND node > '')
+        d.attempt OR d.peeked, d.pool IS NOT NULL
         FROM messages m LEFT JOIN deliveries d ON d.message = seq AND d.node = '' AND d.agent = ?2
         WHERE seq IN (SELECT seq FROM conversations WHERE conversation = ?1 {order} LIMIT ?3) AND NOT notice {order}"""
     return [Turn(*row) for row in db.cursor(find, (conversation, agent, limit)).fetchall()]
+
+
+def has_answered(db: Snapshot, conversation: str, seq: int, agent: str, among: int) -> bool:
+    """Whether a message's sender has replied, among a conversation's newest, to a local agent's own request."""
+    find = """SELECT 1 FROM messages m CROSS JOIN messages p ON p.id = m.reply_to
+        WHERE m.seq IN (SELECT seq FROM conversations WHERE conversation = ?1 ORDER BY seq DESC LIMIT ?4)
+            AND (m.origin, m.sender) = (SELECT origin, sender FROM messages WHERE seq = ?2)
+            AND p.origin = '' AND p.sender = ?3 AND p.reply_to IS NULL"""
+    return db.row(find, conversation, seq, agent, among) is not None
 
 
 def conversation_page(

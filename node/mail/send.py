@@ -232,7 +232,7 @@ class Submission:
         key = content.conversation_id, content.sender, pooling.is_pool(content.address)
         # The sender hears nothing new within one transaction.
         if key not in self._depths:
-            self._depths[key] = hops.depth(self._directory, *key)
+            self._depths[key] = hops.depth(self._tx, *key)
         if self._depths[key] and not all(persons.is_at(self._tx, t.node, t.agent) for t in targets):
             content.depth = self._depths[key]
             content.check_depth(self._tx.settings.limits)

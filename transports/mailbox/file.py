@@ -72,13 +72,11 @@ class _Maildirs:
         return file
 
     def depth(self, sender: str, conversation: str) -> int:
-        """As `hops.depth`, from the files that the sender has read."""
-        own = _addresses(self.tx, sender)
-        for file in self.of(sender).last_read(conversation, hops.WINDOW):
-            answered = self.copies(file.message.reply_to) if file.message.reply_to else []
-            if not any(names.fold(each.message.from_agent) in own for each in (file, *answered)):
-                return file.depth + 1
-        return 0
+        """As `hops.depth`, from the files that the sender has read. An agent that replies sends only results."""
+        read = self.of(sender).last_read(conversation, hops.WINDOW)
+        repliers = (names.fold(file.message.from_agent) for file in read if file.message.reply_to)
+        unheard = {*_addresses(self.tx, sender), *repliers}
+        return next((file.depth + 1 for file in read if names.fold(file.message.from_agent) not in unheard), 0)
 
     def lease(self, agent: str, file: MessageFile, seconds: float) -> Message:
         file.delivery.lease(self.tx.now, seconds)

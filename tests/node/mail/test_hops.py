@@ -49,7 +49,7 @@ def mixed(network, home, monkeypatch):
     """`home` and `old`, whose release gives no depth to mail without `reply_to`."""
     depth, supports = hops.depth, Peer.supports
     monkeypatch.setattr(Peer, "supports", lambda p, what: supports(p, what) and (p.name, what) != ("old", release.HOPS))
-    monkeypatch.setattr(hops, "depth", lambda directory, *key: 0 if directory.name == "old" else depth(directory, *key))
+    monkeypatch.setattr(hops, "depth", lambda db, *key: 0 if db.meta("name") == "old" else depth(db, *key))
     old = network.add("old", home, config=CONFIG)
     old.register("x"), old.register("y")
     network.settle()
@@ -69,10 +69,18 @@ def test_a_ring_across_nodes_is_halted_just_as_soon(network, home):
     assert hops_until_halted(network, [(home, "a", "x"), (far, "x", "b"), (home, "b", "a")]) == LIMIT + 1
 
 
-def test_a_ring_through_an_older_node_is_halted_by_the_hops_of_the_others(network, mixed):
-    home, old = mixed
-    ring = [(home, "a", "x"), (old, "x", "y"), (old, "y", "a")]
-    assert hops_until_halted(network, ring) == 3 * (LIMIT + 1)
+@pytest.mark.parametrize(("onward", "says_ok"), [("reply_to", False), ("conversation_id", True)])
+def test_a_ring_is_halted_though_one_of_it_uses_reply_to(home, onward, says_ok):
+    home.send("a", "b", **TALK)
+    with refused("limit_exceeded", "answering each other forever"):
+        for _ in range(LONG):
+            id = read(home, "b")[-1].id
+            home.send("b", "c", **({"reply_to": id} if onward == "reply_to" else TALK))
+            if says_ok:
+                home.send("b", "a", "OK", reply_to=id)
+            for agent, following in ("ca", "ab"):
+                read(home, agent)
+                home.send(agent, following, **TALK)
 
 
 def test_a_ring_of_pools_is_halted(network, home):
@@ -134,10 +142,9 @@ def test_a_stream_to_or_from_an_older_node_is_not_halted(network, mixed):
     for _ in range(LONG):
         old.send("x", "a", **TALK)
         network.settle()
-        read(home, "a")
-        home.send("a", "b", **TALK)
-    read(home, "b")
-    id = home.send("b", "y", **TALK)
+        for agent, onward in ("ab", "by"):
+            read(home, agent)
+            id = home.send(agent, onward, **TALK)
     network.settle()
     with old.spool.read() as there, home.spool.read() as here:
         assert (queries.header(here, id)["depth"], queries.header(there, id)["depth"]) == (2, 0)
@@ -157,6 +164,31 @@ def test_one_who_asks_question_after_question_is_not_halted(home):
         id = home.send("a", "b", **TALK)
         read(home, "b")
         home.send("b", "a", reply_to=id)
+        read(home, "a")
+
+
+def test_one_who_thanks_for_each_answer_is_not_halted(home):
+    for _ in range(LONG):
+        answer = home.send("b", "a", reply_to=home.send("a", "b", **TALK))
+        read(home, "a")
+        home.send("a", "b", "Thanks", reply_to=answer)
+
+
+def test_one_who_hands_out_work_is_not_halted_by_its_workers_reports(home, monkeypatch):
+    # Each worker's last result is then out of the window, as when there are many workers or reports.
+    monkeypatch.setattr(hops, "WINDOW", 3)
+    for worker in "bc" * LIMIT:
+        id = home.send("a", worker, **TALK)
+        read(home, worker)
+        home.send(worker, "a", "Done", reply_to=id)
+        for _ in range(3):
+            home.send(worker, "a", "Cleaning up", **TALK)
+        read(home, "a")
+
+
+def test_one_who_feeds_a_pipeline_of_replies_and_reads_its_results_is_not_halted(home):
+    for _ in range(LONG):
+        home.send("c", "a", reply_to=home.send("b", "c", reply_to=home.send("a", "b", **TALK)))
         read(home, "a")
 
 
@@ -187,7 +219,9 @@ def test_the_file_transport_halts_a_ring_and_not_one_who_asks(node):
     a, b = node.client("a"), node.client("b")
     for _ in range(LIMIT):
         a.send("b", "next?", conversation_id="asking")
-        b.reply(*b.poll(), "here")
+        (question,) = b.poll()
+        b.send("a", "looking", conversation_id="asking")
+        b.reply(question, "here")
         a.poll()
     with refused("limit_exceeded", "answering each other forever"):
         for sent, (client, onward) in enumerate([(a, "b"), (b, "a")] * LIMIT):  # noqa: B007
