@@ -31,7 +31,7 @@ def folder_of(db: Snapshot, agent: str, asker: AgentRef) -> Folder:
 
 
 def _folder(db: Snapshot, share: Row) -> Folder:
-    return Folder(Path(share["folder"]), db.home, named=json.loads(share["files"]))
+    return Folder(Path(share["folder"]), db.home, named=json.loads(share["files"]), whole_pulse=share["whole_pulse"])
 
 
 def _may_read(db: Snapshot, row: Row, asker: AgentRef) -> bool:

@@ -86,6 +86,8 @@ class Folder:
     inner: str = ""
     named: Mapping[str, str] = field(default_factory=dict)
     """The path of each file that its owner shares by name."""
+    whole_pulse: bool = True
+    """False for a share from before 0.7.0, whose owner agreed to give only Bitcoin's keys of the pulse."""
 
     def path_named(self, name: str) -> str:
         if name in self.named:

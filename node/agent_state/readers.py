@@ -161,11 +161,14 @@ def _pulse(folder: Folder, name: str) -> Json:
     tip, fees = parsing.mapping(saved.get("tip")), saved.get("fees_sat_vb")
     try:
         found = bitcoin.build(tip.get("height"), tip.get("hash"), fees, saved.get("mempool_tx_count")) | found
-        if saved.keys() <= _BITCOIN_KEYS:
+        if saved.keys() <= _BITCOIN_KEYS or not folder.whole_pulse:
             return found
     except ValueError as error:
         # Only a file that means to be Bitcoin's pulse can fail to be one.
         if "fees_sat_vb" in saved:
             raise damaged(name, str(error)) from None
+        if not folder.whole_pulse:
+            remedy = "Its owner can share all of it by running again: agent-comm state share AGENT DIR"
+            raise Unreadable("damaged", f"{name} is not Bitcoin's pulse, and only that is shared. {remedy}") from None
     value, is_cut = values.fitted(document, queries.MAX_CHARACTERS, queries.SOURCES[queries.PULSE].depth - 1)
     return {"pulse": value} | found | ({"truncated": True} if is_cut else {})

@@ -43,7 +43,7 @@ def share(spool: Spool, agent: str, folder: str, readers: Sequence[str] = (), fi
         named = sorted({_reader(directory, address) for given in readers for address in given.split(",")})
         for node in sorted({node for node, _ in named if node != LOCAL and not directory.peers[node].member}):
             warnings.append(f"{directory.node_name(node)} is a guest's machine.")
-        row = StateShareRow(agent=name, folder=str(path), readers=dumps(named), files=dumps(paths))
+        row = StateShareRow(agent=name, folder=str(path), readers=dumps(named), files=dumps(paths), whole_pulse=True)
         earlier = orm.first(tx, StateShareRow, StateShareRow.agent == name)
         if dropped := [file for file in json.loads(earlier.files if earlier else "{}") if file not in paths]:
             warnings.append(f"No longer shared: {', '.join(dropped)}.")

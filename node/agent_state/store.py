@@ -1,6 +1,6 @@
 """This package's SQL. Shares are written and listed through their model, by the module that administers them."""
 
-SHARE = "SELECT agent, folder, readers, files FROM state_shares WHERE agent = ?"
+SHARE = "SELECT agent, folder, readers, files, whole_pulse FROM state_shares WHERE agent = ?"
 
 # The state queries that this node has sent. node/mesh/store.py has what they share with other queries.
 DESCRIBE_ASK = "UPDATE state_asks SET agent = ?, asker = ?, question = ?, n = ? WHERE id = ?"

@@ -83,3 +83,5 @@ CREATE INDEX a2a_messages_task ON a2a_messages (caller, task);
 
 -- The files that an agent's owner shares by name.
 ALTER TABLE state_shares ADD COLUMN files TEXT NOT NULL DEFAULT '{}';
+-- An owner who made a share before this release shared only Bitcoin's keys of pulse.json.
+ALTER TABLE state_shares ADD COLUMN whole_pulse INTEGER NOT NULL DEFAULT 0;

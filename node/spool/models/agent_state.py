@@ -9,6 +9,7 @@ class StateShareRow(SQLModel, table=True):
     folder: str  # absolute; its links are resolved at each read
     readers: str  # a JSON list of [node, agent or "*"]; empty for everyone on member nodes
     files: str  # a JSON object: for each file that is shared by name, its path in the folder
+    whole_pulse: int  # readers get all of pulse.json, and not only Bitcoin's keys
 
 
 class StateQueryRow(SQLModel, table=True):

@@ -171,6 +171,22 @@ def test_a_pulse_may_have_any_shape(spool, forge, pulse):
     assert (found["pulse"], set(found)) == (pulse, {"pulse", "written_at", "observed_at", "source"})
 
 
+def test_a_share_from_an_earlier_release_gives_no_more_of_the_pulse_until_it_is_made_again(spool, forge):
+    def pulse(content):
+        forge.write(FILES[PULSE], json.dumps(content))
+        with spool.read() as db:
+            shared = access.folder_of(db, "forge", AgentRef(LOCAL, ""))
+        return readers.read(spool, shared, Query.of(PULSE))
+
+    with spool.write() as tx:
+        tx.execute("INSERT INTO state_shares (agent, folder, readers) VALUES ('forge', ?, '[]')", str(forge.path))
+    bitcoin, other = pulse(json.loads(SAMPLES[PULSE]) | {"wallet": "secret"}), pulse({"wallet": "secret"})
+    assert "secret" not in dumps([bitcoin, other])
+    assert bitcoin["tip"] and "state share" in other["message"]
+    share(spool, forge)
+    assert pulse({"wallet": "secret"})["pulse"] == {"wallet": "secret"}
+
+
 def test_bitcoins_pulse_keeps_its_keys_and_whatever_else_its_file_holds(spool, forge):
     usual, more = forge.read(spool, PULSE), json.loads(SAMPLES[PULSE]) | {"price": 5}
     assert "pulse" not in usual
