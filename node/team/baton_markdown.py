@@ -39,7 +39,8 @@ class _Label(NamedTuple):
     """What follows it on its line."""
     is_set_off: bool
     """Whether a colon or bold type marks it as a label, as one that is no heading needs."""
-    has_aside: bool
+    aside: str
+    """The remark in brackets after the name."""
 
 
 class _Cut(NamedTuple):
@@ -50,6 +51,7 @@ class _Cut(NamedTuple):
     field: str
     rest: str | None = None
     """The field's text on those lines."""
+    aside: str = ""
 
 
 def parse(text: str) -> tuple[Json, str | None]:
@@ -57,10 +59,11 @@ def parse(text: str) -> tuple[Json, str | None]:
     entries, text = front_matter.split(text)
     others = [entry for entry in entries if not baton.field_named(entry.key)]
     sections = _Sections(text)
-    given = [(entry.key, entry.value) for entry in entries if baton.field_named(entry.key)]
+    given = [(entry.key, "", entry.value) for entry in entries if baton.field_named(entry.key)]
     fields: Json = {}
-    for key, part in [*given, (_CONTEXT, "\n".join(entry.source for entry in others)), *sections.texts().items()]:
-        for name, value in baton.checked({key: part}).items():
+    for key, aside, part in [*given, (_CONTEXT, "", "\n".join(entry.source for entry in others)), *sections.texts()]:
+        for name, checked in baton.checked({key: part}).items():
+            value = _qualified(checked, aside) if checked and aside else checked
             if value and name in fields:
                 fields[name] += value if name in baton.LISTS else f"\n\n{value}"
             elif value:
@@ -74,6 +77,13 @@ def parse(text: str) -> tuple[Json, str | None]:
     ]
     warning = markdown.warning(doubts)
     return fields, warning and f"In the baton: {warning}"
+
+
+def _qualified(value: str | list[str], aside: str) -> str | list[str]:
+    """A field's text, or each of its entries, with the remark from its label, which may change what it means."""
+    if isinstance(value, list):
+        return [str(_qualified(entry, aside)) for entry in value]
+    return f"{aside}\n{value}" if "\n" in value else f"{value} {aside}"
 
 
 def _heading(field: str) -> str:
@@ -103,7 +113,8 @@ def _label(line: str) -> _Label | None:
     is_set_off = bool(match["colon"] or (is_bold and rest))
     if is_bold and line.count("**") == 2:
         rest = rest.removesuffix("**")
-    return _Label(field, rest, is_set_off, bool(match["aside"]))
+    # "Risk(s)" is only a plural.
+    return _Label(field, rest, is_set_off, (match["aside"] or "").removeprefix("(s)").strip())
 
 
 def _starts_block(line: str) -> bool:
@@ -120,7 +131,7 @@ class _Sections:
         pairs = [(block, label) for block, label in zip(self._blocks, self._labels, strict=True) if label]
         self._headed = {label.field for block, label in pairs if self._level(block)}
         # Beside "Objective", "Objective (old)" is only a remark.
-        self._plain = {label.field for _, label in pairs if not label.has_aside}
+        self._plain = {label.field for _, label in pairs if not label.aside}
         # "- Risk: tabs" may be a note. Beside "- Objective: ...", it is a field.
         listed = [label for block, label in pairs if block.depth or (block.cells and not block.is_table_head)]
         self._lists_fields = any(label.field in baton.TERMS for label in listed)
@@ -141,21 +152,25 @@ class _Sections:
         is_bold = block.kind == "paragraph" and _BOLD_LINE.match(block.text)
         return _BOLD_LEVEL if is_bold or block.is_underlined else block.level
 
-    def texts(self) -> dict[str, str]:
-        parts: dict[str, list[str]] = defaultdict(list)
-        field, done = _CONTEXT, 0
-        for start, end, following, rest in [*self._cuts(), _Cut(len(self._lines), 0, _CONTEXT)]:
-            parts[field] += textwrap.dedent("\n".join(self._lines[done:start])).split("\n") if start > done else []
-            parts[following] += [] if rest is None else [rest]
-            field, done = following, end
-        return {name: "\n".join(lines) for name, lines in parts.items()}
+    def texts(self) -> list[tuple[str, str, str]]:
+        """Each field, with its label's remark and its text."""
+        parts: dict[tuple[str, str], list[str]] = defaultdict(list)
+        key, done = (_CONTEXT, ""), 0
+        for start, end, field, rest, aside in [*self._cuts(), _Cut(len(self._lines), 0, _CONTEXT)]:
+            parts[key] += textwrap.dedent("\n".join(self._lines[done:start])).split("\n") if start > done else []
+            # Only a label has a rest. Other markup within a field leaves its remark as it is.
+            if rest is not None or field != key[0]:
+                key = field, aside
+            parts[key] += [] if rest is None else [rest]
+            done = end
+        return [(*key, "\n".join(lines)) for key, lines in parts.items()]
 
     def _cuts(self) -> Iterator[_Cut]:
         field, level, opener = _CONTEXT, 0, None
         for index, (block, label) in enumerate(zip(self._blocks, self._labels, strict=True)):
             if label and self._counts(block, label, level, opener):
                 field, level, opener = label.field, self._level(block) or _LABEL_LEVEL, block
-                yield _Cut(block.start, block.end if block.cells else block.start + 1, field, label.rest)
+                yield _Cut(block.start, block.end if block.cells else block.start + 1, field, label.rest, label.aside)
                 if block.is_underlined:
                     # Below a label that has its text, the dashes are a rule.
                     if self._has_text(index):
@@ -177,7 +192,7 @@ class _Sections:
 
     def _counts(self, block: Block, label: _Label, level: int, opener: Block | None) -> bool:
         """Whether a label starts its field, and is not a part of another field's text."""
-        if label.has_aside and label.field in self._plain:
+        if label.aside and label.field in self._plain:
             return False
         if self._level(block):
             return True

@@ -21,10 +21,10 @@ def each(form, between="\n"):
     "text",
     [
         *(each(form) for form in ("## {}\n{}", "# {}: {}", "### {} — {}", "## {} ##\n\n{}", "## **{}:** {}")),
-        *(each(form) for form in ("## {} (required)\n{}", "## {} [must]: {}", "## 🎯 {}\n{}", "## 2. {}\n{}")),
+        *(each(form) for form in ("## {}(s)\n{}", "## 🎯 {}\n{}", "## 2. {}\n{}")),
         *(each(form) for form in ("## :dart: {}\n{}", "## 1️⃣ {}\n{}", "##\u00a0{}\n{}", "## {}：{}", "## `{}`\n{}")),
         *(each(form) for form in ("{}\n===\n{}", "{}\n---\n{}", "**{}**\n{}", "__{}:__\n\n{}", "✅ **{}**\n{}")),
-        *(each(form) for form in ("{}: {}", "**{}:** {}", "**{}**: {}", "**{}: {}**", "{} (v2): {}", "{}:\n{}")),
+        *(each(form) for form in ("{}: {}", "**{}:** {}", "**{}**: {}", "**{}: {}**", "{}:\n{}")),
         *(each(form) for form in ("- **{}**: {}", "* {}: {}", "1. {}: {}", "• {}: {}", "- {}:\n  {}", "    {}: {}")),
         *(each("## {}\n{}", rule) for rule in ("\n\n---\n\n", "\n---\n", "\n***\n")),
         *(each("{}: {}", "\n---\n"), each("## {}\n---\n{}")),
@@ -73,6 +73,16 @@ def test_front_matter_keeps_a_value_that_yaml_would_change_or_refuse(value):
     assert found == {"objective": value, "deliverable": "One commit", "context": "Ask Kim."}
 
 
+@pytest.mark.parametrize("form", ["## {} (v2)\n{}", "{} (v2): {}", "- **{} (v2):** {}", "**{}** (v2): {}"])
+def test_a_remark_after_a_fields_name_stays_with_its_text(form):
+    assert baton_files.parse(each(form)) == ({name: f"{text} (v2)" for name, text in TERMS.items()}, None)
+
+
+def test_a_remark_heads_a_text_of_several_lines_and_alone_makes_no_field():
+    found = baton_files.parse("## Deliverable [Linux]\n- one\n- two\n## Proof bar (optional)\n").fields
+    assert {name: text for name, text in found.items() if text} == {"deliverable": "[Linux]\n- one\n- two"}
+
+
 def test_a_field_keeps_its_own_markdown():
     text = "A\u00a0patch\n\n### Parts\n- one\n    - two\n\n```sh\n# Risks\n  make\n```"
     assert baton_files.parse(f"## Deliverable\n{text}").fields == {"deliverable": text}
@@ -87,7 +97,7 @@ def test_a_field_keeps_its_own_markdown():
         ("## Risks\nKnown:\n2. slow\n3) stale", ["Known:", "slow", "stale"]),
         ("## Risks\n- slow\n\nNothing else.", ["slow", "Nothing else."]),
         ("## Risks\n- slow\n  ```\n  - a\n  + b\n  ```", ["slow\n```\n- a\n+ b\n```"]),
-        ("## Risks (high)\n- slow\n## Risks (low)\n- stale", ["slow", "stale"]),
+        ("## Risks (high)\n- slow\n## Risks (low)\n- stale", ["slow (high)", "stale (low)"]),
         ("---\nrisks: [slow, stale]\n---", ["slow", "stale"]),
         ("---\nrisks:\n  - Disks: slow\n---\n## Risks\n- stale", ["Disks: slow", "stale"]),
     ],
