@@ -7,7 +7,7 @@ from agent_comm.node.settings import DAY
 from agent_comm.node.team import earlier_posts, moves
 from agent_comm.node.wake import policy
 from support import refused
-from support.teams import Agent, gather, send_item, set_rule, trio
+from support.teams import Agent, gather, restricted_guest, send_item, set_rule, trio
 
 
 @pytest.fixture
@@ -89,6 +89,28 @@ def test_access_rules_hold_for_earlier_posts_and_only_the_home_gives_them(networ
     assert bodies(cy) == ["ana's"]
     set_rule(cy, "deny", ana)
     assert bodies(cy) == []
+
+
+@pytest.mark.long
+def test_a_guest_gets_no_earlier_post_of_an_agent_that_is_no_longer_shared_with_it(network, team):
+    ana, bob, _ = team
+    gus = restricted_guest(network, "rented", ana, bob)
+    gil = Agent(gus.device, "gil")
+
+    def admit(agent):
+        ana.spaces.invite("build", f"{agent.name}@rented")
+        network.settle(3)
+        agent.spaces.join("build")
+        network.settle(3)
+
+    admit(gus)
+    set_rule(bob, "deny", "guests")
+    network.settle(3)
+    ana.send("#build", "ana's")
+    bob.send("#build", "bob's")
+    network.settle(3)
+    admit(gil)
+    assert bodies(gus) == bodies(gil) == ["ana's"]
 
 
 @pytest.mark.long
