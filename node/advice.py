@@ -8,6 +8,8 @@ with "there", or with "on" and that device.
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+# The remedy for mail that is too long
+ATTACH_INSTEAD = "Attach it as a file"
 RELAY_OWNER = "the relay's owner"
 
 # Text in double quotes is someone else's, and is matched only to be passed over.
@@ -65,6 +67,11 @@ def for_program(text: str, instead: Mapping[str, str], owner: str, arguments: Co
     if any(_commands(fitted)) and not _NAMES_WHO_RUNS_IT.search(fitted):
         return f"{fitted} (Ask {owner} to run that command.)"
     return fitted
+
+
+def without_files(text: str) -> str:
+    """The text for a reader that cannot attach a file."""
+    return text.replace(ATTACH_INSTEAD, "Send it in several parts")
 
 
 def for_outsider(text: str) -> str:

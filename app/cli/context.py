@@ -12,10 +12,10 @@ import typer
 
 from agent_comm.cli import output
 from agent_comm.node import files, validation
+from agent_comm.node.advice import ATTACH_INSTEAD
 from agent_comm.node.bootstrap import open_spool
 from agent_comm.node.errors import InvalidInput, LimitExceeded
 from agent_comm.node.home import Home, shell_line
-from agent_comm.node.mail.messages import ATTACH_INSTEAD
 from agent_comm.node.mail.privacy import OWNER
 from agent_comm.node.settings import Limits
 from agent_comm.node.spool.database import Spool

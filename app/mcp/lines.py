@@ -11,8 +11,8 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from agent_comm.mcp import unicode
+from agent_comm.node.advice import ATTACH_INSTEAD
 from agent_comm.node.errors import LimitExceeded
-from agent_comm.node.mail.messages import ATTACH_INSTEAD
 
 _CHUNK_BYTES = 64 * 1024
 # How much of each end of a discarded line is searched for the request's id

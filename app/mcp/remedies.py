@@ -28,6 +28,8 @@ def fitted(result: Json, tools: Mapping[str, Tool], called: str, session: AgentS
     """The result of the tool `called`, naming in place of each command one of `tools`, or else who can run it."""
 
     def fit(text: str) -> str:
+        if session.folder is None:
+            text = advice.without_files(text)
         if "agent-comm " not in text and " --" not in text:
             return text
         instead = {

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from agent_comm.crypto.encoding import Json
 from agent_comm.node import validation
+from agent_comm.node.advice import ATTACH_INSTEAD
 from agent_comm.node.errors import AgentCommError, InvalidInput, LimitExceeded, quote
 from agent_comm.node.mail import frames
 from agent_comm.node.mail.choices import lines as choice_lines
@@ -37,7 +38,6 @@ PAYLOAD_TYPES = (
     "broadcast",
 )
 
-ATTACH_INSTEAD = "Attach it as a file"
 EMPTY_BODY = "The body is empty, and the message was sent so."
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, check_circular=False)

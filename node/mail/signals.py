@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl
 
 from agent_comm.crypto.encoding import Json
-from agent_comm.node import fields, files, validation
+from agent_comm.node import advice, fields, files, validation
 from agent_comm.node.agents import absence, registry, tokens
 from agent_comm.node.agents.directory import LOCAL, Directory
 from agent_comm.node.agents.store import SIGNAL_MARK
-from agent_comm.node.errors import AgentCommError, InvalidInput, quote
+from agent_comm.node.errors import AgentCommError, InvalidInput, LimitExceeded, quote
 from agent_comm.node.mail import message_v2, store
 from agent_comm.node.mail.messages import Draft
 from agent_comm.node.mail.send import Sent, Submission
@@ -111,6 +111,8 @@ def send(spool: Spool, token: str, given: Json) -> Sent:
         draft = Draft(source.address, **options)
         try:
             sent = Submission(tx).accept(sender, replace(draft, metadata={"extra": {SIGNAL_MARK: True}}))
+        except LimitExceeded as error:
+            raise AgentCommError(advice.without_files(error.message), code=error.code) from None
         except AgentCommError as error:
             if error.code != "conflict":
                 raise

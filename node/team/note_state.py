@@ -90,9 +90,9 @@ def checked_text(value: object) -> str:
     text = validation.text(value, "The note's text")
     if len(text) > MAX_CHARACTERS:
         cause = f"The text has {len(text):,} characters, and a note holds {MAX_CHARACTERS:,}."
-        raise InvalidInput(f"{cause} Split it, or attach it to a post.", code="limit_exceeded")
+        raise InvalidInput(f"{cause} Split it into several notes.", code="limit_exceeded")
     if not text.strip():
         raise InvalidInput("The note's text is empty. Give some text, or delete the note.")
     if "\0" in text:
-        raise InvalidInput("The note's text has a NUL character, as binary data does. Attach it to a post instead.")
+        raise InvalidInput("The note's text has a NUL character, as binary data does. Remove it, or use base64.")
     return text

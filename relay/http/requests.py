@@ -10,7 +10,6 @@ from agent_comm.crypto.errors import Refused
 from agent_comm.node import urls
 from agent_comm.node.agents import tokens
 from agent_comm.node.errors import AgentCommError, LimitExceeded
-from agent_comm.node.mail.messages import ATTACH_INSTEAD
 from agent_comm.node.settings import Limits
 from agent_comm.relay.context import Relay
 
@@ -73,7 +72,7 @@ async def read_document(request: Request, limits: Limits, remedy: str = _SEND_LE
     maximum = limits.message_bytes + limits.metadata_bytes + _OTHER_MARKS
     if len(body) > maximum and sum(map(body.count, (b"[", b"{", b","))) > maximum:
         cause = f"The body and payload are more than {limits.message_bytes:,} bytes."
-        raise LimitExceeded(cause, "message_bytes", ATTACH_INSTEAD)
+        raise LimitExceeded(cause, "message_bytes", _SEND_LESS)
     return body
 
 

@@ -146,6 +146,8 @@ async def test_a_tools_remedy_names_a_tool_that_its_server_has_or_else_who_can_r
     assert (await remedy("comm,team", here, "#ops")).endswith("see: the tool team_space with the action list")
     assert (await remedy("comm", here, "#ops")).endswith(f"{listing} (Ask your user to run that command.)")
     assert (await remedy("comm", None, "#ops")).endswith("comm space list (Ask the relay's owner to run that command.)")
+    for folder, way in ((here, "Attach it as a file"), (None, "Send it in several parts")):
+        assert way in (await call("comm", folder, "comm_send", to_agent="bob", body="x" * 2**21))["message"]
     baton = {"deliverable": "A patch", "objective": "Fix it"}
     based = await call("team", here, "team_handoff", action="offer", to="bob", baton=baton, base="main")
     assert "Name one with the argument `branch`" in based["message"]

@@ -95,7 +95,7 @@ def test_a_token_can_do_nothing_else_and_each_refusal_names_its_cause(relay, htt
         ('{"body": " "}', 400, "empty"),
         ("{", 400, "not valid JSON"),
         (b"\xe9", 400, "UTF-8"),
-        (json.dumps({"body": "x" * 2**21}), 413, "message_bytes"),
+        (json.dumps({"body": "x" * 2**21}), 413, "in several parts, or raise limits.message_bytes"),
     ):
         response = post(http, added, content)
         assert (response.status_code, word in response.json()["message"]) == (status, True), response.text
