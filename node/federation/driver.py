@@ -14,8 +14,8 @@ from agent_comm.crypto import signatures
 from agent_comm.crypto.errors import Refused
 from agent_comm.node import counters
 from agent_comm.node.errors import AgentCommError
-from agent_comm.node.federation import ordering
 from agent_comm.node.federation.auth import UNKNOWN_CALLER, UNKNOWN_CHALLENGE, Declined, RequestVerifier, Response
+from agent_comm.node.federation.ordering import Until
 from agent_comm.node.federation.protocol import RequestKind, SyncProtocol
 from agent_comm.node.federation.wire import PROXY_LIMIT, SYNC_PATH, Acks, Sync
 
@@ -27,8 +27,6 @@ Post = Callable[[str, bytes, float], Awaitable[bytes]]
 Store = Callable[[str, Sync], Awaitable[Acks]]
 # Waits until a condition holds or the seconds are over, and returns whether the caller is still connected.
 Wait = Callable[[Callable[[], bool], float], Awaitable[bool]]
-# Waits until a condition holds or the seconds are over.
-Until = Callable[[Callable[[], bool], float], Awaitable[None]]
 
 
 class Driver:
@@ -43,8 +41,9 @@ class Driver:
         protocol, order, acks = self._protocol, self._protocol.arrival_order(node), None
         if sync.records:
             sync.records = protocol.throttle.admit(protocol.roster, node, sync.records, protocol.timer())
-        if self._until and not order.is_due(sync):
-            await self._until(lambda: order.is_due(sync), ordering.WAIT_SECONDS)
+        # A stranger's request must not wait, since one that is being answered is outside the limits on connections.
+        if self._until and node in protocol.roster.peers:
+            await order.await_turn(sync, self._until)
         try:
             if not order.may_store(sync):
                 return await self._commit(node, msgspec.structs.replace(sync, envelopes=[]))

@@ -42,6 +42,8 @@ class PeerState:
     # How often all connections with it were given up as silent, and whether the next handshake must tell it so
     resets: int = 0
     owed_reset: bool = False
+    # When this node's own connection to it was last found silent
+    silent_at: float = -math.inf
     # This node's calls to it
     url: str | None = None
     connected_at: float | None = None

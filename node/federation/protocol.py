@@ -46,6 +46,7 @@ _RESEND_CHECK_SECONDS = 4.0
 _ANNOUNCE_SECONDS = 2.0
 # A silent link shows only when a pull is overdue, so some pulls are short. With more connections than this, one is.
 _SHORT_PULL_SECONDS, _MAX_SHORT_PULLS = 6.0, 4
+_SILENT_AGAIN_SECONDS = 60.0
 
 
 class SyncProtocol:
@@ -154,10 +155,15 @@ class SyncProtocol:
         watched = next((each for each in connected if each > self._roster.me), min(connected, default=node))
         return _SHORT_PULL_SECONDS if len(connected) <= _MAX_SHORT_PULLS or node == watched else WAIT_SECONDS
 
-    def went_silent(self) -> None:
-        """Gives up every connection, since one has stayed silent while a new one worked. The peers are told."""
+    def went_silent(self, silent: str) -> None:
+        """Gives up every connection, since one has stayed silent while a new one worked. The peers are told.
+
+        If the same peer's keeps falling silent, the fault is not this node's network, and the others stay.
+        """
+        now, culprit = self.timer(), self._peers[silent]
+        is_repeat, culprit.silent_at = now - culprit.silent_at < _SILENT_AGAIN_SECONDS, now
         for node, peer in self._peers.items():
-            if peer.is_direct(self.timer()):
+            if peer is culprit or (peer.is_direct(now) and not is_repeat):
                 self._reset(node, peer)
                 peer.owed_reset = True
 

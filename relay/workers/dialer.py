@@ -78,7 +78,7 @@ class Dialer:
 
         await watch.until_silent(is_reachable)
         log.info("The connection to %s went silent. Connecting anew.", self._protocol.roster.name(self._peer))
-        self._protocol.went_silent()
+        self._protocol.went_silent(self._peer)
         self._relay.notify_waiters()
 
     async def _push(self, post: Post, resets: int) -> None:

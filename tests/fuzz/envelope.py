@@ -23,6 +23,9 @@ _EVERY_FIELD = {
     "refused": [{"id": "b", "error": "over_quota", "message": "No.", "retry": True}],
     "online": [],
     "records": [{}],
+    "batch": 2,
+    "follows": 1,
+    "reset": True,
 }
 
 

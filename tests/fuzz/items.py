@@ -51,6 +51,8 @@ def target(folder):
 
         batches = [found for body in made.said if (found := items_in(body, made.desk))]
         everything = [item for batch in batches for item in batch]
+        receipt = next(item for item in everything if item["kind"] == "receipt" and item.get("to"))
+        run = [receipt | {"also": [item["id"] for item in everything[:8]]}]
         extra = [
             [{"kind": "ask", "id": "m", "to": "bob"}],
             *(
@@ -64,4 +66,4 @@ def target(folder):
             [item for item in everything if item["kind"] == kind] for kind in sorted({i["kind"] for i in everything})
         ]
         alone = [[{name: value for name, value in item.items() if name != "after"}] for item in everything]
-        yield list(dict.fromkeys(dumps(batch).encode() for batch in (*alone, *kinds, *extra[:2]))), check
+        yield list(dict.fromkeys(dumps(batch).encode() for batch in (*alone, *kinds, run, *extra[:2]))), check

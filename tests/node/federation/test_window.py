@@ -1,10 +1,12 @@
 """Over a long round trip several batches are in flight, and are stored in the order in which they left."""
 
 import contextlib
+import types
 
 import pytest
 
 from agent_comm.node import release
+from agent_comm.node.federation.auth import Declined
 from agent_comm.node.federation.window import MAX_FLIGHTS
 from agent_comm.node.federation.wire import Sync
 from agent_comm.node.mesh import cards
@@ -97,6 +99,35 @@ def test_a_batch_that_overtakes_another_waits_for_it(network):
     assert link.arrived() == ["a", "b"]
 
 
+def test_no_batch_of_a_stranger_waits_and_only_a_few_of_a_peer_do(network):
+    laptop, desk = network.mesh("laptop", "desk")
+
+    @types.coroutine
+    def until(is_due, seconds):
+        yield
+
+    def waits(node):
+        calls.append(desk.driver.answer(node, Sync("e", 1 << 23, [], batch=2, follows=1).encode(), wait=None))
+        with contextlib.suppress(StopIteration, Declined):
+            return calls[-1].send(None) is None
+
+    desk.driver._until, calls = until, []
+    assert not waits("stranger")
+    assert sum(bool(waits(laptop.id)) for _ in range(100)) == 2 * MAX_FLIGHTS
+    calls[1].close()
+    assert waits(laptop.id)
+
+
+def test_any_number_of_batches_may_follow_one_whose_ack_is_slow_to_come(network):
+    link = Link(network, 0.05)
+    link.desk.answer(link.push("stored")[1])
+    for number in range(30):
+        push = link.push(str(number))
+        network.clock.advance(0.05)
+        link.carry(push)
+    assert link.arrived() == ["stored", *map(str, range(30))]
+
+
 def test_nothing_passes_a_batch_that_was_refused_for_now_and_the_cause_stays_in_sight(network, monkeypatch):
     link = Link(network, 0.05)
     first, second = link.push("a"), link.push("b")
@@ -132,7 +163,7 @@ def test_a_node_that_found_its_links_silent_has_both_ends_send_again_at_once(net
     unanswered = [link.push("here")[1], (lost := desk.call(laptop.id, "push")).send(None)]
     assert all(Sync.decode(request.body).envelopes for request in unanswered)
     resets = desk.protocol.resets(laptop.id)
-    laptop.protocol.went_silent()
+    laptop.protocol.went_silent(desk.id)
 
     async def post(path, body, seconds):
         request = (signer := laptop.protocol.signer(desk.id)).request(path, body, 0)
@@ -145,6 +176,17 @@ def test_a_node_that_found_its_links_silent_has_both_ends_send_again_at_once(net
     network.call(laptop, desk.id, "pull")
     assert (link.arrived(), [message.body for message in laptop.poll("ana")]) == (["here"], ["there"])
     lost.close()
+
+
+def test_a_link_that_keeps_falling_silent_does_not_keep_the_others_from_working(network):
+    laptop, desk, flaky = network.mesh("laptop", "desk", "flaky")
+    protocol = laptop.protocol
+    for pause, expected in [(0, [1, 1]), *((30, [1, count]) for count in (2, 3, 4)), (600, [2, 5])]:
+        network.clock.advance(pause)
+        for peer in (desk, flaky):
+            protocol.connected(peer.id, "http://memory.invalid")
+        protocol.went_silent(flaky.id)
+        assert [protocol.resets(peer.id) for peer in (desk, flaky)] == expected
 
 
 def test_of_many_connections_one_has_short_pulls_and_of_a_few_all(network):
