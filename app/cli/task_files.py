@@ -4,21 +4,24 @@ import contextlib
 import json
 import re
 import sys
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from agent_comm.node import files
-from agent_comm.node.errors import InvalidInput, quote
+from agent_comm.node.errors import InvalidInput, LimitExceeded, quote
 
 MAX_MIB = 64
 
 _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 
 
-def read(path: str, is_json: bool | None) -> dict[int, object]:
+def read(path: str, is_json: bool | None, max_tasks: int) -> dict[int, object]:
     """The tasks by their line numbers. Unless `is_json` says, the file's name or first line shows JSON Lines."""
     name = "Standard input" if path == "-" else f"The file {quote(path)}"
-    numbered = enumerate(re.split(r"\r*\n|\r", _text(path, name)), 1)
-    lines = {number: line for number, raw in numbered if (line := raw.lstrip("\ufeff").strip())}
+    lines = dict(islice(_lines(_text(path, name)), max_tasks + 1))
+    if len(lines) > max_tasks:
+        raise LimitExceeded(f"{name} has more than {max_tasks:,} tasks.", "inbox_messages", "Map a part at a time")
     for number in (number for number, line in lines.items() if "\0" in line):
         raise InvalidInput(f"Line {number} has a NUL byte. Save the tasks as text, in one encoding. Nothing was sent.")
     if is_json is None:
@@ -27,6 +30,17 @@ def read(path: str, is_json: bool | None) -> dict[int, object]:
             raise InvalidInput(f"{name} is one JSON value. Put each task on a line, as with: jq -c '.[]'")
         is_json = suffix in _JSON_LINES_SUFFIXES or _has_body(_parsed(first))
     return {number: _from_json(number, line) if is_json else line for number, line in lines.items()}
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, with their numbers. A list of all could take twenty times the file's size."""
+    number = 1
+    for match in re.finditer(r"([^\r\n]+)|\r+\n?|\n+", text):
+        piece = match[0]
+        if not match[1]:
+            number += 1 if piece.endswith("\r\n") else len(piece)
+        elif line := piece.lstrip("\ufeff").strip():
+            yield number, line
 
 
 def _text(path: str, name: str) -> str:

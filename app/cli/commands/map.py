@@ -41,12 +41,13 @@ def map(
     from agent_comm.cli import progress
     from agent_comm.node.pools.mapping import Map
 
-    tasks = task_files.read(file, jsonl)
+    spool = the_spool()
+    tasks = task_files.read(file, jsonl, spool.settings.limits.inbox_messages)
     lines, outcomes = list(tasks), Counter[str]()
     shared = Draft(to, "", subject, priority, payload_type, payload_data, ttl_hours=ttl, idempotency_key=key)
     shared.attachments = attach
     with progress.shown() as report:
-        run = Map(the_spool(), sender, shared, tasks.values(), lambda index: f"Line {lines[index]}", report)
+        run = Map(spool, sender, shared, tasks.values(), lambda index: f"Line {lines[index]}", report)
     if cancel:
         with progress.shown() as report:
             cancelled = run.cancel(report)
