@@ -70,7 +70,7 @@ class _Endpoint:
         return response
 
     async def _admit(self, request: Request) -> Grant:
-        if grant := await asyncio.to_thread(tokens.admit, self._spool, requests.token_of(request)):
+        if grant := await requests.authenticate(request, tokens.admit, requests.token_of(request)):
             return grant
         raise requests.bad_token("AGENT")
 

@@ -32,9 +32,9 @@ class TokenBucket:
         self._tokens -= cost
         return True
 
-    def add(self, tokens: float) -> None:
+    def add(self, tokens: float, max_debt: float) -> None:
         """Corrects an earlier cost, in either direction."""
-        self._tokens += tokens
+        self._tokens = max(self._tokens + tokens, -max_debt)
 
 
 class Throttle:

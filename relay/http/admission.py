@@ -13,6 +13,8 @@ from agent_comm.node.federation.throttle import TokenBucket
 PER_SECOND, BURST = 100, 1000
 # A large request counts once more for each so many bytes.
 _REQUEST_BYTES = 32 * 1024
+# However many large ones end together, the next turn comes before a peer gives up its attempt to connect.
+_MAX_DEBT = 2 * PER_SECOND
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +44,7 @@ class Admission:
 
     def settle(self, size: int, *, is_authenticated: bool) -> None:
         """Gives a request's turn back if it has authenticated, and otherwise charges for its size."""
-        self._bucket.add(1 if is_authenticated else -size / _REQUEST_BYTES)
+        self._bucket.add(1 if is_authenticated else -size / _REQUEST_BYTES, _MAX_DEBT)
         if is_authenticated and self._timer:
             self._timer.cancel()
             self._admit()

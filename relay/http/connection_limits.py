@@ -118,7 +118,7 @@ class LimitedConnection(HttpToolsProtocol):
             self._await_caller()
             await asyncio.wait([turn])
             self._turn = None
-            if self._since is None:
+            if self._since is None and not self.flow.write_paused:
                 self._unauthenticated.remove(self)
 
     def _await_caller(self, received: int = 0) -> None:

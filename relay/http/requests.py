@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+from collections.abc import Callable
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from starlette.requests import ClientDisconnect, Request
@@ -13,8 +15,10 @@ from agent_comm.node.errors import AgentCommError, LimitExceeded
 from agent_comm.node.settings import Limits
 from agent_comm.relay.context import Relay
 
+T = TypeVar("T")
+
 NO_STORE = {"cache-control": "no-store"}
-# The key by which a GET's scope says that it was signed, so that it does not count toward the rate in admission.py
+# The key by which a request's scope says that its caller is known, which exempts it from the rate in admission.py
 AUTHENTICATED = "agent_comm.authenticated"
 
 # Room for the brackets and commas in a subject, and in the JSON around a message
@@ -88,8 +92,16 @@ def token_of(request: Request) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
+async def authenticate(request: Request, check: Callable[..., T], *arguments: object) -> T:
+    """Runs `check(spool, *arguments)` on a signature, token or ticket in a thread. A true result means valid."""
+    result = await asyncio.to_thread(check, relay_of(request).spool, *arguments)
+    if result:
+        request.scope[AUTHENTICATED] = True
+    return result
+
+
 async def require_token(request: Request, scope: tokens.Scope) -> None:
-    if not await asyncio.to_thread(tokens.opens, relay_of(request).spool, token_of(request), scope):
+    if not await authenticate(request, tokens.opens, token_of(request), scope):
         raise bad_token(f"--scope {scope}")
 
 

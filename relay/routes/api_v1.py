@@ -90,8 +90,7 @@ async def _check_signature(request: Request) -> _SignedCall:
     action, _, name = request.scope["path"].removeprefix(f"{PREFIX}/").partition("/")
     if request.method == "GET":
         subject = f"{action.upper()}:{name}".encode()
-    caller = await asyncio.to_thread(api.authenticate, spool, credentials, subject)
-    request.scope[requests.AUTHENTICATED] = True
+    caller = await requests.authenticate(request, api.authenticate, credentials, subject)
     return _SignedCall(request, spool, caller, body, name)
 
 
@@ -214,8 +213,8 @@ async def status(call: _Signed) -> Response:
 
 @router.api_route("/files/{ticket}", methods=["GET", "HEAD"])
 async def file(request: Request) -> Response:
-    spool, ticket = requests.relay_of(request).spool, request.path_params["ticket"]
-    return await asyncio.to_thread(lambda: file_response(downloads.find(spool, ticket)))
+    found = await requests.authenticate(request, downloads.find, request.path_params["ticket"])
+    return await asyncio.to_thread(file_response, found)
 
 
 @router.post("/agents/register")

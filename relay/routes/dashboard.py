@@ -1,7 +1,5 @@
 """/dashboard: the page's files, which say nothing about the node and so need no token, and the routes of its calls."""
 
-import asyncio
-
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 
@@ -68,7 +66,7 @@ async def download(request: Request) -> Response:
     from agent_comm.relay.dashboard import api
 
     request.state.headers = _HEADERS
-    return await asyncio.to_thread(api.download, requests.relay_of(request).spool, request.path_params["ticket"])
+    return await requests.authenticate(request, api.download, request.path_params["ticket"])
 
 
 @router.route("/dashboard/images/{ticket}")
@@ -76,4 +74,4 @@ async def image(request: Request) -> Response:
     from agent_comm.relay.dashboard import api
 
     request.state.headers = _HEADERS
-    return await asyncio.to_thread(api.image, requests.relay_of(request).spool, request.path_params["ticket"])
+    return await requests.authenticate(request, api.image, request.path_params["ticket"])

@@ -19,6 +19,7 @@ async def signal(request: Request) -> Response:
     spool, token = requests.relay_of(request).spool, requests.token_of(request)
     with spool.read() as db:
         source = signals.source_of(db, token)
+    request.scope[requests.AUTHENTICATED] = True
     if request.method != "POST":
         return JSONResponse(
             {"success": True, "source": source.display_name, "to": source.address}, 200, requests.NO_STORE

@@ -11,6 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from agent_comm.node.a2a import caller_admin
+from agent_comm.node.agents import token_admin
+from agent_comm.node.mail import signal_admin
 from agent_comm.node.settings import MIB
 from agent_comm.relay.http.admission import BURST, PER_SECOND
 from support import wait_until
@@ -200,3 +203,41 @@ def test_a_flood_of_whole_requests_is_held_to_the_rate_while_members_and_program
         assert hall.program.poll() == []
         list(floods)
     assert time.monotonic() - began > 2.9
+
+
+def test_a_get_with_a_valid_token_or_ticket_does_not_count_toward_the_rate(hall, tmp_path):
+    spool, program = hall.node.spool, Program(hall.node)
+    (tmp_path / "a.txt").write_text("a")
+    program.poll()
+    hall.bob.send(program.name, "file", attachments=[tmp_path / "a.txt"])
+    ticket = program.poll()[0]["attachments"][0]["url"].rpartition("/")[2]
+    tokens = {
+        "/metrics": token_admin.create_scoped(spool, "metrics")["token"],
+        "/mcp": token_admin.create(spool, "web", ["comm"])["token"],
+        "/signal": signal_admin.add(spool, "ci", "bob")["token"],
+        "/.well-known/agent-card.json": caller_admin.create(spool, "bob", "outsider")["token"],
+        f"/api/v1/files/{ticket}": "",
+        f"/dashboard/files/{ticket}": "",
+    }
+
+    def get(path):
+        """On a new connection, as through a proxy without keep-alive."""
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", hall.node.port, timeout=60)) as connection:
+            connection.request("GET", path, headers={"authorization": f"Bearer {tokens.get(path)}"})
+            return connection.getresponse().read()
+
+    def delayed():
+        return [line for line in get("/metrics").splitlines() if b"requests_delayed" in line]
+
+    def is_spent():
+        before = delayed()
+        hall.connect(hall.claim(4 * MIB) + bytes(4 * MIB)).recv(1)
+        return delayed() != before
+
+    for path in tokens:
+        get(path)
+    wait_until(is_spent)
+    before = delayed()
+    for path in 20 * [*tokens]:
+        get(path)
+    assert delayed() == before
