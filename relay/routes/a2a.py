@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from agent_comm.node.a2a import callers, reading
 from agent_comm.node.a2a.callers import Caller
-from agent_comm.node.errors import AgentCommError
+from agent_comm.node.errors import AgentCommError, InvalidInput
 from agent_comm.relay import slow_reads
 from agent_comm.relay.http import files, requests
 from agent_comm.relay.tasks import first_of
@@ -22,10 +22,12 @@ router = APIRouter()
 
 _CARD = "/.well-known/agent-card.json"
 _SEND_LESS = "Files count too, at four thirds of their size. Send less"
+# The SDK turns each value into protobuf on the event loop, where a million would hold up all mail for seconds.
+_MAX_VALUES = 100_000
 
 
 async def _admit(request: Request) -> Caller:
-    if caller := await asyncio.to_thread(callers.admit, requests.relay_of(request).spool, requests.token_of(request)):
+    if caller := await requests.authenticate(request, callers.admit, requests.token_of(request)):
         return caller
     raise requests.bad_token("AGENT --a2a CALLER")
 
@@ -66,6 +68,16 @@ async def file(request: Request) -> Response:
     return await asyncio.to_thread(found)
 
 
+def _check_values(body: bytes) -> None:
+    """Refuses JSON with too many values, by the brackets and commas outside its strings."""
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # A value and its key have four quotes at most, so a body with more has too many values anyway.
+    outside = b"".join(unescaped.split(b'"', 4 * _MAX_VALUES)[::2])
+    if sum(map(outside.count, (b"[", b"{", b","))) > _MAX_VALUES:
+        cause = f"The request has more than {_MAX_VALUES:,} JSON values."
+        raise InvalidInput(f"{cause} Send the data as a file.", code="limit_exceeded")
+
+
 class _Endpoint:
     """The JSON-RPC endpoint. As an ASGI application it outlasts a stream, and so can free what the stream held."""
 
@@ -73,6 +85,7 @@ class _Endpoint:
         request = Request(scope, receive)
         relay, caller = requests.relay_of(request), await _admit(request)
         body = await requests.read_document(request, relay.spool.settings.limits, _SEND_LESS)
+        _check_values(body)
         await _load_sdk()
         from agent_comm.relay.a2a import handler
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import select
 import socket
 import subprocess
@@ -12,11 +13,13 @@ import pytest
 
 from agent_comm.crypto import signatures
 from agent_comm.crypto.keys import Identity
+from agent_comm.node.a2a import caller_admin
 from agent_comm.node.agents import token_admin
-from agent_comm.node.federation.wire import JOIN_PATH, SYNC_PATH
+from agent_comm.node.federation.wire import CODE_PATH, JOIN_PATH, SYNC_PATH
 from agent_comm.node.mail import signal_admin, status
 from agent_comm.node.mesh import identity
 from agent_comm.node.settings import MIB
+from agent_comm.node.transfers.wire import BLOCKS_PATH
 from support import wait_until
 from support.api import Program, signed
 from support.caps import CAPPED, MEMORY_BYTES
@@ -35,6 +38,11 @@ except AgentCommError as error:
     print(error.code, error)
 """
 ACCEPT = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+A2A_HEADERS = {"a2a-version": "1.0", "content-type": "application/json"}
+A2A_SEND = (
+    b'{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{"configuration":{"returnImmediately":true},'
+    b'"message":{"messageId":"m","role":"ROLE_USER","parts":[%b]}}}'
+)
 
 
 def nested(depth):
@@ -47,9 +55,9 @@ def capped(*command, **options):
     return done.stdout + done.stderr
 
 
-def tool_call(draft):
+def tool_call(draft, tool="comm_send"):
     arguments = {"to_agent" if name == "to" else name: value for name, value in draft.items()}
-    return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "comm_send", "arguments": arguments}}
+    return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
 
 
 class Interfaces:
@@ -58,6 +66,7 @@ class Interfaces:
     def __init__(self, node, peer, stack):
         self.node, self.peer, self.program = node, peer, Program(node)
         self.bearer = {"authorization": f"Bearer {token_admin.create(node.spool, 'web', ['comm'])['token']}"}
+        self.a2a = {"authorization": f"Bearer {caller_admin.create(node.spool, 'bob', 'outsider')['token']}"}
         command, pipe = [*CAPPED, *node.command, "mcp", "--agent", "window"], subprocess.PIPE
         self._server = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
@@ -76,8 +85,8 @@ class Interfaces:
         words = [w for name, v in options.items() for w in (flags[name], json.dumps(v) if isinstance(v, dict) else v)]
         return capped(*self.node.command, "send", "cli", to, "-", *words, "--json", input=body)
 
-    def mcp(self, **draft):
-        return self._ask_server(tool_call(draft))
+    def mcp(self, tool="comm_send", **draft):
+        return self._ask_server(tool_call(draft, tool))
 
     def mcp_http(self, **draft):
         return self.program.request("POST", "/mcp", json=tool_call(draft), headers=self.bearer | ACCEPT).text
@@ -172,6 +181,61 @@ def test_standard_input_that_never_ends_is_refused(node, command):
         assert "more than 1,048,576 bytes" in capped(*node.command, *command, stdin=endless)
 
 
+def test_choices_delays_acks_and_a2a_parts_past_their_limits_are_refused_and_store_nothing(interfaces):
+    stored = status.spool_stats(interfaces.node.spool)["total_messages"]
+    drafts = {
+        "at most 12 choices": {"choices": list(map(str, range(100_000)))},
+        "200 characters": {"choices": ["x" * 201]},
+        "366 days at most": {"delay_seconds": 367 * 86400},
+    }
+    for words, draft in drafts.items():
+        for interface in (interfaces.sdk, interfaces.mcp, interfaces.mcp_http):
+            assert words in interface(to="bob", body="x", **draft), interface
+        assert words in interfaces.program.send("bob", **draft).text
+    assert "at most 1,000" in interfaces.mcp("comm_ack", message_ids=list(map(str, range(100_000))))
+    # What stands inside a string is no value.
+    parts = {"limits.message_bytes": {"text": '\\"[,' * (MIB // 4 + 1)}, "100,000 JSON": {"data": ["\\"] * 100_000}}
+    for words, part in parts.items():
+        call = A2A_SEND % json.dumps(part).encode()
+        answer = interfaces.program.request("POST", "/a2a", content=call, headers=interfaces.a2a | A2A_HEADERS)
+        assert words in answer.text
+    assert answer.status_code == 413
+    assert status.spool_stats(interfaces.node.spool)["total_messages"] == stored
+
+
+def test_each_command_refuses_input_past_its_limit_and_stores_nothing(node, tmp_path, subtests):
+    huge, many, lines, blank = (tmp_path / name for name in ("huge", "many", "lines", "blank"))
+    huge.touch()
+    os.truncate(huge, 1024 * 1024 * MIB)
+    many.mkdir()
+    for number in range(10_001):
+        (many / str(number)).touch()
+    lines.write_bytes(b"xy\n" * (21 * MIB))
+    blank.write_bytes(b"\r" * (63 * MIB) + b"\0")
+    bob = node.client("bob")
+    node.json("space", "create", "lab", "bob")
+    cases = [
+        ("limits.attachment_bytes", "send", "bob", "bob", "x", "--attach", huge),
+        ("limits.attachments", "send", "bob", "bob", "x", "--attach", many),
+        ("more than 64 MiB", "map", "bob", "pool:work", huge),
+        ("limits.inbox_messages", "map", "bob", "pool:work", lines),
+        ("Line 66060289 has a NUL", "map", "bob", "pool:work", blank),
+        ("1,000 rules", "access", "deny", "bob", ",".join(f"a{number}@{node.name}" for number in range(1001))),
+        ("a note holds 16,000", "space", "note", "write", "lab", "plan", "bob", "x" * 16_001),
+        ("more than 16 MiB", "space", "note", "write", "lab", "plan", "bob", "--file", huge),
+        ("more than 16 MiB", "handoff", "offer", "bob", "#lab", "x", "--file", huge),
+        ("100 files by name", "state", "share", "bob", many, *(f"--file={number}" for number in range(101))),
+        ("at most 1000", "register", "bob", "--slots", 1001),
+    ]
+    stored = status.spool_stats(node.spool)["total_messages"]
+    for words, *command in cases:
+        with subtests.test(words):
+            assert words in capped(*node.command, *command)
+    assert status.spool_stats(node.spool)["total_messages"] == stored
+    bob.send_many({"to": f"pool:p{number}", "body": "x"} for number in range(100))
+    assert "already has 100 pools" in capped(*node.command, "send", "bob", "pool:more", "x")
+
+
 def post(port, path, headers, framing, chunk=b""):
     """Sends the chunk again and again until an answer comes. Returns that, and how many bytes had gone by then."""
     lines = [f"{name}: {value if isinstance(value, str) else value.decode()}\r\n" for name, value in headers.items()]
@@ -202,9 +266,10 @@ def test_a_request_past_its_limit_is_refused_on_each_route_without_waiting_for_i
         ("request_bytes", "/api/v1/send", signed(interfaces.program.name, interfaces.program.secret, b"")),
         ("request_bytes", "/mcp", interfaces.bearer | ACCEPT),
         ("request_bytes", "/signal", interfaces.source("bob")),
+        ("request_bytes", "/a2a", interfaces.a2a),
         ("request_bytes", *as_node(member, SYNC_PATH)),
-        ("stranger_request_bytes", *as_node(Identity(), SYNC_PATH)),
-        ("stranger_request_bytes", *as_node(Identity(), JOIN_PATH)),
+        ("request_bytes", *as_node(member, BLOCKS_PATH)),
+        *(("stranger_request_bytes", *as_node(Identity(), path)) for path in (SYNC_PATH, JOIN_PATH, CODE_PATH)),
     ]
     for limit, path, headers in routes:
         maximum = 8 * MIB if limit == "request_bytes" else 64 * 1024
@@ -235,6 +300,11 @@ def test_json_that_costs_the_most_within_a_request_s_limit_is_refused(interfaces
             *("POST", "/signal"),
             content=b'{"body":"x","data":%b}' % data,
             headers=interfaces.source("bob") | {"content-type": "application/json"},
+        ),
+        request(
+            *("POST", "/a2a"),
+            content=A2A_SEND % b'{"data":%b}' % data,
+            headers=interfaces.a2a | A2A_HEADERS,
         ),
         request("POST", "/mcp", content=call.replace(b": 7", b": " + data), headers=interfaces.bearer | ACCEPT),
     ]
