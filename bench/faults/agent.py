@@ -87,6 +87,10 @@ class Agent:
     def is_sending(self) -> bool:
         return self.board["phase"] == SENDING
 
+    def begins(self, chance: float) -> bool:
+        """Whether to begin something in this turn. Small mail is costly one by one, so most runs do so less often."""
+        return self.is_sending and self.chance.random() < chance * self.board["rate"]
+
     def serials(self, count: int = 1) -> int:
         """Takes so many numbers that no other node has, and returns the first."""
         cell = f"{self.workload} {self.node}"

@@ -9,12 +9,14 @@ from faults.topology import NODES
 SENDING, SETTLING, FINISHING, COMPARING = range(4)
 
 _OF_A_NODE = ("clock", "restores", "sent", "attached", "open", "mail", "jobs", "teams", "asks")
-_NAMES = ("phase", "allowed messages", "allowed bytes", *(f"{what} {node}" for what in _OF_A_NODE for node in NODES))
+_NAMES = ("phase", "rate", "allowed messages", "allowed bytes", *(f"{what} {node}" for what in _OF_A_NODE for node in NODES))
 _PLACES = {name: place for place, name in enumerate(_NAMES)}
 
 
 class Board:
     """`allowed messages` and `allowed bytes` are what the senders may have sent and attached by now.
+
+    `rate` is the share of its turns in which an agent of another workload may begin something.
 
     Each node has these, as `clock desk` and so on:
 

@@ -18,11 +18,12 @@ GIB = 2**30
 
 _PROGRESS_SECONDS = 10.0
 _STALLED_SECONDS = 180.0
+_RATE_BESIDE_MAIL = 0.25
 # Unless a size is asked for
 _FILE_BYTES_A_SECOND = 4 * 2**20
 # On however slow a machine, a workload uses so many serial numbers. Sabotage needs more, to be sure to strike.
 _MIN_SERIALS = {"mail": 500, "jobs": 30, "teams": 30, "asks": 12}
-_TO_SABOTAGE = {"mail": 2000, "jobs": 300, "teams": 400, "asks": 80}
+_TO_SABOTAGE = {"mail": 2000, "jobs": 300, "teams": 350, "asks": 60}
 
 
 class Run:
@@ -62,6 +63,7 @@ class Run:
 
     def strike(self) -> None:
         given, cells, counts = self._given, self._board, self.schedule.counts
+        cells["rate"] = _RATE_BESIDE_MAIL if "mail" in given.workloads else 1
         for agent in self._agents(*given.workloads):
             agent.start()
 

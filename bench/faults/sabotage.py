@@ -17,8 +17,8 @@ Item = dict[str, Any]
 STALE_SECONDS = 3.0
 
 
-def _chosen(item: Item, kind: str) -> bool:
-    return item.get("kind") == kind and zlib.crc32(item["id"].encode()) % 10 == 0
+def _chosen(item: Item, kind: str, one_in: int = 10) -> bool:
+    return item.get("kind") == kind and zlib.crc32(item["id"].encode()) % one_in == 0
 
 
 def _lose(item: Item) -> list[Item]:
@@ -42,7 +42,7 @@ def _lie(item: Item) -> list[Item]:
 
 
 def _forget(item: Item) -> list[Item]:
-    return [] if _chosen(item, "message") and item["to"].startswith("pool:") else [item]
+    return [] if _chosen(item, "message", 4) and item["to"].startswith("pool:") else [item]
 
 
 def _misname(item: Item) -> list[Item]:
@@ -80,7 +80,7 @@ def _garble(item: Item) -> list[Item]:
 
 
 def _mute(item: Item) -> list[Item]:
-    return [] if _chosen(item, "message") and item["content"].get("group") else [item]
+    return [] if _chosen(item, "message", 4) and item["content"].get("group") else [item]
 
 
 def _is_reply(item: Item, *starts: str) -> bool:

@@ -30,7 +30,7 @@ class Asker(Agent):
         while True:
             self._read_mail()
             self.watch.turn()
-            if self.is_sending and len(self.watch.open) < _WINDOW:
+            if len(self.watch.open) < _WINDOW and self.begins(0.8):
                 self._ask()
             time.sleep(self.chance.uniform(0.1, 0.4))
 
@@ -73,7 +73,7 @@ class Person(Agent):
                     self._deal_with(thread["question"]["id"], thread["question"]["choices"], thread["body"])
                 elif thread["unread"]:
                     persist(command_line, self.home, "inbox", thread["id"])
-            time.sleep(0.3)
+            time.sleep(0.7)
 
     def _deal_with(self, id: str, choices: list[str], body: str) -> None:
         fate = body.split()[0]

@@ -29,7 +29,7 @@ class Planner(Agent):
         self._resume()
         while True:
             self.watch.turn()
-            for _ in range(_JOBS_AT_ONCE * self.is_sending):
+            for _ in range(_JOBS_AT_ONCE * self.begins(1)):
                 say("planning", **(job := self._plan()))
                 self._send(job)
             self._cancel_due()
@@ -103,7 +103,7 @@ class Taker(Agent):
         say("taking")
         held: list[tuple[float, int, Message]] = []
         while True:
-            mail = persist(client.poll, 100, LEASE_SECONDS, wait=0.3)
+            mail = persist(client.poll, 100, LEASE_SECONDS, wait=0.3 if held else 2)
             jobs = [(int(m.body.split()[0]), m.body.split()[1], m) for m in mail if not m.notice]
             say("took", serials=[serial for serial, *_ in jobs])
             persist(client.ack, *(m.id for m in mail if m.notice))

@@ -42,8 +42,7 @@ class Member(Agent):
             for key in self.watch.turn():
                 if (seen := self.watch.seen[key]) and not _has_ended(seen) and not seen.get("pending"):
                     {"ho": self._work, "sp": self._take_part}.get(seen["type"], lambda *_: None)(key, seen)
-            if self.is_sending:
-                self._begin()
+            self._begin()
             time.sleep(self.chance.uniform(0.2, 0.6))
 
     def _read_mail(self) -> None:
@@ -108,10 +107,10 @@ class Member(Agent):
     def _begin(self) -> None:
         own = [(key, seen) for key in self.watch.open if (seen := self.watch.seen[key]) and self._is_own(seen)]
         kinds = [seen["type"] for _, seen in own]
-        if kinds.count("ho") < _WINDOW and self.chance.random() < 0.4:
+        if kinds.count("ho") < _WINDOW and self.begins(0.4):
             to = ",".join(f"member@{node}" for node in self.chance.sample(self._others, self.chance.choice((1, 2))))
             self._do(None, "offer", lambda mark: self.client.handoffs.offer(to, "Work", deliverable="It", note=mark))
-        if "sp" not in kinds:
+        if "sp" not in kinds and self.is_sending:
             self._do(None, "create", lambda m: self.client.spaces.create(m, open=True, seat=m) and _space(m))
 
     @property
@@ -133,12 +132,12 @@ class Member(Agent):
             self._do(key, move, lambda mark: getattr(self.client.handoffs, move)(key, mark))
 
     def _take_part(self, key: str, seen: dict[str, Any]) -> None:
-        spaces, lot = self.client.spaces, self.chance.random()
+        spaces = self.client.spaces
         if not any(by == self.address for _, by, _ in seen["events"]):
             self._do(key, "join", lambda mark: spaces.join(key, seat=mark))
-        elif self.is_sending and lot < 0.04:
+        elif self.begins(0.04):
             self._do(key, "seat", lambda mark: spaces.seat(key, mark))
-        elif self.is_sending and lot < 0.1 and len({by for _, by, _ in seen["events"]}) > 1:
+        elif self.begins(0.06) and len({by for _, by, _ in seen["events"]}) > 1:
             say("posting", mark=(mark := self.serials()), space=key)
             if id := attempt(_OVERTAKEN, self.client.send, key, str(mark)):
                 say("posted", mark=mark, key=id)
