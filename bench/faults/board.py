@@ -9,7 +9,13 @@ from faults.topology import NODES
 SENDING, SETTLING, FINISHING, COMPARING = range(4)
 
 _OF_A_NODE = ("clock", "restores", "sent", "attached", "open", "mail", "jobs", "teams", "asks")
-_NAMES = ("phase", "rate", "allowed messages", "allowed bytes", *(f"{what} {node}" for what in _OF_A_NODE for node in NODES))
+_NAMES = (
+    "phase",
+    "rate",
+    "allowed messages",
+    "allowed bytes",
+    *(f"{what} {node}" for what in _OF_A_NODE for node in NODES),
+)
 _PLACES = {name: place for place, name in enumerate(_NAMES)}
 
 

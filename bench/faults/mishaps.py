@@ -122,7 +122,8 @@ class Mishaps:
     def catch_up_clocks(self) -> None:
         """What was stamped before a clock went back is due only when the clock gets there again."""
         for node, latest in self._latest.items():
-            self._set_clock(node, latest)
+            if self._mesh.board[f"clock {node.name}"] < latest:
+                self._set_clock(node, latest)
 
     def _set_clock(self, node: Node, error: float) -> None:
         since = time.monotonic()

@@ -70,18 +70,21 @@ class Run:
         def step() -> bool:
             # Messages and files are spread over the faults, however fast the machine is.
             share = min((counts.total() + 1) / (given.faults + 1), (counts[POWER_CUT] + 1) / (given.power_cuts + 1), 1)
-            cells["allowed messages"] = given.messages * share if given.messages else math.inf
+            cells["allowed messages"] = given.messages * share or math.inf
             cells["allowed bytes"] = given.gib * GIB * share or _FILE_BYTES_A_SECOND * self._seconds
-            self.schedule.step()
+            # A fault before the agents are at work would prove nothing.
+            if cells.total(given.workloads[0]):
+                self.schedule.step()
             return not any(self._missing())
 
-        if self._await(step, lambda: sum(self._missing()), self._progress):
-            self.schedule.end()
-            # A restore that ended just now has taken back some of what was sent.
-            self._await(lambda: not any(self._missing()), lambda: sum(self._missing()), self._progress)
-        else:
-            self._mesh.note("crashed", name="The run", code=f"no progress at: {self._progress()}")
-            self.schedule.end()
+        def mend() -> bool:
+            # A restore that is still under way will take back some of what was sent, so the senders may have to go on.
+            return self.schedule.end() and not any(self._missing())
+
+        for condition in (step, mend):
+            if not self._await(condition, lambda: sum(self._missing()), self._progress):
+                self._mesh.note("crashed", name="The run", code=f"no progress at: {self._progress()}")
+            cells["allowed messages"], cells["allowed bytes"] = given.messages, given.gib * GIB
         cells["phase"] = board.SETTLING
 
     @property
@@ -95,10 +98,11 @@ class Run:
     def _missing(self) -> list[int]:
         """By how much the run falls short of each size that it is to reach."""
         given, total, counts = self._given, self._board.total, self.schedule.counts
+        least = _TO_SABOTAGE if given.sabotage else _MIN_SERIALS
         sizes = (
             *((given.seconds, self._seconds), (given.faults, counts.total()), (given.power_cuts, counts[POWER_CUT])),
             *((given.messages, total("sent")), (given.gib * GIB, total("attached"))),
-            *(((_TO_SABOTAGE if given.sabotage else _MIN_SERIALS)[name], total(name)) for name in given.workloads),
+            *((least[name], total(name)) for name in given.workloads if name != "mail" or not given.messages),
         )
         return [max(math.ceil(wanted - reached), 0) for wanted, reached in sizes]
 

@@ -30,10 +30,11 @@ class Schedule:
         self._deck = self._mishaps.deal(kinds)
         self._ongoing: list[_Ongoing] = []
         self._planned = 0.0
-        self._started = time.monotonic()
+        self._started: float | None = None
 
     def step(self) -> None:
         """Call it often. It keeps to its own count of time, so that a slow machine is dealt the same faults."""
+        self._started = self._started or time.monotonic()
         now = time.monotonic() - self._started
         self._mend(min(now, self._planned))
         if now < self._planned:
@@ -45,11 +46,12 @@ class Schedule:
             self._count(next(fault, None))
         self._planned += self._chance.uniform(0, 2 * self._interval)
 
-    def end(self) -> None:
-        while self._ongoing:
-            self._mend(math.inf)
-            time.sleep(0.05)
-        self._mishaps.catch_up_clocks()
+    def end(self) -> bool:
+        """Mends the faults. Call it until it returns True."""
+        self._mend(math.inf)
+        if not self._ongoing:
+            self._mishaps.catch_up_clocks()
+        return not self._ongoing
 
     def _mend(self, now: float) -> None:
         for ongoing in [ongoing for ongoing in self._ongoing if ongoing.ends_at <= now]:

@@ -50,7 +50,7 @@ def test_the_run_names_the_guarantee_that_was_broken(ways, flags, kinds):
 
 
 def test_without_syncs_a_power_cut_loses_mail():
-    counts, printed = run("nosync", "--power-cuts=4", "--messages=4000")
+    counts, printed = run("nosync", "--power-cuts=6", "--interval=1")
     assert LOST in counts and counts.keys().isdisjoint((DAMAGED, CRASHED)), printed
 
 

@@ -4,7 +4,7 @@ import errno
 import random
 import time
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +24,9 @@ _NAME = "worker"
 _POLL_LIMIT = 500
 _DAY = 86400
 # A sender has at most about this many messages on their way to one node. So many bytes of files count as one.
-_WINDOW, _BYTES_AS_ONE = 2000, 32 * 1024
+_WINDOW, _BYTES_AS_ONE = 1000, 64 * 1024
+# A node that is restored sends this share of all mail, and gets as much of each sender's. So does the sender's own.
+_SMALL_SHARE = 0.06
 # A serial number modulo this says what a reader does with the message. With 0, it gives it back until the fifth time.
 _LOTS = 499
 _TEXT = "".join(random.Random(0).choices('abcdefghij klmnop"\\\n{}äß中🌊', weights=[20] * 17 + [1] * 9, k=200_000))
@@ -60,17 +62,21 @@ class Sender(_MailAgent):
         on_the_way: dict[str, deque[tuple[int, str, int]]] = {node: deque() for node in NODES}
         recent: deque[tuple[int, str]] = deque(maxlen=300)
         doomed: deque[tuple[int, str]] = deque(maxlen=40)
-        weights = [1 if node in (self.node, *RESTORED) else 4 for node in NODES]
+        counts: Counter[str] = Counter()
         while self.is_sending:
-            to = self.chance.choices(NODES, weights)[0]
+            to = self.chance.choice([node for node in NODES if not self._has_had_share(node, counts)])
             if self._is_crowded(on_the_way[to]) or not (batch := self._plan(to)):
                 time.sleep(0.1)
             elif sent := list(enumerate(self._send(batch), batch["first"])):
+                counts[to] += len(sent)
                 on_the_way[to].append((*sent[0], len(sent) + batch["bytes"] // _BYTES_AS_ONE))
                 recent.append(sent[-1])
                 doomed.extend(each for each in sent if batch["ttl"] < _DAY or each[0] % _LOTS == 0)
                 self.look([*self.chance.choices(recent, k=3), recent[-1]])
                 self._retry_one(doomed)
+
+    def _has_had_share(self, to: str, counts: Counter[str]) -> bool:
+        return to in (self.node, *RESTORED) and counts[to] > _SMALL_SHARE * counts.total()
 
     def _is_crowded(self, batches: deque[tuple[int, str, int]]) -> bool:
         while sum(count for *_, count in batches) > _WINDOW:
@@ -82,6 +88,8 @@ class Sender(_MailAgent):
     def _plan(self, to: str) -> Batch | None:
         chance, ends, board = self.chance, {self.node, to}, self.board
         room = board["allowed messages"] - board.total("sent")
+        if self.node in RESTORED and board[f"sent {self.node}"] > _SMALL_SHARE * board.total("sent"):
+            return None
         is_large = ends.isdisjoint(RESTORED) and board["allowed bytes"] > board.total("attached")
         has_files = ends <= set(CURRENT) and chance.random() < (0.3 if is_large else 0.03 * (room > 0))
         if room <= 0 and not has_files:
@@ -94,8 +102,8 @@ class Sender(_MailAgent):
                 raise
             return None
         is_hasty = chance.random() < 0.1 and not is_large
-        counts = (8,) if is_hasty else (16, 64) if self.node in RESTORED else (16, 128, 256, 256)
-        count = 1 if has_files else int(min(room + 1, chance.choice((1, 1, 1, *counts))))
+        counts = (8,) if is_hasty else (128, 256, 256, 256) if ends.isdisjoint(RESTORED) else (16, 64)
+        count = 1 if has_files else int(min(room + 1, chance.choice((1, 1, *counts))))
         return {
             "first": self.serials(count),
             "count": count,
