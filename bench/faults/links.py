@@ -1,6 +1,7 @@
 """The way from one node to another: a TCP proxy on loopback that can be cut, or made slow."""
 
 import contextlib
+import math
 import socket
 import threading
 from collections.abc import Callable
@@ -54,7 +55,11 @@ class Link:
     def speed_up(self) -> None:
         detour, self._detour = self._detour, None
         if detour is not None:
+            # A connection that is still being made outlives its shaper.
+            for way in (detour.up, detour.down):
+                way.rate, way.delay = math.inf, 0
             detour.close()
+            _drop(*self._open)
 
     def close(self) -> None:
         self.speed_up()
