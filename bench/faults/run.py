@@ -19,6 +19,7 @@ GIB = 2**30
 _PROGRESS_SECONDS = 10.0
 _STALLED_SECONDS = 180.0
 _RATE_BESIDE_MAIL = 0.25
+_FAULTS_AHEAD = 4
 # Unless a size is asked for
 _FILE_BYTES_A_SECOND = 4 * 2**20
 # On however slow a machine, a workload uses so many serial numbers. Sabotage needs more, to be sure to strike.
@@ -68,13 +69,15 @@ class Run:
             agent.start()
 
         def step() -> bool:
-            # Messages and files are spread over the faults, however fast the machine is.
+            # Messages and files wait for the faults, and the faults for them, however fast the machine is.
             share = min((counts.total() + 1) / (given.faults + 1), (counts[POWER_CUT] + 1) / (given.power_cuts + 1), 1)
             cells["allowed messages"] = given.messages * share or math.inf
             cells["allowed bytes"] = given.gib * GIB * share or _FILE_BYTES_A_SECOND * self._seconds
             # A fault before the agents are at work would prove nothing.
             if cells.total(given.workloads[0]):
-                self.schedule.step()
+                sizes = {"sent": given.messages, "attached": given.gib * GIB}
+                due = share - _FAULTS_AHEAD / (given.faults + 1)
+                self.schedule.step(may_begin=all(cells.total(what) >= size * due for what, size in sizes.items()))
             return not any(self._missing())
 
         def mend() -> bool:

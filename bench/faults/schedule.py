@@ -32,12 +32,13 @@ class Schedule:
         self._planned = 0.0
         self._started: float | None = None
 
-    def step(self) -> None:
+    def step(self, *, may_begin: bool) -> None:
         """Call it often. It keeps to its own count of time, so that a slow machine is dealt the same faults."""
         self._started = self._started or time.monotonic()
         now = time.monotonic() - self._started
+        self._planned = self._planned if may_begin else max(self._planned, now)
         self._mend(min(now, self._planned))
-        if now < self._planned:
+        if now < self._planned or not may_begin:
             return
         target, fault = next(self._deck)
         lasts = self._chance.choice(_LASTS_SECONDS)
