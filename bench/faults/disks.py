@@ -14,6 +14,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from _rig import wait
+
 _CLONE_NEWNS = 0x20000
 _EXT4_IOC_SHUTDOWN = 0x8004587D
 _NOLOGFLUSH = struct.pack("I", 2)
@@ -77,7 +79,8 @@ class Disk:
             fcntl.ioctl(descriptor, _EXT4_IOC_SHUTDOWN, _NOLOGFLUSH)
         finally:
             os.close(descriptor)
-        _run("umount", self.path)
+        # The system may take a moment to close the files of a killed process.
+        wait(lambda: subprocess.run(["umount", self.path], capture_output=True).returncode == 0)
         self._mount()
         self.fill() if self._is_full else self.free()
 

@@ -80,7 +80,7 @@ class Node:
         if workload == "asks" and name in topology.WORKERS:
             coding_agent = sys.executable, "-I", "-S", str(_CODING_AGENT), str(self._setup.folder / "coders" / name)
             flags = f"--acp={shlex.join(coding_agent)}", f"--cwd={self.logs}", "--max-turns=1000000"
-            yield self._program("bridge", "bridge", "coder", "--json", "--poll-interval=1", *flags)
+            yield self._program("bridge", "bridge", "coder", "--json", "--poll-interval=1", "--idle-timeout=5", *flags)
 
     def _agent(self, workload: str, role: str) -> Process:
         words = "-m", f"faults.{workload}.agents", str(self._setup.folder), self.name, role, str(self._setup.seed)

@@ -74,6 +74,7 @@ BROKEN = {
     ),
     "both rivals win": (TWO_OWNERS, [*HANDOFF, *did(RIVAL, yours=True)]),
     "a post that stays on its way": (POSTS, [*POST, post_ends("outbound")]),
+    "a post that waits for a restored member": (POSTS, [*POST, restore("desk", 1.5, 14), post_ends("outbound")]),
     "a post that nobody read": (POSTS, [*POST, post_ends("acked")]),
     "a post under two ids": (POSTS, [*POST, *read(13), *read(13, "msg_2"), post_ends("acked")]),
 }

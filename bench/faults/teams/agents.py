@@ -20,7 +20,7 @@ _EVENTS_IN_A_SPACE = 40
 # Another node's command, or a restore, can come between a look and the command that follows from it.
 _OVERTAKEN = (
     *("already_taken", "wrong_state", "not_allowed", "not_a_member"),
-    *("home_gone", "unknown_space", "unknown_handoff"),
+    *("home_gone", "unknown_space", "unknown_handoff", "unknown_agent"),
 )
 
 

@@ -22,7 +22,7 @@ REPLACED = "commands that another took the place of after a restore"
 ENDED = "spaces and handoffs that ended as their home was restored to before them"
 REWOUND = "histories that a restore shortened"
 POST_AGAIN = "posts handed out again by a restored node"
-POST_REFUSED = "posts that failed as a restore had undone a membership"
+POST_REFUSED = "posts not taken as a restore had undone a membership or the space"
 
 
 class Event(NamedTuple):
@@ -202,16 +202,19 @@ class Teams(Judge):
             if not self.allows(FORGOTTEN, id(post), self._is_forgotten(command)):
                 yield "its sender's node does not know it"
             return
-        first = self._first(post.space)
         for address, status in views[-1].seen["statuses"].items():
-            nodes = {_node(address), command.node, first.node} if first else ()
-            if status == "failed" and self.allows(POST_REFUSED, id(post), self._was_rewound(nodes, first, views[-1])):
-                continue
-            if status != "acked" or not any(read.node == _node(address) for read in post.reads):
+            is_read = status == "acked" and any(read.node == _node(address) for read in post.reads)
+            if not is_read and not self.allows(POST_REFUSED, id(post), self._is_refused(post, address, views[-1])):
                 yield f"it ended as {status} for {address}, after {len(post.reads)} reads in all"
 
-    def _was_rewound(self, nodes: Iterable[str], first: Command | None, view: View) -> bool:
-        return first is not None and self.timeline.was_restored(nodes, first.begun, view.at)
+    def _is_refused(self, post: Post, address: str, view: View) -> bool:
+        """A node refuses a post that its copy of the space does not admit. With no copy, it lets the post wait."""
+        first, status = self._first(post.space), view.seen["statuses"][address]
+        if first is None or status == "acked":
+            return False
+        if status == "failed":
+            return self.timeline.was_restored({_node(address), post.command.node, first.node}, first.begun, view.at)
+        return self._is_forgotten(first)
 
     @property
     def was_tried(self) -> bool:
