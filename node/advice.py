@@ -12,9 +12,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 ATTACH_INSTEAD = "Attach it as a file"
 RELAY_OWNER = "the relay's owner"
 
-# Text in double quotes is someone else's, and is matched only to be passed over.
+# Text in double quotes is someone else's, and is matched only to be passed over. Brackets after a process id say what
+# that process runs, which is no advice.
 _COMMAND = re.compile(
-    r'"(?:[^"\\]|\\.)*"|(?:(?<=[:;] )|(?<=[Rr]un )|(?<= or )|(?<=\())(?P<program>agent-comm )(?=[a-z-])'
+    r'"(?:[^"\\]|\\.)*"|(?:(?<=[:;] )|(?<=[Rr]un )|(?<= or )|(?<=\()(?<!\d \())(?P<program>agent-comm )(?=[a-z-])'
 )
 _ANOTHER_DEVICE = r"\b(there\b|There,|[Oo]n (?!with\b)\w)"
 # What may follow a command's name as one of its arguments

@@ -20,8 +20,7 @@ _STATUSES = {
     **dict.fromkeys(("conflict", "undelivered", "already_answered", "question_closed"), 409),
     **dict.fromkeys(("too_large", "limit_exceeded"), 413),
     "rate_limited": 429,
-    "a2a_missing": 501,
-    "stopping": 503,
+    **dict.fromkeys(("stopping", "a2a_missing"), 503),
 }
 _STORAGE_CODES = ("spool_", "secrets_unusable", "disk_full", "bad_config", "closed")
 # Their callers have no terminal on this device.

@@ -269,7 +269,7 @@ def test_without_the_extra_the_command_the_route_and_doctor_say_how_to_get_it(no
     (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['a2a'] = None\n")
     without = {"PYTHONPATH": str(tmp_path)}
     answer = httpx.post(f"{node.serve(env=without).url}/a2a", json={}, headers={"authorization": f"Bearer {token}"})
-    assert (answer.status_code, ".[a2a]" in answer.json()["message"]) == (501, True)
+    assert (answer.status_code, ".[a2a]" in answer.json()["message"]) == (503, True)
     for words in (["token", "create", "bob", "--a2a", "shop"], ["doctor"]):
         ran = subprocess.run([*node.command, *words], env=os.environ | without, capture_output=True, text=True)
         assert (ran.returncode, ".[a2a]" in ran.stdout + ran.stderr) == (1, True)
