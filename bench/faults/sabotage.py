@@ -27,11 +27,12 @@ def _lose(item: Item) -> list[Item]:
 
 def _double(item: Item) -> list[Item]:
     """Only mail with time to spare, as a copy that is acked while its original expires would break a second rule."""
-    return [item, {**item, "id": item["id"] + "-2"}] if _chosen(item, "message") and item["ttl"] > 3600 else [item]
+    is_chosen = _chosen(item, "message") and item["ttl"] > 3600 and "transfer" not in item
+    return [item, {**item, "id": item["id"] + "-2"}] if is_chosen else [item]
 
 
 def _alter(item: Item) -> list[Item]:
-    if _chosen(item, "message"):
+    if _chosen(item, "message") and "transfer" not in item:
         item["content"]["body"] += "!"
     return [item]
 

@@ -37,7 +37,7 @@ def run(ways, *flags):
     [
         ("lose", ["--messages=2000"], {LOST}),
         ("lie", ["--messages=2000"], {FALSE_STATUS}),
-        ("double alter chip shirk", ["--messages=4000", "--gib=0.05"], {TWICE, ALTERED, FILES, RETRY}),
+        ("double alter chip shirk", ["--messages=4000", "--gib=0.05", "--seconds=12"], {TWICE, ALTERED, FILES, RETRY}),
         ("forget misname boast hurry ignore garble mute flatter swallow echo sway", ["--seconds=1"], OF_OTHERS),
     ],
     ids=lambda value: value.split()[0] if isinstance(value, str) else "",

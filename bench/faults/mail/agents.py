@@ -73,7 +73,7 @@ class Sender(_MailAgent):
                 recent.append(sent[-1])
                 doomed.extend(each for each in sent if batch["ttl"] < _DAY or each[0] % _LOTS == 0)
                 self.look([*self.chance.choices(recent, k=3), recent[-1]])
-                self._retry_one(doomed)
+            self._retry_one(doomed)
 
     def _has_had_share(self, to: str, counts: Counter[str]) -> bool:
         return to in (self.node, *RESTORED) and counts[to] > _SMALL_SHARE * counts.total()
