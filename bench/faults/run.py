@@ -64,7 +64,7 @@ class Run:
 
     def strike(self) -> None:
         given, cells, counts = self._given, self._board, self.schedule.counts
-        cells["rate"] = _RATE_BESIDE_MAIL if "mail" in given.workloads else 1
+        cells["rate"] = rate = _RATE_BESIDE_MAIL if "mail" in given.workloads else 1
         for agent in self._agents(*given.workloads):
             agent.start()
 
@@ -77,7 +77,9 @@ class Run:
             if cells.total(given.workloads[0]):
                 sizes = {"sent": given.messages, "attached": given.gib * GIB}
                 due = share - _FAULTS_AHEAD / (given.faults + 1)
-                self.schedule.step(may_begin=all(cells.total(what) >= size * due for what, size in sizes.items()))
+                is_on_time = all(cells.total(what) >= size * due for what, size in sizes.items())
+                cells["rate"] = rate if is_on_time else rate / 4
+                self.schedule.step(may_begin=is_on_time)
             return not any(self._missing())
 
         def mend() -> bool:
