@@ -98,6 +98,6 @@ async def test_a_model_sets_its_slots_and_is_told_what_to_do_with_a_task(node):
         await call("comm_register_agent", capabilities=["work"], metadata={"slots": 2})
         polled = await call("comm_poll")
         assert [(task["id"], task["to"]) for task in polled["messages"]] == [(id, "pool:work") for id in ids[:2]]
-        assert "reply_to" in polled["note"] and "comm_ack" in polled["note"]
+        assert "comm_send with reply_to and ack" in polled["note"]
         assert assignment(node, ids[0], "bob").pulse_until
         assert "note" not in await call("comm_poll")
