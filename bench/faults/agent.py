@@ -11,6 +11,7 @@ import logging
 import random
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -66,7 +67,7 @@ def command_line(home: Path, *arguments: str) -> Any:
     return result
 
 
-class Agent:
+class Agent(ABC):
     workload: str
 
     def __init__(self, folder: Path, node: str, role: str, seed: str) -> None:
@@ -77,8 +78,8 @@ class Agent:
         self.restores = self.board[f"restores {node}"]
         """A restore makes a node forget idempotency keys, so no send is repeated from before one."""
 
-    def run(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def run(self) -> None: ...
 
     def connect(self, name: str, **options: Any) -> Client:
         return persist(Client, name, self.home, **options)

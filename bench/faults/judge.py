@@ -4,6 +4,7 @@ No checker imports anything of the product. Each goes by what the docs promise.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -74,7 +75,7 @@ class Timeline:
         return elapsed
 
 
-class Judge:
+class Judge(ABC):
     """The checker of one workload. It is given the log of each agent, and then asked for its findings."""
 
     kinds: ClassVar[tuple[str, ...]]
@@ -91,19 +92,19 @@ class Judge:
             judge.add(node, log)
         return judge
 
-    def add(self, node: str, log: Iterable[Entry]) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def add(self, node: str, log: Iterable[Entry]) -> None: ...
 
-    def findings(self) -> Iterator[Finding]:
-        raise NotImplementedError
+    @abstractmethod
+    def findings(self) -> Iterator[Finding]: ...
 
-    def summary(self) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def summary(self) -> str: ...
 
     @property
+    @abstractmethod
     def was_tried(self) -> bool:
         """Whether the workload got far enough for a lack of findings to mean something."""
-        raise NotImplementedError
 
     def allows(self, allowance: str, subject: object, applies: bool) -> bool:
         """Returns `applies`, and counts the subject if so. Ask only of what would otherwise be a finding."""

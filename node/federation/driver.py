@@ -33,7 +33,7 @@ class Driver:
     def __init__(
         self, protocol: SyncProtocol, store: Store, clock: Callable[[], float], until: Until | None = None
     ) -> None:
-        """`clock` only dates signatures. Without `until`, a batch that has overtaken another is not waited with."""
+        """`clock` only dates signatures. Without `until`, a batch that comes out of order is left for a repeat."""
         self._protocol, self._commit, self._clock, self._until = protocol, store, clock, until
         self._verifier = RequestVerifier(lambda: protocol.keys.identity)
 

@@ -137,9 +137,10 @@ class Window:
     def give_up(self, is_lost: Callable[[Flight], bool] = lambda _: True) -> None:
         """Stops waiting for the first batch that is lost and for those behind it, so that their rows go again."""
         if flight := next(filter(is_lost, self.flights), None):
-            for sent in flight.unacked:
+            self._take_back(self.flights.index(flight) + 1)
+            for sent in self.flights.pop().unacked:
                 sent.lost()
-            self._take_back(self.flights.index(flight), rewinding_first=False)
+                self._overdue.append(sent)
             self._pacer.lost()
 
     def take_back_followers(self) -> None:
@@ -153,9 +154,10 @@ class Window:
             self._take_back(self.flights.index(flight))
             self.refused_size, self.refused_until = flight.size, now + _PROXY_SECONDS
 
-    def _take_back(self, index: int, *, rewinding_first: bool = True) -> None:
-        for flight in self.flights[index + (not rewinding_first) :]:
+    def _take_back(self, index: int) -> None:
+        """Has the rows of the batches from this one on go again, without counting them as lost."""
+        for flight in self.flights[index:]:
             for sent in flight.unacked:
                 sent.stream.rewind(sent.before)
-        self._overdue.extend(sent for flight in self.flights[index:] for sent in flight.unacked)
+                self._overdue.append(sent)
         del self.flights[index:]

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 from agent_comm.node.agents.directory import LOCAL
 from agent_comm.node.mail import queries
-from agent_comm.node.mail.queries import Turn
+from agent_comm.node.mail.queries import ConversationEntry
 from agent_comm.node.spool.database import Snapshot
 
 # How many messages at either end of a conversation are looked at, which bounds the work of a send
@@ -26,30 +26,32 @@ _ANSWER_WINDOW = 1000
 
 def depth(db: Snapshot, conversation: str, sender: str, is_task: bool) -> int:
     """The depth of a local agent's next message in a conversation, if that names no message that it answers."""
-    latest = queries.turns(db, conversation, sender, WINDOW, newest_first=True)
-    heard = [turn for turn in latest if turn.is_received and (turn.is_task or not is_task)]
+    latest = queries.entries(db, conversation, sender, WINDOW, newest_first=True)
+    heard = [entry for entry in latest if entry.is_received and (entry.is_task or not is_task)]
     # A ring that forks leaves each agent far behind with its reading, so there the unread mail must count.
     if heard and not heard[0].is_read:
-        start = queries.turns(db, conversation, sender, WINDOW, newest_first=False)
+        start = queries.entries(db, conversation, sender, WINDOW, newest_first=False)
         if not (_reads_answers(start) or _reads_answers(latest[::-1])):
-            heard = [turn for turn in heard if turn.is_read]
+            heard = [entry for entry in heard if entry.is_read]
     if not heard:
-        found = next((turn.depth for turn in latest if turn.is_own and not (turn.reply_to or is_task)), 0)
+        found = next((entry.depth for entry in latest if entry.is_own and not (entry.reply_to or is_task)), 0)
     # The search for a result costs more, so it waits until the depth begins to matter.
     elif heard[0].depth >= db.settings.limits.reply_depth // 2 and _is_result(db, conversation, sender, heard[0]):
         found = 0
     else:
         found = heard[0].depth + 1
-    return min([found, *(since + 1 for since, turn in enumerate(latest) if turn.from_person)])
+    return min([found, *(since + 1 for since, entry in enumerate(latest) if entry.from_person)])
 
 
-def _reads_answers(oldest_first: Sequence[Turn]) -> bool:
+def _reads_answers(oldest_first: Sequence[ConversationEntry]) -> bool:
     """Whether the agent has read something that came after a message of its own."""
-    first = next((turn.seq for turn in oldest_first if turn.is_own), None)
-    return first is not None and any(turn.is_received and turn.is_read and turn.seq > first for turn in oldest_first)
+    first = next((entry.seq for entry in oldest_first if entry.is_own), None)
+    return first is not None and any(
+        entry.is_received and entry.is_read and entry.seq > first for entry in oldest_first
+    )
 
 
-def _is_result(db: Snapshot, conversation: str, agent: str, heard: Turn) -> bool:
+def _is_result(db: Snapshot, conversation: str, agent: str, heard: ConversationEntry) -> bool:
     """Whether a message comes of work that the agent asked for, and so its next one is a new request."""
     if heard.is_task:
         return False

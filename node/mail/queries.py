@@ -93,7 +93,7 @@ class SortKey(NamedTuple):
     position: int
 
 
-class Turn(NamedTuple):
+class ConversationEntry(NamedTuple):
     """A message of a conversation, as it bears on one local agent."""
 
     seq: int
@@ -480,7 +480,7 @@ def is_deep_reply(db: Snapshot, seq: int) -> bool:
     return db.row(f"SELECT 1 FROM messages m WHERE seq = ? AND {_IS_DEEP_REPLY}", seq) is not None
 
 
-def turns(db: Snapshot, conversation: str, agent: str, limit: int, *, newest_first: bool) -> list[Turn]:
+def entries(db: Snapshot, conversation: str, agent: str, limit: int, *, newest_first: bool) -> list[ConversationEntry]:
     """The messages at one end of a conversation, less its notices."""
     order = f"ORDER BY seq {'DESC' * newest_first}"
     find = f"""SELECT seq, reply_to, depth, from_person, origin = '' AND sender = ?2,
@@ -489,7 +489,7 @@ def turns(db: Snapshot, conversation: str, agent: str, limit: int, *, newest_fir
         d.attempt OR d.peeked, d.pool IS NOT NULL
         FROM messages m LEFT JOIN deliveries d ON d.message = seq AND d.node = '' AND d.agent = ?2
         WHERE seq IN (SELECT seq FROM conversations WHERE conversation = ?1 {order} LIMIT ?3) AND NOT notice {order}"""
-    return [Turn(*row) for row in db.cursor(find, (conversation, agent, limit)).fetchall()]
+    return [ConversationEntry(*row) for row in db.cursor(find, (conversation, agent, limit)).fetchall()]
 
 
 def has_answered(db: Snapshot, conversation: str, seq: int, agent: str, among: int) -> bool:

@@ -210,7 +210,7 @@ def test_a_repeated_send_stays_a_repeat_after_its_conversation_was_halted(networ
 
 
 def test_mail_without_a_conversation_looks_at_no_other_mail(home, monkeypatch):
-    monkeypatch.delattr(queries, "turns")
+    monkeypatch.delattr(queries, "entries")
     assert home.status(home.send("b", "a", reply_to=home.send("a", "b"))) == "queued"
 
 
