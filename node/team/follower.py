@@ -37,9 +37,13 @@ def request(tx: Transaction, log: Log[Any], command: Event) -> None:
 
 
 def _send_request(tx: Transaction, log: Log[Any], command: Event) -> None:
-    data = {"log": log.id, "event": command.to_wire(tx.meta("node"), tx.now)}
+    data = {"log": log.id, "event": command.to_wire(tx.meta("node"), tx.now), "epoch": _leader_epoch(tx, log)}
     item = post(tx, log.leader, REQUEST, data, stream=log.id, since=since([command], tx.now))
     tx.execute(store.SET_REQUEST_ITEM, item, log.id, command.id)
+
+
+def _leader_epoch(tx: Transaction, log: Log[Any]) -> str:
+    return tx.value(PEER_EPOCH, log.leader) or ""
 
 
 def request_answered(tx: Transaction, outcome: EventReceipt) -> None:
@@ -47,7 +51,11 @@ def request_answered(tx: Transaction, outcome: EventReceipt) -> None:
     command, log = Event.from_json(outcome.data["event"]), store.get(tx, outcome.data["log"])
     if outcome.status == DONE or log is None or outcome.node != log.leader:
         return
-    if tx.execute(store.DELETE_REQUEST, log.id, command.id).rowcount:
+    if outcome.data.get("epoch") not in (None, "", _leader_epoch(tx, log)):
+        # The leader was restored meanwhile. The command must follow those that it lost, which the fetch brings out.
+        if not log.fetch_id and tx.row(store.REQUEST_WAS_SENT_AS, log.id, outcome.id):
+            _send_request(tx, log, command)
+    elif tx.execute(store.DELETE_REQUEST, log.id, command.id).rowcount:
         notices.send_refusal(tx, log, command, outcome.error or "")
 
 

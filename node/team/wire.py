@@ -89,6 +89,7 @@ class Request(Struct):
     log: Text
     event: Json
     age: Number = 0
+    epoch: Text = ""  # the leader's, as the follower knew it
 
     def command(self, own_id: str, now: float) -> Event:
         return _event(self.event, own_id, now - self.age)

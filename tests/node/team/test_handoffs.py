@@ -191,6 +191,36 @@ def test_after_the_leader_is_restored_the_others_send_their_commands_again(netwo
     assert (standing(cy, id), outcomes(cy), "ended" in cy.handoffs.show(id)) == (("submitted", "cy"), [], False)
 
 
+@pytest.mark.parametrize("kept", [0, 1])
+def test_a_command_that_waited_for_a_restored_leader_follows_those_that_it_lost(network, kept):
+    ana, bob, _ = trio(network)
+    id = offer(ana, "bob")
+    network.settle(2)
+    commands = [lambda: bob.handoffs.accept(id), lambda: bob.handoffs.update(id, "Half way")]
+    for command in commands[:kept]:
+        command()
+    network.settle(2)
+    with forgotten_by(ana.device):
+        for command in commands[kept:]:
+            command()
+        network.settle(2)
+        bob.handoffs.submit(id)
+    network.settle(8)
+    assert actions(ana, id) == actions(bob, id) == ["offer", "accept", "update", "submit"]
+    assert (bob.handoffs.show(id)["pending"], "refused" in bob.notices()) == ([], False)
+
+
+def test_a_refusal_for_a_restore_that_comes_after_the_fetch_s_answer_still_has_the_command_sent_again(network):
+    ana, bob, _ = trio(network)
+    id = offer(ana, "bob")
+    network.settle(2)
+    bob.handoffs.accept(id)
+    with bob.device.spool.write() as tx:
+        tx.execute("UPDATE outbox SET content = json_set(content, '$.epoch', 'earlier') WHERE kind = 'team.request'")
+    network.settle(4)
+    assert (standing(ana, id), "refused" in bob.notices()) == (("accepted", "bob@desk"), False)
+
+
 def test_a_long_log_is_fetched_in_parts(network):
     ana, bob, _ = trio(network)
     id = offer(ana, "bob")
