@@ -102,7 +102,7 @@ class StreamInfo:
     replicas: int
 
 
-def _new_client() -> "Client":
+def _new_client(closed: asyncio.Event) -> "Client":
     from nats.aio.client import Client
 
     class TolerantClient(Client):
@@ -111,6 +111,12 @@ def _new_client() -> "Client":
         async def _process_msg(self, *arguments: Any, **named: Any) -> None:
             with contextlib.suppress(ValueError, LookupError):
                 await super()._process_msg(*arguments, **named)
+
+        # Before it calls closed_cb, nats-py writes its last bytes, which raises on a broken connection.
+        async def _close(self, *arguments: Any, **named: Any) -> None:
+            with contextlib.suppress(OSError, RuntimeError):
+                await super()._close(*arguments, **named)
+            closed.set()
 
     return TolerantClient()
 
@@ -133,9 +139,9 @@ class NatsClient:
 
     def __init__(self, mesh: str) -> None:
         self.url, self._secure = "", False
-        self._client = _new_client()
-        self._mesh = mesh
         self._closed = asyncio.Event()
+        self._client = _new_client(self._closed)
+        self._mesh = mesh
         self._errors: list[Exception] = []
         # Each recent time-out doubles the next, so that a slow network gets the largest entries through in the end.
         self._timed_out_at: deque[float] = deque(maxlen=3)
@@ -162,16 +168,12 @@ class NatsClient:
         async def failed(error: Exception) -> None:
             self._errors = [*self._errors[-3:], error]
 
-        async def closed() -> None:
-            self._closed.set()
-
         self.url, self._secure = url, "tls" in options
         try:
             await self._client.connect(
                 url,
                 name="agent-comm",
                 error_cb=failed,
-                closed_cb=closed,
                 allow_reconnect=False,
                 max_reconnect_attempts=1,
                 reconnect_time_wait=0,
