@@ -82,6 +82,10 @@ BROKEN = {
 ALLOWED = {
     checker.FORGOTTEN: [*POST, restore("laptop", 10.5, 13), post_ends(None)],
     checker.REPLACED: [*HANDOFF, *did(RIVAL, yours=True), restore("laptop", 1.5, 3.5)],
+    checker.OVERTAKEN: [
+        *(*SPACE, *did(SEAT, key="#s"), restore("laptop", 1.5, 6)),
+        event("desk", "read", 7, since=7, posts=[], refusals=[["#s", "seat"]]),
+    ],
     checker.ENDED: [*did(OFFER), restore("laptop", 0, 2)],
     checker.REWOUND: [shows("desk", CLOSED, at=6), restore("desk", 3, 8), shows("desk", CLOSED[:2], at=9), *HANDOFF],
     checker.POST_AGAIN: [*POST, *read(13), restore("desk", 12, 14), *read(15), post_ends("acked")],

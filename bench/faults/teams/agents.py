@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from agent_comm import Message
 from faults.agent import LEASE_SECONDS, Agent, Watch, attempt, main, persist, say
 from faults.topology import NODES
 
@@ -52,7 +53,7 @@ class Member(Agent):
         for id in about:
             self.watch.add(id)
         if mail:
-            say("read", since=since, posts=posts, handoffs=about)
+            say("read", since=since, posts=posts, handoffs=about, refusals=list(filter(None, map(_refusal, mail))))
             persist(self.client.ack, *(message.id for message in mail))
             say("acked")
 
@@ -147,6 +148,14 @@ class Member(Agent):
 def _space(name: str) -> str:
     """Its name is a mark, so it needs no home to be told apart."""
     return f"#{name.lstrip('#').partition('@')[0]}"
+
+
+def _refusal(message: Message) -> tuple[str, str] | None:
+    """The log and the move, if this is a notice that a command was refused."""
+    data = message.payload_data or {}
+    if message.notice and data.get("event") == "refused":
+        return data.get("handoff_id") or _space(data["space"]), message.body.split()[1]
+    return None
 
 
 def _mark(event: dict[str, Any]) -> int | None:

@@ -19,6 +19,7 @@ COMMAND_LOST, HISTORY, TWO_OWNERS, POSTS = KINDS = (
 OUTRUN = "accepts that lost to a rival"
 FORGOTTEN = "commands and posts forgotten by their restored node"
 REPLACED = "commands that another took the place of after a restore"
+OVERTAKEN = "commands refused, with a notice, as their restored home got them out of order"
 ENDED = "spaces and handoffs that ended as their home was restored to before them"
 REWOUND = "histories that a restore shortened"
 POST_AGAIN = "posts handed out again by a restored node"
@@ -77,6 +78,8 @@ class Teams(Judge):
         self._posts: dict[int, Post] = defaultdict(Post)
         self._views: dict[str, dict[str, list[View]]] = defaultdict(lambda: defaultdict(list))
         """By the log or the post, and then by the node."""
+        self._refusals: dict[tuple[str, str, str], float] = {}
+        """By the node, the log and the move: when its agent last read that the home refused it."""
 
     def add(self, node: str, log: Iterable[Entry]) -> None:
         reads: list[Read] = []
@@ -97,6 +100,7 @@ class Teams(Judge):
                 case "stands":
                     self._views[entry["key"]][node].append(View(at, entry["seen"]))
                 case "read":
+                    self._refusals |= {(node, key, move): at for key, move in entry.get("refusals", ())}
                     reads = [Read(node, id, entry["since"]) for _, id in entry["posts"]]
                     for (mark, _), read in zip(entry["posts"], reads, strict=True):
                         self._posts[mark].reads.append(read)
@@ -179,10 +183,13 @@ class Teams(Judge):
                 yield TWO_OWNERS, f"{command.node} was told that it is theirs, and so it is of {rival.by}"
         elif command.done < math.inf and not any(event.mark == mark for event in final):
             is_taken = rival is not None and command.move != "seat"
+            told = self._refusals.get((command.node, command.key, command.move), -math.inf)
+            is_overtaken = told > command.begun and self.timeline.was_restored([first.node], first.begun, told)
             if not (
                 self.allows(OUTRUN, mark, is_taken and command.move == "accept" and not _is(rival, command))
                 or self.allows(FORGOTTEN, mark, self._is_forgotten(command))
                 or self.allows(REPLACED, mark, is_taken and was_restored)
+                or self.allows(OVERTAKEN, mark, is_overtaken)
             ):
                 yield COMMAND_LOST, f"the {command.move} {mark} of {command.node} never counted"
 
