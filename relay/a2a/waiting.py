@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from agent_comm.node.a2a.callers import Caller
 from agent_comm.node.errors import AgentCommError
 from agent_comm.node.spool import doorbell
+from agent_comm.relay import descriptors
 from agent_comm.relay.context import Relay
 
 MAX_PER_CALLER = 32
@@ -22,9 +23,9 @@ def _waiting(relay: Relay) -> Counter[str]:
 @contextlib.contextmanager
 def place(relay: Relay, caller: Caller) -> Iterator[doorbell.Doorbell]:
     """Takes a place, and yields a bell that rings when the caller gets a reply. Raises if none is free."""
-    waiting = _waiting(relay)
-    if waiting[caller.name] >= MAX_PER_CALLER or waiting.total() >= MAX_IN_ALL:
-        cause = f"At most {MAX_PER_CALLER} calls of a token, and {MAX_IN_ALL} in all, may wait at once."
+    waiting, in_all = _waiting(relay), descriptors.within_a_quarter(MAX_IN_ALL, each=2)
+    if waiting[caller.name] >= MAX_PER_CALLER or waiting.total() >= in_all:
+        cause = f"At most {MAX_PER_CALLER} calls of a token, and {in_all} in all, may wait at once."
         raise AgentCommError(f"{cause} Set returnImmediately, and ask with GetTask.", code="rate_limited")
     waiting[caller.name] += 1
     try:

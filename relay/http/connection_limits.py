@@ -6,12 +6,12 @@ answered is never cut, however long it waits for mail. admission.py limits how o
 """
 
 import asyncio
-import sys
 from collections import Counter
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from agent_comm.relay import descriptors
 from agent_comm.relay.context import Relay
 from agent_comm.relay.http.admission import Admission
 from agent_comm.relay.http.requests import AUTHENTICATED
@@ -27,16 +27,6 @@ _MAX_FULL_BODIES = 8
 _LARGE_HEAD = f"The request's head is more than {_MAX_HEAD_BYTES:,} bytes or {_MAX_HEADERS} headers.".encode()
 
 
-def _max_unauthenticated() -> int:
-    """The limit on unauthenticated connections, which leaves most file descriptors to members, calls and files."""
-    if sys.platform == "win32":
-        return _MAX_UNAUTHENTICATED
-    import resource
-
-    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return _MAX_UNAUTHENTICATED if descriptors < 0 else min(_MAX_UNAUTHENTICATED, descriptors // 4)
-
-
 class Unauthenticated:
     """The unauthenticated connections that the relay waits for, oldest first, with the bytes that each has sent."""
 
@@ -45,7 +35,7 @@ class Unauthenticated:
         self.admission = Admission()
         self._waiting: dict[LimitedConnection, int] = {}
         self._bytes = 0
-        self._max_connections = _max_unauthenticated()
+        self._max_connections = descriptors.within_a_quarter(_MAX_UNAUTHENTICATED)
         self._max_bytes = _MAX_FULL_BODIES * relay.spool.settings.limits.request_bytes
 
     def add(self, connection: "LimitedConnection", received: int = 0) -> None:
