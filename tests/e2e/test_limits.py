@@ -22,7 +22,7 @@ from agent_comm.node.settings import MIB
 from agent_comm.node.transfers.wire import BLOCKS_PATH
 from support import wait_until
 from support.api import Program, signed
-from support.caps import CAPPED, MEMORY_BYTES
+from support.caps import CAPPED, MEMORY_BYTES, capped
 from support.nodes import Node
 
 pytestmark = [pytest.mark.long, pytest.mark.skipif(sys.platform != "linux", reason="the caps need Linux")]
@@ -47,12 +47,6 @@ A2A_SEND = (
 
 def nested(depth):
     return {"a": nested(depth - 1)} if depth > 1 else {}
-
-
-def capped(*command, **options):
-    done = subprocess.run([*CAPPED, *map(str, command)], capture_output=True, text=True, timeout=120, **options)
-    assert "Traceback" not in done.stderr, done.stderr
-    return done.stdout + done.stderr
 
 
 def tool_call(draft, tool="comm_send"):

@@ -1,5 +1,6 @@
 """Starting a program under a cap on memory, processor time and descriptors, as the system enforces them."""
 
+import subprocess
 import sys
 
 MEMORY_BYTES = 512 * 1024 * 1024
@@ -15,3 +16,10 @@ os.execv(sys.argv[1], sys.argv[1:])
 
 # Put it before a command.
 CAPPED = [sys.executable, "-c", _CAPPED]
+
+
+def capped(*command, **options):
+    """Runs a command under the caps, and returns all that it printed."""
+    done = subprocess.run([*CAPPED, *map(str, command)], capture_output=True, text=True, timeout=120, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.stdout + done.stderr

@@ -78,10 +78,10 @@ class Coder:
         return ["bridge", "coder", "--acp", self.command, "--cwd", str(self.folder), *flags]
 
     @contextlib.contextmanager
-    def process(self, *flags):
+    def process(self, *flags, prefix=()):
         with self.place.log.open("ab") as log:
             bridge = subprocess.Popen(
-                [*self.place.command, *self.arguments(*flags)], stdout=subprocess.PIPE, stderr=log
+                [*prefix, *self.place.command, *self.arguments(*flags)], stdout=subprocess.PIPE, stderr=log
             )
         with bridge:
             try:
