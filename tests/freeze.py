@@ -1,6 +1,7 @@
 """Freezes what this code stores and says, for every later release to be tested against.
 
 python tests/freeze.py home     tests/node/homes/format-N.json, for the spool's current format
+python tests/freeze.py backup   tests/node/backups/release-V.json, for the current version
 python tests/freeze.py wire     tests/node/transcripts/release-V.json, for the current version
 
 A frozen file is never written again. Its keys belong to throw-away nodes.
@@ -27,7 +28,7 @@ from agent_comm.node.person import writing
 from agent_comm.node.spool import migrations
 from agent_comm.node.team import notes
 from agent_comm.team import Handoffs, Spaces
-from support.frozen import HOMES, TRANSCRIPTS, freeze
+from support.frozen import BACKUPS, HOMES, TRANSCRIPTS, back_up, freeze
 from support.marked_worker import working
 from support.recording import Recording
 
@@ -35,7 +36,7 @@ from support.recording import Recording
 FILE = bytes(range(256)) * 66
 
 
-def home(network):
+def home(network, keep=freeze):
     """Two nodes in the middle of a job, with a message in each status."""
     laptop, desk = network.mesh("laptop", "desk")
     laptop.register("ana", "plan")
@@ -118,8 +119,13 @@ def home(network):
         "signal_token": signal_admin.add(laptop.spool, "ci", "ana")["token"],
         "mcp_token": token_admin.create(laptop.spool, "ana", ["comm"])["token"],
         "secret_hex": secrets.generate(laptop.spool, "ana")["secret_hex"],
-        "nodes": {device.name: freeze(device) for device in (laptop, desk)},
+        "nodes": {device.name: keep(device) for device in (laptop, desk)},
     }
+
+
+def backup(network):
+    """The same two nodes, as the backup file of each."""
+    return home(network, back_up)
 
 
 def wire(network):
@@ -229,11 +235,12 @@ def _written(call):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=("home", "wire"))
+    parser.add_argument("what", choices=("home", "backup", "wire"))
     parser.add_argument("--to", type=Path, metavar="FILE", help="write it here instead")
     given = parser.parse_args(arguments)
     make, usual = {
         "home": (home, HOMES / f"format-{migrations.VERSION}.json"),
+        "backup": (backup, BACKUPS / f"release-{__version__}.json"),
         "wire": (wire, TRANSCRIPTS / f"release-{__version__}.json"),
     }[given.what]
     path = given.to or usual

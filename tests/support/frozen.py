@@ -1,12 +1,15 @@
-"""A device's home as JSON, and back."""
+"""A device's home or its backup as JSON, and back."""
 
 import base64
 import contextlib
 import sqlite3
 from pathlib import Path
 
+from agent_comm.node.backup import create, restore
+from agent_comm.node.home import Home
 from support.network import Device
 
+BACKUPS = Path(__file__).parent.parent / "node" / "backups"
 HOMES = Path(__file__).parent.parent / "node" / "homes"
 TRANSCRIPTS = Path(__file__).parent.parent / "node" / "transcripts"
 
@@ -41,4 +44,17 @@ def thaw(network, name, frozen, *, hub=False):
     with contextlib.closing(sqlite3.connect(keys.parent / "coordination.db")) as connection:
         connection.executescript("\n".join(frozen["sql"]))
     network.devices.append(device := Device(network, name, hub))
+    return device
+
+
+def back_up(device):
+    create.save(device.home, path := device.network.folder / f"{device.name}.backup")
+    return {"backup_base64": base64.b64encode(path.read_bytes()).decode()}
+
+
+def restored(network, name, frozen):
+    """The device of a frozen backup, with its relay not yet started."""
+    (path := network.folder / f"{name}.backup").write_bytes(base64.b64decode(frozen["backup_base64"]))
+    restore.restore(Home(network.folder / name), path, clock=network.clock)
+    network.devices.append(device := Device(network, name, False))
     return device
