@@ -2,7 +2,7 @@
 
 A copy only grows, with one exception. If it stops matching what the leader sends, as after a restore or a move, the
 follower fetches the whole log, and the answer to that very fetch replaces the copy. It then sends again those commands
-of its own agents that went missing.
+of its own agents that went missing, and after them those that were still pending.
 """
 
 from collections.abc import Container
@@ -30,20 +30,21 @@ FETCH = "team.fetch"
 
 
 def request(tx: Transaction, log: Log[Any], command: Event) -> None:
-    """Stores a local agent's command as pending, and queues it for the leader."""
+    """Stores a local agent's command as pending, and queues it for the leader unless a fetch is outstanding."""
     position = max(tx.value(store.LAST_REQUEST_POSITION, log.id) or 0, len(log.events)) + 1
     tx.execute(store.ADD_REQUEST, log.id, command.id, position, dumps(command.to_json()))
-    _send_request(tx, log, command)
+    if not log.fetch_id:
+        _send_request(tx, log, command)
+    elif not tx.row(store.IS_QUEUED, log.leader, log.fetch_id):
+        # The command waits for the answer, which a restore of this node may have lost.
+        fetch(tx, log)
 
 
 def _send_request(tx: Transaction, log: Log[Any], command: Event) -> None:
-    data = {"log": log.id, "event": command.to_wire(tx.meta("node"), tx.now), "epoch": _leader_epoch(tx, log)}
+    epoch = tx.value(PEER_EPOCH, log.leader) or ""
+    data = {"log": log.id, "event": command.to_wire(tx.meta("node"), tx.now), "epoch": epoch}
     item = post(tx, log.leader, REQUEST, data, stream=log.id, since=since([command], tx.now))
     tx.execute(store.SET_REQUEST_ITEM, item, log.id, command.id)
-
-
-def _leader_epoch(tx: Transaction, log: Log[Any]) -> str:
-    return tx.value(PEER_EPOCH, log.leader) or ""
 
 
 def request_answered(tx: Transaction, outcome: EventReceipt) -> None:
@@ -51,11 +52,7 @@ def request_answered(tx: Transaction, outcome: EventReceipt) -> None:
     command, log = Event.from_json(outcome.data["event"]), store.get(tx, outcome.data["log"])
     if outcome.status == DONE or log is None or outcome.node != log.leader:
         return
-    if outcome.data.get("epoch") not in (None, "", _leader_epoch(tx, log)):
-        # The leader was restored meanwhile. The command must follow those that it lost, which the fetch brings out.
-        if not log.fetch_id and tx.row(store.REQUEST_WAS_SENT_AS, log.id, outcome.id):
-            _send_request(tx, log, command)
-    elif tx.execute(store.DELETE_REQUEST, log.id, command.id).rowcount:
+    if tx.execute(store.DELETE_REQUEST, log.id, command.id).rowcount:
         notices.send_refusal(tx, log, command, outcome.error or "")
 
 
@@ -98,7 +95,7 @@ def receive_log(tx: Transaction, origin: str, id: str, part: "wire.LogPart") -> 
         _react(tx, log)
     # A leader starts over for a restored follower, whose outstanding fetch may have been answered before the restore.
     awaiting = log.fetch_id and (start or part.answers)
-    if events and not awaiting and not (fits and current and not log.ended):
+    if events and not awaiting and (log.fetch_id or not (fits and current and not log.ended)):
         fetch(tx, log)
 
 
@@ -153,7 +150,7 @@ def _replace(tx: Transaction, log: Log[Any], start: int, events: list[Event], *,
         return
     rewrite(tx, log, start, events, last=last)
     if last:
-        log.ended = None
+        log.ended = log.fetch_id = None
         tx.execute(store.SET_ENDED, None, log.id)
         for command in store.pending(tx, log):
             if not tx.row(store.REQUEST_IS_QUEUED, log.id, command.id):
@@ -180,6 +177,8 @@ def rewrite(tx: Transaction, log: Log[Any], start: int, events: list[Event], *, 
 
 def _rewind(tx: Transaction, log: Log[Any], length: int) -> None:
     """Cuts the copy to a length. The commands of this node and its agents that are cut become pending again."""
+    # Those that are pending already were made later.
+    tx.execute(store.MOVE_REQUESTS_BACK, len(log.events), log.id)
     for position, event in enumerate(log.events[length:], length + 1):
         if event.by.node == LOCAL and event.action not in (DROP, LEAD):
             tx.execute(store.ADD_REQUEST, log.id, event.id, position, dumps(event.to_json()))
@@ -217,6 +216,8 @@ def leader_gone(tx: Transaction, log: Log[Any]) -> None:
 def peer_changed(tx: Transaction, node: str, news: PeerNews) -> None:
     if news == "restored":
         for log in store.led_by(tx, node):
+            # They are sent again after the commands that the leader has lost.
+            tx.execute(store.DROP_QUEUED_ITEMS, node, log.id, REQUEST)
             fetch(tx, log)
     elif news == "gone" and (logs := store.led_by(tx, node)):
         # Imported here so that a local command loads no cryptography.

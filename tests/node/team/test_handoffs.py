@@ -10,6 +10,7 @@ from agent_comm.node.federation.items import parse
 from agent_comm.node.mesh import admin
 from agent_comm.node.team import baton, handoff_state, handoffs
 from support import refused
+from support.network import only, through_hub
 from support.teams import Agent, forgotten_by, gather, send_item, trio, verdict
 
 
@@ -210,15 +211,34 @@ def test_a_command_that_waited_for_a_restored_leader_follows_those_that_it_lost(
     assert (bob.handoffs.show(id)["pending"], "refused" in bob.notices()) == ([], False)
 
 
-def test_a_refusal_for_a_restore_that_comes_after_the_fetch_s_answer_still_has_the_command_sent_again(network):
+@pytest.mark.parametrize("is_at_the_hub", [False, True])
+def test_a_command_does_not_overtake_one_that_waits_for_a_restored_leader(network, is_at_the_hub):
+    hub, laptop, desk = through_hub(network)
+    ana, bob = Agent(laptop, "ana"), Agent(desk, "bob")
+    network.settle(3)
+    id = offer(ana, "bob@desk")
+    network.settle(3)
+    with forgotten_by(laptop):
+        bob.handoffs.accept(id)
+    if is_at_the_hub:
+        only(network, hub, desk)
+    only(network, hub, laptop)
+    only(network, hub, desk)
+    bob.handoffs.submit(id)
+    only(network, hub, laptop, desk)
+    network.settle(6, 10)
+    assert (actions(ana, id), "refused" in bob.notices()) == (["offer", "accept", "submit"], False)
+
+
+def test_a_command_does_not_wait_for_ever_for_the_answer_to_a_fetch_that_was_lost(network):
     ana, bob, _ = trio(network)
     id = offer(ana, "bob")
     network.settle(2)
-    bob.handoffs.accept(id)
     with bob.device.spool.write() as tx:
-        tx.execute("UPDATE outbox SET content = json_set(content, '$.epoch', 'earlier') WHERE kind = 'team.request'")
+        tx.execute("UPDATE team_logs SET asked = 'lost'")
+    bob.handoffs.accept(id)
     network.settle(4)
-    assert (standing(ana, id), "refused" in bob.notices()) == (("accepted", "bob@desk"), False)
+    assert standing(ana, id) == ("accepted", "bob@desk")
 
 
 def test_a_long_log_is_fetched_in_parts(network):

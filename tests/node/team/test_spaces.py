@@ -10,6 +10,7 @@ from agent_comm.node.mail.routing import Destination, Recipients
 from agent_comm.node.mesh import admin
 from agent_comm.node.team import spaces
 from support import refused
+from support.network import only, through_hub
 from support.teams import Agent, forgotten_by, gather, send_item, trio, verdict
 
 
@@ -335,6 +336,28 @@ def test_a_restored_member_gets_its_space_back(network):
     network.settle(6, seconds=21)
     assert bob.spaces.history("build")["events"] == ana.spaces.history("build")["events"]
     assert bob.members()["ana@laptop"]["state"] == "planning"
+
+
+def test_commands_that_a_restored_leader_lost_come_before_one_that_was_made_on_a_lagging_copy(network):
+    hub, laptop, desk = through_hub(network)
+    ana, bob = Agent(laptop, "ana"), Agent(desk, "bob")
+    network.settle(3)
+    gather(network, ana, bob)
+    with forgotten_by(laptop):
+        only(network, hub, desk)
+        bob.spaces.seat("build", "first")
+        network.settle(2)
+        only(network, hub)
+        ana.spaces.seat("build", "own")
+        only(network, hub, laptop)
+        only(network, hub)
+        bob.spaces.seat("build", "second")
+        only(network, hub, desk)
+        network.blocked |= {(laptop, hub), (hub, laptop)}
+        laptop.start()
+    network.blocked = {(laptop, desk), (desk, laptop)}
+    network.settle(8, 10)
+    assert [event["seat"] for event in ana.spaces.history("build")["events"][-2:]] == ["first", "second"]
 
 
 def test_members_are_told_when_a_restored_leader_no_longer_has_the_space(network):
