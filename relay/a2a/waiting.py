@@ -11,8 +11,8 @@ from agent_comm.node.spool import doorbell
 from agent_comm.relay import descriptors
 from agent_comm.relay.context import Relay
 
-MAX_PER_CALLER = 32
 MAX_IN_ALL = 128
+_CALLERS_TO_FILL = 4
 
 
 @functools.cache
@@ -24,8 +24,9 @@ def _waiting(relay: Relay) -> Counter[str]:
 def place(relay: Relay, caller: Caller) -> Iterator[doorbell.Doorbell]:
     """Takes a place, and yields a bell that rings when the caller gets a reply. Raises if none is free."""
     waiting, in_all = _waiting(relay), descriptors.within_a_quarter(MAX_IN_ALL, each=2)
-    if waiting[caller.name] >= MAX_PER_CALLER or waiting.total() >= in_all:
-        cause = f"At most {MAX_PER_CALLER} calls of a token, and {in_all} in all, may wait at once."
+    per_caller = in_all // _CALLERS_TO_FILL
+    if waiting[caller.name] >= per_caller or waiting.total() >= in_all:
+        cause = f"At most {per_caller} calls of a token, and {in_all} in all, may wait at once."
         raise AgentCommError(f"{cause} Set returnImmediately, and ask with GetTask.", code="rate_limited")
     waiting[caller.name] += 1
     try:

@@ -65,12 +65,15 @@ def test_an_a2a_caller_s_task_beyond_its_2000_open_ones_is_refused(node):
 
 def test_an_a2a_call_is_refused_before_those_that_wait_use_up_the_relay_s_descriptors(node):
     bob, places = node.client("bob"), DESCRIPTORS // 8
-    first, second = (caller_admin.create(node.spool, "bob", name)["token"] for name in ("first", "second"))
+    *tokens, last = (caller_admin.create(node.spool, "bob", f"outsider-{number}")["token"] for number in range(5))
     node.serve(prefix=CAPPED)
     with ThreadPoolExecutor(places) as pool:
-        waiting = [pool.submit(a2a_send, node, first, str(number), waits=True) for number in range(places)]
-        wait_until(lambda: stored(node) == places)
-        assert f"and {places} in all" in a2a_send(node, second, "more", waits=True)
+        waiting, refusal = [], f"{places // 4} calls of a token, and {places} in all"
+        for token in tokens:
+            waiting.extend(pool.submit(a2a_send, node, token, str(id), waits=True) for id in range(places // 4))
+            wait_until(lambda: stored(node) == len(waiting))
+            assert refusal in a2a_send(node, token, "more", waits=True)
+        assert refusal in a2a_send(node, last, "more", waits=True)
         assert (stored(node), any(call.done() for call in waiting)) == (places, False)
         for task in bob.poll(places):
             bob.reply(task, "Done")
