@@ -57,6 +57,10 @@ BROKEN = {
         TWO_REPLIES,
         [*QUESTION, *answer(1), reply(2), restore("hub", 0.5, 3), *answer(4), reply(5, id="o"), ACKED],
     ),
+    "a second reply, though the backup had the first": (
+        TWO_REPLIES,
+        [*PROMPT, done(2), ACKED, restore("desk", 500, 505), done(600, "o")],
+    ),
     "the other choice": (FALSE_REPLY, [*QUESTION, *answer(1), reply(3, "Drop"), ACKED]),
     "not marked as the person's": (FALSE_REPLY, [*QUESTION, *answer(1), reply(3, from_person=False), ACKED]),
     "another prompt's reply": (FALSE_REPLY, [*PROMPT, reply(3, "Done: 2", from_person=False), ACKED]),

@@ -52,6 +52,14 @@ BROKEN = {
     "acked too soon": (MISCOUNTED, [*TASK, took(1), stands(2, "acked", "desk"), *DONE]),
     "two acks count": (MISCOUNTED, [*BOTH_ACK, stands(12, "acked", "hub")]),
     "an ack never counts": (MISCOUNTED, [*TASK, took(1), took(2), took(3), *acked(4), stands(9, "failed")]),
+    "an ack never counts, long before a restore": (
+        MISCOUNTED,
+        [*TASK, took(1), took(2), took(3), *acked(4), stands(9, "failed"), restore("laptop", 500, 505)],
+    ),
+    "uncertain as a node without takers was restored": (
+        JOB_LOST,
+        [*TASK, CANCEL, restore("relic", 1, 3), stands(4, "failed", cancel="uncertain")],
+    ),
     "read before": (WRONGLY_CANCELLED, [*TASK, took(1), CANCEL, stands(3, "cancelled")]),
     "read after": (WRONGLY_CANCELLED, [*TASK, CANCEL, stands(3, "cancelled"), took(4), *DONE]),
     "unasked": (WRONGLY_CANCELLED, [*TASK, stands(1, "cancelled")]),

@@ -99,6 +99,14 @@ BROKEN = {
     "stays queued": (LOST, [*SENT, status(500, "queued")]),
     "stays unconfirmed": (LOST, [*HASTY, status(500, "unconfirmed")]),
     "forgotten by its sender": (LOST, [*SENT, status(1, "not found")]),
+    "forgotten by its sender, and unread though its destination's backup had it": (
+        LOST,
+        [*SENT, status(1, "queued"), restore("laptop", -1, 2), restore("desk", 500, 505), status(600, "not found")],
+    ),
+    "a retry without effect, after a restore that kept the failure": (
+        RETRY,
+        [*FAILED, restore("desk", 50, 55), *retry(100, "failed"), status(120, "failed")],
+    ),
     "never followed": (LOST, SENT),
     "acked by nobody": (LOST, [*SENT, status(1, "acked")]),
     "no notice": (LOST, [*SENT, *THRICE, status(5, "failed")]),

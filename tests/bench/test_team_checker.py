@@ -44,9 +44,24 @@ def post_ends(status):
     return event("laptop", "stands", 30, key="msg_1", seen=status and {"statuses": {"member@desk": status}})
 
 
+def refused_seats(node, *marks):
+    """Seats that never count, a restore of their home, and one notice of a refusal."""
+    events = [CREATE, ["join", f"member@{node}", 2]]
+    return [
+        *did(*events, *(["seat", f"member@{node}", mark] for mark in marks), key="#s"),
+        restore("laptop", 1.5, 6),
+        event(node, "read", 7, since=7, posts=[], refusals=[["#s", "seat"]]),
+        *(shows(each, events, key="#s") for each in ("laptop", node)),
+    ]
+
+
 HANDOFF = [*did(*CLOSED), *agree(CLOSED)]
 SPACE = [*did(*JOINED, key="#s"), *agree(JOINED, key="#s")]
-POST = [*SPACE, event("laptop", "posting", 11, mark=9, space="#s"), event("laptop", "posted", 12, mark=9, key="msg_1")]
+POST = [
+    *SPACE,
+    event("laptop", "posting", 11, mark=9, space="#s", members=["member@desk"]),
+    event("laptop", "posted", 12, mark=9, key="msg_1"),
+]
 
 LAWFUL = {
     "a handoff": [shows("desk", CLOSED[:2], at=3), *HANDOFF],
@@ -61,6 +76,21 @@ BROKEN = {
     "another node's command that a restored home lost": (
         COMMAND_LOST,
         [*SPACE, *did(SEAT, key="#s"), restore("laptop", 2.5, 6)],
+    ),
+    "a command that today's nodes let be overtaken": (COMMAND_LOST, refused_seats("desk", 3)),
+    "two commands lost, and one notice": (COMMAND_LOST, refused_seats("relic", 3, 4)),
+    "a command given twice, long before a restore": (
+        COMMAND_LOST,
+        [*HANDOFF, *did(["submit", "member@desk", 3]), restore("desk", 500, 505)],
+    ),
+    "a copy that outlives its log": (HISTORY, [*did(OFFER), restore("laptop", 0, 2), shows("desk", [OFFER])]),
+    "both rivals win, long before a restore": (
+        TWO_OWNERS,
+        [*HANDOFF, *did(RIVAL, yours=True), restore("laptop", 500, 505)],
+    ),
+    "a post that leaves out a member": (
+        POSTS,
+        [*POST, event("laptop", "stands", 30, key="msg_1", seen={"statuses": {}})],
     ),
     "a copy that lags": (HISTORY, [*did(*CLOSED), shows("laptop", CLOSED), shows("desk", CLOSED[:3])]),
     "a party without a copy": (HISTORY, [*did(*CLOSED), shows("laptop", CLOSED)]),
@@ -82,10 +112,7 @@ BROKEN = {
 ALLOWED = {
     checker.FORGOTTEN: [*POST, restore("laptop", 10.5, 13), post_ends(None)],
     checker.REPLACED: [*HANDOFF, *did(RIVAL, yours=True), restore("laptop", 1.5, 3.5)],
-    checker.OVERTAKEN: [
-        *(*SPACE, *did(SEAT, key="#s"), restore("laptop", 1.5, 6)),
-        event("desk", "read", 7, since=7, posts=[], refusals=[["#s", "seat"]]),
-    ],
+    checker.OVERTAKEN: refused_seats("relic", 3),
     checker.ENDED: [*did(OFFER), restore("laptop", 0, 2)],
     checker.REWOUND: [shows("desk", CLOSED, at=6), restore("desk", 3, 8), shows("desk", CLOSED[:2], at=9), *HANDOFF],
     checker.POST_AGAIN: [*POST, *read(13), restore("desk", 12, 14), *read(15), post_ends("acked")],

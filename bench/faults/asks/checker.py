@@ -135,8 +135,8 @@ class Asks(Judge):
                 yield TWO_REPLIES, "the person could answer twice"
         # The asker's node keeps only the first answer to a question. A worker's reply is committed with its ack.
         keeper = ask.origin if ask.is_question else ask.destination
-        for reply in replies[1:]:
-            if not self.undone(AGAIN, ask, keeper, ask.at, reply.at, reply.at):
+        for before, reply in itertools.pairwise(replies):
+            if not self.undone(AGAIN, ask, keeper, ask.at, before.at, reply.at):
                 yield TWO_REPLIES, f"its asker got {len(replies)}"
 
     def _ending(self, ask: Ask, replies: list[Reply]) -> Iterator[Finding]:

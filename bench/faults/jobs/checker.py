@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from faults.judge import Finding, Judge, Timeline, tally
 from faults.logs import Entry
-from faults.topology import NODES
+from faults.topology import CURRENT
 
 JOB_LOST, MISCOUNTED, WRONGLY_CANCELLED, EARLY = KINDS = (
     *("jobs lost", "acks miscounted"),
@@ -122,7 +122,7 @@ class Jobs(Judge):
             yield MISCOUNTED, "it ended as failed, though it was acked"
         elif last.cancel == "uncertain":
             # Only the pool's node knows to which takers a task was assigned.
-            hops = [(job.origin, job.destination), *((job.destination, node) for node in NODES * job.is_task)]
+            hops = [(job.origin, job.destination), *((job.destination, node) for node in CURRENT * job.is_task)]
             if not self.allows(UNCERTAIN, id(job), any(self._has_news(*hop, job.at, last.at) for hop in hops)):
                 yield JOB_LOST, "its cancel is uncertain, though no restore came between"
         elif last.status == "failed" and attempts < (1 if last.cancel else _ATTEMPTS):
@@ -143,7 +143,7 @@ class Jobs(Judge):
     def _stands(self, job: Job, node: str, at: float) -> bool:
         """The pool's node hears of an ack later, and may forget it then."""
         is_undone = self.timeline.forgot(node, job.acks_begun[f"taker@{node}"], at)
-        is_undone |= job.is_task and self.timeline.was_restored([job.destination], job.at)
+        is_undone |= job.is_task and self.timeline.was_restored([job.destination], job.at, job.looks[-1].at)
         return not self.allows(UNACKED, id(job), is_undone)
 
     def _cancels(self, job: Job) -> Iterator[Finding]:

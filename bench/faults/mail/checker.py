@@ -227,18 +227,18 @@ class Mails(Judge):
 
     def _forgotten(self, mail: Mail) -> Iterator[Finding]:
         """What had reached another node stays there, although its sender has forgotten it."""
-        batch = mail.batch
+        batch, queued = mail.batch, next((look for look in mail.looks if look.status == "queued"), None)
         if (
             not mail.offers
-            and any(look.status == "queued" for look in mail.looks)
+            and queued
             and not self._may_have_expired(mail, batch.at, mail.looks[-1].at)
-            and not self.timeline.was_restored([batch.destination], batch.at)
+            and not self.timeline.forgot(batch.destination, batch.at, queued.at)
         ):
             yield LOST, "it had reached its destination, and nobody was handed it"
 
     def _retries(self, mail: Mail) -> Iterator[Finding]:
         """Each gives a new TTL and three more attempts, and its end gives another notice."""
-        batch, fault = mail.batch, None
+        fault = None
         for look in mail.looks:
             done = [retry for retry in mail.retries if retry.done < look.since]
             due = _ATTEMPTS * (1 + sum(retry.status == "failed" for retry in done))
@@ -253,9 +253,18 @@ class Mails(Judge):
             notices = self._history.notices.get(mail.ids[0], {})
             if look.status in ("failed", "expired") and len(notices) <= len(done):
                 fault = look, f"it was retried {len(done)} times, and its sender got {len(notices)} notices"
-        ends = batch.origin, batch.destination
-        if fault and not self.allows(UNRETRIED, id(mail), self.timeline.was_restored(ends, batch.at, fault[0].at)):
+        if fault and not self.allows(UNRETRIED, id(mail), self._is_unretried(mail, fault[0])):
             yield RETRY, fault[1]
+
+    def _is_unretried(self, mail: Mail, look: Look) -> bool:
+        """Whether a restore before a look undid a retry, or the end that the first retry was to follow."""
+        batch, timeline = mail.batch, self.timeline
+        ended = next(each for each in mail.looks if each.status in ("failed", "expired", "unconfirmed"))
+        return any(
+            timeline.forgot(node, batch.at, ended.at, look.at)
+            or timeline.was_restored([node], mail.retries[0].begun, look.at)
+            for node in (batch.origin, batch.destination)
+        )
 
     @property
     def was_tried(self) -> bool:

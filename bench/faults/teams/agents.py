@@ -139,7 +139,8 @@ class Member(Agent):
         elif self.begins(0.04):
             self._do(key, "seat", lambda mark: spaces.seat(key, mark))
         elif self.begins(0.06) and len({by for _, by, _ in seen["events"]}) > 1:
-            say("posting", mark=(mark := self.serials()), space=key)
+            others = sorted({by for _, by, _ in seen["events"]} - {self.address})
+            say("posting", mark=(mark := self.serials()), space=key, members=others)
             if id := attempt(_OVERTAKEN, self.client.send, key, str(mark)):
                 say("posted", mark=mark, key=id)
                 self.watch.add(id)

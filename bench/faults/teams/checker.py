@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from faults.judge import Finding, Judge, Timeline, tally
 from faults.logs import Entry
+from faults.topology import FIRST_RELEASE
 
 COMMAND_LOST, HISTORY, TWO_OWNERS, POSTS = KINDS = (
     *("commands lost", "histories that differ or are false"),
@@ -19,7 +20,7 @@ COMMAND_LOST, HISTORY, TWO_OWNERS, POSTS = KINDS = (
 OUTRUN = "accepts that lost to a rival"
 FORGOTTEN = "commands and posts forgotten by their restored node"
 REPLACED = "commands that another took the place of after a restore"
-OVERTAKEN = "commands refused, with a notice, as their restored home got them out of order"
+OVERTAKEN = "commands refused, with a notice, as the first release let them lose their order in a restore"
 ENDED = "spaces and handoffs that ended as their home was restored to before them"
 REWOUND = "histories that a restore shortened"
 POST_AGAIN = "posts handed out again by a restored node"
@@ -66,6 +67,8 @@ class Read:
 class Post:
     command: Command | None = None
     space: str = ""
+    members: list[str] = field(default_factory=list)
+    """The others in the space, as its sender had last seen it."""
     reads: list[Read] = field(default_factory=list)
 
 
@@ -78,8 +81,8 @@ class Teams(Judge):
         self._posts: dict[int, Post] = defaultdict(Post)
         self._views: dict[str, dict[str, list[View]]] = defaultdict(lambda: defaultdict(list))
         """By the log or the post, and then by the node."""
-        self._refusals: dict[tuple[str, str, str], float] = {}
-        """By the node, the log and the move: when its agent last read that the home refused it."""
+        self._refusals: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+        """By the node, the log and the move: when its agent read that the home refused one."""
 
     def add(self, node: str, log: Iterable[Entry]) -> None:
         reads: list[Read] = []
@@ -94,13 +97,19 @@ class Teams(Judge):
                 case "refused":
                     self._commands[mark].is_refused = True
                 case "posting":
-                    self._posts[mark].command, self._posts[mark].space = Command(node, "post", None, at), entry["space"]
+                    post = self._posts[mark]
+                    post.command, post.space, post.members = (
+                        Command(node, "post", None, at),
+                        entry["space"],
+                        entry["members"],
+                    )
                 case "posted":
                     self._posts[mark].command.key, self._posts[mark].command.done = entry["key"], at
                 case "stands":
                     self._views[entry["key"]][node].append(View(at, entry["seen"]))
                 case "read":
-                    self._refusals |= {(node, key, move): at for key, move in entry.get("refusals", ())}
+                    for key, move in entry.get("refusals", ()):
+                        self._refusals[node, key, move].append(at)
                     reads = [Read(node, id, entry["since"]) for _, id in entry["posts"]]
                     for (mark, _), read in zip(entry["posts"], reads, strict=True):
                         self._posts[mark].reads.append(read)
@@ -140,6 +149,9 @@ class Teams(Judge):
         if not final:
             if not self.allows(ENDED, key, self._is_forgotten(first)):
                 yield COMMAND_LOST, f"its home {home} does not have it"
+            for node, each in views.items():
+                if each[-1].seen and not each[-1].seen.get("ended"):
+                    yield HISTORY, f"it goes on at {node}, though its home does not have it"
             return
         # Its creator hears of a handoff's every event, as do the candidates. A space is seen only by its members.
         for node in views.keys() | {_node(event.by) for event in final}:
@@ -177,21 +189,34 @@ class Teams(Judge):
     def _command(self, mark: int, command: Command, first: Command, final: list[Event]) -> Iterator[Finding]:
         # A handoff has each move once, and a space each agent's join.
         rival = next((e for e in final if e.move == command.move and (first.move == "offer" or _is(e, command))), None)
-        was_restored = self.timeline.was_restored({first.node, command.node}, first.begun)
         if command.is_yours and rival and not _is(rival, command):
-            if not self.allows(REPLACED, mark, self.timeline.was_restored([first.node], first.begun)):
+            if not self.allows(REPLACED, mark, self.timeline.forgot(first.node, command.begun, command.done)):
                 yield TWO_OWNERS, f"{command.node} was told that it is theirs, and so it is of {rival.by}"
         elif command.done < math.inf and not any(event.mark == mark for event in final):
             is_taken = rival is not None and command.move != "seat"
-            told = self._refusals.get((command.node, command.key, command.move), -math.inf)
-            is_overtaken = told > command.begun and self.timeline.was_restored([first.node], first.begun, told)
             if not (
                 self.allows(OUTRUN, mark, is_taken and command.move == "accept" and not _is(rival, command))
                 or self.allows(FORGOTTEN, mark, self._is_forgotten(command))
-                or self.allows(REPLACED, mark, is_taken and was_restored)
-                or self.allows(OVERTAKEN, mark, is_overtaken)
+                or self.allows(REPLACED, mark, is_taken and self._is_replaced(command, rival, first))
+                or self.allows(OVERTAKEN, mark, self._is_overtaken(command, first))
             ):
                 yield COMMAND_LOST, f"the {command.move} {mark} of {command.node} never counted"
+
+    def _is_replaced(self, command: Command, rival: Event, first: Command) -> bool:
+        """Whether a restore made an agent give a command twice, or had the work go to another."""
+        other = self._commands.get(rival.mark, command)
+        if not _is(rival, command):
+            return self.timeline.was_restored([first.node], first.begun, other.begun)
+        return self.timeline.was_restored({first.node, command.node}, *sorted((command.begun, other.begun)))
+
+    def _is_overtaken(self, command: Command, first: Command) -> bool:
+        """Whether the agent read of a refusal after a restore of the home. Each notice counts for one command."""
+        told = self._refusals[command.node, command.key, command.move]
+        at = next((at for at in told if at > command.begun), None)
+        if at is None or FIRST_RELEASE not in (first.node, command.node):
+            return False
+        told.remove(at)
+        return self.timeline.was_restored([first.node], first.begun, at)
 
     def _post(self, post: Post) -> Iterator[str]:
         command = post.command
@@ -209,10 +234,18 @@ class Teams(Judge):
             if not self.allows(FORGOTTEN, id(post), self._is_forgotten(command)):
                 yield "its sender's node does not know it"
             return
+        for address in set(post.members) - views[-1].seen["statuses"].keys():
+            if not self.allows(POST_REFUSED, id(post), self._was_left_out(post)):
+                yield f"it was not sent to {address}"
         for address, status in views[-1].seen["statuses"].items():
             is_read = status == "acked" and any(read.node == _node(address) for read in post.reads)
             if not is_read and not self.allows(POST_REFUSED, id(post), self._is_refused(post, address, views[-1])):
                 yield f"it ended as {status} for {address}, after {len(post.reads)} reads in all"
+
+    def _was_left_out(self, post: Post) -> bool:
+        """Whether a restore of the home may have undone a membership before the post was sent."""
+        first = self._first(post.space)
+        return first is not None and self.timeline.was_restored([first.node], first.begun, post.command.done)
 
     def _is_refused(self, post: Post, address: str, view: View) -> bool:
         """A node refuses a post that its copy of the space does not admit. With no copy, it lets the post wait."""
