@@ -6,6 +6,7 @@ To judge a kept run again: PYTHONPATH=bench python -m faults.verdict FOLDER
 import contextlib
 import gc
 import itertools
+import re
 import sqlite3
 import sys
 from collections import defaultdict
@@ -18,11 +19,14 @@ from faults.jobs.checker import Jobs
 from faults.judge import Judge, Timeline
 from faults.mail.checker import Mails
 from faults.teams.checker import Teams
+from faults.topology import FIRST_RELEASE
 
 JUDGES: dict[str, type[Judge]] = {"mail": Mails, "jobs": Jobs, "teams": Teams, "asks": Asks}
 DAMAGED, CRASHED = "damaged spools", "crashes"
 
 _SHOWN = 5
+# It logs this when a connection to NATS breaks with bytes still to write, and then connects again.
+_KNOWN_IN_FIRST_RELEASE = re.compile(r"Traceback: RuntimeError at uvloop.* < nats\.aio\.transport:.*")
 
 
 def damage(spool: Path) -> list[str]:
@@ -41,7 +45,10 @@ def damage(spool: Path) -> list[str]:
 def crashes(logs: Path) -> Iterator[str]:
     yield from Timeline.read(logs).crashes
     for path in sorted(logs.glob("*.err")):
-        _, found, rest = path.read_text(errors="replace").partition("Traceback")
+        text = path.read_text(errors="replace")
+        if path.name == f"{FIRST_RELEASE}-relay.err":
+            text = _KNOWN_IN_FIRST_RELEASE.sub("", text)
+        _, found, rest = text.partition("Traceback")
         if found:
             yield f"{path.name}: {found}{rest[:3000]}"
 
