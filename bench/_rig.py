@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -14,6 +15,9 @@ from typing import Any
 
 import _nats
 from _shaper import Cable
+
+# The SDK warns at each send to an agent that is offline, which several benchmarks make on purpose.
+logging.getLogger("agent_comm").setLevel(logging.ERROR)
 
 
 class Node:
