@@ -25,7 +25,7 @@ JUDGES: dict[str, type[Judge]] = {"mail": Mails, "jobs": Jobs, "teams": Teams, "
 DAMAGED, CRASHED = "damaged spools", "crashes"
 
 _SHOWN = 5
-# It logs this when a connection to NATS breaks with bytes still to write, and then connects again.
+# The first release logs this when a connection to NATS breaks with bytes still to write. It then connects again.
 _KNOWN_IN_FIRST_RELEASE = re.compile(r"Traceback: RuntimeError at uvloop.* < nats\.aio\.transport:.*")
 
 

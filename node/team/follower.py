@@ -35,7 +35,7 @@ def request(tx: Transaction, log: Log[Any], command: Event) -> None:
     tx.execute(store.ADD_REQUEST, log.id, command.id, position, dumps(command.to_json()))
     if not log.fetch_id:
         _send_request(tx, log, command)
-    elif not tx.row(store.IS_QUEUED, log.leader, log.fetch_id):
+    elif not tx.row(store.ITEM_IS_QUEUED, log.leader, log.fetch_id):
         # The command waits for the answer, which a restore of this node may have lost.
         fetch(tx, log)
 
@@ -177,8 +177,8 @@ def rewrite(tx: Transaction, log: Log[Any], start: int, events: list[Event], *, 
 
 def _rewind(tx: Transaction, log: Log[Any], length: int) -> None:
     """Cuts the copy to a length. The commands of this node and its agents that are cut become pending again."""
-    # Those that are pending already were made later.
-    tx.execute(store.MOVE_REQUESTS_BACK, len(log.events), log.id)
+    # The commands that are already pending were made after those that are cut, so they must follow them.
+    tx.execute(store.SHIFT_REQUESTS, len(log.events), log.id)
     for position, event in enumerate(log.events[length:], length + 1):
         if event.by.node == LOCAL and event.action not in (DROP, LEAD):
             tx.execute(store.ADD_REQUEST, log.id, event.id, position, dumps(event.to_json()))
@@ -216,7 +216,7 @@ def leader_gone(tx: Transaction, log: Log[Any]) -> None:
 def peer_changed(tx: Transaction, node: str, news: PeerNews) -> None:
     if news == "restored":
         for log in store.led_by(tx, node):
-            # They are sent again after the commands that the leader has lost.
+            # The fetch's answer has the queued requests sent again, after the commands that the leader has lost.
             tx.execute(store.DROP_QUEUED_ITEMS, node, log.id, REQUEST)
             fetch(tx, log)
     elif news == "gone" and (logs := store.led_by(tx, node)):

@@ -144,7 +144,7 @@ def receive_request(tx: Transaction, origin: str, id: str, request: "wire.Reques
     if log is None and transfer.redirect(tx, request.log, origin):
         return
     if request.epoch not in ("", tx.meta("epoch")):
-        # It would overtake the commands that this node has lost. The follower sends it again, after those.
+        # The command would overtake those that this node lost in its restore. The follower sends it again, after them.
         raise AgentCommError("Its home has been restored since. Run the command again.", code="conflict")
     if log is None or not _may_know(Directory(tx), log, command):
         raise not_allowed("Its home knows no such space or handoff that this agent has a part in.")

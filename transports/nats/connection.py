@@ -112,7 +112,7 @@ def _new_client(closed: asyncio.Event) -> "Client":
             with contextlib.suppress(ValueError, LookupError):
                 await super()._process_msg(*arguments, **named)
 
-        # Before it calls closed_cb, nats-py writes its last bytes, which raises on a broken connection.
+        # This stands in for closed_cb, which nats-py never calls if writing its last bytes fails.
         async def _close(self, *arguments: Any, **named: Any) -> None:
             with contextlib.suppress(OSError, RuntimeError):
                 await super()._close(*arguments, **named)
